@@ -9,7 +9,7 @@ from mlir import ir
 from meshdsl.errors import Error, Location
 from meshdsl.frontends.syntax import after, rewrite
 from meshdsl.mlir_tools import ToolError, run_tool
-from meshdsl.program.origins import LOCATED, mlir_location, origin
+from meshdsl.program.origins import mark_converted, mlir_location, origin
 from meshdsl.program.shardings import protect_shardings, shardings
 from meshdsl.program.source import Listing, Source, mlir_context, operations, without_locations
 
@@ -67,7 +67,7 @@ def _mlir_opt(text: str, source: Source, remedy: str, *flags: str) -> str:
 def _locate(listing: Listing) -> None:
     """Puts names and lines into locations, which the passes hand on."""
     root = listing.module.operation
-    root.attributes[LOCATED] = ir.UnitAttr.get()
+    mark_converted(root)
     for op in list(operations(root)):
         for argument in (
             each for region in op.regions for block in region.blocks for each in block.arguments

@@ -12,6 +12,8 @@ from mlir import ir
 from meshdsl.errors import Location
 
 LOCATED = "meshdsl.located"
+UNORDERED_SUMS = "meshdsl.unordered_sums"
+"""On the module of a framework's program, whose sums promise an accuracy and no order."""
 FUSED = "meshdsl.fused"
 """Marks a `tensor.generate` that is there for its name. Unless a directive uses that, its reader computes
 its elements, so nothing that it reads may be updated before then."""
@@ -21,6 +23,12 @@ class Origin(NamedTuple):
     location: Location | None
     names: tuple[str, ...]
     """One for each result. An empty one leaves that result the name that it has in the text."""
+
+
+def mark_converted(module: ir.Operation) -> None:
+    """Say that a front end has made this module from a framework's program."""
+    for mark in (LOCATED, UNORDERED_SUMS):
+        module.attributes[mark] = ir.UnitAttr.get()
 
 
 def mlir_location(where: Location | None, names: Sequence[str] = ()) -> ir.Location:

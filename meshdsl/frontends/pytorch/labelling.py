@@ -12,7 +12,7 @@ from meshdsl.errors import Error
 from meshdsl.frontends.pytorch.exporting import Model
 from meshdsl.frontends.pytorch.linalg import NODES, refusal
 from meshdsl.frontends.pytorch.naming import names_of, owner
-from meshdsl.program.origins import LOCATED, mlir_location, origin
+from meshdsl.program.origins import mark_converted, mlir_location, origin
 from meshdsl.program.source import mlir_context, operations, terminator
 
 
@@ -37,7 +37,7 @@ def labelled(text: str, model: Model, nodes: Sequence[Node], parameters: Collect
         function.attributes["function_type"] = ir.TypeAttr.get(types)
         function.attributes["sym_name"] = ir.StringAttr.get(model.call.title)
         function.location = mlir_location(model.location)
-        module.operation.attributes[LOCATED] = ir.UnitAttr.get()
+        mark_converted(module.operation)
         return str(module.operation.get_asm(enable_debug_info=True))
 
 

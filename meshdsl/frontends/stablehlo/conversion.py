@@ -27,7 +27,7 @@ from meshdsl.frontends.stablehlo.ops import Block, Function, Value
 from meshdsl.frontends.stablehlo.parsing import parse
 from meshdsl.frontends.stablehlo.tensors import Tensor, signless
 from meshdsl.frontends.syntax import has_ops
-from meshdsl.program.origins import LOCATED, mlir_location
+from meshdsl.program.origins import mark_converted, mlir_location
 from meshdsl.program.source import Source, mlir_context
 
 _OP = re.compile(r"\b(stable|c|v)hlo\.\w+")
@@ -88,7 +88,7 @@ def converted(function: Function, body: Block, file: str) -> Source:
         check_type(argument, f'"{argument.name}"', where)
     with mlir_context(), mlir_location(where):
         module, converter = ir.Module.create(), Converter(_HANDLERS, where)
-        module.operation.attributes[LOCATED] = ir.UnitAttr.get()
+        mark_converted(module.operation)
         with ir.InsertionPoint(module.body):
             op = create("func.func", [], [], 1, sym_name=ir.StringAttr.get(function.name))
         with converter.region(op, 0, list(map(_type, body.arguments))) as arguments:

@@ -20,7 +20,7 @@ from meshdsl.frontends.tracing.recording import DATA, Origins, Retrace, Trace, c
 from meshdsl.frontends.tracing.surroundings import code_of, parameter_names, traced_surroundings
 from meshdsl.frontends.tracing.values import Argument, Assertion, Formula, Value
 from meshdsl.program.arithmetic import wrapped
-from meshdsl.program.origins import LOCATED, mlir_location
+from meshdsl.program.origins import mark_converted, mlir_location
 from meshdsl.program.scalars import Symbol
 from meshdsl.program.signature import Spec
 from meshdsl.program.source import Source, mlir_context
@@ -138,7 +138,7 @@ def _source(name: str, where: Location, trace: Trace, inputs: list[_Input], resu
     emitter = Emitter(Fusion(trace.blocks[0], [*results, *finals]), [each.argument.name for each in inputs])
     with mlir_context(), mlir_location(where):
         module = ir.Module.create()
-        module.operation.attributes[LOCATED] = ir.UnitAttr.get()
+        mark_converted(module.operation)
         types, shardings = list(map(_argument_type, inputs)), [each.argument.sharding for each in inputs]
         attributes = {
             "sym_name": ir.StringAttr.get(name),
