@@ -1,29 +1,35 @@
 """A stable merge sort of each row. The rows can be split among ranks."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from mlir import ir
 
+from meshdsl.frontends.stablehlo.building import Builder
 from meshdsl.frontends.stablehlo.converter import Converter, Handler
 from meshdsl.frontends.stablehlo.numbers import call, every
 from meshdsl.frontends.stablehlo.ops import Op
 from meshdsl.frontends.stablehlo.tensors import Tensor
 from meshdsl.program.scalars import Scalar, binary, compare, constant, select
 
+Order = Callable[[list[Scalar], list[Scalar]], Scalar]
+
 
 def _sort(converter: Converter, op: Op, *inputs: Tensor) -> list[Tensor]:
+    def precedes(first: list[Scalar], second: list[Scalar]) -> Scalar:
+        pairs = zip(first, second, strict=True)
+        return converter.applied(op.regions[0], *(each for pair in pairs for each in pair))[0]
+
+    return merge_sort(converter, inputs, op.attributes.get("dimension", -1) % inputs[0].rank, precedes)
+
+
+def merge_sort(converter: Builder, inputs: Sequence[Tensor], dim: int, precedes: Order) -> list[Tensor]:
     shape = inputs[0].shape
-    dim = op.attributes.get("dimension", -1) % len(shape)
     converter.hoist(each.expression for each in inputs)
     results = [converter.allocate(shape, each.element) for each in inputs]
     with converter.loops(shape[:dim] + shape[dim + 1 :]) as others:
 
         def at(index: Scalar) -> list[Scalar]:
             return [*others[:dim], index, *others[dim:]]
-
-        def precedes(first: list[Scalar], second: list[Scalar]) -> Scalar:
-            pairs = zip(first, second, strict=True)
-            return converter.applied(op.regions[0], *(each for pair in pairs for each in pair))[0]
 
         # Each pass merges from one half of a row's scratch into the other.
         rows = [converter.allocate((2, shape[dim]), each.element) for each in inputs]
@@ -38,12 +44,7 @@ def _sort(converter: Converter, op: Op, *inputs: Tensor) -> list[Tensor]:
     return list(map(converter.contents, results))
 
 
-def _merge(
-    converter: Converter,
-    rows: list[ir.Value],
-    passes: int,
-    precedes: Callable[[list[Scalar], list[Scalar]], Scalar],
-) -> None:
+def _merge(converter: Builder, rows: list[ir.Value], passes: int, precedes: Order) -> None:
     length = rows[0].type.shape[1]
     cursor = converter.allocate((), "index")
     converter.store(cursor, (), constant(0))
