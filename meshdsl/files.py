@@ -2,12 +2,12 @@
 
 import json
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from meshdsl import limits
+from meshdsl import inputs, limits
 from meshdsl.errors import Error, Location, caller
 
 _PIECE_BYTES = 2**20
@@ -31,6 +31,7 @@ def read_bytes(path: str | os.PathLike[str], most_bytes: int) -> bytes:
     where, pieces, count = Location(str(path)), [], 0
     try:
         with Path(path).open("rb") as stream:
+            inputs.note_read(path)
             size = os.fstat(stream.fileno()).st_size
             while max(size, count) <= most_bytes and (piece := stream.read(_PIECE_BYTES)):
                 pieces.append(piece)
@@ -81,18 +82,3 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     finally:
         with suppress(OSError):
             draft.unlink()
-
-
-def write_text(path: str | os.PathLike[str], pieces: Iterable[str]) -> None:
-    with replacing(user_path(path)) as stream:
-        stream.writelines(piece.encode() for piece in pieces)
-
-
-def made_folder(path: str | os.PathLike[str]) -> Path:
-    try:
-        Path(path).mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise Error(
-            f"can't write here: {error.strerror}. Choose another folder.", Location(str(path))
-        ) from None
-    return Path(path)

@@ -10,6 +10,7 @@ from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
+from meshdsl import inputs
 from meshdsl.elements import DTYPES, Array
 from meshdsl.errors import Error, Location
 
@@ -39,6 +40,7 @@ class SharedFile(mmap.mmap):
     @classmethod
     def open(cls, path: str | os.PathLike[str]) -> "SharedFile":
         with Path(path).open("rb") as stream:
+            inputs.note_read(path)
             mapping = cls(stream.fileno(), 0, access=mmap.ACCESS_READ)
             mapping.path, mapping.stamp = str(Path(path).resolve()), _stamp(os.fstat(stream.fileno()))
         return mapping

@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from meshdsl import limits
+from meshdsl import limits, outputs
 from meshdsl.api import arguments
 from meshdsl.api.arguments import AxisNames
 from meshdsl.api.directives import DirectiveMaker
@@ -17,7 +17,7 @@ from meshdsl.cost.choice import Exchange, choose
 from meshdsl.cost.collectives import collective_demand
 from meshdsl.display import Pictured
 from meshdsl.errors import Error, caller
-from meshdsl.files import user_path, write_text
+from meshdsl.files import user_path
 from meshdsl.planner.binding.axes import check_axes
 from meshdsl.planner.machine import Machine
 from meshdsl.report.text import axis_sizes
@@ -111,7 +111,7 @@ class Mesh(DirectiveMaker, Pictured):
         return host_file(launcher, self.machine.network)
 
     def write_hostfile(self, path: str | PathLike[str], launcher: str = "openmpi") -> None:
-        write_text(path, [self.hostfile(launcher)])
+        outputs.write_text(path, outputs.HOST_FILE, [self.hostfile(launcher)])
 
     def __reduce__(self) -> tuple[object, ...]:
         return Mesh, (self.topology, dict(self.axes), np.array(self.slots)[self.ranks])

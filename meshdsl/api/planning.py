@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from meshdsl import outputs
 from meshdsl.api import arguments, saving
 from meshdsl.api.lowering import lowering_script, threads_of
 from meshdsl.api.mesh import Mesh
@@ -17,7 +18,7 @@ from meshdsl.api.pictures import PlanPictures
 from meshdsl.api.program import Program
 from meshdsl.emit.texts import Emitted, apply_script, emit
 from meshdsl.errors import Error, caller
-from meshdsl.files import made_folder, user_path, write_text
+from meshdsl.files import user_path
 from meshdsl.lowering.compiler import start_compiler
 from meshdsl.planner import costs
 from meshdsl.planner.binding.local import LocalDemands, bind_local
@@ -223,7 +224,7 @@ class Plan(PlanPictures):
         return html_report(self, self._facts, profile)
 
     def write_html(self, path: str | PathLike[str], profile: Profile | None = None) -> None:
-        write_text(path, [self.to_html(profile)])
+        outputs.write_text(path, outputs.HTML, [self.to_html(profile)])
 
     @cached_property
     def _facts(self) -> Facts:
@@ -247,17 +248,15 @@ class Plan(PlanPictures):
         """The transform script that optimises each rank's code. `mesh.lower_with` takes an edited one."""
         return Mlir(lowering_script(self._local, self._threads))
 
-    def emit(self, folder: str | PathLike[str]) -> None:
-        """Write `payload.mlir`, `schedule.mlir`, `spmd.mlir` and `lowering.mlir`."""
-        texts = {
-            "payload": self.payload_ir,
-            "schedule": self.transform_ir,
-            "spmd": self.spmd_ir,
-            "lowering": self.lowering_ir,
+    def emit(self, folder: str | PathLike[str]) -> list[Path]:
+        """Write `payload.mlir`, `schedule.mlir`, `spmd.mlir` and `lowering.mlir`, and give their paths."""
+        files = {
+            "payload.mlir": (outputs.MLIR, self.payload_ir.encode()),
+            "schedule.mlir": (outputs.MLIR, self.transform_ir.encode()),
+            "spmd.mlir": (outputs.SPMD, self.spmd_ir.encode()),
+            "lowering.mlir": (outputs.MLIR, self.lowering_ir.encode()),
         }
-        where = made_folder(user_path(folder))
-        for name, text in texts.items():
-            write_text(where / f"{name}.mlir", [text])
+        return outputs.write_folder(Path(user_path(folder)), files)
 
     def emit_object(self, folder: str | PathLike[str], name: str | None = None) -> list[Path]:
         """Write an object file, a C header and a Fortran module, and give their paths."""

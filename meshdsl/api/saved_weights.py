@@ -6,9 +6,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from meshdsl import outputs
 from meshdsl.elements import Array
 from meshdsl.errors import Error, Location
-from meshdsl.files import replacing
 from meshdsl.weights import contents, read_safetensors, write_safetensors
 
 _DIGEST = "meshdsl.sha256"
@@ -21,7 +21,7 @@ def saving_weights(plan_file: Path, parameters: Mapping[str, Array]) -> Iterator
         yield {}
         return
     digest, path = _digest(parameters), plan_file.with_name(f"{plan_file.name}.safetensors")
-    with replacing(path) as stream:
+    with outputs.writing(path, outputs.WEIGHTS) as stream:
         write_safetensors(stream, parameters, {_DIGEST: digest})
         stream.flush()
         yield {"weights_file": path.name, "weights_sha256": digest}

@@ -11,13 +11,13 @@ from typing import Any
 
 import numpy as np
 
-from meshdsl import limits
+from meshdsl import limits, outputs
 from meshdsl.api.mesh import Mesh, Topology
 from meshdsl.api.program import Program
 from meshdsl.api.saved_weights import saved_weights, saving_weights
 from meshdsl.elements import DTYPES
 from meshdsl.errors import Error, Location, caller, suggest
-from meshdsl.files import read_text, replacing
+from meshdsl.files import read_text
 from meshdsl.frontends import forms
 from meshdsl.planner.directives import AUTO, Directive
 from meshdsl.program.rehearsal import rehearsed
@@ -68,8 +68,9 @@ def save(path: str | os.PathLike[str], program: Program, mesh: Mesh, directives:
         "arguments": [[formal.shape, formal.value] for formal in program.formals],
         **_program(program, Path(path).resolve().parent),
     }
-    with saving_weights(Path(path).resolve(), program.source.parameters) as keys, replacing(path) as stream:
-        stream.write(_as_json(document | keys).encode())
+    outputs.check(path, outputs.PLAN)
+    with saving_weights(Path(path).resolve(), program.source.parameters) as keys:
+        outputs.write_text(path, outputs.PLAN, [_as_json(document | keys)])
 
 
 def _program(program: Program, folder: Path) -> dict[str, object]:

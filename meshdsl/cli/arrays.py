@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from meshdsl import outputs
 from meshdsl.elements import DTYPES, Array
 from meshdsl.errors import Error, Location
-from meshdsl.files import replacing
 from meshdsl.program.signature import Formal
 
 _MOST_INDICES = 100
@@ -101,7 +101,7 @@ def save(file: str, arrays: dict[str, Array]) -> None:
             f"a .npy file holds one array, but the program gives {len(arrays)}. Name an .npz file.",
             Location(file),
         )
-    with replacing(file) as stream:
+    with outputs.writing(file, outputs.RESULTS) as stream:
         if Path(file).suffix == ".npy":
             np.save(stream, next(iter(arrays.values())))
             return

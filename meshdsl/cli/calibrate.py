@@ -6,9 +6,9 @@ import os
 from pathlib import Path
 from typing import Any
 
-from meshdsl import limits
+from meshdsl import limits, outputs
 from meshdsl.errors import Error, Location
-from meshdsl.files import user_path, write_text
+from meshdsl.files import user_path
 from meshdsl.processes import python_module
 from meshdsl.runtime.calibration.survey import calibrate
 from meshdsl.runtime.launched import under_launcher
@@ -75,10 +75,11 @@ def _check_writable(file: str | None) -> None:
         raise Error(
             "Can't write this file. Name one in a folder that you can write to.", Location(str(output))
         )
+    outputs.check(output, outputs.TOPOLOGY)
 
 
 def _write(text: str, output: str | None) -> None:
     if output is None:
         print(text, end="", flush=True)
     else:
-        write_text(output, [text])
+        outputs.write_text(output, outputs.TOPOLOGY, [text])

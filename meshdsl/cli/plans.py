@@ -2,11 +2,9 @@
 
 import argparse
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 from meshdsl.cli import reports, running, schedules
-from meshdsl.cli.targets import check_output
 from meshdsl.errors import Error
 from meshdsl.files import user_path
 from meshdsl.topology.hosts import HOST_FILES
@@ -54,19 +52,13 @@ def _emit(options: argparse.Namespace) -> None:
     if options.name is not None and not options.object:
         raise Error("--name is for the files of --object. Add --object, or leave out --name.")
     plan = schedules.load(options).plan
-    if options.object:
-        print(*plan.emit_object(options.output, options.name), sep="\n")
-        return
-    files = [Path(options.output, f"{name}.mlir") for name in ("payload", "schedule", "spmd", "lowering")]
-    check_output(options, *files)
-    plan.emit(options.output)
+    files = plan.emit_object(options.output, options.name) if options.object else plan.emit(options.output)
     print(*files, sep="\n")
 
 
 def _hostfile(options: argparse.Namespace) -> None:
     mesh = schedules.load(options).plan.mesh
     if options.output:
-        check_output(options, options.output)
         mesh.write_hostfile(options.output, options.launcher)
     else:
         print(mesh.hostfile(options.launcher), end="")

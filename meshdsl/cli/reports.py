@@ -7,11 +7,12 @@ import sys
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import redirect_stdout
 
+from meshdsl import outputs
 from meshdsl.api.planning import Plan
 from meshdsl.cli import schedules
-from meshdsl.cli.targets import STANDARD_OUTPUT, chosen_targets
+from meshdsl.cli.targets import OUTPUTS, STANDARD_OUTPUT, check_targets, chosen_targets
 from meshdsl.errors import Error
-from meshdsl.files import user_path, write_text
+from meshdsl.files import user_path
 from meshdsl.report.profile import Profile
 from meshdsl.report.terminal import NARROWEST
 from meshdsl.report.trace import trace_text
@@ -63,6 +64,7 @@ def explain(options: argparse.Namespace) -> None:
     # What a script prints must not end up in a document.
     with redirect_stdout(sys.stderr if STANDARD_OUTPUT in targets.values() else sys.stdout):
         plan = schedules.load(options).plan
+    check_targets(targets)
     if options.why is not None:
         print(plan.explain(options.why, width=_width()))
     elif targets:
@@ -94,7 +96,7 @@ def _write(targets: Mapping[str, str], plan: Plan, profile: Profile | None) -> N
         if target == STANDARD_OUTPUT:
             sys.stdout.writelines(makers[form]())
         else:
-            write_text(target, makers[form]())
+            outputs.write_text(target, OUTPUTS[form], makers[form]())
 
 
 def _width() -> int | None:

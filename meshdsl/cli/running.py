@@ -11,7 +11,7 @@ from meshdsl.api import planning
 from meshdsl.api.mesh import Topology
 from meshdsl.api.planning import Plan
 from meshdsl.cli import arrays, reports, schedules
-from meshdsl.cli.targets import check_output, chosen_targets
+from meshdsl.cli.targets import check_targets, chosen_targets
 from meshdsl.elements import Array, as_numpy
 from meshdsl.report.text import counted, seconds
 from meshdsl.runtime.launched import under_launcher
@@ -20,10 +20,10 @@ from meshdsl.runtime.world import world
 
 
 def run(options: argparse.Namespace) -> None:
-    if options.output:
-        check_output(options, options.output)
-    profiles = chosen_targets(options, "html", "trace") or options.profile
+    targets = chosen_targets(options, "output", "html", "trace")
+    profiles = options.html or options.trace or options.profile
     loaded = schedules.load(options)
+    check_targets(targets)
     plan, speaks = loaded.plan, not under_launcher() or world().rank == 0
     inputs = (
         arrays.random_inputs(plan.program.formals, abs(options.seed))

@@ -20,6 +20,7 @@ from meshdsl.cli.arrays import read_inputs
 from meshdsl.cli.flags import directives_of, mesh_axes
 from meshdsl.errors import Error, Location, is_own
 from meshdsl.files import user_path
+from meshdsl.inputs import watched
 
 _DEFAULT_RANKS = 2
 _FLAGS = (
@@ -93,6 +94,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     flags.add_argument("--lower-with", type=user_path, metavar="FILE", help="a lowering script of your own")
 
 
+@watched()
 def load(options: argparse.Namespace) -> Loaded:
     if Path(options.file).suffix == ".py":
         return _from_script(options)

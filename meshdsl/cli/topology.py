@@ -6,8 +6,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from meshdsl import outputs
 from meshdsl.errors import Error, Location
-from meshdsl.files import read_text, user_path, write_text
+from meshdsl.files import read_text, user_path
 from meshdsl.topology.cluster import Cluster
 from meshdsl.topology.drawing import to_dot, to_svg
 from meshdsl.topology.importers import Assumed, from_hostfile, from_slurm, lines
@@ -17,12 +18,12 @@ from meshdsl.topology.summary import summarise
 from meshdsl.topology.units import BANDWIDTH, COMPUTE, SIZE, TIME
 
 _IMPORTERS = {"slurm": from_slurm, "hostfile": from_hostfile, "nvidia-smi": from_nvidia_smi}
-_WRITERS: dict[str, Callable[[Cluster], str]] = {
-    "summary": summarise,
-    "yaml": Cluster.to_yaml,
-    "simgrid": lambda cluster: to_simgrid(cluster.select(range(cluster.size))),
-    "svg": lambda cluster: to_svg(cluster.graph),
-    "dot": lambda cluster: to_dot(cluster.graph),
+_WRITERS: dict[str, tuple[outputs.Output, Callable[[Cluster], str]]] = {
+    "summary": (outputs.SUMMARY, summarise),
+    "yaml": (outputs.TOPOLOGY, Cluster.to_yaml),
+    "simgrid": (outputs.SIMGRID, lambda cluster: to_simgrid(cluster.select(range(cluster.size)))),
+    "svg": (outputs.SVG, lambda cluster: to_svg(cluster.graph)),
+    "dot": (outputs.DOT, lambda cluster: to_dot(cluster.graph)),
 }
 _SUFFIXES = {
     ".txt": "summary",
@@ -70,13 +71,14 @@ def _handle(options: argparse.Namespace) -> None:
     form = options.to or (_SUFFIXES.get(output.suffix.lower()) if output else "summary")
     if not form:
         raise Error(f"Give --to, or end the name in one of {', '.join(_SUFFIXES)}.", Location(str(output)))
-    text = _WRITERS[form](_read(options))
+    kind, write = _WRITERS[form]
+    text = write(_read(options))
     if not output:
         print(text, end="")
         return
     if output.exists() and output.samefile(options.file):
         raise Error("This is the input file. Choose another name for the output.", Location(str(output)))
-    write_text(output, [text])
+    outputs.write_text(output, kind, [text])
 
 
 def _read(options: argparse.Namespace) -> Cluster:

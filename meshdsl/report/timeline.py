@@ -9,9 +9,9 @@ from typing import Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from meshdsl import outputs
 from meshdsl.display import Pictured
 from meshdsl.elements import Floats
-from meshdsl.files import write_text
 from meshdsl.report.terminal import printable
 from meshdsl.report.text import counted, seconds
 
@@ -64,7 +64,7 @@ class Timeline(Pictured):
         """Write a Chrome trace file, which Perfetto opens."""
         from meshdsl.report.trace import trace_text
 
-        write_text(path, trace_text(self))
+        outputs.write_text(path, outputs.TRACE, trace_text(self))
 
     def __repr__(self) -> str:
         return (

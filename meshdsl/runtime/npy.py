@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING, BinaryIO
 
 import numpy as np
 
+from meshdsl import inputs, outputs
 from meshdsl.elements import DTYPES, Array
 from meshdsl.errors import Error, Location
-from meshdsl.files import replacing, user_path
+from meshdsl.files import user_path
 from meshdsl.runtime.job import Buffer
 from meshdsl.runtime.world import on_all_ranks
 from meshdsl.sharding.boxes import Box
@@ -26,6 +27,7 @@ _LARGEST_WRITE = 2**24
 
 def mapped(path: str | os.PathLike[str], buffer: Buffer) -> Array:
     """The whole array, of which only the pages that are touched are read."""
+    inputs.note_read(user_path(path))
     try:
         array: Array = np.lib.format.open_memmap(user_path(path), mode="r")
     except (OSError, ValueError, EOFError) as error:
@@ -46,9 +48,9 @@ def save_boxes(
     with ExitStack() as unfinished:
 
         def begin() -> tuple[str, int] | None:
-            return (
-                None if comm.rank else _begin(unfinished.enter_context(replacing(path)), path, shape, local)
-            )
+            if comm.rank:
+                return None
+            return _begin(unfinished.enter_context(outputs.writing(path, outputs.ARRAY)), path, shape, local)
 
         draft, start = comm.bcast(on_all_ranks(comm, begin))
         on_all_ranks(comm, lambda: None if box is None else _write_box(draft, path, start, shape, local, box))

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from meshdsl import inputs
 from meshdsl.elements import Array, as_numpy
 from meshdsl.errors import Error, Location, caller, suggest
 from meshdsl.files import user_path
@@ -74,6 +75,7 @@ def _open(weights: Weights) -> Mapping[str, Any]:
 
 
 def _unpickled(path: Path) -> Mapping[str, Any]:
+    inputs.note_read(path)
     try:
         state = torch.load(path, map_location="cpu", mmap=True, weights_only=True)
     except (OSError, RuntimeError, pickle.UnpicklingError) as error:

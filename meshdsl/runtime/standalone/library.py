@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
+from meshdsl import outputs
 from meshdsl.errors import Error, caller
-from meshdsl.files import made_folder, replacing
 from meshdsl.lowering.compiler import compile_spmd
 from meshdsl.lowering.native import EXPORTED, PLAIN
 from meshdsl.mlir_tools import run_binary_tool, toolchain_library
@@ -31,15 +31,11 @@ def write_library(job: Job, folder: Path, name: str | None, function: str) -> li
     constants, offsets = _constants(job)
     interface = Interface(name, job, code, offsets, _libraries(code.object_file))
     files = {
-        folder / f"{name}.o": _linkable(code.object_file, name, constants),
-        folder / f"{name}.h": interface.c_header().encode(),
-        folder / f"{name}_module.f90": interface.fortran_module().encode(),
+        f"{name}.o": (outputs.OBJECT, _linkable(code.object_file, name, constants)),
+        f"{name}.h": (outputs.INTERFACE, interface.c_header().encode()),
+        f"{name}_module.f90": (outputs.INTERFACE, interface.fortran_module().encode()),
     }
-    made_folder(folder)
-    for path, contents in files.items():
-        with replacing(path) as stream:
-            stream.write(contents)
-    return list(files)
+    return outputs.write_folder(folder, files)
 
 
 def _constants(job: Job) -> tuple[bytearray, dict[Buffer, list[int]]]:

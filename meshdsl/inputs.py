@@ -1,0 +1,59 @@
+"""Which files this process has read, under whatever name or link."""
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import cache
+from typing import Any
+
+_read: set[tuple[int, ...]] = set()
+_watching = [False]
+
+
+def note_read(path: str | bytes | int | os.PathLike[str]) -> None:
+    with suppress(OSError, ValueError):
+        _read.add(_identity(path))
+
+
+def was_read(path: str | os.PathLike[str]) -> bool:
+    return _identity(path) in _read
+
+
+@contextmanager
+def watched() -> Iterator[None]:
+    """Starts a command's record afresh, and notes what any Python code opens, such as a user's script."""
+    _add_hook()
+    _read.clear()
+    with _watch(True):
+        yield
+
+
+@contextmanager
+def unwatched() -> Iterator[None]:
+    with _watch(False):
+        yield
+
+
+@contextmanager
+def _watch(wanted: bool) -> Iterator[None]:
+    _watching.append(wanted)
+    try:
+        yield
+    finally:
+        _watching.pop()
+
+
+@cache
+def _add_hook() -> None:
+    def audit(event: str, arguments: tuple[Any, ...]) -> None:
+        if event == "open" and _watching[-1] and not arguments[2] & os.O_WRONLY:
+            note_read(arguments[0])
+
+    sys.addaudithook(audit)
+
+
+def _identity(path: str | bytes | int | os.PathLike[str]) -> tuple[int, ...]:
+    """With the size and the time, because a new file can get the inode of a deleted one."""
+    status = os.stat(path)  # noqa: PTH116 - It may be a descriptor.
+    return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns
