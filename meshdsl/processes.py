@@ -20,9 +20,12 @@ _STOP_SECONDS = 5.0
 
 
 class Tether:
-    """A process group, and a private folder in each of the `parents`. Closing it ends and removes them."""
+    """A process group, and a private folder in each of the `parents`. Closing it ends and removes them.
 
-    def __init__(self, *parents: Path) -> None:
+    The group's leader keeps the `held` files open.
+    """
+
+    def __init__(self, *parents: Path, held: Sequence[IO[bytes]] = ()) -> None:
         self.folders = [parent / f"meshdsl-{os.urandom(6).hex()}" for parent in parents]
         self._started: list[subprocess.Popen[bytes]] = []
         theirs, ours = os.pipe()
@@ -37,6 +40,7 @@ class Tether:
                 stderr=subprocess.DEVNULL,
                 env={"PATH": os.pathsep.join([os.defpath, *os.get_exec_path()])},
                 cwd="/",
+                pass_fds=[file.fileno() for file in held],
                 process_group=0,
             )
         finally:

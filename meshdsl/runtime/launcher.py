@@ -13,6 +13,8 @@ from meshdsl import limits
 from meshdsl.errors import Error
 from meshdsl.processes import Tether
 from meshdsl.runtime import folders
+from meshdsl.runtime.locality import local_environment
+from meshdsl.runtime.loopback import loopback_library
 
 # Without these, MPICH's ranks spin while they wait, and starve each other when they outnumber the cores.
 _MPICH_YIELDS = {
@@ -21,20 +23,21 @@ _MPICH_YIELDS = {
 }
 
 
-def launch_command(ranks: int) -> tuple[list[str], dict[str, str]]:
-    """The words to put before a command to run it on local ranks, and the environment to run them in."""
+def launch_command(ranks: int, holder: int | None = None) -> tuple[list[str], dict[str, str]]:
+    """The words to put before a command to run it on local ranks, and the environment to run them in.
+
+    They find the loopback library among the descriptors of the process `holder`, by default this one.
+    """
     command = [_mpiexec(), "-n", str(ranks)]
-    environment = {**os.environ, "OPENBLAS_NUM_THREADS": "1"}
+    environment = local_environment(os.environ) | {"OPENBLAS_NUM_THREADS": "1"}
+    if library := loopback_library():
+        path = f"/proc/{holder or os.getpid()}/fd/{library.fileno()}"
+        if not os.access(path, os.R_OK):  # The loader would go on without it.
+            raise Error(f"Local ranks can't be kept off the network without {path}. Mount /proc.")
+        environment["LD_PRELOAD"] = f"{environment.get('LD_PRELOAD', '')} {path}".strip()
     if version := _open_mpi_version():
         # Bound ranks of two jobs would share the first cores and leave the others idle.
-        command += [
-            "--oversubscribe",
-            "--bind-to",
-            "none",
-            "--mca",
-            "pml",
-            "ob1",
-        ]
+        command += ["--oversubscribe", "--bind-to", "none"]
         command += ["--mca", "btl", "self,sm" if version >= 5 else "self,vader"]
         if os.geteuid() == 0:
             command.append("--allow-run-as-root")
@@ -52,8 +55,16 @@ class LocalLaunch(Tether):
                 f"{ranks:,} ranks are over the limit of {limits.LOCAL_RANKS:,} local ranks. "
                 "Plan for fewer, or start the script with an MPI launcher."
             )
-        self._prefix, self._environment = launch_command(ranks)
-        super().__init__(folders.for_session(), folders.for_segments(ranks))
+        # This process's descriptors are closed to others if it has changed its user. The warden's never are.
+        library = loopback_library()
+        super().__init__(
+            folders.for_session(), folders.for_segments(ranks), held=[library] if library else []
+        )
+        try:
+            self._prefix, self._environment = launch_command(ranks, self._warden.pid)
+        except BaseException:
+            self.close()
+            raise
         self.folder, segments = self.folders
         self._environment["TMPDIR"] = str(self.folder)
         for transport in ("sm", "vader"):

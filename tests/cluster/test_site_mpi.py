@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from tests.harness import ROOT, TIME_LIMIT
+from tests.runtime.test_locality import has_namespaces, listeners
 
 OPEN_MPI = ["mpiexec.openmpi", "--allow-run-as-root", "--oversubscribe", "-n", "2"]
 MPICH = ["mpiexec.mpich", "-n", "2"]
@@ -64,3 +65,15 @@ def test_srun_without_a_process_interface_is_refused():
 
 def test_a_library_that_cant_be_loaded_is_named():
     assert "Error: MPI can't be loaded" in product([], PMI_RANK="0", MPI4PY_LIBMPI="libabsent.so").stderr
+
+
+@needs_debians
+@pytest.mark.skipif(not has_namespaces(), reason="needs user namespaces and iproute2")
+def test_debians_launchers_listen_on_loopback(tmp_path):
+    (tmp_path / "libmpi.so.12").symlink_to(system_library("libmpich.so.12"))
+    libraries = {OPEN_MPI[0]: str(system_library("libmpi.so.40")), MPICH[0]: "libmpi.so.12"}
+    for launcher, library in libraries.items():
+        paths = {"LD_LIBRARY_PATH": str(tmp_path)}
+        found = listeners(MPI4PY_LIBMPI=library, MESHDSL_MPIEXEC=launcher, **paths)
+        assert found
+        assert all(address.is_loopback for address in found), found
