@@ -21,8 +21,10 @@ _ELEMENTS = {
     **{f"F{bits}": f"f{bits}" for bits in (16, 32, 64)},
     "BF16": "bf16",
     "C64": "complex<f32>",
-    "C128": "complex<f64>",
+    "C128": "complex<f64>",  # Not in the format, but in plans that version 0.1.0 saved.
 }
+_PAIRS = "meshdsl.complex128"
+"""The format has no such type. This key of the metadata lists the tensors that are stored as pairs of F64."""
 _METADATA = "__metadata__"
 _LENGTH_BYTES = 8
 _SLAB_BYTES = 2**21
@@ -95,7 +97,10 @@ def read_safetensors(path: str | os.PathLike[str]) -> tuple[dict[str, Array], di
         header = json.loads(mapping[_LENGTH_BYTES:start])
         metadata = dict(header.pop(_METADATA, None) or {})
         known = {name: entry for name, entry in header.items() if entry["dtype"] in _ELEMENTS}
-        return {name: _tensor(mapping, start, name, entry) for name, entry in known.items()}, metadata
+        tensors = {name: _tensor(mapping, start, name, entry) for name, entry in known.items()}
+        for name in json.loads(metadata.pop(_PAIRS, "[]")):
+            tensors[name] = tensors[name].view(np.complex128).squeeze(-1)
+        return tensors, metadata
     except OSError as error:
         raise Error(
             f"can't read these weights: {error.strerror}. Check the path.", Location(str(path))
@@ -110,12 +115,14 @@ def write_safetensors(stream: BinaryIO, arrays: Mapping[str, Array], metadata: M
     codes = {DTYPES[element]: code for code, element in _ELEMENTS.items()}
     # With the widest first, every tensor is aligned without gaps, which the format forbids.
     names = sorted(arrays, key=lambda name: -arrays[name].itemsize)
-    header: dict[str, object] = {_METADATA: dict(metadata)}
+    pairs = [name for name in names if arrays[name].dtype == np.complex128]
+    header: dict[str, object] = {_METADATA: {**metadata, **({_PAIRS: json.dumps(pairs)} if pairs else {})}}
     end = 0
     for name in names:
         array, start = arrays[name], end
         end += array.nbytes
-        header[name] = {"dtype": codes[array.dtype], "shape": array.shape, "data_offsets": [start, end]}
+        code, shape = ("F64", (*array.shape, 2)) if name in pairs else (codes[array.dtype], array.shape)
+        header[name] = {"dtype": code, "shape": shape, "data_offsets": [start, end]}
     text = json.dumps(header).encode()
     text += b" " * (-(len(text) + _LENGTH_BYTES) % 64)
     stream.write(len(text).to_bytes(_LENGTH_BYTES, "little") + text)

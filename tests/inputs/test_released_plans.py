@@ -27,6 +27,8 @@ def test_it_makes_the_same_decisions_and_gives_the_same_results(name, tmp_path):
     plan.save(again := tmp_path / "again.json")
     for key in ("axes", "slots", "directives", "topology"):
         assert json.loads(again.read_text())[key] == json.loads(released.read_text())[key]
+    weights = md.Plan.load(again).program.source.parameters
+    np.testing.assert_equal(dict(weights), dict(plan.program.source.parameters))
     with np.load(FOLDER / f"{name}.npz") as arrays:
         args, expected = numbered(arrays, "in"), numbered(arrays, "out")
     results = as_tuple(plan.run(*args, timeout=TIME_LIMIT))

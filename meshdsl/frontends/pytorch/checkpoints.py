@@ -1,25 +1,20 @@
 """The contents of a model's parameters: the module's own memory, or a checkpoint that stays on disk."""
 
-import pickle
 from collections.abc import Mapping
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 
-from meshdsl import inputs
 from meshdsl.elements import Array, as_numpy
-from meshdsl.errors import Error, Location, caller, suggest
+from meshdsl.errors import Error, caller, suggest
 from meshdsl.files import user_path
 from meshdsl.frontends.pytorch.calls import PREFIX
+from meshdsl.frontends.pytorch.checkpoint_files import open_checkpoint
 from meshdsl.frontends.pytorch.exporting import Held, Model
-from meshdsl.weights import read_safetensors
 
 Weights = str | PathLike[str] | Mapping[str, object] | None
-
-_PICKLES = (".pt", ".pth", ".bin")
 
 
 def parameter_arrays(model: Model, weights: Weights) -> dict[str, Array]:
@@ -59,33 +54,7 @@ def _open(weights: Weights) -> Mapping[str, Any]:
             "Pass an argument of that name by position.",
             caller(),
         )
-    path = Path(user_path(weights))
-    if path.suffix in _PICKLES and not path.is_dir():
-        return _unpickled(path)
-    files = sorted(path.glob("*.safetensors")) if path.is_dir() else [path]
-    if not files:
-        raise Error("this folder has no .safetensors file. Give a checkpoint's path.", Location(str(path)))
-    arrays: dict[str, Array] = {}
-    for file in files:
-        found = read_safetensors(file)[0]
-        if twice := found.keys() & arrays.keys():
-            raise Error(f'several files here have "{min(twice)}". Give one of them.', Location(str(path)))
-        arrays |= found
-    return arrays
-
-
-def _unpickled(path: Path) -> Mapping[str, Any]:
-    inputs.note_read(path)
-    try:
-        state = torch.load(path, map_location="cpu", mmap=True, weights_only=True)
-    except (OSError, RuntimeError, pickle.UnpicklingError) as error:
-        state = str(error).partition("\n")[0]
-    if not isinstance(state, Mapping):
-        raise Error(
-            f"this is no state dict ({state!s:.200}). Use torch.save(module.state_dict(), path).",
-            Location(str(path)),
-        )
-    return state
+    return open_checkpoint(Path(user_path(weights)))
 
 
 def _matching(held: Held, stored: object) -> Array:
