@@ -43,6 +43,34 @@ class _Types(Mapping[str, np.dtype[Any]]):
 DTYPES = _Types()
 
 
+_NO_RULES = frozenset(
+    {"__new__", "__init__", "__array_finalize__", "__array_priority__", "__repr__", "__str__", "__doc__"}
+    | {"__reduce__", "__reduce_ex__", "__getstate__", "__setstate__", "__hash__"}
+)
+"""What a subclass of `ndarray` may override, and still compute as `ndarray` does."""
+
+
+def own_rules(value: object) -> str | None:
+    """Why an array's numbers aren't all of its meaning, as with a mask or a unit, and what to do then."""
+    kind = type(value)
+    if isinstance(value, list | tuple):
+        return next(filter(None, (own_rules(each) for each in value if not np.isscalar(each))), None)
+    if issubclass(kind, np.ndarray):
+        subclasses = set(kind.__mro__).difference(np.memmap.__mro__)
+        overridden = {name for each in subclasses for name in vars(each) if name in vars(np.ndarray)}
+        differs = bool(overridden - _NO_RULES)
+    else:
+        differs = any(getattr(kind, name, None) for name in ("__array_ufunc__", "__array_function__"))
+    if not differs:
+        return None
+    remedy = (
+        "its .filled(), with the mask as an array of its own"
+        if any(each.__name__ == "MaskedArray" for each in kind.__mro__)
+        else "np.asarray() of it, if its plain numbers are what you mean"
+    )
+    return f"a {kind.__name__}, whose rules a program doesn't follow. Use {remedy}"
+
+
 def as_numpy(value: Any) -> Any:
     """A PyTorch tensor as an array, which shares its memory if that is the CPU's. Anything else as it is."""
     torch = sys.modules.get("torch")

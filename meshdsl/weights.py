@@ -87,6 +87,16 @@ def copy_in_slabs(target: Array, source: Array) -> None:
         mapping.madvise(mmap.MADV_DONTNEED)
 
 
+def mapped_file(array: Array) -> str | None:
+    """The path of the file that an array maps and can't change."""
+    mapping = _mapping(array)
+    if isinstance(mapping, SharedFile):
+        return mapping.path
+    while mapping is not None and isinstance(array.base, np.ndarray):
+        array = array.base
+    return str(array.filename) if mapping is not None and isinstance(array, np.memmap) else None
+
+
 def read_safetensors(path: str | os.PathLike[str]) -> tuple[dict[str, Array], dict[str, str]]:
     """Each tensor of a type that NumPy can hold, and the file's metadata. Only the header is read."""
     try:

@@ -290,7 +290,9 @@ class Plan(PlanPictures):
     def job(self) -> Job:
         # A program that is new to the cache will need the compiler next.
         spmd = cache(lambda: apply_script(self._emitted, on_miss=start_compiler))
-        job = job_of(self._schedule, spmd, self.mesh.size, str(self.lowering_ir), self._threads)
+        job = job_of(
+            self._schedule, self.program.formals, spmd, self.mesh.size, str(self.lowering_ir), self._threads
+        )
         return replace(job, hosts=self.mesh.hosts, origins=self._origins)
 
     def _origins(self) -> dict[str, str]:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from meshdsl import limits
 from meshdsl.api import arguments
 from meshdsl.display import Pictured, can_draw, figures
 from meshdsl.errors import Error, Location, caller
@@ -144,7 +145,11 @@ def _handle(kernel: Kernel) -> KernelHandle:
 def spec(shape: Sequence[int], dtype: DTypeLike) -> Spec:
     """Stands for an array in `program.specialize`."""
     try:
-        return Spec(np.broadcast_shapes(tuple(shape)), np.dtype(dtype))
+        if len(extents := tuple(shape)) > limits.DIMENSIONS:
+            raise Error(
+                f"this shape is over the limit of {limits.DIMENSIONS} dimensions. Merge some.", caller()
+            )
+        return Spec(np.broadcast_shapes(extents), np.dtype(dtype).newbyteorder("="))
     except (TypeError, ValueError):
         raise Error(
             f'{shape!r} and {dtype!r} describe no array. Write md.spec((4, 8), "float32").', caller()

@@ -13,15 +13,13 @@ import numpy as np
 
 from meshdsl import limits, outputs
 from meshdsl.api.mesh import Mesh, Topology
-from meshdsl.api.program import Program
+from meshdsl.api.program import Program, spec
 from meshdsl.api.saved_weights import saved_weights, saving_weights
-from meshdsl.elements import DTYPES
 from meshdsl.errors import Error, Location, caller, suggest
 from meshdsl.files import read_text
 from meshdsl.frontends import forms
 from meshdsl.planner.directives import AUTO, Directive
 from meshdsl.program.rehearsal import rehearsed
-from meshdsl.program.signature import Spec
 from meshdsl.program.source import Source
 from meshdsl.report.script import Call, as_call
 
@@ -189,7 +187,7 @@ def _load_program(document: dict[str, Any], where: Location) -> Program:
     given = zip(program.formals, document["arguments"], strict=True)
     return program.specialize(
         *(
-            Spec(np.broadcast_shapes(shape), DTYPES[formal.element]) if value is None else value
+            spec(shape, formal.dtype) if value is None else replace(formal, value=value).fixed
             for formal, (shape, value) in given
         )
     )

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 from meshdsl.api.program import Program
@@ -12,8 +11,6 @@ from meshdsl.frontends.tracing.dispatch import record
 from meshdsl.frontends.tracing.sharding import annotated
 from meshdsl.frontends.tracing.tracer import traced_source
 from meshdsl.planner.directives import AUTO, Shard
-from meshdsl.program.signature import formal_arguments
-from meshdsl.program.source import Module, mlir_context
 
 
 def trace(function: Callable[..., Any], *args: Any) -> Program:
@@ -26,12 +23,7 @@ def trace(function: Callable[..., Any], *args: Any) -> Program:
         raise Error(
             f"md.trace takes a function, not {type(function).__name__}. Write md.trace(f, x).", caller()
         )
-    source, fixed = traced_source(function, args)
-    with mlir_context():
-        formals = formal_arguments(Module(source))
-    return Program(
-        source, tuple(replace(each, value=value) for each, value in zip(formals, fixed, strict=True))
-    )
+    return Program(traced_source(function, args))
 
 
 def shard_traced(array: Traced, directive: Shard) -> Any:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from meshdsl import outputs
-from meshdsl.elements import DTYPES, Array
+from meshdsl.elements import Array
 from meshdsl.errors import Error, Location
 from meshdsl.program.signature import Formal
 
@@ -59,7 +59,7 @@ def random_inputs(formals: Sequence[Formal], seed: int) -> list[Array]:
     )
     arrays = []
     for formal in formals:
-        shape, dtype = tuple(extent or 0 for extent in formal.shape), DTYPES[formal.element]
+        shape, dtype = tuple(extent or 0 for extent in formal.shape), formal.dtype
         if formal.value is not None:
             values: Any = formal.value
         elif dtype.kind in "iub":

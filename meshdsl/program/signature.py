@@ -7,9 +7,10 @@ from typing import Any, Literal
 import numpy as np
 from mlir import ir
 
-from meshdsl.elements import DTYPES
+from meshdsl.elements import DTYPES, own_rules
 from meshdsl.errors import Error, Location, suggest
-from meshdsl.program.arithmetic import integer_range, is_integer
+from meshdsl.program.arithmetic import integer_range, is_integer, wrapped
+from meshdsl.program.preconditions import Preconditions, read_preconditions, retracing_advice
 from meshdsl.program.source import Module
 from meshdsl.program.statements import Buffer
 
@@ -33,6 +34,16 @@ class Formal:
     location: Location
     value: int | None = None
     """What an integer scalar is fixed to."""
+    preconditions: Preconditions = Preconditions()  # noqa: RUF009
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return np.dtype(self.preconditions.dtype or DTYPES[self.element])
+
+    @property
+    def fixed(self) -> int:
+        """The fixed value, with the sign that the caller sees."""
+        return int(np.array(self.value).astype(self.dtype))
 
     @property
     def static(self) -> bool:
@@ -65,7 +76,24 @@ def formal(name: str, type: ir.Type, location: Location) -> Formal:
 
 def formal_arguments(module: Module) -> tuple[Formal, ...]:
     arguments = module.entry.regions[0].blocks[0].arguments
-    return tuple(formal(module.name(each), each.type, module.location(each)) for each in arguments)
+    return tuple(
+        _with_preconditions(
+            formal(module.name(each), each.type, module.location(each)), read_preconditions(module.entry, at)
+        )
+        for at, each in enumerate(arguments)
+    )
+
+
+def _with_preconditions(formal: Formal, preconditions: Preconditions) -> Formal:
+    dtype, strides, value = preconditions
+    bits = 8 * DTYPES[formal.element].itemsize
+    if (
+        (dtype and not (DTYPES[formal.element].kind in "iu" and dtype in (f"int{bits}", f"uint{bits}")))
+        or (strides is not None and len(strides) != len(formal.shape))
+        or (value is not None and not (is_integer(formal.element) and value in integer_range(formal.element)))
+    ):
+        raise Error(f'the attributes of "{formal.name}" don\'t fit its type. Remove them.', formal.location)
+    return replace(formal, value=value, preconditions=preconditions)
 
 
 def formal_results(module: Module) -> tuple[Formal, ...]:
@@ -88,6 +116,8 @@ def specialized(
 
 
 def _specialized(formal: Formal, arg: Any, kept: bool) -> Formal:
+    if problem := own_rules(arg):
+        raise Error(f'"{formal.name}" was given {problem}.', formal.location)
     given = arg if isinstance(arg, Spec) else np.asarray(arg)
     fits = len(given.shape) == len(formal.shape) and all(
         declared in (None, extent) for declared, extent in zip(formal.shape, given.shape, strict=True)
@@ -97,21 +127,31 @@ def _specialized(formal: Formal, arg: Any, kept: bool) -> Formal:
         raise Error(
             f'"{formal.name}" was given the shape {given.shape}. It must be ({declared}).', formal.location
         )
-    wanted = DTYPES[formal.element]
+    wanted, dtype = formal.dtype, given.dtype.newbyteorder("=")
     if formal.kind != "scalar":
-        signless = (
-            is_integer(formal.element) and given.dtype.kind == "u" and given.dtype.itemsize == wanted.itemsize
-        )
-        if given.dtype != wanted and not signless:
+        signless = is_integer(formal.element) and not formal.preconditions.dtype
+        if dtype != wanted and not (signless and dtype == f"u{wanted.itemsize}"):
             raise Error(f'"{formal.name}" was given {given.dtype}. Convert it to {wanted}.', formal.location)
         return replace(formal, shape=tuple(given.shape))
-    if kept or isinstance(given, Spec) or not is_integer(formal.element):
+    if not is_integer(formal.element) or (isinstance(given, Spec) and not kept):
         return formal
-    if (
-        given.dtype.kind not in "iub"
-        or int(given) not in integer_range(formal.element)
-        or formal.value not in (None, int(given))
-    ):
-        wanted_value = f"an integer that fits {formal.element}" if formal.value is None else formal.value
-        raise Error(f'"{formal.name}" was given {arg!r}. It must be {wanted_value}.', formal.location)
-    return replace(formal, value=int(given))
+    if kept or isinstance(given, Spec):
+        return _fixed(formal, None)
+    values = range(np.iinfo(wanted).max + 1) if wanted.kind == "u" else integer_range(formal.element)
+    if dtype.kind not in "iub" or int(given) not in values:
+        raise Error(
+            f'"{formal.name}" was given {arg!r}. It must be an integer that fits {formal.element}.',
+            formal.location,
+        )
+    return _fixed(formal, wrapped(int(given), formal.element))
+
+
+def _fixed(formal: Formal, value: int | None) -> Formal:
+    if formal.value not in (None, value):
+        remedy = (
+            "Specialise the original program instead."
+            if formal.preconditions.value is None
+            else retracing_advice(formal.dtype)
+        )
+        raise Error(f'"{formal.name}" is fixed already. It must be {formal.fixed}. {remedy}', formal.location)
+    return replace(formal, value=value)

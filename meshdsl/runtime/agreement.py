@@ -1,4 +1,5 @@
-"""What launched ranks check before they run: that they hold one plan, and are where it expects them."""
+"""What launched ranks check before they run: that they hold one plan and the same arguments, and are where
+the plan expects them."""
 
 from __future__ import annotations
 
@@ -6,38 +7,105 @@ import hashlib
 import ipaddress
 import socket
 import warnings
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+import zlib
+from collections.abc import Callable, Hashable, Sequence
+from functools import reduce
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from meshdsl.elements import Array
 from meshdsl.errors import Error, caller
-from meshdsl.runtime.job import Job
+from meshdsl.runtime.job import Buffer, Job
+from meshdsl.weights import contents, mapped_file
 
 if TYPE_CHECKING:
     from mpi4py import MPI
 
 _SAMPLES = 16
-"""Of each parameter. Reading all of it would defeat loading only a part."""
+"""Of an array in a file. Reading all of it would defeat loading only a part."""
 _MOST_LISTED = 4
+
+
+class Checksum(NamedTuple):
+    """Of one rank's argument."""
+
+    quick: Hashable
+    """Where these are equal, so are the contents."""
+    full: Callable[[], int]
+    box: Hashable = None
+    """What it covers, unless that is the whole."""
+
+
+def whole_checksum(array: Array) -> Checksum:
+    if path := mapped_file(array):
+        samples = array.flat[np.linspace(0, array.size - 1, min(_SAMPLES, array.size), dtype=np.int64)]
+        return Checksum((path, array.strides, samples.tobytes()), lambda: _crc(array))
+    crc = _crc(array)
+    return Checksum(crc, lambda: crc)
+
+
+def box_checksum(buffer: Buffer, rank: int, local: Array) -> Checksum:
+    """Only a box that several ranks own can differ between them."""
+    boxes = list(buffer.owned)
+    crc = _crc(local) if boxes.count(boxes[rank]) > 1 else 0
+    return Checksum(crc, lambda: crc, boxes[rank])
+
+
+def _crc(array: Array) -> int:
+    if array.flags.c_contiguous and not mapped_file(array):
+        return zlib.crc32(array.reshape(-1).view(np.uint8).data)
+    return reduce(lambda crc, slab: zlib.crc32(slab, crc), contents(array), 0)
+
+
+def _first_difference(checksums: Sequence[Checksum], comm: MPI.Intracomm) -> tuple[int, int, int] | None:
+    """The position of an array, and two ranks that differ in it. All ranks get the same answer."""
+    for at, marks in enumerate(zip(*comm.allgather([(x.box, x.quick) for x in checksums]), strict=True)):
+        if _odd_pair(marks) and (
+            pair := _odd_pair(comm.allgather((checksums[at].box, checksums[at].full())))
+        ):
+            return at, *pair
+    return None
+
+
+def _odd_pair(marks: Sequence[tuple[Hashable, Hashable]]) -> tuple[int, int] | None:
+    firsts: dict[Hashable, int] = {}
+    for rank, (box, mark) in enumerate(marks):
+        if marks[first := firsts.setdefault(box, rank)][1] != mark:
+            return first, rank
+    return None
+
+
+def check_same_arguments(arguments: Sequence[tuple[Buffer, Checksum]], comm: MPI.Intracomm) -> None:
+    if found := _first_difference([checksum for _, checksum in arguments], comm):
+        at, first, second = found
+        raise Error(
+            f'Ranks {first} and {second} were given different contents for "{arguments[at][0].name}". '
+            "Make it from the same inputs and seeds on every rank, or send it from one with comm.bcast. "
+            "To give each rank a part of its own, shard it and pass exe.place a function of the box.",
+            caller(),
+        )
 
 
 def check_same_plan(job: Job, comm: MPI.Intracomm) -> None:
     if comm.size == 1:
         return
     parts = {name: text.encode(errors="replace") for name, text in job.origins().items()}
-    weights = [each.data for each in job.buffers if each.data is not None and each.data.size]
-    parts["weights"] = b"".join(
-        each.flat[np.linspace(0, each.size - 1, _SAMPLES, dtype=np.int64)].tobytes() for each in weights
-    )
     first, *others = comm.allgather({name: hashlib.sha256(data).digest() for name, data in parts.items()})
     for rank, other in enumerate(others, start=1):
         if differing := [name for name in first if other.get(name) != first[name]]:
-            raise Error(
-                f"Ranks 0 and {rank} hold different plans: they differ in the {differing[0]}. "
-                "Make the plan from the same inputs and seeds on every rank, or load one saved plan.",
-                caller(),
-            )
+            raise _different_plans(rank, differing[0])
+    weights = [whole_checksum(each.data) for each in job.buffers if each.data is not None]
+    if found := _first_difference(weights, comm):
+        raise _different_plans(found[2], "weights")
+
+
+def _different_plans(rank: int, part: str) -> Error:
+    return Error(
+        f"Ranks 0 and {rank} hold different plans: they differ in the {part}. "
+        "Make the plan from the same inputs and seeds on every rank, or load one saved plan.",
+        caller(),
+    )
 
 
 def check_hosts(job: Job, comm: MPI.Intracomm) -> None:

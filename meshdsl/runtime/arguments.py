@@ -5,9 +5,10 @@ from itertools import product
 
 import numpy as np
 
-from meshdsl.elements import DTYPES, Array, as_numpy
+from meshdsl.elements import Array, as_numpy, own_rules
 from meshdsl.errors import Error
 from meshdsl.frontends.pytrees import as_leaves
+from meshdsl.program.preconditions import retracing_advice
 from meshdsl.runtime.job import Buffer, Job
 
 
@@ -34,14 +35,22 @@ def check_arguments(job: Job, args: Sequence[object]) -> list[Array]:
     for buffer, value in zip(buffers, args, strict=True):
         if buffer.role == "mutable":
             _check_writable(buffer, _convert(buffer, value) if hasattr(value, "numpy") else value)
-    arrays = [as_array(buffer, value, buffer.shape) for buffer, value in zip(buffers, args, strict=True)]
+    arrays = [as_whole(buffer, value) for buffer, value in zip(buffers, args, strict=True)]
     check_disjoint(buffers, arrays)
     return arrays
 
 
+def as_whole(buffer: Buffer, value: object) -> Array:
+    """All of an argument, which must also be laid out as the program assumes."""
+    array, strides = as_array(buffer, value, buffer.shape), buffer.preconditions.strides
+    if strides is not None and array.size:
+        _check_strides(buffer, array, strides)
+    return array
+
+
 def as_array(buffer: Buffer, value: object, shape: tuple[int, ...]) -> Array:
-    """`value` as an array of the buffer's type, which must have the given shape."""
-    dtype = DTYPES[buffer.element]
+    """`value` as an array of the buffer's type in either byte order, which must have the given shape."""
+    dtype = buffer.dtype
     array = (
         _from_scalar(buffer, value) if type(value) in (bool, int, float, complex) else _convert(buffer, value)
     )
@@ -51,14 +60,14 @@ def as_array(buffer: Buffer, value: object, shape: tuple[int, ...]) -> Array:
             f"Pass one of shape {shape}.",
             buffer.location,
         )
-    unsigned = _is_signless(buffer) and array.dtype == np.dtype(f"u{dtype.itemsize}")
-    if array.dtype != dtype and not unsigned:
+    native = array.dtype if array.dtype.isnative else array.dtype.newbyteorder()
+    if native != dtype and not (_is_signless(buffer) and native == f"u{dtype.itemsize}"):
         raise Error(
-            f'"{buffer.name}" is {type_name(buffer)}, but was given an array of {array.dtype}. '
-            f'Convert it with .astype("{dtype}").',
+            f'"{buffer.name}" is {type_name(buffer)}, but was given an array of {native}. '
+            f'Convert it with .astype("{dtype}"), or make the program for {native}.',
             buffer.location,
         )
-    array = array.view(dtype)
+    array = array.view(dtype if array.dtype.isnative else dtype.newbyteorder())
     if buffer.role == "input" and buffer.data is not None and array.size:
         _check_specialised(buffer, array, buffer.data)
     return array
@@ -82,14 +91,17 @@ def check_disjoint(buffers: Sequence[Buffer], arrays: Sequence[Array], donated: 
 
 
 def type_name(buffer: Buffer) -> str:
-    return f"{buffer.element}[{', '.join(map(str, buffer.shape))}]" if buffer.shape else buffer.element
+    element = buffer.preconditions.dtype or buffer.element
+    return f"{element}[{', '.join(map(str, buffer.shape))}]" if buffer.shape else element
 
 
 def _is_signless(buffer: Buffer) -> bool:
-    return buffer.element.startswith("i") and buffer.element != "i1"
+    return buffer.element.startswith("i") and buffer.element != "i1" and not buffer.preconditions.dtype
 
 
 def _convert(buffer: Buffer, value: object) -> Array:
+    if problem := own_rules(value):
+        raise Error(f'"{buffer.name}" was given {problem}.', buffer.location)
     try:
         array = np.asarray(as_numpy(value))
     except (TypeError, ValueError):
@@ -105,7 +117,7 @@ def _convert(buffer: Buffer, value: object) -> Array:
 
 def _from_scalar(buffer: Buffer, value: object) -> Array:
     """A Python number takes the buffer's type, if that can hold it."""
-    dtype = DTYPES[buffer.element]
+    dtype = buffer.dtype
     accepted = {"b": (bool,), "i": (int,), "u": (int,), "c": (int, float, complex)}.get(
         dtype.kind, (int, float)
     )
@@ -122,12 +134,37 @@ def _from_scalar(buffer: Buffer, value: object) -> Array:
 
 
 def _check_specialised(buffer: Buffer, array: Array, fixed: Array) -> None:
-    if array.tobytes() != np.asarray(fixed).astype(array.dtype).tobytes():
+    fixed = np.asarray(fixed).astype(array.dtype)
+    if array.tobytes() != fixed.tobytes():
+        remedy = (
+            f'Specialise the original program again: with that value, or with keep=["{buffer.name}"].'
+            if buffer.preconditions.value is None
+            else retracing_advice(buffer.dtype)
+        )
         raise Error(
             f'The program was specialised for "{buffer.name}" = {np.squeeze(fixed)}, but was given {array}. '
-            f'Specialise it again, or with keep=["{buffer.name}"].',
+            + remedy,
             buffer.location,
         )
+
+
+def _check_strides(buffer: Buffer, array: Array, strides: tuple[int, ...]) -> None:
+    wanted = tuple(step * array.itemsize for step in strides)
+    if any(size > 1 and a != b for size, a, b in zip(array.shape, array.strides, wanted, strict=True)):
+        raise Error(
+            f'"{buffer.name}" has the strides {array.strides}, but the function was traced for {wanted}. '
+            "They decide whether it updates a view or a copy. Trace it with an example that is laid out "
+            "like this array, or pass np.ascontiguousarray() of both.",
+            buffer.location,
+        )
+
+
+def _overlaps_itself(array: Array) -> bool:
+    """If two elements do, then so do two that first differ in an index that is 0 for one of them."""
+    if array.flags.forc:
+        return False
+    rows = (array[(0,) * dim] for dim in range(array.ndim))
+    return any(np.shares_memory(each[:1], each[1:]) for each in rows)
 
 
 def _check_writable(buffer: Buffer, value: object) -> None:
@@ -135,9 +172,7 @@ def _check_writable(buffer: Buffer, value: object) -> None:
         problem = f"a {type(value).__name__}. Pass a NumPy array"
     elif not value.flags.writeable:
         problem = "a read-only array. Pass a copy"
-    elif value.size and any(
-        step == 0 and size > 1 for step, size in zip(value.strides, value.shape, strict=True)
-    ):
+    elif _overlaps_itself(np.asarray(value)):
         problem = "an array whose elements overlap. Pass a copy"
     else:
         return

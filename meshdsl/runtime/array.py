@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from os import PathLike
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
-from meshdsl.elements import DTYPES, Array
+from meshdsl.elements import Array
 from meshdsl.errors import Error, caller
+from meshdsl.runtime.agreement import Checksum, check_same_arguments
 from meshdsl.runtime.arguments import as_array
 from meshdsl.runtime.attendance import attend
 from meshdsl.runtime.job import Buffer
@@ -23,17 +24,20 @@ if TYPE_CHECKING:
 
 _LARGEST_MESSAGE = 2**30
 _SLAB_BYTES = 2**21
+_WITHOUT_CONTENTS = (np.shape, np.ndim, np.size, np.result_type, np.iscomplexobj, np.isrealobj)
 
 
 class DistributedArray:
     """Made by `Executable.place`, or returned by a call."""
 
-    __slots__ = ("__weakref__", "_storage", "buffer", "comm")
+    __slots__ = ("__weakref__", "_storage", "buffer", "checksum", "comm")
 
     def __init__(self, buffer: Buffer, comm: MPI.Intracomm, storage: Storage) -> None:
         self.buffer = buffer
         self.comm = comm
         self._storage: Storage | None = storage
+        self.checksum: Checksum | None = None
+        """Of what it was placed from, until the ranks have compared theirs."""
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -41,7 +45,7 @@ class DistributedArray:
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return DTYPES[self.buffer.element]
+        return self.buffer.dtype
 
     @property
     def storage(self) -> Array:
@@ -92,6 +96,7 @@ class DistributedArray:
         """The whole array, on every rank. All ranks must call this together."""
         whole, local = np.empty(self.shape, self.dtype), self.local
         attend(self.comm)
+        check_agreement([self])
         for owner in first_owners(self.buffer):
             window = part(whole, self.buffer.owned[owner])
             piece = window if window.flags.c_contiguous else np.empty_like(window)
@@ -108,7 +113,27 @@ class DistributedArray:
         """Write a `.npy` file, each rank its own box. All ranks must call this together."""
         writes = self.comm.rank in first_owners(self.buffer)
         attend(self.comm)
+        check_agreement([self])
         save_boxes(path, self.comm, self.shape, self.local, self.box if writes else None)
+
+    def __array_function__(self, function: Callable[..., Any], types: Any, args: Any, kwargs: Any) -> Any:
+        if function not in _WITHOUT_CONTENTS:
+            self._refuse_contents()
+        outlines = (
+            np.broadcast_to(np.empty((), each.dtype), each.shape)
+            if isinstance(each, DistributedArray)
+            else each
+            for each in args
+        )
+        return function(*outlines, **kwargs)
+
+    def _refuse_contents(self, *_: object, **__: object) -> NoReturn:
+        """Gathering unasked would hang a job in which only some ranks get here."""
+        raise Error(
+            f'"{self.buffer.name}" is distributed, so NumPy and Python can\'t compute with it. '
+            "Call its gather() on all ranks for the whole array, or use .local for this rank's box.",
+            caller(),
+        )
 
     def __reduce__(self) -> NoReturn:
         raise Error(
@@ -119,6 +144,25 @@ class DistributedArray:
 
     def __repr__(self) -> str:
         return f"DistributedArray(shape={self.shape}, dtype={self.dtype}, box={self.box})"
+
+
+_ARITHMETIC = ["add", "sub", "mul", "matmul", "truediv", "floordiv", "mod", "divmod", "pow"]
+_ARITHMETIC += ["lshift", "rshift", "and", "or", "xor"]
+for _name in (
+    *("array", "array_ufunc", "bool", "int", "float", "complex", "iter", "contains", "getitem", "setitem"),
+    *("eq", "ne", "lt", "le", "gt", "ge", "neg", "pos", "abs", "invert", "round"),
+    *_ARITHMETIC,
+    *(f"r{each}" for each in _ARITHMETIC),
+):
+    setattr(DistributedArray, f"__{_name}__", DistributedArray._refuse_contents)
+
+
+def check_agreement(arrays: Sequence[DistributedArray]) -> None:
+    """That all ranks placed the same. It sends a message only for the first use of an array."""
+    if fresh := [(each.buffer, each.checksum) for each in arrays if each.checksum]:
+        check_same_arguments(fresh, arrays[0].comm)
+        for each in arrays:
+            each.checksum = None
 
 
 def part(whole: Array, box: Box) -> Array:

@@ -22,7 +22,8 @@ def donations(
         alike = (
             at
             for at in free
-            if job.buffers[at].element == ours.element and job.buffers[at].stored == ours.stored
+            if (job.buffers[at].element, job.buffers[at].dtype) == (ours.element, ours.dtype)
+            and job.buffers[at].stored == ours.stored
         )
         pairs.append((given, heir := next(alike, None)))
         free = [at for at in free if at != heir]

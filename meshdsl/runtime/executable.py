@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Collection, Mapping, Sequence
 from os import PathLike
 from typing import TYPE_CHECKING, NoReturn, Self, TypeVar
@@ -10,16 +11,16 @@ from meshdsl.errors import Error, caller
 from meshdsl.lowering.compiler import compile_spmd
 from meshdsl.lowering.native import PLAIN, NativeCode, Variant
 from meshdsl.lowering.processor import processor
-from meshdsl.runtime.agreement import check_hosts, check_same_plan
+from meshdsl.runtime.agreement import box_checksum, check_hosts, check_same_plan, whole_checksum
 from meshdsl.runtime.arguments import (
     argument_buffers,
-    as_array,
+    as_whole,
     check_disjoint,
     one_by_one,
     parameter_array,
     type_name,
 )
-from meshdsl.runtime.array import DistributedArray, part
+from meshdsl.runtime.array import DistributedArray, check_agreement, part
 from meshdsl.runtime.attendance import Attendance, attend
 from meshdsl.runtime.binding import BoundCode
 from meshdsl.runtime.donation import Donated, donations
@@ -69,6 +70,8 @@ class Executable:
         self.threads = thread_count(job.threads, self.comm)
         """How many this rank runs."""
         self._on_failure = on_failure
+        self._may_disagree = not compiled and self.comm.size > 1
+        """Local ranks all read one copy of the arguments."""
         self._bound: dict[Variant, BoundCode] = {}
         # On a communicator of its own, no message of the program can match one of the caller's.
         self._private = self.comm.Dup()
@@ -91,7 +94,9 @@ class Executable:
         """Copy this rank's box of each argument: a whole array, a `.npy` file or a function of a box."""
         given = one_by_one(self.job, args)
         buffers = argument_buffers(self.job, len(given))
-        return tuple(self._place(buffer, value) for buffer, value in zip(buffers, given, strict=True))
+        return tuple(
+            self._place(*pair, summed=self._may_disagree) for pair in zip(buffers, given, strict=True)
+        )
 
     def __call__(
         self, *placed: DistributedArray, donate: Donated | Collection[Donated] = ()
@@ -119,6 +124,7 @@ class Executable:
         if len(set(placed)) < len(placed):  # Different arrays never share memory.
             check_disjoint(self._arguments, [x.storage for x in placed], [given for given, _ in donated])
         self._attendance.steps += 1
+        check_agreement(placed)
         code = (
             self.code(Variant(donated, profiled)) if donated or profiled or not self._bound else self._plain
         )
@@ -129,7 +135,7 @@ class Executable:
             results.append(DistributedArray(buffer, self.comm, memory))
             table += memory.descriptor
         code.call(table)
-        if arguments != list(placed):
+        if any(map(operator.is_not, arguments, placed)):
             for buffer, array, argument in zip(self._arguments, placed, arguments, strict=True):
                 if buffer.role == "mutable" and argument is not array:
                     array.local[...] = argument.local
@@ -163,7 +169,7 @@ class Executable:
     def __reduce__(self) -> NoReturn:
         raise Error("An executable can't be copied or pickled. Pass on its plan, and compile that.", caller())
 
-    def _place(self, buffer: Buffer, value: object) -> DistributedArray:
+    def _place(self, buffer: Buffer, value: object, *, summed: bool = False) -> DistributedArray:
         if isinstance(value, DistributedArray):
             return self._fitted(buffer, value)
         array = DistributedArray(buffer, self.comm, Storage(buffer, self.comm.rank))
@@ -171,9 +177,13 @@ class Executable:
         if isinstance(value, str | PathLike):
             value = mapped(value, buffer)
         if not callable(value):
-            copy_in_slabs(local, part(as_array(buffer, value, buffer.shape), array.box))
-        elif local.size:
+            whole = as_whole(buffer, value)
+            array.checksum = whole_checksum(whole) if summed else None
+            copy_in_slabs(local, part(whole, array.box))
+            return array
+        if local.size:
             array.fill_from(value)
+        array.checksum = box_checksum(buffer, self.comm.rank, local) if summed else None
         return array
 
     def _fitted(self, buffer: Buffer, array: object) -> DistributedArray:
@@ -184,7 +194,7 @@ class Executable:
             array.comm is self.comm and array.buffer in self._stored_alike[buffer] and _has_right_value(array)
         ):
             return array
-        elif array.shape != buffer.shape or array.buffer.element != buffer.element:
+        elif array.shape != buffer.shape or array.dtype != buffer.dtype:
             problem = (
                 f"is {type_name(buffer)}, but was given {type_name(array.buffer)}. Check the arguments' order"
             )

@@ -15,7 +15,7 @@ from multiprocessing.connection import Connection
 
 import numpy as np
 
-from meshdsl.elements import DTYPES, Array
+from meshdsl.elements import Array
 from meshdsl.errors import Error
 from meshdsl.lowering.native import NativeCode, Variant
 from meshdsl.runtime.job import Buffer, Job
@@ -49,7 +49,7 @@ def check_room(buffers: Sequence[Buffer], regions: Mapping[int, Region]) -> None
     for at, buffer in enumerate(buffers):
         on_ranks = sum(math.prod(sizes) for sizes in buffer.owned.sizes.tolist())
         handed_over = 0 if at in regions else math.prod(buffer.shape)
-        needed += (on_ranks + handed_over) * DTYPES[buffer.element].itemsize
+        needed += (on_ranks + handed_over) * buffer.dtype.itemsize
     if needed > (limit := memory_limit()):
         raise Error(
             f"the arguments and results take {needed:,} bytes on local ranks, but this machine has "
@@ -59,7 +59,7 @@ def check_room(buffers: Sequence[Buffer], regions: Mapping[int, Region]) -> None
 
 def shared_arrays(buffers: Sequence[Buffer], descriptor: int) -> list[Array]:
     """A whole array for each buffer, in the memory file."""
-    sizes = [math.prod(buffer.shape) * DTYPES[buffer.element].itemsize for buffer in buffers]
+    sizes = [math.prod(buffer.shape) * buffer.dtype.itemsize for buffer in buffers]
     *starts, end = accumulate((size + -size % mmap.PAGESIZE for size in sizes), initial=0)
     length = max(end, 1)
     try:
@@ -72,7 +72,7 @@ def shared_arrays(buffers: Sequence[Buffer], descriptor: int) -> list[Array]:
             f"{error.strerror}. {_REMEDY}"
         ) from None
     return [
-        np.ndarray(buffer.shape, DTYPES[buffer.element], memory, start)
+        np.ndarray(buffer.shape, buffer.dtype, memory, start)
         for buffer, start in zip(buffers, starts, strict=True)
     ]
 

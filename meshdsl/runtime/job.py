@@ -2,10 +2,13 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
-from meshdsl.elements import Array
+import numpy as np
+
+from meshdsl.elements import DTYPES, Array
 from meshdsl.errors import Location
+from meshdsl.program.preconditions import Preconditions
 from meshdsl.sharding.boxes import Boxes
 
 Role = Literal["input", "mutable", "parameter", "result"]
@@ -28,6 +31,11 @@ class Buffer:
     location: Location
     data: Array | None = None
     """A parameter's contents, or the one value that a specialised scalar input accepts."""
+    preconditions: Preconditions = Preconditions()  # noqa: RUF009
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return np.dtype(self.preconditions.dtype or DTYPES[self.element])
 
 
 class Threads(NamedTuple):

@@ -1,15 +1,30 @@
 """The buffers through which a schedule takes its arguments and gives its results."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from meshdsl.emit.texts import entry_name
 from meshdsl.planner.steps import Local, Port, Schedule
+from meshdsl.program.signature import Formal
 from meshdsl.runtime.job import Buffer, Job, Role, Threads
 
 
-def job_of(schedule: Schedule, spmd: Callable[[], str], ranks: int, script: str, threads: Threads) -> Job:
+def job_of(
+    schedule: Schedule,
+    formals: Sequence[Formal],
+    spmd: Callable[[], str],
+    ranks: int,
+    script: str,
+    threads: Threads,
+) -> Job:
     buffers = [
-        *(_buffer(port.given, "mutable" if port.final else "input", port) for port in schedule.arguments),
+        *(
+            replace(
+                _buffer(port.given, "mutable" if port.final else "input", port),
+                preconditions=formal.preconditions,
+            )
+            for port, formal in zip(schedule.arguments, formals, strict=True)
+        ),
         *(_buffer(port.given, "parameter", port) for port in schedule.parameters),
         *(_buffer(result, "result") for result in schedule.results),
     ]

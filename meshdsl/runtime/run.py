@@ -11,6 +11,7 @@ from meshdsl.errors import Error
 from meshdsl.lowering.compiler import compile_spmd
 from meshdsl.lowering.native import PLAIN, Variant
 from meshdsl.processes import memory_file
+from meshdsl.program.preconditions import Preconditions
 from meshdsl.runtime.arguments import check_arguments, parameter_array
 from meshdsl.runtime.attendance import attend
 from meshdsl.runtime.executable import Executable, as_returned
@@ -92,7 +93,10 @@ def _on_local_ranks(
         spmd="",
         script=None,
         origins=dict,
-        buffers=tuple(replace(buffer, data=None) for buffer in job.buffers),
+        buffers=tuple(
+            replace(each, data=None, preconditions=Preconditions(each.preconditions.dtype))
+            for each in job.buffers
+        ),
     )
     check_room(job.buffers, regions)
     with memory_file() as file:

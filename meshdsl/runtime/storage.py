@@ -8,7 +8,7 @@ from itertools import cycle
 
 import numpy as np
 
-from meshdsl.elements import DTYPES, Array
+from meshdsl.elements import Array
 from meshdsl.runtime.job import Buffer
 
 _ALIGNMENT = 64
@@ -69,7 +69,7 @@ _UNCLAIMED = _count_while_listed()
 
 
 def _allocate(buffer: Buffer, sizes: Sequence[int]) -> Array:
-    dtype = DTYPES[buffer.element]
+    dtype = buffer.dtype
     nbytes = math.prod(sizes) * dtype.itemsize
     stagger = next(_STAGGERS) if nbytes >= _LEAST_STAGGERED else 0
     memory = (np.empty if buffer.role == "result" else np.zeros)(

@@ -9,7 +9,7 @@ import numpy as np
 
 from meshdsl.elements import Array
 from meshdsl.lowering.native import PROFILED
-from meshdsl.runtime.array import DistributedArray
+from meshdsl.runtime.array import DistributedArray, check_agreement
 from meshdsl.runtime.executable import Executable
 from meshdsl.runtime.recording import Recording, gather_recording
 
@@ -89,6 +89,7 @@ def _fresh_starts(
 ) -> Iterator[tuple[DistributedArray, ...]]:
     """The same arguments for every call, once all ranks are ready for it."""
     placed = executable.place(*args)
+    check_agreement(placed)  # Not in the first timed call.
     changed = [(array, array.local.copy()) for array in placed if array.buffer.role == "mutable"]
     for _ in range(repeats):
         for array, start in changed:

@@ -281,3 +281,11 @@ def test_a_training_loop_follows_jaxs_loss():
 
 def test_the_manuals_examples_run():
     exec("\n".join(blocks("docs/jax.md", "python")), {})
+
+
+def test_an_integer_argument_keeps_its_sign():
+    x = np.array([-100], np.int8)
+    plan = md.plan(md.from_jax(lambda x: x / 2, x), mesh_of(x=2))
+    assert plan.run(x, timeout=TIME_LIMIT) == jnp.asarray(x) / 2
+    with pytest.raises(md.Error, match="was given an array of uint8"):
+        plan.run(x.view(np.uint8))

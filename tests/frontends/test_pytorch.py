@@ -17,6 +17,15 @@ def line_of(function, words):
     return first + next(at for at, line in enumerate(lines) if words in line)
 
 
+def test_an_integer_argument_keeps_its_sign():
+    x, y = torch.tensor([200], dtype=torch.uint8), torch.tensor([-100], dtype=torch.int8)
+    plan = md.plan(md.from_torch(lambda x, y: x / 2 + y / 2, x, y), mesh_of(x=2))
+    assert plan.run(x, y, timeout=TIME_LIMIT) == (x / 2 + y / 2).item()
+    for args in ((x, x), (y, y)):
+        with pytest.raises(md.Error, match="was given an array of"):
+            plan.run(*args)
+
+
 def test_parameters_arguments_and_lines_are_pytorchs():
     model, x, mesh = seeded(MLP), normal(5, 8), mesh_of(model=3)
     program = md.from_torch(model, x)

@@ -49,7 +49,8 @@ def every_source_is_placed_alike():
     DEFINITIONS["jacobi-2d"](2, 9, a, b)
     with tempfile.TemporaryDirectory() as folder, plan.compile() as exe:
         np.save(file := Path(folder, "grid.npy"), GRID)
-        for source in (GRID, np.load(file, mmap_mode="r"), lambda box: part(GRID, box)):
+        np.save(swapped := Path(folder, "swapped.npy"), GRID.astype(">f8"))
+        for source in (GRID, np.load(file, mmap_mode="r"), swapped, lambda box: part(GRID, box)):
             *_, u, _ = placed = exe.place(2, 9, source, source)
             assert u.box == plan.sharding("A").boxes[world().rank]
             assert len(u.local) == [4, 0, 5][world().rank]
@@ -71,6 +72,52 @@ def a_function_keeps_the_array_that_it_returns():
         placed = exe.place(lambda box: kept, lambda box: kept.copy(), lambda box: kept[:])
     for array in (kept, *(each.local for each in placed)):
         np.testing.assert_array_equal(array, np.arange(count // 3))
+
+
+def arguments_that_differ_between_ranks_are_refused():
+    x, w = np.arange(3000.0), np.arange(2.0)
+    program = md.trace(lambda u, w, dt: u.sum() * w * dt, x, w, 0.5)
+    plan = md.plan(program, MESH, MESH.shard("u", "x"), MESH.shard("w", None))
+    odd, is_odd = x.copy(), world().rank == 2
+    odd[[1234, 1235]] = odd[[1235, 1234] if is_odd else [1234, 1235]]
+
+    def refused(name):
+        return pytest.raises(md.Error, match=f'Ranks 0 and 2 were given different contents for "{name}"')
+
+    with refused("u"):
+        plan.run(odd, w, 0.5)
+    with tempfile.TemporaryDirectory() as folder, plan.compile() as exe:
+        np.save(file := Path(folder, "u.npy"), odd)
+        for name, args in [
+            ("u", (odd, w, 0.5)),
+            ("u", (file, w, 0.5)),
+            ("w", (x, lambda box: w + is_odd, 0.5)),
+            ("dt", (x, w, 0.5 + is_odd)),
+        ]:
+            with refused(name):
+                exe(*exe.place(*args))
+        with refused("u"):
+            exe.place(odd, w, 0.5)[0].gather()
+        own = exe.place(lambda box: np.full(len(box[0]), float(world().rank)), lambda box: w, 0.5)
+        assert exe(*own).gather().tolist() == (np.repeat([0, 1, 2], 1000).sum() * w * 0.5).tolist()
+    with pytest.raises(md.Error, match="differ in the weights"):
+        md.plan(md.trace(lambda u: u * odd, x), MESH).run(x)
+
+
+def a_distributed_array_is_no_operand_of_numpy():
+    with md.plan(md.trace(lambda u: 2 * u, GRID), MESH, MESH.shard("u", "x", None)).compile() as exe:
+        for array in (np.ma.array(GRID), lambda box: np.ma.array(part(GRID, box))):
+            with pytest.raises(md.Error, match="MaskedArray"):
+                exe.place(array)
+        y = exe(*exe.place(GRID))
+    assert (np.shape(y), np.ndim(y), np.size(y), np.result_type(y)) == ((9, 9), 2, 81, GRID.dtype)
+    for use in (
+        *(np.argmax, np.max, np.any, np.asarray, np.sqrt, np.count_nonzero, bool, float, list, abs),
+        *(lambda y: y == 0, lambda y: 2 * y, lambda y: GRID + y, lambda y: y[0], lambda y: np.array([y, y])),
+    ):
+        with pytest.raises(md.Error, match="is distributed"):
+            use(y)
+    assert np.argmax(y.gather()) == np.argmax(GRID)
 
 
 def pinned_arrays_live_on_one_rank():

@@ -10,6 +10,8 @@ SCENARIOS = {
     "placing": [
         "every_source_is_placed_alike",
         "a_function_keeps_the_array_that_it_returns",
+        "arguments_that_differ_between_ranks_are_refused",
+        "a_distributed_array_is_no_operand_of_numpy",
         "pinned_arrays_live_on_one_rank",
         "results_are_passed_in_again",
         "a_result_is_recycled_only_when_nothing_refers_to_it",

@@ -13,6 +13,7 @@ from meshdsl.frontends.pytorch.exporting import Model
 from meshdsl.frontends.pytorch.linalg import NODES, refusal
 from meshdsl.frontends.pytorch.naming import names_of, owner
 from meshdsl.program.origins import mark_converted, mlir_location, origin
+from meshdsl.program.preconditions import Preconditions, write_preconditions
 from meshdsl.program.source import mlir_context, operations, terminator
 
 
@@ -35,6 +36,8 @@ def labelled(text: str, model: Model, nodes: Sequence[Node], parameters: Collect
         results = _write_back(block, [arguments[at] for at in model.updated])
         types = ir.FunctionType.get([each.type for each in arguments], [each.type for each in results])
         function.attributes["function_type"] = ir.TypeAttr.get(types)
+        dtypes = [str(node.meta["val"].dtype).removeprefix("torch.") for node in model.arguments]
+        write_preconditions(function, list(map(Preconditions, dtypes)))
         function.attributes["sym_name"] = ir.StringAttr.get(model.call.title)
         function.location = mlir_location(model.location)
         mark_converted(module.operation)

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from mlir import ir
 from mlir.dialects import bufferization
 
+from meshdsl.elements import DTYPES
 from meshdsl.errors import Error, Location, suggest
 from meshdsl.frontends.building import create
 from meshdsl.frontends.stablehlo import (
@@ -28,6 +29,7 @@ from meshdsl.frontends.stablehlo.parsing import parse
 from meshdsl.frontends.stablehlo.tensors import Tensor, signless
 from meshdsl.frontends.syntax import has_ops
 from meshdsl.program.origins import mark_converted, mlir_location
+from meshdsl.program.preconditions import Preconditions, write_preconditions
 from meshdsl.program.source import Source, mlir_context
 
 _OP = re.compile(r"\b(stable|c|v)hlo\.\w+")
@@ -100,6 +102,7 @@ def converted(function: Function, body: Block, file: str) -> Source:
         signature = ir.FunctionType.get([each.type for each in arguments], [each.type for each in results])
         op.attributes["function_type"] = ir.TypeAttr.get(signature)
         op.attributes["arg_attrs"] = _shardings(body.arguments, function.argument_shardings)
+        write_preconditions(op, [Preconditions(DTYPES[each.element].name) for each in body.arguments])
         op.attributes["res_attrs"] = _shardings(body.returned, function.result_shardings)
         # Only the generic form keeps the name of a loop's variable.
         text = module.operation.get_asm(enable_debug_info=True, print_generic_op_form=True)

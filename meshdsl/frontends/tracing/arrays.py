@@ -5,6 +5,8 @@ from typing import Any, Literal
 
 import numpy as np
 
+from meshdsl import limits
+from meshdsl.elements import own_rules
 from meshdsl.frontends.tracing import layouts
 from meshdsl.frontends.tracing.dispatch import Recorded, is_traced, record, recorded_in
 from meshdsl.frontends.tracing.frames import variable_where
@@ -44,6 +46,8 @@ class Traced(Methods):
         kind: Kind = "array",
         read_only: str = "",
     ) -> None:
+        if len(shape) > limits.DIMENSIONS:
+            refuse(f"this array is over the limit of {limits.DIMENSIONS} dimensions. Merge some.")
         self.storage, self.shape, self.dtype, self.kind = storage, shape, storage.dtype, kind
         self.steps = strides
         """NumPy's strides, in elements. They only decide whether a reshape is a view."""
@@ -216,8 +220,8 @@ def lift(thing: Any) -> Any:
         return thing.as_array()
     if is_traced(thing):
         return np.stack([lift(each) for each in thing])
-    if isinstance(thing, np.ma.MaskedArray | np.matrix):
-        raise TypeError(f"{type(thing).__name__} has rules of its own, which can't be traced")
+    if problem := own_rules(thing):
+        refuse(f"this uses {problem}.")
     array = np.asarray(thing)
     array = array.astype(array.dtype.newbyteorder("="), copy=False)
     element_type(array.dtype)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from meshdsl.elements import own_rules
 from meshdsl.frontends.tracing import draws
 from meshdsl.frontends.tracing.arrays import cast, common_type, lift
 from meshdsl.frontends.tracing.dispatch import Function, dispatch, is_traced, record
@@ -22,7 +23,7 @@ def _creating(plain: Function, traced: Function) -> Function:
             return plain(*args, **kwargs)
         stack = [(frame.f_code, frame.f_lineno) for frame in user_frames()]
         origin, is_kept = (plain, *stack), any(code in trace.memoized for code, _ in stack)
-        if (is_kept or origin in trace.decisions) and not is_traced((args, kwargs)):
+        if not is_traced((args, kwargs)) and (is_kept or origin in trace.decisions or own_rules(args)):
             return plain(*args, **kwargs)
 
         def make() -> Any:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from mlir import ir
 
+from meshdsl.elements import own_rules
 from meshdsl.errors import Error, Location
 from meshdsl.frontends.building import create
 from meshdsl.frontends.tracing import trees
@@ -21,6 +22,7 @@ from meshdsl.frontends.tracing.surroundings import code_of, parameter_names, tra
 from meshdsl.frontends.tracing.values import Argument, Assertion, Formula, Value
 from meshdsl.program.arithmetic import wrapped
 from meshdsl.program.origins import mark_converted, mlir_location
+from meshdsl.program.preconditions import Preconditions, write_preconditions
 from meshdsl.program.scalars import Symbol
 from meshdsl.program.signature import Spec
 from meshdsl.program.source import Source, mlir_context
@@ -39,8 +41,7 @@ class _Input:
         return self.given.storage.held if updated else None
 
 
-def traced_source(function: Callable[..., Any], args: Sequence[Any]) -> tuple[Source, list[int | None]]:
-    """Also gives the value of each argument that is a fixed integer."""
+def traced_source(function: Callable[..., Any], args: Sequence[Any]) -> Source:
     code = code_of(function)
     where = Location(code.co_filename, code.co_firstlineno) if code else here() or Location("<function>")
     named = [
@@ -73,7 +74,7 @@ def traced_source(function: Callable[..., Any], args: Sequence[Any]) -> tuple[So
                 where,
             )
     name = code.co_name.strip("<>") if code else "function"
-    return _source(name, where, trace, inputs, results), [each.fixed for each in inputs]
+    return _source(name, where, trace, inputs, results)
 
 
 def _names(function: Callable[..., Any], args: Sequence[Any]) -> list[str]:
@@ -93,8 +94,9 @@ def _names(function: Callable[..., Any], args: Sequence[Any]) -> list[str]:
 def _leaves(name: str, arg: Any) -> list[tuple[str, Any]]:
     found = trees.leaves(arg, name)
     for path, leaf in [(name, None)] if arg is None else found:
-        is_plain = isinstance(leaf, (Spec, np.ndarray, np.generic, *PYTHON_NUMBERS))
-        if not is_plain or isinstance(leaf, np.ma.MaskedArray | np.matrix):
+        if problem := own_rules(leaf):
+            raise Error(f'"{path}" was given {problem}.', here())
+        if not isinstance(leaf, (Spec, np.ndarray, np.generic, *PYTHON_NUMBERS)):
             raise Error(
                 f'"{path}" was given a {type(leaf).__name__}. Pass an array, a number or an md.spec, '
                 "and bind anything else with functools.partial.",
@@ -107,7 +109,9 @@ def _input(name: str, example: Any) -> _Input:
     trace, like = current(), example if isinstance(example, Spec) else np.asarray(example)
     element, is_number = element_type(like.dtype), not isinstance(example, np.ndarray | Spec)
     is_scalar = not like.shape and not isinstance(example, np.ndarray)
-    argument = Argument(like.shape, like.dtype, Symbol(element, name) if is_scalar else None)
+    argument = Argument(
+        like.shape, like.dtype.newbyteorder("="), Symbol(element, name) if is_scalar else None
+    )
     argument.name = name
     if is_number and like.dtype.kind in "biu":
         return _Input(argument, example, wrapped(int(example), element))
@@ -149,6 +153,9 @@ def _source(name: str, where: Location, trace: Trace, inputs: list[_Input], resu
         }
         with ir.InsertionPoint(module.body):
             function = create("func.func", regions=1, **attributes)
+        write_preconditions(
+            function, [Preconditions(each.argument.dtype.name, None, each.fixed) for each in inputs]
+        )
         places = [mlir_location(where, [each.argument.name]) for each in inputs]
         block = ir.Block.create_at_start(function.regions[0], types, places)
         with ir.InsertionPoint(block):
