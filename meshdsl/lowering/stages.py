@@ -19,6 +19,7 @@ from meshdsl.lowering.native import PLAIN, NativeCode, Variant
 from meshdsl.lowering.scalars import floats
 from meshdsl.lowering.scalars.approximations import approximate
 from meshdsl.lowering.scalars.booleans import widen_booleans
+from meshdsl.lowering.scalars.complex_functions import lower_complex_functions
 from meshdsl.lowering.scalars.expansions import expand_math
 from meshdsl.lowering.scalars.lanes import separate_lanes
 from meshdsl.lowering.scalars.libm import call_libm
@@ -70,6 +71,7 @@ def lower_to_loops(buffers_ir: str, variant: Variant = PLAIN, script: str | None
         mpi.lower_rank(module)
         separate_lanes(module)
         expand_math(module)
+        lower_complex_functions(module)
         expand_powers(module)
         approximate(module)
         call_libm(module)

@@ -12,6 +12,7 @@ from meshdsl import limits
 from meshdsl.elements import Array
 from meshdsl.errors import Error, Location, suggest
 from meshdsl.files import plain_lines
+from meshdsl.program.complex_folds import prevent_folding
 from meshdsl.program.origins import LOCATED, Origin, locations, origin
 from meshdsl.program.shardings import SHARDING_ATTRIBUTES, protect_shardings
 
@@ -108,6 +109,8 @@ class Module(Listing):
         if any(name in source.text for name in SHARDING_ATTRIBUTES):
             for cast in [op for op in operations(self.module.operation) if _is_idle_cast(op)]:
                 protect_shardings(cast)
+        for op in list(operations(self.module.operation)) if "complex." in source.text else ():
+            prevent_folding(op)
         PassManager.parse("builtin.module(lower-affine)").run(self.module.operation)
         self.resources = dict(
             re.findall(r'("[^"\n]*"|[\w$.\-]+): "0x([0-9A-Fa-f]*)"', source.text.partition("{-#")[2])

@@ -36,7 +36,7 @@ OTHERS = {
 }
 POWERS = {
     f"%n = arith.constant {n} : T\n%r = math.powf %a, %n : T": lambda x, n=n: x ** np.full_like(x, n)
-    for n in (1.0, 2.0, 3.0, 4.0, 0.5, -0.5, -1.0, -2.0)
+    for n in (1.0, 2.0, 3.0, 4.0, 0.5, -0.5, -1.0, -2.0, -3.0, 12.0)
 }
 PREDICATES = ("isnan", "isinf", "isfinite", "isnormal")
 ON_INTEGERS = {

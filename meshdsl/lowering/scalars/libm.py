@@ -21,6 +21,8 @@ _NAMES = (
 _FUNCTIONS = {f"math.{name}": name for name in [*_NAMES.split(), "erf", "erfc", "cbrt"]} | {
     "math.powf": "pow"
 }
+_KEPT_SCALAR = ("log10", "cbrt", "cbrtf")
+"""Their vector versions miss whole results, such as that of `log10(1e7)`, which `ceil` would show."""
 
 _VECTOR_UNITS = {"+avx512f": ("e", 512), "+avx2": ("d", 256), "+sse4.2": ("b", 128)}
 """By processor flag: the letter in the names of glibc's vector functions, and the bits in a vector."""
@@ -37,13 +39,14 @@ def call_libm(module: ir.Operation) -> None:
         name = _FUNCTIONS[op.name] + ("f" if wide.width == 32 else "")
         if name not in wrappers:
             with ir.InsertionPoint(body(module)):
-                variants = _declare_variants(name, wide, len(op.operands)) if approximate else {}
+                is_vector = approximate and name not in _KEPT_SCALAR
+                variants = _declare_variants(name, wide, len(op.operands)) if is_vector else {}
                 wrappers[name] = _define_wrapper(name, wide, len(op.operands), variants)
             kept += [wrappers[name], *variants] if variants else []
         with ir.InsertionPoint(op), op.location:
             narrow = op.result.type != wide
             arguments = [arith.extf(wide, each) if narrow else each for each in op.operands]
-            result = _call(wrappers[name], wide, arguments)
+            result = call_pure(wrappers[name], wide, arguments)
             op.result.replace_all_uses_with(arith.truncf(op.result.type, result) if narrow else result)
         op.erase()
     if kept:
@@ -51,8 +54,8 @@ def call_libm(module: ir.Operation) -> None:
             _keep(kept)
 
 
-def _declare(name: str, kind: ir.Type, arity: int) -> llvm.LLVMFuncOp:
-    signature = ir.Type.parse(f"!llvm.func<{kind} ({', '.join([str(kind)] * arity)})>")
+def declare_pure(name: str, kind: ir.Type, arity: int, result: ir.Type | None = None) -> llvm.LLVMFuncOp:
+    signature = ir.Type.parse(f"!llvm.func<{result or kind} ({', '.join([str(kind)] * arity)})>")
     pure = ir.ArrayAttr.get([ir.StringAttr.get("nounwind"), ir.StringAttr.get("willreturn")])
     function = llvm.LLVMFuncOp(name, ir.TypeAttr.get(signature), passthrough=pure)
     places = ("other", "argMem", "inaccessibleMem", "errnoMem", "targetMem0", "targetMem1")
@@ -68,18 +71,18 @@ def _declare_variants(name: str, kind: ir.Type, arity: int) -> dict[str, int]:
         lanes = bits // kind.width
         symbol = f"_ZGV{letter}N{lanes}{'v' * arity}_{name}"
         if hasattr(ctypes.CDLL(VECTOR_MATH), symbol):
-            _declare(symbol, ir.VectorType.get([lanes], kind), arity)
+            declare_pure(symbol, ir.VectorType.get([lanes], kind), arity)
             variants[symbol] = lanes
     return variants
 
 
 def _define_wrapper(name: str, kind: ir.Type, arity: int, variants: dict[str, int]) -> str:
     """LLVM would make a direct call an intrinsic, which forgets the vector versions."""
-    _declare(name, kind, arity)
+    declare_pure(name, kind, arity)
     if not variants:
         return name
     wrapper = f"meshdsl_{name}"
-    function = _declare(wrapper, kind, arity)
+    function = declare_pure(wrapper, kind, arity)
     listed = ",".join(
         f"_ZGV_LLVM_N{lanes}{'v' * arity}_{wrapper}({each})" for each, lanes in variants.items()
     )
@@ -87,11 +90,11 @@ def _define_wrapper(name: str, kind: ir.Type, arity: int, variants: dict[str, in
     function.attributes["passthrough"] += [pair, ir.StringAttr.get("noinline")]
     block = function.regions[0].blocks.append(*[kind] * arity)
     with ir.InsertionPoint(block):
-        llvm.ReturnOp(arg=_call(name, kind, list(block.arguments)))
+        llvm.ReturnOp(arg=call_pure(name, kind, list(block.arguments)))
     return wrapper
 
 
-def _call(name: str, result: ir.Type, arguments: list[ir.Value]) -> ir.Value:
+def call_pure(name: str, result: ir.Type, arguments: list[ir.Value]) -> ir.Value:
     return llvm.CallOp(result, arguments, [], [], callee=name).result
 
 

@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
+from typing import TypeVar
 
 from mlir import ir
 from mlir.dialects import arith
@@ -10,9 +12,11 @@ from mlir.dialects import math as math_ops
 from meshdsl.lowering.building.rewriting import nested, producer
 from meshdsl.lowering.scalars import floats
 
+_LARGEST_EXPONENT = 16
 
-def _square(x: ir.Value) -> ir.Value:
-    return arith.mulf(x, x)
+Factor = TypeVar("Factor")
+Pair = tuple[ir.Value, ir.Value | None]
+"""A float, and what rounding has taken from it."""
 
 
 def _inverse(x: ir.Value) -> ir.Value:
@@ -25,15 +29,44 @@ def _root(x: ir.Value) -> ir.Value:
     return math_ops.absf(arith.select(is_lowest, x, math_ops.sqrt(x)))
 
 
+def _whole_power(exponent: int, x: ir.Value) -> ir.Value:
+    """With twice the digits of `x`, so that it is rounded once, as by `pow`."""
+    if x.type.width < 64:
+        wide = arith.extf(ir.F64Type.get(), x)
+        power = _by_squaring(wide, abs(exponent), arith.mulf)
+        return arith.truncf(x.type, power if exponent > 0 else _inverse(power))
+    base: Pair = (x, None)
+    if exponent < 0:
+        inverse = _inverse(x)
+        base = inverse, arith.mulf(math_ops.fma(arith.negf(inverse), x, arith.constant(x.type, 1.0)), inverse)
+    power, error = _by_squaring(base, abs(exponent), _compensated_product)
+    # A zero keeps its sign, and an infinity has no error to add.
+    is_usual = arith.cmpf(arith.CmpFPredicate.OLT, math_ops.absf(error), math_ops.absf(power))
+    return arith.select(is_usual, arith.addf(power, error), power)
+
+
+def _by_squaring(base: Factor, exponent: int, times: Callable[[Factor, Factor], Factor]) -> Factor:
+    if exponent == 1:
+        return base
+    half = _by_squaring(base, exponent // 2, times)
+    return times(times(half, half), base) if exponent % 2 else times(half, half)
+
+
+def _compensated_product(a: Pair, b: Pair) -> Pair:
+    product = arith.mulf(a[0], b[0])
+    error = math_ops.fma(a[0], b[0], arith.negf(product))
+    for (_, lost), (other, _) in ((a, b), (b, a)):
+        error = error if lost is None else math_ops.fma(lost, other, error)
+    return product, error
+
+
 _POWERS: dict[float, Callable[[ir.Value], ir.Value]] = {
+    **{n: partial(_whole_power, n) for n in range(-_LARGEST_EXPONENT, _LARGEST_EXPONENT + 1) if n},
     1: lambda x: x,
-    2: _square,
-    3: lambda x: arith.mulf(_square(x), x),
-    4: lambda x: _square(_square(x)),
+    2: lambda x: arith.mulf(x, x),
+    -1: _inverse,
     0.5: _root,
     -0.5: lambda x: _inverse(_root(x)),
-    -1: _inverse,
-    -2: lambda x: _square(_inverse(x)),
 }
 
 

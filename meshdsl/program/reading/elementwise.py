@@ -52,8 +52,6 @@ def _applied(op: ir.Operation, operands: list[Scalar], types: list[str]) -> list
     name = _AS_ARITH.get(op.name, op.name)
     if types == ["index"] and (plain := _without_bit_tricks(name, operands)):
         return [plain]
-    if name == "complex.sub":  # Upstream would fold (a + b) - b to a, whatever b is.
-        name, operands = "complex.add", [operands[0], apply("complex.neg", operands[1:], *types)]
     return [apply(name, operands, *types, attributes=attributes, position=at) for at in range(len(types))]
 
 
