@@ -1,7 +1,7 @@
 """Ways of writing that are common in scientific code."""
 
 import numpy as np
-import pytest
+from scipy import special
 
 from tests.frontends.tracing.checking import check_expressions, check_traced
 
@@ -48,7 +48,6 @@ def test_functions():
 
 
 def test_scipys_ufuncs():
-    special = pytest.importorskip("scipy.special")
     names = ("erf", "erfc", "ndtr", "expit", "log_expit", "logit")
 
     def function(v):
