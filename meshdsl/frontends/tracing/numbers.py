@@ -53,6 +53,8 @@ def compare_floats(predicate: str, a: Scalar, b: Scalar) -> Scalar:
 
 def part(name: str, number: Scalar) -> Scalar:
     """`re`, `im` or another real property of a complex number."""
+    if isinstance(number, Apply) and number.name == "complex.create" and name in ("re", "im"):
+        return number.operands[name == "im"]
     return apply(f"complex.{name}", [number], number.type.removeprefix("complex<").removesuffix(">"))
 
 

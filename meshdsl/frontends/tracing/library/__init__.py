@@ -4,6 +4,7 @@ from meshdsl.frontends.tracing.library import (  # noqa: F401
     calculus,
     creation,
     elementwise,
+    histograms,
     indexing,
     joining,
     lookups,

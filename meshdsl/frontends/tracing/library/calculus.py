@@ -8,6 +8,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from meshdsl.frontends.tracing.arrays import Traced, cast, common_type, lift
 from meshdsl.frontends.tracing.dispatch import implements, unsupported
+from meshdsl.frontends.tracing.library.creation import positions
 from meshdsl.frontends.tracing.library.joining import along
 from meshdsl.frontends.tracing.library.shapes import every_axis
 
@@ -35,6 +36,8 @@ def gradient(f: Any, *varargs: Any, axis: Any = None, edge_order: int = 1) -> An
     spacings = (varargs or (1.0,)) * (len(axes) if len(varargs) < 2 else 1)
     if any(np.ndim(each) for each in spacings):
         unsupported("np.gradient with coordinates", f, varargs)
+    if edge_order not in (1, 2) or lift(f).dtype.kind == "b":
+        raise ValueError("it takes numbers, and edge_order=1 or 2")
     slopes = []
     for dim, spacing in zip(axes, spacings, strict=True):
         slopes.append(np.empty_like(array))
@@ -43,8 +46,8 @@ def gradient(f: Any, *varargs: Any, axis: Any = None, edge_order: int = 1) -> An
         if edge_order == 1:
             slope[0], slope[-1] = (values[1] - values[0]) / spacing, (values[-1] - values[-2]) / spacing
         else:
-            slope[0] = (2 * values[1] - 1.5 * values[0] - 0.5 * values[2]) / spacing
-            slope[-1] = (1.5 * values[-1] - 2 * values[-2] + 0.5 * values[-3]) / spacing
+            slope[0] = -1.5 / spacing * values[0] + 2.0 / spacing * values[1] + -0.5 / spacing * values[2]
+            slope[-1] = 0.5 / spacing * values[-3] + -2.0 / spacing * values[-2] + 1.5 / spacing * values[-1]
     return slopes[0] if len(slopes) == 1 else tuple(slopes)
 
 
@@ -76,7 +79,15 @@ def _slid(signal: Any, weights: Any, mode: str, centre: int) -> Any:
     if mode not in margins or signal.ndim != 1 or weights.ndim != 1:
         raise ValueError('it takes two vectors, and mode="valid", "same" or "full"')
     padded = np.pad(cast(signal, common_type(signal, weights)), margins[mode])
-    return sliding_window_view(padded, len(weights)) @ weights.copy()
+    windows = sliding_window_view(padded, len(weights))
+    result = windows @ weights.copy()
+    if weights.dtype.kind in "fc":  # A margin's zero times an infinite weight is NaN, but no term of the sum.
+        before, after = margins[mode]
+        for start, count in ((0, before), (len(result) - after, after)):
+            at = positions((count, 1)) + positions((len(weights),)) + (start - before)
+            terms = windows[start : start + count] * weights
+            result[start : start + count] = terms.sum(1, where=(at >= 0) & (at < len(signal)))
+    return result
 
 
 @implements(np.polyval)

@@ -12,7 +12,7 @@ from meshdsl.frontends.tracing.arrays import Traced, cast, common_type, generate
 from meshdsl.frontends.tracing.dispatch import Function, implements, is_traced, unsupported
 from meshdsl.frontends.tracing.library.elementwise import fitted, strides_for
 from meshdsl.frontends.tracing.library.shapes import as_shape, dummy
-from meshdsl.frontends.tracing.numbers import FLOAT, INT, from_index
+from meshdsl.frontends.tracing.numbers import FLOAT, INT, DType, from_index
 from meshdsl.frontends.tracing.values import Empty, Shape
 from meshdsl.program.reading.views import flatten
 from meshdsl.program.scalars import constant
@@ -124,8 +124,12 @@ def arange(
     whole = all(isinstance(each, int | np.integer) for each in (start, stop, step))
     count = len(range(start, stop, step)) if whole else max(math.ceil((stop - start) / step), 0)
     # NumPy steps by the difference of the first two elements.
-    first, second = np.array([start, start + step]).astype(dtype)
-    return _new(cast(positions((count,)), dtype) * np.subtract(second, first) + first)
+    first, second = np.array([start, start + step if count > 1 else start]).astype(dtype)
+    at, wide = positions((count,)), np.promote_types(dtype, np.float32) if dtype.kind == "f" else dtype
+    points = cast(cast(at, wide) * np.subtract(second, first, dtype=wide) + first, dtype)
+    if dtype.kind in "fc" and (first + (second - first) != second or (first == 0 and np.signbit(first.real))):
+        points = np.select([at == 0, at == 1], [first, second], points)
+    return _new(points)
 
 
 @_creates(np.linspace)
@@ -143,13 +147,24 @@ def linspace(
     inexact, gaps = common_type(start, stop, 0.0), operator.index(num) - bool(endpoint)
     first, last = np.broadcast_arrays(cast(start, inexact), cast(stop, inexact))
     at = positions(dummy([num]).shape)[(..., *[None] * first.ndim)]
-    step = (last - first) / (gaps if gaps > 0 else math.nan)
-    points = cast(at, inexact) * (step if gaps > 0 else 0) + first
+    span, counts = last - first, cast(at, inexact)
+    step = span / (gaps if gaps > 0 else math.nan)
+    if gaps <= 0:
+        points = counts * span + first
+    elif is_traced((start, stop)) or _vanishes(start, stop, gaps, inexact):
+        points = np.where((step == 0).any(), counts / gaps * span, counts * step) + first
+    else:
+        points = counts * step + first
     points = np.where(at == gaps, last, points) if endpoint and num > 1 else points
     if dtype is not None:
         points = cast(np.floor(points) if np.dtype(dtype).kind in "iu" else points, dtype)
     result = _new(np.moveaxis(points, 0, axis))
     return (result, step) if retstep else result
+
+
+def _vanishes(start: Any, stop: Any, gaps: int, dtype: DType) -> bool:
+    """Whether a step underflows, in which case NumPy scales by the whole span instead."""
+    return bool(np.any(np.subtract(stop, start, dtype=dtype) / gaps == 0))
 
 
 @_creates(np.logspace)

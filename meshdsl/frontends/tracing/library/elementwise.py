@@ -10,7 +10,7 @@ import numpy as np
 from meshdsl.frontends.tracing import layouts
 from meshdsl.frontends.tracing.arrays import Traced, cast, common_type, holding, lift, mapped
 from meshdsl.frontends.tracing.dispatch import implements, unsupported
-from meshdsl.frontends.tracing.library.composites import complex_of
+from meshdsl.frontends.tracing.library.complex_numbers import complex_of
 from meshdsl.frontends.tracing.numbers import BOOL, DType, element_type, part, real_type
 from meshdsl.frontends.tracing.values import Formula, Value, formula, read, reads_arrays, variables
 from meshdsl.program.scalars import apply, select
@@ -152,6 +152,10 @@ def rounded(a: Any, decimals: int = 0) -> Any:
     array, scale = lift(a), 10.0 ** abs(decimals)
     if array.dtype.kind == "c":
         return complex_of(rounded(array.real, decimals), rounded(array.imag, decimals))
+    if array.dtype.kind == "b" and decimals:
+        raise TypeError("booleans have no decimals")
+    if array.dtype.kind == "b":
+        return np.rint(array)
     if array.dtype.kind in "iu":
         return copy(array) if decimals >= 0 else cast(np.rint(array / scale) * scale, array.dtype)
     return np.rint(array * scale) / scale if decimals >= 0 else np.rint(array / scale) * scale
@@ -209,15 +213,16 @@ def nan_to_num(x: Any, copy: bool = True, nan: Any = 0.0, posinf: Any = None, ne
 
 @implements(np.isclose)
 def isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Any:
-    a, b = lift(a), lift(b) * 1.0
+    a, b = lift(a), lift(b)
+    b = b if b.dtype.kind in "fc" else b * 1.0
     close = ((abs(a - b) <= atol + rtol * abs(b)) & np.isfinite(b)) | (a == b)
     return close | (np.isnan(a) & np.isnan(b)) if equal_nan else close
 
 
 implements(np.allclose)(lambda a, b, *args, **kwargs: isclose(a, b, *args, **kwargs).all())
 implements(np.array_equal)(lambda a1, a2: lift(a1).shape == lift(a2).shape and (lift(a1) == lift(a2)).all())
-implements(np.isposinf)(lambda x: x == math.inf)
-implements(np.isneginf)(lambda x: x == -math.inf)
+implements(np.isposinf)(lambda x: np.isinf(x) & (x > 0))
+implements(np.isneginf)(lambda x: np.isinf(x) & (x < 0))
 implements(np.fix)(lambda x: np.trunc(x))
 implements(np.iscomplexobj)(lambda x: x.dtype.kind == "c")
 implements(np.isrealobj)(lambda x: x.dtype.kind != "c")

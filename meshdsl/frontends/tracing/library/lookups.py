@@ -7,12 +7,14 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from meshdsl.frontends.tracing.arrays import Traced, cast, common_type, lift, mapped
-from meshdsl.frontends.tracing.dispatch import implements, is_traced, origins_of, unsupported
+from meshdsl.frontends.tracing.arrays import Traced, cast, common_type, lift
+from meshdsl.frontends.tracing.dispatch import implements, is_traced, origins_of
 from meshdsl.frontends.tracing.layouts import row_major
-from meshdsl.frontends.tracing.library.creation import arange, full, linspace, meshgrid
+from meshdsl.frontends.tracing.library.complex_numbers import complex_of
+from meshdsl.frontends.tracing.library.creation import arange, full, meshgrid
+from meshdsl.frontends.tracing.library.primitives import required
 from meshdsl.frontends.tracing.library.shapes import as_shape
-from meshdsl.frontends.tracing.numbers import FLOAT, INT, checked
+from meshdsl.frontends.tracing.numbers import FLOAT, INT
 from meshdsl.frontends.tracing.recording import refuse
 
 _MOST_COMPARISONS = 64
@@ -52,12 +54,8 @@ def put_along_axis(arr: Any, indices: Any, values: Any, axis: int) -> None:
 @implements(np.choose)
 def choose(a: Any, choices: Any) -> Any:
     options = [lift(each) for each in choices]
-    chosen = _required(lift(a), (lift(a) >= 0) & (lift(a) < len(options)), "np.choose has no such choice")
+    chosen = required(lift(a), (lift(a) >= 0) & (lift(a) < len(options)), "np.choose has no such choice")
     return np.select([chosen == at for at in range(len(options))], options, options[0])
-
-
-def _required(array: Traced, condition: Traced, message: str) -> Any:
-    return mapped(array.dtype, lambda element, holds: checked(element, holds, message), array, condition)
 
 
 @implements(np.bincount)
@@ -68,7 +66,7 @@ def bincount(x: Any, weights: Any = None, minlength: int = 0) -> Any:
     if length < 1:
         refuse("the size of np.bincount's result depends on data. Give it as minlength=.", origins_of(x))
     totals = full(length, 0, INT if weights is None else FLOAT)
-    keys = _required(
+    keys = required(
         keys, (keys >= 0) & (keys < length), f"a key of np.bincount is not from 0 to {length - 1}"
     )
     np.add.at(totals, keys, 1 if weights is None else cast(weights, FLOAT))
@@ -81,6 +79,7 @@ def searchsorted(a: Any, v: Any, side: str = "left") -> Any:
     table, wanted = lift(a), lift(v)
     if table.ndim != 1 or side not in ("left", "right"):
         raise ValueError('it takes a vector, and side="left" or "right"')
+    table, wanted = (cast(each, np.promote_types(table.dtype, wanted.dtype)) for each in (table, wanted))
 
     def precedes(entry: Any) -> Any:
         if side == "right":
@@ -99,69 +98,44 @@ def searchsorted(a: Any, v: Any, side: str = "left") -> Any:
 @implements(np.digitize)
 def digitize(x: Any, bins: Any, right: bool = False) -> Any:
     edges, side = lift(bins), "left" if right else "right"
-    return np.where(
-        edges[0] > edges[-1], len(edges) - searchsorted(edges[::-1], x, side), searchsorted(edges, x, side)
+    rises = ~(edges[:-1] > edges[1:]).any()
+    rises = required(
+        rises, rises | ~(edges[:-1] < edges[1:]).any(), "the bins of np.digitize must increase or decrease"
     )
-
-
-@implements(np.histogram)
-def histogram(
-    a: Any, bins: Any = 10, range: Any = None, density: bool | None = None, weights: Any = None
-) -> Any:
-    if isinstance(bins, str):
-        unsupported(f"np.histogram with bins={bins!r}", a)
-    edges, keys, inside = _binned(lift(a).ravel(), bins, range)
-    totals = _totals((len(edges) - 1,), keys, inside, weights)
-    return totals / cast(np.diff(edges), FLOAT) / totals.sum() if density else totals, edges
-
-
-@implements(np.histogram2d)
-def histogram2d(
-    x: Any, y: Any, bins: Any = 10, range: Any = None, density: bool | None = None, weights: Any = None
-) -> Any:
-    is_pair = not np.isscalar(bins) and len(bins) == 2
-    both, dtype = bins if is_pair else (bins, bins), common_type(lift(x), lift(y))
-    (xs, rows, in_x), (ys, columns, in_y) = (
-        _binned(cast(values, dtype), *each)
-        for values, *each in zip((x, y), both, (None, None) if range is None else range, strict=True)
-    )
-    totals = cast(_totals((len(xs) - 1, len(ys) - 1), (rows, columns), in_x & in_y, weights), FLOAT)
-    return totals / np.outer(np.diff(xs), np.diff(ys)) / totals.sum() if density else totals, xs, ys
-
-
-def _binned(values: Any, bins: Any, span: Any) -> tuple[Any, Any, Any]:
-    """The edges, each value's nearest bin, and whether it is in it."""
-    if np.ndim(bins):
-        edges = lift(bins)
-    else:
-        low, high = (values.min(), values.max()) if span is None else span
-        dtype, widen = common_type(low, high, values, 0.0), lift(0.5) * (lift(low) == lift(high))
-        edges = linspace(low - cast(widen, dtype), high + cast(widen, dtype), bins + 1, dtype=dtype)
-    keys = np.clip(searchsorted(edges, values, "right") - 1, 0, len(edges) - 2)
-    return edges, keys, (values >= edges[0]) & (values <= edges[-1])
-
-
-def _totals(shape: tuple[int, ...], keys: Any, inside: Any, weights: Any) -> Any:
-    terms = np.where(inside, 1 if weights is None else lift(weights).ravel(), 0)
-    totals = full(shape, 0, terms.dtype)
-    np.add.at(totals, keys, terms)
-    return totals
+    return np.where(rises, searchsorted(edges, x, side), len(edges) - searchsorted(edges[::-1], x, side))
 
 
 @implements(np.unravel_index)
 def unravel_index(indices: Any, shape: Any) -> Any:
     flat, extents = cast(indices, INT), as_shape(shape)
-    flat = _required(flat, (flat >= 0) & (flat < math.prod(extents)), f"an index lies outside {extents}")
+    flat = required(flat, (flat >= 0) & (flat < math.prod(extents)), f"an index lies outside {extents}")
     return tuple(flat // step % extent for step, extent in zip(row_major(extents), extents, strict=True))
 
 
 @implements(np.interp)
 def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Any:
     x, xp, fp = cast(x, FLOAT), cast(xp, FLOAT), cast(fp, common_type(lift(fp), np.float64(0)))
-    at = np.clip(searchsorted(xp, x, "right") - 1, 0, max(len(xp) - 2, 0))
-    between = fp[at] + (np.diff(fp) / np.diff(xp))[at] * (x - xp[at]) if len(xp) > 1 else fp[at]
-    ends = [fp[0] if left is None else left, fp[-1] if right is None else right, fp[-1]]
-    return np.select([x < xp[0], x > xp[-1], x == xp[-1]], ends, between)
+    if xp.ndim != 1 or xp.shape != fp.shape or not xp.size:
+        raise ValueError("xp and fp must be vectors of one length, and not empty")
+    if fp.dtype.kind == "c":
+        ends = [None if each is None else cast(each, fp.dtype) for each in (left, right)]
+        real, imaginary = (
+            interp(x, xp, part(fp), *(each if each is None else part(each) for each in ends))
+            for part in (np.real, np.imag)
+        )
+        return np.where(x != x, x, complex_of(real, imaginary))
+    between = fp[0]
+    if len(xp) > 1:
+        at = np.clip(searchsorted(xp, x, "right") - 1, 0, len(xp) - 2)
+        slope, start, before, after = (np.diff(fp) / np.diff(xp))[at], xp[at], fp[at], fp[at + 1]
+        between = slope * (x - start) + before
+        # Beside an infinity, NumPy tries from the other end too.
+        between = np.where(between == between, between, slope * (x - xp[at + 1]) + after)
+        between = np.where(
+            (x == start) | ((between != between) & (before == after) & (x == x)), before, between
+        )
+    first, last = (cast(fp[at] if end is None else end, FLOAT) for at, end in ((0, left), (-1, right)))
+    return np.select([x < xp[0], x > xp[-1], x == xp[-1]], [first, last, fp[-1]], between)
 
 
 @implements(np.isin)

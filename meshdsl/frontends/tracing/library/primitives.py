@@ -5,13 +5,22 @@ from typing import Any
 import numpy as np
 
 from meshdsl.frontends.tracing.arrays import Traced, mapped
-from meshdsl.frontends.tracing.numbers import BOOL, DType, compare_floats, element_type, real_type
+from meshdsl.frontends.tracing.numbers import (
+    BOOL,
+    DType,
+    checked,
+    compare_floats,
+    element_type,
+    literal_value,
+    real_type,
+)
+from meshdsl.frontends.tracing.values import variables
 from meshdsl.program.scalars import apply, compare
 
 _SAME_IN_MATH = ("exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "sqrt", "cbrt", "sin", "cos", "tan",
                  "sinh", "cosh", "tanh", "asin", "acos", "atan", "atan2", "asinh", "acosh", "atanh", "floor",
                  "ceil", "trunc", "copysign")  # fmt: skip
-_SAME_IN_COMPLEX = ("exp", "expm1", "log", "log1p", "sqrt", "sin", "cos", "tan", "tanh", "conj")
+_SAME_IN_COMPLEX = ("exp", "log", "log1p", "sqrt", "sin", "cos", "tan", "tanh", "conj")
 
 _OPS: dict[np.ufunc, dict[str, str]] = {
     **{getattr(np, name): {"f": f"math.{name}"} for name in _SAME_IN_MATH},
@@ -56,6 +65,16 @@ def primitive(name: str, *operands: Any) -> Any:
     """An op on arrays of one type."""
     dtype = real_type(operands[0].dtype) if name == "complex.abs" else operands[0].dtype
     return mapped(dtype, lambda *elements: apply(name, elements, element_type(dtype)), *operands)
+
+
+def known_value(array: Traced) -> Any:
+    """Its one value, if the program's text says it."""
+    return literal_value(array.element(variables(array.ndim)), array.dtype)
+
+
+def required(array: Any, condition: Any, message: str) -> Any:
+    """The array, which stops a run that reads it unless the condition holds."""
+    return mapped(array.dtype, lambda element, holds: checked(element, holds, message), array, condition)
 
 
 def compared(ufunc: np.ufunc, a: Traced, b: Traced) -> Any:

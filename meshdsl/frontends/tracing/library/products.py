@@ -141,12 +141,13 @@ def einsum(
     common = np.result_type(*(each.dtype for each in arrays)) if dtype is None else np.dtype(dtype)
     if len(factors) == 1 and dtype is None and set(wanted) == set(counts):
         return _rearranged(*factors[0], wanted)
+    factors = [(cast(array, common), labels) for array, labels in factors]
     for group in path[:-1]:
         taken = [factors.pop(at) for at in sorted(group, reverse=True)]
         needed = {*wanted, *(label for _, labels in factors for label in labels)}
         kept = list(dict.fromkeys(label for _, labels in taken for label in labels if label in needed))
-        factors.append((contract(taken, kept, common), kept))
-    return contract(factors, wanted, common)
+        factors.append((contract(taken, kept, accumulator_type(common)), kept))
+    return cast(contract(factors, wanted, accumulator_type(common)), common)
 
 
 def _spelt(operands: Sequence[Any]) -> list[Any]:

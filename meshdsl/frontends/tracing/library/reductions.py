@@ -12,7 +12,7 @@ from meshdsl.frontends.tracing.arrays import Traced, cast, holding, lift
 from meshdsl.frontends.tracing.dispatch import Function, deliver, implements, unsupported
 from meshdsl.frontends.tracing.library.primitives import op_of
 from meshdsl.frontends.tracing.library.shapes import every_axis
-from meshdsl.frontends.tracing.numbers import INT, DType, compare_floats, from_index
+from meshdsl.frontends.tracing.numbers import INT, DType, compare_floats, from_index, part
 from meshdsl.frontends.tracing.values import Indices, Nest, Result, Shape, formula, read, variables
 from meshdsl.program.scalars import Scalar, binary, compare, select
 
@@ -69,6 +69,19 @@ def _combiner(ufunc: np.ufunc, array: Traced, dtype: Any, out: Any) -> tuple[str
     return name, dtype
 
 
+def _combined(name: str, so_far: Scalar, term: Scalar) -> Scalar:
+    """Floats are multiplied in order. In another, a partial product could overflow where NumPy's doesn't.
+
+    The test for NaN changes no result, but keeps the planner and the compiler from seeing a reduction.
+    """
+    result = binary(name, so_far, term)
+    if name not in ("arith.mulf", "complex.mul"):
+        return result
+    parts = [so_far] * 2 if name == "arith.mulf" else [part(each, so_far) for each in ("re", "im")]
+    is_lost = binary("arith.andi", *(compare_floats("uno", each, each) for each in parts))
+    return select(is_lost, so_far, result)
+
+
 @implements(np.ufunc.reduce)
 def reduce(
     ufunc: np.ufunc,
@@ -96,7 +109,7 @@ def reduce(
         array.shape,
         [dim for dim in range(array.ndim) if dim not in axes],
         [identity if initial is None else cast(initial, wide)],
-        lambda so_far: [binary(name, so_far, terms.element(variables(array.ndim)))],
+        lambda so_far: [_combined(name, so_far, terms.element(variables(array.ndim)))],
     )
     result = with_dims(cast(total, dtype), array.shape, axes, keepdims)
     return deliver(out[0], result) if out else result

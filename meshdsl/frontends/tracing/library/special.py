@@ -10,13 +10,19 @@ import numpy as np
 from meshdsl.frontends.tracing.library.primitives import primitive
 from meshdsl.frontends.tracing.numbers import DType
 
+
+def _logit(x: Any) -> Any:
+    """Near 1/2 the odds are near 1, where their rounding would cost the logarithm its digits."""
+    return np.where(x < 0.25, np.log(x / (1 - x)), np.log1p((2 * x - 1) / (1 - x)))
+
+
 _SPECIAL: dict[str, Callable[..., Any]] = {
     "erf": lambda x: primitive("math.erf", x),
     "erfc": lambda x: primitive("math.erfc", x),
-    "ndtr": lambda x: primitive("math.erfc", x * -math.sqrt(0.5)) / 2,
+    "ndtr": lambda x: primitive("math.erfc", x.astype(float) * -math.sqrt(0.5)) / 2,
     "expit": lambda x: 1 / (1 + np.exp(-x)),
     "log_expit": lambda x: -np.logaddexp(0, -x),
-    "logit": lambda x: np.log(x / (1 - x)),
+    "logit": _logit,
     "xlogy": lambda x, y: np.where((x == 0) & (y == y), 0, x * np.log(y)),
 }
 

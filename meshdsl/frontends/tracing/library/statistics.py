@@ -7,6 +7,8 @@ import numpy as np
 
 from meshdsl.frontends.tracing.arrays import Traced, cast, lift
 from meshdsl.frontends.tracing.dispatch import implements, unsupported
+from meshdsl.frontends.tracing.library.complex_numbers import complex_of
+from meshdsl.frontends.tracing.library.primitives import required
 from meshdsl.frontends.tracing.library.reductions import accumulator_type, with_dims
 from meshdsl.frontends.tracing.library.shapes import every_axis
 from meshdsl.frontends.tracing.numbers import FLOAT, DType, real_type
@@ -56,6 +58,29 @@ def var(
     return cast(squares.sum(axis, keepdims=keepdims, where=where) / free, real_type(result))
 
 
+@implements(np.nanmean)
+def nanmean(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False, where: Any = True) -> Any:
+    return mean(a, axis, dtype, keepdims=keepdims, where=(a == a) & where)
+
+
+@implements(np.nanvar)
+def nanvar(
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    *,
+    ddof: Any = 0,
+    keepdims: bool = False,
+    where: Any = True,
+    correction: Any = None,
+) -> Any:
+    ddof, where = ddof if correction is None else correction, (a == a) & where
+    result = var(a, axis, dtype, ddof=ddof, keepdims=keepdims, where=where)
+    if a.dtype.kind not in "fc":
+        return result
+    return np.where(_count(a, axis, keepdims, where) > ddof, result, math.nan)
+
+
 @implements(np.average)
 def average(a: Any, axis: Any = None, weights: Any = None, *, keepdims: bool = False) -> Any:
     a = lift(a)
@@ -68,18 +93,21 @@ def average(a: Any, axis: Any = None, weights: Any = None, *, keepdims: bool = F
             raise ValueError("the weights must have the array's shape, or the length of the one axis")
         weights = weights[(..., *[None] * (a.ndim - 1 - axis % a.ndim))][(*[None] * (axis % a.ndim), ...)]
     weights = cast(weights, dtype)
-    return (a * weights).sum(axis, keepdims=keepdims) / weights.sum(axis, keepdims=keepdims)
+    total = weights.sum(axis, keepdims=keepdims)
+    total = required(total, total != 0, "the weights of np.average sum to zero")
+    return (a * weights).sum(axis, keepdims=keepdims) / total
 
 
 @implements(np.cov)
 def cov(m: Any, y: Any = None, rowvar: bool = True, bias: bool = False, ddof: int | None = None) -> Any:
     tables = [lift(each) for each in (m, y) if each is not None]
+    if y is not None and tables[1].shape[:-1] == (1,):  # NumPy never transposes a second table of one row.
+        tables[1] = tables[1][0]
     rows: Any = np.concatenate([np.atleast_2d(each if rowvar else each.T) for each in tables])
     rows = cast(rows, np.result_type(rows.dtype, FLOAT))
     centred = rows - rows.mean(1, keepdims=True)
-    return (
-        centred @ centred.T.conj() / (rows.shape[1] - (int(not bias) if ddof is None else ddof))
-    ).squeeze()
+    free = rows.shape[1] - (int(not bias) if ddof is None else ddof)
+    return (centred @ centred.T.conj() * (1 / free if free > 0 else math.inf)).squeeze()
 
 
 @implements(np.corrcoef)
@@ -89,7 +117,8 @@ def corrcoef(x: Any, y: Any = None, rowvar: bool = True) -> Any:
         return table / table
     spread = np.sqrt(np.diagonal(table).real)
     scaled = table / spread[:, None] / spread
-    return scaled if scaled.dtype.kind == "c" else np.clip(scaled, -1, 1)
+    real = np.clip(scaled.real, -1, 1)
+    return complex_of(real, np.clip(scaled.imag, -1, 1)) if scaled.dtype.kind == "c" else real
 
 
 @implements(np.linalg.vector_norm)
@@ -99,7 +128,9 @@ def vector_norm(x: Any, *, axis: Any = None, keepdims: bool = False, ord: Any = 
         return (np.max if ord > 0 else np.min)(abs(x), axis, keepdims=keepdims)
     if ord == 0:
         return (x != 0).sum(axis, real_type(x.dtype), keepdims=keepdims)
-    return (_squared(x) if ord == 2 else abs(x) ** ord).sum(axis, keepdims=keepdims) ** (1 / ord)
+    wide = cast(x, accumulator_type(x.dtype))
+    total = (_squared(wide) if ord == 2 else abs(wide) ** ord).sum(axis, keepdims=keepdims)
+    return cast(total ** (1 / ord), real_type(x.dtype))
 
 
 @implements(np.linalg.norm)
@@ -115,12 +146,6 @@ def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> A
 
 implements(np.linalg.matrix_norm)(lambda x, keepdims=False, ord="fro": norm(x, ord, (-2, -1), keepdims))
 implements(np.std)(lambda a, axis=None, dtype=None, **options: np.sqrt(var(a, axis, dtype, **options)))
-implements(np.nanmean)(
-    lambda a, axis=None, dtype=None, **options: mean(a, axis, dtype, where=a == a, **options)
-)
-implements(np.nanvar)(
-    lambda a, axis=None, dtype=None, **options: var(a, axis, dtype, where=a == a, **options)
-)
 implements(np.nanstd)(
     lambda a, axis=None, dtype=None, **options: np.sqrt(np.nanvar(a, axis, dtype, **options))
 )

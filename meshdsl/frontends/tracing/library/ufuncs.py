@@ -7,6 +7,7 @@ import numpy as np
 
 from meshdsl.frontends.tracing.arrays import Traced, cast, holding, is_python_number, lift
 from meshdsl.frontends.tracing.dispatch import IMPLEMENTATIONS, deliver, implements, unsupported
+from meshdsl.frontends.tracing.library.complex_numbers import ON_PARTS
 from meshdsl.frontends.tracing.library.composites import composite_of
 from meshdsl.frontends.tracing.library.primitives import COMPARISONS, compared, op_of, primitive
 from meshdsl.frontends.tracing.library.special import special_of
@@ -59,6 +60,8 @@ def _computed(ufunc: np.ufunc, operands: list[Traced], options: dict[str, Any]) 
         return _computed(ufunc, [cast(each, np.float32) for each in operands], options)
     if ufunc in COMPARISONS and dtype.kind != "c":
         return [compared(ufunc, *operands)]
+    if dtype.kind == "c" and ufunc in ON_PARTS:
+        return [ON_PARTS[ufunc](*operands)]
     if name := op_of(ufunc, dtype):
         return [primitive(name, *operands)]
     if (composite := composite_of(ufunc, dtype) or special_of(ufunc, dtype)) is None:
