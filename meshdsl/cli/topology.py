@@ -1,7 +1,6 @@
 """`meshdsl topology`: check, summarise, draw or convert a description of a cluster."""
 
 import argparse
-import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -11,13 +10,11 @@ from meshdsl.errors import Error, Location
 from meshdsl.files import read_text, user_path
 from meshdsl.topology.cluster import Cluster
 from meshdsl.topology.drawing import to_dot, to_svg
-from meshdsl.topology.importers import Assumed, from_hostfile, from_slurm, lines
-from meshdsl.topology.nvidia import from_nvidia_smi
+from meshdsl.topology.importers import IMPORTERS, Assumed, recognise
 from meshdsl.topology.simgrid import to_simgrid
 from meshdsl.topology.summary import summarise
 from meshdsl.topology.units import BANDWIDTH, COMPUTE, SIZE, TIME
 
-_IMPORTERS = {"slurm": from_slurm, "hostfile": from_hostfile, "nvidia-smi": from_nvidia_smi}
 _WRITERS: dict[str, tuple[outputs.Output, Callable[[Cluster], str]]] = {
     "summary": (outputs.SUMMARY, summarise),
     "yaml": (outputs.TOPOLOGY, Cluster.to_yaml),
@@ -40,7 +37,7 @@ _REQUIRED = {
     "latency": (TIME, "of each link"),
 }
 _OPTIONAL = {
-    "uplink": (BANDWIDTH, "of a link between switches or CPU sockets, if it differs"),
+    "uplink": (BANDWIDTH, "of a link between switches, rings or CPU sockets, if it differs"),
     "nvlink": (BANDWIDTH, "of one NVLink"),
 }
 _FIGURES = _REQUIRED | _OPTIONAL
@@ -52,10 +49,11 @@ def register(commands: Any) -> None:
     parser.add_argument(
         "file",
         type=user_path,
-        help="a topology, a topology.conf, a host file, or what nvidia-smi topo -m prints",
+        help="a topology, one of Slurm's, a host file, or what nvidia-smi topo -m prints",
     )
+    parser.add_argument("--from", dest="source", choices=["yaml", *IMPORTERS], help="default: by its content")
     parser.add_argument(
-        "--from", dest="source", choices=["yaml", *_IMPORTERS], help="default: by its content"
+        "--name", help="of a topology in Slurm's topology.yaml; default: the cluster's default"
     )
     parser.add_argument("--to", choices=list(_WRITERS), help="default: by the output's suffix, or a summary")
     parser.add_argument("-o", "--output", type=user_path, metavar="FILE", help="default: print it")
@@ -83,25 +81,18 @@ def _handle(options: argparse.Namespace) -> None:
 
 def _read(options: argparse.Namespace) -> Cluster:
     file, text = options.file, read_text(options.file)
-    source = options.source or _recognise(file, text)
+    source = options.source or recognise(text, file)
+    if options.name is not None and source != "slurm-yaml":
+        raise Error("--name is only for Slurm's topology.yaml. Leave it out.", Location(file))
     if source == "yaml":
         if given := [name for name in [*_FIGURES, "ranks"] if getattr(options, name) is not None]:
             raise Error(f"--{given[0]} is only for imports. Put the figure in this file.", Location(file))
         return Cluster.parse(text, file)
-    sections = _IMPORTERS[source](text, file, _assumed(options, source))
+    sections = IMPORTERS[source](text, file, _assumed(options, source))
     try:
         return Cluster.describe(**sections)
     except Error as error:
         raise Error(error.message, Location(file)) from None
-
-
-def _recognise(file: str, text: str) -> str:
-    content = "\n".join(line for line, _ in lines(text, file))
-    if Path(file).suffix.lower() in (".yaml", ".yml", ".json") or re.search(r"\bnodes\"? ?:(\s|\[)", content):
-        return "yaml"
-    if re.search(r"\b(switch|block)name\s*=", content, re.IGNORECASE):
-        return "slurm"
-    return "nvidia-smi" if re.search(r"^GPU0\s+X\b", content, re.MULTILINE) else "hostfile"
 
 
 def _assumed(options: argparse.Namespace, source: str) -> Assumed:
@@ -120,4 +111,5 @@ def _assumed(options: argparse.Namespace, source: str) -> Assumed:
         {"bandwidth": given[name], "latency": given["latency"]} if name in given else {}
         for name in ("bandwidth", "uplink", "nvlink")
     )
-    return Assumed(node if options.ranks is None else {**node, "ranks": options.ranks}, link, uplink, nvlink)
+    ranks = {} if options.ranks is None else {"ranks": options.ranks}
+    return Assumed(node | ranks, link, uplink, nvlink, options.name)

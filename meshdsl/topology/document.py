@@ -35,6 +35,10 @@ class Value:
     def is_mapping(self) -> bool:
         return isinstance(self.node, yaml.MappingNode)
 
+    @property
+    def is_empty(self) -> bool:
+        return not self.node.value or self.node.tag == "tag:yaml.org,2002:null"
+
     def text(self) -> str:
         if not isinstance(self.node, yaml.ScalarNode):
             raise Error(f"{self.label} must be one value, not a list or a mapping.", self.location)

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from ipaddress import IPv6Address
 from itertools import groupby
 
 from meshdsl.errors import Error, caller
@@ -12,6 +13,13 @@ HOST_NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,252}")
 """Nothing else may reach a launcher, which hands the names to a shell."""
 
 
+def is_ipv6(host: str) -> bool:
+    try:
+        return not IPv6Address(host).scope_id
+    except ValueError:
+        return False
+
+
 def hosts_of(network: Network) -> tuple[str, ...]:
     """For each rank. A device, `host/device`, is in its host."""
     return tuple(network.graph.nodes[name]["host"] or name.partition("/")[0] for name in network.nodes)
@@ -19,7 +27,8 @@ def hosts_of(network: Network) -> tuple[str, ...]:
 
 def host_file(launcher: str, network: Network) -> str:
     hosts = hosts_of(network)
-    if odd := [host for host in hosts if not HOST_NAME.fullmatch(host)]:
+    takes_ipv6 = launcher in ("openmpi", "rankfile")
+    if odd := [host for host in hosts if not (HOST_NAME.fullmatch(host) or (takes_ipv6 and is_ipv6(host)))]:
         raise Error(f'"{odd[0]}" is no name of a machine. Give its node the key "host".', caller())
     cores = [max(int(each), 1) for each in network.cores]
     return "".join(f"{line}\n" for line in HOST_FILES[launcher](hosts, cores))

@@ -9,7 +9,7 @@ from meshdsl.errors import Error
 from meshdsl.topology import fabrics
 from meshdsl.topology.document import Value, parse_yaml
 from meshdsl.topology.hardware import ANY_TYPE, DEFAULT_LOCAL, LIBRARY_TIMES, Graph, Link, Node, Wiring
-from meshdsl.topology.hosts import HOST_NAME
+from meshdsl.topology.hosts import HOST_NAME, is_ipv6
 from meshdsl.topology.units import BANDWIDTH, COMPUTE, SIZE, TIME
 
 
@@ -53,7 +53,7 @@ def _compute(value: Value) -> dict[str, float]:
 
 
 def _host(value: Value) -> str:
-    if not HOST_NAME.fullmatch(value.text()):
+    if not (HOST_NAME.fullmatch(value.text()) or is_ipv6(value.text())):
         raise Error('"host" takes the name or the address of one machine, such as cpu07.', value.location)
     return value.text()
 

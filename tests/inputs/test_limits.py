@@ -5,7 +5,7 @@ import pytest
 import meshdsl as md
 from meshdsl import limits
 from meshdsl.topology.importers import Assumed, from_hostfile, from_slurm
-from meshdsl.topology.nvidia import from_nvidia_smi
+from meshdsl.topology.importers.nvidia import from_nvidia_smi
 from tests.harness import ROOT
 
 NODE = {"compute": "1 GFLOP/s", "memory": "1 GB"}

@@ -8,7 +8,7 @@ import networkx as nx
 from meshdsl import limits
 from meshdsl.errors import Error, Location
 from meshdsl.topology.hostlist import compress
-from meshdsl.topology.importers import Assumed, Sections, lines
+from meshdsl.topology.importers.common import Assumed, Sections, lines
 from meshdsl.topology.units import TIME
 
 # What two devices have in common on PCIe, nearest first, and the name of a switch that stands for it.
@@ -30,17 +30,18 @@ def from_nvidia_smi(text: str, file: str, assumed: Assumed) -> Sections:
             'These GPUs have NVLinks. Give the bandwidth of one, as in --nvlink "25 GB/s".', Location(file)
         )
     nvlink = dict(assumed.nvlink or {})
-    counts = set(lanes.values())
-    # Through a switch, every pair shows all of a GPU's links. Direct cables would need more than a GPU has.
-    uniform = len(lanes) == len(matrix) and len(counts) == 1
-    if uniform and max(counts) * (len(gpus) - 1) > _MOST_NVLINKS_WITHOUT_A_SWITCH:
-        switches.append("nvswitch")
-        latency = TIME.show(TIME.parse(nvlink["latency"]) / 2, digits=15)
-        links.append(
-            {"between": [compress(gpus), "nvswitch"], **nvlink, "latency": latency, "count": max(counts)}
-        )
-    else:
-        links += [{"between": list(pair), **nvlink, "count": count} for pair, count in lanes.items()]
+    bonded = nx.Graph([(*pair, {"count": count}) for pair, count in lanes.items()])
+    for at, group in enumerate(nx.connected_components(bonded)):
+        counts = {gpu: [link["count"] for link in bonded[gpu].values()] for gpu in gpus if gpu in group}
+        if max(map(sum, counts.values())) <= _MOST_NVLINKS_WITHOUT_A_SWITCH:
+            links += [
+                {"between": list(pair), **nvlink, "count": lanes[pair]} for pair in lanes if pair[0] in group
+            ]
+            continue
+        # No GPU has that many cables. Through a switch, a pair shows the lesser of its two counts.
+        switches.append(f"nvswitch{at or ''}")
+        port = nvlink | {"latency": TIME.show(TIME.parse(nvlink["latency"]) / 2, digits=15)}
+        links += [{"between": [gpu, switches[-1]], **port, "count": max(row)} for gpu, row in counts.items()]
     return {"nodes": [{"name": compress(gpus), **assumed.node}], "switches": switches, "links": links}
 
 
