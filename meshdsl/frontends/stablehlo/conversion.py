@@ -12,10 +12,12 @@ from meshdsl.frontends.building import create
 from meshdsl.frontends.stablehlo import (
     algebra,
     control,
+    dynamic,
     elementwise,
     fourier,
     indexing,
     movement,
+    normalisation,
     products,
     sorting,
     windows,
@@ -36,10 +38,12 @@ _OP = re.compile(r"\b(stable|c|v)hlo\.\w+")
 _HANDLERS = (
     algebra.HANDLERS
     | control.HANDLERS
+    | dynamic.HANDLERS
     | fourier.HANDLERS
     | elementwise.HANDLERS
     | indexing.HANDLERS
     | movement.HANDLERS
+    | normalisation.HANDLERS
     | products.HANDLERS
     | sorting.HANDLERS
     | windows.HANDLERS

@@ -14,12 +14,14 @@ from meshdsl.frontends.stablehlo.ops import Block, Op, Value
 from meshdsl.frontends.stablehlo.pointwise import POINTWISE
 from meshdsl.frontends.stablehlo.tensors import Tensor
 from meshdsl.program.origins import mlir_location, origin
-from meshdsl.program.scalars import Scalar
+from meshdsl.program.scalars import Scalar, Variable, compare, select, substitute
 
 Handler = Callable[..., Tensor | Sequence[Tensor]]
 """It takes the converter, the op and its operands."""
 
-_ON_SCALARS = (*POINTWISE, "constant", "broadcast_in_dim", "reshape")
+_ON_SCALARS = (*POINTWISE, "constant", "iota", "map", "broadcast_in_dim", "reshape", "transpose", "reverse",
+               "slice", "dynamic_slice", "gather", "get_dimension_size")  # fmt: skip
+"""They only rewrite expressions, and store nothing."""
 _COLLECTIVES = ("all_", "collective_", "reduce_scatter", "partition_id", "replica_id", "sdy.")
 _LABELS = {
     "dot_general": "dot",
@@ -60,16 +62,31 @@ class Converter(Builder):
 
     def applied(self, region: Block, *arguments: Scalar) -> list[Scalar]:
         """What a region on scalars, such as a reduction's, returns."""
-        self.meanings.update(zip(region.arguments, (Tensor((), each) for each in arguments), strict=True))
+        # The arguments may depend on the very indices that a view in the region replaces.
+        formals: list[Scalar] = [Variable(each.type, "element") for each in arguments]
+        self.meanings.update(zip(region.arguments, (Tensor((), each) for each in formals), strict=True))
         for op in region.ops:
-            if op.name not in _ON_SCALARS:
+            if op.name in ("if", "case"):
+                self.meanings.update(zip(op.results, self._chosen(op), strict=True))
+            elif op.name in _ON_SCALARS:
+                self.meanings.update(zip(op.results, self._results(op), strict=True))
+            else:
                 raise Error(
                     f"{_full_name(op)} can't be converted in a function on single elements. "
-                    "Use only pointwise operations there.",
+                    "Use only pointwise operations, indexing and branches there.",
                     op.location or self.location,
                 )
-            self.meanings.update(zip(op.results, self._results(op), strict=True))
-        return [self.meanings[each].expression for each in region.returned]
+        given = dict(zip(formals, arguments, strict=True))
+        return [substitute(self.meanings[each].expression, given) for each in region.returned]
+
+    def _chosen(self, op: Op) -> list[Tensor]:
+        """All branches are computed, since no op on single elements can fail."""
+        *branches, results = map(self.applied, op.regions)
+        choice = self.meanings[op.operands[0]].expression
+        for at, branch in enumerate(branches):
+            is_taken = choice if op.name == "if" else compare("eq", choice, at)
+            results = [select(is_taken, *pair) for pair in zip(branch, results, strict=True)]
+        return [Tensor(value.shape, each) for value, each in zip(op.results, results, strict=True)]
 
     def name(self, tensor: Tensor, name: str) -> None:
         """Names the op that holds a tensor, unless it is a view or has a name."""
@@ -119,6 +136,17 @@ def _refusal(op: Op) -> str:
         return (
             f'stablehlo.custom_call "{op["call_target_name"]}" runs code from outside the program, which '
             "can't be converted. Take this step out of the function."
+        )
+    if op.name in ("infeed", "outfeed", "send", "recv"):
+        return f"{_full_name(op)} exchanges data with the outside. Pass the data as arguments and results."
+    if op.name == "sdy.sharding_group":
+        return (
+            "sdy.sharding_group ties shardings together. Give each tensor its own, in place of shard_alike."
+        )
+    if op.name.startswith("rng"):
+        return (
+            f"{_full_name(op)} leaves its numbers to the compiler. Use jax.random with a key of the default "
+            "generator, or pass the numbers as an argument."
         )
     if op.name.startswith(_COLLECTIVES):
         return (

@@ -1,5 +1,6 @@
 """Constants, and ops that compute each element from the operands' at the same place."""
 
+from collections.abc import Sequence
 from functools import reduce
 
 from mlir import ir
@@ -9,12 +10,12 @@ from meshdsl.errors import Error
 from meshdsl.frontends.building import create
 from meshdsl.frontends.stablehlo.building import tensor_type
 from meshdsl.frontends.stablehlo.converter import Converter, Handler
-from meshdsl.frontends.stablehlo.numbers import bits, call, converted, kind, number, reinterpreted
+from meshdsl.frontends.stablehlo.numbers import bits, call, converted, kind, number, parts, reinterpreted
 from meshdsl.frontends.stablehlo.ops import CONSTRAINT, Op
 from meshdsl.frontends.stablehlo.pointwise import POINTWISE
 from meshdsl.frontends.stablehlo.tensors import LONGEST_INDEX_VECTOR, Tensor, dims, signless
 from meshdsl.program.reading.attributes import dense_elements
-from meshdsl.program.scalars import binary, compare, select
+from meshdsl.program.scalars import Scalar, binary, compare, constant, select
 
 
 def array(attribute: Array | str) -> Array:
@@ -61,27 +62,43 @@ def _pointwise(converter: Converter, op: Op, *operands: Tensor) -> Tensor:
     return Tensor(op.result.shape, POINTWISE[op.name](op, *(each.expression for each in operands)))
 
 
+def _map(converter: Converter, op: Op, *operands: Tensor) -> Tensor:
+    return Tensor(op.result.shape, *converter.applied(op.regions[0], *(each.expression for each in operands)))
+
+
 def _bitcast(converter: Converter, op: Op, source: Tensor) -> Tensor:
     """A wide element is a last dimension of narrow ones, the least significant first."""
     shape, element = op.result.shape, op.result.element
-    if {kind(source.element), kind(element)} & {"c", "b"}:
-        raise Error(f"stablehlo.bitcast_convert can't make {element} of {source.element}. Use real numbers.")
     if shape == source.shape:
         return _pointwise(converter, op, source)
-    old, new = f"ui{bits(source.element)}", f"ui{bits(element)}"
+    at = dims(len(shape))
+    if len(shape) > source.rank and kind(element) == "c":
+        word = select(compare("eq", at[-1], 0), *parts(source.expression))
+        halves = (_piece(word, constant(half), "f32") for half in (0, 1))
+        return Tensor(shape, call("complex.create", *halves, type=element))
     if len(shape) > source.rank:
-        pattern = reinterpreted(source.expression, old)
-        shift = call("arith.index_cast", dims(len(shape))[-1] * bits(new), type=pattern.type)
-        return Tensor(shape, reinterpreted(converted(call("arith.shrui", pattern, shift), old, new), element))
-    pieces = [
-        binary(
-            "arith.shli",
-            converted(reinterpreted(source.at([*dims(len(shape)), at]), old), old, new),
-            at * bits(old),
-        )
-        for at in range(source.shape[-1])
-    ]
-    return Tensor(shape, reinterpreted(reduce(lambda a, b: call("arith.ori", a, b), pieces), element))
+        return Tensor(shape, _piece(source.expression, at[-1], element))
+    pieces = [source.at([*at, place]) for place in range(source.shape[-1])]
+    if kind(element) == "c":
+        words = (_joined(parts(each), "f64") for each in pieces)
+        return Tensor(shape, call("complex.create", *words, type=element))
+    return Tensor(shape, _joined(pieces, element))
+
+
+def _piece(whole: Scalar, place: Scalar, element: str) -> Scalar:
+    pattern = reinterpreted(whole, f"i{bits(whole.type)}")
+    shift = call("arith.index_cast", place * bits(element), type=pattern.type)
+    piece = call("arith.trunci", call("arith.shrui", pattern, shift), type=f"i{bits(element)}")
+    return reinterpreted(piece, element)
+
+
+def _joined(pieces: Sequence[Scalar], element: str) -> Scalar:
+    width = bits(pieces[0].type)
+    patterns = (
+        call("arith.extui", reinterpreted(each, f"i{width}"), type=f"i{bits(element)}") for each in pieces
+    )
+    shifted = (binary("arith.shli", each, place * width) for place, each in enumerate(patterns))
+    return reinterpreted(reduce(lambda a, b: call("arith.ori", a, b), shifted), element)
 
 
 def _constraint(converter: Converter, op: Op, source: Tensor) -> Tensor:
@@ -98,5 +115,6 @@ HANDLERS: dict[str, Handler] = {
     "constant": _constant,
     "sdy.constant": _constant,
     "iota": _iota,
+    "map": _map,
     CONSTRAINT: _constraint,
 }

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from meshdsl.frontends.stablehlo.converter import Converter, Handler
 from meshdsl.frontends.stablehlo.movement import window
-from meshdsl.frontends.stablehlo.numbers import clamped, every, to_index, within
-from meshdsl.frontends.stablehlo.ops import Op, Shape
+from meshdsl.frontends.stablehlo.numbers import clamped, converted, every, to_index, within
+from meshdsl.frontends.stablehlo.ops import Op, Shape, captured
 from meshdsl.frontends.stablehlo.tensors import Tensor, dims
 from meshdsl.program.scalars import Scalar, constant, select
 
@@ -45,6 +45,11 @@ class Addressing:
         spanned = [dim for dim in range(rank) if dim not in self.collapsed + self.table_batch]
         return dict(zip(spanned, self.window_dims, strict=True))
 
+    def window_sizes(self, rank: int, extents: Shape) -> Shape:
+        """In each of the table's dimensions, given the other side's shape."""
+        spanned = self.window(rank)
+        return tuple(extents[spanned[dim]] if dim in spanned else 1 for dim in range(rank))
+
     def _batch(self, at: Sequence[Scalar]) -> list[Scalar]:
         return [index for dim, index in enumerate(at) if dim not in self.window_dims]
 
@@ -63,15 +68,25 @@ def _located(starts: dict[int, Scalar], offsets: list[Scalar], sizes: Sequence[i
     ]
 
 
+def gather_addressing(op: Op, indices: Tensor) -> Addressing:
+    return Addressing(indices, op.operands[1].element, *map(op["dimension_numbers"].get, _GATHER_FIELDS))
+
+
 def _gather(converter: Converter, op: Op, table: Tensor, indices: Tensor) -> Tensor:
-    addressing = Addressing(
-        indices, op.operands[1].element, *map(op["dimension_numbers"].get, _GATHER_FIELDS)
-    )
+    addressing = gather_addressing(op, indices)
     at, sizes = dims(len(op.result.shape)), op["slice_sizes"]
     starts = {
         dim: clamped(start, table.shape[dim] - sizes[dim]) for dim, start in addressing.starts(at).items()
     }
     return table.view(op.result.shape, _located(starts, addressing.offsets(at, table.rank), sizes))
+
+
+def _index_select(converter: Converter, op: Op, table: Tensor, indices: Tensor) -> Tensor:
+    at, dim, batch = dims(len(op.result.shape)), op["dim"] % table.rank, op["batch_dims"]
+    batch += indices.rank * (batch < 0)
+    after = dim + indices.rank - batch
+    index = to_index(indices.at([*at[:batch], *at[dim:after]]), op.operands[1].element)
+    return table.view(op.result.shape, [*at[:dim], clamped(index, table.shape[dim] - 1), *at[after:]])
 
 
 def _scatter(converter: Converter, op: Op, *operands: Tensor) -> Sequence[Tensor]:
@@ -80,10 +95,10 @@ def _scatter(converter: Converter, op: Op, *operands: Tensor) -> Sequence[Tensor
     numbers = map(op["scatter_dimension_numbers"].get, _SCATTER_FIELDS)
     addressing = Addressing(indices, op.operands[count].element, *numbers)
     shape, extents = tables[0].shape, updates[0].shape
+    tables, updates = (_promoted(op, each) for each in (tables, updates))
     if 0 in extents:
         return tables
-    spanned = addressing.window(len(shape))
-    sizes = tuple(extents[spanned[dim]] if dim in spanned else 1 for dim in range(len(shape)))
+    spanned, sizes = addressing.window(len(shape)), addressing.window_sizes(len(shape), extents)
 
     def fits(starts: dict[int, Scalar]) -> Scalar:
         return every(within(start, shape[dim] - sizes[dim]) for dim, start in starts.items())
@@ -115,12 +130,16 @@ def _scatter(converter: Converter, op: Op, *operands: Tensor) -> Sequence[Tensor
     return list(map(converter.contents, buffers))
 
 
+def _promoted(op: Op, tensors: Sequence[Tensor]) -> list[Tensor]:
+    """In the types of the op's results, which may be wider than its inputs'."""
+    return [
+        Tensor(each.shape, converted(each.expression, given.element, result.element))
+        for each, given, result in zip(tensors, op.operands, op.results, strict=False)
+    ]
+
+
 def _is_used(op: Op, position: int) -> bool:
-    region = op.regions[0]
-    return region.arguments[position] in (
-        *region.returned,
-        *(each for inner in region.ops for each in inner.operands),
-    )
+    return op.regions[0].arguments[position] in captured(op)
 
 
 def _one_window(
@@ -142,4 +161,4 @@ def _one_window(
     ]
 
 
-HANDLERS: dict[str, Handler] = {"gather": _gather, "scatter": _scatter}
+HANDLERS: dict[str, Handler] = {"gather": _gather, "torch_index_select": _index_select, "scatter": _scatter}

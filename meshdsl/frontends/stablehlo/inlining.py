@@ -37,9 +37,9 @@ class _Inliner:
             )
             if op.name == "func.call":
                 results = self._call(op, ops)
-            elif op.name == "sdy.named_computation":
+            elif op.name in ("sdy.named_computation", "async_start"):
                 results = self._splice(op.regions[0], op.operands, known, op, ops)
-            elif op.name == "optimization_barrier":
+            elif op.name in ("optimization_barrier", "async_done"):
                 results = op.operands
             else:
                 results = op.results = [replace(each) for each in source.results]
@@ -96,4 +96,4 @@ def _prune(block: Block) -> None:
 
 def _has_effects(op: Op) -> bool:
     is_call = op.name == "custom_call" and bool(op.attributes.get("has_side_effect"))
-    return is_call or op.name in ("outfeed", "send", "sdy.sharding_group")
+    return is_call or op.name in ("infeed", "outfeed", "send", "recv", "sdy.sharding_group")

@@ -70,6 +70,8 @@ def within(index: Scalar, last: int) -> Scalar:
 
 
 def to_index(value: Scalar, element: str) -> Scalar:
+    if element == "ui64":  # Its upper half must not turn negative.
+        value = binary("arith.minui", value, 2**63 - 1)
     return call("arith.index_castui" if kind(element) == "u" else "arith.index_cast", value, type="index")
 
 

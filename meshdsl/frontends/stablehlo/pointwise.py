@@ -12,7 +12,6 @@ from meshdsl.frontends.stablehlo.numbers import (
     converted,
     every,
     kind,
-    negated,
     number,
     part_of,
     parts,
@@ -131,18 +130,18 @@ def _ordinal(value: Scalar) -> Scalar:
     return select(compare("slt", pattern, 0), binary("arith.xori", pattern, (1 << width - 1) - 1), pattern)
 
 
+def _compare_complex(relation: str, a: Scalar, b: Scalar) -> Scalar:
+    """By the real parts, and where those are equal by the imaginary ones."""
+    (re, im), (other_re, other_im) = parts(a), parts(b)
+    predicate = "une" if relation == "ne" else f"o{relation}"
+    by_re, by_im = compare_floats(predicate, re, other_re), compare_floats(predicate, im, other_im)
+    return select(compare_floats("oeq", re, other_re), by_im, by_re)
+
+
 def _compare(op: Op, a: Scalar, b: Scalar) -> Scalar:
     relation = op["comparison_direction"].lower()
     if _kind(op) == "c":
-        (re, im), (other_re, other_im) = parts(a), parts(b)
-        equal = every([compare_floats("oeq", re, other_re), compare_floats("oeq", im, other_im)])
-        if relation in ("eq", "ne"):
-            return equal if relation == "eq" else negated(equal)
-        by_re, by_im = (
-            compare_floats(f"o{relation}", re, other_re),
-            compare_floats(f"o{relation}", im, other_im),
-        )
-        return select(compare_floats("oeq", re, other_re), by_im, by_re)
+        return _compare_complex(relation, a, b)
     if _kind(op) == "f":
         if op.attributes.get("compare_type") != "TOTALORDER":
             return compare_floats("une" if relation == "ne" else f"o{relation}", a, b)
@@ -151,8 +150,24 @@ def _compare(op: Op, a: Scalar, b: Scalar) -> Scalar:
     return compare(prefix + relation, a, b)
 
 
+def _extreme(name: str, op: Op, a: Scalar, b: Scalar) -> Scalar:
+    if _kind(op) == "c":
+        return select(_compare_complex("gt" if name == "maximum" else "lt", a, b), a, b)
+    return arithmetic(name, op.result.element, a, b)
+
+
 def _clamp(op: Op, low: Scalar, a: Scalar, high: Scalar) -> Scalar:
-    return arithmetic("minimum", op.result.element, arithmetic("maximum", op.result.element, a, low), high)
+    return _extreme("minimum", op, _extreme("maximum", op, a, low), high)
+
+
+def _cube_root(op: Op, a: Scalar) -> Scalar:
+    if _kind(op) != "c":
+        return _native(op, a)
+    re, im = parts(a)
+    size = call("math.cbrt", call("complex.abs", a, type=re.type))
+    angle = call("arith.divf", call("math.atan2", im, re), number(3, re.type))
+    both = (call("arith.mulf", size, call(name, angle)) for name in ("math.cos", "math.sin"))
+    return call("complex.create", *both, type=a.type)
 
 
 def _reduce_precision(op: Op, a: Scalar) -> Scalar:
@@ -169,7 +184,8 @@ def _reduce_precision(op: Op, a: Scalar) -> Scalar:
         size = select(compare_floats("oge", size, 2.0**largest), number(math.inf, a.type), size)
         size = select(compare_floats("olt", size, 2.0 ** (2 - largest)), number(0, a.type), size)
         result = call("math.copysign", size, a)
-    return select(compare_floats("uno", a, a), a, result)
+    # Without a mantissa there is no NaN.
+    return select(compare_floats("uno", a, a), a if op["mantissa_bits"] else number(math.inf, a.type), result)
 
 
 POINTWISE: dict[str, Rule] = {
@@ -180,7 +196,10 @@ POINTWISE: dict[str, Rule] = {
     "sign": _sign,
     "logistic": _logistic,
     "compare": _compare,
+    "maximum": partial(_extreme, "maximum"),
+    "minimum": partial(_extreme, "minimum"),
     "clamp": _clamp,
+    "cbrt": _cube_root,
     "reduce_precision": _reduce_precision,
     "shift_left": partial(_shifted, "arith.shli"),
     "shift_right_logical": partial(_shifted, "arith.shrui"),

@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 
+from meshdsl.errors import Error
 from meshdsl.frontends.stablehlo.converter import Converter, Handler
 from meshdsl.frontends.stablehlo.movement import padded, reshaped, reversed_along
-from meshdsl.frontends.stablehlo.numbers import converted, number
+from meshdsl.frontends.stablehlo.numbers import bits, converted, kind, number
 from meshdsl.frontends.stablehlo.ops import Op
 from meshdsl.frontends.stablehlo.pointwise import arithmetic
+from meshdsl.frontends.stablehlo.reducers import TO_SINGLE
 from meshdsl.frontends.stablehlo.tensors import Tensor, dims
 from meshdsl.frontends.stablehlo.windows import edges, steps
 from meshdsl.program.scalars import Scalar, constant
@@ -19,9 +21,10 @@ def _strided(converter: Converter, operand: Tensor) -> Tensor:
 def _sum_of_products(
     converter: Converter, op: Op, shape: Sequence[int], extents: Sequence[int], *factors: Scalar
 ) -> Tensor:
-    """Sums of halves are kept in f32, as XLA keeps them."""
+    """As in XLA, floats are summed in the widest of the op's types, and at least in f32."""
     element = op.result.element
-    wide = "f32" if element in ("f16", "bf16") else element
+    alike = [each.element for each in (op.result, *op.operands) if kind(each.element) == kind(element)]
+    wide = max((TO_SINGLE.get(each, each) for each in alike), key=bits) if kind(element) in "fc" else element
     pair = (
         converted(each, operand.element, wide) for each, operand in zip(factors, op.operands, strict=True)
     )
@@ -47,6 +50,46 @@ def _dot(converter: Converter, op: Op, *operands: Tensor) -> Tensor:
         at = [bound[dim] if dim in bound else next(free) for dim in range(operand.rank)]
         factors.append(_strided(converter, operand).at(at))
     return _sum_of_products(converter, op, shape, extents, *factors)
+
+
+def _einsum(converter: Converter, op: Op, *operands: Tensor) -> Tensor:
+    given, _, wanted = op["einsum_config"].replace(" ", "").partition("->")
+    specs, shapes = [*given.split(","), wanted], [each.shape for each in (*operands, op.result)]
+    labels = [_labels(spec, len(shape)) for spec, shape in zip(specs, shapes, strict=False)]
+    extents: dict[str, int] = {}
+    for own, shape in zip(labels, shapes, strict=False):
+        extents |= {
+            label: extent for label, extent in zip(own, shape, strict=False) if extents.get(label, 1) == 1
+        }
+    if (
+        len(specs) != 3
+        or len({*labels[2]}) < len(labels[2])
+        or any(
+            len(own) != len(shape)
+            or any(extent not in (1, extents[label]) for label, extent in zip(own, shape, strict=True))
+            for own, shape in zip(labels, shapes, strict=True)
+        )
+    ):
+        raise Error(f'"{op["einsum_config"]}" does not fit these shapes. Write it as in "ab,bc->ac".')
+    summed = [label for label in extents if label not in labels[2]]
+    at = dict(zip([*labels[2], *summed], dims(len(extents)), strict=True))
+    factors = (
+        _strided(converter, operand).at(
+            [
+                at[label] if extent == extents[label] else 0
+                for label, extent in zip(own, operand.shape, strict=True)
+            ]
+        )
+        for operand, own in zip(operands, labels, strict=False)
+    )
+    return _sum_of_products(converter, op, op.result.shape, [extents[label] for label in summed], *factors)
+
+
+def _labels(spec: str, rank: int) -> list[str]:
+    """The dimensions that an ellipsis stands for are numbered from its end."""
+    before, ellipsis, after = spec.partition("...")
+    unnamed = rank - len(before + after) if ellipsis else 0
+    return [*before, *map(str, range(-unnamed, 0)), *after]
 
 
 def _convolution(converter: Converter, op: Op, image: Tensor, kernel: Tensor) -> Tensor:
@@ -106,4 +149,4 @@ def _convolution(converter: Converter, op: Op, image: Tensor, kernel: Tensor) ->
     return reshaped(converter, result, op.result.shape) if len(pieces) == 2 else result
 
 
-HANDLERS: dict[str, Handler] = {"dot_general": _dot, "convolution": _convolution}
+HANDLERS: dict[str, Handler] = {"dot_general": _dot, "einsum": _einsum, "convolution": _convolution}

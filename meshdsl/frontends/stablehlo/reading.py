@@ -4,7 +4,10 @@ import io
 import pickle
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,8 +16,10 @@ from jaxlib.mlir._mlir_libs import _jax_mlir_ext
 from jaxlib.mlir.dialects import chlo, sdy, stablehlo
 from jaxlib.mlir.passmanager import PassManager
 
+from meshdsl.elements import DTYPES
 from meshdsl.errors import Error, Location
 from meshdsl.frontends.stablehlo.ops import CONSTRAINT, Block, Frame, Function, Op, Value
+from meshdsl.sharding.notations.scanner import STRING
 
 _PASSES = (
     "func.func(stablehlo-legalize-composite-to-call)",
@@ -28,7 +33,11 @@ _RECORDS = (
     stablehlo.GatherDimensionNumbers,
     stablehlo.ScatterDimensionNumbers,
 )
-_CONSTRAINTS = ("sdy.sharding_constraint", "sdy.reshard")
+_CONSTRAINTS = ("sdy.sharding_constraint", "sdy.reshard", "sdy.propagation_barrier")
+_REGROUPINGS = ("tuple", "get_tuple_element", "after_all", "create_token")
+_BRACE = re.compile(rf"{STRING}|[{{}}]")
+_RESOURCE = re.compile(r'^\s*(\S+): "0x[0-9A-F]{8}([0-9A-F]*)"', re.MULTILINE)
+"""A blob starts with its alignment."""
 _UNNAMED_FILE = "-"
 
 
@@ -38,7 +47,8 @@ class Reader:
         is_bytecode = data.startswith(b"ML\xefR")
         self.lines = [] if is_bytecode else data.decode(errors="replace").split("\n")
         self.module = self._parsed(data)
-        self.values: dict[Any, Value] = {}
+        self.values: dict[Any, list[Value]] = {}
+        """A tuple is read as its tensors, and a token as none."""
         self.meshes = {
             op.attributes["sym_name"].value: str(op.attributes["mesh"]).removeprefix("#sdy.")
             for op in self._top("sdy.mesh")
@@ -63,25 +73,32 @@ class Reader:
             PassManager.parse(f"builtin.module({','.join(_PASSES)})").run(module.operation)
         except ir.MLIRError as error:
             first = error.error_diagnostics[0]
-            raise Error(
-                f"{first.message.strip()}. Mend the StableHLO, or export it again.",
-                self._location(ir.Location.from_attr(first.location.attr)),
-            ) from None
+            message = f"{first.message.strip()}. Mend the StableHLO, or export it again."
+            if '!"quant"' in message:
+                message = "jaxlib can't read quantized types. Export the model with floats or plain integers."
+            raise Error(message, self._location(ir.Location.from_attr(first.location.attr))) from None
         return module
 
     def _function(self, op: Any) -> Function:
         attributes, body = _attributes(op), self._block(op.regions[0])
+        signature = attributes["function_type"].value
         arguments, results = (
-            [{each.name: each.attr for each in listed} for listed in attributes.get(key, [()] * len(values))]
-            for key, values in (("arg_attrs", body.arguments), ("res_attrs", body.returned))
+            [
+                leaf
+                for type, listed in zip(types, attributes.get(key, [()] * len(types)), strict=True)
+                for leaf in _for_each_tensor({each.name: each.attr for each in listed}, [type])
+            ]
+            for key, types in (("arg_attrs", signature.inputs), ("res_attrs", signature.results))
         )
         for at, argument in enumerate(op.regions[0].blocks[0].arguments):
             named = isinstance(argument.location, ir.NameLoc) and argument.location.name_str
-            body.arguments[at].name = named or self._spelling(argument.location, r"^%([\w.$]+)") or f"arg{at}"
+            name = named or self._spelling(argument.location, r"^%([\w.$]+)") or f"arg{at}"
+            for place, value in enumerate(self.values[argument]):
+                value.name = f"{name}.{place}" if isinstance(argument.type, ir.TupleType) else name
         return Function(
             attributes["sym_name"].value,
             body,
-            [each["jax.result_info"].value if "jax.result_info" in each else "" for each in results],
+            [each.get("jax.result_info", "") for each in results],
             [self._sharding(each) for each in arguments],
             [self._sharding(each) for each in results],
             self._location(op.location),
@@ -89,7 +106,7 @@ class Reader:
         )
 
     def _block(self, region: Any) -> Block:
-        arguments = [self._define(each) for each in region.blocks[0].arguments]
+        arguments = self._define(region.blocks[0].arguments)
         *body, terminator = (view.operation for view in region.blocks[0].operations)
         if len(region.blocks) > 1:
             raise Error(
@@ -97,51 +114,72 @@ class Reader:
                 self._location(terminator.location),
             )
         ops = [each for op in body for each in self._ops(op)]
-        return Block(arguments, ops, [self.values[each] for each in terminator.operands])
+        return Block(arguments, ops, self._used(terminator.operands))
 
     def _ops(self, source: Any) -> Iterator[Op]:
-        """The op, and then a constraint if it carries a sharding."""
+        """The op, and then a constraint for each result that carries a sharding."""
         attributes, frames = _attributes(source), tuple(self._frames(source.location))
         op = Op(
             source.name.removeprefix("stablehlo."),
-            [self.values[each] for each in source.operands],
-            [self._define(each) for each in source.results],
-            {name: _plain(value) for name, value in attributes.items() if "." not in name},
+            self._used(source.operands),
+            self._define(source.results),
+            {name: self._plain(value) for name, value in attributes.items() if "." not in name},
             [self._block(region) for region in source.regions if region.blocks],
             frames,
             isinstance(source.location, ir.NameLoc) and "transpose(" in source.location.name_str,
         )
-        if source.name in _CONSTRAINTS or op.attributes.get("call_target_name") == "Sharding":
+        if op.name == "get_tuple_element":
+            before = _members(source.operands[0].type)[: op["index"]]
+            op.operands = op.operands[len(_tensor_types(before)) :][: len(op.results)]
+        if op.name in _CONSTRAINTS + _REGROUPINGS or op.attributes.get("call_target_name") == "Sharding":
             op.name = "optimization_barrier"
             if "sharding" in attributes:
                 attributes["sdy.sharding"] = attributes["sharding"]
         yield op
-        if len(op.results) != 1:
-            return
-        if sharding := self._sharding(attributes):
-            result = self._define(source.result)
-            yield Op(CONSTRAINT, [op.result], [result], dict(sharding), [], frames, op.backward)
-        if self.lines and len(frames) == 1 and frames[0].file == self.file:
+        remarks = iter(_for_each_tensor(attributes, [each.type for each in source.results]))
+        for values in (self.values[each] for each in source.results):
+            for at, value in enumerate(values):
+                if sharding := self._sharding(next(remarks)):
+                    values[at] = replace(value)
+                    yield Op(CONSTRAINT, [value], [values[at]], dict(sharding), [], frames, op.backward)
+        if len(op.results) == 1 and self.lines and len(frames) == 1 and frames[0].file == self.file:
             written = re.match(r"\s*%(?!cst|c\b|c_\d)([A-Za-z][\w.$]*)\s*=", self.lines[frames[0].line - 1])
-            self.values[source.result].name = written[1] if written else ""
+            self._used(source.results)[0].name = written[1] if written else ""
 
-    def _define(self, source: Any) -> Value:
-        type = source.type
-        is_static = isinstance(type, ir.RankedTensorType) and type.has_static_shape
-        value = Value(tuple(type.shape), str(type.element_type)) if is_static else Value((), str(type))
-        self.values[source] = value
-        return value
+    def _define(self, sources: Iterable[Any]) -> list[Value]:
+        sources = list(sources)
+        for source in sources:
+            self.values[source] = [
+                Value(tuple(type.shape), str(type.element_type))
+                if isinstance(type, ir.RankedTensorType) and type.has_static_shape
+                else Value((), str(type))
+                for type in _tensor_types([source.type])
+            ]
+        return self._used(sources)
 
-    def _sharding(self, attributes: dict[str, Any]) -> dict[str, str]:
+    def _used(self, sources: Iterable[Any]) -> list[Value]:
+        return [value for source in sources for value in self.values[source]]
+
+    def _plain(self, attribute: Any) -> Any:
+        if not isinstance(attribute, ir.DenseResourceElementsAttr):
+            return _plain(attribute)
+        key, type = str(attribute).removeprefix("dense_resource<").partition(">")[0], attribute.type
+        with suppress(KeyError, ValueError):  # What lacks its contents is refused where it is used.
+            data = bytes.fromhex(self._resources[key])
+            return np.frombuffer(data, DTYPES[str(type.element_type)]).reshape(type.shape)
+        return str(attribute)
+
+    @cached_property
+    def _resources(self) -> dict[str, str]:
+        return dict(_RESOURCE.findall(str(self.module).partition("dialect_resources")[2]))
+
+    def _sharding(self, remarks: dict[str, str]) -> dict[str, str]:
         """What JAX says of an array on its one default device is no wish about a mesh."""
-        if "sdy.sharding" in attributes:
-            text = str(attributes["sdy.sharding"])
-            if text.startswith("#sdy.sharding_per_value"):
-                text = text.removeprefix("#sdy.sharding_per_value<[").removesuffix("]>")
-            name, _, rest = text.removeprefix("#sdy.sharding").removeprefix("<@").partition(",")
+        if "sdy.sharding" in remarks:
+            name, _, rest = remarks["sdy.sharding"].removeprefix("#sdy.sharding<@").partition(",")
             mesh = self.meshes[name.strip('"')]
             return {} if mesh.startswith("mesh<[]") else {"meshdsl.shardy": f"<{mesh},{rest}"}
-        text = attributes["mhlo.sharding"].value if "mhlo.sharding" in attributes else ""
+        text = remarks.get("mhlo.sharding")
         return {"mhlo.sharding": text} if text and not self.on_one_device else {}
 
     def _spelling(self, location: Any, pattern: str) -> str:
@@ -169,15 +207,62 @@ class Reader:
         return Location(frame.file, frame.line) if frame else Location(self.file)
 
 
+def _members(type: Any) -> list[Any]:
+    return [type.get_type(at) for at in range(type.num_types)]
+
+
+def _leaves(types: Iterable[Any]) -> Iterator[Any]:
+    for type in types:
+        yield from _leaves(_members(type)) if isinstance(type, ir.TupleType) else [type]
+
+
+def _tensor_types(types: Iterable[Any]) -> list[Any]:
+    return [each for each in _leaves(types) if not stablehlo.TokenType.isinstance(each)]
+
+
+def _for_each_tensor(attributes: dict[str, Any], types: list[Any]) -> list[dict[str, str]]:
+    """The shardings and the paths of some values' tensors. One may stand for all of them."""
+    texts = {
+        name: [attributes[name].value] for name in ("jax.result_info", "mhlo.sharding") if name in attributes
+    }
+    if "mhlo.sharding" in texts:
+        texts["mhlo.sharding"] = _hlo_leaves(*texts["mhlo.sharding"])
+    if (shardy := attributes.get("sdy.sharding")) is not None:
+        is_list = sdy.TensorShardingPerValueAttr.isinstance(shardy)
+        listed = sdy.TensorShardingPerValueAttr(shardy).shardings if is_list else [shardy]
+        texts["sdy.sharding"] = list(map(str, listed))
+    return [
+        {name: each[at % len(each)] for name, each in texts.items() if each}
+        for at, type in enumerate(_leaves(types))
+        if _tensor_types([type])
+    ]
+
+
+def _hlo_leaves(text: str) -> list[str]:
+    """The members of a tuple of shardings, or else the text."""
+    leaves, depth, start = [], 0, 0
+    for token in _BRACE.finditer(text) if re.match(r"\s*\{\s*[{}]", text) else ():
+        depth += (token[0] == "{") - (token[0] == "}")
+        if (token[0], depth) == ("{", 2):
+            start = token.start()
+        elif (token[0], depth) == ("}", 1):
+            leaves.append(text[start : token.end()])
+    return leaves or [text]
+
+
 def _bytecode(module: Any) -> bytes:
     module.operation.write_bytecode(buffer := io.BytesIO())
     return buffer.getvalue()
 
 
 def _attributes(op: Any) -> dict[str, Any]:
-    if op.name == "stablehlo.constant" and "complex" in str(op.result.type):
+    if op.name == "stablehlo.constant" and "complex" in str(op.result.type) and not _is_resource(op):
         return {"value": _complex_constant(op)}
     return {name: op.attributes[name] for name in op.attributes}
+
+
+def _is_resource(constant: Any) -> bool:
+    return "dense_resource<" in constant.get_asm(use_local_scope=True)
 
 
 def _complex_constant(op: Any) -> Any:
@@ -211,7 +296,7 @@ def _plain(attribute: Any) -> Any:
     return enumerated[1] if enumerated else text
 
 
-def _context() -> Any:
+def context() -> Any:
     _jax_mlir_ext.register_dialects(registry := ir.DialectRegistry())
     context = ir.Context()
     context.append_dialect_registry(registry)
@@ -224,7 +309,7 @@ def _context() -> Any:
 
 
 def main() -> None:
-    with _context(), ir.Location.unknown():
+    with context(), ir.Location.unknown():
         try:
             answer: object = Reader(sys.stdin.buffer.read(), sys.argv[1]).functions()
         except Error as error:

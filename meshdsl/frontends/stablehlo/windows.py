@@ -1,5 +1,6 @@
-"""Reductions: over dimensions, over windows, and running ones; and the gradient of pooling."""
+"""Reductions: over dimensions and over windows, and the gradient of pooling."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -7,11 +8,16 @@ import numpy as np
 from meshdsl.frontends.stablehlo.converter import Converter, Handler
 from meshdsl.frontends.stablehlo.elementwise import array
 from meshdsl.frontends.stablehlo.movement import padded
-from meshdsl.frontends.stablehlo.numbers import call, clamped, converted, every, negated, number, within
-from meshdsl.frontends.stablehlo.ops import Op
+from meshdsl.frontends.stablehlo.numbers import call, clamped, every, negated, number, within
+from meshdsl.frontends.stablehlo.ops import Op, Shape
+from meshdsl.frontends.stablehlo.reducers import TO_DOUBLE, TO_SINGLE, Reducer, is_real_sum, rounds
+from meshdsl.frontends.stablehlo.scans import scanned
 from meshdsl.frontends.stablehlo.tensors import Tensor, dims
 from meshdsl.program.reading.views import flatten
-from meshdsl.program.scalars import Scalar, compare, constant, select
+from meshdsl.program.scalars import Scalar, binary, compare, constant, select
+
+_BRANCHING = 32
+"""The most terms that XLA combines one after another in a reduction."""
 
 
 def steps(op: Op, name: str, count: int) -> list[int]:
@@ -30,21 +36,46 @@ def _taps(window: Sequence[int], first: int) -> tuple[list[int], list[Scalar]]:
     return extents, [constant(0) if size == 1 else next(loops) for size in window]
 
 
-def _widened(op: Op, scalars: Sequence[Scalar]) -> list[Scalar]:
-    """Elements of the op's inputs in the types of its results, which may be wider."""
-    triples = zip(scalars, op.operands, op.results, strict=False)
-    return [converted(each, operand.element, result.element) for each, operand, result in triples]
-
-
 def _folded(
     converter: Converter, op: Op, extents: list[int], terms: list[Scalar], starts: Sequence[Tensor]
 ) -> list[Tensor]:
-    firsts, terms = _widened(op, [start.expression for start in starts]), _widened(op, terms)
-    if not extents:
-        return [Tensor(op.result.shape, each) for each in converter.applied(op.regions[0], *firsts, *terms)]
-    return converter.reduced(
-        op.result.shape, extents, firsts, lambda totals: converter.applied(op.regions[0], *totals, *terms)
-    )
+    """Long chains of roundings are made in f64, and as a tree where there is no wider type."""
+    region, shape = op.regions[0], op.result.shape
+    is_long = rounds(region) and not is_real_sum(region) and math.prod(extents) > _BRANCHING
+    reducer = Reducer(converter, region, TO_DOUBLE if is_long else TO_SINGLE)
+    firsts = reducer.widened([start.expression for start in starts], op.operands)
+    terms = reducer.widened(terms, op.operands)
+    if is_long and op.name == "reduce" and any("f64" in each.element for each in op.results):
+        while math.prod(extents) > _BRANCHING:
+            partial = _tree_level(converter, reducer, (*shape, *extents), terms, firsts)
+            extents, terms = list(partial[0].shape[len(shape) :]), [each.expression for each in partial]
+    if extents:
+        stored = converter.reduced(shape, extents, firsts, lambda so_far: reducer(so_far, terms))
+        totals = [each.expression for each in stored]
+    else:
+        totals = reducer(firsts, terms)
+    return [Tensor(shape, each) for each in reducer.narrowed(totals)]
+
+
+def _tree_level(
+    converter: Converter, reducer: Reducer, shape: Shape, terms: list[Scalar], firsts: list[Scalar]
+) -> list[Tensor]:
+    """The totals along the last dimension, or of its blocks if it is long."""
+    *others, length = shape
+    if length <= _BRANCHING:
+        return converter.reduced(others, [length], firsts, lambda so_far: reducer(so_far, terms))
+    *at, block, place = dims(len(shape) + 1)
+    index = block * _BRANCHING + place
+    own = [
+        select(
+            compare("slt", index, length),
+            Tensor(shape, term).at([*at, binary("arith.minsi", index, length - 1)]),
+            first,
+        )
+        for term, first in zip(terms, firsts, strict=True)
+    ]
+    blocks = [*others, -(-length // _BRANCHING)]
+    return converter.reduced(blocks, [_BRANCHING], firsts, lambda so_far: reducer(so_far, own))
 
 
 def _reduce(converter: Converter, op: Op, *operands: Tensor) -> list[Tensor]:
@@ -67,7 +98,7 @@ def _reduce_window(converter: Converter, op: Op, *operands: Tensor) -> list[Tens
     if len(wide) == 1 and {*strides, *gaps, *dilations} == {1}:
         (dim,) = wide
         if window[dim] == shape[dim] and sorted(margins[dim]) == [0, shape[dim] - 1]:
-            return _running(converter, op, inputs, starts, dim, backwards=margins[dim][0] == 0)
+            return scanned(converter, op, inputs, starts, dim, backwards=margins[dim][0] == 0)
     extents, taps = _taps(window, rank)
     at = [i * strides[dim] + taps[dim] * dilations[dim] for dim, i in enumerate(dims(rank))]
     terms = [
@@ -75,34 +106,6 @@ def _reduce_window(converter: Converter, op: Op, *operands: Tensor) -> list[Tens
         for each, start in zip(inputs, starts, strict=True)
     ]
     return _folded(converter, op, extents, terms, starts)
-
-
-def _running(
-    converter: Converter,
-    op: Op,
-    inputs: Sequence[Tensor],
-    starts: Sequence[Tensor],
-    dim: int,
-    backwards: bool,
-) -> list[Tensor]:
-    """`cumsum` and its like come as windows as long as the dimension. A recurrence takes linear time."""
-    shape, firsts = op.result.shape, _widened(op, [start.expression for start in starts])
-    converter.hoist([*firsts, *(each.expression for each in inputs)])
-    results = [converter.allocate(shape, first.type) for first in firsts]
-    with converter.loops(shape[:dim] + shape[dim + 1 :]) as others:
-        totals = [converter.allocate((), first.type) for first in firsts]
-        for total, first in zip(totals, firsts, strict=True):
-            converter.store(total, (), first)
-        with converter.loop(0, shape[dim]) as step:
-            at = [*others[:dim], constant(shape[dim] - 1) - step if backwards else step, *others[dim:]]
-            so_far = [converter.load(total, ()) for total in totals]
-            updated = converter.applied(
-                op.regions[0], *so_far, *_widened(op, [each.at(at) for each in inputs])
-            )
-            for total, result, value in zip(totals, results, updated, strict=True):
-                converter.store(total, (), value)
-                converter.store(result, at, value)
-    return list(map(converter.contents, results))
 
 
 def _select_and_scatter(converter: Converter, op: Op, image: Tensor, source: Tensor, start: Tensor) -> Tensor:
@@ -123,12 +126,17 @@ def _select_and_scatter(converter: Converter, op: Op, image: Tensor, source: Ten
         conditions += [] if is_plain else [within(owner, last), compare("slt", taps[-1], window[dim])]
     is_chosen = every([*conditions, compare("eq", choices.at(owners), _number_of(taps, window))])
 
-    def collect(totals: list[Scalar]) -> list[Scalar]:
-        return [select(is_chosen, *converter.applied(op.regions[1], *totals, source.at(owners)), *totals)]
+    reducer = Reducer(converter, op.regions[1], TO_SINGLE)
+    first, term = (reducer.widened([each], op.operands[1:]) for each in (start.expression, source.at(owners)))
 
-    if not extents:
-        return Tensor(image.shape, *collect([start.expression]))
-    return converter.reduced(image.shape, extents, [start.expression], collect)[0]
+    def collect(totals: list[Scalar]) -> list[Scalar]:
+        return [select(is_chosen, *reducer(totals, term), *totals)]
+
+    if extents:
+        totals = [converter.reduced(image.shape, extents, first, collect)[0].expression]
+    else:
+        totals = collect(first)
+    return Tensor(image.shape, *reducer.narrowed(totals))
 
 
 def _number_of(taps: Sequence[Scalar], window: Sequence[int]) -> Scalar:
