@@ -1,6 +1,7 @@
 """Whatever they are given, the readers give a result or an `md.Error`."""
 
 import contextlib
+from collections import Counter
 
 import pytest
 from hypothesis import given
@@ -19,6 +20,8 @@ SEEDS = {
         "{devices=[2,1,2]<=[2,2]T(1,0) last_tile_dim_replicate}",
         '{devices=[2,2]0,1,3,2 last_tile_dims={replicated} metadata={op_name="a"}}',
         "{{maximal device=1}, {replicated}, {devices=[4]<=[4]}}",
+        "{mesh['x'=2,'y'=2], device_ids=([2,2]T(1,0)), [{'x'}, {?}], replicated={'y'}}",
+        "{{maximal_mesh[device_id=3]}, {mesh['a'=4], [{'a':(2)2}]}, {devices=[4]3,2,1,0 shard_as 1}}",
     ],
     "from_shardy": [
         'sdy.mesh @m = <["x"=2, "y"=2], device_ids=[3, 2, 1, 0]> #sdy.sharding<@m, [{"x"}, {"y", ?}p1]>',
@@ -32,22 +35,57 @@ SHAPES = st.none() | st.lists(st.sampled_from([0, 1, 5, 2**61]), max_size=3)
 FUZZ = fuzz(300)
 
 
+def imports(importer, what, mesh, shape):
+    try:
+        found = getattr(md.Sharding, importer)(what, mesh, shape)
+    except md.Error:
+        return ()
+    return found if isinstance(found, tuple) else (found,)
+
+
+def owners(sharding):
+    return [box if all(box) else None for box in sharding.boxes]
+
+
+def read_back(sharding, notation):
+    """An export may be refused, but what it writes must be read, and must mean the same. Says if it wrote."""
+    try:
+        text = getattr(sharding, f"to_{notation}")()
+    except md.Error:
+        return False
+    reader = getattr(md.Sharding, f"from_{notation}")
+    if isinstance(sharding, md.Sharding):
+        mesh = mesh_of(x=len(sharding.boxes)) if len(sharding.boxes) <= 64 else None
+        assert owners(reader(text, mesh, sharding.shape)) == owners(sharding)
+    else:
+        assert getattr(reader(text), f"to_{notation}")() == text
+    return True
+
+
 @pytest.mark.parametrize("importer", SEEDS)
-@FUZZ
-@given(data=st.data(), mesh=st.sampled_from([None, MESH]), shape=SHAPES)
-def test_notations(importer, data, mesh, shape):
+def test_notations(importer):
     junk = st.recursive(st.none() | st.integers() | st.text("xy", max_size=2), st.lists, max_leaves=4)
-    with contextlib.suppress(md.Error):
-        found = getattr(md.Sharding, importer)(data.draw(mutations(SEEDS[importer]) | junk), mesh, shape)
-        for sharding in found if isinstance(found, tuple) else [found]:
+    written = Counter()
+
+    @FUZZ
+    @given(mutations(SEEDS[importer]) | junk, st.sampled_from([None, MESH]), SHAPES)
+    def round_trips(what, mesh, shape):
+        for sharding in imports(importer, what, mesh, shape):
             with contextlib.suppress(md.Error):
                 MESH.shard("a", sharding)
-            assert md.Sharding.from_hlo(text := sharding.to_hlo()).to_hlo() == text
-            md.Sharding.from_shardy(sharding.to_shardy())
+            written.update(each for each in ("hlo", "shardy") if read_back(sharding, each))
+
+    round_trips()
+    print(written)
+    assert min(written["hlo"], written["shardy"]) >= 5
 
 
 @FUZZ
 @given(mutations([LLVM_19, LLVM_21, SHARDY]))
 def test_respelling_keeps_the_number_of_lines(text):
-    with contextlib.suppress(md.Error):
-        assert old_mesh.convert(shardy.convert(Source(text, "f"))).text.count("\n") == text.count("\n")
+    try:
+        respelt = old_mesh.convert(shardy.convert(Source(text, "f")))
+    except md.Error:
+        assert text not in (LLVM_19, LLVM_21, SHARDY)
+    else:
+        assert respelt.text.count("\n") == text.count("\n")

@@ -82,12 +82,15 @@ def _shape(tensor: Tensor) -> tuple[int, ...]:
 def _from_notation(written: Written, tensor: Tensor, grid: Grid) -> Shard | Pin:
     """A program is written before its ranks are placed, so its devices are the mesh's positions."""
     from meshdsl.sharding.notations import hlo, shardy
+    from meshdsl.sharding.notations.whole import Whole
 
     pattern = (hlo if written.attribute == "mhlo.sharding" else shardy).parse(written.text)
     if isinstance(pattern, tuple):
         if written.position >= len(pattern):
             raise Error("this tuple of shardings is too short. Give one for each result.")
         pattern = pattern[written.position]
+    if isinstance(pattern, Whole) and pattern.group is not None:
+        raise Error(f"shard_as {pattern.group} takes its sharding from other tensors. Write that one here.")
     positions = row_major(grid.axes)
     sharding = onto(pattern.fit(positions, _shape(tensor)), positions, can_place=False)
     ranks = sharding.ranks and tuple(int(grid.ranks.flat[each]) for each in sharding.ranks)

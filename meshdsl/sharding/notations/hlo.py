@@ -1,16 +1,28 @@
-"""XLA's HLO shardings, such as `{devices=[2,1,2]<=[4] last_tile_dim_replicate}`."""
+"""XLA's HLO shardings, such as `{devices=[2,1]<=[2]}` or `{mesh['x'=2], [{'x'}, {}]}`."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, cast
 
 import numpy as np
 
 from meshdsl.errors import Error, caller
 from meshdsl.sharding.grid import Grid
+from meshdsl.sharding.notations.mesh_axes import (
+    MeshLayout,
+    dimensions,
+    on_mesh,
+    sized_axes,
+    with_replicated_axes,
+)
+from meshdsl.sharding.notations.named import Axis, Named
 from meshdsl.sharding.notations.owners import Devices, check_on_all_ranks, check_same_owners
 from meshdsl.sharding.notations.pattern import Pattern, check_dimensions, chunked
 from meshdsl.sharding.notations.scanner import Scanner, check_devices, device_count
 from meshdsl.sharding.notations.whole import Whole
 from meshdsl.sharding.sharding import Sharding
+
+_KINDS = '"replicated", "unknown", "maximal device=", "devices=" or "mesh"'
 
 
 @dataclass(frozen=True)
@@ -71,50 +83,107 @@ def write(sharding: Sharding) -> str:
 
 def _sharding(scanner: Scanner, opening: str) -> Pattern:
     scanner.expect(opening)
-    pattern: Pattern
-    if scanner.take("replicated"):
-        pattern = Whole()
-    elif scanner.take("unknown"):
-        pattern = Whole(open=True)
-    elif scanner.take("maximal"):
-        scanner.expect("device", "=")
-        pattern = Whole(scanner.number())
-        scanner.count_devices([(pattern.device or 0) + 1])
-    elif scanner.take("devices"):
-        pattern = _tiled(scanner)
-    else:
-        _refuse_unshared(scanner)
-        raise scanner.error('"replicated", "maximal" or "devices"')
-    if scanner.take("metadata"):
-        scanner.expect("=")
-        scanner.skip_braces()
+    is_named = scanner.sees("mesh") or scanner.sees("maximal_mesh")
+    pattern = _named(scanner) if is_named else _numbered(scanner)
     scanner.expect("}")
     return pattern
 
 
-def _tiled(scanner: Scanner) -> Tiled:
-    scanner.expect("=")
-    tiles = scanner.items("[", scanner.number, "]")
-    count = scanner.count_devices(tiles)
-    if scanner.take("<="):
-        devices = _iota(scanner)
-    else:
-        devices = [scanner.number()]
-        while scanner.take(","):
-            devices.append(scanner.number())
-    check_devices(devices, count)
+def _numbered(scanner: Scanner) -> Pattern:
+    """XLA takes the parts in any order."""
 
     def replicated() -> None:
         _refuse_unshared(scanner)
         scanner.expect("replicated")
 
-    trailing = int(scanner.take("last_tile_dim_replicate"))
-    if not trailing and scanner.take("last_tile_dims"):
-        scanner.expect("=")
-        trailing = len(scanner.items("{", replicated, "}"))
-    if trailing > len(tiles):
-        raise scanner.error("a tile dimension for each kind of replica")
-    return Tiled(tuple(tiles[: len(tiles) - trailing]), tuple(devices))
+    readers: dict[str, Callable[[], Any]] = {
+        **dict.fromkeys(["replicated", "unknown", "maximal"], lambda: None),
+        "devices": lambda: _tiled(scanner),
+        "device": scanner.number,
+        "last_tile_dim_replicate": lambda: 1,
+        "last_tile_dims": lambda: len(scanner.items("{", replicated, "}")),
+        "shard_as": scanner.number,
+        "shard_like": scanner.number,
+        "metadata": scanner.skip_braces,
+    }
+    parts: dict[str, Any] = {}
+    while not scanner.sees("}"):
+        _refuse_unshared(scanner)
+        name = next((each for each in readers if each not in parts and scanner.take(each)), None)
+        if name is None:
+            raise scanner.error('"}"' if parts else _KINDS)
+        if name in ("devices", "device", "last_tile_dims", "metadata"):
+            scanner.expect("=")
+        parts[name] = readers[name]()
+    match sorted(parts.keys() - {"shard_as", "shard_like", "metadata"}):
+        case ["replicated"]:
+            return Whole()
+        case ["unknown"]:
+            return Whole(open=True, group=parts.get("shard_as"))
+        case ["device", "maximal"]:
+            scanner.count_devices([parts["device"] + 1])
+            return Whole(parts["device"])
+        case ["devices"]:
+            return cast(Tiled, parts["devices"])
+        case ["devices", "last_tile_dim_replicate" | "last_tile_dims" as replicas]:
+            tiled: Tiled = parts["devices"]
+            if parts[replicas] > len(tiled.tiles):
+                raise scanner.error("a tile dimension for each kind of replica")
+            return replace(tiled, tiles=tiled.tiles[: len(tiled.tiles) - parts[replicas]])
+    raise scanner.error(f"one of {_KINDS}")
+
+
+def _tiled(scanner: Scanner) -> Tiled:
+    tiles = scanner.items("[", scanner.number, "]")
+    count = scanner.count_devices(tiles)
+    devices = _iota(scanner) if scanner.take("<=") else _listed(scanner)
+    check_devices(devices, count)
+    return Tiled(tuple(tiles), tuple(devices))
+
+
+def _named(scanner: Scanner) -> Pattern:
+    mesh, pattern = _mesh(scanner), Named(())
+    if mesh.axes or not mesh.devices:
+        _refuse_unshared(scanner)
+        pattern = pattern if scanner.take("replicated") else dimensions(scanner)
+    while scanner.take(","):
+        if scanner.take("metadata"):
+            scanner.expect("=")
+            scanner.skip_braces()
+        elif not scanner.take_match(r"(unreduced|manual)\s*=\s*\{\s*\}"):
+            _refuse_unshared(scanner)
+            pattern = with_replicated_axes(scanner, pattern)
+    # An axis can also be given by its position.
+    names = {str(at): name for at, (name, _) in enumerate(mesh.axes)} | {name: name for name, _ in mesh.axes}
+    dims = tuple(
+        tuple(Axis(names.get(name, name), before, size) for name, before, size in dim) for dim in pattern.dims
+    )
+    # Without dimensions it replicates a tensor of any shape.
+    return on_mesh(scanner, replace(pattern, dims=dims, padded=not dims), mesh)
+
+
+def _mesh(scanner: Scanner) -> MeshLayout:
+    if scanner.take("maximal_mesh"):
+        scanner.expect("[", "device_id", "=")
+        device = scanner.number()
+        scanner.expect("]")
+        return MeshLayout((), (device,))
+    scanner.expect("mesh")
+    axes, devices = sized_axes(scanner), []
+    if scanner.take(",") and axes and scanner.take("device_ids"):
+        scanner.expect("=", "(")
+        devices = _iota(scanner) if scanner.sees("[") else _listed(scanner)
+        check_devices(devices, device_count([size for _, size in axes]))
+        scanner.expect(")")
+        scanner.take(",")
+    return MeshLayout(axes, tuple(devices))
+
+
+def _listed(scanner: Scanner) -> list[int]:
+    devices = [scanner.number()]
+    while scanner.take(","):
+        devices.append(scanner.number())
+    return devices
 
 
 def _iota(scanner: Scanner) -> list[int]:

@@ -44,6 +44,11 @@ class Scanner:
             self._move_to(self._at + len(literal))
         return found
 
+    def take_match(self, pattern: str) -> bool:
+        if match := re.compile(pattern).match(self._text, self._at):
+            self._move_to(match.end())
+        return bool(match)
+
     def expect(self, *literals: str) -> None:
         for literal in literals:
             if not self.take(literal):

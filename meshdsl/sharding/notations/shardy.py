@@ -2,26 +2,25 @@
 
 import re
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
 from meshdsl.errors import Error, caller
 from meshdsl.sharding.grid import Grid
-from meshdsl.sharding.notations.named import Axis, Named, named
+from meshdsl.sharding.notations.mesh_axes import (
+    MeshLayout,
+    dimensions,
+    on_mesh,
+    sized_axes,
+    with_replicated_axes,
+)
+from meshdsl.sharding.notations.named import named
 from meshdsl.sharding.notations.owners import is_row_major
 from meshdsl.sharding.notations.pattern import Pattern
 from meshdsl.sharding.notations.scanner import STRING, Scanner, check_devices, device_count
-from meshdsl.sharding.notations.whole import Whole
 from meshdsl.sharding.sharding import Sharding
 
 SYMBOL = rf"@(?:[\w$.\-]+|{STRING})"
-_ESCAPES = {b"n": b"\n", b"t": b"\t"}
-
-
-class _Mesh(NamedTuple):
-    axes: tuple[tuple[str, int], ...]
-    devices: tuple[int, ...]
 
 
 def parse(text: object) -> Pattern | tuple[Pattern, ...]:
@@ -41,7 +40,7 @@ def parse(text: object) -> Pattern | tuple[Pattern, ...]:
         scanner.expect(">")
     else:
         scanner.take("#sdy.sharding")
-        found = _dimensions(scanner) if scanner.sees("[") else _sharding(scanner, meshes)
+        found = dimensions(scanner) if scanner.sees("[") else _sharding(scanner, meshes)
     scanner.end()
     return found
 
@@ -72,14 +71,6 @@ def quoted(text: str) -> str:
     return f'"{escaped.decode()}"'
 
 
-def _unquoted(text: str) -> str:
-    return re.sub(
-        rb"\\([0-9A-Fa-f]{2})|\\(.)",
-        lambda escape: bytes([int(escape[1], 16)]) if escape[1] else _ESCAPES.get(escape[2], escape[2]),
-        text[1:-1].encode(errors="replace"),
-    ).decode(errors="replace")
-
-
 def _ascending(sharding: Sharding) -> Sharding:
     """Shardy deals pieces out from the start, so reversed cuts become reversed devices."""
     grid = sharding.grid
@@ -90,74 +81,26 @@ def _ascending(sharding: Sharding) -> Sharding:
     return replace(sharding, grid=Grid(grid.axes, np.flip(grid.ranks, tuple(flipped)).ravel()), cuts=cuts)
 
 
-def _mesh(scanner: Scanner) -> _Mesh:
-    def axis() -> tuple[str, int]:
-        name = _name(scanner)
-        scanner.expect("=")
-        return name, scanner.number()
-
+def _mesh(scanner: Scanner) -> MeshLayout:
     scanner.expect("<")
-    axes, devices = scanner.items("[", axis, "]"), []
-    count = device_count([size for _, size in axes])
-    if len(dict(axes)) < len(axes):
-        raise Error("this mesh has two axes of one name. Rename one.", caller())
+    axes, devices = sized_axes(scanner), []
     if scanner.take(","):
         scanner.expect("device_ids", "=")
         devices = scanner.items("[", scanner.number, "]")
         if axes or len(devices) != 1:
-            check_devices(devices, count)
+            check_devices(devices, device_count([size for _, size in axes]))
     scanner.expect(">")
-    return _Mesh(tuple(axes), tuple(devices))
+    return MeshLayout(axes, tuple(devices))
 
 
-def _sharding(scanner: Scanner, meshes: dict[str, _Mesh]) -> Pattern:
+def _sharding(scanner: Scanner, meshes: dict[str, MeshLayout]) -> Pattern:
     scanner.expect("<")
     mesh = _mesh(scanner) if scanner.take("mesh") else meshes.get(scanner.word(SYMBOL, "a mesh"))
     scanner.expect(",")
-    pattern = _dimensions(scanner)
+    pattern = dimensions(scanner)
     while scanner.take(","):
         if scanner.sees("unreduced"):
             raise Error("an unreduced sum is no sharding. Give that of the reduced tensor.", caller())
-        scanner.expect("replicated", "=")
-        if scanner.items("{", lambda: _axis(scanner), "}"):
-            # The planner could split an open dimension along any axis, so these stay as they are.
-            pattern = replace(pattern, open=())
+        pattern = with_replicated_axes(scanner, pattern)
     scanner.expect(">")
-    if mesh is None:
-        return pattern
-    scanner.count_devices([size for _, size in mesh.axes] or [max(mesh.devices, default=0) + 1])
-    if mesh.axes:
-        return replace(pattern, mesh=mesh.axes, devices=mesh.devices)
-    if any(pattern.dims):
-        raise Error("this sharding names axes, but its mesh has none. Give the mesh those axes.", caller())
-    return Whole(
-        min(mesh.devices, default=None), open=bool(pattern.open) and len(pattern.open) == len(pattern.dims)
-    )
-
-
-def _dimensions(scanner: Scanner) -> Named:
-    def dimension() -> list[Axis | None]:
-        entries = scanner.items("{", lambda: None if scanner.take("?") else _axis(scanner), "}")
-        if scanner.take("p"):  # A priority orders propagation, and every sharding here is met.
-            scanner.number()
-        return entries
-
-    dims = scanner.items("[", dimension, "]")
-    return Named(
-        tuple(tuple(filter(None, dim)) for dim in dims),
-        tuple(at for at, dim in enumerate(dims) if None in dim),
-    )
-
-
-def _axis(scanner: Scanner) -> Axis:
-    name = _name(scanner)
-    if not scanner.take(":"):
-        return Axis(name)
-    scanner.expect("(")
-    before = scanner.number()
-    scanner.expect(")")
-    return Axis(name, before, scanner.number())
-
-
-def _name(scanner: Scanner) -> str:
-    return _unquoted(scanner.word(STRING, "an axis's name in quotes"))
+    return pattern if mesh is None else on_mesh(scanner, pattern, mesh)

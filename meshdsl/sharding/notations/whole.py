@@ -16,6 +16,8 @@ class Whole(Pattern):
 
     device: int | None = None
     open: bool = False
+    group: int | None = None
+    """XLA's `shard_as`: an open tensor must be split as the others of its group are."""
 
     @property
     def dimensions(self) -> int:

@@ -1,0 +1,83 @@
+"""Read the meshes and the lists of axes that Shardy's shardings and XLA's named ones have in common."""
+
+import re
+from dataclasses import replace
+from typing import NamedTuple
+
+from meshdsl.errors import Error, caller
+from meshdsl.sharding.notations.named import Axis, Named
+from meshdsl.sharding.notations.pattern import Pattern
+from meshdsl.sharding.notations.scanner import STRING, Scanner, device_count
+from meshdsl.sharding.notations.whole import Whole
+
+_ESCAPES = {b"n": b"\n", b"t": b"\t"}
+
+
+class MeshLayout(NamedTuple):
+    axes: tuple[tuple[str, int], ...]
+    devices: tuple[int, ...] = ()
+    """In row-major order. Without axes, it is the one device that holds everything."""
+
+
+def sized_axes(scanner: Scanner) -> tuple[tuple[str, int], ...]:
+    def sized() -> tuple[str, int]:
+        name = _name(scanner)
+        scanner.expect("=")
+        return name, scanner.number()
+
+    axes = scanner.items("[", sized, "]")
+    device_count([size for _, size in axes])
+    if len(dict(axes)) < len(axes):
+        raise Error("this mesh has two axes of one name. Rename one.", caller())
+    return tuple(axes)
+
+
+def dimensions(scanner: Scanner) -> Named:
+    def dimension() -> list[Axis | None]:
+        entries = scanner.items("{", lambda: None if scanner.take("?") else _axis(scanner), "}")
+        if scanner.take("p"):  # A priority orders propagation, and every sharding here is met.
+            scanner.number()
+        return entries
+
+    dims = scanner.items("[", dimension, "]")
+    return Named(
+        tuple(tuple(filter(None, dim)) for dim in dims),
+        tuple(at for at, dim in enumerate(dims) if None in dim),
+    )
+
+
+def with_replicated_axes(scanner: Scanner, pattern: Named) -> Named:
+    """The planner could split an open dimension along any axis, so these close them."""
+    scanner.expect("replicated", "=")
+    return replace(pattern, open=()) if scanner.items("{", lambda: _axis(scanner), "}") else pattern
+
+
+def on_mesh(scanner: Scanner, pattern: Named, mesh: MeshLayout) -> Pattern:
+    scanner.count_devices([size for _, size in mesh.axes] or [max(mesh.devices, default=0) + 1])
+    if mesh.axes:
+        return replace(pattern, mesh=mesh.axes, devices=mesh.devices)
+    if any(pattern.dims):
+        raise Error("this sharding names axes, but its mesh has none. Give the mesh those axes.", caller())
+    return Whole(
+        min(mesh.devices, default=None), open=bool(pattern.open) and len(pattern.open) == len(pattern.dims)
+    )
+
+
+def _axis(scanner: Scanner) -> Axis:
+    name = _name(scanner)
+    if not scanner.take(":"):
+        return Axis(name)
+    scanner.expect("(")
+    before = scanner.number()
+    scanner.expect(")")
+    return Axis(name, before, scanner.number())
+
+
+def _name(scanner: Scanner) -> str:
+    """XLA prints single quotes, and reads both kinds."""
+    text = scanner.word(STRING + "|" + STRING.replace('"', "'"), "an axis's name in quotes")
+    return re.sub(
+        rb"\\([0-9A-Fa-f]{2})|\\(.)",
+        lambda escape: bytes([int(escape[1], 16)]) if escape[1] else _ESCAPES.get(escape[2], escape[2]),
+        text[1:-1].encode(errors="replace"),
+    ).decode(errors="replace")
