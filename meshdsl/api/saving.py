@@ -19,6 +19,7 @@ from meshdsl.errors import Error, Location, caller, suggest
 from meshdsl.files import read_text
 from meshdsl.frontends import forms
 from meshdsl.planner.directives import AUTO, Directive
+from meshdsl.program.origins import UNORDERED_SUMS
 from meshdsl.program.rehearsal import rehearsed
 from meshdsl.program.source import Source
 from meshdsl.report.script import Call, as_call
@@ -194,4 +195,5 @@ def _load_program(document: dict[str, Any], where: Location) -> Program:
 
 
 def _digest(text: str) -> str:
-    return hashlib.sha256(text.encode()).hexdigest()
+    """The front ends' mark says nothing about the file, and older plans' digests lack it."""
+    return hashlib.sha256(text.replace(f", {UNORDERED_SUMS}", "", 1).encode()).hexdigest()
