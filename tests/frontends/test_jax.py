@@ -289,3 +289,56 @@ def test_an_integer_argument_keeps_its_sign():
     assert plan.run(x, timeout=TIME_LIMIT) == jnp.asarray(x) / 2
     with pytest.raises(md.Error, match="was given an array of uint8"):
         plan.run(x.view(np.uint8))
+
+
+class Model:
+    def __init__(self):
+        self.w, self.layers, self.calls, self.seen = W, [W], 0, []
+
+    def descend(self, x):
+        self.w = self.w - x.T @ x
+        return self.w.sum()
+
+    def descend_in_list(self, x):
+        self.layers[0] = self.layers[0] - x.T @ x
+        return x
+
+    def predict(self, x):
+        self.calls += 1
+        self.last = x @ self.w
+        self.seen.append(self.last)
+        return self.last + 1
+
+
+def test_the_callers_objects_stay_as_they_were():
+    model = Model()
+    for method, name in [(model.descend, "w"), (jax.jit(model.descend_in_list), "layers.0")]:
+        with pytest.raises(md.Error, match=f'"{name}" a new value.*Pass it as an argument'):
+            md.from_jax(method, X)
+    program = md.from_jax(model.predict, X)
+    assert model.w is model.layers[0] is W
+    assert (model.calls, model.seen, hasattr(model, "last")) == (0, [], False)
+    check_plan(md.plan(program, mesh_of(x=2)), model.predict, [X])
+
+
+def test_a_program_has_the_arrays_that_its_function_closes_over_now():
+    def project(x):
+        return x @ w
+
+    w = W
+    md.from_jax(project, X)
+    w = W + 1
+    (held,) = md.from_jax(project, X).source.parameters.values()
+    np.testing.assert_array_equal(held, w)
+    assert_same(jax.jit(project)(X), X @ w)
+
+
+def test_references_from_outside_are_refused():
+    def count(total, x):
+        total[...] += x
+        return x
+
+    total = jax.new_ref(jnp.zeros_like(X))
+    for function, *args in [(count, total, X), (lambda x: count(total, x), X)]:
+        with pytest.raises(md.Error, match=r"jax\.Ref"):
+            md.from_jax(function, *args)

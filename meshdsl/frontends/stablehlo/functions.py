@@ -6,7 +6,7 @@ import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
+from functools import partial, wraps
 from itertools import takewhile
 from typing import Any
 
@@ -19,6 +19,7 @@ from meshdsl.frontends.stablehlo.conversion import converted, entry_function
 from meshdsl.frontends.stablehlo.naming import dotted, name_assigned_values
 from meshdsl.frontends.stablehlo.ops import Block, walk
 from meshdsl.frontends.stablehlo.parsing import parse
+from meshdsl.frontends.stablehlo.state import refuse_references, unchanged
 from meshdsl.imports import require
 from meshdsl.program.signature import Spec
 from meshdsl.program.source import Source
@@ -34,7 +35,7 @@ def from_function(function: Callable[..., Any], args: Sequence[Any]) -> Source:
             f"{type(function).__name__} is no function. Write md.from_jax(function, *args).", caller()
         )
     where = _definition(function)
-    lowered = _lowered(jax, function, args)
+    lowered = _lowered(jax, function, args, where)
     lowered.compiler_ir().operation.write_bytecode(data := io.BytesIO())
     main, body = entry_function(parse(data.getvalue(), where.file), where.file, "main")
     for op in walk(body):
@@ -47,16 +48,23 @@ def from_function(function: Callable[..., Any], args: Sequence[Any]) -> Source:
     return converted(replace(main, name=name, location=where), body, where.file)
 
 
-def _lowered(jax: Any, function: Callable[..., Any], args: Sequence[Any]) -> Any:
+def _lowered(jax: Any, function: Callable[..., Any], args: Sequence[Any], where: Location) -> Any:
     def abstract(leaf: Any) -> Any:
         return jax.ShapeDtypeStruct(leaf.shape, leaf.dtype) if isinstance(leaf, Spec) else leaf
+
+    # JAX caches a function's trace with the arrays that it closed over then, so it gets a new function.
+    @wraps(function, updated=())
+    def anew(*args: Any) -> Any:
+        return function(*args)
 
     # JAX has no public way to ask a jitted function for these.
     static = getattr(getattr(function, "_jit_info", None), "static_argnums", ())
     given = [each if at in static else jax.tree.map(abstract, each) for at, each in enumerate(args)]
     try:
-        # A program takes all its arguments, whether it uses them or not.
-        traced = jax.jit(function, keep_unused=True, static_argnums=static).trace(*given)
+        with unchanged(jax, [function, *args], where):
+            # A program takes all its arguments, whether it uses them or not.
+            traced = jax.jit(anew, keep_unused=True, static_argnums=static).trace(*given)
+        refuse_references(jax, traced, where)
         with suppress(NotImplementedError):
             return traced.lower(lowering_platforms=(_PLATFORM,))
         # What has no portable rule becomes a custom call here, which is refused with its line.
@@ -69,7 +77,7 @@ def _last_line(error: BaseException) -> Location | None:
     frames = [
         each
         for each in traceback.extract_tb(error.__traceback__)[1:]
-        if not is_in_site_packages(each.filename)
+        if not is_in_site_packages(each.filename) and each.filename != __file__
     ]
     return Location(frames[-1].filename, frames[-1].lineno or 0) if frames else None
 
