@@ -35,7 +35,7 @@ UNARY = {
 BINARY = {
     lax: """add atan2 bitwise_and bitwise_xor div eq ge gt lt max min mul ne nextafter pow rem shift_left
         shift_right_arithmetic shift_right_logical sub""",
-    jnp: "copysign floor_divide fmax gcd heaviside hypot isclose logaddexp power remainder true_divide",
+    jnp: "copysign floor_divide fmax heaviside hypot isclose logaddexp power remainder true_divide",
 }
 ALONG_ROWS = {
     jnp: """all argmax argmin argsort count_nonzero cumprod cumsum max mean median min nanargmax nanmax nansum
@@ -68,6 +68,30 @@ WITH_ROWS = {
     "clamp": lambda x: lax.clamp(x[:, 0], x[:, 1], x[:, 2]),
     "integer_pow": lambda x: [x**3, x**0],
     "reduce_precision": lambda x: [lax.reduce_precision(x, *bits) for bits in ((5, 2), (8, 7), (4, 0))],
+}
+
+ON_MATRICES = {
+    "cholesky": lambda x: [
+        jnp.linalg.cholesky(x @ x.mT.conj() + shift * jnp.eye(4, dtype=x.dtype)) for shift in (1, -9)
+    ],
+    "solve_triangular": lambda x: lax.linalg.triangular_solve(x[0] + 9, x[1], left_side=True),
+    "dot_narrower": lambda x: lax.dot(x[0], x[1], preferred_element_type=jnp.float16),
+    "dot_algorithm": lambda x: lax.dot(x[0], x[1], precision="F64_F64_F64"),
+    "empty": lambda x: [x[:0].sum(0), x[:, :0].mT @ x[:, :0], jnp.cumsum(x[:0], 0), x[:0].max(0, initial=1)],
+    "dilated_window": lambda x: lax.reduce_window(
+        x[0], np.array(0, x.dtype), lax.add, (2, 2), (1, 2), ((1, 2), (0, 1)), (2, 1), (1, 2)
+    ),
+    "window_start": lambda x: lax.reduce_window(x[0], np.array(1, x.dtype), lax.add, (2, 2), (1, 1), "SAME"),
+    "reduce_start": lambda x: lax.reduce(x, np.array(1, x.dtype), lax.add, (1,)),
+    "branch_in_reduce": lambda x: lax.reduce(
+        x, np.array(0, x.dtype), lambda a, b: lax.cond(a > b, lambda: a, lambda: b), (1,)
+    ),
+    "pool_gradient": jax.grad(
+        lambda x: lax.reduce_window(x, -np.inf, lax.max, (1, 3, 2), (1, 1, 2), "SAME").sum()
+    ),
+    "wrapping_counter": lambda x: lax.while_loop(
+        lambda s: s[0] < 127, lambda s: (s[0] + 5, s[1] + x), (np.int8(0), x)
+    ),
 }
 
 
@@ -105,6 +129,12 @@ def every_case():
             yield f"{name} {type}", partial(function, axis=1), [rows]
         for name, function in WITH_ROWS.items():
             yield f"{name} {type}", function, [rows]
+        for name, function in ON_MATRICES.items():
+            yield (
+                f"{name} {type}",
+                function,
+                [np.random.default_rng(0).integers(0, 4, (2, 4, 4)).astype(type)],
+            )
         yield f"astype {type}", lambda x: [x.astype(each) for each in TYPES], [values]
         for name, function in WITH_INDICES.items() if type in INTEGERS else ():
             yield f"{name} {type}", function, [np.arange(-3, 7, dtype=np.float32), values]

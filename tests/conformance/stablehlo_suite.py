@@ -87,15 +87,17 @@ def case_of(name, functions, entry):
 
 
 def cases_in(checkout, pattern, report):
+    context = reading.context()
     for path in (path for folder in FOLDERS for path in sorted((checkout / folder).rglob("*.mlir"))):
         label = str(path.relative_to(checkout / "stablehlo"))
         for text in re.split(r"^// -----", path.read_text(), flags=re.M) if re.search(pattern, label) else ():
             parts = re.split(r"func\.func (?:public |private )?@(\w+)", text)
             entries = [name for name, body in zip(parts[1::2], parts[2::2], strict=True) if "check." in body]
-            for entry in entries:
+            # The rest of this folder repeats other tests.
+            for entry in entries if "quant." in text or path.parent.name != "quantized" else ():
                 name = f"{label}:{entry}"
                 try:
-                    with reading.context(), ir.Location.unknown():
+                    with context, ir.Location.unknown():
                         functions = reading.Reader(without_check_dialect(text).encode(), name).functions()
                     if entry not in functions:
                         raise md.Error("the test is a module of several processes")

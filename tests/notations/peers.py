@@ -19,6 +19,17 @@ def random_case(generator):
     return axes, ranks.tolist(), dims
 
 
+def named_by_xla(axes, ranks, dims):
+    """A named sharding as XLA prints it, and the list of devices that XLA makes of it."""
+    from jaxlib.xla_client import HloSharding
+
+    mesh = ",".join(f"{name!r}={size}" for name, size in axes.items())
+    entries = ",".join("{" + ",".join(map(repr, dim)) + "}" for dim in dims)
+    devices = "" if ranks == sorted(ranks) else f"device_ids={tuple(ranks)}, "
+    sharding = HloSharding.from_string(f"{{mesh[{mesh}], {devices}[{entries}]}}")
+    return str(sharding), str(HloSharding.v3_to_v2_sharding(sharding))
+
+
 def jax_cases(generator):
     import jax
     from jax.sharding import Mesh, NamedSharding, PartitionSpec
@@ -47,6 +58,7 @@ def jax_cases(generator):
             "spec": repr(sharding.spec),
             "exported": NamedSharding(mesh, ours.to_partition_spec()).devices_indices_map(shape) == indices,
             "hlo": str(sharding._to_xla_hlo_sharding(len(shape))),
+            "named": named_by_xla(axes, ranks, dims),
             "shardy": re.search(r"sdy.mesh [^>]*>", lowered)[0]
             + re.search(r"#sdy.sharding<.*?>", lowered)[0],
         }

@@ -37,6 +37,14 @@ def reference(a):
     return 4 * a * a, a
 
 
+def test_a_named_sharding_is_met_and_one_left_to_a_group_is_refused():
+    mesh = mesh_of(x=2, y=2)
+    named = program("mhlo.sharding = \"{mesh['p'=2,'q'=2], [{'q'}, {'p'}]}\"")
+    assert str(md.plan(named, mesh).sharding("a")) == "[10@y, 6@x]"
+    with pytest.raises(md.Error, match="shard_as 1 takes its sharding from other tensors"):
+        md.plan(program('mhlo.sharding = "{unknown shard_as 1}"'), mesh)
+
+
 def test_arguments_casts_and_results_get_their_shardings():
     sharded = program(ALL_ROWS, shardy('[{"y"}, {"x"}]'), COLUMNS, 'mhlo.sharding = "{maximal device=2}"')
     plan = md.plan(sharded, mesh_of(x=2, y=2))

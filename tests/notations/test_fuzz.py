@@ -76,7 +76,6 @@ def test_notations(importer):
             written.update(each for each in ("hlo", "shardy") if read_back(sharding, each))
 
     round_trips()
-    print(written)
     assert min(written["hlo"], written["shardy"]) >= 5
 
 

@@ -60,10 +60,29 @@ def test_results_report_their_operands_shardings_in_hlo():
         ),
         ("{devices=[2,2]0,3,1,2}", "{devices=[2,2]0,3,1,2}"),
         ("{devices=[1,4]<=[4] last_tile_dim_replicate}", "{replicated}"),
+        ("{shard_as 3 devices=[2]1,0}", "{devices=[2]1,0}"),
+        ("{replicated shard_like 0}", "{replicated}"),
+        ("{mesh[], replicated}", "{replicated}"),
+        ("{maximal_mesh[device_id=1], metadata={{op_name='a'}}}", "{maximal device=1}"),
+        ("{mesh['a'=2,'b'=2], device_ids=([2,2]T(1,0)), [{'a'}, {'1'}]}", "{devices=[2,2]0,2,1,3}"),
+        (
+            "{mesh['a'=4], [{'a':(2)2, ?}], replicated={'a':(1)2}, manual={}}",
+            "{devices=[2,2]0,2,1,3 last_tile_dim_replicate}",
+        ),
     ],
 )
 def test_hlo_text_alone(text, explicit):
     assert S.from_hlo(text).to_hlo() == explicit
+
+
+def test_a_named_sharding_without_dimensions_replicates_any_tensor():
+    assert S.from_hlo("{mesh['x'=2], replicated}", mesh_of(x=2), (3, 1)).boxes == ((range(3), range(1)),) * 2
+
+
+@pytest.mark.parametrize("rest", ["unreduced", "manual", "[{}], unreduced={'x'}", "[{}], manual={'x'}"])
+def test_a_named_sharding_of_partial_values_is_refused(rest):
+    with pytest.raises(md.Error, match="a value of its own"):
+        S.from_hlo(f"{{mesh['x'=2], {rest}}}")
 
 
 def test_tuples():

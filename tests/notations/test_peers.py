@@ -31,6 +31,7 @@ def test_boxes_equal_jaxs_devices_indices_map():
         assert case["exported"]
         assert md.Sharding.from_shardy(case["shardy"], mesh, shape).boxes == boxes
         assert md.Sharding.from_hlo(sharding.to_hlo(), mesh, shape).boxes == boxes
+        assert [md.Sharding.from_hlo(each, mesh, shape).boxes for each in case["named"]] == [boxes] * 2
         # JAX's HLO counts the positions of its mesh.
         by_position = md.Sharding.from_hlo(case["hlo"], mesh_of(**case["axes"]), shape)
         assert by_position.boxes == tuple(boxes[rank] for rank in case["ranks"])

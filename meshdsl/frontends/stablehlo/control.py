@@ -8,7 +8,7 @@ from meshdsl.frontends.building import create
 from meshdsl.frontends.stablehlo.building import tensor_type
 from meshdsl.frontends.stablehlo.converter import Converter, Handler
 from meshdsl.frontends.stablehlo.elementwise import array
-from meshdsl.frontends.stablehlo.numbers import call, kind, number, to_index
+from meshdsl.frontends.stablehlo.numbers import bits, call, kind, number, to_index
 from meshdsl.frontends.stablehlo.ops import Block, Op, Value
 from meshdsl.frontends.stablehlo.tensors import Tensor, signless
 from meshdsl.program.origins import mlir_location
@@ -75,6 +75,8 @@ def _trips(
         return None
     step = as_integer(increments[at]) or 0
     if not step or relation[0] != ("L" if step > 0 else "G"):
+        return None
+    if bits(counter.element) < 32 and abs(step) > 1:  # It may jump over its bound, and wrap around.
         return None
     first, last = (to_index(each, counter.element) for each in (starts[at].expression, bound))
     distance = (last - first if step > 0 else first - last) + int(relation[1] == "E")

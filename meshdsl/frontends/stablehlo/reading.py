@@ -161,13 +161,13 @@ class Reader:
         return [value for source in sources for value in self.values[source]]
 
     def _plain(self, attribute: Any) -> Any:
-        if not isinstance(attribute, ir.DenseResourceElementsAttr):
-            return _plain(attribute)
-        key, type = str(attribute).removeprefix("dense_resource<").partition(">")[0], attribute.type
-        with suppress(KeyError, ValueError):  # What lacks its contents is refused where it is used.
-            data = bytes.fromhex(self._resources[key])
-            return np.frombuffer(data, DTYPES[str(type.element_type)]).reshape(type.shape)
-        return str(attribute)
+        plain = _plain(attribute)
+        if isinstance(plain, str) and (found := re.fullmatch(r"dense_resource<(.*)> : (tensor<.*>)", plain)):
+            type = ir.Type.parse(found[2])
+            with suppress(KeyError, ValueError):  # What lacks its contents is refused where it is used.
+                data = bytes.fromhex(self._resources[found[1]])
+                return np.frombuffer(data, DTYPES[str(type.element_type)]).reshape(type.shape)
+        return plain
 
     @cached_property
     def _resources(self) -> dict[str, str]:
