@@ -184,8 +184,7 @@ def _reduce_precision(op: Op, a: Scalar) -> Scalar:
         size = select(compare_floats("oge", size, 2.0**largest), number(math.inf, a.type), size)
         size = select(compare_floats("olt", size, 2.0 ** (2 - largest)), number(0, a.type), size)
         result = call("math.copysign", size, a)
-    # Without a mantissa there is no NaN.
-    return select(compare_floats("uno", a, a), a if op["mantissa_bits"] else number(math.inf, a.type), result)
+    return select(compare_floats("uno", a, a), a, result)
 
 
 POINTWISE: dict[str, Rule] = {
