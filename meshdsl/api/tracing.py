@@ -8,6 +8,7 @@ from meshdsl.api.program import Program
 from meshdsl.errors import Error, caller
 from meshdsl.frontends.tracing.arrays import Traced
 from meshdsl.frontends.tracing.dispatch import record
+from meshdsl.frontends.tracing.recording import refuse
 from meshdsl.frontends.tracing.sharding import annotated
 from meshdsl.frontends.tracing.tracer import traced_source
 from meshdsl.planner.directives import AUTO, Shard
@@ -28,12 +29,11 @@ def trace(function: Callable[..., Any], *args: Any) -> Program:
 
 def shard_traced(array: Traced, directive: Shard) -> Any:
     if directive.at is not None:
-        raise Error("at= is for a named tensor. Shard the array just before its use instead.", caller())
+        refuse("at= is for a named tensor. Shard the array just before its use instead.")
     if len(directive.dims) != array.ndim:
-        raise Error(
+        refuse(
             f"this array has {array.ndim} dimensions, but shard() was given {len(directive.dims)}. "
-            "Give one entry for each, with None for unsplit.",
-            caller(),
+            "Give one entry for each, with None for unsplit."
         )
     dims = [None if entry is AUTO else list(entry) for entry in directive.dims]
     sharding = {"dims": dims, "sizes": dict(directive.sizes), "reverse": directive.reverse}

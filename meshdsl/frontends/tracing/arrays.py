@@ -1,14 +1,15 @@
 """Traced arrays: views of storages, which alias and are updated as NumPy's arrays are."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal
 
 import numpy as np
 
 from meshdsl import limits
 from meshdsl.elements import own_rules
-from meshdsl.frontends.tracing import layouts
-from meshdsl.frontends.tracing.dispatch import Recorded, is_traced, record, recorded_in
+from meshdsl.frontends.tracing import integers, layouts
+from meshdsl.frontends.tracing.aliasing import AliasSet
+from meshdsl.frontends.tracing.dispatch import Function, Recorded, is_traced, record, recorded_in
 from meshdsl.frontends.tracing.frames import variable_where
 from meshdsl.frontends.tracing.numbers import BOOL, DType, converted, element_type, literal
 from meshdsl.frontends.tracing.operators import Methods
@@ -34,6 +35,8 @@ Locate = Callable[[Indices], Sequence[Scalar]]
 PYTHON_NUMBERS = (bool, int, float, complex)
 PLAIN = "a plain array, which a program can't change. Pass it as an argument, or copy it with np.array()"
 _KEEP_BOOLEANS = (np.bitwise_and, np.bitwise_or, np.bitwise_xor)
+_CONTIGUOUS = (np.ascontiguousarray, np.asfortranarray, np.require)
+_CONVERSIONS = (np.array, np.asarray, np.asanyarray, np.astype)
 
 
 class Traced(Methods):
@@ -45,6 +48,7 @@ class Traced(Methods):
         locate: Locate | None = None,
         kind: Kind = "array",
         read_only: str = "",
+        aliases: AliasSet | None = None,
     ) -> None:
         if len(shape) > limits.DIMENSIONS:
             refuse(f"this array is over the limit of {limits.DIMENSIONS} dimensions. Merge some.")
@@ -55,6 +59,10 @@ class Traced(Methods):
         """From its subscripts to the storage's, unless it is all of that."""
         self.read_only = read_only
         """Why it can't be updated."""
+        has_order = sum(extent > 1 for extent in shape) > 1
+        self.aliases = aliases or AliasSet(current().laid_out_by if has_order else frozenset())
+        self.value_range = range(2) if self.dtype == BOOL else integers.ANY
+        """The values that it can take, if it is a Python integer."""
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
@@ -77,6 +85,22 @@ class Traced(Methods):
             self.storage.name = name
             self.storage.held.name = self.storage.held.name or name
 
+    def note_layout(self, function: Function, options: Mapping[str, Any], result: Any) -> None:
+        if not isinstance(result, Traced) or not (arguments := self.aliases.laid_out_by):
+            return
+        is_ordered, reshapes = options.get("order") in ("C", "F"), function in (np.reshape, np.ravel)
+        if reshapes and not is_ordered:
+            current().fixed_layouts |= arguments
+        converts = function in _CONTIGUOUS or (function in _CONVERSIONS and is_ordered)
+        is_sure = function is np.reshape and layouts.only_splits(self.shape, result.shape)
+        if (reshapes or converts) and not (is_sure or options.get("copy")) and result.dtype == self.dtype:
+            if result is self:
+                self.aliases.itself_or_copy()
+            else:
+                result.aliases = self.aliases.view_or_copy()
+        elif result.aliases is not self.aliases and (is_ordered or sum(x > 1 for x in result.shape) > 1):
+            result.aliases.laid_out_by = frozenset() if is_ordered else result.aliases.laid_out_by | arguments
+
     def operate(self, ufunc: np.ufunc, *operands: Any) -> Any:
         if any(each is None for each in operands):
             return NotImplemented
@@ -90,6 +114,7 @@ class Traced(Methods):
             for result in recorded_in(results):
                 assert isinstance(result, Traced)
                 result.kind = "python"
+            integers.check_operation(ufunc, operands, results)
             return results
 
         return record(ufunc.__name__, as_python_does)
@@ -101,6 +126,7 @@ class Traced(Methods):
         return tuple(self.locate(tuple(indices)) if self.locate else indices)
 
     def element(self, indices: Sequence[Scalar]) -> Scalar:
+        self.aliases.read()
         return read(self.storage.get(), self.located(indices))
 
     def broadcast_element(self, shape: Shape, indices: Indices | None = None) -> Scalar:
@@ -110,8 +136,13 @@ class Traced(Methods):
     def value(self) -> Value:
         """Its present contents."""
         if not self.locate:
+            self.aliases.read()
             return self.storage.get()
         return formula(self.shape, self.dtype, self.element(variables(self.ndim)), moves=True)
+
+    def alias(self, aliases: AliasSet) -> "Traced":
+        """A view of all of it."""
+        return Traced(self.storage, self.shape, self.steps, self.locate, "array", self.read_only, aliases)
 
     def through(self, shape: Sequence[int], strides: Sequence[int], locate: Locate) -> "Traced":
         """A view of it."""
@@ -124,6 +155,7 @@ class Traced(Methods):
             lambda at: self.located(locate(at)),
             "array",
             self.read_only,
+            self.aliases,
         )
 
     def lens(
@@ -132,14 +164,17 @@ class Traced(Methods):
         """A view that no subscripts describe."""
         if self.kind != "array":
             return holding(self.value(), "array").lens(forward, backward, strides)
-        storage = Lens(self, forward, backward)
-        return Traced(storage, storage.held.shape, strides, read_only=self.read_only)
+        storage = Lens(
+            self.alias(AliasSet()), forward, backward
+        )  # What the lens does is no use of this array.
+        return Traced(storage, storage.held.shape, strides, read_only=self.read_only, aliases=self.aliases)
 
     def check_writable(self) -> None:
         if self.kind != "array" or self.read_only:
             retrace_with(CLOSURES)  # It may be a copy of a closed-over array.
             reason = self.read_only or "a scalar. Assign the new value to its variable"
             refuse(f"this updates {reason}.")
+        self.aliases.write()
 
     def overwrite(self, value: Value) -> None:
         """Gives it the contents of a value of its shape and type."""
@@ -197,6 +232,8 @@ def cast(thing: Any, dtype: Any) -> Any:
     array = lift(thing)
     if array.dtype == dtype and array.kind != "python":
         return array
+    if array.kind == "python" and array.dtype.kind == "i" and dtype.kind in "iu":
+        integers.check_fits(array, dtype)
     return mapped(dtype, lambda element: converted(element, array.dtype, dtype), array)
 
 

@@ -13,7 +13,7 @@ from meshdsl.frontends.tracing import trees
 from meshdsl.frontends.tracing.arrays import Traced
 from meshdsl.frontends.tracing.frames import here
 from meshdsl.frontends.tracing.iteration import Iteration, next_state
-from meshdsl.frontends.tracing.recording import active
+from meshdsl.frontends.tracing.recording import active, noted
 from meshdsl.frontends.tracing.surroundings import parameter_names
 
 _NO_STATE: Any = object()
@@ -31,8 +31,8 @@ def loop(count: Any, body: Callable[..., Any], state: Any = _NO_STATE) -> Any:
         if not stateless:
             return body(index, now)
         if body(index) is not None:
-            raise Error(
-                "this loop has no state for what its body returns. Give md.loop a first state.", here()
+            raise noted(
+                Error("this loop has no state for what its body returns. Give md.loop a first state.", here())
             )
 
     state = None if stateless else state
@@ -69,16 +69,18 @@ def scan(body: Callable[[Any, Any], Any], state: Any, xs: Any = None, length: in
         {(length,)} if length is not None else set()
     )
     if len(lengths) != 1 or not (count := next(iter(lengths))) or count[0] < 1:
-        raise Error(
-            "md.scan needs one length, from 1 up. Give xs whose first dimensions agree, or else length=.",
-            here(),
+        raise noted(
+            Error(
+                "md.scan needs one length, from 1 up. Give xs whose first dimensions agree, or else length=.",
+                here(),
+            )
         )
 
     def step(index: Any, now: Any, sequences: Any) -> tuple[Any, Any]:
         pair = body(now, trees.mapped_over(lambda each: each[index], sequences))
         if not isinstance(pair, tuple) or len(pair) != 2:
-            raise Error(
-                "the body of md.scan must give a pair. Write `return state, y`; y may be None.", here()
+            raise noted(
+                Error("the body of md.scan must give a pair. Write `return state, y`; y may be None.", here())
             )
         return pair
 
@@ -97,7 +99,7 @@ def scan(body: Callable[[Any, Any], Any], state: Any, xs: Any = None, length: in
 def _is_traced_count(count: Any) -> bool:
     like = count if isinstance(count, Traced) else np.asarray(count)
     if like.shape or like.dtype.kind not in "iu":
-        raise Error(f"md.loop can't count to {count!r}. Give it an integer or a range.", here())
+        raise noted(Error(f"md.loop can't count to {count!r}. Give it an integer or a range.", here()))
     return isinstance(count, Traced)
 
 

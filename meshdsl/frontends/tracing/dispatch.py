@@ -8,7 +8,7 @@ from typing import Any, NoReturn, TypeVar
 import numpy as np
 
 from meshdsl.frontends.tracing.frames import assigned_variable
-from meshdsl.frontends.tracing.recording import Origins, calling, refuse
+from meshdsl.frontends.tracing.recording import Origins, calling, current, refuse
 
 Function = Callable[..., Any]
 Implementation = TypeVar("Implementation", bound=Function)
@@ -28,6 +28,9 @@ class Recorded:
 
     def christen(self, name: str) -> None:
         """Tells it the variable that it is assigned to."""
+
+    def note_layout(self, function: Function, options: Mapping[str, Any], result: Any) -> None:
+        """Tells it of the user's call of a function on it, whose result may depend on its layout."""
 
 
 def implements(*functions: Function) -> Callable[[Implementation], Implementation]:
@@ -54,7 +57,7 @@ def dispatch(function: Function, args: Sequence[Any], kwargs: Mapping[str, Any])
     options = {key: value for key, value in kwargs.items() if value is not np._NoValue}
     out = options.pop("out", None)
     try:
-        _signature(implementation).bind(*args, **options)
+        bound = _signature(implementation).bind(*args, **options)
     except TypeError:
         known = _signature(implementation).parameters
         odd = [f"{key}=" for key in options if key not in known]
@@ -62,6 +65,9 @@ def dispatch(function: Function, args: Sequence[Any], kwargs: Mapping[str, Any])
 
     def run() -> Any:
         result = implementation(*args, **options)
+        if args and isinstance(args[0], Recorded) and current().call == name:
+            bound.apply_defaults()
+            args[0].note_layout(function, bound.arguments, result)
         return result if out is None else deliver(out, result)
 
     return record(name, run)

@@ -9,11 +9,13 @@ import numpy as np
 from meshdsl.frontends.tracing.arrays import Traced
 from meshdsl.frontends.tracing.dispatch import IMPLEMENTATIONS, Function, record
 from meshdsl.frontends.tracing.frames import user_frames
-from meshdsl.frontends.tracing.recording import CLOSURES, active
+from meshdsl.frontends.tracing.recording import CLOSURES, active, refuse
 
 
 class Generator(np.random.Generator):
     """It shares the state of the one that it stands in for."""
+
+    _is_unseeded = False
 
     def __getattribute__(self, name: str) -> Any:
         found = super().__getattribute__(name)
@@ -27,9 +29,16 @@ def _drawing(plain: Function) -> Function:
             return plain(*args, **kwargs)
         if plain.__name__ == "shuffle" and args and isinstance(args[0], Traced):
             return _shuffle(plain, *args, **kwargs)
+        if getattr(getattr(plain, "__self__", None), "_is_unseeded", False):
+            refuse(
+                "this generator has no seed, but a program would repeat the numbers of one draw. "
+                "Draw with md.random, whose key can be an argument or hold a loop's index."
+            )
         result = plain(*args, **kwargs)
         if type(result) is np.random.Generator:
-            return Generator(result.bit_generator)
+            generator = Generator(result.bit_generator)
+            generator._is_unseeded = all(each is None for each in (*args, *kwargs.values()))
+            return generator
         origin = (plain.__name__, *((frame.f_code, frame.f_lineno) for frame in user_frames()))
         if (
             type(result) is not np.ndarray

@@ -10,19 +10,24 @@ from meshdsl.frontends.tracing.arrays import PLAIN, Traced, cast, common_type, h
 from meshdsl.frontends.tracing.effects import Snapshot
 from meshdsl.frontends.tracing.frames import assigned_variable, here
 from meshdsl.frontends.tracing.numbers import BOOL, INT, DType, from_index, to_index
-from meshdsl.frontends.tracing.reach import Reach
-from meshdsl.frontends.tracing.recording import DATA, Block, calling, current
+from meshdsl.frontends.tracing.reach import UNBOUND, Reach
+from meshdsl.frontends.tracing.recording import DATA, Block, calling, current, noted
 from meshdsl.frontends.tracing.values import Carried, Empty, Loop, Result, Value, formula
 from meshdsl.program.analysis.quasi_affine import counter
 from meshdsl.program.scalars import Scalar, Symbol, constant
 
+_MOST_ITERATIONS = 2**53
+"""More than any run lasts."""
+
 
 def next_state(state: Any, new: Any) -> list[Any]:
     if (leaves := trees.matching(state, new)) is None:
-        raise Error(
-            f"the loop's state has {len(trees.leaves(state))} arrays, and its body returns "
-            f"{len(trees.leaves(new))}, or in another structure. Return a state like the first.",
-            here(),
+        raise noted(
+            Error(
+                f"the loop's state has {len(trees.leaves(state))} arrays, and its body returns "
+                f"{len(trees.leaves(new))}, or in another structure. Return a state like the first.",
+                here(),
+            )
         )
     return leaves
 
@@ -33,6 +38,8 @@ class Iteration:
     ) -> None:
         self._call, self._functions, self._state, self._index_name = call, [body], state, index_name
         self._location, self._trace = here(), current()
+        self._runs_again = self._trace.is_repeating
+        """The repeated call keeps the body's second run, so that it shows if that differs from the first."""
         variable = assigned_variable() if call != "md.scan" else ""
         self._names = [path for path, _ in trees.leaves(state, variable or state_name)]
         self._promotions: list[tuple[Traced, DType | None]] = []
@@ -47,6 +54,9 @@ class Iteration:
         def numbered(state: Any) -> tuple[Any, None]:
             with self._recording():
                 number = holding(formula((), INT, from_index(index)), "python")
+                number.value_range = range(
+                    min(index.values.stop, _MOST_ITERATIONS) if index.values else _MOST_ITERATIONS
+                )
             return step(number, state), None
 
         return self._run(numbered, index, trips)
@@ -97,7 +107,7 @@ class Iteration:
             yield
 
     def _refuse(self, message: str) -> NoReturn:
-        raise Error(f"{message}.", self._location)
+        raise noted(Error(f"{message}.", self._location))
 
     def _run(
         self,
@@ -113,17 +123,21 @@ class Iteration:
             carried = [Carried(each.shape, each.dtype, each, block) for each in starts]
             given = [holding(value, first.kind) for value, first in zip(carried, self._firsts, strict=True)]
         for array, name in zip(given, self._names, strict=True):
-            array.storage.name = name
-        before = Snapshot(Reach(*self._functions))
+            array.storage.name, array.aliases.laid_out_by = name, frozenset()
+        before = None if self._trace.is_repeating else Snapshot(Reach(*self._functions))
         new, going_on = step(trees.rebuilt(self._state, given))
-        for name in before.changes():
-            self._refuse(
-                f'the body changes "{name}", but it is traced only once. Put that in the loop\'s state, '
-                "or update an array that the function makes in place, and draw random numbers with md.random"
-            )
+        for change in before.changes() if before else ():
+            if change.old is not UNBOUND and change.is_real:  # A new variable has passed nothing on.
+                self._refuse(
+                    f'the body changes "{change.name}", but it is traced only once. Put that in the loop\'s '
+                    "state, or update an array that the function makes in place, and draw random numbers "
+                    "with md.random"
+                )
         with self._recording():
             returned = next_state(self._state, new)
             is_settled = self._settle_types([lift(each) for each in returned])
+            if is_settled and self._runs_again:
+                is_settled = self._runs_again = False
             for value, first, leaf in zip(carried, self._firsts, returned, strict=True):
                 final = cast(leaf, first.dtype).value()
                 value.final = None if final is value or not is_settled else final

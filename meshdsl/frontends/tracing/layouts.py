@@ -56,6 +56,11 @@ def reshaped(shape: Shape, strides: Shape, new: Shape) -> Shape | None:
     return tuple(reversed(result))
 
 
+def only_splits(shape: Shape, new: Shape) -> bool:
+    """Whether the new shape merges no dimensions, and so is a view under any layout."""
+    return reshaped(shape, row_major(tuple(size + 1 for size in shape)), new) is not None
+
+
 def groups(shape: Shape, new: Shape) -> list[tuple[list[int], list[int]]]:
     """The shortest runs of dimensions that hold the same elements in both shapes, which have some."""
     found: list[tuple[list[int], list[int]]] = []

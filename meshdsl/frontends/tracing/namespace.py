@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from meshdsl.elements import own_rules
-from meshdsl.frontends.tracing import draws
+from meshdsl.frontends.tracing import clocks, draws
 from meshdsl.frontends.tracing.arrays import cast, common_type, lift
 from meshdsl.frontends.tracing.dispatch import Function, dispatch, is_traced, record
 from meshdsl.frontends.tracing.frames import user_frames
@@ -100,3 +100,4 @@ vars(NAMESPACE).update(
     {name: STAND_INS[id(each)] for name, each in vars(np).items() if id(each) in STAND_INS}
 )
 STAND_INS[id(np)] = NAMESPACE
+STAND_INS |= clocks.STAND_INS

@@ -59,6 +59,8 @@ class Operators(Recorded):
             return partial(getattr(np, name), self)
         if not name.startswith("_") and hasattr(np.ndarray, name):
             unsupported(f"ndarray.{name}", self)
+        if not name.startswith("_") and hasattr(self.__class__, name):
+            unsupported(f"{self.__class__.__name__}.{name}", self)
         raise AttributeError(f"a traced array has no attribute {name!r}")
 
     def clip(self, min: Any = None, max: Any = None, **kwargs: Any) -> Any:
@@ -81,7 +83,12 @@ class Operators(Recorded):
         )
 
     __array__ = __index__ = __int__ = __float__ = __complex__ = __round__ = item = tolist = _needs_contents
-    __hash__ = None  # type: ignore[assignment]
+    __trunc__ = __reduce_ex__ = _needs_contents
+
+    def __hash__(self) -> NoReturn:
+        if issubclass(self.__class__, np.ndarray):
+            raise TypeError("unhashable type: 'numpy.ndarray'")
+        self._needs_contents()
 
 
 def _install(name: str, ufunc: np.ufunc) -> None:

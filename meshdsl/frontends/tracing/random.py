@@ -90,7 +90,7 @@ def threefry(key: tuple[Any, Any], counter: tuple[Any, Any]) -> tuple[Any, Any]:
 def _key(key: Any) -> tuple[Any, Any]:
     words = (np.uint32(0), np.uint32(0))
     for part in key if isinstance(key, tuple | list) else [key]:
-        number = part if isinstance(part, Traced) else np.asarray(part)
+        number = cast(part, part.dtype) if isinstance(part, Traced) else np.asarray(part)
         if number.shape or number.dtype.kind not in "iu":
             raise Error(
                 f"{part!r} is no key. Give an integer of 64 bits, or a tuple such as (seed, step).", here()

@@ -7,7 +7,15 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property, partial
 from itertools import chain
-from types import CodeType, FunctionType, MemberDescriptorType, MethodType, ModuleType, SimpleNamespace
+from types import (
+    BuiltinMethodType,
+    CodeType,
+    FunctionType,
+    MemberDescriptorType,
+    MethodType,
+    ModuleType,
+    SimpleNamespace,
+)
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -34,6 +42,10 @@ def entry(name: str, home: Any, key: Any) -> Variable:
         return home[key] if key < len(home) else UNBOUND
 
     return Variable(name, get, lambda new: home.pop(key) if new is UNBOUND else home.__setitem__(key, new))
+
+
+def member_name(path: str, key: Any) -> str:
+    return f"{path}.{key}".removeprefix("self.")
 
 
 def _slot(name: str, home: Any, attribute: str) -> Variable:
@@ -67,9 +79,21 @@ def unwrapped(function: Any) -> FunctionType | None:
     return function if isinstance(function, FunctionType) else None
 
 
+def _attributes(path: str, thing: Any) -> list[tuple[str, dict[str, Any]]]:
+    has_some = type(thing).__dictoffset__ and not issubclass(type(thing), ModuleType)
+    with suppress(AttributeError):
+        return [(path, object.__getattribute__(thing, "__dict__"))] if has_some else []
+    return []
+
+
 class Reach:
     def __init__(self, *functions: Any) -> None:
         self.variables: list[Variable] = []
+        self.things: list[tuple[str, Any]] = []
+        """All that the variables hold, and all inside that."""
+        self.own_attributes: list[tuple[str, dict[str, Any]]] = []
+        """The `__dict__` of each of the user's objects, as `setattr` needs no name in the code."""
+        self.foreign_attributes: list[tuple[str, dict[str, Any]]] = []
         self.memoized: set[CodeType] = set()
         """The functions whose results are cached, and so outlive a trace."""
         self._packages = {
@@ -85,7 +109,7 @@ class Reach:
             # Only now, since any function may mention an attribute of any object.
             for path, thing, done in self._objects:
                 for name in sorted(self._mentioned - done):
-                    self._attribute(name if path == "self" else f"{path}.{name}", thing, name)
+                    self._attribute(member_name(path, name), thing, name)
                 done |= self._mentioned
 
     def is_users(self, scope: dict[str, Any]) -> bool:
@@ -107,8 +131,12 @@ class Reach:
         if (kind := type(thing)) in _ATOMS or id(thing) in self._seen:
             return
         self._seen[id(thing)] = thing
+        self.things.append((path, thing))
         if kind is FunctionType and self.is_users(thing.__globals__):
             self._function(thing)
+            self._objects.append((thing.__name__, thing, set()))
+        elif kind is BuiltinMethodType:
+            self._pending.append((path, thing.__self__))
         elif kind is MethodType:
             self._pending += [(path, thing.__func__), (path, thing.__self__)]
         elif kind is partial:
@@ -118,7 +146,7 @@ class Reach:
         elif issubclass(kind, dict | list | tuple):
             for key, held in list(thing.items() if isinstance(thing, dict) else enumerate(thing)):
                 if not _ATOMS.issuperset(map(type, held if type(held) is tuple else [held])):
-                    name = f"{path}.{key}".removeprefix("self.")
+                    name = member_name(path, key)
                     self._add(_fixed(name, held) if isinstance(thing, tuple) else entry(name, thing, key))
         elif issubclass(kind, type):
             if self._is_users_class(thing):
@@ -129,6 +157,9 @@ class Reach:
         elif self.is_users(vars(thing)) if kind is ModuleType else self._is_object(kind):
             self._objects.append((path, thing, set()))
             self._pending.append((path, kind))
+            self.own_attributes += _attributes(path, thing)
+        elif not kind.__module__.startswith("meshdsl."):
+            self.foreign_attributes += _attributes(path, thing)
 
     def _is_object(self, kind: type) -> bool:
         return kind is SimpleNamespace or self._is_users_class(kind)

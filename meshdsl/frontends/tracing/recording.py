@@ -47,11 +47,19 @@ class Trace:
     """The plain arrays whose contents the program has taken."""
     memoized: set[CodeType] = field(default_factory=set)
     """The functions that make plain arrays, since they keep them."""
+    fixed_layouts: frozenset[str] = frozenset()
+    """The arguments whose layouts in memory decide what is computed."""
+    is_repeating: bool = False
+    """The function is being called again, to compare what it records."""
+    interruption: BaseException | None = None
+    """The first refusal or `Retrace` that was raised into the user's code."""
 
     # These are about the user's call that is being recorded.
     call: str = ""
     location: Location | None = None
     origins: Origins = frozenset()
+    laid_out_by: frozenset[str] = frozenset()
+    """The arguments whose layouts those of its operands may follow."""
 
 
 _ACTIVE: ContextVar[Trace | None] = ContextVar("trace", default=None)
@@ -84,23 +92,47 @@ def calling(name: str, location: Location | None = None) -> Iterator[bool]:
         yield False
         return
     trace.call, trace.location, trace.origins = name, location or here(), frozenset()
+    trace.laid_out_by = frozenset()
     try:
         yield True
     except (ValueError, TypeError, IndexError, OverflowError) as error:
         reason = str(error).strip().rstrip(".")
-        raise Error(f"{name} fails: {reason}. Check its operands.", trace.location) from error
+        raise noted(Error(f"{name} fails: {reason}. Check its operands.", trace.location)) from error
+    except Exception as error:
+        noted(error)
+        raise
     finally:
         trace.call = ""
+
+
+def noted(error: BaseException) -> BaseException:
+    """An exception that NumPy wouldn't raise, so that the function must not handle it."""
+    if (trace := active()) and trace.interruption is None:
+        trace.interruption = error
+    return error
+
+
+@contextmanager
+def unswallowed() -> Iterator[None]:
+    """Raises what the user's code has caught, and whatever its handlers did is void."""
+    trace = current()
+    try:
+        yield
+    except Exception:
+        if trace.interruption is None:
+            raise
+    if trace.interruption is not None:
+        raise trace.interruption
 
 
 def retrace_with(decisions: Origins) -> None:
     """Starts over, unless these decisions have been tried, or would leave data to plain NumPy."""
     if DATA not in decisions and decisions - current().decisions:
-        raise Retrace(decisions)
+        raise noted(Retrace(decisions))
 
 
 def refuse(message: str, origins: Origins = frozenset()) -> NoReturn:
     """Gives up, unless NumPy itself can do what is asked of these origins."""
     retrace_with(origins)
     trace = current()
-    raise Error(message, trace.location if trace.call else here())
+    raise noted(Error(message, trace.location if trace.call else here()))

@@ -17,12 +17,11 @@ import numpy as np
 
 from meshdsl.frontends.tracing.arrays import Traced, lift
 from meshdsl.frontends.tracing.draws import Generator
-from meshdsl.frontends.tracing.effects import Snapshot
 from meshdsl.frontends.tracing.namespace import STAND_INS
 from meshdsl.frontends.tracing.reach import Reach, Variable, entry, unwrapped
-from meshdsl.frontends.tracing.recording import CLOSURES, Retrace, calling, current
+from meshdsl.frontends.tracing.recording import CLOSURES, calling, current
 
-_ONE_AT_A_TIME = threading.RLock()
+ONE_AT_A_TIME = threading.RLock()
 
 
 def code_of(function: Any) -> CodeType | None:
@@ -44,22 +43,7 @@ def parameter_names(function: Callable[..., Any], count: int) -> list[str]:
 
 
 @contextmanager
-def traced_surroundings(function: Any) -> Iterator[None]:
-    with _ONE_AT_A_TIME:
-        before = Snapshot(reach := Reach(function))
-        current().memoized = reach.memoized
-        try:
-            with _standing_in(reach):
-                yield
-        except Retrace:
-            before.restore()
-            raise
-        finally:
-            before.drop_traced()
-
-
-@contextmanager
-def _standing_in(reach: Reach) -> Iterator[None]:
+def standing_in(reach: Reach) -> Iterator[None]:
     scopes = [vars(each) for each in list(sys.modules.values()) if type(each) is ModuleType]
     far = [
         entry(name, each, name)

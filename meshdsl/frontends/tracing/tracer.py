@@ -2,7 +2,6 @@
 
 import inspect
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,57 +11,38 @@ from meshdsl.elements import own_rules
 from meshdsl.errors import Error, Location
 from meshdsl.frontends.building import create
 from meshdsl.frontends.tracing import trees
-from meshdsl.frontends.tracing.arrays import PYTHON_NUMBERS, Traced, holding, lift
+from meshdsl.frontends.tracing.arrays import PYTHON_NUMBERS
+from meshdsl.frontends.tracing.calls import Input, recorded_call
 from meshdsl.frontends.tracing.emission import SHARDING, Emitter, tensor_type
 from meshdsl.frontends.tracing.frames import here
 from meshdsl.frontends.tracing.fusion import Fusion
-from meshdsl.frontends.tracing.numbers import checked, compare_floats, element_type, literal
-from meshdsl.frontends.tracing.recording import DATA, Origins, Retrace, Trace, calling, current, recording
-from meshdsl.frontends.tracing.surroundings import code_of, parameter_names, traced_surroundings
-from meshdsl.frontends.tracing.values import Argument, Assertion, Formula, Value
-from meshdsl.program.arithmetic import wrapped
+from meshdsl.frontends.tracing.recording import Origins, Retrace, Trace, recording
+from meshdsl.frontends.tracing.surroundings import code_of, parameter_names
+from meshdsl.frontends.tracing.values import Value
 from meshdsl.program.origins import mark_converted, mlir_location
-from meshdsl.program.preconditions import Preconditions, write_preconditions
-from meshdsl.program.scalars import Symbol
+from meshdsl.program.preconditions import write_preconditions
 from meshdsl.program.signature import Spec
 from meshdsl.program.source import Source, mlir_context
-
-
-@dataclass
-class _Input:
-    argument: Argument
-    given: Any
-    """What the function gets."""
-    fixed: int | None = None
-
-    @property
-    def final(self) -> Value | None:
-        updated = isinstance(self.given, Traced) and self.given.storage.writes
-        return self.given.storage.held if updated else None
 
 
 def traced_source(function: Callable[..., Any], args: Sequence[Any]) -> Source:
     code = code_of(function)
     where = Location(code.co_filename, code.co_firstlineno) if code else here() or Location("<function>")
-    named = [
-        leaf for name, arg in zip(_names(function, args), args, strict=True) for leaf in _leaves(name, arg)
-    ]
+    names = _names(function, args)
+    for name, arg in zip(names, args, strict=True):
+        _check_argument(name, arg)
     decisions: Origins = frozenset()
     while True:
         try:
             with recording(trace := Trace(decisions)):
-                with calling("md.trace", where):
-                    inputs = [_input(*leaf) for leaf in named]
-                with traced_surroundings(function):
-                    returned = function(*trees.rebuilt(args, (each.given for each in inputs)))
-                with calling("result", where):
-                    results = [lift(leaf).value() for _, leaf in trees.leaves(returned)]
+                call = recorded_call(function, args, names, where)
             break
         except Retrace as wish:
             decisions |= wish.decisions
+    inputs, results = call.inputs, call.results
     if not results and not any(each.final for each in inputs):
         raise Error("this function returns nothing and updates no argument. Return its results.", where)
-    for (name, example), given in zip(named, inputs, strict=True):
+    for (name, example), given in zip(trees.named_leaves(names, args), inputs, strict=True):
         if (
             given.final
             and isinstance(example, np.ndarray)
@@ -91,9 +71,8 @@ def _names(function: Callable[..., Any], args: Sequence[Any]) -> list[str]:
     return parameter_names(function, len(args))
 
 
-def _leaves(name: str, arg: Any) -> list[tuple[str, Any]]:
-    found = trees.leaves(arg, name)
-    for path, leaf in [(name, None)] if arg is None else found:
+def _check_argument(name: str, arg: Any) -> None:
+    for path, leaf in [(name, None)] if arg is None else trees.leaves(arg, name):
         if problem := own_rules(leaf):
             raise Error(f'"{path}" was given {problem}.', here())
         if not isinstance(leaf, (Spec, np.ndarray, np.generic, *PYTHON_NUMBERS)):
@@ -102,42 +81,9 @@ def _leaves(name: str, arg: Any) -> list[tuple[str, Any]]:
                 "and bind anything else with functools.partial.",
                 here(),
             )
-    return found
 
 
-def _input(name: str, example: Any) -> _Input:
-    trace, like = current(), example if isinstance(example, Spec) else np.asarray(example)
-    element, is_number = element_type(like.dtype), not isinstance(example, np.ndarray | Spec)
-    is_scalar = not like.shape and not isinstance(example, np.ndarray)
-    argument = Argument(
-        like.shape, like.dtype.newbyteorder("="), Symbol(element, name) if is_scalar else None
-    )
-    argument.name = name
-    if is_number and like.dtype.kind in "biu":
-        return _Input(argument, example, wrapped(int(example), element))
-    origin = ("argument", name) if is_number and like.dtype.kind == "f" else DATA
-    if argument.symbol and origin in trace.decisions:
-        same = compare_floats("oeq", argument.symbol, literal(example, like.dtype))
-        message = f'the function was traced for "{name}" = {example}, whose value it needs. Trace it again'
-        Assertion(checked(same, same, message))
-        return _Input(argument, example)
-    trace.origins = frozenset([origin])
-    if argument.symbol:
-        value = Formula((), like.dtype, argument.symbol, light=True)
-        return _Input(argument, holding(value, "python" if type(example) in PYTHON_NUMBERS else "scalar"))
-    array = holding(argument, "array", _steps(example))
-    array.storage.name = name
-    return _Input(argument, array)
-
-
-def _steps(example: Any) -> tuple[int, ...] | None:
-    """The example's layout decides whether reshaping it gives a view."""
-    if not isinstance(example, np.ndarray) or not all(example.strides):
-        return None
-    return tuple(stride // example.itemsize for stride in example.strides)
-
-
-def _source(name: str, where: Location, trace: Trace, inputs: list[_Input], results: list[Value]) -> Source:
+def _source(name: str, where: Location, trace: Trace, inputs: list[Input], results: list[Value]) -> Source:
     finals = [each.final for each in inputs if each.final]
     emitter = Emitter(Fusion(trace.blocks[0], [*results, *finals]), [each.argument.name for each in inputs])
     with mlir_context(), mlir_location(where):
@@ -153,9 +99,7 @@ def _source(name: str, where: Location, trace: Trace, inputs: list[_Input], resu
         }
         with ir.InsertionPoint(module.body):
             function = create("func.func", regions=1, **attributes)
-        write_preconditions(
-            function, [Preconditions(each.argument.dtype.name, None, each.fixed) for each in inputs]
-        )
+        write_preconditions(function, [each.preconditions(trace.fixed_layouts) for each in inputs])
         places = [mlir_location(where, [each.argument.name]) for each in inputs]
         block = ir.Block.create_at_start(function.regions[0], types, places)
         with ir.InsertionPoint(block):
@@ -184,14 +128,14 @@ def _outer_type(value: Value) -> ir.Type:
     return ir.RankedTensorType.get(list(value.shape), ir.IntegerType.get_unsigned(8 * value.dtype.itemsize))
 
 
-def _argument_type(given: _Input) -> ir.Type:
+def _argument_type(given: Input) -> ir.Type:
     if given.argument.symbol:
         return ir.Type.parse(given.argument.symbol.type)
     type = _outer_type(given.argument)
     return ir.MemRefType.get(type.shape, type.element_type) if given.final else type
 
 
-def _taken(given: _Input, value: ir.Value) -> ir.Value:
+def _taken(given: Input, value: ir.Value) -> ir.Value:
     if given.argument.symbol:
         return value
     if given.final:

@@ -18,6 +18,10 @@ def leaves(tree: Any, name: str = "") -> list[tuple[str, Any]]:
     ]
 
 
+def named_leaves(names: Iterable[str], trees: Iterable[Any]) -> list[tuple[str, Any]]:
+    return [leaf for name, tree in zip(names, trees, strict=True) for leaf in leaves(tree, name)]
+
+
 def mapped_over(function: Callable[[Any], Any], tree: Any) -> Any:
     if isinstance(tree, dict):
         return {key: mapped_over(function, child) for key, child in tree.items()}

@@ -1,7 +1,7 @@
 """What can't be traced is refused by name and line."""
 
-import functools
 import math
+import queue
 import re
 import sys
 
@@ -73,12 +73,13 @@ def test_bad_arguments(words, args):
 
 
 def test_an_array_does_not_outlive_its_trace():
-    kept = []
-    md.trace(functools.partial(lambda v, into: into.append(v) or v, into=kept), np.ones(2))
+    hidden = queue.SimpleQueue()
+    md.trace(lambda v: hidden.put(v) or v, np.ones(2))
+    kept = hidden.get()
     with pytest.raises(md.Error, match="trace that has ended"):
-        kept[0] + 1
+        kept + 1
     with pytest.raises(md.Error, match="in another trace"):
-        md.trace(lambda v: v + kept[0], np.ones(2))
+        md.trace(lambda v: v + kept, np.ones(2))
 
 
 def test_a_run_stops_at_values_that_the_program_cannot_take():

@@ -48,7 +48,7 @@ class _Places:
     def view_of(self, array: Traced) -> Traced:
         assert self.strides is not None
         if self.shape == array.shape and self.subscripts == variables(array.ndim) and array.kind == "array":
-            return Traced(array.storage, array.shape, array.steps, array.locate, "array", array.read_only)
+            return array.alias(array.aliases)
         return array.through(
             self.shape, self.strides, lambda at: [evaluated(each, at) for each in self.subscripts]
         )

@@ -77,7 +77,7 @@ def _compared_integers(ufunc: np.ufunc, a: Any, b: Any) -> Any:
             if np.iinfo(array.dtype).min <= number <= np.iinfo(array.dtype).max:
                 return compared(ufunc, cast(a, array.dtype), cast(b, array.dtype))
             return np.full_like(array, ufunc(*((number, 0) if number is a else (0, number))), BOOL)
-    a, b = lift(a), lift(b)
+    a, b = (cast(each, each.dtype) for each in (lift(a), lift(b)))  # A Python integer would have to fit.
     if (dtype := np.promote_types(a.dtype, b.dtype)).kind != "f":
         return compared(ufunc, cast(a, dtype), cast(b, dtype))
     as_unsigned = compared(ufunc, cast(a, np.uint64), cast(b, np.uint64))
