@@ -1,20 +1,38 @@
 """A call of a module, as a function from a list of tensors to a list of tensors."""
 
+import copy
 import dataclasses
 import inspect
+import random
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import torch
+from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as pytree
 
 from meshdsl.elements import DTYPES
 from meshdsl.errors import Error, Location, caller
+from meshdsl.frontends.pytorch.snapshots import Snapshot
 from meshdsl.program.signature import Spec
 
 PREFIX = "called."
 """What the names of the module's parameters start with, inside a `Call`."""
+
+
+@dataclasses.dataclass
+class Outcome:
+    """What the export learns by running a call."""
+
+    result_names: list[str] = dataclasses.field(default_factory=list)
+    changed: list[str] = dataclasses.field(default_factory=list)
+    """The paths of the Python state that it changed, outside its arguments."""
+    refusal: Error | None = None
+
+    def __deepcopy__(self, memo: object) -> "Outcome":
+        return self
 
 
 class Call(torch.nn.Module):  # type: ignore[misc]
@@ -24,35 +42,96 @@ class Call(torch.nn.Module):  # type: ignore[misc]
         self, called: Callable[..., object], args: Sequence[object], kwargs: Mapping[str, object]
     ) -> None:
         super().__init__()
-        self.called = called
+        self.called, self.outcome = called, Outcome()
         function = getattr(called, "forward", called)
         self.title = getattr(called, "__name__", type(called).__name__).strip("<>")
         self.location = _definition(function)
-        names = [*_positional_names(function, args, kwargs, self.title), *kwargs]
+        self._names = [*_positional_names(function, args, kwargs, self.title), *kwargs]
         self._keywords = list(kwargs)
-        paths, self._structure = pytree.tree_flatten_with_path([*args, *kwargs.values()])
-        self._leaves = [leaf for _, leaf in paths]
-        self._places = [at for at, leaf in enumerate(self._leaves) if _is_array(leaf)]
-        self.argument_names = [
-            ".".join([names[paths[at][0][0].idx], *map(_key, paths[at][0][1:])]) for at in self._places
-        ]
-        self.examples = tuple(
-            _example(name, self._leaves[at])
-            for name, at in zip(self.argument_names, self._places, strict=True)
-        )
-        result_names: list[str] = []
-        # The export undoes what a module does to its own attributes, but not to a closure.
-        self._report, self.result_names = result_names.extend, result_names.copy
+        paths, self._structure = pytree.tree_flatten_with_path([*args, *kwargs.values()], _is_cache)
+        self._leaves = [(".".join([self._names[x[0].idx], *map(_key, x[1:])]), leaf) for x, leaf in paths]
+        arrays = [pair for name, leaf in self._leaves for pair in _arrays(name, leaf)]
+        self.argument_names = [name for name, _ in arrays]
+        self.examples = tuple(_example(name, array) for name, array in arrays)
+
+    def surroundings(self) -> Snapshot:
+        """The state that outlives the call, and that no argument of the program stands for."""
+        fixed = [(name, leaf) for name, leaf in self._leaves if not (_is_array(leaf) or _is_cache(leaf))]
+        draws: dict[str, Any] = {"random": random.random, "numpy.random": np.random.random}
+        return Snapshot([("", self.called), *fixed, *((name, x.__self__) for name, x in draws.items())])
 
     def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        given = dict(zip(self._places, tensors, strict=True))
-        leaves = [given.get(at, leaf) for at, leaf in enumerate(self._leaves)]
-        values = pytree.tree_unflatten(leaves, self._structure)
-        count = len(values) - len(self._keywords)
-        returned = self.called(*values[:count], **dict(zip(self._keywords, values[count:], strict=True)))
-        results = list(_tensors(returned, ""))
-        self._report(name for name, _ in results)
+        before = self.surroundings()
+        try:
+            results = self.run(tensors, before)
+            self.outcome.changed = [each.path for each in before.changes()]
+        finally:
+            before.restore()
+        self.outcome.result_names = [name for name, _ in results]
         return tuple(tensor for _, tensor in results)
+
+    def run(self, tensors: Sequence[torch.Tensor], surroundings: Snapshot) -> list[tuple[str, torch.Tensor]]:
+        """The results by name, and then the tensors that it has put in a cache."""
+        given = iter(tensors)
+        leaves = [(name, _holding(name, leaf, given)) for name, leaf in self._leaves]
+        values = pytree.tree_unflatten([leaf for _, leaf in leaves], self._structure)
+        caches = Snapshot([(name, leaf) for name, leaf in leaves if _is_cache(leaf)], surroundings)
+        containers = Snapshot(zip(self._names, values, strict=True), caches)
+        count = len(values) - len(self._keywords)
+        with _GuardOfData(self):
+            returned = self.called(*values[:count], **dict(zip(self._keywords, values[count:], strict=True)))
+        results = list(_tensors(returned, ""))
+        for is_cache, snapshot in ((True, caches), (False, containers)):
+            for path, old, new in snapshot.changes():
+                if type(old) in (int, float) and type(new) in (int, float):
+                    self.refuse(
+                        f'changes the number "{path}", which is fixed in a program. Make it a tensor.'
+                    )
+                for name, tensor in Snapshot([(path, new)]).tensors:
+                    if any(tensor is each for _, each in results):
+                        continue
+                    if not is_cache:
+                        self.refuse(
+                            f'stores a tensor in "{name}", but a program can\'t change a list or a dict. '
+                            "Return the tensor, or change the old one in place."
+                        )
+                    results.append((f"new.{name}", tensor))
+        return results
+
+    def refuse(self, problem: str) -> None:
+        """It is raised after the export, where no `except` of the module's can swallow it."""
+        self.outcome.refusal = self.outcome.refusal or Error(f"{self.title} {problem}", self.location)
+
+
+class _GuardOfData(TorchFunctionMode):  # type: ignore[misc]
+    """The export doesn't see an assignment to `.data`, which could also reach the user's own tensor."""
+
+    def __init__(self, call: Call) -> None:
+        super().__init__()
+        self._call = call
+
+    def __torch_function__(self, function: Any, types: object, args: Any = (), kwargs: Any = None) -> Any:
+        if function == torch.Tensor.data.__set__:
+            return self._call.refuse("assigns to a tensor's .data. Pass it as an argument, and use copy_().")
+        return function(*args, **(kwargs or {}))
+
+
+def _is_cache(leaf: object) -> bool:
+    """One of Hugging Face's, of keys and values."""
+    return isinstance(leaf, getattr(sys.modules.get("transformers.cache_utils"), "Cache", ()))
+
+
+def _arrays(name: str, leaf: object) -> list[tuple[str, Any]]:
+    """The arguments of the program that a leaf of the call's stands for."""
+    if _is_cache(leaf):
+        return list({id(pair[1]): pair for pair in Snapshot([(name, leaf)]).tensors}.values())
+    return [(name, leaf)] if _is_array(leaf) else []
+
+
+def _holding(name: str, leaf: object, tensors: Iterator[torch.Tensor]) -> object:
+    """The leaf, or a copy of it, with the next tensors in the place of its arrays."""
+    twins = {id(array): next(tensors) for _, array in _arrays(name, leaf)}
+    return copy.deepcopy(leaf, twins) if _is_cache(leaf) else twins.get(id(leaf), leaf)
 
 
 def _tensors(value: object, name: str) -> Iterator[tuple[str, torch.Tensor]]:
@@ -74,10 +153,14 @@ def _is_array(leaf: object) -> bool:
     return isinstance(leaf, torch.Tensor | np.ndarray | Spec)
 
 
+def is_storable(dtype: object) -> bool:
+    return any(each.name == str(dtype).removeprefix("torch.") for each in DTYPES.values())
+
+
 def _example(name: str, array: Any) -> torch.Tensor:
     """A tensor of its own, since the export takes two arguments that share memory for one."""
     dtype = str(array.dtype).removeprefix("torch.")
-    if dtype not in {each.name for each in DTYPES.values()} or getattr(array, "is_sparse", False):
+    if not is_storable(dtype) or getattr(array, "is_sparse", False):
         raise Error(f'"{name}" is sparse, or of a type that NumPy lacks ({dtype}). Convert it.', caller())
     return torch.empty(tuple(array.shape), dtype=getattr(torch, dtype), device="cpu")
 

@@ -8,12 +8,12 @@ from meshdsl.errors import Error, caller
 from meshdsl.frontends.pytorch.calls import Call
 from meshdsl.frontends.pytorch.checkpoints import Weights, parameter_arrays
 from meshdsl.frontends.pytorch.exporting import export
-from meshdsl.frontends.pytorch.folding import fold_constants, skip_copies
+from meshdsl.frontends.pytorch.folding import fold_constants, merge_repeats, skip_copies
 from meshdsl.frontends.pytorch.indexing import index_by_slices
 from meshdsl.frontends.pytorch.labelling import labelled
 from meshdsl.frontends.pytorch.linalg import as_linalg
 from meshdsl.frontends.pytorch.naming import name_values
-from meshdsl.frontends.pytorch.widening import widen_bytes
+from meshdsl.frontends.pytorch.widening import widen_narrow_floats
 from meshdsl.program.source import Source
 
 
@@ -33,8 +33,9 @@ def source_of(
     name_values(model)
     skip_copies(model)
     fold_constants(model)
+    merge_repeats(model)
     index_by_slices(model)
-    widen_bytes(model)
+    widen_narrow_floats(model)
     parameters = parameter_arrays(model, weights)
     nodes = list(model.graph.nodes)
     text = labelled(as_linalg(model, nodes), model, nodes, parameters)

@@ -2,31 +2,33 @@
 
 import math
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, partial, reduce
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch._decomp import get_decompositions
-from torch_mlir.extras.fx_decomp_util import get_decomposition_table
 
 aten = torch.ops.aten
 
 _SUM, _MEAN = 0, 1
+_KEPT = ("fft_", "stft", "istft", "index_add", "index_copy", "index_fill", "logaddexp")
+"""The starts of the names of ops that have a rule, or that torch-mlir knows only whole."""
+_PYTORCHS = (
+    "addmm addmv _adaptive_avg_pool2d _euclidean_dist _log_softmax logsumexp grid_sampler_2d diag dist "
+    "_native_batch_norm_legit _native_batch_norm_legit_functional _native_batch_norm_legit_no_training "
+    "upsample_nearest1d upsample_nearest2d upsample_nearest3d upsample_bilinear2d "
+    "reflection_pad1d reflection_pad2d reflection_pad3d linalg_vector_norm"
+)
+"""PyTorch has decompositions of these, which it leaves out of its core set."""
 
 
 @cache
 def _table() -> dict[object, Callable[..., object]]:
-    pytorchs = [
-        aten.upsample_nearest1d,
-        aten.upsample_nearest2d,
-        aten.upsample_nearest3d,
-        aten.reflection_pad1d,
-        aten.reflection_pad2d,
-        aten.reflection_pad3d,
-    ]
+    core = torch.export.default_decompositions().materialize()
     return {
-        **get_decomposition_table(),
-        **get_decompositions(pytorchs),
+        **{op: rule for op, rule in core.items() if not op.__name__.startswith(_KEPT)},
+        **get_decompositions([aten.squeeze.dims, *(getattr(aten, name) for name in _PYTORCHS.split())]),
         aten.scaled_dot_product_attention.default: _attention,
         aten._softmax.default: _softmax,
         aten.native_layer_norm.default: _layer_norm,
@@ -37,6 +39,17 @@ def _table() -> dict[object, Callable[..., object]]:
         aten._embedding_bag_forward_only.default: _bags,
         aten.var_mean.correction: _variance_and_mean,
         aten.var.correction: lambda *args, **kwargs: _variance_and_mean(*args, **kwargs)[0],
+        aten.std_mean.correction: _deviation_and_mean,
+        aten.std.correction: lambda *args, **kwargs: _deviation_and_mean(*args, **kwargs)[0],
+        aten.argmax.default: partial(_place_of, torch.argmax),
+        aten.argmin.default: partial(_place_of, torch.argmin),
+        aten.topk.default: _top,
+        aten.kthvalue.default: _kth,
+        aten.cat.default: _joined,
+        aten.one_hot.default: _one_hot,
+        aten.index_put.default: _masked_store,
+        aten.scatter_reduce.two: partial(_scattered_mean, torch.scatter_reduce),
+        aten.index_reduce.default: partial(_scattered_mean, torch.index_reduce),
     }
 
 
@@ -91,15 +104,22 @@ def _attention(
 def _variance_and_mean(
     x: Tensor, dim: Sequence[int] | None = None, *, correction: float | None = None, keepdim: bool = False
 ) -> tuple[Tensor, Tensor]:
-    """In two passes, which need no f64 as torch-mlir's takes."""
+    """In f64, as PyTorch has it."""
     if x.is_complex():
         return NotImplemented  # type: ignore[no-any-return]
-    dims, wide = list(dim or range(x.dim())), _widened(x)
+    dims, wide = list(dim or range(x.dim())) if x.dim() else [], x.double()
     mean = wide.mean(dims, keepdim=True)
     centred = wide - mean
     count = math.prod(x.size(each) for each in dims) - (1 if correction is None else correction)
     variance = (centred * centred).sum(dims, keepdim=keepdim) / max(count, 0)
     return variance.to(x.dtype), mean.reshape(variance.shape).to(x.dtype)
+
+
+def _deviation_and_mean(x: Tensor, *args: Any, **kwargs: Any) -> tuple[Tensor, Tensor]:
+    if x.is_complex():
+        return NotImplemented  # type: ignore[no-any-return]
+    variance, mean = _variance_and_mean(x.double(), *args, **kwargs)
+    return variance.sqrt().to(x.dtype), mean.to(x.dtype)
 
 
 def _layer_norm(
@@ -153,9 +173,82 @@ def _bags(
     if mode not in (_SUM, _MEAN):
         return NotImplemented  # type: ignore[no-any-return]
     bags = (torch.arange(len(keys))[:, None] >= offsets).sum(1) - 1
-    counted = (keys != padding).to(table.dtype)
-    rows = torch.embedding(table, keys) * (counted if weights is None else counted * weights)[:, None]
-    totals = table.new_zeros(len(offsets), table.size(1)).index_add(0, bags, rows)
+    rows = _widened(torch.embedding(table, keys))
+    rows = torch.where(keys[:, None] == padding, 0, rows if weights is None else rows * weights[:, None])
+    totals = rows.new_zeros(len(offsets), table.size(1)).index_add(0, bags, rows)
     if mode == _MEAN:
-        totals = totals / table.new_zeros(len(offsets)).index_add(0, bags, counted).clamp(min=1)[:, None]
-    return totals[: len(offsets) - has_last_offset], bags, offsets, offsets
+        counted = (keys != padding).to(rows.dtype)
+        totals = totals / rows.new_zeros(len(offsets)).index_add(0, bags, counted).clamp(min=1)[:, None]
+    return totals[: len(offsets) - has_last_offset].to(table.dtype), bags, offsets, offsets
+
+
+def _place_of(search: Callable[..., Tensor], x: Tensor, dim: int | None = None, keep: bool = False) -> Tensor:
+    return search(x.flatten(), 0).reshape([1] * x.dim() * keep) if dim is None else NotImplemented
+
+
+def _top(x: Tensor, k: int, dim: int = -1, largest: bool = True, ordered: bool = True) -> tuple[Tensor, ...]:
+    return tuple(each.narrow(dim, 0, k) if x.dim() else each for each in x.sort(dim, largest))
+
+
+def _kth(x: Tensor, k: int, dim: int = -1, keep: bool = False) -> tuple[Tensor, ...]:
+    parts = [each.narrow(dim, k - 1, 1) if x.dim() else each for each in x.sort(dim)]
+    return tuple(each if keep else each.squeeze(dim) for each in parts)
+
+
+def _joined(parts: Sequence[Tensor], dim: int = 0) -> Tensor:
+    """torch-mlir would forget a sign as it converts."""
+    dtype = reduce(torch.promote_types, (each.dtype for each in parts))
+    if all(each.dtype == dtype for each in parts):
+        return NotImplemented
+    return torch.cat([each.to(dtype) for each in parts], dim)
+
+
+def _one_hot(keys: Tensor, count: int = -1) -> Tensor:
+    """The look-up stops the run at a key that is no class."""
+    classes = torch.arange(int(keys.max()) + 1 if count == -1 else count)
+    return (classes.index_select(0, keys.flatten()).view(*keys.shape, 1) == classes).long()
+
+
+def is_mask(index: Tensor) -> bool:
+    return index.dtype in (torch.bool, torch.uint8)
+
+
+def _masked_store(x: Tensor, indices: Sequence[Tensor | None], values: Tensor, adds: bool = False) -> Tensor:
+    """`x[mask] = values`, whose shapes don't depend on the data."""
+    (first, mask), *others = [(dim, index) for dim, index in enumerate(indices) if index is not None]
+    if others or not is_mask(mask):
+        return NotImplemented
+    mask, rank = mask.bool(), x.dim() - mask.dim() + 1
+    values = values.reshape([*[1] * rank, *values.shape][-rank:])
+    if values.size(first) == 1:
+        values = values.reshape(*values.shape[:first], *[1] * mask.dim(), *values.shape[first + 1 :])
+    elif values.size(first) == 0:
+        return x.clone()
+    else:
+        turns = torch.where(mask, mask.flatten().cumsum(0).view(mask.shape) - 1, 0)
+        values = values[(*[slice(None)] * first, turns)]
+    return torch.where(
+        mask.reshape([*mask.shape, *[1] * (rank - first - 1)]), x + values if adds else values, x
+    )
+
+
+def _scattered_mean(
+    scatter: Callable[..., Tensor],
+    x: Tensor,
+    dim: int,
+    index: Tensor,
+    source: Tensor,
+    reduction: str,
+    **kept: bool,
+) -> Tensor:
+    if reduction != "mean":
+        return NotImplemented
+    add = torch.scatter_add if scatter is torch.scatter_reduce else torch.index_add
+    counts = add(
+        torch.zeros(x.shape, dtype=torch.int64), dim, index, torch.ones(source.shape, dtype=torch.int64)
+    )
+    counts_itself = (counts == 0) | kept.get("include_self", True)
+    totals = add(torch.where(counts_itself, x, 0), dim, index, source)
+    return totals.div(counts + counts_itself, rounding_mode=None if x.is_floating_point() else "floor").to(
+        x.dtype
+    )

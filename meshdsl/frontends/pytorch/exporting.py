@@ -5,7 +5,7 @@ import logging
 import re
 import traceback
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, redirect_stderr
 from dataclasses import dataclass
 from io import StringIO
@@ -13,14 +13,18 @@ from pathlib import Path
 from typing import NamedTuple
 
 import torch
+from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
 from torch.fx import Graph, Node
 
 from meshdsl.errors import Error, Location, caller
-from meshdsl.frontends.pytorch.calls import PREFIX, Call
-from meshdsl.frontends.pytorch.decompositions import decompositions
+from meshdsl.frontends.pytorch.calls import PREFIX, Call, is_storable
+from meshdsl.frontends.pytorch.decompositions import decompositions, is_mask
+from meshdsl.frontends.pytorch.repetition import Twice, check_repeatable
 
 _LIBRARIES = (Path(torch.__file__).parent, Path(__file__).parents[2])
+_RUNNING_AVERAGES = ("running_mean", "running_var", "num_batches_tracked")
+_INDEXING = (torch.ops.aten.index.Tensor, torch.ops.aten.index_put.default)
 _FRAME = re.compile(r'File "([^"]+)", line (\d+)')
 
 
@@ -58,12 +62,11 @@ class Model:
 
 
 def export(call: Call) -> Model:
-    try:
-        with _quietly(), torch.no_grad():
-            program = torch.export.export(_off_meta(call), call.examples, strict=False)
-            program = program.run_decompositions(decompositions())
-    except Exception as error:
-        raise _refusal(call, error) from error
+    twin = _off_meta(call)
+    program = _exported(call, twin, call.examples, decompositions())
+    if call.outcome.changed:
+        twice = Twice(twin)
+        check_repeatable(twice, _exported(call, twice, twice.examples, {}))
     graph, signature = program.graph, program.graph_signature
     inputs = dict(zip(graph.find_nodes(op="placeholder"), signature.input_specs, strict=True))
     arguments = [node for node, spec in inputs.items() if spec.kind is InputKind.USER_INPUT]
@@ -83,6 +86,34 @@ def export(call: Call) -> Model:
     for node in graph.nodes:
         _check_op(model, node)
     return model
+
+
+def _exported(
+    call: Call, module: torch.nn.Module, examples: tuple[torch.Tensor, ...], table: Mapping[object, object]
+) -> ExportedProgram:
+    try:
+        with _quietly(), _leaving_intact(call), torch.no_grad():
+            program = torch.export.export(module, examples, strict=False).run_decompositions(table)
+    except Exception as error:
+        raise call.outcome.refusal or _refusal(call, error) from error
+    if call.outcome.refusal:
+        raise call.outcome.refusal
+    return program
+
+
+@contextmanager
+def _leaving_intact(call: Call) -> Iterator[None]:
+    """The export itself puts copies in the place of a module's lists and dicts."""
+    before = call.surroundings()
+    flags = [(tensor, tensor.requires_grad, tensor.grad) for _, tensor in before.tensors if tensor.is_leaf]
+    try:
+        with torch.random.fork_rng(devices=[]):
+            yield
+    finally:
+        before.restore()
+        for tensor, requires_grad, grad in flags:
+            if tensor.requires_grad != requires_grad or tensor.grad is not grad:
+                tensor.requires_grad, tensor.grad = requires_grad, grad
 
 
 def _held(
@@ -118,11 +149,13 @@ def _drop_unused(graph: Graph) -> None:
 
 def _check_state(model: Model, changed: set[str]) -> None:
     for node, held in model.held.items():
-        if node.users and not changed.isdisjoint(held.names):
+        if changed.isdisjoint(held.names):
+            continue
+        if node.users or held.names[0].rpartition(".")[2] not in _RUNNING_AVERAGES:
             raise Error(
-                f'this changes "{held.names[0]}" and uses it, but a program keeps nothing between calls. '
+                f'this changes "{held.names[0]}", but a program keeps nothing between calls. '
                 "Call module.eval(), or pass it as an argument.",
-                model.line_of(next(iter(node.users))),
+                model.line_of(next(iter(node.users), node)),
             )
     if changed:
         warnings.warn(
@@ -142,6 +175,10 @@ def _check_op(model: Model, node: Node) -> None:
         problem = f"torch's {node.target.name()} can't be compiled. Use torch.where, or a Python loop."
     elif isinstance(value, torch.Tensor) and not all(isinstance(size, int) for size in value.shape):
         problem = f"the shape that {node.target} gives depends on data. Keep the shape, and use torch.where."
+    elif node.target in _INDEXING and any(x and is_mask(x.meta["val"]) for x in node.args[1]):
+        problem = "this indexes by a mask and by another tensor at once. Use torch.where."
+    elif isinstance(value, torch.Tensor) and node.users and not is_storable(value.dtype):
+        problem = f"NumPy lacks this type, {value.dtype}. Use another."
     elif isinstance(value, torch.SymInt | torch.SymFloat | torch.SymBool):
         problem = "this takes a Python number from a tensor. Leave out .item(), and compute with the tensor."
     else:

@@ -5,6 +5,7 @@ from torch.fx import Node
 from torch.fx.node import map_arg
 
 from meshdsl.frontends.pytorch.exporting import Held, Model
+from meshdsl.frontends.pytorch.naming import names_of
 from meshdsl.frontends.pytorch.nodes import supersede
 
 aten = torch.ops.aten
@@ -47,6 +48,16 @@ def fold_constants(model: Model) -> None:
             model.held[constant] = Held((f"constant${len(model.held)}",), known[node], is_constant=True)
             node.replace_all_uses_with(constant)
         model.graph.erase_node(node)
+
+
+def merge_repeats(model: Model) -> None:
+    """Common subexpression elimination. A value with a name of its own stays."""
+    first: dict[str, Node] = {}
+    for node in list(model.graph.nodes):
+        if node.op == "call_function" and not names_of(node):
+            twin = first.setdefault(f"{node.target} {node.args} {node.kwargs}", node)
+            if twin is not node:
+                supersede(node, twin)
 
 
 def _type(node: Node) -> tuple[torch.Size, torch.dtype]:

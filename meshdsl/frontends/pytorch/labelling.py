@@ -4,14 +4,16 @@ import re
 from collections import Counter
 from collections.abc import Collection, Sequence
 
-import torch
 from mlir import ir
 from torch.fx import Node
 
 from meshdsl.errors import Error
 from meshdsl.frontends.pytorch.exporting import Model
+from meshdsl.frontends.pytorch.kernels.numbers import element_of
+from meshdsl.frontends.pytorch.kernels.rules import expand, rule_of
 from meshdsl.frontends.pytorch.linalg import NODES, refusal
 from meshdsl.frontends.pytorch.naming import names_of, owner
+from meshdsl.frontends.stablehlo.building import tensor_type
 from meshdsl.program.origins import mark_converted, mlir_location, origin
 from meshdsl.program.preconditions import Preconditions, write_preconditions
 from meshdsl.program.source import mlir_context, operations, terminator
@@ -24,6 +26,7 @@ def labelled(text: str, model: Model, nodes: Sequence[Node], parameters: Collect
         block = function.regions[0].blocks[0]
         values = dict(zip(model.graph.find_nodes(op="placeholder"), block.arguments, strict=True))
         _read_buffers_last(block)
+        _expand_calls(module, nodes)
         _label_ops(function, model, nodes)
         with ir.InsertionPoint.at_block_begin(block):
             arguments = [_argument(block, values[node], model, at) for at, node in enumerate(model.arguments)]
@@ -32,7 +35,7 @@ def labelled(text: str, model: Model, nodes: Sequence[Node], parameters: Collect
                     values[node].replace_all_uses_with(_parameter(values[node].type, held.names))
         for _ in values:
             block.erase_argument(0)
-        _return_unsigned(block, model.results[: len(model.results) - len(model.updated)])
+        _return_unsigned(block, model.results)
         results = _write_back(block, [arguments[at] for at in model.updated])
         types = ir.FunctionType.get([each.type for each in arguments], [each.type for each in results])
         function.attributes["function_type"] = ir.TypeAttr.get(types)
@@ -59,6 +62,15 @@ def _parsed(text: str, model: Model, nodes: Sequence[Node]) -> ir.Module:
 def _node(location: ir.Location, nodes: Sequence[Node]) -> Node | None:
     line = origin(location).location
     return nodes[line.line - 1] if line and line.file == NODES else None
+
+
+def _expand_calls(module: ir.Module, nodes: Sequence[Node]) -> None:
+    function, *callees = module.body.operations
+    for op in [view.operation for view in function.regions[0].blocks[0].operations]:
+        if op.name == "func.call" and (node := _node(op.location, nodes)) and (rule := rule_of(node)):
+            expand(op, node, rule)
+    for callee in callees:
+        callee.erase()
 
 
 def _read_buffers_last(block: ir.Block) -> None:
@@ -110,12 +122,23 @@ def _plain(name: str) -> str:
 def _argument(block: ir.Block, old: ir.Value, model: Model, position: int) -> ir.Value:
     """One that the module changes in place is a memref."""
     where = mlir_location(model.location, [_plain(model.call.argument_names[position])])
-    if position not in model.updated:
-        old.replace_all_uses_with(new := block.add_argument(old.type, where))
-        return new
-    new = block.add_argument(ir.MemRefType.get(old.type.shape, old.type.element_type), where)
-    old.replace_all_uses_with(ir.Operation.create("bufferization.to_tensor", [old.type], [new]).result)
+    type = _type_of(model.arguments[position])
+    if position in model.updated:
+        new = block.add_argument(ir.MemRefType.get(type.shape, type.element_type), where)
+        contents = ir.Operation.create("bufferization.to_tensor", [type], [new]).result
+    else:
+        new = contents = block.add_argument(type, where)
+    old.replace_all_uses_with(_bitcast(contents, old.type))
     return new
+
+
+def _type_of(node: Node) -> ir.Type:
+    """Unlike torch-mlir's, it tells unsigned integers apart."""
+    return tensor_type(node.meta["val"].shape, element_of(node.meta["val"].dtype))
+
+
+def _bitcast(value: ir.Value, type: ir.Type) -> ir.Value:
+    return value if value.type == type else ir.Operation.create("tensor.bitcast", [type], [value]).result
 
 
 def _parameter(type: ir.Type, names: Sequence[str]) -> ir.Value:
@@ -127,14 +150,10 @@ def _parameter(type: ir.Type, names: Sequence[str]) -> ir.Value:
 
 
 def _return_unsigned(block: ir.Block, results: Sequence[Node]) -> None:
-    """torch-mlir's integers have no sign."""
     end = terminator(block)
     for at, node in enumerate(results):
-        if not (dtype := node.meta["val"].dtype).is_signed and dtype != torch.bool:
-            element = ir.IntegerType.get_unsigned(8 * dtype.itemsize)
-            with ir.InsertionPoint(end), end.operands[at].location:
-                type = ir.RankedTensorType.get(end.operands[at].type.shape, element)
-                end.operands[at] = ir.Operation.create("tensor.bitcast", [type], [end.operands[at]]).result
+        with ir.InsertionPoint(end), end.operands[at].location:
+            end.operands[at] = _bitcast(end.operands[at], _type_of(node))
 
 
 def _write_back(block: ir.Block, memrefs: Sequence[ir.Value]) -> list[ir.Value]:

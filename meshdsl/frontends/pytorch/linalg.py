@@ -4,14 +4,17 @@ import re
 import subprocess
 from pathlib import Path
 
+import torch
 import torch_mlir
 from torch.fx import Node
+from torch_mlir import ir
+from torch_mlir.dialects import func
 from torch_mlir.dialects.torch import register_dialect
 from torch_mlir.extras.fx_importer import FxImporter
-from torch_mlir.ir import Context
 
 from meshdsl.errors import Error
 from meshdsl.frontends.pytorch.exporting import Model
+from meshdsl.frontends.pytorch.kernels.rules import rule_of
 from meshdsl.mlir_tools import TIME_LIMIT, first_diagnostics
 from meshdsl.processes import run_to_end
 
@@ -20,10 +23,20 @@ NODES = "fx-node"
 
 _PIPELINE = (
     "torchdynamo-export-to-torch-backend-pipeline",
-    "torch-backend-to-linalg-on-tensors-backend-pipeline",
+    # The passes of its pipeline to linalg, but for a last check that would refuse calls.
+    "func.func(torch-restructure-non-constant-axes,convert-torch-to-tmtensor,canonicalize)",
+    "func.func(convert-torch-to-linalg,canonicalize,convert-torch-to-scf,convert-torch-to-arith)",
+    "func.func(convert-torch-to-tensor,memref-expand,canonicalize,resolve-shaped-type-result-dims,cse)",
+    "torch-func-backend-type-conversion",
+    "func.func(canonicalize,torch-finalizing-backend-type-conversion)",
     "func.func(tm-tensor-bufferize,tm-tensor-to-loops)",
     "symbol-dce",
 )
+
+torch.library.define("meshdsl::one", "(Tensor[] inputs) -> Tensor")
+torch.library.define("meshdsl::two", "(Tensor[] inputs) -> (Tensor, Tensor)")
+_STAND_INS = (torch.ops.meshdsl.one.default, torch.ops.meshdsl.two.default)
+"""For the ops that have a rule of meshdsl's, by their number of results."""
 
 
 def as_linalg(model: Model, nodes: list[Node]) -> str:
@@ -52,10 +65,13 @@ def refusal(model: Model, node: Node, cause: str) -> Error:
 
 
 def _imported(model: Model, nodes: list[Node]) -> str:
-    traces = [node.meta.get("stack_trace") for node in nodes]
+    originals = [(node.meta.get("stack_trace"), node.target, node.args, node.kwargs) for node in nodes]
     for number, node in enumerate(nodes, 1):
         node.meta["stack_trace"] = f'File "{NODES}", line {number},'
-    register_dialect(context := Context())
+    for node in [each for each in nodes if rule_of(each)]:
+        stand_in = _STAND_INS[isinstance(node.meta["val"], tuple | list)]
+        node.target, node.args, node.kwargs = stand_in, (node.all_input_nodes,), {}
+    register_dialect(context := ir.Context())
     importer = FxImporter(context=context)
     try:
         importer.import_stateless_graph(model.graph)
@@ -65,6 +81,25 @@ def _imported(model: Model, nodes: list[Node]) -> str:
             model.location,
         ) from error
     finally:
-        for node, trace in zip(nodes, traces, strict=True):
-            node.meta["stack_trace"] = trace
+        for node, original in zip(nodes, originals, strict=True):
+            node.meta["stack_trace"], node.target, node.args, node.kwargs = original
+    _call_for_stand_ins(importer.module)
     return str(importer.module.operation.get_asm(enable_debug_info=True))
+
+
+def _call_for_stand_ins(module: ir.Module) -> None:
+    """A call of an external function passes through torch-mlir, which only converts its types."""
+    callees: dict[ir.Type, func.FuncOp] = {}
+    for op in list(module.body.operations[0].regions[0].blocks[0].operations):
+        if op.operation.name != "torch.operator" or ".meshdsl." not in op.attributes["name"].value:
+            continue
+        operands = list(op.operands[0].owner.operands)
+        with op.location:
+            type = ir.FunctionType.get([each.type for each in operands], [each.type for each in op.results])
+            if type not in callees:
+                where = ir.InsertionPoint(module.body)
+                callees[type] = func.FuncOp(f"kernel{len(callees)}", type, visibility="private", ip=where)
+            call = func.CallOp(callees[type], operands, ip=ir.InsertionPoint(op))
+        for old, new in zip(op.results, call.results, strict=True):
+            old.replace_all_uses_with(new)
+        op.erase()

@@ -30,7 +30,7 @@ def name_values(model: Model) -> None:
             for call, path in reversed(_calls(node).items()):
                 if any(user.op == "output" or call not in _calls(user) for user in node.users):
                     leaving[call, path].append(node)
-    for node, name in zip(model.results, model.call.result_names(), strict=False):
+    for node, name in zip(model.results, model.call.outcome.result_names, strict=False):
         if name and name not in taken:
             names_of(node).append(name)
             taken.add(name)

@@ -1,0 +1,69 @@
+"""Find a node's rule, and put its kernels in the place of the call that stood for it in torch-mlir."""
+
+from operator import getitem
+from typing import Any
+
+import torch
+from mlir import ir
+from torch.fx import Node
+from torch.fx.node import map_arg
+
+from meshdsl.frontends.pytorch.kernels import lookups, pointwise, reductions, scans
+from meshdsl.frontends.pytorch.kernels.building import KernelBuilder, Result, Rule
+from meshdsl.frontends.pytorch.kernels.numbers import element_of
+
+aten = torch.ops.aten
+
+_RULES = pointwise.RULES | reductions.RULES | scans.RULES | lookups.RULES
+"""By the name of an op, or of one of its overloads."""
+_MAX_POOLS = (aten.max_pool2d_with_indices.default, aten.max_pool3d_with_indices.default)
+
+
+def rule_of(node: Node) -> Rule | None:
+    """Complex numbers are left to torch-mlir, but for loads and stores."""
+    if getattr(node.target, "namespace", None) != "aten":
+        return None
+    name = node.target.__name__
+    rule = _RULES.get(name) or _RULES.get(name.partition(".")[0])
+    if rule is None:
+        return None
+    tensors = [*_values(node), *(each.meta["val"] for each in node.all_input_nodes)]
+    is_complex = any(each.is_complex() for each in tensors) or complex in map(type, node.args)
+    if is_complex and rule not in lookups.RULES.values():
+        return None
+    # torch-mlir's named op needs no test of the borders.
+    is_plain_pool = node.target in _MAX_POOLS and tensors[0].is_floating_point() and not _is_used(node, 1)
+    return None if is_plain_pool and not _arguments(node)[-1] else rule
+
+
+def expand(call: ir.Operation, node: Node, rule: Rule) -> None:
+    """The call's operands are the node's inputs."""
+    builder = KernelBuilder(
+        [
+            Result(tuple(x.shape), element_of(x.dtype), _is_used(node, at))
+            for at, x in enumerate(_values(node))
+        ]
+    )
+    with ir.InsertionPoint(call), call.location:
+        operands = {
+            each: builder.operand(value, element_of(each.meta["val"].dtype))
+            for each, value in zip(node.all_input_nodes, call.operands, strict=True)
+        }
+        made = rule(builder, *map_arg(_arguments(node), operands.get))
+    for old, new in zip(call.results, made if isinstance(made, list) else [made], strict=False):
+        old.replace_all_uses_with(new)
+    call.erase()
+
+
+def _values(node: Node) -> list[torch.Tensor]:
+    value = node.meta["val"]
+    return list(value) if isinstance(value, tuple | list) else [value]
+
+
+def _is_used(node: Node, result: int) -> bool:
+    return any(user.target is not getitem or user.args[1] == result for user in node.users)
+
+
+def _arguments(node: Node) -> list[Any]:
+    rest = node.target._schema.arguments[len(node.args) :]
+    return [*node.args, *(node.kwargs.get(each.name, each.default_value) for each in rest)]
