@@ -36,7 +36,7 @@ bench: .venv/installed .venv-devito/installed
 
 .venv-frameworks/installed: pyproject.toml
 	$(PYTHON) -m venv .venv-frameworks
-	.venv-frameworks/bin/pip install --quiet --editable ".[jax,torch]" hypothesis pytest pytest-xdist transformers
+	.venv-frameworks/bin/pip install --quiet --editable ".[jax,torch]" expecttest hypothesis pytest pytest-xdist transformers
 	touch $@
 
 # The two MPI wheels hold files of the same names, so MPICH's goes in after Open MPI's is out.

@@ -104,7 +104,7 @@ class Call(torch.nn.Module):  # type: ignore[misc]
 
 
 class _GuardOfData(TorchFunctionMode):  # type: ignore[misc]
-    """The export doesn't see an assignment to `.data`, which could also reach the user's own tensor."""
+    """The export doesn't see a change through `.data`, which could also reach the user's own tensor."""
 
     def __init__(self, call: Call) -> None:
         super().__init__()
@@ -113,7 +113,9 @@ class _GuardOfData(TorchFunctionMode):  # type: ignore[misc]
     def __torch_function__(self, function: Any, types: object, args: Any = (), kwargs: Any = None) -> Any:
         if function == torch.Tensor.data.__set__:
             return self._call.refuse("assigns to a tensor's .data. Pass it as an argument, and use copy_().")
-        return function(*args, **(kwargs or {}))
+        return (
+            args[0].detach() if function == torch.Tensor.data.__get__ else function(*args, **(kwargs or {}))
+        )
 
 
 def _is_cache(leaf: object) -> bool:

@@ -218,6 +218,12 @@ def _refusal(call: Call, error: Exception) -> Error:
     if "DataDependent" in type(error).__name__:
         return Error("this branches on a tensor's contents, which can't be exported. Use torch.where.", where)
     cause = str(error).strip().partition("\n")[0].rstrip(".")
+    if constant := re.match(r"Constant (\S+) is mutated", cause):
+        name = f'"{constant[1].removeprefix(PREFIX)}"' if constant[1].startswith(PREFIX) else "a tensor"
+        return Error(
+            f"{call.title} changes {name}, but a program keeps nothing between calls. Pass it as an argument.",
+            call.location,
+        )
     return Error(
         f"{call.title} can't be exported: {type(error).__name__}: {cause}. "
         "Check that it runs on these arguments, and uses only PyTorch on its tensors.",

@@ -40,21 +40,28 @@ _STAND_INS = (torch.ops.meshdsl.one.default, torch.ops.meshdsl.two.default)
 
 
 def as_linalg(model: Model, nodes: list[Node]) -> str:
+    done = _lowered(model, text := _imported(model, nodes))
+    if not done.returncode:
+        return done.stdout.decode()
+    said = first_diagnostics(done.stderr)
+    if found := re.search(rf"{NODES}:(\d+):\d+: error: (.*)", said):
+        raise refusal(model, nodes[int(found[1]) - 1], found[2])
+    # It blames a constant, which has no line, for an op that it has left as it was.
+    left = _lowered(model, text, "--mlir-print-ir-after-failure", "--mlir-print-local-scope").stderr
+    if found := re.search(rf'= (torch\.(?:aten|prims|operator)\S*) .*"{NODES}":(\d+)', left.decode()):
+        raise refusal(model, nodes[int(found[2]) - 1], f"{found[1]} has no lowering")
+    raise Error(f"torch-mlir can't lower {model.call.title}:\n{said}", model.location)
+
+
+def _lowered(model: Model, text: str, *flags: str) -> subprocess.CompletedProcess[bytes]:
     # Its passes run in a child, because a failed assertion in them would kill this process.
     tool = Path(next(iter(torch_mlir.__path__)), "_mlir_libs", "torch-mlir-opt")
-    flags = [f"--pass-pipeline=builtin.module({','.join(_PIPELINE)})", "--mlir-print-debuginfo"]
+    pipeline = f"--pass-pipeline=builtin.module({','.join(_PIPELINE)})"
+    command = [str(tool), pipeline, "--mlir-print-debuginfo", "--mlir-disable-threading", *flags]
     try:
-        done = run_to_end(
-            [str(tool), *flags, "--mlir-disable-threading"], _imported(model, nodes).encode(), TIME_LIMIT
-        )
+        return run_to_end(command, text.encode(), TIME_LIMIT)
     except subprocess.TimeoutExpired:
         raise Error(f"torch-mlir did not finish within {TIME_LIMIT:g} s.", model.location) from None
-    if done.returncode:
-        said = first_diagnostics(done.stderr)
-        if found := re.search(rf"{NODES}:(\d+):\d+: error: (.*)", said):
-            raise refusal(model, nodes[int(found[1]) - 1], found[2])
-        raise Error(f"torch-mlir can't lower {model.call.title}:\n{said}", model.location)
-    return done.stdout.decode()
 
 
 def refusal(model: Model, node: Node, cause: str) -> Error:

@@ -1,0 +1,217 @@
+"""Hold PyTorch's OpInfo samples against eager PyTorch, also with NaN, infinities and extreme integers.
+
+python -m tests.conformance.opinfo [--types float32 int64] [--samples 3] [--seed 0] [--ranks 1] [PATTERN]
+
+An entry is one op with one type. It is refused if one of its samples is, and right if all are.
+"""
+
+import argparse
+import math
+import random
+import re
+import warnings
+from collections import Counter
+from dataclasses import dataclass
+from itertools import islice
+from types import FunctionType
+
+import numpy as np
+import torch
+from torch.testing._internal.common_methods_invocations import op_db
+from torch.testing._internal.opinfo.core import BinaryUfuncInfo
+from torch.utils import _pytree as pytree
+
+import meshdsl as md
+from meshdsl.elements import as_numpy
+from tests.harness import TIME_LIMIT, as_tuple, fast_links
+
+MOST_ENTRIES_IN_A_LAUNCH = 16
+UNDEFINED = re.compile(r"(new_)?empty.*|resize(_as)?_")
+"""These give uninitialised memory."""
+TIES_IN_ANY_ORDER = ("topk", "kthvalue")
+TOLERANCES = {torch.float16: 4e-3, torch.bfloat16: 3e-2, torch.float64: 1e-9}
+
+
+def forward(op, args, kwargs):
+    """The export records the lines of functions of this name."""
+    return op(*args, **kwargs)
+
+
+@dataclass
+class Sample:
+    info: object
+    leaves: list
+    structure: object
+
+    @property
+    def tensors(self):
+        return [each for each in self.leaves if torch.is_tensor(each)]
+
+    def results(self, tensors, apply=forward):
+        given = iter(tensors)
+        leaves = [next(given).clone() if torch.is_tensor(each) else each for each in self.leaves]
+        args, kwargs = pytree.tree_unflatten(leaves, self.structure)
+        found = [each for each in pytree.tree_leaves(apply(self.info.op, args, kwargs)) if torch.is_tensor(each)]
+        return found[:1] if self.info.name in TIES_IN_ANY_ORDER else found
+
+    def eager(self, tensors):
+        """None if PyTorch itself refuses."""
+        try:
+            return self.results(tensors)
+        except Exception:
+            return None
+
+    def extreme(self, generator):
+        """Integers other than the op's first operand, or a ufunc's second, may be indices or sizes."""
+        operands = 2 if isinstance(self.info, BinaryUfuncInfo) else 1
+        tensors = [
+            with_extremes(each, generator) if each.is_floating_point() or at < operands else each
+            for at, each in enumerate(self.tensors)
+        ]
+        return self.tensors if self.eager(tensors) is None else tensors
+
+    def __str__(self):
+        def brief(leaf):
+            return f"{str(leaf.dtype)[6:]}{list(leaf.shape)}" if torch.is_tensor(leaf) else leaf
+
+        return str(pytree.tree_unflatten(list(map(brief, self.leaves)), self.structure))
+
+
+def with_extremes(tensor, generator):
+    if tensor.dtype == torch.bool or tensor.is_complex():
+        return tensor
+    flat = tensor.flatten().clone()
+    if tensor.is_floating_point():
+        values = [math.nan, math.inf, -math.inf, -0.0]
+    else:
+        limits = torch.iinfo(tensor.dtype)
+        values = [limits.min, limits.max, limits.max // 1024 + 2, limits.min + 1]
+        flat[flat == -1] = 2  # The least integer over -1 would end this process.
+    generator.shuffle(values)
+    for at, place in enumerate(generator.sample(range(len(flat)), min(8, (len(flat) + 2) // 3))):
+        flat[place] = values[at % len(values)]
+    return flat.view(tensor.shape)
+
+
+@dataclass
+class Entry:
+    name: str
+    samples: list
+
+
+def entries(types, count, seed, chosen=lambda name: True):
+    for info in op_db:
+        for dtype in types:
+            name = f"{info.full_name} {dtype}"
+            supported = getattr(torch, dtype) in info.supported_dtypes("cpu")
+            if supported and not UNDEFINED.fullmatch(info.name) and chosen(name):
+                torch.manual_seed(seed)
+                given = list(islice(info.sample_inputs("cpu", getattr(torch, dtype)), 200))
+                random.Random(f"{seed} {name}").shuffle(given)
+                if samples := list(islice(filter(None, (sample_of(info, x) for x in given)), count)):
+                    yield Entry(name, samples)
+
+
+def sample_of(info, given):
+    """None unless it has dense tensors, and gives some."""
+    leaves, structure = pytree.tree_flatten(((given.input, *given.args), given.kwargs))
+    if any(torch.is_tensor(each) and each.layout != torch.strided for each in leaves):
+        return None
+    leaves = [x.clone(memory_format=torch.contiguous_format) if torch.is_tensor(x) else x for x in leaves]
+    sample = Sample(info, leaves, structure)
+    return sample if sample.eager(sample.tensors) else None
+
+
+def planned(batch, mesh):
+    """One program for all. Each entry's call has a file name of its own, which a refusal then gives."""
+    calls = [
+        FunctionType(forward.__code__.replace(co_filename=f"<entry {at}>"), {}) for at in range(len(batch))
+    ]
+    samples = [(sample, call) for entry, call in zip(batch, calls, strict=True) for sample in entry.samples]
+
+    def function(tensors):
+        return [sample.results(own, call) for (sample, call), own in zip(samples, tensors, strict=True)]
+
+    return md.plan(md.from_torch(function, [sample.tensors for sample, _ in samples]), mesh)
+
+
+def faults(batch, mesh, seed):
+    """By the entry's name."""
+    plan, found = planned(batch, mesh), {}
+    samples = [(entry.name, sample) for entry in batch for sample in entry.samples]
+    plain = [sample.tensors for _, sample in samples]
+    for inputs in (plain, [sample.extreme(random.Random(f"{seed} {name}")) for name, sample in samples]):
+        results = iter(as_tuple(plan.run(*pytree.tree_leaves(inputs), timeout=TIME_LIMIT)))
+        for (name, sample), tensors in zip(samples, inputs, strict=True):
+            for at, expected in enumerate(sample.eager(tensors)):
+                if fault := difference(np.asarray(next(results)), expected):
+                    kind = "plain" if inputs is plain else "extreme"
+                    found.setdefault(name, f"result {at} of {kind} {sample}: {fault}")
+    return found
+
+
+def difference(actual, tensor):
+    expected = as_numpy(tensor)
+    if (actual.shape, actual.dtype) != (expected.shape, expected.dtype):
+        return f"{actual.dtype}{list(actual.shape)} for {expected.dtype}{list(expected.shape)}"
+    if expected.dtype.kind in "iub":
+        differs = actual != expected
+    else:
+        actual, expected = (each.astype(np.result_type(each, np.float64)) for each in (actual, expected))
+        tolerance = TOLERANCES.get(tensor.dtype, 1e-4)
+        differs = ~np.isclose(actual, expected, rtol=tolerance, atol=tolerance, equal_nan=True)
+    return (
+        differs.any()
+        and f"{actual[differs][:4]} for {expected[differs][:4]} ({differs.sum()}/{differs.size})"
+    )
+
+
+def verdicts(batch, mesh, seed):
+    """The name of each entry, with "right", "refused" or "wrong", and why."""
+    try:
+        found = faults(batch, mesh, seed)
+    except Exception as error:
+        # A run that stops, or a compiler that fails, is no refusal.
+        is_refusal = type(error) is md.Error and not str(error).startswith("Rank")
+        verdict = "refused" if is_refusal else "wrong", f"{type(error).__name__}: {error}"
+        culprit = re.search(r"<entry (\d+)>", str(error))
+        if culprit or len(batch) == 1:
+            at = int(culprit[1]) if culprit else 0
+            yield batch[at].name, *verdict
+            parts = [batch[:at] + batch[at + 1 :]]
+        else:
+            parts = [batch[: len(batch) // 2], batch[len(batch) // 2 :]]
+        for part in filter(None, parts):
+            yield from verdicts(part, mesh, seed)
+    else:
+        yield from ((x.name, "wrong" if x.name in found else "right", found.get(x.name, "")) for x in batch)
+
+
+def sweep(pending, ranks, seed):
+    """Each refusal costs its batch another export, so batches shrink where those are frequent."""
+    mesh, size = fast_links(ranks).mesh(x=ranks), MOST_ENTRIES_IN_A_LAUNCH
+    with warnings.catch_warnings(action="ignore"):
+        while batch := list(islice(pending, size)):
+            found = list(verdicts(batch, mesh, seed))
+            refusals = sum(verdict == "refused" for _, verdict, _ in found)
+            size = max(size // 2, 2) if 4 * refusals > len(batch) else min(size * 2, MOST_ENTRIES_IN_A_LAUNCH)
+            yield from found
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("pattern", nargs="?", default="", help='for names such as "clamp float32"')
+    parser.add_argument("--types", nargs="+", default=["float32", "int64"])
+    for name, default in {"samples": 3, "seed": 0, "ranks": 1}.items():
+        parser.add_argument(f"--{name}", type=int, default=default)
+    options, counts = parser.parse_args(), Counter()
+    chosen = entries(options.types, options.samples, options.seed, re.compile(options.pattern).search)
+    for name, verdict, why in sweep(chosen, options.ranks, options.seed):
+        counts[name.split()[-1], verdict] += 1
+        print(verdict, name, " ".join(why.split())[:400], flush=True)
+    print(*(f"{dtype} {verdict}: {count}" for (dtype, verdict), count in sorted(counts.items())), sep="\n")
+    return any(verdict == "wrong" for _, verdict in counts)
+
+
+if __name__ == "__main__":
+    raise SystemExit(main())
