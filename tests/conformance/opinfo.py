@@ -29,6 +29,8 @@ MOST_ENTRIES_IN_A_LAUNCH = 16
 UNDEFINED = re.compile(r"(new_)?empty.*|resize(_as)?_")
 """These give uninitialised memory."""
 TIES_IN_ANY_ORDER = ("topk", "kthvalue")
+WELFORDS = ("var_mean", "std_mean")
+"""Their running mean turns an infinity into NaN, unless it comes last."""
 TOLERANCES = {torch.float16: 4e-3, torch.bfloat16: 3e-2, torch.float64: 1e-9}
 
 
@@ -51,7 +53,7 @@ class Sample:
         given = iter(tensors)
         leaves = [next(given).clone() if torch.is_tensor(each) else each for each in self.leaves]
         args, kwargs = pytree.tree_unflatten(leaves, self.structure)
-        found = [each for each in pytree.tree_leaves(apply(self.info.op, args, kwargs)) if torch.is_tensor(each)]
+        found = list(filter(torch.is_tensor, pytree.tree_leaves(apply(self.info.op, args, kwargs))))
         return found[:1] if self.info.name in TIES_IN_ANY_ORDER else found
 
     def eager(self, tensors):
@@ -144,13 +146,13 @@ def faults(batch, mesh, seed):
         results = iter(as_tuple(plan.run(*pytree.tree_leaves(inputs), timeout=TIME_LIMIT)))
         for (name, sample), tensors in zip(samples, inputs, strict=True):
             for at, expected in enumerate(sample.eager(tensors)):
-                if fault := difference(np.asarray(next(results)), expected):
+                if fault := difference(np.asarray(next(results)), expected, sample.info.name):
                     kind = "plain" if inputs is plain else "extreme"
                     found.setdefault(name, f"result {at} of {kind} {sample}: {fault}")
     return found
 
 
-def difference(actual, tensor):
+def difference(actual, tensor, op):
     expected = as_numpy(tensor)
     if (actual.shape, actual.dtype) != (expected.shape, expected.dtype):
         return f"{actual.dtype}{list(actual.shape)} for {expected.dtype}{list(expected.shape)}"
@@ -160,6 +162,8 @@ def difference(actual, tensor):
         actual, expected = (each.astype(np.result_type(each, np.float64)) for each in (actual, expected))
         tolerance = TOLERANCES.get(tensor.dtype, 1e-4)
         differs = ~np.isclose(actual, expected, rtol=tolerance, atol=tolerance, equal_nan=True)
+        if tensor.is_complex() or op in WELFORDS:  # What an infinity spoils depends on the algorithm.
+            differs &= np.isfinite(actual) | np.isfinite(expected)
     return (
         differs.any()
         and f"{actual[differs][:4]} for {expected[differs][:4]} ({differs.sum()}/{differs.size})"

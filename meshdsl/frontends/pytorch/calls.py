@@ -4,12 +4,14 @@ import copy
 import dataclasses
 import inspect
 import random
+import re
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import torch
+from torch._subclasses.fake_tensor import is_fake
 from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as pytree
 
@@ -20,6 +22,11 @@ from meshdsl.program.signature import Spec
 
 PREFIX = "called."
 """What the names of the module's parameters start with, inside a `Call`."""
+KEEPS_NOTHING = (
+    "but a program keeps nothing between calls. "
+    "Pass it as a tensor argument, and return its new value or change it in place."
+)
+_IN_PLACE = re.compile(r"(?!requires_grad)\w*[a-z]_(\.\w+)?|__i(add|sub|mul|div|truediv|floordiv)__")
 
 
 @dataclasses.dataclass
@@ -78,7 +85,7 @@ class Call(torch.nn.Module):  # type: ignore[misc]
         caches = Snapshot([(name, leaf) for name, leaf in leaves if _is_cache(leaf)], surroundings)
         containers = Snapshot(zip(self._names, values, strict=True), caches)
         count = len(values) - len(self._keywords)
-        with _GuardOfData(self):
+        with _Guard(self):
             returned = self.called(*values[:count], **dict(zip(self._keywords, values[count:], strict=True)))
         results = list(_tensors(returned, ""))
         for is_cache, snapshot in ((True, caches), (False, containers)):
@@ -103,19 +110,26 @@ class Call(torch.nn.Module):  # type: ignore[misc]
         self.outcome.refusal = self.outcome.refusal or Error(f"{self.title} {problem}", self.location)
 
 
-class _GuardOfData(TorchFunctionMode):  # type: ignore[misc]
-    """The export doesn't see a change through `.data`, which could also reach the user's own tensor."""
+class _Guard(TorchFunctionMode):  # type: ignore[misc]
+    """The export misses a change through `.data`, and would carry out `w -= 1` on the user's own tensor."""
 
     def __init__(self, call: Call) -> None:
         super().__init__()
         self._call = call
 
     def __torch_function__(self, function: Any, types: object, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if function == torch.Tensor.data.__get__:
+            return args[0].detach()
         if function == torch.Tensor.data.__set__:
             return self._call.refuse("assigns to a tensor's .data. Pass it as an argument, and use copy_().")
-        return (
-            args[0].detach() if function == torch.Tensor.data.__get__ else function(*args, **(kwargs or {}))
-        )
+        written = args[0] if args and _IN_PLACE.fullmatch(function.__name__) else kwargs.get("out")
+        for tensor in pytree.tree_leaves(written):
+            if isinstance(tensor, torch.Tensor) and not is_fake(tensor):
+                paths = (f'"{path}"' for path, each in self._call.surroundings().tensors if each is tensor)
+                self._call.refuse(f"changes {next(paths, 'a tensor')}, {KEEPS_NOTHING}")
+                return written
+        return function(*args, **kwargs)
 
 
 def _is_cache(leaf: object) -> bool:

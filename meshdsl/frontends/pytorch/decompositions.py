@@ -46,6 +46,8 @@ def _table() -> dict[object, Callable[..., object]]:
         aten.topk.default: _top,
         aten.kthvalue.default: _kth,
         aten.cat.default: _joined,
+        aten.avg_pool2d.default: partial(_batched, aten.avg_pool2d.default, 4),
+        aten.avg_pool3d.default: partial(_batched, aten.avg_pool3d.default, 5),
         aten.one_hot.default: _one_hot,
         aten.index_put.default: _masked_store,
         aten.scatter_reduce.two: partial(_scattered_mean, torch.scatter_reduce),
@@ -201,6 +203,10 @@ def _joined(parts: Sequence[Tensor], dim: int = 0) -> Tensor:
     if all(each.dtype == dtype for each in parts):
         return NotImplemented
     return torch.cat([each.to(dtype) for each in parts], dim)
+
+
+def _batched(pool: Callable[..., Tensor], rank: int, x: Tensor, *options: Any) -> Tensor:
+    return pool(x[None], *options)[0] if x.dim() < rank else NotImplemented
 
 
 def _one_hot(keys: Tensor, count: int = -1) -> Tensor:

@@ -18,7 +18,7 @@ from torch.export.graph_signature import InputKind, OutputKind
 from torch.fx import Graph, Node
 
 from meshdsl.errors import Error, Location, caller
-from meshdsl.frontends.pytorch.calls import PREFIX, Call, is_storable
+from meshdsl.frontends.pytorch.calls import KEEPS_NOTHING, PREFIX, Call, is_storable
 from meshdsl.frontends.pytorch.decompositions import decompositions, is_mask
 from meshdsl.frontends.pytorch.repetition import Twice, check_repeatable
 
@@ -220,10 +220,7 @@ def _refusal(call: Call, error: Exception) -> Error:
     cause = str(error).strip().partition("\n")[0].rstrip(".")
     if constant := re.match(r"Constant (\S+) is mutated", cause):
         name = f'"{constant[1].removeprefix(PREFIX)}"' if constant[1].startswith(PREFIX) else "a tensor"
-        return Error(
-            f"{call.title} changes {name}, but a program keeps nothing between calls. Pass it as an argument.",
-            call.location,
-        )
+        return Error(f"{call.title} changes {name}, {KEEPS_NOTHING}", call.location)
     return Error(
         f"{call.title} can't be exported: {type(error).__name__}: {cause}. "
         "Check that it runs on these arguments, and uses only PyTorch on its tensors.",

@@ -22,7 +22,8 @@ def skip_copies(model: Model) -> None:
     if any(node.target is aten.as_strided.default for node in model.graph.nodes):
         return  # It sees how a copy lies in memory.
     for node in list(model.graph.nodes):
-        if node.target in _COPIES or (node.target in _MAY_BE_COPIES and _type(node) == _type(node.args[0])):
+        may_copy = node.target in _MAY_BE_COPIES or (node.target is aten.mul.Tensor and node.args[1] == 1)
+        if node.target in _COPIES or (may_copy and _type(node) == _type(node.args[0])):
             supersede(node, node.args[0])
 
 
@@ -32,7 +33,9 @@ def fold_constants(model: Model) -> None:
         node: held.tensor for node, held in model.held.items() if held.is_constant and not held.tensor.is_meta
     }
     for node in model.graph.nodes:
-        if node.op == "call_function" and known.keys() >= set(node.all_input_nodes) and _is_small(node):
+        if isinstance(value := node.meta.get("val"), torch.Tensor) and not value.numel():
+            known[node] = torch.empty(value.shape, dtype=value.dtype)
+        elif node.op == "call_function" and known.keys() >= set(node.all_input_nodes) and _is_small(node):
             # The copy that made a view possible has been skipped.
             function = aten.reshape.default if node.target is aten.view.default else node.target
             known[node] = function(*map_arg(node.args, known.get), **map_arg(node.kwargs, known.get))

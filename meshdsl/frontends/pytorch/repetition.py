@@ -14,7 +14,7 @@ from torch.fx import Node
 from torch.fx.node import map_arg
 
 from meshdsl.errors import Error
-from meshdsl.frontends.pytorch.calls import Call
+from meshdsl.frontends.pytorch.calls import KEEPS_NOTHING, Call
 from meshdsl.frontends.pytorch.snapshots import Snapshot
 
 Effects = list[tuple[str, object]]
@@ -63,11 +63,7 @@ def check_repeatable(twice: Twice, program: ExportedProgram) -> None:
         path = next(
             (path for path, leaf in second if path and (path, leaf) not in first), call.outcome.changed[0]
         )
-        raise Error(
-            f'{call.title} changes "{_public(path)}", but a program keeps nothing between calls. '
-            "Pass it as a tensor argument, and return its new value or change it in place.",
-            call.location,
-        )
+        raise Error(f'{call.title} changes "{_public(path)}", {KEEPS_NOTHING}', call.location)
     if lost := [path for path, leaf in second if path and leaf in numbering.varying]:
         warnings.warn(
             f'the program won\'t set "{_public(lost[0])}" as {call.title} does. Return it.', stacklevel=5

@@ -1,7 +1,8 @@
 """Pointwise ops on real numbers. Narrow floats are computed in f32, and integers never through floats."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -159,7 +160,6 @@ _ARITHMETIC: dict[str, Function] = {
     **{name: partial(_math, name) for name in _MATH.split()},
     "add": lambda a, b, alpha: a + _scaled(b, alpha),
     "sub": lambda a, b, alpha: a - _scaled(b, alpha),
-    "mul": lambda a, b: a * b,
     "neg": lambda x: -x,
     "abs": abs,
     "sign": lambda x: x if x.element == "i1" else (x > 0).to(x.element) - (x < 0).to(x.element),
@@ -175,8 +175,6 @@ _ARITHMETIC: dict[str, Function] = {
     "clamp": _clamp,
     "hardtanh": _clamp,
     "relu": lambda x: where(x < 0, 0, x),
-    "leaky_relu": lambda x, slope: where(x > 0, x, x * slope),
-    "elu": lambda x, alpha, scale, inner: where(x > 0, x, (x * inner).call("math.expm1") * alpha) * scale,
     "sigmoid": lambda x: 1 / ((-x).call("math.exp") + 1),
     "gelu": _gelu,
     "bitwise_and": lambda a, b: a & b,
@@ -185,12 +183,18 @@ _ARITHMETIC: dict[str, Function] = {
     "bitwise_not": lambda x: ~x,
     **dict.fromkeys(("bitwise_left_shift", "__lshift__"), partial(_shift, True)),
     **dict.fromkeys(("bitwise_right_shift", "__rshift__"), partial(_shift, False)),
-    **{f"logical_{name}": function for name, function in {
-        "and": Number.__and__, "or": Number.__or__, "xor": Number.__xor__, "not": Number.__invert__
-    }.items()},
-}  # fmt: skip
+    "logical_and": Number.__and__,
+    "logical_or": Number.__or__,
+    "logical_xor": Number.__xor__,
+    "logical_not": Number.__invert__,
+}
 """Their operands first take the type of the result."""
-_DIVISIONS: dict[str, Function] = {"div": _divide, "fmod": _fmod, "remainder": _remainder}
+_SCALINGS: dict[str, Function] = {
+    "mul": lambda a, b: a * b,
+    "leaky_relu": lambda x, slope: where(x > 0, x, x * slope),
+    "elu": lambda x, alpha, scale, inner: where(x > 0, x, (x * inner).call("math.expm1") * alpha) * scale,
+}
+"""As in a division, a factor keeps the digits that a narrow float would drop."""
 _TESTS: dict[str, Function] = {
     **{name: partial(lambda x, a, b: a.compare(x, b), name) for name in ("eq", "ne", "lt", "le", "gt", "ge")},
     "isnan": Number.is_nan,
@@ -199,19 +203,17 @@ _TESTS: dict[str, Function] = {
 }
 
 
-def _applied(builder: KernelBuilder, function: Function, element: str, *args: Any) -> ir.Value:
-    """Python's numbers keep the digits that a narrow float would drop, except in a test."""
-    wide = widened(element)
+def _applied(builder: KernelBuilder, function: Function, element: str, args: Sequence[Any]) -> ir.Value:
+    """The operands take the type `element`, and then the one that it is computed in."""
 
     def body(*elements: Number) -> Number:
         given = iter(elements)
 
         def converted(arg: Any) -> Any:
-            if isinstance(arg, Operand):
-                return next(given).to(element).to(wide)
-            if isinstance(arg, int | float):
-                return Number.of(arg, element if builder.element == "i1" else wide).to(wide)
-            return arg
+            if not isinstance(arg, Operand | int | float):
+                return arg
+            number = next(given).to(element) if isinstance(arg, Operand) else Number.of(arg, element)
+            return replace(number.to(widened(element)), known=number.known)
 
         return function(*map(converted, args))
 
@@ -219,16 +221,22 @@ def _applied(builder: KernelBuilder, function: Function, element: str, *args: An
 
 
 def _arithmetic(function: Function, builder: KernelBuilder, *args: Any) -> ir.Value:
-    return _applied(builder, function, builder.element, *args)
+    return _applied(builder, function, builder.element, args)
 
 
-def _division(function: Function, builder: KernelBuilder, *args: Any) -> ir.Value:
+def _scaling(function: Function, builder: KernelBuilder, *args: Any) -> ir.Value:
+    return _applied(builder, function, widened(builder.element), args)
+
+
+def _division(
+    rule: Callable[..., ir.Value], function: Function, builder: KernelBuilder, *args: Any
+) -> ir.Value:
     def checked(a: Number, b: Number, *rest: Any) -> Number:
         if not a.is_float and not b.known:
             builder.check(b.compare("ne", 0), "an integer is divided by zero")
         return function(a, b, *rest)
 
-    return _arithmetic(checked, builder, *args)
+    return rule(checked, builder, *args)
 
 
 def _test(function: Function, builder: KernelBuilder, *args: Any) -> ir.Value:
@@ -238,7 +246,7 @@ def _test(function: Function, builder: KernelBuilder, *args: Any) -> ir.Value:
         return torch.empty(arg.shape, dtype=getattr(torch, DTYPES[arg.element].name), device="meta")
 
     common = torch.result_type(example(args[0]), example(args[-1]))
-    return _applied(builder, function, element_of(common), *args)
+    return _applied(builder, function, element_of(common), args)
 
 
 def _where(builder: KernelBuilder, condition: Operand, chosen: Operand, otherwise: Operand) -> ir.Value:
@@ -259,8 +267,11 @@ def _full(builder: KernelBuilder, value: float) -> ir.Value:
 
 RULES: dict[str, Rule] = {
     **{name: partial(_arithmetic, function) for name, function in _ARITHMETIC.items()},
-    **{name: partial(_division, function) for name, function in _DIVISIONS.items()},
+    **{name: partial(_scaling, function) for name, function in _SCALINGS.items()},
     **{name: partial(_test, function) for name, function in _TESTS.items()},
+    "div": partial(_division, _scaling, _divide),
+    "fmod": partial(_division, _arithmetic, _fmod),
+    "remainder": partial(_division, _arithmetic, _remainder),
     "round": lambda builder, x, *decimals: _arithmetic(lambda each: _round(each, *decimals), builder, x),
     "where.self": _where,
     "_to_copy": lambda builder, x, *options: builder.mapped([x], lambda each: each),

@@ -16,7 +16,8 @@ aten = torch.ops.aten
 
 _RULES = pointwise.RULES | reductions.RULES | scans.RULES | lookups.RULES
 """By the name of an op, or of one of its overloads."""
-_MAX_POOLS = (aten.max_pool2d_with_indices.default, aten.max_pool3d_with_indices.default)
+_MAX_POOLS = {aten.max_pool2d_with_indices.default: 4, aten.max_pool3d_with_indices.default: 5}
+"""With the rank of a batch."""
 
 
 def rule_of(node: Node) -> Rule | None:
@@ -32,8 +33,8 @@ def rule_of(node: Node) -> Rule | None:
     if is_complex and rule not in lookups.RULES.values():
         return None
     # torch-mlir's named op needs no test of the borders.
-    is_plain_pool = node.target in _MAX_POOLS and tensors[0].is_floating_point() and not _is_used(node, 1)
-    return None if is_plain_pool and not _arguments(node)[-1] else rule
+    is_plain_pool = _MAX_POOLS.get(node.target) == tensors[0].dim() and tensors[0].is_floating_point()
+    return None if is_plain_pool and not (_is_used(node, 1) or _arguments(node)[-1]) else rule
 
 
 def expand(call: ir.Operation, node: Node, rule: Rule) -> None:
