@@ -20,17 +20,23 @@ import torch
 from torch.testing._internal.common_methods_invocations import op_db
 from torch.testing._internal.opinfo.core import BinaryUfuncInfo
 from torch.utils import _pytree as pytree
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch_mlir import ir
+from torch_mlir.dialects.torch import register_dialect
 
 import meshdsl as md
 from meshdsl.elements import as_numpy
+from meshdsl.frontends.pytorch.decompositions import decompositions
+from meshdsl.frontends.pytorch.kernels.rules import named_rule
 from tests.harness import TIME_LIMIT, as_tuple, fast_links
 
-MOST_ENTRIES_IN_A_LAUNCH = 16
+ENTRIES_IN_A_LAUNCH = 14
+REFUSED_TAGS = {torch.Tag.nondeterministic_seeded, torch.Tag.dynamic_output_shape}
 UNDEFINED = re.compile(r"(new_)?empty.*|resize(_as)?_")
 """These give uninitialised memory."""
 TIES_IN_ANY_ORDER = ("topk", "kthvalue")
-WELFORDS = ("var_mean", "std_mean")
-"""Their running mean turns an infinity into NaN, unless it comes last."""
+REARRANGED = re.compile(r"(var|std)_mean|.*(batch|group|instance|layer)_norm.*|_softmax_backward_data")
+"""PyTorch's kernels rearrange the formula, so that an infinity may come out as NaN."""
 TOLERANCES = {torch.float16: 4e-3, torch.bfloat16: 3e-2, torch.float64: 1e-9}
 
 
@@ -162,7 +168,7 @@ def difference(actual, tensor, op):
         actual, expected = (each.astype(np.result_type(each, np.float64)) for each in (actual, expected))
         tolerance = TOLERANCES.get(tensor.dtype, 1e-4)
         differs = ~np.isclose(actual, expected, rtol=tolerance, atol=tolerance, equal_nan=True)
-        if tensor.is_complex() or op in WELFORDS:  # What an infinity spoils depends on the algorithm.
+        if tensor.is_complex() or REARRANGED.fullmatch(op):
             differs &= np.isfinite(actual) | np.isfinite(expected)
     return (
         differs.any()
@@ -191,15 +197,39 @@ def verdicts(batch, mesh, seed):
         yield from ((x.name, "wrong" if x.name in found else "right", found.get(x.name, "")) for x in batch)
 
 
-def sweep(pending, ranks, seed):
-    """Each refusal costs its batch another export, so batches shrink where those are frequent."""
-    mesh, size = fast_links(ranks).mesh(x=ranks), MOST_ENTRIES_IN_A_LAUNCH
+class Suspicion(TorchDispatchMode):
+    """Guesses from an eager run whether an entry will be refused. That only decides how it is batched."""
+
+    def __init__(self):
+        super().__init__()
+        self.context, self.table, self.aroused = ir.Context(), decompositions(), False
+        register_dialect(self.context)
+
+    def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+        name = f"torch.{op}".removesuffix(".default")
+        is_known = op in self.table or named_rule(op.__name__) or self.context.is_registered_operation(name)
+        self.aroused |= not is_known or not REFUSED_TAGS.isdisjoint(op.tags)
+        return op(*args, **(kwargs or {}))
+
+    def falls_on(self, entry):
+        with self:
+            self.aroused = False
+            for sample in entry.samples:
+                sample.eager(sample.tensors)
+        return self.aroused
+
+
+def sweep(chosen, ranks, seed):
+    """A refusal costs its batch another export, so an entry that is likely to be refused goes alone."""
+    mesh, suspicion, batch = fast_links(ranks).mesh(x=ranks), Suspicion(), []
     with warnings.catch_warnings(action="ignore"):
-        while batch := list(islice(pending, size)):
-            found = list(verdicts(batch, mesh, seed))
-            refusals = sum(verdict == "refused" for _, verdict, _ in found)
-            size = max(size // 2, 2) if 4 * refusals > len(batch) else min(size * 2, MOST_ENTRIES_IN_A_LAUNCH)
-            yield from found
+        for entry in chosen:
+            if suspicion.falls_on(entry):
+                yield from verdicts([entry], mesh, seed)
+            elif len(batch := [*batch, entry]) == ENTRIES_IN_A_LAUNCH:
+                yield from verdicts(batch, mesh, seed)
+                batch = []
+        yield from verdicts(batch, mesh, seed) if batch else ()
 
 
 def main():

@@ -13,7 +13,6 @@ from meshdsl.frontends.pytorch.indexing import index_by_slices
 from meshdsl.frontends.pytorch.labelling import labelled
 from meshdsl.frontends.pytorch.linalg import as_linalg
 from meshdsl.frontends.pytorch.naming import name_values
-from meshdsl.frontends.pytorch.widening import widen_narrow_floats
 from meshdsl.program.source import Source
 
 
@@ -35,7 +34,6 @@ def source_of(
     fold_constants(model)
     merge_repeats(model)
     index_by_slices(model)
-    widen_narrow_floats(model)
     parameters = parameter_arrays(model, weights)
     nodes = list(model.graph.nodes)
     text = labelled(as_linalg(model, nodes), model, nodes, parameters)

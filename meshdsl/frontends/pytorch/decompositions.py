@@ -46,8 +46,6 @@ def _table() -> dict[object, Callable[..., object]]:
         aten.topk.default: _top,
         aten.kthvalue.default: _kth,
         aten.cat.default: _joined,
-        aten.avg_pool2d.default: partial(_batched, aten.avg_pool2d.default, 4),
-        aten.avg_pool3d.default: partial(_batched, aten.avg_pool3d.default, 5),
         aten.one_hot.default: _one_hot,
         aten.index_put.default: _masked_store,
         aten.scatter_reduce.two: partial(_scattered_mean, torch.scatter_reduce),
@@ -65,6 +63,8 @@ def _widened(x: Tensor) -> Tensor:
 
 def _softmax(x: Tensor, dim: int, half_to_float: bool) -> Tensor:
     wide = _widened(x)
+    if not x.numel():
+        return wide.clone() if half_to_float else x.clone()
     powers = (wide - wide.amax(dim, keepdim=True)).exp()
     return (powers / powers.sum(dim, keepdim=True)).to(wide.dtype if half_to_float else x.dtype)
 
@@ -157,7 +157,7 @@ def _magnitude(x: Tensor) -> Tensor:
 
 
 def _distances(x: Tensor, y: Tensor, p: float, mode: int | None) -> Tensor:
-    return torch.linalg.vector_norm(x.unsqueeze(-2) - y.unsqueeze(-3), p, -1)
+    return torch.linalg.vector_norm(_widened(x).unsqueeze(-2) - _widened(y).unsqueeze(-3), p, -1).to(x.dtype)
 
 
 def _bags(
@@ -203,10 +203,6 @@ def _joined(parts: Sequence[Tensor], dim: int = 0) -> Tensor:
     if all(each.dtype == dtype for each in parts):
         return NotImplemented
     return torch.cat([each.to(dtype) for each in parts], dim)
-
-
-def _batched(pool: Callable[..., Tensor], rank: int, x: Tensor, *options: Any) -> Tensor:
-    return pool(x[None], *options)[0] if x.dim() < rank else NotImplemented
 
 
 def _one_hot(keys: Tensor, count: int = -1) -> Tensor:

@@ -1,4 +1,4 @@
-"""Reductions over dimensions, and the maxima of windows. A NaN is both the largest and the least."""
+"""Reductions over dimensions. A NaN is both the largest and the least."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -9,9 +9,8 @@ from mlir import ir
 
 from meshdsl.frontends.pytorch.kernels.building import KernelBuilder, Operand, Rule, Subscripts
 from meshdsl.frontends.pytorch.kernels.numbers import Number, from_index, neutral, where, widened
-from meshdsl.frontends.stablehlo.numbers import clamped, every, kind, within
-from meshdsl.frontends.stablehlo.tensors import dims
-from meshdsl.program.scalars import Scalar, compare, constant
+from meshdsl.frontends.stablehlo.numbers import kind
+from meshdsl.program.scalars import constant
 
 Dims = int | Sequence[int] | None
 
@@ -85,45 +84,6 @@ def _place(combiner: str, builder: KernelBuilder, x: Operand, dim: int, keep: bo
     return _search(combiner, builder, x, dim)[2]
 
 
-def _window_maxima(
-    builder: KernelBuilder, x: Operand, extents: Sequence[int], taps: Sequence[Scalar], is_real: Scalar
-) -> list[ir.Value]:
-    """`taps` index the last dimensions of `x`. Of several NaNs, PyTorch gives the place of the last."""
-    image, flat = x.shape[-len(taps) :], constant(0)
-    for tap, extent in zip(taps, image, strict=True):
-        flat = flat * extent + tap
-    inside = [clamped(tap, extent - 1) for tap, extent in zip(taps, image, strict=True)]
-    term = x.at([*dims(x.rank - len(taps)), *inside])
-
-    def step(totals: list[Scalar]) -> list[Scalar]:
-        best, place = Number(totals[0], x.element), Number(totals[1], "i64")
-        wins = Number(is_real, "i1") & ((place < 0) | (term > best) | term.is_nan())
-        return [where(wins, term, best).scalar, where(wins, from_index(flat), place).scalar]
-
-    starts = [neutral("max", x.element).scalar, constant(-1, "i64")]
-    return [builder.value(each) for each in builder.reduced(builder.shape, extents, starts, step)]
-
-
-def _max_pool(count: int, builder: KernelBuilder, x: Operand, *options: Any) -> list[ir.Value]:
-    sizes, strides, margins, dilations = ((list(each) * count)[:count] for each in options[:4])
-    places, offsets = dims(count, x.rank - count), dims(count, x.rank)
-    taps = [
-        places[at] * (strides or sizes)[at] + offsets[at] * dilations[at] - margins[at] for at in range(count)
-    ]
-    is_real = every(within(tap, extent - 1) for tap, extent in zip(taps, x.shape[-count:], strict=True))
-    return _window_maxima(builder, x, sizes, taps, is_real)
-
-
-def _adaptive_max_pool(count: int, builder: KernelBuilder, x: Operand, wanted: Any) -> list[ir.Value]:
-    extents, taps, conditions = [], [], []
-    for at in range(-count, 0):
-        given, made, place = x.shape[at], builder.shape[at], dims(x.rank)[at]
-        extents.append(max(-(-(each + 1) * given // made) - each * given // made for each in range(made)))
-        taps.append(place * given // made + dims(count, x.rank)[at])
-        conditions.append(compare("slt", taps[-1] * made, (place + 1) * given))
-    return _window_maxima(builder, x, extents, taps, every(conditions))
-
-
 RULES: dict[str, Rule] = {
     "sum.dim_IntList": partial(_fold, "add"),
     "prod.default": lambda builder, x, dtype: _fold("mul", builder, x),
@@ -136,6 +96,4 @@ RULES: dict[str, Rule] = {
     **{f"{name}.default": partial(_fold, name) for name in ("max", "min")},
     **{f"{name}.dim": partial(_extremum, name) for name in ("max", "min")},
     **{f"arg{name}": partial(_place, name) for name in ("max", "min")},
-    **{f"max_pool{count}d_with_indices": partial(_max_pool, count) for count in (2, 3)},
-    **{f"adaptive_max_pool{count}d": partial(_adaptive_max_pool, count) for count in (2, 3)},
 }

@@ -8,16 +8,14 @@ from mlir import ir
 from torch.fx import Node
 from torch.fx.node import map_arg
 
-from meshdsl.frontends.pytorch.kernels import lookups, pointwise, reductions, scans
+from meshdsl.frontends.pytorch.kernels import lookups, pointwise, pooling, reductions, scans
 from meshdsl.frontends.pytorch.kernels.building import KernelBuilder, Result, Rule
 from meshdsl.frontends.pytorch.kernels.numbers import element_of
 
 aten = torch.ops.aten
 
-_RULES = pointwise.RULES | reductions.RULES | scans.RULES | lookups.RULES
+_RULES = pointwise.RULES | reductions.RULES | pooling.RULES | scans.RULES | lookups.RULES
 """By the name of an op, or of one of its overloads."""
-_MAX_POOLS = {aten.max_pool2d_with_indices.default: 4, aten.max_pool3d_with_indices.default: 5}
-"""With the rank of a batch."""
 
 
 def rule_of(node: Node) -> Rule | None:
@@ -25,16 +23,29 @@ def rule_of(node: Node) -> Rule | None:
     if getattr(node.target, "namespace", None) != "aten":
         return None
     name = node.target.__name__
-    rule = _RULES.get(name) or _RULES.get(name.partition(".")[0])
+    rule = named_rule(name)
     if rule is None:
         return None
     tensors = [*_values(node), *(each.meta["val"] for each in node.all_input_nodes)]
     is_complex = any(each.is_complex() for each in tensors) or complex in map(type, node.args)
     if is_complex and rule not in lookups.RULES.values():
         return None
-    # torch-mlir's named op needs no test of the borders.
-    is_plain_pool = _MAX_POOLS.get(node.target) == tensors[0].dim() and tensors[0].is_floating_point()
-    return None if is_plain_pool and not (_is_used(node, 1) or _arguments(node)[-1]) else rule
+    return None if _is_plain_pool(node) else rule
+
+
+def named_rule(overload: str) -> Rule | None:
+    return _RULES.get(overload) or _RULES.get(overload.partition(".")[0])
+
+
+def _is_plain_pool(node: Node) -> bool:
+    """torch-mlir makes linalg's named op of it, which needs no test of the borders."""
+    result, arguments = _values(node)[0], _arguments(node)
+    if node.target is aten.max_pool2d_with_indices.default:
+        return result.dim() == 4 and result.is_floating_point() and not (arguments[-1] or _is_used(node, 1))
+    if node.target is aten.avg_pool2d.default:
+        is_wide = result.dtype in (torch.float32, torch.float64)
+        return result.dim() == 4 and is_wide and arguments[-3:] == [False, True, None]
+    return False
 
 
 def expand(call: ir.Operation, node: Node, rule: Rule) -> None:
