@@ -72,8 +72,12 @@ class Sample:
     def extreme(self, generator):
         """Integers other than the op's first operand, or a ufunc's second, may be indices or sizes."""
         operands = 2 if isinstance(self.info, BinaryUfuncInfo) else 1
+        # Whether an infinite weight meets the zeros of padding depends on which kernel PyTorch chooses.
+        has_weights = "conv" in self.info.name
         tensors = [
-            with_extremes(each, generator) if each.is_floating_point() or at < operands else each
+            with_extremes(each, generator)
+            if at < operands or (each.is_floating_point() and not has_weights)
+            else each
             for at, each in enumerate(self.tensors)
         ]
         return self.tensors if self.eager(tensors) is None else tensors
