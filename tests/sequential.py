@@ -230,7 +230,6 @@ def _lower(module):
         "lower-affine",
         "convert-complex-to-standard",
         "convert-math-to-funcs",
-        "arith-expand",
         "convert-scf-to-cf",
         "func.func(convert-math-to-llvm)",
         "convert-math-to-libm",

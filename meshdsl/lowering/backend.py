@@ -22,7 +22,6 @@ _TO_LLVM_DIALECT = (
     "lower-affine",
     "convert-complex-to-standard",
     "convert-math-to-funcs",
-    "arith-expand",
     "convert-scf-to-cf",
     "convert-vector-to-llvm",
     "convert-math-to-llvm",
