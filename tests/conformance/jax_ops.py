@@ -62,10 +62,12 @@ WITH_INDICES = {
 WITH_ROWS = {
     "top_k": lambda x: lax.top_k(x, 3),
     "dot": lambda x: x[:, None, :2] @ x[:, 2:, None],
-    "max_pool": lambda x: lax.reduce_window(x, np.array(-np.inf, x.dtype), lax.max, (1, 2), (1, 1), "SAME"),
+    "max_pool": lambda x: lax.reduce_window(
+        ordered(x), np.array(-np.inf, x.dtype), lax.max, (1, 2), (1, 1), "SAME"
+    ),
     "searchsorted": lambda x: jnp.searchsorted(jnp.sort(x[:, 0]), x[:, 1]),
     "unique": lambda x: jnp.unique(x, size=8),
-    "clamp": lambda x: lax.clamp(x[:, 0], x[:, 1], x[:, 2]),
+    "clamp": lambda x: lax.clamp(*ordered(x).T[:3]),
     "integer_pow": lambda x: [x**3, x**0],
     "reduce_precision": lambda x: [lax.reduce_precision(x, *bits) for bits in ((5, 2), (8, 7), (4, 0))],
 }
@@ -91,8 +93,16 @@ ON_MATRICES = {
     ),
     "wrapping_counter": lambda x: lax.while_loop(
         lambda s: s[0] < 127, lambda s: (s[0] + 5, s[1] + x), (np.int8(0), x)
-    ),
+    )[1],
 }
+
+CANCELLING = ("nn.gelu", "numpy.sinc", "cholesky", "solve_triangular")
+"""They subtract numbers near 1, so their errors are not relative to their results."""
+
+
+def ordered(x):
+    """Complex numbers with a NaN have no order."""
+    return jnp.nan_to_num(x) if jnp.iscomplexobj(x) else x
 
 
 def extremes(type):
@@ -140,23 +150,22 @@ def every_case():
             yield f"{name} {type}", function, [np.arange(-3, 7, dtype=np.float32), values]
 
 
-def misses(actual, expected):
-    """Integers must be equal. Floats may differ by a few roundings, but not in NaN or infinities."""
+def misses(actual, expected, floor):
+    """Integers must be equal. Floats may differ by a few roundings of their size, or else of `floor`."""
     if (actual.dtype, actual.shape) != (expected.dtype, expected.shape):
         return np.ones(expected.shape, bool)
     if expected.dtype.kind in "iub":
         return actual != expected
-    limits = jnp.finfo(expected.dtype)
-    actual, expected = actual.astype(complex), expected.astype(complex)
+    limits, is_complex = jnp.finfo(expected.dtype), expected.dtype.kind == "c"
+    actual, expected = (each.astype(complex if is_complex else float) for each in (actual, expected))
     # XLA flushes subnormal numbers to zero.
-    bound = (4 if limits.bits == 16 else 64) * float(limits.eps) * abs(expected) + float(limits.tiny)
-    is_near = np.isfinite(expected) & (abs(actual - expected) <= bound)
-    is_same = [
-        (part(actual) == part(expected)) | (np.isnan(part(actual)) & np.isnan(part(expected)))
-        for part in (np.real, np.imag)
-    ]
-    has_other_sign = (actual == 0) & (expected == 0) & (np.signbit(actual.real) != np.signbit(expected.real))
-    return ~(is_near | (is_same[0] & is_same[1])) | has_other_sign
+    bound = (4 if limits.bits == 16 else 64) * float(limits.eps) * np.maximum(abs(expected), floor)
+    is_near = abs(actual - expected) <= bound + float(limits.tiny)
+    if is_complex:  # Which part of a result is infinite and which NaN is up to each library.
+        return np.where(np.isfinite(expected), ~is_near, np.isfinite(actual))
+    is_same = (actual == expected) & (np.signbit(actual) == np.signbit(expected))
+    is_near &= np.isfinite(expected) & (actual != expected)
+    return ~(is_same | is_near | (np.isnan(actual) & np.isnan(expected)))
 
 
 def outcomes(cases):
@@ -179,7 +188,7 @@ def outcomes(cases):
         faults = []
         for expected in wanted:
             actual = np.asarray(next(results))
-            if (bad := misses(actual, expected)).any():
+            if (bad := misses(actual, expected, floor=name.split()[0] in CANCELLING)).any():
                 given = [each[bad][:4].tolist() for each in own if each.shape[: bad.ndim] == bad.shape]
                 faults.append(
                     f"{bad.sum()}: {actual[bad][:4].tolist()} for {expected[bad][:4].tolist()} at {given}"

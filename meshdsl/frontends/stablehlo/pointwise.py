@@ -160,6 +160,14 @@ def _clamp(op: Op, low: Scalar, a: Scalar, high: Scalar) -> Scalar:
     return _extreme("minimum", op, _extreme("maximum", op, a, low), high)
 
 
+def _root(op: Op, a: Scalar) -> Scalar:
+    """XLA takes an imaginary part of -0 to lie above the cut."""
+    if _kind(op) == "c":
+        re, im = parts(a)
+        a = call("complex.create", re, call("arith.addf", im, number(0, im.type)), type=a.type)
+    return _native(op, a)
+
+
 def _cube_root(op: Op, a: Scalar) -> Scalar:
     if _kind(op) != "c":
         return _native(op, a)
@@ -198,6 +206,7 @@ POINTWISE: dict[str, Rule] = {
     "maximum": partial(_extreme, "maximum"),
     "minimum": partial(_extreme, "minimum"),
     "clamp": _clamp,
+    "sqrt": _root,
     "cbrt": _cube_root,
     "reduce_precision": _reduce_precision,
     "shift_left": partial(_shifted, "arith.shli"),

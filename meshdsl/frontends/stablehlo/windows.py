@@ -102,10 +102,18 @@ def _reduce_window(converter: Converter, op: Op, *operands: Tensor) -> list[Tens
     extents, taps = _taps(window, rank)
     at = [i * strides[dim] + taps[dim] * dilations[dim] for dim, i in enumerate(dims(rank))]
     terms = [
-        padded(converter, each, start.expression, margins, gaps).at(at)
+        padded(converter, each, _filler(op, start.expression), margins, gaps).at(at)
         for each, start in zip(inputs, starts, strict=True)
     ]
     return _folded(converter, op, extents, terms, starts)
+
+
+def _filler(op: Op, start: Scalar) -> Scalar:
+    """XLA skips the padding, which shows if a sum or a product doesn't start from its neutral element."""
+    match op.regions[0].ops:
+        case [Op(name="add" | "multiply" as name)]:
+            return number(name == "multiply", start.type)
+    return start
 
 
 def _select_and_scatter(converter: Converter, op: Op, image: Tensor, source: Tensor, start: Tensor) -> Tensor:
