@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import meshdsl as md
 from meshdsl.lowering.stages import bufferize
 from meshdsl.runtime.run import run
 from tests.runtime.jobs import TIME_LIMIT, generic, local_job
@@ -242,3 +243,10 @@ def test_while_and_if_carry_tensors():
     """
     job = local_job(code, inputs={"x": V}, results={"y": V})
     np.testing.assert_array_equal(run(job, [X], timeout=TIME_LIMIT), 256 * X)
+
+
+def test_a_temporary_is_read_before_it_is_freed():
+    """LLVM would pair the two parts of the first sum, and load them only after the variance took their place."""
+    a = np.full((7, 2000), 0.5 + 2j)
+    plan = md.plan(md.trace(lambda a: (a.mean(), a.var()), a), md.Topology.uniform(1).mesh(x=1))
+    assert plan.run(a, timeout=TIME_LIMIT) == (0.5 + 2j, 0)

@@ -158,9 +158,10 @@ llvm.func @_mlir_memref_to_llvm_aligned_alloc(%alignment: i64, %bytes: i64) -> (
 }
 
 // If LLVM looked inside, it would see another pointer freed, and move reads of the buffer past the call.
+// Unless the load is volatile, LLVM hoists it into the callers, with the same effect.
 llvm.func @_mlir_memref_to_llvm_free(%buffer: !llvm.ptr) attributes {no_inline, optimize_none} {
   %header = llvm.getelementptr %buffer[-1] : (!llvm.ptr) -> !llvm.ptr, !llvm.ptr
-  %block = llvm.load %header : !llvm.ptr -> !llvm.ptr
+  %block = llvm.load volatile %header : !llvm.ptr -> !llvm.ptr
   llvm.call @free(%block) : (!llvm.ptr) -> ()
   llvm.return
 }
