@@ -11,7 +11,7 @@ from meshdsl.errors import Error, caller
 from meshdsl.planner import work
 from meshdsl.planner.constraints import Constraints
 from meshdsl.planner.directives import AUTO
-from meshdsl.planner.linearity import partial_options, possible_terms
+from meshdsl.planner.linearity import has_inexact_factor, partial_options, possible_terms
 from meshdsl.planner.links import links
 from meshdsl.planner.machine import Machine
 from meshdsl.planner.propagation import Connections, Node, Place, Spread, reach
@@ -69,7 +69,9 @@ class Candidates:
                 )
             return [(split, False)]
         splits = self._reduced_splits(kernel)
-        if any(operand.tensor in self._terms for operand in kernel.operands):
+        if any(operand.tensor in self._terms for operand in kernel.operands) and not has_inexact_factor(
+            kernel
+        ):
             unreduced = (
                 (replace(split, partial=axes), departs)
                 for split, departs in splits

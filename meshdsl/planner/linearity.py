@@ -1,5 +1,6 @@
 """Find the kernels that can work on the terms of a sum, so that one reduction serves several."""
 
+import math
 import re
 from collections import Counter
 from collections.abc import Collection, Sequence
@@ -9,7 +10,7 @@ from itertools import combinations
 from meshdsl.program.graph import Alias, Control, Graph, Read, kernels, walk
 from meshdsl.program.kernels import Kernel, LinalgBody, Operand, Tensor
 from meshdsl.program.reductions import addition
-from meshdsl.program.scalars import Apply, Scalar
+from meshdsl.program.scalars import Apply, Scalar, post_order
 from meshdsl.program.statements import Load
 from meshdsl.sharding.cuts import Cut
 from meshdsl.sharding.grid import Axes, Grid
@@ -84,23 +85,36 @@ def linear_operands(kernel: Kernel) -> tuple[Operand, ...]:
     )
 
 
+def has_inexact_factor(kernel: Kernel) -> bool:
+    """Whether a factor would round each term of a sum anew, or could overflow one. Halving does neither."""
+
+    def is_inexact(part: Scalar) -> bool:
+        if not (isinstance(part, Apply) and part.name in ("arith.mulf", "arith.divf")):
+            return False
+        number = abs(next(x for x in map(_finite, reversed(part.operands)) if x is not None))
+        return math.frexp(number)[0] != 0.5 or (number > 1 if part.name == "arith.mulf" else number < 1)
+
+    values = kernel.body.values if isinstance(kernel.body, LinalgBody) and linear_operands(kernel) else ()
+    return any(map(is_inexact, post_order(values)))
+
+
 def _is_linear(value: Scalar) -> bool:
     @cache
     def linear(part: Scalar) -> bool:
         if not isinstance(part, Apply):
             return isinstance(part, Load)
         if part.name in ("arith.mulf", "arith.muli"):
-            return any(_is_finite(a) and linear(b) for a, b in (part.operands, part.operands[::-1]))
+            return any(_finite(a) is not None and linear(b) for a, b in (part.operands, part.operands[::-1]))
         if part.name == "arith.divf":
-            return _is_finite(part.operands[1], nonzero=True) and linear(part.operands[0])
+            return bool(_finite(part.operands[1])) and linear(part.operands[0])
         return part.name in _SUMS and all(map(linear, part.operands))
 
     return len(value.leaves) <= 64 and linear(value)
 
 
-def _is_finite(scalar: Scalar, nonzero: bool = False) -> bool:
-    """MLIR prints infinities and NaN in hexadecimal."""
+def _finite(scalar: Scalar) -> float | None:
+    """The value of a finite constant. MLIR prints infinities and NaN in hexadecimal."""
     if not (isinstance(scalar, Apply) and scalar.name == "arith.constant"):
-        return False
+        return None
     number = re.fullmatch(r"(-?[\d.]+(?:[eE][-+]?\d+)?) : \w+", scalar.attributes[0][1])
-    return bool(number and (float(number[1]) or not nonzero))
+    return float(number[1]) if number else None

@@ -51,6 +51,9 @@ def test_sums_stay_partial_through_linear_ops(combine):
         lambda writer, first: writer.elementwise("arith.maximumf", first, writer.matmul("%c", "%d")),
         lambda writer, first: writer.elementwise("arith.mulf", first, writer.matmul("%c", "%d")),
         lambda writer, first: writer.elementwise(
+            "arith.addf", scaled(writer, first, 3.0), writer.matmul("%c", "%d")
+        ),
+        lambda writer, first: writer.elementwise(
             "arith.addf", scaled(writer, first, "0x7F800000"), writer.matmul("%c", "%d")
         ),
     ],
