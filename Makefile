@@ -1,7 +1,7 @@
 # Every target sets up its own virtualenv first, so Python and make are all that a machine needs.
 
 PYTHON ?= python3
-FRAMEWORK_TESTS = $(wildcard tests/frontends/test_jax*.py tests/frontends/test_pytorch*.py) tests/frontends/test_parameters.py tests/notations
+FRAMEWORK_TESTS = $(wildcard tests/frontends/test_jax*.py tests/frontends/test_pytorch*.py) tests/frontends/test_parameters.py tests/frontends/test_framework_sums.py tests/notations
 
 .PHONY: demo test test-frameworks test-mpich lint bench
 

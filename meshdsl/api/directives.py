@@ -27,6 +27,7 @@ from meshdsl.planner.directives import (
     Deepen,
     Distribute,
     ExactFloats,
+    FastFloats,
     Force,
     LowerWith,
     Overlap,
@@ -211,8 +212,12 @@ class DirectiveMaker(Grid):
         return UseThreads(int(count), caller())
 
     def exact_floats(self) -> ExactFloats:
-        """Round as the sequential program does, so that one rank gives its results bit for bit."""
+        """Take terms in order and use the C library's functions. An MLIR program then keeps its bits."""
         return ExactFloats(caller())
+
+    def fast_floats(self) -> FastFloats:
+        """Allow fused multiply-adds anywhere, and factors in another order. Either can change any result."""
+        return FastFloats(caller())
 
     def lower_with(self, script: str | PathLike[str]) -> LowerWith:
         """Compile with this script in place of `plan.lowering_ir`: its text, or the path of its file."""

@@ -1,9 +1,11 @@
 """The lowering script and the threads that a plan's directives ask for."""
 
-from meshdsl.lowering.scalars.floats import FREEDOMS
+from meshdsl.lowering.scalars import floats
 from meshdsl.lowering.scripts import write_script
 from meshdsl.planner.binding.local import SHARING_STEPS, LocalDemands
 from meshdsl.planner.directives import MOST_THREADS
+from meshdsl.program.origins import UNORDERED_SUMS
+from meshdsl.program.source import Source
 from meshdsl.runtime.job import Threads
 from meshdsl.topology.network import Network
 
@@ -14,8 +16,14 @@ def threads_of(demands: LocalDemands, network: Network) -> Threads:
     return Threads(tuple(min(max(int(cores), 1), MOST_THREADS) for cores in network.cores))
 
 
-def lowering_script(demands: LocalDemands, threads: Threads, with_blas: bool = True) -> str:
+def lowering_script(demands: LocalDemands, threads: Threads, source: Source, with_blas: bool = True) -> str:
     if demands.script:
         return demands.script.text
-    without = FREEDOMS * demands.exact_floats + SHARING_STEPS * (max(threads.counts) == 1)
-    return write_script(demands.tiles, without if with_blas else (*without, "meshdsl.lower_to_blas"))
+    without = SHARING_STEPS * (max(threads.counts) == 1) + ("meshdsl.lower_to_blas",) * (not with_blas)
+    return write_script(demands.tiles, _freedoms(demands, source), without)
+
+
+def _freedoms(demands: LocalDemands, source: Source) -> tuple[str, ...]:
+    if demands.exact_floats:
+        return (floats.WIDEN,) if UNORDERED_SUMS in source.text else ()
+    return floats.USUAL + floats.FAST * demands.fast_floats

@@ -246,7 +246,7 @@ class Plan(PlanPictures):
     @cached_property
     def lowering_ir(self) -> str:
         """The transform script that optimises each rank's code. `mesh.lower_with` takes an edited one."""
-        return Mlir(lowering_script(self._local, self._threads))
+        return Mlir(lowering_script(self._local, self._threads, self.program.source))
 
     def emit(self, folder: str | PathLike[str]) -> list[Path]:
         """Write `payload.mlir`, `schedule.mlir`, `spmd.mlir` and `lowering.mlir`, and give their paths."""
@@ -262,7 +262,7 @@ class Plan(PlanPictures):
         """Write an object file, a C header and a Fortran module, and give their paths."""
         from meshdsl.runtime.standalone.library import write_library
 
-        script = lowering_script(self._local, self._threads, with_blas=False)
+        script = lowering_script(self._local, self._threads, self.program.source, with_blas=False)
         return write_library(
             replace(self.job, script=script), Path(user_path(folder)), name, self.program.name
         )

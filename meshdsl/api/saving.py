@@ -48,6 +48,7 @@ _METHODS = (
     "tile",
     "threads",
     "exact_floats",
+    "fast_floats",
     "lower_with",
 )
 

@@ -50,6 +50,8 @@ def _local_directives(options: argparse.Namespace, mesh: Mesh) -> list[Directive
         directives.append(replace(mesh.threads(options.threads), location=Location("--threads")))
     if options.exact_floats:
         directives.append(replace(mesh.exact_floats(), location=Location("--exact-floats")))
+    if options.fast_floats:
+        directives.append(replace(mesh.fast_floats(), location=Location("--fast-floats")))
     if options.lower_with is not None:
         directives.append(mesh.lower_with(Path(options.lower_with)))
     return directives

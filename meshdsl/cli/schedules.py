@@ -35,6 +35,7 @@ _FLAGS = (
     "tile",
     "threads",
     "exact_floats",
+    "fast_floats",
     "lower_with",
 )
 
@@ -89,6 +90,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     flags.add_argument(
         "--exact-floats", action="store_true", default=None, help="round as the sequential program does"
+    )
+    flags.add_argument(
+        "--fast-floats",
+        action="store_true",
+        default=None,
+        help="fuse multiply-adds and move factors anywhere",
     )
     flags.add_argument("--threads", type=int, metavar="N", help="in each rank; default: the topology's cores")
     flags.add_argument("--lower-with", type=user_path, metavar="FILE", help="a lowering script of your own")

@@ -1,5 +1,6 @@
 """Loop nests: a call whose bounds, origins and windows the script replaces by this rank's."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -10,7 +11,7 @@ from mlir import ir
 from meshdsl.elements import Integers
 from meshdsl.emit.builders import cast, per_rank, tensor_type
 from meshdsl.emit.functions import Function, Functions
-from meshdsl.emit.marks import NEST, RESHAPE
+from meshdsl.emit.marks import LONG_SUMS, NEST, RESHAPE
 from meshdsl.emit.reshapes import only_reshapes
 from meshdsl.emit.rewrites import Range
 from meshdsl.emit.scalars import Scope
@@ -19,12 +20,14 @@ from meshdsl.emit.windows import wrapped
 from meshdsl.mlir_indices import DYNAMIC, index
 from meshdsl.planner.splits import Split
 from meshdsl.planner.steps import Run
-from meshdsl.program.kernels import NestBody
+from meshdsl.program.kernels import Kernel, NestBody
 from meshdsl.program.scalars import Scalar, Symbol, Variable, as_scalar, binary, compare
 from meshdsl.program.statements import Body, Buffer, For, If, bodies, with_bodies
 from meshdsl.program.tuning.sharing import LEAST_ACCESSES, shared_loops
 from meshdsl.program.tuning.tuner import tuned
 from meshdsl.sharding.boxes import Boxes
+
+_LONG_SUM = 16
 
 
 class Knob(NamedTuple):
@@ -130,6 +133,8 @@ class Nest(Called):
         ]
         with self._functions.define(f"{self._kernel.name}.nest", types, names, inline=False) as function:
             function.definition.attributes[NEST] = ir.UnitAttr.get()
+            if _has_long_sums(self._kernel):
+                function.definition.attributes[LONG_SUMS] = ir.UnitAttr.get()
             if only_reshapes(self._run, self._body):
                 function.definition.attributes[RESHAPE] = ir.UnitAttr.get()
             values = iter(function.arguments)
@@ -140,6 +145,12 @@ class Nest(Called):
             StatementWriter(body, origins, shared).write(body, scope, tensors)
             function.results = [tensors[buffer] for buffer in buffers[len(self._kernel.inputs) :]]
         return function
+
+
+def _has_long_sums(kernel: Kernel) -> bool:
+    terms = math.prod(len(loop.span) for loop in kernel.loops if not loop.guard)
+    sums = [each.result for each in kernel.outputs if each.combiner in ("arith.addf", "complex.add")]
+    return bool(sums) and terms > _LONG_SUM * sum(each.buffer.size for each in sums)
 
 
 def _within(body: Body, limits: dict[Variable, tuple[Scalar, Scalar]]) -> Body:

@@ -38,18 +38,13 @@ def to_llvm(loops_ir: str) -> str:
 
 
 def to_object_file(loops_ir: str) -> bytes:
-    plain, contracts = _translated(loops_ir)
-    options = [
-        "-O2",
-        f"-fp-contract={'fast' if contracts else 'off'}",
-        "-relocation-model=pic",
-        "-filetype=obj",
-    ]
+    plain, contraction = _translated(loops_ir)
+    options = ["-O2", f"-fp-contract={contraction}", "-relocation-model=pic", "-filetype=obj"]
     return run_binary_tool("llc", [*_target(), *options], _optimised(plain).encode())
 
 
-def _translated(loops_ir: str) -> tuple[str, bool]:
-    """LLVM IR, and whether it may be given fused multiply-adds."""
+def _translated(loops_ir: str) -> tuple[str, str]:
+    """LLVM IR, and where it may be given fused multiply-adds: "on" is just where the ops ask for them."""
     with ir.Context() as context:
         context.enable_multithreading(False)
         try:
@@ -59,7 +54,8 @@ def _translated(loops_ir: str) -> tuple[str, bool]:
             raise ToolError(f"Lowering to LLVM failed:\n{first_diagnostics(str(error).encode())}") from None
         if left := {op.name for op in nested(module) if not is_one_of(op, "llvm")}:
             raise ToolError(f"These ops have no lowering to LLVM: {', '.join(sorted(left))}.")
-        return llvm.translate_module_to_llvmir(module), floats.allowed(module, floats.CONTRACT)
+        anywhere = floats.allowed(module, floats.CONTRACT_ANYWHERE)
+        return llvm.translate_module_to_llvmir(module), "fast" if anywhere else "on"
 
 
 def _optimised(plain: str) -> str:

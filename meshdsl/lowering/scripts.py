@@ -8,14 +8,17 @@ from mlir import ir
 from meshdsl.emit.builders import named, op
 from meshdsl.emit.marks import KEEP, KERNEL
 from meshdsl.lowering.compiler import usual_script
+from meshdsl.lowering.scalars.floats import USUAL
 from meshdsl.program.source import mlir_context
 
 Tiles = Mapping[str, Sequence[int]]
 
 
-def write_script(tiles: Tiles, without: Collection[str]) -> str:
+def write_script(tiles: Tiles, freedoms: Sequence[str], without: Collection[str]) -> str:
     """The lines that name one of `without` are left out. It is edited as text, to keep its comments."""
     lines = usual_script().splitlines(keepends=True)
+    first, *_, last = (at for at, line in enumerate(lines) if any(f'"{name}"' in line for name in USUAL))
+    lines[first : last + 1] = [lines[first].replace(USUAL[0], name) for name in freedoms]
     text = "".join(line for line in lines if not any(f'"{name}"' in line for name in without))
     if tiles:
         text = _filled(text, "keep_tiled_kernels", tiles, _keep)

@@ -112,6 +112,11 @@ class ExactFloats:
 
 
 @dataclass(frozen=True)
+class FastFloats:
+    location: Location | None = field(default=None, compare=False)
+
+
+@dataclass(frozen=True)
 class LowerWith:
     text: str = field(repr=False)
     location: Location | None = field(default=None, compare=False)
@@ -123,7 +128,7 @@ class UseThreads:
     location: Location | None = field(default=None, compare=False)
 
 
-LocalDirective = Tile | ExactFloats | LowerWith | UseThreads
+LocalDirective = Tile | ExactFloats | FastFloats | LowerWith | UseThreads
 """These concern a rank's own code, and the planner has nothing to decide about them."""
 
 Directive = Shard | Pin | Tie | SplitLoops | Distribute | Force | Deepen | Overlap | LocalDirective

@@ -10,6 +10,7 @@ from meshdsl.planner.directives import (
     Directive,
     Distribute,
     ExactFloats,
+    FastFloats,
     Force,
     LowerWith,
     Overlap,
@@ -66,6 +67,8 @@ def as_call(directive: Directive) -> Call:
             return "threads", [count], {}
         case ExactFloats():
             return "exact_floats", [], {}
+        case FastFloats():
+            return "fast_floats", [], {}
         case LowerWith(text):
             return "lower_with", [text], {}
         case Overlap(wanted):

@@ -246,7 +246,7 @@ def test_while_and_if_carry_tensors():
 
 
 def test_a_temporary_is_read_before_it_is_freed():
-    """LLVM would pair the two parts of the first sum, and load them only after the variance took their place."""
+    """LLVM would load both parts of the first sum at once, after the variance has taken their place."""
     a = np.full((7, 2000), 0.5 + 2j)
     plan = md.plan(md.trace(lambda a: (a.mean(), a.var()), a), md.Topology.uniform(1).mesh(x=1))
     assert plan.run(a, timeout=TIME_LIMIT) == (0.5 + 2j, 0)

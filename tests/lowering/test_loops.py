@@ -129,5 +129,7 @@ def test_sums_that_are_written_otherwise():
     ]:
         result = program.apply(kernel, program.given(kernel, first, y), body, 3.0)
         program.expect(result, kernel, terms.sum(1) + 3)
-    assert program.loops().count("fastmath<reassoc") == 5
+    loops = program.loops()
+    assert loops.count("fastmath<reassoc,contract>") == 5
+    assert loops.count("fastmath<reassoc>}> : (f64, f64)") == 4
     program.check()

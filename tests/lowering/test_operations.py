@@ -118,7 +118,8 @@ def test_kernels_are_vectorised_without_overlap_checks(maps, result):
     )
     job = local_job(code, inputs={"x": "99x1000xf32"}, mutable={"y": f"{result}xf32"})
     llvm = to_llvm(lower_to_loops(bufferize(job.spmd_ir, job.entry))[0])
-    assert any("fadd" in line and " x float>" in line for line in llvm.splitlines())
+    lanes = " x double>" if maps == "ij->i" else " x float>"  # A long sum is carried wider.
+    assert any("fadd" in line and lanes in line for line in llvm.splitlines())
     assert not any(word in llvm for word in ("memcheck", "masked.gather", " nnan", " ninf"))
 
 

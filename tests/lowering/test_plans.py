@@ -8,6 +8,7 @@ from mlir import ir
 
 import meshdsl as md
 from meshdsl.lowering.building.rewriting import nested
+from meshdsl.lowering.scalars.floats import FAST, USUAL
 from meshdsl.lowering.scripts import write_script
 from meshdsl.lowering.stages import bufferize, lower_to_loops
 from meshdsl.lowering.support.linking import entry_function
@@ -21,7 +22,9 @@ STENCILS = programs(13)
 
 def buffers(plan):
     """The exchanges keep their scratch to themselves here, so that only arrays show in the entry function."""
-    return bufferize(plan.spmd_ir, plan.job.entry, script=write_script({}, without=["meshdsl.lend_scratch"]))
+    return bufferize(
+        plan.spmd_ir, plan.job.entry, script=write_script({}, USUAL, without=["meshdsl.lend_scratch"])
+    )
 
 
 def traffic(plan):
@@ -90,13 +93,19 @@ def test_the_perceptron_allocates_only_its_hidden_layer():
         ("2mm", ["product"] * 2),
         ("3mm", ["product"] * 3),
         ("doitgen", ["product"]),
-        ("gemver", ["dgemv"] * 2),
+        ("gemver", []),
         ("atax", ["dgemv"] * 2),
     ],
 )
 def test_nests_that_are_products_are_lowered_as_such(name, routines):
     loops = lower_to_loops(buffers(polybench(name)[0])).text
     assert re.findall(r"callee = @(?:scipy_cblas|meshdsl)_(product|dgem.)", loops) == routines
+
+
+def test_blas_takes_a_factor_only_under_fast_floats():
+    plan, _ = polybench("gemver")
+    fast = bufferize(plan.spmd_ir, plan.job.entry, script=write_script({}, USUAL + FAST, without=()))
+    assert lower_to_loops(fast).text.count("callee = @scipy_cblas_dgemv") == 2
 
 
 @pytest.mark.parametrize("alpha", [0.0, np.inf, -2.0])

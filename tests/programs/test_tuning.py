@@ -216,7 +216,7 @@ def test_a_total_is_reordered_only_if_nothing_else_reads_it(end, apart):
         affine.store %less, %B[0, %i] : {M}
       }}
     }}"""
-    assert ("reassoc>" in lowered(on_three_ranks(body))) == apart
+    assert ("fastmath<reassoc" in lowered(on_three_ranks(body))) == apart
 
 
 @pytest.mark.parametrize("writer", [RandomNests, RandomProducts])

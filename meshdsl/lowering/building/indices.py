@@ -1,6 +1,6 @@
 """Build index arithmetic, loops and branches. Numbers that are known stay Python integers."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import reduce
 
@@ -78,6 +78,20 @@ def counting(first: Number, end: Number, step: Number = 1) -> Iterator[ir.Value]
     loop = scf.ForOp(index(first), index(end), index(step))
     with before_yield(loop.body):
         yield loop.induction_variable
+
+
+def carrying(
+    first: Number,
+    end: Number,
+    start: Sequence[ir.Value],
+    build: Callable[[ir.Value, list[ir.Value]], Sequence[ir.Value]],
+    step: Number = 1,
+) -> list[ir.Value]:
+    """A loop in which `build` makes the next values of its position and the values so far."""
+    loop = scf.ForOp(index(first), index(end), index(step), list(start))
+    with ir.InsertionPoint(loop.body):
+        scf.YieldOp(list(build(loop.induction_variable, list(loop.inner_iter_args))))
+    return list(loop.results)
 
 
 @contextmanager

@@ -1,16 +1,24 @@
 """Build one iteration of a linalg op on memrefs."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 
 from mlir import ir
 from mlir.dialects import affine, memref
 
+from meshdsl.lowering.building.indices import counting
 from meshdsl.lowering.building.rewriting import body, inline, nested
 from meshdsl.lowering.building.structured import Access, Structured
 from meshdsl.mlir_indices import index
 
 Positions = Mapping[int, ir.Value]
 """Where each loop stands."""
+
+
+def enter(nest: ExitStack, op: Structured, loops: Sequence[int]) -> dict[int, ir.Value]:
+    """Build inside these loops until `nest` closes."""
+    sizes = [op.size(loop) for loop in loops]
+    return {loop: nest.enter_context(counting(0, size)) for loop, size in zip(loops, sizes, strict=True)}
 
 
 def compute(op: Structured, positions: Positions, elements: Sequence[ir.Value]) -> list[ir.Value]:

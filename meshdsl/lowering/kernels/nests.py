@@ -2,29 +2,29 @@
 
 from mlir import ir
 
-from meshdsl.emit.marks import NEST
+from meshdsl.emit.marks import LONG_SUMS, NEST
 from meshdsl.lowering.building.outlining import captured_values, outline
 from meshdsl.lowering.building.rewriting import (
     body,
     is_inside,
-    is_invariant,
     is_one_of,
     nested,
     producer,
     users,
 )
+from meshdsl.lowering.kernels.shadows import stays_at_one_element, widen_sums
 from meshdsl.lowering.scalars import floats
-from meshdsl.lowering.scalars.sums import accumulation
+from meshdsl.lowering.scalars.sums import accumulation, free_order
 
 
 def lower_nests(module: ir.Operation) -> None:
     for function in nested(module, "func.func"):
         if NEST not in function.attributes:
             continue
-        if floats.allowed(module, floats.REASSOCIATE):
-            for store in nested(function, "memref.store"):
-                for step in _accumulation(store):
-                    step.attributes["fastmath"] = ir.Attribute.parse("#arith.fastmath<reassoc>")
+        for store in nested(function, "memref.store"):
+            free_order(_accumulation(store))
+        if LONG_SUMS in function.attributes and floats.may_widen(module):
+            widen_sums(function)
         name = function.attributes["sym_name"].value
         for number, op in enumerate([each.operation for each in body(function).operations]):
             if (
@@ -44,7 +44,7 @@ def _has_distinct_buffers(op: ir.Operation) -> bool:
 def _accumulation(store: ir.Operation) -> list[ir.Operation]:
     """The additions, or the multiplications, that lead from a loop's total to this store of it."""
     loop, (_, buffer, *indices) = store.parent, store.operands
-    if loop.name != "scf.for" or not all(is_invariant(each, loop) for each in indices):
+    if not stays_at_one_element(store):
         return []
     others = [op for op in users(buffer) if op != store and is_inside(op, loop)]
     if len(others) != 1 or others[0].name != "memref.load" or list(others[0].operands) != [buffer, *indices]:

@@ -4,12 +4,13 @@ Their steps must be taken in turn, but few change anything. So each block of ele
 the totals as they stand, in vectors. If no element would change them, neither does the block.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import reduce
 
 from mlir import ir
-from mlir.dialects import arith, scf
+from mlir.dialects import arith
 
+from meshdsl.lowering.building.indices import carrying
 from meshdsl.lowering.building.rewriting import body, integer, is_one_of, nested, producer, terminator
 from meshdsl.lowering.building.structured import Structured
 from meshdsl.mlir_indices import index
@@ -48,20 +49,11 @@ def search(size: ir.Value, totals: list[ir.Value], step: Step) -> list[ir.Value]
             changes = map(_differ, step(arith.addi(first, within), totals), totals)
             return [reduce(arith.ori, changes, *so_far)]
 
-        [matters] = _fold(index(0), index(_BLOCK), 1, [arith.constant(integer(1), 0)], any_change)
-        return _fold(first, arith.select(matters, arith.addi(first, index(_BLOCK)), first), 1, totals, step)
+        [matters] = carrying(0, _BLOCK, [arith.constant(integer(1), 0)], any_change)
+        return carrying(first, arith.select(matters, arith.addi(first, index(_BLOCK)), first), totals, step)
 
     whole = arith.subi(size, arith.remui(size, index(_BLOCK)))
-    return _fold(whole, size, 1, _fold(index(0), whole, _BLOCK, totals, try_block), step)
-
-
-def _fold(
-    first: ir.Value, end: ir.Value, stride: int, start: Sequence[ir.Value], step: Step
-) -> list[ir.Value]:
-    loop = scf.ForOp(first, end, index(stride), start)
-    with ir.InsertionPoint(loop.body):
-        scf.YieldOp(step(loop.induction_variable, list(loop.inner_iter_args)))
-    return list(loop.results)
+    return carrying(whole, size, carrying(0, whole, totals, try_block, step=_BLOCK), step)
 
 
 def _differ(new: ir.Value, old: ir.Value) -> ir.Value:

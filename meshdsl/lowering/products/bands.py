@@ -42,12 +42,12 @@ class Band:
                 target = flat(result, start), self.product.columns.strides[RESULT]
                 transpose(part, target, length, self.columns, adds=adds)
             return
-        with self._elements([RESULT]) as (row, column, [place]):
+        with self.elements([RESULT]) as (row, column, [place]):
             value = memref.load(source[0], [index(plus(times(row, source[1]), column))])
             memref.store(arith.addf(memref.load(*place), value) if adds else value, *place)
 
     def apply(self, attached: Attached) -> None:
-        with self._elements(attached.operands) as (_, _, places):
+        with self.elements(attached.operands) as (_, _, places):
             stored = iter(places)
             elements = [
                 memref.load(*next(stored)) if isinstance(each.value.type, ir.MemRefType) else each.value
@@ -56,7 +56,7 @@ class Band:
             memref.store(*compute(attached.op, {}, elements), *places[-1])
 
     @contextmanager
-    def _elements(
+    def elements(
         self, operands: Sequence[int]
     ) -> Iterator[tuple[Number, Number, list[tuple[ir.Value, list[ir.Value]]]]]:
         """Loop over each row and column, and their place in each operand, in an order that suits the last."""

@@ -7,20 +7,25 @@ around the call.
 import math
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import reduce
 
 from mlir import ir
 from mlir.dialects import arith, cf, memref
 from mlir.dialects import math as math_ops
 
-from meshdsl.lowering.building.indices import branches, counting
+from meshdsl.lowering.building.indices import branches, counting, is_less, times
 from meshdsl.lowering.building.rewriting import address, call_external, integer
 from meshdsl.lowering.building.structured import Access, Structured
 from meshdsl.lowering.kernels.neighbours import zero_fill_before
+from meshdsl.lowering.kernels.totals import term_count
 from meshdsl.lowering.products.contractions import scale_of
+from meshdsl.lowering.scalars import floats
 from meshdsl.mlir_indices import index
 
 _ROW_MAJOR, _AS_STORED, _TRANSPOSED = 101, 111, 112
 _LARGEST = 2**31 - 1
+_DEEPEST_VECTOR = 128
+"""`gemv` adds its terms in turn, and beyond this depth is less accurate than a pairwise sum."""
 _PREFIXES = {"f32": "s", "f64": "d"}
 
 
@@ -49,19 +54,31 @@ def is_product(op: Structured) -> bool:
 def call_blas(module: ir.Operation, op: Structured) -> None:
     """Replace the op by calls if BLAS can take it."""
     product, scale = (_as_product(op), scale_of(op)) if is_product(op) else (None, None)
-    if product is None or scale is None:
+    if (
+        product is None
+        or scale is None
+        or (scale.factors and not floats.allowed(module, floats.MOVE_FACTORS))
+    ):
         return
     outer = [loop for loop in op.loops if loop not in (product.row, product.column, product.depth)]
     # With no depth `gemv` leaves its result alone, so only `gemm` can stand in for a fill.
     writes_once = product.column is not None and all(loop in product.result.loops for loop in outer)
+    conditions, depth = [], term_count(op)
+    is_vector = product.column is None
+    if is_vector and _DEEPEST_VECTOR < depth < math.inf:
+        return
     fill = zero_fill_before(op) if writes_once and not scale.factors else None
     with ir.InsertionPoint(op.op), op.op.location, ExitStack() as nest:
         alpha = scale.build(product.result.value.type.element_type)
         if scale.factors:
             # Given 0, BLAS would skip the matrices and their NaNs. Given infinity, it would scale too late.
-            normal, otherwise = branches(math_ops.isnormal(alpha))
+            conditions.append(math_ops.isnormal(alpha))
+        if is_vector and depth == math.inf:
+            conditions.append(is_less(reduce(times, map(op.size, op.reductions)), _DEEPEST_VECTOR + 1))
+        if conditions:
+            suits, otherwise = branches(reduce(arith.andi, conditions))
             op.op.clone(ip=otherwise)
-            nest.enter_context(normal)
+            nest.enter_context(suits)
         positions = {loop: nest.enter_context(counting(0, op.size(loop))) for loop in outer}
         _build_call(module, op, product, positions, alpha, beta=0.0 if fill else 1.0)
     op.op.erase()

@@ -38,10 +38,11 @@ from meshdsl.lowering.products.axes import (
 )
 from meshdsl.lowering.products.bands import Attached, Band
 from meshdsl.lowering.products.blocking import Blocking
+from meshdsl.lowering.products.carries import Carry
 from meshdsl.lowering.products.contractions import LEFT, RESULT, RIGHT, Contraction
 from meshdsl.lowering.products.lookahead import CAPACITY, Lookahead
 from meshdsl.lowering.products.microkernel import BAND
-from meshdsl.lowering.products.panels import Slab, pack
+from meshdsl.lowering.products.panels import Slab, pack, scale
 from meshdsl.lowering.products.stretches import Stretches
 from meshdsl.mlir_indices import Number, index
 
@@ -72,8 +73,8 @@ class Block:
         )
         self._packed_left = self._dense_result = None
         # Rows that lie side by side are far apart in depth, where they would compete for a few cache sets.
-        # A narrow type is widened as it is packed.
-        if is_one_run(LEFT, product.rows) or product.is_narrow(LEFT):
+        # A narrow type is widened as it is packed, and factors are applied there.
+        if is_one_run(LEFT, product.rows) or product.is_narrow(LEFT) or product.factors[LEFT]:
             self._packed_left = (
                 self._scratch(blocking.depth * BAND, product.element),
                 self._table(blocking.depth),
@@ -86,6 +87,7 @@ class Block:
 
     def build(self, prologue: Attached | None, epilogue: Attached | None, *, overwrites: bool) -> None:
         product = self._product
+        carry = Carry.of(product, self._blocking, self._rows)
         with in_blocks(count(product.depth), self._blocking.depth) as (done, depth):
             tabulate(self._left_depth, of_operand(LEFT, product.depth), done, depth)
             is_last = is_less(minus(count(product.depth), 1), plus(done, depth))
@@ -99,13 +101,15 @@ class Block:
                 self._right.list_next(ahead, done, quotient(skipped, BAND))
                 self._list_left(ahead, band, done, depth)
                 self._list_neighbours(ahead, band, prologue, epilogue)
-                self._multiply(
-                    band, self._right.panels(done), depth, is_less(0 if overwrites else -1, done), ahead
-                )
+                adds = is_less(0 if overwrites else -1, done)
+                adds = arith.andi(adds, carry.continues(done)) if carry else adds
+                self._multiply(band, self._right.panels(done), depth, adds, ahead)
+                if carry:
+                    carry.collect(band, skipped, plus(done, depth))
                 if epilogue:
                     with when(is_last):
                         band.apply(epilogue)
-        for buffer in self._allocated:
+        for buffer in [*self._allocated, *(carry.states.buffers if carry else ())]:
             memref.dealloc(buffer)
 
     def _locate(self, number: Number) -> tuple[Number, Number, list[Number]]:
@@ -125,6 +129,8 @@ class Block:
         left = self._memory[LEFT], self._left_depth
         if self._packed_left:
             self._pack_left(band, depth, self._packed_left[0])
+            if factors := self._product.factors[LEFT]:
+                scale(self._packed_left[0], times(depth, BAND), factors)
             left = self._packed_left
         else:
             tabulate(self._left_rows, of_operand(LEFT, self._product.rows), band.top, band.rows)

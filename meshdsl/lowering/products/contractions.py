@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import reduce
+from itertools import permutations
 
 from mlir import ir
 from mlir.dialects import arith
@@ -11,6 +12,7 @@ from meshdsl.lowering.building.indices import known
 from meshdsl.lowering.building.rewriting import body, is_invariant, is_one_of, producer, terminator
 from meshdsl.lowering.building.structured import Access, Structured
 from meshdsl.lowering.products.axes import Axis, count, merged, steps_of
+from meshdsl.lowering.scalars import floats
 from meshdsl.mlir_indices import Number
 
 LEFT, RIGHT, RESULT = range(3)
@@ -22,19 +24,25 @@ _FAR = 2**62
 
 @dataclass(frozen=True)
 class Scale:
-    sign: float
-    factors: list[ir.Value]
+    """The factors from outside the op that a product's term has, where the source has put them."""
+
+    is_negative: bool
+    of_inputs: tuple[list[ir.Value], list[ir.Value]]
+    """Each input's, in their order."""
+    of_product: list[ir.Value]
+
+    @property
+    def factors(self) -> list[ir.Value]:
+        return [*self.of_inputs[0], *self.of_inputs[1], *self.of_product]
 
     def build(self, element: ir.Type) -> ir.Value:
-        return reduce(arith.mulf, self.factors, arith.constant(element, self.sign))
-
-
-UNSCALED = Scale(1.0, [])
+        """All as one, which can overflow where they don't."""
+        return reduce(arith.mulf, self.factors, arith.constant(element, -1.0 if self.is_negative else 1.0))
 
 
 @dataclass(frozen=True)
 class Contraction:
-    """`result[batch, row, column] += scale * left[batch, row, depth] * right[batch, depth, column]`"""
+    """`result[batch, row, column] += left[batch, row, depth] * right[batch, depth, column]`"""
 
     operands: list[ir.Value]
     starts: list[Number]
@@ -42,7 +50,8 @@ class Contraction:
     rows: list[Axis]
     columns: Axis
     depth: list[Axis]
-    scale: Scale
+    factors: list[list[ir.Value]]
+    """What the elements of the left and of the right operand are first multiplied by, in turn."""
 
     @property
     def terms(self) -> Number:
@@ -71,25 +80,30 @@ def scale_of(op: Structured) -> Scale | None:
     first, term = update.operands
     if update.name == "arith.addf" and term == total:
         first, term = term, first
-    factors = factors_of(term, block)
-    varying = [each for each in factors if not is_invariant(each, op.op)]
+    core, of_product = _unscaled(term, op.op)
+    multiply = producer(core, "arith.mulf")
     only_arithmetic = all(is_one_of(each, "arith", "linalg.yield") for each in block.operations)
-    elements = list(map(_before_widening, varying))
-    if first != total or elements not in ([left, right], [right, left]) or not only_arithmetic:
+    if first != total or multiply is None or not only_arithmetic:
         return None
-    return Scale(1.0 if update.name == "arith.addf" else -1.0, [x for x in factors if x not in varying])
+    sides = {_before_widening(x): factors for x, factors in (_unscaled(x, op.op) for x in multiply.operands)}
+    if sides.keys() != {left, right} or (of_product and not floats.allowed(op.op, floats.MOVE_FACTORS)):
+        return None
+    return Scale(update.name == "arith.subf", (sides[left], sides[right]), of_product)
+
+
+def _unscaled(value: ir.Value, op: ir.Operation) -> tuple[ir.Value, list[ir.Value]]:
+    """What is multiplied by factors from outside the op to give this value, and those in their order."""
+    multiply = None if is_invariant(value, op) else producer(value, "arith.mulf")
+    for inner, factor in permutations(multiply.operands) if multiply else ():
+        if is_invariant(factor, op):
+            core, factors = _unscaled(inner, op)
+            return core, [*factors, factor]
+    return value, []
 
 
 def _before_widening(value: ir.Value) -> ir.Value:
     widening = producer(value, "arith.extf")
     return widening.operands[0] if widening else value
-
-
-def factors_of(value: ir.Value, block: ir.Block) -> list[ir.Value]:
-    multiply = producer(value, "arith.mulf")
-    if multiply is None or multiply.block != block:
-        return [value]
-    return [factor for operand in multiply.operands for factor in factors_of(operand, block)]
 
 
 def is_contraction(op: Structured) -> bool:
@@ -126,11 +140,21 @@ def contraction_of(op: Structured, extras: list[Access]) -> Contraction:
             _nested_for(RESULT, roles["rows"]),
             columns,
             _nested_for(LEFT, roles["depth"]) or [Axis(1, (0,) * len(order))],
-            scale_of(op) or UNSCALED,
+            _factors(op, *order[:2]),
         )
 
     rest = list(range(RESULT, len(accesses)))
     return min(map(sorted_by_role, ([0, 1, *rest], [1, 0, *rest])), key=_cycles_a_term)
+
+
+def _factors(op: Structured, left: int, right: int) -> list[list[ir.Value]]:
+    """The right operand is packed anyway, so it takes all that may be moved there."""
+    scale, element = scale_of(op), op.outputs[0].value.type.element_type
+    assert scale
+    if scale.factors and floats.allowed(op.op, floats.MOVE_FACTORS):
+        return [[], [scale.build(element)]]
+    sign = [arith.constant(element, -1.0)] if scale.is_negative else []
+    return [scale.of_inputs[left], [*scale.of_inputs[right], *sign]]
 
 
 def _nested_for(operand: int, axes: list[Axis]) -> list[Axis]:

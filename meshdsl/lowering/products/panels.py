@@ -1,6 +1,7 @@
 """Copy a slab of a product's operand into panels, in the order that the micro-kernel reads them."""
 
 from dataclasses import dataclass
+from functools import reduce
 
 from mlir import ir
 from mlir.dialects import arith, memref
@@ -56,6 +57,11 @@ def pack(slab: Slab, panels: ir.Value, width: int, height: Number) -> None:
                 )
         with when(is_less(count, width)), counting(0, slab.depth) as k, counting(count, width) as j:
             memref.store(arith.constant(panels.type.element_type, 0.0), panel, [plus(times(k, width), j)])
+
+
+def scale(panel: ir.Value, size: Number, factors: list[ir.Value]) -> None:
+    with counting(0, size) as at:
+        memref.store(reduce(arith.mulf, factors, memref.load(panel, [at])), panel, [at])
 
 
 def _copy_rows(slab: Slab, panels: ir.Value, width: int, height: Number) -> None:

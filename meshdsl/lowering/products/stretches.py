@@ -7,7 +7,6 @@ micro-kernel has fetched meanwhile. A whole stretch would not stay in the cache 
 from dataclasses import dataclass
 
 from mlir import ir
-from mlir.dialects import arith, memref
 
 from meshdsl.lowering.building.indices import (
     choose,
@@ -24,10 +23,10 @@ from meshdsl.lowering.building.indices import (
 )
 from meshdsl.lowering.products.axes import Axis, count, flat, is_one_run, merged, of_operand, tabulate
 from meshdsl.lowering.products.blocking import Blocking
-from meshdsl.lowering.products.contractions import RIGHT, UNSCALED, Contraction
+from meshdsl.lowering.products.contractions import RIGHT, Contraction
 from meshdsl.lowering.products.lookahead import Lookahead
-from meshdsl.lowering.products.panels import Slab, pack
-from meshdsl.mlir_indices import Number, index
+from meshdsl.lowering.products.panels import Slab, pack, scale
+from meshdsl.mlir_indices import Number
 
 _GRAIN = 16
 """A slice's depth is a multiple of any vector's lanes."""
@@ -85,8 +84,6 @@ class Stretches:
         stride, is_deep = product.columns.strides[RIGHT], is_one_run(RIGHT, product.depth)
         panels = flat(self.panels(first), times(start, width))
         pack(Slab(self.memory, self.table, stride, length, self.columns, is_deep), panels, width, depth)
-        if product.scale != UNSCALED:
-            factor = product.scale.build(product.element)
-            with counting(0, self.columns, width) as column, counting(0, times(length, width)) as within:
-                at = [index(plus(times(column, depth), within))]
-                memref.store(arith.mulf(factor, memref.load(panels, at)), panels, at)
+        if factors := product.factors[RIGHT]:
+            with counting(0, self.columns, width) as column:
+                scale(flat(panels, times(column, depth)), times(length, width), factors)

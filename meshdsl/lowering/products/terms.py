@@ -1,13 +1,12 @@
 """Give each term of a sum of matrix products, such as `C += A B + D E`, an op of its own."""
 
-from functools import reduce
+from collections.abc import Iterator
 
 from mlir import ir
 from mlir.dialects import arith, linalg
 
 from meshdsl.lowering.building.rewriting import body, is_invariant, is_one_of, producer, terminator
 from meshdsl.lowering.building.structured import Access, Structured, structured_ops
-from meshdsl.lowering.products.contractions import factors_of
 from meshdsl.lowering.scalars import floats
 
 Term = tuple[bool, ir.Value]
@@ -42,10 +41,17 @@ def _terms(value: ir.Value, block: ir.Block, subtracted: bool = False) -> list[T
     return _terms(first, block, subtracted) + _terms(second, block, subtracted != (step.name == "arith.subf"))
 
 
+def _factors(value: ir.Value, block: ir.Block) -> list[ir.Value]:
+    multiply = producer(value, "arith.mulf")
+    if multiply is None or multiply.block != block:
+        return [value]
+    return [factor for operand in multiply.operands for factor in _factors(operand, block)]
+
+
 def _matrices(op: Structured, term: ir.Value) -> list[Access | None]:
     """The input that each factor from inside the op is."""
     inputs = dict(zip(body(op.op).arguments, op.inputs, strict=False))
-    return [inputs.get(each) for each in factors_of(term, body(op.op)) if not is_invariant(each, op.op)]
+    return [inputs.get(each) for each in _factors(term, body(op.op)) if not is_invariant(each, op.op)]
 
 
 def _is_matrix_product(op: Structured, term: ir.Value) -> bool:
@@ -61,7 +67,6 @@ def _is_matrix_product(op: Structured, term: ir.Value) -> bool:
 def _build_alone(op: Structured, term: Term) -> None:
     subtracted, value = term
     accesses = [*filter(None, _matrices(op, value)), *op.outputs]
-    scales = [each for each in factors_of(value, body(op.op)) if is_invariant(each, op.op)]
     maps = ir.ArrayAttr.get([ir.AffineMapAttr.get(each.map) for each in accesses])
     *inputs, output = (each.value for each in accesses)
     with ir.InsertionPoint(op.op), op.op.location:
@@ -72,5 +77,13 @@ def _build_alone(op: Structured, term: Term) -> None:
     block = alone.regions[0].blocks.append(*[value.type] * len(accesses))
     with ir.InsertionPoint(block), op.op.location:
         left, right, total = block.arguments
-        product = reduce(arith.mulf, [*scales, left, right])
+        product = _copied(value, op.op, iter([left, right]))
         linalg.YieldOp([(arith.subf if subtracted else arith.addf)(total, product)])
+
+
+def _copied(value: ir.Value, op: ir.Operation, elements: Iterator[ir.Value]) -> ir.Value:
+    """The same multiplications, with these elements for those that the op reads."""
+    if is_invariant(value, op):
+        return value
+    multiply = producer(value, "arith.mulf")
+    return arith.mulf(*[_copied(x, op, elements) for x in multiply.operands]) if multiply else next(elements)

@@ -65,7 +65,7 @@ def _tanh(x: ir.Value) -> ir.Value:
 def _erf(x: ir.Value) -> ir.Value:
     size = math_ops.absf(x)
     exponent = _polynomial(_capped(size, 4), _LOG2_ERFC)
-    power, whole = _rounded(exponent)
+    power, whole = _rounded(arith.addf(exponent, _float(_ROUNDER)))
     in_base_2 = [each * math.log(2) ** degree for degree, each in enumerate(reversed(_EXP))][::-1]
     erfc = arith.mulf(_polynomial(arith.subf(exponent, whole), in_base_2), _two_to(power))
     far = arith.subf(_float(1), erfc)
@@ -74,14 +74,13 @@ def _erf(x: ir.Value) -> ir.Value:
 
 def _split_exp(x: ir.Value) -> tuple[ir.Value, ir.Value]:
     """`n` and `f` such that `exp(x)` is `2**n * f`."""
-    power, whole = _rounded(arith.mulf(x, _float(1 / math.log(2))))
+    power, whole = _rounded(_fused(x, _float(1 / math.log(2)), _float(_ROUNDER)))
     rest = _fused(whole, _float(_LOG_2_HIGH - math.log(2)), _fused(whole, _float(-_LOG_2_HIGH), x))
     return power, _polynomial(rest, _EXP)
 
 
-def _rounded(x: ir.Value) -> tuple[ir.Value, ir.Value]:
-    """As an integer and as a float. Unlike a conversion, this is defined for a NaN."""
-    shifted = arith.addf(x, _float(_ROUNDER))
+def _rounded(shifted: ir.Value) -> tuple[ir.Value, ir.Value]:
+    """What was added to `_ROUNDER`, as an integer and as a float. Unlike a conversion, this takes a NaN."""
     bits, zero = (arith.bitcast(integer(32), each) for each in (shifted, _float(_ROUNDER)))
     return arith.subi(bits, zero), arith.subf(shifted, _float(_ROUNDER))
 
@@ -111,7 +110,7 @@ def _is_below(x: ir.Value, limit: float) -> ir.Value:
 
 
 def _fused(left: ir.Value, right: ir.Value, term: ir.Value) -> ir.Value:
-    return arith.addf(arith.mulf(left, right), term)
+    return floats.flagged(arith.addf(floats.flagged(arith.mulf(left, right), "contract"), term), "contract")
 
 
 def _float(value: float) -> ir.Value:

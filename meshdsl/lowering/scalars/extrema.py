@@ -10,6 +10,7 @@ from mlir import ir
 from mlir.dialects import arith
 
 from meshdsl.lowering.building.rewriting import integer, producer, users
+from meshdsl.lowering.scalars.accumulators import Accumulator, State
 
 _KINDS = {
     "arith.maximumf": (arith.maxsi, True),
@@ -21,9 +22,8 @@ _KINDS = {
 
 
 @dataclass(frozen=True)
-class Extremum:
+class Extremum(Accumulator):
     name: str
-    element: ir.Type
 
     @classmethod
     def of(cls, total: ir.Value, updated: ir.Value) -> Self | None:
@@ -31,21 +31,27 @@ class Extremum:
         op = producer(updated, *_KINDS)
         if op is None or users(total) != [op] or len(users(updated)) != 1 or total.type.width > 64:
             return None
-        return cls(op.name, total.type)
+        return cls(total.type, op.name)
 
-    def key(self, value: ir.Value) -> ir.Value:
+    @property
+    def types(self) -> list[ir.Type]:
+        return [integer(self.element.width)]
+
+    def start(self, total: ir.Value) -> State:
+        return [self._key(total)]
+
+    def updated(self, state: State, shown: ir.Value, result: ir.Value) -> State:
+        [element] = (each for each in result.owner.operands if each != shown)
+        return [_KINDS[self.name][0](*state, self._key(element))]
+
+    def value(self, state: State) -> ir.Value:
+        return arith.bitcast(self.element, _mirrored(*state))
+
+    def _key(self, value: ir.Value) -> ir.Value:
         kind, largest = integer(self.element.width), 2 ** (self.element.width - 1) - 1
         for_nan = arith.constant(kind, largest if _KINDS[self.name][1] else ~largest)
         is_nan = arith.cmpf(arith.CmpFPredicate.UNO, value, value)
         return arith.select(is_nan, for_nan, _mirrored(arith.bitcast(kind, value)))
-
-    def value(self, key: ir.Value) -> ir.Value:
-        return arith.bitcast(self.element, _mirrored(key))
-
-    def updated(self, key: ir.Value, update: ir.Operation, total: ir.Value) -> ir.Value:
-        """The key after an op that combines `total` with a new element."""
-        [element] = (each for each in update.operands if each != total)
-        return _KINDS[self.name][0](key, self.key(element))
 
 
 def _mirrored(bits: ir.Value) -> ir.Value:

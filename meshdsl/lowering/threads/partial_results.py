@@ -5,9 +5,9 @@ import math
 from mlir import ir
 from mlir.dialects import arith, linalg, memref
 
-from meshdsl.lowering.building.indices import counting
 from meshdsl.lowering.building.rewriting import body, copy_into, element_bytes, producer, terminator, users
 from meshdsl.lowering.building.structured import Structured
+from meshdsl.lowering.kernels.reductions import OF_SUBTOTALS
 from meshdsl.lowering.scalars import floats
 from meshdsl.mlir_indices import DYNAMIC
 
@@ -75,9 +75,14 @@ class PartialResults:
                     linalg.fill_builtin_region(linalg.FillOp([], [identity], [own]).operation)
 
     def combine(self, pieces: ir.Value) -> None:
-        with counting(0, pieces) as piece:
-            for output, stack, name in zip(self._outputs, self._stacks, self._combiners, strict=True):
-                _accumulate(_layer(stack, piece), output, name)
+        for output, stack, name in zip(self._outputs, self._stacks, self._combiners, strict=True):
+            _accumulate(_first_layers(stack, pieces), output, name)
+
+
+def _first_layers(stack: ir.Value, count: ir.Value) -> ir.Value:
+    shape, (strides, _) = [DYNAMIC, *stack.type.shape[1:]], stack.type.get_strides_and_offset()
+    kind = ir.MemRefType.get(shape, stack.type.element_type, ir.StridedLayoutAttr.get(0, strides))
+    return memref.SubViewOp(kind, stack, [], [count], [], [0] * len(shape), shape, [1] * len(shape)).result
 
 
 def _layer(stack: ir.Value, number: ir.Value) -> ir.Value:
@@ -89,8 +94,12 @@ def _layer(stack: ir.Value, number: ir.Value) -> ir.Value:
 
 def _accumulate(terms: ir.Value, totals: ir.Value, combiner: str) -> None:
     rank, element = totals.type.rank, totals.type.element_type
-    maps = ir.ArrayAttr.get([ir.AffineMapAttr.get(ir.AffineMap.get_identity(rank))] * 2)
-    kinds = ir.ArrayAttr.get([ir.Attribute.parse("#linalg.iterator_type<parallel>")] * rank)
-    block = linalg.GenericOp([], [terms], [totals], maps, kinds).regions[0].blocks.append(element, element)
+    subscripts = ir.AffineMap.get_identity(rank + 1), ir.AffineMap.get_minor_identity(rank + 1, rank)
+    maps = ir.ArrayAttr.get(list(map(ir.AffineMapAttr.get, subscripts)))
+    names = ["reduction", *["parallel"] * rank]
+    kinds = ir.ArrayAttr.get([ir.Attribute.parse(f"#linalg.iterator_type<{name}>") for name in names])
+    op = linalg.GenericOp([], [terms], [totals], maps, kinds)
+    op.attributes[OF_SUBTOTALS] = ir.UnitAttr.get()
+    block = op.regions[0].blocks.append(element, element)
     with ir.InsertionPoint(block):
         linalg.YieldOp([ir.Operation.create(combiner, [element], list(block.arguments)[::-1]).result])

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from meshdsl.errors import Error
-from meshdsl.planner.directives import Directive, ExactFloats, LowerWith, Tile, UseThreads
+from meshdsl.planner.directives import Directive, ExactFloats, FastFloats, LowerWith, Tile, UseThreads
 from meshdsl.planner.numbering import Numbering
 from meshdsl.program.description import Description
 from meshdsl.program.kernels import Kernel, LinalgBody
@@ -21,6 +21,7 @@ class LocalDemands:
     tiles: dict[str, tuple[int, ...]]
     """By each kernel's label."""
     exact_floats: bool
+    fast_floats: bool
     script: LowerWith | None
     threads: UseThreads | None
 
@@ -30,11 +31,15 @@ def bind_local(description: Description, directives: Sequence[Directive]) -> Loc
     names = Numbering(description)
     tiles: dict[str, tuple[int, ...]] = {}
     for directive in directives:
-        if script and isinstance(directive, Tile | ExactFloats):
+        if script and isinstance(directive, Tile | ExactFloats | FastFloats):
             raise Error(
                 "a lowering script of your own leaves this directive nothing to change. "
                 "Plan with it first, and start your script from that plan's lowering_ir.",
                 directive.location,
+            )
+        if exact and isinstance(directive, FastFloats):
+            raise Error(
+                "fast_floats allows what exact_floats forbids. Remove one of them.", directive.location
             )
         if isinstance(directive, Tile):
             for kernel in names.find_kernels(directive.kernel, directive.location):
@@ -56,7 +61,7 @@ def bind_local(description: Description, directives: Sequence[Directive]) -> Loc
             "Start it from the lowering_ir of a plan with threads.",
             threads.location,
         )
-    return LocalDemands(tiles, exact, script, threads)
+    return LocalDemands(tiles, exact, FastFloats() in directives, script, threads)
 
 
 def _single(kind: type[Single], what: str, directives: Sequence[Directive]) -> Single | None:

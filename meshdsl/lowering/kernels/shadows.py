@@ -1,0 +1,116 @@
+"""Carry the long sums of a loop nest wider, in buffers that shadow those of their totals."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+from mlir import ir
+from mlir.dialects import memref
+
+from meshdsl.lowering.building.indices import carrying, counting, least, plus, times
+from meshdsl.lowering.building.rewriting import (
+    allocate_like,
+    body,
+    inline,
+    is_invariant,
+    users,
+)
+from meshdsl.lowering.scalars import floats
+from meshdsl.lowering.scalars.accumulators import CompensatedSum, StoredStates, WideSum
+from meshdsl.lowering.scalars.sums import LANES_BLOCK, accumulation, is_sum
+from meshdsl.mlir_indices import index
+
+Update = tuple[ir.Operation, ir.Operation]
+"""The load of a total, and the store that replaces it."""
+
+
+def widen_sums(function: ir.Operation) -> None:
+    """Those of each argument whose elements the function only adds to."""
+    for buffer in body(function).arguments:
+        if isinstance(buffer.type, ir.MemRefType) and (found := _updates(buffer)):
+            _widen(body(function), buffer, found)
+
+
+def _widen(block: ir.Block, buffer: ir.Value, found: list[Update]) -> None:
+    total, shape = WideSum.of(buffer.type.element_type), buffer.type.shape
+    with ir.InsertionPoint.at_block_begin(block):
+        states = StoredStates([allocate_like(buffer, ir.MemRefType.get(shape, x)) for x in total.types])
+        with _elements(buffer) as at:
+            states.store(total.start(memref.load(buffer, at)), at)
+    with ir.InsertionPoint.at_block_terminator(block):
+        with _elements(buffer) as at:
+            memref.store(total.value(states.load(at)), buffer, at)
+        for each in states.buffers:
+            memref.dealloc(each)
+    for load, store in found:
+        if isinstance(total, CompensatedSum) and len(found) == 1 and _runs_in_lanes(store):
+            _add_in_blocks(load, store, total, states)
+        else:
+            _add_each_term(load, store, total, states)
+
+
+def _updates(buffer: ir.Value) -> list[Update]:
+    accesses = [op for op in users(buffer) if op.name != "memref.dim"]
+    stores = [op for op in accesses if op.name == "memref.store"]
+    found = [
+        (load, store)
+        for load in accesses
+        for store in stores
+        if load.name == "memref.load"
+        and load.block == store.block
+        and list(load.operands) == list(store.operands)[1:]
+        and is_sum(accumulation(load.result, store))
+    ]
+    return found if 2 * len(found) == len(accesses) else []
+
+
+@contextmanager
+def _elements(buffer: ir.Value) -> Iterator[list[ir.Value]]:
+    with ExitStack() as nest:
+        sizes = [memref.dim(buffer, index(dim)) for dim in range(buffer.type.rank)]
+        yield [nest.enter_context(counting(0, size)) for size in sizes]
+
+
+def _runs_in_lanes(store: ir.Operation) -> bool:
+    return (
+        floats.allowed(store, floats.REASSOCIATE) and stays_at_one_element(store) and not store.parent.results
+    )
+
+
+def stays_at_one_element(store: ir.Operation) -> bool:
+    loop = store.parent
+    return bool(loop.name == "scf.for") and all(is_invariant(x, loop) for x in list(store.operands)[1:])
+
+
+def _add_each_term(load: ir.Operation, store: ir.Operation, total: WideSum, states: StoredStates) -> None:
+    at = list(load.operands)[1:]
+    with ir.InsertionPoint(load), load.location:
+        zero = total.zero()
+    with ir.InsertionPoint(store), store.location:
+        states.store(total.added(states.load(at), store.operands[0]), at)
+    _bypass(load, store, zero)
+
+
+def _add_in_blocks(load: ir.Operation, store: ir.Operation, total: WideSum, states: StoredStates) -> None:
+    """The innermost loop makes the plain sum of one block at a time, which LLVM can vectorise."""
+    loop, at = store.parent, list(load.operands)[1:]
+    first, end, step = loop.operands
+
+    def iteration(position: ir.Value, partial: list[ir.Value]) -> list[ir.Value]:
+        inline(body(loop), [position])
+        return [_bypass(load, store, *partial)]
+
+    with ir.InsertionPoint(loop), loop.location:
+        length = times(step, LANES_BLOCK)
+        with counting(first, end, length) as start:
+            [partial] = carrying(start, least(plus(start, length), end), [total.zero()], iteration, step)
+            states.store(total.added(states.load(at), partial), at)
+    loop.erase()
+
+
+def _bypass(load: ir.Operation, store: ir.Operation, loaded: ir.Value) -> ir.Value:
+    """Remove the two, and give what was stored."""
+    stored = store.operands[0]
+    load.result.replace_all_uses_with(loaded)
+    store.erase()
+    load.erase()
+    return stored
