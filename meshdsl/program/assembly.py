@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 from meshdsl.errors import Location
 from meshdsl.program.analysis import work
-from meshdsl.program.analysis.bounds import checks_ahead
+from meshdsl.program.analysis.bounds import checks_ahead, with_checks_of
 from meshdsl.program.analysis.quasi_affine import counter
 from meshdsl.program.analysis.structured import as_linalg
 from meshdsl.program.graph import Alias, Block, Control, Read, Step
 from meshdsl.program.kernels import Kernel, LinalgBody, Loop, Tensor
-from meshdsl.program.raising import Sequential, raised
+from meshdsl.program.raising import Sequential, only_checks, raised
 from meshdsl.program.reductions import zero
 from meshdsl.program.scalars import Scalar, Symbol, Variable, as_integer, binary, compare, substitute
 from meshdsl.program.statements import (
@@ -28,6 +28,7 @@ from meshdsl.program.statements import (
     Store,
     While,
     declared,
+    loads,
     nested,
     rewrite,
     static_span,
@@ -115,7 +116,7 @@ class Assembler:
 
     def _read(self, load: Load) -> Scalar:
         buffer = load.buffer
-        if buffer.shape != (1,) or load.padding or load.indices[0].leaves:
+        if buffer.shape != (1,) or load.padding or as_integer(load.indices[0]) != 0:
             buffer = Buffer.of_shape(f"{load.buffer.name}[…]", (), load.type, load.location)
             variable = Variable("index", "d0")
             copy = nested(
@@ -135,23 +136,27 @@ class Assembler:
             return "each iteration makes new tensors from those of the last"
         if named := sorted(buffer.name for buffer in declared([loop]) & self.annotated):
             return f'a directive is about "{named[0]}", which each iteration makes anew'
-        only_checks = not written([loop]) and any(isinstance(statement, Check) for statement in walk([loop]))
-        return "it only makes assertions" if only_checks else ""
+        is_idle = not written([loop]) and any(isinstance(statement, Check) for statement in walk([loop]))
+        return "it only makes assertions" if is_idle else ""
 
     def _raise(self, statement: For | Store) -> None:
-        changed = written([statement])
-
-        def fold(_: Access, access: Access) -> Scalar | Store:
-            held = self.contents.get(access.buffer)
-            foldable = isinstance(access, Load) and access.buffer not in changed and not access.padding
-            return held.value if foldable and isinstance(held, Fill) else access
-
-        (resolved,) = rewrite([statement], dict(self.known), fold)
-        assert isinstance(resolved, For | Store)
-        if not any(buffer.size for buffer in changed):
+        if not (changed := written([statement])):
             return
+        resolved = rewrite([statement], dict(self.known))[0]
+        fills: dict[Access, Scalar] = {
+            load: held.value
+            for load in loads([resolved])
+            if isinstance(held := self.contents.get(load.buffer), Fill)
+            and load.buffer not in changed
+            and not load.padding
+        }
+        if fills:
+            *ahead, resolved = with_checks_of(resolved, fills, self.facts)
+            self.run(tuple(ahead))
+            (resolved,) = rewrite([resolved], {}, lambda old, new: fills.get(old, new))
+        assert isinstance(resolved, For | Store)
         self._check(resolved)
-        match raised(resolved, self.tensor):
+        match raised(resolved, self.tensor) if any(each.size for each in changed) else only_checks(resolved):
             case Kernel() as kernel:
                 self._add(kernel)
             case Sequential(loop, reason):

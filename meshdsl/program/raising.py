@@ -11,6 +11,7 @@ from meshdsl.program.analysis.forwarding import forwarded
 from meshdsl.program.analysis.guards import with_fixed_guards, with_guards
 from meshdsl.program.analysis.lookups import with_lookups
 from meshdsl.program.analysis.nests import as_nest
+from meshdsl.program.analysis.peeling import as_reduction, clipped, lone_checks, skipped_checks
 from meshdsl.program.analysis.quasi_affine import counter
 from meshdsl.program.analysis.roles import Nest
 from meshdsl.program.analysis.strips import in_strips
@@ -27,6 +28,8 @@ from meshdsl.program.statements import (
     Store,
     accesses,
     bodies,
+    declared,
+    loads,
     rewrite,
     spine,
     static_span,
@@ -36,6 +39,7 @@ from meshdsl.program.statements import (
 
 _LEAST_INNER_WORK = 8
 """A loop along an array isn't opened up for the sake of an inner loop with fewer operations than this."""
+_SELF_CHECKING = "whether its subscripts are in range depends on what it writes"
 
 
 @dataclass(frozen=True)
@@ -65,7 +69,7 @@ def raised(statement: For | Store, tensor_of: Callable[[Buffer], Tensor]) -> Ker
 
     nest = Nest(body)
     if nest.spans and all(span == range(0) for span in nest.spans):
-        return ()
+        return only_checks(statement)
     for loop in spine((statement,)):
         needs_slabs = loop.variable not in nest.splittable and not nest.carries_dependence(loop.variable)
         if needs_slabs and (statements := in_strips((statement,), loop)):
@@ -75,16 +79,32 @@ def raised(statement: For | Store, tensor_of: Callable[[Buffer], Tensor]) -> Ker
         return Sequential(
             statement, obstacles[statement.variable] or "its iterations all work on the same elements"
         )
+    checked = with_checks_inside(body, of_loaded=True)
+    spans = {loop: nest.spans[at] or range(0) for loop, at in nest.splittable.items()}
+    if isinstance(statement, For) and (skipped := skipped_checks(checked, spans)):
+        if any(nest.dependences.sees_writes(load) for each in skipped for load in loads(each)):
+            return Sequential(statement, _SELF_CHECKING)
+        return (*(as_reduction(each, statement.location) for each in skipped), *clipped(body, spans))
     if statements := expanded(body, _private(nest)):
         return statements
     # A fetch checks the subscripts that are loaded.
     fetches, fetching_body = with_lookups(with_checks_inside(body, of_loaded=False))
     if fetches:
         return fetches + fetching_body
-    checked = with_checks_inside(body, of_loaded=True)
     if (dims := _unowned(nest)) or checked != body:
         nest = Nest(with_guards(checked, dims) if dims else checked)
     return as_nest(nest, tensor_of)
+
+
+def only_checks(statement: For | Store) -> Sequential | Body:
+    """What is left of a nest that can store nothing in range."""
+    checked = with_checks_inside((statement,), of_loaded=True)
+    lone = list(lone_checks(checked, among=checked))
+    if isinstance(statement, For) and any(
+        x.buffer in declared(checked) for each in lone for x in loads(each)
+    ):
+        return Sequential(statement, _SELF_CHECKING)
+    return tuple(as_reduction(each, statement.location) for each in lone)
 
 
 def _reduces(kernel: Kernel | None) -> bool:

@@ -69,7 +69,8 @@ def _range_of(number: Any) -> range | None:
     """Nothing unless it is an integer."""
     if type(number) in (bool, int):
         return range(number, number + 1)
-    return number.value_range if isinstance(number, int) else None
+    values: range | None = getattr(number, "value_range", None)
+    return values if isinstance(number, int) else None
 
 
 def _result_range(ufunc: np.ufunc, *ranges: range) -> range:

@@ -46,9 +46,16 @@ def with_fixed_guards(body: Body) -> Body:
     if len(changed := written(body)) != 1:
         return body
     first = next(store for store in stores(body) if store.buffer in changed)
-    fixed = [dim for dim, index in enumerate(first.indices) if not linear(index).terms]
+    fixed = [
+        dim for dim, index in enumerate(first.indices) if _is_fixed_inside(index, first.buffer.shape[dim])
+    ]
     wide = [dim for dim in fixed if first.buffer.shape[dim] > 1]
     return with_guards(body, wide if wide or spine(body) else fixed[:1])
+
+
+def _is_fixed_inside(index: Scalar, extent: int) -> bool:
+    """A guard would skip a store that is out of range, where it must stop the run."""
+    return not linear(index).terms and linear(index).offset in range(extent)
 
 
 def with_guards(body: Body, dims: Collection[int]) -> Body:

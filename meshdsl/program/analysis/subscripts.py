@@ -7,7 +7,7 @@ from fractions import Fraction
 
 import islpy as isl
 
-from meshdsl.program.analysis.dependences import Dependences, Site
+from meshdsl.program.analysis.dependences import Dependences, Site, find_sites
 from meshdsl.program.analysis.quasi_affine import Space
 from meshdsl.program.kernels import Subscript
 from meshdsl.program.linear import linear
@@ -74,6 +74,12 @@ def straightened(body: Body) -> Body:
     if not bent:
         return body
     dependences = Dependences(body)
+    if unsure := {access for access in bent if not dependences.sites[access].certain}:
+        # A line that fits where a subscript is in range may hide that it leaves its array elsewhere.
+        space = dependences.space
+        for site in find_sites(space, body, space.context):
+            if site.access in unsure and _is_narrowed(site, dependences):
+                bent.remove(site.access)
 
     def straighten(old: Access, new: Access) -> Access:
         if old not in bent or (isinstance(new, Load) and new.padding):
@@ -86,6 +92,10 @@ def straightened(body: Body) -> Body:
         return replace(new, periodic=True) if periodic and isinstance(new, Load) else new
 
     return rewrite(body, {}, straighten)
+
+
+def _is_narrowed(site: Site, dependences: Dependences) -> bool:
+    return not (site.domain & dependences.space.context).is_subset(dependences.sites[site.access].domain)
 
 
 def _line(space: Space, site: Site, dim: int) -> tuple[Scalar, bool] | None:

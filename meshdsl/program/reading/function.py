@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from meshdsl.elements import Array
 from meshdsl.errors import Location
+from meshdsl.program.analysis.bounds import with_view_checks_settled
 from meshdsl.program.graph import Annotation
 from meshdsl.program.reading import (
     annotations,
@@ -86,7 +87,11 @@ def read_function(
     return Function(
         buffers,
         reader.parameters,
-        (*map(Declare, reader.scratch_globals.values()), *reader.statements, *reader.epilogue),
+        (
+            *map(Declare, reader.scratch_globals.values()),
+            *with_view_checks_settled(tuple(reader.statements)),
+            *reader.epilogue,
+        ),
         results,
         tuple(reader.names),
         tuple(reader.annotations),

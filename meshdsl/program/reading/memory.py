@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from mlir import ir
 
 from meshdsl.errors import Error
-from meshdsl.program.analysis.bounds import index_check, may_leave
+from meshdsl.program.analysis.bounds import ViewCheck, view_check
 from meshdsl.program.origins import FUSED
 from meshdsl.program.reading.attributes import integers, mixed
 from meshdsl.program.reading.elementwise import constant_view
@@ -76,11 +76,11 @@ def _bitcast(reader: Reader, op: ir.Operation) -> View:
 
 
 def _checked(reader: Reader, array: ir.Value, indices: Sequence[Scalar]) -> Sequence[Scalar]:
-    """A run-time index may leave a view and yet stay in its buffer, where no later check would see it."""
     view = reader.view(array)
     for dim, (index, extent) in enumerate(zip(indices, () if view.plain else view.shape, strict=False)):
-        if may_leave(index, extent):
-            reader.emit(index_check(index, extent, reader.module.name(array), dim, reader.location))
+        check = view_check(index, extent, reader.module.name(array), dim, reader.location)
+        if check and not (isinstance(check, ViewCheck) and view.buffer in reader.formulas):
+            reader.emit(check)
     return indices
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from mlir import ir
 
-from meshdsl.program.analysis.bounds import index_check, may_leave
+from meshdsl.program.analysis.bounds import view_check
 from meshdsl.program.analysis.quasi_affine import is_within
 from meshdsl.program.reading.attributes import integers, mixed, reassociation, segments
 from meshdsl.program.reading.reader import Handler, Reader, is_tensor
@@ -55,10 +55,8 @@ def _bounded(reader: Reader, op: ir.Operation, size: Scalar, extent: Scalar, dim
 def _check_inside_view(
     reader: Reader, view: View, dim: int, offset: Scalar, size: Scalar, stride: Scalar, extent: Scalar
 ) -> None:
-    """A slice may leave a view and yet stay in its buffer, where no later check would see it."""
     for end in dict.fromkeys((offset, offset + (size - 1) * stride)):
-        if may_leave(end, extent):
-            check = index_check(end, extent, view.buffer.name, dim, reader.location)
+        if check := view_check(end, extent, view.buffer.name, dim, reader.location):
             reader.emit(
                 replace(check, condition=binary("arith.ori", check.condition, compare("eq", size, 0)))
             )

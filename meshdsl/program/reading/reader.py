@@ -10,6 +10,7 @@ from mlir import ir
 
 from meshdsl.elements import DTYPES, Array
 from meshdsl.errors import Error, Location
+from meshdsl.program.analysis.bounds import ViewCheck
 from meshdsl.program.analysis.quasi_affine import counter, value_range
 from meshdsl.program.graph import Annotation, Written
 from meshdsl.program.reading.updates import is_last_use
@@ -129,7 +130,7 @@ class Reader:
             self.annotations += [Annotation(buffer, each, location) for each in written]
 
     def emit(self, statement: Statement) -> None:
-        if not isinstance(statement, Load):
+        if not isinstance(statement, Load | ViewCheck):
             self._loaded.clear()
         self.statements.append(statement)
 

@@ -1,22 +1,31 @@
 """Check the arguments, subscripts and slices of a function that is called as it stands."""
 
 import math
+from collections.abc import Iterator
 
 from mlir import ir
-from mlir.dialects import arith, cf, memref, tensor
+from mlir.dialects import arith, cf
 
 from meshdsl.errors import Error
 from meshdsl.mlir_indices import index
 from meshdsl.program.analysis.bounds import index_message
 from meshdsl.program.reading.attributes import integers, segments
 from meshdsl.program.source import Module, operations
+from meshdsl.program.whole.vectors import CONDITIONS, Condition, extent_of
 
 _ELEMENTS = {
     **dict.fromkeys(("tensor.extract", "memref.load", "memref.generic_atomic_rmw", "vector.load"), 0),
     **dict.fromkeys(("tensor.insert", "memref.store", "memref.atomic_rmw", "vector.store"), 1),
 }
 """With the position of the array among the operands. Its indices follow it."""
-_SLICES = {"tensor.extract_slice": 0, "memref.subview": 0, "tensor.insert_slice": 1}
+_SLICES = {
+    "tensor.extract_slice": 0,
+    "memref.subview": 0,
+    "tensor.insert_slice": 1,
+    "tensor.parallel_insert_slice": 1,
+}
+_CLOSED_REGIONS = ("vector.mask", "scf.forall.in_parallel")
+"""They take no other ops."""
 
 
 def check_layouts(module: Module, reason: str) -> None:
@@ -46,21 +55,20 @@ def _may_be_contiguous(type: ir.MemRefType) -> bool:
 def check_subscripts(module: Module) -> None:
     """Puts a `cf.assert` ahead of each. LLVM drops those that it can prove."""
     for op in list(operations(module.module.operation)):
-        if (position := (_ELEMENTS | _SLICES).get(op.name)) is None:
+        if (conditions := _spans if op.name in _ELEMENTS | _SLICES else CONDITIONS.get(op.name)) is None:
             continue
-        array = op.operands[position]
-        with ir.InsertionPoint(op):
-            spans = _slice(op) if op.name in _SLICES else _element(op, position)
-            for dim, (first, size, stride) in enumerate(spans):
-                last = arith.addi(first, arith.muli(arith.subi(size, index(1)), stride))
-                extent = (memref if isinstance(array.type, ir.MemRefType) else tensor).dim(array, index(dim))
-                inside = arith.andi(
-                    *(arith.cmpi(arith.CmpIPredicate.ult, at, extent) for at in (first, last))
-                )
-                is_empty = arith.cmpi(arith.CmpIPredicate.eq, size, index(0))
+        with ir.InsertionPoint(op.parent if op.parent.name in _CLOSED_REGIONS else op):
+            for array, dim, holds in conditions(op):
                 known = None if array.type.is_dynamic_dim(dim) else array.type.shape[dim]
-                message = index_message(known, module.name(array), dim, module.location(op))
-                cf.assert_(arith.ori(inside, is_empty), message)
+                cf.assert_(holds, index_message(known, module.name(array), dim, module.location(op)))
+
+
+def _spans(op: ir.Operation) -> Iterator[Condition]:
+    array = op.operands[position := (_ELEMENTS | _SLICES)[op.name]]
+    for dim, (first, size, stride) in enumerate(_slice(op) if op.name in _SLICES else _element(op, position)):
+        last = arith.addi(first, arith.muli(arith.subi(size, index(1)), stride))
+        inside = (arith.cmpi(arith.CmpIPredicate.ult, at, extent_of(array, dim)) for at in (first, last))
+        yield array, dim, arith.ori(arith.andi(*inside), arith.cmpi(arith.CmpIPredicate.eq, size, index(0)))
 
 
 def _element(op: ir.Operation, position: int) -> list[tuple[ir.Value, ...]]:
