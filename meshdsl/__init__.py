@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING
 from meshdsl.errors import Error
 from meshdsl.imports import import_quickly
 from meshdsl.runtime.exits import end_job_on_failure as _end_job_on_failure
-from meshdsl.runtime.launched import under_launcher as _under_launcher
+from meshdsl.runtime.joining import guard_joining as _guard_joining
+from meshdsl.runtime.launched import current_launch as _current_launch
 
 if TYPE_CHECKING:
     from meshdsl.api.comparing import compare
@@ -79,8 +80,9 @@ _HOMES = {
     "while_loop": "frontends.tracing.control",
 }
 
-if _under_launcher():  # One rank may fail long before the first run.
+if _launch := _current_launch():  # One rank may end long before the first run.
     _end_job_on_failure()
+    _guard_joining(_launch)
 
 if not TYPE_CHECKING:
 

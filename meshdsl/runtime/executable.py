@@ -123,7 +123,7 @@ class Executable:
         donated = () if isinstance(donate, tuple) and not donate else donations(self.job, placed, donate)
         if len(set(placed)) < len(placed):  # Different arrays never share memory.
             check_disjoint(self._arguments, [x.storage for x in placed], [given for given, _ in donated])
-        self._attendance.steps += 1
+        self._attendance.step()
         check_agreement(placed)
         code = (
             self.code(Variant(donated, profiled)) if donated or profiled or not self._bound else self._plain

@@ -13,6 +13,8 @@ _GRACE_SECONDS = 3.0
 """If all ranks fail alike they end in this time, and each has its say."""
 
 _plain_exit = sys.exit
+status = 0
+"""What this process is ending with, as far as that is known."""
 
 
 def end_job_on_failure() -> None:
@@ -21,7 +23,8 @@ def end_job_on_failure() -> None:
 
     def report(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
         previous(kind, error, trace)
-        if _is_in_job():
+        _note_status(1)
+        if is_in_job():
             from meshdsl.runtime.world import abort
 
             abort(f"uncaught {kind.__name__}")
@@ -36,30 +39,40 @@ class _Exit(SystemExit):
 
     def __getattribute__(self, name: str) -> Any:
         value = super().__getattribute__(name)
-        if name == "code" and value not in (None, 0) and sys._getframe().f_back is None and _is_in_job():
-            _leave_soon(value if isinstance(value, int) else 1)
+        if name == "code" and value not in (None, 0) and sys._getframe().f_back is None:
+            _note_status(value if isinstance(value, int) else 1)
+            if is_in_job():
+                _leave_soon()
         return value
 
 
-def _exit(status: object = None, /) -> NoReturn:
-    raise _Exit(status)
+def _exit(code: object = None, /) -> NoReturn:
+    raise _Exit(code)
 
 
-def _is_in_job() -> bool:
+def _note_status(number: int) -> None:
+    global status
+    status = number % 256
+
+
+def is_in_job() -> bool:
     mpi = sys.modules.get("mpi4py.MPI")
     return bool(mpi and mpi.Is_initialized() and not mpi.Is_finalized() and mpi.COMM_WORLD.size > 1)
 
 
-def _leave_soon(status: int) -> None:
+def _leave_soon() -> None:
     import ctypes
     import threading
 
     from mpi4py import MPI
 
+    from meshdsl.runtime.launched import current_launch
+    from meshdsl.runtime.slurm import cancel_step
     from meshdsl.runtime.world import last_words
 
     def give_up(rank: int) -> None:
         last_words(rank, f"it exited with status {status}")
+        cancel_step(current_launch())
         os._exit(status)
 
     timer = threading.Timer(_GRACE_SECONDS, give_up, [MPI.COMM_WORLD.rank])

@@ -60,7 +60,7 @@ def test_another_librarys_launcher_is_refused(launcher, variables):
 
 
 def test_srun_without_a_process_interface_is_refused():
-    assert "Add --mpi=pmix" in product([], SLURM_STEP_NUM_TASKS="2").stderr
+    assert "Add --mpi=pmix, or use Open MPI's own mpiexec" in product([], SLURM_STEP_NUM_TASKS="2").stderr
 
 
 def test_a_library_that_cant_be_loaded_is_named():

@@ -46,6 +46,28 @@ def test_a_fault_of_rank_1_is_named(scenario, message):
     assert re.search(message, " ".join(done.stderr.split())), done.stderr
 
 
+@pytest.mark.parametrize(
+    ("scenario", "message"),
+    [
+        # Open MPI's launcher notices this itself if the others have begun to join by then.
+        ("before_the_import", 'has ended before joining the others|without calling "init"'),
+        ("after_joining", "rank 1 has ended"),
+        ("by_finalizing", "rank 1 has ended"),
+        ("after_a_split", "rank 1 has ended"),
+        ("without_threads", "rank 1 has ended"),
+    ],
+)
+def test_a_rank_that_ends_early_ends_the_job(scenario, message):
+    done = launch(2, "tests.runtime.early", scenario)
+    assert done.returncode != 0
+    assert re.search(message, " ".join(done.stderr.split())), done.stderr
+
+
+def test_a_job_that_runs_on_only_some_of_its_ranks_ends_well():
+    done = launch(3, "tests.runtime.early", "while_the_others_run_alone")
+    assert (done.returncode, done.stdout.count("passed"), done.stderr) == (0, 2, "")
+
+
 @pytest.mark.parametrize(("scenario", "number"), [("is_killed", 9), ("divides_by_zero", 8)])
 def test_the_launcher_names_a_deadly_signal(scenario, number):
     done = launch(3, "tests.runtime.faulty", scenario)
