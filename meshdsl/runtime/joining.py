@@ -30,6 +30,11 @@ def guard_joining(launch: Launch) -> None:
         _start_attendance()
 
 
+def stop_guarding() -> None:
+    sys.meta_path[:] = [finder for finder in sys.meta_path if not isinstance(finder, _ImportHook)]
+    atexit.unregister(_leave)
+
+
 class _ImportHook:
     """mpi4py calls `MPI_Init` as it is imported, which the user's script may do too."""
 
@@ -41,7 +46,11 @@ class _ImportHook:
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
         for finder in sys.meta_path if name == _MPI else ():
-            if finder is not self and (spec := finder.find_spec(name, path, target)):
+            if (
+                finder is not self
+                and hasattr(finder, "find_spec")
+                and (spec := finder.find_spec(name, path, target))
+            ):
                 self._loader, spec.loader = spec.loader, self  # type: ignore[assignment]
                 return spec
         return None
@@ -50,6 +59,8 @@ class _ImportHook:
         return self._loader.create_module(spec)
 
     def exec_module(self, module: ModuleType) -> None:
+        assert module.__spec__
+        module.__loader__ = module.__spec__.loader = self._loader
         with _watchdog(self._launch):
             self._loader.exec_module(module)
         _start_attendance()

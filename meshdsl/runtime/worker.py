@@ -13,6 +13,7 @@ from meshdsl.lowering.native import PROFILED
 from meshdsl.runtime.array import first_owners, part
 from meshdsl.runtime.executable import Executable
 from meshdsl.runtime.handover import Reply, Request, receive_request, shared_arrays, with_regions
+from meshdsl.runtime.joining import stop_guarding
 from meshdsl.runtime.loader import linker
 from meshdsl.runtime.timing import Timing, time_calls
 from meshdsl.runtime.world import unlink_shared_memory, world
@@ -80,4 +81,5 @@ class Worker:
 
 
 if __name__ == "__main__":
+    stop_guarding()  # The parent watches these ranks.
     Worker(Client(sys.argv[1], family="AF_UNIX")).serve()

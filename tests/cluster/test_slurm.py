@@ -85,16 +85,16 @@ def test_the_advice_on_an_interface_works(slurm, mpich, library, interface):
 
 
 @pytest.mark.parametrize(
-    ("launcher", "command"),
+    ("launcher", "order", "command"),
     [
-        ("slurm", "SLURM_HOSTFILE={} srun --mpi=pmix --distribution=arbitrary"),
-        ("openmpi", f"salloc --nodes=2 --ntasks-per-node=2 {MPIEXEC} --hostfile {{}} -n 3"),
-        ("mpich", "salloc --nodes=2 --ntasks-per-node=2 mpiexec.mpich -pmi-port -f {} -n 3"),
+        ("slurm", "101", "SLURM_HOSTFILE={} srun --mpi=pmix --distribution=arbitrary"),
+        ("openmpi", "110", f"salloc --nodes=2 --ntasks-per-node=2 {MPIEXEC} --hostfile {{}} -n 3"),
+        ("mpich", "011", "salloc --nodes=2 --ntasks-per-node=2 mpiexec.mpich -pmi-port -f {} -n 3"),
     ],
     ids=["slurm", "openmpi", "mpich"],
 )
-def test_a_host_file_places_the_ranks(slurm, mpich, launcher, command):
-    hosts = ["node1", "node0", "node1"] if launcher == "slurm" else ["node1", "node1", "node0"]
+def test_a_host_file_places_the_ranks(slurm, mpich, launcher, order, command):
+    hosts = [f"node{digit}" for digit in order]
     nodes = [
         {"name": f"rank{at}", "host": host, "compute": "1 GFLOP/s", "memory": "1 GiB"}
         for at, host in enumerate(hosts)
