@@ -1,5 +1,6 @@
 """Call a function on traced arrays: twice, to see that one program can stand for every call."""
 
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn
@@ -22,6 +23,13 @@ from meshdsl.program.arithmetic import wrapped
 from meshdsl.program.preconditions import Preconditions
 from meshdsl.program.scalars import Symbol
 from meshdsl.program.signature import Spec
+
+_ENTROPY = ("Random", "SystemRandom", "RandomState", "SeedSequence", "MT19937", "PCG64", "PCG64DXSM",
+            "Philox", "SFC64", "urandom", "secrets", "uuid4")  # fmt: skip
+"""A function that uses these may toss a coin, which can fall alike in two calls."""
+_MOST_REPEATS = 24
+_SECONDS_OF_REPEATS = 1.0
+_ARITHMETIC_ERRORS = ("ZeroDivisionError", "FloatingPointError", "ArithmeticError", "Exception")
 
 
 @dataclass
@@ -59,13 +67,18 @@ def recorded_call(
     with ONE_AT_A_TIME:
         before = Snapshot(reach := Reach(function))
         current().memoized = reach.memoized
+        current().catches_arithmetic = reach.mentions(_ARITHMETIC_ERRORS)
         try:
             call = _call(function, args, names, where, reach)
             if changes := list(before.changes()):
                 _check_kept_arrays(changes, where)
                 reach = Reach(function)
             between = Snapshot(reach) if changes else before
-            _repeat(call, lambda: _call(function, args, names, where, reach), between, where)
+            deadline = time.process_time() + _SECONDS_OF_REPEATS
+            for _ in range(_MOST_REPEATS if reach.mentions(_ENTROPY) else 1):
+                _repeat(call, lambda: _call(function, args, names, where, reach), between, where)
+                if time.process_time() > deadline:
+                    break
         except BaseException:
             before.restore()
             raise

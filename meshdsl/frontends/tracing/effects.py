@@ -125,6 +125,12 @@ def _same_members(old: list[Any], new: list[Any]) -> bool:
 
 def _watch(name: str, thing: Any) -> _Watch | None:
     kind = type(thing)
+    if kind is np.ndarray and thing.dtype == object:
+
+        def refill(members: list[Any]) -> None:
+            thing.flat = np.fromiter(members, object)
+
+        return _state(name, lambda: list(thing.flat), refill, _same_members)
     if kind is np.ndarray and thing.flags.writeable and not thing.dtype.hasobject:
 
         def put(data: bytes) -> None:

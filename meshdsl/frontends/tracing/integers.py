@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from meshdsl.frontends.tracing.numbers import DType, checked
+from meshdsl.frontends.tracing.recording import current
 from meshdsl.frontends.tracing.values import Assertion
 from meshdsl.program.scalars import Scalar, as_integer, compare
 
@@ -35,7 +36,7 @@ def check_operation(ufunc: np.ufunc, operands: Sequence[Any], result: Any) -> No
     """Of Python numbers. An integer result gets its range."""
     ranges = list(map(_range_of, operands))
     first, last = ranges[0], ranges[-1]
-    if ufunc in _DIVISIONS and last and 0 in last:
+    if ufunc in _DIVISIONS and (0 in last if last else current().catches_arithmetic):
         _require(np.not_equal(operands[1], 0), "a Python number is divided by zero")
     if ufunc in _SHIFTS and last and last.start < 0:
         _require(np.greater_equal(operands[1], 0), "a Python integer is shifted by a negative count")

@@ -3,7 +3,7 @@
 import inspect
 import sys
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from functools import cached_property, partial
 from itertools import chain
@@ -60,6 +60,13 @@ def _slot(name: str, home: Any, attribute: str) -> Variable:
     return Variable(name, get, set)
 
 
+def _class_attribute(name: str, home: type, attribute: str) -> Variable:
+    def set(new: Any) -> None:
+        delattr(home, attribute) if new is UNBOUND else setattr(home, attribute, new)
+
+    return Variable(name, lambda: vars(home).get(attribute, UNBOUND), set)
+
+
 def _default(name: str, function: Any, at: int) -> Variable:
     def set(new: Any) -> None:
         function.__defaults__ = (*function.__defaults__[:at], new, *function.__defaults__[at + 1 :])
@@ -112,6 +119,10 @@ class Reach:
                     self._attribute(member_name(path, name), thing, name)
                 done |= self._mentioned
 
+    def mentions(self, names: Collection[str]) -> bool:
+        """As an attribute or a global."""
+        return not self._mentioned.isdisjoint(names) or any(each.name in names for each in self.variables)
+
     def is_users(self, scope: dict[str, Any]) -> bool:
         """An installed package counts only if the function is from it."""
         package = str(scope.get("__name__")).partition(".")[0]
@@ -143,7 +154,7 @@ class Reach:
             self._pending += [(path, each) for each in (thing.func, thing.args, thing.keywords)]
         elif kind is property or kind is cached_property:
             self._wrapper(path, thing.fget if kind is property else thing.func, kind is cached_property)
-        elif issubclass(kind, dict | list | tuple):
+        elif issubclass(kind, dict | list | tuple | deque):
             for key, held in list(thing.items() if isinstance(thing, dict) else enumerate(thing)):
                 if not _ATOMS.issuperset(map(type, held if type(held) is tuple else [held])):
                     name = member_name(path, key)
@@ -189,8 +200,8 @@ class Reach:
 
     def _attribute(self, path: str, thing: Any, name: str) -> None:
         if isinstance(thing, type):
-            if name in vars(thing):
-                self._add(Variable(path, lambda: vars(thing).get(name), partial(setattr, thing, name)))
+            if name in vars(thing) or name in self._assigned:
+                self._add(_class_attribute(path, thing, name))
         elif isinstance(inspect.getattr_static(type(thing), name, None), MemberDescriptorType):
             self._add(_slot(path, thing, name))
         elif hasattr(thing, "__dict__") and (name in vars(thing) or name in self._assigned):

@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from types import CodeType
 from typing import TYPE_CHECKING, Any, NoReturn
 
+import numpy as np
+
 from meshdsl.errors import Error, Location
 from meshdsl.frontends.tracing.frames import here
 
@@ -49,6 +51,8 @@ class Trace:
     """The functions that make plain arrays, since they keep them."""
     fixed_layouts: frozenset[str] = frozenset()
     """The arguments whose layouts in memory decide what is computed."""
+    catches_arithmetic: bool = False
+    """The function may handle the errors of arithmetic, which a program doesn't raise."""
     is_repeating: bool = False
     """The function is being called again, to compare what it records."""
     interruption: BaseException | None = None
@@ -94,6 +98,8 @@ def calling(name: str, location: Location | None = None) -> Iterator[bool]:
     trace.call, trace.location, trace.origins = name, location or here(), frozenset()
     trace.laid_out_by = frozenset()
     try:
+        if trace.catches_arithmetic and location is None and "raise" in np.geterr().values():
+            refuse("a program raises no FloatingPointError to catch. Test the result, as with np.isfinite.")
         yield True
     except (ValueError, TypeError, IndexError, OverflowError) as error:
         reason = str(error).strip().rstrip(".")

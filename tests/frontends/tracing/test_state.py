@@ -35,7 +35,8 @@ def state():
         table={"w": np.ones(4)},
         box=Box(Box(np.ones(4))),
         options=argparse.Namespace(w=np.ones(4)),
-        log=collections.deque(),
+        log=collections.deque([[0]]),
+        objects=np.array([None]),
         generator=np.random.default_rng(0),
     )
 
@@ -59,6 +60,9 @@ def state():
         ("s.box", "s.box = Box(g)"),
         ("s.options.w", "s.options.w = s.options.w - g"),
         ("s.log", "s.log.append('step')"),
+        ("s.log.0", "s.log[0][0] = g"),
+        ("s.objects", "s.objects[0] = g"),
+        ("Box.last", "Box.last = g"),
         ("s.generator", "g = g + s.generator.random(4)"),
         ("np.random", "g = g + np.random.rand()"),
         ("total", "global total; total = total + g"),
@@ -103,10 +107,10 @@ def test_the_advice_for_state_works():
     "fresh",
     [
         lambda: np.random.default_rng().integers(2),
-        lambda: np.random.RandomState().rand(4),
+        lambda: np.random.RandomState().randint(2),
         lambda: np.random.Generator(np.random.PCG64()).normal(),
         lambda: np.random.default_rng(int(time.time())).normal(),
-        lambda: random.Random().random(),
+        lambda: random.Random().choice([-1, 1]),
         lambda: float(int.from_bytes(os.urandom(6))),
         lambda: time.time() // 60,
     ],
@@ -173,6 +177,23 @@ def test_a_refusal_that_the_function_catches_still_stands(words, attempt):
     for function in (falls_back, raises_another):
         with pytest.raises(md.Error, match=words):
             md.trace(function, V)
+
+
+def test_a_handler_for_an_error_of_arithmetic_is_not_passed_over():
+    def reciprocal(v):
+        with np.errstate(divide="raise"), contextlib.suppress(FloatingPointError):
+            return 1 / v
+        return v
+
+    def rate(v, dt):
+        with contextlib.suppress(ZeroDivisionError):
+            return v * (1 / dt)
+        return v
+
+    with pytest.raises(md.Error, match="raises no FloatingPointError"):
+        md.trace(reciprocal, V)
+    with pytest.raises(md.Error, match="divided by zero"):
+        check_traced(rate, V, 0.0)
 
 
 def test_a_bare_except_does_not_stop_numpy_from_computing_constants():
