@@ -5,12 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from meshdsl.frontends.tracing.arrays import cast, common_type, is_python_number, lift
+from meshdsl.frontends.tracing.arrays import cast, common_type, holding, is_python_number, lift
 from meshdsl.frontends.tracing.dispatch import implements, unsupported
 from meshdsl.frontends.tracing.library.creation import full, linspace
 from meshdsl.frontends.tracing.library.lookups import searchsorted
 from meshdsl.frontends.tracing.library.primitives import required
 from meshdsl.frontends.tracing.numbers import BOOL, FLOAT, INT
+from meshdsl.frontends.tracing.values import stored
 
 
 @implements(np.histogram)
@@ -25,14 +26,14 @@ def histogram(
     values = cast(values, np.uint8) if values.dtype == BOOL else values
     if np.ndim(bins):
         edges = _given_edges(bins)
-        inside = _is_inside(values, edges[0], edges[-1])
+        keys, inside = _keys(values, edges), _is_inside(values, edges[0], edges[-1])
     else:
         low, high = _limits(values, range)
         dtype = common_type(low, high, values, 0.0)
         edges = _equal_edges(low, high, bins, dtype)
         edges = required(edges, (edges[:-1] < edges[1:]).all(), "a histogram has too many bins for its range")
-        inside = _is_inside(values, low, high)
-    totals = _totals((len(edges) - 1,), _keys(values, edges), inside, weights)
+        keys, inside = _keys_of_equal_bins(cast(values, dtype), edges), _is_inside(values, low, high)
+    totals = _totals((len(edges) - 1,), keys, inside, weights)
     totals = totals if weights is None else cast(totals, lift(weights).dtype)
     return totals / cast(np.diff(edges), FLOAT) / totals.sum() if density else totals, edges
 
@@ -96,6 +97,14 @@ def _is_inside(values: Any, low: Any, high: Any) -> Any:
 def _keys(values: Any, edges: Any) -> Any:
     """Each value's nearest bin."""
     return np.clip(searchsorted(edges, values, "right") - 1, 0, len(edges) - 2)
+
+
+def _keys_of_equal_bins(values: Any, edges: Any) -> Any:
+    """As in NumPy, a quotient finds the bin or a neighbour, and the edges decide between them."""
+    edges, last = holding(stored(edges.value())), len(edges) - 2
+    low, high = cast(edges[0], FLOAT), cast(edges[-1], FLOAT)
+    guess = cast(np.fmin(np.fmax((values - low) / (high - low) * (last + 1), 0), last), INT)
+    return np.clip(guess - (values < edges[guess]) + (values >= edges[guess + 1]), 0, last)
 
 
 def _totals(shape: tuple[int, ...], keys: Any, inside: Any, weights: Any) -> Any:

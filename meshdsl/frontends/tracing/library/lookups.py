@@ -60,7 +60,7 @@ def choose(a: Any, choices: Any) -> Any:
 
 @implements(np.bincount)
 def bincount(x: Any, weights: Any = None, minlength: int = 0) -> Any:
-    keys, length = lift(x).astype(INT, casting="safe"), operator.index(minlength)
+    keys, length = lift(x).astype(INT, casting="same_kind"), operator.index(minlength)
     if keys.ndim != 1 or (weights is not None and lift(weights).shape != keys.shape):
         raise ValueError("the keys and the weights must be vectors of one length")
     if length < 1:
