@@ -69,7 +69,7 @@ def bincount(x: Any, weights: Any = None, minlength: int = 0) -> Any:
     keys = required(
         keys, (keys >= 0) & (keys < length), f"a key of np.bincount is not from 0 to {length - 1}"
     )
-    np.add.at(totals, keys, 1 if weights is None else cast(weights, FLOAT))
+    np.add.at(totals, keys, 1 if weights is None else lift(weights).astype(FLOAT, casting="safe", copy=False))
     return totals
 
 
@@ -114,7 +114,8 @@ def unravel_index(indices: Any, shape: Any) -> Any:
 
 @implements(np.interp)
 def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Any:
-    x, xp, fp = cast(x, FLOAT), cast(xp, FLOAT), cast(fp, common_type(lift(fp), np.float64(0)))
+    x, xp = (lift(each).astype(FLOAT, casting="safe", copy=False) for each in (x, xp))
+    fp = cast(fp, common_type(lift(fp), np.float64(0)))
     if xp.ndim != 1 or xp.shape != fp.shape or not xp.size:
         raise ValueError("xp and fp must be vectors of one length, and not empty")
     if fp.dtype.kind == "c":

@@ -22,6 +22,8 @@ _LARGEST, _SMALLEST = (np.maximum, np.fmax), (np.minimum, np.fmin)
 def identity_of(ufunc: np.ufunc, dtype: DType) -> Any:
     if ufunc not in _LARGEST + _SMALLEST:
         return np.array(ufunc.identity).astype(dtype)
+    if dtype.kind == "c":
+        unsupported("an extremum of complex numbers")
     if dtype.kind == "f":
         return math.nan if ufunc in (np.fmax, np.fmin) else -math.inf if ufunc in _LARGEST else math.inf
     low, high = (False, True) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
