@@ -54,7 +54,7 @@ def in_a_loop(comm, mesh, peer, nbytes):
     [step] = plan.communication
     assert (step.kind, step.count > 1) == ("all_reduce", True), "the all-reduce has left the loop"
     with plan.compile() as exe:
-        placed = exe.place(times, lambda box: terms[None], sums)
+        placed = exe.place(times, lambda box: terms[None], np.zeros_like(sums))
         met = compare(
             f"{times} all-reduces of {spelt(nbytes)}",
             lambda: exe(*placed),

@@ -290,8 +290,9 @@ class Plan(PlanPictures):
     def job(self) -> Job:
         # A program that is new to the cache will need the compiler next.
         spmd = cache(lambda: apply_script(self._emitted, on_miss=start_compiler))
+        formals, graph = self.program.formals, self._planner.description.graph
         job = job_of(
-            self._schedule, self.program.formals, spmd, self.mesh.size, str(self.lowering_ir), self._threads
+            self._schedule, formals, graph, spmd, self.mesh.size, str(self.lowering_ir), self._threads
         )
         return replace(job, hosts=self.mesh.hosts, origins=self._origins)
 

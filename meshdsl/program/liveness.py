@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from meshdsl.program.graph import Alias, Control, Read, Step, walk
+from meshdsl.program.graph import Alias, Control, Graph, Read, Step, walk
 from meshdsl.program.kernels import Kernel, Tensor
 from meshdsl.program.scalars import Scalar
 from meshdsl.program.statements import Check
@@ -12,11 +12,7 @@ Live = set[Tensor | Scalar | Step]
 
 def prune(steps: list[Step], roots: Iterable[Tensor]) -> set[Tensor]:
     """Prunes the steps in place, and gives the tensors that are left."""
-    live: Live = set(roots)
-    size = -1
-    while size < len(live):
-        size = len(live)
-        _mark(steps, live)
+    live = _needed(steps, roots)
     _sweep(steps, live)
     for step, _ in walk(steps):
         if isinstance(step, Kernel):
@@ -24,6 +20,21 @@ def prune(steps: list[Step], roots: Iterable[Tensor]) -> set[Tensor]:
             for output in step.outputs:
                 output.tensor.undefined |= output.tensor not in live
     return {each for each in live if isinstance(each, Tensor)}
+
+
+def overwritten_arguments(graph: Graph) -> set[Tensor]:
+    """Those that are updated, and on whose first contents nothing depends."""
+    live = _needed(graph.steps, [*graph.results, *(each.final for each in graph.arguments if each.final)])
+    return {each.tensor for each in graph.arguments if each.final and each.tensor not in live}
+
+
+def _needed(steps: list[Step], roots: Iterable[Tensor]) -> Live:
+    live: Live = set(roots)
+    size = -1
+    while size < len(live):
+        size = len(live)
+        _mark(steps, live)
+    return live
 
 
 def _mark(steps: list[Step], live: Live) -> None:

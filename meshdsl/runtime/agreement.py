@@ -81,8 +81,9 @@ def check_same_arguments(arguments: Sequence[tuple[Buffer, Checksum]], comm: MPI
         at, first, second = found
         raise Error(
             f'Ranks {first} and {second} were given different contents for "{arguments[at][0].name}". '
-            "Make it from the same inputs and seeds on every rank, or send it from one with comm.bcast. "
-            "To give each rank a part of its own, shard it and pass exe.place a function of the box.",
+            "Make it from the same inputs and seeds on every rank, and not with np.empty, or send it from "
+            "one with comm.bcast. To give each rank a part of its own, shard it and pass exe.place a "
+            "function of the box.",
             caller(),
         )
 

@@ -173,7 +173,7 @@ class Executable:
         if isinstance(value, DistributedArray):
             return self._fitted(buffer, value)
         array = DistributedArray(buffer, self.comm, Storage(buffer, self.comm.rank))
-        local = array.local
+        local, summed = array.local, summed and not buffer.is_overwritten
         if isinstance(value, str | PathLike):
             value = mapped(value, buffer)
         if not callable(value):

@@ -32,6 +32,8 @@ class Buffer:
     data: Array | None = None
     """A parameter's contents, or the one value that a specialised scalar input accepts."""
     preconditions: Preconditions = Preconditions()  # noqa: RUF009
+    is_overwritten: bool = False
+    """Nothing depends on what the argument holds at first."""
 
     @property
     def dtype(self) -> np.dtype[Any]:

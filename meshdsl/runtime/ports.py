@@ -5,6 +5,8 @@ from dataclasses import replace
 
 from meshdsl.emit.texts import entry_name
 from meshdsl.planner.steps import Local, Port, Schedule
+from meshdsl.program.graph import Graph
+from meshdsl.program.liveness import overwritten_arguments
 from meshdsl.program.signature import Formal
 from meshdsl.runtime.job import Buffer, Job, Role, Threads
 
@@ -12,18 +14,21 @@ from meshdsl.runtime.job import Buffer, Job, Role, Threads
 def job_of(
     schedule: Schedule,
     formals: Sequence[Formal],
+    graph: Graph,
     spmd: Callable[[], str],
     ranks: int,
     script: str,
     threads: Threads,
 ) -> Job:
+    overwritten = overwritten_arguments(graph)
     buffers = [
         *(
             replace(
                 _buffer(port.given, "mutable" if port.final else "input", port),
                 preconditions=formal.preconditions,
+                is_overwritten=argument.tensor in overwritten,
             )
-            for port, formal in zip(schedule.arguments, formals, strict=True)
+            for port, formal, argument in zip(schedule.arguments, formals, graph.arguments, strict=True)
         ),
         *(_buffer(port.given, "parameter", port) for port in schedule.parameters),
         *(_buffer(result, "result") for result in schedule.results),

@@ -100,6 +100,9 @@ def arguments_that_differ_between_ranks_are_refused():
             exe.place(odd, w, 0.5)[0].gather()
         own = exe.place(lambda box: np.full(len(box[0]), float(world().rank)), lambda box: w, 0.5)
         assert exe(*own).gather().tolist() == (np.repeat([0, 1, 2], 1000).sum() * w * 0.5).tolist()
+    doubling, out = md.trace(lambda u, out: np.multiply(u, 2, out=out), x, x.copy()), odd.copy()
+    md.plan(doubling, MESH).run(x, out)
+    assert out.tolist() == (2 * x).tolist()
     with pytest.raises(md.Error, match="differ in the weights"):
         md.plan(md.trace(lambda u: u * odd, x), MESH).run(x)
 
