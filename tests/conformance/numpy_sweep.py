@@ -56,17 +56,19 @@ def numpys(case, extended=False):
     return [np.asarray(each) for each in flat(results)]
 
 
-def differences(actual, expected, rule):
+def differences(actual, expected, case):
     """Where floats differ. NaN and infinities must agree, and for `exact` and `ulps` the signs of zeros.
 
     The units in the last place are those of each part, or else of the `modulus`, which may be infinite.
-    For what is `cancelling` they are at least those of 1, and for a `sum` those of the largest result too.
+    For what is `cancelling` they are at least those of 1, and for a `sum` those of the largest result too,
+    in the precision of its terms.
     """
-    sizes = np.nan_to_num(abs(expected), nan=0, posinf=0)
+    rule, sizes = case.rule, np.nan_to_num(abs(expected), nan=0, posinf=0)
     scale = {"modulus": sizes, "cancelling": np.maximum(sizes, 1), "sum": sizes.max(initial=1)}.get(rule)
     info, wrong = np.finfo(actual.dtype), np.zeros(actual.shape, bool)
+    eps = max(info.eps, np.finfo(case.dtype).eps) if rule == "sum" and case.dtype[0] in "fc" else info.eps
     for ours, theirs in ((actual.real, expected.real), (actual.imag, expected.imag)):
-        unit = np.maximum(info.eps * (abs(theirs) if scale is None else scale), info.smallest_subnormal)
+        unit = np.maximum(eps * (abs(theirs) if scale is None else scale), info.smallest_subnormal)
         close = (ours == theirs) | (np.isfinite(theirs) & (abs(ours - theirs) <= ULPS[rule] * unit))
         if rule in ("exact", "ulps"):
             close &= (np.signbit(ours) == np.signbit(theirs)) & ((ours == 0) <= (abs(theirs) <= 4 * unit))
@@ -89,8 +91,8 @@ def fault(case, results):
             return f"{actual.dtype}{actual.shape} for {wanted.dtype}{wanted.shape}"
         wrong = actual != wanted
         if wanted.dtype.kind in "fc":
-            wrong = differences(actual, wanted, case.rule)
-            wrong &= differences(actual, truth.astype(wanted.dtype), case.rule)
+            wrong = differences(actual, wanted, case)
+            wrong &= differences(actual, truth.astype(wanted.dtype), case)
         if wrong.any():
             given = [each for each in program_of([case])[1].values() if each.shape == wrong.shape]
             examples = [

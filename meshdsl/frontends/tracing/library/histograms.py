@@ -50,7 +50,7 @@ def histogram2d(
     if weights is not None:
         weights = lift(weights).astype(FLOAT, casting="safe")
     points = [cast(each, common_type(*points)) for each in points]
-    both = bins if np.iterable(bins) and len(bins) == 2 else (bins, bins)
+    both = bins if not isinstance(bins, int | np.integer) and len(bins) == 2 else (bins, bins)
     xs, ys = edges = [
         _given_edges(own) if np.ndim(own) else _equal_edges(*_limits(values, span), own)
         for values, own, span in zip(points, both, (None, None) if range is None else range, strict=True)
@@ -69,7 +69,7 @@ def _given_edges(bins: Any) -> Any:
     return required(edges, ~(edges[:-1] > edges[1:]).any(), "the edges of a histogram must not decrease")
 
 
-def _limits(values: Any, span: Any) -> list[Any]:
+def _limits(values: Any, span: Any) -> tuple[Any, Any]:
     """Python's numbers stay so: they give way to the type of the values, but are divided up in float64."""
     if span is None:
         span = (values.min(), values.max()) if values.size else (0, 1)
@@ -81,7 +81,7 @@ def _limits(values: Any, span: Any) -> list[Any]:
         limits.append(required(widened, is_sound, "the range of a histogram must be finite and in order"))
         if is_python_number(given):
             limits[-1].kind = "python"
-    return limits
+    return limits[0], limits[1]
 
 
 def _equal_edges(low: Any, high: Any, bins: Any, dtype: Any = None) -> Any:
