@@ -152,6 +152,15 @@ CASES = [
         "2xf32",
         V[1:3],
     ),
+    (
+        """%r, %t = chlo.scan(%v) inits(%zero) dimension=0 attributes {is_reverse = true} {
+        ^bb0(%ta: tensor<f32>, %tb: tensor<f32>):
+          %tc = stablehlo.add %ta, %tb : tensor<f32>
+          stablehlo.return %tc, %tc : tensor<f32>, tensor<f32>
+        } : (tensor<6xf32>, tensor<f32>) -> (tensor<6xf32>, tensor<f32>)""",
+        "6xf32",
+        V[::-1].cumsum()[::-1],
+    ),
     ("%r = stablehlo.constant dense_resource<weights> : tensor<6xf32>", "6xf32", V),
 ]
 

@@ -14,19 +14,13 @@ import numpy as np
 from jaxlib.mlir import ir
 from jaxlib.mlir._mlir_libs import _jax_mlir_ext
 from jaxlib.mlir.dialects import chlo, sdy, stablehlo
-from jaxlib.mlir.passmanager import PassManager
 
 from meshdsl.elements import DTYPES
 from meshdsl.errors import Error, Location
+from meshdsl.frontends.stablehlo.legalisation import legalise
 from meshdsl.frontends.stablehlo.ops import CONSTRAINT, Block, Frame, Function, Op, Value
-from meshdsl.sharding.notations.scanner import STRING
+from meshdsl.frontends.stablehlo.tuples import for_each_tensor, members, tensor_types
 
-_PASSES = (
-    "func.func(stablehlo-legalize-composite-to-call)",
-    "func.func(chlo-legalize-to-stablehlo)",
-    "func.func(stablehlo-legalize-deprecated-ops{fail-on-unused=false})",
-    "sdy-lift-inlined-meshes",
-)
 _RECORDS = (
     stablehlo.ConvDimensionNumbers,
     stablehlo.DotDimensionNumbers,
@@ -35,7 +29,6 @@ _RECORDS = (
 )
 _CONSTRAINTS = ("sdy.sharding_constraint", "sdy.reshard", "sdy.propagation_barrier")
 _REGROUPINGS = ("tuple", "get_tuple_element", "after_all", "create_token")
-_BRACE = re.compile(rf"{STRING}|[{{}}]")
 _RESOURCE = re.compile(r'^\s*(\S+): "0x[0-9A-F]{8}([0-9A-F]*)"', re.MULTILINE)
 """A blob starts with its alignment."""
 _UNNAMED_FILE = "-"
@@ -70,7 +63,7 @@ class Reader:
                 module = stablehlo.deserialize_portable_artifact(
                     ir.Context.current, data if not self.lines else _bytecode(module)
                 )
-            PassManager.parse(f"builtin.module({','.join(_PASSES)})").run(module.operation)
+            legalise(module)
         except ir.MLIRError as error:
             first = error.error_diagnostics[0]
             message = f"{first.message.strip()}. Mend the StableHLO, or export it again."
@@ -86,7 +79,7 @@ class Reader:
             [
                 leaf
                 for type, listed in zip(types, attributes.get(key, [()] * len(types)), strict=True)
-                for leaf in _for_each_tensor({each.name: each.attr for each in listed}, [type])
+                for leaf in for_each_tensor({each.name: each.attr for each in listed}, [type])
             ]
             for key, types in (("arg_attrs", signature.inputs), ("res_attrs", signature.results))
         )
@@ -129,14 +122,14 @@ class Reader:
             isinstance(source.location, ir.NameLoc) and "transpose(" in source.location.name_str,
         )
         if op.name == "get_tuple_element":
-            before = _members(source.operands[0].type)[: op["index"]]
-            op.operands = op.operands[len(_tensor_types(before)) :][: len(op.results)]
+            before = members(source.operands[0].type)[: op["index"]]
+            op.operands = op.operands[len(tensor_types(before)) :][: len(op.results)]
         if op.name in _CONSTRAINTS + _REGROUPINGS or op.attributes.get("call_target_name") == "Sharding":
             op.name = "optimization_barrier"
             if "sharding" in attributes:
                 attributes["sdy.sharding"] = attributes["sharding"]
         yield op
-        remarks = iter(_for_each_tensor(attributes, [each.type for each in source.results]))
+        remarks = iter(for_each_tensor(attributes, [each.type for each in source.results]))
         for values in (self.values[each] for each in source.results):
             for at, value in enumerate(values):
                 if sharding := self._sharding(next(remarks)):
@@ -153,7 +146,7 @@ class Reader:
                 Value(tuple(type.shape), str(type.element_type))
                 if isinstance(type, ir.RankedTensorType) and type.has_static_shape
                 else Value((), str(type))
-                for type in _tensor_types([source.type])
+                for type in tensor_types([source.type])
             ]
         return self._used(sources)
 
@@ -205,49 +198,6 @@ class Reader:
     def _location(self, location: Any) -> Location:
         frame = next(self._frames(location), None)
         return Location(frame.file, frame.line) if frame else Location(self.file)
-
-
-def _members(type: Any) -> list[Any]:
-    return [type.get_type(at) for at in range(type.num_types)]
-
-
-def _leaves(types: Iterable[Any]) -> Iterator[Any]:
-    for type in types:
-        yield from _leaves(_members(type)) if isinstance(type, ir.TupleType) else [type]
-
-
-def _tensor_types(types: Iterable[Any]) -> list[Any]:
-    return [each for each in _leaves(types) if not stablehlo.TokenType.isinstance(each)]
-
-
-def _for_each_tensor(attributes: dict[str, Any], types: list[Any]) -> list[dict[str, str]]:
-    """The shardings and the paths of some values' tensors. One may stand for all of them."""
-    texts = {
-        name: [attributes[name].value] for name in ("jax.result_info", "mhlo.sharding") if name in attributes
-    }
-    if "mhlo.sharding" in texts:
-        texts["mhlo.sharding"] = _hlo_leaves(*texts["mhlo.sharding"])
-    if (shardy := attributes.get("sdy.sharding")) is not None:
-        is_list = sdy.TensorShardingPerValueAttr.isinstance(shardy)
-        listed = sdy.TensorShardingPerValueAttr(shardy).shardings if is_list else [shardy]
-        texts["sdy.sharding"] = list(map(str, listed))
-    return [
-        {name: each[at % len(each)] for name, each in texts.items() if each}
-        for at, type in enumerate(_leaves(types))
-        if _tensor_types([type])
-    ]
-
-
-def _hlo_leaves(text: str) -> list[str]:
-    """The members of a tuple of shardings, or else the text."""
-    leaves, depth, start = [], 0, 0
-    for token in _BRACE.finditer(text) if re.match(r"\s*\{\s*[{}]", text) else ():
-        depth += (token[0] == "{") - (token[0] == "}")
-        if (token[0], depth) == ("{", 2):
-            start = token.start()
-        elif (token[0], depth) == ("}", 1):
-            leaves.append(text[start : token.end()])
-    return leaves or [text]
 
 
 def _bytecode(module: Any) -> bytes:
