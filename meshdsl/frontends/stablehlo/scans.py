@@ -7,7 +7,7 @@ from mlir import ir
 
 from meshdsl.frontends.stablehlo.converter import Converter
 from meshdsl.frontends.stablehlo.ops import Op
-from meshdsl.frontends.stablehlo.reducers import TO_SINGLE, Reducer, rounds
+from meshdsl.frontends.stablehlo.reducers import TO_DOUBLE, TO_SINGLE, Reducer, rounds
 from meshdsl.frontends.stablehlo.tensors import Tensor
 from meshdsl.program.scalars import Scalar, as_scalar, compare, constant, select
 
@@ -40,28 +40,27 @@ def scanned(
     backwards: bool,
 ) -> list[Tensor]:
     shape, length = op.result.shape, op.result.shape[dim]
-    reducer = Reducer(converter, op.regions[0], TO_SINGLE)
+    # XLA's order from the back is no recurrence, so there a wider type makes up for it.
+    reducer = Reducer(converter, op.regions[0], TO_DOUBLE if backwards else TO_SINGLE)
     firsts = reducer.widened([start.expression for start in starts], op.operands)
     block = _BLOCK if rounds(op.regions[0]) else length
 
     def scan(terms: Callable[[Scalar], list[Scalar]], row: _Row, count: int) -> None:
         """Within each block first. Then a block gets the total of those before it, from another scan."""
-        # Blocks are counted from the front, so the short one comes first in a scan from the back.
-        missing = -count % block if backwards else 0
         totals = _Row(converter, [converter.allocate((), first.type) for first in firsts], lambda _: ())
         totals[0] = firsts
         with converter.loop(0, count) as step:
             so_far = totals[0]
             if count > block:
-                begins = compare("eq", (step + missing) % block, 0)
+                begins = compare("eq", step % block, 0)
                 so_far = [select(begins, *pair) for pair in zip(firsts, so_far, strict=True)]
             totals[0] = row[step] = reducer(so_far, terms(step))
         if before := (count - 1) // block:
             buffers = [converter.allocate([before], first.type) for first in firsts]
             offsets = _Row(converter, buffers, lambda index: [index])
-            scan(lambda index: row[index * block + (block - 1 - missing)], offsets, before)
-            with converter.loop(block - missing, count) as step:
-                row[step] = reducer(offsets[(step + missing) // block - 1], row[step])
+            scan(lambda index: row[index * block + (block - 1)], offsets, before)
+            with converter.loop(block, count) as step:
+                row[step] = reducer(offsets[step // block - 1], row[step])
 
     converter.hoist([*firsts, *(each.expression for each in inputs)])
     results = [converter.allocate(shape, first.type) for first in firsts]
