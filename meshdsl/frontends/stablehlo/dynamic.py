@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from meshdsl.frontends.stablehlo.converter import Converter, Handler
-from meshdsl.frontends.stablehlo.indexing import gather_addressing
+from meshdsl.frontends.stablehlo.indexing import gather_addressing, gathered
 from meshdsl.frontends.stablehlo.numbers import clamped, every, number, to_index, within
 from meshdsl.frontends.stablehlo.ops import Op, Shape
+from meshdsl.frontends.stablehlo.products import convolved
 from meshdsl.frontends.stablehlo.tensors import Tensor, dims
 from meshdsl.frontends.stablehlo.windows import steps
 from meshdsl.program.scalars import Scalar, binary, compare, constant, select
@@ -51,17 +52,13 @@ def _pad(
     return _placed(source, filler.expression, op.result.shape, _entries(op, low), strides)
 
 
-def _gather(
-    converter: Converter, op: Op, table: Tensor, indices: Tensor, _: Tensor
-) -> Sequence[Tensor] | Tensor:
+def _gather(converter: Converter, op: Op, table: Tensor, indices: Tensor, _: Tensor) -> Tensor:
     sizes = gather_addressing(op, indices).window_sizes(table.rank, op.result.shape)
     static = replace(op, attributes=op.attributes | {"slice_sizes": sizes})
-    return converter.handlers["gather"](converter, static, table, indices)
+    return gathered(converter, static, table, indices)
 
 
-def _convolution(
-    converter: Converter, op: Op, image: Tensor, kernel: Tensor, padding: Tensor
-) -> Sequence[Tensor] | Tensor:
+def _convolution(converter: Converter, op: Op, image: Tensor, kernel: Tensor, padding: Tensor) -> Tensor:
     numbers, count = op["dimension_numbers"], image.rank - 2
     shape, lows, gaps = list(image.shape), [constant(0)] * image.rank, [constant(1)] * image.rank
     for at, dim in enumerate(numbers["input_spatial_dimensions"]):
@@ -74,7 +71,7 @@ def _convolution(
         lows[dim], gaps[dim] = to_index(padding.at([at, 0]), op.operands[2].element), constant(gap)
     image = _placed(image, number(0, image.element), tuple(shape), lows, gaps)
     static = replace(op, operands=op.operands[:2], attributes=op.attributes | {"lhs_dilation": [1] * count})
-    return converter.handlers["convolution"](converter, static, image, kernel)
+    return convolved(converter, static, image, kernel)
 
 
 HANDLERS: dict[str, Handler] = {

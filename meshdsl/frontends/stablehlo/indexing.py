@@ -72,7 +72,7 @@ def gather_addressing(op: Op, indices: Tensor) -> Addressing:
     return Addressing(indices, op.operands[1].element, *map(op["dimension_numbers"].get, _GATHER_FIELDS))
 
 
-def _gather(converter: Converter, op: Op, table: Tensor, indices: Tensor) -> Tensor:
+def gathered(converter: Converter, op: Op, table: Tensor, indices: Tensor) -> Tensor:
     addressing = gather_addressing(op, indices)
     at, sizes = dims(len(op.result.shape)), op["slice_sizes"]
     starts = {
@@ -91,11 +91,11 @@ def _index_select(converter: Converter, op: Op, table: Tensor, indices: Tensor) 
 
 def _scatter(converter: Converter, op: Op, *operands: Tensor) -> Sequence[Tensor]:
     count = len(op.results)
-    tables, indices, updates = operands[:count], operands[count], operands[count + 1 :]
+    tables, indices = _promoted(op, operands[:count]), operands[count]
+    updates = _promoted(op, operands[count + 1 :])
     numbers = map(op["scatter_dimension_numbers"].get, _SCATTER_FIELDS)
     addressing = Addressing(indices, op.operands[count].element, *numbers)
     shape, extents = tables[0].shape, updates[0].shape
-    tables, updates = (_promoted(op, each) for each in (tables, updates))
     if 0 in extents:
         return tables
     spanned, sizes = addressing.window(len(shape)), addressing.window_sizes(len(shape), extents)
@@ -161,4 +161,4 @@ def _one_window(
     ]
 
 
-HANDLERS: dict[str, Handler] = {"gather": _gather, "torch_index_select": _index_select, "scatter": _scatter}
+HANDLERS: dict[str, Handler] = {"gather": gathered, "torch_index_select": _index_select, "scatter": _scatter}

@@ -54,7 +54,7 @@ def _dot(converter: Converter, op: Op, *operands: Tensor) -> Tensor:
 
 def _einsum(converter: Converter, op: Op, *operands: Tensor) -> Tensor:
     given, _, wanted = op["einsum_config"].replace(" ", "").partition("->")
-    specs, shapes = [*given.split(","), wanted], [each.shape for each in (*operands, op.result)]
+    specs, shapes = [*given.split(","), wanted], [*(each.shape for each in operands), op.result.shape]
     labels = [_labels(spec, len(shape)) for spec, shape in zip(specs, shapes, strict=False)]
     extents: dict[str, int] = {}
     for own, shape in zip(labels, shapes, strict=False):
@@ -92,7 +92,7 @@ def _labels(spec: str, rank: int) -> list[str]:
     return [*before, *map(str, range(-unnamed, 0)), *after]
 
 
-def _convolution(converter: Converter, op: Op, image: Tensor, kernel: Tensor) -> Tensor:
+def convolved(converter: Converter, op: Op, image: Tensor, kernel: Tensor) -> Tensor:
     numbers, shape = op["dimension_numbers"], list(op.result.shape)
     image_space, kernel_space, space = (
         numbers[f"{each}_spatial_dimensions"] for each in ("input", "kernel", "output")
@@ -149,4 +149,4 @@ def _convolution(converter: Converter, op: Op, image: Tensor, kernel: Tensor) ->
     return reshaped(converter, result, op.result.shape) if len(pieces) == 2 else result
 
 
-HANDLERS: dict[str, Handler] = {"dot_general": _dot, "einsum": _einsum, "convolution": _convolution}
+HANDLERS: dict[str, Handler] = {"dot_general": _dot, "einsum": _einsum, "convolution": convolved}

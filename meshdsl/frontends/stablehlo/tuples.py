@@ -27,7 +27,7 @@ def tensor_types(types: Iterable[Any]) -> list[Any]:
 
 def for_each_tensor(attributes: dict[str, Any], types: list[Any]) -> list[dict[str, str]]:
     """The shardings and the paths of some values' tensors. One may stand for all of them."""
-    texts = {
+    texts: dict[str, list[str]] = {
         name: [attributes[name].value] for name in ("jax.result_info", "mhlo.sharding") if name in attributes
     }
     if "mhlo.sharding" in texts:
