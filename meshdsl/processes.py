@@ -102,10 +102,10 @@ def python_module(name: str) -> tuple[list[str], dict[str, str]]:
     return [sys.executable, "-P", "-m", name], {"PYTHONPATH": path, "OPENBLAS_NUM_THREADS": "1"}
 
 
-def memory_file(contents: bytes | bytearray = b"") -> IO[bytes]:
+def memory_file(contents: bytes | bytearray = b"", label: str = "meshdsl") -> IO[bytes]:
     """A file with no name and no disk. Only a process that is given its descriptor can open it."""
     if hasattr(os, "memfd_create"):
-        file: IO[bytes] = os.fdopen(os.memfd_create("meshdsl"), "w+b")
+        file: IO[bytes] = os.fdopen(os.memfd_create(label), "w+b")
     else:
         file = tempfile.TemporaryFile()  # noqa: SIM115
     file.write(contents)

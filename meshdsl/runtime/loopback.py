@@ -71,7 +71,7 @@ def loopback_library() -> IO[bytes] | None:
     if sys.platform != "linux":
         return None
     machine = platform.machine()
-    return memory_file(remembered(["loopback", machine], lambda: shared_object(machine)))
+    return memory_file(remembered(["loopback", machine], lambda: shared_object(machine)), "loopback")
 
 
 def shared_object(machine: str) -> bytes:
