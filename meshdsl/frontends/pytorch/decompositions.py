@@ -46,6 +46,7 @@ def _table() -> dict[object, Callable[..., object]]:
         aten.topk.default: _top,
         aten.kthvalue.default: _kth,
         aten.cat.default: _joined,
+        aten.addbmm.default: _summed_products,
         aten.one_hot.default: _one_hot,
         aten.index_put.default: _masked_store,
         aten.scatter_reduce.two: partial(_scattered_mean, torch.scatter_reduce),
@@ -203,6 +204,10 @@ def _joined(parts: Sequence[Tensor], dim: int = 0) -> Tensor:
     if all(each.dtype == dtype for each in parts):
         return NotImplemented
     return torch.cat([each.to(dtype) for each in parts], dim)
+
+
+def _summed_products(x: Tensor, lefts: Tensor, rights: Tensor, **factors: float) -> Tensor:
+    return torch.addmm(x, lefts.transpose(0, 1).flatten(1), rights.flatten(0, 1), **factors)
 
 
 def _one_hot(keys: Tensor, count: int = -1) -> Tensor:

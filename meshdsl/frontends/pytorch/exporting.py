@@ -78,6 +78,9 @@ def export(call: Call) -> Model:
         raise Error(f"{call.title} returns no tensor. Return one, or a tuple or dict of them.", call.location)
     graph.output_node().args = ((*results, *(finals[arguments[at].name] for at in updated)),)
     _drop_unused(graph)
+    for node in [node for node, spec in inputs.items() if spec.kind is InputKind.TOKEN]:
+        graph.erase_node(node)  # It only ordered checks and prints, which have gone.
+        del inputs[node]
 
     targets = {node: spec.target for node, spec in inputs.items() if node not in arguments}
     model = Model(call, graph, arguments, _held(call, graph, targets, program.constants), updated)

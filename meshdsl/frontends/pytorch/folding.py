@@ -1,9 +1,12 @@
 """Take out of a graph what needn't be done on every call."""
 
+from collections.abc import Mapping
+
 import torch
 from torch.fx import Node
 from torch.fx.node import map_arg
 
+from meshdsl.errors import Error
 from meshdsl.frontends.pytorch.exporting import Held, Model
 from meshdsl.frontends.pytorch.naming import names_of
 from meshdsl.frontends.pytorch.nodes import supersede
@@ -22,7 +25,9 @@ def skip_copies(model: Model) -> None:
     if any(node.target is aten.as_strided.default for node in model.graph.nodes):
         return  # It sees how a copy lies in memory.
     for node in list(model.graph.nodes):
-        may_copy = node.target in _MAY_BE_COPIES or (node.target is aten.mul.Tensor and node.args[1] == 1)
+        may_copy = node.target in _MAY_BE_COPIES or (
+            node.target is aten.mul.Tensor and node.args[1] == 1 and node.all_input_nodes
+        )
         if node.target in _COPIES or (may_copy and _type(node) == _type(node.args[0])):
             supersede(node, node.args[0])
 
@@ -36,9 +41,7 @@ def fold_constants(model: Model) -> None:
         if isinstance(value := node.meta.get("val"), torch.Tensor) and not value.numel():
             known[node] = torch.empty(value.shape, dtype=value.dtype)
         elif node.op == "call_function" and known.keys() >= set(node.all_input_nodes) and _is_small(node):
-            # The copy that made a view possible has been skipped.
-            function = aten.reshape.default if node.target is aten.view.default else node.target
-            known[node] = function(*map_arg(node.args, known.get), **map_arg(node.kwargs, known.get))
+            known[node] = _evaluated(model, node, known)
     for node in reversed(list(known)):
         if node.op == "placeholder":
             continue
@@ -61,6 +64,17 @@ def merge_repeats(model: Model) -> None:
             twin = first.setdefault(f"{node.target} {node.args} {node.kwargs}", node)
             if twin is not node:
                 supersede(node, twin)
+
+
+def _evaluated(model: Model, node: Node, known: Mapping[Node, object]) -> object:
+    # The copy that made a view possible has been skipped.
+    function = aten.reshape.default if node.target is aten.view.default else node.target
+    try:
+        return function(*map_arg(node.args, known.get), **map_arg(node.kwargs, known.get))
+    except (IndexError, RuntimeError) as error:
+        raise Error(
+            f"{node.target} fails on its constants: {error}. Mend them.", model.line_of(node)
+        ) from None
 
 
 def _type(node: Node) -> tuple[torch.Size, torch.dtype]:

@@ -16,7 +16,7 @@ from meshdsl.errors import Error
 from meshdsl.frontends.pytorch.exporting import Model
 from meshdsl.frontends.pytorch.kernels.rules import rule_of
 from meshdsl.mlir_tools import TIME_LIMIT, first_diagnostics
-from meshdsl.processes import run_to_end
+from meshdsl.processes import describe_signal, run_to_end
 
 NODES = "fx-node"
 """The file that those lines are in."""
@@ -44,13 +44,16 @@ def as_linalg(model: Model, nodes: list[Node]) -> str:
     if not done.returncode:
         return done.stdout.decode()
     said = first_diagnostics(done.stderr)
-    if found := re.search(rf"{NODES}:(\d+):\d+: error: (.*)", said):
+    if found := re.search(
+        rf"{NODES}:(\d+):\d+: error: (?!.*operation 'torch.(?:constant|prim.List))(.*)", said
+    ):
         raise refusal(model, nodes[int(found[1]) - 1], found[2])
-    # It blames a constant, which has no line, for an op that it has left as it was.
+    # For an op that it has left as it was, it blames a constant, which other ops may share.
     left = _lowered(model, text, "--mlir-print-ir-after-failure", "--mlir-print-local-scope").stderr
     if found := re.search(rf'= (torch\.(?:aten|prims|operator)\S*) .*"{NODES}":(\d+)', left.decode()):
         raise refusal(model, nodes[int(found[2]) - 1], f"{found[1]} has no lowering")
-    raise Error(f"torch-mlir can't lower {model.call.title}:\n{said}", model.location)
+    cause = describe_signal(-done.returncode) if done.returncode < 0 else said
+    raise Error(f"torch-mlir can't lower {model.call.title}: {cause}. Use other ops.", model.location)
 
 
 def _lowered(model: Model, text: str, *flags: str) -> subprocess.CompletedProcess[bytes]:

@@ -63,11 +63,9 @@ def check_repeatable(twice: Twice, program: ExportedProgram) -> None:
         path = next(
             (path for path, leaf in second if path and (path, leaf) not in first), call.outcome.changed[0]
         )
-        raise Error(f'{call.title} changes "{_public(path)}", {KEEPS_NOTHING}', call.location)
+        raise Error(f'{call.title} changes "{path}", {KEEPS_NOTHING}', call.location)
     if lost := [path for path, leaf in second if path and leaf in numbering.varying]:
-        warnings.warn(
-            f'the program won\'t set "{_public(lost[0])}" as {call.title} does. Return it.', stacklevel=5
-        )
+        warnings.warn(f'the program won\'t set "{lost[0]}" as {call.title} does. Return it.', stacklevel=5)
 
 
 class _Numbering:
@@ -99,8 +97,3 @@ class _Numbering:
             if node in arguments or any(numbers[each] in self.varying for each in node.all_input_nodes):
                 self.varying.add(numbers[node])
         return numbers
-
-
-def _public(path: str) -> str:
-    """Without the dicts in which a module keeps its parts."""
-    return ".".join(each for each in path.split(".") if each not in ("_modules", "_buffers", "_parameters"))

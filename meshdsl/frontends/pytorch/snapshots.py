@@ -1,5 +1,6 @@
 """Record the Python state that a call can reach, find what has changed in it, and put it back."""
 
+import inspect
 import pickle
 import random
 import sys
@@ -7,7 +8,16 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
-from types import CellType, FunctionType, MemberDescriptorType, MethodType, ModuleType, SimpleNamespace
+from operator import length_hint
+from types import (
+    CellType,
+    FunctionType,
+    GeneratorType,
+    MemberDescriptorType,
+    MethodType,
+    ModuleType,
+    SimpleNamespace,
+)
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,6 +30,7 @@ MISSING: Any = object()
 _ATOMS = (bool, int, float, complex, str, bytes, type(None), np.generic, torch.dtype, torch.device)
 _ITSELF = ""
 """The key of a place that holds one value."""
+_UNNAMED = (_ITSELF, "_modules", "_buffers", "_parameters")
 
 Contents = dict[Any, Any]
 
@@ -32,7 +43,7 @@ class Place(NamedTuple):
     write: Callable[[Contents], object]
 
     def path_of(self, key: object) -> str:
-        return ".".join(filter(None, [self.path, str(key)]))
+        return ".".join(each for each in (self.path, str(key)) if each not in _UNNAMED)
 
 
 class Change(NamedTuple):
@@ -131,6 +142,11 @@ def _opaque(path: str, thing: Any) -> Iterator[Place]:
         yield _pickled(
             path, lambda: thing.bit_generator.state, partial(setattr, thing.bit_generator, "state")
         )
+    elif isinstance(thing, GeneratorType):
+        yield Place(path, lambda: dict(inspect.getgeneratorlocals(thing)), lambda _: None)
+    elif isinstance(thing, Iterator) and type(thing).__module__ in ("builtins", "itertools"):
+        # Like a generator, it can't be turned back.
+        yield Place(path, lambda: {_ITSELF: f"{thing!r} {length_hint(thing)}"}, lambda _: None)
     elif hasattr(type(thing), "cache_clear"):
         # Its entries can't be reached, and a new one may be a tensor of the export's.
         yield Place(path, lambda: {"entries": thing.cache_info().currsize}, lambda _: thing.cache_clear())

@@ -60,6 +60,8 @@ class Number:
 
     def combine(self, name: str, other: "Number | float") -> "Number":
         """Integers divide towards zero, and the extrema of floats keep NaN."""
+        if kind(self.element) == "c":
+            return self.call(f"complex.{name}", other)
         return self.call(f"arith.{_ARITHMETIC[name][kind(self.element)]}", other)
 
     def compare(self, relation: str, other: "Number | float") -> "Number":
