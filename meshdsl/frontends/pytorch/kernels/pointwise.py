@@ -1,4 +1,4 @@
-"""Pointwise ops on real numbers. Narrow floats are computed in f32, and integers never through floats."""
+"""Pointwise ops. Narrow floats are computed in f32, and integers never through floats."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -210,7 +210,7 @@ def _applied(builder: KernelBuilder, function: Function, element: str, args: Seq
         given = iter(elements)
 
         def converted(arg: Any) -> Any:
-            if not isinstance(arg, Operand | int | float):
+            if not isinstance(arg, Operand | int | float | complex):
                 return arg
             number = next(given).to(element) if isinstance(arg, Operand) else Number.of(arg, element)
             return replace(number.to(widened(element)), known=number.known)

@@ -16,10 +16,11 @@ aten = torch.ops.aten
 
 _RULES = pointwise.RULES | reductions.RULES | pooling.RULES | scans.RULES | lookups.RULES
 """By the name of an op, or of one of its overloads."""
+_ON_COMPLEX = ("_to_copy", "copy", "full", "full_like", "scalar_tensor", "where", "add", "sub", "mul", "sum")
+"""Beside the loads and stores, these rules take complex numbers."""
 
 
 def rule_of(node: Node) -> Rule | None:
-    """Complex numbers are left to torch-mlir, but for loads and stores."""
     if getattr(node.target, "namespace", None) != "aten":
         return None
     name = node.target.__name__
@@ -28,7 +29,7 @@ def rule_of(node: Node) -> Rule | None:
         return None
     tensors = [*_values(node), *(each.meta["val"] for each in node.all_input_nodes)]
     is_complex = any(each.is_complex() for each in tensors) or complex in map(type, node.args)
-    if is_complex and rule not in lookups.RULES.values():
+    if is_complex and name.partition(".")[0] not in _ON_COMPLEX and rule not in lookups.RULES.values():
         return None
     return None if _is_plain_pool(node) else rule
 
