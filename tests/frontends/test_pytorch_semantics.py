@@ -25,6 +25,7 @@ def test_nan_passes_through_whatever_compares():
             [x.sort(1), x.sort(1, descending=True), x.topk(2).values, x.cummax(1), x.cummin(0)],
             [functional.max_pool2d(image, 2), functional.max_pool2d(image, 3, 2, 1, return_indices=True)],
             [functional.adaptive_max_pool2d(image, 4, True), y.scatter_reduce(1, keys, x, "amax")],
+            [functional.grid_sample(y[None, None], x.view(1, 6, 3, 2), "nearest", "border", False)],
         )
 
     x = normal(6, 6)
@@ -106,7 +107,7 @@ def test_narrow_floats_accumulate_widely():
 
 def test_tens_of_millions_of_terms_are_summed_as_accurately_as_pytorch_does():
     def function(x):
-        return x.cumsum(0), x.std(), x.argmax()
+        return x.cumsum(0), x.sum(), x.mean(), x.std(), x.bfloat16().sum(), x.argmax()
 
     x = torch.rand(2**25, generator=torch.Generator().manual_seed(0)) + 1000
     results = by_batch(md.from_torch(function, x), mesh_of(x=2)).run(x, timeout=TIME_LIMIT)

@@ -122,7 +122,7 @@ RULES: dict[str, Rule] = {
     "index_put": _put,
     "scatter": _scatter,
     "scatter_reduce": _scatter,
-    "scatter_add": lambda *args: _scatter(*args, "sum"),  # type: ignore[call-arg]
+    "scatter_add": lambda *args: _scatter(*args, "sum"),
     "index_copy": _into_slices,
     "index_reduce": _into_slices,
     "index_add": lambda *args: _into_slices(*args[:-1], "sum", True, args[-1]),
