@@ -69,6 +69,12 @@ class Sample:
         except Exception:
             return None
 
+    def is_better(self, tensors, at, actual):
+        """Whether a result on narrow floats is what PyTorch gives in float32."""
+        narrow = {each.dtype for each in tensors} & {torch.float16, torch.bfloat16}
+        wide = narrow and self.eager([each.float() if each.dtype in narrow else each for each in tensors])
+        return wide and not difference(actual, wide[at].to(*narrow), self.info.name)
+
     def extreme(self, generator):
         """Integers other than the op's first operand, or a ufunc's second, may be indices or sizes."""
         operands = 2 if isinstance(self.info, BinaryUfuncInfo) else 1
@@ -156,7 +162,8 @@ def faults(batch, mesh, seed):
         results = iter(as_tuple(plan.run(*pytree.tree_leaves(inputs), timeout=TIME_LIMIT)))
         for (name, sample), tensors in zip(samples, inputs, strict=True):
             for at, expected in enumerate(sample.eager(tensors)):
-                if fault := difference(np.asarray(next(results)), expected, sample.info.name):
+                actual, op = np.asarray(next(results)), sample.info.name
+                if (fault := difference(actual, expected, op)) and not sample.is_better(tensors, at, actual):
                     kind = "plain" if inputs is plain else "extreme"
                     found.setdefault(name, f"result {at} of {kind} {sample}: {fault}")
     return found

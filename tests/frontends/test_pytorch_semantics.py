@@ -98,8 +98,8 @@ def test_narrow_floats_accumulate_widely():
         near_one, image = x[:, :300] / 32 + 0.97, x.view(2, 64, 64)
         return sums, near_one.cumprod(1), x.softmax(1) * 4096, functional.avg_pool2d(image, 64)
 
-    def function(*xs):
-        return list(map(totals, xs))
+    def function(x, half):
+        return totals(x), half.cumsum(1), half.sum(1)
 
     x = normal(2, 4096) / 8 + 1
     check(function, x.bfloat16(), x.half(), tolerance=2**-7)

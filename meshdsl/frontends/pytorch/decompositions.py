@@ -8,19 +8,18 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch._decomp import get_decompositions
-from torch._decomp.decompositions import grid_sampler_2d
+
+from meshdsl.frontends.pytorch import losses, resampling
 
 aten = torch.ops.aten
 
 _SUM, _MEAN = 0, 1
-_ZEROS, _REFLECTION = 0, 2
-_NEAREST, _BICUBIC = 1, 2
 _KEPT = ("fft_", "stft", "istft", "index_add", "index_copy", "index_fill", "logaddexp")
 """The starts of the names of ops that have a rule, or that torch-mlir knows only whole."""
 _PYTORCHS = (
     "addmm addmv _adaptive_avg_pool2d _euclidean_dist _log_softmax logsumexp diag dist "
     "_native_batch_norm_legit _native_batch_norm_legit_functional _native_batch_norm_legit_no_training "
-    "upsample_nearest1d upsample_nearest2d upsample_nearest3d upsample_bilinear2d "
+    "upsample_nearest1d upsample_nearest2d upsample_nearest3d "
     "reflection_pad1d reflection_pad2d reflection_pad3d linalg_vector_norm"
 )
 """PyTorch has decompositions of these, which it leaves out of its core set."""
@@ -50,7 +49,9 @@ def _table() -> dict[object, Callable[..., object]]:
         aten.kthvalue.default: _kth,
         aten.cat.default: _joined,
         aten.addbmm.default: _summed_products,
-        aten.grid_sampler_2d.default: _sampled,
+        aten.bilinear.default: _bilinear,
+        **resampling.DECOMPOSITIONS,
+        **losses.DECOMPOSITIONS,
         aten.one_hot.default: _one_hot,
         aten.index_put.default: _masked_store,
         aten.scatter_reduce.two: partial(_scattered_mean, torch.scatter_reduce),
@@ -214,14 +215,10 @@ def _summed_products(x: Tensor, lefts: Tensor, rights: Tensor, **factors: float)
     return torch.addmm(x, lefts.transpose(0, 1).flatten(1), rights.flatten(0, 1), **factors)
 
 
-def _sampled(image: Tensor, grid: Tensor, interpolation: int, padding: int, aligned: bool) -> Tensor:
-    """PyTorch's decomposition differs from its kernel where a coordinate is not finite."""
-    if padding != _ZEROS and interpolation != _BICUBIC:
-        grid = torch.where(~grid.isfinite() if padding == _REFLECTION else grid.isnan(), -1, grid)
-    elif interpolation != _NEAREST:
-        samples = grid_sampler_2d(image, grid, interpolation, padding, aligned)
-        return torch.where(grid.isfinite().all(-1)[:, None], samples, math.nan)
-    return grid_sampler_2d(image, grid, interpolation, padding, aligned)
+def _bilinear(x: Tensor, y: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    halfway = torch.tensordot(_widened(x), _widened(weight), ([-1], [1]))
+    result = (halfway * y.unsqueeze(-2)).sum(-1)
+    return (result if bias is None else result + bias).to(x.dtype)
 
 
 def _one_hot(keys: Tensor, count: int = -1) -> Tensor:

@@ -25,6 +25,8 @@ from meshdsl.frontends.pytorch.repetition import Twice, check_repeatable
 _LIBRARIES = (Path(torch.__file__).parent, Path(__file__).parents[2])
 _RUNNING_AVERAGES = ("running_mean", "running_var", "num_batches_tracked")
 _INDEXING = (torch.ops.aten.index.Tensor, torch.ops.aten.index_put.default)
+_PREEMPTED = (torch.ops.aten.multi_margin_loss.default,)
+"""PyTorch applies its own decomposition of these before it looks in the table."""
 _FRAME = re.compile(r'File "([^"]+)", line (\d+)')
 
 
@@ -96,7 +98,10 @@ def _exported(
 ) -> ExportedProgram:
     try:
         with _quietly(), _leaving_intact(call), torch.no_grad():
-            program = torch.export.export(module, examples, strict=False).run_decompositions(table)
+            program = torch.export.export(module, examples, strict=False)
+            for node in [each for each in program.graph.nodes if each.target in _PREEMPTED]:
+                node.target = table.get(node.target, node.target)
+            program = program.run_decompositions(table)
     except Exception as error:
         raise call.outcome.refusal or _refusal(call, error) from error
     if call.outcome.refusal:
