@@ -25,7 +25,10 @@ class Output(NamedTuple):
     """Whether one that was loaded may be saved again in its place."""
 
 
-PLAN = Output("saved plan", rb'.{0,9}\s*"format": "meshdsl plan"', (".json",), round_trips=True)
+# A plan is read in any form of Unicode and with its keys in any order, as an editor may leave it.
+_PLAN = rb"[\0\s\xbb\xbf\xef\xfe\xff]*\{.*?" + r"\0*".join('"meshdsl plan"').encode()
+
+PLAN = Output("saved plan", _PLAN, (".json",), round_trips=True)
 WEIGHTS = Output("weights file", rb'.{8}\{"__metadata__": \{"meshdsl\.', round_trips=True)
 ARRAY = Output("array", rb"\x93NUMPY", (".npy",), round_trips=True)
 RESULTS = Output("file of results", rb"\x93NUMPY|PK\x05\x06|PK\x03\x04.{26,280}\.npy", (".npy", ".npz"))
@@ -57,7 +60,8 @@ def check(path: str | os.PathLike[str], output: Output) -> None:
             Path(path).open("rb") as stream,
             mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as old,
         ):
-            is_earlier, is_plan = (bool(re.match(each.signature, old, re.DOTALL)) for each in (output, PLAN))
+            is_earlier = bool(re.match(output.signature, old, re.DOTALL))
+            is_plan = not is_earlier and bool(re.match(_PLAN, old, re.DOTALL))
     except OSError as error:
         raise Error(
             f"can't write this file: {error.strerror}. Choose another path.", Location(str(path))

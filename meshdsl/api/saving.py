@@ -118,7 +118,7 @@ def load(path: str | os.PathLike[str]) -> tuple[Program, Mesh, list[Directive]]:
         document = json.loads(read_text(path, limits.PROGRAM_BYTES), object_pairs_hook=_without_repeats)
         if document["format"] != FORMAT:
             raise ValueError(f'its format is not "{FORMAT}"')
-        if document["version"] != VERSION:
+        if isinstance(document["version"], int) and document["version"] != VERSION:
             raise Error(
                 f"this plan has version {document['version']!r}, and this meshdsl reads {VERSION}. "
                 "Upgrade meshdsl.",

@@ -96,13 +96,13 @@ def compare(name: str, actual: Array, expected: Array, judge: str) -> float:
 
 
 def save(file: str, arrays: dict[str, Array]) -> None:
-    if Path(file).suffix == ".npy" and len(arrays) != 1:
+    if Path(file).suffix.lower() == ".npy" and len(arrays) != 1:
         raise Error(
             f"a .npy file holds one array, but the program gives {len(arrays)}. Name an .npz file.",
             Location(file),
         )
     with outputs.writing(file, outputs.RESULTS) as stream:
-        if Path(file).suffix == ".npy":
+        if Path(file).suffix.lower() == ".npy":
             np.save(stream, next(iter(arrays.values())))
             return
         with zipfile.ZipFile(stream, "w") as archive:

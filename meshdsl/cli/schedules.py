@@ -103,7 +103,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 @watched()
 def load(options: argparse.Namespace) -> Loaded:
-    if Path(options.file).suffix == ".py":
+    if Path(options.file).suffix.lower() == ".py":
         return _from_script(options)
     return _from_saved(options) if _is_saved_plan(Path(options.file)) else _from_flags(options)
 
@@ -123,7 +123,7 @@ def _is_saved_plan(path: Path) -> bool:
                 start = stream.read(256)
             if re.match(r'\s*\{\s*"', start.decode(json.detect_encoding(start), "ignore")):
                 return True
-    return path.suffix == ".json"
+    return path.suffix.lower() == ".json"
 
 
 def _from_saved(options: argparse.Namespace) -> Loaded:

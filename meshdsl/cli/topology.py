@@ -85,9 +85,10 @@ def _read(options: argparse.Namespace) -> Cluster:
     if options.name is not None and source != "slurm-yaml":
         raise Error("--name is only for Slurm's topology.yaml. Leave it out.", Location(file))
     if source == "yaml":
+        cluster = Cluster.parse(text, file)
         if given := [name for name in [*_FIGURES, "ranks"] if getattr(options, name) is not None]:
             raise Error(f"--{given[0]} is only for imports. Put the figure in this file.", Location(file))
-        return Cluster.parse(text, file)
+        return cluster
     sections = IMPORTERS[source](text, file, _assumed(options, source))
     try:
         return Cluster.describe(**sections)

@@ -36,12 +36,20 @@ def test_a_plan_in_any_encoding(plan, saved, encoding):
     saved.write_bytes(saved.read_text().replace("\n", "\r\n").encode(encoding))
     assert str(md.Plan.load(saved).directives) == str(plan.directives)
     assert main(["explain", str(saved)]) == 0
+    plan.save(saved)
+
+
+def test_a_suffix_in_capitals(tmp_path):
+    plan = f"md.plan(md.Program.parse({PRODUCT!r}), md.Topology.uniform(2).mesh(x=2))"
+    (script := tmp_path / "ADD.PY").write_text(f"import meshdsl as md\nplan = {plan}")
+    assert main(["explain", str(script)]) == 0
 
 
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
         ('"version": 1', '"version": 1, "version": 1', 'has "version" twice'),
+        ('"version": 1', '"version": "1"', '"version" is no int'),
         ('"simplified"', '"simplifed"', 'Did you mean "simplified"'),
         ('"with_shardings": true', '"with_shardings": "false"', '"with_shardings" is no bool'),
         ('{"x": 2}', '{"x": 3}', "needs 3 ranks"),

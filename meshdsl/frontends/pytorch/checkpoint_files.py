@@ -58,7 +58,7 @@ def open_checkpoint(path: Path) -> Mapping[str, Any]:
     """One shard stands for the whole checkpoint whose index lists it."""
     if path.is_dir():
         return _folder(path)
-    if path.suffix == ".json":
+    if path.suffix.lower() == ".json":
         return _Shards(path)
     indexes = map(_Shards, _listed(path.parent, f"*{path.suffix}.index*.json"))
     tensors: list[Any] = [_file(path), *(each for each in indexes if path in each.files.values())]
@@ -94,7 +94,7 @@ def _listed(folder: Path, pattern: str) -> list[Path]:
 
 
 def _file(path: Path) -> Mapping[str, Any]:
-    if path.suffix not in _PICKLES:
+    if path.suffix.lower() not in _PICKLES:
         return read_safetensors(path)[0]
     inputs.note_read(path)
     try:
