@@ -68,16 +68,16 @@ def find_tensors(description: Description, key: TensorKey, where: Location | Non
 def find_kernels(description: Description, key: KernelKey, where: Location | None) -> list[Kernel]:
     """The kernels that one place in the source became."""
     every = kernels(description.graph)
+    key = key if isinstance(key, str) else f"{key.name}:{key.location.line}"
+    meant = [each for each in every if key.partition(":")[2] in ("", str(each.location.line))]
     # The fill that a kernel starts from doesn't compete with it for the name of a memref.
-    working = {kernel.name for kernel in every if not kernel.outputs[0].result.fill}
+    working = {kernel.name for kernel in meant if not kernel.outputs[0].result.fill}
     entries = [
         (each.name, each.location, each)
         for each in every
         if each.name not in working or not each.outputs[0].result.fill
     ]
-    return _named(
-        "kernel", key if isinstance(key, str) else f"{key.name}:{key.location.line}", entries, where
-    )
+    return _named("kernel", key, entries, where)
 
 
 def find_loops(

@@ -3,7 +3,6 @@
 import math
 import random
 import zlib
-from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -68,17 +67,13 @@ class Case:
     def text(self, element=None):
         return WRITERS[self.writer](random.Random(self.seed), element or self.element).text
 
-    def plan(self):
+    def plan(self, refusals):
         rng, text = random.Random(self.seed + 1), self.text()
         topology = CLUSTERS[self.cluster](math.prod(self.shape), rng)
         program, mesh = md.Program.parse(text), topology.mesh(**dict(zip("xyz", self.shape, strict=False)))
         sure, doubtful = random_directives(rng, mesh, program, text)
         forced = [mesh.force(self.algorithm)] if self.algorithm else []
-        # Some of these clash with the program or with each other, and are rightly refused.
-        for extra in dict.fromkeys([(*doubtful[:3], *forced), (*doubtful[:1], *forced), tuple(forced)]):
-            with suppress(md.Error):
-                return md.plan(program, mesh, *sure, *extra)
-        return md.plan(program, mesh, *sure)
+        return refusals.plan(program, mesh, sure, [*forced, *doubtful[:3]])
 
     def arguments(self, program):
         """Small whole numbers, so that sums are exact in any order."""

@@ -11,6 +11,7 @@ from meshdsl.elements import DTYPES
 from meshdsl.runtime.world import world
 from tests.differential.cases import Case
 from tests.harness import mesh_of
+from tests.programs.refusals import Refusals
 
 SUMS = """func.func @f(%x: tensor<4x{n}xf32>, %start: tensor<{n}xf32>) -> tensor<{n}xf32> {{
   %y = linalg.reduce {{arith.addf}} ins(%x : tensor<4x{n}xf32>) outs(%start : tensor<{n}xf32>)
@@ -41,7 +42,7 @@ def replicas_compared(plan, seed):
 
 
 def main(first, end):
-    mesh, compared = mesh_of(x=4), 0
+    mesh, compared, refusals = mesh_of(x=4), 0, Refusals()
     for algorithm in random.Random(end).sample(list(ALGORITHMS), 4):
         directives = mesh.shard("x", "x", None), mesh.distribute("y", "x", None), mesh.shard("y", None)
         plan = md.plan(md.Program.parse(SUMS.format(n=20_011)), mesh, *directives, mesh.force(algorithm))
@@ -55,8 +56,9 @@ def main(first, end):
             ["host", "racks"],
         )
         case = Case(*map(rng.choice, choices), rng.choice([None, *ALGORITHMS]), False, seed)
-        compared += replicas_compared(case.plan(), seed)
+        compared += replicas_compared(case.plan(refusals), seed)
     assert compared
+    refusals.check()
     print("agreed", flush=True)
 
 

@@ -61,8 +61,8 @@ def was_rounded(case, args, expected):
     return not are_equal(outcome(lambda *x: run_sequential(case.text(wider), *x), wide), expected)
 
 
-def check_case(case):
-    plan, rng = case.plan(), random.Random(case.seed)
+def check_case(case, refusals):
+    plan, rng = case.plan(refusals), random.Random(case.seed)
     args, formals = case.arguments(plan.program), plan.program.formals
     ours = [awkward(*pair, rng) for pair in zip(args, formals, strict=True)]
     for at, formal in enumerate(formals):  # Tensor arguments may overlap.
@@ -92,9 +92,9 @@ def check_case(case):
     suppress_health_check=list(HealthCheck),
 )
 @given(cases)
-def test_equals_the_sequential_program(case):
+def test_equals_the_sequential_program(refusals, case):
     note(case.text())
-    event(check_case(case))
+    event(check_case(case, refusals))
 
 
 @pytest.mark.parametrize("first", range(0, COUNT // 25 or 8, 8))

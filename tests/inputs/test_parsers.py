@@ -1,8 +1,8 @@
 """Whatever they are given, the parsers give a result or an `md.Error`."""
 
-import contextlib
 import io
 import json
+import re
 
 import numpy as np
 import pytest
@@ -19,7 +19,8 @@ from meshdsl.topology.units import BANDWIDTH, COMPUTE, SIZE, TIME
 from tests.fuzzing import NUMBERS, fuzz, mutations
 from tests.harness import ROOT, mesh_of
 from tests.notations.test_forms import LLVM_19, LLVM_21, SHARDY
-from tests.topology.test_command import FIGURES, GPUS, HOSTS, SLURM
+from tests.topology.test_command import FIGURES, GPUS, HOSTS, SLURM, command
+from tests.topology.test_importers import RING, SHOWN_BLOCKS, SITE
 from tests.topology.test_reading import FILE, contents
 
 PRODUCT = """func.func @f(%a: tensor<4x6xf32>, %b: tensor<6xf32>, %n: index) -> tensor<4xf32> {
@@ -43,6 +44,7 @@ QUANTITIES = st.from_regex(
     r"[-+]?[0-9_]{0,3}[.,]?[0-9]{0,2}(e-?[0-9]{1,3})? ?[kKmMGTEµunp]?i?(b|B|bits?|FLOP|op|s)?(/s|ps|S)?",
     fullmatch=True,
 )
+UNITS = {"B/s": BANDWIDTH, "FLOP/s": COMPUTE, "B": SIZE, "s": TIME}
 
 
 def junk(*words):
@@ -58,9 +60,9 @@ def junk(*words):
 
 
 def damage(data, value, replacements):
-    """A copy in which one part, at any depth, is replaced or missing."""
+    """A copy in which one part, at any depth, is missing, or is one of `replacements(part)`."""
     if not (value and isinstance(value, list | dict)) or data.draw(st.integers(0, 5)) == 5:
-        return data.draw(replacements)
+        return data.draw(replacements(value))
     copy = value.copy()
     key = data.draw(st.sampled_from(list(value) if isinstance(value, dict) else range(len(value))))
     if data.draw(st.integers(0, 9)) == 9:
@@ -68,6 +70,13 @@ def damage(data, value, replacements):
     else:
         copy[key] = damage(data, value[key], replacements)
     return copy
+
+
+def likely(old):
+    """Values of the kind that was there, so that more than the refusals are tried."""
+    if isinstance(old, str) and (figure := re.fullmatch(r"[\d.]+ (\S+)", old)):
+        return st.floats(1e-9, 1e9).map(lambda number: f"{number} {figure[1]}")
+    return st.integers(1, 4) if type(old) is int else st.just(old)
 
 
 def exit_status(*words):
@@ -78,21 +87,18 @@ def exit_status(*words):
 
 
 @fuzz(200)
-@given(
-    st.sampled_from([BANDWIDTH, COMPUTE, SIZE, TIME]),
-    QUANTITIES | mutations(["1.25e8 B/s", "32 GiB", "1.5 us", "60 GFLOP/s"]) | st.text(),
-)
-def test_a_quantity_that_is_read_can_be_written(measure, text):
-    with contextlib.suppress(md.Error):
-        value = measure.parse(text)
-        assert measure.parse(measure.show(value, 15)) == pytest.approx(value)
+@given(st.sampled_from(list(UNITS)), st.data())
+def test_a_quantity_that_is_read_can_be_written(attempt, unit, data):
+    measure, plain = UNITS[unit], st.floats(1e-12, 1e18).map(lambda number: f"{number} {unit}")
+    text = data.draw(plain | QUANTITIES | mutations([measure.example, f"1.25e8 {unit}"]) | st.text())
+    if (value := attempt(measure.parse, text)) is not None:
+        assert measure.parse(measure.show(value, 15)) == pytest.approx(value, rel=1e-12, abs=0)
 
 
 @fuzz(200)
 @given(HOST_LISTS | mutations(["r[1-2]n[08-10,12],login"]) | st.text())
-def test_a_host_list_that_is_read_can_be_written(text):
-    with contextlib.suppress(md.Error):
-        names = hostlist.expand(text)
+def test_a_host_list_that_is_read_can_be_written(attempt, text):
+    if names := attempt(hostlist.expand, text):
         assert hostlist.expand(hostlist.compress(names)) == names
 
 
@@ -114,27 +120,29 @@ TOPOLOGIES = [
 
 @fuzz(150)
 @given(st.sampled_from(TOPOLOGIES), st.data())
-def test_a_topology_that_is_read_can_be_used_and_written(sections, data):
-    values = junk(*NODE_FIGURES, "<<", "n0", "n[0-3]", "1 GB/s", "0 s") | HOST_LISTS | QUANTITIES
-    with contextlib.suppress(md.Error):
-        topology = md.Topology.parse(yaml.safe_dump(damage(data, sections, values)))
+def test_a_topology_that_is_read_can_be_used_and_written(attempt, sections, data):
+    wrong = junk(*NODE_FIGURES, "<<", "n0", "n[0-3]", "1 GB/s", "0 s") | HOST_LISTS | QUANTITIES
+    changed = damage(data, sections, likely if data.draw(st.booleans()) else lambda _: wrong)
+    if topology := attempt(md.Topology.parse, yaml.safe_dump(changed)):
         topology.mesh(x=min(topology.size, 2)).collective("all_reduce", "x", 8)
         assert contents(md.Topology.parse(topology.to_yaml())) == contents(topology)
 
 
 @fuzz(100)
-@given(mutations([FILE, SLURM, HOSTS, GPUS]).map(str.encode) | st.binary(max_size=8))
-def test_files_of_any_kind_for_the_topology_command(tmp_path, contents):
+@given(
+    mutations([FILE, SLURM, HOSTS, GPUS, SHOWN_BLOCKS, RING, SITE]).map(str.encode) | st.binary(max_size=8)
+)
+def test_files_of_any_kind_for_the_topology_command(attempt, tmp_path, contents):
     (tmp_path / "input").write_bytes(contents)
     flags = [] if contents.startswith(b"nodes") else [*FIGURES, "--nvlink", "25 GB/s"]
-    assert exit_status("topology", tmp_path / "input", *flags, "--to", "yaml") in (0, 1)
+    attempt(command, tmp_path / "input", *flags, "--to", "yaml")
 
 
 @fuzz(60)
 @given(mutations([PRODUCT, NEST, LLVM_19, LLVM_21, SHARDY]))
-def test_programs(text):
-    with contextlib.suppress(md.Error):
-        assert "func.func" in md.plan(md.Program.parse(text), mesh_of(x=2)).payload_ir
+def test_a_program_that_is_planned_can_be_emitted(attempt, text):
+    if plan := attempt(lambda: md.plan(md.Program.parse(text), mesh_of(x=2))):
+        assert "func.func" in plan.payload_ir
 
 
 @pytest.fixture(scope="module")
@@ -145,25 +153,29 @@ def document(tmp_path_factory):
     return json.loads(path.read_text())
 
 
-@fuzz(100)
+@fuzz(60)
 @given(st.data())
-def test_saved_plans(tmp_path, document, data):
+def test_saved_plans(attempt, tmp_path, document, data):
     values = junk("x", "a", "y", "0", "auto", "sizes", "points", "reverse", "rank", "partial", "at", "pin")
     key = data.draw(st.sampled_from([*document, *["directives"] * 10]))
-    (tmp_path / "plan.json").write_text(json.dumps(document | {key: damage(data, document[key], values)}))
-    with contextlib.suppress(md.Error):
-        assert md.Plan.load(tmp_path / "plan.json").explain()
+    is_mild = data.draw(st.booleans())
+    changed = damage(data, document[key], likely if is_mild else lambda _: values)
+    (tmp_path / "plan.json").write_text(json.dumps(document | {key: changed}))
+    if plan := attempt(md.Plan.load, tmp_path / "plan.json"):
+        plan.save(tmp_path / "again.json")
+        assert md.Plan.load(tmp_path / "again.json").explain() == plan.explain()
 
 
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("save", [np.save, np.savez_compressed])
-def test_input_files_with_any_byte_damaged(tmp_path, save):
+def test_input_files_with_any_byte_damaged(attempt, tmp_path, save):
     formals = md.Program.parse("func.func @f(%a: tensor<4xf64>) { return }").formals
     save(whole := io.BytesIO(), np.ones(4))
     for at in range(len(data := whole.getvalue())):
         (tmp_path / "a").write_bytes(data[:at] + b"(" + data[at + 1 :])
-        with contextlib.suppress(md.Error):
-            assert len(read_inputs([str(tmp_path / "a")], formals)) == 1
+        if arrays := attempt(read_inputs, [str(tmp_path / "a")], formals):
+            # Only an archive has a checksum.
+            assert [(each == 1).sum() for each in arrays] in ([[4], [3]] if save is np.save else [[4]])
 
 
 FLAGS = {
@@ -188,4 +200,5 @@ def test_flags(tmp_path, monkeypatch, flags, data):
     monkeypatch.setattr("meshdsl.limits.RANKS", 40)
     (tmp_path / "product.mlir").write_text(PRODUCT)
     words = [f"{flag}={data.draw(mutations(FLAGS[flag]))}" for flag in flags]
-    assert exit_status("explain", "product.mlir", *words) in (0, 1, 2)
+    # Without flags it must succeed, or refusing everything would pass.
+    assert exit_status("explain", "product.mlir", *words) in ((0, 1, 2) if words else (0,))

@@ -11,6 +11,8 @@ import re
 import pytest
 
 import meshdsl as md
+from meshdsl.program.graph import Control, walk
+from meshdsl.program.handles import find_kernels
 from tests.harness import arguments, check_plan, fast_links
 from tests.programs.random_nests import RandomNests
 from tests.programs.random_steps import RandomSteps
@@ -43,42 +45,49 @@ def random_directives(rng, mesh, program, text):
             sure.append(mesh.pin(tensor, rng.randrange(mesh.size)))
         elif choice < 0.75:
             sure.append(random_sharding(rng, mesh, tensor, tensor.shape))
+    # Much of a random program is dead, and directives about that would only be refused.
+    description, live = program.description(), {kernel.name for kernel in program.kernels}
     for name, extents in re.findall(r"%(\w+) = .*tensor<((?:\d+x)+)\w+>$", text, re.MULTILINE):
-        if rng.random() < 0.15:
+        if rng.random() < (0.5 if name in live else 0.02):
             doubtful.append(random_sharding(rng, mesh, name, list(map(int, extents.split("x")[:-1]))))
     for kernel in program.kernels:
         if kernel.loops and rng.random() < 0.15:
             doubtful.append(mesh.split(rng.choice(kernel.loops), rng.choice(list(mesh.axes))))
-        if rng.random() < 0.3:
-            tensor = rng.choice(program.args)
+        used = {
+            each.tensor.name for part in find_kernels(description, kernel, None) for each in part.operands
+        }
+        if (operands := [each for each in program.args if each.name in used]) and rng.random() < 0.3:
+            tensor = rng.choice(operands)
             doubtful.append(random_sharding(rng, mesh, tensor, tensor.shape, at=kernel))
     if rng.random() < 0.5:
         sure.append(mesh.overlap())
     if rng.random() < 0.15:
         sure.append(mesh.threads(2))
-    if loops := re.findall(r"\.for %(\w+)", text):
+    steps = [step for step, _ in walk(description.graph.steps) if isinstance(step, Control) and step.loop]
+    if loops := [step.loop.name for step in steps if f".for %{step.loop.name} " in text]:
         doubtful.insert(0, mesh.deepen(loops[0], rng.randint(1, 3)))
     return sure, doubtful
 
 
-def check_random_program(seed, writer):
+def check_random_program(seed, writer, refusals):
     rng = random.Random(seed)
     text, axes = writer(rng).text, rng.choice(MESHES)
     program, mesh = md.Program.parse(text), fast_links(math.prod(axes.values())).mesh(**axes)
     directives, doubtful = random_directives(rng, mesh, program, text)
-    print(text, mesh, sep="\n")
-    plan = md.plan(program, mesh, *directives)
-    for directive in doubtful[:4]:
-        try:
-            plan = md.plan(program, mesh, *directives, directive)
-        except md.Error:
-            continue
-        directives.append(directive)
-    print(*directives, plan.explain(), sep="\n")
+    print(text, mesh, *directives, *doubtful[:4], sep="\n")
+    plan = refusals.plan(program, mesh, directives, doubtful[:4])
+    print(plan.explain())
     check_plan(plan, lambda *args: run_sequential(text, *args), arguments(program, seed))
 
 
 @pytest.mark.parametrize("writer", [RandomTensors, RandomNests, RandomSteps])
 @pytest.mark.parametrize("seed", SEEDS)
-def test_equals_the_sequential_program(seed, writer):
-    check_random_program(seed, writer)
+def test_equals_the_sequential_program(seed, writer, refusals):
+    check_random_program(seed, writer, refusals)
+
+
+def test_every_kernel_of_a_program_answers_to_its_handle():
+    """A fill has the name of its memref, as the nests that write it do."""
+    program = md.Program.parse(RandomNests(random.Random(6)).text)
+    for kernel in program.kernels:
+        assert program.kernel(f"{kernel.name}:{kernel.location.line}").location == kernel.location

@@ -221,5 +221,5 @@ def test_a_total_is_reordered_only_if_nothing_else_reads_it(end, apart):
 
 @pytest.mark.parametrize("writer", [RandomNests, RandomProducts])
 @pytest.mark.parametrize("seed", SEEDS[::2])
-def test_random_programs_in_tiny_blocks(seed, writer, tiny_blocks):
-    check_random_program(seed + 1000, writer)
+def test_random_programs_in_tiny_blocks(seed, writer, tiny_blocks, refusals):
+    check_random_program(seed + 1000, writer, refusals)

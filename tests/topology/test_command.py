@@ -1,7 +1,6 @@
 """`meshdsl topology`, with its importers and exporters."""
 
 import argparse
-import contextlib
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -102,12 +101,15 @@ def test_an_import_needs_figures(tmp_path):
 
 @fuzz(200)
 @given(st.sampled_from([SLURM, HOSTS, GPUS]), st.data())
-def test_a_damaged_import_is_read_or_refused(tmp_path_factory, text, data):
+def test_a_damaged_import_is_read_or_refused(attempt, tmp_path, text, data):
     at = data.draw(st.integers(0, len(text)))
     damage = data.draw(st.text("[],:-=\\# \n09X", max_size=3))
     text = text[:at] + damage + text[at + data.draw(st.integers(0, 8)) :]
-    with contextlib.suppress(Error):
-        imported(tmp_path_factory.getbasetemp(), text, "--nvlink", "25 GB/s")
+    (tmp_path / "input").write_text(text, encoding="utf-8")
+    flags = [*FIGURES, "--nvlink", "25 GB/s", "-o", tmp_path / "out.yaml"]
+    attempt(command, tmp_path / "input", *flags)
+    if (tmp_path / "out.yaml").exists():
+        assert Cluster.load(tmp_path / "out.yaml").size
 
 
 def test_the_summary_shows_the_levels(capsys):

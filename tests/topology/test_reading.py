@@ -1,6 +1,5 @@
 """Topology files as people write them."""
 
-import contextlib
 from pathlib import Path
 
 import pytest
@@ -149,9 +148,9 @@ def test_shipped_files_survive_being_written(path):
 
 @fuzz(300)
 @given(st.sampled_from(SHIPPED), st.data())
-def test_a_damaged_file_is_read_or_refused(path, data):
+def test_a_damaged_file_is_read_or_refused(attempt, path, data):
     text = "".join(line for line in path.read_text("utf-8").splitlines(True) if not line.startswith("#"))
     at = data.draw(st.integers(0, len(text)))
     damage = data.draw(st.text("[]{},:-&*<!\"\\' \n0e.\0µ", max_size=3))
-    with contextlib.suppress(Error):
-        Cluster.parse(text[:at] + damage + text[at + data.draw(st.integers(0, 8)) :])
+    if cluster := attempt(Cluster.parse, text[:at] + damage + text[at + data.draw(st.integers(0, 8)) :]):
+        assert cluster.size
