@@ -40,8 +40,9 @@ def scanned(
     backwards: bool,
 ) -> list[Tensor]:
     shape, length = op.result.shape, op.result.shape[dim]
-    # XLA's order from the back is no recurrence, so there a wider type makes up for it.
-    reducer = Reducer(converter, op.regions[0], TO_DOUBLE if backwards else TO_SINGLE)
+    # One block rounds as in XLA. Its order from the back is no recurrence, so a wider type makes up for it.
+    wider = TO_DOUBLE if backwards else TO_SINGLE if length > _BLOCK else {}
+    reducer = Reducer(converter, op.regions[0], wider)
     firsts = reducer.widened([start.expression for start in starts], op.operands)
     block = _BLOCK if rounds(op.regions[0]) else length
 
