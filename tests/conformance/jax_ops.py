@@ -96,13 +96,19 @@ ON_MATRICES = {
     )[1],
 }
 
-CANCELLING = ("nn.gelu", "numpy.sinc", "cholesky", "solve_triangular")
+CANCELLING = ("nn.gelu", "numpy.sinc", "lax.atan2 complex", "cholesky", "solve_triangular")
 """They subtract numbers near 1, so their errors are not relative to their results."""
 
 
 def ordered(x):
     """Complex numbers with a NaN have no order."""
     return jnp.nan_to_num(x) if jnp.iscomplexobj(x) else x
+
+
+def direction(y, x):
+    """On the cut of the complex function, JAX gives π in one precision and -π in the other."""
+    angle = lax.atan2(y, x)
+    return jnp.where(angle.real < -3.14159, angle + 2 * np.pi, angle) if jnp.iscomplexobj(x) else angle
 
 
 def extremes(type):
@@ -134,7 +140,8 @@ def every_case():
         for name, function in functions_in(UNARY):
             yield f"{name} {type}", function, [values]
         for name, function in functions_in(BINARY):
-            yield f"{name} {type}", function, [np.repeat(values, len(values)), np.tile(values, len(values))]
+            pairs = [np.repeat(values, len(values)), np.tile(values, len(values))]
+            yield f"{name} {type}", direction if function is lax.atan2 else function, pairs
         for name, function in functions_in(ALONG_ROWS):
             yield f"{name} {type}", partial(function, axis=1), [rows]
         for name, function in WITH_ROWS.items():
@@ -188,7 +195,7 @@ def outcomes(cases):
         faults = []
         for expected in wanted:
             actual = np.asarray(next(results))
-            if (bad := misses(actual, expected, floor=name.split()[0] in CANCELLING)).any():
+            if (bad := misses(actual, expected, floor=name.startswith(CANCELLING))).any():
                 given = [each[bad][:4].tolist() for each in own if each.shape[: bad.ndim] == bad.shape]
                 faults.append(
                     f"{bad.sum()}: {actual[bad][:4].tolist()} for {expected[bad][:4].tolist()} at {given}"

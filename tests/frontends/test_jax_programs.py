@@ -36,9 +36,9 @@ def test_extreme_values_match_jax():
     names = [
         "lax.(div|rem|shift_left|shift_right_arithmetic) int32",
         "(lax.max|lax.min|astype|cholesky|window_start|branch_in_reduce|wrapping_counter) float32",
-        "(lax.sqrt|cholesky) complex64",
+        "(lax.sqrt|lax.pow|clamp|cholesky) complex64",
         "(gather|scatter_add) uint64",
     ]
     outcomes = list(import_module("tests.conformance.jax_ops").sweep(f"^({'|'.join(names)})$"))
     assert [each for each in outcomes if each[0] != "right"] == []
-    assert len(outcomes) == 15
+    assert len(outcomes) == 17

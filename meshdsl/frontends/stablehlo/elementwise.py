@@ -9,6 +9,7 @@ from meshdsl.elements import DTYPES, Array
 from meshdsl.errors import Error
 from meshdsl.frontends.building import create
 from meshdsl.frontends.stablehlo.building import tensor_type
+from meshdsl.frontends.stablehlo.complex_math import COMPLEX
 from meshdsl.frontends.stablehlo.converter import Converter, Handler
 from meshdsl.frontends.stablehlo.numbers import bits, call, converted, kind, number, parts, reinterpreted
 from meshdsl.frontends.stablehlo.ops import CONSTRAINT, Op
@@ -59,7 +60,10 @@ def _iota(converter: Converter, op: Op) -> Tensor:
 
 
 def _pointwise(converter: Converter, op: Op, *operands: Tensor) -> Tensor:
-    return Tensor(op.result.shape, POINTWISE[op.name](op, *(each.expression for each in operands)))
+    elements = [each.expression for each in operands]
+    if op.name in COMPLEX and kind(operands[0].element) == "c":
+        return Tensor(op.result.shape, COMPLEX[op.name](*elements))
+    return Tensor(op.result.shape, POINTWISE[op.name](op, *elements))
 
 
 def _map(converter: Converter, op: Op, *operands: Tensor) -> Tensor:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from functools import partial
 
 from meshdsl.errors import Error
+from meshdsl.frontends.stablehlo.complex_math import compare_complex
 from meshdsl.frontends.stablehlo.numbers import (
     bits,
     call,
@@ -130,18 +131,10 @@ def _ordinal(value: Scalar) -> Scalar:
     return select(compare("slt", pattern, 0), binary("arith.xori", pattern, (1 << width - 1) - 1), pattern)
 
 
-def _compare_complex(relation: str, a: Scalar, b: Scalar) -> Scalar:
-    """By the real parts, and where those are equal by the imaginary ones."""
-    (re, im), (other_re, other_im) = parts(a), parts(b)
-    predicate = "une" if relation == "ne" else f"o{relation}"
-    by_re, by_im = compare_floats(predicate, re, other_re), compare_floats(predicate, im, other_im)
-    return select(compare_floats("oeq", re, other_re), by_im, by_re)
-
-
 def _compare(op: Op, a: Scalar, b: Scalar) -> Scalar:
     relation = op["comparison_direction"].lower()
     if _kind(op) == "c":
-        return _compare_complex(relation, a, b)
+        return compare_complex(relation, a, b)
     if _kind(op) == "f":
         if op.attributes.get("compare_type") != "TOTALORDER":
             return compare_floats("une" if relation == "ne" else f"o{relation}", a, b)
@@ -150,32 +143,8 @@ def _compare(op: Op, a: Scalar, b: Scalar) -> Scalar:
     return compare(prefix + relation, a, b)
 
 
-def _extreme(name: str, op: Op, a: Scalar, b: Scalar) -> Scalar:
-    if _kind(op) == "c":
-        return select(_compare_complex("gt" if name == "maximum" else "lt", a, b), a, b)
-    return arithmetic(name, op.result.element, a, b)
-
-
 def _clamp(op: Op, low: Scalar, a: Scalar, high: Scalar) -> Scalar:
-    return _extreme("minimum", op, _extreme("maximum", op, a, low), high)
-
-
-def _root(op: Op, a: Scalar) -> Scalar:
-    """XLA takes an imaginary part of -0 to lie above the cut."""
-    if _kind(op) == "c":
-        re, im = parts(a)
-        a = call("complex.create", re, call("arith.addf", im, number(0, im.type)), type=a.type)
-    return _native(op, a)
-
-
-def _cube_root(op: Op, a: Scalar) -> Scalar:
-    if _kind(op) != "c":
-        return _native(op, a)
-    re, im = parts(a)
-    size = call("math.cbrt", call("complex.abs", a, type=re.type))
-    angle = call("arith.divf", call("math.atan2", im, re), number(3, re.type))
-    both = (call("arith.mulf", size, call(name, angle)) for name in ("math.cos", "math.sin"))
-    return call("complex.create", *both, type=a.type)
+    return arithmetic("minimum", op.result.element, arithmetic("maximum", op.result.element, a, low), high)
 
 
 def _reduce_precision(op: Op, a: Scalar) -> Scalar:
@@ -203,11 +172,7 @@ POINTWISE: dict[str, Rule] = {
     "sign": _sign,
     "logistic": _logistic,
     "compare": _compare,
-    "maximum": partial(_extreme, "maximum"),
-    "minimum": partial(_extreme, "minimum"),
     "clamp": _clamp,
-    "sqrt": _root,
-    "cbrt": _cube_root,
     "reduce_precision": _reduce_precision,
     "shift_left": partial(_shifted, "arith.shli"),
     "shift_right_logical": partial(_shifted, "arith.shrui"),
