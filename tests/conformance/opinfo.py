@@ -126,8 +126,16 @@ def entries(types, count, seed, chosen=lambda name: True):
                 torch.manual_seed(seed)
                 given = list(islice(info.sample_inputs("cpu", getattr(torch, dtype)), 200))
                 random.Random(f"{seed} {name}").shuffle(given)
-                if samples := list(islice(filter(None, (sample_of(info, x) for x in given)), count)):
+                usable = filter(None, (sample_of(info, each) for each in given))
+                if samples := list(islice(usable, count)):
+                    if not any(map(has_elements, samples)):
+                        samples += islice(filter(has_elements, usable), 1)
                     yield Entry(name, samples)
+
+
+def has_elements(sample):
+    """An op on empty tensors is folded away, and so shows nothing."""
+    return all(each.numel() for each in [*sample.tensors, *sample.eager(sample.tensors)])
 
 
 def sample_of(info, given):

@@ -92,6 +92,11 @@ def test_an_index_out_of_range_stops_the_run():
             plan.run(x, wrong, timeout=TIME_LIMIT)
 
 
+def test_a_determinant_exchanges_rows():
+    tiny, zero = [[1e-8, 1, 1], [1, 1, 2], [1, 3, 1]], [[0, 2, 0], [1, 0, 0], [0, 0, 1]]
+    check(lambda x: (x.det(), x.slogdet()), torch.tensor([tiny, zero]))
+
+
 def test_narrow_floats_accumulate_widely():
     def totals(x):
         sums = [x.cumsum(1), x.logcumsumexp(1), x.sum(1), x.mean(1), x.var(1), x.norm(dim=1), x @ x.T]

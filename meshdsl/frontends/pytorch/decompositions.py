@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch._decomp import get_decompositions
 
-from meshdsl.frontends.pytorch import losses, resampling
+from meshdsl.frontends.pytorch import determinants, losses, resampling
 
 aten = torch.ops.aten
 
@@ -52,6 +52,7 @@ def _table() -> dict[object, Callable[..., object]]:
         aten.bilinear.default: _bilinear,
         **resampling.DECOMPOSITIONS,
         **losses.DECOMPOSITIONS,
+        **determinants.DECOMPOSITIONS,
         aten.one_hot.default: _one_hot,
         aten.index_put.default: _masked_store,
         aten.scatter_reduce.two: partial(_scattered_mean, torch.scatter_reduce),
