@@ -53,6 +53,7 @@ def _table() -> dict[object, Callable[..., object]]:
         **resampling.DECOMPOSITIONS,
         **losses.DECOMPOSITIONS,
         **determinants.DECOMPOSITIONS,
+        aten.take.default: lambda x, index: aten.index(x.flatten(), [index]),
         aten.one_hot.default: _one_hot,
         aten.index_put.default: _masked_store,
         aten.scatter_reduce.two: partial(_scattered_mean, torch.scatter_reduce),
