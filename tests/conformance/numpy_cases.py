@@ -123,7 +123,9 @@ _CALLS = {
         np.linspace(0.1, v, 1) @biuf; np.linspace(0, 60, 14, dtype=T); np.linspace(0, 5e-324, 9, dtype=T)
         np.linspace(0.1, 0.7, 50, retstep=True) @b; np.arange(2, dtype=T); np.arange(0.1, 9, 0.3, T)
         np.arange(100, 3, -7, T); np.arange(-0.0, 3, dtype=T); np.arange(3, 1, dtype=T)
-        np.mgrid[0.1:2:0.3, 0:1:7j] @b; np.ogrid[-1:1:0.1] @b; np.indices((2, 3), T); np.zeros((2, 0), T)
+        np.mgrid[0.1:2:0.3, 0:1:7j] @b; np.ogrid[-1:1:0.1] @b
+        np.mgrid[0.1:2:50j] @b; np.ogrid[:3, 9:0:-2] @b; np.ogrid[0:1:1j, :2] @b
+        np.indices((2, 3), T); np.zeros((2, 0), T)
         np.ones(3, T); np.full(3, s[4, 0]); np.full_like(v, 2.5); np.zeros_like(e); np.ones_like(v)
         np.empty((0, 2), T); np.empty_like(e); np.eye(3, 4, 1, T); np.identity(2, T); np.tri(3, 2, -1, T)
         np.fromfunction(np.maximum, (2, 2), dtype=T); np.asarray([v, v]); np.array(s, ndmin=3)

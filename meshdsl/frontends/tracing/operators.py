@@ -123,6 +123,11 @@ class Methods(Operators):
             unsupported(f"assigning to ndarray.{name}", self)
         super().__setattr__(name, value)
 
+    def __pow__(self: Any, other: Any) -> Any:
+        """NumPy takes `** 2` as `square`, whose type for booleans isn't that of `power`."""
+        is_square = self.dtype == bool and isinstance(self, np.ndarray) and type(other) is int and other == 2
+        return np.square(self) if is_square else self.operate(np.power, self, other)
+
     def __len__(self) -> int:
         if not self.shape:
             raise TypeError("len() of unsized object")

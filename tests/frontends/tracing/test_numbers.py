@@ -96,3 +96,10 @@ def test_float16_is_accumulated_in_float32():
     results = run(function, h, tiny)
     assert {each.dtype for each in results} == {h.dtype}
     np.testing.assert_allclose(results, function(h.astype(float), tiny.astype(float)), rtol=1e-3)
+
+
+def test_grids_and_booleans():
+    def function(m):
+        return np.mgrid[0.1:2:0.3, 0:1:7j], m**2, np.angle(m), np.pad(m, 1, "mean")
+
+    check_equal(function, np.array([True, False, False, False]))

@@ -230,16 +230,22 @@ def fromfunction(function: Function, shape: Any, *, dtype: Any = FLOAT, **kwargs
 
 def grid(key: Any, sparse: bool) -> Any:
     """`np.mgrid[key]` or `np.ogrid[key]`."""
-    vectors = [
-        linspace(each.start or 0, each.stop, int(abs(each.step)))
-        if isinstance(each.step, complex)
-        else arange(each.start or 0, each.stop, each.step)
-        for each in (key if isinstance(key, tuple) else [key])
-    ]
     if not isinstance(key, tuple):
-        return vectors[0]
+        return _ticks(key) if isinstance(key.step, complex) else arange(key.start or 0, key.stop, key.step)
+    vectors = list(map(_ticks, key))
     grids = meshgrid(*(cast(each, common_type(*vectors)) for each in vectors), sparse=sparse, indexing="ij")
     return grids if sparse else _stacked(grids)
+
+
+def _ticks(span: slice) -> Any:
+    """Multiples of the step, which round otherwise than `arange` and `linspace` do."""
+    start, step = span.start or 0, 1 if span.step is None else span.step
+    if isinstance(step, complex):
+        count = int(abs(step))
+        step = (span.stop - start) / (count - 1) if count != 1 else 1.0
+    else:
+        count = max(math.ceil((span.stop - start) / step), 0)
+    return _new(cast(positions((count,)), common_type(0, start, span.stop, step)) * step + start)
 
 
 def _stacked(grids: Any) -> Any:

@@ -187,7 +187,7 @@ def imag(val: Traced) -> Any:
 
 @implements(np.angle)
 def angle(z: Any, deg: bool = False) -> Any:
-    return np.arctan2(z.imag, z.real) * (180 / math.pi if deg else 1)
+    return np.arctan2(z.imag if z.dtype.kind == "c" else 0, z.real) * (180 / math.pi if deg else 1)
 
 
 @implements(np.sinc)

@@ -25,6 +25,8 @@ def histogram(
     values = lift(a).ravel()
     values = cast(values, np.uint8) if values.dtype == BOOL else values
     if np.ndim(bins):
+        if weights is not None and lift(weights).dtype == BOOL:
+            raise TypeError("boolean weights can't be summed between given edges")
         edges = _given_edges(bins)
         keys, inside = _keys(values, edges), _is_inside(values, edges[0], edges[-1])
     else:

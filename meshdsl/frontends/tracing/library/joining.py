@@ -191,7 +191,7 @@ def _fill_margins(lines: Any, inside: slice, mode: str, values: tuple[Any, Any])
     middle, margins = lines[inside], (slice(0, inside.start), slice(inside.stop, len(lines)))
     if mode in _FROM_STATISTICS:
         figure = _FROM_STATISTICS[mode](middle, 0)
-        values = (np.rint(figure) if figure.dtype != lines.dtype else figure,) * 2
+        values = (np.rint(figure) if mode == "mean" and lines.dtype.kind in "iu" else figure,) * 2
     elif mode != "constant":
         sources = np.pad(np.arange(len(middle)), (inside.start, len(lines) - inside.stop), mode)  # type: ignore[call-overload]
         first, last = (_rows(middle, sources[each]) for each in margins)
