@@ -153,7 +153,9 @@ def test_a_cache_of_keys_and_values_is_an_argument_and_a_result(kind):
     cache = filled([[9, 8, 4, 5, 6]] if is_static else [[9, 8, 4]])
     layer, names = cache.layers[0], [x.name.removeprefix("past_key_values.layers.0.") for x in program.args]
     given = {name: getattr(layer, name).clone() for name in names[1:]}
-    results = md.plan(program, mesh_of(x=2)).run(token, *given.values(), timeout=TIME_LIMIT)
+    plan = md.plan(program, mesh_of(x=2))
+    assert is_static or tuple(plan.sharding("new.past_key_values.layers.0.keys").shape) == (1, 2, 4, 4)
+    results = plan.run(token, *given.values(), timeout=TIME_LIMIT)
     logits, *new = (results, given["keys"], given["values"]) if is_static else results
     with torch.no_grad():
         assert_same(logits, model(token, past_key_values=cache).logits)
