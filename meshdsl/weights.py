@@ -87,14 +87,18 @@ def copy_in_slabs(target: Array, source: Array) -> None:
         mapping.madvise(mmap.MADV_DONTNEED)
 
 
-def mapped_file(array: Array) -> str | None:
-    """The path of the file that an array maps and can't change."""
-    mapping = _mapping(array)
+def place_in_file(array: Array) -> tuple[Stamp | None, int] | None:
+    """Which file an array maps and can't change, and where in that it starts. No page is touched."""
+    mapping, owner = _mapping(array), _owner(array)
     if isinstance(mapping, SharedFile):
-        return mapping.path
-    while mapping is not None and isinstance(array.base, np.ndarray):
-        array = array.base
-    return str(array.filename) if mapping is not None and isinstance(array, np.memmap) else None
+        return mapping.stamp, array.ctypes.data - np.frombuffer(mapping, np.uint8).ctypes.data
+    if (
+        mapping is not None
+        and isinstance(owner, np.memmap)
+        and (path := Path(owner.filename or "")).is_file()
+    ):
+        return _stamp(path.stat()), owner.offset + array.ctypes.data - owner.ctypes.data
+    return None
 
 
 def read_safetensors(path: str | os.PathLike[str]) -> tuple[dict[str, Array], dict[str, str]]:
@@ -163,11 +167,13 @@ def _slabs(array: Array) -> Iterator[slice]:
 
 def _mapping(array: Array) -> mmap.mmap | None:
     """The shared mapping that holds an array. A private one would lose its changes with its pages."""
-    owner = array
-    while isinstance(owner.base, np.ndarray):
-        owner = owner.base
+    owner = _owner(array)
     is_shared = isinstance(owner.base, SharedFile) or (isinstance(owner, np.memmap) and owner.mode == "r")
     return owner.base if is_shared and isinstance(owner.base, mmap.mmap) else None
+
+
+def _owner(array: Array) -> Array:
+    return _owner(array.base) if isinstance(array.base, np.ndarray) else array
 
 
 def _stamp(status: os.stat_result) -> Stamp:

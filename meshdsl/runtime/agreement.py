@@ -17,13 +17,11 @@ import numpy as np
 from meshdsl.elements import Array
 from meshdsl.errors import Error, caller
 from meshdsl.runtime.job import Buffer, Job
-from meshdsl.weights import contents, mapped_file
+from meshdsl.weights import contents, place_in_file
 
 if TYPE_CHECKING:
     from mpi4py import MPI
 
-_SAMPLES = 16
-"""Of an array in a file. Reading all of it would defeat loading only a part."""
 _MOST_LISTED = 4
 
 
@@ -38,9 +36,8 @@ class Checksum(NamedTuple):
 
 
 def whole_checksum(array: Array) -> Checksum:
-    if path := mapped_file(array):
-        samples = array.flat[np.linspace(0, array.size - 1, min(_SAMPLES, array.size), dtype=np.int64)]
-        return Checksum((path, array.strides, samples.tobytes()), lambda: _crc(array))
+    if place := place_in_file(array):  # Reading all of it would defeat loading only a part.
+        return Checksum((place, array.strides), lambda: _crc(array))
     crc = _crc(array)
     return Checksum(crc, lambda: crc)
 
@@ -53,7 +50,7 @@ def box_checksum(buffer: Buffer, rank: int, local: Array) -> Checksum:
 
 
 def _crc(array: Array) -> int:
-    if array.flags.c_contiguous and not mapped_file(array):
+    if array.flags.c_contiguous and not place_in_file(array):
         return zlib.crc32(array.reshape(-1).view(np.uint8).data)
     return reduce(lambda crc, slab: zlib.crc32(slab, crc), contents(array), 0)
 
