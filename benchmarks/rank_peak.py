@@ -9,7 +9,7 @@ import numpy as np
 import meshdsl as md
 from benchmarks.ranks import say
 from meshdsl.elements import DTYPES
-from meshdsl.runtime.loader import blas, linker
+from meshdsl.runtime.loader import blas, helpers, linker
 from meshdsl.runtime.world import world
 
 
@@ -19,7 +19,7 @@ def status(key):
 
 def growth(plan):
     inputs = [np.ones(each.shape, DTYPES[each.element]) for each in plan.program.args]
-    world(), linker(), blas(), plan.spmd_ir  # None of these grows with the weights.
+    world(), linker(), blas(), helpers(), plan.spmd_ir  # None of these grows with the weights.
     Path("/proc/self/clear_refs").write_text("5")  # The peak starts again from what is held now.
     before = status("VmRSS")
     with plan.compile() as executable:

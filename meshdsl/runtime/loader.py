@@ -35,7 +35,7 @@ class LoadedObject:
         if b"scipy_" in object_file:
             blas()
         if HELPERS.search(object_file):
-            ctypes.CDLL(str(toolchain_library("mlir_c_runner_utils")), ctypes.RTLD_GLOBAL)
+            helpers()
         self._jit = c_void_p()
         _check(llvm.LLVMOrcCreateLLJIT(byref(self._jit), None))
         weakref.finalize(self, llvm.LLVMOrcDisposeLLJIT, self._jit).atexit = False
@@ -56,6 +56,12 @@ def blas() -> ctypes.CDLL:
     library = ctypes.CDLL(importlib.import_module("scipy_openblas32").dll._name, ctypes.RTLD_GLOBAL)
     library.scipy_openblas_set_num_threads(1)
     return library
+
+
+@cache
+def helpers() -> ctypes.CDLL:
+    """MLIR's library of `HELPERS`, visible to native code."""
+    return ctypes.CDLL(str(toolchain_library("mlir_c_runner_utils")), ctypes.RTLD_GLOBAL)
 
 
 def _check(error: int | None) -> None:
