@@ -33,7 +33,10 @@ def beside_mlir(title, function, written, args, mesh, *directives):
     with plans[0].compile() as ours, plans[1].compile() as theirs:
         placed, other = ours.place(*args), theirs.place(*args)
         met = compare(title, lambda: ours(*placed), "MLIR", lambda: theirs(*other), turns=TURNS, bar=BAR)
-        results = [exe(*given) or given[2] for exe, given in ((ours, placed), (theirs, other))]
+        results = [
+            given[2] if (result := exe(*given)) is None else result
+            for exe, given in ((ours, placed), (theirs, other))
+        ]
         np.testing.assert_allclose(results[0].gather(), results[1].gather(), rtol=1e-4)
     return met
 
