@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from meshdsl.frontends.tracing.recording import Block
-from meshdsl.frontends.tracing.values import Assertion, Handle, Loop, Nest, Step
+from meshdsl.frontends.tracing.values import Argument, Assertion, Handle, Loop, Nest, Step
 from meshdsl.program.scalars import Apply, Scalar, Symbol
 
 
@@ -57,6 +57,8 @@ def _makers(block: Block) -> Iterator[Nest | Loop]:
 
 def _parts(thing: Any, makers: dict[Step, tuple[Step, int]]) -> Sequence[Any]:
     match thing:
+        case Argument():
+            return [thing.name, thing.sharding]
         case Step():
             return [*(getattr(thing, x.name) for x in fields(thing) if x.name != "home"), makers.get(thing)]
         case Block():

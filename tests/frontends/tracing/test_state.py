@@ -141,6 +141,12 @@ def test_state_that_shows_only_in_the_results_is_refused():
             md.trace(function, V)
 
 
+def test_a_choice_between_arguments_of_one_shape_shows():
+    turns = map(bool, itertools.count())
+    with pytest.raises(md.Error, match="computes something else each time"):
+        md.trace(lambda u, v: 2 * (u if next(turns) else v), V, V + 1)
+
+
 def test_seeded_generators_and_timing_are_no_state():
     def function(v):
         began, _ = time.perf_counter(), np.random.default_rng()
