@@ -1,6 +1,7 @@
 """What a function changes in Python alone, which a program can't do."""
 
 import io
+import itertools
 import operator
 import pickle
 import random
@@ -155,6 +156,10 @@ def _watch(name: str, thing: Any) -> _Watch | None:
             return list(thing.gi_frame.f_locals.values()) if thing.gi_frame else []
 
         return _state(name, variables, lambda _: None, _same_members)
+    if kind is itertools.count:
+        return _state(name, thing.__repr__, lambda _: None)
+    if kind is itertools.cycle:  # It hides its position, so it counts as advanced at every look.
+        return _state(name, itertools.count().__next__, lambda _: None)
     if issubclass(kind, Iterator):
         return _state(name, lambda: operator.length_hint(thing), lambda _: None)
     return None

@@ -126,18 +126,28 @@ def test_fresh_randomness_and_time_are_refused(fresh):
 
 
 def test_state_that_shows_only_in_the_results_is_refused():
-    flags, ticks = state(), itertools.count()
+    flags, ticks = state(), map(float, itertools.count())
 
     def first_call_differs(v):
         was_first, flags.is_first = flags.is_first, False
         return v * was_first
 
     def counts_in_a_loop(v):
-        own = itertools.count()
+        own = map(float, itertools.count())
         return md.scan(lambda u, _: (u + next(own), None), v, length=3)[0]
 
     for function in (first_call_differs, counts_in_a_loop, lambda v: v + next(ticks)):
         with pytest.raises(md.Error, match="computes something else each time"):
+            md.trace(function, V)
+
+
+@pytest.mark.parametrize("items", [itertools.count(), itertools.cycle([0, 0, 5])])
+def test_an_endless_iterator_is_refused_although_its_first_items_act_alike(items):
+    for function in (
+        lambda v: v + next(items) // 5,
+        lambda v: md.loop(9, lambda i, u: u + next(items) // 5, v),
+    ):
+        with pytest.raises(md.Error, match='changes "items"'):
             md.trace(function, V)
 
 
