@@ -1,5 +1,6 @@
 """The state of a trace in progress."""
 
+import logging
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -113,7 +114,9 @@ def calling(name: str, location: Location | None = None) -> Iterator[bool]:
 
 def noted(error: BaseException) -> BaseException:
     """An exception that NumPy wouldn't raise, so that the function must not handle it."""
-    if (trace := active()) and trace.interruption is None:
+    # A message that logging fails to format changes no result.
+    is_logged = (where := here()) and where.file == logging.__file__
+    if (trace := active()) and trace.interruption is None and not is_logged:
         trace.interruption = error
     return error
 

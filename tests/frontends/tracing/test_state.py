@@ -5,6 +5,7 @@ import collections
 import contextlib
 import copy
 import itertools
+import logging
 import os
 import random
 import time
@@ -193,6 +194,12 @@ def test_a_refusal_that_the_function_catches_still_stands(words, attempt):
     for function in (falls_back, raises_another):
         with pytest.raises(md.Error, match=words):
             md.trace(function, V)
+
+
+def test_a_log_message_that_needs_a_value_is_no_refusal():
+    logger = logging.Logger("solver")
+    logger.addHandler(logging.StreamHandler())
+    check_traced(lambda v: logger.info("residual %.3e", v.sum()) or v + 1, V)
 
 
 def test_a_handler_for_an_error_of_arithmetic_is_not_passed_over():
