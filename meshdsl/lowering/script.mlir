@@ -53,6 +53,7 @@ module attributes {transform.with_named_sequence} {
     %kernels = transform.include @tidy failures(propagate) (%loops) : (!op) -> !op
 
     // Kernels. Any that are left after these become plain loops.
+    transform.annotate %kernels "meshdsl.carry_tiled_sums" : !op
     transform.annotate %kernels "meshdsl.fuse_in_strips" : !op
     transform.annotate %kernels "meshdsl.share_nests" : !op
     transform.annotate %kernels "meshdsl.lower_nests" : !op

@@ -11,6 +11,7 @@ from meshdsl.lowering.buffers.packing import pack_windows
 from meshdsl.lowering.kernels import dispatch
 from meshdsl.lowering.kernels.nests import lower_nests
 from meshdsl.lowering.kernels.strips import fuse_in_strips
+from meshdsl.lowering.kernels.tiled_sums import carry_tiled_sums
 from meshdsl.lowering.products.conversion import lower_products
 from meshdsl.lowering.products.terms import separate_products
 from meshdsl.lowering.stencils.rows import align_stencils
@@ -67,6 +68,7 @@ ON_BUFFERS: dict[str, Step] = {
 ON_KERNELS: dict[str, Step] = {
     "share_nests": share_nests,
     "share_kernels": share_kernels,
+    "carry_tiled_sums": carry_tiled_sums,
     "fuse_in_strips": fuse_in_strips,
     "lower_nests": lower_nests,
     "separate_products": separate_products,

@@ -82,6 +82,16 @@ def test_a_deep_product_has_only_the_error_of_a_shallow_one(dtype):
     )
 
 
+@pytest.mark.parametrize(
+    ("dtype", "axis", "sizes"),
+    [("float32", None, (2, 64)), ("float32", 1, (2, 100)), ("float64", 1, (None, 30))],
+)
+def test_sums_in_many_tiles(dtype, axis, sizes):
+    a = (1000 + np.random.default_rng(0).random((5, 400_001))).astype(dtype)
+    directives = [TWO.shard("a", None, "x"), TWO.tile("sum", *sizes), TWO.tile("matmul", 3, None, 50)]
+    check_accuracy(lambda a: {"sum": a.sum(axis), "product": a @ (a.T + 1)}, TWO, directives, a)
+
+
 def test_sums_keep_infinities_and_the_sign_of_zero():
     a = np.zeros((5, 1000))
     a[0, 3], a[1, 700], a[2, [5, 900]], a[3] = np.inf, np.nan, (np.inf, -np.inf), 1e308

@@ -18,6 +18,7 @@ VIEWS = (
 _WITHOUT_EFFECT = (
     "arith",
     "affine.apply",
+    "affine.min",
     "memref.dim",
     "memref.extract_strided_metadata",
     "memref.get_global",

@@ -30,17 +30,26 @@ def widen_sums(function: ir.Operation) -> None:
             _widen(body(function), buffer, found)
 
 
-def _widen(block: ir.Block, buffer: ir.Value, found: list[Update]) -> None:
-    total, shape = WideSum.of(buffer.type.element_type), buffer.type.shape
-    with ir.InsertionPoint.at_block_begin(block):
+def shadow(
+    buffer: ir.Value, total: WideSum, start: ir.InsertionPoint, end: ir.InsertionPoint
+) -> StoredStates:
+    """Wide sums that take over from the buffer's elements between these two points."""
+    shape = buffer.type.shape
+    with start:
         states = StoredStates([allocate_like(buffer, ir.MemRefType.get(shape, x)) for x in total.types])
-        with _elements(buffer) as at:
+        with elements(buffer) as at:
             states.store(total.start(memref.load(buffer, at)), at)
-    with ir.InsertionPoint.at_block_terminator(block):
-        with _elements(buffer) as at:
+    with end:
+        with elements(buffer) as at:
             memref.store(total.value(states.load(at)), buffer, at)
         for each in states.buffers:
             memref.dealloc(each)
+    return states
+
+
+def _widen(block: ir.Block, buffer: ir.Value, found: list[Update]) -> None:
+    total, ends = WideSum.of(buffer.type.element_type), ir.InsertionPoint
+    states = shadow(buffer, total, ends.at_block_begin(block), ends.at_block_terminator(block))
     for load, store in found:
         if isinstance(total, CompensatedSum) and len(found) == 1 and _runs_in_lanes(store):
             _add_in_blocks(load, store, total, states)
@@ -64,7 +73,7 @@ def _updates(buffer: ir.Value) -> list[Update]:
 
 
 @contextmanager
-def _elements(buffer: ir.Value) -> Iterator[list[ir.Value]]:
+def elements(buffer: ir.Value) -> Iterator[list[ir.Value]]:
     with ExitStack() as nest:
         sizes = [memref.dim(buffer, index(dim)) for dim in range(buffer.type.rank)]
         yield [nest.enter_context(counting(0, size)) for size in sizes]
