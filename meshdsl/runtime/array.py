@@ -11,7 +11,7 @@ import numpy as np
 
 from meshdsl.elements import Array
 from meshdsl.errors import Error, caller
-from meshdsl.runtime.agreement import Checksum, check_same_arguments
+from meshdsl.runtime.agreement import Checksum, box_checksum, check_same_arguments
 from meshdsl.runtime.arguments import as_array
 from meshdsl.runtime.attendance import attend
 from meshdsl.runtime.job import Buffer
@@ -25,6 +25,9 @@ if TYPE_CHECKING:
 _LARGEST_MESSAGE = 2**30
 _SLAB_BYTES = 2**21
 _WITHOUT_CONTENTS = (np.shape, np.ndim, np.size, np.result_type, np.iscomplexobj, np.isrealobj)
+
+_NEW, _OLD = 1, 2
+"""Bits that say whether a rank has placed an array since its last use."""
 
 
 class DistributedArray:
@@ -96,7 +99,7 @@ class DistributedArray:
         """The whole array, on every rank. All ranks must call this together."""
         whole, local = np.empty(self.shape, self.dtype), self.local
         attend(self.comm)
-        check_agreement([self])
+        check_agreement([self], self.comm)
         for owner in first_owners(self.buffer):
             window = part(whole, self.buffer.owned[owner])
             piece = window if window.flags.c_contiguous else np.empty_like(window)
@@ -113,7 +116,7 @@ class DistributedArray:
         """Write a `.npy` file, each rank its own box. All ranks must call this together."""
         writes = self.comm.rank in first_owners(self.buffer)
         attend(self.comm)
-        check_agreement([self])
+        check_agreement([self], self.comm)
         save_boxes(path, self.comm, self.shape, self.local, self.box if writes else None)
 
     def __array_function__(self, function: Callable[..., Any], types: Any, args: Any, kwargs: Any) -> Any:
@@ -157,10 +160,19 @@ for _name in (
     setattr(DistributedArray, f"__{_name}__", DistributedArray._refuse_contents)
 
 
-def check_agreement(arrays: Sequence[DistributedArray]) -> None:
-    """That all ranks placed the same. It sends a message only for the first use of an array."""
-    if fresh := [(each.buffer, each.checksum) for each in arrays if each.checksum]:
-        check_same_arguments(fresh, arrays[0].comm)
+def check_agreement(arrays: Sequence[DistributedArray], comm: MPI.Intracomm) -> None:
+    """That the ranks placed the same. Where only some have placed an array anew, its replicas must agree."""
+    from mpi4py import MPI
+
+    ages = bytearray(_NEW if each.checksum else _OLD for each in arrays)
+    comm.Allreduce(MPI.IN_PLACE, ages, MPI.BOR)
+    checksums = [
+        (each.buffer, (age == _NEW and each.checksum) or box_checksum(each.buffer, comm.rank, each.local))
+        for each, age in zip(arrays, ages, strict=True)
+        if age != _OLD
+    ]
+    if checksums:
+        check_same_arguments(checksums, comm)
         for each in arrays:
             each.checksum = None
 

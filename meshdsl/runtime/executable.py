@@ -124,7 +124,8 @@ class Executable:
         if len(set(placed)) < len(placed):  # Different arrays never share memory.
             check_disjoint(self._arguments, [x.storage for x in placed], [given for given, _ in donated])
         self._attendance.step()
-        check_agreement(placed)
+        if self._may_disagree:
+            check_agreement(placed, self._private)
         code = (
             self.code(Variant(donated, profiled)) if donated or profiled or not self._bound else self._plain
         )

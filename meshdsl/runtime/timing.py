@@ -89,7 +89,7 @@ def _fresh_starts(
 ) -> Iterator[tuple[DistributedArray, ...]]:
     """The same arguments for every call, once all ranks are ready for it."""
     placed = executable.place(*args)
-    check_agreement(placed)  # Not in the first timed call.
+    check_agreement(placed, executable.comm)  # Not in the first timed call.
     changed = [(array, array.local.copy()) for array in placed if array.buffer.role == "mutable"]
     for _ in range(repeats):
         for array, start in changed:

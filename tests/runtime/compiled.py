@@ -100,6 +100,10 @@ def arguments_that_differ_between_ranks_are_refused():
             exe.place(odd, w, 0.5)[0].gather()
         own = exe.place(lambda box: np.full(len(box[0]), float(world().rank)), lambda box: w, 0.5)
         assert exe(*own).gather().tolist() == (np.repeat([0, 1, 2], 1000).sum() * w * 0.5).tolist()
+        again = exe.place(x * 0, w + 1, 0.5) if is_odd else own
+        assert exe(again[0], *own[1:]).gather().tolist() == (1000 * w * 0.5).tolist()
+        with refused("w"):
+            exe(own[0], again[1], own[2])
     doubling, out = md.trace(lambda u, out: np.multiply(u, 2, out=out), x, x.copy()), odd.copy()
     md.plan(doubling, MESH).run(x, out)
     assert out.tolist() == (2 * x).tolist()
