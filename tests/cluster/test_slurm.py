@@ -112,7 +112,7 @@ def test_a_host_file_places_the_ranks(slurm, mpich, launcher, order, command):
         (f"{SRUN} --mpi=pmix timeout 100", "before_joining", "rank 1 has ended before joining"),
         (f"{SRUN} --mpi=pmix", "by_an_exception", "ZeroDivisionError.*rank 1 has ended before joining"),
         (f"{SRUN} --mpi=pmix", "with_status_3", "rank 1 failed: it exited with status 3"),
-        ("srun --nodes=2 --ntasks=3 --mpi=pmix", "by_a_signal", "task 1: Killed|Job step aborted"),
+        ("srun --nodes=2 --ntasks=3 --mpi=pmix", "by_a_signal", "task(s 0-| )1: Killed|Job step aborted"),
         (f"salloc --nodes=2 --ntasks=2 {MPIEXEC} -n 2", "before_joining", "rank 1 has ended, without a call"),
     ],
     ids=["ends", "raises", "exits", "is killed", "ends under mpiexec"],

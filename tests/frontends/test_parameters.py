@@ -66,11 +66,13 @@ def test_a_plan_refuses_weights_that_are_missing_damaged_or_anothers(tmp_path):
 
 
 def test_a_failed_save_leaves_the_old_weights(tmp_path):
-    (tmp_path / "plan").mkdir()
-    (weights := tmp_path / "plan.safetensors").write_text("old")
+    scaled(WEIGHT + 1).save(path := tmp_path / "plan")
+    old = (weights := tmp_path / "plan.safetensors").read_bytes()
+    path.unlink()
+    path.mkdir()
     with pytest.raises(md.Error, match="can't write"):
-        scaled(WEIGHT).save(tmp_path / "plan")
-    assert weights.read_text() == "old"
+        scaled(WEIGHT).save(path)
+    assert weights.read_bytes() == old
 
 
 def test_ranks_map_a_file_themselves_and_a_deleted_one_still_serves(tmp_path):
