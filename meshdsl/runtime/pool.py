@@ -25,8 +25,14 @@ MOST_POOLS = 6
 
 _START_SECONDS = 300.0
 _STOP_SECONDS = 5.0
-_SIGNALLED = re.compile(r"(?:process rank (\d+) with PID \d+ on node \S+ exited on signal|\(signal) (\d+)")
-"""How Open MPI's launcher reports a rank's death, and how MPICH's does."""
+_SIGNALLED = re.compile(
+    r"(?:process rank (\d+) with PID \d+ on node \S+ exited on signal"
+    r"|EXIT CODE:(?! 1 )(?=.*\(signal)|\(signal) (\d+)"
+)
+"""How Open MPI's launcher reports a rank's death, and how MPICH's does.
+
+MPICH's exit code is the first rank's. The signal that it names may be the one with which it killed the rest.
+"""
 
 
 class Pool:
@@ -125,7 +131,7 @@ def _obituary(output: str, suspect: int | None = None) -> str:
     if not (found := _SIGNALLED.search(" ".join(output.split()))):
         return ""
     rank = found[1] or suspect
-    return f"{'A rank' if rank is None else f'Rank {rank}'} died: {describe_signal(int(found[2]))}."
+    return f"{'A rank' if rank is None else f'Rank {rank}'} died: {describe_signal(int(found[2]) % 128)}."
 
 
 def _excerpt(output: str) -> str:
