@@ -124,11 +124,11 @@ class Executable:
         if len(set(placed)) < len(placed):  # Different arrays never share memory.
             check_disjoint(self._arguments, [x.storage for x in placed], [given for given, _ in donated])
         self._attendance.step()
-        if self._may_disagree:
-            check_agreement(placed, self._private)
         code = (
             self.code(Variant(donated, profiled)) if donated or profiled or not self._bound else self._plain
         )
+        if self._may_disagree:
+            check_agreement(placed, self._private)
         inherited = {result: memories[given] for given, result in donated} if donated else {}
         results, table = [], b"".join([each.descriptor for each in memories]) + self._parameter_descriptors
         for position, (buffer, recycler) in self._results.items():
