@@ -15,6 +15,7 @@ from numbers import Integral
 
 from meshdsl.errors import Error, caller
 from meshdsl.processes import describe_signal, memory_file, python_module
+from meshdsl.runtime.crashes import recorded_crash
 from meshdsl.runtime.handover import Reply, Request, send_request
 from meshdsl.runtime.launched import under_launcher
 from meshdsl.runtime.launcher import LocalLaunch
@@ -25,14 +26,8 @@ MOST_POOLS = 6
 
 _START_SECONDS = 300.0
 _STOP_SECONDS = 5.0
-_SIGNALLED = re.compile(
-    r"(?:process rank (\d+) with PID \d+ on node \S+ exited on signal"
-    r"|EXIT CODE:(?! 1 )(?=.*\(signal)|\(signal) (\d+)"
-)
-"""How Open MPI's launcher reports a rank's death, and how MPICH's does.
-
-MPICH's exit code is the first rank's. The signal that it names may be the one with which it killed the rest.
-"""
+_SIGNALLED = re.compile(r"(?:process rank (\d+) with PID \d+ on node \S+ exited on signal|\(signal) (\d+)")
+"""How Open MPI's launcher reports a rank's death, and how MPICH's does."""
 
 
 class Pool:
@@ -118,7 +113,9 @@ class Pool:
         try:
             reply: Reply = channel.recv()
         except (EOFError, OSError):
-            output = self.stop(gently=False)
+            crash, output = recorded_crash(self._address.parent), self.stop(gently=False)
+            if crash:
+                raise Error(f"Rank {crash[0]} died: {describe_signal(crash[1])}.") from None
             guess = f"Rank {rank} died: it crashed, was killed or ran out of memory.\n{_excerpt(output)}"
             raise Error(_obituary(output, rank) or guess.strip()) from None
         if reply.failure is not None:
@@ -131,7 +128,7 @@ def _obituary(output: str, suspect: int | None = None) -> str:
     if not (found := _SIGNALLED.search(" ".join(output.split()))):
         return ""
     rank = found[1] or suspect
-    return f"{'A rank' if rank is None else f'Rank {rank}'} died: {describe_signal(int(found[2]) % 128)}."
+    return f"{'A rank' if rank is None else f'Rank {rank}'} died: {describe_signal(int(found[2]))}."
 
 
 def _excerpt(output: str) -> str:

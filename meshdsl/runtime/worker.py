@@ -5,12 +5,14 @@ import os
 import sys
 import threading
 from multiprocessing.connection import Client, Connection
+from pathlib import Path
 from queue import SimpleQueue
 from typing import NoReturn
 
 from meshdsl.errors import Error
 from meshdsl.lowering.native import PROFILED
 from meshdsl.runtime.array import first_owners, part
+from meshdsl.runtime.crashes import record_crash
 from meshdsl.runtime.executable import Executable
 from meshdsl.runtime.handover import Reply, Request, receive_request, shared_arrays, with_regions
 from meshdsl.runtime.joining import stop_guarding
@@ -82,4 +84,5 @@ class Worker:
 
 if __name__ == "__main__":
     stop_guarding()  # The parent watches these ranks.
+    record_crash(Path(sys.argv[1]).parent, world().rank)
     Worker(Client(sys.argv[1], family="AF_UNIX")).serve()
