@@ -47,6 +47,9 @@ class SharedFile(mmap.mmap):
             mapping.path, mapping.stamp = str(Path(path).resolve()), _stamp(os.fstat(stream.fileno()))
         return mapping
 
+    def offset_of(self, array: Array) -> int:
+        return int(array.ctypes.data - np.frombuffer(self, np.uint8).ctypes.data)
+
     def is_at_its_path(self) -> bool:
         """A file that was deleted or replaced lives on in its mapping. One that was overwritten doesn't."""
         if not (self.path and self.stamp and Path(self.path).exists()):
@@ -72,8 +75,7 @@ class Region(NamedTuple):
         mapping = _mapping(array)
         if not isinstance(mapping, SharedFile) or not mapping.is_at_its_path():
             return None
-        start = np.frombuffer(mapping, np.uint8).ctypes.data
-        return cls(str(mapping.path), array.ctypes.data - start, array.strides)
+        return cls(str(mapping.path), mapping.offset_of(array), array.strides)
 
 
 def copy_in_slabs(target: Array, source: Array) -> None:
@@ -91,7 +93,7 @@ def place_in_file(array: Array) -> tuple[Stamp | None, int] | None:
     """Which file an array maps and can't change, and where in that it starts. No page is touched."""
     mapping, owner = _mapping(array), _owner(array)
     if isinstance(mapping, SharedFile):
-        return mapping.stamp, array.ctypes.data - np.frombuffer(mapping, np.uint8).ctypes.data
+        return mapping.stamp, mapping.offset_of(array)
     if (
         mapping is not None
         and isinstance(owner, np.memmap)
