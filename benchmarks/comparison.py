@@ -7,7 +7,7 @@ import numpy as np
 
 from benchmarks.ranks import judge
 from meshdsl.report.text import seconds
-from meshdsl.runtime.world import world
+from meshdsl.runtime.mpi.world import world
 
 
 class Turns(NamedTuple):

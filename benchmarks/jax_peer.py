@@ -13,7 +13,7 @@ import numpy as np
 
 from benchmarks.comparison import Turns, in_turns
 from benchmarks.ranks import ROOT, judge
-from meshdsl.runtime.world import world
+from meshdsl.runtime.mpi.world import world
 
 
 class JaxPeer:

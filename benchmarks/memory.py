@@ -10,9 +10,9 @@ import numpy as np
 import meshdsl as md
 from benchmarks import programs
 from benchmarks.ranks import finish, judge
-from meshdsl.elements import DTYPES
 from meshdsl.report.text import size
-from meshdsl.runtime.world import world
+from meshdsl.runtime.mpi.world import world
+from meshdsl.support.element_types import DTYPES
 from tests.lowering.stencils import programs as tensor_stencils
 
 

@@ -8,9 +8,9 @@ import numpy as np
 
 import meshdsl as md
 from benchmarks.ranks import say
-from meshdsl.elements import DTYPES
 from meshdsl.runtime.loader import blas, helpers, linker
-from meshdsl.runtime.world import world
+from meshdsl.runtime.mpi.world import world
+from meshdsl.support.element_types import DTYPES
 
 
 def status(key):

@@ -5,8 +5,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-from meshdsl.runtime.launcher import launch_command
-from meshdsl.runtime.world import world
+from meshdsl.runtime.local.launcher import launch_command
+from meshdsl.runtime.mpi.world import world
 
 ROOT = Path(__file__).parent.parent
 TIME_LIMIT = 300

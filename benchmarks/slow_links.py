@@ -10,7 +10,7 @@ from benchmarks import programs
 from benchmarks.comparison import in_turns
 from benchmarks.ranks import finish, judge, say, succeeds
 from meshdsl.report.text import seconds, size
-from meshdsl.runtime.world import world
+from meshdsl.runtime.mpi.world import world
 from tests import racks
 
 MIB = 2**20

@@ -3,10 +3,10 @@
 from typing import TYPE_CHECKING
 
 from meshdsl.errors import Error
-from meshdsl.imports import import_quickly
-from meshdsl.runtime.exits import end_job_on_failure as _end_job_on_failure
-from meshdsl.runtime.joining import guard_joining as _guard_joining
-from meshdsl.runtime.launched import current_launch as _current_launch
+from meshdsl.runtime.mpi.detect import current_launch as _current_launch
+from meshdsl.runtime.mpi.failure_hooks import end_job_on_failure as _end_job_on_failure
+from meshdsl.runtime.mpi.joining import guard_joining as _guard_joining
+from meshdsl.support.imports import import_quickly
 
 if TYPE_CHECKING:
     from meshdsl.api.comparing import compare
@@ -19,11 +19,11 @@ if TYPE_CHECKING:
     from meshdsl.api.searching import search
     from meshdsl.api.sweeps import sweep, sweep_links, sweep_messages
     from meshdsl.api.tracing import trace
-    from meshdsl.frontends.tracing import random
-    from meshdsl.frontends.tracing.control import loop, scan, while_loop
-    from meshdsl.planner.directives import AUTO
+    from meshdsl.frontends.numpy import random
+    from meshdsl.frontends.numpy.control import loop, scan, while_loop
     from meshdsl.report.sweeps.table import Table
-    from meshdsl.runtime.pool import start_ranks
+    from meshdsl.runtime.local.pool import start_ranks
+    from meshdsl.schedule.directives import AUTO
     from meshdsl.sharding.sharding import Sharding
 
 __all__ = [
@@ -55,7 +55,7 @@ __all__ = [
 
 # Every rank imports this package, and needs none of these modules.
 _HOMES = {
-    "AUTO": "planner.directives",
+    "AUTO": "schedule.directives",
     "Mesh": "api.mesh",
     "Plan": "api.planning",
     "Program": "api.program",
@@ -65,19 +65,19 @@ _HOMES = {
     "compare": "api.comparing",
     "from_jax": "api.jax",
     "from_torch": "api.pytorch",
-    "loop": "frontends.tracing.control",
+    "loop": "frontends.numpy.control",
     "plan": "api.planning",
-    "random": "frontends.tracing.random",
-    "scan": "frontends.tracing.control",
+    "random": "frontends.numpy.random",
+    "scan": "frontends.numpy.control",
     "search": "api.searching",
     "spec": "api.program",
-    "start_ranks": "runtime.pool",
+    "start_ranks": "runtime.local.pool",
     "sweep": "api.sweeps",
     "sweep_links": "api.sweeps",
     "sweep_messages": "api.sweeps",
     "sweep_ranks": "api.scaling",
     "trace": "api.tracing",
-    "while_loop": "frontends.tracing.control",
+    "while_loop": "frontends.numpy.control",
 }
 
 if _launch := _current_launch():  # One rank may end long before the first run.

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 import meshdsl as md
-from meshdsl.elements import DTYPES
+from meshdsl.support.element_types import DTYPES
 from tests.sequential import run_sequential
 
 ROOT = Path(__file__).parent.parent

@@ -10,9 +10,9 @@ from multiprocessing import get_context
 
 import pytest
 
-from meshdsl import cache
 from meshdsl.lowering import compiler
 from meshdsl.lowering.native import PLAIN, PROFILED, NativeCode
+from meshdsl.support import cache
 from tests.harness import ROOT, TIME_LIMIT
 
 
@@ -141,7 +141,7 @@ def test_native_code_is_kept_apart_by_variant_and_processor(folder, monkeypatch)
 
 
 def test_small_entries_do_not_pile_up(folder, monkeypatch):
-    monkeypatch.setattr("meshdsl.cache.MOST_ENTRIES", 3)
+    monkeypatch.setattr("meshdsl.support.cache.MOST_ENTRIES", 3)
     for key in "abcdef":
         cache.remembered([key], lambda: b"x")
     assert len(list(folder.iterdir())) == 3

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from meshdsl.cli import main
-from meshdsl.runtime.launcher import launch_command
+from meshdsl.runtime.local.launcher import launch_command
 from tests.harness import ROOT, TIME_LIMIT
 
 ADD, MLP = (str(ROOT / "schedules" / name) for name in ("add.mlir", "mlp.mlir"))

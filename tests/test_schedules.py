@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 from meshdsl.cli import main
-from meshdsl.mlir_tools import toolchain_file
+from meshdsl.mlir.tools import toolchain_file
 from tests.harness import ROOT, TIME_LIMIT
 
 SCRIPTS = sorted((ROOT / "schedules").glob("*.py"))

@@ -12,8 +12,8 @@ import numpy as np
 from families import networks
 from judges import SimGrid
 
-from meshdsl.cost.choice import choose
-from meshdsl.cost.collectives import KINDS, collective_demand
+from meshdsl.collectives.selection import choose
+from meshdsl.collectives.standard import KINDS, collective_demand
 
 CASES_A_NETWORK = 6
 COLUMNS = [

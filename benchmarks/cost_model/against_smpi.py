@@ -11,8 +11,8 @@ import numpy as np
 from families import networks
 from judges import SimGrid
 
-from meshdsl.cost.choice import choose
-from meshdsl.cost.collectives import collective_demand
+from meshdsl.collectives.selection import choose
+from meshdsl.collectives.standard import collective_demand
 
 # All that SMPI 3.32 has, except "automatic", which runs each of the others in turn.
 SMPI_ALGORITHMS = [

@@ -10,8 +10,8 @@ import time
 
 from families import NODE
 
-from meshdsl.cost.choice import choose
-from meshdsl.cost.collectives import collective_demand
+from meshdsl.collectives.selection import choose
+from meshdsl.collectives.standard import collective_demand
 from meshdsl.topology.cluster import Cluster
 from meshdsl.topology.placement import place
 

@@ -15,7 +15,7 @@ from benchmarks.polybench.sizes import SIZES
 from benchmarks.ranks import finish, join, judge
 from meshdsl.runtime.array import part
 from meshdsl.runtime.calibration.survey import calibrate
-from meshdsl.runtime.world import world
+from meshdsl.runtime.mpi.world import world
 from tests.polybench.kernels import KERNELS, source
 
 BAR_OF_EACH, BAR_OF_MEAN = 1.0, 0.3

@@ -12,7 +12,7 @@ import numpy as np
 from benchmarks.comparison import Turns
 from benchmarks.devito_peer import DEVITO
 from benchmarks.ranks import ROOT, TIME_LIMIT
-from meshdsl.runtime.launcher import launch_command
+from meshdsl.runtime.local.launcher import launch_command
 
 SIDE, STEPS = 512, 20
 BARS = {"cold": 1.0, "warm": 0.3}

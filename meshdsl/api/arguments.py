@@ -6,11 +6,11 @@ from numbers import Integral
 import numpy as np
 from numpy.typing import ArrayLike
 
-from meshdsl.elements import Array
 from meshdsl.errors import Error, caller, suggest
-from meshdsl.planner.directives import AUTO, Auto
-from meshdsl.program.handles import KernelKey, TensorKey
+from meshdsl.schedule.directives import AUTO, Auto
+from meshdsl.schedule.handles import KernelKey, TensorKey
 from meshdsl.sharding.grid import Axes
+from meshdsl.support.element_types import Array
 
 AxisNames = str | Sequence[str]
 Sizes = Mapping[int, Sequence[int]]

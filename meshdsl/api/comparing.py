@@ -5,11 +5,11 @@ from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from meshdsl.api.planning import Plan
-from meshdsl.display import figures
 from meshdsl.errors import Error, caller
 from meshdsl.report.sweeps.columns import Column, Row
 from meshdsl.report.sweeps.table import Table
 from meshdsl.report.text import axis_sizes
+from meshdsl.support.display import figures
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

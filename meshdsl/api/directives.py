@@ -9,17 +9,15 @@ import numpy as np
 
 from meshdsl.api import arguments
 from meshdsl.api.arguments import AxisNames, Sizes
-from meshdsl.cost import library
-from meshdsl.cost.algorithms import ALGORITHMS
-from meshdsl.cost.collectives import KINDS
-from meshdsl.elements import Array
+from meshdsl.collectives.algorithms import mpi_allreduce
+from meshdsl.collectives.algorithms.registry import ALGORITHMS
+from meshdsl.collectives.standard import KINDS
 from meshdsl.errors import Error, caller
-from meshdsl.files import read_text, user_path
-from meshdsl.frontends.tracing.dispatch import Recorded
+from meshdsl.frontends.numpy.dispatch import Recorded
 from meshdsl.lowering.compiler import check_script
-from meshdsl.planner.binding.axes import check_axes, check_rank
-from meshdsl.planner.binding.imported import directive_for
-from meshdsl.planner.directives import (
+from meshdsl.schedule.binding.axes import check_axes, check_rank
+from meshdsl.schedule.binding.imported import directive_for
+from meshdsl.schedule.directives import (
     AUTO,
     MOST_STEPS,
     MOST_THREADS,
@@ -38,9 +36,11 @@ from meshdsl.planner.directives import (
     Tile,
     UseThreads,
 )
-from meshdsl.program.handles import KernelKey, LoopKey, TensorKey
+from meshdsl.schedule.handles import KernelKey, LoopKey, TensorKey
 from meshdsl.sharding.grid import Grid
 from meshdsl.sharding.notations.importing import Imported, Unfitted
+from meshdsl.support.element_types import Array
+from meshdsl.support.files import read_text, user_path
 
 
 class DirectiveMaker(Grid):
@@ -174,7 +174,7 @@ class DirectiveMaker(Grid):
 
     def force(self, algorithm: str, tensor: TensorKey | None = None, *, kind: str | None = None) -> Force:
         """Use this algorithm for every exchange, or for those of one tensor or one kind."""
-        arguments.check_name("algorithm", algorithm, (*ALGORITHMS, library.LIBRARY))
+        arguments.check_name("algorithm", algorithm, (*ALGORITHMS, mpi_allreduce.LIBRARY))
         if kind is not None:
             arguments.check_name("kind of exchange", kind, (*KINDS, "reshard", "halo"))
         return Force(algorithm, None if tensor is None else arguments.tensor_key(tensor), kind, caller())

@@ -1,12 +1,12 @@
 """The lowering script and the threads that a plan's directives ask for."""
 
+from meshdsl.frontends.mlir.locations import UNORDERED_SUMS
+from meshdsl.frontends.mlir.source import Source
 from meshdsl.lowering.scalars import floats
 from meshdsl.lowering.scripts import write_script
-from meshdsl.planner.binding.local import SHARING_STEPS, LocalDemands
-from meshdsl.planner.directives import MOST_THREADS
-from meshdsl.program.origins import UNORDERED_SUMS
-from meshdsl.program.source import Source
 from meshdsl.runtime.job import Threads
+from meshdsl.schedule.binding.codegen_options import SHARING_STEPS, LocalDemands
+from meshdsl.schedule.directives import MOST_THREADS
 from meshdsl.topology.network import Network
 
 

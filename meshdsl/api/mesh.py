@@ -8,19 +8,19 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from meshdsl import limits, outputs
 from meshdsl.api import arguments
 from meshdsl.api.arguments import AxisNames
 from meshdsl.api.directives import DirectiveMaker
-from meshdsl.cost import library
-from meshdsl.cost.choice import Exchange, choose
-from meshdsl.cost.collectives import collective_demand
-from meshdsl.display import Pictured
+from meshdsl.collectives.algorithms import mpi_allreduce
+from meshdsl.collectives.selection import Exchange, choose
+from meshdsl.collectives.standard import collective_demand
 from meshdsl.errors import Error, caller
-from meshdsl.files import user_path
-from meshdsl.planner.binding.axes import check_axes
 from meshdsl.planner.machine import Machine
 from meshdsl.report.text import axis_sizes
+from meshdsl.schedule.binding.axes import check_axes
+from meshdsl.support import limits, outputs
+from meshdsl.support.display import Pictured
+from meshdsl.support.files import user_path
 from meshdsl.topology.cluster import Cluster
 from meshdsl.topology.hosts import HOST_FILES, host_file, hosts_of
 from meshdsl.topology.placement import place
@@ -95,10 +95,10 @@ class Mesh(DirectiveMaker, Pictured):
         """
         check_axes(arguments.axis_names(axes), self, caller())
         demand = collective_demand(kind, self.groups(arguments.axis_names(axes)).tolist(), nbytes)
-        if algorithm not in (None, library.LIBRARY):
+        if algorithm not in (None, mpi_allreduce.LIBRARY):
             return choose(self.machine.network, demand, algorithm)
         cheapest = choose(self.machine.network, demand)
-        return library.by_library(cheapest) if algorithm else library.fastest(cheapest)
+        return mpi_allreduce.by_library(cheapest) if algorithm else mpi_allreduce.fastest(cheapest)
 
     @property
     def hosts(self) -> tuple[str, ...]:

@@ -2,10 +2,10 @@
 
 from typing import TYPE_CHECKING, cast
 
-from meshdsl.display import can_draw, figures
 from meshdsl.errors import Error, caller
-from meshdsl.program.handles import TensorKey
 from meshdsl.report.figures.highlighting import folded, plain
+from meshdsl.schedule.handles import TensorKey
+from meshdsl.support.display import can_draw, figures
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -10,28 +10,20 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from meshdsl import outputs
 from meshdsl.api import arguments, saving
 from meshdsl.api.lowering import lowering_script, threads_of
 from meshdsl.api.mesh import Mesh
 from meshdsl.api.pictures import PlanPictures
 from meshdsl.api.program import Program
-from meshdsl.emit.texts import Emitted, apply_script, emit
+from meshdsl.emit.driver import Emitted, apply_script, emit
 from meshdsl.errors import Error, caller
-from meshdsl.files import user_path
+from meshdsl.frontends.mlir.source import without_locations
+from meshdsl.graph.kernels import Tensor
+from meshdsl.graph.limits import refusing_excess
 from meshdsl.lowering.compiler import start_compiler
-from meshdsl.planner import costs
-from meshdsl.planner.binding.local import LocalDemands, bind_local
-from meshdsl.planner.directives import Directive, Pin, Shard
-from meshdsl.planner.numbering import Numbering, bare_name
-from meshdsl.planner.planning import Outcome, Planner
-from meshdsl.planner.reasons import origin
-from meshdsl.planner.refusal import memory_refusal
-from meshdsl.planner.replay import complete_directives
-from meshdsl.program.excess import refusing_excess
-from meshdsl.program.handles import TensorKey, label
-from meshdsl.program.kernels import Tensor
-from meshdsl.program.source import without_locations
+from meshdsl.planner.driver import Outcome, Planner
+from meshdsl.planner.memory_errors import memory_refusal
+from meshdsl.planner.provenance import origin
 from meshdsl.report.document import document
 from meshdsl.report.explanation import explain, explain_tensor, under_first
 from meshdsl.report.facts import Facts
@@ -40,14 +32,22 @@ from meshdsl.report.forecast import Forecast
 from meshdsl.report.links import LinkLoads
 from meshdsl.report.memory import MemoryUse
 from meshdsl.report.profile import Profile
-from meshdsl.report.script import Directives
 from meshdsl.report.terminal import NARROWEST, printable
 from meshdsl.report.timeline import Timeline
 from meshdsl.runtime.job import Job, Threads
 from meshdsl.runtime.ports import job_of
-from meshdsl.runtime.profile import profile
+from meshdsl.runtime.profiling.profile import profile
 from meshdsl.runtime.run import Returned, run
+from meshdsl.schedule.binding.codegen_options import LocalDemands, bind_local
+from meshdsl.schedule.directives import Directive, Pin, Shard
+from meshdsl.schedule.export import complete_directives
+from meshdsl.schedule.handles import TensorKey, label
+from meshdsl.schedule.numbering import Numbering, bare_name
+from meshdsl.schedule.python_text import Directives
 from meshdsl.sharding.sharding import Sharding
+from meshdsl.spmd.analysis import time
+from meshdsl.support import outputs
+from meshdsl.support.files import user_path
 from meshdsl.topology.cluster import Cluster
 from meshdsl.topology.placement import slots_after_move
 
@@ -145,12 +145,12 @@ class Plan(PlanPictures):
         return self.gap == 0
 
     @cached_property
-    def communication(self) -> tuple[costs.Communication, ...]:
-        return costs.communication(self._schedule, self.mesh.machine.network)
+    def communication(self) -> tuple[time.Communication, ...]:
+        return time.communication(self._schedule, self.mesh.machine.network)
 
     @cached_property
-    def cost(self) -> costs.Cost:
-        return costs.cost(self._schedule, self.communication, self.mesh.machine.network)
+    def cost(self) -> time.Cost:
+        return time.cost(self._schedule, self.communication, self.mesh.machine.network)
 
     @cached_property
     def timeline(self) -> Timeline:

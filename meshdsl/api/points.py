@@ -8,7 +8,7 @@ import numpy as np
 
 from meshdsl.api.comparing import cost_row
 from meshdsl.api.planning import Plan
-from meshdsl.cost.choice import Exchange
+from meshdsl.collectives.selection import Exchange
 from meshdsl.errors import Error, caller
 from meshdsl.report.sweeps.columns import Row
 from meshdsl.report.sweeps.progress import map_with_progress

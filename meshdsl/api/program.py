@@ -8,21 +8,21 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from meshdsl import limits
 from meshdsl.api import arguments
-from meshdsl.display import Pictured, can_draw, figures
 from meshdsl.errors import Error, Location, caller
-from meshdsl.files import user_path
-from meshdsl.frontends import forms
-from meshdsl.program.describing import describe
-from meshdsl.program.description import Description
-from meshdsl.program.excess import refusing_excess
-from meshdsl.program.graph import kernels
-from meshdsl.program.handles import KernelHandle, LoopHandle, TensorHandle, find_kernels, find_loops, label
-from meshdsl.program.kernels import Kernel
-from meshdsl.program.signature import Formal, Spec, formal_arguments, formal_results, specialized
-from meshdsl.program.source import Module, Source, mlir_context
+from meshdsl.frontends.mlir import forms
+from meshdsl.frontends.mlir.source import Module, Source, mlir_context
+from meshdsl.graph.info import Description
+from meshdsl.graph.ir import kernels
+from meshdsl.graph.kernels import Kernel
+from meshdsl.graph.limits import refusing_excess
+from meshdsl.graph.pipeline import describe
+from meshdsl.graph.signature import Formal, Spec, formal_arguments, formal_results, specialized
 from meshdsl.report.figures.highlighting import Mlir, folded
+from meshdsl.schedule.handles import KernelHandle, LoopHandle, TensorHandle, find_kernels, find_loops, label
+from meshdsl.support import limits
+from meshdsl.support.display import Pictured, can_draw, figures
+from meshdsl.support.files import user_path
 
 
 class Program(Pictured):

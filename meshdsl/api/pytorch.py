@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from os import PathLike
 
 from meshdsl.api.program import Program
-from meshdsl.imports import require
+from meshdsl.support.imports import require
 
 
 def from_torch(

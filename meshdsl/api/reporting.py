@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from meshdsl.display import can_draw, figures
 from meshdsl.errors import Error, caller
 from meshdsl.report.facts import Facts
 from meshdsl.report.page import Subject, page
 from meshdsl.report.profile import Profile
+from meshdsl.support.display import can_draw, figures
 
 if TYPE_CHECKING:
     from meshdsl.api.planning import Plan

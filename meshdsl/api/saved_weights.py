@@ -6,10 +6,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from meshdsl import outputs
-from meshdsl.elements import Array
 from meshdsl.errors import Error, Location
-from meshdsl.weights import contents, read_safetensors, write_safetensors
+from meshdsl.support import outputs
+from meshdsl.support.element_types import Array
+from meshdsl.support.weights import contents, read_safetensors, write_safetensors
 
 _DIGEST = "meshdsl.sha256"
 

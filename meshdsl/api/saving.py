@@ -11,18 +11,18 @@ from typing import Any
 
 import numpy as np
 
-from meshdsl import limits, outputs
 from meshdsl.api.mesh import Mesh, Topology
 from meshdsl.api.program import Program, spec
 from meshdsl.api.saved_weights import saved_weights, saving_weights
 from meshdsl.errors import Error, Location, caller, suggest
-from meshdsl.files import read_text
-from meshdsl.frontends import forms
-from meshdsl.planner.directives import AUTO, Directive
-from meshdsl.program.origins import UNORDERED_SUMS
-from meshdsl.program.rehearsal import rehearsed
-from meshdsl.program.source import Source
-from meshdsl.report.script import Call, as_call
+from meshdsl.frontends.mlir import forms
+from meshdsl.frontends.mlir.locations import UNORDERED_SUMS
+from meshdsl.frontends.mlir.preverify import rehearsed
+from meshdsl.frontends.mlir.source import Source
+from meshdsl.schedule.directives import AUTO, Directive
+from meshdsl.schedule.python_text import Call, as_call
+from meshdsl.support import limits, outputs
+from meshdsl.support.files import read_text
 
 FORMAT = "meshdsl plan"
 VERSION = 1

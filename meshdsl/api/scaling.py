@@ -13,9 +13,9 @@ from meshdsl.api.points import attempts, described, values_of, without_errors
 from meshdsl.api.program import Program
 from meshdsl.api.searching import axes_to_vary, search
 from meshdsl.errors import Error, caller
-from meshdsl.planner.directives import Directive
 from meshdsl.report.sweeps.columns import Column, Row
 from meshdsl.report.sweeps.kinds import Scaling
+from meshdsl.schedule.directives import Directive
 from meshdsl.topology.cluster import Cluster
 
 

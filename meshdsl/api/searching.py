@@ -11,9 +11,9 @@ from meshdsl.api.planning import Plan, check_directives, plan
 from meshdsl.api.points import attempt
 from meshdsl.api.program import Program
 from meshdsl.errors import Error, caller
-from meshdsl.planner.directives import Directive, named_axes
 from meshdsl.report.sweeps.progress import map_with_progress
 from meshdsl.report.text import axis_sizes
+from meshdsl.schedule.directives import Directive, named_axes
 from meshdsl.sharding.grid import Axes
 from meshdsl.topology.cluster import Cluster
 

@@ -12,8 +12,8 @@ from meshdsl.api.comparing import Comparison, cost_row, ratio
 from meshdsl.api.mesh import Mesh
 from meshdsl.api.planning import Plan
 from meshdsl.api.points import attempt, attempts, described, values_of, without_errors
-from meshdsl.cost import library
-from meshdsl.cost.choice import Exchange, choose
+from meshdsl.collectives.algorithms import mpi_allreduce
+from meshdsl.collectives.selection import Exchange, choose
 from meshdsl.errors import Error, caller
 from meshdsl.report.sweeps.columns import Column, Row, parameter
 from meshdsl.report.sweeps.kinds import MessageSweep
@@ -129,7 +129,7 @@ def sweep_messages(
             return {name: attempt(partial(mesh.collective, kind, along, nbytes, name)) for name in names}
         chosen = mesh.collective(kind, along, nbytes)
         ours = choose(chosen.network, chosen.demand)
-        timed = [library.by_library(ours)] if library.timed_seconds(ours) else []
+        timed = [mpi_allreduce.by_library(ours)] if mpi_allreduce.timed_seconds(ours) else []
         return {each.algorithm: each for each in (chosen, ours, *ours.alternatives, *timed)}
 
     rows: list[Row] = []

@@ -6,12 +6,12 @@ from typing import Any
 
 from meshdsl.api.program import Program
 from meshdsl.errors import Error, caller
-from meshdsl.frontends.tracing.arrays import Traced
-from meshdsl.frontends.tracing.dispatch import record
-from meshdsl.frontends.tracing.recording import refuse
-from meshdsl.frontends.tracing.sharding import annotated
-from meshdsl.frontends.tracing.tracer import traced_source
-from meshdsl.planner.directives import AUTO, Shard
+from meshdsl.frontends.numpy.arrays import Traced
+from meshdsl.frontends.numpy.dispatch import record
+from meshdsl.frontends.numpy.recording import refuse
+from meshdsl.frontends.numpy.sharding import annotated
+from meshdsl.frontends.numpy.tracer import traced_source
+from meshdsl.schedule.directives import AUTO, Shard
 
 
 def trace(function: Callable[..., Any], *args: Any) -> Program:

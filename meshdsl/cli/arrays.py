@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from meshdsl import outputs
-from meshdsl.elements import Array
 from meshdsl.errors import Error, Location
-from meshdsl.program.signature import Formal
+from meshdsl.graph.signature import Formal
+from meshdsl.support import outputs
+from meshdsl.support.element_types import Array
 
 _MOST_INDICES = 100
 

@@ -6,14 +6,14 @@ import os
 from pathlib import Path
 from typing import Any
 
-from meshdsl import limits, outputs
 from meshdsl.errors import Error, Location
-from meshdsl.files import user_path
-from meshdsl.processes import python_module
 from meshdsl.runtime.calibration.survey import calibrate
-from meshdsl.runtime.launched import under_launcher
-from meshdsl.runtime.launcher import LocalLaunch, cores
-from meshdsl.runtime.world import on_all_ranks, time_limit, world
+from meshdsl.runtime.local.launcher import LocalLaunch, cores
+from meshdsl.runtime.mpi.detect import under_launcher
+from meshdsl.runtime.mpi.world import on_all_ranks, time_limit, world
+from meshdsl.support import limits, outputs
+from meshdsl.support.files import user_path
+from meshdsl.support.process_group import python_module
 
 _START_SECONDS = 60
 _HEADING = "# Measured by meshdsl calibrate. It holds for jobs that put the same ranks on the same hosts.\n"

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from meshdsl.api.mesh import Mesh
 from meshdsl.errors import Error, Location
-from meshdsl.planner.directives import AUTO, Auto, Directive
+from meshdsl.schedule.directives import AUTO, Auto, Directive
 
 
 def mesh_axes(text: str) -> dict[str, int]:

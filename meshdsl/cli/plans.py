@@ -6,7 +6,7 @@ from typing import Any
 
 from meshdsl.cli import reports, running, schedules
 from meshdsl.errors import Error
-from meshdsl.files import user_path
+from meshdsl.support.files import user_path
 from meshdsl.topology.hosts import HOST_FILES
 
 

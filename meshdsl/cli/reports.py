@@ -7,15 +7,15 @@ import sys
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import redirect_stdout
 
-from meshdsl import outputs
 from meshdsl.api.planning import Plan
 from meshdsl.cli import schedules
 from meshdsl.cli.targets import OUTPUTS, STANDARD_OUTPUT, check_targets, chosen_targets
 from meshdsl.errors import Error
-from meshdsl.files import user_path
 from meshdsl.report.profile import Profile
 from meshdsl.report.terminal import NARROWEST
 from meshdsl.report.trace import trace_text
+from meshdsl.support import outputs
+from meshdsl.support.files import user_path
 
 _ROWS = 25
 

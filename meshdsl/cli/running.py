@@ -12,11 +12,11 @@ from meshdsl.api.mesh import Topology
 from meshdsl.api.planning import Plan
 from meshdsl.cli import arrays, reports, schedules
 from meshdsl.cli.targets import check_targets, chosen_targets
-from meshdsl.elements import Array, as_numpy
 from meshdsl.report.text import counted, seconds
-from meshdsl.runtime.launched import under_launcher
+from meshdsl.runtime.mpi.detect import under_launcher
+from meshdsl.runtime.mpi.world import world
 from meshdsl.runtime.run import Returned, timed
-from meshdsl.runtime.world import world
+from meshdsl.support.element_types import Array, as_numpy
 
 
 def run(options: argparse.Namespace) -> None:

@@ -19,8 +19,8 @@ from meshdsl.api.program import Program
 from meshdsl.cli.arrays import read_inputs
 from meshdsl.cli.flags import directives_of, mesh_axes
 from meshdsl.errors import Error, Location, is_own
-from meshdsl.files import user_path
-from meshdsl.inputs import watched
+from meshdsl.support.files import user_path
+from meshdsl.support.inputs import watched
 
 _DEFAULT_RANKS = 2
 _FLAGS = (

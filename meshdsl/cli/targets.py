@@ -5,8 +5,8 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
-from meshdsl import outputs
 from meshdsl.errors import Error, Location
+from meshdsl.support import outputs
 
 STANDARD_OUTPUT = "-"
 OUTPUTS = {"output": outputs.RESULTS, "json": outputs.JSON, "html": outputs.HTML, "trace": outputs.TRACE}

@@ -5,9 +5,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from meshdsl import outputs
 from meshdsl.errors import Error, Location
-from meshdsl.files import read_text, user_path
+from meshdsl.support import outputs
+from meshdsl.support.files import read_text, user_path
 from meshdsl.topology.cluster import Cluster
 from meshdsl.topology.drawing import to_dot, to_svg
 from meshdsl.topology.importers import IMPORTERS, Assumed, recognise

@@ -4,8 +4,8 @@ import numpy as np
 from mlir import ir
 
 from meshdsl.emit.builders import GRID, op, units
-from meshdsl.planner.steps import Local
 from meshdsl.sharding.grid import Grid
+from meshdsl.spmd.ir import Local
 
 
 def declare_grid(grid: Grid) -> None:

@@ -8,8 +8,8 @@ import numpy as np
 from mlir import ir
 from mlir.dialects import arith, linalg, tensor
 
-from meshdsl.elements import Integers
-from meshdsl.mlir_indices import DYNAMIC, Number, index
+from meshdsl.mlir.index_values import DYNAMIC, Number, index
+from meshdsl.support.element_types import Integers
 
 GRID = "mesh"
 

@@ -7,7 +7,7 @@ from mlir import ir
 from mlir.dialects import arith
 
 from meshdsl.emit.builders import op, region
-from meshdsl.mlir_indices import index
+from meshdsl.mlir.index_values import index
 
 
 @contextmanager

@@ -3,7 +3,7 @@
 from mlir import ir
 
 from meshdsl.emit.builders import columns, empty, extents, op, tensor_type
-from meshdsl.planner.steps import Local
+from meshdsl.spmd.ir import Local
 
 CAST = "builtin.unrealized_conversion_cast"
 

@@ -4,45 +4,45 @@ from collections.abc import Callable, Mapping, Sequence
 
 from mlir import ir
 
-from meshdsl.emit import reductions
 from meshdsl.emit.annotations import annotate, declare_grid
 from meshdsl.emit.builders import cast, copy, empty, identifier, named, op, per_rank, region, units
-from meshdsl.emit.exchanges import exchange, finish
-from meshdsl.emit.functions import Functions
+from meshdsl.emit.communication.functions import exchange, finish
+from meshdsl.emit.kernels import reductions
+from meshdsl.emit.kernels.nests import Nest
+from meshdsl.emit.kernels.opaque import Whole
+from meshdsl.emit.kernels.statements import write_check
+from meshdsl.emit.kernels.structured import LinalgEmitter
 from meshdsl.emit.layouts import Layouts, allocate, local_type
-from meshdsl.emit.marks import KERNEL
-from meshdsl.emit.nests import Nest
 from meshdsl.emit.rewrites import Localise, Replace, Rewrite
 from meshdsl.emit.scalars import Scope
-from meshdsl.emit.statements import write_check
-from meshdsl.emit.structured import Structured
-from meshdsl.emit.whole import Whole
-from meshdsl.mlir_indices import index
-from meshdsl.planner.dataflow import defines, reads
-from meshdsl.planner.steps import (
+from meshdsl.emit.symbols import Functions
+from meshdsl.graph.kernels import Kernel, LinalgBody, NestBody
+from meshdsl.graph.statements import Check
+from meshdsl.mlir.index_values import index
+from meshdsl.mlir.marks import KERNEL
+from meshdsl.sharding.grid import Grid
+from meshdsl.spmd.dataflow import defines, reads
+from meshdsl.spmd.ir import (
     Allocate,
+    ControlOp,
     Finish,
-    Flow,
     Local,
     Move,
     ReadScalar,
     Relabel,
     Run,
-    Schedule,
     Seed,
     Select,
+    SpmdOp,
+    SpmdProgram,
     Stack,
-    Step,
     Together,
     moves_of,
 )
-from meshdsl.program.kernels import Kernel, LinalgBody, NestBody
-from meshdsl.program.statements import Check
-from meshdsl.sharding.grid import Grid
 
 
 class Payload:
-    def __init__(self, schedule: Schedule, grid: Grid, labels: Mapping[Kernel, str]) -> None:
+    def __init__(self, schedule: SpmdProgram, grid: Grid, labels: Mapping[Kernel, str]) -> None:
         # The planner may cut a kernel into several, which share its body.
         self._labels = {kernel.body: label for kernel, label in labels.items()}
         self.module = ir.Module.create()
@@ -95,13 +95,13 @@ class Payload:
     def _leave(self, locals: Sequence[Local]) -> list[ir.Value]:
         return [self._layouts.to_local(self._values[local], local) for local in locals]
 
-    def _write(self, steps: list[Step], scope: Scope) -> None:
+    def _write(self, steps: list[SpmdOp], scope: Scope) -> None:
         for step in steps:
             match step:
                 case Run():
                     with named(identifier(step.split.kernel.name)):
                         self._run(step, scope)
-                case Flow():
+                case ControlOp():
                     self._flow(step, scope)
                 case Check():
                     write_check(step, scope)
@@ -177,7 +177,7 @@ class Payload:
                 uses.append(annotate(self._values[local], local, self._grid, for_users=True))
         ranges = form.ranges(identifier(kernel.name))
         whole, positions, values = form.whole([use.result for use in uses], scope)
-        if isinstance(form, Structured):
+        if isinstance(form, LinalgEmitter):
             whole.attributes[KERNEL] = ir.StringAttr.get(self._labels.get(kernel.body, kernel.name))
         definitions = [
             annotate(value, local, self._grid) for value, local in zip(values, run.results, strict=True)
@@ -203,17 +203,17 @@ class Payload:
             Localise(identifier(kernel.name), whole, ranges, uses, positions, operands, definitions, results)
         )
 
-    def _form(self, run: Run) -> Structured | Nest | Whole:
+    def _form(self, run: Run) -> LinalgEmitter | Nest | Whole:
         body = run.split.kernel.body
         if isinstance(body, LinalgBody):
-            return Structured(run, body)
+            return LinalgEmitter(run, body)
         return (
             Nest(run, body, self._functions)
             if isinstance(body, NestBody)
             else Whole(run, body, self._functions)
         )
 
-    def _flow(self, flow: Flow, scope: Scope) -> None:
+    def _flow(self, flow: ControlOp, scope: Scope) -> None:
         control, types = flow.control, list(map(local_type, flow.results))
         scalars = (
             []

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from mlir import ir
 
-from meshdsl.emit.functions import Function
+from meshdsl.emit.symbols import Function
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from mlir import ir
 
 from meshdsl.emit.builders import op
-from meshdsl.program.scalars import Apply, Attributes, Scalar, post_order
+from meshdsl.scalar.expressions import Apply, Attributes, Scalar, post_order
 
 
 class Scope:

@@ -6,10 +6,10 @@ from contextlib import contextmanager
 from mlir import ir
 
 from meshdsl.emit.builders import named, op, region, units
-from meshdsl.emit.functions import Function
 from meshdsl.emit.rewrites import Localise, Replace, Rewrite
-from meshdsl.mlir_indices import DYNAMIC
-from meshdsl.program.source import operations
+from meshdsl.emit.symbols import Function
+from meshdsl.frontends.mlir.source import operations
+from meshdsl.mlir.index_values import DYNAMIC
 
 _MARK = "meshdsl.handle"
 

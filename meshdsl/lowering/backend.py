@@ -10,7 +10,7 @@ from meshdsl.lowering.building.rewriting import is_one_of, nested
 from meshdsl.lowering.native import EXPORTED
 from meshdsl.lowering.processor import target_cpu
 from meshdsl.lowering.scalars import floats
-from meshdsl.mlir_tools import ToolError, first_diagnostics, run_binary_tool, run_tool
+from meshdsl.mlir.tools import ToolError, first_diagnostics, run_binary_tool, run_tool
 
 _TO_LLVM_DIALECT = (
     "duplicate-function-elimination",

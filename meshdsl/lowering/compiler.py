@@ -3,10 +3,10 @@
 from functools import cache, lru_cache
 from pathlib import Path
 
-from meshdsl.cache import remembered
-from meshdsl.children import Isolated
 from meshdsl.lowering.native import PLAIN, NativeCode, Variant
 from meshdsl.lowering.processor import processor
+from meshdsl.support.cache import remembered
+from meshdsl.support.isolated_call import Isolated
 
 _STAGES = Isolated("meshdsl.lowering.stages", "The compiler")
 

@@ -7,12 +7,12 @@ from mlir import ir
 from mlir.dialects import transform
 from mlir.dialects.transform.interpreter import apply_named_sequence
 
-from meshdsl.emit.marks import KERNEL, PREFIX
 from meshdsl.errors import Error, Location, suggest
 from meshdsl.lowering.building.rewriting import body, is_inside, nested, producer, substitute, terminator
 from meshdsl.lowering.scalars.floats import FREEDOMS
 from meshdsl.lowering.steps import ON_KERNELS, ON_TENSORS, STEPS
-from meshdsl.mlir_tools import first_diagnostics
+from meshdsl.mlir.marks import KERNEL, PREFIX
+from meshdsl.mlir.tools import first_diagnostics
 
 _MAIN = "__transform_main"
 _FILE = "the lowering script"

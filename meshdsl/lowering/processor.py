@@ -6,7 +6,7 @@ import platform
 from functools import cache
 
 from meshdsl.errors import Error, suggest
-from meshdsl.mlir_tools import toolchain_library
+from meshdsl.mlir.tools import toolchain_library
 
 _LEVELS = {
     "x86-64": ["+sse2"],

@@ -6,10 +6,10 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from mlir import ir
 
 from meshdsl.emit.builders import named, op
-from meshdsl.emit.marks import KEEP, KERNEL
+from meshdsl.frontends.mlir.source import mlir_context
 from meshdsl.lowering.compiler import usual_script
 from meshdsl.lowering.scalars.floats import USUAL
-from meshdsl.program.source import mlir_context
+from meshdsl.mlir.marks import KEEP, KERNEL
 
 Tiles = Mapping[str, Sequence[int]]
 

@@ -6,8 +6,8 @@ from mlir import ir
 
 from meshdsl.lowering.buffers.double_buffering import double_buffer
 from meshdsl.lowering.buffers.hoisting import hoist_rank_values, hoist_temporaries
-from meshdsl.lowering.buffers.lending import lend_scratch
 from meshdsl.lowering.buffers.packing import pack_windows
+from meshdsl.lowering.buffers.scratch_hoisting import lend_scratch
 from meshdsl.lowering.kernels import dispatch
 from meshdsl.lowering.kernels.nests import lower_nests
 from meshdsl.lowering.kernels.strips import fuse_in_strips
@@ -18,10 +18,10 @@ from meshdsl.lowering.stencils.rows import align_stencils
 from meshdsl.lowering.stencils.skewing import skew_sweeps
 from meshdsl.lowering.support.linking import entry_function
 from meshdsl.lowering.tensors import control_flow, destinations
-from meshdsl.lowering.tensors.carrying import carry_in_place
 from meshdsl.lowering.tensors.fusion import fuse_elementwise
-from meshdsl.lowering.tensors.gathering import gather_around_products
 from meshdsl.lowering.tensors.insertions import chain_insertions
+from meshdsl.lowering.tensors.loop_carried_in_place import carry_in_place
+from meshdsl.lowering.tensors.matmul_epilogue import gather_around_products
 from meshdsl.lowering.tensors.pruning import drop_unread_results
 from meshdsl.lowering.tensors.reshapes import fold_reshapes
 from meshdsl.lowering.tensors.rotation import rotate_names

@@ -6,22 +6,22 @@ from itertools import accumulate, islice
 
 import numpy as np
 
-from meshdsl.elements import Floats
 from meshdsl.errors import Error, caller
-from meshdsl.planner import work
-from meshdsl.planner.constraints import Constraints
-from meshdsl.planner.directives import AUTO
-from meshdsl.planner.linearity import has_inexact_factor, partial_options, possible_terms
-from meshdsl.planner.links import links
+from meshdsl.graph.ir import Graph, kernels, walk
+from meshdsl.graph.kernels import Kernel, Loop, Tensor
+from meshdsl.planner.load_balance import Shares
 from meshdsl.planner.machine import Machine
+from meshdsl.planner.partial_sums import has_inexact_factor, partial_options, possible_terms
 from meshdsl.planner.propagation import Connections, Node, Place, Spread, reach
-from meshdsl.planner.shares import Shares
-from meshdsl.planner.splits import Split
-from meshdsl.program.graph import Graph, kernels, walk
-from meshdsl.program.kernels import Kernel, Loop, Tensor
+from meshdsl.schedule.constraints import Constraints
+from meshdsl.schedule.directives import AUTO
 from meshdsl.sharding.cuts import Cut
 from meshdsl.sharding.grid import Axes
 from meshdsl.sharding.sharding import Sharding
+from meshdsl.spmd.analysis import roofline
+from meshdsl.spmd.kernel_partition import Split
+from meshdsl.spmd.loop_dim_map import links
+from meshdsl.support.element_types import Floats
 
 Cuts = tuple[Cut | None, ...]
 
@@ -204,7 +204,7 @@ def _is_worth_sharing(graph: Graph, machine: Machine) -> bool:
     """Whether the whole program takes longer than the message that would start a second rank."""
     least = min(_NEGLIGIBLE_SECONDS, machine.channel(machine.axes).latency)
     times = (
-        count * work.seconds(Split.unsplit(step), machine.network)
+        count * roofline.seconds(Split.unsplit(step), machine.network)
         for step, count in walk(graph.steps)
         if isinstance(step, Kernel)
     )
@@ -213,7 +213,7 @@ def _is_worth_sharing(graph: Graph, machine: Machine) -> bool:
 
 def _load(loop: Loop, cut: Cut, weights: Floats) -> float:
     """How much longer the busiest position takes than if the work were shared perfectly."""
-    points, done = work.cumulative_work(loop)
+    points, done = roofline.cumulative_work(loop)
     starts, stops = cut.pieces(loop.span.start, loop.span.stop)
     return float(((np.interp(stops, points, done) - np.interp(starts, points, done)) / weights).max())
 

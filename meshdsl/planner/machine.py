@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from meshdsl.cost.choice import choose
-from meshdsl.cost.demand import Demand, Piece
-from meshdsl.elements import DTYPES
+from meshdsl.collectives.selection import choose
+from meshdsl.collectives.spec import CommSpec, Piece
 from meshdsl.sharding.grid import Axes, Grid
+from meshdsl.support.element_types import DTYPES
 from meshdsl.topology.network import Network
 
 _PROBE_BYTES = 2**26
@@ -52,7 +52,7 @@ class Machine:
         pairs = list(zip(groups.ravel().tolist(), np.roll(groups, 1, axis=1).ravel().tolist(), strict=True))
         small, large = (
             choose(
-                self.network, Demand(tuple(Piece(size, (a,), (b,)) for a, b in pairs), 1), "direct"
+                self.network, CommSpec(tuple(Piece(size, (a,), (b,)) for a, b in pairs), 1), "direct"
             ).seconds
             for size in (1, _PROBE_BYTES)
         )

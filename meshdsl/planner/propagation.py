@@ -7,12 +7,12 @@ from dataclasses import replace
 from itertools import count
 from typing import NamedTuple
 
-from meshdsl.planner.constraints import Requirement
-from meshdsl.planner.directives import AUTO
-from meshdsl.planner.links import Link, links
-from meshdsl.program.graph import Alias, Control, Graph, walk
-from meshdsl.program.kernels import Kernel, Operand, Output, Subscript, Tensor
+from meshdsl.graph.ir import Alias, Control, Graph, walk
+from meshdsl.graph.kernels import Kernel, Operand, Output, Subscript, Tensor
+from meshdsl.schedule.constraints import ShardingConstraint
+from meshdsl.schedule.directives import AUTO
 from meshdsl.sharding.cuts import Cut
+from meshdsl.spmd.loop_dim_map import LoopDimMap, links
 
 Node = Tensor | Kernel
 Place = tuple[Node, int]
@@ -23,7 +23,7 @@ _MOST_CUTS = 4
 
 
 class Edge(NamedTuple):
-    link: Link
+    link: LoopDimMap
     target: Place
     priority: int
     """Lower goes first: a cut is best taken unshifted, and else from what a kernel writes."""
@@ -56,7 +56,7 @@ class Connections:
             self.neighbours[a].append(b)
             self.alike[a].append(b)
             for dim in range(len(a.shape)):
-                self.edges[a, dim].append(Edge(Link(dim, dim, 1, 0, 1), (b, dim), 0))
+                self.edges[a, dim].append(Edge(LoopDimMap(dim, dim, 1, 0, 1), (b, dim), 0))
 
     def _connect(self, kernel: Kernel) -> None:
         pairs = [(each, each.result) for each in kernel.outputs] + [
@@ -100,7 +100,7 @@ def _is_elementwise(kernel: Kernel, operand: Operand) -> bool:
 class Spread:
     """The cuts that have reached each place."""
 
-    def __init__(self, connections: Connections, required: Mapping[Tensor, Requirement]) -> None:
+    def __init__(self, connections: Connections, required: Mapping[Tensor, ShardingConstraint]) -> None:
         self._edges = connections.edges
         self._required = required
         self.cuts: dict[Place, list[Cut]] = defaultdict(list)
@@ -150,7 +150,9 @@ def reach(
     return reached
 
 
-def inherited(connections: Connections, required: Mapping[Tensor, Requirement]) -> dict[Tensor, Requirement]:
+def inherited(
+    connections: Connections, required: Mapping[Tensor, ShardingConstraint]
+) -> dict[Tensor, ShardingConstraint]:
     """For each tensor, the nearest requirement that reaches it through elementwise kernels alone."""
     found, pending = dict(required), deque(required)
     while pending:

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from meshdsl.planner.costs import Communication
 from meshdsl.report.facts import Facts
 from meshdsl.report.links import LinkLoads
+from meshdsl.spmd.analysis.time import Communication
 
 FORMAT = "meshdsl report"
 VERSION = 1

@@ -3,13 +3,13 @@
 import math
 
 from meshdsl.errors import Location
-from meshdsl.planner.costs import Communication
-from meshdsl.planner.planning import Outcome
-from meshdsl.program.kernels import Tensor
+from meshdsl.graph.kernels import Tensor
+from meshdsl.planner.driver import Outcome
 from meshdsl.report.facts import DeepHalo, Facts, KernelFacts, TensorFacts, WholeLoop
 from meshdsl.report.tables import TextTable
 from meshdsl.report.terminal import printable, wrapped
 from meshdsl.report.text import axis_sizes, counted, seconds, size
+from meshdsl.spmd.analysis.time import Communication
 
 Section = TextTable | list[str]
 """A list holds sentences."""

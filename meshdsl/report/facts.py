@@ -5,13 +5,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
-from meshdsl.planner import work
-from meshdsl.planner.costs import Communication, Cost
-from meshdsl.planner.splits import Split
-from meshdsl.planner.steps import Flow, Run, Schedule, Step, walk
-from meshdsl.program.kernels import Loop, Tensor
+from meshdsl.graph.kernels import Loop, Tensor
 from meshdsl.sharding.grid import Axes, Grid
 from meshdsl.sharding.sharding import Sharding
+from meshdsl.spmd.analysis import roofline
+from meshdsl.spmd.analysis.time import Communication, Cost
+from meshdsl.spmd.ir import ControlOp, Run, SpmdOp, SpmdProgram, walk
+from meshdsl.spmd.kernel_partition import Split
 from meshdsl.topology.network import Network
 
 
@@ -107,7 +107,7 @@ class Facts:
     @classmethod
     def of(
         cls,
-        schedule: Schedule,
+        schedule: SpmdProgram,
         grid: Grid,
         network: Network,
         exchanges: Sequence[Communication],
@@ -129,25 +129,25 @@ class Facts:
         )
 
 
-def _kernels(schedule: Schedule, network: Network) -> list[KernelFacts]:
+def _kernels(schedule: SpmdProgram, network: Network) -> list[KernelFacts]:
     """The copies of a kernel that deep halos and overlap make count as one."""
     times: dict[KernelFacts, float] = defaultdict(float)
     for step, count, _ in walk(schedule.steps):
         if isinstance(step, Run) and not step.results[0].tensor.fill:
-            times[KernelFacts.of(step.split)] += count * work.seconds(step.split, network)
+            times[KernelFacts.of(step.split)] += count * roofline.seconds(step.split, network)
     return [replace(kernel, seconds=seconds) for kernel, seconds in times.items()]
 
 
-def _sequential_loops(steps: Sequence[Step]) -> Iterator[Loop]:
+def _sequential_loops(steps: Sequence[SpmdOp]) -> Iterator[Loop]:
     for step in steps:
         if isinstance(step, Run):
             yield from (loop for loop in step.split.kernel.loops if not loop.splittable)
-        elif isinstance(step, Flow) and step.control.loop:
+        elif isinstance(step, ControlOp) and step.control.loop:
             yield step.control.loop
 
 
-def _deep_halos(steps: Sequence[Step]) -> Iterator[DeepHalo]:
-    for control in (step.control for step in steps if isinstance(step, Flow)):
+def _deep_halos(steps: Sequence[SpmdOp]) -> Iterator[DeepHalo]:
+    for control in (step.control for step in steps if isinstance(step, ControlOp)):
         if control.loop and control.depth > 1:
             yield DeepHalo(*_place(control.loop), control.depth)
 

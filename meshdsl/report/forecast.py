@@ -6,14 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from meshdsl.cost.choice import Exchange
-from meshdsl.cost.library import LIBRARY
-from meshdsl.cost.pricing import finish_times
-from meshdsl.elements import Floats
-from meshdsl.planner import work
-from meshdsl.planner.costs import Communication, hidden_seconds
-from meshdsl.planner.steps import Finish, Flow, Move, Run, Schedule, Step, Together, walk
+from meshdsl.collectives.algorithms.mpi_allreduce import LIBRARY
+from meshdsl.collectives.selection import Exchange
+from meshdsl.collectives.simulation.pricing import finish_times
 from meshdsl.report.timeline import COUNTED, Activity, Span, Timeline
+from meshdsl.spmd.analysis import roofline
+from meshdsl.spmd.analysis.time import Communication, hidden_seconds
+from meshdsl.spmd.ir import ControlOp, Finish, Move, Run, SpmdOp, SpmdProgram, Together, walk
+from meshdsl.support.element_types import Floats
 from meshdsl.topology.network import Network
 
 _ITERATIONS_SHOWN = 3
@@ -30,7 +30,7 @@ class Visit(NamedTuple):
 
 
 class Forecast:
-    def __init__(self, schedule: Schedule, exchanges: Sequence[Communication], network: Network) -> None:
+    def __init__(self, schedule: SpmdProgram, exchanges: Sequence[Communication], network: Network) -> None:
         self.schedule, self.network = schedule, network
         self.now = 0.0
         self.visits: list[Visit] = []
@@ -64,7 +64,7 @@ class Forecast:
             totals=dict(zip(COUNTED, self._totals, strict=True)),
         )
 
-    def _add(self, steps: list[Step], place: int, share: float) -> None:
+    def _add(self, steps: list[SpmdOp], place: int, share: float) -> None:
         """`share` is below 1 in a branch, which takes its time by the chance that it runs."""
         for step in steps:
             places = range(place, place := place + len(list(walk([step]))))
@@ -73,12 +73,12 @@ class Forecast:
                 case Run(split):
                     kernel = split.kernel
                     span = Span("compute", kernel.name, {"source": str(kernel.location)})
-                    self._in_step(span, share * work.seconds_by_rank(split, self.network))
+                    self._in_step(span, share * roofline.seconds_by_rank(split, self.network))
                 case Move() | Together() if step.exchange:
                     self._exchange(*self._exchanges[step], share)
                 case Finish():
                     self._finish(step, share)
-                case Flow():
+                case ControlOp():
                     self._flow(step, places, share)
 
     def _exchange(self, number: int, exchange: Communication, share: float) -> None:
@@ -96,7 +96,7 @@ class Forecast:
         self._in_step(span, np.full(self.network.size, max(exposed, 0.0)))
         self._in_flight = 0.0
 
-    def _flow(self, flow: Flow, places: range, share: float) -> None:
+    def _flow(self, flow: ControlOp, places: range, share: float) -> None:
         body, repeats = _body(flow), flow.control.repeats
         if repeats <= 1:
             self._add(body, places.start + 1, share * repeats)
@@ -139,7 +139,7 @@ def exchange_span(activity: Activity, number: int, exchange: Communication) -> S
     return Span(activity, name_of(exchange), {"exchange": number, **details})
 
 
-def _summary(flow: Flow, runs: float) -> Span:
+def _summary(flow: ControlOp, runs: float) -> Span:
     control = flow.control
     iterations = round(runs * control.depth, 1)
     count = f"{'about ' * control.estimated}{iterations:.12g} more iteration{'s' * (iterations != 1)}"
@@ -147,12 +147,12 @@ def _summary(flow: Flow, runs: float) -> Span:
     return Span("summary", name, {"iterations": iterations, "estimated": control.estimated})
 
 
-def _body(flow: Flow) -> list[Step]:
+def _body(flow: ControlOp) -> list[SpmdOp]:
     return [step for region in flow.regions for step in region.steps]
 
 
-def _visits(steps: list[Step], shown: int) -> int:
+def _visits(steps: list[SpmdOp], shown: int) -> int:
     loops = [
-        (step, min(max(int(step.control.repeats), 1), shown)) for step in steps if isinstance(step, Flow)
+        (step, min(max(int(step.control.repeats), 1), shown)) for step in steps if isinstance(step, ControlOp)
     ]
     return len(steps) + sum(times * _visits(_body(flow), shown) for flow, times in loops)

@@ -7,13 +7,13 @@ from typing import Self
 
 import numpy as np
 
-from meshdsl.cost.choice import Exchange, choose
-from meshdsl.cost.library import LIBRARY
-from meshdsl.cost.pricing import carried_bytes
-from meshdsl.display import Pictured
-from meshdsl.elements import Floats
+from meshdsl.collectives.algorithms.mpi_allreduce import LIBRARY
+from meshdsl.collectives.selection import Exchange, choose
+from meshdsl.collectives.simulation.pricing import carried_bytes
 from meshdsl.report.terminal import printable
 from meshdsl.report.text import seconds
+from meshdsl.support.display import Pictured
+from meshdsl.support.element_types import Floats
 from meshdsl.topology.network import Network
 
 

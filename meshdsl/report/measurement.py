@@ -4,12 +4,12 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from meshdsl.elements import Floats
-from meshdsl.planner.costs import Communication
 from meshdsl.report.forecast import exchange_span, name_of
 from meshdsl.report.text import counted
 from meshdsl.report.timeline import Span, Timeline
-from meshdsl.runtime.recording import Recording
+from meshdsl.runtime.profiling.recording import Recording
+from meshdsl.spmd.analysis.time import Communication
+from meshdsl.support.element_types import Floats
 
 
 def measured_timeline(name: str, exchanges: Sequence[Communication], recording: Recording) -> Timeline:

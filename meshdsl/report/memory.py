@@ -5,11 +5,11 @@ from typing import Self
 
 import numpy as np
 
-from meshdsl.display import Pictured
-from meshdsl.elements import Floats, Integers
-from meshdsl.planner.memory import Peak, memory_by_step
 from meshdsl.report.forecast import Forecast
 from meshdsl.report.text import counted, size
+from meshdsl.spmd.analysis.peak_memory import Peak, memory_by_step
+from meshdsl.support.display import Pictured
+from meshdsl.support.element_types import Floats, Integers
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -5,18 +5,18 @@ from dataclasses import dataclass, field
 from itertools import zip_longest
 from typing import Self
 
-from meshdsl.planner.costs import Communication, Cost
 from meshdsl.report.measurement import measured_timeline
 from meshdsl.report.tables import TextTable
 from meshdsl.report.text import seconds, size
 from meshdsl.report.timeline import Timeline
-from meshdsl.runtime.timing import ExchangeTiming, Timing
+from meshdsl.runtime.profiling.timing import ExchangeTiming, Timing
+from meshdsl.spmd.analysis.time import Communication, Cost
 
 _NEVER_RUN = ExchangeTiming(runs=0, nbytes=0, seconds=0.0, waiting=0.0)
 
 
 @dataclass(frozen=True)
-class Step:
+class ExchangeProfile:
     """One exchange. Each figure is the total of its runs in one call."""
 
     tensor: str
@@ -39,7 +39,7 @@ class Step:
 class Profile:
     predicted_seconds: float
     measured_seconds: float
-    steps: tuple[Step, ...]
+    steps: tuple[ExchangeProfile, ...]
     """In the order of `plan.communication`."""
     timeline: Timeline = field(compare=False)
     """Of the quickest call that had barriers and counters."""
@@ -72,8 +72,8 @@ class Profile:
         return f"{whole}\n\nExchanges, measured (predicted):\n{self.table.text()}"
 
 
-def _step(predicted: Communication, measured: ExchangeTiming) -> Step:
-    return Step(
+def _step(predicted: Communication, measured: ExchangeTiming) -> ExchangeProfile:
+    return ExchangeProfile(
         predicted.tensor,
         predicted.kind,
         predicted.algorithm,
@@ -88,7 +88,7 @@ def _step(predicted: Communication, measured: ExchangeTiming) -> Step:
     )
 
 
-def _row(step: Step) -> tuple[str, ...]:
+def _row(step: ExchangeProfile) -> tuple[str, ...]:
     about = "about " * step.estimated
     return (
         step.tensor,

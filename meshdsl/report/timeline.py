@@ -9,11 +9,11 @@ from typing import Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from meshdsl import outputs
-from meshdsl.display import Pictured
-from meshdsl.elements import Floats
 from meshdsl.report.terminal import printable
 from meshdsl.report.text import counted, seconds
+from meshdsl.support import outputs
+from meshdsl.support.display import Pictured
+from meshdsl.support.element_types import Floats
 
 Activity = Literal["compute", "communication", "waiting", "overlapped", "summary"]
 """An overlapped exchange lies beside the other spans, which never overlap. A summary stands for many."""

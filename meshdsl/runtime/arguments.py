@@ -5,14 +5,14 @@ from itertools import product
 
 import numpy as np
 
-from meshdsl.elements import Array, as_numpy, own_rules
 from meshdsl.errors import Error
 from meshdsl.frontends.pytrees import as_leaves
-from meshdsl.program.preconditions import retracing_advice
-from meshdsl.runtime.job import Buffer, Job
+from meshdsl.graph.preconditions import retracing_advice
+from meshdsl.runtime.job import Job, JobBuffer
+from meshdsl.support.element_types import Array, as_numpy, own_rules
 
 
-def argument_buffers(job: Job, given: int) -> list[Buffer]:
+def argument_buffers(job: Job, given: int) -> list[JobBuffer]:
     """The buffers that the caller supplies, provided that there are `given` of them."""
     buffers = [buffer for buffer in job.buffers if buffer.role in ("input", "mutable")]
     if len(buffers) != given:
@@ -40,7 +40,7 @@ def check_arguments(job: Job, args: Sequence[object]) -> list[Array]:
     return arrays
 
 
-def as_whole(buffer: Buffer, value: object) -> Array:
+def as_whole(buffer: JobBuffer, value: object) -> Array:
     """All of an argument, which must also be laid out as the program assumes."""
     array, strides = as_array(buffer, value, buffer.shape), buffer.preconditions.strides
     if strides is not None and array.size:
@@ -48,7 +48,7 @@ def as_whole(buffer: Buffer, value: object) -> Array:
     return array
 
 
-def as_array(buffer: Buffer, value: object, shape: tuple[int, ...]) -> Array:
+def as_array(buffer: JobBuffer, value: object, shape: tuple[int, ...]) -> Array:
     """`value` as an array of the buffer's type in either byte order, which must have the given shape."""
     dtype = buffer.dtype
     array = (
@@ -73,11 +73,13 @@ def as_array(buffer: Buffer, value: object, shape: tuple[int, ...]) -> Array:
     return array
 
 
-def parameter_array(buffer: Buffer) -> Array:
+def parameter_array(buffer: JobBuffer) -> Array:
     return as_array(buffer, np.asarray(buffer.data).reshape(buffer.shape), buffer.shape)
 
 
-def check_disjoint(buffers: Sequence[Buffer], arrays: Sequence[Array], donated: Collection[int] = ()) -> None:
+def check_disjoint(
+    buffers: Sequence[JobBuffer], arrays: Sequence[Array], donated: Collection[int] = ()
+) -> None:
     pairs = list(zip(buffers, arrays, strict=True))
     mutable = [pair for at, pair in enumerate(pairs) if pair[0].role == "mutable" or at in donated]
     for (second, other), (first, one) in product(mutable, pairs):
@@ -90,16 +92,16 @@ def check_disjoint(buffers: Sequence[Buffer], arrays: Sequence[Array], donated: 
             )
 
 
-def type_name(buffer: Buffer) -> str:
+def type_name(buffer: JobBuffer) -> str:
     element = buffer.preconditions.dtype or buffer.element
     return f"{element}[{', '.join(map(str, buffer.shape))}]" if buffer.shape else element
 
 
-def _is_signless(buffer: Buffer) -> bool:
+def _is_signless(buffer: JobBuffer) -> bool:
     return buffer.element.startswith("i") and buffer.element != "i1" and not buffer.preconditions.dtype
 
 
-def _convert(buffer: Buffer, value: object) -> Array:
+def _convert(buffer: JobBuffer, value: object) -> Array:
     if problem := own_rules(value):
         raise Error(f'"{buffer.name}" was given {problem}.', buffer.location)
     try:
@@ -115,7 +117,7 @@ def _convert(buffer: Buffer, value: object) -> Array:
     return array
 
 
-def _from_scalar(buffer: Buffer, value: object) -> Array:
+def _from_scalar(buffer: JobBuffer, value: object) -> Array:
     """A Python number takes the buffer's type, if that can hold it."""
     dtype = buffer.dtype
     accepted = {"b": (bool,), "i": (int,), "u": (int,), "c": (int, float, complex)}.get(
@@ -133,7 +135,7 @@ def _from_scalar(buffer: Buffer, value: object) -> Array:
     )
 
 
-def _check_specialised(buffer: Buffer, array: Array, fixed: Array) -> None:
+def _check_specialised(buffer: JobBuffer, array: Array, fixed: Array) -> None:
     fixed = np.asarray(fixed).astype(array.dtype)
     if array.tobytes() != fixed.tobytes():
         remedy = (
@@ -148,7 +150,7 @@ def _check_specialised(buffer: Buffer, array: Array, fixed: Array) -> None:
         )
 
 
-def _check_strides(buffer: Buffer, array: Array, strides: tuple[int, ...]) -> None:
+def _check_strides(buffer: JobBuffer, array: Array, strides: tuple[int, ...]) -> None:
     wanted = tuple(step * array.itemsize for step in strides)
     if any(size > 1 and a != b for size, a, b in zip(array.shape, array.strides, wanted, strict=True)):
         raise Error(
@@ -167,7 +169,7 @@ def _overlaps_itself(array: Array) -> bool:
     return any(np.shares_memory(each[:1], each[1:]) for each in rows)
 
 
-def _check_writable(buffer: Buffer, value: object) -> None:
+def _check_writable(buffer: JobBuffer, value: object) -> None:
     if not isinstance(value, np.ndarray):
         problem = f"a {type(value).__name__}. Pass a NumPy array"
     elif not value.flags.writeable:

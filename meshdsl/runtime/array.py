@@ -9,15 +9,15 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
-from meshdsl.elements import Array
 from meshdsl.errors import Error, caller
-from meshdsl.runtime.agreement import Checksum, box_checksum, check_same_arguments
 from meshdsl.runtime.arguments import as_array
-from meshdsl.runtime.attendance import attend
-from meshdsl.runtime.job import Buffer
+from meshdsl.runtime.job import JobBuffer
+from meshdsl.runtime.mpi.collective_watchdog import attend
+from meshdsl.runtime.mpi.plan_check import Checksum, box_checksum, check_same_arguments
 from meshdsl.runtime.npy import save_boxes
-from meshdsl.runtime.storage import Storage
+from meshdsl.runtime.storage import ShardBuffer
 from meshdsl.sharding.boxes import Box
+from meshdsl.support.element_types import Array
 
 if TYPE_CHECKING:
     from mpi4py import MPI
@@ -35,10 +35,10 @@ class DistributedArray:
 
     __slots__ = ("__weakref__", "_storage", "buffer", "checksum", "comm")
 
-    def __init__(self, buffer: Buffer, comm: MPI.Intracomm, storage: Storage) -> None:
+    def __init__(self, buffer: JobBuffer, comm: MPI.Intracomm, storage: ShardBuffer) -> None:
         self.buffer = buffer
         self.comm = comm
-        self._storage: Storage | None = storage
+        self._storage: ShardBuffer | None = storage
         self.checksum: Checksum | None = None
         """Of what it was placed from, until the ranks have compared theirs."""
 
@@ -55,7 +55,7 @@ class DistributedArray:
         """The owned box and its halo."""
         return self.memory().array
 
-    def memory(self) -> Storage:
+    def memory(self) -> ShardBuffer:
         if self._storage is None:
             raise Error(
                 f'"{self.buffer.name}" was donated to a call, so its contents are gone. '
@@ -182,7 +182,7 @@ def part(whole: Array, box: Box) -> Array:
     return whole[tuple(slice(span.start, span.stop) for span in box)] if whole.ndim else whole
 
 
-def first_owners(buffer: Buffer) -> list[int]:
+def first_owners(buffer: JobBuffer) -> list[int]:
     """One rank for each distinct box that isn't empty."""
     owners: dict[Box, int] = {}
     for rank, box in enumerate(buffer.owned):

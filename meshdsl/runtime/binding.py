@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, NoReturn
 
 import numpy as np
 
-from meshdsl.elements import Array
 from meshdsl.lowering.native import BIND, HANDLES, MAIN, RECORD, RECORD_IN, STAMP, NativeCode
 from meshdsl.runtime.loader import LoadedObject
 from meshdsl.runtime.threads import Team
+from meshdsl.support.element_types import Array
 
 if TYPE_CHECKING:
     from mpi4py import MPI

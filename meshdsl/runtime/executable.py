@@ -11,7 +11,6 @@ from meshdsl.errors import Error, caller
 from meshdsl.lowering.compiler import compile_spmd
 from meshdsl.lowering.native import PLAIN, NativeCode, Variant
 from meshdsl.lowering.processor import processor
-from meshdsl.runtime.agreement import box_checksum, check_hosts, check_same_plan, whole_checksum
 from meshdsl.runtime.arguments import (
     argument_buffers,
     as_whole,
@@ -21,15 +20,16 @@ from meshdsl.runtime.arguments import (
     type_name,
 )
 from meshdsl.runtime.array import DistributedArray, check_agreement, part
-from meshdsl.runtime.attendance import Attendance, attend
 from meshdsl.runtime.binding import BoundCode
 from meshdsl.runtime.donation import Donated, donations
-from meshdsl.runtime.job import Buffer, Job
+from meshdsl.runtime.job import Job, JobBuffer
+from meshdsl.runtime.mpi.collective_watchdog import Attendance, attend
+from meshdsl.runtime.mpi.plan_check import box_checksum, check_hosts, check_same_plan, whole_checksum
+from meshdsl.runtime.mpi.world import abort, on_all_ranks, world
 from meshdsl.runtime.npy import mapped
-from meshdsl.runtime.storage import Recycler, Storage
+from meshdsl.runtime.storage import Recycler, ShardBuffer
 from meshdsl.runtime.threads import thread_count
-from meshdsl.runtime.world import abort, on_all_ranks, world
-from meshdsl.weights import copy_in_slabs
+from meshdsl.support.weights import copy_in_slabs
 
 if TYPE_CHECKING:
     from mpi4py import MPI
@@ -170,10 +170,10 @@ class Executable:
     def __reduce__(self) -> NoReturn:
         raise Error("An executable can't be copied or pickled. Pass on its plan, and compile that.", caller())
 
-    def _place(self, buffer: Buffer, value: object, *, summed: bool = False) -> DistributedArray:
+    def _place(self, buffer: JobBuffer, value: object, *, summed: bool = False) -> DistributedArray:
         if isinstance(value, DistributedArray):
             return self._fitted(buffer, value)
-        array = DistributedArray(buffer, self.comm, Storage(buffer, self.comm.rank))
+        array = DistributedArray(buffer, self.comm, ShardBuffer(buffer, self.comm.rank))
         local, summed = array.local, summed and not buffer.is_overwritten
         if isinstance(value, str | PathLike):
             value = mapped(value, buffer)
@@ -187,7 +187,7 @@ class Executable:
         array.checksum = box_checksum(buffer, self.comm.rank, local) if summed else None
         return array
 
-    def _fitted(self, buffer: Buffer, array: object) -> DistributedArray:
+    def _fitted(self, buffer: JobBuffer, array: object) -> DistributedArray:
         """The array itself, or a copy with the halo that the buffer needs."""
         if not isinstance(array, DistributedArray):
             problem = f"was given a {type(array).__name__}. Distribute the arguments with place() first"

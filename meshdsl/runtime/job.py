@@ -6,16 +6,16 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from meshdsl.elements import DTYPES, Array
 from meshdsl.errors import Location
-from meshdsl.program.preconditions import Preconditions
+from meshdsl.graph.preconditions import Preconditions
 from meshdsl.sharding.boxes import Boxes
+from meshdsl.support.element_types import DTYPES, Array
 
 Role = Literal["input", "mutable", "parameter", "result"]
 
 
 @dataclass(frozen=True, eq=False)
-class Buffer:
+class JobBuffer:
     """One argument of the SPMD program: a contiguous, row-major array over each rank's stored box.
 
     Scalars and 0-d tensors have the shape `()`, and boxes as if their shape were `(1,)`.
@@ -52,7 +52,7 @@ class Job:
     spmd: str | Callable[[], str]
     """The SPMD program, or a way to get it. Only a process that compiles needs it."""
     entry: str
-    buffers: tuple[Buffer, ...]
+    buffers: tuple[JobBuffer, ...]
     """The caller's arguments in order, then the parameters, then the results."""
     ranks: int
     script: str | None = None

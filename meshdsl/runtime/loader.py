@@ -10,7 +10,7 @@ from functools import cache
 
 from meshdsl.errors import Error
 from meshdsl.lowering.native import VECTOR_MATH
-from meshdsl.mlir_tools import toolchain_library
+from meshdsl.mlir.tools import toolchain_library
 
 HELPERS = re.compile(rb"__trunc|__extend|__gnu_|__powi|memrefCopy")
 """Conversions of f16 and bf16, integer powers and so on, where the processor has no instruction."""

@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, BinaryIO
 
 import numpy as np
 
-from meshdsl import inputs, outputs
-from meshdsl.elements import DTYPES, Array
 from meshdsl.errors import Error, Location
-from meshdsl.files import user_path
-from meshdsl.runtime.job import Buffer
-from meshdsl.runtime.world import on_all_ranks
+from meshdsl.runtime.job import JobBuffer
+from meshdsl.runtime.mpi.world import on_all_ranks
 from meshdsl.sharding.boxes import Box
+from meshdsl.support import inputs, outputs
+from meshdsl.support.element_types import DTYPES, Array
+from meshdsl.support.files import user_path
 
 if TYPE_CHECKING:
     from mpi4py import MPI
@@ -25,7 +25,7 @@ _LARGEST_WRITE = 2**24
 """In bytes. Rows with a halo between them are copied together first."""
 
 
-def mapped(path: str | os.PathLike[str], buffer: Buffer) -> Array:
+def mapped(path: str | os.PathLike[str], buffer: JobBuffer) -> Array:
     """The whole array, of which only the pages that are touched are read."""
     inputs.note_read(user_path(path))
     try:

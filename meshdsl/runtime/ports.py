@@ -3,16 +3,16 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from meshdsl.emit.texts import entry_name
-from meshdsl.planner.steps import Local, Port, Schedule
-from meshdsl.program.graph import Graph
-from meshdsl.program.liveness import overwritten_arguments
-from meshdsl.program.signature import Formal
-from meshdsl.runtime.job import Buffer, Job, Role, Threads
+from meshdsl.emit.driver import entry_name
+from meshdsl.graph.ir import Graph
+from meshdsl.graph.signature import Formal
+from meshdsl.graph.transforms.dead_code import overwritten_arguments
+from meshdsl.runtime.job import Job, JobBuffer, Role, Threads
+from meshdsl.spmd.ir import Local, Port, SpmdProgram
 
 
 def job_of(
-    schedule: Schedule,
+    schedule: SpmdProgram,
     formals: Sequence[Formal],
     graph: Graph,
     spmd: Callable[[], str],
@@ -36,11 +36,11 @@ def job_of(
     return Job(spmd, entry_name(schedule), tuple(buffers), ranks, script, threads)
 
 
-def _buffer(local: Local, role: Role, port: Port | None = None) -> Buffer:
+def _buffer(local: Local, role: Role, port: Port | None = None) -> JobBuffer:
     assert local.sharding
     source = local.tensor.buffer
     shape, data = () if source.dimensionless else source.shape, port.argument.data if port else None
-    return Buffer(
+    return JobBuffer(
         source.name,
         role,
         shape,

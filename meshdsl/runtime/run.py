@@ -6,22 +6,22 @@ from numbers import Integral
 
 import numpy as np
 
-from meshdsl.elements import Array
 from meshdsl.errors import Error
+from meshdsl.graph.preconditions import Preconditions
 from meshdsl.lowering.compiler import compile_spmd
 from meshdsl.lowering.native import PLAIN, Variant
-from meshdsl.processes import memory_file
-from meshdsl.program.preconditions import Preconditions
 from meshdsl.runtime.arguments import check_arguments, parameter_array
-from meshdsl.runtime.attendance import attend
 from meshdsl.runtime.executable import Executable, as_returned
-from meshdsl.runtime.handover import Request, check_room, shared_arrays
 from meshdsl.runtime.job import Job
-from meshdsl.runtime.launched import under_launcher
-from meshdsl.runtime.pool import local_ranks
-from meshdsl.runtime.timing import Timing, time_calls
-from meshdsl.runtime.world import on_all_ranks, time_limit, world
-from meshdsl.weights import Region, copy_in_slabs
+from meshdsl.runtime.local.pool import local_ranks
+from meshdsl.runtime.local.protocol import Request, check_room, shared_arrays
+from meshdsl.runtime.mpi.collective_watchdog import attend
+from meshdsl.runtime.mpi.detect import under_launcher
+from meshdsl.runtime.mpi.world import on_all_ranks, time_limit, world
+from meshdsl.runtime.profiling.timing import Timing, time_calls
+from meshdsl.support.element_types import Array
+from meshdsl.support.process_group import memory_file
+from meshdsl.support.weights import Region, copy_in_slabs
 
 Returned = Array | tuple[Array, ...] | None
 

@@ -8,8 +8,8 @@ from itertools import cycle
 
 import numpy as np
 
-from meshdsl.elements import Array
-from meshdsl.runtime.job import Buffer
+from meshdsl.runtime.job import JobBuffer
+from meshdsl.support.element_types import Array
 
 _ALIGNMENT = 64
 """A cache line, so that no vector load of a row's start straddles two."""
@@ -18,12 +18,12 @@ _STAGGERS = cycle(range(0, 2**15, 21 * _ALIGNMENT))
 """Large arrays all start just after a page does. Their rows would compete for the same sets of the cache."""
 
 
-class Storage:
+class ShardBuffer:
     """One rank's stored box of a buffer."""
 
     __slots__ = ("_idle_references", "array", "descriptor")
 
-    def __init__(self, buffer: Buffer, rank: int) -> None:
+    def __init__(self, buffer: JobBuffer, rank: int) -> None:
         sizes = [len(span) for span in buffer.stored[rank]]
         self.array = _allocate(buffer, sizes)
         address, strides = self.array.ctypes.data, [math.prod(sizes[dim + 1 :]) for dim in range(len(sizes))]
@@ -45,15 +45,15 @@ class Recycler:
     Fresh memory would cost a fault for every page.
     """
 
-    def __init__(self, buffer: Buffer, rank: int) -> None:
+    def __init__(self, buffer: JobBuffer, rank: int) -> None:
         self._buffer, self._rank = buffer, rank
-        self._recent: list[Storage] = []
+        self._recent: list[ShardBuffer] = []
 
-    def take(self) -> Storage:
+    def take(self) -> ShardBuffer:
         for storage in self._recent:
             if sys.getrefcount(storage) == _UNCLAIMED and not storage.has_views():
                 return storage
-        self._recent = [Storage(self._buffer, self._rank), *self._recent[:1]]
+        self._recent = [ShardBuffer(self._buffer, self._rank), *self._recent[:1]]
         return self._recent[0]
 
 
@@ -68,7 +68,7 @@ def _count_while_listed() -> int:
 _UNCLAIMED = _count_while_listed()
 
 
-def _allocate(buffer: Buffer, sizes: Sequence[int]) -> Array:
+def _allocate(buffer: JobBuffer, sizes: Sequence[int]) -> Array:
     dtype = buffer.dtype
     nbytes = math.prod(sizes) * dtype.itemsize
     stagger = next(_STAGGERS) if nbytes >= _LEAST_STAGGERED else 0

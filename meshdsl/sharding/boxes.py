@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from meshdsl.elements import Integers, Mask
+from meshdsl.support.element_types import Integers, Mask
 
 Box = tuple[range, ...]
 

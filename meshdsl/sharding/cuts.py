@@ -6,8 +6,8 @@ from functools import cached_property
 
 import numpy as np
 
-from meshdsl.elements import Floats, Integers
 from meshdsl.sharding.grid import Axes
+from meshdsl.support.element_types import Floats, Integers
 
 
 @dataclass(frozen=True)

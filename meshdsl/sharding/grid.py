@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from meshdsl.elements import Integers
+from meshdsl.support.element_types import Integers
 
 Axes = tuple[str, ...]
 """Mesh axes that act as one, the major axis first."""

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from meshdsl.display import Pictured
 from meshdsl.sharding.boxes import Box, Boxes
 from meshdsl.sharding.cuts import Cut
 from meshdsl.sharding.grid import Axes, Grid
+from meshdsl.support.display import Pictured
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,9 @@ from numbers import Integral
 from os import PathLike
 from typing import Any, Self
 
-from meshdsl import limits
 from meshdsl.errors import AtCaller, Error, caller
-from meshdsl.files import read_text
+from meshdsl.support import limits
+from meshdsl.support.files import read_text
 from meshdsl.topology import changes, growth
 from meshdsl.topology.changes import Names
 from meshdsl.topology.hardware import ANY_TYPE, Graph, Node, Wiring, names_of

@@ -10,9 +10,9 @@ from dataclasses import dataclass, replace
 
 import yaml
 
-from meshdsl import limits
 from meshdsl.errors import Error, Location, suggest
-from meshdsl.files import plain_lines
+from meshdsl.support import limits
+from meshdsl.support.files import plain_lines
 from meshdsl.topology import hostlist
 from meshdsl.topology.units import Measure
 

@@ -7,7 +7,7 @@ from itertools import product
 
 import numpy as np
 
-from meshdsl.elements import Integers
+from meshdsl.support.element_types import Integers
 from meshdsl.topology.hardware import Graph
 
 _MOST_LOST_AT_AN_END = 4

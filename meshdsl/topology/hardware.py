@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import networkx as nx
 
-from meshdsl import limits
-from meshdsl.elements import DTYPES
 from meshdsl.errors import Error, Location, suggest
+from meshdsl.support import limits
+from meshdsl.support.element_types import DTYPES
 
 if TYPE_CHECKING:
     Graph = nx.Graph[str]

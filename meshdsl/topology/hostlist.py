@@ -5,8 +5,8 @@ import math
 import re
 from collections.abc import Iterable
 
-from meshdsl import limits
 from meshdsl.errors import Error, Location
+from meshdsl.support import limits
 
 _LIST_ITEM = re.compile(r"(?:[^,\[\]]|\[[^\[\]]*\])+")
 _BRACKET = re.compile(r"\[([^\[\]]*)\]")

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import networkx as nx
 import numpy as np
 
-from meshdsl.elements import Floats, Integers
+from meshdsl.support.element_types import Floats, Integers
 from meshdsl.topology.grids import find_grid
 from meshdsl.topology.hardware import Graph, names_of
 

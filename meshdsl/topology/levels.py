@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from meshdsl.elements import Floats, Integers
+from meshdsl.support.element_types import Floats, Integers
 from meshdsl.topology.network import Network
 
 _MOST_LEVELS = 4

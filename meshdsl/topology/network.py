@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from meshdsl.elements import Floats, Integers
+from meshdsl.support.element_types import Floats, Integers
 from meshdsl.topology.hardware import Graph, node_at
 from meshdsl.topology.routing import Routes, length
 

@@ -7,8 +7,8 @@ from itertools import accumulate, pairwise, starmap
 
 import numpy as np
 
-from meshdsl.elements import Floats, Integers
 from meshdsl.errors import Error, caller
+from meshdsl.support.element_types import Floats, Integers
 from meshdsl.topology.cluster import Cluster
 from meshdsl.topology.hardware import names_of
 from meshdsl.topology.hostlist import compress

@@ -4,8 +4,8 @@ import itertools
 from collections.abc import Callable
 from typing import Any
 
-from meshdsl.elements import DTYPES
 from meshdsl.errors import Error
+from meshdsl.support.element_types import DTYPES
 from meshdsl.topology import fabrics
 from meshdsl.topology.document import Value, parse_yaml
 from meshdsl.topology.hardware import ANY_TYPE, DEFAULT_LOCAL, LIBRARY_TIMES, Graph, Link, Node, Wiring

@@ -4,7 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
-from meshdsl.elements import Floats, Integers
+from meshdsl.support.element_types import Floats, Integers
 from meshdsl.topology.hardware import Graph, names_of
 
 TYPICAL_MESSAGE = 64 * 1024

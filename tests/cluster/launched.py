@@ -13,9 +13,9 @@ import numpy as np
 import pytest
 
 import meshdsl as md
-from meshdsl.mlir_tools import run_binary_tool
+from meshdsl.mlir.tools import run_binary_tool
 from meshdsl.runtime import executable, npy
-from meshdsl.runtime.world import world
+from meshdsl.runtime.mpi.world import world
 from tests.harness import ROOT, mesh_of
 from tests.programs.texts import on_arrays, sweep
 

@@ -5,8 +5,8 @@ import sys
 
 import numpy as np
 
+from meshdsl.runtime.mpi.world import world
 from meshdsl.runtime.run import run
-from meshdsl.runtime.world import world
 from tests.runtime.jobs import TIME_LIMIT, shift
 
 

@@ -2,7 +2,7 @@ import pytest
 
 import meshdsl as md
 from meshdsl.cli import main
-from meshdsl.runtime.agreement import misplaced
+from meshdsl.runtime.mpi.plan_check import misplaced
 
 NODE = {"compute": "10 GFLOP/s", "memory": "1 GiB"}
 

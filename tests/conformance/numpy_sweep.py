@@ -13,10 +13,10 @@ import numpy as np
 from scipy import special
 
 import meshdsl as md
-from meshdsl.frontends.tracing.tracer import traced_source
-from meshdsl.mlir_tools import ToolError
+from meshdsl.frontends.numpy.tracer import traced_source
+from meshdsl.mlir.tools import ToolError
 from tests.conformance.numpy_cases import DTYPES, all_cases, arrays
-from tests.frontends.tracing.checking import flat, on_numpy
+from tests.frontends.numpy.checking import flat, on_numpy
 from tests.harness import TIME_LIMIT, as_tuple, fast_links
 
 BATCH = 60

@@ -25,9 +25,9 @@ from torch_mlir import ir
 from torch_mlir.dialects.torch import register_dialect
 
 import meshdsl as md
-from meshdsl.elements import as_numpy
 from meshdsl.frontends.pytorch.decompositions import decompositions
 from meshdsl.frontends.pytorch.kernels.rules import named_rule
+from meshdsl.support.element_types import as_numpy
 from tests.harness import TIME_LIMIT, as_tuple, fast_links
 
 ENTRIES_IN_A_LAUNCH = 14

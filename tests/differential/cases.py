@@ -9,8 +9,8 @@ import numpy as np
 from hypothesis import strategies as st
 
 import meshdsl as md
-from meshdsl.cost.algorithms import ALGORITHMS
-from meshdsl.elements import DTYPES
+from meshdsl.collectives.algorithms.registry import ALGORITHMS
+from meshdsl.support.element_types import DTYPES
 from tests.differential.mixed import RandomMixed
 from tests.harness import fast_links
 from tests.programs.random_nests import RandomNests

@@ -6,9 +6,9 @@ import sys
 import numpy as np
 
 import meshdsl as md
-from meshdsl.cost.algorithms import ALGORITHMS
-from meshdsl.elements import DTYPES
-from meshdsl.runtime.world import world
+from meshdsl.collectives.algorithms.registry import ALGORITHMS
+from meshdsl.runtime.mpi.world import world
+from meshdsl.support.element_types import DTYPES
 from tests.differential.cases import Case
 from tests.harness import mesh_of
 from tests.programs.refusals import Refusals

@@ -11,7 +11,7 @@ import pytest
 from hypothesis import HealthCheck, Phase, event, given, note, settings
 
 import meshdsl as md
-from meshdsl.elements import DTYPES
+from meshdsl.support.element_types import DTYPES
 from tests.differential.cases import cases
 from tests.harness import TIME_LIMIT, as_tuple, mesh_of
 from tests.runtime.launching import launch

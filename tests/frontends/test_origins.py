@@ -1,7 +1,7 @@
 import numpy as np
 
 import meshdsl as md
-from meshdsl.program.source import Source
+from meshdsl.frontends.mlir.source import Source
 from tests.harness import check_plan, mesh_of
 
 TEXT = """

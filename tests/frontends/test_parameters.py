@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 import meshdsl as md
-from meshdsl.elements import DTYPES
-from meshdsl.program.source import Source
-from meshdsl.weights import Region, read_safetensors, write_safetensors
+from meshdsl.frontends.mlir.source import Source
+from meshdsl.support.element_types import DTYPES
+from meshdsl.support.weights import Region, read_safetensors, write_safetensors
 from tests.harness import check_plan, mesh_of
 
 WEIGHT = np.arange(24, dtype=np.float32).reshape(4, 6)

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import meshdsl as md
-from meshdsl.elements import DTYPES, as_numpy
-from meshdsl.weights import read_safetensors, write_safetensors
+from meshdsl.support.element_types import DTYPES, as_numpy
+from meshdsl.support.weights import read_safetensors, write_safetensors
 from tests.frontends.torch_models import MLP, check_module, normal, seeded, torch
 from tests.harness import mesh_of
 from tests.runtime.launching import launch

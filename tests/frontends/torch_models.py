@@ -3,7 +3,7 @@
 import pytest
 
 import meshdsl as md
-from meshdsl.elements import as_numpy
+from meshdsl.support.element_types import as_numpy
 from tests.harness import TIME_LIMIT, as_tuple, assert_same
 
 torch = pytest.importorskip("torch")

@@ -129,7 +129,7 @@ def test_it_is_planned_or_refused(answers, name):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux can limit another process")
 def test_aliases_that_double_run_into_the_time_limit(monkeypatch):
-    monkeypatch.setattr("meshdsl.limits.PARSING_SECONDS", 1)
+    monkeypatch.setattr("meshdsl.support.limits.PARSING_SECONDS", 1)
     text = function("%r = arith.addi %i, %i {a = #a50} : index", before=aliases(50, "[#a{0}, #a{0}]"))
     with pytest.raises(md.Error, match="time limit"):
         md.Program.parse(text)
@@ -143,6 +143,6 @@ def test_an_analysis_that_gives_out(monkeypatch, failure, message):
     def fail(*_, **__):
         raise failure
 
-    monkeypatch.setattr("meshdsl.program.assembly.Assembler.run", fail)
+    monkeypatch.setattr("meshdsl.graph.to_ssa.Assembler.run", fail)
     with pytest.raises(md.Error, match=f"<program>: .*{message}"):
         md.Program.parse(function())

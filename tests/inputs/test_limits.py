@@ -3,7 +3,7 @@
 import pytest
 
 import meshdsl as md
-from meshdsl import limits
+from meshdsl.support import limits
 from meshdsl.topology.importers import Assumed, from_hostfile, from_slurm
 from meshdsl.topology.importers.nvidia import from_nvidia_smi
 from tests.harness import ROOT

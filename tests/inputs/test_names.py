@@ -10,7 +10,7 @@ import pytest
 from mlir import ir
 
 import meshdsl as md
-from meshdsl.program.source import mlir_context, operations
+from meshdsl.frontends.mlir.source import mlir_context, operations
 from meshdsl.topology.hosts import HOST_FILES
 from meshdsl.topology.simgrid import to_simgrid
 from tests.harness import TIME_LIMIT, check_plan, mesh_of

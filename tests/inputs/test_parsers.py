@@ -197,7 +197,7 @@ FLAGS = {
 @given(st.lists(st.sampled_from(list(FLAGS)), max_size=3), st.data())
 def test_flags(tmp_path, monkeypatch, flags, data):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("meshdsl.limits.RANKS", 40)
+    monkeypatch.setattr("meshdsl.support.limits.RANKS", 40)
     (tmp_path / "product.mlir").write_text(PRODUCT)
     words = [f"{flag}={data.draw(mutations(FLAGS[flag]))}" for flag in flags]
     # Without flags it must succeed, or refusing everything would pass.

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 
-from meshdsl.elements import DTYPES
 from meshdsl.lowering import hardware
 from meshdsl.lowering.compiler import usual_script
 from meshdsl.lowering.stages import bufferize, lower_to_loops, to_native_code
 from meshdsl.runtime import run as running
+from meshdsl.support.element_types import DTYPES
 from tests.runtime.jobs import TIME_LIMIT, local_job
 
 PRODUCT = "%p = arith.mulf %a, %b : ELEMENT\n%r = arith.addf %o, %p : ELEMENT"

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from meshdsl.elements import DTYPES
+from meshdsl.support.element_types import DTYPES
 from tests.runtime.jobs import elementwise
 
 FUNCTIONS = {

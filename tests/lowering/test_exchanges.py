@@ -8,7 +8,7 @@ import pytest
 import meshdsl as md
 from benchmarks.all_reduce import repeated_sum
 from benchmarks.programs import sum_of_rows
-from meshdsl.emit.segments import SEGMENT_BYTES
+from meshdsl.emit.communication.chunking import SEGMENT_BYTES
 from meshdsl.lowering.stages import bufferize
 from tests.harness import TIME_LIMIT, check_plan, mesh_of
 from tests.lowering.stencils import programs

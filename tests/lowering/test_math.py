@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from mlir.dialects import math as dialect
 
-from meshdsl.elements import DTYPES
+from meshdsl.support.element_types import DTYPES
 from tests.runtime.jobs import elementwise
 
 ERRORS = {"f64": 1e-14, "f32": 1e-6, "f16": 2e-3, "bf16": 2e-2}

@@ -5,10 +5,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from meshdsl.elements import DTYPES
 from meshdsl.lowering.compiler import usual_script
 from meshdsl.lowering.stages import bufferize, lower_to_loops
 from meshdsl.runtime.run import run
+from meshdsl.support.element_types import DTYPES
 from tests.runtime.jobs import TIME_LIMIT, generic, local_job
 
 SIZES = {"i": 5, "j": 7, "k": 9, "b": 3, "l": 2, "0": 1}

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from meshdsl.mlir_tools import run_tool
+from meshdsl.mlir.tools import run_tool
 from meshdsl.runtime.run import run
 from tests.runtime.jobs import TIME_LIMIT, generic, local_job
 

@@ -11,7 +11,7 @@ import pytest
 import meshdsl as md
 from meshdsl.cli import main
 from meshdsl.lowering.stages import bufferize, lower_to_loops
-from meshdsl.mlir_tools import toolchain_file
+from meshdsl.mlir.tools import toolchain_file
 from tests.harness import ROOT, TIME_LIMIT, arguments, as_tuple, check_plan, mesh_of
 from tests.polybench.kernels import KERNELS, source
 from tests.sequential import run_sequential

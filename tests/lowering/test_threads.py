@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 import meshdsl as md
-from meshdsl.elements import DTYPES
 from meshdsl.lowering.stages import bufferize, lower_to_loops
 from meshdsl.runtime.threads import fair_share
+from meshdsl.support.element_types import DTYPES
 from tests.harness import ROOT, TIME_LIMIT, arguments, check_plan, fast_links, mesh_of
 from tests.polybench.kernels import KERNELS, source
 from tests.sequential import run_sequential

@@ -5,7 +5,7 @@ import pytest
 
 import meshdsl as md
 from meshdsl.cli import main
-from meshdsl.mlir_tools import run_binary_tool
+from meshdsl.mlir.tools import run_binary_tool
 from tests.harness import arguments, check_plan, kinds, mesh_of, sizes
 
 A, B, C = "tensor<6x8xf32>", "tensor<8x4xf32>", "tensor<6x4xf32>"

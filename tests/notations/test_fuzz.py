@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import meshdsl as md
-from meshdsl.frontends import old_mesh, shardy
-from meshdsl.program.source import Source
+from meshdsl.frontends.mlir import old_mesh, shardy
+from meshdsl.frontends.mlir.source import Source
 from tests.fuzzing import fuzz, mutations
 from tests.harness import mesh_of
 from tests.notations.test_forms import LLVM_19, LLVM_21, SHARDY

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import meshdsl as md
-from meshdsl.elements import DTYPES
+from meshdsl.support.element_types import DTYPES
 from tests.harness import arguments, busiest_share, check_plan, fast_links, mesh_of
 from tests.notations.tosa_programs import CASES
 

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 import meshdsl as md
-from meshdsl.planner.accesses import joined
-from meshdsl.planner.delivery import fetching
-from meshdsl.program.kernels import Subscript
+from meshdsl.graph.kernels import Subscript
 from meshdsl.sharding.boxes import Boxes, uncovered
+from meshdsl.spmd.resharding import fetching
+from meshdsl.spmd.stencil_accesses import joined
 from tests.harness import mesh_of
 from tests.plans.programs import mlp
 

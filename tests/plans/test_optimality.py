@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import meshdsl as md
-from meshdsl.planner import solver
-from meshdsl.planner.relaxation import relax
+from meshdsl.solver import solve
+from meshdsl.solver.message_passing import relax
 from tests.harness import arguments, check_plan, kinds, mesh_of
 from tests.plans import programs
 from tests.plans.generated import Writer, layers, training_step
@@ -85,9 +85,9 @@ def test_highs_agrees_with_elimination(seed, monkeypatch):
     own = list(generator.random((7, 4)))
     pairs = [(a, b, generator.random((4, 4))) for a in range(7) for b in range(a) if generator.random() < 0.8]
     pairs[0][2][1:, :2] = np.inf
-    exact = solver.solve(own, pairs)
-    monkeypatch.setattr(solver, "_MOST_ENTRIES", 64)
-    by_highs = solver.solve(own, pairs)
+    exact = solve.solve(own, pairs)
+    monkeypatch.setattr(solve, "_MOST_ENTRIES", 64)
+    by_highs = solve.solve(own, pairs)
     assert by_highs.options == exact.options
     assert by_highs.bound == pytest.approx(exact.total)
 
@@ -99,7 +99,7 @@ def test_message_passing_bounds_a_ladder_closely(seed):
     edges = [(at, at + 1) for at in range(19)] + [(at, 19 - at) for at in range(9)]
     tables = {edge: generator.random() * (1 - np.eye(6)) for edge in edges}
     tables[0, 1][1:, :2] = np.inf
-    exact = solver.solve(own, [(*edge, costs) for edge, costs in tables.items()])
+    exact = solve.solve(own, [(*edge, costs) for edge, costs in tables.items()])
     relaxed = relax(tables | {(at,): costs for at, costs in enumerate(own)})
     assert 0.99 * exact.total <= relaxed.bound <= exact.total + 1e-9
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import meshdsl as md
-from meshdsl.cost.algorithms import ALGORITHMS
+from meshdsl.collectives.algorithms.registry import ALGORITHMS
 from tests.harness import arguments, check, check_plan, kinds, mesh_of
 from tests.plans.programs import ROW_SUM, product, sized
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import meshdsl as md
-from meshdsl.program.source import Source
+from meshdsl.frontends.mlir.source import Source
 from tests.harness import ROOT, arguments, check_plan, fast_links, mesh_of
 from tests.plans.generated import layers, training_step
 from tests.plans.programs import mlp, numpy_mlp, product

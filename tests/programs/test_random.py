@@ -11,8 +11,8 @@ import re
 import pytest
 
 import meshdsl as md
-from meshdsl.program.graph import Control, walk
-from meshdsl.program.handles import find_kernels
+from meshdsl.graph.ir import Control, walk
+from meshdsl.schedule.handles import find_kernels
 from tests.harness import arguments, check_plan, fast_links
 from tests.programs.random_nests import RandomNests
 from tests.programs.random_steps import RandomSteps

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import meshdsl as md
-from meshdsl.program.source import Source
+from meshdsl.frontends.mlir.source import Source
 from tests.harness import arguments, check, check_plan, fast_links, kinds, mesh_of
 
 HEADS = """

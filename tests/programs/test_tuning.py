@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import meshdsl as md
+from meshdsl.emit.kernels.loop_opt import contractions, lanes, tuner
 from meshdsl.lowering.stages import bufferize, lower_to_loops
-from meshdsl.program.tuning import contractions, lanes, tuner
 from tests.harness import arguments, check, check_plan, fast_links, mesh_of
 from tests.polybench.definitions import DEFINITIONS
 from tests.polybench.kernels import KERNELS, source

@@ -5,7 +5,7 @@ from functools import cache
 import numpy as np
 
 import meshdsl as md
-from meshdsl.program.source import Source
+from meshdsl.frontends.mlir.source import Source
 from tests.harness import ROOT, mesh_of
 from tests.lowering.stencils import programs
 from tests.plans.test_deep_halos import STAR, time_loop

@@ -11,8 +11,8 @@ import numpy as np
 import pytest
 
 import meshdsl as md
-from meshdsl.runtime.launcher import cores
-from meshdsl.runtime.world import world
+from meshdsl.runtime.local.launcher import cores
+from meshdsl.runtime.mpi.world import world
 from tests.harness import ROOT, mesh_of
 from tests.lowering.stencils import programs
 from tests.polybench.definitions import DEFINITIONS

@@ -5,7 +5,7 @@ import re
 import numpy as np
 
 from meshdsl.errors import Location
-from meshdsl.runtime.job import Buffer, Job
+from meshdsl.runtime.job import Job, JobBuffer
 from meshdsl.runtime.run import run
 from meshdsl.sharding.boxes import Boxes
 
@@ -22,7 +22,7 @@ def buffer(name, role, declared, *, ranks=1, cuts=None, halo=0, data=None):
         low[:, 0], high[:, 0] = cuts[:-1], cuts[1:]
     margin = halo * (np.arange(low.shape[1]) == 0)
     owned, stored = Boxes(low, high), Boxes(low - margin, high + margin)
-    return Buffer(name, role, shape, element, owned, stored, Location("model.mlir", 3), data)
+    return JobBuffer(name, role, shape, element, owned, stored, Location("model.mlir", 3), data)
 
 
 def local_type(buffer):

@@ -9,8 +9,8 @@ import pytest
 
 from meshdsl.errors import Error
 from meshdsl.runtime.executable import Executable
+from meshdsl.runtime.mpi.world import world
 from meshdsl.runtime.run import run, timed
-from meshdsl.runtime.world import world
 from tests.runtime.jobs import increment, shift
 
 CUTS = [0, 5, 5, 12]

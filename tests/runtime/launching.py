@@ -3,7 +3,7 @@
 import subprocess
 import sys
 
-from meshdsl.runtime.launcher import launch_command
+from meshdsl.runtime.local.launcher import launch_command
 from tests.harness import ROOT, TIME_LIMIT
 
 IS_OPEN_MPI = "--oversubscribe" in launch_command(1)[0]

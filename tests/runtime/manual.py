@@ -5,7 +5,7 @@ import sys
 
 import numpy as np
 
-from meshdsl.runtime.world import world
+from meshdsl.runtime.mpi.world import world
 from tests.harness import ROOT
 from tests.test_docs import blocks
 

@@ -11,9 +11,9 @@ import numpy as np
 import pytest
 
 import meshdsl as md
-from meshdsl.runtime import handover
-from meshdsl.runtime.launcher import launch_command
-from meshdsl.runtime.pool import stop_local_ranks
+from meshdsl.runtime.local import protocol
+from meshdsl.runtime.local.launcher import launch_command
+from meshdsl.runtime.local.pool import stop_local_ranks
 from tests.harness import ROOT, TIME_LIMIT, mesh_of
 from tests.runtime.faulty import X, limit_memory, quotients
 from tests.runtime.launching import IS_OPEN_MPI
@@ -32,7 +32,7 @@ ENDLESS = """func.func @main(%x: f32) -> f32 {
   return %y : f32
 }"""
 HARD_CHOICE = """import itertools, numpy
-from meshdsl.planner.solver import solve
+from meshdsl.solver.solve import solve
 random = numpy.random.default_rng(0).random
 solve([random(9)] * 40, [(*pair, random((9, 9))) for pair in itertools.combinations(range(40), 2)])
 """
@@ -153,7 +153,7 @@ def test_a_full_or_read_only_folder_is_passed_over(mounts, start, tmp_path_facto
 
 def test_no_room_anywhere_is_an_error(monkeypatch):
     stop_local_ranks()
-    monkeypatch.setattr("meshdsl.runtime.folders._SEGMENT_BYTES", 2**60)
+    monkeypatch.setattr("meshdsl.runtime.local.tempdirs._SEGMENT_BYTES", 2**60)
     with pytest.raises(md.Error, match=r"/dev/shm and .* are full or read-only"):
         md.start_ranks(2)
 
@@ -187,7 +187,7 @@ def test_running_out_of_memory(monkeypatch):
         resource.setrlimit(resource.RLIMIT_AS, before)
     assert plan.run(x, timeout=TIME_LIMIT) == 1
 
-    monkeypatch.setattr(handover, "memory_limit", lambda: 2**27)
+    monkeypatch.setattr(protocol, "memory_limit", lambda: 2**27)
     with pytest.raises(md.Error, match=r"take 268,\S+ bytes on local ranks, but this machine has 134,"):
         plan.run(x, timeout=TIME_LIMIT)
 

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from meshdsl.elements import DTYPES
 from meshdsl.runtime.run import run, timed
+from meshdsl.support.element_types import DTYPES
 from tests.runtime.jobs import TIME_LIMIT, buffer, generic, increment, job, shift
 
 

@@ -15,10 +15,10 @@ from torch._subclasses.fake_tensor import is_fake
 from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as pytree
 
-from meshdsl.elements import DTYPES
 from meshdsl.errors import Error, Location, caller
 from meshdsl.frontends.pytorch.snapshots import Snapshot
-from meshdsl.program.signature import Spec
+from meshdsl.graph.signature import Spec
+from meshdsl.support.element_types import DTYPES
 
 PREFIX = "called."
 """What the names of the module's parameters start with, inside a `Call`."""

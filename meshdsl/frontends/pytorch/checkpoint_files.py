@@ -11,10 +11,10 @@ from typing import Any
 
 import torch
 
-from meshdsl import inputs
 from meshdsl.errors import Error, Location
-from meshdsl.files import read_text
-from meshdsl.weights import read_safetensors
+from meshdsl.support import inputs
+from meshdsl.support.files import read_text
+from meshdsl.support.weights import read_safetensors
 
 _PICKLES = (".pt", ".pth", ".bin")
 

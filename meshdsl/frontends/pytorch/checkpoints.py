@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from meshdsl.elements import Array, as_numpy
 from meshdsl.errors import Error, caller, suggest
-from meshdsl.files import user_path
 from meshdsl.frontends.pytorch.calls import PREFIX
 from meshdsl.frontends.pytorch.checkpoint_files import open_checkpoint
 from meshdsl.frontends.pytorch.exporting import Held, Model
+from meshdsl.support.element_types import Array, as_numpy
+from meshdsl.support.files import user_path
 
 Weights = str | PathLike[str] | Mapping[str, object] | None
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from torch.jit import ScriptModule
 
 from meshdsl.errors import Error, caller
+from meshdsl.frontends.mlir.source import Source
 from meshdsl.frontends.pytorch.calls import Call
 from meshdsl.frontends.pytorch.checkpoints import Weights, parameter_arrays
 from meshdsl.frontends.pytorch.exporting import export
@@ -13,7 +14,6 @@ from meshdsl.frontends.pytorch.indexing import index_by_slices
 from meshdsl.frontends.pytorch.labelling import labelled
 from meshdsl.frontends.pytorch.linalg import as_linalg
 from meshdsl.frontends.pytorch.naming import name_values
-from meshdsl.program.source import Source
 
 
 def source_of(

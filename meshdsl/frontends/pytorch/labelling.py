@@ -8,15 +8,15 @@ from mlir import ir
 from torch.fx import Node
 
 from meshdsl.errors import Error
+from meshdsl.frontends.mlir.locations import mark_converted, mlir_location, origin
+from meshdsl.frontends.mlir.source import mlir_context, operations, terminator
 from meshdsl.frontends.pytorch.exporting import Model
 from meshdsl.frontends.pytorch.kernels.numbers import element_of
 from meshdsl.frontends.pytorch.kernels.rules import expand, rule_of
 from meshdsl.frontends.pytorch.linalg import NODES, refusal
 from meshdsl.frontends.pytorch.naming import names_of, owner
 from meshdsl.frontends.stablehlo.building import tensor_type
-from meshdsl.program.origins import mark_converted, mlir_location, origin
-from meshdsl.program.preconditions import Preconditions, write_preconditions
-from meshdsl.program.source import mlir_context, operations, terminator
+from meshdsl.graph.preconditions import Preconditions, write_preconditions
 
 
 def labelled(text: str, model: Model, nodes: Sequence[Node], parameters: Collection[str]) -> str:

@@ -15,8 +15,8 @@ from torch_mlir.extras.fx_importer import FxImporter
 from meshdsl.errors import Error
 from meshdsl.frontends.pytorch.exporting import Model
 from meshdsl.frontends.pytorch.kernels.rules import rule_of
-from meshdsl.mlir_tools import TIME_LIMIT, first_diagnostics
-from meshdsl.processes import describe_signal, run_to_end
+from meshdsl.mlir.tools import TIME_LIMIT, first_diagnostics
+from meshdsl.support.process_group import describe_signal, run_to_end
 
 NODES = "fx-node"
 """The file that those lines are in."""

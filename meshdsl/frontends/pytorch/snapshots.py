@@ -23,8 +23,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+from meshdsl.frontends.numpy.frames import is_library
 from meshdsl.frontends.python_code import codes_in
-from meshdsl.frontends.tracing.frames import is_library
 
 MISSING: Any = object()
 _ATOMS = (bool, int, float, complex, str, bytes, type(None), np.generic, torch.dtype, torch.device)

@@ -9,7 +9,7 @@ from meshdsl.frontends.stablehlo.ops import Op
 from meshdsl.frontends.stablehlo.pointwise import arithmetic
 from meshdsl.frontends.stablehlo.reducers import TO_SINGLE
 from meshdsl.frontends.stablehlo.tensors import Tensor, dims
-from meshdsl.program.scalars import Scalar, compare, select
+from meshdsl.scalar.expressions import Scalar, compare, select
 
 
 def _flipped(matrices: Tensor, wanted: bool = True) -> Tensor:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 
 from meshdsl.frontends.stablehlo.numbers import call, compare_floats, every, number, parts
-from meshdsl.program.scalars import Scalar, select
+from meshdsl.scalar.expressions import Scalar, select
 
 
 def compare_complex(relation: str, a: Scalar, b: Scalar) -> Scalar:

@@ -6,9 +6,11 @@ from collections.abc import Mapping
 from mlir import ir
 from mlir.dialects import bufferization
 
-from meshdsl.elements import DTYPES
 from meshdsl.errors import Error, Location, suggest
 from meshdsl.frontends.building import create
+from meshdsl.frontends.mlir.locations import mark_converted, mlir_location
+from meshdsl.frontends.mlir.source import Source, mlir_context
+from meshdsl.frontends.mlir.syntax import has_ops
 from meshdsl.frontends.stablehlo import (
     algebra,
     control,
@@ -29,10 +31,8 @@ from meshdsl.frontends.stablehlo.naming import dotted
 from meshdsl.frontends.stablehlo.ops import Block, Function, Value
 from meshdsl.frontends.stablehlo.parsing import parse
 from meshdsl.frontends.stablehlo.tensors import Tensor, signless
-from meshdsl.frontends.syntax import has_ops
-from meshdsl.program.origins import mark_converted, mlir_location
-from meshdsl.program.preconditions import Preconditions, write_preconditions
-from meshdsl.program.source import Source, mlir_context
+from meshdsl.graph.preconditions import Preconditions, write_preconditions
+from meshdsl.support.element_types import DTYPES
 
 _OP = re.compile(r"\b(stable|c|v)hlo\.\w+")
 _HANDLERS = (

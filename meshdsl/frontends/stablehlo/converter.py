@@ -5,16 +5,16 @@ from collections.abc import Callable, Mapping, Sequence
 
 from mlir import ir
 
-from meshdsl.elements import DTYPES, Array
 from meshdsl.errors import Error, Location
+from meshdsl.frontends.mlir.locations import mlir_location, origin
 from meshdsl.frontends.stablehlo.building import Builder
 from meshdsl.frontends.stablehlo.fusion import fused_values, stencil_sources
 from meshdsl.frontends.stablehlo.numbers import number
 from meshdsl.frontends.stablehlo.ops import Block, Op, Value
 from meshdsl.frontends.stablehlo.pointwise import POINTWISE
 from meshdsl.frontends.stablehlo.tensors import Tensor
-from meshdsl.program.origins import mlir_location, origin
-from meshdsl.program.scalars import Scalar, Variable, compare, select, substitute
+from meshdsl.scalar.expressions import Scalar, Variable, compare, select, substitute
+from meshdsl.support.element_types import DTYPES, Array
 
 Handler = Callable[..., Tensor | Sequence[Tensor]]
 """It takes the converter, the op and its operands."""

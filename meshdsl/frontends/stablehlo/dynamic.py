@@ -10,7 +10,7 @@ from meshdsl.frontends.stablehlo.ops import Op, Shape
 from meshdsl.frontends.stablehlo.products import convolved
 from meshdsl.frontends.stablehlo.tensors import Tensor, dims
 from meshdsl.frontends.stablehlo.windows import steps
-from meshdsl.program.scalars import Scalar, binary, compare, constant, select
+from meshdsl.scalar.expressions import Scalar, binary, compare, constant, select
 
 
 def _static(name: str, count: int) -> Handler:

@@ -5,9 +5,9 @@ from functools import reduce
 
 from mlir import ir
 
-from meshdsl.elements import DTYPES, Array
 from meshdsl.errors import Error
 from meshdsl.frontends.building import create
+from meshdsl.frontends.mlir.reading.attributes import dense_elements
 from meshdsl.frontends.stablehlo.building import tensor_type
 from meshdsl.frontends.stablehlo.complex_math import COMPLEX
 from meshdsl.frontends.stablehlo.converter import Converter, Handler
@@ -15,8 +15,8 @@ from meshdsl.frontends.stablehlo.numbers import bits, call, converted, kind, num
 from meshdsl.frontends.stablehlo.ops import CONSTRAINT, Op
 from meshdsl.frontends.stablehlo.pointwise import POINTWISE
 from meshdsl.frontends.stablehlo.tensors import LONGEST_INDEX_VECTOR, Tensor, dims, signless
-from meshdsl.program.reading.attributes import dense_elements
-from meshdsl.program.scalars import Scalar, binary, compare, constant, select
+from meshdsl.scalar.expressions import Scalar, binary, compare, constant, select
+from meshdsl.support.element_types import DTYPES, Array
 
 
 def array(attribute: Array | str) -> Array:

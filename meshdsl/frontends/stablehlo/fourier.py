@@ -4,7 +4,6 @@ import math
 
 import numpy as np
 
-from meshdsl.elements import DTYPES
 from meshdsl.errors import Error
 from meshdsl.frontends.stablehlo.converter import Converter, Handler
 from meshdsl.frontends.stablehlo.elementwise import parameter
@@ -12,7 +11,8 @@ from meshdsl.frontends.stablehlo.movement import reshaped
 from meshdsl.frontends.stablehlo.numbers import call, converted, number
 from meshdsl.frontends.stablehlo.ops import Op
 from meshdsl.frontends.stablehlo.tensors import Tensor, dims
-from meshdsl.program.scalars import binary, compare, constant, select
+from meshdsl.scalar.expressions import binary, compare, constant, select
+from meshdsl.support.element_types import DTYPES
 
 _LONGEST_DIRECT = 32
 _LARGEST_PRIME = 4096

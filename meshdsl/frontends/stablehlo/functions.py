@@ -12,17 +12,17 @@ from typing import Any
 
 import numpy as np
 
-from meshdsl.elements import Array
 from meshdsl.errors import Error, Location, caller
+from meshdsl.frontends.mlir.source import Source
 from meshdsl.frontends.python_code import codes_in, is_in_site_packages
 from meshdsl.frontends.stablehlo.conversion import converted, entry_function
 from meshdsl.frontends.stablehlo.naming import dotted, name_assigned_values
 from meshdsl.frontends.stablehlo.ops import Block, walk
 from meshdsl.frontends.stablehlo.parsing import parse
 from meshdsl.frontends.stablehlo.state import refuse_references, unchanged
-from meshdsl.imports import require
-from meshdsl.program.signature import Spec
-from meshdsl.program.source import Source
+from meshdsl.graph.signature import Spec
+from meshdsl.support.element_types import Array
+from meshdsl.support.imports import require
 
 _PLATFORM = "meshdsl"
 """JAX lowers for a platform that it doesn't know with its portable rules, and so calls no LAPACK."""

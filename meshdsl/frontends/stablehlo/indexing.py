@@ -8,7 +8,7 @@ from meshdsl.frontends.stablehlo.movement import window
 from meshdsl.frontends.stablehlo.numbers import clamped, converted, every, to_index, within
 from meshdsl.frontends.stablehlo.ops import Op, Shape, captured
 from meshdsl.frontends.stablehlo.tensors import Tensor, dims
-from meshdsl.program.scalars import Scalar, constant, select
+from meshdsl.scalar.expressions import Scalar, constant, select
 
 
 @dataclass(frozen=True)

@@ -8,14 +8,14 @@ from mlir import ir
 from mlir.dialects import tensor
 
 from meshdsl.frontends.building import create
+from meshdsl.frontends.mlir.reading.views import flatten
 from meshdsl.frontends.stablehlo.building import tensor_type
 from meshdsl.frontends.stablehlo.converter import Converter, Handler
 from meshdsl.frontends.stablehlo.numbers import clamped, to_index
 from meshdsl.frontends.stablehlo.ops import Op, Shape
 from meshdsl.frontends.stablehlo.tensors import EXTRACT, Tensor, dims, is_index_vector, without_units
-from meshdsl.program.linear import linear
-from meshdsl.program.reading.views import flatten
-from meshdsl.program.scalars import Apply, Scalar, apply, compare, constant, select, substitute
+from meshdsl.scalar.expressions import Apply, Scalar, apply, compare, constant, select, substitute
+from meshdsl.scalar.linear import linear
 
 
 def _broadcast(converter: Converter, op: Op, source: Tensor) -> Tensor:

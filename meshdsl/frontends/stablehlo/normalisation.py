@@ -8,7 +8,7 @@ from meshdsl.frontends.stablehlo.numbers import call, converted, number
 from meshdsl.frontends.stablehlo.ops import Op
 from meshdsl.frontends.stablehlo.reducers import TO_SINGLE
 from meshdsl.frontends.stablehlo.tensors import Tensor, dims
-from meshdsl.program.scalars import Scalar
+from meshdsl.scalar.expressions import Scalar
 
 
 class _Features:

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from meshdsl.elements import DTYPES
 from meshdsl.frontends.stablehlo.tensors import signless
-from meshdsl.program.arithmetic import FLOAT_PREDICATES, wrapped
-from meshdsl.program.scalars import Scalar, apply, as_integer, binary, compare, constant, select
+from meshdsl.scalar.evaluation import FLOAT_PREDICATES, wrapped
+from meshdsl.scalar.expressions import Scalar, apply, as_integer, binary, compare, constant, select
+from meshdsl.support.element_types import DTYPES
 
 TRUE = constant(1, "i1")
 

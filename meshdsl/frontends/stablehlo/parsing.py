@@ -6,9 +6,9 @@ import subprocess
 
 from meshdsl.errors import Error, Location
 from meshdsl.frontends.stablehlo.ops import Function
-from meshdsl.imports import require
-from meshdsl.mlir_tools import TIME_LIMIT, first_diagnostics
-from meshdsl.processes import python_module, run_to_end
+from meshdsl.mlir.tools import TIME_LIMIT, first_diagnostics
+from meshdsl.support.imports import require
+from meshdsl.support.process_group import python_module, run_to_end
 
 
 def parse(data: bytes, file: str) -> dict[str, Function]:

@@ -20,7 +20,7 @@ from meshdsl.frontends.stablehlo.numbers import (
 )
 from meshdsl.frontends.stablehlo.ops import Op
 from meshdsl.frontends.stablehlo.tensors import signless
-from meshdsl.program.scalars import Scalar, binary, compare, select
+from meshdsl.scalar.expressions import Scalar, binary, compare, select
 
 Rule = Callable[..., Scalar]
 """It takes the op, and an element of each operand."""

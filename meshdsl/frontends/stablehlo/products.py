@@ -11,7 +11,7 @@ from meshdsl.frontends.stablehlo.pointwise import arithmetic
 from meshdsl.frontends.stablehlo.reducers import TO_SINGLE
 from meshdsl.frontends.stablehlo.tensors import Tensor, dims
 from meshdsl.frontends.stablehlo.windows import edges, steps
-from meshdsl.program.scalars import Scalar, constant
+from meshdsl.scalar.expressions import Scalar, constant
 
 
 def _strided(converter: Converter, operand: Tensor) -> Tensor:

@@ -15,11 +15,11 @@ from jaxlib.mlir import ir
 from jaxlib.mlir._mlir_libs import _jax_mlir_ext
 from jaxlib.mlir.dialects import chlo, sdy, stablehlo
 
-from meshdsl.elements import DTYPES
 from meshdsl.errors import Error, Location
 from meshdsl.frontends.stablehlo.legalisation import legalise
 from meshdsl.frontends.stablehlo.ops import CONSTRAINT, Block, Frame, Function, Op, Value
 from meshdsl.frontends.stablehlo.tuples import for_each_tensor, members, tensor_types
+from meshdsl.support.element_types import DTYPES
 
 _RECORDS = (
     stablehlo.ConvDimensionNumbers,

@@ -7,7 +7,7 @@ from meshdsl.frontends.stablehlo.converter import Converter
 from meshdsl.frontends.stablehlo.numbers import converted, kind
 from meshdsl.frontends.stablehlo.ops import Block, Op, Value
 from meshdsl.frontends.stablehlo.pointwise import POINTWISE
-from meshdsl.program.scalars import Scalar
+from meshdsl.scalar.expressions import Scalar
 
 TO_SINGLE = {"f16": "f32", "bf16": "f32"}
 TO_DOUBLE = {"f16": "f64", "bf16": "f64", "f32": "f64", "complex<f32>": "complex<f64>"}

@@ -9,7 +9,7 @@ from meshdsl.frontends.stablehlo.converter import Converter
 from meshdsl.frontends.stablehlo.ops import Op
 from meshdsl.frontends.stablehlo.reducers import TO_DOUBLE, TO_SINGLE, Reducer, rounds
 from meshdsl.frontends.stablehlo.tensors import Tensor
-from meshdsl.program.scalars import Scalar, as_scalar, compare, constant, select
+from meshdsl.scalar.expressions import Scalar, as_scalar, compare, constant, select
 
 _BLOCK = 16
 """XLA's, so that floats are combined in its order."""

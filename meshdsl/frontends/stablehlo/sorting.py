@@ -9,7 +9,7 @@ from meshdsl.frontends.stablehlo.converter import Converter, Handler
 from meshdsl.frontends.stablehlo.numbers import call, every
 from meshdsl.frontends.stablehlo.ops import Op
 from meshdsl.frontends.stablehlo.tensors import Tensor
-from meshdsl.program.scalars import Scalar, binary, compare, constant, select
+from meshdsl.scalar.expressions import Scalar, binary, compare, constant, select
 
 Order = Callable[[list[Scalar], list[Scalar]], Scalar]
 

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from meshdsl.errors import Error, Location
-from meshdsl.frontends.tracing.effects import Snapshot
-from meshdsl.frontends.tracing.reach import Reach
+from meshdsl.frontends.numpy.state.closure_scan import Reach
+from meshdsl.frontends.numpy.state.side_effects import Snapshot
 
 
 @contextmanager

@@ -5,8 +5,17 @@ from dataclasses import dataclass
 from functools import cache
 
 from meshdsl.frontends.stablehlo.ops import Op, Shape
-from meshdsl.program.linear import linear
-from meshdsl.program.scalars import Apply, Scalar, Symbol, Variable, apply, as_scalar, post_order, substitute
+from meshdsl.scalar.expressions import (
+    Apply,
+    Scalar,
+    Symbol,
+    Variable,
+    apply,
+    as_scalar,
+    post_order,
+    substitute,
+)
+from meshdsl.scalar.linear import linear
 
 EXTRACT = "tensor.extract"
 _MOST_REPEATED_OPS = 8

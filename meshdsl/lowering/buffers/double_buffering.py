@@ -21,7 +21,7 @@ from meshdsl.lowering.stencils.windows import box
 from meshdsl.lowering.support.mpi import SYNCHRONOUS
 from meshdsl.lowering.tensors.rotation import ROTATION, can_rename, rotate, same_view
 from meshdsl.lowering.threads.background import IN_FLIGHT
-from meshdsl.mlir_indices import DYNAMIC, index
+from meshdsl.mlir.index_values import DYNAMIC, index
 
 
 def double_buffer(entry: ir.Operation) -> None:

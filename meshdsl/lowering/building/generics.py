@@ -3,8 +3,8 @@
 from mlir import ir
 from mlir.dialects import linalg
 
-from meshdsl.emit.marks import KEEP, KERNEL
 from meshdsl.lowering.building.structured import Access, Structured
+from meshdsl.mlir.marks import KEEP, KERNEL
 
 
 def generic_like(old: Structured, inputs: list[Access], outputs: list[Access]) -> ir.Operation:

@@ -7,7 +7,7 @@ from functools import reduce
 from mlir import ir
 from mlir.dialects import arith, scf
 
-from meshdsl.mlir_indices import Number, index
+from meshdsl.mlir.index_values import Number, index
 
 
 def known(number: Number) -> int | None:

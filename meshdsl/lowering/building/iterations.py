@@ -9,7 +9,7 @@ from mlir.dialects import affine, memref
 from meshdsl.lowering.building.indices import counting
 from meshdsl.lowering.building.rewriting import body, inline, nested
 from meshdsl.lowering.building.structured import Access, Structured
-from meshdsl.mlir_indices import index
+from meshdsl.mlir.index_values import index
 
 Positions = Mapping[int, ir.Value]
 """Where each loop stands."""

@@ -10,7 +10,7 @@ from mlir import ir
 from mlir.dialects import func, memref
 
 from meshdsl.lowering.building.rewriting import body, defined_values, nested, producer, substitute
-from meshdsl.mlir_indices import DYNAMIC
+from meshdsl.mlir.index_values import DYNAMIC
 
 
 def outline(module: ir.Operation, op: ir.Operation, name: str, *, noalias: bool) -> None:

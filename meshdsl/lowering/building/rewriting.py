@@ -6,7 +6,7 @@ from itertools import takewhile
 from mlir import ir
 from mlir.dialects import arith, func, linalg, memref
 
-from meshdsl.mlir_indices import index
+from meshdsl.mlir.index_values import index
 
 
 def is_one_of(op: ir.Operation, *names: str) -> bool:

@@ -7,7 +7,7 @@ from mlir.dialects import arith, memref
 
 from meshdsl.lowering.building.rewriting import nested
 from meshdsl.lowering.building.structured import Access, Structured, loops_in
-from meshdsl.mlir_indices import DYNAMIC, Number, index
+from meshdsl.mlir.index_values import DYNAMIC, Number, index
 
 
 def can_slice(op: Structured, loop: int) -> bool:

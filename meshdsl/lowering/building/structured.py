@@ -7,7 +7,7 @@ from mlir import ir
 from mlir.dialects import linalg, memref
 
 from meshdsl.lowering.building.rewriting import body, nested, terminator
-from meshdsl.mlir_indices import index
+from meshdsl.mlir.index_values import index
 
 MAY_OVERLAP = "meshdsl.may_overlap"
 """Marks an op that was written on memrefs. Bufferization proves the operands of all others independent."""

@@ -6,7 +6,7 @@ from mlir.dialects import arith, vector
 
 from meshdsl.lowering.building.rewriting import element_bytes, integer
 from meshdsl.lowering.hardware import hardware
-from meshdsl.mlir_indices import Number, index
+from meshdsl.mlir.index_values import Number, index
 
 
 def lanes(element: ir.Type) -> int:

@@ -14,7 +14,7 @@ from meshdsl.lowering.kernels.reductions import build_along_rows, build_down_col
 from meshdsl.lowering.kernels.searches import is_search, search
 from meshdsl.lowering.kernels.totals import updates
 from meshdsl.lowering.scalars.sums import free_order
-from meshdsl.mlir_indices import index
+from meshdsl.mlir.index_values import index
 
 START = "meshdsl.start"
 """On an op that `has_window`: a constant that stands in for the old elements of its output."""

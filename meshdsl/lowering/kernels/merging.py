@@ -7,7 +7,7 @@ from meshdsl.lowering.building.indices import times
 from meshdsl.lowering.building.rewriting import nested
 from meshdsl.lowering.building.structured import Access, Structured, loops_in
 from meshdsl.lowering.kernels.loops import loop_order
-from meshdsl.mlir_indices import DYNAMIC, Number
+from meshdsl.mlir.index_values import DYNAMIC, Number
 
 _LONG = 1024
 """The ragged end of such a row costs next to nothing."""

@@ -2,7 +2,6 @@
 
 from mlir import ir
 
-from meshdsl.emit.marks import LONG_SUMS, NEST
 from meshdsl.lowering.building.outlining import captured_values, outline
 from meshdsl.lowering.building.rewriting import (
     body,
@@ -15,6 +14,7 @@ from meshdsl.lowering.building.rewriting import (
 from meshdsl.lowering.kernels.shadows import stays_at_one_element, widen_sums
 from meshdsl.lowering.scalars import floats
 from meshdsl.lowering.scalars.sums import accumulation, free_order
+from meshdsl.mlir.marks import LONG_SUMS, NEST
 
 
 def lower_nests(module: ir.Operation) -> None:

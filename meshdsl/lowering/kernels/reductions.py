@@ -25,7 +25,7 @@ from meshdsl.lowering.kernels.totals import Totals, term_count
 from meshdsl.lowering.scalars import floats
 from meshdsl.lowering.scalars.accumulators import CompensatedSum, State, StoredStates, WideSum
 from meshdsl.lowering.scalars.sums import LANES_BLOCK
-from meshdsl.mlir_indices import Number, index
+from meshdsl.mlir.index_values import Number, index
 
 OF_SUBTOTALS = "meshdsl.of_subtotals"
 """On an op that adds up a few large terms, whose rounding errors are too few to cancel."""

@@ -13,7 +13,7 @@ from mlir.dialects import arith
 from meshdsl.lowering.building.indices import carrying
 from meshdsl.lowering.building.rewriting import body, integer, is_one_of, nested, producer, terminator
 from meshdsl.lowering.building.structured import Structured
-from meshdsl.mlir_indices import index
+from meshdsl.mlir.index_values import index
 
 Step = Callable[[ir.Value, list[ir.Value]], list[ir.Value]]
 """Builds one iteration. From its position and the totals, it gives the new totals."""

@@ -17,7 +17,7 @@ from meshdsl.lowering.building.rewriting import (
 from meshdsl.lowering.scalars import floats
 from meshdsl.lowering.scalars.accumulators import CompensatedSum, StoredStates, WideSum
 from meshdsl.lowering.scalars.sums import LANES_BLOCK, accumulation, is_sum
-from meshdsl.mlir_indices import index
+from meshdsl.mlir.index_values import index
 
 Update = tuple[ir.Operation, ir.Operation]
 """The load of a total, and the store that replaces it."""

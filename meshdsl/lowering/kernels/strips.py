@@ -8,7 +8,6 @@ A temporary that only the series uses shrinks to one strip.
 from mlir import ir
 from mlir.dialects import memref
 
-from meshdsl.emit.marks import SCRATCH
 from meshdsl.lowering.building.indices import counting, plus, times
 from meshdsl.lowering.building.rewriting import blocks, nested, producer, users
 from meshdsl.lowering.building.slices import shift_indices
@@ -18,7 +17,8 @@ from meshdsl.lowering.kernels.series import Member, Series, find_series
 from meshdsl.lowering.products.axes import Axis, count, moved_through
 from meshdsl.lowering.products.contractions import is_contraction
 from meshdsl.lowering.threads.tasks import mark_parallel
-from meshdsl.mlir_indices import DYNAMIC, Number, index
+from meshdsl.mlir.index_values import DYNAMIC, Number, index
+from meshdsl.mlir.marks import SCRATCH
 
 _ROWS_OF_A_PRODUCT = 256
 """It packs its other operand anew for each strip."""

@@ -5,7 +5,6 @@ import math
 from mlir import ir
 from mlir.dialects import memref
 
-from meshdsl.emit.marks import KEEP
 from meshdsl.lowering.building.indices import plus
 from meshdsl.lowering.building.rewriting import body, is_inside, is_invariant, producer
 from meshdsl.lowering.building.structured import structured_ops
@@ -15,7 +14,8 @@ from meshdsl.lowering.kernels.totals import updates
 from meshdsl.lowering.scalars import floats
 from meshdsl.lowering.scalars.accumulators import WideSum
 from meshdsl.lowering.scalars.sums import FEW_TERMS, is_sum
-from meshdsl.mlir_indices import DYNAMIC, Number, index
+from meshdsl.mlir.index_values import DYNAMIC, Number, index
+from meshdsl.mlir.marks import KEEP
 
 
 def carry_tiled_sums(module: ir.Operation) -> None:

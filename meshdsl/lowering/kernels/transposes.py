@@ -10,11 +10,11 @@ from mlir.dialects import memref
 
 from meshdsl.lowering.building.indices import counting, in_blocks, plus, times
 from meshdsl.lowering.building.iterations import compute, load, store
-from meshdsl.lowering.building.squares import transpose
 from meshdsl.lowering.building.structured import Access, Structured, linear_terms
+from meshdsl.lowering.building.vector_transpose import transpose
 from meshdsl.lowering.hardware import LINE_BYTES
 from meshdsl.lowering.products.axes import flat, steps_of
-from meshdsl.mlir_indices import index
+from meshdsl.mlir.index_values import index
 
 _ROWS, _COLUMNS = 32, 64
 _SHORT = 8

@@ -21,7 +21,7 @@ from meshdsl.lowering.building.indices import (
     times,
 )
 from meshdsl.lowering.building.structured import Access, linear_terms
-from meshdsl.mlir_indices import DYNAMIC, Number, index
+from meshdsl.mlir.index_values import DYNAMIC, Number, index
 
 
 @dataclass(frozen=True)

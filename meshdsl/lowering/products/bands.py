@@ -10,11 +10,11 @@ from mlir.dialects import arith, memref
 
 from meshdsl.lowering.building.indices import counting, known, plus, times
 from meshdsl.lowering.building.iterations import compute
-from meshdsl.lowering.building.squares import Matrix, transpose
 from meshdsl.lowering.building.structured import Structured
+from meshdsl.lowering.building.vector_transpose import Matrix, transpose
 from meshdsl.lowering.products.axes import flat, merged, moved, runs
 from meshdsl.lowering.products.contractions import RESULT, Contraction
-from meshdsl.mlir_indices import Number, index
+from meshdsl.mlir.index_values import Number, index
 
 
 class Attached(NamedTuple):

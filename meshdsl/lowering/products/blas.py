@@ -20,7 +20,7 @@ from meshdsl.lowering.kernels.neighbours import zero_fill_before
 from meshdsl.lowering.kernels.totals import term_count
 from meshdsl.lowering.products.contractions import scale_of
 from meshdsl.lowering.scalars import floats
-from meshdsl.mlir_indices import index
+from meshdsl.mlir.index_values import index
 
 _ROW_MAJOR, _AS_STORED, _TRANSPOSED = 101, 111, 112
 _LARGEST = 2**31 - 1

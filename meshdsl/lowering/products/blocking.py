@@ -8,7 +8,7 @@ from meshdsl.lowering.hardware import hardware
 from meshdsl.lowering.products.axes import count
 from meshdsl.lowering.products.contractions import Contraction
 from meshdsl.lowering.products.microkernel import BAND, Tile, choose_tile
-from meshdsl.mlir_indices import Number
+from meshdsl.mlir.index_values import Number
 
 _ONLY_STRETCH, _DEEP_STRETCH = 512, 384
 _TALLEST, _WIDEST = 48 * BAND, 1024

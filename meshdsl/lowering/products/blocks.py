@@ -40,11 +40,11 @@ from meshdsl.lowering.products.bands import Attached, Band
 from meshdsl.lowering.products.blocking import Blocking
 from meshdsl.lowering.products.carries import Carry
 from meshdsl.lowering.products.contractions import LEFT, RESULT, RIGHT, Contraction
-from meshdsl.lowering.products.lookahead import CAPACITY, Lookahead
+from meshdsl.lowering.products.k_blocking import Stretches
 from meshdsl.lowering.products.microkernel import BAND
 from meshdsl.lowering.products.panels import Slab, pack, scale
-from meshdsl.lowering.products.stretches import Stretches
-from meshdsl.mlir_indices import Number, index
+from meshdsl.lowering.products.prefetch import CAPACITY, Lookahead
+from meshdsl.mlir.index_values import Number, index
 
 _STACK_BYTES = 2**15
 

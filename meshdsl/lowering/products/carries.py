@@ -12,7 +12,7 @@ from meshdsl.lowering.products.bands import Band
 from meshdsl.lowering.products.blocking import Blocking
 from meshdsl.lowering.products.contractions import RESULT, Contraction
 from meshdsl.lowering.scalars.accumulators import StoredStates, WideSum
-from meshdsl.mlir_indices import DYNAMIC, Number, index
+from meshdsl.mlir.index_values import DYNAMIC, Number, index
 
 _STRETCHES = 16
 """Adding up so many loses less than one stretch does on its own."""

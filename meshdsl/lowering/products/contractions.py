@@ -13,7 +13,7 @@ from meshdsl.lowering.building.rewriting import body, is_invariant, is_one_of, p
 from meshdsl.lowering.building.structured import Access, Structured
 from meshdsl.lowering.products.axes import Axis, count, merged, steps_of
 from meshdsl.lowering.scalars import floats
-from meshdsl.mlir_indices import Number
+from meshdsl.mlir.index_values import Number
 
 LEFT, RIGHT, RESULT = range(3)
 """The first operands of a `Contraction`. Those of the ops before and after it follow."""

@@ -26,8 +26,8 @@ from meshdsl.lowering.building.indices import (
 from meshdsl.lowering.building.rewriting import call_shared, element_bytes
 from meshdsl.lowering.hardware import LINE_BYTES, hardware
 from meshdsl.lowering.products.axes import flat
-from meshdsl.lowering.products.lookahead import fetch
-from meshdsl.mlir_indices import Number, index
+from meshdsl.lowering.products.prefetch import fetch
+from meshdsl.mlir.index_values import Number, index
 
 _SHAPES = {32: [(6, 4), (8, 3), (12, 2), (12, 1)], 16: [(6, 2), (4, 3), (12, 1)]}
 """By the number of registers: tiles that fit them, as rows and vectors in a row. The best comes first."""

@@ -18,9 +18,9 @@ from meshdsl.lowering.building.indices import (
     times,
     when,
 )
-from meshdsl.lowering.building.squares import transpose
+from meshdsl.lowering.building.vector_transpose import transpose
 from meshdsl.lowering.products.axes import flat
-from meshdsl.mlir_indices import Number, index
+from meshdsl.mlir.index_values import Number, index
 
 _ROWS_AHEAD = 8
 

@@ -27,7 +27,7 @@ from meshdsl.lowering.building.rewriting import body, element_bytes, is_one_of
 from meshdsl.lowering.building.structured import MAY_OVERLAP, structured_ops
 from meshdsl.lowering.stencils.tile_sizes import fits_the_cache
 from meshdsl.lowering.stencils.windows import Sweep, Window
-from meshdsl.mlir_indices import DYNAMIC, Number, index
+from meshdsl.mlir.index_values import DYNAMIC, Number, index
 
 _LANE_BY_LANE = (
     *(f"arith.{name}" for name in ("addf", "subf", "mulf", "divf", "negf", "cmpf", "select")),

@@ -15,7 +15,6 @@ from typing import NamedTuple
 from mlir import ir
 from mlir.dialects import arith, linalg
 
-from meshdsl.emit.marks import KEEP
 from meshdsl.lowering.building.indices import counting, is_less, least, minus, most, pieces, plus, times, when
 from meshdsl.lowering.building.rewriting import (
     blocks,
@@ -32,7 +31,8 @@ from meshdsl.lowering.stencils.temporaries import share_temporaries
 from meshdsl.lowering.stencils.tile_sizes import fits_the_cache, tile_sizes
 from meshdsl.lowering.stencils.windows import Sweep, Window
 from meshdsl.lowering.threads.tasks import has_threads, mark_parallel, thread_count
-from meshdsl.mlir_indices import Number
+from meshdsl.mlir.index_values import Number
+from meshdsl.mlir.marks import KEEP
 
 _NO_OBSTACLE = (
     "arith",

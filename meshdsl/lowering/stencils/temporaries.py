@@ -9,7 +9,7 @@ from mlir.dialects import arith, memref
 
 from meshdsl.lowering.building.rewriting import producer, users
 from meshdsl.lowering.stencils.windows import Sweep, Window
-from meshdsl.mlir_indices import DYNAMIC, index
+from meshdsl.mlir.index_values import DYNAMIC, index
 
 
 def share_temporaries(series: Sequence[Sweep]) -> list[Sweep]:

@@ -14,7 +14,7 @@ from meshdsl.lowering.building.indices import most, pieces, plus, quotient, time
 from meshdsl.lowering.building.rewriting import element_bytes
 from meshdsl.lowering.hardware import hardware
 from meshdsl.lowering.stencils.windows import Sweep
-from meshdsl.mlir_indices import Number, index
+from meshdsl.mlir.index_values import Number, index
 
 _STEP_BYTES = 2**15
 """Of one sweep's output in one tile. With less, starting it would take a notable part of the time."""

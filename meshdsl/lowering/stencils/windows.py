@@ -12,7 +12,7 @@ from meshdsl.lowering.building.indices import plus
 from meshdsl.lowering.building.rewriting import is_one_of, nested, producer
 from meshdsl.lowering.building.structured import Access, Structured
 from meshdsl.lowering.tensors.rotation import ROTATION
-from meshdsl.mlir_indices import DYNAMIC, Number, index
+from meshdsl.mlir.index_values import DYNAMIC, Number, index
 
 
 class Subscript(NamedTuple):

@@ -18,7 +18,7 @@ from meshdsl.lowering.building.rewriting import (
     retype,
 )
 from meshdsl.lowering.native import HANDLES
-from meshdsl.mlir_indices import index
+from meshdsl.mlir.index_values import index
 
 SYNCHRONOUS = "meshdsl.synchronous"
 _TYPES = {"f32": "FLOAT", "f64": "DOUBLE", **{f"i{bits}": f"INT{bits}_T" for bits in (8, 16, 32, 64)}}

@@ -3,8 +3,8 @@
 from mlir import ir
 from mlir.dialects import arith
 
-from meshdsl.emit.marks import EXCHANGE
 from meshdsl.lowering.building.rewriting import body, call_external, integer, nested
+from meshdsl.mlir.marks import EXCHANGE
 
 
 def insert_probes(module: ir.Operation) -> int:

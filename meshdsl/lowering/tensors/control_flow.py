@@ -4,12 +4,12 @@ from mlir import ir
 from mlir.dialects import bufferization
 
 from meshdsl.lowering.building.rewriting import blocks, nested, producer, terminator
-from meshdsl.lowering.tensors.storage import VIEWS, Storage
+from meshdsl.lowering.tensors.storage import VIEWS, AliasSets
 
 
 def separate_yielded_tensors(module: ir.Operation) -> None:
     """Copy a tensor that is handed on twice. Upstream would share its buffer and then update one in place."""
-    storage = Storage(module)
+    storage = AliasSets(module)
     for op in nested(module, "scf.for", "scf.while", "func.func"):
         for last in map(terminator, blocks(op)):
             seen: set[ir.Value] = set()
@@ -24,7 +24,7 @@ def separate_yielded_tensors(module: ir.Operation) -> None:
                     seen |= sources
 
 
-def _sources(storage: Storage, value: ir.Value) -> set[ir.Value]:
+def _sources(storage: AliasSets, value: ir.Value) -> set[ir.Value]:
     """The tensors that `value` may be, or be a view of, with no write between them."""
     op = producer(value)
     if op is None:

@@ -11,7 +11,7 @@ from mlir.dialects import tensor
 
 from meshdsl.lowering.building.rewriting import copy_into, nested, ops_after, producer, users
 from meshdsl.lowering.building.structured import Structured, structured_ops
-from meshdsl.lowering.tensors.storage import VIEWS, Storage
+from meshdsl.lowering.tensors.storage import VIEWS, AliasSets
 
 
 def separate_fresh_tensors(module: ir.Operation) -> None:
@@ -24,7 +24,7 @@ def separate_fresh_tensors(module: ir.Operation) -> None:
             for user, position in [(use.owner, use.operand_number) for use in cast.result.uses]:
                 user.operands[position] = cast.clone(ip=ir.InsertionPoint(user)).result
             cast.erase()
-    storage = Storage(module)
+    storage = AliasSets(module)
     for name in ("linalg.fill", "tensor.empty"):
         for op in nested(module, name):
             if not op.results or not producer(_start(op), "tensor.empty"):
@@ -53,7 +53,7 @@ def delay_insertions(module: ir.Operation) -> None:
 
 def overwrite_dead_inputs(module: ir.Operation) -> None:
     """Let an elementwise op write over a temporary that it is the last to read."""
-    storage = Storage(module)
+    storage = AliasSets(module)
     for op in structured_ops(module):
         inputs = _dead_inputs(op)
         temporaries = [each for each in inputs if producer(storage.origin(each), "tensor.empty")]
@@ -64,7 +64,7 @@ def overwrite_dead_inputs(module: ir.Operation) -> None:
 
 def write_results_in_place(module: ir.Operation) -> None:
     """Compute what is copied to one of the caller's buffers in that buffer."""
-    storage = Storage(module)
+    storage = AliasSets(module)
     for copy in nested(module, "linalg.copy"):
         value, target = copy.operands
         opening = producer(target, "bufferization.to_tensor")
@@ -75,7 +75,7 @@ def write_results_in_place(module: ir.Operation) -> None:
             _update_a_copy_in(storage, value, target)
 
 
-def steer(storage: Storage, value: ir.Value, target: ir.Value) -> None:
+def steer(storage: AliasSets, value: ir.Value, target: ir.Value) -> None:
     """If `value` is computed in a fresh tensor, compute it in `target`, which has its shape."""
     first = storage.first_write(value)
     if first is None or not producer(first[0].operands[first[1]], "tensor.empty"):
@@ -91,7 +91,7 @@ def steer(storage: Storage, value: ir.Value, target: ir.Value) -> None:
             writer.operands[position] = target if target.type == wanted else tensor.cast(wanted, target)
 
 
-def _update_a_copy_in(storage: Storage, value: ir.Value, target: ir.Value) -> None:
+def _update_a_copy_in(storage: AliasSets, value: ir.Value, target: ir.Value) -> None:
     """An input that must survive is copied before it is updated. Make that copy where the result ends up."""
     first = storage.first_write(value)
     if first is None or _is_read(target):
@@ -103,7 +103,7 @@ def _update_a_copy_in(storage: Storage, value: ir.Value, target: ir.Value) -> No
             writer.operands[position] = copy_into(source, target).result
 
 
-def _taken_from(storage: Storage, op: ir.Operation, position: int) -> ir.Operation | None:
+def _taken_from(storage: AliasSets, op: ir.Operation, position: int) -> ir.Operation | None:
     """If `op` puts an updated window back into the tensor that it came from, the op that took it."""
     if op.name != "tensor.insert_slice" or position != 1:
         return None

@@ -7,20 +7,20 @@ copies. This one keeps the consumer's outputs.
 from mlir import ir
 from mlir.dialects import linalg
 
-from meshdsl.emit.marks import KEEP
 from meshdsl.lowering.building.generics import generic_like
 from meshdsl.lowering.building.rewriting import body, inline, nested, producer, users
 from meshdsl.lowering.building.structured import Access, Structured, loops_in, structured_ops
 from meshdsl.lowering.products.blas import is_product
 from meshdsl.lowering.products.contractions import is_contraction
-from meshdsl.lowering.tensors.storage import Storage, is_updated_between
+from meshdsl.lowering.tensors.storage import AliasSets, is_updated_between
+from meshdsl.mlir.marks import KEEP
 
 _MOST_INPUTS = 32
 """Each input takes a register for its address and a stream of the prefetcher."""
 
 
 def fuse_elementwise(module: ir.Operation) -> None:
-    storage = Storage(module)
+    storage = AliasSets(module)
     # A producer comes before its consumer, so the ops that this erases have all been visited.
     for op in [each.op for each in structured_ops(module) if each.op.results]:
         consumer = Structured.of(op)
@@ -28,7 +28,7 @@ def fuse_elementwise(module: ir.Operation) -> None:
             consumer = Structured.of(_fuse(source, consumer))
 
 
-def _fusable_producer(storage: Storage, consumer: Structured) -> Structured | None:
+def _fusable_producer(storage: AliasSets, consumer: Structured) -> Structured | None:
     if consumer.op.name == "linalg.copy":  # It says where a value has to be stored.
         return None
     for access in consumer.accesses:
@@ -77,7 +77,7 @@ def _only_moves(op: Structured) -> bool:
     return len(block.operations) == 1 and not op.reads(len(op.inputs))
 
 
-def _overwritten(storage: Storage, source: Structured, consumer: Structured) -> bool:
+def _overwritten(storage: AliasSets, source: Structured, consumer: Structured) -> bool:
     """Whether what the source reads may be updated before the consumer has finished, forcing a copy."""
     added = _source_inputs(source, consumer)
     looked_up = [op.operands[0] for op in nested(source.op, "tensor.extract")]

@@ -20,7 +20,7 @@ from meshdsl.lowering.building.rewriting import (
     terminator,
 )
 from meshdsl.lowering.tensors.storage import Use
-from meshdsl.mlir_indices import index
+from meshdsl.mlir.index_values import index
 
 ROTATION = "meshdsl.rotation"
 _VIEWS = ("memref.subview", "memref.cast", "memref.expand_shape", "memref.collapse_shape")

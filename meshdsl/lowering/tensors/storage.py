@@ -15,7 +15,7 @@ _LOOP_BOUNDS = 3
 Use = tuple[ir.Operation, int]
 
 
-class Storage:
+class AliasSets:
     def __init__(self, module: ir.Operation) -> None:
         self._functions = {op.opview.name.value: op for op in nested(module, "func.func")}
         self._returned: dict[tuple[str, int], int | None] = {}
@@ -78,7 +78,7 @@ class Storage:
 
 
 def is_updated_between(
-    storage: Storage, values: list[ir.Value], first: ir.Operation, last: ir.Operation
+    storage: AliasSets, values: list[ir.Value], first: ir.Operation, last: ir.Operation
 ) -> bool:
     """Whether an op between two others may write to the buffer of one of the values."""
     buffers = set(map(storage.buffer, values))

@@ -6,7 +6,6 @@ MPI moves a message only while it is called, and a kernel in BLAS can't stop to 
 from mlir import ir
 from mlir.dialects import llvm, scf
 
-from meshdsl.emit.marks import EXCHANGE, FINISHES
 from meshdsl.lowering.building.closures import Closure
 from meshdsl.lowering.building.outlining import outline
 from meshdsl.lowering.building.rewriting import (
@@ -20,6 +19,7 @@ from meshdsl.lowering.building.rewriting import (
     substitute,
 )
 from meshdsl.lowering.support.linking import entry_function
+from meshdsl.mlir.marks import EXCHANGE, FINISHES
 
 IN_FLIGHT = "meshdsl.in_flight"
 """On the call of an exchange that may go on until the next finish."""

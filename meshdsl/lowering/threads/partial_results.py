@@ -9,7 +9,7 @@ from meshdsl.lowering.building.rewriting import body, copy_into, element_bytes, 
 from meshdsl.lowering.building.structured import Structured
 from meshdsl.lowering.kernels.reductions import OF_SUBTOTALS
 from meshdsl.lowering.scalars import floats
-from meshdsl.mlir_indices import DYNAMIC
+from meshdsl.mlir.index_values import DYNAMIC
 
 _IDENTITIES = {"arith.addf": -0.0, "arith.mulf": 1.0, "arith.addi": 0, "arith.muli": 1, "arith.xori": 0}
 _IDEMPOTENT = [

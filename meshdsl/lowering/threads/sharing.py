@@ -17,7 +17,7 @@ from meshdsl.lowering.building.slices import can_slice, restrict
 from meshdsl.lowering.building.structured import MAY_OVERLAP, Structured, loops_in, structured_ops
 from meshdsl.lowering.threads.partial_results import PartialResults, most_partial_results
 from meshdsl.lowering.threads.tasks import allow_threads, mark_parallel, ops_in_parallel_loops
-from meshdsl.mlir_indices import index
+from meshdsl.mlir.index_values import index
 
 _LEAST_WORK = 2**16
 """Of one piece, in operations and accesses. It takes a few microseconds, as handing it out does."""

@@ -3,7 +3,6 @@
 from mlir import ir
 from mlir.dialects import arith, llvm, memref, scf
 
-from meshdsl.emit.marks import PARALLEL, SCRATCH
 from meshdsl.lowering.building.closures import Closure
 from meshdsl.lowering.building.outlining import captured_values, outline
 from meshdsl.lowering.building.rewriting import (
@@ -16,7 +15,8 @@ from meshdsl.lowering.building.rewriting import (
     substitute,
     terminator,
 )
-from meshdsl.mlir_indices import index
+from meshdsl.mlir.index_values import index
+from meshdsl.mlir.marks import PARALLEL, SCRATCH
 
 _THREADED = "meshdsl.threaded"
 """On a program whose script asks for threads. Without it, a parallel loop is a loop like any other."""

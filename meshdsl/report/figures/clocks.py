@@ -6,9 +6,9 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import FixedLocator, MaxNLocator
 
-from meshdsl.elements import Floats
 from meshdsl.report.figures.style import MUTED, time_axis
 from meshdsl.report.timeline import Timeline
+from meshdsl.support.element_types import Floats
 
 _ROOM_FOR_SUMMARIES = 0.25
 """As a fraction of the time that is shown in detail."""

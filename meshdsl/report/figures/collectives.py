@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from meshdsl.cost.choice import Exchange
+from meshdsl.collectives.selection import Exchange
 from meshdsl.report.figures import links
 from meshdsl.report.figures.graphs import Diagram
 from meshdsl.report.figures.style import (

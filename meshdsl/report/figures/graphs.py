@@ -8,9 +8,9 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 
-from meshdsl.elements import Floats
 from meshdsl.report.figures.labels import Crowd, short
 from meshdsl.report.figures.style import INK, MUTED, Colour
+from meshdsl.support.element_types import Floats
 from meshdsl.topology.layout import lay_out
 from meshdsl.topology.network import Network
 

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 from matplotlib.axes import Axes
 
-from meshdsl.elements import Floats, Integers
 from meshdsl.report.figures.labels import Fitted
 from meshdsl.report.figures.style import MUTED
+from meshdsl.support.element_types import Floats, Integers
 
 MOST_LABELLED = 256
 _LEAST_SHARE = 0.35

@@ -4,8 +4,7 @@ from collections.abc import Sequence
 
 from matplotlib.figure import Figure
 
-from meshdsl.planner.steps import Move, Schedule, Together, moves_of, walk
-from meshdsl.program.kernels import Tensor
+from meshdsl.graph.kernels import Tensor
 from meshdsl.report.figures import links, memory, timelines
 from meshdsl.report.figures.graphs import Diagram
 from meshdsl.report.figures.style import WIDTH, house_style, new_figure
@@ -15,6 +14,7 @@ from meshdsl.report.memory import MemoryUse
 from meshdsl.report.timeline import Timeline
 from meshdsl.sharding.boxes import Boxes
 from meshdsl.sharding.sharding import Sharding
+from meshdsl.spmd.ir import Move, SpmdProgram, Together, moves_of, walk
 
 _MOST_TENSORS = 6
 
@@ -33,7 +33,7 @@ def overview(timeline: Timeline, held: MemoryUse, loads: LinkLoads) -> Figure:
     return figure
 
 
-def tiles(schedule: Schedule, tensors: Sequence[Tensor]) -> Figure:
+def tiles(schedule: SpmdProgram, tensors: Sequence[Tensor]) -> Figure:
     """Of these tensors, or else of the largest among those that come in and go out, split ones first."""
     if tensors:
         return draw_all([tiled(schedule, tensor) for tensor in tensors])
@@ -48,14 +48,14 @@ def tiles(schedule: Schedule, tensors: Sequence[Tensor]) -> Figure:
     return draw_all(shown, note * (len(shown) < len(every)))
 
 
-def tiled(schedule: Schedule, tensor: Tensor) -> Tiled:
+def tiled(schedule: SpmdProgram, tensor: Tensor) -> Tiled:
     sharding = schedule.shardings[tensor]
     if tensor.buffer.dimensionless:
         return Tiled(Sharding(sharding.grid, (), (), sharding.ranks), tensor.name, tensor.element)
     return Tiled(sharding, tensor.name, tensor.element, _with_halo(schedule, tensor))
 
 
-def _with_halo(schedule: Schedule, tensor: Tensor) -> Boxes | None:
+def _with_halo(schedule: SpmdProgram, tensor: Tensor) -> Boxes | None:
     """The storage that halos arrive in. A loop's values share it with the tensor that they start from."""
     steps = [step for step, _, _ in walk(schedule.steps) if isinstance(step, Move | Together)]
     given = {port.given.storage.root for port in schedule.arguments if port.given.tensor is tensor}

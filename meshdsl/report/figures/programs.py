@@ -6,8 +6,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Arc, Patch
 
-from meshdsl.program.graph import Alias, Control, Graph, walk
-from meshdsl.program.kernels import Kernel, Tensor
+from meshdsl.graph.ir import Alias, Control, Graph, walk
+from meshdsl.graph.kernels import Kernel, Tensor
 from meshdsl.report.figures.labels import short
 from meshdsl.report.figures.style import INK, MUTED, PALETTE, canvas, heading, legend, tint
 from meshdsl.report.text import counted

@@ -12,7 +12,6 @@ from matplotlib.colors import LinearSegmentedColormap, Normalize
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from meshdsl.elements import Floats, Integers
 from meshdsl.report.figures.labels import Fitted, listed, ranks_named, short
 from meshdsl.report.figures.panels import MOST_LABELLED, Panels, rectangles
 from meshdsl.report.figures.style import (
@@ -29,6 +28,7 @@ from meshdsl.report.figures.style import (
 )
 from meshdsl.sharding.boxes import Boxes
 from meshdsl.sharding.sharding import Sharding
+from meshdsl.support.element_types import Floats, Integers
 
 _MOST_HATCHED = 64
 _RAMP = LinearSegmentedColormap.from_list("ranks", [tint(PALETTE[at], 0.65) for at in (6, 0, 2, 1, 5)])

@@ -9,7 +9,6 @@ from matplotlib.collections import PolyCollection
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
-from meshdsl.elements import Floats, Integers
 from meshdsl.report.figures.clocks import set_clock, summaries
 from meshdsl.report.figures.labels import Fitted, short
 from meshdsl.report.figures.panels import rectangles
@@ -26,6 +25,7 @@ from meshdsl.report.figures.style import (
     legend,
 )
 from meshdsl.report.timeline import Activity, Timeline
+from meshdsl.support.element_types import Floats, Integers
 
 SUMMARY = "#f1f3f5"
 

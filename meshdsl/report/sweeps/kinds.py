@@ -3,10 +3,10 @@
 from itertools import groupby
 from typing import TYPE_CHECKING
 
-from meshdsl.display import figures
 from meshdsl.errors import Error, caller
 from meshdsl.report.sweeps.columns import Column
 from meshdsl.report.sweeps.table import Table
+from meshdsl.support.display import figures
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from meshdsl.elements import Floats
 from meshdsl.runtime.calibration.tree import Branch
+from meshdsl.support.element_types import Floats
 from meshdsl.topology.cluster import Cluster
 from meshdsl.topology.hardware import LIBRARY_TIMES, Link, Node, Wiring
 from meshdsl.topology.hosts import HOST_NAME

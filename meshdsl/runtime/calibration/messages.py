@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from meshdsl.elements import Floats
+from meshdsl.support.element_types import Floats
 
 if TYPE_CHECKING:
     from mpi4py import MPI

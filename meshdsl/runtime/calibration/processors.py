@@ -9,8 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
-from meshdsl.elements import DTYPES
 from meshdsl.runtime.loader import blas
+from meshdsl.support.element_types import DTYPES
 
 ELEMENTS = {"f32": ("sgemm", ctypes.c_float), "f64": ("dgemm", ctypes.c_double)}
 

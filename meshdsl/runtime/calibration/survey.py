@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, TypeVar
 import numpy as np
 from tqdm import tqdm
 
-from meshdsl.elements import Floats
 from meshdsl.runtime.calibration import messages, processors
 from meshdsl.runtime.calibration.description import Ranks, describe
 from meshdsl.runtime.calibration.tree import Branch, join_hosts, outward_flows
+from meshdsl.support.element_types import Floats
 from meshdsl.topology.cluster import Cluster
 
 if TYPE_CHECKING:

@@ -6,8 +6,8 @@ from itertools import combinations, cycle, pairwise
 import networkx as nx
 import numpy as np
 
-from meshdsl.elements import Floats
 from meshdsl.runtime.calibration.messages import Pair
+from meshdsl.support.element_types import Floats
 
 _SMALLEST_JUMP = 1.3
 """Times that differ by less are taken for noise."""

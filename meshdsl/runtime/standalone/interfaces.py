@@ -10,7 +10,7 @@ from string import Template
 
 from meshdsl.lowering.native import HANDLES, NativeCode
 from meshdsl.runtime.arguments import type_name
-from meshdsl.runtime.job import Buffer, Job
+from meshdsl.runtime.job import Job, JobBuffer
 from meshdsl.sharding.boxes import Box
 
 _TYPES = {
@@ -43,14 +43,14 @@ class Interface:
     name: str
     job: Job
     code: NativeCode
-    constants: Mapping[Buffer, Sequence[int]]
+    constants: Mapping[JobBuffer, Sequence[int]]
     """For the buffers that the object holds, where each rank's box starts."""
     libraries: Sequence[str]
 
     @cached_property
-    def _arguments(self) -> dict[Buffer, str]:
+    def _arguments(self) -> dict[JobBuffer, str]:
         """The buffers that the caller passes, with names that differ in more than their case."""
-        names: dict[Buffer, str] = {}
+        names: dict[JobBuffer, str] = {}
         for at, buffer in enumerate(self.job.buffers):
             if buffer not in self.constants:
                 name = f"{identifier(buffer.name)}_{_SUFFIXES[buffer.role]}".lower()
@@ -130,12 +130,12 @@ def _braced(items: Iterable[object]) -> str:
     return f"{{{', '.join(map(str, items))}}}"
 
 
-def _c_pointer(buffer: Buffer) -> str:
+def _c_pointer(buffer: JobBuffer) -> str:
     is_constant = buffer.role == "input" and buffer.owned == buffer.stored
     return f"{'const ' * is_constant}{_TYPES[buffer.element][0]} *"
 
 
-def _c_boxes(buffer: Buffer) -> str:
+def _c_boxes(buffer: JobBuffer) -> str:
     def box(owned: Box, stored: Box) -> str:
         ends = [
             [span.start for span in owned],

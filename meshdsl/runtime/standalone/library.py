@@ -5,18 +5,18 @@ from pathlib import Path
 
 import numpy as np
 
-from meshdsl import outputs
 from meshdsl.errors import Error, caller
 from meshdsl.lowering.compiler import compile_spmd
 from meshdsl.lowering.native import EXPORTED, PLAIN
-from meshdsl.mlir_tools import run_binary_tool, toolchain_library
-from meshdsl.processes import memory_file, path_in_child
+from meshdsl.mlir.tools import run_binary_tool, toolchain_library
 from meshdsl.runtime.arguments import parameter_array
 from meshdsl.runtime.array import part
-from meshdsl.runtime.job import Buffer, Job
+from meshdsl.runtime.job import Job, JobBuffer
 from meshdsl.runtime.loader import HELPERS
 from meshdsl.runtime.standalone.interfaces import Interface, identifier
 from meshdsl.sharding.boxes import Box
+from meshdsl.support import outputs
+from meshdsl.support.process_group import memory_file, path_in_child
 
 _ALIGNMENT = 64
 _SECTION = ".data.meshdsl"
@@ -38,7 +38,7 @@ def write_library(job: Job, folder: Path, name: str | None, function: str) -> li
     return outputs.write_folder(folder, files)
 
 
-def _constants(job: Job) -> tuple[bytearray, dict[Buffer, list[int]]]:
+def _constants(job: Job) -> tuple[bytearray, dict[JobBuffer, list[int]]]:
     """The parameters and specialised scalars, and where each rank's box starts. Replicas share one."""
     data, offsets = bytearray(_ALIGNMENT), {}
     for buffer in [each for each in job.buffers if each.data is not None]:
@@ -51,7 +51,7 @@ def _constants(job: Job) -> tuple[bytearray, dict[Buffer, list[int]]]:
     return data, offsets
 
 
-def _stored(buffer: Buffer, owned: Box, stored: Box) -> bytes:
+def _stored(buffer: JobBuffer, owned: Box, stored: Box) -> bytes:
     whole = np.atleast_1d(parameter_array(buffer))
     array = np.zeros([len(span) for span in stored], whole.dtype)
     if all(owned):

@@ -5,16 +5,16 @@ from dataclasses import dataclass
 from typing import Any
 
 from meshdsl.errors import Error, caller
-from meshdsl.imports import require
 from meshdsl.sharding.grid import Grid
 from meshdsl.sharding.notations.owners import check_on_all_ranks, check_same_owners
-from meshdsl.sharding.notations.pattern import Pattern, check_dimensions, chunked, given_mesh
+from meshdsl.sharding.notations.pattern import ShardingSpec, check_dimensions, chunked, given_mesh
 from meshdsl.sharding.notations.scanner import Scanner
 from meshdsl.sharding.sharding import Sharding
+from meshdsl.support.imports import require
 
 
 @dataclass(frozen=True)
-class Placements(Pattern):
+class Placements(ShardingSpec):
     dims: tuple[int | None, ...]
     """For each axis of the mesh, the dimension that it splits. A negative one counts from the end."""
 

@@ -17,7 +17,7 @@ from meshdsl.sharding.notations.mesh_axes import (
 )
 from meshdsl.sharding.notations.named import Axis, Named
 from meshdsl.sharding.notations.owners import Devices, check_on_all_ranks, check_same_owners
-from meshdsl.sharding.notations.pattern import Pattern, check_dimensions, chunked
+from meshdsl.sharding.notations.pattern import ShardingSpec, check_dimensions, chunked
 from meshdsl.sharding.notations.scanner import Scanner, check_devices, device_count
 from meshdsl.sharding.notations.whole import Whole
 from meshdsl.sharding.sharding import Sharding
@@ -26,7 +26,7 @@ _KINDS = '"replicated", "unknown", "maximal device=", "devices=" or "mesh"'
 
 
 @dataclass(frozen=True)
-class Tiled(Pattern):
+class Tiled(ShardingSpec):
     tiles: tuple[int, ...]
     """How many pieces each dimension has."""
     devices: tuple[int, ...]
@@ -50,10 +50,10 @@ class Tiled(Pattern):
         return Sharding(Devices(axes, np.array(self.devices)), shape, cuts)
 
 
-def parse(text: object) -> Pattern | tuple[Pattern, ...]:
+def parse(text: object) -> ShardingSpec | tuple[ShardingSpec, ...]:
     scanner = Scanner(text, "HLO sharding", "{devices=[2,1]0,1}")
     scanner.expect("{")
-    found: Pattern | tuple[Pattern, ...]
+    found: ShardingSpec | tuple[ShardingSpec, ...]
     if scanner.sees("{") or scanner.sees("}"):
         found = tuple(scanner.items("", lambda: _sharding(scanner, "{"), "}"))
     else:
@@ -81,7 +81,7 @@ def write(sharding: Sharding) -> str:
     return f"{{devices=[{','.join(map(str, counts))}]{','.join(map(str, listed))}{tail}}}"
 
 
-def _sharding(scanner: Scanner, opening: str) -> Pattern:
+def _sharding(scanner: Scanner, opening: str) -> ShardingSpec:
     scanner.expect(opening)
     is_named = scanner.sees("mesh") or scanner.sees("maximal_mesh")
     pattern = _named(scanner) if is_named else _numbered(scanner)
@@ -89,7 +89,7 @@ def _sharding(scanner: Scanner, opening: str) -> Pattern:
     return pattern
 
 
-def _numbered(scanner: Scanner) -> Pattern:
+def _numbered(scanner: Scanner) -> ShardingSpec:
     """XLA takes the parts in any order."""
 
     def replicated() -> None:
@@ -141,7 +141,7 @@ def _tiled(scanner: Scanner) -> Tiled:
     return Tiled(tuple(tiles), tuple(devices))
 
 
-def _named(scanner: Scanner) -> Pattern:
+def _named(scanner: Scanner) -> ShardingSpec:
     mesh, pattern = _mesh(scanner), Named(())
     if mesh.axes or not mesh.devices:
         _refuse_unshared(scanner)

@@ -5,13 +5,13 @@ from dataclasses import dataclass, field
 from numbers import Integral
 from typing import Any, TypeAlias
 
-from meshdsl import limits
 from meshdsl.errors import Error, caller
 from meshdsl.sharding.boxes import Box
 from meshdsl.sharding.grid import Grid
 from meshdsl.sharding.notations.owners import carried, onto
-from meshdsl.sharding.notations.pattern import Pattern
+from meshdsl.sharding.notations.pattern import ShardingSpec
 from meshdsl.sharding.sharding import Sharding
+from meshdsl.support import limits
 
 _LARGEST_EXTENT = 2**62
 
@@ -20,7 +20,7 @@ _LARGEST_EXTENT = 2**62
 class Unfitted:
     """An imported sharding that lacks its shape or its mesh. `mesh.shard` supplies them."""
 
-    pattern: Pattern
+    pattern: ShardingSpec
     mesh: Grid | None = field(default=None, repr=False)
 
     @property
@@ -52,7 +52,7 @@ class Unfitted:
 Imported: TypeAlias = Sharding | Unfitted
 
 
-def imported(pattern: Pattern | tuple[Pattern, ...], mesh: object, shape: object) -> Any:
+def imported(pattern: ShardingSpec | tuple[ShardingSpec, ...], mesh: object, shape: object) -> Any:
     """An `Imported`, or a tuple of them for a tuple of patterns, which takes a shape for each."""
     if isinstance(shape, Grid) or (shape is None and isinstance(mesh, tuple | list)):
         mesh, shape = shape, mesh
@@ -72,7 +72,7 @@ def imported(pattern: Pattern | tuple[Pattern, ...], mesh: object, shape: object
     return _fitted(pattern, mesh, _extents(shape))
 
 
-def _fitted(pattern: Pattern, mesh: Grid | None, shape: tuple[int, ...]) -> Sharding:
+def _fitted(pattern: ShardingSpec, mesh: Grid | None, shape: tuple[int, ...]) -> Sharding:
     sharding = pattern.fit(mesh, shape)
     if mesh is None:
         return sharding

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from meshdsl.errors import Error, caller
 from meshdsl.sharding.notations.named import Axis, Named
-from meshdsl.sharding.notations.pattern import Pattern
+from meshdsl.sharding.notations.pattern import ShardingSpec
 from meshdsl.sharding.notations.scanner import STRING, Scanner, device_count
 from meshdsl.sharding.notations.whole import Whole
 
@@ -52,7 +52,7 @@ def with_replicated_axes(scanner: Scanner, pattern: Named) -> Named:
     return replace(pattern, open=()) if scanner.items("{", lambda: _axis(scanner), "}") else pattern
 
 
-def on_mesh(scanner: Scanner, pattern: Named, mesh: MeshLayout) -> Pattern:
+def on_mesh(scanner: Scanner, pattern: Named, mesh: MeshLayout) -> ShardingSpec:
     scanner.count_devices([size for _, size in mesh.axes] or [max(mesh.devices, default=0) + 1])
     if mesh.axes:
         return replace(pattern, mesh=mesh.axes, devices=mesh.devices)

@@ -10,7 +10,7 @@ import numpy as np
 from meshdsl.errors import Error, caller, suggest
 from meshdsl.sharding.grid import Grid
 from meshdsl.sharding.notations.owners import Devices, check_on_all_ranks, check_same_owners, row_major
-from meshdsl.sharding.notations.pattern import Pattern, check_dimensions, chunked, given_mesh
+from meshdsl.sharding.notations.pattern import ShardingSpec, check_dimensions, chunked, given_mesh
 from meshdsl.sharding.sharding import Sharding
 
 
@@ -23,7 +23,7 @@ class Axis(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Named(Pattern):
+class Named(ShardingSpec):
     dims: tuple[tuple[Axis, ...], ...]
     open: tuple[int, ...] = ()
     padded: bool = False

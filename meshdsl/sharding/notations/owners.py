@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from meshdsl.elements import Integers
 from meshdsl.errors import Error, caller
 from meshdsl.sharding.cuts import Cut
 from meshdsl.sharding.grid import Grid
 from meshdsl.sharding.sharding import Sharding
+from meshdsl.support.element_types import Integers
 
 _MOST_LISTED = 16
 

@@ -5,10 +5,10 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from meshdsl.errors import Error, caller
-from meshdsl.imports import require
 from meshdsl.sharding.notations.named import Axis, Named, named
 from meshdsl.sharding.notations.scanner import STRING, Scanner
 from meshdsl.sharding.sharding import Sharding
+from meshdsl.support.imports import require
 
 _EXAMPLE = "PartitionSpec('x', None, ('y', 'z'))"
 

@@ -10,7 +10,7 @@ from meshdsl.sharding.grid import Axes, Grid
 from meshdsl.sharding.sharding import Sharding
 
 
-class Pattern(ABC):
+class ShardingSpec(ABC):
     @property
     @abstractmethod
     def dimensions(self) -> int:

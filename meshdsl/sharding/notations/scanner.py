@@ -5,8 +5,8 @@ import re
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
-from meshdsl import limits
 from meshdsl.errors import Error, caller
+from meshdsl.support import limits
 
 MOST_DEVICES = 2**20
 _MOST_IN_A_TUPLE = 4 * MOST_DEVICES

@@ -16,14 +16,14 @@ from meshdsl.sharding.notations.mesh_axes import (
 )
 from meshdsl.sharding.notations.named import named
 from meshdsl.sharding.notations.owners import is_row_major
-from meshdsl.sharding.notations.pattern import Pattern
+from meshdsl.sharding.notations.pattern import ShardingSpec
 from meshdsl.sharding.notations.scanner import STRING, Scanner, check_devices, device_count
 from meshdsl.sharding.sharding import Sharding
 
 SYMBOL = rf"@(?:[\w$.\-]+|{STRING})"
 
 
-def parse(text: object) -> Pattern | tuple[Pattern, ...]:
+def parse(text: object) -> ShardingSpec | tuple[ShardingSpec, ...]:
     """Any `sdy.mesh` ops come first. A `sharding_per_value` gives a tuple."""
     scanner = Scanner(text, "Shardy sharding", '#sdy.sharding<@mesh, [{"x"}, {}]>')
     meshes = {}
@@ -33,7 +33,7 @@ def parse(text: object) -> Pattern | tuple[Pattern, ...]:
         meshes[name] = _mesh(scanner)
         if scanner.sees("{"):
             scanner.skip_braces()
-    found: Pattern | tuple[Pattern, ...]
+    found: ShardingSpec | tuple[ShardingSpec, ...]
     if scanner.take("#sdy.sharding_per_value"):
         scanner.expect("<")
         found = tuple(scanner.items("[", lambda: _sharding(scanner, meshes), "]"))
@@ -93,7 +93,7 @@ def _mesh(scanner: Scanner) -> MeshLayout:
     return MeshLayout(axes, tuple(devices))
 
 
-def _sharding(scanner: Scanner, meshes: dict[str, MeshLayout]) -> Pattern:
+def _sharding(scanner: Scanner, meshes: dict[str, MeshLayout]) -> ShardingSpec:
     scanner.expect("<")
     mesh = _mesh(scanner) if scanner.take("mesh") else meshes.get(scanner.word(SYMBOL, "a mesh"))
     scanner.expect(",")

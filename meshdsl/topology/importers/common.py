@@ -5,8 +5,8 @@ from collections.abc import Container, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from meshdsl import limits
 from meshdsl.errors import Error, Location, suggest
+from meshdsl.support import limits
 
 Sections = dict[str, Any]
 

@@ -5,8 +5,8 @@ from itertools import combinations
 
 import networkx as nx
 
-from meshdsl import limits
 from meshdsl.errors import Error, Location
+from meshdsl.support import limits
 from meshdsl.topology.hostlist import compress
 from meshdsl.topology.importers.common import Assumed, Sections, lines
 from meshdsl.topology.units import TIME

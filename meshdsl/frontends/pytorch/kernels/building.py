@@ -11,7 +11,7 @@ from meshdsl.frontends.building import create
 from meshdsl.frontends.pytorch.kernels.numbers import Number
 from meshdsl.frontends.stablehlo.building import Builder, Index, tensor_type
 from meshdsl.frontends.stablehlo.tensors import Tensor, signless
-from meshdsl.program.scalars import Scalar
+from meshdsl.scalar.expressions import Scalar
 
 Shape = tuple[int, ...]
 Subscripts = Sequence[int | None]

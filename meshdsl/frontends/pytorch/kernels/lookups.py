@@ -13,7 +13,7 @@ from meshdsl.frontends.pytorch.kernels.building import KernelBuilder, Operand, R
 from meshdsl.frontends.pytorch.kernels.numbers import Number, neutral, where, widened
 from meshdsl.frontends.stablehlo.numbers import to_index
 from meshdsl.frontends.stablehlo.tensors import Tensor, dims
-from meshdsl.program.scalars import Scalar
+from meshdsl.scalar.expressions import Scalar
 
 Addresses = Callable[[list[Scalar]], list[Scalar]]
 """From a position among the elements that are loaded or stored, to their place in the table."""

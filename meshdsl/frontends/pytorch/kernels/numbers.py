@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from meshdsl.elements import DTYPES
 from meshdsl.frontends.stablehlo.numbers import bits, call, compare_floats, converted, kind, negated, number
-from meshdsl.program.scalars import Scalar, compare, select
+from meshdsl.scalar.expressions import Scalar, compare, select
+from meshdsl.support.element_types import DTYPES
 
 NARROW_FLOATS = ("f16", "bf16")
 

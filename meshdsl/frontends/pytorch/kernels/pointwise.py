@@ -9,10 +9,10 @@ from typing import Any
 import torch
 from mlir import ir
 
-from meshdsl.elements import DTYPES
 from meshdsl.frontends.pytorch.kernels.building import KernelBuilder, Operand, Rule
 from meshdsl.frontends.pytorch.kernels.numbers import Number, element_of, from_index, where, widened
 from meshdsl.frontends.stablehlo.numbers import bits, kind, reinterpreted
+from meshdsl.support.element_types import DTYPES
 
 Function = Callable[..., Number]
 

@@ -11,7 +11,7 @@ from meshdsl.frontends.pytorch.kernels.building import KernelBuilder, Operand, R
 from meshdsl.frontends.pytorch.kernels.numbers import Number, from_index, neutral, where, widened
 from meshdsl.frontends.stablehlo.numbers import clamped, every, within
 from meshdsl.frontends.stablehlo.tensors import dims
-from meshdsl.program.scalars import Scalar, binary, compare, constant
+from meshdsl.scalar.expressions import Scalar, binary, compare, constant
 
 
 class Window(NamedTuple):

@@ -10,7 +10,7 @@ from mlir import ir
 from meshdsl.frontends.pytorch.kernels.building import KernelBuilder, Operand, Rule, Subscripts
 from meshdsl.frontends.pytorch.kernels.numbers import Number, from_index, neutral, where, widened
 from meshdsl.frontends.stablehlo.numbers import kind
-from meshdsl.program.scalars import constant
+from meshdsl.scalar.expressions import constant
 
 Dims = int | Sequence[int] | None
 

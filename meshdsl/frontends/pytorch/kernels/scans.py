@@ -12,7 +12,7 @@ from meshdsl.frontends.pytorch.kernels.pointwise import log_add_exp
 from meshdsl.frontends.stablehlo.numbers import kind
 from meshdsl.frontends.stablehlo.sorting import merge_sort
 from meshdsl.frontends.stablehlo.tensors import Tensor, dims, signless
-from meshdsl.program.scalars import Scalar
+from meshdsl.scalar.expressions import Scalar
 
 
 def _scanned(

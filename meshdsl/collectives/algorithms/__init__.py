@@ -1,0 +1,1 @@
+"""Collective algorithms: each builds the rounds that implement a communication spec."""

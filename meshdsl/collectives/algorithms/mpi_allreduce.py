@@ -1,0 +1,49 @@
+"""The MPI library's own all-reduce. Its rounds are unknown, so its only price is what calibration timed."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from meshdsl.collectives.round_sequence import CollectiveRounds
+from meshdsl.collectives.selection import Exchange, choose
+from meshdsl.collectives.simulation.pricing import price
+from meshdsl.topology.hardware import LIBRARY_TIMES, names_of
+from meshdsl.topology.network import Network
+
+LIBRARY = "library"
+
+
+def timed_seconds(exchange: Exchange) -> float | None:
+    """The library's time for this exchange, if that is an all-reduce of all ranks within the timed sizes."""
+    graph, pieces = exchange.network.graph, exchange.demand.pieces
+    slots = sum(graph.nodes[name]["ranks"] for name in names_of(graph, "node"))
+    times = graph.graph.get(LIBRARY_TIMES)
+    if not times or exchange.kind != "all_reduce" or len(pieces) > 1 or len(pieces[0].holders) < slots:
+        return None
+    nbytes = pieces[0].size * exchange.demand.itemsize
+    if nbytes > times[-1][0]:
+        return None
+    return float(np.exp(np.interp(np.log(nbytes), *np.log(times).T)))
+
+
+def by_library(cheapest: Exchange) -> Exchange:
+    """Where it was not timed, it is taken to be as fast as the cheapest of our own."""
+    no_rounds = CollectiveRounds(None, None, cheapest.demand.itemsize)
+    return replace(
+        cheapest, algorithm=LIBRARY, rounds=no_rounds, seconds=timed_seconds(cheapest) or cheapest.seconds
+    )
+
+
+def fastest(cheapest: Exchange) -> Exchange:
+    """Our cheapest algorithm, or the library's where that was timed and is faster."""
+    seconds = timed_seconds(cheapest)
+    return by_library(cheapest) if seconds and seconds < cheapest.seconds else cheapest
+
+
+def repriced(exchange: Exchange, network: Network) -> Exchange:
+    """The same algorithm's same rounds, on another network."""
+    if exchange.network is network:
+        return exchange
+    if exchange.algorithm == LIBRARY:
+        return by_library(choose(network, exchange.demand))
+    return replace(exchange, seconds=price(network, exchange.rounds), network=network)

@@ -1,0 +1,54 @@
+"""Rounds of transfers: the one form in which communication is priced, compiled and shown."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, overload
+
+from meshdsl.support.element_types import Integers
+
+
+class Transfer(NamedTuple):
+    """One message. It carries the elements at `spans`, which are positions in the demand, in that order."""
+
+    source: int
+    target: int
+    nbytes: int
+    spans: tuple[range, ...]
+    combines: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Round(Sequence[Transfer]):
+    """Transfers that a rank starts together, and finishes before its next round.
+
+    A source sends what it had when the round began. A target then overwrites its elements with those
+    that arrived, or combines the two, in the order of the transfers. No transfer is empty or stays on a rank.
+    """
+
+    sources: Integers
+    targets: Integers
+    nbytes: Integers
+    combines: bool
+    spans: Integers
+    """Rows of start and stop. Transfer `t` has those from `first_spans[t]` up to `first_spans[t + 1]`."""
+    first_spans: Integers
+
+    def __len__(self) -> int:
+        return len(self.sources)
+
+    @overload
+    def __getitem__(self, index: int) -> Transfer: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[Transfer]: ...
+    def __getitem__(self, index: int | slice) -> Transfer | list[Transfer]:
+        if isinstance(index, slice):
+            return [self[each] for each in range(len(self))[index]]
+        at = range(len(self))[index]
+        rows = self.spans[self.first_spans[at] : self.first_spans[at + 1]].tolist()
+        spans = tuple(range(start, stop) for start, stop in rows)
+        return Transfer(
+            int(self.sources[at]), int(self.targets[at]), int(self.nbytes[at]), spans, self.combines
+        )
+
+    def __iter__(self) -> Iterator[Transfer]:
+        return (self[at] for at in range(len(self)))

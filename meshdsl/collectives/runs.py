@@ -1,0 +1,53 @@
+"""Arithmetic on many runs of positions at once."""
+
+import numpy as np
+
+from meshdsl.support.element_types import Integers
+
+
+def offsets(sizes: Integers) -> Integers:
+    """Where each run starts when they are laid end to end, and where the last one stops."""
+    return np.concatenate([[0], np.cumsum(sizes)])
+
+
+def expand(starts: Integers, stops: Integers) -> tuple[Integers, Integers]:
+    """Every position in every run, as the index of its run and the position itself."""
+    sizes = stops - starts
+    runs = np.repeat(np.arange(len(sizes)), sizes)
+    return runs, np.arange(len(runs)) + (stops - np.cumsum(sizes))[runs]
+
+
+def heads(keys: Integers) -> Integers:
+    """Where each stretch of equal keys begins."""
+    differs = np.ones(len(keys), dtype=bool)
+    differs[1:] = keys[1:] != keys[:-1]
+    return np.flatnonzero(differs)
+
+
+def join(labels: Integers, starts: Integers, stops: Integers) -> tuple[Integers, Integers, Integers]:
+    """The same runs, with neighbours that touch and have one label made into one."""
+    apart = np.ones(len(starts) + 1, dtype=bool)
+    apart[1:-1] = (starts[1:] != stops[:-1]) | (labels[1:] != labels[:-1])
+    return labels[apart[:-1]], starts[apart[:-1]], stops[apart[1:]]
+
+
+class Concatenation:
+    """Runs laid end to end, so that a stretch of the whole can be traced back to where it came from."""
+
+    def __init__(self, starts: Integers, sizes: Integers) -> None:
+        starts, sizes = starts[sizes > 0], sizes[sizes > 0]
+        _, self._starts, stops = join(np.zeros_like(starts), starts, starts + sizes)
+        self._offsets = offsets(stops - self._starts)
+
+    def trace(
+        self, labels: Integers, starts: Integers, stops: Integers
+    ) -> tuple[Integers, Integers, Integers]:
+        """The original runs in these stretches, each with its stretch's label. No stretch may be empty."""
+        first = np.searchsorted(self._offsets, starts, side="right") - 1
+        stretch, run = expand(first, np.searchsorted(self._offsets, stops))
+        shift = self._starts[run] - self._offsets[run]
+        return (
+            labels[stretch],
+            np.maximum(starts[stretch], self._offsets[run]) + shift,
+            np.minimum(stops[stretch], self._offsets[run + 1]) + shift,
+        )

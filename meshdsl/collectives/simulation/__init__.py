@@ -1,0 +1,1 @@
+"""Simulate rounds of transfers on a network."""

@@ -1,0 +1,109 @@
+"""How long rounds take on a network.
+
+Each rank has a clock. A transfer starts when both its ends have finished their earlier rounds, and takes its
+path's latency plus its bytes at its share of the links. A rank pays its overhead for each message that it
+sends before they leave, and for each that it receives after they arrive.
+"""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from meshdsl.collectives.round_sequence import CollectiveRounds, Messages
+from meshdsl.collectives.rounds import Round
+from meshdsl.collectives.simulation import link_sharing
+from meshdsl.collectives.simulation.traffic import Traffic, find_traffic
+from meshdsl.support.element_types import Floats, Integers
+from meshdsl.topology.network import Network
+
+_LONGEST_PRICED_IN_FULL = 128
+_ROUNDS_TO_SETTLE = 16
+
+
+def price(network: Network, rounds: Sequence[Round], limit: float = math.inf) -> float:
+    """Seconds until the last rank finishes. It stops early, with what it has, once that is over `limit`."""
+    return float(finish_times(network, rounds, limit).max())
+
+
+def finish_times(network: Network, rounds: Sequence[Round], limit: float = math.inf) -> Floats:
+    """When each rank has done its part."""
+    clocks = _Clocks(network)
+    if not isinstance(rounds, CollectiveRounds):
+        for each in rounds:
+            clocks.run(Messages(each.sources, each.targets, each.nbytes))
+        return clocks.ranks
+    for passage in rounds.passages:
+        extrapolate = passage.repeats and len(passage.rounds) > _LONGEST_PRICED_IN_FULL
+        times = []
+        for planned in passage.rounds[: 2 * _ROUNDS_TO_SETTLE if extrapolate else None]:
+            clocks.run(planned.messages())
+            times.append(clocks.latest)
+            if times[-1] > limit:
+                return clocks.ranks
+        if extrapolate:
+            pace = (times[-1] - times[-1 - _ROUNDS_TO_SETTLE]) / _ROUNDS_TO_SETTLE
+            clocks.skip(pace * (len(passage.rounds) - len(times)))
+    return clocks.ranks
+
+
+def busiest_channel(network: Network, rounds: CollectiveRounds) -> int:
+    return int((carried_bytes(network, rounds) / network.capacity).argmax())
+
+
+def carried_bytes(network: Network, rounds: CollectiveRounds) -> Floats:
+    """For each channel. In a long passage of like rounds, the first stands for all."""
+    carried = np.zeros(len(network.capacity))
+    for passage in rounds.passages:
+        count = len(passage.rounds) if passage.repeats and len(passage.rounds) > _ROUNDS_TO_SETTLE else 1
+        for planned in passage.rounds[::count]:
+            sources, targets, nbytes = planned.messages()
+            paths = network.paths(sources, targets)
+            carried += count * np.bincount(paths.channels, nbytes[paths.messages], len(carried))
+    return carried
+
+
+class _Clocks:
+    def __init__(self, network: Network) -> None:
+        self.network = network
+        self.ranks = np.zeros(network.size)
+        self.free = np.zeros(len(network.capacity))
+        """When each channel has carried all that earlier rounds gave it."""
+        self.busy = np.zeros(len(network.capacity))
+        """For how long in all."""
+
+    @property
+    def latest(self) -> float:
+        return float(self.ranks.max())
+
+    def skip(self, seconds: float) -> None:
+        self.ranks += seconds
+        self.free += seconds
+
+    def run(self, messages: Messages) -> None:
+        sources, targets, nbytes = messages
+        if not len(sources):
+            return
+        traffic = find_traffic(self.network, sources, targets)
+        clocks = self.ranks + traffic.sending
+        flowing = np.maximum(clocks[sources], self.ranks[targets]) + traffic.latency
+        ends = self._carry(traffic, flowing[traffic.messages], nbytes)
+        np.maximum.at(clocks, sources[traffic.messages], ends)
+        np.maximum.at(clocks, targets[traffic.messages], ends)
+        self.ranks = clocks + traffic.receiving
+
+    def _carry(self, traffic: Traffic, arrivals: Floats, nbytes: Integers) -> Floats:
+        """When each hop ends."""
+        channels, work = traffic.channels, nbytes[traffic.messages] / traffic.capacity
+        free = self.free[channels]
+        # Without a barrier an earlier round may come later in time, so a wait is no longer than its work.
+        starts = np.minimum(np.maximum(arrivals, free), arrivals + self.busy[channels])
+        np.add.at(self.busy, channels, work)
+        drained: Floats = starts + work
+        ends = drained
+        if traffic.is_shared:
+            drained = link_sharing.drain_times(traffic, starts, work)[traffic.queue_of_hop]
+            ends = np.minimum(starts + link_sharing.fair_durations(traffic, work), drained)
+            ends += link_sharing.stalls(traffic, nbytes)[traffic.messages]
+        self.free[channels] = np.maximum(free, drained)
+        return ends

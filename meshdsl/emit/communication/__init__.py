@@ -1,0 +1,1 @@
+"""Compile exchanges to per-rank message tables and their interpreter."""

@@ -1,0 +1,126 @@
+"""The function of each exchange, which hands its buffers and its tables to a stepper."""
+
+from collections.abc import Collection, Sequence
+
+from mlir import ir
+from mlir.dialects import arith, memref
+
+from meshdsl.collectives.algorithms.sparse import Sparse
+from meshdsl.collectives.selection import Exchange
+from meshdsl.emit.builders import columns, op, per_rank, subset, units
+from meshdsl.emit.communication.interpreter import define_stepper, run_in, world
+from meshdsl.emit.communication.tables import tabulate
+from meshdsl.emit.layouts import allocate
+from meshdsl.emit.symbols import Function, Functions
+from meshdsl.frontends.mlir.source import operations
+from meshdsl.mlir.index_values import DYNAMIC, index
+from meshdsl.mlir.marks import EXCHANGE, FINISHES
+from meshdsl.spmd.collective_selection import MPI_OPERATIONS
+from meshdsl.spmd.ir import Finish, Local, Move, Together, moves_of
+from meshdsl.support.element_types import Integers
+
+
+def exchange(
+    functions: Functions,
+    name: str,
+    step: Move | Together,
+    sources: Sequence[ir.Value],
+    borrowed: Collection[Local],
+) -> list[ir.Value]:
+    """Gives the local values that a step's moves leave.
+
+    For a `borrowed` argument, bufferization is told that nothing is written. That holds for its halo, which
+    is no part of the caller's array, and it saves a copy of the whole argument.
+    """
+    moves = moves_of(step)
+    targets = [move.result for move in moves if not move.in_place]
+    operands, locals = [*sources, *map(allocate, targets)], [*(move.source for move in moves), *targets]
+    with functions.define(
+        name, [each.type for each in operands], [each.tensor.name for each in locals], inline=False
+    ) as function:
+        _step_through(
+            functions, name, list(map(_flattened, function.arguments, locals)), moves, step.exchange
+        )
+        function.results = function.arguments[-len(moves) :]
+    # The function writes through buffers, which bufferization can't see for itself.
+    accesses = ["read-write" if move.in_place and move.source not in borrowed else "read" for move in moves]
+    _mark_accesses(function, accesses + ["write"] * len(targets))
+    if step.exchange:
+        function.definition.attributes[EXCHANGE] = ir.Attribute.parse(str(next(functions.exchanges)))
+    return list(function.call(operands).results)
+
+
+def finish(functions: Functions, name: str, step: Finish, values: Sequence[ir.Value]) -> list[ir.Value]:
+    """It changes nothing, so the program is right as it stands. Lowering lets the exchanges run up to it."""
+    with functions.define(
+        name, [each.type for each in values], [x.tensor.name for x in step.sources], inline=False
+    ) as function:
+        function.results = function.arguments
+    _mark_accesses(function, ["read"] * len(values))
+    function.definition.attributes[FINISHES] = ir.Attribute.parse(str(len(step.exchanges)))
+    return list(function.call(values).results)
+
+
+def _mark_accesses(function: Function, accesses: Sequence[str]) -> None:
+    marks = [ir.DictAttr.get({"bufferization.access": ir.StringAttr.get(each)}) for each in accesses]
+    function.definition.attributes["arg_attrs"] = ir.ArrayAttr.get(marks)
+
+
+def _step_through(
+    functions: Functions, name: str, tensors: list[ir.Value], moves: Sequence[Move], exchange: Exchange | None
+) -> None:
+    tables, combiner = tabulate(moves, exchange), moves[0].delivery.combiner
+    scratch = _scratch(tensors[0].type, tables.scratch) if tables.scratch.any() else tensors[0]
+    rows = [
+        functions.constant(f"{name}.{key}", getattr(tables, key)) for key in ("copies", "messages", "stages")
+    ]
+    first, end = (index(per_rank(each)) for each in (tables.first_stages[:-1], tables.first_stages[1:]))
+    arguments, width = [*tensors, scratch, *rows], exchange.width if isinstance(exchange, Sparse) else 0
+    key = (*(str(each.type) for each in arguments), combiner, bool(exchange), width)
+    if key not in functions.shared:
+        functions.shared[key] = define_stepper(
+            functions, [each.type for each in (*arguments, first, end)], combiner, bool(exchange), width
+        )
+    if tables.collective is not None:
+        packed = arith.addi(first, index(1))
+        functions.shared[key].call([*arguments, first, packed])
+        _all_reduce([*tensors, scratch], tables.collective, moves[0])
+        first = packed
+    functions.shared[key].call([*arguments, first, end])
+    if tables.scratch.any():
+        memref.dealloc(scratch)
+
+
+def _scratch(type: ir.Type, sizes: Integers) -> ir.Value:
+    return memref.alloc(type, [index(per_rank(sizes))], [], alignment=64)
+
+
+def _all_reduce(buffers: Sequence[ir.Value], collective: Integers, move: Move) -> None:
+    group, place, offset, count = map(index, columns(collective))
+    word, everyone = ir.IntegerType.get_signless(32), world()
+    peers = op(
+        "mpi.comm_split", [everyone, arith.index_cast(word, group), arith.constant(word, 0)], [everyone.type]
+    )
+    run, operation = run_in(buffers, place, offset, count), MPI_OPERATIONS[move.delivery.combiner or ""]
+    op("mpi.allreduce", [run, run, peers.result], attributes={"op": _reduction(operation)})
+
+
+def _reduction(operation: str) -> ir.Attribute:
+    """The bindings have no class for this enumeration, so the parser gives its value."""
+    call = f"mpi.allreduce(%run, %run, {operation}, %group) : memref<f32>, memref<f32>"
+    module = ir.Module.parse(f"func.func @f(%run: memref<f32>, %group: !mpi.comm) {{ {call} return }}")
+    return next(operations(module.body.operations[0])).attributes["op"]
+
+
+def _flattened(tensor: ir.Value, local: Local) -> ir.Value:
+    element = tensor.type.element_type
+    buffer = op(
+        "bufferization.to_buffer",
+        [tensor],
+        [ir.MemRefType.get(tensor.type.shape, element)],
+        units("read_only"),
+    )
+    size = index(per_rank(local.storage.boxes.volumes))
+    return subset(
+        "memref.reinterpret_cast", [buffer.result], ir.MemRefType.get([DYNAMIC], element), [0], [size], [1]
+    )

@@ -1,0 +1,121 @@
+"""The functions, in the `mpi` dialect, that step through the tables of any exchange."""
+
+from collections.abc import Sequence
+
+from mlir import ir
+from mlir.dialects import arith, memref
+
+from meshdsl.emit.builders import op, subset
+from meshdsl.emit.communication import row_compression
+from meshdsl.emit.communication.rank_messages import SCRATCH
+from meshdsl.emit.control import branches, loop
+from meshdsl.emit.symbols import Function, Functions
+from meshdsl.mlir.index_values import DYNAMIC, index
+
+
+def define_stepper(
+    functions: Functions, types: list[ir.Type], combiner: str | None, sends: bool, width: int
+) -> Function:
+    post = _poster(functions, [*types[:-5], types[-4], *types[-2:]], width) if sends else None
+    words = [
+        "run_rounds" if sends else "run_copies",
+        str(types[0].element_type),
+        (combiner or "").partition(".")[2],
+    ]
+    names = [*["tensor"] * (len(types) - 6), "scratch", "copies", "messages", "stages", "first", "end"]
+    with functions.define(".".join(words), types, names, inline=False) as function:
+        *buffers, copies, messages, stages, first, end = function.arguments
+        with loop("stage", first, end) as stage:
+            (first_copy, first_message) = _row(stages, stage)
+            (end_copy, end_message) = _row(stages, arith.addi(stage, index(1)))
+            with loop("copy", first_copy, end_copy) as copy:
+                _copy(buffers, _row(copies, copy), combiner)
+            if post:
+                post.call([*buffers, messages, first_message, end_message])
+    return function
+
+
+def _copy(buffers: Sequence[ir.Value], row: list[ir.Value], combiner: str | None) -> None:
+    combines, to_place, to_offset, from_place, from_offset, run, *outer = row
+    target, source = _choose(buffers, to_place), _choose(buffers, from_place)
+
+    def elements(to: ir.Value, origin: ir.Value, dims: list[ir.Value], combiner: str | None) -> None:
+        with loop("i", index(0), dims[-3] if dims else run) as i:
+            if dims:
+                elements(
+                    arith.addi(to, arith.muli(i, dims[-2])),
+                    arith.addi(origin, arith.muli(i, dims[-1])),
+                    dims[:-3],
+                    combiner,
+                )
+                return
+            value = memref.load(source, [arith.addi(origin, i)])
+            if combiner:
+                value = op(combiner, [memref.load(target, [arith.addi(to, i)]), value], [value.type]).result
+            memref.store(value, target, [arith.addi(to, i)])
+
+    if not combiner:
+        elements(to_offset, from_offset, outer, None)
+        return
+    for combining in branches(combines):
+        elements(to_offset, from_offset, outer, combiner if combining else None)
+
+
+def _poster(functions: Functions, types: list[ir.Type], width: int) -> Function:
+    """Posts the first of some messages, calls itself for the rest, and waits. So all travel at once.
+
+    Given a width, it leaves out the empty rows of that width.
+    """
+    key = ("post", str(types[0]), len(types), width)
+    if key in functions.shared:
+        return functions.shared[key]
+    names = [*["tensor"] * (len(types) - 4), "scratch", "messages", "first", "end"]
+    with functions.define(f"post.{types[0].element_type}", types, names, inline=False) as function:
+        *buffers, messages, first, end = function.arguments
+        for remaining in branches(arith.subi(end, first)):
+            if not remaining:
+                continue
+            sends, peer, place, offset, count, room = _row(messages, first)
+            run = run_in(buffers, place, offset, count)
+            word = ir.IntegerType.get_signless(32)
+            envelope = [arith.constant(word, 0), arith.index_cast(word, peer), world()]
+            whole = (
+                run_in(buffers[SCRATCH:], place, room, row_compression.longest(run, width)) if width else run
+            )
+            for sending in branches(sends):
+                message = (
+                    run_in([whole], index(0), index(0), row_compression.compress(run, whole, width))
+                    if width and sending
+                    else whole
+                )
+                request = op(
+                    "mpi.isend" if sending else "mpi.irecv",
+                    [message, *envelope],
+                    [ir.Type.parse("!mpi.request")],
+                )
+                function.call([*buffers, messages, arith.addi(first, index(1)), end])
+                op("mpi.wait", [request.result])
+                if width and not sending:
+                    row_compression.expand(whole, run, width)
+    functions.shared[key] = function
+    return function
+
+
+def _row(table: ir.Value, row: ir.Value) -> list[ir.Value]:
+    return [memref.load(table, [row, index(column)]) for column in range(table.type.shape[1])]
+
+
+def _choose(buffers: Sequence[ir.Value], place: ir.Value) -> ir.Value:
+    chosen = buffers[SCRATCH]
+    for number, buffer in enumerate(buffers[:SCRATCH]):
+        chosen = arith.select(arith.cmpi(arith.CmpIPredicate.eq, place, index(number)), buffer, chosen)
+    return chosen
+
+
+def world() -> ir.Value:
+    return op("mpi.comm_world", (), [ir.Type.parse("!mpi.comm")]).result
+
+
+def run_in(buffers: Sequence[ir.Value], place: ir.Value, offset: ir.Value, count: ir.Value) -> ir.Value:
+    type = ir.MemRefType.get([DYNAMIC], buffers[0].type.element_type, ir.StridedLayoutAttr.get(DYNAMIC, [1]))
+    return subset("memref.subview", [_choose(buffers, place)], type, [offset], [count], [1])

@@ -1,0 +1,72 @@
+"""Messages without the rows that add nothing: a mark for each row, and then the rows that are marked."""
+
+from mlir import ir
+from mlir.dialects import arith, memref
+
+from meshdsl.emit.builders import op
+from meshdsl.emit.control import branches, loop
+from meshdsl.emit.scalars import Scope
+from meshdsl.graph.analysis.reductions import addition, identity
+from meshdsl.mlir.index_values import index
+
+
+def longest(run: ir.Value, width: int) -> ir.Value:
+    """The length of a message that leaves out no row."""
+    return arith.addi(memref.dim(run, index(0)), _rows(run, width))
+
+
+def compress(run: ir.Value, message: ir.Value, width: int) -> ir.Value:
+    """Gives the message's length."""
+    nothing, end = _nothing(run), _cell(_rows(run, width))
+    with loop("row", index(0), _rows(run, width)) as row:
+        # A row is written in any case, and kept only if it holds something.
+        first, start = arith.muli(row, index(width)), memref.load(end, [])
+        memref.store(nothing, message, [row])
+        with loop("i", index(0), index(width)) as i:
+            value = memref.load(run, [arith.addi(first, i)])
+            memref.store(value, message, [arith.addi(start, i)])
+            mark = arith.select(_differs(value, nothing), value, memref.load(message, [row]))
+            memref.store(mark, message, [row])
+        memref.store(_after(start, message, row, width), end, [])
+    return memref.load(end, [])
+
+
+def expand(message: ir.Value, run: ir.Value, width: int) -> None:
+    nothing, end = _nothing(run), _cell(_rows(run, width))
+    with loop("row", index(0), _rows(run, width)) as row:
+        first, start = arith.muli(row, index(width)), memref.load(end, [])
+        memref.store(after := _after(start, message, row, width), end, [])
+        for present in branches(arith.subi(after, start)):
+            with loop("i", index(0), index(width)) as i:
+                value = memref.load(message, [arith.addi(start, i)]) if present else nothing
+                memref.store(value, run, [arith.addi(first, i)])
+
+
+def _rows(run: ir.Value, width: int) -> ir.Value:
+    return arith.divui(memref.dim(run, index(0)), index(width))
+
+
+def _nothing(run: ir.Value) -> ir.Value:
+    element = str(run.type.element_type)
+    return Scope()(identity(addition(element) or "", element))
+
+
+def _cell(value: ir.Value) -> ir.Value:
+    cell = memref.alloca(ir.MemRefType.get([], value.type), [], [])
+    memref.store(value, cell, [])
+    return cell
+
+
+def _after(start: ir.Value, message: ir.Value, row: ir.Value, width: int) -> ir.Value:
+    """Where the next row goes, if this one goes at `start` or is left out."""
+    marked = _differs(memref.load(message, [row]), _nothing(message))
+    return arith.select(marked, arith.addi(start, index(width)), start)
+
+
+def _differs(a: ir.Value, b: ir.Value) -> ir.Value:
+    """Bit for bit, since 0.0 is something and -0.0 is nothing."""
+    if isinstance(a.type, ir.FloatType):
+        a, b = (
+            op("arith.bitcast", [each], [ir.IntegerType.get_signless(a.type.width)]).result for each in (a, b)
+        )
+    return arith.cmpi(arith.CmpIPredicate.ne, a, b)

@@ -1,0 +1,66 @@
+"""The three texts of a plan: its payload, its script, and the SPMD program that they give."""
+
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+from mlir import ir
+
+from meshdsl.emit.builders import GRID
+from meshdsl.emit.payload import Payload
+from meshdsl.emit.script import write_script
+from meshdsl.emit.symbols import unique_name
+from meshdsl.frontends.mlir.source import mlir_context
+from meshdsl.graph.kernels import Kernel
+from meshdsl.mlir.tools import run_tool
+from meshdsl.sharding.grid import Grid
+from meshdsl.spmd.ir import SpmdProgram
+from meshdsl.support.cache import remembered
+from meshdsl.support.process_group import memory_file, path_in_child
+
+
+class Emitted(NamedTuple):
+    payload: str
+    script: str
+
+
+def emit(schedule: SpmdProgram, grid: Grid, labels: Mapping[Kernel, str]) -> Emitted:
+    with mlir_context():
+        payload = Payload(schedule, grid, labels)
+        script = write_script(payload.entry, payload.rewrites)
+        return Emitted(_text(payload.module), _text(script))
+
+
+def entry_name(schedule: SpmdProgram) -> str:
+    return unique_name(schedule.name, {GRID})
+
+
+def _text(module: ir.Module) -> str:
+    module.operation.verify()
+    return str(module.operation.get_asm(use_name_loc_as_prefix=True))
+
+
+def apply_script(emitted: Emitted, on_miss: Callable[[], None] = lambda: None) -> str:
+    """What stock `mlir-opt` makes of the payload and the script. There is no other way to it.
+
+    `on_miss` is called first if the cache doesn't have it.
+    """
+
+    def make() -> bytes:
+        on_miss()
+        return _interpret(emitted).encode()
+
+    return remembered(["SPMD program", *emitted], make).decode()
+
+
+def _interpret(emitted: Emitted) -> str:
+    with memory_file(emitted.script.encode()) as script:
+        library = f"--transform-preload-library=transform-library-paths={path_in_child(script)}"
+        spmd = run_tool(
+            "mlir-opt",
+            [library, "--transform-interpreter=disable-expensive-checks", "--mlir-disable-threading"],
+            emitted.payload,
+            script,
+        )
+    if 'tensor<0xi1, "layout' in spmd:
+        raise RuntimeError("Two steps of the plan disagree on a tensor's layout. This is a bug in meshdsl.")
+    return spmd

@@ -1,0 +1,1 @@
+"""Emit each kind of kernel."""

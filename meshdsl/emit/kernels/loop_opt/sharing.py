@@ -1,0 +1,47 @@
+"""Find the loops of a nest whose iterations a rank's threads may share out."""
+
+from collections.abc import Iterator
+
+from meshdsl.emit.kernels.loop_opt.contractions import Box
+from meshdsl.emit.kernels.loop_opt.lanes import Unrolled
+from meshdsl.graph.analysis.dependences import Dependences
+from meshdsl.graph.analysis.facts import LoopFacts
+from meshdsl.graph.statements import Body, For, Statement, accesses, bodies, declared
+
+LEAST_ACCESSES = 2**16
+"""With fewer in one run of a loop, handing out its iterations takes as long as it saves."""
+
+
+def shared_loops(body: Body) -> set[For]:
+    """The outermost loops with enough work, whose iterations are independent and share no scratch."""
+    every = accesses(body)
+    if len(set(every)) < len(every):  # Dependences would take two places for one.
+        return set()
+    dependences, scratch = Dependences(body), declared(body)
+
+    def work(part: Body) -> float:
+        return sum(
+            len(accesses([each])) if not bodies(each) else trips(each) * sum(map(work, bodies(each)))
+            for each in part
+        )
+
+    def trips(statement: Statement) -> float:
+        if isinstance(statement, For) and accesses([statement]):
+            return max(LoopFacts(statement, dependences).most_trips, 1)
+        return 1
+
+    def is_shared(loop: For) -> bool:
+        borrowed = scratch.intersection(each.buffer for each in accesses([loop])).difference(declared([loop]))
+        return not borrowed and trips(loop) > 1 and not LoopFacts(loop, dependences).shared_buffers()
+
+    def search(part: Body) -> Iterator[For]:
+        for each in part:
+            if isinstance(each, Box | Unrolled) or work((each,)) < LEAST_ACCESSES:
+                continue
+            if isinstance(each, For) and is_shared(each):
+                yield each
+            else:
+                for inner in bodies(each):
+                    yield from search(inner)
+
+    return set(search(body))

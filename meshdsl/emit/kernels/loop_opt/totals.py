@@ -1,0 +1,35 @@
+"""Keep a total out of its array while a loop adds to it, as in `for k: x[i] -= L[i, k] * x[k]`.
+
+LLVM can't tell that `x[k]` is never `x[i]`, so it would store the total in every iteration.
+"""
+
+from dataclasses import replace
+
+from meshdsl.graph.analysis.facts import LoopFacts
+from meshdsl.graph.statements import Access, Body, Buffer, Declare, If, Load, Store, rewrite
+from meshdsl.scalar.expressions import compare, constant
+
+
+def with_total_apart(facts: LoopFacts) -> Body | None:
+    for load, store in facts.updates():
+        others = [each for each in facts.accesses_of(store.buffer) if each not in (load, store)]
+        if others and not load.padding and not any(facts.meet(store, other) for other in others):
+            return _set_apart(facts, load, store)
+    return None
+
+
+def _set_apart(facts: LoopFacts, load: Load, store: Store) -> Body:
+    loop, only = facts.loop, (constant(0),)
+    total = Buffer.of_shape(f"{store.buffer.name}.total", (), load.type, store.location)
+
+    def redirect(old: Access, new: Access) -> Access:
+        return replace(new, buffer=total, indices=only) if old in (load, store) else new
+
+    first, last = replace(load), Load(load.type, total, only, store.location)
+    body = (
+        *(Declare(total), first, Store(total, only, first, store.location)),
+        replace(loop, body=rewrite(loop.body, {}, redirect)),
+        *(last, replace(store, value=last)),
+    )
+    # Where the loop is empty, the element need not exist.
+    return (If(compare("slt", loop.lower, loop.upper), body, (), loop.location),)

@@ -1,0 +1,167 @@
+"""Loop nests: a call whose bounds, origins and windows the script replaces by this rank's."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from mlir import ir
+
+from meshdsl.emit.builders import cast, per_rank, tensor_type
+from meshdsl.emit.kernels.loop_opt.sharing import LEAST_ACCESSES, shared_loops
+from meshdsl.emit.kernels.loop_opt.tuner import tuned
+from meshdsl.emit.kernels.reshapes import only_reshapes
+from meshdsl.emit.kernels.statements import StatementWriter
+from meshdsl.emit.kernels.windows import wrapped
+from meshdsl.emit.rewrites import Range
+from meshdsl.emit.scalars import Scope
+from meshdsl.emit.symbols import Function, Functions
+from meshdsl.graph.kernels import Kernel, NestBody
+from meshdsl.graph.statements import Body, Buffer, For, If, bodies, with_bodies
+from meshdsl.mlir.index_values import DYNAMIC, index
+from meshdsl.mlir.marks import LONG_SUMS, NEST, RESHAPE
+from meshdsl.scalar.expressions import Scalar, Symbol, Variable, as_scalar, binary, compare
+from meshdsl.sharding.boxes import Boxes
+from meshdsl.spmd.ir import Run
+from meshdsl.spmd.kernel_partition import Split
+from meshdsl.support.element_types import Integers
+
+_LONG_SUM = 16
+
+
+class Knob(NamedTuple):
+    """An operand of the nest's function, with its value for the whole nest and for each rank's piece."""
+
+    symbol: Symbol
+    whole: int
+    by_rank: Integers
+
+
+class Called:
+    """A kernel that is a call. It takes whole local tensors, and gives its outputs back."""
+
+    def __init__(self, run: Run, functions: Functions) -> None:
+        self._run, self._kernel, self._functions = run, run.split.kernel, functions
+
+    def ranges(self, name: str) -> list[Range]:
+        return []
+
+    def local_results(self, pieces: Sequence[ir.Value], targets: Sequence[ir.Value]) -> list[ir.Value]:
+        return list(pieces)
+
+
+class Nest(Called):
+    def __init__(self, run: Run, body: NestBody, functions: Functions) -> None:
+        super().__init__(run, functions)
+        self._body = body
+        self._knobs: list[Knob] = []
+
+    def whole(self, tensors: Sequence[ir.Value], scope: Scope) -> tuple[ir.Operation, range, list[ir.Value]]:
+        """The call on whole tensors, the positions of the operands to replace, and its results."""
+        kernel, windows, origins = self._kernel, [], {}
+        for tensor, operand, local, buffer in zip(
+            tensors, kernel.operands, self._run.operands, self._body.buffers, strict=True
+        ):
+            reach = Boxes.whole(buffer.shape, 1)
+            for access in operand.reads:
+                reach = reach.hull(Split.unsplit(kernel).reach(access, buffer.shape))
+            tensor, whole = wrapped(tensor, reach)
+            stored = local.storage.boxes
+            origins[buffer] = [
+                self._knob(f"{buffer.name}.origin{dim}", int(low), stored.low[:, dim])
+                for dim, low in enumerate(whole.low[0])
+            ]
+            shape = np.where((stored.sizes == whole.sizes).all(axis=0), whole.sizes[0], DYNAMIC)
+            windows.append(cast(tensor, tensor_type(shape.tolist(), buffer.element)))
+        function = self._function(tuned(self._restricted()), origins, [window.type for window in windows])
+        call = function.call(
+            [*(index(knob.whole) for knob in self._knobs), *windows, *map(scope, kernel.symbols)]
+        )
+        results = [
+            cast(result, tensor.type)
+            for result, tensor in zip(call.results, tensors[len(kernel.inputs) :], strict=True)
+        ]
+        return call, range(len(self._knobs) + len(windows)), results
+
+    def local_operands(self, tensors: Sequence[ir.Value]) -> list[ir.Value]:
+        return [*(index(per_rank(knob.by_rank)) for knob in self._knobs), *tensors]
+
+    def _knob(self, name: str, whole: int, by_rank: Integers) -> Scalar:
+        if (by_rank == whole).all():
+            return as_scalar(whole)
+        self._knobs.append(Knob(Symbol("index", name), whole, by_rank))
+        return self._knobs[-1].symbol
+
+    def _restricted(self) -> Body:
+        split = self._run.split
+        limits = {
+            variable: (
+                self._knob(f"{loop.name}.lower", loop.span.start, split.pieces.low[:, at]),
+                self._knob(f"{loop.name}.upper", loop.span.stop, split.pieces.high[:, at]),
+            )
+            for at, (variable, loop) in enumerate(zip(self._body.variables, self._kernel.loops, strict=True))
+            if loop.splittable
+        }
+        body = _within(self._body.statements, limits)
+        if split.active.all():
+            return body
+        return (
+            If(
+                compare("ne", self._knob("active", 1, split.active.astype(np.int64)), 0),
+                body,
+                (),
+                self._kernel.location,
+            ),
+        )
+
+    def _function(
+        self, body: Body, origins: dict[Buffer, list[Scalar]], window_types: list[ir.Type]
+    ) -> Function:
+        knobs = [knob.symbol for knob in self._knobs]
+        buffers = self._body.buffers
+        symbols = self._kernel.symbols
+        types = [
+            *(ir.IndexType.get() for _ in knobs),
+            *window_types,
+            *(ir.Type.parse(each.type) for each in symbols),
+        ]
+        names = [
+            *(each.name for each in knobs),
+            *(each.name for each in buffers),
+            *(each.name for each in symbols),
+        ]
+        with self._functions.define(f"{self._kernel.name}.nest", types, names, inline=False) as function:
+            function.definition.attributes[NEST] = ir.UnitAttr.get()
+            if _has_long_sums(self._kernel):
+                function.definition.attributes[LONG_SUMS] = ir.UnitAttr.get()
+            if only_reshapes(self._run, self._body):
+                function.definition.attributes[RESHAPE] = ir.UnitAttr.get()
+            values = iter(function.arguments)
+            scope = Scope({knob: next(values) for knob in knobs})
+            tensors = {buffer: next(values) for buffer in buffers}
+            scope.values.update(zip(symbols, values, strict=True))
+            shared = shared_loops(body) if self._kernel.operations >= LEAST_ACCESSES / 4 else ()
+            StatementWriter(body, origins, shared).write(body, scope, tensors)
+            function.results = [tensors[buffer] for buffer in buffers[len(self._kernel.inputs) :]]
+        return function
+
+
+def _has_long_sums(kernel: Kernel) -> bool:
+    terms = math.prod(len(loop.span) for loop in kernel.loops if not loop.guard)
+    sums = [each.result for each in kernel.outputs if each.combiner in ("arith.addf", "complex.add")]
+    return bool(sums) and terms > _LONG_SUM * sum(each.buffer.size for each in sums)
+
+
+def _within(body: Body, limits: dict[Variable, tuple[Scalar, Scalar]]) -> Body:
+    """The body with some of its loops kept between limits."""
+    result = []
+    for statement in body:
+        statement = with_bodies(statement, [_within(inner, limits) for inner in bodies(statement)])
+        if isinstance(statement, For) and statement.variable in limits:
+            lower, upper = limits[statement.variable]
+            lower = binary("arith.maxsi", statement.lower, lower)
+            upper = binary("arith.minsi", statement.upper, upper)
+            statement = replace(statement, lower=lower, upper=upper)
+        result.append(statement)
+    return tuple(result)

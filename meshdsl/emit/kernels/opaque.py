@@ -1,0 +1,87 @@
+"""Kernels that are a function of the source, called as it stands on whole tensors."""
+
+from collections.abc import Sequence
+
+from mlir import ir
+from mlir.dialects import tensor
+
+from meshdsl.emit.builders import cast, op, units
+from meshdsl.emit.kernels.nests import Called
+from meshdsl.emit.scalars import Scope
+from meshdsl.emit.symbols import Functions
+from meshdsl.frontends.mlir.source import operations
+from meshdsl.graph.kernels import FunctionBody
+from meshdsl.mlir.index_values import index
+from meshdsl.spmd.ir import Run
+
+
+class Whole(Called):
+    def __init__(self, run: Run, body: FunctionBody, functions: Functions) -> None:
+        super().__init__(run, functions)
+        self._body = body
+
+    def whole(self, tensors: Sequence[ir.Value], scope: Scope) -> tuple[ir.Operation, range, list[ir.Value]]:
+        callee, first_output = self._adopt(), len(self._kernel.inputs)
+        with self._functions.define(
+            f"{self._kernel.name}.whole", [each.type for each in tensors], inline=False
+        ) as function:
+            signature = callee.attributes["function_type"].value
+            given = [function.arguments[at] for at in self._body.arguments]
+            arguments = list(map(_as_argument, given, signature.inputs))
+            call = op(
+                "func.call",
+                arguments,
+                signature.results,
+                {"callee": ir.FlatSymbolRefAttr.get(callee.attributes["sym_name"].value)},
+            )
+            values = [*(each for each in arguments if isinstance(each.type, ir.MemRefType)), *call.results]
+            types = [each.type for each in tensors[first_output:]]
+            function.results = list(map(_as_tensor, values, types)) or function.arguments[first_output:]
+        call = function.call(tensors)
+        return call, range(len(tensors)), list(call.results)
+
+    def local_operands(self, tensors: Sequence[ir.Value]) -> list[ir.Value]:
+        return list(tensors)
+
+    def _adopt(self) -> ir.Operation:
+        """Brings the source's functions and globals into the module, under names of their own."""
+        source = ir.Module.parse(self._body.module)
+        symbols = {
+            each.attributes["sym_name"].value: each
+            for each in operations(source.operation)
+            if each.name in ("func.func", "memref.global")
+        }
+        for name, symbol in symbols.items():
+            new_name = self._functions.unique(f"source.{name}")
+            ir.SymbolTable.replace_all_symbol_uses(name, new_name, symbol.parent)
+            ir.SymbolTable.set_symbol_name(symbol, new_name)
+            symbol.attributes["sym_visibility"] = ir.StringAttr.get("private")
+        with ir.InsertionPoint(self._functions.module.body):
+            clones = {name: symbol.clone().operation for name, symbol in symbols.items()}
+        return clones[self._body.entry]
+
+
+def _as_argument(value: ir.Value, type: ir.Type) -> ir.Value:
+    if not isinstance(type, ir.ShapedType):
+        return tensor.extract(value, [index(0)])
+    if type.rank == 0:
+        value = tensor.from_elements(
+            ir.RankedTensorType.get([], type.element_type), [tensor.extract(value, [index(0)])]
+        )
+    if isinstance(type, ir.RankedTensorType):
+        return cast(value, type)
+    own = ir.MemRefType.get(value.type.shape, type.element_type, memory_space=type.memory_space)
+    buffer = op("memref.alloc", (), [own], {"operandSegmentSizes": ir.DenseI32ArrayAttr.get([0, 0])}).result
+    op("bufferization.materialize_in_destination", [value, buffer], attributes=units("writable"))
+    return buffer if own == type else op("memref.cast", [buffer], [type]).result
+
+
+def _as_tensor(value: ir.Value, type: ir.Type) -> ir.Value:
+    if isinstance(value.type, ir.MemRefType):
+        view = ir.RankedTensorType.get(value.type.shape, type.element_type)
+        value = op("bufferization.to_tensor", [value], [view], units("restrict")).result
+    if isinstance(value.type, ir.ShapedType) and value.type.rank > 0:
+        return cast(value, type)
+    return tensor.from_elements(
+        type, [tensor.extract(value, []) if isinstance(value.type, ir.ShapedType) else value]
+    )

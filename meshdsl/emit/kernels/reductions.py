@@ -1,0 +1,52 @@
+"""The local work around a split reduction, other than its exchange."""
+
+from collections.abc import Sequence
+
+from mlir import ir
+
+from meshdsl.emit.builders import fill, op, region
+from meshdsl.emit.kernels.structured import generic_attributes
+from meshdsl.emit.kernels.windows import Window
+from meshdsl.emit.layouts import allocate
+from meshdsl.emit.scalars import Scope
+from meshdsl.graph.analysis.reductions import identity
+from meshdsl.graph.kernels import LinalgBody
+from meshdsl.sharding.boxes import Boxes
+from meshdsl.spmd.ir import Seed, Select, Stack
+
+
+def seed(step: Seed, value: ir.Value) -> ir.Value:
+    stored = step.result.storage.boxes
+    others = Window.dense(step.result.valid[0].only(~step.first))
+    start = Scope()(identity(step.combiner, step.result.tensor.element))
+    return others.insert(fill(start, others.extract(value, stored)), value, stored)
+
+
+def stack(step: Stack, value: ir.Value) -> ir.Value:
+    part = Window.dense(step.source.valid[0]).extract(value, step.source.storage.boxes)
+    return _layer(step.result.valid[0]).insert(part, allocate(step.result), step.result.storage.boxes)
+
+
+def select(step: Select, layers: Sequence[ir.Value]) -> list[ir.Value]:
+    """Starts from the first layer, and offers each later one to the kernel's own body."""
+    body, stored = step.kernel.body, step.operands[0].storage.boxes
+    assert isinstance(body, LinalgBody)
+    low, high = stored.low.copy(), stored.high.copy()
+    low[:, 0] = high[:, 0] = 1
+    firsts = [_layer(Boxes(stored.low, high)).extract(each, stored) for each in layers]
+    rests = [Window.dense(Boxes(low, stored.high)).extract(each, stored) for each in layers]
+
+    count = low.shape[1]
+    maps = [ir.AffineMap.get_identity(count)] * len(rests) + [
+        ir.AffineMap.get_minor_identity(count, count - 1)
+    ] * len(firsts)
+    attributes = generic_attributes(maps, [loop == 0 for loop in range(count)], len(rests))
+    merge = op("linalg.generic", [*rests, *firsts], [each.type for each in firsts], attributes, regions=1)
+    with region(merge, 0, [each.type.element_type for each in (*rests, *firsts)]) as arguments:
+        meanings = [*body.candidates, *filter(None, body.arguments[-len(firsts) :])]
+        op("linalg.yield", list(map(Scope(dict(zip(meanings, arguments, strict=True))), body.values)))
+    return list(merge.results)
+
+
+def _layer(boxes: Boxes) -> Window:
+    return Window(boxes, (0, *[1] * (boxes.low.shape[1] - 1)))

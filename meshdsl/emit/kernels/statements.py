@@ -1,0 +1,156 @@
+"""Build the loops of a nest, on tensors."""
+
+from collections.abc import Collection, Mapping, Sequence
+from functools import reduce
+
+from mlir import ir
+from mlir.dialects import tensor
+
+from meshdsl.emit.builders import op, region, units
+from meshdsl.emit.kernels.contractions import write_contraction
+from meshdsl.emit.kernels.loop_opt.contractions import Box, Contraction
+from meshdsl.emit.kernels.loop_opt.lanes import Unrolled
+from meshdsl.emit.scalars import Scope
+from meshdsl.graph.statements import (
+    Access,
+    Body,
+    Buffer,
+    Check,
+    Declare,
+    For,
+    If,
+    Load,
+    Store,
+    While,
+    static_span,
+    walk,
+    written,
+)
+from meshdsl.mlir.index_values import index
+from meshdsl.mlir.marks import PARALLEL, SCRATCH
+from meshdsl.scalar.expressions import Scalar, binary, compare
+
+_LARGEST_ON_STACK = 256
+
+Tensors = dict[Buffer, ir.Value]
+
+
+class StatementWriter:
+    """Indices stay global. An access subtracts the origin of the window that it is given."""
+
+    def __init__(
+        self, body: Body, origins: Mapping[Buffer, Sequence[Scalar | int]], shared: Collection[For] = ()
+    ) -> None:
+        self._origins, self._shared = origins, shared
+        # Iterations take turns with a scratch buffer, so one serves them all.
+        buffers = dict.fromkeys(each.buffer for each in walk(body) if isinstance(each, Declare))
+        self._scratch = {buffer: _scratch(buffer) for buffer in buffers}
+
+    def write(self, body: Body, scope: Scope, tensors: Tensors) -> None:
+        """Builds the statements, and updates `tensors` to the values that they leave."""
+        for statement in body:
+            match statement:
+                case Load():
+                    scope.values[statement] = self._load(statement, scope, tensors)
+                case Store(buffer) if buffer in self._scratch:
+                    op(
+                        "memref.store",
+                        [scope(statement.value), self._scratch[buffer], *self._indices(statement, scope)],
+                    )
+                case Store(buffer):
+                    tensors[buffer] = tensor.insert(
+                        scope(statement.value), tensors[buffer], self._indices(statement, scope)
+                    )
+                case Check():
+                    write_check(statement, scope)
+                case Unrolled():
+                    for lane in static_span(statement) or ():
+                        self.write(statement.body, Scope({statement.variable: index(lane)}, scope), tensors)
+                case Box() if contraction := Contraction.of(statement):
+                    result = write_contraction(contraction, scope, tensors, self._indices)
+                    tensors[contraction.store.buffer] = result
+                case For() | If() | While():
+                    carried = [buffer for buffer in written([statement]) if buffer in tensors]
+                    tensors.update(
+                        zip(carried, self._control(statement, scope, tensors, carried).results, strict=True)
+                    )
+
+    def _control(
+        self, statement: For | If | While, scope: Scope, tensors: Tensors, carried: list[Buffer]
+    ) -> ir.Operation:
+        inits, names = [tensors[buffer] for buffer in carried], [buffer.name for buffer in carried]
+        types = [init.type for init in inits]
+
+        def finish(
+            body: Body, inner: Scope, values: Sequence[ir.Value], condition: Scalar | None = None
+        ) -> None:
+            state = tensors | dict(zip(carried, values, strict=True))
+            self.write(body, inner, state)
+            yields = [state[buffer] for buffer in carried]
+            op("scf.condition", [inner(condition), *yields]) if condition else op("scf.yield", yields)
+
+        if isinstance(statement, For):
+            lower, upper = statement.lower, statement.upper
+            if (values := statement.values) is not None:
+                lower = binary("arith.maxsi", lower, values.start)
+                upper = binary("arith.minsi", upper, values.stop)
+            marks = units(PARALLEL) if statement in self._shared else {}
+            built = op("scf.for", [scope(lower), scope(upper), index(1), *inits], types, marks, regions=1)
+            with region(built, 0, [ir.IndexType.get(), *types], [statement.variable.name, *names]) as (
+                variable,
+                *parameters,
+            ):
+                finish(statement.body, Scope({statement.variable: variable}, scope), parameters)
+        elif isinstance(statement, If):
+            built = op("scf.if", [scope(statement.condition)], types, regions=2)
+            for number, body in enumerate((statement.body, statement.otherwise)):
+                with region(built, number, []):
+                    finish(body, Scope(outer=scope), inits)
+        else:
+            built = op("scf.while", inits, types, regions=2)
+            with region(built, 0, types, names) as parameters:
+                finish(statement.before, Scope(outer=scope), parameters, statement.condition)
+            with region(built, 1, types, names) as parameters:
+                finish(statement.body, Scope(outer=scope), parameters)
+        return built
+
+    def _load(self, load: Load, scope: Scope, tensors: Tensors) -> ir.Value:
+        type = ir.Type.parse(load.type)
+
+        def read(inner: Scope) -> ir.Value:
+            name, source = (
+                ("memref.load", self._scratch)
+                if load.buffer in self._scratch
+                else ("tensor.extract", tensors)
+            )
+            return op(name, [source[load.buffer], *self._indices(load, inner)], [type]).result
+
+        if not load.padding:
+            return read(scope)
+        inside = [
+            compare("ult", at, extent) for at, extent in zip(load.indices, load.buffer.shape, strict=True)
+        ]
+        branch = op(
+            "scf.if", [scope(reduce(lambda a, b: binary("arith.andi", a, b), inside))], [type], regions=2
+        )
+        with region(branch, 0, []):
+            op("scf.yield", [read(Scope(outer=scope))])
+        with region(branch, 1, []):
+            op("scf.yield", [Scope(outer=scope)(load.padding)])
+        return branch.result
+
+    def _indices(self, access: Access, scope: Scope) -> list[ir.Value]:
+        origins = self._origins.get(access.buffer, [0] * len(access.indices))
+        return [scope(at - origin) for at, origin in zip(access.indices, origins, strict=True)]
+
+
+def write_check(check: Check, scope: Scope) -> None:
+    op("cf.assert", [scope(check.condition)], attributes={"msg": ir.StringAttr.get(check.message)})
+
+
+def _scratch(buffer: Buffer) -> ir.Value:
+    name = "memref.alloca" if buffer.size <= _LARGEST_ON_STACK else "memref.alloc"
+    type = ir.MemRefType.get(buffer.shape, ir.Type.parse(buffer.element))
+    return op(
+        name, (), [type], {"operandSegmentSizes": ir.DenseI32ArrayAttr.get([0, 0]), **units(SCRATCH)}
+    ).result

@@ -1,0 +1,121 @@
+"""Windows: the part of a tensor that a linalg op, or one rank's piece of it, takes as an operand."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from mlir import ir
+
+from meshdsl.emit.builders import cast, columns, empty, extents, fill, offsets, op, subset, tensor_type
+from meshdsl.emit.scalars import Scope
+from meshdsl.graph.kernels import AccessMap
+from meshdsl.scalar.expressions import Scalar
+from meshdsl.sharding.boxes import Boxes
+from meshdsl.support.element_types import Integers
+
+
+@dataclass(frozen=True)
+class Window:
+    """Boxes with a stride in each dimension. A dimension whose stride is 0 has one index, and is dropped."""
+
+    boxes: Boxes
+    strides: tuple[int, ...]
+
+    @classmethod
+    def dense(cls, boxes: Boxes) -> "Window":
+        return cls(boxes, (1,) * boxes.low.shape[1])
+
+    @classmethod
+    def of(cls, boxes: Boxes, access: AccessMap) -> "Window":
+        """The stride of a subscript with one loop goes into the window, and out of the op's map."""
+        return cls(
+            boxes,
+            tuple(each.terms[0][1] if len(each.terms) == 1 else min(len(each.terms), 1) for each in access),
+        )
+
+    def extract(self, tensor: ir.Value, stored: Boxes) -> ir.Value:
+        if self._is_all_of(stored):
+            return tensor
+        if steps := self._in_two_steps():
+            dense, strided = steps
+            return strided.extract(dense.extract(tensor, stored), strided.boxes)
+        shape = [extent for extent, stride in zip(extents(self._sizes), self.strides, strict=True) if stride]
+        return self._subset(
+            "tensor.extract_slice", [tensor], tensor_type(shape, tensor.type.element_type), stored
+        )
+
+    def insert(self, part: ir.Value, tensor: ir.Value, stored: Boxes) -> ir.Value:
+        if self._is_all_of(stored):
+            return cast(part, tensor.type)
+        if steps := self._in_two_steps():
+            dense, strided = steps
+            return dense.insert(
+                strided.insert(part, dense.extract(tensor, stored), strided.boxes), tensor, stored
+            )
+        return self._subset("tensor.insert_slice", [part, tensor], tensor.type, stored)
+
+    def extract_padded(
+        self, tensor: ir.Value, stored: Boxes, shape: Sequence[int], padding: Scalar
+    ) -> ir.Value:
+        """For a window that reaches outside a tensor of this shape."""
+        inside = self.boxes & Boxes.whole(shape, len(stored))
+        if inside.covers(self.boxes):
+            return self.extract(tensor, stored)
+        present = Window.dense(inside.only(~inside.empty))
+        room = fill(Scope()(padding), empty(columns(self.boxes.sizes), tensor.type.element_type))
+        return self.extract(present.insert(present.extract(tensor, stored), room, self.boxes), self.boxes)
+
+    @property
+    def _sizes(self) -> Integers:
+        strides = np.array(self.strides)
+        return np.where(strides > 0, -(-self.boxes.sizes // np.maximum(strides, 1)), 1)
+
+    def _in_two_steps(self) -> tuple["Window", "Window"] | None:
+        """MLIR aborts on a strided slice that drops some dimensions of size 1 and keeps others."""
+        kept = np.array(self.strides) > 0
+        if kept.all() or max(self.strides) == 1 or 1 not in extents(self._sizes[:, kept]):
+            return None
+        return (
+            Window(self.boxes, tuple(map(int, kept))),
+            Window(
+                Boxes(self.boxes.low[:, kept], self.boxes.high[:, kept]), tuple(filter(None, self.strides))
+            ),
+        )
+
+    def _is_all_of(self, stored: Boxes) -> bool:
+        return (
+            set(self.strides) == {1}
+            and np.array_equal(self._sizes, stored.sizes)
+            and not self._offsets(stored).any()
+        )
+
+    def _offsets(self, stored: Boxes) -> Integers:
+        return np.where(self.boxes.empty[:, None], 0, self.boxes.low - stored.low)
+
+    def _subset(self, name: str, values: list[ir.Value], type: ir.Type, stored: Boxes) -> ir.Value:
+        strides = [max(stride, 1) for stride in self.strides]
+        return subset(name, values, type, offsets(self._offsets(stored)), columns(self._sizes), strides)
+
+
+def wrapped(tensor: ir.Value, reach: Boxes) -> tuple[ir.Value, Boxes]:
+    """A whole tensor, extended periodically as far as one box reaches, with the box that it then covers."""
+    shape = list(tensor.type.shape)
+    stored = Boxes.whole(shape, 1)
+    for dim, extent in enumerate(shape):
+        first, end = min(int(reach.low[0, dim]), 0), max(int(reach.high[0, dim]), extent)
+        parts = []
+        for turn in range(first // extent * extent, end, extent):
+            low, high = stored.low.copy(), stored.high.copy()
+            low[0, dim], high[0, dim] = max(first - turn, 0), min(end - turn, extent)
+            parts.append(Window.dense(Boxes(low, high)).extract(tensor, stored))
+        if len(parts) > 1:
+            low[0, dim], high[0, dim] = first, end
+            stored = Boxes(low, high)
+            type = tensor_type(stored.sizes[0].tolist(), tensor.type.element_type)
+            tensor = op(
+                "tensor.concat",
+                parts,
+                [type],
+                {"dim": ir.IntegerAttr.get(ir.IntegerType.get_signless(64), dim)},
+            ).result
+    return tensor, stored

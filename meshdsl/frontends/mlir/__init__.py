@@ -1,0 +1,1 @@
+"""Programs from MLIR text and bytecode."""

@@ -1,0 +1,54 @@
+"""Bring a file or a text of any form that meshdsl reads into the dialects that it compiles."""
+
+import re
+from collections.abc import Callable
+from importlib import import_module
+from os import PathLike
+from typing import NamedTuple
+
+from meshdsl.errors import Location
+from meshdsl.frontends.mlir.preverify import check_nesting, rehearsed
+from meshdsl.frontends.mlir.source import Source
+from meshdsl.frontends.mlir.syntax import has_ops
+from meshdsl.support import limits
+from meshdsl.support.files import decoded, read_bytes
+
+_BYTECODE = b"ML\xefR"
+_STABLEHLO = "meshdsl.frontends.stablehlo.conversion"
+
+
+class _Form(NamedTuple):
+    recognises: Callable[[str], bool]
+    module: str
+    """It has a function `convert`, from a source to a source, and is imported only when needed."""
+
+
+# Each one that applies gets what those above it made.
+_FORMS = (
+    _Form(lambda text: has_ops(text, "stablehlo", "chlo", "vhlo"), _STABLEHLO),
+    _Form(lambda text: "sdy." in text, "meshdsl.frontends.mlir.shardy"),
+    _Form(lambda text: has_ops(text, "mesh"), "meshdsl.frontends.mlir.old_mesh"),
+    _Form(lambda text: has_ops(text, "tosa"), "meshdsl.frontends.mlir.tosa"),
+)
+
+
+def load(path: str | PathLike[str], entry: str | None) -> Source:
+    data = read_bytes(path, limits.PROGRAM_BYTES)
+    if data.startswith(_BYTECODE) and re.search(rb"(vhlo|stablehlo)\0", data):
+        source: Source = import_module(_STABLEHLO).from_stablehlo(data, str(path), entry)
+        return source
+    return converted(Source(_text(data, str(path)), str(path), entry))
+
+
+def converted(source: Source) -> Source:
+    for form in _FORMS:
+        if form.recognises(source.text):
+            check_nesting(source.text, source.file)
+            source = import_module(form.module).convert(source)
+    return rehearsed(source)
+
+
+def _text(data: bytes, file: str) -> str:
+    if data.startswith(_BYTECODE):
+        return str(import_module("meshdsl.frontends.mlir.bytecode").decode(data, file))
+    return decoded(data, Location(file))

@@ -1,0 +1,57 @@
+"""Pass parameters as arguments, to a function that is called as it stands."""
+
+from typing import NamedTuple
+
+from mlir import ir
+
+from meshdsl.errors import Error
+from meshdsl.frontends.mlir.reading.attributes import resource_key
+from meshdsl.frontends.mlir.reading.reader import Name
+from meshdsl.frontends.mlir.source import Module, operations
+from meshdsl.graph.statements import Buffer
+from meshdsl.support.element_types import Array
+
+
+class Lifted(NamedTuple):
+    parameters: dict[Buffer, Array]
+    """In the order of the new arguments, which follow the function's own."""
+    names: list[Name]
+
+
+def lift_parameters(module: Module, reason: str) -> Lifted:
+    """Changes the module's entry function. `reason` says why it runs whole."""
+    entry, every = module.entry, list(operations(module.module.operation))
+    block, inside = entry.regions[0].blocks[0], set(operations(entry))
+    is_called = any(
+        op.name == "func.call" and module.symbols[op.attributes["callee"].value] == entry for op in every
+    )
+    found: dict[str, tuple[Buffer, ir.Value]] = {}
+    names = []
+    for op in every if module.parameters else ():
+        if (key := _key(op)) not in module.parameters:
+            continue
+        if is_called or op not in inside:
+            raise Error(
+                f'"{key}" is kept outside the IR, and can\'t reach this function, as {reason}. '
+                "Pass it as an argument.",
+                module.location(op),
+            )
+        name, location, type = module.name(op.result), module.location(op), op.result.type
+        if key not in found:
+            buffer = Buffer.of_shape(name, tuple(type.shape), str(type.element_type), location)
+            found[key] = buffer, block.add_argument(type, op.location)
+        names.append(Name(name, location, found[key][0]))
+        op.result.replace_all_uses_with(found[key][1])
+        op.erase()
+    results = entry.attributes["function_type"].value.results
+    entry.attributes["function_type"] = ir.TypeAttr.get(ir.FunctionType.get(block.arguments.types, results))
+    if found and "arg_attrs" in entry.attributes:
+        blanks = [ir.DictAttr.get({})] * len(found)
+        entry.attributes["arg_attrs"] = ir.ArrayAttr.get([*entry.attributes["arg_attrs"], *blanks])
+    return Lifted({buffer: module.parameters[key] for key, (buffer, _) in found.items()}, names)
+
+
+def _key(op: ir.Operation) -> str:
+    values = [op.attributes[name] for name in ("value", "initial_value") if name in op.attributes]
+    may_be_resource = values and not isinstance(values[0], ir.DenseElementsAttr)
+    return resource_key(values[0]).strip('"') if may_be_resource else ""

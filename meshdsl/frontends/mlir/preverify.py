@@ -1,0 +1,167 @@
+"""Have a child `mlir-opt` go through a text before this process does.
+
+MLIR overflows its stack on deep nesting, and aborts on some malformed ops. The bindings also abort
+if a pass reports an error and then succeeds.
+"""
+
+import os
+import re
+import resource
+import signal
+import subprocess
+import sys
+from bisect import bisect_left
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import lru_cache, partial
+from typing import NamedTuple
+
+from meshdsl.errors import Error, Location
+from meshdsl.frontends.mlir.locations import LOCATED
+from meshdsl.frontends.mlir.source import STRING_OR_COMMENT, Source, invalid_mlir, without_locations
+from meshdsl.mlir.tools import TIME_LIMIT, toolchain_file
+from meshdsl.support import limits
+from meshdsl.support.cache import remembered
+from meshdsl.support.files import plain_lines
+from meshdsl.support.process_group import Tether
+
+_FLAGS = (
+    "--mlir-disable-threading",
+    "--mlir-elide-elementsattrs-if-larger=16",
+    "--mlir-elide-resource-strings-if-larger=16",
+    "--mlir-print-op-on-diagnostic=false",
+)
+_ONLY_PARSING = (
+    "--mlir-very-unsafe-disable-verifier-on-parsing",
+    "--verify-each=false",
+    "--mlir-print-op-generic",
+)
+_STACK_BYTES = 2**20
+"""An eighth of the usual stack, so that what passes has room here, under Python's frames too."""
+_DIAGNOSTIC = re.compile(r"^(?:<stdin>:(\d+):(\d+): |\S.*?: )?error: (.*)", re.MULTILINE)
+_ASSERTION = re.compile(r"Assertion .(.{,200}?). failed|LLVM ERROR: (.*)")
+_BRACKET = re.compile(rf"{STRING_OR_COMMENT}|([(\[{{])|([)\]}}])")
+_STRUCTURE = re.compile(
+    rf'(?P<op>^(?=[ \t]*(?:[%#!][^=\n(]*=|"?[a-z_]+\.[a-z_]|return\b|call\b)))|{STRING_OR_COMMENT}|[{{}}]',
+    re.MULTILINE,
+)
+_TERMINATOR = "\nllvm.unreachable\n"
+
+
+class _Outcome(NamedTuple):
+    status: int
+    messages: str
+
+    @property
+    def ran_out_of_time(self) -> bool:
+        return self.status in (-signal.SIGXCPU, -signal.SIGKILL)
+
+
+def rehearsed(source: Source) -> Source:
+    """The same source, once it is known to be safe to parse, verify, lower from affine and print."""
+    _rehearse(source.text, source.file)
+    return source
+
+
+def check_nesting(text: str, file: str) -> None:
+    depth = 0
+    for token in _BRACKET.finditer(text):
+        depth += bool(token[1]) - bool(token[2])
+        if depth > limits.PROGRAM_NESTING:
+            raise Error(
+                f"nesting is over the limit of {limits.PROGRAM_NESTING} levels. Flatten this.",
+                Location(file, text.count("\n", 0, token.start()) + 1),
+            )
+
+
+@lru_cache(maxsize=4)
+def _rehearse(text: str, file: str) -> None:
+    def passes() -> bytes:
+        located = plain_lines(text)
+        check_nesting(located, file)
+        _refuse_failure(without_locations(located), file)
+        if LOCATED in located:
+            _refuse_failure(located, file)
+        return b""
+
+    remembered(["rehearsal", text], passes)
+
+
+def _refuse_failure(text: str, file: str) -> None:
+    outcome = _run(text, "--lower-affine")
+    if outcome.ran_out_of_time:
+        raise Error(
+            "MLIR ran over its time limit on this. Look for aliases that repeat each other.", Location(file)
+        )
+    if found := _DIAGNOSTIC.search(outcome.messages):
+        raise invalid_mlir(found[3], text, file, int(found[1] or 0), int(found[2] or 0))
+    if outcome.status:
+        assertion = _ASSERTION.search(outcome.messages)
+        cause = assertion[1] or assertion[2] if assertion else "it may be nested too deeply"
+        raise Error(
+            f"MLIR crashes on this ({cause}). Check the op's types and attributes, or write it another way.",
+            Location(file, _crashing_line(text)),
+        )
+
+
+def _run(text: str, *flags: str) -> _Outcome:
+    data = text.encode(errors="replace")
+    with Tether() as tether:
+        child = tether.start(
+            [str(toolchain_file("bin/mlir-opt")), *_FLAGS, *flags],
+            env=os.environ | {"LLVM_DISABLE_SYMBOLIZATION": "1"},
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.PIPE,
+        )
+        _confine(child.pid, len(data))
+        try:
+            messages = child.communicate(data, TIME_LIMIT)[1]
+        except subprocess.TimeoutExpired:
+            return _Outcome(-signal.SIGXCPU, "")
+    return _Outcome(child.returncode, messages.decode(errors="replace"))
+
+
+def _confine(child: int, nbytes: int) -> None:
+    """It is still waiting for its input. A limit that is lower already stays."""
+    if sys.platform == "linux":
+        for kind, most in (
+            (resource.RLIMIT_STACK, _STACK_BYTES),
+            (resource.RLIMIT_CPU, limits.PARSING_SECONDS + nbytes // 2**18),
+            (resource.RLIMIT_DATA, 2**31 + 100 * nbytes),
+            (resource.RLIMIT_CORE, 0),
+        ):
+            with suppress(OSError):
+                resource.prlimit(child, kind, (most, most))
+
+
+def _crashing_line(text: str) -> int:
+    """That of the first op whose presence makes MLIR crash, or 0 if that takes a pass.
+
+    A text that lacks ops is invalid, and gets no further than the verifier unless that is turned off.
+    """
+    starts = [token.start() for token in _STRUCTURE.finditer(text) if token["op"] is not None]
+
+    def crashes(flags: Sequence[str], cut: int) -> bool:
+        return _run(_without_ops_from(cut, text), *flags).status < 0
+
+    for flags in (_ONLY_PARSING, ()):
+        if crashes(flags, len(text)):
+            kept = bisect_left(starts, True, key=partial(crashes, flags))
+            return text.count("\n", 0, starts[kept - 1]) + 1 if kept else 0
+    return 0
+
+
+def _without_ops_from(cut: int, text: str) -> str:
+    """The ops around the cut keep their ends, and each region that lost ops gets a terminator."""
+    kept, copied, depth = [], 0, 0
+    emptied: int | None = None
+    for token in _STRUCTURE.finditer(text, cut):
+        if token["op"] is not None and emptied is None:
+            kept.append(text[copied : token.start()])
+            emptied = depth
+        elif token[0] == "}" and depth == emptied:
+            kept.append(_TERMINATOR)
+            copied, emptied = token.start(), None
+        depth += (token[0] == "{") - (token[0] == "}")
+    return "".join([*kept, text[copied:] if emptied is None else ""])

@@ -1,0 +1,41 @@
+"""Calls, and regions that run once. Both are read in place."""
+
+from collections.abc import Sequence
+
+from mlir import ir
+
+from meshdsl.frontends.mlir.reading.reader import Handler, Meaning, Reader
+from meshdsl.frontends.mlir.reading.views import Irregular
+from meshdsl.frontends.mlir.sharding_attributes import boundary_shardings
+
+
+def inline(reader: Reader, region: ir.Region, arguments: Sequence[Meaning] = ()) -> list[Meaning]:
+    if len(region.blocks) > 1:
+        raise Irregular("it jumps between blocks")
+    return reader.read_block(region.blocks[0], arguments) if region.blocks else []
+
+
+def _call(reader: Reader, op: ir.Operation) -> list[Meaning]:
+    name = op.attributes["callee"].value
+    if name in reader.calls:
+        raise Irregular(f'"{name}" is recursive')
+    reader.calls.append(name)
+    function = reader.module.symbols[name]
+    arguments = [
+        reader.sharded(reader.meanings[each], each, boundary_shardings(function, "arg_attrs", at))
+        for at, each in enumerate(op.operands)
+    ]
+    results = inline(reader, function.regions[0], arguments)
+    reader.calls.pop()
+    return [
+        reader.sharded(meaning, op.results[at], boundary_shardings(function, "res_attrs", at))
+        for at, meaning in enumerate(results)
+    ]
+
+
+HANDLERS: dict[str, Handler] = {
+    **dict.fromkeys(
+        ("scf.execute_region", "memref.alloca_scope"), lambda reader, op: inline(reader, op.regions[0])
+    ),
+    "func.call": _call,
+}

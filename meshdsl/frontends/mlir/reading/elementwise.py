@@ -1,0 +1,143 @@
+"""Ops of `arith`, `math` and their like, on scalars and on tensors."""
+
+import re
+
+from mlir import ir
+
+from meshdsl.errors import Error
+from meshdsl.frontends.mlir.reading.attributes import elements, printed, printed_elements
+from meshdsl.frontends.mlir.reading.reader import Handler, Meaning, Reader, is_tensor, storable
+from meshdsl.frontends.mlir.reading.views import Irregular, View
+from meshdsl.frontends.mlir.source import UNDEFINED_VALUES
+from meshdsl.graph.analysis.reductions import zero
+from meshdsl.graph.statements import Buffer, Check
+from meshdsl.scalar.expressions import Scalar, apply, as_integer, binary, constant
+from meshdsl.scalar.linear import linear
+from meshdsl.support.element_types import Array
+
+_INDEX_OPS = ("add", "sub", "mul", "divs", "divu", "rems", "remu", "floordivs", "ceildivs", "mins", "maxs")
+_AS_ARITH = {
+    **{f"index.{name}": f"arith.{name}i" for name in _INDEX_OPS},
+    "index.constant": "arith.constant",
+    "index.casts": "arith.index_cast",
+}
+"""The analysis of subscripts knows only `arith`."""
+_SHIFTS = {"arith.shli": "arith.muli", "arith.shrsi": "arith.floordivsi", "arith.shrui": "arith.divui"}
+_WIDEST_SHIFT = 31
+
+
+def _elementwise(reader: Reader, op: ir.Operation) -> list[Meaning]:
+    if any(isinstance(value.type, ir.MemRefType | ir.VectorType) for value in op.results):
+        raise Irregular(f"{op.name} gives a {op.results[0].type}")
+    operands = [reader.meanings[operand] for operand in op.operands]
+    views = [operand for operand in operands if isinstance(operand, View)]
+    if not views:
+        return [*_applied(op, list(reader.scalars(op.operands)), [str(value.type) for value in op.results])]
+    for view in views[1:]:
+        reader.check_agree(views[0].shape, view.shape)
+    results = [reader.declare_result(value, views[0].shape) for value in op.results]
+    with reader.loops(views[0].shape) as indices:
+        scalars = [reader.load(each, indices) if isinstance(each, View) else each for each in operands]
+        values = _applied(op, scalars, [result.buffer.element for result in results])
+        for result, value in zip(results, values, strict=True):
+            reader.store(result, indices, value)
+    return [*results]
+
+
+def _applied(op: ir.Operation, operands: list[Scalar], types: list[str]) -> list[Scalar]:
+    # Overflow flags only license undefined results, and would keep equal subscripts apart.
+    attributes = tuple(
+        pair for pair in printed(op) if pair[0] != "overflowFlags" and "fastmath<none>" not in pair[1]
+    )
+    name = _AS_ARITH.get(op.name, op.name)
+    if types == ["index"] and (plain := _without_bit_tricks(name, operands)):
+        return [plain]
+    return [apply(name, operands, *types, attributes=attributes, position=at) for at in range(len(types))]
+
+
+def _without_bit_tricks(name: str, operands: list[Scalar]) -> Scalar | None:
+    """A shift or a mask of an index as the arithmetic that it stands for, which the analysis knows."""
+    number = as_integer(operands[1]) if len(operands) == 2 else None
+    if number is None or number < 0:
+        return None
+    index = operands[0]
+    if name in _SHIFTS and number < _WIDEST_SHIFT:
+        return binary(_SHIFTS[name], index, 1 << number)
+    if name == "arith.andi" and number & (number + 1) == 0 and number < 1 << _WIDEST_SHIFT:
+        return index % (number + 1)
+    if name == "arith.ori":
+        form, unit = linear(index), 1 << number.bit_length()
+        if number < 1 << _WIDEST_SHIFT and all(
+            each % unit == 0 for each in (form.offset, *form.terms.values())
+        ):
+            return index + number
+    return None
+
+
+def _change_sign(reader: Reader, op: ir.Operation) -> list[Meaning]:
+    """`arith` takes only signless integers, so those with a sign are cast to them and back."""
+    types = [str(value.type) for value in (*op.operands, *op.results)]
+    if (
+        len(op.operands) != 1
+        or len(types) != 2
+        or len({re.sub(r"[su](?=i\d)", "", each) for each in types}) > 1
+    ):
+        raise Irregular(f"{op.name} has no description as a kernel")
+    return _elementwise(reader, op)
+
+
+def _constant(reader: Reader, op: ir.Operation) -> Meaning | list[Meaning]:
+    if not is_tensor(op.result):
+        return _elementwise(reader, op)
+    return constant_view(reader, reader.module.name(op.result), op, "value", op.result.type)
+
+
+def constant_view(reader: Reader, name: str, op: ir.Operation, key: str, type: ir.Type) -> View:
+    """The contents of the op's attribute `key`."""
+    element, shape = storable(str(type.element_type)), tuple(type.shape)
+    # The bindings can't hand out a dense attribute of complex numbers.
+    if element.startswith("complex") and "dense<" in (text := op.get_asm(use_local_scope=True)):
+        return _parameter(reader, name, shape, element, printed_elements(text, element, shape))
+    attribute = op.attributes[key]
+    if isinstance(attribute, ir.DenseElementsAttr) and attribute.is_splat and element[0] in "ifb":
+        view = reader.declare(name, list(map(constant, shape)), element)
+        value = apply(
+            "arith.constant", (), element, attributes=(("value", str(attribute.get_splat_value())),)
+        )
+        with reader.loops(view.shape) as indices:
+            reader.store(view, indices, value)
+        return view
+    if (data := elements(attribute, reader.module)) is None:
+        raise Error(
+            f'the contents of "{name}" are not in the file. Export it as dense, with its resources.',
+            reader.location,
+        )
+    return _parameter(reader, name, shape, element, data)
+
+
+def _parameter(reader: Reader, name: str, shape: tuple[int, ...], element: str, data: Array) -> View:
+    for known, contents in reader.parameters.items():
+        if contents is data and (known.shape, known.element) == (shape or (1,), element):
+            return View.of(known)  # Tied weights are one tensor with several names.
+    buffer = Buffer.of_shape(name, shape, element, reader.location)
+    reader.parameters[buffer] = data
+    return View.of(buffer)
+
+
+def _undefined(reader: Reader, op: ir.Operation) -> Meaning:
+    if is_tensor(op.result):
+        return reader.declare_result(op.result, list(map(constant, op.result.type.shape)))
+    return zero(storable(str(op.result.type)))
+
+
+def _assert(reader: Reader, op: ir.Operation) -> None:
+    reader.emit(Check(reader.scalar(op.operands[0]), f"{reader.location}: {op.attributes['msg'].value}"))
+
+
+HANDLERS: dict[str, Handler] = {
+    **dict.fromkeys(("arith", "math", "complex", "index"), _elementwise),
+    **dict.fromkeys(UNDEFINED_VALUES, _undefined),
+    "arith.constant": _constant,
+    "builtin.unrealized_conversion_cast": _change_sign,
+    "cf.assert": _assert,
+}

@@ -1,0 +1,75 @@
+"""When an op may change a tensor's buffer in place, and which loops only update parts of their tensors."""
+
+from collections.abc import Callable, Iterator
+
+from mlir import ir
+
+from meshdsl.frontends.mlir.source import terminator
+
+_INSERTIONS = ("tensor.insert", "tensor.insert_slice")
+
+
+def is_last_use(tensor: ir.Value, op: ir.Operation, shares_buffer: Callable[[ir.Value], bool]) -> bool:
+    """Whether the op runs at most once for this tensor, and after every other use of it or of its views."""
+    home = tensor.owner if isinstance(tensor, ir.BlockArgument) else tensor.owner.operation.block
+    for each in _outwards(op):
+        if each.block == home:
+            break
+        if each.parent.name != "scf.if":
+            return False
+
+    users = [use.owner.operation for use in tensor.uses]
+    users.remove(op)
+    while users:
+        user = users.pop()
+        if not is_over_before(user, op):
+            return False
+        results = user.parent.results if user.name == "scf.yield" else user.results
+        users += [use.owner.operation for view in filter(shares_buffer, results) for use in view.uses]
+    return True
+
+
+def _outwards(op: ir.Operation) -> Iterator[ir.Operation]:
+    while op.name != "func.func":
+        yield op
+        op = op.parent
+
+
+def is_over_before(user: ir.Operation, op: ir.Operation) -> bool:
+    """Whether the user comes first, or lies in the other branch of an `scf.if`."""
+    for theirs, ours in zip([*_outwards(user)][::-1], [*_outwards(op)][::-1], strict=False):
+        if theirs != ours:
+            return bool(
+                theirs.is_before_in_block(ours)
+                if theirs.block == ours.block
+                else ours.parent.name == "scf.if"
+            )
+    return False
+
+
+def walks_over_tiles(loop: ir.Operation) -> bool:
+    """Whether an `scf.for` changes each of its tensors only at places that follow from its variable."""
+    block = loop.regions[0].blocks[0]
+    derived, pending = {block.arguments[0]}, [block.arguments[0]]
+    while pending:
+        for use in pending.pop().uses:
+            new = {each for each in use.owner.results if not isinstance(each.type, ir.ShapedType)} - derived
+            derived |= new
+            pending += new
+
+    def is_tile_update(value: ir.Value) -> bool:
+        if isinstance(value, ir.BlockArgument):
+            return False
+        op = value.owner.operation
+        if op.name in ("scf.for", "scf.if"):
+            return any(
+                is_tile_update(_yields(region.blocks[0])[value.result_number]) for region in op.regions
+            )
+        return op.name in _INSERTIONS and not derived.isdisjoint(op.operands[2:])
+
+    tensors = [each for each in _yields(block) if isinstance(each.type, ir.RankedTensorType)]
+    return bool(tensors) and all(map(is_tile_update, tensors))
+
+
+def _yields(block: ir.Block) -> list[ir.Value]:
+    return list(terminator(block).operands)

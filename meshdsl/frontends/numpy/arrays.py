@@ -1,0 +1,288 @@
+"""Traced arrays: views of storages, which alias and are updated as NumPy's arrays are."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Literal
+
+import numpy as np
+
+from meshdsl.frontends.numpy import integers, layouts
+from meshdsl.frontends.numpy.aliasing import AliasSet
+from meshdsl.frontends.numpy.dispatch import Function, Recorded, is_traced, record, recorded_in
+from meshdsl.frontends.numpy.frames import variable_where
+from meshdsl.frontends.numpy.numbers import BOOL, DType, converted, element_type, literal
+from meshdsl.frontends.numpy.operators import Methods
+from meshdsl.frontends.numpy.recording import CLOSURES, Origins, current, refuse, retrace_with
+from meshdsl.frontends.numpy.storage import AliasCell, Lens
+from meshdsl.frontends.numpy.values import (
+    Formula,
+    Indices,
+    Nest,
+    Parameter,
+    Result,
+    Shape,
+    Value,
+    formula,
+    read,
+    variables,
+)
+from meshdsl.scalar.expressions import Scalar, constant
+from meshdsl.support import limits
+from meshdsl.support.element_types import own_rules
+
+Kind = Literal["array", "scalar", "python"]
+"""What it stands for. Scalars never change, and Python's take the type of the arrays that they meet."""
+Locate = Callable[[Indices], Sequence[Scalar]]
+PYTHON_NUMBERS = (bool, int, float, complex)
+PLAIN = "a plain array, which a program can't change. Pass it as an argument, or copy it with np.array()"
+_KEEP_BOOLEANS = (np.bitwise_and, np.bitwise_or, np.bitwise_xor)
+_CONTIGUOUS = (np.ascontiguousarray, np.asfortranarray, np.require)
+_CONVERSIONS = (np.array, np.asarray, np.asanyarray, np.astype)
+
+
+class Traced(Methods):
+    def __init__(
+        self,
+        storage: AliasCell,
+        shape: Shape,
+        strides: Shape,
+        locate: Locate | None = None,
+        kind: Kind = "array",
+        read_only: str = "",
+        aliases: AliasSet | None = None,
+    ) -> None:
+        if len(shape) > limits.DIMENSIONS:
+            refuse(f"this array is over the limit of {limits.DIMENSIONS} dimensions. Merge some.")
+        self.storage, self.shape, self.dtype, self.kind = storage, shape, storage.dtype, kind
+        self.steps = strides
+        """NumPy's strides, in elements. They only decide whether a reshape is a view."""
+        self.locate = locate
+        """From its subscripts to the storage's, unless it is all of that."""
+        self.read_only = read_only
+        """Why it can't be updated."""
+        has_order = sum(extent > 1 for extent in shape) > 1
+        self.aliases = aliases or AliasSet(current().laid_out_by if has_order else frozenset())
+        self.value_range = range(2) if self.dtype == BOOL else integers.ANY
+        """The values that it can take, if it is a Python integer."""
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """Code that asks whether it has an array or a number must get the same answer as untraced."""
+        if self.kind == "array":
+            return np.ndarray
+        return type(self.dtype.type(0).item()) if self.kind == "python" else self.dtype.type
+
+    def __repr__(self) -> str:
+        return f"<traced {self.dtype}{list(self.shape)}>"
+
+    def __format__(self, specification: str) -> str:
+        return repr(self)
+
+    def origins(self) -> Origins:
+        return self.storage.parent.origins() if isinstance(self.storage, Lens) else self.storage.origins
+
+    def christen(self, name: str) -> None:
+        if not (self.locate or self.storage.name):
+            self.storage.name = name
+            self.storage.held.name = self.storage.held.name or name
+
+    def note_layout(self, function: Function, options: Mapping[str, Any], result: Any) -> None:
+        if not isinstance(result, Traced) or not (arguments := self.aliases.laid_out_by):
+            return
+        is_ordered, reshapes = options.get("order") in ("C", "F"), function in (np.reshape, np.ravel)
+        if reshapes and not is_ordered:
+            current().fixed_layouts |= arguments
+        converts = function in _CONTIGUOUS or (function in _CONVERSIONS and is_ordered)
+        is_sure = function is np.reshape and layouts.only_splits(self.shape, result.shape)
+        if (reshapes or converts) and not (is_sure or options.get("copy")) and result.dtype == self.dtype:
+            if result is self:
+                self.aliases.itself_or_copy()
+            else:
+                result.aliases = self.aliases.view_or_copy()
+        elif result.aliases is not self.aliases and (is_ordered or sum(x > 1 for x in result.shape) > 1):
+            result.aliases.laid_out_by = frozenset() if is_ordered else result.aliases.laid_out_by | arguments
+
+    def operate(self, ufunc: np.ufunc, *operands: Any) -> Any:
+        if any(each is None for each in operands):
+            return NotImplemented
+        if not all(map(is_python_number, operands)):
+            return ufunc(*operands)
+
+        def as_python_does() -> Any:
+            counts = ufunc not in _KEEP_BOOLEANS
+            numbers = [cast(each, int) if counts and lift(each).dtype == BOOL else each for each in operands]
+            results = ufunc(*numbers)
+            for result in recorded_in(results):
+                assert isinstance(result, Traced)
+                result.kind = "python"
+            integers.check_operation(ufunc, operands, results)
+            return results
+
+        return record(ufunc.__name__, as_python_does)
+
+    def update(self, ufunc: np.ufunc, other: Any) -> Any:
+        return super().update(ufunc, other) if self.kind == "array" else self.operate(ufunc, self, other)
+
+    def located(self, indices: Sequence[Scalar]) -> Indices:
+        return tuple(self.locate(tuple(indices)) if self.locate else indices)
+
+    def element(self, indices: Sequence[Scalar]) -> Scalar:
+        self.aliases.read()
+        return read(self.storage.get(), self.located(indices))
+
+    def broadcast_element(self, shape: Shape, indices: Indices | None = None) -> Scalar:
+        indices = variables(len(shape)) if indices is None else indices
+        return self.element(broadcast_indices(self.shape, shape, indices))
+
+    def value(self) -> Value:
+        """Its present contents."""
+        if not self.locate:
+            self.aliases.read()
+            return self.storage.get()
+        return formula(self.shape, self.dtype, self.element(variables(self.ndim)), moves=True)
+
+    def alias(self, aliases: AliasSet) -> "Traced":
+        """A view of all of it."""
+        return Traced(self.storage, self.shape, self.steps, self.locate, "array", self.read_only, aliases)
+
+    def through(self, shape: Sequence[int], strides: Sequence[int], locate: Locate) -> "Traced":
+        """A view of it."""
+        if self.kind != "array":
+            return holding(self.value(), "array").through(shape, strides, locate)
+        return Traced(
+            self.storage,
+            tuple(shape),
+            tuple(strides),
+            lambda at: self.located(locate(at)),
+            "array",
+            self.read_only,
+            self.aliases,
+        )
+
+    def lens(
+        self, forward: Callable[[Value], Value], backward: Callable[[Value], Value], strides: Shape
+    ) -> "Traced":
+        """A view that no subscripts describe."""
+        if self.kind != "array":
+            return holding(self.value(), "array").lens(forward, backward, strides)
+        storage = Lens(
+            self.alias(AliasSet()), forward, backward
+        )  # What the lens does is no use of this array.
+        return Traced(storage, storage.held.shape, strides, read_only=self.read_only, aliases=self.aliases)
+
+    def check_writable(self) -> None:
+        if self.kind != "array" or self.read_only:
+            retrace_with(CLOSURES)  # It may be a copy of a closed-over array.
+            reason = self.read_only or "a scalar. Assign the new value to its variable"
+            refuse(f"this updates {reason}.")
+        self.aliases.write()
+
+    def overwrite(self, value: Value) -> None:
+        """Gives it the contents of a value of its shape and type."""
+        self.check_writable()
+        if not self.locate:
+            self.storage.set(value)
+            return
+        loops = variables(self.ndim)
+        if self.size and (element := read(value, loops)) is not self.element(loops):
+            start, result = self.storage.get(), Result(self.storage.get().shape, self.dtype)
+            Nest(self.shape, [start], [result], self.located(loops), [element], is_assignment=True)
+            self.storage.set(result)
+
+
+def is_python_number(thing: Any) -> bool:
+    return thing.kind == "python" if isinstance(thing, Traced) else type(thing) in PYTHON_NUMBERS
+
+
+def broadcast_indices(shape: Shape, target: Shape, indices: Indices) -> Indices:
+    extra = len(target) - len(shape)
+    return tuple(
+        index if extent == wanted else constant(0)
+        for extent, wanted, index in zip(shape, target[extra:], indices[extra:], strict=True)
+    )
+
+
+def holding(value: Value, kind: Kind | None = None, strides: Shape | None = None) -> Traced:
+    """A new array. Without dimensions it is a scalar, as NumPy's results are."""
+    kind = kind or ("array" if value.shape else "scalar")
+    storage = AliasCell(value, is_constant=kind != "array")
+    return Traced(storage, value.shape, strides or layouts.row_major(value.shape), kind=kind)
+
+
+def generated(
+    shape: Sequence[int], dtype: DType, element: Callable[[Indices], Scalar], moves: bool = False
+) -> Any:
+    return holding(formula(tuple(shape), dtype, element(variables(len(shape))), moves))
+
+
+def mapped(dtype: DType, function: Callable[..., Scalar], *arrays: Traced) -> Any:
+    """A function of the arrays' elements, with broadcasting."""
+    shape = np.broadcast_shapes(*(each.shape for each in arrays))
+    expression = function(*(each.broadcast_element(shape) for each in arrays))
+    value: Value = formula(shape, dtype, expression)
+    if dtype == BOOL:  # Two selections by `x > 0` must be seen to have one mask.
+        value = current().blocks[-1].masks.setdefault((shape, expression), value)
+    return holding(value, strides=layouts.like(shape, [(each.shape, each.steps) for each in arrays]))
+
+
+def cast(thing: Any, dtype: Any) -> Any:
+    """The thing itself, if it is a traced array of this type."""
+    dtype = np.dtype(dtype)
+    if type(thing) in PYTHON_NUMBERS:
+        return holding(formula((), dtype, literal(thing, dtype)))
+    array = lift(thing)
+    if array.dtype == dtype and array.kind != "python":
+        return array
+    if array.kind == "python" and array.dtype.kind == "i" and dtype.kind in "iu":
+        integers.check_fits(array, dtype)
+    return mapped(dtype, lambda element: converted(element, array.dtype, dtype), array)
+
+
+def common_type(*things: Any) -> DType:
+    """NumPy's promotion."""
+    return np.result_type(
+        *(
+            lift(each).dtype.type(0).item() if isinstance(each, Traced) and each.kind == "python"
+            else each if type(each) in PYTHON_NUMBERS
+            else lift(each).dtype
+            for each in things
+        )
+    )  # fmt: skip
+
+
+def lift(thing: Any) -> Any:
+    """Anything that NumPy takes as an array, as a traced one."""
+    if isinstance(thing, Traced):
+        return thing
+    if isinstance(thing, Recorded):
+        return thing.as_array()
+    if is_traced(thing):
+        return np.stack([lift(each) for each in thing])
+    if problem := own_rules(thing):
+        refuse(f"this uses {problem}.")
+    array = np.asarray(thing)
+    array = array.astype(array.dtype.newbyteorder("="), copy=False)
+    element_type(array.dtype)
+    base = array.base
+    if type(base) is np.ndarray and not array.flags.c_contiguous and _place(base.T) == _place(array):
+        return lift(base).T
+    current().lifted.append(array)
+    lifted = holding(_constant(array, thing), "python" if type(thing) in PYTHON_NUMBERS else None)
+    lifted.read_only = PLAIN
+    return lifted
+
+
+def _place(array: Any) -> tuple[Any, ...]:
+    return array.ctypes.data, array.shape, array.strides, array.dtype
+
+
+def _constant(array: Any, given: Any) -> Value:
+    if not array.size or (not any(array.strides)) or array.size == 1:
+        first = array.flat[0] if array.size else 0
+        return Formula(array.shape, array.dtype, literal(first, array.dtype), light=True)
+    constants = current().constants
+    known: Parameter | None = constants.get(_place(array))
+    # The array may have changed since it was last used, and may change again.
+    if known is None or not np.array_equal(known.data, array, equal_nan=True):
+        known = constants[_place(array)] = Parameter(array.shape, array.dtype, np.array(array, order="C"))
+        known.name, known.label = variable_where(lambda held: held is given), "constant"
+    return known

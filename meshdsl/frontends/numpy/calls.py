@@ -1,0 +1,205 @@
+"""Call a function on traced arrays: twice, to see that one program can stand for every call."""
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+import numpy as np
+
+from meshdsl.errors import Error, Location
+from meshdsl.frontends.numpy import trees
+from meshdsl.frontends.numpy.arrays import PYTHON_NUMBERS, Traced, holding, lift
+from meshdsl.frontends.numpy.dispatch import origins_of
+from meshdsl.frontends.numpy.layouts import row_major
+from meshdsl.frontends.numpy.numbers import checked, compare_floats, element_type, literal
+from meshdsl.frontends.numpy.recording import DATA, calling, current, retrace_with, unswallowed
+from meshdsl.frontends.numpy.state.closure_scan import UNBOUND, Reach
+from meshdsl.frontends.numpy.state.equivalence import assertions, first_difference
+from meshdsl.frontends.numpy.state.numpy_patching import ONE_AT_A_TIME, standing_in
+from meshdsl.frontends.numpy.state.side_effects import Change, Snapshot
+from meshdsl.frontends.numpy.values import Argument, Assertion, Formula, Step, Value
+from meshdsl.graph.preconditions import Preconditions
+from meshdsl.graph.signature import Spec
+from meshdsl.scalar.evaluation import wrapped
+from meshdsl.scalar.expressions import Symbol
+
+_ENTROPY = ("Random", "SystemRandom", "RandomState", "SeedSequence", "MT19937", "PCG64", "PCG64DXSM",
+            "Philox", "SFC64", "urandom", "secrets", "uuid4")  # fmt: skip
+"""A function that uses these may toss a coin, which can fall alike in two calls."""
+_MOST_REPEATS = 24
+_SECONDS_OF_REPEATS = 1.0
+_ARITHMETIC_ERRORS = ("ZeroDivisionError", "FloatingPointError", "ArithmeticError", "Exception")
+
+
+@dataclass
+class Input:
+    argument: Argument
+    given: Any
+    """What the function gets."""
+    fixed: int | None = None
+
+    @property
+    def final(self) -> Value | None:
+        updated = isinstance(self.given, Traced) and self.given.storage.writes
+        return self.given.storage.held if updated else None
+
+    def preconditions(self, fixed_layouts: frozenset[str]) -> Preconditions:
+        strides = self.given.steps if self.argument.name in fixed_layouts else None
+        return Preconditions(self.argument.dtype.name, strides, self.fixed)
+
+
+@dataclass
+class Call:
+    inputs: list[Input]
+    results: list[Value]
+    assertions: list[Step]
+
+    @property
+    def outcome(self) -> list[Any]:
+        return [self.results, [each.final for each in self.inputs], self.assertions]
+
+
+def recorded_call(
+    function: Callable[..., Any], args: Sequence[Any], names: Sequence[str], where: Location
+) -> Call:
+    """A function that is refused, or must be traced anew, leaves its surroundings as they were."""
+    with ONE_AT_A_TIME:
+        before = Snapshot(reach := Reach(function))
+        current().memoized = reach.memoized
+        current().catches_arithmetic = reach.mentions(_ARITHMETIC_ERRORS)
+        try:
+            call = _call(function, args, names, where, reach)
+            if changes := list(before.changes()):
+                _check_kept_arrays(changes, where)
+                reach = Reach(function)
+            between = Snapshot(reach) if changes else before
+            deadline = time.process_time() + _SECONDS_OF_REPEATS
+            for _ in range(_MOST_REPEATS if reach.mentions(_ENTROPY) else 1):
+                _repeat(call, lambda: _call(function, args, names, where, reach), between, where)
+                if time.process_time() > deadline:
+                    break
+        except BaseException:
+            before.restore()
+            raise
+        before.drop_traced()
+        return call
+
+
+def _call(
+    function: Callable[..., Any], args: Sequence[Any], names: Sequence[str], where: Location, reach: Reach
+) -> Call:
+    steps = current().blocks[0].steps
+    start = len(steps)
+    with calling("md.trace", where):
+        inputs = [_input(*leaf) for leaf in trees.named_leaves(names, args)]
+    given = trees.rebuilt(args, (each.given for each in inputs))
+    with standing_in(reach), unswallowed():
+        returned = function(*given)
+    _check_containers(inputs, dict(trees.named_leaves(names, given)), where)
+    with calling("result", where):
+        results = [lift(leaf).value() for _, leaf in trees.leaves(returned)]
+        for each in inputs:
+            if isinstance(each.given, Traced):
+                each.given.aliases.read()  # The caller does.
+    return Call(inputs, results, assertions(steps[start:]))
+
+
+def _repeat(first: Call, call: Callable[[], Call], between: Snapshot, where: Location) -> None:
+    """The first call may fill caches. The second must change nothing, and record the same."""
+    trace = current()
+    block, trace.is_repeating = trace.blocks[0], True
+    count = len(block.steps)
+    try:
+        second = call()
+        _check_kept_arrays(changes := list(between.changes()), where)
+        for change in changes:
+            if change.is_real:
+                _refuse_change(change.name, where)
+    except Error:
+        raise
+    except Exception as error:
+        _refuse_variation(f"fails when it is called again ({error!r})", where)
+    finally:
+        between.restore()
+    if (around := first_difference(first.outcome, second.outcome, block)) is not None:
+        _refuse_variation(
+            "computes something else each time that it, or a loop's body, is run",
+            next((each.location for each in around if each.location), where),
+        )
+    del block.steps[count:]
+
+
+def _check_kept_arrays(changes: Sequence[Change], where: Location) -> None:
+    """A cache may be given constants, and is emptied afterwards. Anything else must get plain arrays."""
+    for change in changes:
+        if not (traced := change.traced):
+            continue
+        origins = origins_of(traced)
+        is_data = any(each == DATA or (isinstance(each, tuple) and each[0] == "argument") for each in origins)
+        if is_data or (change.old is not None and change.old is not UNBOUND):
+            retrace_with(frozenset() if is_data else origins)
+            _refuse_change(change.name, where)
+
+
+def _refuse_change(name: str, where: Location) -> NoReturn:
+    raise Error(
+        f'this function changes "{name}", which a program can\'t do, so the change would be lost. '
+        "Pass that state as an argument, and return its new value or update it in place. Make scratch "
+        "objects inside the function, and draw random numbers with md.random.",
+        where,
+    )
+
+
+def _refuse_variation(what: str, where: Location) -> NoReturn:
+    raise Error(
+        f"this function {what}, but a program would repeat the first time. Pass in what varies, such as "
+        "the time or an iterator's items, and draw random numbers with md.random.",
+        where,
+    )
+
+
+def _check_containers(inputs: Sequence[Input], after: dict[str, Any], where: Location) -> None:
+    """A run takes the leaves of a list or a dictionary, and can't put others in their place."""
+    before = {each.argument.name: each.given for each in inputs}
+    for name in before | after:
+        if Change(name, before.get(name, UNBOUND), after.get(name, UNBOUND), lambda: None).is_real:
+            raise Error(
+                f'this function rebinds, adds or removes "{name}" in an argument, which a program can\'t do. '
+                "Update the array in place, as with -=, or change and return a copy of the container.",
+                where,
+            )
+
+
+def _input(name: str, example: Any) -> Input:
+    trace, like = current(), example if isinstance(example, Spec) else np.asarray(example)
+    element, is_number = element_type(like.dtype), not isinstance(example, np.ndarray | Spec)
+    is_scalar = not like.shape and not isinstance(example, np.ndarray)
+    argument = Argument(
+        like.shape, like.dtype.newbyteorder("="), Symbol(element, name) if is_scalar else None
+    )
+    argument.name = name
+    if is_number and like.dtype.kind in "biu":
+        return Input(argument, example, wrapped(int(example), element))
+    origin = ("argument", name) if is_number and like.dtype.kind == "f" else DATA
+    if argument.symbol and origin in trace.decisions:
+        same = compare_floats("oeq", argument.symbol, literal(example, like.dtype))
+        message = f'the function was traced for "{name}" = {example}, whose value it needs. Trace it again'
+        Assertion(checked(same, same, message))
+        return Input(argument, example)
+    trace.origins = frozenset([origin])
+    if argument.symbol:
+        value = Formula((), like.dtype, argument.symbol, light=True)
+        return Input(argument, holding(value, "python" if type(example) in PYTHON_NUMBERS else "scalar"))
+    array = holding(argument, "array", _steps(example))
+    array.storage.name, array.aliases.laid_out_by = name, frozenset([name] if array.size > 1 else [])
+    return Input(argument, array)
+
+
+def _steps(example: Any) -> tuple[int, ...]:
+    """The example's layout decides whether reshaping it gives a view."""
+    if not isinstance(example, np.ndarray):
+        return row_major(example.shape)
+    if any(size > 1 and not stride for size, stride in zip(example.shape, example.strides, strict=True)):
+        return row_major(example.shape)
+    return tuple(stride // example.itemsize for stride in example.strides)

@@ -1,0 +1,107 @@
+"""From a call of NumPy to the function that records it."""
+
+import inspect
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cache
+from typing import Any, NoReturn, TypeVar
+
+import numpy as np
+
+from meshdsl.frontends.numpy.frames import assigned_variable
+from meshdsl.frontends.numpy.recording import Origins, calling, current, refuse
+
+Function = Callable[..., Any]
+Implementation = TypeVar("Implementation", bound=Function)
+
+IMPLEMENTATIONS: dict[Function, Function] = {}
+_signature = cache(inspect.signature)
+
+
+class Recorded:
+    """What stands for an array while tracing."""
+
+    def origins(self) -> Origins:
+        raise NotImplementedError
+
+    def as_array(self) -> Any:
+        return self
+
+    def christen(self, name: str) -> None:
+        """Tells it the variable that it is assigned to."""
+
+    def note_layout(self, function: Function, options: Mapping[str, Any], result: Any) -> None:
+        """Tells it of the user's call of a function on it, whose result may depend on its layout."""
+
+
+def implements(*functions: Function) -> Callable[[Implementation], Implementation]:
+    def register(implementation: Implementation) -> Implementation:
+        IMPLEMENTATIONS.update(dict.fromkeys(functions, implementation))
+        return implementation
+
+    return register
+
+
+def record(name: str, function: Function, /, *args: Any, **kwargs: Any) -> Any:
+    """Runs a function as one call of the user's, whose result gets the name of its variable."""
+    with calling(name) as outermost:
+        result = function(*args, **kwargs)
+        if outermost and isinstance(result, Recorded) and (variable := assigned_variable()):
+            result.christen(variable)
+        return result
+
+
+def dispatch(function: Function, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    name = f"{function.__module__}.{function.__name__}".replace("numpy", "np", 1)
+    if (implementation := IMPLEMENTATIONS.get(function)) is None:
+        unsupported(name, args, kwargs)
+    options = {key: value for key, value in kwargs.items() if value is not np._NoValue}
+    out = options.pop("out", None)
+    try:
+        bound = _signature(implementation).bind(*args, **options)
+    except TypeError:
+        known = _signature(implementation).parameters
+        odd = [f"{key}=" for key in options if key not in known]
+        unsupported(f"{name} with {', '.join(odd) or 'these arguments'}", args, kwargs)
+
+    def run() -> Any:
+        result = implementation(*args, **options)
+        if args and isinstance(args[0], Recorded) and current().call == name:
+            bound.apply_defaults()
+            args[0].note_layout(function, bound.arguments, result)
+        return result if out is None else deliver(out, result)
+
+    return record(name, run)
+
+
+def deliver(out: Any, result: Any) -> Any:
+    """Writes a result to `out=`."""
+    if np.broadcast_shapes(out.shape, result.shape) != out.shape:
+        raise ValueError(f"a result of shape {result.shape} doesn't fit an output of shape {out.shape}")
+    IMPLEMENTATIONS[np.copyto](out, result, casting="unsafe")
+    return out
+
+
+def unsupported(name: str, *operands: Any) -> NoReturn:
+    refuse(
+        f"{name} can't be traced. Write it with the functions that docs/tracing.md lists, "
+        "or compute it outside and pass the result in.",
+        origins_of(operands),
+    )
+
+
+def origins_of(operands: Any) -> Origins:
+    return frozenset().union(*(each.origins() for each in recorded_in(operands)))
+
+
+def recorded_in(nested: Any) -> Iterator[Recorded]:
+    if isinstance(nested, Recorded):
+        yield nested
+    elif isinstance(nested, slice):
+        yield from recorded_in((nested.start, nested.stop, nested.step))
+    elif isinstance(nested, list | tuple | dict):
+        for each in nested.values() if isinstance(nested, dict) else nested:
+            yield from recorded_in(each)
+
+
+def is_traced(nested: Any) -> bool:
+    return any(True for _ in recorded_in(nested))

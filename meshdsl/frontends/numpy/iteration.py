@@ -1,0 +1,211 @@
+"""Trace a loop's body once, for all of its iterations."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NoReturn
+
+from meshdsl.errors import Error
+from meshdsl.frontends.numpy import trees
+from meshdsl.frontends.numpy.arrays import PLAIN, Traced, cast, common_type, holding, lift
+from meshdsl.frontends.numpy.frames import assigned_variable, here
+from meshdsl.frontends.numpy.numbers import BOOL, INT, DType, from_index, to_index
+from meshdsl.frontends.numpy.recording import DATA, Block, calling, current, noted
+from meshdsl.frontends.numpy.state.closure_scan import UNBOUND, Reach
+from meshdsl.frontends.numpy.state.side_effects import Snapshot
+from meshdsl.frontends.numpy.values import Carried, Empty, Loop, Result, Value, formula
+from meshdsl.scalar.expressions import Scalar, Symbol, constant
+from meshdsl.scalar.quasi_affine import counter
+
+_MOST_ITERATIONS = 2**53
+"""More than any run lasts."""
+
+
+def next_state(state: Any, new: Any) -> list[Any]:
+    if (leaves := trees.matching(state, new)) is None:
+        raise noted(
+            Error(
+                f"the loop's state has {len(trees.leaves(state))} arrays, and its body returns "
+                f"{len(trees.leaves(new))}, or in another structure. Return a state like the first.",
+                here(),
+            )
+        )
+    return leaves
+
+
+class Iteration:
+    def __init__(
+        self, call: str, body: Callable[..., Any], state: Any, index_name: str, state_name: str
+    ) -> None:
+        self._call, self._functions, self._state, self._index_name = call, [body], state, index_name
+        self._location, self._trace = here(), current()
+        self._runs_again = self._trace.is_repeating
+        """The repeated call keeps the body's second run, so that it shows if that differs from the first."""
+        variable = assigned_variable() if call != "md.scan" else ""
+        self._names = [path for path, _ in trees.leaves(state, variable or state_name)]
+        self._promotions: list[tuple[Traced, DType | None]] = []
+        with self._recording():
+            self._firsts: list[Traced] = [lift(leaf) for _, leaf in trees.leaves(state)]
+
+    def counted(self, count: Any, step: Callable[[Any, Any], Any]) -> Any:
+        with self._recording():
+            trips = to_index(cast(count, INT).element(()))
+        index = counter(self._index_name, constant(0), trips)
+
+        def numbered(state: Any) -> tuple[Any, None]:
+            with self._recording():
+                number = holding(formula((), INT, from_index(index)), "python")
+                number.value_range = range(
+                    min(index.values.stop, _MOST_ITERATIONS) if index.values else _MOST_ITERATIONS
+                )
+            return step(number, state), None
+
+        return self._run(numbered, index, trips)
+
+    def conditional(self, condition: Callable[[Any], Any], body: Callable[[Any], Any]) -> Any:
+        def test(state: Any) -> Value:
+            answer = condition(state)
+            with self._recording():
+                flag = cast(answer, BOOL)
+                if flag.size != 1:
+                    self._refuse(f"the condition has the shape {flag.shape}. Reduce it with .any() or .all()")
+                value: Value = flag.reshape(()).value()
+            return value
+
+        def tested(state: Any) -> tuple[Any, Value]:
+            new = body(state)
+            return new, test(trees.rebuilt(state, next_state(state, new)))
+
+        self._functions.append(condition)
+        return self._run(tested, flag=test(self._state))
+
+    def stacking(
+        self, count: int, step: Callable[[Any, Any, Any], tuple[Any, Any]], xs: Any
+    ) -> tuple[Any, Any]:
+        outer, stacks = self._trace.blocks[-1], []
+        with self._recording():
+            sequences = trees.mapped_over(lift, xs)
+
+        def stack(index: Any, y: Any) -> Traced:
+            row = lift(y)
+            rows = holding(Empty((count, *row.shape), row.dtype, outer))
+            rows.storage.block = outer
+            rows[index] = row
+            return rows
+
+        def stacked(index: Any, state: Any) -> Any:
+            new, ys = step(index, state, sequences)
+            with self._recording():
+                stacks.append(trees.mapped_over(lambda y: stack(index, y), ys))
+            return new
+
+        return self.counted(count, stacked), stacks[-1]
+
+    @contextmanager
+    def _recording(self) -> Iterator[None]:
+        with calling(self._call, self._location):
+            self._trace.origins = frozenset([DATA])
+            yield
+
+    def _refuse(self, message: str) -> NoReturn:
+        raise noted(Error(f"{message}.", self._location))
+
+    def _run(
+        self,
+        step: Callable[[Any], tuple[Any, Value | None]],
+        index: Symbol | None = None,
+        count: Scalar | None = None,
+        flag: Value | None = None,
+    ) -> Any:
+        """`step` gives the next state, and whether to go on if there is a `flag` to begin with."""
+        with self._recording():
+            starts = [each.value() for each in self._firsts]
+            self._trace.blocks.append(block := Block())
+            carried = [Carried(each.shape, each.dtype, each, block) for each in starts]
+            given = [holding(value, first.kind) for value, first in zip(carried, self._firsts, strict=True)]
+        for array, name in zip(given, self._names, strict=True):
+            array.storage.name, array.aliases.laid_out_by = name, frozenset()
+        before = None if self._trace.is_repeating else Snapshot(Reach(*self._functions))
+        new, going_on = step(trees.rebuilt(self._state, given))
+        for change in before.changes() if before else ():
+            if change.old is not UNBOUND and change.is_real:  # A new variable has passed nothing on.
+                self._refuse(
+                    f'the body changes "{change.name}", but it is traced only once. Put that in the loop\'s '
+                    "state, or update an array that the function makes in place, and draw random numbers "
+                    "with md.random"
+                )
+        with self._recording():
+            returned = next_state(self._state, new)
+            is_settled = self._settle_types([lift(each) for each in returned])
+            if is_settled and self._runs_again:
+                is_settled = self._runs_again = False
+            for value, first, leaf in zip(carried, self._firsts, returned, strict=True):
+                final = cast(leaf, first.dtype).value()
+                value.final = None if final is value or not is_settled else final
+            if flag:
+                carried.insert(0, Carried((), BOOL, flag, block, going_on))
+            self._trace.blocks.pop()
+            if is_settled:
+                results = self._close(Loop(block, index, count, []), carried)
+                ends = zip(self._firsts, self._names, carried[bool(flag) :], given, returned, strict=True)
+                return trees.rebuilt(self._state, [self._last(block, results, *each) for each in ends])
+            for storage, value, writes in block.captures:
+                storage.held, storage.block, storage.writes = value.source, self._trace.blocks[-1], writes
+            self._firsts = [cast(first, dtype) if dtype else first for first, dtype in self._promotions]
+        return self._run(step, index, count, flag)
+
+    def _settle_types(self, returned: Sequence[Traced]) -> bool:
+        """Whether the state keeps its types. If a Python number doesn't, the body is traced again."""
+        self._promotions = []
+        for first, new, name in zip(self._firsts, returned, self._names, strict=True):
+            promoted = first.kind == "python" and (new.kind != "python" or new.dtype != first.dtype)
+            fits = new.dtype == first.dtype or (
+                new.kind == "python" and common_type(first, new) == first.dtype
+            )
+            if new.shape != first.shape or not (promoted or fits):
+                self._refuse(
+                    f'"{name}" enters the loop as {first.dtype}{list(first.shape)}, and the body returns '
+                    f"{new.dtype}{list(new.shape)}. Give it one shape and type throughout"
+                )
+            dtype = common_type(first, new) if promoted else None
+            self._promotions.append((first, dtype))
+        return all(dtype is None for _, dtype in self._promotions)
+
+    def _close(self, loop: Loop, state: list[Carried]) -> dict[Value, Value]:
+        """Carries what changes, and gives the result for each."""
+        for storage, value, writes in loop.body.captures:
+            value.final = storage.held if storage.writes > writes else None
+            storage.held, storage.block = value.source, self._trace.blocks[-1]
+        loop.carried = [
+            each for each in (*state, *(each.carried for each in loop.body.captures)) if each.final
+        ]
+        loop.results = [Result(each.shape, each.dtype) for each in loop.carried]
+        if loop.count is None:
+            loop.results[0].label = "condition"
+        for result in loop.results:
+            result.is_update = True
+        results: dict[Value, Value] = dict(zip(loop.carried, loop.results, strict=True))
+        for storage, value, _ in loop.body.captures:
+            if value.final:
+                storage.set(results[value])
+        return results
+
+    def _last(
+        self,
+        block: Block,
+        results: dict[Value, Value],
+        first: Traced,
+        name: str,
+        value: Carried,
+        given: Traced,
+        returned: Any,
+    ) -> Traced:
+        last = results.get(value, value.source)
+        if value.final:
+            last.name = first.storage.name if "." in name and first.storage.name else name
+        if returned is not given or first.kind != "array" or first.read_only not in ("", PLAIN):
+            return holding(last, first.kind)
+        if any(each.storage is first.storage and each.carried.final for each in block.captures):
+            self._refuse(f'the body updates "{name}" behind the back of its state. Leave it out of the state')
+        if value.final:
+            first.overwrite(last)
+        return first

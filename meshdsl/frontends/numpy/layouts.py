@@ -1,0 +1,75 @@
+"""How NumPy would lay an array out, which decides whether a reshape gives a view or a copy."""
+
+import math
+from collections.abc import Sequence
+
+from meshdsl.frontends.numpy.values import Shape
+
+
+def row_major(shape: Shape) -> Shape:
+    return tuple(math.prod(shape[dim + 1 :]) for dim in range(len(shape)))
+
+
+def in_order(shape: Shape, order: Sequence[int]) -> Shape:
+    """The strides of a dense array, with `order` listing its dimensions from the outermost."""
+    strides = dict(zip(order, row_major(tuple(shape[dim] for dim in order)), strict=True))
+    return tuple(strides[dim] for dim in range(len(shape)))
+
+
+def like(shape: Shape, operands: Sequence[tuple[Shape, Shape]]) -> Shape:
+    """The strides of an elementwise result, which keeps its operands' order wherever they agree."""
+    padded = [
+        [0] * (len(shape) - len(extents))
+        + [abs(step) * (size > 1) for size, step in zip(extents, steps, strict=True)]
+        for extents, steps in operands
+    ]
+    order: list[int] = []
+    for dim in reversed(range(len(shape))):
+        place = 0
+        for at, other in enumerate(order):
+            votes = [each[dim] < each[other] for each in padded if each[dim] and each[other]]
+            if not all(votes):
+                break
+            place = at + 1 if votes else place
+        order.insert(place, dim)
+    return in_order(shape, order)
+
+
+def reshaped(shape: Shape, strides: Shape, new: Shape) -> Shape | None:
+    """The strides of a view with the new shape, if there is one."""
+    if 0 in shape:
+        return row_major(new)
+    runs: list[tuple[int, int]] = []
+    for size, step in zip(shape, strides, strict=True):
+        if size > 1 and runs and runs[-1][1] == size * step:
+            runs[-1] = runs[-1][0] * size, step
+        elif size > 1:
+            runs.append((size, step))
+    result = []
+    for size in reversed(new):
+        left, step = runs.pop() if runs else (1, 1)
+        if left % size:
+            return None
+        result.append(step)
+        if left > size:
+            runs.append((left // size, step * size))
+    return tuple(reversed(result))
+
+
+def only_splits(shape: Shape, new: Shape) -> bool:
+    """Whether the new shape merges no dimensions, and so is a view under any layout."""
+    return reshaped(shape, row_major(tuple(size + 1 for size in shape)), new) is not None
+
+
+def groups(shape: Shape, new: Shape) -> list[tuple[list[int], list[int]]]:
+    """The shortest runs of dimensions that hold the same elements in both shapes, which have some."""
+    found: list[tuple[list[int], list[int]]] = []
+    old_dims, new_dims = list(range(len(shape))), list(range(len(new)))
+    while old_dims and new_dims:
+        ours, theirs = [old_dims.pop(0)], [new_dims.pop(0)]
+        while gap := math.prod(shape[dim] for dim in ours) - math.prod(new[dim] for dim in theirs):
+            (theirs if gap > 0 else ours).append((new_dims if gap > 0 else old_dims).pop(0))
+        found.append((ours, theirs))
+    found[-1][0].extend(old_dims)
+    found[-1][1].extend(new_dims)
+    return found

@@ -1,0 +1,98 @@
+"""Differences, integrals, convolutions and polynomials."""
+
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+from numpy.lib.stride_tricks import sliding_window_view
+
+from meshdsl.frontends.numpy.arrays import Traced, cast, common_type, lift
+from meshdsl.frontends.numpy.dispatch import implements, unsupported
+from meshdsl.frontends.numpy.library.creation import positions
+from meshdsl.frontends.numpy.library.joining import along
+from meshdsl.frontends.numpy.library.shapes import every_axis
+
+
+@implements(np.diff)
+def diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = None) -> Any:
+    array = lift(a)
+    dim = normalize_axis_index(axis, array.ndim)
+    if n < 0:
+        raise ValueError("the order can't be negative")
+    if n and (prepend is not None or append is not None):
+        slab = (*array.shape[:dim], 1, *array.shape[dim + 1 :])
+        parts = [lift(each) for each in (prepend, array, append) if each is not None]
+        array = np.concatenate([each if each.shape else np.broadcast_to(each, slab) for each in parts], dim)
+    difference = np.not_equal if array.dtype.kind == "b" else np.subtract
+    for _ in range(n):
+        array = difference(along(array, dim, 1, None), along(array, dim, None, -1))
+    return array
+
+
+@implements(np.gradient)
+def gradient(f: Any, *varargs: Any, axis: Any = None, edge_order: int = 1) -> Any:
+    array = cast(f, common_type(lift(f), 0.0))
+    axes = every_axis(axis, array.ndim)
+    spacings = (varargs or (1.0,)) * (len(axes) if len(varargs) < 2 else 1)
+    if any(np.ndim(each) for each in spacings):
+        unsupported("np.gradient with coordinates", f, varargs)
+    if edge_order not in (1, 2) or lift(f).dtype.kind == "b":
+        raise ValueError("it takes numbers, and edge_order=1 or 2")
+    slopes = []
+    for dim, spacing in zip(axes, spacings, strict=True):
+        slopes.append(np.empty_like(array))
+        values, slope = np.moveaxis(array, dim, 0), np.moveaxis(slopes[-1], dim, 0)
+        slope[1:-1] = (values[2:] - values[:-2]) / (2.0 * spacing)
+        if edge_order == 1:
+            slope[0], slope[-1] = (values[1] - values[0]) / spacing, (values[-1] - values[-2]) / spacing
+        else:
+            slope[0] = -1.5 / spacing * values[0] + 2.0 / spacing * values[1] + -0.5 / spacing * values[2]
+            slope[-1] = 0.5 / spacing * values[-3] + -2.0 / spacing * values[-2] + 1.5 / spacing * values[-1]
+    return slopes[0] if len(slopes) == 1 else tuple(slopes)
+
+
+@implements(np.trapezoid)
+def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Any:
+    values = np.moveaxis(lift(y), axis, -1)
+    if x is not None:
+        dx = diff(x if lift(x).ndim == 1 else np.moveaxis(lift(x), axis, -1))
+    return (dx * (values[..., 1:] + values[..., :-1]) / 2.0).sum(-1)
+
+
+@implements(np.convolve)
+def convolve(a: Any, v: Any, mode: str = "full") -> Any:
+    short, long = sorted((np.atleast_1d(lift(each)) for each in (v, a)), key=len)
+    reach = len(short) - 1
+    return _slid(long, short[::-1], mode, reach - reach // 2)
+
+
+@implements(np.correlate)
+def correlate(a: Any, v: Any, mode: str = "valid") -> Any:
+    a, v = lift(a), lift(v)
+    v = v.conj() if v.dtype.kind == "c" else v
+    return _slid(a, v, mode, len(v) // 2) if len(a) >= len(v) else _slid(v, a, mode, len(a) // 2)[::-1]
+
+
+def _slid(signal: Any, weights: Any, mode: str, centre: int) -> Any:
+    reach = len(weights) - 1
+    margins = {"valid": (0, 0), "same": (centre, reach - centre), "full": (reach, reach)}
+    if mode not in margins or signal.ndim != 1 or weights.ndim != 1:
+        raise ValueError('it takes two vectors, and mode="valid", "same" or "full"')
+    padded = np.pad(cast(signal, common_type(signal, weights)), margins[mode])
+    windows = sliding_window_view(padded, len(weights))
+    result = windows @ weights.copy()
+    if weights.dtype.kind in "fc":  # A margin's zero times an infinite weight is NaN, but no term of the sum.
+        before, after = margins[mode]
+        for start, count in ((0, before), (len(result) - after, after)):
+            at = positions((count, 1)) + positions((len(weights),)) + (start - before)
+            terms = windows[start : start + count] * weights
+            result[start : start + count] = terms.sum(1, where=(at >= 0) & (at < len(signal)))
+    return result
+
+
+@implements(np.polyval)
+def polyval(p: Any, x: Any) -> Any:
+    result = np.zeros_like(lift(x))
+    for coefficient in p if isinstance(p, Traced) else np.asarray(p):
+        result = result * x + coefficient
+    return result

@@ -1,0 +1,172 @@
+"""`a[key]` and `a[key] = value`."""
+
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from meshdsl.frontends.numpy.arrays import Traced, common_type, holding, lift
+from meshdsl.frontends.numpy.dispatch import implements, unsupported
+from meshdsl.frontends.numpy.library.elementwise import copyto, fitted
+from meshdsl.frontends.numpy.library.masks import Selection, with_masks
+from meshdsl.frontends.numpy.library.primitives import op_of
+from meshdsl.frontends.numpy.library.subscripts import (
+    dimensions_of,
+    is_array,
+    is_mask,
+    parts_of,
+    positions_in,
+    window,
+)
+from meshdsl.frontends.numpy.numbers import converted, to_index
+from meshdsl.frontends.numpy.values import (
+    Indices,
+    Nest,
+    Result,
+    Shape,
+    evaluated,
+    formula,
+    read,
+    reads_arrays,
+    variable,
+    variables,
+)
+from meshdsl.scalar.expressions import Scalar, binary
+
+
+@dataclass
+class _Places:
+    """The elements that an index picks: for each of a shape's, its subscripts in the array."""
+
+    shape: Shape
+    subscripts: Indices
+    strides: Shape | None
+    """Set if they are a view."""
+
+    def view_of(self, array: Traced) -> Traced:
+        assert self.strides is not None
+        if self.shape == array.shape and self.subscripts == variables(array.ndim) and array.kind == "array":
+            return array.alias(array.aliases)
+        return array.through(
+            self.shape, self.strides, lambda at: [evaluated(each, at) for each in self.subscripts]
+        )
+
+
+def _places(array: Traced, parts: Sequence[Any]) -> _Places:
+    parts = _without_masks(parts, array.shape)
+    picking = [at for at, each in enumerate(parts) if is_array(each)]
+    common = np.broadcast_shapes(*(parts[at].shape for at in picking))
+    # The arrays' dimensions take their place if they stand together, and come first otherwise.
+    first = picking[0] if picking and picking[-1] - picking[0] < len(picking) else 0
+    shape: list[int] = []
+    strides, subscripts = [], []
+    dims = iter(zip(array.shape, array.steps, strict=True))
+    for at, part in enumerate(parts):
+        if at == first:
+            loops = variables(len(shape) + len(common))[len(shape) :]
+            shape += common
+        extent, stride = next(dims) if dimensions_of(part) else (1, 0)
+        if is_array(part):
+            subscripts.append(to_index(positions_in(part, extent).broadcast_element(common, loops)))
+        elif part is not Ellipsis:
+            start, length, step = window(part or slice(None), extent)
+            subscripts += [variable(len(shape)) * step + start] if part else []
+            shape.append(length)
+            strides.append(stride * step)
+    return _Places(tuple(shape), tuple(subscripts), None if common else tuple(strides))
+
+
+def _without_masks(parts: Sequence[Any], shape: Shape) -> list[Any]:
+    plain: list[Any] = []
+    dim = 0
+    for part in parts:
+        if is_mask(part) and (not part.shape or part.shape != shape[dim : dim + part.ndim]):
+            raise IndexError(f"a mask of shape {part.shape} doesn't fit dimension {dim} of {shape}")
+        if is_mask(part) and isinstance(part, Traced):
+            unsupported("a mask beside other arrays in an index", part)
+        plain += np.nonzero(part) if is_mask(part) else [part]
+        dim += dimensions_of(part)
+    return plain
+
+
+def _masked(array: Traced, parts: Sequence[Any]) -> tuple[Traced, Traced, int] | None:
+    """If the only array is a traced mask: the view that it selects from, the mask, and its dimension."""
+    arrays = [at for at, each in enumerate(parts) if is_array(each) and (each.shape or is_mask(each))]
+    if len(arrays) != 1 or not (isinstance(mask := parts[arrays[0]], Traced) and is_mask(mask)):
+        return None
+    before, after = parts[: arrays[0]], parts[arrays[0] + 1 :]
+    place = sum(each is None or isinstance(each, slice) for each in before)
+    if place and any(map(is_array, [*before, *after])):
+        return None
+    view = _places(array, [*before, *[slice(None)] * mask.ndim, *after]).view_of(array)
+    if view.shape[place : place + mask.ndim] != mask.shape:
+        raise IndexError(f"a mask of shape {mask.shape} doesn't fit an array of shape {array.shape}")
+    return view, mask, place
+
+
+@implements(operator.getitem)
+def getitem(array: Traced, key: Any) -> Any:
+    parts = parts_of(with_masks(key), array.shape)
+    if masked := _masked(array, parts):
+        view, mask, place = masked
+        snapshot = holding(mask.value())
+        snapshot.storage.origins = mask.origins()
+        return Selection(view.copy(), snapshot, place)
+    places = _places(array, parts)
+    # An array without dimensions copies, where a scalar gives a view.
+    copies = any(isinstance(each, np.ndarray) for each in (key if isinstance(key, tuple) else [key]))
+    if (
+        places.strides is not None
+        and not copies
+        and (places.shape or any(each is Ellipsis for each in parts))
+    ):
+        return places.view_of(array)
+    value = formula(places.shape, array.dtype, array.element(places.subscripts))
+    value.fusible = not any(map(reads_arrays, places.subscripts))
+    return holding(value)
+
+
+@implements(operator.setitem)
+def setitem(array: Traced, key: Any, value: Any) -> None:
+    array.check_writable()
+    parts = parts_of(with_masks(key), array.shape)
+    if masked := _masked(array, parts):
+        view, mask, place = masked
+        selection = Selection(view, mask, place)
+        copyto(view, selection.aligned(value), "unsafe", selection.where)
+    elif (places := _places(array, parts)).strides is not None:
+        copyto(places.view_of(array), value, "unsafe")
+    else:
+        element = fitted(value, places.shape, array.dtype).element(variables(len(places.shape)))
+        _scatter(array, places, lambda _: element)
+
+
+@implements(np.ufunc.at)
+def at(ufunc: np.ufunc, array: Any, key: Any, operand: Any = None) -> None:
+    array = lift(array)
+    array.check_writable()
+    dtype = array.dtype if operand is None else common_type(array, operand)
+    if operand is None or not (name := op_of(ufunc, dtype)):
+        unsupported(f"np.{ufunc.__name__}.at of {dtype}", array, key, operand)
+    parts = parts_of(with_masks(key), array.shape)
+    if _masked(array, parts):
+        array[key] = ufunc(array[key], operand)
+        return
+    places = _places(array, parts)
+    term = fitted(operand, places.shape, dtype).element(variables(len(places.shape)))
+    _scatter(
+        array,
+        places,
+        lambda old: converted(binary(name, converted(old, array.dtype, dtype), term), dtype, array.dtype),
+    )
+
+
+def _scatter(array: Traced, places: _Places, new: Callable[[Scalar], Scalar]) -> None:
+    """Replaces the elements in their order, so that the last of equal places wins."""
+    if 0 not in places.shape:
+        start, result = array.storage.get(), Result(array.storage.get().shape, array.dtype)
+        indices = array.located(places.subscripts)
+        Nest(places.shape, [start], [result], indices, [new(read(result, indices))], fusible=False)
+        array.storage.set(result)

@@ -1,0 +1,208 @@
+"""Functions that lay elements out anew: side by side, repeated, rolled or padded."""
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+
+from meshdsl.frontends.numpy.arrays import Traced, cast, common_type, generated, holding, lift
+from meshdsl.frontends.numpy.dispatch import implements, unsupported
+from meshdsl.frontends.numpy.library.shapes import as_shape
+from meshdsl.frontends.numpy.values import Empty, Indices, Shape
+from meshdsl.scalar.expressions import Scalar
+
+_MOST_RUNS = 4
+"""Up to this many slices are joined, which needs no look-ups."""
+_FROM_STATISTICS: dict[str, Any] = {"maximum": np.max, "minimum": np.min, "mean": np.mean}
+
+
+def along(array: Traced, dim: int, start: int | None, stop: int | None, step: int = 1) -> Any:
+    return array[(*[slice(None)] * dim, slice(start, stop, step))]
+
+
+@implements(np.concatenate)
+def concatenate(arrays: Any, axis: int | None = 0, *, dtype: Any = None, casting: str = "same_kind") -> Any:
+    parts = [lift(each).ravel() if axis is None else lift(each) for each in arrays]
+    dim = normalize_axis_index(axis or 0, parts[0].ndim)
+    if len({(each.ndim, each.shape[:dim], each.shape[dim + 1 :]) for each in parts}) > 1:
+        raise ValueError(
+            f"the shapes {', '.join(str(each.shape) for each in parts)} differ in another dimension"
+        )
+    shape = (*parts[0].shape[:dim], sum(each.shape[dim] for each in parts), *parts[0].shape[dim + 1 :])
+    result, start = holding(Empty(shape, common_type(*parts) if dtype is None else np.dtype(dtype))), 0
+    for part in parts:
+        np.copyto(along(result, dim, start, start + part.shape[dim]), part, casting)  # type: ignore[arg-type]
+        start += part.shape[dim]
+    return result
+
+
+@implements(np.stack)
+def stack(arrays: Any, axis: int = 0, **options: Any) -> Any:
+    return concatenate([np.expand_dims(lift(each), axis) for each in arrays], axis, **options)
+
+
+@implements(np.hstack)
+def hstack(tup: Any, **options: Any) -> Any:
+    parts = [np.atleast_1d(lift(each)) for each in tup]
+    return concatenate(parts, min(1, parts[0].ndim - 1), **options)
+
+
+@implements(np.block)
+def block(arrays: Any) -> Any:
+    def depth(part: Any) -> int:
+        return 1 + depth(part[0]) if isinstance(part, list) else 0
+
+    def most_dims(part: Any) -> int:
+        return max(map(most_dims, part)) if isinstance(part, list) else int(lift(part).ndim)
+
+    def joined(part: Any) -> Any:
+        if isinstance(part, list):
+            return concatenate(list(map(joined, part)), -depth(part))
+        return lift(part)[(*[None] * (max(depth(arrays), most_dims(arrays)) - lift(part).ndim), ...)]
+
+    return joined(arrays)
+
+
+implements(np.vstack)(
+    lambda tup, **options: concatenate([np.atleast_2d(lift(each)) for each in tup], **options)
+)
+implements(np.dstack)(lambda tup: concatenate([np.atleast_3d(lift(each)) for each in tup], 2))
+implements(np.column_stack)(lambda tup: concatenate([np.atleast_2d(lift(each).T).T for each in tup], 1))
+implements(np.append)(lambda arr, values, axis=None: concatenate([arr, values], axis))
+
+
+@implements(np.delete)
+def delete(arr: Any, obj: Any, axis: int | None = None) -> Any:
+    array = lift(arr).ravel() if axis is None else lift(arr)
+    dim = normalize_axis_index(axis or 0, array.ndim)
+    kept = np.delete(np.arange(array.shape[dim]), obj if isinstance(obj, slice) else np.asarray(obj))
+    runs = np.split(kept, np.flatnonzero(np.diff(kept) > 1) + 1)
+    if not len(kept) or len(runs) > _MOST_RUNS:
+        return np.take(array, kept, dim)
+    return concatenate([along(array, dim, run[0], run[-1] + 1) for run in runs], dim)
+
+
+@implements(np.insert)
+def insert(arr: Any, obj: Any, values: Any, axis: int | None = None) -> Any:
+    array = lift(arr).ravel() if axis is None else lift(arr)
+    if isinstance(obj, slice) or np.ndim(obj):
+        unsupported("np.insert at several places", arr, obj, values)
+    dim, at = normalize_axis_index(axis or 0, array.ndim), operator.index(obj)
+    if abs(at) > array.shape[dim]:
+        raise IndexError(f"{at} is out of bounds for a dimension of {array.shape[dim]}")
+    new = cast(values, array.dtype)
+    new = np.moveaxis(new[(*[None] * (array.ndim - new.ndim), ...)], 0, dim)
+    new = np.broadcast_to(new, (*array.shape[:dim], new.shape[dim], *array.shape[dim + 1 :]))
+    return concatenate([along(array, dim, None, at), new, along(array, dim, at, None)], dim)
+
+
+def _periodic(array: Traced, shape: Shape, shifts: Sequence[int]) -> Any:
+    """The array repeated without end, and seen through a window that begins at minus the shifts."""
+
+    def element(at: Indices) -> Scalar:
+        return array.element(
+            [
+                index if (shift, new) == (0, old) else (index - shift) % max(old, 1)
+                for index, shift, new, old in zip(at, shifts, shape, array.shape, strict=True)
+            ]
+        )
+
+    return generated(shape, array.dtype, element, moves=True)
+
+
+@implements(np.roll)
+def roll(a: Traced, shift: Any, axis: Any = None) -> Any:
+    if axis is None:
+        return roll(a.ravel(), shift, 0).reshape(a.shape)
+    shifts = [0] * a.ndim
+    for by, dim in np.broadcast(as_shape(shift), normalize_axis_tuple(axis, a.ndim, allow_duplicate=True)):
+        shifts[dim] += int(by)
+    return _periodic(a, a.shape, shifts)
+
+
+@implements(np.tile)
+def tile(A: Any, reps: Any) -> Any:
+    array, counts = lift(A), as_shape(reps)
+    array, counts = (
+        array[(*[None] * (len(counts) - array.ndim), ...)],
+        (1,) * (array.ndim - len(counts)) + counts,
+    )
+    return _periodic(
+        array, tuple(n * size for n, size in zip(counts, array.shape, strict=True)), [0] * array.ndim
+    )
+
+
+@implements(np.repeat)
+def repeat(a: Traced, repeats: Any, axis: int | None = None) -> Any:
+    array = a.ravel() if axis is None else a
+    dim, counts = normalize_axis_index(axis or 0, array.ndim), np.asarray(repeats)
+    if counts.size != 1 or counts.item() < 1:
+        return np.take(array, np.repeat(np.arange(array.shape[dim]), counts), dim)
+    shape = [size * (counts.item() if each == dim else 1) for each, size in enumerate(array.shape)]
+    return generated(
+        shape, a.dtype, lambda at: array.element([*at[:dim], at[dim] // counts.item(), *at[dim + 1 :]])
+    )
+
+
+def _pairs(given: Any, ndim: int) -> list[tuple[Any, Any]]:
+    """One for each dimension."""
+    if isinstance(given, dict):
+        return [_pairs(given.get(dim, given.get(dim - ndim, 0)), 1)[0] for dim in range(ndim)]
+    table = np.broadcast_to(given if isinstance(given, Traced) else np.asarray(given), (ndim, 2))
+    return [(row[0], row[1]) for row in table]
+
+
+@implements(np.pad)
+def pad(
+    array: Traced,
+    pad_width: Any,
+    mode: str = "constant",
+    *,
+    constant_values: Any = 0,
+    reflect_type: str = "even",
+) -> Any:
+    widths = [as_shape(pair) for pair in _pairs(pad_width, array.ndim)]
+    if any(width < 0 for pair in widths for width in pair):
+        raise ValueError("a width can't be negative")
+    low = tuple(before for before, _ in widths)
+    shape = tuple(size + sum(pair) for size, pair in zip(array.shape, widths, strict=True))
+    if (
+        mode not in ("constant", "wrap", "edge", "reflect", "symmetric", *_FROM_STATISTICS)
+        or reflect_type != "even"
+    ):
+        unsupported(f"np.pad in the mode {mode!r}" + " with odd reflection" * (reflect_type != "even"), array)
+    if mode != "constant" and any(new and not old for new, old in zip(shape, array.shape, strict=True)):
+        raise ValueError("an empty dimension can only be padded with a constant")
+    if mode == "wrap":
+        return _periodic(array, shape, low)
+    result = holding(Empty(shape, array.dtype), "array")
+    inside = [slice(start, start + size) for start, size in zip(low, array.shape, strict=True)]
+    result[tuple(inside)] = array
+    for dim, values in enumerate(_pairs(constant_values, array.ndim)):
+        lines = np.moveaxis(result[(..., *inside[dim + 1 :])], dim, 0)
+        _fill_margins(lines, inside[dim], mode, values)
+    return result
+
+
+def _fill_margins(lines: Any, inside: slice, mode: str, values: tuple[Any, Any]) -> None:
+    """Along the first dimension."""
+    middle, margins = lines[inside], (slice(0, inside.start), slice(inside.stop, len(lines)))
+    if mode in _FROM_STATISTICS:
+        figure = _FROM_STATISTICS[mode](middle, 0)
+        values = (np.rint(figure) if mode == "mean" and lines.dtype.kind in "iu" else figure,) * 2
+    elif mode != "constant":
+        sources = np.pad(np.arange(len(middle)), (inside.start, len(lines) - inside.stop), mode)  # type: ignore[call-overload]
+        first, last = (_rows(middle, sources[each]) for each in margins)
+        values = first, last
+    for margin, value in zip(margins, values, strict=True):
+        lines[margin] = value
+
+
+def _rows(array: Any, chosen: Any) -> Any:
+    """As a slice, where they are one."""
+    steps = set(np.diff(chosen))
+    if len(chosen) and steps <= {0}:
+        return array[chosen[0]]
+    return array[chosen[-1] : chosen[0] + 1][::-1] if steps == {-1} else array[chosen]

@@ -1,0 +1,166 @@
+"""`a[mask]`, whose length depends on data. It is kept as all of `a` beside the mask."""
+
+import math
+from typing import Any, NoReturn
+
+import numpy as np
+
+from meshdsl.frontends.numpy.arrays import Traced, generated, is_python_number, lift, mapped
+from meshdsl.frontends.numpy.dispatch import Function, implements, origins_of, record
+from meshdsl.frontends.numpy.library.reductions import identity_of
+from meshdsl.frontends.numpy.library.shapes import every_axis
+from meshdsl.frontends.numpy.numbers import INT, checked, from_index
+from meshdsl.frontends.numpy.operators import Operators
+from meshdsl.frontends.numpy.recording import Origins, refuse, retrace_with
+from meshdsl.frontends.numpy.values import variables
+
+_ELEMENTWISE: tuple[Function, ...] = (np.where, np.clip, np.round)
+_REDUCTIONS = (np.sum, np.prod, np.mean, np.var, np.std, np.any, np.all)
+_EXTREMA = {np.max: np.maximum, np.amax: np.maximum, np.min: np.minimum, np.amin: np.minimum}
+
+
+class Selection(Operators):
+    """It can be computed with, reduced over its length, and assigned under the same mask."""
+
+    def __init__(self, values: Traced, mask: Traced, place: int) -> None:
+        self._values, self._mask, self._place = values, mask, place
+        self._after = values.ndim - place - mask.ndim
+        self.dtype, self.ndim = values.dtype, place + 1 + self._after
+        self.where = mask[(..., *[None] * self._after)]
+
+    def origins(self) -> Origins:
+        return self._values.origins() | self._mask.origins()
+
+    def as_array(self) -> NoReturn:
+        self._refuse("this use")
+
+    def __array__(self, *_: Any, **__: Any) -> NoReturn:
+        self.as_array()
+
+    shape = size = T = property(as_array)
+
+    def __len__(self) -> int:
+        self._refuse("the length")
+
+    def __getitem__(self, key: Any) -> Any:
+        return record("indexing", lambda: self._part(self._inner(key)))
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        def assign() -> None:
+            inner = self._inner(key)
+            self._values[inner] = self._part(inner).aligned(value)
+
+        record("assignment", assign)
+
+    def _part(self, key: tuple[Any, ...]) -> "Selection":
+        return Selection(self._values[key], self._mask, self._place)
+
+    def _inner(self, key: Any) -> tuple[Any, ...]:
+        """An index that picks only after the selected dimension, as one for all the elements."""
+        parts = key if isinstance(key, tuple) else (key,)
+        whole, rest = parts[: self._place + 1], parts[self._place + 1 :]
+        picks = [lift(each) for each in rest if not (each is None or each is ... or isinstance(each, slice))]
+        is_whole = all(isinstance(each, slice) and each == slice(None) for each in whole)
+        if not is_whole or len(picks) > 1 or any(each.dtype.kind == "b" for each in picks):
+            self._refuse("indexing")
+        return (*[slice(None)] * (self._place + self._mask.ndim), *rest)
+
+    def _refuse(self, what: str, *operands: Any) -> NoReturn:
+        retrace_with(self._mask.origins())
+        refuse(
+            f"{what} of a selection by a mask can't be traced, as its size depends on data. "
+            "Use np.where(mask, a, b), and mask.sum() for its size.",
+            origins_of((self, operands)),
+        )
+
+    def aligned(self, operand: Any) -> Any:
+        """The operand, broadcastable against all the elements."""
+        if not isinstance(operand, Selection):
+            extents = () if is_python_number(operand) else lift(operand).shape
+            if math.prod(extents[: max(len(extents) - self._after, 0)]) != 1:
+                self._refuse("an array in place of each element", operand)
+            return operand
+        if operand._key() != self._key():
+            self._refuse("a different mask in place of that", operand)
+        return operand._values
+
+    def _key(self) -> tuple[Any, ...]:
+        return self._mask.shape, self._mask.element(variables(self._mask.ndim)), self._after
+
+    def __array_ufunc__(
+        self, ufunc: np.ufunc, method: str, *inputs: Any, out: Any = None, **kwargs: Any
+    ) -> Any:
+        if method != "__call__" or ufunc.signature or ufunc.nout > 1 or (out and out[0] is not self):
+            self._refuse(f"np.{ufunc.__name__}", inputs)
+        options = kwargs | ({"out": self._values} if out else {})
+        values = record(f"np.{ufunc.__name__}", lambda: ufunc(*map(self.aligned, inputs), **options))
+        return self if out else self._with(values)
+
+    def _with(self, values: Traced) -> "Selection":
+        return record("indexing", Selection, values, self._mask, values.ndim - self._mask.ndim - self._after)  # type: ignore[no-any-return]
+
+    def __array_function__(self, function: Function, types: Any, args: Any, kwargs: Any) -> Any:
+        name = f"np.{function.__name__}"
+        if function in _ELEMENTWISE and not kwargs:
+            return self._with(
+                record(
+                    name, lambda: function(*(each if each is None else self.aligned(each) for each in args))
+                )
+            )
+        if (function not in _REDUCTIONS and function not in _EXTREMA) or args[0] is not self:
+            self._refuse(name, args)
+        return record(name, self._reduced, function, *args[1:], **kwargs)
+
+    def _reduced(self, function: Function, axis: Any = None, **options: Any) -> Any:
+        axes, place, width = every_axis(axis, self.ndim), self._place, self._mask.ndim
+        own = [dim if dim < place else dim + width - 1 for dim in axes if dim != place]
+        if place not in axes and not options.get("keepdims"):
+            values = function(self._values, axis=tuple(own), **options)
+            return Selection(values, self._mask, place - sum(dim < place for dim in axes))
+        if place not in axes or (options.get("keepdims") and width != 1):
+            self._refuse("keepdims=")
+        options |= {"axis": (*own, *range(place, place + width)), "where": self.where}
+        if function not in _EXTREMA or "initial" in options:
+            return function(self._values, **options)
+        extremum = function(self._values, initial=identity_of(_EXTREMA[function], self.dtype), **options)
+        message = f"np.{function.__name__} of an empty selection"
+        return mapped(self.dtype, lambda x, some: checked(x, some, message), extremum, self._mask.any())
+
+    def astype(self, dtype: Any) -> Any:
+        return self._with(self._values.astype(dtype))
+
+
+class Positions(Selection):
+    """Where a mask is true, along one of its dimensions."""
+
+    def __init__(self, mask: Traced, dim: int) -> None:
+        super().__init__(generated(mask.shape, INT, lambda at: from_index(at[dim])), mask, 0)
+        self.mask, self.dim = mask, dim
+
+    def update(self, ufunc: np.ufunc, other: Any) -> NoReturn:
+        self._refuse("an update of the positions")
+
+
+@implements(np.nonzero)
+def nonzero(a: Any) -> tuple[Positions, ...]:
+    array = lift(a)
+    retrace_with(array.origins())
+    if not array.ndim:
+        raise ValueError("a scalar has no positions")
+    mask = array.astype(bool)
+    return tuple(Positions(mask, dim) for dim in range(mask.ndim))
+
+
+implements(np.flatnonzero)(lambda a: nonzero(lift(a).ravel())[0])
+
+
+def with_masks(key: Any) -> tuple[Any, ...]:
+    """The index, with each mask in place of all its positions."""
+    parts = list(key) if isinstance(key, tuple) else [key]
+    for at, first in enumerate(parts):
+        if isinstance(first, Positions):
+            dims = range(first.mask.ndim)
+            run = [each for each in parts[at : at + len(dims)] if isinstance(each, Positions)]
+            if [each.dim for each in run if each.mask is first.mask] == list(dims):
+                parts[at : at + len(dims)] = [first.mask]
+    return tuple(parts)

@@ -1,0 +1,216 @@
+"""Reductions and running totals of ufuncs, and the positions of extrema."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+
+from meshdsl.frontends.numpy.arrays import Traced, cast, holding, lift
+from meshdsl.frontends.numpy.dispatch import Function, deliver, implements, unsupported
+from meshdsl.frontends.numpy.library.primitives import op_of
+from meshdsl.frontends.numpy.library.shapes import every_axis
+from meshdsl.frontends.numpy.numbers import INT, DType, compare_floats, from_index, part
+from meshdsl.frontends.numpy.values import Indices, Nest, Result, Shape, formula, read, variables
+from meshdsl.scalar.expressions import Scalar, binary, compare, select
+
+_LARGEST, _SMALLEST = (np.maximum, np.fmax), (np.minimum, np.fmin)
+
+
+def identity_of(ufunc: np.ufunc, dtype: DType) -> Any:
+    if ufunc not in _LARGEST + _SMALLEST:
+        return np.array(ufunc.identity).astype(dtype)
+    if dtype.kind == "c":
+        unsupported("an extremum of complex numbers")
+    if dtype.kind == "f":
+        return math.nan if ufunc in (np.fmax, np.fmin) else -math.inf if ufunc in _LARGEST else math.inf
+    low, high = (False, True) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    return low if ufunc in _LARGEST else high
+
+
+def accumulator_type(dtype: DType) -> DType:
+    return np.dtype(np.float32) if dtype == np.float16 else dtype
+
+
+def folded(
+    extents: Shape,
+    kept: Sequence[int],
+    starts: Sequence[Traced],
+    step: Callable[..., Sequence[Scalar]],
+    fusible: bool = True,
+) -> list[Any]:
+    """Loops whose `kept` ones index some totals. `step` makes the next totals from those so far."""
+    loops, shape = variables(len(extents)), tuple(extents[dim] for dim in kept)
+    firsts = [formula(shape, each.dtype, each.element(())) for each in starts]
+    if 0 in extents:
+        return list(map(holding, firsts))
+    at, totals = tuple(loops[dim] for dim in kept), [Result(shape, each.dtype) for each in starts]
+    Nest(extents, firsts, totals, at, step(*(read(each, at) for each in totals)), fusible)
+    return list(map(holding, totals))
+
+
+def with_dims(result: Any, shape: Shape, axes: Sequence[int], keepdims: bool) -> Any:
+    return (
+        result.reshape([1 if dim in axes else size for dim, size in enumerate(shape)]) if keepdims else result
+    )
+
+
+def _unless_scalar(axis: Any, array: Traced) -> Any:
+    """NumPy lets a scalar pass for a vector."""
+    return None if not array.shape and axis in (0, -1) else axis
+
+
+def _combiner(ufunc: np.ufunc, array: Traced, dtype: Any, out: Any) -> tuple[str, DType]:
+    dtype = ufunc.reduce(
+        np.ones(1, array.dtype), dtype=out[0].dtype if out and dtype is None else dtype
+    ).dtype
+    if not (name := op_of(ufunc, dtype)) or (ufunc.identity is None and ufunc not in _LARGEST + _SMALLEST):
+        unsupported(f"a reduction of {dtype} by np.{ufunc.__name__}", array)
+    return name, dtype
+
+
+def _combined(name: str, so_far: Scalar, term: Scalar) -> Scalar:
+    """Floats are multiplied in order. In another, a partial product could overflow where NumPy's doesn't.
+
+    The test for NaN changes no result, but keeps the planner and the compiler from seeing a reduction.
+    """
+    result = binary(name, so_far, term)
+    if name not in ("arith.mulf", "complex.mul"):
+        return result
+    parts = [so_far] * 2 if name == "arith.mulf" else [part(each, so_far) for each in ("re", "im")]
+    is_lost = binary("arith.andi", *(compare_floats("uno", each, each) for each in parts))
+    return select(is_lost, so_far, result)
+
+
+@implements(np.ufunc.reduce)
+def reduce(
+    ufunc: np.ufunc,
+    array: Any,
+    axis: Any = 0,
+    dtype: Any = None,
+    out: Any = None,
+    keepdims: bool = False,
+    initial: Any = None,
+    where: Any = True,
+) -> Any:
+    array = lift(array)
+    axes, (name, dtype) = (
+        every_axis(_unless_scalar(axis, array), array.ndim),
+        _combiner(ufunc, array, dtype, out),
+    )
+    is_empty = any(not array.shape[dim] for dim in axes)
+    if ufunc.identity is None and initial is None and (is_empty or where is not True):
+        raise ValueError("a reduction that may have no elements needs initial=")
+    wide = accumulator_type(dtype)
+    terms, identity = cast(cast(array, dtype), wide), cast(identity_of(ufunc, wide), wide)
+    if where is not True:
+        terms = np.where(np.broadcast_to(lift(where), array.shape), terms, identity)
+    (total,) = folded(
+        array.shape,
+        [dim for dim in range(array.ndim) if dim not in axes],
+        [identity if initial is None else cast(initial, wide)],
+        lambda so_far: [_combined(name, so_far, terms.element(variables(array.ndim)))],
+    )
+    result = with_dims(cast(total, dtype), array.shape, axes, keepdims)
+    return deliver(out[0], result) if out else result
+
+
+@implements(np.ufunc.accumulate)
+def accumulate(ufunc: np.ufunc, array: Any, axis: int = 0, dtype: Any = None, out: Any = None) -> Any:
+    array = lift(array)
+    dim, (name, dtype) = normalize_axis_index(axis, array.ndim), _combiner(ufunc, array, dtype, out)
+    value = cast(array, dtype).value()
+    if array.size and array.shape[dim] > 1:
+        start, value, before = value, Result(array.shape, dtype), variables(array.ndim)
+        at = (*before[:dim], before[dim] + 1, *before[dim + 1 :])
+        extents = tuple(size - (each == dim) for each, size in enumerate(array.shape))
+        Nest(extents, [start], [value], at, [binary(name, read(value, before), read(value, at))])
+    return deliver(out[0], holding(value)) if out else holding(value)
+
+
+def _position_of_extremum(
+    ufunc: np.ufunc, a: Traced, axis: int | None = None, *, keepdims: bool = False
+) -> Any:
+    """The first of equals wins, and so does the first NaN."""
+    axis = _unless_scalar(axis, a)
+    array, dim = (a.ravel(), 0) if axis is None else (a, normalize_axis_index(axis, a.ndim))
+    if array.dtype.kind == "c":
+        unsupported("the position of an extremum of complex numbers", a)
+    if not array.shape[dim]:
+        raise ValueError("an empty sequence has no extremum")
+    if array.dtype.kind in "bu":  # The planner splits only signed comparisons.
+        array = cast(array, INT) ^ np.iinfo(INT).min if array.itemsize == 8 else cast(array, INT)
+    loops, relation = variables(array.ndim), "gt" if ufunc is np.maximum else "lt"
+    term = array.element(loops)
+
+    def step(position: Scalar, best: Scalar) -> Indices:
+        if array.dtype.kind == "f":
+            wins = binary(
+                "arith.andi", compare_floats(f"u{relation}", term, best), compare_floats("oeq", best, best)
+            )
+        else:
+            wins = compare(f"s{relation}", term, best)
+        return select(wins, from_index(loops[dim]), position), select(wins, term, best)
+
+    starts = [cast(0, INT), cast(identity_of(ufunc, array.dtype), array.dtype)]
+    position, best = folded(array.shape, [each for each in range(array.ndim) if each != dim], starts, step)
+    best.storage.held.label = "extremum"
+    return with_dims(position, a.shape, every_axis(axis, a.ndim), keepdims)
+
+
+def _summing(ufunc: np.ufunc, nan: int | None = None) -> Function:
+    def total(
+        a: Any,
+        axis: Any = None,
+        dtype: Any = None,
+        *,
+        keepdims: bool = False,
+        initial: Any = None,
+        where: Any = True,
+    ) -> Any:
+        return reduce(ufunc, _without_nan(a, nan), axis, dtype, None, keepdims, initial, where)
+
+    return total
+
+
+def _choosing(ufunc: np.ufunc) -> Function:
+    def choice(
+        a: Any, axis: Any = None, *, keepdims: bool = False, initial: Any = None, where: Any = True
+    ) -> Any:
+        return reduce(ufunc, a, axis, None, None, keepdims, initial, where)
+
+    return choice
+
+
+def _running(ufunc: np.ufunc, nan: int | None = None) -> Function:
+    def totals(a: Any, axis: int | None = None, dtype: Any = None, *, include_initial: bool = False) -> Any:
+        axis = _unless_scalar(axis, a)
+        array, dim = _without_nan(a.ravel() if axis is None else a, nan), axis or 0
+        result = accumulate(ufunc, array, dim, dtype)
+        widths = [(int(each == dim % array.ndim), 0) for each in range(array.ndim)]
+        return np.pad(result, widths, constant_values=ufunc.identity) if include_initial else result
+
+    return totals
+
+
+def _without_nan(a: Any, replacement: int | None) -> Any:
+    return a if replacement is None or a.dtype.kind not in "fc" else np.where(a != a, replacement, a)
+
+
+implements(np.sum)(_summing(np.add))
+implements(np.prod)(_summing(np.multiply))
+implements(np.nansum)(_summing(np.add, nan=0))
+implements(np.nanprod)(_summing(np.multiply, nan=1))
+implements(np.max, np.amax)(_choosing(np.maximum))
+implements(np.min, np.amin)(_choosing(np.minimum))
+implements(np.nanmax)(_choosing(np.fmax))
+implements(np.nanmin)(_choosing(np.fmin))
+implements(np.any)(_choosing(np.logical_or))
+implements(np.all)(_choosing(np.logical_and))
+implements(np.cumsum, getattr(np, "cumulative_sum", np.cumsum))(_running(np.add))
+implements(np.cumprod, getattr(np, "cumulative_prod", np.cumprod))(_running(np.multiply))
+implements(np.nancumsum)(_running(np.add, nan=0))
+implements(np.argmax)(partial(_position_of_extremum, np.maximum))
+implements(np.argmin)(partial(_position_of_extremum, np.minimum))

@@ -1,0 +1,103 @@
+"""NumPy's namespace, in which the functions that make arrays make traced ones during a trace."""
+
+from functools import wraps
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from meshdsl.frontends.numpy.arrays import cast, common_type, lift
+from meshdsl.frontends.numpy.dispatch import Function, dispatch, is_traced, record
+from meshdsl.frontends.numpy.frames import user_frames
+from meshdsl.frontends.numpy.library.creation import CREATORS, grid
+from meshdsl.frontends.numpy.recording import active
+from meshdsl.frontends.numpy.state import clocks, np_random
+from meshdsl.support.element_types import own_rules
+
+_REDUCTIONS = ("sum", "prod", "max", "min", "mean", "var", "std", "any", "all", "argmax", "argmin", "cumsum")
+
+
+def _creating(plain: Function, traced: Function) -> Function:
+    def create(*args: Any, **kwargs: Any) -> Any:
+        if (trace := active()) is None:
+            return plain(*args, **kwargs)
+        stack = [(frame.f_code, frame.f_lineno) for frame in user_frames()]
+        origin, is_kept = (plain, *stack), any(code in trace.memoized for code, _ in stack)
+        if not is_traced((args, kwargs)) and (is_kept or origin in trace.decisions or own_rules(args)):
+            return plain(*args, **kwargs)
+
+        def make() -> Any:
+            trace.origins |= {origin}
+            return traced(*args, **kwargs)
+
+        return record(f"np.{plain.__name__}", make)
+
+    return wraps(plain)(create)
+
+
+def _lifting(function: Function) -> Function:
+    """NumPy doesn't look for traced arrays inside the list of `np.sum([a, b])`."""
+
+    @wraps(function)
+    def call(a: Any, *args: Any, **kwargs: Any) -> Any:
+        if isinstance(a, list | tuple) and is_traced(a):
+            a = record(f"np.{function.__name__}", lift, a)
+        return function(a, *args, **kwargs)
+
+    return call
+
+
+class _Grid:
+    """`np.mgrid` or `np.ogrid`."""
+
+    def __init__(self, plain: Any) -> None:
+        self._create = _creating(plain.__getitem__, lambda key: grid(key, plain.sparse))
+
+    def __getitem__(self, key: Any) -> Any:
+        return self._create(key)
+
+
+class _Joiner:
+    """`np.r_` or `np.c_`."""
+
+    def __init__(self, plain: Any, join: Function) -> None:
+        self._plain, self._join = plain, join
+
+    def __getitem__(self, key: Any) -> Any:
+        parts = key if isinstance(key, tuple) else (key,)
+        if not is_traced(key) or any(isinstance(each, str) for each in parts):
+            return self._plain[key]
+        return record("np.concatenate", self._joined, parts)
+
+    def _joined(self, given: tuple[Any, ...]) -> Any:
+        parts = [np.r_[each] if isinstance(each, slice) else each for each in given]
+        return self._join([cast(each, common_type(*parts)) for each in parts])
+
+
+def _as_columns(parts: list[Any]) -> Any:
+    return np.concatenate([each if each.ndim > 1 else each.reshape(-1, 1) for each in parts], -1)
+
+
+class _Namespace(ModuleType):
+    def __getattr__(self, name: str) -> Any:
+        return getattr(np, name)
+
+
+def _stand_in(function: Function) -> Function:
+    return _creating(function, lambda *args, **kwargs: dispatch(function, args, kwargs))
+
+
+STAND_INS: dict[int, Any] = {id(each): _stand_in(each) for each in CREATORS}
+"""By the identity of what they stand in for."""
+STAND_INS |= {id(each): _Grid(each) for each in (np.mgrid, np.ogrid)}
+STAND_INS |= {id(getattr(np, name)): _lifting(getattr(np, name)) for name in _REDUCTIONS}
+STAND_INS[id(np.r_)] = _Joiner(np.r_, lambda parts: np.concatenate(list(map(np.atleast_1d, parts))))
+STAND_INS[id(np.c_)] = _Joiner(np.c_, _as_columns)
+STAND_INS |= np_random.STAND_INS
+
+NAMESPACE: Any = _Namespace("numpy")
+vars(NAMESPACE).update(
+    {name: STAND_INS[id(each)] for name, each in vars(np).items() if id(each) in STAND_INS}
+)
+STAND_INS[id(np)] = NAMESPACE
+STAND_INS |= clocks.STAND_INS

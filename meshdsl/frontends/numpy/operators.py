@@ -1,0 +1,178 @@
+"""The Python side of a traced array: operators, methods and conversions."""
+
+import math
+import operator
+from collections.abc import Iterator
+from functools import partial
+from typing import Any, NoReturn
+
+import numpy as np
+
+from meshdsl.frontends.numpy.dispatch import (
+    IMPLEMENTATIONS,
+    Function,
+    Recorded,
+    dispatch,
+    record,
+    unsupported,
+)
+from meshdsl.frontends.numpy.recording import CLOSURES, refuse, retrace_with
+
+_ARITHMETIC = {
+    "add": np.add, "sub": np.subtract, "mul": np.multiply, "truediv": np.divide, "floordiv": np.floor_divide,
+    "mod": np.remainder, "pow": np.power, "matmul": np.matmul, "divmod": np.divmod, "lshift": np.left_shift,
+    "rshift": np.right_shift, "and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor,
+}  # fmt: skip
+_OTHERS = {
+    "lt": np.less, "le": np.less_equal, "gt": np.greater, "ge": np.greater_equal, "eq": np.equal,
+    "ne": np.not_equal, "neg": np.negative, "pos": np.positive, "abs": np.absolute, "invert": np.invert,
+}  # fmt: skip
+_METHODS = ("all", "any", "argmax", "argmin", "conj", "conjugate", "cumprod", "cumsum", "diagonal", "dot",
+            "max", "mean", "min", "prod", "ravel", "repeat", "round", "searchsorted", "squeeze", "std", "sum",
+            "swapaxes", "take", "trace", "var", "choose", "nonzero")  # fmt: skip
+
+
+class Operators(Recorded):
+    """Subclasses give `operate`, and NumPy's two protocols."""
+
+    def operate(self, ufunc: np.ufunc, *operands: Any) -> Any:
+        return ufunc(*operands)
+
+    def update(self, ufunc: np.ufunc, other: Any) -> Any:
+        return ufunc(self, other, out=(self,))
+
+    def __array_function__(self, function: Function, types: Any, args: Any, kwargs: Any) -> Any:
+        if not all(kind is type(self) or issubclass(kind, np.ndarray) for kind in types):
+            return NotImplemented
+        return dispatch(function, args, kwargs)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
+        if any(isinstance(each, Recorded) and type(each) is not type(self) for each in inputs):
+            return NotImplemented
+        name = f"np.{ufunc.__name__}" + f".{method}" * (method != "__call__")
+        if (implementation := IMPLEMENTATIONS.get(getattr(np.ufunc, method))) is None:
+            unsupported(name, inputs, kwargs)
+        return record(name, implementation, ufunc, *inputs, **kwargs)
+
+    def __getattr__(self, name: str) -> Any:
+        if name in _METHODS:
+            return partial(getattr(np, name), self)
+        if not name.startswith("_") and hasattr(np.ndarray, name):
+            unsupported(f"ndarray.{name}", self)
+        if not name.startswith("_") and hasattr(self.__class__, name):
+            unsupported(f"{self.__class__.__name__}.{name}", self)
+        raise AttributeError(f"a traced array has no attribute {name!r}")
+
+    def clip(self, min: Any = None, max: Any = None, **kwargs: Any) -> Any:
+        return np.clip(self, min, max, **kwargs)
+
+    def __bool__(self) -> NoReturn:
+        refuse(
+            "this branches on data, which has no value while tracing. Use np.where or md.while_loop.",
+            self.origins(),
+        )
+
+    def _needs_contents(self, *_: Any, **__: Any) -> NoReturn:
+        # A closed-over array that is indexed by a traced one asks for this too.
+        retrace_with(self.origins())
+        retrace_with(CLOSURES)
+        refuse(
+            "this needs a traced array as a plain one or as a Python number, but it has no value while "
+            "tracing. Keep it in NumPy's functions, convert it with .astype(), and put np.array() around a "
+            "plain array that it indexes or is assigned to."
+        )
+
+    __array__ = __index__ = __int__ = __float__ = __complex__ = __round__ = item = tolist = _needs_contents
+    __trunc__ = __reduce_ex__ = _needs_contents
+
+    def __hash__(self) -> NoReturn:
+        if issubclass(self.__class__, np.ndarray):
+            raise TypeError("unhashable type: 'numpy.ndarray'")
+        self._needs_contents()
+
+
+def _install(name: str, ufunc: np.ufunc) -> None:
+    setattr(Operators, f"__{name}__", lambda self, *other: self.operate(ufunc, self, *other))
+    if name in _ARITHMETIC:
+        setattr(Operators, f"__r{name}__", lambda self, other: self.operate(ufunc, other, self))
+        setattr(Operators, f"__i{name}__", lambda self, other: self.update(ufunc, other))
+
+
+for _name, _ufunc in (_ARITHMETIC | _OTHERS).items():
+    _install(_name, _ufunc)
+
+
+class Methods(Operators):
+    """What an array has once its shape is known."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    device = "cpu"
+
+    ndim = property(lambda self: len(self.shape))
+    size = property(lambda self: math.prod(self.shape))
+    itemsize = property(lambda self: self.dtype.itemsize)
+    nbytes = property(lambda self: self.size * self.itemsize)
+    T = property(np.transpose)
+    mT = property(np.matrix_transpose)
+    real = property(np.real, lambda self, value: self.real.fill(value))
+    imag = property(np.imag, lambda self, value: self.imag.fill(value))
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in ("flat", "strides") or (name in ("shape", "dtype") and name in vars(self)):
+            unsupported(f"assigning to ndarray.{name}", self)
+        super().__setattr__(name, value)
+
+    def __pow__(self: Any, other: Any) -> Any:
+        """NumPy takes `** 2` as `square`, whose type for booleans isn't that of `power`."""
+        is_square = self.dtype == bool and isinstance(self, np.ndarray) and type(other) is int and other == 2
+        return np.square(self) if is_square else self.operate(np.power, self, other)
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("len() of unsized object")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Any]:
+        return (self[at] for at in range(len(self)))
+
+    def __getitem__(self, key: Any) -> Any:
+        return record("indexing", IMPLEMENTATIONS[operator.getitem], self, key)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        record("assignment", IMPLEMENTATIONS[operator.setitem], self, key, value)
+
+    def __array_namespace__(self, api_version: str | None = None) -> Any:
+        from meshdsl.frontends.numpy.namespace import NAMESPACE  # It is built from this class.
+
+        np.empty(0).__array_namespace__(api_version=api_version)  # type: ignore[arg-type]
+        return NAMESPACE
+
+    def to_device(self, device: str, stream: None = None) -> Any:
+        return self
+
+    def reshape(self: Any, *shape: Any, **kwargs: Any) -> Any:
+        return np.reshape(self, shape[0] if len(shape) == 1 else shape, **kwargs)
+
+    def transpose(self: Any, *axes: Any) -> Any:
+        return np.transpose(self, axes[0] if len(axes) == 1 else axes or None)
+
+    def astype(self, *args: Any, **kwargs: Any) -> Any:
+        return dispatch(np.astype, (self, *args), kwargs)
+
+    def copy(self: Any, order: Any = "C") -> Any:
+        return np.copy(self, order)
+
+    def __copy__(self, memo: Any = None) -> Any:
+        return self.copy("K")
+
+    __deepcopy__ = __copy__
+
+    def flatten(self: Any, order: Any = "C") -> Any:
+        return record("flatten", lambda: np.ravel(self, order).copy())
+
+    def fill(self, value: Any) -> None:
+        self[...] = value
+
+    def view(self, dtype: Any = None) -> Any:
+        return record("view", IMPLEMENTATIONS[np.ndarray.view], self, dtype)

@@ -1,0 +1,1 @@
+"""Python state around a traced function: closures, clocks, random draws and side effects."""

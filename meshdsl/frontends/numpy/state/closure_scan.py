@@ -1,0 +1,208 @@
+"""The variables that a function can reach by name, directly or through the user's functions and objects."""
+
+import inspect
+import sys
+from collections import deque
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from functools import cached_property, partial
+from itertools import chain
+from types import (
+    BuiltinMethodType,
+    CodeType,
+    FunctionType,
+    MemberDescriptorType,
+    MethodType,
+    ModuleType,
+    SimpleNamespace,
+)
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from meshdsl.frontends.numpy.frames import instructions, is_library
+from meshdsl.frontends.python_code import codes_in
+
+UNBOUND: Any = object()
+_ATOMS = frozenset([bool, int, float, complex, str, bytes, type(None), *np.sctypeDict.values()])
+
+
+class Variable(NamedTuple):
+    name: str
+    get: Callable[[], Any]
+    set: Callable[[Any], None]
+
+
+def entry(name: str, home: Any, key: Any) -> Variable:
+    """Of a dictionary or a list."""
+
+    def get() -> Any:
+        if isinstance(home, dict):
+            return home.get(key, UNBOUND)
+        return home[key] if key < len(home) else UNBOUND
+
+    return Variable(name, get, lambda new: home.pop(key) if new is UNBOUND else home.__setitem__(key, new))
+
+
+def member_name(path: str, key: Any) -> str:
+    return f"{path}.{key}".removeprefix("self.")
+
+
+def _slot(name: str, home: Any, attribute: str) -> Variable:
+    def get() -> Any:
+        with suppress(ValueError, AttributeError):
+            return getattr(home, attribute)
+        return UNBOUND
+
+    def set(new: Any) -> None:
+        object.__delattr__(home, attribute) if new is UNBOUND else object.__setattr__(home, attribute, new)
+
+    return Variable(name, get, set)
+
+
+def _class_attribute(name: str, home: type, attribute: str) -> Variable:
+    def set(new: Any) -> None:
+        delattr(home, attribute) if new is UNBOUND else setattr(home, attribute, new)
+
+    return Variable(name, lambda: vars(home).get(attribute, UNBOUND), set)
+
+
+def _default(name: str, function: Any, at: int) -> Variable:
+    def set(new: Any) -> None:
+        function.__defaults__ = (*function.__defaults__[:at], new, *function.__defaults__[at + 1 :])
+
+    return Variable(name, lambda: function.__defaults__[at], set)
+
+
+def _fixed(name: str, value: Any) -> Variable:
+    return Variable(name, lambda: value, lambda _: None)
+
+
+def unwrapped(function: Any) -> FunctionType | None:
+    while isinstance(function, partial | MethodType):
+        function = function.func if isinstance(function, partial) else function.__func__
+    if not isinstance(function, FunctionType):
+        function = inspect.getattr_static(type(function), "__call__", None)
+    return function if isinstance(function, FunctionType) else None
+
+
+def _attributes(path: str, thing: Any) -> list[tuple[str, dict[str, Any]]]:
+    has_some = type(thing).__dictoffset__ and not issubclass(type(thing), ModuleType)
+    with suppress(AttributeError):
+        return [(path, object.__getattribute__(thing, "__dict__"))] if has_some else []
+    return []
+
+
+class Reach:
+    def __init__(self, *functions: Any) -> None:
+        self.variables: list[Variable] = []
+        self.things: list[tuple[str, Any]] = []
+        """All that the variables hold, and all inside that."""
+        self.own_attributes: list[tuple[str, dict[str, Any]]] = []
+        """The `__dict__` of each of the user's objects, as `setattr` needs no name in the code."""
+        self.foreign_attributes: list[tuple[str, dict[str, Any]]] = []
+        self.memoized: set[CodeType] = set()
+        """The functions whose results are cached, and so outlive a trace."""
+        self._packages = {
+            str(each.__module__).partition(".")[0] for each in map(unwrapped, functions) if each
+        }
+        self._mentioned, self._assigned = {"__init__", "__post_init__", "__call__"}, set[str]()
+        self._objects: list[tuple[str, Any, set[str]]] = []
+        self._seen: dict[int, Any] = {}
+        self._pending = deque(("self", each) for each in functions)
+        while self._pending:
+            while self._pending:
+                self._visit(*self._pending.popleft())
+            # Only now, since any function may mention an attribute of any object.
+            for path, thing, done in self._objects:
+                for name in sorted(self._mentioned - done):
+                    self._attribute(member_name(path, name), thing, name)
+                done |= self._mentioned
+
+    def mentions(self, names: Collection[str]) -> bool:
+        """As an attribute or a global."""
+        return not self._mentioned.isdisjoint(names) or any(each.name in names for each in self.variables)
+
+    def is_users(self, scope: dict[str, Any]) -> bool:
+        """An installed package counts only if the function is from it."""
+        package = str(scope.get("__name__")).partition(".")[0]
+        if package in ("numpy", "meshdsl", *sys.builtin_module_names):
+            return False
+        return package in self._packages or not is_library(str(scope.get("__file__")))
+
+    def _is_users_class(self, kind: type) -> bool:
+        module = sys.modules.get(kind.__module__)
+        return self.is_users(vars(module) if module else {"__name__": kind.__module__})
+
+    def _add(self, variable: Variable) -> None:
+        self.variables.append(variable)
+        self._pending.append((variable.name, variable.get()))
+
+    def _visit(self, path: str, thing: Any) -> None:
+        if (kind := type(thing)) in _ATOMS or id(thing) in self._seen:
+            return
+        self._seen[id(thing)] = thing
+        self.things.append((path, thing))
+        if kind is FunctionType and self.is_users(thing.__globals__):
+            self._function(thing)
+            self._objects.append((thing.__name__, thing, set()))
+        elif kind is BuiltinMethodType:
+            self._pending.append((path, thing.__self__))
+        elif kind is MethodType:
+            self._pending += [(path, thing.__func__), (path, thing.__self__)]
+        elif kind is partial:
+            self._pending += [(path, each) for each in (thing.func, thing.args, thing.keywords)]
+        elif kind is property or kind is cached_property:
+            self._wrapper(path, thing.fget if kind is property else thing.func, kind is cached_property)
+        elif issubclass(kind, dict | list | tuple | deque):
+            for key, held in list(thing.items() if isinstance(thing, dict) else enumerate(thing)):
+                if not _ATOMS.issuperset(map(type, held if type(held) is tuple else [held])):
+                    name = member_name(path, key)
+                    self._add(_fixed(name, held) if isinstance(thing, tuple) else entry(name, thing, key))
+        elif issubclass(kind, type):
+            if self._is_users_class(thing):
+                self._objects.append((path, thing, set()))
+                self._pending += [(path, each) for each in thing.__bases__]
+        elif inspect.getattr_static(thing, "__wrapped__", None) is not None:
+            self._wrapper(path, getattr(thing, "__wrapped__", None), hasattr(kind, "cache_info"))
+        elif self.is_users(vars(thing)) if kind is ModuleType else self._is_object(kind):
+            self._objects.append((path, thing, set()))
+            self._pending.append((path, kind))
+            self.own_attributes += _attributes(path, thing)
+        elif not kind.__module__.startswith("meshdsl."):
+            self.foreign_attributes += _attributes(path, thing)
+
+    def _is_object(self, kind: type) -> bool:
+        return kind is SimpleNamespace or self._is_users_class(kind)
+
+    def _wrapper(self, path: str, function: Any, is_cache: bool) -> None:
+        self._pending.append((path, function))
+        if is_cache and (plain := unwrapped(function)):
+            self.memoized.add(plain.__code__)
+
+    def _function(self, function: FunctionType) -> None:
+        code, names = function.__code__, set()
+        for each in chain.from_iterable(map(instructions, codes_in(code))):
+            if each.opname.endswith(("_ATTR", "_METHOD")):
+                self._mentioned.add(each.argval)
+                self._assigned |= {each.argval} if each.opname == "STORE_ATTR" else set()
+            elif each.opname.endswith(("_GLOBAL", "_NAME")):
+                names.add(each.argval)
+        for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+            self._add(_slot(name, cell, "cell_contents"))
+        for name in sorted(names):
+            self._add(entry(name, function.__globals__, name))
+        count = len(function.__defaults__ or ())
+        for at, name in enumerate(code.co_varnames[code.co_argcount - count : code.co_argcount]):
+            self._add(_default(name, function, at))
+        for name in function.__kwdefaults__ or ():
+            self._add(entry(name, function.__kwdefaults__, name))
+
+    def _attribute(self, path: str, thing: Any, name: str) -> None:
+        if isinstance(thing, type):
+            if name in vars(thing) or name in self._assigned:
+                self._add(_class_attribute(path, thing, name))
+        elif isinstance(inspect.getattr_static(type(thing), name, None), MemberDescriptorType):
+            self._add(_slot(path, thing, name))
+        elif hasattr(thing, "__dict__") and (name in vars(thing) or name in self._assigned):
+            self._add(entry(path, vars(thing), name))

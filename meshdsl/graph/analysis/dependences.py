@@ -1,0 +1,158 @@
+"""Which executions of a nest's loads and stores touch the same element, and in what order."""
+
+from dataclasses import dataclass
+from functools import cache, reduce
+from itertools import takewhile
+
+import islpy as isl
+
+from meshdsl.errors import Error
+from meshdsl.graph.statements import Access, Body, Buffer, For, If, Load, Store, While
+from meshdsl.scalar.expressions import Variable
+from meshdsl.scalar.quasi_affine import Space
+
+
+@dataclass(eq=False)
+class Site:
+    """A load or a store, with the iterations in which it runs."""
+
+    access: Access
+    order: int
+    loops: tuple[Variable, ...]
+    domain: isl.Set
+    certain: bool
+    """It runs in all of the domain, and not only in some of it."""
+    subscripts: list[isl.PwAff | None]
+    elements: isl.Map = None
+    """From each iteration to the elements that it may touch."""
+
+    @property
+    def exact(self) -> bool:
+        return self.certain and all(subscript is not None for subscript in self.subscripts)
+
+
+class Dependences:
+    def __init__(self, body: Body) -> None:
+        self.space = Space.of(body)
+        self.sites = {site.access: site for site in find_sites(self.space, body, self.space.context)}
+        for site in self.sites.values():
+            self._locate(site)
+        self.between = cache(self._between)
+
+    def writes(self, buffer: Buffer) -> list[Site]:
+        return [
+            site
+            for access, site in self.sites.items()
+            if access.buffer is buffer and isinstance(access, Store)
+        ]
+
+    def reads(self, buffer: Buffer) -> list[Site]:
+        return [
+            site
+            for access, site in self.sites.items()
+            if access.buffer is buffer and isinstance(access, Load)
+        ]
+
+    def sees_writes(self, load: Load) -> bool:
+        return any(not self.between(write, self.sites[load]).is_empty() for write in self.writes(load.buffer))
+
+    def crosses(self, first: Site, second: Site, loop: Variable) -> bool:
+        """Whether the second follows the first at an element, in another iteration of the loop."""
+        return not self.between(first, second).is_subset(self.pairs(equal=(loop,)))
+
+    def is_covered(self, read: Site, loops: tuple[Variable, ...]) -> bool:
+        """Whether it only reads what was surely written in the same iteration of these loops."""
+        if not set(loops) <= set(read.loops) or any(subscript is None for subscript in read.subscripts):
+            return False
+        uncovered = read.domain
+        for write in self.writes(read.access.buffer):
+            if write.exact:
+                covered = (self.between(write, read) & self.pairs(equal=loops)).range()
+                uncovered = self.space.rest(uncovered, covered)
+        return bool(uncovered.is_empty())
+
+    def overwrites(self, buffer: Buffer) -> bool:
+        """Whether every element is surely written."""
+        left = box(buffer).intersect_params(self.space.context.params())
+        for write in self.writes(buffer):
+            if write.exact:
+                left = self.space.rest(left, write.elements.range())
+        return bool(left.is_empty())
+
+    def pairs(self, equal: tuple[Variable, ...], less: Variable | None = None) -> isl.Map:
+        """The pairs of iterations that agree in some loops, and ascend in one."""
+        position = self.space.variables.index
+        constraints = [f"v{position(loop)} = w{position(loop)}" for loop in equal]
+        constraints += [f"v{position(less)} < w{position(less)}"] if less else []
+        second = self.space.tuple.replace("v", "w")
+        return isl.Map(f"{{ {self.space.tuple} -> {second} : {' and '.join(constraints) or 'true'} }}")
+
+    def _between(self, first: Site, second: Site) -> isl.Map:
+        """The pairs of iterations in which the second site touches an element after the first did."""
+        shared = takewhile(lambda pair: pair[0] is pair[1], zip(first.loops, second.loops, strict=False))
+        common = tuple(loop for loop, _ in shared)
+        orders = [self.pairs(common[:depth], less=loop) for depth, loop in enumerate(common)]
+        orders += [self.pairs(common)] if first.order < second.order else []
+        same_element = first.elements.apply_range(second.elements.reverse())
+        return same_element & reduce(isl.Map.union, orders, isl.Map.empty(self.pairs(()).get_space()))
+
+    def _locate(self, site: Site) -> None:
+        access = site.access
+        anywhere = isl.Map(f"{{ {self.space.tuple} -> [e] }}")
+        dims = [anywhere if each is None else isl.Map.from_pw_aff(each) for each in site.subscripts]
+        reached = reduce(isl.Map.flat_range_product, dims).intersect_domain(site.domain & self.space.context)
+        site.elements = reached.intersect_range(box(access.buffer))
+        if isinstance(access, Load) and (access.padding or access.periodic):
+            site.domain &= self.space.context
+            return
+        if site.exact and not reached.dim(isl.dim_type.param) and not reached.is_subset(site.elements):
+            first = (reached.range() - box(access.buffer)).sample_point()
+            where = [str(first.get_coordinate_val(isl.dim_type.set, dim)) for dim in range(len(dims))]
+            raise Error(
+                f"{access.buffer.name}[{', '.join(where)}] is outside the shape {access.buffer.shape}. "
+                "Mend the loop bounds or the subscripts.",
+                access.location,
+            )
+        # A program that runs right stays inside its buffers, which bounds loops of unknown length.
+        site.domain = site.elements.domain()
+
+
+def find_sites(space: Space, body: Body, domain: isl.Set) -> list[Site]:
+    sites: list[Site] = []
+
+    def visit(body: Body, loops: tuple[Variable, ...], domain: isl.Set, certain: bool) -> None:
+        for statement in body:
+            match statement:
+                case Load() | Store():
+                    subscripts = [space.function(index, domain) for index in statement.indices]
+                    sites.append(Site(statement, len(sites), loops, domain, certain, subscripts))
+                case For():
+                    index = space.variable(statement.variable)
+                    lower, upper = (
+                        space.function(each, domain) for each in (statement.lower, statement.upper)
+                    )
+                    inside = (
+                        domain if statement.values is None else domain & space.within(index, statement.values)
+                    )
+                    inside = inside if lower is None else inside & index.ge_set(lower)
+                    inside = inside if upper is None else inside & index.lt_set(upper)
+                    bounded = lower is not None and upper is not None
+                    visit(statement.body, (*loops, statement.variable), inside, certain and bounded)
+                case If():
+                    condition = space.function(statement.condition, domain)
+                    if condition is None:
+                        visit(statement.body + statement.otherwise, loops, domain, certain=False)
+                    else:
+                        visit(statement.body, loops, domain & condition.non_zero_set(), certain)
+                        visit(statement.otherwise, loops, domain & condition.zero_set(), certain)
+                case While():
+                    visit(statement.before + statement.body, (*loops, statement.variable), domain, False)
+
+    visit(body, (), domain, certain=True)
+    return sites
+
+
+def box(buffer: Buffer) -> isl.Set:
+    names = [f"e{dim}" for dim in range(len(buffer.shape))]
+    limits = " and ".join(f"0 <= {name} < {extent}" for name, extent in zip(names, buffer.shape, strict=True))
+    return isl.Set(f"{{ [{', '.join(names)}] : {limits} }}")

@@ -1,0 +1,153 @@
+"""Describe any nest as a kernel."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from meshdsl.graph.analysis import work
+from meshdsl.graph.analysis.dependences import Site
+from meshdsl.graph.analysis.facts import LoopFacts
+from meshdsl.graph.analysis.roles import Nest
+from meshdsl.graph.analysis.subscripts import bound, width
+from meshdsl.graph.kernels import (
+    AccessMap,
+    Kernel,
+    Kind,
+    Loop,
+    NestBody,
+    Operand,
+    Output,
+    Subscript,
+    Tensor,
+)
+from meshdsl.graph.statements import Access, Buffer, For, declared, loads, rewrite, stores, walk, written
+
+_FARTHEST_NEIGHBOUR = 16
+"""A load that is farther than this from the stores to its buffer reads from a window of its own."""
+_RECURRENCE = 8.0
+"""The slowness of an inner loop whose iterations wait for each other, and so fill no vectors."""
+
+
+def as_nest(nest: Nest, tensor_of: Callable[[Buffer], Tensor]) -> Kernel:
+    dependences, local = nest.dependences, declared(nest.body)
+    writes = {buffer: _writes(nest, buffer) for buffer in nest.roles}
+    spine_variables = tuple(loop.variable for loop in nest.spine)
+    guards = {at for at, loop in enumerate(nest.spine) if loop.values is not None}
+    reads: dict[Buffer, list[AccessMap]] = {buffer: [] for buffer in writes}
+    snapshots: dict[Buffer, Buffer] = {}
+    redirected: dict[Access, Buffer] = {}
+    for load in loads(nest.body):
+        buffer, site = load.buffer, dependences.sites[load]
+        if buffer in local or (buffer in writes and dependences.is_covered(site, spine_variables)):
+            continue
+        access_map = _access_map(nest, site)
+        # An accumulator is read where it is written, or each rank would add the initial value again.
+        may_stand_apart = buffer in writes and not _reduces(nest, buffer)
+        if (
+            may_stand_apart
+            and _is_far(access_map, writes[buffer], guards)
+            and not dependences.sees_writes(load)
+        ):
+            buffer = redirected[load] = snapshots.setdefault(buffer, replace(buffer))
+        reads.setdefault(buffer, []).append(access_map)
+
+    originals = {snapshot: buffer for buffer, snapshot in snapshots.items()}
+    inputs = {
+        buffer: Operand(tensor_of(originals.get(buffer, buffer)), tuple(maps))
+        for buffer, maps in reads.items()
+        if buffer not in writes
+    }
+    outputs = []
+    for buffer, roles in nest.roles.items():
+        owners = {loop: dim for loop, (dim, _) in roles.slabs.items()}
+        combiner = roles.combiner if _reduces(nest, buffer) else None
+        outputs.append(
+            Output(
+                tensor_of(buffer),
+                tuple(reads[buffer]),
+                Tensor(buffer),
+                writes[buffer],
+                owners,
+                dependences.overwrites(buffer),
+                combiner,
+                frozenset(roles.last_wins),
+            )
+        )
+
+    statements = rewrite(nest.body, {}, lambda old, new: replace(new, buffer=redirected.get(old, old.buffer)))
+    return Kernel(
+        outputs[-1].result.name.partition("#")[0],
+        (nest.spine or stores(nest.body))[0].location,
+        tuple(_loop(nest, at) for at in range(len(nest.spine))),
+        tuple(inputs.values()),
+        tuple(outputs),
+        work.operations(nest.body),
+        NestBody(spine_variables, (*inputs, *writes), statements),
+        tuple(
+            _inner_loop(each, nest)
+            for each in walk(nest.body)
+            if isinstance(each, For) and each not in nest.spine
+        ),
+        _RECURRENCE if _has_recurrence(nest) else 1.0,
+    )
+
+
+def _has_recurrence(nest: Nest) -> bool:
+    loops = [each for each in walk(nest.body) if isinstance(each, For) and stores([each]) and not each.values]
+    innermost = [loop for loop in loops if not any(each in loops for each in walk(loop.body))]
+    return any(LoopFacts(loop, nest.dependences).is_recurrence() for loop in innermost)
+
+
+def _reduces(nest: Nest, buffer: Buffer) -> bool:
+    roles = nest.roles[buffer]
+    return any(loop not in roles.slabs and loop not in roles.last_wins for loop in nest.splittable.values())
+
+
+def _access_map(nest: Nest, site: Site) -> AccessMap:
+    return tuple(
+        bound(nest.dependences.space, site, dim, nest.splittable) for dim in range(len(site.subscripts))
+    )
+
+
+def _writes(nest: Nest, buffer: Buffer) -> AccessMap:
+    slabs = dict(nest.roles[buffer].slabs.values())
+    subscripts = []
+    for dim in range(len(buffer.shape)):
+        parts = [bound(nest.dependences.space, site, dim, {}) for site in nest.dependences.writes(buffer)]
+        subscripts.append(
+            slabs.get(dim) or Subscript((), min(part.low for part in parts), max(part.high for part in parts))
+        )
+    return tuple(subscripts)
+
+
+def _is_far(read: AccessMap, write: AccessMap, guards: set[int]) -> bool:
+    """Not if one row is computed from many, as in an elimination: each row would copy all the others."""
+    return any(
+        theirs.terms
+        and not (theirs.terms[0][0] in guards and width(mine) > _FARTHEST_NEIGHBOUR)
+        and (
+            mine.terms != theirs.terms
+            or max(theirs.low - mine.low, mine.high - theirs.high) > _FARTHEST_NEIGHBOUR
+        )
+        for mine, theirs in zip(read, write, strict=True)
+    )
+
+
+def _loop(nest: Nest, at: int) -> Loop:
+    loop, span, obstacle = nest.spine[at], nest.spans[at] or range(1), nest.obstacles[at]
+    kind: Kind = "sequential" if obstacle else "parallel" if nest.is_parallel(at) else "reduction"
+    density = () if obstacle or loop.values else work.density(nest.body, loop.variable, span)
+    return Loop(
+        loop.variable.name, span, kind, loop.location, obstacle, density, guard=loop.values is not None
+    )
+
+
+def _inner_loop(loop: For, nest: Nest) -> Loop:
+    reason = Nest((loop,)).obstacles[0] if written([loop]) else ""
+    around = f'the loop "{nest.spine[-1].variable.name}"' if nest.spine else "its nest"
+    return Loop(
+        loop.variable.name,
+        range(0),
+        "sequential",
+        loop.location,
+        reason or f"other statements of {around} depend on it",
+    )

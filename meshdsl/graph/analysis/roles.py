@@ -1,0 +1,153 @@
+"""What each loop of a nest is to each buffer that the nest writes."""
+
+from dataclasses import dataclass, field
+from functools import reduce
+
+import islpy as isl
+
+from meshdsl.graph.analysis.dependences import Dependences, Site
+from meshdsl.graph.analysis.reductions import combiner_of
+from meshdsl.graph.analysis.subscripts import bound
+from meshdsl.graph.kernels import Subscript
+from meshdsl.graph.statements import Body, Buffer, Load, Store, bodies, operands, spine, walk, written
+from meshdsl.scalar.expressions import Variable
+from meshdsl.scalar.linear import same_indices
+
+
+@dataclass
+class Roles:
+    """For one buffer. Loops go by their position in the spine."""
+
+    combiner: str | None
+    slabs: dict[int, tuple[int, Subscript]] = field(default_factory=dict)
+    """The loops that own a dimension, with the dimension and what one iteration writes of it."""
+    last_wins: set[int] = field(default_factory=set)
+
+
+class Nest:
+    """A body with the verdict on each loop of its spine."""
+
+    def __init__(self, body: Body) -> None:
+        self.body = body
+        self.spine = spine(body)
+        self.dependences = Dependences(body)
+        self.roles = {buffer: Roles(self._combiner(buffer)) for buffer in written(body)}
+        self.spans = [self._span(loop.variable) for loop in self.spine]
+        self.obstacles = [self._classify(at) for at in range(len(self.spine))]
+        """Why each loop can't be split, or nothing."""
+
+    @property
+    def splittable(self) -> dict[Variable, int]:
+        return {loop.variable: at for at, loop in enumerate(self.spine) if not self.obstacles[at]}
+
+    def is_parallel(self, loop: int) -> bool:
+        roles = self.roles.values()
+        return any(loop in each.slabs for each in roles) and all(
+            loop in {*each.slabs, *each.last_wins} for each in roles
+        )
+
+    def carries_dependence(self, loop: Variable) -> bool:
+        return any(self._flow(buffer, loop) for buffer in self.roles)
+
+    def _span(self, variable: Variable) -> range | None:
+        sites = [site for buffer in self.roles for site in self.dependences.writes(buffer)]
+        space = self.dependences.space
+        return space.bounds(space.variable(variable), reduce(isl.Set.union, [site.domain for site in sites]))
+
+    def _classify(self, loop: int) -> str:
+        variable = self.spine[loop].variable
+        slabs, private = {}, []
+        for buffer, roles in self.roles.items():
+            flow = self._flow(buffer, variable)
+            if not flow and (slab := self._slab(buffer, loop)):
+                slabs[buffer] = slab
+            elif self._is_private(buffer, loop):
+                private.append(buffer)
+            elif not roles.combiner:
+                return (
+                    flow or f'its iterations don\'t write "{buffer.name}" in separate slabs of one dimension'
+                )
+        if not self.spans[loop]:
+            return "nothing bounds it before the program runs"
+        for buffer, slab in slabs.items():
+            self.roles[buffer].slabs[loop] = slab
+        for buffer in private:
+            self.roles[buffer].last_wins.add(loop)
+        return ""
+
+    def _flow(self, buffer: Buffer, loop: Variable) -> str:
+        """Names a value that one iteration writes and another reads.
+
+        Overwriting what an earlier iteration read is no obstacle: each rank has its own old copy.
+        """
+        for write in self.dependences.writes(buffer):
+            for read in self.dependences.reads(buffer):
+                if self.dependences.crosses(write, read, loop):
+                    return (
+                        f'it carries a dependence on "{buffer.name}": line {read.access.location.line} reads '
+                        f"what line {write.access.location.line} wrote in another iteration"
+                    )
+        return ""
+
+    def _slab(self, buffer: Buffer, loop: int) -> tuple[int, Subscript] | None:
+        taken = [dim for dim, _ in self.roles[buffer].slabs.values()]
+        alone = {self.spine[loop].variable: loop}
+        for dim in (dim for dim in range(len(buffer.shape)) if dim not in taken):
+            parts = [
+                bound(self.dependences.space, site, dim, alone) for site in self.dependences.writes(buffer)
+            ]
+            if (
+                len({part.terms for part in parts}) == 1
+                and parts[0].terms
+                and all(part.divisor == 1 for part in parts)
+            ):
+                low, high = min(part.low for part in parts), max(part.high for part in parts)
+                if high - low < abs(parts[0].terms[0][1]):
+                    return dim, Subscript(parts[0].terms, low, high)
+        return None
+
+    def _is_private(self, buffer: Buffer, loop: int) -> bool:
+        """Whether iterations pass nothing on through the buffer, and the last leaves what all would."""
+        dependences, span = self.dependences, self.spans[loop]
+        *outer, variable = (each.variable for each in self.spine[: loop + 1])
+        writes = dependences.writes(buffer)
+
+        def independent(read: Site) -> bool:
+            unseen = not any(dependences.crosses(write, read, variable) for write in writes)
+            return unseen or dependences.is_covered(read, (*outer, variable))
+
+        if not span or not all(map(independent, dependences.reads(buffer))):
+            return False
+        at_last = dependences.space.variable(variable).eq_set(dependences.space.number(span[-1]))
+        rewritten = [write.elements.intersect_domain(at_last) for write in writes if write.exact]
+        if not rewritten:
+            return False
+        final = dependences.pairs(equal=tuple(outer)).apply_range(reduce(isl.Map.union, rewritten))
+        return all(write.elements.is_subset(final) for write in writes)
+
+    def _combiner(self, buffer: Buffer) -> str | None:
+        """The op by which every store adds to what it replaces, if nothing else reads the buffer."""
+        combiners = set()
+        statements = list(walk(self.body))
+        for block in (self.body, *(inner for statement in statements for inner in bodies(statement))):
+            own = [
+                each
+                for each in block
+                if any(isinstance(part, Load | Store) and part.buffer is buffer for part in walk([each]))
+            ]
+            while own:
+                load = own.pop(0)
+                if not isinstance(load, Load | Store):
+                    continue
+                store = own.pop(0) if own else None
+                if not (
+                    isinstance(load, Load)
+                    and isinstance(store, Store)
+                    and same_indices(load.indices, store.indices)
+                ):
+                    return None
+                users = [
+                    each for each in statements if any(load in operand.leaves for operand in operands(each))
+                ]
+                combiners.add(combiner_of(store.value, load) if users == [store] else None)
+        return combiners.pop() if len(combiners) == 1 else None

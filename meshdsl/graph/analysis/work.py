@@ -1,0 +1,106 @@
+"""Estimate how many operations a nest takes, and how they spread over a loop's iterations.
+
+It follows a fixed set of sample points down the nest, which is exact where the loops are rectangular.
+"""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from meshdsl.graph.statements import Body, For, If, Store, While
+from meshdsl.scalar import evaluation
+from meshdsl.scalar.expressions import Apply, Scalar, Symbol, Variable, as_integer, post_order
+from meshdsl.support.element_types import Floats
+
+UNKNOWN_TRIPS = 10
+"""How often a loop is taken to run when nothing says."""
+
+_SAMPLES = 256
+_KNOTS = 64
+_GENERATORS = (1, 99, 27, 69, 47, 113)
+"""Multiples of these, modulo the samples, form a lattice that fills a cube evenly."""
+
+Values = dict[Scalar, Any]
+
+
+def arithmetic_in(values: Iterable[Scalar]) -> int:
+    """The operations in some expressions, counting a mere copy as one."""
+    return max(1, sum(isinstance(each, Apply) and bool(each.leaves) for each in post_order(values)))
+
+
+def operations(body: Body) -> float:
+    return float(np.mean(_work(body, {}, {}, 0)))
+
+
+def density(body: Body, variable: Variable, span: range) -> tuple[float, ...]:
+    """The relative work at evenly spaced values of a loop, or nothing if it is the same at all."""
+    knots = np.linspace(span[0], span[-1], min(len(span), _KNOTS)).round()[:, None]
+    work = (_work(body, {}, {variable: knots}, 0) + np.zeros((len(knots), _SAMPLES))).mean(axis=1)
+    return () if np.allclose(work, work[0]) else tuple(work.tolist())
+
+
+def trips(loop: For) -> float:
+    """A loop's mean number of iterations."""
+    return float(np.mean(_bounds(loop, {}, 0)[1]))
+
+
+def _work(body: Body, values: Values, pinned: Values, depth: int) -> Any:
+    work: Any = 0.0
+    if stored := [statement.value for statement in body if isinstance(statement, Store)]:
+        work += arithmetic_in(stored)
+    for statement in body:
+        match statement:
+            case For():
+                lower, count = _bounds(statement, values, depth)
+                if (index := pinned.get(statement.variable)) is None:
+                    index = lower + np.floor(_fractions(depth) * count)
+                else:
+                    count = (lower <= index) & (index < lower + count)
+                work = work + count * _work(
+                    statement.body, values | {statement.variable: index}, pinned, depth + 1
+                )
+            case If():
+                taken = _evaluate(statement.condition, values)
+                share = 0.5 if taken is None else taken * 1.0
+                work = work + share * _work(statement.body, values, pinned, depth)
+                work = work + (1 - share) * _work(statement.otherwise, values, pinned, depth)
+            case While():
+                work = work + UNKNOWN_TRIPS * _work(statement.before + statement.body, values, pinned, depth)
+    return work
+
+
+def _bounds(loop: For, values: Values, depth: int) -> tuple[Any, Any]:
+    """A loop's first value and its number of iterations, at each sample."""
+    lower, upper = _evaluate(loop.lower, values), _evaluate(loop.upper, values)
+    if lower is not None and upper is not None:
+        return lower, np.maximum(upper - lower, 0)
+    if loop.values is not None:
+        return np.floor(_fractions(depth + 1) * len(loop.values)), 1
+    return 0 if lower is None else lower, UNKNOWN_TRIPS
+
+
+def _fractions(depth: int) -> Floats:
+    return (np.arange(_SAMPLES) * _GENERATORS[depth % len(_GENERATORS)] % _SAMPLES + 0.5) / _SAMPLES
+
+
+def _evaluate(scalar: Scalar, values: Values) -> Any:
+    """Its value at each sample, or None if it depends on data."""
+    known = dict(values)
+    for part in post_order([scalar], known.__contains__):
+        known[part] = as_integer(part)
+        if isinstance(part, Symbol) and part.values:
+            known[part] = part.values.start + np.floor(_fractions(-1) * len(part.values))
+        elif (
+            isinstance(part, Apply)
+            and part.operands
+            and all(known[each] is not None for each in part.operands)
+        ):
+            operands = [np.asarray(known[each]).astype(np.int64) for each in part.operands]
+            name = evaluation.UNSIGNED_AS_SIGNED.get(part.name, part.name)
+            if name == "arith.cmpi":
+                known[part] = evaluation.compare_integers(part.predicate, *operands)
+            elif name in evaluation.SIGNED:
+                with np.errstate(all="ignore"):
+                    known[part] = evaluation.SIGNED[name](*operands)
+    return known[scalar]

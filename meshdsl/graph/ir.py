@@ -1,0 +1,156 @@
+"""A program as the planner sees it: kernels on tensors, inside control flow."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from typing import Literal, NamedTuple, TypeAlias
+
+from meshdsl.errors import Location
+from meshdsl.graph.kernels import Kernel, Loop, Tensor
+from meshdsl.graph.statements import Buffer, Check
+from meshdsl.scalar.expressions import Scalar, Symbol
+from meshdsl.support.element_types import Array
+
+
+@dataclass(frozen=True, eq=False)
+class Read:
+    """Every rank takes the one element of a tensor as a scalar."""
+
+    tensor: Tensor
+    symbol: Symbol
+
+
+@dataclass(frozen=True, eq=False)
+class Alias:
+    """A second name for a tensor, which can have a sharding of its own."""
+
+    source: Tensor
+    result: Tensor
+
+
+@dataclass(eq=False)
+class Block:
+    parameters: list[Tensor] = field(default_factory=list)
+    steps: list["Node"] = field(default_factory=list)
+    yields: list[Tensor] = field(default_factory=list)
+
+
+class Join(NamedTuple):
+    """Where values meet: each target is one of the sources, so the targets share one sharding."""
+
+    sources: tuple[Tensor, ...]
+    targets: tuple[Tensor, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Control:
+    """An `scf.for`, `scf.while` or `scf.if`, with the tensors that it changes."""
+
+    kind: Literal["for", "while", "if"]
+    scalars: tuple[Scalar, ...]
+    """The bounds, or the condition."""
+    inits: list[Tensor]
+    blocks: tuple[Block, ...]
+    results: list[Tensor]
+    repeats: float
+    """How often a block runs for each run of this step."""
+    estimated: bool
+    induction: Symbol | None = None
+    loop: Loop | None = None
+    depth: int = 1
+    """How many of the source's iterations one run of the block makes."""
+
+    @property
+    def ports(self) -> list[tuple[list[list[Tensor]], list[list[Tensor]]]]:
+        """The lists of tensors that flow into others, position by position."""
+        first, last = self.blocks[0], self.blocks[-1]
+        if self.kind == "if":
+            return [([first.yields, last.yields], [self.results])]
+        if self.kind == "for":
+            return [([self.inits, first.yields], [first.parameters, self.results])]
+        return [
+            ([self.inits, last.yields], [first.parameters]),
+            ([first.yields], [last.parameters, self.results]),
+        ]
+
+    @property
+    def joins(self) -> list[Join]:
+        return [
+            Join(*pair)
+            for sources, targets in self.ports
+            for pair in zip(zip(*sources, strict=True), zip(*targets, strict=True), strict=True)
+        ]
+
+
+Node: TypeAlias = Kernel | Read | Check | Alias | Control
+
+
+@dataclass(frozen=True, eq=False)
+class Argument:
+    tensor: Tensor
+    final: Tensor | None = None
+    """What a memref that the function changes holds at the end."""
+    data: Array | None = None
+    """A parameter's contents, or the value that a scalar is specialised to."""
+
+
+class GridSplit(NamedTuple):
+    """A `shard.sharding` op."""
+
+    grid_shape: tuple[int | None, ...]
+    axes: tuple[tuple[int, ...], ...]
+    offsets: tuple[int, ...]
+    partial: tuple[int, ...]
+    """The axes over which the reduction that makes the tensor is split."""
+
+
+class Written(NamedTuple):
+    """A sharding attribute. It is read when a plan is made, so that a bad one can still be dropped."""
+
+    attribute: str
+    text: str
+    position: int
+    """Which of an op's results it is for."""
+
+
+@dataclass(frozen=True)
+class Annotation:
+    """A sharding in the source."""
+
+    buffer: Buffer
+    sharding: GridSplit | Written
+    location: Location
+
+
+@dataclass(frozen=True, eq=False)
+class Graph:
+    name: str
+    arguments: tuple[Argument, ...]
+    parameters: tuple[Argument, ...]
+    steps: list[Node]
+    results: tuple[Tensor, ...]
+    versions: dict[Buffer, list[Tensor]]
+    """The values that each memref or tensor of the source has."""
+
+
+def walk(steps: list[Node], count: float = 1) -> Iterator[tuple[Node, float]]:
+    """Every step at any depth, with how often it runs."""
+    for step in steps:
+        yield step, count
+        if isinstance(step, Control):
+            for block in step.blocks:
+                yield from walk(block.steps, count * step.repeats)
+
+
+def rewrite(steps: list[Node], change: Callable[[Node], list[Node]]) -> list[Node]:
+    """Each step, at any depth and inner ones first, gives way to what `change` makes of it."""
+    result = []
+    for step in steps:
+        if isinstance(step, Control):
+            blocks = tuple(replace(block, steps=rewrite(block.steps, change)) for block in step.blocks)
+            step = replace(step, blocks=blocks)
+        result += change(step)
+    return result
+
+
+def kernels(graph: Graph) -> list[Kernel]:
+    return [step for step, _ in walk(graph.steps) if isinstance(step, Kernel)]

@@ -1,0 +1,179 @@
+"""Kernels: an iteration domain, a kind for each loop, an access map for each operand, and a body."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Literal
+
+from meshdsl.errors import Location
+from meshdsl.graph.statements import Body, Buffer, Load, NamedOp, operands, walk
+from meshdsl.scalar.expressions import Scalar, Symbol, Variable, post_order
+from meshdsl.support.element_types import DTYPES
+
+Kind = Literal["parallel", "reduction", "sequential"]
+
+
+@dataclass(eq=False)
+class Tensor:
+    """A value, which never changes. A memref of the source is a series of them."""
+
+    buffer: Buffer
+    undefined: bool = False
+    """It has no contents, so any rank can have any part of it for nothing."""
+    fill: Scalar | None = None
+    """What every element is, if that is known."""
+
+    @property
+    def name(self) -> str:
+        return self.buffer.name
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.buffer.shape
+
+    @property
+    def element(self) -> str:
+        return self.buffer.element
+
+    @property
+    def itemsize(self) -> int:
+        return DTYPES[self.element].itemsize
+
+    def __repr__(self) -> str:
+        return f"Tensor({self.name})"
+
+
+@dataclass(frozen=True, eq=False)
+class Loop:
+    name: str
+    span: range
+    """Every value that it can take. A loop with moving bounds takes only some of them each time."""
+    kind: Kind
+    location: Location
+    reason: str = ""
+    """Why a sequential loop can't be split."""
+    density: tuple[float, ...] = ()
+    """The relative work of evenly spaced iterations, if that varies."""
+    guard: bool = False
+    """Only one of its iterations runs at a time, so splitting it shares out data but not time."""
+
+    @property
+    def splittable(self) -> bool:
+        return self.kind != "sequential"
+
+
+@dataclass(frozen=True)
+class Subscript:
+    """The indices `(sum of coefficient * loop + offset) / divisor`, for offsets from `low` to `high`."""
+
+    terms: tuple[tuple[int, int], ...]
+    """Each loop's position in the kernel, with its coefficient."""
+    low: int
+    high: int
+    divisor: int = 1
+    periodic: bool = False
+    """Indices outside the tensor stand for those at its other end."""
+
+
+AccessMap = tuple[Subscript, ...]
+
+
+def whole_map(shape: tuple[int, ...]) -> AccessMap:
+    return tuple(Subscript((), 0, extent - 1) for extent in shape)
+
+
+@dataclass(frozen=True, eq=False)
+class Operand:
+    tensor: Tensor
+    reads: tuple[AccessMap, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Output(Operand):
+    """An operand whose elements the kernel replaces, some or all, to make `result`.
+
+    Each splittable loop either owns a dimension of it, or is in `last_wins`, or reduces with `combiner`.
+    """
+
+    result: Tensor
+    writes: AccessMap
+    owners: dict[int, int]
+    """For loops whose iterations write disjoint slabs, the dimension that the slabs lie along."""
+    overwrites: bool
+    """Every element is written."""
+    combiner: str | None = None
+    last_wins: frozenset[int] = frozenset()
+
+    @property
+    def keeps_contents(self) -> bool:
+        """Whether the result depends on what `tensor` holds."""
+        return bool(self.reads) or not self.overwrites
+
+
+@dataclass(frozen=True, eq=False)
+class LinalgBody:
+    """A linalg op, whose block gets one element of each operand and yields one for each output."""
+
+    variables: tuple[Variable, ...]
+    arguments: tuple[Load | None, ...]
+    values: tuple[Scalar, ...]
+    named: NamedOp | None
+    candidates: tuple[Scalar, ...] = ()
+    """In a selection such as argmax, what each iteration offers to each output."""
+
+    @property
+    def is_uniform(self) -> bool:
+        """Every iteration yields the same."""
+        return all(isinstance(leaf, Symbol) for value in self.values for leaf in value.leaves)
+
+
+@dataclass(frozen=True, eq=False)
+class NestBody:
+    """Statements, with the variable of each of the kernel's loops and the buffer of each operand."""
+
+    variables: tuple[Variable, ...]
+    buffers: tuple[Buffer, ...]
+    statements: Body
+
+
+@dataclass(frozen=True, eq=False)
+class FunctionBody:
+    """A function of the source that is called as it stands."""
+
+    module: str
+    entry: str
+    arguments: tuple[int, ...]
+    """The operand that each argument is. The last outputs are its results."""
+
+
+@dataclass(frozen=True, eq=False)
+class Kernel:
+    name: str
+    location: Location
+    loops: tuple[Loop, ...]
+    inputs: tuple[Operand, ...]
+    outputs: tuple[Output, ...]
+    operations: float
+    """How many scalar operations one run takes."""
+    body: LinalgBody | NestBody | FunctionBody = field(repr=False)
+    inner_loops: tuple[Loop, ...] = ()
+    """Loops that only part of the body is in. They are never split."""
+    slowness: float = 1.0
+    """How many times longer than at the processor's full rate its operations take."""
+
+    @property
+    def operands(self) -> tuple[Operand, ...]:
+        return self.inputs + self.outputs
+
+    @property
+    def iterations(self) -> int:
+        return math.prod(len(loop.span) for loop in self.loops)
+
+    @property
+    def symbols(self) -> list[Symbol]:
+        """The run-time scalars that the body uses."""
+        scalars: list[Scalar] = []
+        if isinstance(self.body, LinalgBody):
+            scalars = list(self.body.values)
+        elif isinstance(self.body, NestBody):
+            scalars = [operand for statement in walk(self.body.statements) for operand in operands(statement)]
+        return [scalar for scalar in post_order(scalars) if isinstance(scalar, Symbol)]

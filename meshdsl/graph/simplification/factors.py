@@ -1,0 +1,79 @@
+"""Find the dimensions and loops that are several in disguise, such as a batch times its heads."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+
+from networkx.utils import UnionFind
+
+from meshdsl.graph.simplification.perfect import Perfect
+from meshdsl.graph.statements import Assign, Body, Buffer, Check, Load, Statement, Store, accesses, walk
+from meshdsl.scalar.expressions import Scalar, Variable
+
+Place = tuple[Buffer, int] | Scalar
+"""A dimension, or a loop's variable."""
+
+_FIXED = Variable("index", "fixed")
+"""Whatever runs together with this stays as it is."""
+
+
+def hidden_strides(body: Body, fixed: Collection[Buffer]) -> dict[Place, list[int]]:
+    """For each place that is best taken apart, the strides of its parts, largest first.
+
+    Places that run together are taken apart together, where all the reshapes that touch them agree.
+    """
+    survey = _Survey()
+    survey.fix(fixed)
+    for statement in body:
+        survey.add(statement)
+    together, found = survey.together, defaultdict(list)
+    for place, strides in survey.reshaped:
+        found[together[place]].append(strides)
+    # A dimension that is never expanded again is what the program wants.
+    wanted = {together[place] for place in survey.expanded} - {together[_FIXED]}
+    common = {root: sorted(set.intersection(*found[root]), reverse=True) for root in wanted}
+    return {place: common[together[place]] for place in list(together) if common.get(together[place], [])[1:]}
+
+
+class _Survey:
+    def __init__(self) -> None:
+        self.together: UnionFind[Place] = UnionFind()
+        self.reshaped: list[tuple[Place, set[int]]] = []
+        self.expanded: list[Place] = []
+
+    def fix(self, buffers: Iterable[Buffer]) -> None:
+        self.together.union(_FIXED, *((each, dim) for each in buffers for dim in range(len(each.shape))))
+
+    def add(self, statement: Statement) -> None:
+        if isinstance(statement, Assign):
+            for target, source in zip(statement.targets, statement.sources, strict=True):
+                if target.shape != source.shape:
+                    self.fix([target, source])
+                for dim in range(len(target.shape)):
+                    self.together.union((target, dim), (source, dim))
+        elif nest := Perfect.of(statement):
+            self._add_nest(nest)
+        else:
+            self.fix(access.buffer for access in accesses([statement]))
+            for inner in walk([statement]):
+                self.fix((*inner.targets, *inner.sources) if isinstance(inner, Assign) else ())
+
+    def _add_nest(self, nest: Perfect) -> None:
+        for each in nest.body:
+            if isinstance(each, Store | Check):
+                self._fix_loops(each.value if isinstance(each, Store) else each.condition)
+        for access in accesses(nest.body):
+            if isinstance(access, Load) and (access.padding or access.periodic):
+                self.fix([access.buffer])
+            for dim, (index, extent) in enumerate(zip(access.indices, access.buffer.shape, strict=True)):
+                place = (access.buffer, dim)
+                if isinstance(index, Variable) and nest.extents.get(index) == extent:
+                    self.together.union(place, index)
+                elif nest.copied and (strides := nest.strides(index, extent)):
+                    self.reshaped.append((place, strides))
+                    self.expanded += [place] if isinstance(access, Load) else []
+                else:
+                    self.together.union(_FIXED, place)
+                    self._fix_loops(index)
+
+    def _fix_loops(self, scalar: Scalar) -> None:
+        self.together.union(_FIXED, *(leaf for leaf in scalar.leaves if isinstance(leaf, Variable)))

@@ -1,0 +1,71 @@
+"""Read a weight where it lies, instead of through a transposed, broadcast or widened copy.
+
+t[k, n] = w[n, k];  y[m, n] += x[m, k] * t[k, n]    becomes    y[m, n] += x[m, k] * w[n, k]
+"""
+
+from collections.abc import Collection, Mapping
+from typing import NamedTuple
+
+from meshdsl.graph.simplification.perfect import Perfect
+from meshdsl.graph.statements import (
+    Body,
+    Buffer,
+    For,
+    Load,
+    Statement,
+    Store,
+    loads,
+    nested,
+    rewrite,
+    written,
+)
+from meshdsl.scalar.expressions import Apply, Scalar, substitute
+
+
+class Copy(NamedTuple):
+    load: Load
+    store: Store
+
+
+def with_weights_in_place(body: Body, weights: Collection[Buffer], fixed: Collection[Buffer]) -> Body:
+    """A copy that nothing reads any more is pruned later."""
+    copies: dict[Buffer, Copy] = {}
+    result: list[Statement] = []
+    for statement in body:
+        for buffer in written([statement]) if copies else ():
+            copies.pop(buffer, None)
+        if isinstance(statement, For) and (nest := Perfect.of(statement)):
+            if any(load.buffer in copies for load in loads(nest.body)):
+                nest = nest._replace(body=_reading_through(nest.body, copies))
+                spans = {variable: range(extent) for variable, extent in nest.extents.items()}
+                (statement,) = nested(spans, nest.body, statement.location)
+            if (copy := _copy(nest)) and copy.load.buffer in weights and copy.store.buffer not in fixed:
+                copies[copy.store.buffer] = copy
+        result.append(statement)
+    return tuple(result)
+
+
+def _copy(nest: Perfect) -> Copy | None:
+    if not (store := nest.store) or not nest.is_whole(store):
+        return None
+    value = store.value
+    load = value.operands[0] if isinstance(value, Apply) and value.name == "arith.extf" else value
+    if not isinstance(load, Load) or load not in nest.body or load.padding:
+        return None
+    return (
+        Copy(load, store) if all(each in nest.extents or not each.leaves for each in load.indices) else None
+    )
+
+
+def _reading_through(body: Body, copies: Mapping[Buffer, Copy]) -> Body:
+    values: dict[Scalar, Scalar] = {}
+    result: list[Statement] = []
+    for old in body:
+        (new,) = rewrite([old], values)
+        if isinstance(old, Load) and isinstance(new, Load) and new.buffer in copies and not new.padding:
+            load, store = copies[new.buffer]
+            at = dict(zip(store.indices, new.indices, strict=True))
+            new = Load(load.type, load.buffer, tuple(substitute(x, at) for x in load.indices), new.location)
+            values[old] = substitute(store.value, {load: new})
+        result.append(new)
+    return tuple(result)

@@ -1,0 +1,300 @@
+"""Statements on buffers: the form in which every source op is analysed, and in which nests are kept."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TypeAlias
+
+from meshdsl.errors import Error, Location
+from meshdsl.scalar.expressions import Attributes, Scalar, Variable, as_integer, constant, substitute
+from meshdsl.support import limits
+
+
+@dataclass(eq=False)
+class Buffer:
+    """A memref or a tensor of the source. One without dimensions has the shape `(1,)`."""
+
+    name: str
+    shape: tuple[int, ...]
+    element: str
+    location: Location
+    dimensionless: bool = False
+
+    @classmethod
+    def of_shape(cls, name: str, shape: tuple[int, ...], element: str, location: Location) -> "Buffer":
+        if min(shape, default=0) < 0:
+            raise Error(f'"{name}" has the shape {shape}. Give it sizes from 0 up.', location)
+        if len(shape) > limits.DIMENSIONS or math.prod(filter(None, shape)) > limits.ELEMENTS:
+            raise Error(
+                f'"{name}" is over the limit of {limits.DIMENSIONS} dimensions or {limits.ELEMENTS:.3g} '
+                "elements. Make it smaller.",
+                location,
+            )
+        return cls(name, shape or (1,), element, location, dimensionless=not shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+
+@dataclass(frozen=True, eq=False)
+class Load(Scalar):
+    """A statement that reads an element, and the scalar that it read."""
+
+    buffer: Buffer
+    indices: tuple[Scalar, ...]
+    location: Location
+    padding: Scalar | None = None
+    """What lies outside the buffer."""
+    periodic: bool = False
+    """Indices outside the buffer stand for those at its other end."""
+
+
+@dataclass(frozen=True, eq=False)
+class Store:
+    buffer: Buffer
+    indices: tuple[Scalar, ...]
+    value: Scalar
+    location: Location
+
+
+@dataclass(frozen=True, eq=False)
+class Check:
+    condition: Scalar
+    message: str
+
+
+@dataclass(frozen=True, eq=False)
+class Declare:
+    """A buffer begins here, with undefined contents."""
+
+    buffer: Buffer
+
+
+@dataclass(frozen=True, eq=False)
+class Assign:
+    """Whole buffers take the contents of others, all at once. Between kernels this copies nothing."""
+
+    targets: tuple[Buffer, ...]
+    sources: tuple[Buffer, ...]
+
+
+@dataclass(frozen=True)
+class NamedOp:
+    """The named linalg op that a nest stands for, which the payload shows if it still fits."""
+
+    name: str
+    attributes: Attributes
+    subscripts: tuple[tuple[Scalar, ...], ...]
+
+
+@dataclass(frozen=True, eq=False)
+class For:
+    """A loop in steps of one."""
+
+    variable: Variable
+    lower: Scalar
+    upper: Scalar
+    body: "Body"
+    location: Location
+    values: range | None = None
+    """The only values for which the body runs, whatever the bounds."""
+    named: NamedOp | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class If:
+    condition: Scalar
+    body: "Body"
+    otherwise: "Body"
+    location: Location
+
+
+@dataclass(frozen=True, eq=False)
+class While:
+    """Runs `before`, and while that leaves the condition true, the body and `before` again."""
+
+    before: "Body"
+    condition: Scalar
+    body: "Body"
+    location: Location
+    variable: Variable = field(default_factory=lambda: Variable("index", "while"))
+    """Counts the iterations, for the analysis."""
+
+
+Statement: TypeAlias = Load | Store | Check | Declare | Assign | For | If | While
+Body: TypeAlias = tuple[Statement, ...]
+Access: TypeAlias = Load | Store
+
+
+def bodies(statement: Statement) -> tuple[Body, ...]:
+    match statement:
+        case For():
+            return (statement.body,)
+        case If():
+            return (statement.body, statement.otherwise)
+        case While():
+            return (statement.before, statement.body)
+    return ()
+
+
+def with_bodies(statement: Statement, new: Sequence[Body]) -> Statement:
+    match statement:
+        case For():
+            return replace(statement, body=new[0])
+        case If():
+            return replace(statement, body=new[0], otherwise=new[1])
+        case While():
+            return replace(statement, before=new[0], body=new[1])
+    return statement
+
+
+def operands(statement: Statement) -> tuple[Scalar, ...]:
+    """The scalars that the statement itself uses."""
+    match statement:
+        case Load():
+            return (*statement.indices, *filter(None, [statement.padding]))
+        case Store():
+            return (*statement.indices, statement.value)
+        case For():
+            return (statement.lower, statement.upper)
+        case Check() | If() | While():
+            return (statement.condition,)
+    return ()
+
+
+def walk(body: Iterable[Statement]) -> Iterator[Statement]:
+    for statement in body:
+        yield statement
+        for inner in bodies(statement):
+            yield from walk(inner)
+
+
+def stores(body: Iterable[Statement]) -> list[Store]:
+    return [statement for statement in walk(body) if isinstance(statement, Store)]
+
+
+def loads(body: Iterable[Statement]) -> list[Load]:
+    return [statement for statement in walk(body) if isinstance(statement, Load)]
+
+
+def accesses(body: Iterable[Statement]) -> list[Access]:
+    return [statement for statement in walk(body) if isinstance(statement, Load | Store)]
+
+
+def declared(body: Iterable[Statement]) -> set[Buffer]:
+    return {statement.buffer for statement in walk(body) if isinstance(statement, Declare)}
+
+
+def written(body: Sequence[Statement]) -> list[Buffer]:
+    """The buffers from outside the body that it changes."""
+    changed: list[Buffer] = []
+    for statement in walk(body):
+        if isinstance(statement, Store):
+            changed.append(statement.buffer)
+        elif isinstance(statement, Assign):
+            changed += statement.targets
+    local = declared(body)
+    return [buffer for buffer in dict.fromkeys(changed) if buffer not in local]
+
+
+def defined(body: Iterable[Statement]) -> set[Scalar]:
+    """The variables and loads that the body introduces."""
+    return {
+        statement if isinstance(statement, Load) else statement.variable
+        for statement in walk(body)
+        if isinstance(statement, Load | For | While)
+    }
+
+
+def sources(scalars: Iterable[Scalar]) -> set[Scalar]:
+    """The leaves that the scalars are computed from, with those of their loads' subscripts."""
+    found: set[Scalar] = set()
+    pending = list(scalars)
+    while pending:
+        new = pending.pop().leaves - found
+        found |= new
+        pending += [operand for leaf in new if isinstance(leaf, Load) for operand in operands(leaf)]
+    return found
+
+
+def static_span(loop: For) -> range | None:
+    lower, upper = as_integer(loop.lower), as_integer(loop.upper)
+    return None if lower is None or upper is None else range(lower, upper)
+
+
+def spine(body: Body) -> list[For]:
+    """The loops that hold all of the body's stores, outermost first. Only these can be split."""
+    holders = [statement for statement in body if stores([statement])]
+    if len(holders) != 1 or any(isinstance(statement, Declare) for statement in body):
+        return []
+    match holders[0]:
+        case For() as loop:
+            return [loop, *spine(loop.body)]
+        case If() as branch if not (stores(branch.body) and stores(branch.otherwise)):
+            return spine(branch.body + branch.otherwise)
+    return []
+
+
+def with_innermost(body: Body, new: Body) -> Body:
+    """The nest with other statements inside the last loop of its spine."""
+    innermost = spine(body)[-1]
+    return replaced(body, innermost, (replace(innermost, body=new),))
+
+
+def replaced(body: Body, old: Statement, new: Body) -> Body:
+    """The body with other statements in the place of one, at any depth."""
+    result: list[Statement] = []
+    for each in body:
+        result += new if each is old else [with_bodies(each, [replaced(x, old, new) for x in bodies(each)])]
+    return tuple(result)
+
+
+def spans_over(shape: Sequence[int]) -> dict[Variable, range]:
+    """A new loop for each dimension."""
+    return {Variable("index", f"d{dim}"): range(extent) for dim, extent in enumerate(shape)}
+
+
+def nested(spans: Mapping[Variable, range], body: Body, location: Location) -> Body:
+    """The body inside a perfect nest."""
+    for variable, span in reversed(list(spans.items())):
+        body = (For(variable, constant(span.start), constant(span.stop), body, location),)
+    return body
+
+
+def rewrite(
+    body: Iterable[Statement],
+    replacements: dict[Scalar, Scalar],
+    change: Callable[[Access, Access], Scalar | Store] = lambda _, access: access,
+) -> Body:
+    """The body with some leaves replaced, and `replacements` extended by what became of its loads.
+
+    `change` gets each access before and after the replacement. It returns an access, or a scalar for a load.
+    """
+
+    def new(scalar: Scalar) -> Scalar:
+        return substitute(scalar, replacements)
+
+    result: list[Statement] = []
+    for old in body:
+        statement = with_bodies(old, [rewrite(inner, replacements, change) for inner in bodies(old)])
+        match statement:
+            case Load():
+                padding = statement.padding and new(statement.padding)
+                load = replace(statement, indices=tuple(map(new, statement.indices)), padding=padding)
+                value = change(statement, load)
+                assert isinstance(value, Scalar)
+                replacements[statement] = value
+                result += [value] if isinstance(value, Load) else []
+            case Store():
+                indices = tuple(map(new, statement.indices))
+                store = change(statement, replace(statement, indices=indices, value=new(statement.value)))
+                assert isinstance(store, Store)
+                result.append(store)
+            case For():
+                result.append(replace(statement, lower=new(statement.lower), upper=new(statement.upper)))
+            case Check() | If() | While():
+                result.append(replace(statement, condition=new(statement.condition)))
+            case _:
+                result.append(statement)
+    return tuple(result)

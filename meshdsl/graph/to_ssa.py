@@ -1,0 +1,264 @@
+"""Turn statements on buffers into kernels on tensors, by following what each buffer holds."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from meshdsl.errors import Location
+from meshdsl.graph.analysis import work
+from meshdsl.graph.analysis.reductions import zero
+from meshdsl.graph.analysis.structured import as_linalg
+from meshdsl.graph.ir import Alias, Block, Control, Node, Read
+from meshdsl.graph.kernel_formation import Sequential, only_checks, raised
+from meshdsl.graph.kernels import Kernel, LinalgBody, Loop, Tensor
+from meshdsl.graph.statements import (
+    Access,
+    Assign,
+    Body,
+    Buffer,
+    Check,
+    Declare,
+    For,
+    If,
+    Load,
+    Store,
+    While,
+    declared,
+    loads,
+    nested,
+    rewrite,
+    static_span,
+    walk,
+    written,
+)
+from meshdsl.graph.transforms.bounds_checks import checks_ahead, with_checks_of
+from meshdsl.scalar.expressions import Scalar, Symbol, Variable, as_integer, binary, compare, substitute
+from meshdsl.scalar.quasi_affine import counter
+
+
+class Fill(NamedTuple):
+    """Contents that are one scalar throughout. Each user gets its own tensor, sharded as it needs."""
+
+    value: Scalar
+    buffer: Buffer
+    location: Location
+    loops: tuple[str, ...]
+    """What the source calls the loop along each dimension."""
+
+
+class Assembler:
+    def __init__(self, annotated: Collection[Buffer]) -> None:
+        self.annotated = set(annotated)
+        self.steps: list[Node] = []
+        self.contents: dict[Buffer, Tensor | Fill] = {}
+        self.versions: dict[Buffer, list[Tensor]] = defaultdict(list)
+        self.facts: list[Scalar] = []
+        """Conditions that hold at this point."""
+        self.known: dict[Scalar, Scalar] = {}
+        """What the loads and variables outside kernels stand for."""
+
+    def define(self, tensor: Tensor) -> Tensor:
+        self.contents[tensor.buffer] = tensor
+        self.versions[tensor.buffer].append(tensor)
+        return tensor
+
+    def tensor(self, buffer: Buffer) -> Tensor:
+        """What the buffer holds now."""
+        held = self.contents[buffer]
+        if isinstance(held, Tensor):
+            return held
+        spans = {
+            Variable("index", name): range(extent)
+            for name, extent in zip(held.loops, buffer.shape, strict=True)
+        }
+        nest = nested(spans, (Store(held.buffer, tuple(spans), held.value, held.location),), held.location)
+        kernel = as_linalg(nest, lambda _: Tensor(held.buffer, undefined=True))
+        assert kernel
+        self.steps.append(kernel)
+        tensor = kernel.outputs[0].result
+        tensor.fill = held.value
+        self.versions[held.buffer].append(tensor)
+        return tensor
+
+    def run(self, body: Body) -> None:
+        for statement in body:
+            match statement:
+                case Declare(buffer):
+                    self.contents[buffer] = Tensor(buffer, undefined=True)
+                case Assign(targets, sources):
+                    self.contents.update(
+                        [self._assigned(*pair) for pair in zip(targets, sources, strict=True)]
+                    )
+                case Check(condition, message):
+                    self.steps.append(Check(self._resolved(condition), message))
+                case Load():
+                    self.known[statement] = self._read(statement)
+                case If():
+                    self._if(statement)
+                case While():
+                    self._while(statement)
+                case For() if reason := self._why_control_flow(statement):
+                    self._for(statement, reason)
+                case For() | Store():
+                    self._raise(statement)
+
+    def _resolved(self, scalar: Scalar) -> Scalar:
+        return substitute(scalar, self.known)
+
+    def _assigned(self, target: Buffer, source: Buffer) -> tuple[Buffer, Tensor | Fill]:
+        if target not in self.annotated:
+            return target, self.contents[source]
+        alias = Alias(self.tensor(source), Tensor(target))
+        self.steps.append(alias)
+        self.versions[target].append(alias.result)
+        return target, alias.result
+
+    def _read(self, load: Load) -> Scalar:
+        buffer = load.buffer
+        if buffer.shape != (1,) or load.padding or as_integer(load.indices[0]) != 0:
+            buffer = Buffer.of_shape(f"{load.buffer.name}[…]", (), load.type, load.location)
+            variable = Variable("index", "d0")
+            copy = nested(
+                {variable: range(1)}, (load, Store(buffer, (variable,), load, load.location)), load.location
+            )
+            self.run((Declare(buffer), *copy))
+        held = self.contents[buffer]
+        if isinstance(held, Fill):
+            return held.value
+        if held.undefined:
+            return zero(load.type)
+        self.steps.append(read := Read(held, Symbol(load.type, load.buffer.name)))
+        return read.symbol
+
+    def _why_control_flow(self, loop: For) -> str:
+        if any(isinstance(statement, Assign) for statement in walk([loop])):
+            return "each iteration makes new tensors from those of the last"
+        if named := sorted(buffer.name for buffer in declared([loop]) & self.annotated):
+            return f'a directive is about "{named[0]}", which each iteration makes anew'
+        is_idle = not written([loop]) and any(isinstance(statement, Check) for statement in walk([loop]))
+        return "it only makes assertions" if is_idle else ""
+
+    def _raise(self, statement: For | Store) -> None:
+        if not (changed := written([statement])):
+            return
+        resolved = rewrite([statement], dict(self.known))[0]
+        fills: dict[Access, Scalar] = {
+            load: held.value
+            for load in loads([resolved])
+            if isinstance(held := self.contents.get(load.buffer), Fill)
+            and load.buffer not in changed
+            and not load.padding
+        }
+        if fills:
+            *ahead, resolved = with_checks_of(resolved, fills, self.facts)
+            self.run(tuple(ahead))
+            (resolved,) = rewrite([resolved], {}, lambda old, new: fills.get(old, new))
+        assert isinstance(resolved, For | Store)
+        self._check(resolved)
+        match raised(resolved, self.tensor) if any(each.size for each in changed) else only_checks(resolved):
+            case Kernel() as kernel:
+                self._add(kernel)
+            case Sequential(loop, reason):
+                self._for(loop, reason)
+            case simpler:
+                self.run(simpler)
+
+    def _check(self, statement: For | Store) -> None:
+        for check in checks_ahead(statement, self.facts):
+            if check.condition not in self.facts:
+                self.steps.append(check)
+                self.facts.append(check.condition)
+
+    def _add(self, kernel: Kernel) -> None:
+        output, body = kernel.outputs[0], kernel.body
+        if (
+            isinstance(body, LinalgBody)
+            and len(kernel.outputs) == 1
+            and output.overwrites
+            and body.is_uniform
+        ):
+            names = {dim: kernel.loops[loop].name for loop, dim in output.owners.items()}
+            loops = tuple(names.get(dim, f"d{dim}") for dim in range(len(output.writes)))
+            self.contents[output.result.buffer] = Fill(
+                body.values[0], output.result.buffer, kernel.location, loops
+            )
+            return
+        self.steps.append(kernel)
+        for output in kernel.outputs:
+            self.define(output.result)
+
+    @contextmanager
+    def _block(
+        self, carried: Sequence[Buffer], *facts: Scalar, with_parameters: bool = True
+    ) -> Iterator[Block]:
+        outer = self.steps, self.contents, self.facts
+        block = Block()
+        self.steps, self.contents, self.facts = block.steps, dict(self.contents), [*self.facts, *facts]
+        block.parameters = [self.define(Tensor(buffer)) for buffer in carried if with_parameters]
+        yield block
+        block.yields = [self.tensor(buffer) for buffer in carried]
+        self.steps, self.contents, self.facts = outer
+
+    def _results(self, carried: Sequence[Buffer]) -> list[Tensor]:
+        return [self.define(Tensor(buffer)) for buffer in carried]
+
+    def _for(self, loop: For, reason: str) -> None:
+        carried, name = written([loop]), loop.variable.name
+        lower, upper = self._resolved(loop.lower), self._resolved(loop.upper)
+        bounds = For(loop.variable, lower, upper, (), loop.location)
+        induction = counter(name, lower, upper)
+        inits = list(map(self.tensor, carried))
+        self.known[loop.variable] = induction
+        with self._block(
+            carried, compare("sge", induction, lower), compare("slt", induction, upper)
+        ) as block:
+            self.run(loop.body)
+        del self.known[loop.variable]
+        description = Loop(name, induction.values or range(0), "sequential", loop.location, reason)
+        estimated = static_span(bounds) is None
+        self.steps.append(
+            Control(
+                "for",
+                (lower, upper),
+                inits,
+                (block,),
+                self._results(carried),
+                work.trips(bounds),
+                estimated,
+                induction,
+                description,
+            )
+        )
+
+    def _while(self, loop: While) -> None:
+        carried = written([loop])
+        inits = list(map(self.tensor, carried))
+        with self._block(carried) as before:
+            self.run(loop.before)
+        with self._block(carried) as after:
+            self.run(loop.body)
+        condition = self._resolved(loop.condition)
+        self.steps.append(
+            Control(
+                "while",
+                (condition,),
+                inits,
+                (before, after),
+                self._results(carried),
+                work.UNKNOWN_TRIPS,
+                True,
+            )
+        )
+
+    def _if(self, branch: If) -> None:
+        condition = self._resolved(branch.condition)
+        if (taken := as_integer(condition)) is not None:
+            self.run(branch.body if taken else branch.otherwise)
+            return
+        carried, blocks = written([branch]), []
+        for body, fact in ((branch.body, condition), (branch.otherwise, binary("arith.xori", condition, 1))):
+            with self._block(carried, fact, with_parameters=False) as block:
+                self.run(body)
+            blocks.append(block)
+        self.steps.append(Control("if", (condition,), [], tuple(blocks), self._results(carried), 0.5, True))

@@ -1,0 +1,1 @@
+"""Rewrites that turn loop nests into kernels that can be split."""

@@ -1,0 +1,172 @@
+"""Fetch the elements that a nest reads at run-time subscripts ahead of it, so that the table stays split.
+
+The look-up is a reduction over the table: the owner of each element adds it to a buffer of zeros.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+from meshdsl.graph.analysis.dependences import Dependences
+from meshdsl.graph.analysis.reductions import addition, identity
+from meshdsl.graph.analysis.subscripts import bound, width
+from meshdsl.graph.statements import (
+    Access,
+    Body,
+    Buffer,
+    Declare,
+    For,
+    If,
+    Load,
+    Store,
+    While,
+    declared,
+    loads,
+    nested,
+    rewrite,
+    sources,
+    static_span,
+    walk,
+)
+from meshdsl.graph.transforms.bounds_checks import index_check
+from meshdsl.graph.transforms.guard_loops import guard, guard_variable
+from meshdsl.scalar.expressions import Scalar, Variable, as_integer, binary, constant, substitute
+
+_WIDEST_HALO = 4
+"""A subscript that wanders no farther than this is served by a halo."""
+_MOST_GROWTH = 4
+"""How much larger than the nest's largest buffer the fetched elements may be."""
+
+
+def with_lookups(body: Body) -> tuple[Body, Body]:
+    """The statements that fetch, and the body that reads what they fetched."""
+    dependences = Dependences(body)
+    fetches: dict[object, tuple[Buffer, Body]] = {}
+
+    def redirect(old: Access, new: Access) -> Access:
+        if not isinstance(old, Load) or not (found := _wandering(old, body, dependences)):
+            return new
+        dims, spans = found
+        # The other dimensions are fetched whole, so that neighbouring loads share one look-up.
+        whole = [
+            dim
+            for dim, index in enumerate(old.indices)
+            if dim not in dims and as_integer(index) is None and sources([index]).isdisjoint(spans)
+        ]
+        shape = (*map(len, spans.values()), *(old.buffer.shape[dim] for dim in whole))
+        if math.prod(shape) > _MOST_GROWTH * max(access.buffer.size for access in dependences.sites):
+            return new
+        # Only a subscript that varies is checked, so only its fetch must keep to the load's branches.
+        varies = not sources(old.indices[dim] for dim in dims).isdisjoint(dependences.space.varying)
+        sides = tuple((each.condition, old in loads(each.body)) for each in _branches(old, body) if varies)
+        key = (old.buffer, sides, *(None if dim in whole else index for dim, index in enumerate(old.indices)))
+        if key not in fetches:
+            buffer = Buffer.of_shape(f"{old.buffer.name}[…]", shape, old.type, old.location)
+            fetches[key] = buffer, _fetch(old, buffer, spans, whole, sides, body)
+        indices = (
+            *(variable - span.start for variable, span in spans.items()),
+            *(new.indices[dim] for dim in whole),
+        )
+        return replace(new, buffer=fetches[key][0], indices=indices or (constant(0),))
+
+    redirected = rewrite(body, {}, redirect)
+    return tuple(statement for _, statements in fetches.values() for statement in statements), redirected
+
+
+def _wandering(
+    load: Load, body: Body, dependences: Dependences
+) -> tuple[list[int], dict[Variable, range]] | None:
+    """If the load can be fetched: its dimensions with run-time subscripts, and the loops they depend on."""
+    site, varying = dependences.sites[load], dependences.space.varying
+    positions = {loop: at for at, loop in enumerate(site.loops)}
+    widths = [width(bound(dependences.space, site, dim, positions)) for dim in range(len(load.indices))]
+    # A stencil that swaps the halves of one buffer is better off in place.
+    in_place = bool(dependences.writes(load.buffer))
+    dims = [
+        dim
+        for dim, index in enumerate(load.indices)
+        if not index.leaves <= set(site.loops)
+        and widths[dim] > (_WIDEST_HALO if in_place or not index.leaves.isdisjoint(site.loops) else 1)
+    ]
+    if not dims or load.padding or load.periodic or not addition(load.type):
+        return None
+    needed = sources(load.indices[dim] for dim in dims) & varying
+    if needed:
+        needed |= sources(branch.condition for branch in _branches(load, body)) & varying
+    while (
+        wider := sources(index for index in load.indices if not sources([index]).isdisjoint(needed)) & varying
+    ) - needed:
+        needed |= wider
+    if any(
+        each.buffer in declared(body) or dependences.sees_writes(each)
+        for each in (load, *needed)
+        if isinstance(each, Load)
+    ):
+        return None
+    around = [each for each in walk(body) if isinstance(each, For | If | While) and load in loads([each])]
+    spans = {each.variable: static_span(each) for each in around if isinstance(each, For)}
+    # The fetch runs for every value of its loops, so the load must too, but for the branches that it repeats.
+    if needed and not all(
+        isinstance(each, If)
+        or (isinstance(each, For) and (static_span(each) or _is_fixed_guard(each, needed, varying)))
+        for each in around
+    ):
+        return None
+    if any(isinstance(each, Load) and _branches(each, body) for each in needed):
+        return None
+    return dims, {variable: span for variable, span in spans.items() if variable in needed and span}
+
+
+def _branches(load: Load, body: Body) -> list[If]:
+    """Those around the load, outermost first."""
+    return [each for each in walk(body) if isinstance(each, If) and load in loads([each])]
+
+
+def _is_fixed_guard(loop: For, needed: set[Scalar], varying: set[Scalar]) -> bool:
+    return loop.values is not None and loop.variable not in needed and varying.isdisjoint(loop.lower.leaves)
+
+
+def _fetch(
+    load: Load,
+    buffer: Buffer,
+    spans: dict[Variable, range],
+    whole: list[int],
+    sides: Sequence[tuple[Scalar, bool]],
+    body: Body,
+) -> Body:
+    """`sides` has the conditions around the load, each with the value for which it runs."""
+    table, location, combiner = load.buffer, load.location, addition(load.type) or ""
+    columns = {dim: guard_variable(table, dim) for dim in range(len(table.shape))}
+    column_spans = {columns[dim]: range(table.shape[dim]) for dim in whole}
+    guarded = [
+        dim
+        for dim, index in enumerate(load.indices)
+        if dim not in whole and (as_integer(index) is None or not spans)
+    ]
+    at = (*(variable - span.start for variable, span in spans.items()), *column_spans) or (constant(0),)
+    where = tuple(columns[dim] if dim in whole + guarded else index for dim, index in enumerate(load.indices))
+
+    copies: dict[Scalar, Scalar] = {}
+    needed = sources([*(load.indices[dim] for dim in guarded), *(condition for condition, _ in sides)])
+    index_loads = rewrite([each for each in loads(body) if each in needed], copies)
+    element, so_far = Load(load.type, table, where, location), Load(load.type, buffer, at, location)
+    add = nested(
+        column_spans,
+        (element, so_far, Store(buffer, at, binary(combiner, so_far, element), location)),
+        location,
+    )
+    checks = []
+    for dim in reversed(guarded):
+        index = substitute(load.indices[dim], copies)
+        add = guard(columns[dim], index, table, dim, add, location)
+        if any(isinstance(leaf, Load) for leaf in index.leaves):
+            checks.append(index_check(index, table.shape[dim], table.name, dim, location))
+    add = (*checks, *add)
+    for condition, holds in reversed(sides):
+        add = (If(substitute(condition, copies), add if holds else (), () if holds else add, location),)
+    clear = Store(buffer, at, identity(combiner, load.type), location)
+    return (
+        Declare(buffer),
+        *nested(spans | column_spans, (clear,), location),
+        *nested(spans, index_loads + add, location),
+    )

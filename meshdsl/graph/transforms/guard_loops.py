@@ -1,0 +1,93 @@
+"""Give a loop to a subscript that has none, so that its dimension can be split like any other.
+
+`H[x] += 1` becomes `for g in [x, x + 1): H[g] += 1`. With `g` split, only the owner of `H[x]` does anything.
+"""
+
+from collections.abc import Collection
+from dataclasses import replace
+
+from meshdsl.errors import Location
+from meshdsl.graph.statements import (
+    Access,
+    Body,
+    Buffer,
+    Check,
+    For,
+    If,
+    Load,
+    Store,
+    defined,
+    rewrite,
+    spine,
+    stores,
+    walk,
+    written,
+)
+from meshdsl.scalar.expressions import Scalar, Variable, binary
+from meshdsl.scalar.linear import linear
+
+
+def guard(
+    variable: Variable, index: Scalar, buffer: Buffer, dim: int, body: Body, location: Location
+) -> Body:
+    """The body in a loop that runs once, at the index. A check of it must run even if it is out of range."""
+    extent, data = buffer.shape[dim], {leaf for leaf in index.leaves if not isinstance(leaf, Variable)}
+    if any(isinstance(each, Check) and each.condition.leaves & data for each in walk(body)):
+        index = binary("arith.minsi", binary("arith.maxsi", index, 0), extent - 1)
+    return (For(variable, index, index + 1, body, location, values=range(extent)),)
+
+
+def guard_variable(buffer: Buffer, dim: int) -> Variable:
+    return Variable("index", f"{buffer.name}[{dim}]")
+
+
+def with_fixed_guards(body: Body) -> Body:
+    """Guards the constant subscripts of the stores. A body with no loop at all gets at least one."""
+    if len(changed := written(body)) != 1:
+        return body
+    first = next(store for store in stores(body) if store.buffer in changed)
+    fixed = [
+        dim for dim, index in enumerate(first.indices) if _is_fixed_inside(index, first.buffer.shape[dim])
+    ]
+    wide = [dim for dim in fixed if first.buffer.shape[dim] > 1]
+    return with_guards(body, wide if wide or spine(body) else fixed[:1])
+
+
+def _is_fixed_inside(index: Scalar, extent: int) -> bool:
+    """A guard would skip a store that is out of range, where it must stop the run."""
+    return not linear(index).terms and linear(index).offset in range(extent)
+
+
+def with_guards(body: Body, dims: Collection[int]) -> Body:
+    """Guards these dimensions of the one buffer that is written, where all its stores agree on the index."""
+    for dim in reversed(list(dims)):
+        (buffer,) = written(body)
+        first, *others = (store for store in stores(body) if store.buffer is buffer)
+        if all(linear(store.indices[dim]) == linear(first.indices[dim]) for store in others):
+            body = _inserted(body, first, dim, first.indices[dim].leaves & defined(body)) or body
+    return body
+
+
+def _inserted(body: Body, store: Store, dim: int, awaited: frozenset[Scalar]) -> Body | None:
+    """The body with the guard as early as its index is known, if that is ahead of all stores."""
+    index, variable = store.indices[dim], guard_variable(store.buffer, dim)
+
+    def use_variable(_: Access, access: Access) -> Access:
+        if access.buffer is not store.buffer or linear(access.indices[dim]) != linear(index):
+            return access
+        return replace(access, indices=(*access.indices[:dim], variable, *access.indices[dim + 1 :]))
+
+    for at, statement in enumerate(body):
+        if not awaited:
+            return body[:at] + guard(
+                variable, index, store.buffer, dim, rewrite(body[at:], {}, use_variable), store.location
+            )
+        if isinstance(statement, Load):
+            awaited -= {statement}
+        elif stores([statement]):
+            if not isinstance(statement, For | If) or len(stores(statement.body)) < len(stores(body)):
+                return None
+            known = {statement.variable} if isinstance(statement, For) else set()
+            inner = _inserted(statement.body, store, dim, awaited - known)
+            return inner and (*body[:at], replace(statement, body=inner), *body[at + 1 :])
+    return None

@@ -1,0 +1,86 @@
+"""Turn the branches around an accumulator into selects, so that its updates are seen as a reduction."""
+
+from dataclasses import replace
+
+from meshdsl.graph.statements import (
+    Access,
+    Body,
+    Buffer,
+    Declare,
+    If,
+    Load,
+    Store,
+    accesses,
+    declared,
+    spine,
+    stores,
+    walk,
+    with_innermost,
+    written,
+)
+from meshdsl.scalar.expressions import Scalar, is_total, select, substitute
+from meshdsl.scalar.linear import same_indices
+
+
+def without_branches(body: Body) -> Body | None:
+    """The nest with selects in place of the branches of its innermost loop, if it has any.
+
+    `if x > m: m = x` becomes `m = select(x > m, x, m)`. Every access then runs in every iteration, so the
+    caller must see that none leaves its buffer.
+    """
+    loops = spine(body)
+    inside = list(walk(loops[-1].body)) if loops else []
+    if not any(isinstance(each, If) for each in inside):
+        return None
+    if not all(isinstance(each, Load | Store | If | Declare) for each in inside):
+        return None
+    innermost = loops[-1].body
+    cells = {store.buffer: store for store in stores(innermost)}
+    if any(
+        each.buffer in cells and not same_indices(each.indices, cells[each.buffer].indices)
+        for each in accesses(innermost)
+    ):
+        return None
+
+    first_loads: list[Load] = []
+    meanings: dict[Scalar, Scalar] = {}
+
+    def loaded(access: Access) -> Load:
+        padding = access.padding if isinstance(access, Load) else None
+        for load in first_loads:
+            if (load.buffer, load.padding) == (access.buffer, padding) and same_indices(
+                load.indices, access.indices
+            ):
+                return load
+        fresh = (
+            access
+            if isinstance(access, Load)
+            else Load(access.value.type, access.buffer, access.indices, access.location)
+        )
+        first_loads.append(fresh)
+        return fresh
+
+    def run(statements: Body, held: dict[Buffer, Scalar]) -> dict[Buffer, Scalar]:
+        for each in statements:
+            if isinstance(each, Load):
+                meanings[each] = held.get(each.buffer) or loaded(each)
+            elif isinstance(each, Store):
+                held = held | {each.buffer: substitute(each.value, meanings)}
+            elif isinstance(each, If):
+                condition, sides = (
+                    substitute(each.condition, meanings),
+                    (run(each.body, held), run(each.otherwise, held)),
+                )
+                held = held | {
+                    buffer: select(condition, *(side.get(buffer) or loaded(cells[buffer]) for side in sides))
+                    for buffer in written([each])
+                }
+        return held
+
+    final = run(innermost, {})
+    results = [replace(cells[buffer], value=final[buffer]) for buffer in written(innermost)]
+    if not all(is_total(each.value) for each in results) or any(
+        load.buffer in declared(innermost) for load in first_loads
+    ):
+        return None
+    return with_innermost(body, (*first_loads, *results))

@@ -1,0 +1,116 @@
+"""Peel off the iterations of a nest in which no store is in range, and keep just their checks.
+
+A kernel's loops span only what its stores can reach, so it would skip those checks.
+"""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+from meshdsl.errors import Location
+from meshdsl.graph.analysis.conditions import as_condition
+from meshdsl.graph.statements import (
+    Body,
+    Buffer,
+    Check,
+    Declare,
+    For,
+    If,
+    Load,
+    Statement,
+    Store,
+    While,
+    bodies,
+    operands,
+    replaced,
+    rewrite,
+    sources,
+    walk,
+    with_bodies,
+)
+from meshdsl.graph.transforms.bounds_checks import failures
+from meshdsl.scalar.expressions import Scalar, Variable, binary, compare, constant, is_total
+from meshdsl.scalar.quasi_affine import Space
+
+_FALSE, _TRUE = constant(0, "i1"), constant(1, "i1")
+
+
+def skipped_checks(body: Body, spans: Mapping[Variable, range]) -> list[Body]:
+    """For each check that may fail outside a loop's span: those iterations, with nothing but that check."""
+    found: list[Body] = []
+    for loop in walk(body):
+        if isinstance(loop, For) and (span := spans.get(loop.variable)) is not None:
+            before = replace(loop, upper=binary("arith.minsi", loop.upper, span.start))
+            after = replace(loop, lower=binary("arith.maxsi", loop.lower, span.stop))
+            for outside in (before, after):
+                found += lone_checks(replaced(body, loop, (outside,)), among=(outside,))
+    return found
+
+
+def lone_checks(body: Body, among: Body) -> Iterator[Body]:
+    """The body once for each of some checks that may fail, with only what that needs."""
+    for check in walk(among):
+        if isinstance(check, Check):
+            alone = _slice(body, check, set())
+            if not all(each.domain.is_empty() for each in failures(Space.of(alone), alone, {check}).values()):
+                yield alone
+
+
+def clipped(body: Body, spans: Mapping[Variable, range]) -> Body:
+    result = []
+    for each in body:
+        each = with_bodies(each, [clipped(inner, spans) for inner in bodies(each)])
+        if isinstance(each, For) and (span := spans.get(each.variable)) is not None:
+            lower = binary("arith.maxsi", each.lower, span.start)
+            each = replace(each, lower=lower, upper=binary("arith.minsi", each.upper, span.stop))
+        result.append(each)
+    return tuple(result)
+
+
+def as_reduction(alone: Body, location: Location) -> Statement:
+    """A lone check as a reduction of its failures, which ranks can share, and a check of that.
+
+    It runs only if the bounds of its loops let it fail.
+    """
+    (check,) = (each for each in walk(alone) if isinstance(each, Check))
+    flag, at = Buffer.of_shape("out of range", (), "i1", location), (constant(0),)
+    so_far, failed = Load("i1", flag, at, location), Load("i1", flag, at, location)
+    update = Store(flag, at, binary("arith.ori", so_far, _negated(check.condition)), location)
+    statements = (
+        Declare(flag),
+        Store(flag, at, _FALSE, location),
+        *_renamed(replaced(alone, check, (so_far, update))),
+        failed,
+        Check(_negated(failed), check.message),
+    )
+    space = Space.of(alone)
+    possible = compare("ne", as_condition(failures(space, alone, {check})[check].domain.params(), space), 0)
+    return If(possible if is_total(possible) else _TRUE, statements, (), location)
+
+
+def _negated(condition: Scalar) -> Scalar:
+    return binary("arith.xori", condition, _TRUE)
+
+
+def _slice(body: Body, check: Check, needed: set[Scalar]) -> Body:
+    """`needed` gathers the scalars that later statements use."""
+    kept: list[Statement] = []
+    for each in reversed(body):
+        holds_it = check in walk([each])
+        if holds_it or (isinstance(each, Load) and each in needed):
+            needed |= sources(operands(each))
+            inner = [_slice(part, check, needed) for part in reversed(bodies(each))]
+            kept.append(with_bodies(each, inner[::-1]))
+    return tuple(reversed(kept))
+
+
+def _renamed(body: Body) -> Body:
+    """With loops of its own, which no directive on the source's is about."""
+    loops = [each.variable for each in walk(body) if isinstance(each, For | While)]
+    new = {each: Variable(each.type, f"{each.name} out of range") for each in loops}
+
+    def relabelled(each: Statement) -> Statement:
+        each = with_bodies(each, [tuple(map(relabelled, inner)) for inner in bodies(each)])
+        return replace(each, variable=new[each.variable]) if isinstance(each, For | While) else each
+
+    replacements: dict[Scalar, Scalar] = dict(new.items())
+    return tuple(map(relabelled, rewrite(body, replacements)))

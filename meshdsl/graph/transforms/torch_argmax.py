@@ -1,0 +1,75 @@
+"""Split the argmax that PyTorch writes, with `maximumf` for the value and a comparison for the index."""
+
+from dataclasses import replace
+
+from meshdsl.graph.analysis import selection
+from meshdsl.graph.analysis.reductions import SELECTION
+from meshdsl.graph.analysis.structured import as_linalg
+from meshdsl.graph.kernels import Tensor
+from meshdsl.graph.statements import (
+    Body,
+    Declare,
+    For,
+    Load,
+    Store,
+    loads,
+    nested,
+    spans_over,
+    spine,
+    stores,
+    with_innermost,
+)
+from meshdsl.scalar.expressions import Apply, apply, select
+
+
+def with_witness(loop: For) -> Body | None:
+    """An argmax whose maximum keeps NaN, with a third result: the value at the index that it chose.
+
+    After a NaN the maximum no longer says what the index stands for, which merging pieces needs to know.
+    """
+    loops, pair = spine((loop,)), stores([loop])
+    if len(pair) != 2 or not loops or not set(pair) <= set(loops[-1].body):
+        return None
+    innermost = loops[-1].body
+    extremum, place = sorted(pair, key=lambda store: store.value.type[0] == "i")
+    value, choice = extremum.value, place.value
+    if not (
+        isinstance(value, Apply)
+        and value.name in ("arith.maximumf", "arith.minimumf")
+        and isinstance(choice, Apply)
+        and choice.name == "arith.select"
+    ):
+        return None
+    held = [load for store in (extremum, place) for load in loads(innermost) if load.buffer is store.buffer]
+    wins, _, otherwise = choice.operands
+    if (
+        len(held) != 2
+        or held[0] not in value.operands
+        or otherwise is not held[1]
+        or not isinstance(wins, Apply)
+    ):
+        return None
+
+    term = value.operands[value.operands[0] is held[0]]
+    echo = selection.echo(term)
+    compared = [echo if each is term else each for each in wins.operands]
+    wins = apply(wins.name, compared, *wins.types, attributes=wins.attributes)
+    buffer = replace(extremum.buffer, name=f"{extremum.buffer.name}.chosen")
+    witness = replace(held[0], buffer=buffer)
+    values = [value, select(wins, *choice.operands[1:]), select(wins, echo, witness)]
+    updates = (
+        *(replace(place, value=values[1]) if each is place else each for each in innermost),
+        witness,
+        replace(extremum, buffer=buffer, value=values[2]),
+    )
+    nest = with_innermost((loop,), updates)
+    if not (kernel := as_linalg(nest, Tensor)) or kernel.outputs[0].combiner != SELECTION:
+        return None
+
+    spans = spans_over(buffer.shape)
+    start = Load(buffer.element, extremum.buffer, tuple(spans), loop.location)
+    return (
+        Declare(buffer),
+        *nested(spans, (start, Store(buffer, tuple(spans), start, loop.location)), loop.location),
+        *nest,
+    )

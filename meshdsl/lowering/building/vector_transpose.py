@@ -1,0 +1,51 @@
+"""Transpose a matrix in memory, a square of vectors at a time."""
+
+from mlir import ir
+from mlir.dialects import arith
+
+from meshdsl.lowering.building import vectors
+from meshdsl.lowering.building.indices import branches, counting, is_less, least, minus, plus, times
+from meshdsl.lowering.building.rewriting import call_shared
+from meshdsl.mlir.index_values import Number, index
+
+Matrix = tuple[ir.Value, Number]
+"""Flat memory, and the distance between its rows."""
+
+
+def transpose(source: Matrix, target: Matrix, rows: Number, columns: Number, *, adds: bool = False) -> None:
+    """The sizes are the source's. With `adds`, it is added to the target, whose type may be wider."""
+
+    def build(memory: ir.Value, stride: ir.Value, into: ir.Value, step: ir.Value, *sizes: ir.Value) -> None:
+        _build((memory, stride), (into, step), sizes[0], sizes[1], adds=adds)
+
+    name = (
+        f"meshdsl_transpose_{source[0].type.element_type}_to_{target[0].type.element_type}{'_adding' * adds}"
+    )
+    call_shared(name, list(map(index, (*source, *target, rows, columns))), build)
+
+
+def _build(source: Matrix, target: Matrix, rows: Number, columns: Number, *, adds: bool) -> None:
+    element = target[0].type.element_type
+    lanes = vectors.lanes(element)
+    with counting(0, columns, lanes) as left, counting(0, rows, lanes) as top:
+        height, width = minus(rows, top), minus(columns, left)
+        for is_ragged, branch in zip(
+            (True, False), branches(is_less(least(height, width), lanes)), strict=True
+        ):
+            with branch:
+                square = []
+                for row in range(lanes):
+                    mask = _mask(element, width, row, height) if is_ragged else None
+                    square.append(
+                        vectors.load(source[0], plus(times(plus(top, row), source[1]), left), mask, element)
+                    )
+                for column, value in enumerate(vectors.transposed(square)):
+                    mask = _mask(element, height, column, width) if is_ragged else None
+                    at = plus(times(plus(left, column), target[1]), top)
+                    total = arith.addf(vectors.load(target[0], at, mask), value) if adds else value
+                    vectors.store(total, target[0], at, mask)
+
+
+def _mask(element: ir.Type, length: Number, number: int, count: Number) -> ir.Value:
+    """For one of `count` vectors of this length, or for none at all if the number is past them."""
+    return vectors.first_lanes(element, least(length, times(minus(count, number), vectors.lanes(element))))

@@ -1,0 +1,112 @@
+"""Put a product on tensors between the op that sets its output and the op that reads it.
+
+Side by side and in the same layout, the three can then run as one kernel.
+"""
+
+from collections.abc import Sequence
+
+from mlir import ir
+from mlir.dialects import linalg
+
+from meshdsl.lowering.building.generics import generic_like
+from meshdsl.lowering.building.rewriting import (
+    body,
+    inline,
+    is_one_of,
+    module_of,
+    nested,
+    ops_between,
+    producer,
+    users,
+)
+from meshdsl.lowering.building.structured import Access, Structured, structured_ops
+from meshdsl.lowering.products.contractions import is_contraction
+from meshdsl.lowering.tensors.storage import AliasSets, is_updated_between
+from meshdsl.mlir.marks import KEEP, NEST
+
+
+def gather_around_products(module: ir.Operation) -> None:
+    storage = AliasSets(module)
+    for op in [each.op for each in structured_ops(module) if each.op.results and is_contraction(each)]:
+        product = Structured.of(op)
+        assert product
+        consumer = _only_reader(op)
+        if consumer and consumer.is_elementwise and _sink(storage, product, consumer.op):
+            order = _turned_order(consumer, product)
+            product = _turn(consumer, product, order) if order else product
+        first = Structured.of(producer(product.outputs[0].value))
+        if first and first.is_elementwise and _only_reader(first.op):
+            _sink(storage, first, product.op)
+
+
+def _only_reader(op: ir.Operation) -> Structured | None:
+    first, *others = users(op.result) or [None]
+    return (
+        Structured.of(first)
+        if first and first.block == op.block and all(x == first for x in others)
+        else None
+    )
+
+
+def _sink(storage: AliasSets, op: Structured, reader: ir.Operation) -> bool:
+    """Move the op to just before its reader, unless that would delay it past an exchange or force a copy."""
+    crossed = ops_between(op.op, reader)
+    if not all(is_one_of(each, "linalg", "tensor", "arith") or _is_nest(each) for each in crossed):
+        return False
+    if is_updated_between(storage, [each.value for each in op.accesses], op.op, reader):
+        return False
+    op.op.move_before(reader)
+    return True
+
+
+def _is_nest(op: ir.Operation) -> bool:
+    if op.name != "func.call":
+        return False
+    return NEST in ir.SymbolTable(module_of(op))[op.attributes["callee"].value].attributes
+
+
+def _turned_order(consumer: Structured, product: Structured) -> list[int | None] | None:
+    """If the consumer transposes the product, and the product could do that: the loops of its new output."""
+    read, *others = (each for each in consumer.accesses if each.value == product.op.result)
+    [output], [wanted] = product.outputs, consumer.outputs
+    is_transposed = not others and read.map.is_permutation and read.map != wanted.map
+    are_fresh = producer(output.value, "linalg.fill") and producer(wanted.value, "tensor.empty")
+    if not (is_transposed and are_fresh) or wanted.value.type.element_type != output.value.type.element_type:
+        return None
+    if KEEP in consumer.op.attributes or nested(consumer.op, "linalg.index"):
+        return None
+    order = [output.loops[read.loops.index(loop)] for loop in wanted.loops]
+    is_batch = all(order[-1] in each.used_loops for each in product.inputs)
+    return None if is_batch else order
+
+
+def _turn(consumer: Structured, product: Structured, order: list[int | None]) -> Structured:
+    [wanted], fill = consumer.outputs, product.outputs[0].value.owner
+    with ir.InsertionPoint(product.op), product.op.location:
+        start = linalg.fill(fill.operands[0], outs=[wanted.value.owner.clone().result])
+    new = _rebuilt(product, product.inputs, [Access(start, _map_of(product, order))])
+    inputs = [
+        Access(new.op.result, wanted.map) if each.value == product.op.result else each
+        for each in consumer.inputs
+    ]
+    # Bufferization lets an op write over its input only if both have the loops' own order.
+    renumbered = _map_of(consumer, [wanted.loops.index(loop) for loop in consumer.loops])
+    reader = _rebuilt(consumer, [each.through(renumbered) for each in inputs], [wanted.through(renumbered)])
+    consumer.op.result.replace_all_uses_with(reader.op.result)
+    consumer.op.erase()
+    product.op.erase()
+    if not users(fill.result):
+        fill.erase()
+    return new
+
+
+def _map_of(op: Structured, loops: Sequence[int | None]) -> ir.AffineMap:
+    return ir.AffineMap.get(len(op.loops), 0, list(map(ir.AffineDimExpr.get, loops)))
+
+
+def _rebuilt(op: Structured, inputs: list[Access], outputs: list[Access]) -> Structured:
+    """It takes the body out of the old op."""
+    new = generic_like(op, inputs, outputs)
+    with ir.InsertionPoint(body(new)):
+        linalg.YieldOp(inline(body(op.op), list(body(new).arguments)))
+    return Structured(new, inputs, outputs)

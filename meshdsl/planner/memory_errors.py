@@ -1,0 +1,35 @@
+"""Say why no plan fits in memory."""
+
+from meshdsl.errors import Error, caller
+from meshdsl.planner.candidate_plan import Draft
+from meshdsl.spmd.analysis.peak_memory import Allocation
+from meshdsl.topology.units import SIZE
+
+_TENSORS_NAMED = 5
+
+
+def memory_refusal(nearest: Draft, verdict: str = "no plan fits") -> Error:
+    network, peak = nearest.machine.network, nearest.peak
+    rank = int((peak.nbytes / network.memory).argmax())
+    causes = {
+        tensor.name: f", by the directive at {each.location}"
+        for tensor, each in nearest.constraints.tensors.items()
+    }
+
+    def origin(held: Allocation) -> str:
+        return ", a fetched copy" if held.is_copy else causes.get(held.name, "")
+
+    held = [
+        f'"{each.name}" ({SIZE.show(each.nbytes[rank])}{origin(each)})'
+        for each in peak.live(rank)
+        if each.nbytes[rank]
+    ]
+    if len(held) > _TENSORS_NAMED:
+        held[_TENSORS_NAMED:] = [f"{len(held) - _TENSORS_NAMED} more"]
+    has, needs = network.memory[rank], peak.nbytes[rank]
+    return Error(
+        f"{verdict} in memory. Rank {rank} on {network.nodes[rank]} has {SIZE.show(has)}, "
+        f"but needs {SIZE.show(needs)} ({needs} B) at the least, to hold {', '.join(held)}. "
+        "Give it that much, use more ranks, or split these tensors further.",
+        caller(),
+    )

@@ -1,0 +1,54 @@
+"""Where a tensor's sharding came from."""
+
+from collections import deque
+
+from meshdsl.errors import Location
+from meshdsl.graph.ir import Graph
+from meshdsl.graph.kernels import Kernel, Tensor
+from meshdsl.planner.driver import Outcome
+from meshdsl.planner.propagation import Connections, Node, inherited
+
+
+def origin(tensor: Tensor, graph: Graph, outcome: Outcome) -> str:
+    constraints, sharding = outcome.draft.constraints, outcome.draft.schedule.shardings[tensor]
+    if required := constraints.tensors.get(tensor):
+        return f"the directive at {required.location}"
+    if argument := constraints.ties.get(tensor):
+        return f'its tie to "{argument.name}"'
+    if outcome.unlimited and (otherwise := outcome.unlimited.shardings[tensor]).owned != sharding.owned:
+        return f"the memory limit, without which it would be {otherwise}"
+
+    # The directives that ask for an axis, or a rank, that this sharding has.
+    sources: dict[Node, Location | None] = {}
+    for other, required in constraints.tensors.items():
+        theirs = required.sharding(sharding.grid, other)
+        if set(theirs.axes) & set(sharding.axes) or (theirs.ranks and theirs.ranks == sharding.ranks):
+            sources[other] = required.location
+    for kernel, loops in constraints.loops.items():
+        for split in loops.values():
+            if set(split.axes) & set(sharding.axes):
+                sources[kernel] = split.location
+    connections = Connections(graph)
+    if tensor in outcome.draft.decisions.required and tensor in inherited(connections, constraints.tensors):
+        sources |= {
+            other: required.location for other, required in constraints.tensors.items() if not sources
+        }
+    if path := _path(tensor, connections, sources):
+        neighbour = next((node for node in path if isinstance(node, Tensor)), path[-1])
+        what = "kernel" if isinstance(neighbour, Kernel) else "neighbour"
+        return f'its {what} "{neighbour.name}", which follows the directive at {sources[path[-1]]}'
+    return "the planner, which found nothing faster"
+
+
+def _path(start: Tensor, connections: Connections, goals: dict[Node, Location | None]) -> list[Node]:
+    """The shortest way to a goal, without its start."""
+    paths: dict[Node, list[Node]] = {start: []}
+    pending: deque[Node] = deque([start])
+    while pending:
+        if (node := pending.popleft()) in goals:
+            return paths[node]
+        for neighbour in connections.neighbours.get(node, ()):
+            if neighbour not in paths:
+                paths[neighbour] = [*paths[node], neighbour]
+                pending.append(neighbour)
+    return []

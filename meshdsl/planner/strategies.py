@@ -1,0 +1,85 @@
+"""What each of a kernel's splits takes, wants and leaves. Kernels of one shape share their menu."""
+
+from collections.abc import Hashable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from meshdsl.graph.kernels import Kernel, Operand, Output
+from meshdsl.planner.machine import Machine
+from meshdsl.planner.resharding_cost import OperandLayout, ValueLayout
+from meshdsl.spmd.analysis import roofline
+from meshdsl.spmd.kernel_partition import Split
+from meshdsl.support.element_types import Floats
+
+
+class Menu(NamedTuple):
+    """Each list has an entry for each split."""
+
+    seconds: Floats
+    wants: list[list[OperandLayout]]
+    """For each different tensor among the operands."""
+    holdings: list[list[ValueLayout]]
+    """For each output."""
+
+
+class Menus:
+    def __init__(self, machine: Machine) -> None:
+        self._network = machine.network
+        self._known: dict[Hashable, Menu] = {}
+
+    def of(self, splits: Sequence[Split]) -> Menu:
+        kernel = splits[0].kernel
+        key = (_shape(kernel), tuple((split.cuts, split.ranks, split.partial) for split in splits))
+        if key not in self._known:
+            tensors = dict.fromkeys(each.tensor for each in kernel.operands)
+            groups = [[each for each in kernel.operands if each.tensor is tensor] for tensor in tensors]
+            self._known[key] = Menu(
+                np.array([roofline.seconds(split, self._network) for split in splits]),
+                [[_want(split, operands) for split in splits] for operands in groups],
+                [
+                    [ValueLayout(split.result(each), split.reduced_axes(each)) for split in splits]
+                    for each in kernel.outputs
+                ],
+            )
+        return self._known[key]
+
+
+def _want(split: Split, operands: list[Operand]) -> OperandLayout:
+    if operands[0].tensor.undefined:
+        return OperandLayout(())
+    partial = split.partial if split.takes_terms(operands[0]) else ()
+    if len(operands) == 1 and (sharding := split.wanted_sharding(operands[0])):
+        return OperandLayout((sharding.owned,), sharding, partial)
+    return OperandLayout(
+        tuple(dict.fromkeys(part for each in operands for part in split.need(each).parts)), None, partial
+    )
+
+
+def _shape(kernel: Kernel) -> Hashable:
+    """All that the menu depends on."""
+    tensors = [each.tensor for each in kernel.operands]
+    loops = tuple((loop.span, loop.density, loop.guard) for loop in kernel.loops)
+    operands = tuple(
+        (
+            tensors.index(each.tensor),
+            each.tensor.shape,
+            each.tensor.element,
+            each.tensor.undefined,
+            each.tensor.fill,
+            each.reads,
+        )
+        + (
+            (
+                each.writes,
+                tuple(each.owners.items()),
+                each.overwrites,
+                each.combiner,
+                frozenset(each.last_wins),
+            )
+            if isinstance(each, Output)
+            else ()
+        )
+        for each in kernel.operands
+    )
+    return loops, operands, kernel.operations, kernel.slowness

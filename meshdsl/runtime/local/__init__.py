@@ -1,0 +1,1 @@
+"""Ranks that meshdsl starts on this machine."""

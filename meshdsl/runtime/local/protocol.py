@@ -1,0 +1,104 @@
+"""What passes between a Python process and its local ranks.
+
+Arrays travel in one memory file. It has no name: only a process that is sent its descriptor can open it,
+and it vanishes with the last of them.
+"""
+
+import math
+import mmap
+import os
+import socket
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+from multiprocessing.connection import Connection
+
+import numpy as np
+
+from meshdsl.errors import Error
+from meshdsl.lowering.native import NativeCode, Variant
+from meshdsl.runtime.job import Job, JobBuffer
+from meshdsl.runtime.profiling.timing import Timing
+from meshdsl.runtime.quotas import memory_limit
+from meshdsl.support.element_types import Array
+from meshdsl.support.weights import Region, SharedFile
+
+_REMEDY = "Use smaller arrays, or keep them distributed: call plan.compile() under a launcher."
+
+
+@dataclass(frozen=True)
+class Request:
+    """One run. The job comes without its IR and its parameters' data."""
+
+    job: Job
+    compiled: Mapping[Variant, NativeCode]
+    repeats: int
+    regions: Mapping[int, Region]
+    """The parameters that are in files of their own, by their buffers' positions."""
+
+
+@dataclass(frozen=True)
+class Reply:
+    failure: str | None = None
+    timing: Timing | None = None
+
+
+def check_room(buffers: Sequence[JobBuffer], regions: Mapping[int, Region]) -> None:
+    """The system grants memory that it lacks, and later kills some process for it: perhaps the caller's."""
+    needed = 0
+    for at, buffer in enumerate(buffers):
+        on_ranks = sum(math.prod(sizes) for sizes in buffer.owned.sizes.tolist())
+        handed_over = 0 if at in regions else math.prod(buffer.shape)
+        needed += (on_ranks + handed_over) * buffer.dtype.itemsize
+    if needed > (limit := memory_limit()):
+        raise Error(
+            f"the arguments and results take {needed:,} bytes on local ranks, but this machine has "
+            f"{limit:,} bytes of memory. {_REMEDY}"
+        )
+
+
+def shared_arrays(buffers: Sequence[JobBuffer], descriptor: int) -> list[Array]:
+    """A whole array for each buffer, in the memory file."""
+    sizes = [math.prod(buffer.shape) * buffer.dtype.itemsize for buffer in buffers]
+    *starts, end = accumulate((size + -size % mmap.PAGESIZE for size in sizes), initial=0)
+    length = max(end, 1)
+    try:
+        if os.fstat(descriptor).st_size < length:
+            os.ftruncate(descriptor, length)
+        memory = SharedFile(descriptor, length)
+    except OSError as error:
+        raise Error(
+            f"the arguments and results take {length:,} bytes, which can't be mapped: "
+            f"{error.strerror}. {_REMEDY}"
+        ) from None
+    return [
+        np.ndarray(buffer.shape, buffer.dtype, memory, start)
+        for buffer, start in zip(buffers, starts, strict=True)
+    ]
+
+
+def with_regions(arrays: Sequence[Array], regions: Mapping[int, Region]) -> list[Array]:
+    files = {path: SharedFile.open(path) for path in {region.path for region in regions.values()}}
+    mapped = {
+        at: np.ndarray(arrays[at].shape, arrays[at].dtype, files[path], offset, strides)
+        for at, (path, offset, strides) in regions.items()
+    }
+    return [mapped.get(at, array) for at, array in enumerate(arrays)]
+
+
+def send_request(channel: Connection, request: Request, descriptor: int) -> None:
+    channel.send(request)
+    with socket.socket(fileno=os.dup(channel.fileno())) as raw:
+        socket.send_fds(raw, [b"\0"], [descriptor])
+
+
+def receive_request(channel: Connection) -> tuple[Request, int] | None:
+    """The next request and its memory file, or `None` when it is time to stop."""
+    request = channel.recv()
+    if request is None:
+        return None
+    with socket.socket(fileno=os.dup(channel.fileno())) as raw:
+        _, descriptors, _, _ = socket.recv_fds(raw, 1, 1)
+    if not descriptors:
+        raise EOFError
+    return request, descriptors[0]

@@ -1,0 +1,82 @@
+"""End the job when one launched rank fails. Left alone, it and the others would wait for each other forever.
+
+Importing meshdsl imports this module, so it leaves its own imports until a rank fails.
+"""
+
+import atexit
+import os
+import sys
+from types import TracebackType
+from typing import Any, NoReturn
+
+_GRACE_SECONDS = 3.0
+"""If all ranks fail alike they end in this time, and each has its say."""
+
+_plain_exit = sys.exit
+status = 0
+"""What this process is ending with, as far as that is known."""
+
+
+def end_job_on_failure() -> None:
+    """From now on, on an uncaught exception, or on `sys.exit` with a status other than 0."""
+    previous = sys.excepthook
+
+    def report(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
+        previous(kind, error, trace)
+        _note_status(1)
+        if is_in_job():
+            from meshdsl.runtime.mpi.world import abort
+
+            abort(f"uncaught {kind.__name__}")
+
+    sys.excepthook = report
+    if sys.exit is _plain_exit:
+        sys.exit = _exit
+
+
+class _Exit(SystemExit):
+    """Python has no hook for an uncaught `SystemExit`. But it reads the code, with no frame left."""
+
+    def __getattribute__(self, name: str) -> Any:
+        value = super().__getattribute__(name)
+        if name == "code" and value not in (None, 0) and sys._getframe().f_back is None:
+            _note_status(value if isinstance(value, int) else 1)
+            if is_in_job():
+                _leave_soon()
+        return value
+
+
+def _exit(code: object = None, /) -> NoReturn:
+    raise _Exit(code)
+
+
+def _note_status(number: int) -> None:
+    global status
+    status = number % 256
+
+
+def is_in_job() -> bool:
+    mpi = sys.modules.get("mpi4py.MPI")
+    return bool(mpi and mpi.Is_initialized() and not mpi.Is_finalized() and mpi.COMM_WORLD.size > 1)
+
+
+def _leave_soon() -> None:
+    import ctypes
+    import threading
+
+    from mpi4py import MPI
+
+    from meshdsl.runtime.mpi.detect import current_launch
+    from meshdsl.runtime.mpi.slurm import cancel_step
+    from meshdsl.runtime.mpi.world import last_words
+
+    def give_up(rank: int) -> None:
+        last_words(rank, f"it exited with status {status}")
+        cancel_step(current_launch())
+        os._exit(status)
+
+    timer = threading.Timer(_GRACE_SECONDS, give_up, [MPI.COMM_WORLD.rank])
+    timer.daemon = True
+    timer.start()
+    # This waits for the other ranks. mpi4py would call it only after the timer's thread has gone.
+    atexit.register(ctypes.CDLL(MPI.__file__).MPI_Finalize)

@@ -1,0 +1,1 @@
+"""Measure a run and its exchanges."""

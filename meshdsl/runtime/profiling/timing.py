@@ -1,0 +1,98 @@
+"""Time an executable's calls, and the exchanges inside them."""
+
+import math
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from meshdsl.lowering.native import PROFILED
+from meshdsl.runtime.array import DistributedArray, check_agreement
+from meshdsl.runtime.executable import Executable
+from meshdsl.runtime.profiling.recording import Recording, gather_recording
+from meshdsl.support.element_types import Array
+
+_MOST_RUNS_STAMPED = 1000
+"""Of each exchange."""
+_MOST_STAMPS = 2**17
+"""On all ranks together."""
+
+
+@dataclass(frozen=True)
+class ExchangeTiming:
+    """All the runs of one exchange in one call."""
+
+    runs: int
+    nbytes: int
+    """What all ranks handed to MPI to be sent."""
+    seconds: float
+    """On the rank that took longest, from when all ranks had arrived."""
+    waiting: float
+    """The longest that a rank waited for the others to arrive."""
+
+
+@dataclass(frozen=True)
+class Timing:
+    seconds: float
+    """Of the quickest call, on its slowest rank."""
+    exchanges: tuple[ExchangeTiming, ...] = ()
+    recording: Recording | None = None
+    """Of the quickest profiled call."""
+
+
+def time_calls(
+    executable: Executable, args: Sequence[object], repeats: int, *, profiled: bool = False
+) -> Timing:
+    """The whole call is always timed in ordinary code, which has no barriers or counters."""
+    times = []
+    for placed in _fresh_starts(executable, args, repeats):
+        began = time.perf_counter()
+        executable.results(placed)
+        times.append(time.perf_counter() - began)
+    seconds = float(np.max(executable.comm.allgather(times), axis=0).min())
+    return Timing(seconds, *_profile(executable, args, repeats)) if profiled else Timing(seconds)
+
+
+def _profile(
+    executable: Executable, args: Sequence[object], repeats: int
+) -> tuple[tuple[ExchangeTiming, ...], Recording]:
+    from mpi4py import MPI
+
+    code, comm = executable.code(PROFILED), executable.comm
+    runs = min(max(_MOST_STAMPS // max(code.exchanges * comm.size, 1), 1), _MOST_RUNS_STAMPED)
+    calls, quickest = [], math.inf
+    for placed in _fresh_starts(executable, args, repeats):
+        records, stamps = code.start_recording(runs)
+        began = MPI.Wtime()
+        executable.results(placed, profiled=True)
+        ended = MPI.Wtime()
+        calls.append(records)
+        if (seconds := comm.allreduce(ended - began, MPI.MAX)) < quickest:
+            quickest, kept = seconds, (records, stamps, began, ended)
+    by_exchange = np.array(comm.allgather(np.array(calls))).transpose(2, 1, 0)
+    return tuple(map(_exchange_timing, by_exchange)), gather_recording(comm, *kept)
+
+
+def _exchange_timing(records: Array) -> ExchangeTiming:
+    """From a record for each call and rank."""
+    return ExchangeTiming(
+        runs=int(records["runs"].max()),
+        nbytes=int(records["nbytes"][-1].sum()),
+        seconds=float(records["seconds"].max(axis=1).min()),
+        waiting=float(records["waiting"].max(axis=1).min()),
+    )
+
+
+def _fresh_starts(
+    executable: Executable, args: Sequence[object], repeats: int
+) -> Iterator[tuple[DistributedArray, ...]]:
+    """The same arguments for every call, once all ranks are ready for it."""
+    placed = executable.place(*args)
+    check_agreement(placed, executable.comm)  # Not in the first timed call.
+    changed = [(array, array.local.copy()) for array in placed if array.buffer.role == "mutable"]
+    for _ in range(repeats):
+        for array, start in changed:
+            array.local[...] = start
+        executable.comm.Barrier()
+        yield placed

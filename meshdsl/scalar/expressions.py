@@ -1,0 +1,187 @@
+"""Scalar expressions: the bodies, subscripts and bounds of kernels, as plain data."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from weakref import WeakValueDictionary
+
+from meshdsl.scalar import evaluation
+
+Attributes = tuple[tuple[str, str], ...]
+"""An op's attributes by name, as MLIR prints them."""
+
+
+@dataclass(frozen=True, eq=False)
+class Scalar:
+    """Equal expressions are the same object, so `is` compares them."""
+
+    type: str
+
+    @property
+    def leaves(self) -> frozenset["Scalar"]:
+        """The variables, symbols and loads that it is computed from."""
+        return frozenset([self])
+
+    def __add__(self, other: "Scalar | int") -> "Scalar":
+        return binary("arith.addi", self, other)
+
+    def __sub__(self, other: "Scalar | int") -> "Scalar":
+        return binary("arith.subi", self, other)
+
+    def __mul__(self, other: "Scalar | int") -> "Scalar":
+        return binary("arith.muli", self, other)
+
+    def __floordiv__(self, other: "Scalar | int") -> "Scalar":
+        return binary("arith.floordivsi", self, other)
+
+    def __mod__(self, other: "Scalar | int") -> "Scalar":
+        return self - self // other * other
+
+
+@dataclass(frozen=True, eq=False)
+class Variable(Scalar):
+    """The index of a loop."""
+
+    name: str
+
+
+@dataclass(frozen=True, eq=False)
+class Symbol(Scalar):
+    """A value that is known only at run time, and is the same on every rank."""
+
+    name: str
+    values: range | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Apply(Scalar):
+    """One result of an op that has no side effect."""
+
+    name: str
+    operands: tuple[Scalar, ...]
+    attributes: Attributes
+    types: tuple[str, ...]
+    position: int
+    _leaves: frozenset[Scalar] = field(repr=False)
+
+    @property
+    def leaves(self) -> frozenset[Scalar]:
+        return self._leaves
+
+    @property
+    def predicate(self) -> int:
+        return int(dict(self.attributes)["predicate"].split()[0])
+
+
+_interned: WeakValueDictionary[object, Apply] = WeakValueDictionary()
+
+
+def apply(
+    name: str, operands: Iterable[Scalar], *types: str, attributes: Attributes = (), position: int = 0
+) -> Scalar:
+    operands = tuple(operands)
+    key = (name, operands, attributes, types, position)
+    if (known := _interned.get(key)) is None:
+        leaves = frozenset[Scalar]().union(*(operand.leaves for operand in operands))
+        known = _interned[key] = Apply(types[position], *key, leaves)
+    return _folded(known)
+
+
+def constant(value: int, type: str = "index") -> Scalar:
+    text = ("false", "true")[value] if type == "i1" else f"{value} : {type}"
+    return apply("arith.constant", (), type, attributes=(("value", text),))
+
+
+def as_scalar(value: Scalar | int, type: str = "index") -> Scalar:
+    return value if isinstance(value, Scalar) else constant(value, type)
+
+
+def as_integer(scalar: Scalar) -> int | None:
+    """Its value, if it is an integer constant."""
+    if not (isinstance(scalar, Apply) and scalar.name == "arith.constant"):
+        return None
+    if not evaluation.is_integer(scalar.type):
+        return None
+    text = scalar.attributes[0][1]
+    return int(text == "true") if scalar.type == "i1" else int(text.split()[0])
+
+
+def as_index(scalar: Scalar) -> Scalar:
+    return scalar if scalar.type == "index" else apply("arith.index_cast", [scalar], "index")
+
+
+def binary(name: str, a: Scalar, b: Scalar | int) -> Scalar:
+    return apply(name, (a, as_scalar(b, a.type)), a.type)
+
+
+def compare(predicate: str, a: Scalar, b: Scalar | int) -> Scalar:
+    attributes = (("predicate", f"{evaluation.INTEGER_PREDICATES.index(predicate)} : i64"),)
+    return apply("arith.cmpi", (a, as_scalar(b, a.type)), "i1", attributes=attributes)
+
+
+def select(condition: Scalar, chosen: Scalar, otherwise: Scalar) -> Scalar:
+    return apply("arith.select", (condition, chosen, otherwise), chosen.type)
+
+
+def _folded(op: Apply) -> Scalar:
+    values = [as_integer(operand) for operand in op.operands]
+    if op.name == "arith.select" and values[0] is not None:
+        return op.operands[2 - values[0]]
+    neutral = {"arith.addi": 0, "arith.subi": 0, "arith.muli": 1, "arith.floordivsi": 1, "arith.ceildivsi": 1}
+    if op.name in neutral and values[1] == neutral[op.name]:
+        return op.operands[0]
+    if op.name in ("arith.addi", "arith.muli") and values[0] == neutral[op.name]:
+        return op.operands[1]
+    numbers = [value for value in values if value is not None]
+    if not numbers or len(numbers) < len(values):
+        return op
+    if op.operands[0].type == "i1" and op.name not in ("arith.andi", "arith.ori", "arith.xori"):
+        return op  # Signed ops read true as -1.
+    natural = min(numbers) >= 0
+    if op.name == "arith.cmpi" and (natural or evaluation.INTEGER_PREDICATES[op.predicate][0] != "u"):
+        return constant(int(evaluation.compare_integers(op.predicate, *numbers)), "i1")
+    name = evaluation.UNSIGNED_AS_SIGNED.get(op.name, op.name) if natural else op.name
+    if name not in evaluation.SIGNED or (name in evaluation.DIVISIONS and numbers[1] == 0):
+        return op
+    return constant(evaluation.wrapped(int(evaluation.SIGNED[name](*numbers)), op.type), op.type)
+
+
+def post_order(
+    roots: Iterable[Scalar], known: Callable[[Scalar], bool] = lambda _: False
+) -> Iterator[Scalar]:
+    """Each scalar once, after its operands, leaving out the known ones. Bodies can be too deep to recurse."""
+    seen: set[Scalar] = set()
+    stack = [(root, False) for root in reversed(list(roots))]
+    while stack:
+        scalar, expanded = stack.pop()
+        if expanded:
+            yield scalar
+        elif scalar not in seen and not known(scalar):
+            seen.add(scalar)
+            stack.append((scalar, True))
+            if isinstance(scalar, Apply):
+                stack += [(operand, False) for operand in reversed(scalar.operands)]
+
+
+def substitute(scalar: Scalar, replacements: dict[Scalar, Scalar]) -> Scalar:
+    """The expression with some leaves replaced."""
+    done: dict[Scalar, Scalar] = {}
+    for each in post_order([scalar], lambda part: replacements.keys().isdisjoint(part.leaves)):
+        if isinstance(each, Apply):
+            operands = [done.get(operand, operand) for operand in each.operands]
+            done[each] = apply(
+                each.name, operands, *each.types, attributes=each.attributes, position=each.position
+            )
+        else:
+            done[each] = replacements[each]
+    return done.get(scalar, scalar)
+
+
+def is_total(scalar: Scalar) -> bool:
+    """Whether it can be computed outside its branch, because it can't divide an integer by zero."""
+    return not any(
+        isinstance(each, Apply)
+        and each.type[0] == "i"
+        and ("div" in each.name or "rem" in each.name)
+        and (as_integer(each.operands[1]) or 0) <= 0
+        for each in post_order([scalar])
+    )

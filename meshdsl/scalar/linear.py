@@ -1,0 +1,42 @@
+"""Subscripts that are plainly linear, which need no integer-set analysis."""
+
+from typing import NamedTuple
+
+from meshdsl.scalar.evaluation import CASTS
+from meshdsl.scalar.expressions import Apply, Scalar, as_integer
+
+_WIDE = ("index", "i64", "i32")
+
+
+class Linear(NamedTuple):
+    terms: dict[Scalar, int]
+    offset: int
+
+
+def linear(scalar: Scalar) -> Linear:
+    """The index as a sum of multiples of whatever can't be taken further apart.
+
+    It ignores overflow, which is harmless wherever the sum itself fits in 32 bits.
+    """
+    if (value := as_integer(scalar)) is not None:
+        return Linear({}, value)
+    if isinstance(scalar, Apply) and all(each.type in _WIDE for each in (scalar, *scalar.operands)):
+        if scalar.name in CASTS:
+            return linear(scalar.operands[0])
+        if scalar.name in ("arith.addi", "arith.subi"):
+            a, b = map(linear, scalar.operands)
+            return _sum(a, b, 1 if scalar.name == "arith.addi" else -1)
+        if scalar.name == "arith.muli":
+            a, b = sorted(map(linear, scalar.operands), key=lambda factor: len(factor.terms))
+            if not a.terms:
+                return _sum(Linear({}, 0), b, a.offset)
+    return Linear({scalar: 1}, 0)
+
+
+def _sum(a: Linear, b: Linear, factor: int) -> Linear:
+    terms = {term: a.terms.get(term, 0) + factor * b.terms.get(term, 0) for term in a.terms | b.terms}
+    return Linear({term: scale for term, scale in terms.items() if scale}, a.offset + factor * b.offset)
+
+
+def same_indices(a: tuple[Scalar, ...], b: tuple[Scalar, ...]) -> bool:
+    return list(map(linear, a)) == list(map(linear, b))

@@ -1,0 +1,99 @@
+"""Bind `split` and `distribute` to the loops of kernels."""
+
+from dataclasses import replace
+
+from meshdsl.errors import Error, Location
+from meshdsl.graph.info import Description
+from meshdsl.graph.ir import GridSplit, kernels
+from meshdsl.graph.kernels import Loop
+from meshdsl.planner.load_balance import Shares
+from meshdsl.planner.partial_sums import partial_options
+from meshdsl.schedule.binding.axes import check_axes, check_rank, spelt
+from meshdsl.schedule.constraints import Constraints
+from meshdsl.schedule.directives import Distribute, SplitLoops
+from meshdsl.schedule.handles import find_loops
+from meshdsl.schedule.numbering import Numbering
+from meshdsl.sharding.cuts import Cut
+from meshdsl.sharding.grid import Grid
+from meshdsl.spmd.kernel_partition import Split
+
+
+def bind_loops(directive: SplitLoops, description: Description, grid: Grid, constraints: Constraints) -> None:
+    where = directive.location
+    check_axes(directive.axes, grid, where)
+    for kernel, loop in (found for key in directive.loops for found in find_loops(description, key, where)):
+        if kernel is None or not loop.splittable:
+            raise _unsplittable(loop, where)
+        bound, position = constraints.loops.setdefault(kernel, {}), kernel.loops.index(loop)
+        for other, earlier in bound.items():
+            if (
+                earlier.axes != directive.axes
+                if other == position
+                else set(earlier.axes) & set(directive.axes)
+            ):
+                raise Error(
+                    f'splitting "{loop.name}" over {spelt(directive.axes)} clashes with splitting '
+                    f'"{kernel.loops[other].name}" over {spelt(earlier.axes)} at {earlier.location}. '
+                    "Give each loop of a kernel axes of its own.",
+                    where,
+                )
+        bound[position] = directive
+
+
+def bind_partials(description: Description, grid: Grid, constraints: Constraints) -> None:
+    """A source that calls a tensor partial over some axes wants its reduction split over them."""
+    for annotation in description.annotations:
+        if not (isinstance(split := annotation.sharding, GridSplit) and split.partial):
+            continue
+        axes = tuple(list(grid.axes)[axis] for axis in split.partial)
+        for kernel in kernels(description.graph):
+            reductions = [loop for loop in kernel.loops if loop.kind == "reduction" and loop.splittable]
+            if reductions and any(each.result.buffer is annotation.buffer for each in kernel.outputs):
+                longest = kernel.loops.index(max(reductions, key=lambda loop: len(loop.span)))
+                constraints.loops.setdefault(kernel, {})[longest] = SplitLoops((), axes, annotation.location)
+
+
+def bind_kernel(directive: Distribute, names: Numbering, shares: Shares, constraints: Constraints) -> None:
+    where, grid, points = directive.location, shares.grid, dict(directive.points)
+    check_axes([axis for axes in directive.loops for axis in axes], grid, where)
+    if directive.rank is not None:
+        check_rank(directive.rank, grid, where)
+    for kernel in names.find_kernels(directive.kernel, where):
+        if len(directive.loops) != len(kernel.loops):
+            loops = ", ".join(loop.name for loop in kernel.loops)
+            raise Error(
+                f'"{kernel.name}" has {len(kernel.loops)} loops. Give one entry for each of {loops}.', where
+            )
+        cuts: list[Cut | None] = []
+        for at, (loop, axes) in enumerate(zip(kernel.loops, directive.loops, strict=True)):
+            if axes and not loop.splittable:
+                raise _unsplittable(loop, where)
+            own = points.get(at, shares.balanced_cut(axes, loop).points if axes else ())
+            if len(own) != grid.extent(axes) - 1 or list(own) != sorted(own):
+                raise Error(
+                    f'the loop "{loop.name}" needs {grid.extent(axes) - 1} points, in ascending order.', where
+                )
+            cuts.append(Cut(axes, own, at in directive.reverse) if axes else None)
+        split = Split(grid, kernel, tuple(cuts), None if directive.rank is None else (directive.rank,))
+        if directive.partial and directive.partial not in partial_options(kernel, split.cuts, grid):
+            raise Error(
+                f'"{kernel.name}" can\'t work on the terms of a sum along '
+                f"{spelt(directive.partial)}. Leave out partial=.",
+                where,
+            )
+        for at, earlier in constraints.loops.pop(kernel, {}).items():
+            if directive.loops[at] != earlier.axes:
+                raise Error(f"this clashes with the split at {earlier.location}. Remove one of them.", where)
+        split = replace(split, partial=directive.partial)
+        if constraints.kernels.setdefault(kernel, split) != split:
+            raise Error(
+                f'"{kernel.name}" is distributed twice, in different ways. Remove one of them.', where
+            )
+
+
+def _unsplittable(loop: Loop, where: Location | None) -> Error:
+    return Error(
+        f'the loop "{loop.name}" at {loop.location} can\'t be split: {loop.reason}. '
+        "Split another, or let it run whole.",
+        where,
+    )

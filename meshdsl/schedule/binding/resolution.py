@@ -1,0 +1,28 @@
+"""From a schedule's directives to its constraints."""
+
+from collections.abc import Sequence
+
+from meshdsl.graph.info import Description
+from meshdsl.planner.load_balance import Shares
+from meshdsl.schedule.binding.loops import bind_kernel, bind_loops, bind_partials
+from meshdsl.schedule.binding.tensors import bind_annotations, bind_tensors, bind_tie
+from meshdsl.schedule.constraints import Constraints
+from meshdsl.schedule.directives import Directive, Distribute, Pin, Shard, SplitLoops, Tie
+from meshdsl.schedule.numbering import Numbering
+
+
+def constrain(description: Description, shares: Shares, directives: Sequence[Directive]) -> Constraints:
+    constraints, names = Constraints(), Numbering(description)
+    bind_annotations(description, shares, constraints)
+    bind_partials(description, shares.grid, constraints)
+    for directive in directives:
+        if isinstance(directive, SplitLoops):
+            bind_loops(directive, description, shares.grid, constraints)
+        elif isinstance(directive, Shard | Pin):
+            bind_tensors(directive, names, shares, constraints)
+    for directive in directives:
+        if isinstance(directive, Distribute):
+            bind_kernel(directive, names, shares, constraints)
+        elif isinstance(directive, Tie):
+            bind_tie(directive, names, description.graph, constraints)
+    return constraints

@@ -1,0 +1,44 @@
+"""What the directives demand of a program's tensors and kernels."""
+
+from dataclasses import dataclass, field
+
+from meshdsl.errors import Location
+from meshdsl.graph.kernels import Kernel, Tensor
+from meshdsl.schedule.directives import AUTO, Auto, SplitLoops
+from meshdsl.sharding.cuts import Cut
+from meshdsl.sharding.grid import Grid
+from meshdsl.sharding.sharding import Sharding
+from meshdsl.spmd.kernel_partition import Split
+
+
+@dataclass(frozen=True)
+class ShardingConstraint:
+    """The sharding that a tensor must have."""
+
+    cuts: tuple[Cut | Auto | None, ...]
+    ranks: tuple[int, ...] | None = None
+    location: Location | None = field(default=None, compare=False)
+
+    def sharding(self, grid: Grid, tensor: Tensor) -> Sharding:
+        """With the open dimensions left whole."""
+        return Sharding(
+            grid, tensor.shape, tuple(None if cut is AUTO else cut for cut in self.cuts), self.ranks
+        )
+
+
+@dataclass
+class Constraints:
+    tensors: dict[Tensor, ShardingConstraint] = field(default_factory=dict)
+    ties: dict[Tensor, Tensor] = field(default_factory=dict)
+    """Results, each with the argument whose sharding it must have."""
+    uses: dict[tuple[Kernel, Tensor], ShardingConstraint] = field(default_factory=dict)
+    loops: dict[Kernel, dict[int, SplitLoops]] = field(default_factory=dict)
+    kernels: dict[Kernel, Split] = field(default_factory=dict)
+
+    def free(self, tensor: Tensor) -> None:
+        """Leaves a tensor's sharding to the planner, whatever the directives say of it."""
+        self.tensors = {
+            each: bound for each, bound in self.tensors.items() if each.buffer is not tensor.buffer
+        }
+        self.ties.pop(tensor, None)
+        self.tensors[tensor] = ShardingConstraint((AUTO,) * len(tensor.shape))

@@ -1,0 +1,96 @@
+"""The directives that leave a planner no choice but to make the same plan again."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+
+from meshdsl.graph.info import Description
+from meshdsl.graph.ir import GridSplit
+from meshdsl.graph.kernels import Tensor
+from meshdsl.planner.driver import Outcome
+from meshdsl.schedule.binding.imported import fitted
+from meshdsl.schedule.directives import (
+    Deepen,
+    Directive,
+    Distribute,
+    Force,
+    LocalDirective,
+    Overlap,
+    Pin,
+    Shard,
+)
+from meshdsl.schedule.numbering import Numbering
+from meshdsl.sharding.cuts import Cut, apportion
+from meshdsl.sharding.sharding import Sharding
+from meshdsl.spmd.kernel_partition import Split
+
+
+def complete_directives(
+    description: Description, given: Sequence[Directive], outcome: Outcome
+) -> list[Directive]:
+    decisions, shardings, graph = outcome.draft.decisions, outcome.draft.schedule.shardings, description.graph
+    numbering, equal_shares = Numbering(description), outcome.equal_shares
+    # Any other sharding of the source may leave dimensions open.
+    in_file = {each.buffer for each in description.annotations if isinstance(each.sharding, GridSplit)}
+    placed = {*decisions.homes, *decisions.required, *graph.results}
+    meanings = Counter(name for name, _ in {(each.name, each.buffer) for each in description.names})
+    sole = {
+        each.buffer
+        for each in description.names
+        if each.buffer and each.name == each.buffer.name and meanings[each.name] == 1
+    }
+
+    directives: list[Directive] = []
+    for key, tensor in numbering.tensors.items():
+        if tensor in placed and tensor.buffer not in in_file:
+            plain = tensor.buffer in sole and graph.versions.get(tensor.buffer) == [tensor]
+            directives += _placing(tensor.name if plain else key, tensor, shardings[tensor], equal_shares)
+    directives += [
+        _distributing(numbering.labels[kernel], split, equal_shares)
+        for kernel, split in decisions.splits.items()
+    ]
+    for each in given:
+        if isinstance(each, Force | Deepen | Overlap | LocalDirective):
+            directives.append(each)
+        elif isinstance(each, Shard) and each.at:
+            tensor = numbering.find_tensors(each.tensor, each.location)[0]
+            directives.append(fitted(each, tensor, outcome.draft.machine.grid))
+    return directives
+
+
+def _placing(key: str, tensor: Tensor, sharding: Sharding, equal_shares: bool) -> list[Directive]:
+    if sharding.ranks:
+        # Any other restriction to some ranks follows from the split of the kernel that made the tensor.
+        return [Pin(key, sharding.ranks[0])] if len(sharding.ranks) == 1 and not sharding.axes else []
+    cuts = dict(enumerate(() if tensor.buffer.dimensionless else sharding.cuts))
+    sizes = []
+    for dim, cut in cuts.items():
+        if cut and not (equal_shares and _is_even(cut, range(tensor.shape[dim]))):
+            starts, stops = cut.pieces(0, tensor.shape[dim])
+            sizes.append((dim, tuple((stops - starts).tolist())))
+    reverse = tuple(dim for dim, cut in cuts.items() if cut and cut.descending)
+    return [
+        Shard(key, tuple(cut.axes if cut else () for cut in cuts.values()), tuple(sizes), reverse=reverse)
+    ]
+
+
+def _distributing(key: str, split: Split, equal_shares: bool) -> Distribute:
+    loops, cuts = split.kernel.loops, {at: cut for at, cut in enumerate(split.cuts) if cut}
+    usual = [
+        at
+        for at, cut in cuts.items()
+        if equal_shares and not loops[at].density and _is_even(cut, loops[at].span)
+    ]
+    return Distribute(
+        key,
+        tuple(cut.axes if cut else () for cut in split.cuts),
+        tuple((at, cut.points) for at, cut in cuts.items() if at not in usual),
+        tuple(at for at, cut in cuts.items() if cut.descending),
+        split.ranks[0] if split.ranks else None,
+        split.partial,
+    )
+
+
+def _is_even(cut: Cut, span: range) -> bool:
+    return cut == Cut.of_sizes(cut.axes, apportion(len(span), np.ones(len(cut.points) + 1)), span.start)

@@ -1,0 +1,81 @@
+"""Keys that tell apart the kernels and the tensors that share a name: `A/2` is the third called `A`."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Container, Iterable
+from functools import cached_property
+from typing import TypeVar
+
+from meshdsl.errors import Error, Location, suggest
+from meshdsl.graph.info import Description
+from meshdsl.graph.ir import Alias, Control, kernels, walk
+from meshdsl.graph.kernels import Kernel, Tensor
+from meshdsl.schedule.handles import KernelKey, TensorKey, find_kernels, find_tensors, label
+
+Named = TypeVar("Named", Kernel, Tensor)
+
+_NUMBER = re.compile(r"/\d+$")
+
+
+class Numbering:
+    def __init__(self, description: Description) -> None:
+        self._description = description
+
+    @cached_property
+    def kernels(self) -> dict[str, Kernel]:
+        return _numbered(kernels(self._description.graph))
+
+    @cached_property
+    def labels(self) -> dict[Kernel, str]:
+        """Each kernel's name, with its number only where that is needed."""
+        return {
+            kernel: key if f"{kernel.name}/1" in self.kernels else kernel.name
+            for key, kernel in self.kernels.items()
+        }
+
+    @cached_property
+    def tensors(self) -> dict[str, Tensor]:
+        graph = self._description.graph
+        tensors = [argument.tensor for argument in (*graph.arguments, *graph.parameters)]
+        for step, _ in walk(graph.steps):
+            if isinstance(step, Kernel):
+                tensors += [output.result for output in step.outputs]
+            elif isinstance(step, Alias):
+                tensors.append(step.result)
+            elif isinstance(step, Control):
+                tensors += [target for join in step.joins for target in join.targets]
+        return _numbered(tensors)
+
+    def find_tensors(self, key: TensorKey, where: Location | None) -> list[Tensor]:
+        if isinstance(key, str) and _is_numbered(key, lambda: self.tensors):
+            return [_entry(self.tensors, "tensor", key, where)]
+        return find_tensors(self._description, key, where)
+
+    def find_kernels(self, key: KernelKey, where: Location | None) -> list[Kernel]:
+        if isinstance(key, str) and _is_numbered(key, lambda: self.kernels):
+            return [_entry(self.kernels, "kernel", key, where)]
+        return find_kernels(self._description, key, where)
+
+
+def bare_name(key: str) -> str:
+    return _NUMBER.sub("", label(key).partition(":")[0])
+
+
+def _is_numbered(key: str, table: Callable[[], Container[str]]) -> bool:
+    """A name from a front end may have slashes of its own, as in `dense/kernel` or `layers/1`."""
+    return bool(_NUMBER.search(key)) and (label(key) in table() or f"{label(key)}/0" not in table())
+
+
+def _numbered(things: Iterable[Named]) -> dict[str, Named]:
+    by_name = defaultdict(list)
+    for thing in things:
+        by_name[thing.name].append(thing)
+    return {
+        f"{name}/{number}": thing for name, group in by_name.items() for number, thing in enumerate(group)
+    }
+
+
+def _entry(table: dict[str, Named], what: str, key: str, where: Location | None) -> Named:
+    if label(key) not in table:
+        raise Error(f'there is no {what} "{label(key)}". {suggest(label(key), table)}', where)
+    return table[label(key)]

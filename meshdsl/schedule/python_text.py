@@ -1,0 +1,107 @@
+"""Directives as the Python that makes them."""
+
+import json
+from collections.abc import Iterable
+
+from meshdsl.report.terminal import printable
+from meshdsl.schedule.directives import (
+    AUTO,
+    Auto,
+    Deepen,
+    Directive,
+    Distribute,
+    ExactFloats,
+    FastFloats,
+    Force,
+    LowerWith,
+    Overlap,
+    Pin,
+    Shard,
+    SplitLoops,
+    Tie,
+    Tile,
+    UseThreads,
+)
+from meshdsl.schedule.handles import KernelHandle, KernelKey, LoopKey, TensorKey
+from meshdsl.sharding.grid import Axes
+
+Call = tuple[str, list[object], dict[str, object]]
+"""A method of a mesh, with its arguments and its keywords, in plain values."""
+
+
+class Directives(tuple[Directive, ...]):
+    """They print as a Python script, which needs a `program` and a `mesh` and leaves a `plan`."""
+
+    def __str__(self) -> str:
+        lines = [f"    {_source(call)}," for call in map(as_call, self)]
+        return "\n".join(["plan = md.plan(", "    program,", "    mesh,", *lines, ")"])
+
+
+def as_call(directive: Directive) -> Call:
+    match directive:
+        case Shard(tensor, dims, sizes, at, reverse):
+            return (
+                "shard",
+                [_key(tensor), *_entries(dims)],
+                _given(sizes=dict(sizes), at=at and _key(at), reverse=reverse),
+            )
+        case Pin(tensor, rank):
+            return "pin", [_key(tensor), rank], {}
+        case Tie(result, argument):
+            return "tie", [_key(result), _key(argument)], {}
+        case SplitLoops(loops, axes):
+            return "split", [list(map(_key, loops)), *_entries([axes])], {}
+        case Distribute(kernel, loops, points, reverse, rank, partial):
+            keywords = _given(points=dict(points), reverse=reverse, partial=partial) | (
+                {} if rank is None else {"rank": rank}
+            )
+            return "distribute", [_key(kernel), *_entries(loops)], keywords
+        case Force(algorithm, tensor, kind):
+            return "force", [algorithm], _given(tensor=tensor and _key(tensor), kind=kind)
+        case Deepen(loop, steps):
+            line = "" if isinstance(loop, str) else f":{loop.location.line}"
+            return "deepen", [_key(loop) + line, steps], {}
+        case Tile(kernel, tile_sizes):
+            return "tile", [_key(kernel), *(size or None for size in tile_sizes)], {}
+        case UseThreads(count):
+            return "threads", [count], {}
+        case ExactFloats():
+            return "exact_floats", [], {}
+        case FastFloats():
+            return "fast_floats", [], {}
+        case LowerWith(text):
+            return "lower_with", [text], {}
+        case Overlap(wanted):
+            return "overlap", [wanted], {}
+
+
+def _key(key: TensorKey | KernelKey | LoopKey) -> str:
+    return (
+        key
+        if isinstance(key, str)
+        else f"{key.name}:{key.location.line}"
+        if isinstance(key, KernelHandle)
+        else key.name
+    )
+
+
+def _entries(dims: Iterable[Axes | Auto]) -> list[object]:
+    return [dim if dim is AUTO else None if not dim else dim[0] if len(dim) == 1 else dim for dim in dims]
+
+
+def _given(**keywords: object) -> dict[str, object]:
+    return {name: value for name, value in keywords.items() if value}
+
+
+def _source(call: Call) -> str:
+    method, arguments, keywords = call
+    words = [*map(_literal, arguments), *(f"{name}={_literal(value)}" for name, value in keywords.items())]
+    return f"mesh.{method}({', '.join(words)})"
+
+
+def _literal(value: object) -> str:
+    if isinstance(value, tuple | list):
+        return f"[{', '.join(map(_literal, value))}]"
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{key}: {_literal(each)}" for key, each in value.items()) + "}"
+    return printable(json.dumps(value, ensure_ascii=False)) if isinstance(value, str) else repr(value)

@@ -1,0 +1,1 @@
+"""Minimise a pairwise cost network. Nothing here knows of meshes."""

@@ -1,0 +1,1 @@
+"""The partitioned program: the steps that every rank runs."""

@@ -1,0 +1,1 @@
+"""The time, work and memory of an SPMD program."""

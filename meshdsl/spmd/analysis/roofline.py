@@ -1,0 +1,77 @@
+"""The work that a split leaves each rank: its operations, its traffic to memory and its time."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import reduce
+
+import numpy as np
+
+from meshdsl.graph.kernels import AccessMap, Loop, Tensor
+from meshdsl.sharding.boxes import Boxes
+from meshdsl.spmd.kernel_partition import Split
+from meshdsl.spmd.stencil_accesses import joined
+from meshdsl.support.element_types import Floats, Integers
+from meshdsl.topology.network import Network
+
+_CACHE_SPEEDUP = 3
+"""How much faster than memory the cache is taken to be."""
+
+
+def operations(split: Split) -> Floats:
+    """How many each rank does."""
+    return split.kernel.operations * _share(split, guards=True)
+
+
+def seconds(split: Split, network: Network) -> float:
+    return float(seconds_by_rank(split, network).max())
+
+
+def seconds_by_rank(split: Split, network: Network) -> Floats:
+    """A rank is bound by its arithmetic, or by its memory."""
+    if np.isinf(network.memory_bandwidth).all():
+        return computing_seconds(split, network)
+    return np.maximum(computing_seconds(split, network), traffic(split) / network.memory_bandwidth)
+
+
+def computing_seconds(split: Split, network: Network) -> Floats:
+    element = split.kernel.outputs[-1].result.element
+    work = split.kernel.operations * split.kernel.slowness
+    return work * _share(split, guards=False) / network.compute(element)
+
+
+def traffic(split: Split) -> Floats:
+    """The bytes that each rank moves to and from memory. One from the cache counts for less."""
+    read: dict[Tensor, list[AccessMap]] = defaultdict(list)
+    for operand in split.kernel.operands:
+        read[operand.tensor] += operand.reads
+    written = [(each.result, [each.writes]) for each in split.kernel.outputs]
+    touched = [(tensor, accesses) for tensor, accesses in (*read.items(), *written) if accesses]
+    nbytes = sum(_volumes(split, accesses, tensor.shape) * tensor.itemsize for tensor, accesses in touched)
+    # However large a window is, an operation reads or writes no more than a few of its elements.
+    nbytes = np.minimum(nbytes, operations(split) * sum(tensor.itemsize for tensor, _ in touched))
+    return np.asarray(nbytes / _CACHE_SPEEDUP if split.cached else nbytes)
+
+
+def _volumes(split: Split, accesses: Sequence[AccessMap], shape: tuple[int, ...]) -> Integers:
+    if len(accesses) == 1 and (loops := split.plain_loops(accesses[0], shape)):
+        return np.asarray(split.pieces.sizes[:, loops].prod(axis=1) * split.active)
+    return reduce(Boxes.hull, (split.reach(access, shape) for access in joined(tuple(accesses)))).volumes
+
+
+def _share(split: Split, guards: bool) -> Floats:
+    share = split.active.astype(np.float64)
+    for at, (loop, cut) in enumerate(zip(split.kernel.loops, split.cuts, strict=True)):
+        if (cut or split.computed) and not loop.density and (guards or not loop.guard):
+            share *= split.pieces.sizes[:, at] / len(loop.span)
+        elif (cut or split.computed) and loop.density:
+            points, done = cumulative_work(loop)
+            low, high = split.pieces.low[:, at], split.pieces.high[:, at]
+            share *= np.interp(high, points, done) - np.interp(low, points, done)
+    return share
+
+
+def cumulative_work(loop: Loop) -> tuple[Floats, Floats]:
+    """Points of a loop's range, and the fraction of its work that lies before each."""
+    density = np.array(loop.density or [1.0])
+    points = np.linspace(loop.span.start, loop.span.stop, len(density) + 1)
+    return points, np.concatenate([[0.0], np.cumsum(density) / density.sum()])

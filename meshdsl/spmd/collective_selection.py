@@ -1,0 +1,109 @@
+"""Pick each exchange's algorithm: the cheapest, unless a directive forces one."""
+
+from collections.abc import Sequence
+
+from meshdsl.collectives.algorithms import mpi_allreduce
+from meshdsl.collectives.algorithms.sparse import Sparse
+from meshdsl.collectives.selection import Exchange, choose
+from meshdsl.collectives.spec import CommSpec
+from meshdsl.errors import Error
+from meshdsl.graph.info import Description
+from meshdsl.graph.kernels import Tensor
+from meshdsl.schedule.directives import Directive, Force
+from meshdsl.schedule.handles import label
+from meshdsl.schedule.numbering import Numbering
+from meshdsl.topology.network import Network
+
+MPI_OPERATIONS = {
+    **dict.fromkeys(("arith.addf", "arith.addi"), "MPI_SUM"),
+    **dict.fromkeys(("arith.mulf", "arith.muli"), "MPI_PROD"),
+    "arith.minsi": "MPI_MIN",
+    "arith.maxsi": "MPI_MAX",
+    "arith.andi": "MPI_BAND",
+    "arith.ori": "MPI_BOR",
+    "arith.xori": "MPI_BXOR",
+}
+"""By combiner. MPI's extrema of floats leave NaN and signed zeros open, so they are not used."""
+_MPI_ELEMENTS = ("f32", "f64", "i8", "i16", "i32", "i64")
+
+
+class Algorithms:
+    def __init__(self, description: Description, network: Network, directives: Sequence[Directive]) -> None:
+        self._network = network
+        self._forces = [each for each in directives if isinstance(each, Force)]
+        self._buffers = {
+            force: {
+                tensor.buffer for tensor in Numbering(description).find_tensors(force.tensor, force.location)
+            }
+            for force in self._forces
+            if force.tensor is not None
+        }
+        self._unused = dict.fromkeys(each for each in self._forces if each.tensor or each.kind)
+        self._seen: dict[str, None] = {}
+
+    def choose(
+        self,
+        tensor: Tensor,
+        demand: CommSpec,
+        is_halo: bool = False,
+        combiner: str | None = None,
+        row_width: int = 0,
+    ) -> Exchange | None:
+        """None if there is nothing to send. A row width says that it ends a look-up of such rows."""
+        if not demand.pieces:
+            return None
+        cheapest = choose(self._network, demand)
+        kind = "halo" if is_halo else cheapest.kind
+        self._seen[f'{kind} of "{tensor.name}"'] = None
+        forces = [
+            force
+            for force in self._forces
+            if force.kind in (None, kind) and tensor.buffer in self._buffers.get(force, [tensor.buffer])
+        ]
+        suits_library = kind == "all_reduce" and _suits_library(tensor, demand, combiner)
+        if not forces and _suits_sparse(tensor, demand, row_width):
+            return min(cheapest, Sparse.instead_of(cheapest, row_width), key=lambda each: each.seconds)
+        if not forces:
+            return mpi_allreduce.fastest(cheapest) if suits_library else cheapest
+        for force in forces:
+            self._unused.pop(force, None)
+            if force.algorithm != forces[0].algorithm:
+                raise Error(
+                    f'the {kind} of "{tensor.name}" is forced to {force.algorithm} here, and to '
+                    f"{forces[0].algorithm} at {forces[0].location}. Narrow one with tensor= or kind=.",
+                    force.location,
+                )
+        if forces[0].algorithm != mpi_allreduce.LIBRARY:
+            return choose(self._network, demand, forces[0].algorithm)
+        if not suits_library:
+            raise Error(
+                f'the MPI library can\'t do the {kind} of "{tensor.name}". '
+                "It is offered for all-reduces of fewer than 2³¹ "
+                "elements: sums and products of f32 or f64, and signed or bitwise reductions of "
+                "integers. Narrow this with kind=.",
+                forces[0].location,
+            )
+        return mpi_allreduce.by_library(cheapest)
+
+    def singles_out(self, tensor: Tensor) -> bool:
+        """Whether a directive is about this tensor's exchanges alone."""
+        return any(tensor.buffer in buffers for buffers in self._buffers.values())
+
+    def refuse_unused(self) -> None:
+        for force in self._unused:
+            wanted = (force.kind or "exchange") + (f' of "{label(force.tensor)}"' if force.tensor else "")
+            raise Error(
+                f"the plan has no {wanted} to force. It has {', '.join(self._seen) or 'no exchange'}.",
+                force.location,
+            )
+
+
+def _suits_library(tensor: Tensor, demand: CommSpec, combiner: str | None) -> bool:
+    countable = all(piece.size < 2**31 for piece in demand.pieces)
+    return countable and combiner in MPI_OPERATIONS and tensor.element in _MPI_ELEMENTS
+
+
+def _suits_sparse(tensor: Tensor, demand: CommSpec, row_width: int) -> bool:
+    """Each pair's rows must go in one message."""
+    in_one = all(piece.size * demand.itemsize <= 2**29 for piece in demand.pieces)
+    return row_width > 1 and in_one and not tensor.element.startswith("complex")

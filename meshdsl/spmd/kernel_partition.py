@@ -1,0 +1,231 @@
+"""One way to distribute a kernel, and all that follows from it: who computes, needs and gets what."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from meshdsl.graph.analysis.reductions import SELECTION, addition, counts_once, identity
+from meshdsl.graph.kernels import AccessMap, Kernel, Operand, Output, Subscript, Tensor
+from meshdsl.planner.partial_sums import linear_operands
+from meshdsl.sharding.boxes import Boxes
+from meshdsl.sharding.cuts import Cut
+from meshdsl.sharding.grid import Axes, Grid
+from meshdsl.sharding.sharding import Sharding, cut_boxes
+from meshdsl.spmd.loop_dim_map import LoopDimMap
+from meshdsl.spmd.stencil_accesses import joined
+from meshdsl.support.element_types import Mask
+
+
+class ReadSet(NamedTuple):
+    """What a step wants of a tensor on each rank."""
+
+    parts: tuple[Boxes, ...]
+    """The elements whose values it uses."""
+    window: Boxes
+    """The least that the rank must have room for."""
+    reshards: bool = False
+    apart: bool = False
+    """What is fetched for it gets a buffer of its own, which can be freed at once."""
+
+    @classmethod
+    def of(cls, boxes: Boxes) -> "ReadSet":
+        return cls((boxes,), boxes, reshards=True)
+
+
+@dataclass(frozen=True)
+class Split:
+    grid: Grid
+    kernel: Kernel
+    cuts: tuple[Cut | None, ...]
+    """One for each loop."""
+    ranks: tuple[int, ...] | None = None
+    """The only ranks that run it, if not all do."""
+    partial: Axes = ()
+    """Along these axes it is given the terms of a sum, and passes terms on."""
+    computed: Boxes | None = None
+    """The iterations that each rank runs, where those are not just its piece."""
+    cached: bool = False
+    """It finds its operands in the cache."""
+
+    @classmethod
+    def unsplit(cls, kernel: Kernel) -> "Split":
+        """The whole kernel, on one rank."""
+        return cls(Grid({}, np.zeros(1, np.int64)), kernel, (None,) * len(kernel.loops))
+
+    @cached_property
+    def pieces(self) -> Boxes:
+        if self.computed:
+            return self.computed
+        return cut_boxes(self.grid, tuple(loop.span for loop in self.kernel.loops), self.cuts, self.ranks)
+
+    @cached_property
+    def active(self) -> Mask:
+        return ~self.pieces.empty & self._allowed
+
+    @cached_property
+    def _allowed(self) -> Mask:
+        return (
+            np.ones(self.grid.size, bool)
+            if self.ranks is None
+            else np.isin(np.arange(self.grid.size), self.ranks)
+        )
+
+    def reach(self, access: AccessMap, shape: tuple[int, ...], clipped: bool = True) -> Boxes:
+        """The elements that each rank's iterations touch through one access."""
+        first, last = self.pieces.low, self.pieces.high - 1
+        low, high = ends = np.empty((2, self.grid.size, len(shape)), np.int64)
+        for dim, each in enumerate(access):
+            least = (
+                sum(scale * (first if scale > 0 else last)[:, loop] for loop, scale in each.terms) + each.low
+            )
+            most = (
+                sum(scale * (last if scale > 0 else first)[:, loop] for loop, scale in each.terms) + each.high
+            )
+            low[:, dim], high[:, dim] = -(-least // each.divisor), most // each.divisor + 1
+            if clipped and not each.periodic:
+                ends[..., dim] = np.minimum(np.maximum(ends[..., dim], 0), shape[dim])
+        return Boxes(low, high).only(self.active)
+
+    @cached_property
+    def needs(self) -> dict[Operand, ReadSet]:
+        return {operand: self.need(operand) for operand in self.kernel.operands}
+
+    @cached_property
+    def input_needs(self) -> dict[Tensor, ReadSet]:
+        """By tensor. A pass of several steps comes to read its halo's corners, so it takes one box."""
+        needs: dict[Tensor, ReadSet] = {}
+        for operand in self.kernel.inputs:
+            need = self.needs[operand]
+            earlier = needs.get(operand.tensor, ReadSet((), need.window))
+            window = earlier.window.hull(need.window)
+            parts = (window,) if self.computed and need.parts else earlier.parts + need.parts
+            needs[operand.tensor] = ReadSet(parts, window)
+        return needs
+
+    def wanted_sharding(self, operand: Operand) -> Sharding | None:
+        """The sharding in which ranks own just what they need of an operand, if that is plain to see."""
+        if (
+            len(operand.reads) != 1
+            or not self.active.all()
+            or (isinstance(operand, Output) and self.needs_seeding(operand))
+        ):
+            return None
+        shape = operand.tensor.shape
+        if not (loops := self.plain_loops(operand.reads[0], shape)) or (
+            isinstance(operand, Output) and operand.reads[0] != operand.writes
+        ):
+            return None
+        return Sharding(self.grid, shape, tuple(self.cuts[loop] for loop in loops))
+
+    def takes_terms(self, operand: Operand) -> bool:
+        """Whether this operand comes unreduced."""
+        if not self.partial:
+            return False
+        output = self.kernel.outputs[0]
+        return (
+            operand is output
+            if set(self.partial) == set(self._own_reduced_axes(output))
+            else operand in linear_operands(self.kernel)
+        )
+
+    def need(self, operand: Operand) -> ReadSet:
+        shape = operand.tensor.shape
+        parts = [self.reach(access, shape) for access in joined(operand.reads)]
+        window = Boxes.whole(shape, self.grid.size).only(np.zeros(self.grid.size, bool))
+        if isinstance(operand, Output):
+            window = Sharding(self.grid, shape, self._result_cuts(operand), self.ranks).owned
+            if self.computed:
+                window = window.hull(self.reach(operand.writes, shape))
+            if self.needs_seeding(operand):
+                parts = [window.only(self.grid.positions(self.reduced_axes(operand)) == 0)]
+            elif (operand.reads and self.reduced_axes(operand)) or not operand.overwrites:
+                parts = [self.result(operand).owned, *parts]
+        for part in parts:
+            window = window.hull(part)
+        return ReadSet(() if operand.tensor.undefined else tuple(parts), window)
+
+    def written(self, output: Output) -> Boxes:
+        """What any rank writes. Along a periodic dimension, that includes every image of it."""
+        reach = Split.unsplit(self.kernel).reach(output.writes, output.result.shape)
+        return _with_images(reach, output.writes)
+
+    def unwritten(self, output: Output, boxes: Boxes) -> list[Boxes]:
+        """The parts of the boxes that keep their values."""
+        whole = _with_images(Boxes.whole(output.result.shape, self.grid.size), output.writes)
+        return (boxes & whole) - self.written(output)
+
+    def result(self, output: Output) -> Sharding:
+        """Where the result lies once the kernel has run. It may still be partial."""
+        final = self._allowed
+        for loop in output.last_wins:
+            last = self.kernel.loops[loop].span[-1]
+            final = final & (self.pieces.low[:, loop] <= last) & (last < self.pieces.high[:, loop])
+        ranks = None if final.all() else tuple(np.flatnonzero(final).tolist())
+        return Sharding(self.grid, output.result.shape, self._result_cuts(output), ranks)
+
+    def _result_cuts(self, output: Output) -> tuple[Cut | None, ...]:
+        cuts: list[Cut | None] = [None] * len(output.writes)
+        for loop, dim in output.owners.items():
+            if cut := self.cuts[loop]:
+                link = LoopDimMap.through(self.kernel, output.writes[dim], loop, dim)
+                cuts[dim] = link.to_tensor(cut).clipped(output.result.shape[dim])
+        return tuple(cuts)
+
+    def reduced_axes(self, output: Output) -> Axes:
+        """The axes along which ranks hold different terms of the result."""
+        return (
+            tuple(sorted({*self._own_reduced_axes(output), *self.partial}, key=list(self.grid.axes).index))
+            if output.combiner != SELECTION
+            else self._own_reduced_axes(output)
+        )
+
+    def _own_reduced_axes(self, output: Output) -> Axes:
+        reducing = (
+            cut for loop, cut in enumerate(self.cuts) if loop not in {*output.owners, *output.last_wins}
+        )
+        return tuple(axis for cut in reducing if cut for axis in cut.axes if self.grid.axes[axis] > 1)
+
+    @property
+    def looks_up_rows(self) -> bool:
+        """Whether keys pick whole rows of a table that is split, so each row of the result has one term."""
+        kernel, output = self.kernel, self.kernel.outputs[0]
+        summed = [at for at, cut in enumerate(self.cuts) if cut and at not in output.owners]
+        if len(kernel.outputs) > 1 or len(kernel.inputs) < 2 or self.partial or not summed:
+            return False
+        only_guards = all(loop.guard for at, loop in enumerate(kernel.loops) if at not in output.owners)
+        along_rows = [loop for loop, dim in output.owners.items() if dim == len(output.writes) - 1]
+        combiner = addition(output.result.element)
+        from_nothing = (
+            combiner
+            and output.combiner == combiner
+            and output.tensor.fill is identity(combiner, output.result.element)
+        )
+        return bool(only_guards and from_nothing and along_rows and along_rows[0] > max(summed))
+
+    def needs_seeding(self, output: Output) -> bool:
+        """Whether all ranks but the first must start from the identity, so the initial value counts once."""
+        if (
+            not output.combiner
+            or output.combiner == SELECTION
+            or not self.reduced_axes(output)
+            or self.takes_terms(output)
+        ):
+            return False
+        return not (output.tensor.fill and counts_once(output.combiner, output.tensor.fill))
+
+    def plain_loops(self, access: AccessMap, shape: tuple[int, ...]) -> list[int] | None:
+        """The loop of each dimension, if each has one of its own that runs over just that dimension."""
+        loops = [each.terms[0][0] for each in access if each.terms]
+        plain = access == tuple(Subscript(((loop, 1),), 0, 0) for loop in dict.fromkeys(loops))
+        return (
+            loops
+            if plain and [self.kernel.loops[loop].span for loop in loops] == list(map(range, shape))
+            else None
+        )
+
+
+def _with_images(boxes: Boxes, access: AccessMap) -> Boxes:
+    far = np.array([each.periodic for each in access]) * 2**40
+    return Boxes(boxes.low - far, boxes.high + far)

@@ -1,0 +1,1 @@
+"""Optimisations of an SPMD program."""

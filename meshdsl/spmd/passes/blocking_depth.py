@@ -1,0 +1,138 @@
+"""How many steps of a time loop to make for each exchange of halos, and each trip through memory."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import reduce
+
+import numpy as np
+
+from meshdsl.graph.kernels import NestBody
+from meshdsl.planner.machine import Machine
+from meshdsl.sharding.boxes import Boxes
+from meshdsl.spmd.analysis import roofline
+from meshdsl.spmd.ir import ControlOp, Move, Run
+from meshdsl.spmd.kernel_partition import Split
+from meshdsl.spmd.passes.ghost_zones import Wanted, is_periodic, is_sweep, widened, wrapping
+
+_MOST_KERNELS = 48
+_MOST_SWEEPS = 16
+"""In a pass, unless a directive asks for more. Each is code of its own, and lags behind the last.
+
+Where the arrays fit the cache nothing lags, and there may be twice as many.
+"""
+_MOST_GROWTH = 1.15
+"""Of an array by its halo, beyond `_ANY_GROWTH_BYTES`."""
+_ANY_GROWTH_BYTES = 2**20
+_CACHE_BYTES = 2**21
+"""A rank that works on less than this gains nothing from fewer trips through memory."""
+_OPERATIONS_A_BYTE = 2
+"""Where a topology gives no memory bandwidth, a rank is taken to do this many while it moves a byte."""
+_LEAST_GAIN, _LEAST_SECONDS = 0.05, 2e-4
+"""Over the whole call. Less is not worth the longer compilation."""
+
+
+def in_cache(splits: Sequence[Split]) -> list[Split]:
+    """Lowering skews a series of sweeps, so only the first to touch an array has to fetch it from memory."""
+    touched: set[object] = set()
+    marked = []
+    for split in splits:
+        buffers = {each.tensor.buffer for each in split.kernel.operands if each.reads}
+        marked.append(replace(split, cached=is_sweep(split.kernel) and bool(touched) and buffers <= touched))
+        results = {each.result.buffer for each in split.kernel.outputs}
+        if is_sweep(split.kernel):
+            touched |= buffers | results
+        elif touched & results:
+            touched = set()
+    return marked
+
+
+def best_depth(flow: ControlOp, runs: float, machine: Machine) -> int:
+    """For a loop that is itself run so often."""
+    steps, trips = flow.regions[0].steps, int(flow.control.repeats)
+    splits = [step.split for step in steps if isinstance(step, Run)]
+    moves = [step for step in steps if isinstance(step, Move) and step.exchange]
+    sweeps = _stencils(splits)
+    if is_periodic(split.kernel for split in splits):
+        splits = [replace(split, kernel=wrapping(split.kernel)) for split in splits]
+    if not sweeps or not all(move.is_halo for move in moves):
+        return 1
+    latency = len(moves) * max(
+        (machine.channel(move.source.sharding.axes).latency for move in moves if move.source.sharding),
+        default=0,
+    )
+    # A nest ends a series of sweeps, so then a pass goes through memory no less often than its steps would.
+    has_nest = any(isinstance(split.kernel.body, NestBody) for split in splits)
+    plain = _seconds(in_cache(splits) if has_nest else splits, machine) + latency
+    if runs * trips * plain < _LEAST_SECONDS:
+        return 1
+    totals, passing = {1: trips * plain}, list[Split]()
+    block, wanted = flow.control.blocks[0], Wanted()
+    most_sweeps = _MOST_SWEEPS * (2 if _fits_the_cache(splits) else 1)
+    for depth in range(1, min(trips, most_sweeps // sweeps, _MOST_KERNELS // len(splits)) + 1):
+        passing = widened(splits, wanted) + passing
+        if depth > 1 and not _has_room(flow, wanted):
+            break
+        if depth > 1:
+            totals[depth] = (
+                trips // depth * (_seconds(passing, machine, skewed=True) + latency) + trips % depth * plain
+            )
+        earlier, wanted = wanted, Wanted()
+        for parameter, source in zip(block.parameters, block.yields, strict=True):
+            wanted[source] = [*wanted.get(source, []), *earlier.get(parameter, [])]
+    # The shallowest that comes near the best takes the least memory and compilation.
+    depth = next(each for each, total in totals.items() if total <= 1.02 * min(totals.values()))
+    saved = totals[1] - totals[depth]
+    return depth if saved >= _LEAST_GAIN * totals[1] and runs * saved >= _LEAST_SECONDS else 1
+
+
+def is_quiet_stencil(flow: ControlOp, runs: float, machine: Machine) -> bool:
+    """Whether a long loop of stencils sends nothing. Split, it may have lost only for its many messages."""
+    steps = flow.regions[0].steps
+    splits = [step.split for step in steps if isinstance(step, Run)]
+    if not _stencils(splits) or any(isinstance(step, Move) and step.exchange for step in steps):
+        return False
+    return runs * flow.control.repeats * _seconds(splits, machine) >= _LEAST_SECONDS / 2
+
+
+def _stencils(splits: Sequence[Split]) -> int:
+    """How many of the tensors that the kernels read are read at several offsets."""
+    reads = {
+        (each.tensor, access) for split in splits for each in split.kernel.operands for access in each.reads
+    }
+    tensors = [tensor for tensor, _ in reads]
+    return len({tensor for tensor in tensors if tensors.count(tensor) > 1})
+
+
+def _fits_the_cache(splits: Sequence[Split]) -> bool:
+    held = {
+        each.tensor.buffer: split.needs[each].window.volumes * each.tensor.itemsize
+        for split in splits
+        for each in split.kernel.operands
+    }
+    return bool(np.max(sum(held.values())) <= _CACHE_BYTES)
+
+
+def _seconds(splits: Sequence[Split], machine: Machine, skewed: bool = False) -> float:
+    network = machine.network
+    if _fits_the_cache(splits):
+        return sum(float(roofline.computing_seconds(split, network).max()) for split in splits)
+    guess = network.compute("f64") / _OPERATIONS_A_BYTE
+    bandwidth = np.where(np.isinf(network.memory_bandwidth), guess, network.memory_bandwidth)
+    return sum(
+        float(
+            np.maximum(roofline.computing_seconds(split, network), roofline.traffic(split) / bandwidth).max()
+        )
+        for split in (in_cache(splits) if skewed else splits)
+    )
+
+
+def _has_room(flow: ControlOp, wanted: Wanted) -> bool:
+    for local in flow.regions[0].parameters:
+        stored = local.storage.boxes
+        before, after = (
+            boxes.volumes.max() * local.tensor.itemsize
+            for boxes in (stored, reduce(Boxes.hull, wanted.get(local.tensor, []), stored))
+        )
+        if after > max(_MOST_GROWTH * before, before + _ANY_GROWTH_BYTES):
+            return False
+    return True

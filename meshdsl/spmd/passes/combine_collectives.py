@@ -1,0 +1,115 @@
+"""Let small reductions, and small halos, of different tensors travel in the same messages."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterator
+from dataclasses import replace
+from itertools import groupby
+
+from meshdsl.collectives.algorithms.registry import ALGORITHMS
+from meshdsl.collectives.spec import CommSpec
+from meshdsl.graph.statements import Check
+from meshdsl.spmd.collective_selection import Algorithms
+from meshdsl.spmd.dataflow import defines, overwrites, reads
+from meshdsl.spmd.ir import Allocation, ControlOp, Local, Move, ReadScalar, SpmdOp, SpmdProgram, Together
+
+_SMALL_BYTES_A_RANK = 2**16
+_MOST_TOGETHER = 32
+
+
+def merged(schedule: SpmdProgram, algorithms: Algorithms) -> SpmdProgram:
+    return replace(schedule, steps=_merged_steps(schedule.steps, algorithms))
+
+
+def _merged_steps(steps: list[SpmdOp], algorithms: Algorithms) -> list[SpmdOp]:
+    result: list[SpmdOp] = []
+    # Nothing moves past control flow or a scalar, whose users are not tracked.
+    for fixed, run in groupby(steps, key=lambda step: isinstance(step, ControlOp | ReadScalar | Check)):
+        if not fixed:
+            result += _reordered(list(run), algorithms)
+            continue
+        for step in run:
+            if isinstance(step, ControlOp):
+                step = replace(
+                    step,
+                    regions=[
+                        replace(each, steps=_merged_steps(each.steps, algorithms)) for each in step.regions
+                    ],
+                )
+            result.append(step)
+    return result
+
+
+def _reordered(steps: list[SpmdOp], algorithms: Algorithms) -> list[SpmdOp]:
+    before = _predecessors(steps)
+    # Moves with equally many small ones on the way to them can't depend on each other.
+    depths: dict[SpmdOp, int] = {}
+    batches: dict[Hashable, list[Move]] = defaultdict(list)
+    for step in steps:
+        depths[step] = max((depths[each] for each in before[step]), default=0)
+        if isinstance(step, Move) and _is_small(step, algorithms):
+            depths[step] += 1
+            batches[depths[step], step.kind, step.result.tensor.element, step.delivery.combiner].append(step)
+
+    stand_ins: dict[SpmdOp, SpmdOp] = {}
+    for batch in batches.values():
+        for moves in (batch[at : at + _MOST_TOGETHER] for at in range(0, len(batch), _MOST_TOGETHER)):
+            if together := _together(moves, algorithms):
+                before[together] = [each for move in moves for each in before[move]]
+                stand_ins |= dict.fromkeys(moves, together)
+    return list(_in_order(steps, before, stand_ins)) if stand_ins else steps
+
+
+def _predecessors(steps: list[SpmdOp]) -> dict[SpmdOp, list[SpmdOp]]:
+    """The steps that make what a step reads, and those that still read what it overwrites."""
+    before: dict[SpmdOp, list[SpmdOp]] = {}
+    makers: dict[Local, SpmdOp] = {}
+    readers: dict[Allocation, list[SpmdOp]] = defaultdict(list)
+    for step in steps:
+        before[step] = [makers[local] for local in reads(step) if local in makers]
+        for local in overwrites(step):
+            before[step] += readers.pop(local.storage.root, [])
+        for local in reads(step):
+            readers[local.storage.root].append(step)
+        makers |= dict.fromkeys(defines(step), step)
+    return before
+
+
+def _is_small(move: Move, algorithms: Algorithms) -> bool:
+    if (
+        not (move.exchange and (move.is_halo or move.delivery.combiner))
+        or move.exchange.algorithm not in ALGORITHMS
+    ):
+        return False
+    ranks = len(move.source.storage.boxes)
+    return (
+        not algorithms.singles_out(move.result.tensor) and move.exchange.nbytes <= _SMALL_BYTES_A_RANK * ranks
+    )
+
+
+def _together(moves: list[Move], algorithms: Algorithms) -> Together | None:
+    if len(moves) < 2:
+        return None
+    first = moves[0]
+    pieces = tuple(piece for move in moves for piece in move.delivery.demand.pieces)
+    demand = CommSpec(pieces, first.delivery.demand.itemsize, first.delivery.demand.reduces)
+    exchange = algorithms.choose(first.result.tensor, demand, first.is_halo)
+    apart = sum(move.exchange.seconds for move in moves if move.exchange)
+    return Together(tuple(moves), exchange) if exchange and exchange.seconds < apart else None
+
+
+def _in_order(
+    steps: list[SpmdOp], before: dict[SpmdOp, list[SpmdOp]], stand_ins: dict[SpmdOp, SpmdOp]
+) -> Iterator[SpmdOp]:
+    """The steps in their old order, but for those that a merged exchange has to wait for."""
+    places = {step: at for at, step in enumerate(steps)}
+    done: set[SpmdOp] = set()
+    pending = steps[::-1]
+    while pending:
+        step = stand_ins.get(pending[-1], pending[-1])
+        if waiting := [each for each in before[step] if stand_ins.get(each, each) not in done]:
+            pending += sorted(waiting, key=places.__getitem__, reverse=True)
+            continue
+        pending.pop()
+        if step not in done:
+            done.add(step)
+            yield step

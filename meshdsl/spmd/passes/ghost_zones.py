@@ -1,0 +1,112 @@
+"""What ranks must compute beyond their own pieces, so that a series of kernels needs no exchange."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from functools import reduce
+
+import numpy as np
+
+from meshdsl.graph.kernels import AccessMap, Kernel, LinalgBody, Output, Tensor
+from meshdsl.sharding.boxes import Boxes, uncovered
+from meshdsl.spmd.kernel_partition import Split
+
+Wanted = dict[Tensor, list[Boxes]]
+"""The elements of each tensor that later kernels read."""
+
+
+def is_sweep(kernel: Kernel) -> bool:
+    """Whether each iteration writes elements of its own, from those at fixed offsets."""
+    accesses = [access for each in kernel.operands for access in each.reads]
+    return (
+        isinstance(kernel.body, LinalgBody)
+        and all(len(each.owners) == len(kernel.loops) for each in kernel.outputs)
+        and not any(load and load.padding for load in kernel.body.arguments)
+        and all(
+            [scale for _, scale in subscript.terms] in ([], [1])
+            for access in (*accesses, *(each.writes for each in kernel.outputs))
+            for subscript in access
+        )
+    )
+
+
+def wrapping(kernel: Kernel) -> Kernel:
+    """The same kernel, marked periodic along the loops that may run on beyond its tensors' ends."""
+    body = kernel.body
+    if not isinstance(body, LinalgBody) or not is_sweep(kernel):
+        return kernel
+    counted = frozenset[object]().union(*(value.leaves for value in body.values))
+    loops = {at for at, variable in enumerate(body.variables) if variable not in counted}
+    for operand in kernel.operands:
+        for access in (*operand.reads, *([operand.writes] if isinstance(operand, Output) else [])):
+            for subscript, extent in zip(access, operand.tensor.shape, strict=True):
+                loops -= {at for at, _ in subscript.terms if len(kernel.loops[at].span) != extent}
+
+    def marked(access: AccessMap) -> AccessMap:
+        return tuple(replace(x, periodic=x.periodic or any(at in loops for at, _ in x.terms)) for x in access)
+
+    return replace(
+        kernel,
+        inputs=tuple(replace(each, reads=tuple(map(marked, each.reads))) for each in kernel.inputs),
+        outputs=tuple(
+            replace(x, reads=tuple(map(marked, x.reads)), writes=marked(x.writes)) for x in kernel.outputs
+        ),
+    )
+
+
+def is_periodic(kernels: Iterable[Kernel]) -> bool:
+    accesses = (access for kernel in kernels for each in kernel.operands for access in each.reads)
+    return any(subscript.periodic for access in accesses for subscript in access)
+
+
+def widened(splits: Sequence[Split], wanted: Wanted) -> list[Split]:
+    """Works back from what is wanted after the last kernel, and leaves what is wanted before the first."""
+    return [_widened(split, wanted) for split in reversed(splits)][::-1]
+
+
+def _widened(split: Split, wanted: Wanted) -> Split:
+    computed = split.pieces.only(split.active)
+    for output in split.kernel.outputs:
+        parts, written = wanted.pop(output.result, []), split.written(output)
+        if _may_widen(split):
+            computed = reduce(
+                Boxes.hull, (_writers(split, output.writes, x & written) for x in parts), computed
+            )
+        if not output.overwrites:
+            _want(wanted, output.tensor, (rest for part in parts for rest in split.unwritten(output, part)))
+    split = replace(split, computed=computed) if _may_widen(split) else split
+    for tensor, need in (
+        *split.input_needs.items(),
+        *((x.tensor, split.needs[x]) for x in split.kernel.outputs),
+    ):
+        _want(wanted, tensor, need.parts)
+    return split
+
+
+def _may_widen(split: Split) -> bool:
+    """A sum within a rank, such as a convolution's window, is no obstacle."""
+    kernel = split.kernel
+    return (
+        isinstance(kernel.body, LinalgBody)
+        and not (split.ranks or split.partial)
+        and not any(split.reduced_axes(each) or each.last_wins for each in kernel.outputs)
+        and all(scale == 1 for each in kernel.outputs for at in each.writes for _, scale in at.terms)
+    )
+
+
+def _writers(split: Split, writes: AccessMap, elements: Boxes) -> Boxes:
+    """The iterations that write these elements."""
+    spans = [loop.span for loop in split.kernel.loops]
+    low, high = (
+        np.tile(ends, (len(elements), 1)) for ends in zip(*((x.start, x.stop) for x in spans), strict=True)
+    )
+    for dim, subscript in enumerate(writes):
+        for loop, _ in subscript.terms:
+            low[:, loop], high[:, loop] = (
+                ends[:, dim] - subscript.low for ends in (elements.low, elements.high)
+            )
+    return Boxes(low, high).only(~elements.empty)
+
+
+def _want(wanted: Wanted, tensor: Tensor, parts: Iterable[Boxes]) -> None:
+    if not tensor.undefined:
+        wanted[tensor] = uncovered([*wanted.get(tensor, []), *parts], ())

@@ -1,0 +1,189 @@
+"""Let exchanges travel beside the kernels before them, and beside whatever after them needn't wait."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from meshdsl.collectives.algorithms.mpi_allreduce import LIBRARY
+from meshdsl.errors import Error
+from meshdsl.schedule.directives import Directive, Overlap
+from meshdsl.spmd.analysis import roofline, time
+from meshdsl.spmd.dataflow import defines, overwrites, reads
+from meshdsl.spmd.ir import (
+    Allocate,
+    ControlOp,
+    Finish,
+    Local,
+    Move,
+    Region,
+    Relabel,
+    Run,
+    SpmdOp,
+    SpmdProgram,
+    Together,
+    walk,
+)
+from meshdsl.spmd.passes.async_scheduling import Flight
+from meshdsl.topology.network import Network
+
+_LEAST_SECONDS = 5e-5
+"""That an exchange must save unasked, on top of what it costs to hand it to another thread."""
+_MOST_AT_ONCE = 8
+_MOST_STEPS_IN_VAIN = 16
+_MARGIN = 1.5
+"""Kernels may be faster than predicted, so this much more of them is set beside an exchange."""
+
+Readers = dict[Local, set[SpmdOp | None]]
+"""None stands for the caller."""
+
+
+def wanted_overlap(directives: Sequence[Directive]) -> bool | None:
+    """None leaves it to the cost model."""
+    given = [each for each in directives if isinstance(each, Overlap)]
+    if len(set(given)) > 1:
+        raise Error(
+            f"this clashes with the overlap() at {given[0].location}. Remove one.", given[-1].location
+        )
+    return given[0].wanted if given else None
+
+
+def overlapped(schedule: SpmdProgram, network: Network, always: bool) -> SpmdProgram:
+    """Within a node the processors themselves move the bytes, so there it is done only if asked for."""
+    if not always and len(set(network.nodes)) == 1:
+        return schedule
+    readers: Readers = defaultdict(set)
+    for step, _, _ in walk(schedule.steps):
+        for local in reads(step):
+            readers[local].add(step)
+    ports = schedule.ports
+    for local in (*schedule.results, *(port.final for port in ports if port.final)):
+        readers[local].add(None)
+    whole = Region([port.given for port in ports], schedule.steps)
+    return replace(schedule, steps=_Overlapper(network, always, readers).region(whole).steps)
+
+
+@dataclass(frozen=True)
+class _Overlapper:
+    network: Network
+    always: bool
+    readers: Readers
+
+    def region(self, region: Region) -> Region:
+        steps = [
+            replace(step, regions=list(map(self.region, step.regions)))
+            if isinstance(step, ControlOp)
+            else step
+            for step in region.steps
+        ]
+        at = floor = 0
+        while at < len(steps):
+            exchanges = _leading_exchanges(steps[at : at + _MOST_AT_ONCE])
+            if exchanges and (finished := self._overlap(steps, region.parameters, exchanges, floor, at)):
+                at = floor = finished
+            else:
+                at += len(exchanges) or 1
+        return replace(region, steps=steps)
+
+    def _overlap(
+        self,
+        steps: list[SpmdOp],
+        parameters: list[Local],
+        exchanges: list[Move | Together],
+        floor: int,
+        at: int,
+    ) -> int | None:
+        """Rewrites the steps from `floor` on, if that pays, and then gives the position after the finish."""
+        needed = math.inf if self.always else time.hideable_seconds(exchanges, self.network)
+        if needed < time.HANDOVER_SECONDS + _LEAST_SECONDS:
+            return None
+        start = self._earliest_start(steps, exchanges, needed, floor, at)
+        following = [*steps[start:at], *_independent_first(exchanges, steps[at + len(exchanges) :])]
+        own = {*parameters, *(local for step in steps for local in defines(step))}
+        places: dict[SpmdOp | None, int] = dict.fromkeys([*steps[:start], *exchanges], -1)
+        places |= {step: number for number, step in enumerate(following)}
+
+        def outlives(local: Local, step: SpmdOp) -> bool:
+            return local not in own or any(
+                places.get(x, math.inf) > places[step] for x in self.readers[local]
+            )
+
+        taken = self._useful_steps(Flight(exchanges, outlives), following, needed)
+        flight = Flight(exchanges, outlives)
+        for step in following[:taken]:
+            flight.take(step)
+        saved = time.hidden_seconds(exchanges, flight.beside, self.network)
+        if not taken or not (self.always or saved >= _LEAST_SECONDS):
+            return None
+        new = flight.finish()
+        for step in (*exchanges, *following[:taken]):
+            for local in reads(step):
+                self.readers[local].discard(step)
+        for step in new:
+            for local in reads(step):
+                self.readers[local].add(step)
+        steps[start:] = [*new, *following[taken:]]
+        return start + next(number for number, step in enumerate(new, 1) if isinstance(step, Finish))
+
+    def _earliest_start(
+        self, steps: list[SpmdOp], exchanges: list[Move | Together], needed: float, floor: int, at: int
+    ) -> int:
+        """No earlier than it takes to hide the exchanges, because their buffers are held from then on."""
+        start = at
+        for position in reversed(range(floor, at)):
+            step = steps[position]
+            if (
+                needed <= 0
+                or not isinstance(step, Allocate | Relabel | Run)
+                or any(_depends(x, step) for x in exchanges)
+            ):
+                break
+            if isinstance(step, Run):
+                start, needed = position, needed - roofline.seconds(step.split, self.network)
+        return start
+
+    def _useful_steps(self, flight: Flight, following: list[SpmdOp], needed: float) -> int:
+        useful = 0
+        for count, step in enumerate(following, 1):
+            before = len(flight.beside)
+            if needed <= 0 or count > useful + _MOST_STEPS_IN_VAIN or not flight.take(step):
+                break
+            if len(flight.beside) > before and flight.beside[-1].split.kernel.operations:
+                useful, needed = (
+                    count,
+                    needed - roofline.seconds(flight.beside[-1].split, self.network) / _MARGIN,
+                )
+        return useful
+
+
+def _leading_exchanges(steps: list[SpmdOp]) -> list[Move | Together]:
+    """As long as they share no memory. The library's own collectives would keep a processor spinning."""
+    found: list[Move | Together] = []
+    for step in steps:
+        if not isinstance(step, Move | Together) or not step.exchange or step.exchange.algorithm == LIBRARY:
+            break
+        if any(_depends(step, each) or set(reads(step)) & set(reads(each)) for each in found):
+            break
+        found.append(step)
+    return found
+
+
+def _independent_first(exchanges: list[Move | Together], steps: list[SpmdOp]) -> list[SpmdOp]:
+    """Brings forward the next product or other sum that needn't wait, past any exchanges that must."""
+    waiting: list[SpmdOp] = []
+    free: list[SpmdOp] = []
+    for count, step in enumerate(steps[:_MOST_STEPS_IN_VAIN], 1):
+        if not isinstance(step, Allocate | Relabel | Run | Move | Together):
+            break
+        waits = isinstance(step, Move | Together) or any(_depends(step, x) for x in (*exchanges, *waiting))
+        (waiting if waits else free).append(step)
+        if not waits and isinstance(step, Run) and step.split.kernel.outputs[0].combiner:
+            return [*free, *waiting, *steps[count:]]
+    return steps
+
+
+def _depends(later: SpmdOp, earlier: SpmdOp) -> bool:
+    overwritten = {local.storage.root for local in overwrites(later)}
+    return not set(reads(later)).isdisjoint(defines(earlier)) or any(
+        local.storage.root in overwritten for local in reads(earlier)
+    )

@@ -1,0 +1,86 @@
+"""Cut a product's sum into panels, so that a rank holds one panel of its operands and not a row of blocks."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from itertools import pairwise
+
+from meshdsl.graph.ir import Graph, Node, rewrite
+from meshdsl.graph.kernels import Kernel, LinalgBody, Tensor
+from meshdsl.sharding.sharding import Sharding
+from meshdsl.spmd.decisions import Decisions
+from meshdsl.spmd.kernel_partition import Split
+from meshdsl.spmd.loop_dim_map import links
+
+_MOST_PANELS = 8
+_LEAST_BYTES = 2**20
+"""Unless memory is short, a rank that fetches less than this is left to do it at once."""
+
+
+def in_panels(
+    graph: Graph, decisions: Decisions, shardings: Mapping[Tensor, Sharding]
+) -> tuple[Graph, Decisions] | None:
+    """The graph with a kernel for each panel, if any product would gain by it."""
+    splits, panels = dict(decisions.splits), set[Kernel]()
+
+    def rewritten(step: Node) -> list[Node]:
+        if not (isinstance(step, Kernel) and (found := _bounds(splits[step], decisions, shardings))):
+            return [step]
+        split, parts = splits.pop(step), _kernels(step, *found)
+        splits.update((part, replace(split, kernel=part)) for part in parts)
+        panels.update(parts)
+        return [*parts]
+
+    steps = rewrite(graph.steps, rewritten)
+    return (replace(graph, steps=steps), replace(decisions, splits=splits, panels=panels)) if panels else None
+
+
+def _bounds(
+    split: Split, decisions: Decisions, shardings: Mapping[Tensor, Sharding]
+) -> tuple[int, list[int]] | None:
+    """The loop to cut, and where: at the edges of the operands' own pieces."""
+    kernel, output = split.kernel, split.kernel.outputs[0]
+    if not isinstance(kernel.body, LinalgBody) or len(kernel.outputs) > 1 or not output.combiner:
+        return None
+    if split.reduced_axes(output) or split.computed or any(use[0] is kernel for use in decisions.uses):
+        return None
+    sums = [at for at, loop in enumerate(kernel.loops) if loop.kind == "reduction" and len(loop.span) > 1]
+    # Only the outermost sum, so that its terms stay in order.
+    cuts = {
+        operand: link.to_loop(cut)
+        for operand in kernel.inputs
+        for link in links(kernel, operand)
+        if [link.loop] == sums[:1]
+        and operand.tensor in shardings
+        and (cut := shardings[operand.tensor].cuts[link.dim])
+    }
+    fetched = sum(split.needs[operand].window.volumes.max() * operand.tensor.itemsize for operand in cuts)
+    if not cuts or not (decisions.frugal or (len(cuts) > 1 and fetched >= _LEAST_BYTES)):
+        return None
+    span = kernel.loops[sums[0]].span
+    points = sorted(
+        {point for point in max(cuts.values(), key=lambda cut: len(cut.points)).points if point in span[1:]}
+    )
+    stride = -(-(len(points) + 1) // _MOST_PANELS)
+    return (sums[0], [span.start, *points[stride - 1 :: stride], span.stop]) if points else None
+
+
+def _kernels(kernel: Kernel, loop: int, bounds: list[int]) -> list[Kernel]:
+    """Each adds its panel to what the one before left."""
+    (output,), whole, parts = kernel.outputs, kernel.loops[loop], []
+    so_far = output.tensor
+    for start, stop in pairwise(bounds):
+        result = output.result if stop == bounds[-1] else Tensor(output.result.buffer)
+        parts.append(
+            replace(
+                kernel,
+                loops=(
+                    *kernel.loops[:loop],
+                    replace(whole, span=range(start, stop)),
+                    *kernel.loops[loop + 1 :],
+                ),
+                outputs=(replace(output, tensor=so_far, result=result),),
+                operations=kernel.operations * (stop - start) / len(whole.span),
+            )
+        )
+        so_far = result
+    return parts

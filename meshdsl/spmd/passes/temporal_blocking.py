@@ -1,0 +1,186 @@
+"""Let a time loop make several steps in a pass. Ranks fetch a deeper halo, and recompute in it.
+
+for t in range(10):            for _ in range(2):                  # Passes of 4 steps
+    halo(u, 1); step(u)    →       halo(u, 4); step(u) × 4
+                               for t in range(8, 10):
+                                   halo(u, 1); step(u)
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import reduce
+from itertools import dropwhile
+
+from meshdsl.errors import Error
+from meshdsl.graph import ir as source
+from meshdsl.graph.info import Description
+from meshdsl.graph.ir import Block, Control, Graph, Node, Read
+from meshdsl.graph.kernels import FunctionBody, Kernel, Loop, Tensor
+from meshdsl.planner.machine import Machine
+from meshdsl.scalar.expressions import Symbol, binary, constant
+from meshdsl.schedule.directives import Deepen, Directive
+from meshdsl.schedule.handles import find_loops
+from meshdsl.sharding.boxes import Boxes, uncovered
+from meshdsl.spmd.decisions import Decisions
+from meshdsl.spmd.ir import ControlOp, Move, Run, SpmdProgram, walk
+from meshdsl.spmd.kernel_partition import ReadSet, Split
+from meshdsl.spmd.passes.blocking_depth import best_depth, in_cache, is_quiet_stencil
+from meshdsl.spmd.passes.ghost_zones import Wanted, is_periodic, widened, wrapping
+from meshdsl.spmd.passes.unrolling import Iteration
+
+Depths = Mapping[Loop, int]
+
+
+def demanded_depths(description: Description, directives: Sequence[Directive]) -> Depths:
+    controls = {
+        step.loop: step for step, _ in source.walk(description.graph.steps) if isinstance(step, Control)
+    }
+    depths: dict[Loop, int] = {}
+    for directive in (each for each in directives if isinstance(each, Deepen)):
+        found = find_loops(description, directive.loop, directive.location)
+        loops = [loop for _, loop in found if loop in controls and _body(controls[loop])]
+        if not loops and directive.steps > 1:
+            raise Error(
+                f'"{found[0][1].name}" at {found[0][1].location} can\'t make several steps in a pass. '
+                "Name a loop around kernels, with no branch, assertion, renamed tensor or other loop in it.",
+                directive.location,
+            )
+        if any(depths.setdefault(loop, directive.steps) != directive.steps for loop in loops):
+            raise Error(f'"{loops[0].name}" is given two depths. Remove one of them.', directive.location)
+    return depths
+
+
+def worthwhile_depths(schedule: SpmdProgram, machine: Machine) -> Depths:
+    return {
+        step.control.loop: best_depth(step, runs, machine)
+        for step, runs, _ in walk(schedule.steps)
+        if isinstance(step, ControlOp) and step.control.loop and _body(step.control)
+    }
+
+
+def has_quiet_stencil(schedule: SpmdProgram, machine: Machine) -> bool:
+    flows = [(step, runs) for step, runs, _ in walk(schedule.steps) if isinstance(step, ControlOp)]
+    return any(
+        flow.control.loop and _body(flow.control) and is_quiet_stencil(flow, runs, machine)
+        for flow, runs in flows
+    )
+
+
+def deepened(graph: Graph, decisions: Decisions, depths: Depths) -> tuple[Graph, Decisions]:
+    decisions = decisions.copy()
+
+    def rewritten(step: Node) -> list[Node]:
+        if isinstance(step, Control) and step.loop and depths.get(step.loop, 1) > 1:
+            return _in_passes(step, depths[step.loop], decisions)
+        return [step]
+
+    return replace(graph, steps=source.rewrite(graph.steps, rewritten)), decisions
+
+
+def _body(loop: Control) -> list[Kernel | Read]:
+    """Nothing, if the loop can't be unrolled."""
+    steps = loop.blocks[0].steps
+    kernels = [step for step in steps if isinstance(step, Kernel) and not isinstance(step.body, FunctionBody)]
+    plain = [step for step in steps if isinstance(step, Read | Kernel)]
+    return plain if kernels and len(plain) == len(steps) else []
+
+
+def _in_passes(loop: Control, depth: int, decisions: Decisions) -> list[Node]:
+    (lower, upper), (block,) = loop.scalars, loop.blocks
+    assert loop.induction
+    passes, number = binary("arith.maxsi", upper - lower, 0) // depth, Symbol("index", "pass")
+    parameters, results = ([decisions.twin(each) for each in block.parameters] for _ in range(2))
+    steps: list[Kernel | Read] = []
+    carried, periodic = parameters, is_periodic(step for step in block.steps if isinstance(step, Kernel))
+    for turn in range(depth):
+        iteration = Iteration(
+            dict(zip(block.parameters, carried, strict=True)), {loop.induction: lower + number * depth + turn}
+        )
+        iteration.add(_body(loop))
+        copies = {
+            old: wrapping(new) if periodic and isinstance(new, Kernel) else new
+            for old, new in iteration.steps.items()
+        }
+        decisions.extend_to(copies, iteration.tensors)
+        steps += copies.values()
+        carried = [iteration[each] for each in block.yields]
+    steps = _side_steps_first(steps, parameters)
+    _widen(
+        [step for step in steps if isinstance(step, Kernel)],
+        dict(zip(parameters, carried, strict=True)),
+        decisions,
+    )
+    whole, left = divmod(loop.repeats, depth)
+    exact = not (left or loop.estimated)
+    main = replace(
+        loop,
+        scalars=(constant(0), passes),
+        blocks=(Block(parameters, [*steps], carried),),
+        results=loop.results if exact else results,
+        repeats=whole,
+        induction=number,
+        depth=depth,
+    )
+    rest = replace(loop, scalars=(lower + passes * depth, upper), inits=results, repeats=left)
+    return [main] if exact else [main, rest]
+
+
+def _side_steps_first(steps: list[Kernel | Read], parameters: list[Tensor]) -> list[Kernel | Read]:
+    """A scalar that each step reads from a table would otherwise stand between the sweeps."""
+    changing, needed = set[object](parameters), set[object]()
+    for step in steps:
+        if not changing.isdisjoint(_uses(step)):
+            changing.update(_definitions(step))
+    side: list[Kernel | Read] = []
+    for step in reversed(steps):
+        is_scalar = isinstance(step, Read) or all(each.result.shape == (1,) for each in step.outputs)
+        feeds_scalar = is_scalar or not needed.isdisjoint(_definitions(step))
+        if feeds_scalar and changing.isdisjoint(_definitions(step)):
+            needed.update(_uses(step))
+            side.insert(0, step)
+    return side + [step for step in steps if step not in side]
+
+
+def _uses(step: Kernel | Read) -> list[object]:
+    return [step.tensor] if isinstance(step, Read) else [*(x.tensor for x in step.operands), *step.symbols]
+
+
+def _definitions(step: Kernel | Read) -> list[object]:
+    return [step.symbol] if isinstance(step, Read) else [each.result for each in step.outputs]
+
+
+def _widen(kernels: list[Kernel], yields: Mapping[Tensor, Tensor], decisions: Decisions) -> None:
+    wanted = Wanted()
+    splits = in_cache(widened([decisions.splits[kernel] for kernel in kernels], wanted))
+    decisions.splits.update(zip(kernels, splits, strict=True))
+    decisions.ahead[kernels[0]] = {
+        tensor: ReadSet(tuple(parts), reduce(Boxes.hull, parts)) for tensor, parts in wanted.items() if parts
+    }
+    for parameter, final in yields.items():
+        halo = uncovered(wanted.get(parameter, ()), [decisions.homes[parameter].owned])
+        if halo and _survives(halo, parameter, final, splits):
+            decisions.kept[parameter] = halo
+
+
+def _survives(halo: list[Boxes], tensor: Tensor, final: Tensor, splits: Sequence[Split]) -> bool:
+    """Whether the final value is an update of the tensor that leaves the halo, such as a boundary, alone."""
+    for split in splits:
+        for output in (each for each in split.kernel.outputs if each.tensor is tensor):
+            if not all((part & split.written(output)).empty.all() for part in halo):
+                return False
+            tensor = output.result
+    return tensor is final
+
+
+def broken_passes(schedule: SpmdProgram) -> set[Loop]:
+    """The loops with a kernel that couldn't be widened, so that an exchange stands between their sweeps."""
+    broken = set()
+    for flow, _, _ in walk(schedule.steps):
+        if isinstance(flow, ControlOp) and flow.control.loop and flow.control.depth > 1:
+            steps = dropwhile(
+                lambda x: not (isinstance(x, Run) and x.results[0].tensor.shape != (1,)),
+                flow.regions[0].steps,
+            )
+            if any(isinstance(step, Move) and step.exchange for step in steps):
+                broken.add(flow.control.loop)
+    return broken

@@ -1,0 +1,49 @@
+"""Several iterations of a loop, one after another, as kernels and tensors of their own."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+from meshdsl.graph.ir import Read
+from meshdsl.graph.kernels import Kernel, LinalgBody, NestBody, Tensor
+from meshdsl.graph.statements import rewrite
+from meshdsl.scalar.expressions import Scalar, substitute
+
+
+@dataclass
+class Iteration:
+    """What one iteration makes of the body's tensors and scalars. Those from outside stand for themselves."""
+
+    tensors: dict[Tensor, Tensor]
+    scalars: dict[Scalar, Scalar]
+    steps: dict[Kernel | Read, Kernel | Read] = field(default_factory=dict)
+
+    def __getitem__(self, tensor: Tensor) -> Tensor:
+        return self.tensors.get(tensor, tensor)
+
+    def add(self, steps: Sequence[Kernel | Read]) -> None:
+        for step in steps:
+            if isinstance(step, Read):
+                symbol = self.scalars[step.symbol] = replace(step.symbol)
+                self.steps[step] = Read(self[step.tensor], symbol)
+            else:
+                self.steps[step] = self._kernel(step)
+
+    def _kernel(self, kernel: Kernel) -> Kernel:
+        for result in (output.result for output in kernel.outputs):
+            self.tensors[result] = replace(result, fill=result.fill and substitute(result.fill, self.scalars))
+        body = kernel.body
+        if isinstance(body, LinalgBody):
+            body = replace(body, values=self._each(body.values), candidates=self._each(body.candidates))
+        elif isinstance(body, NestBody):
+            body = replace(body, statements=rewrite(body.statements, dict(self.scalars)))
+        return replace(
+            kernel,
+            inputs=tuple(replace(each, tensor=self[each.tensor]) for each in kernel.inputs),
+            outputs=tuple(
+                replace(each, tensor=self[each.tensor], result=self[each.result]) for each in kernel.outputs
+            ),
+            body=body,
+        )
+
+    def _each(self, scalars: Sequence[Scalar]) -> tuple[Scalar, ...]:
+        return tuple(substitute(scalar, self.scalars) for scalar in scalars)

@@ -1,0 +1,195 @@
+"""Track what the ranks hold of each tensor, and add the exchanges that bring them what they lack."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+
+from meshdsl.graph.kernels import Tensor
+from meshdsl.sharding.boxes import Boxes, uncovered
+from meshdsl.sharding.sharding import Sharding
+from meshdsl.spmd import resharding
+from meshdsl.spmd.collective_selection import Algorithms
+from meshdsl.spmd.ir import Allocate, Allocation, Local, Move, Relabel, SpmdOp
+from meshdsl.spmd.kernel_partition import ReadSet
+from meshdsl.support.element_types import Mask
+
+_SLACK = 1.25
+"""Storage may always grow by this factor to save a copy."""
+
+
+class ResidencyTracker:
+    def __init__(
+        self, algorithms: Algorithms, future_needs: Mapping[Tensor, Sequence[ReadSet]], frugal: bool
+    ) -> None:
+        self._algorithms = algorithms
+        self._future_needs = future_needs
+        self._frugal = frugal
+        self._owners: dict[Tensor, Local] = {}
+        self._copies: dict[Tensor, list[Local]] = {}
+        self._scopes: dict[Tensor, list[SpmdOp]] = {}
+        self._fetching = cache(resharding.fetching)
+        self.steps: list[SpmdOp] = []
+        """The steps of the block that is being planned."""
+
+    def define(self, local: Local) -> None:
+        """Its exchanges will go in the current block, and so outside the loops that only read it."""
+        self._owners[local.tensor], self._copies[local.tensor] = local, []
+        self._scopes[local.tensor] = self.steps
+
+    def release(self, tensors: Iterable[Tensor]) -> None:
+        """Where memory is short, the copies that were fetched of these are not kept for later users."""
+        for tensor in tensors if self._frugal else ():
+            self._copies[tensor] = []
+
+    def has_room(self, tensor: Tensor, window: Boxes) -> bool:
+        return not tensor.undefined and self._extends(self._owners[tensor], window)
+
+    def rename(self, local: Local, tensor: Tensor) -> Local:
+        return self._relabel(local, replace(local, tensor=tensor))
+
+    def _relabel(self, source: Local, result: Local) -> Local:
+        self.steps.append(Relabel(source, result))
+        return result
+
+    def allocate(self, tensor: Tensor, storage: Allocation, sharding: Sharding | None = None) -> Local:
+        self.steps.append(step := Allocate(Local(tensor, storage, (), sharding)))
+        return step.result
+
+    def fetch(self, tensor: Tensor, need: ReadSet, cause: str) -> Local:
+        """A local that has the needed elements, and room for the window."""
+        if tensor.undefined:
+            return self.allocate(tensor, Allocation(need.window))
+        owner = self._owners[tensor]
+        for local in (owner, *self._copies[tensor]):
+            if local.storage.boxes.covers(need.window) and not uncovered(need.parts, local.valid):
+                return local
+        if need.apart or not self._extends(owner, need.window):
+            self._copies[tensor].append(
+                self.copy(owner, need, cause, self.steps if self._frugal else self._scopes[tensor])
+            )
+            return self._copies[tensor][-1]
+        # One exchange serves every stencil that reads this tensor.
+        is_halo = self._is_halo(owner, need)
+        needs = [
+            need,
+            *(each for each in self._future_needs.get(tensor, ()) if is_halo and self._is_halo(owner, each)),
+        ]
+        for each in needs:
+            owner.storage.include(each.window)
+        if lacking := uncovered([part for each in needs for part in each.parts], owner.valid):
+            result = Local(tensor, owner.storage, (*owner.valid, *lacking), owner.sharding)
+            self._scopes[tensor].append(
+                self._move(owner, result, lacking, cause, in_place=True, is_halo=is_halo)
+            )
+            self._owners[tensor] = result
+        return self._owners[tensor]
+
+    def copy(self, owner: Local, need: ReadSet, cause: str, steps: list[SpmdOp]) -> Local:
+        """The needed elements in a buffer of their own."""
+        parts = uncovered(need.parts, ())
+        result = Local(owner.tensor, Allocation(need.window), tuple(parts))
+        steps.append(self._move(owner, result, parts, cause, in_place=False))
+        return result
+
+    def set_aside(self, local: Local, need: ReadSet, cause: str) -> Local:
+        """A copy of elements that the ranks hold, in their shards or their halos. It sends nothing."""
+        parts = uncovered(need.parts, ())
+        result = Local(local.tensor, Allocation(need.window), tuple(parts))
+        self.steps.append(
+            Move(local, result, False, resharding.copying(parts, local.tensor.itemsize), None, cause)
+        )
+        return result
+
+    def reshard(self, tensor: Tensor, sharding: Sharding, cause: str) -> Local:
+        if tensor.undefined:
+            return self.allocate(tensor, Allocation(sharding.owned), sharding)
+        local = self.fetch(tensor, ReadSet.of(sharding.owned), cause)
+        self.release([tensor])
+        if local.sharding == sharding:
+            return local
+        return self._relabel(local, replace(local, sharding=sharding))
+
+    def deliver(self, tensor: Tensor, sharding: Sharding, storage: Allocation, cause: str) -> Local:
+        """The tensor in a given sharding and storage, as a loop or a caller takes it."""
+        if tensor.undefined:
+            return self.allocate(tensor, storage, sharding)
+        local = self.reshard(tensor, sharding, cause)
+        if local.storage.root is storage.root or _is_near(sharding.owned, local.storage.boxes, tensor.shape):
+            storage.merge(local.storage)
+            return local
+        result = Local(tensor, storage, (sharding.owned,), sharding)
+        self.steps.append(self._move(local, result, [sharding.owned], cause, in_place=False))
+        return result
+
+    def top_up(self, local: Local, halo: Sequence[Boxes], cause: str) -> Local:
+        if not (lacking := uncovered(halo, local.valid)):
+            return local
+        for boxes in lacking:
+            local.storage.include(boxes)
+        result = replace(local, valid=(*local.valid, *lacking))
+        self.steps.append(self._move(local, result, lacking, cause, in_place=True, is_halo=True))
+        return result
+
+    def reduce(
+        self, partial: Local, combiner: str, choices: Sequence[Sharding], cause: str, by_rows: bool
+    ) -> Local:
+        """Combines the terms straight into the first of the shardings that a reduction can leave."""
+        assert partial.sharding
+        for sharding in (*choices, partial.sharding):
+            if found := resharding.reducing(
+                partial.sharding, partial.partial, sharding.owned, combiner, partial.tensor.itemsize
+            ):
+                break
+        assert found
+        result = Local(partial.tensor, partial.storage, (sharding.owned,), sharding)
+        width = math.gcd(*(len(box[-1]) for box in found.boxes)) if by_rows else 0
+        exchange = self._algorithms.choose(partial.tensor, found.demand, combiner=combiner, row_width=width)
+        self.steps.append(Move(partial, result, True, found, exchange, cause))
+        return result
+
+    def _extends(self, owner: Local, window: Boxes) -> bool:
+        assert owner.sharding
+        return owner.storage.boxes.covers(window) or _is_near(
+            owner.sharding.owned, window, owner.tensor.shape
+        )
+
+    def _is_halo(self, owner: Local, need: ReadSet) -> bool:
+        """Whether a kernel reads around what the ranks own, and doesn't have it spread anew."""
+        assert owner.sharding
+        if need.reshards or owner.sharding.ranks or not self._extends(owner, need.window):
+            return False
+        return len(need.parts) > 1 or not _gathers(owner.sharding.owned, need.window, owner.tensor.shape)
+
+    def _move(
+        self,
+        source: Local,
+        result: Local,
+        lacking: list[Boxes],
+        cause: str,
+        in_place: bool,
+        is_halo: bool = False,
+    ) -> Move:
+        assert source.sharding
+        found = self._fetching(source.sharding, tuple(lacking), source.tensor.itemsize)
+        exchange = self._algorithms.choose(source.tensor, found.demand, is_halo)
+        return Move(source, result, in_place, found, exchange, cause, is_halo)
+
+
+def _is_near(owned: Boxes, window: Boxes, shape: tuple[int, ...]) -> bool:
+    """Whether ranks should keep the window in one buffer with what they own, as they do a halo."""
+    hull, largest = owned.hull(window).volumes, owned.volumes.max()
+    if hull.max() <= _SLACK * largest:
+        return True
+    return not _gathers(owned, window, shape) and bool((hull <= largest + window.volumes).all())
+
+
+def _gathers(owned: Boxes, window: Boxes, shape: tuple[int, ...]) -> bool:
+    """Whether the window undoes the split of some dimension."""
+    return bool((_spans_whole(window, shape) & ~_spans_whole(owned, shape)).any())
+
+
+def _spans_whole(boxes: Boxes, shape: tuple[int, ...]) -> Mask:
+    return np.asarray((boxes.sizes >= shape)[~boxes.empty].all(axis=0))
