@@ -68,14 +68,22 @@ def test_a_job_that_runs_on_only_some_of_its_ranks_ends_well():
     assert (done.returncode, done.stdout.count("passed"), done.stderr) == (0, 2, "")
 
 
-@pytest.mark.parametrize(("scenario", "number"), [("is_killed", 9), ("divides_by_zero", 8)])
-def test_the_launcher_names_a_deadly_signal(scenario, number):
-    done = launch(3, "tests.runtime.faulty", scenario)
+def test_the_launcher_names_the_signal_that_killed_a_rank():
+    done = launch(3, "tests.runtime.faulty", "is_killed")
     assert done.returncode != 0
     if IS_OPEN_MPI:
-        assert re.search(f"rank 1 .* signal {number}", " ".join(done.stderr.split())), done.stderr
+        assert re.search("rank 1 .* signal 9", " ".join(done.stderr.split())), done.stderr
     else:  # MPICH's launcher knows the process, and not its rank.
-        assert f"(signal {number})" in done.stdout
+        assert "(signal 9)" in done.stdout
+
+
+def test_a_rank_that_crashes_names_its_signal_and_its_line():
+    done = launch(3, "tests.runtime.faulty", "divides_by_zero")
+    said = " ".join(done.stderr.split())
+    assert done.returncode != 0
+    assert re.search(r"Floating.point exception.*faulty.py.*divides_by_zero", said), done.stderr
+    if IS_OPEN_MPI:
+        assert re.search("rank 1 .* signal 8", said), done.stderr
 
 
 def test_ranks_that_exit_alike_are_not_aborted():

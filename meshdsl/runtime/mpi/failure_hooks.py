@@ -4,6 +4,7 @@ Importing meshdsl imports this module, so it leaves its own imports until a rank
 """
 
 import atexit
+import faulthandler
 import os
 import sys
 from types import TracebackType
@@ -12,6 +13,8 @@ from typing import Any, NoReturn
 _GRACE_SECONDS = 3.0
 """If all ranks fail alike they end in this time, and each has its say."""
 
+_STANDARD_ERROR = 2
+
 _plain_exit = sys.exit
 status = 0
 """What this process is ending with, as far as that is known."""
@@ -19,6 +22,8 @@ status = 0
 
 def end_job_on_failure() -> None:
     """From now on, on an uncaught exception, or on `sys.exit` with a status other than 0."""
+    if not faulthandler.is_enabled():  # MPICH's launcher may name the signal with which it killed the others.
+        faulthandler.enable(_STANDARD_ERROR, all_threads=False)
     previous = sys.excepthook
 
     def report(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
