@@ -4,11 +4,30 @@ import meshdsl as md
 from tests.programs.refusals import Refusals
 
 
+def pytest_addoption(parser):
+    parser.addoption("--update-golden", action="store_true", help="rewrite the golden files")
+
+
+@pytest.fixture
+def golden(request):
+    """Compares a text with the file of that name in `golden/`, beside the test."""
+
+    def compare(name, text):
+        path, text = request.path.with_name("golden") / name, text.rstrip("\n") + "\n"
+        if request.config.getoption("--update-golden"):
+            path.parent.mkdir(exist_ok=True)
+            path.write_text(text)
+        assert text == path.read_text(), "If the change is meant, run pytest with --update-golden."
+
+    return compare
+
+
 @pytest.fixture(scope="session", autouse=True)
-def _cache_of_the_session(tmp_path_factory):
-    """Neither the tests nor the processes that they start may touch the user's cache."""
+def _environment(tmp_path_factory):
+    """The tests, and the processes that they start, verify every IR and keep out of the user's cache."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("MESHDSL_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("MESHDSL_VERIFY_IR", "1")
         yield
 
 
