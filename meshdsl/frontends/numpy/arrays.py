@@ -9,7 +9,6 @@ from meshdsl.frontends.numpy import integers, layouts
 from meshdsl.frontends.numpy.aliasing import AliasSet
 from meshdsl.frontends.numpy.dispatch import Function, Recorded, is_traced, record, recorded_in
 from meshdsl.frontends.numpy.frames import variable_where
-from meshdsl.frontends.numpy.numbers import BOOL, DType, converted, element_type, literal
 from meshdsl.frontends.numpy.operators import Methods
 from meshdsl.frontends.numpy.recording import CLOSURES, Origins, current, refuse, retrace_with
 from meshdsl.frontends.numpy.storage import AliasCell, Lens
@@ -28,6 +27,10 @@ from meshdsl.frontends.numpy.values import (
 from meshdsl.scalar.expressions import Scalar, constant
 from meshdsl.support import limits
 from meshdsl.support.element_types import own_rules
+from meshdsl.tensor.dtypes import BOOL, DType, element_type
+from meshdsl.tensor.ops.casts import converted
+from meshdsl.tensor.ops.policy import NUMPY
+from meshdsl.tensor.ops.scalars import literal
 
 Kind = Literal["array", "scalar", "python"]
 """What it stands for. Scalars never change, and Python's take the type of the arrays that they meet."""
@@ -52,6 +55,7 @@ class Traced(Methods):
     ) -> None:
         if len(shape) > limits.DIMENSIONS:
             refuse(f"this array is over the limit of {limits.DIMENSIONS} dimensions. Merge some.")
+        check_dtype(storage.dtype)
         self.storage, self.shape, self.dtype, self.kind = storage, shape, storage.dtype, kind
         self.steps = strides
         """NumPy's strides, in elements. They only decide whether a reshape is a view."""
@@ -189,6 +193,12 @@ class Traced(Methods):
             self.storage.set(result)
 
 
+def check_dtype(dtype: DType) -> None:
+    """The tensor IR also has bfloat16, for which NumPy has no rules of its own."""
+    if element_type(dtype) == "bf16":
+        raise TypeError(f"{dtype} is no type of number that can be compiled")
+
+
 def is_python_number(thing: Any) -> bool:
     return thing.kind == "python" if isinstance(thing, Traced) else type(thing) in PYTHON_NUMBERS
 
@@ -228,13 +238,13 @@ def cast(thing: Any, dtype: Any) -> Any:
     """The thing itself, if it is a traced array of this type."""
     dtype = np.dtype(dtype)
     if type(thing) in PYTHON_NUMBERS:
-        return holding(formula((), dtype, literal(thing, dtype)))
+        return holding(formula((), dtype, literal(np.array(thing, dtype), dtype)))
     array = lift(thing)
     if array.dtype == dtype and array.kind != "python":
         return array
     if array.kind == "python" and array.dtype.kind == "i" and dtype.kind in "iu":
         integers.check_fits(array, dtype)
-    return mapped(dtype, lambda element: converted(element, array.dtype, dtype), array)
+    return mapped(dtype, lambda element: converted(element, array.dtype, dtype, NUMPY), array)
 
 
 def common_type(*things: Any) -> DType:
@@ -261,7 +271,7 @@ def lift(thing: Any) -> Any:
         refuse(f"this uses {problem}.")
     array = np.asarray(thing)
     array = array.astype(array.dtype.newbyteorder("="), copy=False)
-    element_type(array.dtype)
+    check_dtype(array.dtype)
     base = array.base
     if type(base) is np.ndarray and not array.flags.c_contiguous and _place(base.T) == _place(array):
         return lift(base).T

@@ -9,10 +9,9 @@ import numpy as np
 
 from meshdsl.errors import Error, Location
 from meshdsl.frontends.numpy import trees
-from meshdsl.frontends.numpy.arrays import PYTHON_NUMBERS, Traced, holding, lift
+from meshdsl.frontends.numpy.arrays import PYTHON_NUMBERS, Traced, check_dtype, holding, lift
 from meshdsl.frontends.numpy.dispatch import origins_of
 from meshdsl.frontends.numpy.layouts import row_major
-from meshdsl.frontends.numpy.numbers import checked, compare_floats, element_type, literal
 from meshdsl.frontends.numpy.recording import DATA, calling, current, retrace_with, unswallowed
 from meshdsl.frontends.numpy.state.closure_scan import UNBOUND, Reach
 from meshdsl.frontends.numpy.state.equivalence import assertions, first_difference
@@ -23,6 +22,8 @@ from meshdsl.graph.preconditions import Preconditions
 from meshdsl.graph.signature import Spec
 from meshdsl.scalar.evaluation import wrapped
 from meshdsl.scalar.expressions import Symbol
+from meshdsl.tensor.dtypes import element_type
+from meshdsl.tensor.ops.scalars import checked, compare_floats, literal
 
 _ENTROPY = ("Random", "SystemRandom", "RandomState", "SeedSequence", "MT19937", "PCG64", "PCG64DXSM",
             "Philox", "SFC64", "urandom", "secrets", "uuid4")  # fmt: skip
@@ -173,6 +174,7 @@ def _check_containers(inputs: Sequence[Input], after: dict[str, Any], where: Loc
 
 def _input(name: str, example: Any) -> Input:
     trace, like = current(), example if isinstance(example, Spec) else np.asarray(example)
+    check_dtype(like.dtype)
     element, is_number = element_type(like.dtype), not isinstance(example, np.ndarray | Spec)
     is_scalar = not like.shape and not isinstance(example, np.ndarray)
     argument = Argument(

@@ -12,7 +12,6 @@ from meshdsl.frontends.mlir.locations import FUSED, mlir_location
 from meshdsl.frontends.numpy import layouts
 from meshdsl.frontends.numpy.expressions import Expressions
 from meshdsl.frontends.numpy.fusion import Fusion
-from meshdsl.frontends.numpy.numbers import element_type
 from meshdsl.frontends.numpy.recording import Block
 from meshdsl.frontends.numpy.values import (
     Annotated,
@@ -35,6 +34,7 @@ from meshdsl.frontends.numpy.values import (
 )
 from meshdsl.scalar.expressions import Apply, Scalar, Symbol, Variable, apply, constant, post_order
 from meshdsl.support.element_types import Array
+from meshdsl.tensor.dtypes import element_type
 
 SHARDING = "meshdsl.shard"
 

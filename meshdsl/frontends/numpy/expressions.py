@@ -6,9 +6,9 @@ from contextlib import contextmanager
 from mlir import ir
 
 from meshdsl.frontends.building import create
-from meshdsl.frontends.numpy.numbers import CHECKED
 from meshdsl.frontends.numpy.values import Handle, Value, as_read
 from meshdsl.scalar.expressions import Apply, Scalar, Variable, post_order
+from meshdsl.tensor.ops.scalars import CHECKED
 
 
 class Expressions:

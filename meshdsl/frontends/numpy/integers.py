@@ -10,10 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from meshdsl.frontends.numpy.numbers import DType, checked
 from meshdsl.frontends.numpy.recording import current
 from meshdsl.frontends.numpy.values import Assertion
 from meshdsl.scalar.expressions import Scalar, as_integer, compare
+from meshdsl.tensor.dtypes import DType
+from meshdsl.tensor.ops.scalars import checked
 
 ANY = range(-(2**63), 2**63)
 _MONOTONIC: dict[np.ufunc, Callable[..., int]] = {

@@ -8,13 +8,14 @@ from meshdsl.errors import Error
 from meshdsl.frontends.numpy import trees
 from meshdsl.frontends.numpy.arrays import PLAIN, Traced, cast, common_type, holding, lift
 from meshdsl.frontends.numpy.frames import assigned_variable, here
-from meshdsl.frontends.numpy.numbers import BOOL, INT, DType, from_index, to_index
 from meshdsl.frontends.numpy.recording import DATA, Block, calling, current, noted
 from meshdsl.frontends.numpy.state.closure_scan import UNBOUND, Reach
 from meshdsl.frontends.numpy.state.side_effects import Snapshot
 from meshdsl.frontends.numpy.values import Carried, Empty, Loop, Result, Value, formula
 from meshdsl.scalar.expressions import Scalar, Symbol, constant
 from meshdsl.scalar.quasi_affine import counter
+from meshdsl.tensor.dtypes import BOOL, INT, DType
+from meshdsl.tensor.ops.scalars import from_index, to_index
 
 _MOST_ITERATIONS = 2**53
 """More than any run lasts."""

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from functools import cache
 from itertools import islice
 
-from meshdsl.frontends.numpy.numbers import DType, element_type
 from meshdsl.frontends.numpy.recording import Block, current
 from meshdsl.scalar.expressions import Apply, Scalar, Symbol, Variable, apply, post_order, substitute
 from meshdsl.support.element_types import Array
+from meshdsl.tensor.dtypes import DType, element_type
 
 Shape = tuple[int, ...]
 Indices = tuple[Scalar, ...]

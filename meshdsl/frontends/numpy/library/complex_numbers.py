@@ -9,8 +9,8 @@ import numpy as np
 
 from meshdsl.frontends.numpy.arrays import cast, mapped
 from meshdsl.frontends.numpy.library.primitives import known_value, primitive
-from meshdsl.frontends.numpy.numbers import element_type
 from meshdsl.scalar.expressions import apply
+from meshdsl.tensor.dtypes import element_type
 
 _WHOLE_POWERS = 100
 """NumPy multiplies out the smaller whole powers, so that the square of `1j` is exactly -1."""

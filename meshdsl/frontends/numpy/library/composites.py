@@ -9,7 +9,7 @@ import numpy as np
 from meshdsl.frontends.numpy.arrays import cast
 from meshdsl.frontends.numpy.library.complex_numbers import complex_of, complex_power
 from meshdsl.frontends.numpy.library.primitives import known_value, primitive, required
-from meshdsl.frontends.numpy.numbers import DType
+from meshdsl.tensor.dtypes import DType
 
 _SHORTCUTS: dict[float | None, Callable[[Any], Any]] = {
     -1: np.reciprocal,

@@ -13,9 +13,10 @@ from meshdsl.frontends.numpy.arrays import Traced, cast, common_type, generated,
 from meshdsl.frontends.numpy.dispatch import Function, implements, is_traced, unsupported
 from meshdsl.frontends.numpy.library.elementwise import fitted, strides_for
 from meshdsl.frontends.numpy.library.shapes import as_shape, dummy
-from meshdsl.frontends.numpy.numbers import FLOAT, INT, DType, from_index
 from meshdsl.frontends.numpy.values import Empty, Shape
 from meshdsl.scalar.expressions import constant
+from meshdsl.tensor.dtypes import FLOAT, INT, DType
+from meshdsl.tensor.ops.scalars import from_index
 
 CREATORS: list[Function] = []
 """Those that NumPy doesn't dispatch, or not if all operands are plain."""

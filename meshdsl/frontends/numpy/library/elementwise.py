@@ -11,9 +11,10 @@ from meshdsl.frontends.numpy import layouts
 from meshdsl.frontends.numpy.arrays import Traced, cast, common_type, holding, lift, mapped
 from meshdsl.frontends.numpy.dispatch import implements, unsupported
 from meshdsl.frontends.numpy.library.complex_numbers import complex_of
-from meshdsl.frontends.numpy.numbers import BOOL, DType, element_type, part, real_type
 from meshdsl.frontends.numpy.values import Formula, Value, formula, read, reads_arrays, variables
 from meshdsl.scalar.expressions import apply, select
+from meshdsl.tensor.dtypes import BOOL, DType, element_type, real_type
+from meshdsl.tensor.ops.scalars import parts
 
 
 def strides_for(array: Traced, order: str | None) -> tuple[int, ...]:
@@ -165,11 +166,11 @@ def _part(array: Traced, name: str) -> Any:
     dtype = real_type(array.dtype)
 
     def taken(value: Value) -> Value:
-        return formula(value.shape, dtype, part(name, read(value, variables(array.ndim))))
+        return formula(value.shape, dtype, parts(read(value, variables(array.ndim)))[name == "im"])
 
     def joined(value: Value) -> Value:
-        parts = (holding(value), array.imag) if name == "re" else (array.real, holding(value))
-        whole: Traced = complex_of(*parts)
+        both = (holding(value), array.imag) if name == "re" else (array.real, holding(value))
+        whole: Traced = complex_of(*both)
         return whole.value()
 
     return array.lens(taken, joined, array.steps) if array.kind == "array" else holding(taken(array.value()))

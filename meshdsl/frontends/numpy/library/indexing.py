@@ -20,7 +20,6 @@ from meshdsl.frontends.numpy.library.subscripts import (
     positions_in,
     window,
 )
-from meshdsl.frontends.numpy.numbers import converted, to_index
 from meshdsl.frontends.numpy.values import (
     Indices,
     Nest,
@@ -34,6 +33,9 @@ from meshdsl.frontends.numpy.values import (
     variables,
 )
 from meshdsl.scalar.expressions import Scalar, binary
+from meshdsl.tensor.ops.casts import converted
+from meshdsl.tensor.ops.policy import NUMPY
+from meshdsl.tensor.ops.scalars import to_index
 
 
 @dataclass
@@ -159,7 +161,9 @@ def at(ufunc: np.ufunc, array: Any, key: Any, operand: Any = None) -> None:
     _scatter(
         array,
         places,
-        lambda old: converted(binary(name, converted(old, array.dtype, dtype), term), dtype, array.dtype),
+        lambda old: converted(
+            binary(name, converted(old, array.dtype, dtype, NUMPY), term), dtype, array.dtype, NUMPY
+        ),
     )
 
 

@@ -14,8 +14,8 @@ from meshdsl.frontends.numpy.library.complex_numbers import complex_of
 from meshdsl.frontends.numpy.library.creation import arange, full, meshgrid
 from meshdsl.frontends.numpy.library.primitives import required
 from meshdsl.frontends.numpy.library.shapes import as_shape
-from meshdsl.frontends.numpy.numbers import FLOAT, INT
 from meshdsl.frontends.numpy.recording import refuse
+from meshdsl.tensor.dtypes import FLOAT, INT
 
 _MOST_COMPARISONS = 64
 """In a table up to this long, comparing with every entry is quicker than bisecting."""

@@ -9,10 +9,11 @@ from meshdsl.frontends.numpy.arrays import Traced, generated, is_python_number, 
 from meshdsl.frontends.numpy.dispatch import Function, implements, origins_of, record
 from meshdsl.frontends.numpy.library.reductions import identity_of
 from meshdsl.frontends.numpy.library.shapes import every_axis
-from meshdsl.frontends.numpy.numbers import INT, checked, from_index
 from meshdsl.frontends.numpy.operators import Operators
 from meshdsl.frontends.numpy.recording import Origins, refuse, retrace_with
 from meshdsl.frontends.numpy.values import variables
+from meshdsl.tensor.dtypes import INT
+from meshdsl.tensor.ops.scalars import checked, from_index
 
 _ELEMENTWISE: tuple[Function, ...] = (np.where, np.clip, np.round)
 _REDUCTIONS = (np.sum, np.prod, np.mean, np.var, np.std, np.any, np.all)

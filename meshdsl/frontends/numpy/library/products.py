@@ -15,10 +15,10 @@ from meshdsl.frontends.numpy.dispatch import implements, unsupported
 from meshdsl.frontends.numpy.library.primitives import op_of
 from meshdsl.frontends.numpy.library.reductions import accumulator_type, folded
 from meshdsl.frontends.numpy.library.shapes import dummy
-from meshdsl.frontends.numpy.numbers import DType
 from meshdsl.frontends.numpy.values import as_read, stored, variables
 from meshdsl.scalar.expressions import Variable, binary, constant
 from meshdsl.scalar.linear import linear
+from meshdsl.tensor.dtypes import DType
 
 Labels = Sequence[Hashable]
 Factor = tuple[Traced, Labels]

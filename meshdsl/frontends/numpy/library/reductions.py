@@ -12,9 +12,10 @@ from meshdsl.frontends.numpy.arrays import Traced, cast, holding, lift
 from meshdsl.frontends.numpy.dispatch import Function, deliver, implements, unsupported
 from meshdsl.frontends.numpy.library.primitives import op_of
 from meshdsl.frontends.numpy.library.shapes import every_axis
-from meshdsl.frontends.numpy.numbers import INT, DType, compare_floats, from_index, part
 from meshdsl.frontends.numpy.values import Indices, Nest, Result, Shape, formula, read, variables
 from meshdsl.scalar.expressions import Scalar, binary, compare, select
+from meshdsl.tensor.dtypes import INT, DType
+from meshdsl.tensor.ops.scalars import compare_floats, from_index, parts
 
 _LARGEST, _SMALLEST = (np.maximum, np.fmax), (np.minimum, np.fmin)
 
@@ -79,8 +80,8 @@ def _combined(name: str, so_far: Scalar, term: Scalar) -> Scalar:
     result = binary(name, so_far, term)
     if name not in ("arith.mulf", "complex.mul"):
         return result
-    parts = [so_far] * 2 if name == "arith.mulf" else [part(each, so_far) for each in ("re", "im")]
-    is_lost = binary("arith.andi", *(compare_floats("uno", each, each) for each in parts))
+    tested = [so_far] * 2 if name == "arith.mulf" else parts(so_far)
+    is_lost = binary("arith.andi", *(compare_floats("uno", each, each) for each in tested))
     return select(is_lost, so_far, result)
 
 

@@ -13,7 +13,6 @@ from meshdsl.frontends.mlir.reading.views import flatten, unflatten
 from meshdsl.frontends.numpy import layouts
 from meshdsl.frontends.numpy.arrays import Traced, broadcast_indices, lift
 from meshdsl.frontends.numpy.dispatch import Function, implements, unsupported
-from meshdsl.frontends.numpy.numbers import literal
 from meshdsl.frontends.numpy.values import (
     Formula,
     Indices,
@@ -26,6 +25,7 @@ from meshdsl.frontends.numpy.values import (
     variables,
 )
 from meshdsl.scalar.expressions import Scalar, constant
+from meshdsl.tensor.ops.scalars import literal
 
 _SHARED = "a view whose elements overlap. Update a copy"
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from meshdsl.frontends.numpy.library.primitives import primitive
-from meshdsl.frontends.numpy.numbers import DType
+from meshdsl.tensor.dtypes import DType
 
 
 def _logit(x: Any) -> Any:

@@ -11,7 +11,7 @@ from meshdsl.frontends.numpy.library.complex_numbers import complex_of
 from meshdsl.frontends.numpy.library.primitives import required
 from meshdsl.frontends.numpy.library.reductions import accumulator_type, with_dims
 from meshdsl.frontends.numpy.library.shapes import every_axis
-from meshdsl.frontends.numpy.numbers import FLOAT, DType, real_type
+from meshdsl.tensor.dtypes import FLOAT, DType, real_type
 
 
 def _inexact(dtype: DType) -> DType:

@@ -7,11 +7,14 @@ import numpy as np
 
 from meshdsl.frontends.numpy.arrays import Traced, holding, lift
 from meshdsl.frontends.numpy.dispatch import Recorded, is_traced, origins_of
-from meshdsl.frontends.numpy.numbers import INT, from_index, is_surely_in, to_index, within
 from meshdsl.frontends.numpy.recording import refuse
 from meshdsl.frontends.numpy.values import Formula, Shape, evaluated, reads_arrays, variables
 from meshdsl.scalar.expressions import Scalar, Symbol, compare, constant, select
 from meshdsl.scalar.linear import linear
+from meshdsl.tensor.dtypes import INT
+from meshdsl.tensor.ops.casts import converted
+from meshdsl.tensor.ops.policy import NUMPY
+from meshdsl.tensor.ops.scalars import checked_index, from_index, is_surely_in, to_index
 
 
 def parts_of(key: Any, shape: Shape) -> list[Any]:
@@ -67,14 +70,14 @@ def window(part: slice, extent: int) -> tuple[Scalar, int, int]:
         )
     size, last = len(range(0, length.offset, step)), extent - length.offset
     if not is_surely_in(start, range(last + 1)):
-        start = within(start, last, f"a slice of {length.offset} leaves a dimension of {extent}")
+        start = checked_index(start, last, f"a slice of {length.offset} leaves a dimension of {extent}")
     return start, size, step
 
 
 def _index(number: Traced) -> Scalar:
     if number.shape or number.dtype.kind not in "iu":
         raise TypeError("the bounds of a slice must be integers")
-    return to_index(number.element(()), number.dtype)
+    return to_index(converted(number.element(()), number.dtype, INT, NUMPY))
 
 
 def positions_in(index: Any, extent: int) -> Any:
@@ -85,14 +88,14 @@ def positions_in(index: Any, extent: int) -> Any:
         return lift(np.where(index < 0, index.astype(INT) + extent, index.astype(INT)))
     if index.size and not extent:
         raise IndexError("an index is out of bounds for a dimension of 0")
-    given = to_index(index.element(variables(index.ndim)), index.dtype)
+    given = to_index(converted(index.element(variables(index.ndim)), index.dtype, INT, NUMPY))
     is_data = reads_arrays(given)
     bounded = evaluated(given, [Symbol("index", "at", range(size)) for size in index.shape])
     if is_data or not is_surely_in(bounded, range(extent)):
         given = select(compare("slt", given, 0), given + extent, given)
         if is_data or not is_surely_in(bounded, range(-extent, extent)):
             given, is_data = (
-                within(given, extent - 1, f"an index is out of bounds for a dimension of {extent}"),
+                checked_index(given, extent - 1, f"an index is out of bounds for a dimension of {extent}"),
                 is_data or bool(index.shape),
             )
     return holding(Formula(index.shape, INT, from_index(given), light=not is_data, fusible=False))

@@ -11,7 +11,7 @@ from meshdsl.frontends.numpy.library.complex_numbers import ON_PARTS
 from meshdsl.frontends.numpy.library.composites import composite_of
 from meshdsl.frontends.numpy.library.primitives import COMPARISONS, compared, op_of, primitive
 from meshdsl.frontends.numpy.library.special import special_of
-from meshdsl.frontends.numpy.numbers import BOOL, INT, DType
+from meshdsl.tensor.dtypes import BOOL, INT, DType
 
 
 @implements(np.ufunc.__call__)

@@ -1,0 +1,1 @@
+"""The tensor IR, which NumPy tracing, StableHLO and PyTorch's own kernels build."""
