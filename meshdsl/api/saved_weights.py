@@ -4,7 +4,6 @@ import hashlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 from meshdsl.errors import Error, Location
 from meshdsl.support import outputs
@@ -15,27 +14,27 @@ _DIGEST = "meshdsl.sha256"
 
 
 @contextmanager
-def saving_weights(plan_file: Path, parameters: Mapping[str, Array]) -> Iterator[dict[str, object]]:
-    """Gives the plan's keys about them. The old weights stay unless the body succeeds."""
+def saving_weights(plan_file: Path, parameters: Mapping[str, Array]) -> Iterator[tuple[str, str]]:
+    """Yields the file's name and digest. The old weights stay unless the body succeeds."""
     if not parameters:
-        yield {}
+        yield "", ""
         return
     digest, path = _digest(parameters), plan_file.with_name(f"{plan_file.name}.safetensors")
     with outputs.writing(path, outputs.WEIGHTS) as stream:
         write_safetensors(stream, parameters, {_DIGEST: digest})
         stream.flush()
-        yield {"weights_file": path.name, "weights_sha256": digest}
+        yield path.name, digest
 
 
-def saved_weights(plan_file: Path, document: Mapping[str, Any]) -> dict[str, Array]:
+def saved_weights(plan_file: Path, name: str, digest: str) -> dict[str, Array]:
     """The file states its digest, so that the pair is checked without reading the weights."""
-    if "weights_file" not in document:
+    if not name:
         return {}
-    path = plan_file.parent / document["weights_file"]
+    path = plan_file.parent / name
     if not path.is_file():
         raise Error(f"its weights, {path}, are missing. Keep the two together.", Location(str(plan_file)))
     parameters, metadata = read_safetensors(path)
-    if metadata.get(_DIGEST) != document["weights_sha256"]:
+    if metadata.get(_DIGEST) != digest:
         raise Error(
             f"{path} holds other weights than this plan was saved with. Restore it, or save the plan again.",
             Location(str(plan_file)),

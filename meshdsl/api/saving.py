@@ -9,6 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from meshdsl.api.mesh import Mesh, Topology
@@ -20,7 +21,7 @@ from meshdsl.frontends.mlir.locations import UNORDERED_SUMS
 from meshdsl.frontends.mlir.preverify import rehearsed
 from meshdsl.frontends.mlir.source import Source
 from meshdsl.schedule.directives import AUTO, Directive
-from meshdsl.schedule.python_text import Call, as_call
+from meshdsl.schedule.python_text import as_call
 from meshdsl.support import limits, outputs
 from meshdsl.support.files import read_text
 
@@ -29,14 +30,6 @@ VERSION = 1
 
 _LARGEST_EMBEDDED_PARAMETERS = 2**20
 """In bytes. A program with more weights than this stays in its own file, which the plan refers to."""
-_KINDS: dict[str, type] = {
-    **dict.fromkeys(("format", "file", "entry"), str),
-    **dict.fromkeys(("program_file", "program_sha256", "weights_file", "weights_sha256"), str),
-    **dict.fromkeys(("slots", "directives", "arguments", "topology", "program"), list),
-    **dict.fromkeys(("with_shardings", "simplified"), bool),
-    "version": int,
-    "axes": dict,
-}
 _AUTO = {"auto": True}
 _METHODS = (
     "shard",
@@ -53,35 +46,57 @@ _METHODS = (
 )
 
 
+class SavedPlan(msgspec.Struct, kw_only=True, omit_defaults=True):
+    """The file's schema. docs/planner.md explains each key."""
+
+    format: str
+    version: int
+    axes: dict[str, int]
+    slots: list[int]
+    directives: list[tuple[str, list[Any], dict[str, dict[int, list[int]] | list[Any] | str | int | None]]]
+    topology: list[str]
+    file: str
+    entry: str
+    with_shardings: bool
+    simplified: bool = False
+    """Always written as true, which version 0.1.0 needs."""
+    arguments: list[tuple[list[int | None], bool | int | None]]
+    program: list[str] | None = None
+    program_file: str = ""
+    program_sha256: str = ""
+    weights_file: str = ""
+    weights_sha256: str = ""
+
+
 def save(path: str | os.PathLike[str], program: Program, mesh: Mesh, directives: Sequence[Directive]) -> None:
-    document: dict[str, object] = {
-        "format": FORMAT,
-        "version": VERSION,
-        "axes": mesh.axes,
-        "slots": np.array(mesh.slots)[mesh.ranks].ravel().tolist(),
-        "directives": list(map(_as_entry, directives)),
-        "topology": mesh.topology.to_yaml().splitlines(),
-        "file": program.source.file,
-        "entry": program.name,
-        "with_shardings": program.with_shardings,
-        "simplified": program.source.simplified,
-        "arguments": [[formal.shape, formal.value] for formal in program.formals],
-        **_program(program, Path(path).resolve().parent),
-    }
+    plan_file = Path(path).resolve()
+    saved = SavedPlan(
+        format=FORMAT,
+        version=VERSION,
+        axes=dict(mesh.axes),
+        slots=np.array(mesh.slots)[mesh.ranks].ravel().tolist(),
+        directives=list(map(_as_entry, directives)),
+        topology=mesh.topology.to_yaml().splitlines(),
+        file=program.source.file,
+        entry=program.name,
+        with_shardings=program.with_shardings,
+        simplified=True,
+        arguments=[(list(formal.shape), formal.value) for formal in program.formals],
+    )
+    _store_program(saved, program, plan_file.parent)
     outputs.check(path, outputs.PLAN)
-    with saving_weights(Path(path).resolve(), program.source.parameters) as keys:
-        outputs.write_text(path, outputs.PLAN, [_as_json(document | keys)])
+    with saving_weights(plan_file, program.source.parameters) as (saved.weights_file, saved.weights_sha256):
+        outputs.write_text(path, outputs.PLAN, [_as_json(msgspec.to_builtins(saved))])
 
 
-def _program(program: Program, folder: Path) -> dict[str, object]:
+def _store_program(saved: SavedPlan, program: Program, folder: Path) -> None:
     source, parameters = program.source, program.description().graph.parameters
     weights = sum(each.data.nbytes for each in parameters if each.data is not None)
     if weights > _LARGEST_EMBEDDED_PARAMETERS and _is_its_file(source):
-        return {
-            "program_file": os.path.relpath(Path(source.file).resolve(), folder),
-            "program_sha256": _digest(source.text),
-        }
-    return {"program": source.text.split("\n")}
+        saved.program_file = os.path.relpath(Path(source.file).resolve(), folder)
+        saved.program_sha256 = _digest(source.text)
+    else:
+        saved.program = source.text.split("\n")
 
 
 def _is_its_file(source: Source) -> bool:
@@ -96,7 +111,7 @@ def _is_its_file(source: Source) -> bool:
         return False
 
 
-def _as_entry(directive: Directive) -> Call:
+def _as_entry(directive: Directive) -> tuple[str, list[Any], dict[str, Any]]:
     method, arguments, keywords = as_call(directive)
     return method, [_AUTO if each is AUTO else each for each in arguments], keywords
 
@@ -115,20 +130,11 @@ def _as_json(document: dict[str, object]) -> str:
 def load(path: str | os.PathLike[str]) -> tuple[Program, Mesh, list[Directive]]:
     where = Location(str(path))
     try:
-        document = json.loads(read_text(path, limits.PROGRAM_BYTES), object_pairs_hook=_without_repeats)
-        if document["format"] != FORMAT:
-            raise ValueError(f'its format is not "{FORMAT}"')
-        if isinstance(document["version"], int) and document["version"] != VERSION:
-            raise Error(
-                f"this plan has version {document['version']!r}, and this meshdsl reads {VERSION}. "
-                "Upgrade meshdsl.",
-                where,
-            )
-        _check_keys(document, where)
-        topology = Topology.parse("\n".join(document["topology"]), f"{path}, topology")
-        mesh = Mesh(topology, document["axes"], document["slots"])
-        directives = [replace(_directive(mesh, *call), location=where) for call in document["directives"]]
-        return _load_program(document, where), mesh, directives
+        saved = _parse(read_text(path, limits.PROGRAM_BYTES), where)
+        topology = Topology.parse("\n".join(saved.topology), f"{path}, topology")
+        mesh = Mesh(topology, saved.axes, saved.slots)
+        directives = [replace(_directive(mesh, *call), location=where) for call in saved.directives]
+        return _load_program(saved, where), mesh, directives
     except Error as error:
         # A mesh blames its caller, which here stands for the file.
         raise Error(error.message, where) if error.location == caller() else error from None
@@ -137,9 +143,23 @@ def load(path: str | os.PathLike[str]) -> tuple[Program, Mesh, list[Directive]]:
             f"this is no saved plan: {error.msg}. Give a file from plan.save.",
             Location(str(path), error.lineno),
         ) from None
-    except (KeyError, TypeError, ValueError, AttributeError, OverflowError, RecursionError, OSError) as error:
-        cause = f"it has no {error}" if isinstance(error, KeyError) else error
-        raise Error(f"this is no saved plan: {cause}. Give a file from plan.save.", where) from None
+    except (TypeError, ValueError, AttributeError, OverflowError, RecursionError, OSError) as error:
+        raise Error(f"this is no saved plan: {error}. Give a file from plan.save.", where) from None
+
+
+def _parse(text: str, where: Location) -> SavedPlan:
+    """`json` does the parsing, since msgspec gives no line numbers and lets a repeated key pass."""
+    document = json.loads(text, object_pairs_hook=_without_repeats)
+    if not isinstance(document, dict) or document.get("format") != FORMAT:
+        raise ValueError(f'its format is not "{FORMAT}"')
+    if isinstance(version := document.get("version"), int) and version != VERSION:
+        raise Error(
+            f"this plan has version {version}, and this meshdsl reads {VERSION}. Upgrade meshdsl.", where
+        )
+    for key in document:
+        if key not in (known := SavedPlan.__struct_fields__):
+            raise Error(f'a saved plan has no key "{key}". {suggest(key, known)}', where)
+    return msgspec.convert(document, SavedPlan, str_keys=True)
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -148,45 +168,32 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return dict(pairs)
 
 
-def _check_keys(document: dict[str, Any], where: Location) -> None:
-    for key, value in document.items():
-        if key not in _KINDS:
-            raise Error(f'a saved plan has no key "{key}". {suggest(key, _KINDS)}', where)
-        if type(value) is not _KINDS[key]:
-            raise ValueError(f'its "{key}" is no {_KINDS[key].__name__}')
-
-
 def _directive(mesh: Mesh, method: str, arguments: list[Any], keywords: dict[str, Any]) -> Directive:
     if method not in _METHODS:
         raise ValueError(f"{method!r} is no directive")
-    # JSON's keys are strings, and these are dimensions.
-    keywords = {
-        name: {int(key): each for key, each in value.items()} if isinstance(value, dict) else value
-        for name, value in keywords.items()
-    }
     directive: Directive = getattr(mesh, method)(
         *(AUTO if each == _AUTO else each for each in arguments), **keywords
     )
     return directive
 
 
-def _load_program(document: dict[str, Any], where: Location) -> Program:
+def _load_program(saved: SavedPlan, where: Location) -> Program:
     plan_file = Path(where.file).resolve()
-    if "program" in document:
-        source = rehearsed(Source("\n".join(document["program"]), document["file"], document["entry"]))
+    if saved.program is not None:
+        source = rehearsed(Source("\n".join(saved.program), saved.file, saved.entry))
+    elif not saved.program_file:
+        raise ValueError('it has no "program"')
     else:
-        if not (path := plan_file.parent / document["program_file"]).is_file():
+        if not (path := plan_file.parent / saved.program_file).is_file():
             raise Error(f"its program, {path}, is missing. Keep the two together.", where)
-        source = forms.load(path, document["entry"])
-        # Earlier versions took the digest of a file with its Windows line ends.
-        if document["program_sha256"] not in map(_digest, (source.text, source.text.replace("\n", "\r\n"))):
+        source = forms.load(path, saved.entry)
+        if saved.program_sha256 != _digest(source.text):
             raise Error(
                 f"{source.file} has changed since this plan was saved. Restore it, or plan anew.", where
             )
-    parameters = saved_weights(plan_file, document)
-    source = replace(source, parameters=parameters, simplified=document.get("simplified", False))
-    program = Program(source, with_shardings=document["with_shardings"])
-    given = zip(program.formals, document["arguments"], strict=True)
+    parameters = saved_weights(plan_file, saved.weights_file, saved.weights_sha256)
+    program = Program(replace(source, parameters=parameters), with_shardings=saved.with_shardings)
+    given = zip(program.formals, saved.arguments, strict=True)
     return program.specialize(
         *(
             spec(shape, formal.dtype) if value is None else replace(formal, value=value).fixed
@@ -196,5 +203,5 @@ def _load_program(document: dict[str, Any], where: Location) -> Program:
 
 
 def _digest(text: str) -> str:
-    """The front ends' mark says nothing about the file, and older plans' digests lack it."""
+    """Without the front ends' attribute, which is not from the file and which version 0.1.0 didn't add."""
     return hashlib.sha256(text.replace(f", {UNORDERED_SUMS}", "", 1).encode()).hexdigest()

@@ -49,9 +49,11 @@ def test_a_suffix_in_capitals(tmp_path):
     ("old", "new", "message"),
     [
         ('"version": 1', '"version": 1, "version": 1', 'has "version" twice'),
-        ('"version": 1', '"version": "1"', '"version" is no int'),
+        ('"version": 1', '"version": "1"', r"Expected `int`, got `str` - at `\$.version`"),
         ('"simplified"', '"simplifed"', 'Did you mean "simplified"'),
-        ('"with_shardings": true', '"with_shardings": "false"', '"with_shardings" is no bool'),
+        ('"with_shardings": true', '"with_shardings": "false"', "Expected `bool`.*with_shardings"),
+        ('"with_shardings": true,', "", "missing required field `with_shardings`"),
+        ('{"x": 2}', '{"x": "2"}', "Expected `int`.*axes"),
         ('{"x": 2}', '{"x": 3}', "needs 3 ranks"),
         ('["shard", ', '["write_hostfile", ', "no directive"),
     ],

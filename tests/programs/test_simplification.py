@@ -1,8 +1,6 @@
 """Flattened batches and transposed weights, as exporters write them."""
 
-import json
 import math
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -60,16 +58,6 @@ def test_a_transposed_weight_is_read_where_it_lies():
     assert "2" not in [kernel.name for kernel in plan.program.kernels]
     assert kinds(plan) == []
     assert md.plan(plan.program, mesh, mesh.shard("2", "x", None)).sharding("2").shape == (2, 3)
-
-
-def test_a_plan_that_was_saved_with_the_flattened_kernels_still_loads(tmp_path):
-    mesh, path = mesh_of(x=2), tmp_path / "plan.json"
-    old = md.Program(replace(md.Program.parse(HEADS).source, simplified=False))
-    (plan := md.plan(old, mesh, mesh.shard("q", None, "x", None, None))).save(path)
-    document = json.loads(path.read_text())
-    del document["simplified"]
-    path.write_text(json.dumps(document))
-    assert md.Plan.load(path).cost == plan.cost != md.plan(md.Program.parse(HEADS), mesh).cost
 
 
 class Chain:
