@@ -15,8 +15,7 @@ from meshdsl.collectives.standard import KINDS
 from meshdsl.errors import Error, caller
 from meshdsl.frontends.numpy.dispatch import Recorded
 from meshdsl.lowering.compiler import check_script
-from meshdsl.schedule.binding.axes import check_axes, check_rank
-from meshdsl.schedule.binding.imported import directive_for
+from meshdsl.schedule.axes import check_axes, check_rank
 from meshdsl.schedule.directives import (
     AUTO,
     MOST_STEPS,
@@ -37,6 +36,7 @@ from meshdsl.schedule.directives import (
     UseThreads,
 )
 from meshdsl.schedule.handles import KernelKey, LoopKey, TensorKey
+from meshdsl.schedule.imported_shardings import directive_for
 from meshdsl.sharding.grid import Grid
 from meshdsl.sharding.notations.importing import Imported, Unfitted
 from meshdsl.support.element_types import Array

@@ -5,25 +5,25 @@ from meshdsl.frontends.mlir.source import Source
 from meshdsl.lowering.scalars import floats
 from meshdsl.lowering.scripts import write_script
 from meshdsl.runtime.job import Threads
-from meshdsl.schedule.binding.codegen_options import SHARING_STEPS, LocalDemands
+from meshdsl.schedule.codegen_options import SHARING_STEPS, CodegenOptions
 from meshdsl.schedule.directives import MOST_THREADS
 from meshdsl.topology.network import Network
 
 
-def threads_of(demands: LocalDemands, network: Network) -> Threads:
+def threads_of(demands: CodegenOptions, network: Network) -> Threads:
     if demands.threads:
         return Threads((demands.threads.count,) * len(network.cores), is_firm=True)
     return Threads(tuple(min(max(int(cores), 1), MOST_THREADS) for cores in network.cores))
 
 
-def lowering_script(demands: LocalDemands, threads: Threads, source: Source, with_blas: bool = True) -> str:
+def lowering_script(demands: CodegenOptions, threads: Threads, source: Source, with_blas: bool = True) -> str:
     if demands.script:
         return demands.script.text
     without = SHARING_STEPS * (max(threads.counts) == 1) + ("meshdsl.lower_to_blas",) * (not with_blas)
     return write_script(demands.tiles, _freedoms(demands, source), without)
 
 
-def _freedoms(demands: LocalDemands, source: Source) -> tuple[str, ...]:
+def _freedoms(demands: CodegenOptions, source: Source) -> tuple[str, ...]:
     if demands.exact_floats:
         return (floats.WIDEN,) if UNORDERED_SUMS in source.text else ()
     return floats.USUAL + floats.FAST * demands.fast_floats

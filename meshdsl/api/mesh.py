@@ -15,9 +15,9 @@ from meshdsl.collectives.algorithms import mpi_allreduce
 from meshdsl.collectives.selection import Exchange, choose
 from meshdsl.collectives.standard import collective_demand
 from meshdsl.errors import Error, caller
-from meshdsl.planner.machine import Machine
 from meshdsl.report.text import axis_sizes
-from meshdsl.schedule.binding.axes import check_axes
+from meshdsl.schedule.axes import check_axes
+from meshdsl.spmd.machine import Machine
 from meshdsl.support import limits, outputs
 from meshdsl.support.display import Pictured
 from meshdsl.support.files import user_path

@@ -21,7 +21,8 @@ from meshdsl.frontends.mlir.source import without_locations
 from meshdsl.graph.kernels import Tensor
 from meshdsl.graph.limits import refusing_excess
 from meshdsl.lowering.compiler import start_compiler
-from meshdsl.planner.driver import Outcome, Planner
+from meshdsl.planner.driver import Planner, SearchResult
+from meshdsl.planner.export import complete_directives
 from meshdsl.planner.memory_errors import memory_refusal
 from meshdsl.planner.provenance import origin
 from meshdsl.report.document import document
@@ -38,9 +39,8 @@ from meshdsl.runtime.job import Job, Threads
 from meshdsl.runtime.ports import job_of
 from meshdsl.runtime.profiling.profile import profile
 from meshdsl.runtime.run import Returned, run
-from meshdsl.schedule.binding.codegen_options import LocalDemands, bind_local
+from meshdsl.schedule.codegen_options import CodegenOptions, codegen_options
 from meshdsl.schedule.directives import Directive, Pin, Shard
-from meshdsl.schedule.export import complete_directives
 from meshdsl.schedule.handles import TensorKey, label
 from meshdsl.schedule.numbering import Numbering, bare_name
 from meshdsl.schedule.python_text import Directives
@@ -68,7 +68,7 @@ def plan(program: Program, mesh: Mesh, *directives: Directive) -> "Plan":
     check_directives(directives)
     names = [each.tensor for each in directives if isinstance(each, Shard | Pin)]
     description = program.description([bare_name(name) for name in names if isinstance(name, str)])
-    bind_local(description, directives)  # Refuse early.
+    codegen_options(description, directives)  # Refuse early.
     with refusing_excess(program.source.file):
         planner = Planner(description, mesh.machine, directives)
         return Plan(program, mesh, planner, planner.plan())
@@ -93,7 +93,7 @@ def check_directives(directives: Sequence[object]) -> None:
 class Plan(PlanPictures):
     """Plain data until its IR is asked for, or it is run. Get one from `md.plan`."""
 
-    def __init__(self, program: Program, mesh: Mesh, planner: Planner, outcome: Outcome) -> None:
+    def __init__(self, program: Program, mesh: Mesh, planner: Planner, outcome: SearchResult) -> None:
         self.program, self.mesh = program, mesh
         self._planner, self._outcome, self._schedule = planner, outcome, outcome.draft.schedule
 
@@ -306,8 +306,8 @@ class Plan(PlanPictures):
         }
 
     @cached_property
-    def _local(self) -> LocalDemands:
-        return bind_local(self._planner.description, self._planner.directives)
+    def _local(self) -> CodegenOptions:
+        return codegen_options(self._planner.description, self._planner.directives)
 
     @property
     def _threads(self) -> Threads:

@@ -5,7 +5,7 @@ from mlir import ir
 
 from meshdsl.emit.builders import GRID, op, units
 from meshdsl.sharding.grid import Grid
-from meshdsl.spmd.ir import Local
+from meshdsl.spmd.ir import SpmdValue
 
 
 def declare_grid(grid: Grid) -> None:
@@ -18,7 +18,7 @@ def declare_grid(grid: Grid) -> None:
     )
 
 
-def annotate(value: ir.Value, local: Local, grid: Grid, for_users: bool = False) -> ir.Operation:
+def annotate(value: ir.Value, local: SpmdValue, grid: Grid, for_users: bool = False) -> ir.Operation:
     """For the reader. The helpers go by the exact boxes, which `shard` can't always express."""
     axes, offsets = _split_axes(local, grid) if value.type.rank == len(local.tensor.shape) else ([[]], [])
     attributes = {
@@ -34,7 +34,7 @@ def annotate(value: ir.Value, local: Local, grid: Grid, for_users: bool = False)
     )
 
 
-def _split_axes(local: Local, grid: Grid) -> tuple[list[list[int]], list[int]]:
+def _split_axes(local: SpmdValue, grid: Grid) -> tuple[list[list[int]], list[int]]:
     names, sharding = list(grid.axes), local.sharding
     if sharding and sharding.ranks is None:
         axes = [[names.index(axis) for axis in cut.axes] if cut else [] for cut in sharding.cuts]

@@ -23,20 +23,20 @@ from meshdsl.mlir.marks import KERNEL
 from meshdsl.sharding.grid import Grid
 from meshdsl.spmd.dataflow import defines, reads
 from meshdsl.spmd.ir import (
-    Allocate,
-    ControlOp,
-    Finish,
-    Local,
-    Move,
-    ReadScalar,
-    Relabel,
-    Run,
-    Seed,
-    Select,
-    SpmdOp,
+    AllocateStep,
+    CombinedExchangeStep,
+    ControlStep,
+    ExchangeStep,
+    IdentityInitStep,
+    KernelStep,
+    ReadScalarStep,
+    RelabelStep,
+    SelectionMergeStep,
     SpmdProgram,
-    Stack,
-    Together,
+    SpmdStep,
+    SpmdValue,
+    StackStep,
+    WaitStep,
     moves_of,
 )
 
@@ -48,7 +48,7 @@ class Payload:
         self.module = ir.Module.create()
         self.rewrites: list[Rewrite] = []
         self._grid, self._functions, self._layouts = grid, Functions(self.module), Layouts()
-        self._values: dict[Local, ir.Value] = {}
+        self._values: dict[SpmdValue, ir.Value] = {}
         ports = schedule.ports
         self._borrowed = {port.given for port in ports if not port.final}
         with ir.InsertionPoint(self.module.body):
@@ -87,25 +87,25 @@ class Payload:
                 op("bufferization.materialize_in_destination", [value, buffer], attributes=units("writable"))
         self.entry = entry.definition
 
-    def _enter(self, locals: Sequence[Local], values: Sequence[ir.Value]) -> None:
+    def _enter(self, locals: Sequence[SpmdValue], values: Sequence[ir.Value]) -> None:
         for local, value in zip(locals, values, strict=True):
             with named(identifier(local.tensor.name)):
                 self._values[local] = self._layouts.to_global(value, local)
 
-    def _leave(self, locals: Sequence[Local]) -> list[ir.Value]:
+    def _leave(self, locals: Sequence[SpmdValue]) -> list[ir.Value]:
         return [self._layouts.to_local(self._values[local], local) for local in locals]
 
-    def _write(self, steps: list[SpmdOp], scope: Scope) -> None:
+    def _write(self, steps: list[SpmdStep], scope: Scope) -> None:
         for step in steps:
             match step:
-                case Run():
+                case KernelStep():
                     with named(identifier(step.split.kernel.name)):
                         self._run(step, scope)
-                case ControlOp():
+                case ControlStep():
                     self._flow(step, scope)
                 case Check():
                     write_check(step, scope)
-                case ReadScalar():
+                case ReadScalarStep():
                     (value,) = self._leave([step.source])
                     scope.values[step.symbol] = op(
                         "tensor.extract",
@@ -116,26 +116,34 @@ class Payload:
                     self._local_step(step)
 
     def _local_step(
-        self, step: Allocate | Move | Together | Finish | Relabel | Seed | Stack | Select
+        self,
+        step: AllocateStep
+        | ExchangeStep
+        | CombinedExchangeStep
+        | WaitStep
+        | RelabelStep
+        | IdentityInitStep
+        | StackStep
+        | SelectionMergeStep,
     ) -> None:
         match step:
-            case Allocate(result):
+            case AllocateStep(result):
                 self._values[result] = empty(result.tensor.shape, result.tensor.element)
                 self._replace("allocate", [], [result], lambda _: [allocate(result)])
-            case Relabel(source, result):
+            case RelabelStep(source, result):
                 self._replace("relabel", [source], [result], lambda values: values)
-            case Seed(source, result):
+            case IdentityInitStep(source, result):
                 self._replace("seed", [source], [result], lambda values: [reductions.seed(step, *values)])
-            case Stack(source, result):
+            case StackStep(source, result):
                 self._replace("stack", [source], [result], lambda values: [reductions.stack(step, *values)])
-            case Select(_, layers, results):
+            case SelectionMergeStep(_, layers, results):
                 self._replace("select", layers, results, lambda values: reductions.select(step, values))
-            case Finish(_, _, sources, results):
+            case WaitStep(_, _, sources, results):
                 name = f"{results[0].tensor.name}.finish.local"
                 self._replace(
                     "finish", sources, results, lambda values: finish(self._functions, name, step, values)
                 )
-            case Move() | Together():
+            case ExchangeStep() | CombinedExchangeStep():
                 kind = moves_of(step)[0].kind
                 name = f"{defines(step)[0].tensor.name}.{kind}.local"
                 self._replace(
@@ -148,8 +156,8 @@ class Payload:
     def _replace(
         self,
         verb: str,
-        sources: Sequence[Local],
-        results: Sequence[Local],
+        sources: Sequence[SpmdValue],
+        results: Sequence[SpmdValue],
         compute: Callable[[list[ir.Value]], list[ir.Value]],
     ) -> None:
         """Annotates values, and writes the helper that takes the annotations' place."""
@@ -169,7 +177,7 @@ class Payload:
         )
         self.rewrites.append(Replace(annotations, function))
 
-    def _run(self, run: Run, scope: Scope) -> None:
+    def _run(self, run: KernelStep, scope: Scope) -> None:
         kernel, layouts, form = run.split.kernel, self._layouts, self._form(run)
         uses = []
         for local in run.operands:
@@ -203,7 +211,7 @@ class Payload:
             Localise(identifier(kernel.name), whole, ranges, uses, positions, operands, definitions, results)
         )
 
-    def _form(self, run: Run) -> LinalgEmitter | Nest | Whole:
+    def _form(self, run: KernelStep) -> LinalgEmitter | Nest | Whole:
         body = run.split.kernel.body
         if isinstance(body, LinalgBody):
             return LinalgEmitter(run, body)
@@ -213,7 +221,7 @@ class Payload:
             else Whole(run, body, self._functions)
         )
 
-    def _flow(self, flow: ControlOp, scope: Scope) -> None:
+    def _flow(self, flow: ControlStep, scope: Scope) -> None:
         control, types = flow.control, list(map(local_type, flow.results))
         scalars = (
             []

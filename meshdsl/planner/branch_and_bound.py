@@ -12,11 +12,11 @@ from typing import NamedTuple
 import numpy as np
 
 from meshdsl.errors import Error, caller
-from meshdsl.planner.candidate_plan import Draft
-from meshdsl.planner.cost_network import Model, Use
-from meshdsl.planner.machine import Machine
+from meshdsl.planner.candidate_plan import CandidatePlan
+from meshdsl.planner.cost_network import CostNetwork, UseEdge
 from meshdsl.planner.resharding_cost import weighted
 from meshdsl.solver.solve import Solution, solve
+from meshdsl.spmd.machine import Machine
 from meshdsl.support.element_types import Floats, Mask
 
 _TOLERANCE = 1e-6
@@ -32,25 +32,25 @@ Allowed = Mapping[int, Mask]
 
 class Optimum(NamedTuple):
     options: list[int]
-    draft: Draft
+    draft: CandidatePlan
     bound: float
     """No choice of options takes fewer seconds."""
 
 
-class Optimiser:
+class BranchAndBound:
     """`build` turns a choice of options into a schedule, which has its exact time."""
 
     def __init__(
         self,
-        model: Model,
+        model: CostNetwork,
         machine: Machine,
-        build: Callable[[Sequence[int]], Draft],
+        build: Callable[[Sequence[int]], CandidatePlan],
         allowed: Allowed,
     ) -> None:
         self._model, self._build, self._allowed = model, build, allowed
         self._effort, self._pricing_effort = 0.0, 1 + machine.grid.size**2 / 100
         self._scarcity = machine.scarcity
-        self._built: dict[tuple[int, ...], Draft] = {}
+        self._built: dict[tuple[int, ...], CandidatePlan] = {}
         self._own = [each.seconds + each.bias for each in model.variables]
 
     def fastest(self) -> Optimum:
@@ -66,7 +66,7 @@ class Optimiser:
         draft = self._result(best)
         return Optimum(best, draft, draft.seconds - max(0.0, self._total(best) - bound))
 
-    def rivals(self, best: Sequence[int]) -> list[Draft]:
+    def rivals(self, best: Sequence[int]) -> list[CandidatePlan]:
         """The best plans that split the longest kernel in other ways, as far as the effort allows."""
         variables = self._model.variables
         longest = max(range(len(best)), key=lambda at: variables[at].seconds[best[at]])
@@ -97,24 +97,24 @@ class Optimiser:
                 holder.last - holder.first + 1
             )
 
-        def price(use: Use) -> Floats:
+        def price(use: UseEdge) -> Floats:
             held = rents.get(use.holder, rent / (model.steps + 1)) * use.prices.fetched_bytes
             return self._estimate(use, shared=False) + held
 
         return self._solve(price, self._allowed, own).options
 
-    def _estimate(self, use: Use, shared: bool) -> Floats:
+    def _estimate(self, use: UseEdge, shared: bool) -> Floats:
         users = self._model.users[use.holder]
         return weighted(
             use.prices.reducing / users + use.prices.fetching / (users if shared else 1), use.holder.runs
         )
 
-    def _least(self, use: Use) -> Floats:
+    def _least(self, use: UseEdge) -> Floats:
         """A tensor's exchanges take at least as long as the mean of those that its users would need alone."""
         return weighted(use.prices.least, use.holder.runs / self._model.users[use.holder])
 
     def _solve(
-        self, price: Callable[[Use], Floats], allowed: Allowed, own: Sequence[Floats] = ()
+        self, price: Callable[[UseEdge], Floats], allowed: Allowed, own: Sequence[Floats] = ()
     ) -> Solution:
         own = [
             np.where(allowed[at], costs, np.inf) if at in allowed else costs
@@ -124,7 +124,7 @@ class Optimiser:
             own, [(use.holder.variable, use.user, use.spread(price(use))) for use in self._model.uses]
         )
 
-    def _result(self, options: Sequence[int]) -> Draft:
+    def _result(self, options: Sequence[int]) -> CandidatePlan:
         if (key := tuple(options)) not in self._built:
             self._built[key] = self._build(options)
             self._effort += len(options) * self._pricing_effort / 2

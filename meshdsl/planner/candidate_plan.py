@@ -6,14 +6,14 @@ from functools import cached_property
 
 from meshdsl.graph.info import Description
 from meshdsl.graph.ir import Graph
-from meshdsl.planner.machine import Machine
-from meshdsl.schedule.constraints import Constraints
+from meshdsl.planner.constraints import Constraints
 from meshdsl.schedule.directives import Directive
 from meshdsl.spmd.analysis import time
-from meshdsl.spmd.analysis.peak_memory import Peak, peak_memory
-from meshdsl.spmd.collective_selection import Algorithms
+from meshdsl.spmd.analysis.peak_memory import PeakMemory, peak_memory
+from meshdsl.spmd.collective_selection import CollectiveSelector
 from meshdsl.spmd.decisions import Decisions
-from meshdsl.spmd.ir import ControlOp, Finish, SpmdProgram, walk
+from meshdsl.spmd.ir import ControlStep, SpmdProgram, WaitStep, walk
+from meshdsl.spmd.machine import Machine
 from meshdsl.spmd.partition import schedule
 from meshdsl.spmd.passes.combine_collectives import merged
 from meshdsl.spmd.passes.overlap import overlapped, wanted_overlap
@@ -25,13 +25,13 @@ _TIME_FOR_PANELS = 1.03
 
 
 @dataclass(frozen=True)
-class Draft:
+class CandidatePlan:
     description: Description
     machine: Machine
     directives: Sequence[Directive]
     constraints: Constraints
     decisions: Decisions
-    algorithms: Algorithms
+    algorithms: CollectiveSelector
     schedule: SpmdProgram
 
     @classmethod
@@ -42,8 +42,8 @@ class Draft:
         directives: Sequence[Directive],
         constraints: Constraints,
         decisions: Decisions,
-    ) -> "Draft":
-        algorithms = Algorithms(description, machine.network, directives)
+    ) -> "CandidatePlan":
+        algorithms = CollectiveSelector(description, machine.network, directives)
         steps = schedule(description.graph, machine.grid, constraints, decisions, algorithms)
         return cls(description, machine, directives, constraints, decisions, algorithms, steps)
 
@@ -56,7 +56,7 @@ class Draft:
         return time.compute_seconds(self.schedule, self.machine.network)
 
     @cached_property
-    def peak(self) -> Peak:
+    def peak(self) -> PeakMemory:
         return peak_memory(self.schedule, self.machine.grid.size)
 
     @cached_property
@@ -68,25 +68,27 @@ class Draft:
     def hides_time(self) -> bool:
         """Whether it has overlap or deep halos."""
         steps = (step for step, _, _ in walk(self.schedule.steps))
-        return any(isinstance(x, Finish) or (isinstance(x, ControlOp) and x.control.depth > 1) for x in steps)
+        return any(
+            isinstance(x, WaitStep) or (isinstance(x, ControlStep) and x.control.depth > 1) for x in steps
+        )
 
-    def polished(self) -> "Draft":
+    def polished(self) -> "CandidatePlan":
         graph, decisions, deep = self._deepened()
         panelled = deep._in_panels(graph, decisions)
         return panelled._merged()._overlapped(least_gain=1 if panelled is deep else _TIME_FOR_PANELS)
 
-    def _in_panels(self, graph: Graph, decisions: Decisions) -> "Draft":
+    def _in_panels(self, graph: Graph, decisions: Decisions) -> "CandidatePlan":
         if not (panels := in_panels(graph, decisions, self.schedule.shardings)):
             return self
         rival = self._of(*panels)
         is_affordable = decisions.frugal or rival.seconds <= _TIME_FOR_PANELS * self.seconds
         return rival if rival.fullness < self.fullness and is_affordable else self
 
-    def _merged(self) -> "Draft":
+    def _merged(self) -> "CandidatePlan":
         rival = replace(self, schedule=merged(self.schedule, self.algorithms))
         return rival if rival.seconds < self.seconds and rival.fullness <= max(1, self.fullness) else self
 
-    def _overlapped(self, least_gain: float) -> "Draft":
+    def _overlapped(self, least_gain: float) -> "CandidatePlan":
         if (wanted := wanted_overlap(self.directives)) is False:
             return self
         rival = replace(self, schedule=overlapped(self.schedule, self.machine.network, always=bool(wanted)))
@@ -94,7 +96,7 @@ class Draft:
             rival if wanted or (least_gain * rival.seconds < self.seconds and rival.fullness <= 1) else self
         )
 
-    def _deepened(self) -> tuple[Graph, Decisions, "Draft"]:
+    def _deepened(self) -> tuple[Graph, Decisions, "CandidatePlan"]:
         demanded = demanded_depths(self.description, self.directives)
         wished = {} if self.decisions.frugal else worthwhile_depths(self.schedule, self.machine)
         wished = {loop: depth for loop, depth in wished.items() if depth > 1 and loop not in demanded}
@@ -107,7 +109,7 @@ class Draft:
             wished = {loop: depth for loop, depth in wished.items() if loop not in given_up}
         return self.description.graph, self.decisions, self
 
-    def _of(self, graph: Graph, decisions: Decisions) -> "Draft":
+    def _of(self, graph: Graph, decisions: Decisions) -> "CandidatePlan":
         """For a rewritten graph. Users still ask about the tensors of their own."""
         steps = schedule(graph, self.machine.grid, self.constraints, decisions, self.algorithms)
         return replace(self, schedule=replace(steps, shardings=self.schedule.shardings))

@@ -9,18 +9,18 @@ import numpy as np
 from meshdsl.errors import Error, caller
 from meshdsl.graph.ir import Graph, kernels, walk
 from meshdsl.graph.kernels import Kernel, Loop, Tensor
+from meshdsl.planner.constraints import Constraints
 from meshdsl.planner.load_balance import Shares
-from meshdsl.planner.machine import Machine
-from meshdsl.planner.partial_sums import has_inexact_factor, partial_options, possible_terms
-from meshdsl.planner.propagation import Connections, Node, Place, Spread, reach
-from meshdsl.schedule.constraints import Constraints
+from meshdsl.planner.propagation import CutPropagation, CutSite, PropagationGraph, Vertex, reach
 from meshdsl.schedule.directives import AUTO
 from meshdsl.sharding.cuts import Cut
 from meshdsl.sharding.grid import Axes
 from meshdsl.sharding.sharding import Sharding
 from meshdsl.spmd.analysis import roofline
 from meshdsl.spmd.kernel_partition import Split
-from meshdsl.spmd.loop_dim_map import links
+from meshdsl.spmd.loop_dim_map import loop_dim_maps
+from meshdsl.spmd.machine import Machine
+from meshdsl.spmd.partial_sums import has_inexact_factor, partial_options, possible_terms
 from meshdsl.support.element_types import Floats
 
 Cuts = tuple[Cut | None, ...]
@@ -37,18 +37,18 @@ class Candidates:
         machine: Machine,
         shares: Shares,
         constraints: Constraints,
-        connections: Connections,
+        connections: PropagationGraph,
     ) -> None:
         self._machine, self._shares, self._constraints = machine, shares, constraints
-        self._asked = Spread(connections, constraints.tensors)
-        self._even = Spread(connections, {})
+        self._asked = CutPropagation(connections, constraints.tensors)
+        self._even = CutPropagation(connections, {})
         self._terms = possible_terms(
             graph, {*constraints.tensors, *(tensor for _, tensor in constraints.uses)}
         )
         self._spread_annotations()
         if _is_worth_sharing(graph, machine):
             self._spread_even_cuts(graph, connections)
-        pins: dict[tuple[int, ...], list[Node]] = {}
+        pins: dict[tuple[int, ...], list[Vertex]] = {}
         for tensor, required in constraints.tensors.items():
             if required.ranks:
                 pins.setdefault(required.ranks, []).append(tensor)
@@ -124,7 +124,7 @@ class Candidates:
             Sharding(grid, tensor.shape, cuts) for cuts in self._extended(tensor, _combinations(whole, asked))
         ]
 
-    def _extended(self, node: Node, bases: Iterable[Cuts]) -> dict[Cuts, None]:
+    def _extended(self, node: Vertex, bases: Iterable[Cuts]) -> dict[Cuts, None]:
         """The bases, and the ways to add even cuts to them along the axes that they leave free."""
         options = dict.fromkeys(islice(bases, _MOST_CANDIDATES))
         for base in list(options):
@@ -137,7 +137,7 @@ class Candidates:
             options |= dict.fromkeys(ways[: max(1, _MOST_CANDIDATES - len(options))])
         return options
 
-    def _pins_at(self, node: Node) -> list[tuple[int, ...]]:
+    def _pins_at(self, node: Vertex) -> list[tuple[int, ...]]:
         return [ranks for ranks, reached in self._pins.items() if node in reached]
 
     def _bound_cuts(self, kernel: Kernel) -> Cuts:
@@ -150,10 +150,10 @@ class Candidates:
                 cuts[at] = cut
         return tuple(cuts)
 
-    def _cuts_at_uses(self, kernel: Kernel) -> Iterator[tuple[Place, Cut]]:
+    def _cuts_at_uses(self, kernel: Kernel) -> Iterator[tuple[CutSite, Cut]]:
         for operand in kernel.operands:
             if required := self._constraints.uses.get((kernel, operand.tensor)):
-                for link in links(kernel, operand):
+                for link in loop_dim_maps(kernel, operand):
                     if isinstance(cut := required.cuts[link.dim], Cut):
                         yield (kernel, link.loop), link.to_loop(cut)
 
@@ -176,7 +176,7 @@ class Candidates:
                         (kernel, at), self._shares.balanced_cut(directive.axes, kernel.loops[at])
                     )
 
-    def _spread_even_cuts(self, graph: Graph, connections: Connections) -> None:
+    def _spread_even_cuts(self, graph: Graph, connections: PropagationGraph) -> None:
         arguments = [argument.tensor for argument in graph.arguments]
         tensors = [*arguments, *(node for node in connections.neighbours if isinstance(node, Tensor))]
         for axes in self._machine.axis_sets:
@@ -190,7 +190,7 @@ class Candidates:
                         if loop.splittable and len(loop.span) > 1 and not loop.guard:
                             self._spread_if_better((kernel, at), loop, axes, shares)
 
-    def _spread_if_better(self, place: Place, loop: Loop, axes: Axes, shares: Shares) -> None:
+    def _spread_if_better(self, place: CutSite, loop: Loop, axes: Axes, shares: Shares) -> None:
         """Offers the cut that balances this loop, unless the cuts of its tensors nearly do."""
         balanced = shares.balanced_cut(axes, loop)
         rivals = [cut for cut in self._even.cuts[place] if cut.axes == axes]

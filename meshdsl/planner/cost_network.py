@@ -12,16 +12,16 @@ from meshdsl.errors import Error
 from meshdsl.graph.ir import Alias, Control, Graph, Node, Read, kernels
 from meshdsl.graph.kernels import Kernel, Tensor
 from meshdsl.planner.candidates import Candidates
+from meshdsl.planner.constraints import Constraints, ShardingConstraint
 from meshdsl.planner.load_balance import Shares
-from meshdsl.planner.machine import Machine
-from meshdsl.planner.propagation import Connections, inherited
-from meshdsl.planner.resharding_cost import OperandLayout, Prices, ValueLayout
-from meshdsl.planner.strategies import Menus
-from meshdsl.schedule.constraints import Constraints, ShardingConstraint
+from meshdsl.planner.propagation import PropagationGraph, inherited
+from meshdsl.planner.resharding_cost import OperandLayout, ReshardingCosts, ValueLayout
+from meshdsl.planner.strategies import StrategyTables
 from meshdsl.schedule.directives import AUTO
 from meshdsl.sharding.sharding import Sharding
 from meshdsl.spmd.decisions import Decisions
 from meshdsl.spmd.kernel_partition import Split
+from meshdsl.spmd.machine import Machine
 from meshdsl.support.element_types import Floats, Integers, Mask
 
 _SECONDS_PER_BYTE_HELD = 1e-12
@@ -34,7 +34,7 @@ _LATENCIES_TO_DEPART = 16
 Item = TypeVar("Item", bound=Hashable)
 
 
-class Variable(NamedTuple):
+class UnaryCosts(NamedTuple):
     seconds: Floats
     """The time that each option takes, over one call."""
     bias: Floats
@@ -55,10 +55,10 @@ class LayoutVariable:
     """The steps that make it and that last use it."""
 
 
-class Use(NamedTuple):
+class UseEdge(NamedTuple):
     holder: LayoutVariable
     user: int
-    prices: Prices
+    prices: ReshardingCosts
     rows: Integers
     columns: Integers
     """The prices' row for each of the holder's options, and their column for each of the user's."""
@@ -67,9 +67,9 @@ class Use(NamedTuple):
         return table[self.rows[:, None], self.columns]
 
 
-class Model:
+class CostNetwork:
     def __init__(self, graph: Graph, machine: Machine, shares: Shares, constraints: Constraints) -> None:
-        connections = Connections(graph)
+        connections = PropagationGraph(graph)
         passed_on = inherited(connections, constraints.tensors)
         boundary = [*(each.tensor for each in graph.arguments), *graph.results]
         self.required = constraints.tensors | {
@@ -82,8 +82,8 @@ class Model:
                 each: ShardingConstraint((AUTO,) * len(each.shape)) for each in graph.results if each in sums
             }
         self.required = {each: bound for each, bound in self.required.items() if each not in constraints.ties}
-        self.variables: list[Variable] = []
-        self.uses: list[Use] = []
+        self.variables: list[UnaryCosts] = []
+        self.uses: list[UseEdge] = []
         self.holders: dict[Tensor, LayoutVariable] = {}
         self.every_holder: list[LayoutVariable] = []
         self.steps = 0
@@ -91,7 +91,7 @@ class Model:
         self._candidates = Candidates(
             graph, machine, shares, replace(constraints, tensors=self.required), connections
         )
-        self._menus, self._prices = Menus(machine), cache(partial(Prices, machine))
+        self._menus, self._prices = StrategyTables(machine), cache(partial(ReshardingCosts, machine))
         self._splits: dict[Kernel, tuple[int, list[Split]]] = {}
         self._homes: dict[Tensor, LayoutVariable] = {}
 
@@ -133,7 +133,9 @@ class Model:
         return {holder.variable: np.array(others)}
 
     def _add(self, seconds: Sequence[float] | Floats, bias: Sequence[float] | Floats) -> int:
-        self.variables.append(Variable(np.asarray(seconds), bias + _SECONDS_PER_PLACE * np.arange(len(bias))))
+        self.variables.append(
+            UnaryCosts(np.asarray(seconds), bias + _SECONDS_PER_PLACE * np.arange(len(bias)))
+        )
         return len(self.variables) - 1
 
     def _holder(
@@ -172,7 +174,7 @@ class Model:
         holder.last = self.steps
         (holdings, rows), (distinct_wants, columns) = _distinct(holder.holdings), _distinct(wants)
         self.uses.append(
-            Use(holder, user, self._prices(holdings, distinct_wants, holder.itemsize), rows, columns)
+            UseEdge(holder, user, self._prices(holdings, distinct_wants, holder.itemsize), rows, columns)
         )
 
     def _add_steps(self, steps: list[Node], runs: float) -> None:

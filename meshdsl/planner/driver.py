@@ -10,16 +10,16 @@ import numpy as np
 from meshdsl.errors import Error
 from meshdsl.graph.info import Description
 from meshdsl.graph.kernels import Tensor
-from meshdsl.planner.branch_and_bound import Optimiser
-from meshdsl.planner.candidate_plan import Draft
-from meshdsl.planner.cost_network import Model
+from meshdsl.planner.binding.resolution import constrain
+from meshdsl.planner.branch_and_bound import BranchAndBound
+from meshdsl.planner.candidate_plan import CandidatePlan
+from meshdsl.planner.cost_network import CostNetwork
 from meshdsl.planner.load_balance import NO_SHARE, Shares, capped, program_speeds, without_the_slowest
-from meshdsl.planner.machine import Machine
 from meshdsl.planner.memory_errors import memory_refusal
-from meshdsl.schedule.binding.resolution import constrain
 from meshdsl.schedule.directives import Directive, named_axes
 from meshdsl.sharding.sharding import Sharding
 from meshdsl.spmd.ir import SpmdProgram
+from meshdsl.spmd.machine import Machine
 from meshdsl.spmd.passes.temporal_blocking import has_quiet_stencil
 from meshdsl.support.element_types import Floats
 
@@ -33,8 +33,8 @@ _CLEAR_GAIN = 0.995
 
 
 @dataclass(frozen=True)
-class Outcome:
-    draft: Draft
+class SearchResult:
+    draft: CandidatePlan
     bound: float
     """No plan among the candidates is faster, whatever memory it takes."""
     equal_shares: bool
@@ -50,7 +50,7 @@ class Planner:
     avoided: tuple[Tensor, Sharding] | None = None
     """A sharding that one tensor must not have, for finding the next best."""
 
-    def plan(self) -> Outcome:
+    def plan(self) -> SearchResult:
         speeds = program_speeds(self.description.graph, self.machine)
         best = self._within_memory(speeds)
         # Slow ranks may cost more in messages than they add, but an annotation gives them their share.
@@ -63,7 +63,7 @@ class Planner:
         best.draft.algorithms.refuse_unused()
         return best
 
-    def _within_memory(self, speeds: Floats) -> Outcome:
+    def _within_memory(self, speeds: Floats) -> SearchResult:
         outcomes, memory = self._ever_smaller(speeds), self.machine.network.memory
         if _fullness(fastest := next(outcomes)) <= 1:
             return fastest
@@ -78,14 +78,14 @@ class Planner:
         best = min(fitting, key=lambda each: each.draft.seconds)
         return replace(best, bound=fastest.bound, unlimited=fastest.draft.schedule)
 
-    def next_best(self, tensor: Tensor, outcome: Outcome) -> Outcome | None:
+    def next_best(self, tensor: Tensor, outcome: SearchResult) -> SearchResult | None:
         """The best plan that shards a tensor otherwise, without the directives on that tensor."""
         try:
             return replace(self, avoided=(tensor, outcome.draft.schedule.shardings[tensor])).plan()
         except Error:
             return None
 
-    def _ever_smaller(self, weights: Floats) -> Iterator[Outcome]:
+    def _ever_smaller(self, weights: Floats) -> Iterator[SearchResult]:
         """The fastest plan, and then those that pay more and more for their memory."""
         description, machine = self.description, self.machine
         named = () if description.annotations else named_axes(self.directives)
@@ -93,21 +93,23 @@ class Planner:
         constraints = constrain(description, shares, self.directives)
         if self.avoided:
             constraints.free(self.avoided[0])
-        model = Model(description.graph, machine, shares, constraints)
+        model = CostNetwork(description.graph, machine, shares, constraints)
 
-        def draft(options: Sequence[int], frugal: bool = False) -> Draft:
+        def draft(options: Sequence[int], frugal: bool = False) -> CandidatePlan:
             decisions = replace(model.decisions(options), frugal=frugal)
-            return Draft.of(description, machine, self.directives, constraints, decisions)
+            return CandidatePlan.of(description, machine, self.directives, constraints, decisions)
 
-        optimiser = Optimiser(model, machine, draft, model.avoiding(*self.avoided) if self.avoided else {})
+        optimiser = BranchAndBound(
+            model, machine, draft, model.avoiding(*self.avoided) if self.avoided else {}
+        )
         options, fastest, bound = optimiser.fastest()
         best = _best_polished(fastest, lambda: optimiser.rivals(options))
         bound *= best.seconds / fastest.seconds if best.hides_time and fastest.seconds else 1
-        outcome = partial(Outcome, bound=bound, equal_shares=bool((weights == weights[0]).all()))
+        outcome = partial(SearchResult, bound=bound, equal_shares=bool((weights == weights[0]).all()))
         yield outcome(best)
 
         @cache
-        def smallest(options: tuple[int, ...]) -> Outcome:
+        def smallest(options: tuple[int, ...]) -> SearchResult:
             usual = draft(options).polished()
             return outcome(
                 usual
@@ -115,7 +117,7 @@ class Planner:
                 else min(usual, draft(options, frugal=True).polished(), key=lambda each: each.fullness)
             )
 
-        def at_rent(rent: float, later_rent: float, part: float = 1) -> Outcome:
+        def at_rent(rent: float, later_rent: float, part: float = 1) -> SearchResult:
             return smallest(tuple(optimiser.with_rent(rent, later_rent, part)))
 
         yield smallest(tuple(options))
@@ -129,7 +131,7 @@ class Planner:
                 )
             yield found
 
-    def _reweighed(self, speeds: Floats, start: Outcome, with_rent: bool) -> Iterator[Outcome]:
+    def _reweighed(self, speeds: Floats, start: SearchResult, with_rent: bool) -> Iterator[SearchResult]:
         """Plans that pass more and more from the ranks that are too full to the others."""
         weights, caps, peak = speeds, np.ones(len(speeds)), start.draft.peak.nbytes
         slope = np.maximum(peak, 1) / weights
@@ -149,7 +151,7 @@ class Planner:
             peak = outcome.draft.peak.nbytes
 
 
-def _best_polished(fastest: Draft, rivals: Callable[[], list[Draft]]) -> Draft:
+def _best_polished(fastest: CandidatePlan, rivals: Callable[[], list[CandidatePlan]]) -> CandidatePlan:
     """Deep halos and overlap gain more for some plans than for others, which the solver can't see."""
     best = fastest.polished()
     may_overlap = len(set(best.machine.network.nodes)) > 1 and best.seconds > _LEAST_SECONDS_FOR_RIVALS
@@ -169,16 +171,16 @@ def _best_polished(fastest: Draft, rivals: Callable[[], list[Draft]]) -> Draft:
 
 
 def _refined(
-    fitting: Outcome,
-    at_rent: Callable[[float, float, float], Outcome],
+    fitting: SearchResult,
+    at_rent: Callable[[float, float, float], SearchResult],
     low: float,
     high: float,
     overlapping: bool,
-) -> Outcome:
+) -> SearchResult:
     """The fastest plan that bisection finds between a rent that is too low and one that fits."""
     found = [fitting]
 
-    def fits(outcome: Outcome) -> bool:
+    def fits(outcome: SearchResult) -> bool:
         found.append(outcome)
         return _fullness(outcome) <= 1 and (outcome.draft.hides_time or not overlapping)
 
@@ -192,12 +194,12 @@ def _refined(
     return min((each for each in found if _fullness(each) <= 1), key=lambda each: each.draft.seconds)
 
 
-def _until_one_fits(outcomes: Iterable[Outcome]) -> Iterator[Outcome]:
+def _until_one_fits(outcomes: Iterable[SearchResult]) -> Iterator[SearchResult]:
     for outcome in outcomes:
         yield outcome
         if _fullness(outcome) <= 1:
             return
 
 
-def _fullness(outcome: Outcome) -> float:
+def _fullness(outcome: SearchResult) -> float:
     return outcome.draft.fullness

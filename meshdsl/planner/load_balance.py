@@ -7,11 +7,11 @@ import numpy as np
 
 from meshdsl.graph.ir import Graph, walk
 from meshdsl.graph.kernels import Kernel, Loop
-from meshdsl.planner.machine import Machine
 from meshdsl.sharding.cuts import Cut, apportion
 from meshdsl.sharding.grid import Axes
 from meshdsl.spmd.analysis import roofline
 from meshdsl.spmd.kernel_partition import Split
+from meshdsl.spmd.machine import Machine
 from meshdsl.support.element_types import Floats
 
 NO_SHARE = 1e-9

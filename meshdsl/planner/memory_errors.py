@@ -1,14 +1,14 @@
 """Say why no plan fits in memory."""
 
 from meshdsl.errors import Error, caller
-from meshdsl.planner.candidate_plan import Draft
-from meshdsl.spmd.analysis.peak_memory import Allocation
+from meshdsl.planner.candidate_plan import CandidatePlan
+from meshdsl.spmd.analysis.peak_memory import LiveRange
 from meshdsl.topology.units import SIZE
 
 _TENSORS_NAMED = 5
 
 
-def memory_refusal(nearest: Draft, verdict: str = "no plan fits") -> Error:
+def memory_refusal(nearest: CandidatePlan, verdict: str = "no plan fits") -> Error:
     network, peak = nearest.machine.network, nearest.peak
     rank = int((peak.nbytes / network.memory).argmax())
     causes = {
@@ -16,7 +16,7 @@ def memory_refusal(nearest: Draft, verdict: str = "no plan fits") -> Error:
         for tensor, each in nearest.constraints.tensors.items()
     }
 
-    def origin(held: Allocation) -> str:
+    def origin(held: LiveRange) -> str:
         return ", a fetched copy" if held.is_copy else causes.get(held.name, "")
 
     held = [

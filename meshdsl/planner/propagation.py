@@ -9,32 +9,32 @@ from typing import NamedTuple
 
 from meshdsl.graph.ir import Alias, Control, Graph, walk
 from meshdsl.graph.kernels import Kernel, Operand, Output, Subscript, Tensor
-from meshdsl.schedule.constraints import ShardingConstraint
+from meshdsl.planner.constraints import ShardingConstraint
 from meshdsl.schedule.directives import AUTO
 from meshdsl.sharding.cuts import Cut
-from meshdsl.spmd.loop_dim_map import LoopDimMap, links
+from meshdsl.spmd.loop_dim_map import LoopDimMap, loop_dim_maps
 
-Node = Tensor | Kernel
-Place = tuple[Node, int]
+Vertex = Tensor | Kernel
+CutSite = tuple[Vertex, int]
 """A dimension of a tensor, or a loop of a kernel."""
 
 _MOST_CUTS = 4
 """How many different cuts along the same axes a place passes on."""
 
 
-class Edge(NamedTuple):
+class PropagationEdge(NamedTuple):
     link: LoopDimMap
-    target: Place
+    target: CutSite
     priority: int
     """Lower goes first: a cut is best taken unshifted, and else from what a kernel writes."""
 
 
-class Connections:
+class PropagationGraph:
     """Which places run together, and which tensors and kernels touch at all."""
 
     def __init__(self, graph: Graph) -> None:
-        self.edges: dict[Place, list[Edge]] = defaultdict(list)
-        self.neighbours: dict[Node, list[Node]] = defaultdict(list)
+        self.edges: dict[CutSite, list[PropagationEdge]] = defaultdict(list)
+        self.neighbours: dict[Vertex, list[Vertex]] = defaultdict(list)
         self.alike: dict[Tensor, list[Tensor]] = defaultdict(list)
         """Tensors that correspond element by element."""
         for argument in graph.arguments:
@@ -56,7 +56,7 @@ class Connections:
             self.neighbours[a].append(b)
             self.alike[a].append(b)
             for dim in range(len(a.shape)):
-                self.edges[a, dim].append(Edge(LoopDimMap(dim, dim, 1, 0, 1), (b, dim), 0))
+                self.edges[a, dim].append(PropagationEdge(LoopDimMap(dim, dim, 1, 0, 1), (b, dim), 0))
 
     def _connect(self, kernel: Kernel) -> None:
         pairs = [(each, each.result) for each in kernel.outputs] + [
@@ -64,7 +64,7 @@ class Connections:
         ]
         elementwise = []
         for operand, tensor in pairs:
-            found = list(links(kernel, operand))
+            found = list(loop_dim_maps(kernel, operand))
             # A tensor that is only overwritten has no say in the kernel's neighbours, nor they in it.
             unread = (
                 isinstance(operand, Output)
@@ -77,9 +77,9 @@ class Connections:
                 is_whole = kernel.loops[link.loop].span == range(tensor.shape[link.dim])
                 is_preferred = isinstance(operand, Output) or (link.is_identity and is_whole)
                 forwards = priority if is_preferred else 3 + priority
-                self.edges[tensor, link.dim].append(Edge(link, (kernel, link.loop), forwards))
+                self.edges[tensor, link.dim].append(PropagationEdge(link, (kernel, link.loop), forwards))
                 if not (tensor.undefined or unread):
-                    self.edges[kernel, link.loop].append(Edge(link, (tensor, link.dim), priority))
+                    self.edges[kernel, link.loop].append(PropagationEdge(link, (tensor, link.dim), priority))
             if not (tensor.undefined or unread):
                 self.neighbours[tensor].append(kernel)
                 self.neighbours[kernel].append(tensor)
@@ -97,16 +97,16 @@ def _is_elementwise(kernel: Kernel, operand: Operand) -> bool:
     return accesses == {identity} and spans == list(map(range, shape)) and len(spans) == len(kernel.loops)
 
 
-class Spread:
+class CutPropagation:
     """The cuts that have reached each place."""
 
-    def __init__(self, connections: Connections, required: Mapping[Tensor, ShardingConstraint]) -> None:
+    def __init__(self, connections: PropagationGraph, required: Mapping[Tensor, ShardingConstraint]) -> None:
         self._edges = connections.edges
         self._required = required
-        self.cuts: dict[Place, list[Cut]] = defaultdict(list)
+        self.cuts: dict[CutSite, list[Cut]] = defaultdict(list)
 
-    def flood(self, start: Place, cut: Cut) -> None:
-        order, visited = count(), set[Place]()
+    def flood(self, start: CutSite, cut: Cut) -> None:
+        order, visited = count(), set[CutSite]()
         pending = [(0, next(order), start, cut)]
         while pending:
             _, _, place, cut = heapq.heappop(pending)
@@ -123,7 +123,7 @@ class Spread:
                     )
                     heapq.heappush(pending, (priority, next(order), (node, at), moved))
 
-    def _admits(self, place: Place, cut: Cut, always: bool) -> bool:
+    def _admits(self, place: CutSite, cut: Cut, always: bool) -> bool:
         node, at = place
         if cut in self.cuts[place]:
             return False
@@ -137,8 +137,8 @@ class Spread:
 
 
 def reach(
-    starts: Iterable[Node], neighbours: Mapping[Node, list[Node]], blocked: Mapping[Tensor, object]
-) -> set[Node]:
+    starts: Iterable[Vertex], neighbours: Mapping[Vertex, list[Vertex]], blocked: Mapping[Tensor, object]
+) -> set[Vertex]:
     reached = set(starts)
     pending = list(reached)
     while pending:
@@ -151,7 +151,7 @@ def reach(
 
 
 def inherited(
-    connections: Connections, required: Mapping[Tensor, ShardingConstraint]
+    connections: PropagationGraph, required: Mapping[Tensor, ShardingConstraint]
 ) -> dict[Tensor, ShardingConstraint]:
     """For each tensor, the nearest requirement that reaches it through elementwise kernels alone."""
     found, pending = dict(required), deque(required)

@@ -5,11 +5,11 @@ from collections import deque
 from meshdsl.errors import Location
 from meshdsl.graph.ir import Graph
 from meshdsl.graph.kernels import Kernel, Tensor
-from meshdsl.planner.driver import Outcome
-from meshdsl.planner.propagation import Connections, Node, inherited
+from meshdsl.planner.driver import SearchResult
+from meshdsl.planner.propagation import PropagationGraph, Vertex, inherited
 
 
-def origin(tensor: Tensor, graph: Graph, outcome: Outcome) -> str:
+def origin(tensor: Tensor, graph: Graph, outcome: SearchResult) -> str:
     constraints, sharding = outcome.draft.constraints, outcome.draft.schedule.shardings[tensor]
     if required := constraints.tensors.get(tensor):
         return f"the directive at {required.location}"
@@ -19,7 +19,7 @@ def origin(tensor: Tensor, graph: Graph, outcome: Outcome) -> str:
         return f"the memory limit, without which it would be {otherwise}"
 
     # The directives that ask for an axis, or a rank, that this sharding has.
-    sources: dict[Node, Location | None] = {}
+    sources: dict[Vertex, Location | None] = {}
     for other, required in constraints.tensors.items():
         theirs = required.sharding(sharding.grid, other)
         if set(theirs.axes) & set(sharding.axes) or (theirs.ranks and theirs.ranks == sharding.ranks):
@@ -28,7 +28,7 @@ def origin(tensor: Tensor, graph: Graph, outcome: Outcome) -> str:
         for split in loops.values():
             if set(split.axes) & set(sharding.axes):
                 sources[kernel] = split.location
-    connections = Connections(graph)
+    connections = PropagationGraph(graph)
     if tensor in outcome.draft.decisions.required and tensor in inherited(connections, constraints.tensors):
         sources |= {
             other: required.location for other, required in constraints.tensors.items() if not sources
@@ -40,10 +40,10 @@ def origin(tensor: Tensor, graph: Graph, outcome: Outcome) -> str:
     return "the planner, which found nothing faster"
 
 
-def _path(start: Tensor, connections: Connections, goals: dict[Node, Location | None]) -> list[Node]:
+def _path(start: Tensor, connections: PropagationGraph, goals: dict[Vertex, Location | None]) -> list[Vertex]:
     """The shortest way to a goal, without its start."""
-    paths: dict[Node, list[Node]] = {start: []}
-    pending: deque[Node] = deque([start])
+    paths: dict[Vertex, list[Vertex]] = {start: []}
+    pending: deque[Vertex] = deque([start])
     while pending:
         if (node := pending.popleft()) in goals:
             return paths[node]

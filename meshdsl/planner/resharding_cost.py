@@ -8,11 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from meshdsl.collectives.selection import choose
-from meshdsl.planner.machine import Machine
 from meshdsl.sharding.boxes import Boxes, uncovered
 from meshdsl.sharding.grid import Axes
 from meshdsl.sharding.sharding import Sharding
 from meshdsl.spmd import resharding
+from meshdsl.spmd.machine import Machine
 from meshdsl.support.element_types import Floats, Integers
 
 
@@ -33,7 +33,7 @@ class OperandLayout(NamedTuple):
         return cls((sharding.owned,), sharding)
 
 
-class Prices:
+class ReshardingCosts:
     """Tables with a row for each holding and a column for each want."""
 
     def __init__(

@@ -6,14 +6,14 @@ from typing import NamedTuple
 import numpy as np
 
 from meshdsl.graph.kernels import Kernel, Operand, Output
-from meshdsl.planner.machine import Machine
 from meshdsl.planner.resharding_cost import OperandLayout, ValueLayout
 from meshdsl.spmd.analysis import roofline
 from meshdsl.spmd.kernel_partition import Split
+from meshdsl.spmd.machine import Machine
 from meshdsl.support.element_types import Floats
 
 
-class Menu(NamedTuple):
+class StrategyTable(NamedTuple):
     """Each list has an entry for each split."""
 
     seconds: Floats
@@ -23,18 +23,18 @@ class Menu(NamedTuple):
     """For each output."""
 
 
-class Menus:
+class StrategyTables:
     def __init__(self, machine: Machine) -> None:
         self._network = machine.network
-        self._known: dict[Hashable, Menu] = {}
+        self._known: dict[Hashable, StrategyTable] = {}
 
-    def of(self, splits: Sequence[Split]) -> Menu:
+    def of(self, splits: Sequence[Split]) -> StrategyTable:
         kernel = splits[0].kernel
         key = (_shape(kernel), tuple((split.cuts, split.ranks, split.partial) for split in splits))
         if key not in self._known:
             tensors = dict.fromkeys(each.tensor for each in kernel.operands)
             groups = [[each for each in kernel.operands if each.tensor is tensor] for tensor in tensors]
-            self._known[key] = Menu(
+            self._known[key] = StrategyTable(
                 np.array([roofline.seconds(split, self._network) for split in splits]),
                 [[_want(split, operands) for split in splits] for operands in groups],
                 [

@@ -4,7 +4,7 @@ import math
 
 from meshdsl.errors import Location
 from meshdsl.graph.kernels import Tensor
-from meshdsl.planner.driver import Outcome
+from meshdsl.planner.driver import SearchResult
 from meshdsl.report.facts import DeepHalo, Facts, KernelFacts, TensorFacts, WholeLoop
 from meshdsl.report.tables import TextTable
 from meshdsl.report.terminal import printable, wrapped
@@ -93,7 +93,9 @@ def optimality(facts: Facts) -> str:
     return claim + ", before deep halos and overlap" * bool(facts.cost.overlap_seconds or facts.deep_halos)
 
 
-def explain_tensor(tensor: Tensor, outcome: Outcome, origin: str, rival: Outcome | None) -> list[str]:
+def explain_tensor(
+    tensor: Tensor, outcome: SearchResult, origin: str, rival: SearchResult | None
+) -> list[str]:
     own = TensorFacts.of(tensor, outcome.draft.schedule.shardings[tensor])
     pieces = _uneven_pieces(own)
     lines = [f"{own.name}: {own.sharding}" + f", in pieces of {pieces}" * bool(pieces), f"from {origin}"]

@@ -10,7 +10,7 @@ from meshdsl.sharding.grid import Axes, Grid
 from meshdsl.sharding.sharding import Sharding
 from meshdsl.spmd.analysis import roofline
 from meshdsl.spmd.analysis.time import Communication, Cost
-from meshdsl.spmd.ir import ControlOp, Run, SpmdOp, SpmdProgram, walk
+from meshdsl.spmd.ir import ControlStep, KernelStep, SpmdProgram, SpmdStep, walk
 from meshdsl.spmd.kernel_partition import Split
 from meshdsl.topology.network import Network
 
@@ -133,21 +133,21 @@ def _kernels(schedule: SpmdProgram, network: Network) -> list[KernelFacts]:
     """The copies of a kernel that deep halos and overlap make count as one."""
     times: dict[KernelFacts, float] = defaultdict(float)
     for step, count, _ in walk(schedule.steps):
-        if isinstance(step, Run) and not step.results[0].tensor.fill:
+        if isinstance(step, KernelStep) and not step.results[0].tensor.fill:
             times[KernelFacts.of(step.split)] += count * roofline.seconds(step.split, network)
     return [replace(kernel, seconds=seconds) for kernel, seconds in times.items()]
 
 
-def _sequential_loops(steps: Sequence[SpmdOp]) -> Iterator[Loop]:
+def _sequential_loops(steps: Sequence[SpmdStep]) -> Iterator[Loop]:
     for step in steps:
-        if isinstance(step, Run):
+        if isinstance(step, KernelStep):
             yield from (loop for loop in step.split.kernel.loops if not loop.splittable)
-        elif isinstance(step, ControlOp) and step.control.loop:
+        elif isinstance(step, ControlStep) and step.control.loop:
             yield step.control.loop
 
 
-def _deep_halos(steps: Sequence[SpmdOp]) -> Iterator[DeepHalo]:
-    for control in (step.control for step in steps if isinstance(step, ControlOp)):
+def _deep_halos(steps: Sequence[SpmdStep]) -> Iterator[DeepHalo]:
+    for control in (step.control for step in steps if isinstance(step, ControlStep)):
         if control.loop and control.depth > 1:
             yield DeepHalo(*_place(control.loop), control.depth)
 

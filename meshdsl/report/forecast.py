@@ -12,7 +12,16 @@ from meshdsl.collectives.simulation.pricing import finish_times
 from meshdsl.report.timeline import COUNTED, Activity, Span, Timeline
 from meshdsl.spmd.analysis import roofline
 from meshdsl.spmd.analysis.time import Communication, hidden_seconds
-from meshdsl.spmd.ir import ControlOp, Finish, Move, Run, SpmdOp, SpmdProgram, Together, walk
+from meshdsl.spmd.ir import (
+    CombinedExchangeStep,
+    ControlStep,
+    ExchangeStep,
+    KernelStep,
+    SpmdProgram,
+    SpmdStep,
+    WaitStep,
+    walk,
+)
 from meshdsl.support.element_types import Floats
 from meshdsl.topology.network import Network
 
@@ -35,7 +44,9 @@ class Forecast:
         self.now = 0.0
         self.visits: list[Visit] = []
         steps = (step for step, _, _ in walk(schedule.steps))
-        exchanging = [step for step in steps if isinstance(step, Move | Together) and step.exchange]
+        exchanging = [
+            step for step in steps if isinstance(step, ExchangeStep | CombinedExchangeStep) and step.exchange
+        ]
         self._exchanges = dict(zip(exchanging, enumerate(exchanges), strict=True))
         self._finish_times = cache(self._find_finish_times)
         self._iterations = next(
@@ -64,21 +75,21 @@ class Forecast:
             totals=dict(zip(COUNTED, self._totals, strict=True)),
         )
 
-    def _add(self, steps: list[SpmdOp], place: int, share: float) -> None:
+    def _add(self, steps: list[SpmdStep], place: int, share: float) -> None:
         """`share` is below 1 in a branch, which takes its time by the chance that it runs."""
         for step in steps:
             places = range(place, place := place + len(list(walk([step]))))
             self.visits.append(Visit(self.now, places[:1]))
             match step:
-                case Run(split):
+                case KernelStep(split):
                     kernel = split.kernel
                     span = Span("compute", kernel.name, {"source": str(kernel.location)})
                     self._in_step(span, share * roofline.seconds_by_rank(split, self.network))
-                case Move() | Together() if step.exchange:
+                case ExchangeStep() | CombinedExchangeStep() if step.exchange:
                     self._exchange(*self._exchanges[step], share)
-                case Finish():
+                case WaitStep():
                     self._finish(step, share)
-                case ControlOp():
+                case ControlStep():
                     self._flow(step, places, share)
 
     def _exchange(self, number: int, exchange: Communication, share: float) -> None:
@@ -89,14 +100,14 @@ class Forecast:
         else:
             self._in_step(exchange_span("communication", number, exchange), durations)
 
-    def _finish(self, step: Finish, share: float) -> None:
+    def _finish(self, step: WaitStep, share: float) -> None:
         exposed = self._in_flight - share * hidden_seconds(step.exchanges, step.beside, self.network)
         names = [name_of(self._exchanges[each][1]) for each in step.exchanges if each.exchange]
         span = Span("communication", f"rest of {', '.join(dict.fromkeys(names))}", {})
         self._in_step(span, np.full(self.network.size, max(exposed, 0.0)))
         self._in_flight = 0.0
 
-    def _flow(self, flow: ControlOp, places: range, share: float) -> None:
+    def _flow(self, flow: ControlStep, places: range, share: float) -> None:
         body, repeats = _body(flow), flow.control.repeats
         if repeats <= 1:
             self._add(body, places.start + 1, share * repeats)
@@ -139,7 +150,7 @@ def exchange_span(activity: Activity, number: int, exchange: Communication) -> S
     return Span(activity, name_of(exchange), {"exchange": number, **details})
 
 
-def _summary(flow: ControlOp, runs: float) -> Span:
+def _summary(flow: ControlStep, runs: float) -> Span:
     control = flow.control
     iterations = round(runs * control.depth, 1)
     count = f"{'about ' * control.estimated}{iterations:.12g} more iteration{'s' * (iterations != 1)}"
@@ -147,12 +158,14 @@ def _summary(flow: ControlOp, runs: float) -> Span:
     return Span("summary", name, {"iterations": iterations, "estimated": control.estimated})
 
 
-def _body(flow: ControlOp) -> list[SpmdOp]:
+def _body(flow: ControlStep) -> list[SpmdStep]:
     return [step for region in flow.regions for step in region.steps]
 
 
-def _visits(steps: list[SpmdOp], shown: int) -> int:
+def _visits(steps: list[SpmdStep], shown: int) -> int:
     loops = [
-        (step, min(max(int(step.control.repeats), 1), shown)) for step in steps if isinstance(step, ControlOp)
+        (step, min(max(int(step.control.repeats), 1), shown))
+        for step in steps
+        if isinstance(step, ControlStep)
     ]
     return len(steps) + sum(times * _visits(_body(flow), shown) for flow, times in loops)

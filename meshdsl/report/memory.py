@@ -7,7 +7,7 @@ import numpy as np
 
 from meshdsl.report.forecast import Forecast
 from meshdsl.report.text import counted, size
-from meshdsl.spmd.analysis.peak_memory import Peak, memory_by_step
+from meshdsl.spmd.analysis.peak_memory import PeakMemory, memory_by_step
 from meshdsl.support.display import Pictured
 from meshdsl.support.element_types import Floats, Integers
 
@@ -21,7 +21,7 @@ class MemoryUse(Pictured):
     """A row for each time, and a column for each rank. A summarised loop holds its peak throughout."""
     capacity: Floats
     """Each rank's share of its node's memory."""
-    _peak: Peak
+    _peak: PeakMemory
 
     @classmethod
     def of(cls, forecast: Forecast) -> Self:
@@ -30,7 +30,7 @@ class MemoryUse(Pictured):
         nbytes = np.array([by_step[0], *visited, by_step[-1]])
         times = np.array([0.0, *(visit.start for visit in forecast.visits), forecast.now])
         changes = np.append(True, (nbytes[1:] != nbytes[:-1]).any(axis=1))
-        peak = Peak(by_step.max(axis=0), by_step.argmax(axis=0), allocations)
+        peak = PeakMemory(by_step.max(axis=0), by_step.argmax(axis=0), allocations)
         return cls(forecast.now, times[changes], nbytes[changes], forecast.network.memory, peak)
 
     def at_peak(self, rank: int) -> list[tuple[str, int]]:

@@ -8,7 +8,7 @@ from meshdsl.graph.ir import Graph
 from meshdsl.graph.signature import Formal
 from meshdsl.graph.transforms.dead_code import overwritten_arguments
 from meshdsl.runtime.job import Job, JobBuffer, Role, Threads
-from meshdsl.spmd.ir import Local, Port, SpmdProgram
+from meshdsl.spmd.ir import SpmdArgument, SpmdProgram, SpmdValue
 
 
 def job_of(
@@ -36,7 +36,7 @@ def job_of(
     return Job(spmd, entry_name(schedule), tuple(buffers), ranks, script, threads)
 
 
-def _buffer(local: Local, role: Role, port: Port | None = None) -> JobBuffer:
+def _buffer(local: SpmdValue, role: Role, port: SpmdArgument | None = None) -> JobBuffer:
     assert local.sharding
     source = local.tensor.buffer
     shape, data = () if source.dimensionless else source.shape, port.argument.data if port else None

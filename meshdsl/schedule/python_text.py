@@ -25,7 +25,7 @@ from meshdsl.schedule.directives import (
 from meshdsl.schedule.handles import KernelHandle, KernelKey, LoopKey, TensorKey
 from meshdsl.sharding.grid import Axes
 
-Call = tuple[str, list[object], dict[str, object]]
+MeshCall = tuple[str, list[object], dict[str, object]]
 """A method of a mesh, with its arguments and its keywords, in plain values."""
 
 
@@ -37,7 +37,7 @@ class Directives(tuple[Directive, ...]):
         return "\n".join(["plan = md.plan(", "    program,", "    mesh,", *lines, ")"])
 
 
-def as_call(directive: Directive) -> Call:
+def as_call(directive: Directive) -> MeshCall:
     match directive:
         case Shard(tensor, dims, sizes, at, reverse):
             return (
@@ -93,7 +93,7 @@ def _given(**keywords: object) -> dict[str, object]:
     return {name: value for name, value in keywords.items() if value}
 
 
-def _source(call: Call) -> str:
+def _source(call: MeshCall) -> str:
     method, arguments, keywords = call
     words = [*map(_literal, arguments), *(f"{name}={_literal(value)}" for name, value in keywords.items())]
     return f"mesh.{method}({', '.join(words)})"

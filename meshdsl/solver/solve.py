@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from meshdsl.solver.message_passing import relax
-from meshdsl.solver.variable_elimination import Elimination, Table, best_option, elimination_order
+from meshdsl.solver.variable_elimination import CostTable, Elimination, best_option, elimination_order
 from meshdsl.support.element_types import Floats, Integers
 from meshdsl.support.isolated_call import Isolated
 
@@ -48,18 +48,18 @@ def solve(own: Sequence[Floats], pairs: Sequence[tuple[int, int, Floats]]) -> So
     return Solution([options[variable] for variable in range(len(sizes))], total, total - slack)
 
 
-def _table(variables: tuple[int, ...], costs: Floats) -> Table:
+def _table(variables: tuple[int, ...], costs: Floats) -> CostTable:
     """A variable with one option joins nothing, so it is left out."""
     if len(set(variables)) < len(variables):
         return _table(variables[:1], costs.diagonal())
     if variables[0] > variables[-1]:
         return _table(variables[::-1], costs.T)
-    return Table(
+    return CostTable(
         tuple(each for each, size in zip(variables, costs.shape, strict=True) if size > 1), costs.squeeze()
     )
 
 
-def _solve_rest(sizes: Sequence[int], tables: Sequence[Table]) -> tuple[dict[int, int], float]:
+def _solve_rest(sizes: Sequence[int], tables: Sequence[CostTable]) -> tuple[dict[int, int], float]:
     """A choice for the tables' variables, and how far above the least total it may be."""
     merged: dict[tuple[int, ...], Floats] = {
         (each,): np.zeros(sizes[each]) for table in tables for each in table.variables
@@ -86,7 +86,7 @@ def _solve_relaxed(tables: dict[tuple[int, ...], Floats]) -> tuple[dict[int, int
         for variable, costs in regrets.items()
     }
     sizes = [len(kept.get(variable, [0])) for variable in range(max(kept) + 1)]
-    narrowed = [Table(key, costs[np.ix_(*(kept[each] for each in key))]) for key, costs in tables.items()]
+    narrowed = [CostTable(key, costs[np.ix_(*(kept[each] for each in key))]) for key, costs in tables.items()]
     order = elimination_order(sizes, narrowed, _MOST_ENTRIES, math.inf)
     if len(order) == len(sizes):
         best = Elimination(sizes, narrowed, order).complete({})

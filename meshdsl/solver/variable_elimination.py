@@ -10,7 +10,7 @@ import numpy as np
 from meshdsl.support.element_types import Floats
 
 
-class Table(NamedTuple):
+class CostTable(NamedTuple):
     """Costs with one dimension for each of some variables, which are in ascending order."""
 
     variables: tuple[int, ...]
@@ -18,7 +18,7 @@ class Table(NamedTuple):
 
 
 def elimination_order(
-    sizes: Sequence[int], tables: Sequence[Table], most_entries: int, most_neighbours: float
+    sizes: Sequence[int], tables: Sequence[CostTable], most_entries: int, most_neighbours: float
 ) -> list[int]:
     """As many variables as can go within the limits, each time the one that makes the smallest table."""
     neighbours: list[set[int]] = [set() for _ in sizes]
@@ -44,12 +44,12 @@ def elimination_order(
 
 
 class Elimination:
-    def __init__(self, sizes: Sequence[int], tables: Sequence[Table], order: Sequence[int]) -> None:
+    def __init__(self, sizes: Sequence[int], tables: Sequence[CostTable], order: Sequence[int]) -> None:
         turns = {variable: turn for turn, variable in enumerate(order)}
         self._order = order
-        self._buckets: list[list[Table]] = [[] for _ in range(len(order) + 1)]
+        self._buckets: list[list[CostTable]] = [[] for _ in range(len(order) + 1)]
 
-        def file(table: Table) -> None:
+        def file(table: CostTable) -> None:
             self._buckets[
                 min((turns.get(each, len(order)) for each in table.variables), default=len(order))
             ].append(table)
@@ -64,7 +64,7 @@ class Elimination:
                     [sizes[each] if each in table.variables else 1 for each in variables]
                 )
             file(
-                Table(
+                CostTable(
                     tuple(each for each in variables if each != variable),
                     total.min(axis=variables.index(variable)),
                 )
@@ -79,7 +79,7 @@ class Elimination:
         return chosen
 
 
-def best_option(variable: int, tables: Sequence[Table], chosen: dict[int, int]) -> int:
+def best_option(variable: int, tables: Sequence[CostTable], chosen: dict[int, int]) -> int:
     rows = (
         table.costs[tuple(slice(None) if each == variable else chosen[each] for each in table.variables)]
         for table in tables

@@ -5,12 +5,12 @@ from dataclasses import replace
 from meshdsl.graph.kernels import Tensor
 from meshdsl.sharding.cuts import Cut
 from meshdsl.sharding.sharding import Sharding
-from meshdsl.spmd.ir import Allocation, Local, Select, Stack
+from meshdsl.spmd.ir import Allocation, SelectionMergeStep, SpmdValue, StackStep
 from meshdsl.spmd.kernel_partition import ReadSet, Split
 from meshdsl.spmd.residency import ResidencyTracker
 
 
-def select(split: Split, partials: tuple[Local, ...], held: ResidencyTracker) -> tuple[Local, ...]:
+def select(split: Split, partials: tuple[SpmdValue, ...], held: ResidencyTracker) -> tuple[SpmdValue, ...]:
     kernel = split.kernel
     # Any other reduction loop that is split has only one iteration.
     cuts = zip(kernel.loops, split.cuts, strict=True)
@@ -24,21 +24,21 @@ def select(split: Split, partials: tuple[Local, ...], held: ResidencyTracker) ->
         layers.append(
             _gather_layers(partial, sharding, descending, held, f'"{kernel.name}" splits a selection')
         )
-        results.append(Local(partial.tensor, Allocation(sharding.owned), (sharding.owned,), sharding))
-    held.steps.append(Select(kernel, tuple(layers), tuple(results)))
+        results.append(SpmdValue(partial.tensor, Allocation(sharding.owned), (sharding.owned,), sharding))
+    held.steps.append(SelectionMergeStep(kernel, tuple(layers), tuple(results)))
     return tuple(results)
 
 
 def _gather_layers(
-    partial: Local, sharding: Sharding, descending: bool, held: ResidencyTracker, cause: str
-) -> Local:
+    partial: SpmdValue, sharding: Sharding, descending: bool, held: ResidencyTracker, cause: str
+) -> SpmdValue:
     """Every piece's result, as the layers of a tensor with one more dimension."""
     count = sharding.grid.extent(partial.partial)
     stacked = Tensor(replace(partial.tensor.buffer, shape=(count, *sharding.shape)))
     one_each = Cut(partial.partial, tuple(range(1, count)), descending)
     layered = Sharding(sharding.grid, stacked.shape, (one_each, *sharding.cuts))
-    own_layer = Local(stacked, Allocation(layered.owned), (layered.owned,), layered)
-    held.steps.append(Stack(partial, own_layer))
+    own_layer = SpmdValue(stacked, Allocation(layered.owned), (layered.owned,), layered)
+    held.steps.append(StackStep(partial, own_layer))
     return held.copy(
         own_layer, ReadSet.of(replace(layered, cuts=(None, *sharding.cuts)).owned), cause, held.steps
     )

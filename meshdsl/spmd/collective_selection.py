@@ -27,7 +27,7 @@ MPI_OPERATIONS = {
 _MPI_ELEMENTS = ("f32", "f64", "i8", "i16", "i32", "i64")
 
 
-class Algorithms:
+class CollectiveSelector:
     def __init__(self, description: Description, network: Network, directives: Sequence[Directive]) -> None:
         self._network = network
         self._forces = [each for each in directives if isinstance(each, Force)]

@@ -1,51 +1,54 @@
 """What a step reads, overwrites and defines. The steps inside control flow answer for themselves."""
 
 from meshdsl.spmd.ir import (
-    Allocate,
-    ControlOp,
-    Finish,
-    Local,
-    Move,
-    ReadScalar,
-    Relabel,
-    Run,
-    Seed,
-    Select,
-    SpmdOp,
-    Stack,
-    Together,
+    AllocateStep,
+    CombinedExchangeStep,
+    ControlStep,
+    ExchangeStep,
+    IdentityInitStep,
+    KernelStep,
+    ReadScalarStep,
+    RelabelStep,
+    SelectionMergeStep,
+    SpmdStep,
+    SpmdValue,
+    StackStep,
+    WaitStep,
 )
 
 
-def reads(step: SpmdOp) -> list[Local]:
+def reads(step: SpmdStep) -> list[SpmdValue]:
     match step:
-        case Move() | Relabel() | Seed() | Stack() | ReadScalar():
+        case ExchangeStep() | RelabelStep() | IdentityInitStep() | StackStep() | ReadScalarStep():
             return [step.source]
-        case Together():
+        case CombinedExchangeStep():
             return [move.source for move in step.moves]
-        case Run() | Select():
+        case KernelStep() | SelectionMergeStep():
             return list(step.operands)
-        case Finish():
+        case WaitStep():
             return list(step.sources)
-        case ControlOp():
+        case ControlStep():
             return [*step.inits, *(local for region in step.regions for local in region.yields)]
     return []
 
 
-def overwrites(step: SpmdOp) -> list[Local]:
-    if isinstance(step, Run):
+def overwrites(step: SpmdStep) -> list[SpmdValue]:
+    if isinstance(step, KernelStep):
         return list(step.operands[-len(step.results) :])
     return (
-        reads(step) if isinstance(step, Seed | Together) or (isinstance(step, Move) and step.in_place) else []
+        reads(step)
+        if isinstance(step, IdentityInitStep | CombinedExchangeStep)
+        or (isinstance(step, ExchangeStep) and step.in_place)
+        else []
     )
 
 
-def defines(step: SpmdOp) -> list[Local]:
+def defines(step: SpmdStep) -> list[SpmdValue]:
     match step:
-        case Allocate() | Move() | Relabel() | Seed() | Stack():
+        case AllocateStep() | ExchangeStep() | RelabelStep() | IdentityInitStep() | StackStep():
             return [step.result]
-        case Together():
+        case CombinedExchangeStep():
             return [move.result for move in step.moves]
-        case Run() | Select() | Finish() | ControlOp():
+        case KernelStep() | SelectionMergeStep() | WaitStep() | ControlStep():
             return list(step.results)
     return []

@@ -45,7 +45,7 @@ class Allocation:
 
 
 @dataclass(frozen=True, eq=False)
-class Local:
+class SpmdValue:
     """A tensor as the ranks hold it at one point of the program."""
 
     tensor: Tensor
@@ -58,16 +58,16 @@ class Local:
 
 
 @dataclass(frozen=True, eq=False)
-class Allocate:
-    result: Local
+class AllocateStep:
+    result: SpmdValue
 
 
 @dataclass(frozen=True, eq=False)
-class Move:
+class ExchangeStep:
     """An exchange, with any copying within ranks."""
 
-    source: Local
-    result: Local
+    source: SpmdValue
+    result: SpmdValue
     in_place: bool
     delivery: Delivery
     exchange: Exchange | None
@@ -80,136 +80,136 @@ class Move:
 
 
 @dataclass(frozen=True, eq=False)
-class Together:
+class CombinedExchangeStep:
     """Moves in place that share one exchange, whose demand has their pieces one after another."""
 
-    moves: tuple[Move, ...]
+    moves: tuple[ExchangeStep, ...]
     exchange: Exchange
 
 
 @dataclass(frozen=True, eq=False)
-class Relabel:
+class RelabelStep:
     """The same elements in the same place, under another name or with other owners."""
 
-    source: Local
-    result: Local
+    source: SpmdValue
+    result: SpmdValue
 
 
 @dataclass(frozen=True, eq=False)
-class Seed:
+class IdentityInitStep:
     """All but the first ranks of a reduction replace their part by the identity."""
 
-    source: Local
-    result: Local
+    source: SpmdValue
+    result: SpmdValue
     first: Mask
     combiner: str
 
 
 @dataclass(frozen=True, eq=False)
-class Run:
+class KernelStep:
     split: Split
-    operands: tuple[Local, ...]
-    results: tuple[Local, ...]
+    operands: tuple[SpmdValue, ...]
+    results: tuple[SpmdValue, ...]
 
 
 @dataclass(frozen=True, eq=False)
-class Stack:
+class StackStep:
     """Each rank's partial result becomes its own layer of a tensor with one more dimension."""
 
-    source: Local
-    result: Local
+    source: SpmdValue
+    result: SpmdValue
 
 
 @dataclass(frozen=True, eq=False)
-class Select:
+class SelectionMergeStep:
     """A selection's body merges the layers of its stacked partial results, in order."""
 
     kernel: Kernel
-    operands: tuple[Local, ...]
-    results: tuple[Local, ...]
+    operands: tuple[SpmdValue, ...]
+    results: tuple[SpmdValue, ...]
 
 
 @dataclass(frozen=True, eq=False)
-class ReadScalar:
-    source: Local
+class ReadScalarStep:
+    source: SpmdValue
     symbol: Symbol
 
 
 @dataclass(frozen=True, eq=False)
-class Finish:
+class WaitStep:
     """Waits for exchanges, which have travelled since their own steps, and gives their buffers back."""
 
-    exchanges: tuple[Move | Together, ...]
-    beside: tuple[Run, ...]
-    sources: tuple[Local, ...]
-    results: tuple[Local, ...]
+    exchanges: tuple[ExchangeStep | CombinedExchangeStep, ...]
+    beside: tuple[KernelStep, ...]
+    sources: tuple[SpmdValue, ...]
+    results: tuple[SpmdValue, ...]
 
 
 @dataclass(eq=False)
-class Region:
-    parameters: list[Local] = field(default_factory=list)
-    steps: list["SpmdOp"] = field(default_factory=list)
-    yields: list[Local] = field(default_factory=list)
+class SpmdRegion:
+    parameters: list[SpmdValue] = field(default_factory=list)
+    steps: list["SpmdStep"] = field(default_factory=list)
+    yields: list[SpmdValue] = field(default_factory=list)
 
 
 @dataclass(frozen=True, eq=False)
-class ControlOp:
+class ControlStep:
     control: Control
-    inits: list[Local]
-    regions: list[Region]
-    results: list[Local]
+    inits: list[SpmdValue]
+    regions: list[SpmdRegion]
+    results: list[SpmdValue]
 
 
-SpmdOp: TypeAlias = (
-    Allocate
-    | Move
-    | Together
-    | Finish
-    | Relabel
-    | Seed
-    | Run
-    | Stack
-    | Select
-    | ReadScalar
+SpmdStep: TypeAlias = (
+    AllocateStep
+    | ExchangeStep
+    | CombinedExchangeStep
+    | WaitStep
+    | RelabelStep
+    | IdentityInitStep
+    | KernelStep
+    | StackStep
+    | SelectionMergeStep
+    | ReadScalarStep
     | Check
-    | ControlOp
+    | ControlStep
 )
 
 
 @dataclass(frozen=True, eq=False)
-class Port:
+class SpmdArgument:
     """An argument or a parameter, as it comes in and, if it changes, as it goes back."""
 
     argument: Argument
-    given: Local
-    final: Local | None
+    given: SpmdValue
+    final: SpmdValue | None
 
 
 @dataclass(frozen=True, eq=False)
 class SpmdProgram:
     name: str
-    arguments: list[Port]
-    parameters: list[Port]
-    steps: list[SpmdOp]
-    results: list[Local]
+    arguments: list[SpmdArgument]
+    parameters: list[SpmdArgument]
+    steps: list[SpmdStep]
+    results: list[SpmdValue]
     shardings: dict[Tensor, Sharding]
 
     @property
-    def ports(self) -> list[Port]:
+    def ports(self) -> list[SpmdArgument]:
         return [*self.arguments, *self.parameters]
 
 
-def moves_of(step: Move | Together) -> tuple[Move, ...]:
-    return step.moves if isinstance(step, Together) else (step,)
+def moves_of(step: ExchangeStep | CombinedExchangeStep) -> tuple[ExchangeStep, ...]:
+    return step.moves if isinstance(step, CombinedExchangeStep) else (step,)
 
 
 def walk(
-    steps: list[SpmdOp], count: float = 1, estimated: bool = False
-) -> Iterator[tuple[SpmdOp, float, bool]]:
+    steps: list[SpmdStep], count: float = 1, estimated: bool = False
+) -> Iterator[tuple[SpmdStep, float, bool]]:
     """Every step at any depth, with how often it runs and whether that is an estimate."""
     for step in steps:
         yield step, count, estimated
-        if isinstance(step, ControlOp):
+        if isinstance(step, ControlStep):
             for region in step.regions:
                 yield from walk(
                     region.steps, count * step.control.repeats, estimated or step.control.estimated

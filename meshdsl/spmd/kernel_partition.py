@@ -8,12 +8,12 @@ import numpy as np
 
 from meshdsl.graph.analysis.reductions import SELECTION, addition, counts_once, identity
 from meshdsl.graph.kernels import AccessMap, Kernel, Operand, Output, Subscript, Tensor
-from meshdsl.planner.partial_sums import linear_operands
 from meshdsl.sharding.boxes import Boxes
 from meshdsl.sharding.cuts import Cut
 from meshdsl.sharding.grid import Axes, Grid
 from meshdsl.sharding.sharding import Sharding, cut_boxes
 from meshdsl.spmd.loop_dim_map import LoopDimMap
+from meshdsl.spmd.partial_sums import linear_operands
 from meshdsl.spmd.stencil_accesses import joined
 from meshdsl.support.element_types import Mask
 

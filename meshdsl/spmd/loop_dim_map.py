@@ -47,7 +47,7 @@ class LoopDimMap(NamedTuple):
         return self.scale == self.divisor and self.offset == 0
 
 
-def links(kernel: Kernel, operand: Operand) -> Iterator[LoopDimMap]:
+def loop_dim_maps(kernel: Kernel, operand: Operand) -> Iterator[LoopDimMap]:
     """How the kernel's splittable loops run along the operand's dimensions."""
     if isinstance(operand, Output):
         for loop, dim in operand.owners.items():

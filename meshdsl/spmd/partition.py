@@ -8,23 +8,23 @@ from meshdsl.graph.analysis.reductions import SELECTION, addition
 from meshdsl.graph.ir import Alias, Argument, Control, Graph, Read
 from meshdsl.graph.kernels import Kernel, Operand, Output, Tensor
 from meshdsl.graph.statements import Check
-from meshdsl.schedule.constraints import Constraints
+from meshdsl.planner.constraints import Constraints
 from meshdsl.sharding.boxes import Boxes
 from meshdsl.sharding.grid import Grid
 from meshdsl.sharding.sharding import Sharding
 from meshdsl.spmd.argmax import select
-from meshdsl.spmd.collective_selection import Algorithms
+from meshdsl.spmd.collective_selection import CollectiveSelector
 from meshdsl.spmd.decisions import Decisions
 from meshdsl.spmd.ir import (
     Allocation,
-    ControlOp,
-    Local,
-    Port,
-    ReadScalar,
-    Region,
-    Run,
-    Seed,
+    ControlStep,
+    IdentityInitStep,
+    KernelStep,
+    ReadScalarStep,
+    SpmdArgument,
     SpmdProgram,
+    SpmdRegion,
+    SpmdValue,
 )
 from meshdsl.spmd.kernel_partition import ReadSet, Split
 from meshdsl.spmd.residency import ResidencyTracker
@@ -32,14 +32,19 @@ from meshdsl.spmd.use_shardings import sole_wanted_shardings
 
 
 def schedule(
-    graph: Graph, grid: Grid, constraints: Constraints, decisions: Decisions, algorithms: Algorithms
+    graph: Graph, grid: Grid, constraints: Constraints, decisions: Decisions, algorithms: CollectiveSelector
 ) -> SpmdProgram:
     return _Scheduler(graph, grid, constraints, decisions, algorithms).schedule()
 
 
 class _Scheduler:
     def __init__(
-        self, graph: Graph, grid: Grid, constraints: Constraints, decisions: Decisions, algorithms: Algorithms
+        self,
+        graph: Graph,
+        grid: Grid,
+        constraints: Constraints,
+        decisions: Decisions,
+        algorithms: CollectiveSelector,
     ) -> None:
         self._graph = graph
         self._grid = grid
@@ -67,7 +72,7 @@ class _Scheduler:
             self._define(local)
         self._add_steps(graph.steps)
 
-        def port(argument: Argument) -> Port:
+        def port(argument: Argument) -> SpmdArgument:
             local, cause = given[argument.tensor], "written back to the argument"
             assert local.sharding
             final = (
@@ -75,7 +80,7 @@ class _Scheduler:
                 if argument.final
                 else None
             )
-            return Port(argument, local, final)
+            return SpmdArgument(argument, local, final)
 
         arguments, parameters = list(map(port, graph.arguments)), list(map(port, graph.parameters))
         results = []
@@ -85,12 +90,12 @@ class _Scheduler:
             results.append(local)
         return SpmdProgram(graph.name, arguments, parameters, self._held.steps, results, self._shardings)
 
-    def _at_home(self, tensor: Tensor, storage: Allocation | None = None) -> Local:
+    def _at_home(self, tensor: Tensor, storage: Allocation | None = None) -> SpmdValue:
         sharding = self._decisions.homes[tensor]
         valid = (sharding.owned, *self._decisions.kept.get(tensor, ()))
-        return Local(tensor, storage or Allocation(sharding.owned), valid, sharding)
+        return SpmdValue(tensor, storage or Allocation(sharding.owned), valid, sharding)
 
-    def _define(self, local: Local) -> None:
+    def _define(self, local: SpmdValue) -> None:
         tensor = local.tensor
         self._held.define(local)
         if sharding := self._decisions.required.get(tensor):
@@ -110,7 +115,7 @@ class _Scheduler:
                 case Read():
                     whole = ReadSet.of(Boxes.whole((1,), self._grid.size))
                     self._held.steps.append(
-                        ReadScalar(self._held.fetch(step.tensor, whole, "read as a scalar"), step.symbol)
+                        ReadScalarStep(self._held.fetch(step.tensor, whole, "read as a scalar"), step.symbol)
                     )
                 case Check():
                     self._held.steps.append(step)
@@ -138,7 +143,7 @@ class _Scheduler:
             storages |= dict.fromkeys(join.targets, Allocation(self._decisions.homes[join.targets[0]].owned))
         destinations = {id(tensors): targets[0] for sources, targets in control.ports for tensors in sources}
 
-        def delivered(tensors: list[Tensor]) -> list[Local]:
+        def delivered(tensors: list[Tensor]) -> list[SpmdValue]:
             pairs = zip(tensors, destinations[id(tensors)] if tensors else [], strict=True)
             return [
                 held.top_up(
@@ -152,7 +157,7 @@ class _Scheduler:
         regions = []
         for block in control.blocks:
             regions.append(
-                region := Region([self._at_home(each, storages[each]) for each in block.parameters])
+                region := SpmdRegion([self._at_home(each, storages[each]) for each in block.parameters])
             )
             held.steps = region.steps
             for local in region.parameters:
@@ -160,7 +165,7 @@ class _Scheduler:
             self._add_steps(block.steps)
             region.yields = delivered(block.yields)
         held.steps = outer
-        flow = ControlOp(
+        flow = ControlStep(
             control,
             delivered(control.inits),
             regions,
@@ -188,7 +193,7 @@ class _Scheduler:
         ]
 
         results = tuple(_result(split, *pair) for pair in zip(kernel.outputs, targets, strict=True))
-        held.steps.append(Run(split, (*operands, *targets), results))
+        held.steps.append(KernelStep(split, (*operands, *targets), results))
         held.release(sources.values())
         if results[0].partial and kernel.outputs[0].combiner == SELECTION:
             results = select(split, results, held)
@@ -213,7 +218,7 @@ class _Scheduler:
         self._held.define(stand_in := self._held.rename(local, replace(tensor)))
         return stand_in.tensor
 
-    def _target(self, split: Split, output: Output, tensor: Tensor, cause: str) -> Local:
+    def _target(self, split: Split, output: Output, tensor: Tensor, cause: str) -> SpmdValue:
         """What the kernel writes into."""
         need = split.needs[output]
         if not output.keeps_contents and not (
@@ -223,12 +228,14 @@ class _Scheduler:
         local = self._held.fetch(tensor, need, cause)
         if output.combiner and split.needs_seeding(output):
             first = self._grid.positions(split.reduced_axes(output)) == 0
-            seeded = Local(tensor, local.storage, (need.window,), partial=split.reduced_axes(output))
-            self._held.steps.append(Seed(local, seeded, first, output.combiner))
+            seeded = SpmdValue(tensor, local.storage, (need.window,), partial=split.reduced_axes(output))
+            self._held.steps.append(IdentityInitStep(local, seeded, first, output.combiner))
             return seeded
         return local
 
-    def _apart(self, split: Split, operand: Operand, local: Local, targets: list[Local], cause: str) -> Local:
+    def _apart(
+        self, split: Split, operand: Operand, local: SpmdValue, targets: list[SpmdValue], cause: str
+    ) -> SpmdValue:
         """An input that the kernel overwrites elsewhere is copied out, so the rest stays in place."""
         outputs = [
             each for each, target in zip(split.kernel.outputs, targets, strict=True) if target is local
@@ -238,11 +245,11 @@ class _Scheduler:
         return self._held.set_aside(local, split.needs[operand], cause)
 
 
-def _result(split: Split, output: Output, target: Local) -> Local:
+def _result(split: Split, output: Output, target: SpmdValue) -> SpmdValue:
     sharding, partial, shape = split.result(output), split.reduced_axes(output), output.result.shape
     fresh = [split.reach(output.writes, shape)] if split.computed else []
     if not partial and not output.overwrites:
         # A halo stays fresh wherever no rank wrote.
         halos = (boxes for boxes in target.valid if not sharding.owned.covers(boxes))
         fresh += [part for boxes in halos for part in split.unwritten(output, boxes)]
-    return Local(output.result, target.storage, (sharding.owned, *fresh), sharding, partial)
+    return SpmdValue(output.result, target.storage, (sharding.owned, *fresh), sharding, partial)

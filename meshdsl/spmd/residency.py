@@ -11,8 +11,8 @@ from meshdsl.graph.kernels import Tensor
 from meshdsl.sharding.boxes import Boxes, uncovered
 from meshdsl.sharding.sharding import Sharding
 from meshdsl.spmd import resharding
-from meshdsl.spmd.collective_selection import Algorithms
-from meshdsl.spmd.ir import Allocate, Allocation, Local, Move, Relabel, SpmdOp
+from meshdsl.spmd.collective_selection import CollectiveSelector
+from meshdsl.spmd.ir import AllocateStep, Allocation, ExchangeStep, RelabelStep, SpmdStep, SpmdValue
 from meshdsl.spmd.kernel_partition import ReadSet
 from meshdsl.support.element_types import Mask
 
@@ -22,19 +22,19 @@ _SLACK = 1.25
 
 class ResidencyTracker:
     def __init__(
-        self, algorithms: Algorithms, future_needs: Mapping[Tensor, Sequence[ReadSet]], frugal: bool
+        self, algorithms: CollectiveSelector, future_needs: Mapping[Tensor, Sequence[ReadSet]], frugal: bool
     ) -> None:
         self._algorithms = algorithms
         self._future_needs = future_needs
         self._frugal = frugal
-        self._owners: dict[Tensor, Local] = {}
-        self._copies: dict[Tensor, list[Local]] = {}
-        self._scopes: dict[Tensor, list[SpmdOp]] = {}
+        self._owners: dict[Tensor, SpmdValue] = {}
+        self._copies: dict[Tensor, list[SpmdValue]] = {}
+        self._scopes: dict[Tensor, list[SpmdStep]] = {}
         self._fetching = cache(resharding.fetching)
-        self.steps: list[SpmdOp] = []
+        self.steps: list[SpmdStep] = []
         """The steps of the block that is being planned."""
 
-    def define(self, local: Local) -> None:
+    def define(self, local: SpmdValue) -> None:
         """Its exchanges will go in the current block, and so outside the loops that only read it."""
         self._owners[local.tensor], self._copies[local.tensor] = local, []
         self._scopes[local.tensor] = self.steps
@@ -47,18 +47,18 @@ class ResidencyTracker:
     def has_room(self, tensor: Tensor, window: Boxes) -> bool:
         return not tensor.undefined and self._extends(self._owners[tensor], window)
 
-    def rename(self, local: Local, tensor: Tensor) -> Local:
+    def rename(self, local: SpmdValue, tensor: Tensor) -> SpmdValue:
         return self._relabel(local, replace(local, tensor=tensor))
 
-    def _relabel(self, source: Local, result: Local) -> Local:
-        self.steps.append(Relabel(source, result))
+    def _relabel(self, source: SpmdValue, result: SpmdValue) -> SpmdValue:
+        self.steps.append(RelabelStep(source, result))
         return result
 
-    def allocate(self, tensor: Tensor, storage: Allocation, sharding: Sharding | None = None) -> Local:
-        self.steps.append(step := Allocate(Local(tensor, storage, (), sharding)))
+    def allocate(self, tensor: Tensor, storage: Allocation, sharding: Sharding | None = None) -> SpmdValue:
+        self.steps.append(step := AllocateStep(SpmdValue(tensor, storage, (), sharding)))
         return step.result
 
-    def fetch(self, tensor: Tensor, need: ReadSet, cause: str) -> Local:
+    def fetch(self, tensor: Tensor, need: ReadSet, cause: str) -> SpmdValue:
         """A local that has the needed elements, and room for the window."""
         if tensor.undefined:
             return self.allocate(tensor, Allocation(need.window))
@@ -80,30 +80,30 @@ class ResidencyTracker:
         for each in needs:
             owner.storage.include(each.window)
         if lacking := uncovered([part for each in needs for part in each.parts], owner.valid):
-            result = Local(tensor, owner.storage, (*owner.valid, *lacking), owner.sharding)
+            result = SpmdValue(tensor, owner.storage, (*owner.valid, *lacking), owner.sharding)
             self._scopes[tensor].append(
                 self._move(owner, result, lacking, cause, in_place=True, is_halo=is_halo)
             )
             self._owners[tensor] = result
         return self._owners[tensor]
 
-    def copy(self, owner: Local, need: ReadSet, cause: str, steps: list[SpmdOp]) -> Local:
+    def copy(self, owner: SpmdValue, need: ReadSet, cause: str, steps: list[SpmdStep]) -> SpmdValue:
         """The needed elements in a buffer of their own."""
         parts = uncovered(need.parts, ())
-        result = Local(owner.tensor, Allocation(need.window), tuple(parts))
+        result = SpmdValue(owner.tensor, Allocation(need.window), tuple(parts))
         steps.append(self._move(owner, result, parts, cause, in_place=False))
         return result
 
-    def set_aside(self, local: Local, need: ReadSet, cause: str) -> Local:
+    def set_aside(self, local: SpmdValue, need: ReadSet, cause: str) -> SpmdValue:
         """A copy of elements that the ranks hold, in their shards or their halos. It sends nothing."""
         parts = uncovered(need.parts, ())
-        result = Local(local.tensor, Allocation(need.window), tuple(parts))
+        result = SpmdValue(local.tensor, Allocation(need.window), tuple(parts))
         self.steps.append(
-            Move(local, result, False, resharding.copying(parts, local.tensor.itemsize), None, cause)
+            ExchangeStep(local, result, False, resharding.copying(parts, local.tensor.itemsize), None, cause)
         )
         return result
 
-    def reshard(self, tensor: Tensor, sharding: Sharding, cause: str) -> Local:
+    def reshard(self, tensor: Tensor, sharding: Sharding, cause: str) -> SpmdValue:
         if tensor.undefined:
             return self.allocate(tensor, Allocation(sharding.owned), sharding)
         local = self.fetch(tensor, ReadSet.of(sharding.owned), cause)
@@ -112,7 +112,7 @@ class ResidencyTracker:
             return local
         return self._relabel(local, replace(local, sharding=sharding))
 
-    def deliver(self, tensor: Tensor, sharding: Sharding, storage: Allocation, cause: str) -> Local:
+    def deliver(self, tensor: Tensor, sharding: Sharding, storage: Allocation, cause: str) -> SpmdValue:
         """The tensor in a given sharding and storage, as a loop or a caller takes it."""
         if tensor.undefined:
             return self.allocate(tensor, storage, sharding)
@@ -120,11 +120,11 @@ class ResidencyTracker:
         if local.storage.root is storage.root or _is_near(sharding.owned, local.storage.boxes, tensor.shape):
             storage.merge(local.storage)
             return local
-        result = Local(tensor, storage, (sharding.owned,), sharding)
+        result = SpmdValue(tensor, storage, (sharding.owned,), sharding)
         self.steps.append(self._move(local, result, [sharding.owned], cause, in_place=False))
         return result
 
-    def top_up(self, local: Local, halo: Sequence[Boxes], cause: str) -> Local:
+    def top_up(self, local: SpmdValue, halo: Sequence[Boxes], cause: str) -> SpmdValue:
         if not (lacking := uncovered(halo, local.valid)):
             return local
         for boxes in lacking:
@@ -134,8 +134,8 @@ class ResidencyTracker:
         return result
 
     def reduce(
-        self, partial: Local, combiner: str, choices: Sequence[Sharding], cause: str, by_rows: bool
-    ) -> Local:
+        self, partial: SpmdValue, combiner: str, choices: Sequence[Sharding], cause: str, by_rows: bool
+    ) -> SpmdValue:
         """Combines the terms straight into the first of the shardings that a reduction can leave."""
         assert partial.sharding
         for sharding in (*choices, partial.sharding):
@@ -144,19 +144,19 @@ class ResidencyTracker:
             ):
                 break
         assert found
-        result = Local(partial.tensor, partial.storage, (sharding.owned,), sharding)
+        result = SpmdValue(partial.tensor, partial.storage, (sharding.owned,), sharding)
         width = math.gcd(*(len(box[-1]) for box in found.boxes)) if by_rows else 0
         exchange = self._algorithms.choose(partial.tensor, found.demand, combiner=combiner, row_width=width)
-        self.steps.append(Move(partial, result, True, found, exchange, cause))
+        self.steps.append(ExchangeStep(partial, result, True, found, exchange, cause))
         return result
 
-    def _extends(self, owner: Local, window: Boxes) -> bool:
+    def _extends(self, owner: SpmdValue, window: Boxes) -> bool:
         assert owner.sharding
         return owner.storage.boxes.covers(window) or _is_near(
             owner.sharding.owned, window, owner.tensor.shape
         )
 
-    def _is_halo(self, owner: Local, need: ReadSet) -> bool:
+    def _is_halo(self, owner: SpmdValue, need: ReadSet) -> bool:
         """Whether a kernel reads around what the ranks own, and doesn't have it spread anew."""
         assert owner.sharding
         if need.reshards or owner.sharding.ranks or not self._extends(owner, need.window):
@@ -165,17 +165,17 @@ class ResidencyTracker:
 
     def _move(
         self,
-        source: Local,
-        result: Local,
+        source: SpmdValue,
+        result: SpmdValue,
         lacking: list[Boxes],
         cause: str,
         in_place: bool,
         is_halo: bool = False,
-    ) -> Move:
+    ) -> ExchangeStep:
         assert source.sharding
         found = self._fetching(source.sharding, tuple(lacking), source.tensor.itemsize)
         exchange = self._algorithms.choose(source.tensor, found.demand, is_halo)
-        return Move(source, result, in_place, found, exchange, cause, is_halo)
+        return ExchangeStep(source, result, in_place, found, exchange, cause, is_halo)
 
 
 def _is_near(owned: Boxes, window: Boxes, shape: tuple[int, ...]) -> bool:

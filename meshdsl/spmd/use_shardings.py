@@ -8,7 +8,7 @@ from meshdsl.graph.ir import Alias, Control, Graph, Read
 from meshdsl.graph.kernels import Kernel, Tensor
 from meshdsl.sharding.sharding import Sharding
 from meshdsl.spmd.decisions import Decisions
-from meshdsl.spmd.loop_dim_map import links
+from meshdsl.spmd.loop_dim_map import loop_dim_maps
 
 
 def sole_wanted_shardings(graph: Graph, decisions: Decisions) -> dict[Tensor, Sharding]:
@@ -31,7 +31,7 @@ def _wishes(graph: Graph, decisions: Decisions) -> Iterator[tuple[Tensor, Shardi
                     shape = operand.tensor.shape
                     cuts = {
                         link.dim: link.to_tensor(cut).clipped(shape[link.dim])
-                        for link in links(step, operand)
+                        for link in loop_dim_maps(step, operand)
                         if (cut := split.cuts[link.loop])
                     }
                     sharding = Sharding(

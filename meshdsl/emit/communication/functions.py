@@ -16,16 +16,16 @@ from meshdsl.frontends.mlir.source import operations
 from meshdsl.mlir.index_values import DYNAMIC, index
 from meshdsl.mlir.marks import EXCHANGE, FINISHES
 from meshdsl.spmd.collective_selection import MPI_OPERATIONS
-from meshdsl.spmd.ir import Finish, Local, Move, Together, moves_of
+from meshdsl.spmd.ir import CombinedExchangeStep, ExchangeStep, SpmdValue, WaitStep, moves_of
 from meshdsl.support.element_types import Integers
 
 
 def exchange(
     functions: Functions,
     name: str,
-    step: Move | Together,
+    step: ExchangeStep | CombinedExchangeStep,
     sources: Sequence[ir.Value],
-    borrowed: Collection[Local],
+    borrowed: Collection[SpmdValue],
 ) -> list[ir.Value]:
     """Gives the local values that a step's moves leave.
 
@@ -50,7 +50,7 @@ def exchange(
     return list(function.call(operands).results)
 
 
-def finish(functions: Functions, name: str, step: Finish, values: Sequence[ir.Value]) -> list[ir.Value]:
+def finish(functions: Functions, name: str, step: WaitStep, values: Sequence[ir.Value]) -> list[ir.Value]:
     """It changes nothing, so the program is right as it stands. Lowering lets the exchanges run up to it."""
     with functions.define(
         name, [each.type for each in values], [x.tensor.name for x in step.sources], inline=False
@@ -67,7 +67,11 @@ def _mark_accesses(function: Function, accesses: Sequence[str]) -> None:
 
 
 def _step_through(
-    functions: Functions, name: str, tensors: list[ir.Value], moves: Sequence[Move], exchange: Exchange | None
+    functions: Functions,
+    name: str,
+    tensors: list[ir.Value],
+    moves: Sequence[ExchangeStep],
+    exchange: Exchange | None,
 ) -> None:
     tables, combiner = tabulate(moves, exchange), moves[0].delivery.combiner
     scratch = _scratch(tensors[0].type, tables.scratch) if tables.scratch.any() else tensors[0]
@@ -95,7 +99,7 @@ def _scratch(type: ir.Type, sizes: Integers) -> ir.Value:
     return memref.alloc(type, [index(per_rank(sizes))], [], alignment=64)
 
 
-def _all_reduce(buffers: Sequence[ir.Value], collective: Integers, move: Move) -> None:
+def _all_reduce(buffers: Sequence[ir.Value], collective: Integers, move: ExchangeStep) -> None:
     group, place, offset, count = map(index, columns(collective))
     word, everyone = ir.IntegerType.get_signless(32), world()
     peers = op(
@@ -112,7 +116,7 @@ def _reduction(operation: str) -> ir.Attribute:
     return next(operations(module.body.operations[0])).attributes["op"]
 
 
-def _flattened(tensor: ir.Value, local: Local) -> ir.Value:
+def _flattened(tensor: ir.Value, local: SpmdValue) -> ir.Value:
     element = tensor.type.element_type
     buffer = op(
         "bufferization.to_buffer",

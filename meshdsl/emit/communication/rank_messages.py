@@ -14,7 +14,7 @@ from meshdsl.collectives.rounds import Transfer
 from meshdsl.collectives.spec import Piece
 from meshdsl.emit.communication.message_sizes import MessageSizes
 from meshdsl.sharding.boxes import Box
-from meshdsl.spmd.ir import Move
+from meshdsl.spmd.ir import ExchangeStep
 from meshdsl.support.element_types import Integers
 
 Place = int
@@ -63,7 +63,7 @@ class Region(NamedTuple):
 class Part(NamedTuple):
     """One of an exchange's moves, with the places of its two sides."""
 
-    move: Move
+    move: ExchangeStep
     source: Place
     target: Place
 

@@ -14,7 +14,7 @@ from meshdsl.collectives.selection import Exchange
 from meshdsl.emit.communication.chunking import in_steps
 from meshdsl.emit.communication.message_sizes import MessageSizes
 from meshdsl.emit.communication.rank_messages import Itinerary, Part, Region
-from meshdsl.spmd.ir import Move
+from meshdsl.spmd.ir import ExchangeStep
 from meshdsl.support.element_types import Integers
 
 
@@ -33,7 +33,7 @@ class Tables(NamedTuple):
     """For the MPI library's all-reduce, after each rank's first stage: its group, place, offset and count."""
 
 
-def tabulate(moves: Sequence[Move], exchange: Exchange | None) -> Tables:
+def tabulate(moves: Sequence[ExchangeStep], exchange: Exchange | None) -> Tables:
     """The buffers are the moves' sources, and then the target of a move that is alone and not in place."""
     parts = [Part(move, at, at if move.in_place else at + 1) for at, move in enumerate(moves)]
     pieces = [

@@ -23,7 +23,7 @@ from meshdsl.mlir.index_values import DYNAMIC, index
 from meshdsl.mlir.marks import LONG_SUMS, NEST, RESHAPE
 from meshdsl.scalar.expressions import Scalar, Symbol, Variable, as_scalar, binary, compare
 from meshdsl.sharding.boxes import Boxes
-from meshdsl.spmd.ir import Run
+from meshdsl.spmd.ir import KernelStep
 from meshdsl.spmd.kernel_partition import Split
 from meshdsl.support.element_types import Integers
 
@@ -41,7 +41,7 @@ class Knob(NamedTuple):
 class Called:
     """A kernel that is a call. It takes whole local tensors, and gives its outputs back."""
 
-    def __init__(self, run: Run, functions: Functions) -> None:
+    def __init__(self, run: KernelStep, functions: Functions) -> None:
         self._run, self._kernel, self._functions = run, run.split.kernel, functions
 
     def ranges(self, name: str) -> list[Range]:
@@ -52,7 +52,7 @@ class Called:
 
 
 class Nest(Called):
-    def __init__(self, run: Run, body: NestBody, functions: Functions) -> None:
+    def __init__(self, run: KernelStep, body: NestBody, functions: Functions) -> None:
         super().__init__(run, functions)
         self._body = body
         self._knobs: list[Knob] = []

@@ -12,11 +12,11 @@ from meshdsl.emit.symbols import Functions
 from meshdsl.frontends.mlir.source import operations
 from meshdsl.graph.kernels import FunctionBody
 from meshdsl.mlir.index_values import index
-from meshdsl.spmd.ir import Run
+from meshdsl.spmd.ir import KernelStep
 
 
 class Whole(Called):
-    def __init__(self, run: Run, body: FunctionBody, functions: Functions) -> None:
+    def __init__(self, run: KernelStep, body: FunctionBody, functions: Functions) -> None:
         super().__init__(run, functions)
         self._body = body
 

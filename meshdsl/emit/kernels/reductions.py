@@ -12,22 +12,22 @@ from meshdsl.emit.scalars import Scope
 from meshdsl.graph.analysis.reductions import identity
 from meshdsl.graph.kernels import LinalgBody
 from meshdsl.sharding.boxes import Boxes
-from meshdsl.spmd.ir import Seed, Select, Stack
+from meshdsl.spmd.ir import IdentityInitStep, SelectionMergeStep, StackStep
 
 
-def seed(step: Seed, value: ir.Value) -> ir.Value:
+def seed(step: IdentityInitStep, value: ir.Value) -> ir.Value:
     stored = step.result.storage.boxes
     others = Window.dense(step.result.valid[0].only(~step.first))
     start = Scope()(identity(step.combiner, step.result.tensor.element))
     return others.insert(fill(start, others.extract(value, stored)), value, stored)
 
 
-def stack(step: Stack, value: ir.Value) -> ir.Value:
+def stack(step: StackStep, value: ir.Value) -> ir.Value:
     part = Window.dense(step.source.valid[0]).extract(value, step.source.storage.boxes)
     return _layer(step.result.valid[0]).insert(part, allocate(step.result), step.result.storage.boxes)
 
 
-def select(step: Select, layers: Sequence[ir.Value]) -> list[ir.Value]:
+def select(step: SelectionMergeStep, layers: Sequence[ir.Value]) -> list[ir.Value]:
     """Starts from the first layer, and offers each later one to the kernel's own body."""
     body, stored = step.kernel.body, step.operands[0].storage.boxes
     assert isinstance(body, LinalgBody)

@@ -10,10 +10,10 @@ from meshdsl.graph.statements import For, Load, Store
 from meshdsl.scalar.expressions import Scalar, as_integer
 from meshdsl.scalar.linear import linear
 from meshdsl.sharding.boxes import Boxes
-from meshdsl.spmd.ir import Run
+from meshdsl.spmd.ir import KernelStep
 
 
-def only_reshapes(run: Run, body: NestBody) -> bool:
+def only_reshapes(run: KernelStep, body: NestBody) -> bool:
     split, copy = run.split, _load_and_store(run, body)
     if copy is None or [each.buffer for each in copy] != list(body.buffers) or not split.active.all():
         return False
@@ -28,7 +28,7 @@ def only_reshapes(run: Run, body: NestBody) -> bool:
     )
 
 
-def _load_and_store(run: Run, body: NestBody) -> list[Load | Store] | None:
+def _load_and_store(run: KernelStep, body: NestBody) -> list[Load | Store] | None:
     """If the nest is perfect, has constant bounds, and stores what it loads."""
     statements = body.statements
     for variable, loop in zip(body.variables, run.split.kernel.loops, strict=True):

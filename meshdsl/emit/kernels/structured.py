@@ -14,12 +14,12 @@ from meshdsl.graph.kernels import AccessMap, Kernel, LinalgBody, Output
 from meshdsl.mlir.index_values import index
 from meshdsl.scalar.expressions import post_order
 from meshdsl.sharding.boxes import Boxes
-from meshdsl.spmd.ir import Run
+from meshdsl.spmd.ir import KernelStep
 from meshdsl.spmd.kernel_partition import Split
 
 
 class LinalgEmitter:
-    def __init__(self, run: Run, body: LinalgBody) -> None:
+    def __init__(self, run: KernelStep, body: LinalgBody) -> None:
         self._run, self._body, self._kernel = run, body, run.split.kernel
         self._maps = [
             each.writes if isinstance(each, Output) else each.reads[0] for each in self._kernel.operands

@@ -14,7 +14,7 @@ from meshdsl.report.memory import MemoryUse
 from meshdsl.report.timeline import Timeline
 from meshdsl.sharding.boxes import Boxes
 from meshdsl.sharding.sharding import Sharding
-from meshdsl.spmd.ir import Move, SpmdProgram, Together, moves_of, walk
+from meshdsl.spmd.ir import CombinedExchangeStep, ExchangeStep, SpmdProgram, moves_of, walk
 
 _MOST_TENSORS = 6
 
@@ -57,7 +57,9 @@ def tiled(schedule: SpmdProgram, tensor: Tensor) -> Tiled:
 
 def _with_halo(schedule: SpmdProgram, tensor: Tensor) -> Boxes | None:
     """The storage that halos arrive in. A loop's values share it with the tensor that they start from."""
-    steps = [step for step, _, _ in walk(schedule.steps) if isinstance(step, Move | Together)]
+    steps = [
+        step for step, _, _ in walk(schedule.steps) if isinstance(step, ExchangeStep | CombinedExchangeStep)
+    ]
     given = {port.given.storage.root for port in schedule.arguments if port.given.tensor is tensor}
     halos = (
         move.result.storage.boxes

@@ -13,54 +13,54 @@ from meshdsl.graph.kernels import LinalgBody
 from meshdsl.sharding.boxes import Box, Boxes
 from meshdsl.spmd.dataflow import reads
 from meshdsl.spmd.ir import (
-    Allocate,
-    ControlOp,
-    Finish,
-    Local,
-    Move,
-    ReadScalar,
-    Relabel,
-    Run,
-    Seed,
-    Select,
-    SpmdOp,
+    AllocateStep,
+    CombinedExchangeStep,
+    ControlStep,
+    ExchangeStep,
+    IdentityInitStep,
+    KernelStep,
+    ReadScalarStep,
+    RelabelStep,
+    SelectionMergeStep,
     SpmdProgram,
-    Stack,
-    Together,
+    SpmdStep,
+    SpmdValue,
+    StackStep,
+    WaitStep,
     walk,
 )
 from meshdsl.support.element_types import Integers
 
 
 @dataclass(eq=False)
-class Allocation:
+class LiveRange:
     name: str
     nbytes: Integers
     first: int
     last: int
     writable: bool = True
     is_copy: bool = False
-    fused: list["Allocation"] = field(default_factory=list)
+    fused: list["LiveRange"] = field(default_factory=list)
     """For a value that is computed where it is used, and never stored: what it is computed from."""
 
 
-class Peak(NamedTuple):
+class PeakMemory(NamedTuple):
     nbytes: Integers
     times: Integers
-    allocations: list[Allocation]
+    allocations: list[LiveRange]
 
-    def live(self, rank: int) -> list[Allocation]:
+    def live(self, rank: int) -> list[LiveRange]:
         """What the rank holds at its peak, largest first."""
         held = [each for each in self.allocations if each.first <= self.times[rank] <= each.last]
         return sorted(held, key=lambda each: -int(each.nbytes[rank]))
 
 
-def peak_memory(schedule: SpmdProgram, ranks: int) -> Peak:
+def peak_memory(schedule: SpmdProgram, ranks: int) -> PeakMemory:
     totals, allocations = memory_by_step(schedule, ranks)
-    return Peak(totals.max(axis=0), totals.argmax(axis=0), allocations)
+    return PeakMemory(totals.max(axis=0), totals.argmax(axis=0), allocations)
 
 
-def memory_by_step(schedule: SpmdProgram, ranks: int) -> tuple[Integers, list[Allocation]]:
+def memory_by_step(schedule: SpmdProgram, ranks: int) -> tuple[Integers, list[LiveRange]]:
     """What each rank holds: a row for the start, for each step in the order of `walk`, and for the end."""
     ranges = _LiveRanges(schedule)
     changes = np.zeros((ranges.now + 2, ranks), np.int64)
@@ -73,11 +73,11 @@ def memory_by_step(schedule: SpmdProgram, ranks: int) -> tuple[Integers, list[Al
 class _LiveRanges:
     def __init__(self, schedule: SpmdProgram) -> None:
         self.now = 0
-        self.allocations: list[Allocation] = []
-        self._of: dict[Local, Allocation] = {}
-        self._messages: dict[SpmdOp, Allocation] = {}
+        self.allocations: list[LiveRange] = []
+        self._of: dict[SpmdValue, LiveRange] = {}
+        self._messages: dict[SpmdStep, LiveRange] = {}
         self._users = _users(schedule)
-        self._overwritable: list[tuple[Allocation, list[Allocation], int]] = []
+        self._overwritable: list[tuple[LiveRange, list[LiveRange], int]] = []
         ports = schedule.ports
         for port in ports:
             self._allocate(port.given).writable = port.final is not None
@@ -99,25 +99,25 @@ class _LiveRanges:
         for result in schedule.results:
             (self._allocate(result) if self._of[result].first == 0 else self._of[result]).first = 0
 
-    def _allocate(self, local: Local) -> Allocation:
+    def _allocate(self, local: SpmdValue) -> LiveRange:
         self.allocations.append(
-            Allocation(
+            LiveRange(
                 local.tensor.name, local.storage.boxes.volumes * local.tensor.itemsize, self.now, self.now
             )
         )
         self._of[local] = self.allocations[-1]
         return self.allocations[-1]
 
-    def _use(self, locals: Iterable[Local]) -> None:
+    def _use(self, locals: Iterable[SpmdValue]) -> None:
         for allocation in self._stored(locals):
             allocation.last = self.now
 
-    def _stored(self, locals: Iterable[Local]) -> list[Allocation]:
+    def _stored(self, locals: Iterable[SpmdValue]) -> list[LiveRange]:
         return list(
             dict.fromkeys(each for local in locals for each in self._of[local].fused or [self._of[local]])
         )
 
-    def _follow_lowering(self, run: Run) -> None:
+    def _follow_lowering(self, run: KernelStep) -> None:
         """Elementwise kernels are fused into their one user, or else overwrite an input that dies there."""
         kernel, target, (result, *others) = run.split.kernel, self._of[run.operands[-1]], run.results
         if not isinstance(kernel.body, LinalgBody) or others:
@@ -125,7 +125,7 @@ class _LiveRanges:
         inputs = self._stored(run.operands[:-1])
         if target in inputs and any(self._of[each].fused for each in run.operands[:-1]):
             # A stencil that reads the array that it writes works on a twin of it.
-            self.allocations.append(Allocation(target.name, target.nbytes, self.now, self.now))
+            self.allocations.append(LiveRange(target.name, target.nbytes, self.now, self.now))
         elif (
             inputs
             and not kernel.outputs[0].keeps_contents
@@ -137,49 +137,51 @@ class _LiveRanges:
             else:
                 self._overwritable.append((target, inputs, self.now))
 
-    def _update(self, source: Local, result: Local) -> None:
+    def _update(self, source: SpmdValue, result: SpmdValue) -> None:
         self._use([source])
         self._of[result] = self._of[source] if self._of[source].writable else self._allocate(result)
         if source.tensor.fill:
             self._of[result].name = result.tensor.name
 
-    def _add(self, steps: list[SpmdOp]) -> None:
+    def _add(self, steps: list[SpmdStep]) -> None:
         for step in steps:
             self.now += 1
             match step:
-                case Allocate(result):
+                case AllocateStep(result):
                     self._allocate(result)
-                case Move(source, result) | Relabel(source, result) | Stack(source, result):
+                case ExchangeStep(source, result) | RelabelStep(source, result) | StackStep(source, result):
                     self._use([source])
-                    shares = isinstance(step, Relabel) or (isinstance(step, Move) and step.in_place)
+                    shares = isinstance(step, RelabelStep) or (
+                        isinstance(step, ExchangeStep) and step.in_place
+                    )
                     self._of[result] = self._of[source] if shares else self._allocate(result)
-                    if isinstance(step, Move):
+                    if isinstance(step, ExchangeStep):
                         self._of[result].is_copy |= not shares
                         nbytes = _scratch(step) * result.tensor.itemsize
-                        self._messages[step] = Allocation("messages", nbytes, self.now, self.now)
+                        self._messages[step] = LiveRange("messages", nbytes, self.now, self.now)
                         self.allocations.append(self._messages[step])
-                case Together(moves):
+                case CombinedExchangeStep(moves):
                     self._use(reads(step))
                     self._of.update((move.result, self._of[move.source]) for move in moves)
-                case Finish(exchanges, _, sources, results):
+                case WaitStep(exchanges, _, sources, results):
                     self._use(sources)
                     self._of.update(zip(results, map(self._of.__getitem__, sources), strict=True))
                     for each in filter(None, map(self._messages.get, exchanges)):
                         each.last = self.now
-                case Seed(source, result):
+                case IdentityInitStep(source, result):
                     self._update(source, result)
-                case Run(_, operands, results) | Select(_, operands, results):
+                case KernelStep(_, operands, results) | SelectionMergeStep(_, operands, results):
                     self._use(operands)
                     for target, result in zip(operands[-len(results) :], results, strict=True):
                         self._update(target, result)
-                    if isinstance(step, Run):
+                    if isinstance(step, KernelStep):
                         self._follow_lowering(step)
-                case ReadScalar(source):
+                case ReadScalarStep(source):
                     self._use([source])
-                case ControlOp():
+                case ControlStep():
                     self._add_flow(step)
 
-    def _add_flow(self, flow: ControlOp) -> None:
+    def _add_flow(self, flow: ControlStep) -> None:
         start, entering = self.now, flow.inits
         for region in flow.regions:
             for source, parameter in zip(entering, region.parameters, strict=False):
@@ -195,8 +197,8 @@ class _LiveRanges:
             self._of[result] = self._of[source]
 
 
-def _users(schedule: SpmdProgram) -> dict[Local, list[SpmdOp | None]]:
-    users: dict[Local, list[SpmdOp | None]] = defaultdict(list)
+def _users(schedule: SpmdProgram) -> dict[SpmdValue, list[SpmdStep | None]]:
+    users: dict[SpmdValue, list[SpmdStep | None]] = defaultdict(list)
     for step, _, _ in walk(schedule.steps):
         for local in dict.fromkeys(reads(step)):
             users[local].append(step)
@@ -205,9 +207,9 @@ def _users(schedule: SpmdProgram) -> dict[Local, list[SpmdOp | None]]:
     return users
 
 
-def _absorbs(user: SpmdOp | None, local: Local) -> bool:
+def _absorbs(user: SpmdStep | None, local: SpmdValue) -> bool:
     """Whether it is a linalg op that reads each element once, and is no matrix product."""
-    if not isinstance(user, Run) or not isinstance((kernel := user.split.kernel).body, LinalgBody):
+    if not isinstance(user, KernelStep) or not isinstance((kernel := user.split.kernel).body, LinalgBody):
         return False
     accesses = {
         each.reads for each, held in zip(kernel.operands, user.operands, strict=True) if held is local
@@ -216,7 +218,7 @@ def _absorbs(user: SpmdOp | None, local: Local) -> bool:
     return len(accesses) == 1 and kernel.iterations == local.tensor.buffer.size and not product
 
 
-def _scratch(move: Move) -> Integers:
+def _scratch(move: ExchangeStep) -> Integers:
     """The elements that each rank packs, or receives before it combines them."""
     source, target, found = move.source.storage.boxes, move.result.storage.boxes, move.delivery
     elements = _packed([piece.holders for piece in found.demand.pieces], found.boxes, source)

@@ -13,7 +13,15 @@ from meshdsl.collectives.rounds import Round
 from meshdsl.collectives.selection import Exchange
 from meshdsl.spmd.analysis import roofline
 from meshdsl.spmd.analysis.peak_memory import peak_memory
-from meshdsl.spmd.ir import Finish, Move, Run, SpmdProgram, Together, moves_of, walk
+from meshdsl.spmd.ir import (
+    CombinedExchangeStep,
+    ExchangeStep,
+    KernelStep,
+    SpmdProgram,
+    WaitStep,
+    moves_of,
+    walk,
+)
 from meshdsl.support.display import Pictured
 from meshdsl.topology.network import Network
 
@@ -98,10 +106,10 @@ class Cost:
 
 def communication(schedule: SpmdProgram, network: Network) -> tuple[Communication, ...]:
     steps = []
-    finishes = (step for step, _, _ in walk(schedule.steps) if isinstance(step, Finish))
+    finishes = (step for step, _, _ in walk(schedule.steps) if isinstance(step, WaitStep))
     overlapped = {each for step in finishes for each in step.exchanges}
     for step, count, estimated in walk(schedule.steps):
-        if isinstance(step, Move | Together) and step.exchange:
+        if isinstance(step, ExchangeStep | CombinedExchangeStep) and step.exchange:
             moves = moves_of(step)
             tensors = ", ".join(dict.fromkeys(move.result.tensor.name for move in moves))
             cause = moves[0].cause + f", with {len(moves) - 1} more" * (len(moves) > 1)
@@ -122,7 +130,7 @@ def communication(schedule: SpmdProgram, network: Network) -> tuple[Communicatio
 
 
 def cost(schedule: SpmdProgram, exchanges: Sequence[Communication], network: Network) -> Cost:
-    runs = [(step.split, count) for step, count, _ in walk(schedule.steps) if isinstance(step, Run)]
+    runs = [(step.split, count) for step, count, _ in walk(schedule.steps) if isinstance(step, KernelStep)]
     computing, communicating = compute_seconds(schedule, network), _network_seconds(exchanges)
     flops = sum((count * roofline.operations(split) for split, count in runs), np.zeros(network.size))
     saved = overlap_seconds(schedule, network)
@@ -147,24 +155,26 @@ def compute_seconds(schedule: SpmdProgram, network: Network) -> float:
         sum(
             count * roofline.seconds(step.split, network)
             for step, count, _ in walk(schedule.steps)
-            if isinstance(step, Run)
+            if isinstance(step, KernelStep)
         )
     )
 
 
 def overlap_seconds(schedule: SpmdProgram, network: Network) -> float:
-    finishes = ((step, count) for step, count, _ in walk(schedule.steps) if isinstance(step, Finish))
+    finishes = ((step, count) for step, count, _ in walk(schedule.steps) if isinstance(step, WaitStep))
     return float(
         sum(count * hidden_seconds(step.exchanges, step.beside, network) for step, count in finishes)
     )
 
 
-def hidden_seconds(exchanges: Sequence[Move | Together], beside: Sequence[Run], network: Network) -> float:
+def hidden_seconds(
+    exchanges: Sequence[ExchangeStep | CombinedExchangeStep], beside: Sequence[KernelStep], network: Network
+) -> float:
     computing = sum(roofline.seconds(run.split, network) for run in beside)
     return max(min(hideable_seconds(exchanges, network), computing) - HANDOVER_SECONDS, 0.0)
 
 
-def hideable_seconds(exchanges: Sequence[Move | Together], network: Network) -> float:
+def hideable_seconds(exchanges: Sequence[ExchangeStep | CombinedExchangeStep], network: Network) -> float:
     """Their time, less what their bytes take from the kernels on the way through memory."""
     priced = [repriced(each.exchange, network) for each in exchanges if each.exchange]
     return float(sum(each.seconds - 2 * each.nbytes / network.memory_bandwidth.sum() for each in priced))

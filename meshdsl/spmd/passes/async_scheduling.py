@@ -12,7 +12,17 @@ from itertools import zip_longest
 
 from meshdsl.graph.kernels import AccessMap
 from meshdsl.sharding.boxes import Box, Boxes, layers, uncovered
-from meshdsl.spmd.ir import Allocate, Finish, Local, Move, Relabel, Run, SpmdOp, Together, moves_of
+from meshdsl.spmd.ir import (
+    AllocateStep,
+    CombinedExchangeStep,
+    ExchangeStep,
+    KernelStep,
+    RelabelStep,
+    SpmdStep,
+    SpmdValue,
+    WaitStep,
+    moves_of,
+)
 from meshdsl.spmd.passes.interiors import Hazard, interior
 from meshdsl.spmd.stencil_accesses import spanning
 
@@ -21,67 +31,69 @@ from meshdsl.spmd.stencil_accesses import spanning
 class _Array:
     """The memory that a series of values have in turn."""
 
-    current: Local
+    current: SpmdValue
     """Its name at the end of the new steps so far."""
-    names: list[Local]
+    names: list[SpmdValue]
     """What the old steps call its newest value."""
     late_reads: list[Boxes] = field(default_factory=list)
     late_writes: list[Boxes] = field(default_factory=list)
     """By the exchanges, and by the steps that wait for them."""
 
 
-class Flight:
+class AsyncWindow:
     def __init__(
-        self, exchanges: Sequence[Move | Together], outlives: Callable[[Local, SpmdOp], bool]
+        self,
+        exchanges: Sequence[ExchangeStep | CombinedExchangeStep],
+        outlives: Callable[[SpmdValue, SpmdStep], bool],
     ) -> None:
         """`outlives` says whether a value is still needed after one of the old steps."""
         self._outlives = outlives
-        self._arrays: dict[Local, _Array] = {}
-        self._kept: set[Local] = set()
+        self._arrays: dict[SpmdValue, _Array] = {}
+        self._kept: set[SpmdValue] = set()
         """The values that are still defined by the old steps."""
-        self._allocations: dict[Local, Allocate] = {}
-        self._late: list[Run] = []
+        self._allocations: dict[SpmdValue, AllocateStep] = {}
+        self._late: list[KernelStep] = []
         self._flying: list[_Array] = []
         self._exchanges = [self._start(each) for each in exchanges]
-        self._steps: list[SpmdOp] = [*self._exchanges]
-        self._last: SpmdOp = exchanges[-1]
-        self.beside: list[Run] = []
+        self._steps: list[SpmdStep] = [*self._exchanges]
+        self._last: SpmdStep = exchanges[-1]
+        self.beside: list[KernelStep] = []
 
-    def take(self, step: SpmdOp) -> bool:
+    def take(self, step: SpmdStep) -> bool:
         """False if the exchanges have to finish before this step, and all that follow it."""
         match step:
-            case Allocate(result):
+            case AllocateStep(result):
                 self._allocations[result] = step
-            case Relabel(source, result):
+            case RelabelStep(source, result):
                 self._arrays[result] = self._array(source)
                 self._arrays[result].names.append(result)
-            case Run() if self._updates_in_place(step):
+            case KernelStep() if self._updates_in_place(step):
                 self._divide(step)
             case _:
                 return False
         self._last = step
         return True
 
-    def finish(self) -> list[SpmdOp]:
+    def finish(self) -> list[SpmdStep]:
         """The new steps, which leave the same values as the old."""
         sources = tuple(array.current for array in self._flying)
         results = tuple(self._renamed(array, array.current) for array in self._flying)
-        self._steps.append(Finish(tuple(self._exchanges), tuple(self.beside), sources, results))
+        self._steps.append(WaitStep(tuple(self._exchanges), tuple(self.beside), sources, results))
         for run in self._late:
             self._add(run)
         self._steps += self._allocations.values()
         for array in dict.fromkeys(self._arrays.values()):
             wanted = (x for x in array.names if x not in self._kept and self._outlives(x, self._last))
-            self._steps += [Relabel(array.current, name) for name in wanted]
+            self._steps += [RelabelStep(array.current, name) for name in wanted]
         return self._steps
 
-    def _array(self, local: Local) -> _Array:
+    def _array(self, local: SpmdValue) -> _Array:
         if local not in self._arrays:
             self._arrays[local] = _Array(local, [local])
             self._kept.add(local)
         return self._arrays[local]
 
-    def _start(self, step: Move | Together) -> Move | Together:
+    def _start(self, step: ExchangeStep | CombinedExchangeStep) -> ExchangeStep | CombinedExchangeStep:
         moves = []
         for move in moves_of(step):
             source, result = self._array(move.source), replace(move.result)
@@ -94,9 +106,9 @@ class Flight:
             )
             self._flying += [each for each in dict.fromkeys([source, target]) if each not in self._flying]
             moves.append(replace(move, result=result))
-        return replace(step, moves=tuple(moves)) if isinstance(step, Together) else moves[0]
+        return replace(step, moves=tuple(moves)) if isinstance(step, CombinedExchangeStep) else moves[0]
 
-    def _updates_in_place(self, run: Run) -> bool:
+    def _updates_in_place(self, run: KernelStep) -> bool:
         targets = [self._array(each) for each in run.operands[-len(run.results) :]]
         written = dict(zip(targets, run.split.kernel.outputs, strict=True))
         inputs = zip(run.split.kernel.inputs, map(self._array, run.operands), strict=False)
@@ -106,7 +118,7 @@ class Flight:
             and not any(self._outlives(name, run) for array in targets for name in array.names)
         )
 
-    def _divide(self, run: Run) -> None:
+    def _divide(self, run: KernelStep) -> None:
         split, first_output = run.split, len(run.split.kernel.inputs)
         arrays = list(map(self._array, run.operands))
         reads: dict[_Array, list[AccessMap]] = defaultdict(list)
@@ -138,20 +150,20 @@ class Flight:
         for array, result in zip(arrays[first_output:], run.results, strict=True):
             array.names, self._arrays[result] = [result], array
 
-    def _add(self, run: Run) -> Run:
+    def _add(self, run: KernelStep) -> KernelStep:
         arrays = [self._arrays[each] for each in run.operands]
         operands = tuple(array.current for array in arrays)
         self._steps += [self._allocations.pop(each) for each in operands if each in self._allocations]
         results = tuple(map(self._renamed, arrays[-len(run.results) :], run.results))
-        self._steps.append(new := Run(run.split, operands, results))
+        self._steps.append(new := KernelStep(run.split, operands, results))
         return new
 
-    def _renamed(self, array: _Array, like: Local) -> Local:
+    def _renamed(self, array: _Array, like: SpmdValue) -> SpmdValue:
         array.current = replace(like)
         return array.current
 
 
-def _sent(move: Move) -> list[Boxes]:
+def _sent(move: ExchangeStep) -> list[Boxes]:
     ranks, found = len(move.source.storage.boxes), move.delivery
     if not move.is_halo:
         return [move.source.storage.boxes]

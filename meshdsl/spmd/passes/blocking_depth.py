@@ -7,12 +7,12 @@ from functools import reduce
 import numpy as np
 
 from meshdsl.graph.kernels import NestBody
-from meshdsl.planner.machine import Machine
 from meshdsl.sharding.boxes import Boxes
 from meshdsl.spmd.analysis import roofline
-from meshdsl.spmd.ir import ControlOp, Move, Run
+from meshdsl.spmd.ir import ControlStep, ExchangeStep, KernelStep
 from meshdsl.spmd.kernel_partition import Split
-from meshdsl.spmd.passes.ghost_zones import Wanted, is_periodic, is_sweep, widened, wrapping
+from meshdsl.spmd.machine import Machine
+from meshdsl.spmd.passes.ghost_zones import LiveElements, is_periodic, is_sweep, widened, wrapping
 
 _MOST_KERNELS = 48
 _MOST_SWEEPS = 16
@@ -46,11 +46,11 @@ def in_cache(splits: Sequence[Split]) -> list[Split]:
     return marked
 
 
-def best_depth(flow: ControlOp, runs: float, machine: Machine) -> int:
+def best_depth(flow: ControlStep, runs: float, machine: Machine) -> int:
     """For a loop that is itself run so often."""
     steps, trips = flow.regions[0].steps, int(flow.control.repeats)
-    splits = [step.split for step in steps if isinstance(step, Run)]
-    moves = [step for step in steps if isinstance(step, Move) and step.exchange]
+    splits = [step.split for step in steps if isinstance(step, KernelStep)]
+    moves = [step for step in steps if isinstance(step, ExchangeStep) and step.exchange]
     sweeps = _stencils(splits)
     if is_periodic(split.kernel for split in splits):
         splits = [replace(split, kernel=wrapping(split.kernel)) for split in splits]
@@ -66,7 +66,7 @@ def best_depth(flow: ControlOp, runs: float, machine: Machine) -> int:
     if runs * trips * plain < _LEAST_SECONDS:
         return 1
     totals, passing = {1: trips * plain}, list[Split]()
-    block, wanted = flow.control.blocks[0], Wanted()
+    block, wanted = flow.control.blocks[0], LiveElements()
     most_sweeps = _MOST_SWEEPS * (2 if _fits_the_cache(splits) else 1)
     for depth in range(1, min(trips, most_sweeps // sweeps, _MOST_KERNELS // len(splits)) + 1):
         passing = widened(splits, wanted) + passing
@@ -76,7 +76,7 @@ def best_depth(flow: ControlOp, runs: float, machine: Machine) -> int:
             totals[depth] = (
                 trips // depth * (_seconds(passing, machine, skewed=True) + latency) + trips % depth * plain
             )
-        earlier, wanted = wanted, Wanted()
+        earlier, wanted = wanted, LiveElements()
         for parameter, source in zip(block.parameters, block.yields, strict=True):
             wanted[source] = [*wanted.get(source, []), *earlier.get(parameter, [])]
     # The shallowest that comes near the best takes the least memory and compilation.
@@ -85,11 +85,11 @@ def best_depth(flow: ControlOp, runs: float, machine: Machine) -> int:
     return depth if saved >= _LEAST_GAIN * totals[1] and runs * saved >= _LEAST_SECONDS else 1
 
 
-def is_quiet_stencil(flow: ControlOp, runs: float, machine: Machine) -> bool:
+def is_quiet_stencil(flow: ControlStep, runs: float, machine: Machine) -> bool:
     """Whether a long loop of stencils sends nothing. Split, it may have lost only for its many messages."""
     steps = flow.regions[0].steps
-    splits = [step.split for step in steps if isinstance(step, Run)]
-    if not _stencils(splits) or any(isinstance(step, Move) and step.exchange for step in steps):
+    splits = [step.split for step in steps if isinstance(step, KernelStep)]
+    if not _stencils(splits) or any(isinstance(step, ExchangeStep) and step.exchange for step in steps):
         return False
     return runs * flow.control.repeats * _seconds(splits, machine) >= _LEAST_SECONDS / 2
 
@@ -126,7 +126,7 @@ def _seconds(splits: Sequence[Split], machine: Machine, skewed: bool = False) ->
     )
 
 
-def _has_room(flow: ControlOp, wanted: Wanted) -> bool:
+def _has_room(flow: ControlStep, wanted: LiveElements) -> bool:
     for local in flow.regions[0].parameters:
         stored = local.storage.boxes
         before, after = (

@@ -8,27 +8,36 @@ from itertools import groupby
 from meshdsl.collectives.algorithms.registry import ALGORITHMS
 from meshdsl.collectives.spec import CommSpec
 from meshdsl.graph.statements import Check
-from meshdsl.spmd.collective_selection import Algorithms
+from meshdsl.spmd.collective_selection import CollectiveSelector
 from meshdsl.spmd.dataflow import defines, overwrites, reads
-from meshdsl.spmd.ir import Allocation, ControlOp, Local, Move, ReadScalar, SpmdOp, SpmdProgram, Together
+from meshdsl.spmd.ir import (
+    Allocation,
+    CombinedExchangeStep,
+    ControlStep,
+    ExchangeStep,
+    ReadScalarStep,
+    SpmdProgram,
+    SpmdStep,
+    SpmdValue,
+)
 
 _SMALL_BYTES_A_RANK = 2**16
 _MOST_TOGETHER = 32
 
 
-def merged(schedule: SpmdProgram, algorithms: Algorithms) -> SpmdProgram:
+def merged(schedule: SpmdProgram, algorithms: CollectiveSelector) -> SpmdProgram:
     return replace(schedule, steps=_merged_steps(schedule.steps, algorithms))
 
 
-def _merged_steps(steps: list[SpmdOp], algorithms: Algorithms) -> list[SpmdOp]:
-    result: list[SpmdOp] = []
+def _merged_steps(steps: list[SpmdStep], algorithms: CollectiveSelector) -> list[SpmdStep]:
+    result: list[SpmdStep] = []
     # Nothing moves past control flow or a scalar, whose users are not tracked.
-    for fixed, run in groupby(steps, key=lambda step: isinstance(step, ControlOp | ReadScalar | Check)):
+    for fixed, run in groupby(steps, key=lambda step: isinstance(step, ControlStep | ReadScalarStep | Check)):
         if not fixed:
             result += _reordered(list(run), algorithms)
             continue
         for step in run:
-            if isinstance(step, ControlOp):
+            if isinstance(step, ControlStep):
                 step = replace(
                     step,
                     regions=[
@@ -39,18 +48,18 @@ def _merged_steps(steps: list[SpmdOp], algorithms: Algorithms) -> list[SpmdOp]:
     return result
 
 
-def _reordered(steps: list[SpmdOp], algorithms: Algorithms) -> list[SpmdOp]:
+def _reordered(steps: list[SpmdStep], algorithms: CollectiveSelector) -> list[SpmdStep]:
     before = _predecessors(steps)
     # Moves with equally many small ones on the way to them can't depend on each other.
-    depths: dict[SpmdOp, int] = {}
-    batches: dict[Hashable, list[Move]] = defaultdict(list)
+    depths: dict[SpmdStep, int] = {}
+    batches: dict[Hashable, list[ExchangeStep]] = defaultdict(list)
     for step in steps:
         depths[step] = max((depths[each] for each in before[step]), default=0)
-        if isinstance(step, Move) and _is_small(step, algorithms):
+        if isinstance(step, ExchangeStep) and _is_small(step, algorithms):
             depths[step] += 1
             batches[depths[step], step.kind, step.result.tensor.element, step.delivery.combiner].append(step)
 
-    stand_ins: dict[SpmdOp, SpmdOp] = {}
+    stand_ins: dict[SpmdStep, SpmdStep] = {}
     for batch in batches.values():
         for moves in (batch[at : at + _MOST_TOGETHER] for at in range(0, len(batch), _MOST_TOGETHER)):
             if together := _together(moves, algorithms):
@@ -59,11 +68,11 @@ def _reordered(steps: list[SpmdOp], algorithms: Algorithms) -> list[SpmdOp]:
     return list(_in_order(steps, before, stand_ins)) if stand_ins else steps
 
 
-def _predecessors(steps: list[SpmdOp]) -> dict[SpmdOp, list[SpmdOp]]:
+def _predecessors(steps: list[SpmdStep]) -> dict[SpmdStep, list[SpmdStep]]:
     """The steps that make what a step reads, and those that still read what it overwrites."""
-    before: dict[SpmdOp, list[SpmdOp]] = {}
-    makers: dict[Local, SpmdOp] = {}
-    readers: dict[Allocation, list[SpmdOp]] = defaultdict(list)
+    before: dict[SpmdStep, list[SpmdStep]] = {}
+    makers: dict[SpmdValue, SpmdStep] = {}
+    readers: dict[Allocation, list[SpmdStep]] = defaultdict(list)
     for step in steps:
         before[step] = [makers[local] for local in reads(step) if local in makers]
         for local in overwrites(step):
@@ -74,7 +83,7 @@ def _predecessors(steps: list[SpmdOp]) -> dict[SpmdOp, list[SpmdOp]]:
     return before
 
 
-def _is_small(move: Move, algorithms: Algorithms) -> bool:
+def _is_small(move: ExchangeStep, algorithms: CollectiveSelector) -> bool:
     if (
         not (move.exchange and (move.is_halo or move.delivery.combiner))
         or move.exchange.algorithm not in ALGORITHMS
@@ -86,7 +95,7 @@ def _is_small(move: Move, algorithms: Algorithms) -> bool:
     )
 
 
-def _together(moves: list[Move], algorithms: Algorithms) -> Together | None:
+def _together(moves: list[ExchangeStep], algorithms: CollectiveSelector) -> CombinedExchangeStep | None:
     if len(moves) < 2:
         return None
     first = moves[0]
@@ -94,15 +103,15 @@ def _together(moves: list[Move], algorithms: Algorithms) -> Together | None:
     demand = CommSpec(pieces, first.delivery.demand.itemsize, first.delivery.demand.reduces)
     exchange = algorithms.choose(first.result.tensor, demand, first.is_halo)
     apart = sum(move.exchange.seconds for move in moves if move.exchange)
-    return Together(tuple(moves), exchange) if exchange and exchange.seconds < apart else None
+    return CombinedExchangeStep(tuple(moves), exchange) if exchange and exchange.seconds < apart else None
 
 
 def _in_order(
-    steps: list[SpmdOp], before: dict[SpmdOp, list[SpmdOp]], stand_ins: dict[SpmdOp, SpmdOp]
-) -> Iterator[SpmdOp]:
+    steps: list[SpmdStep], before: dict[SpmdStep, list[SpmdStep]], stand_ins: dict[SpmdStep, SpmdStep]
+) -> Iterator[SpmdStep]:
     """The steps in their old order, but for those that a merged exchange has to wait for."""
     places = {step: at for at, step in enumerate(steps)}
-    done: set[SpmdOp] = set()
+    done: set[SpmdStep] = set()
     pending = steps[::-1]
     while pending:
         step = stand_ins.get(pending[-1], pending[-1])

@@ -10,7 +10,7 @@ from meshdsl.graph.kernels import AccessMap, Kernel, LinalgBody, Output, Tensor
 from meshdsl.sharding.boxes import Boxes, uncovered
 from meshdsl.spmd.kernel_partition import Split
 
-Wanted = dict[Tensor, list[Boxes]]
+LiveElements = dict[Tensor, list[Boxes]]
 """The elements of each tensor that later kernels read."""
 
 
@@ -58,12 +58,12 @@ def is_periodic(kernels: Iterable[Kernel]) -> bool:
     return any(subscript.periodic for access in accesses for subscript in access)
 
 
-def widened(splits: Sequence[Split], wanted: Wanted) -> list[Split]:
+def widened(splits: Sequence[Split], wanted: LiveElements) -> list[Split]:
     """Works back from what is wanted after the last kernel, and leaves what is wanted before the first."""
     return [_widened(split, wanted) for split in reversed(splits)][::-1]
 
 
-def _widened(split: Split, wanted: Wanted) -> Split:
+def _widened(split: Split, wanted: LiveElements) -> Split:
     computed = split.pieces.only(split.active)
     for output in split.kernel.outputs:
         parts, written = wanted.pop(output.result, []), split.written(output)
@@ -107,6 +107,6 @@ def _writers(split: Split, writes: AccessMap, elements: Boxes) -> Boxes:
     return Boxes(low, high).only(~elements.empty)
 
 
-def _want(wanted: Wanted, tensor: Tensor, parts: Iterable[Boxes]) -> None:
+def _want(wanted: LiveElements, tensor: Tensor, parts: Iterable[Boxes]) -> None:
     if not tensor.undefined:
         wanted[tensor] = uncovered([*wanted.get(tensor, []), *parts], ())

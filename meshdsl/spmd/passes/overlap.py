@@ -11,20 +11,20 @@ from meshdsl.schedule.directives import Directive, Overlap
 from meshdsl.spmd.analysis import roofline, time
 from meshdsl.spmd.dataflow import defines, overwrites, reads
 from meshdsl.spmd.ir import (
-    Allocate,
-    ControlOp,
-    Finish,
-    Local,
-    Move,
-    Region,
-    Relabel,
-    Run,
-    SpmdOp,
+    AllocateStep,
+    CombinedExchangeStep,
+    ControlStep,
+    ExchangeStep,
+    KernelStep,
+    RelabelStep,
     SpmdProgram,
-    Together,
+    SpmdRegion,
+    SpmdStep,
+    SpmdValue,
+    WaitStep,
     walk,
 )
-from meshdsl.spmd.passes.async_scheduling import Flight
+from meshdsl.spmd.passes.async_scheduling import AsyncWindow
 from meshdsl.topology.network import Network
 
 _LEAST_SECONDS = 5e-5
@@ -34,7 +34,7 @@ _MOST_STEPS_IN_VAIN = 16
 _MARGIN = 1.5
 """Kernels may be faster than predicted, so this much more of them is set beside an exchange."""
 
-Readers = dict[Local, set[SpmdOp | None]]
+Readers = dict[SpmdValue, set[SpmdStep | None]]
 """None stands for the caller."""
 
 
@@ -59,7 +59,7 @@ def overlapped(schedule: SpmdProgram, network: Network, always: bool) -> SpmdPro
     ports = schedule.ports
     for local in (*schedule.results, *(port.final for port in ports if port.final)):
         readers[local].add(None)
-    whole = Region([port.given for port in ports], schedule.steps)
+    whole = SpmdRegion([port.given for port in ports], schedule.steps)
     return replace(schedule, steps=_Overlapper(network, always, readers).region(whole).steps)
 
 
@@ -69,10 +69,10 @@ class _Overlapper:
     always: bool
     readers: Readers
 
-    def region(self, region: Region) -> Region:
+    def region(self, region: SpmdRegion) -> SpmdRegion:
         steps = [
             replace(step, regions=list(map(self.region, step.regions)))
-            if isinstance(step, ControlOp)
+            if isinstance(step, ControlStep)
             else step
             for step in region.steps
         ]
@@ -87,9 +87,9 @@ class _Overlapper:
 
     def _overlap(
         self,
-        steps: list[SpmdOp],
-        parameters: list[Local],
-        exchanges: list[Move | Together],
+        steps: list[SpmdStep],
+        parameters: list[SpmdValue],
+        exchanges: list[ExchangeStep | CombinedExchangeStep],
         floor: int,
         at: int,
     ) -> int | None:
@@ -100,16 +100,16 @@ class _Overlapper:
         start = self._earliest_start(steps, exchanges, needed, floor, at)
         following = [*steps[start:at], *_independent_first(exchanges, steps[at + len(exchanges) :])]
         own = {*parameters, *(local for step in steps for local in defines(step))}
-        places: dict[SpmdOp | None, int] = dict.fromkeys([*steps[:start], *exchanges], -1)
+        places: dict[SpmdStep | None, int] = dict.fromkeys([*steps[:start], *exchanges], -1)
         places |= {step: number for number, step in enumerate(following)}
 
-        def outlives(local: Local, step: SpmdOp) -> bool:
+        def outlives(local: SpmdValue, step: SpmdStep) -> bool:
             return local not in own or any(
                 places.get(x, math.inf) > places[step] for x in self.readers[local]
             )
 
-        taken = self._useful_steps(Flight(exchanges, outlives), following, needed)
-        flight = Flight(exchanges, outlives)
+        taken = self._useful_steps(AsyncWindow(exchanges, outlives), following, needed)
+        flight = AsyncWindow(exchanges, outlives)
         for step in following[:taken]:
             flight.take(step)
         saved = time.hidden_seconds(exchanges, flight.beside, self.network)
@@ -123,10 +123,15 @@ class _Overlapper:
             for local in reads(step):
                 self.readers[local].add(step)
         steps[start:] = [*new, *following[taken:]]
-        return start + next(number for number, step in enumerate(new, 1) if isinstance(step, Finish))
+        return start + next(number for number, step in enumerate(new, 1) if isinstance(step, WaitStep))
 
     def _earliest_start(
-        self, steps: list[SpmdOp], exchanges: list[Move | Together], needed: float, floor: int, at: int
+        self,
+        steps: list[SpmdStep],
+        exchanges: list[ExchangeStep | CombinedExchangeStep],
+        needed: float,
+        floor: int,
+        at: int,
     ) -> int:
         """No earlier than it takes to hide the exchanges, because their buffers are held from then on."""
         start = at
@@ -134,15 +139,15 @@ class _Overlapper:
             step = steps[position]
             if (
                 needed <= 0
-                or not isinstance(step, Allocate | Relabel | Run)
+                or not isinstance(step, AllocateStep | RelabelStep | KernelStep)
                 or any(_depends(x, step) for x in exchanges)
             ):
                 break
-            if isinstance(step, Run):
+            if isinstance(step, KernelStep):
                 start, needed = position, needed - roofline.seconds(step.split, self.network)
         return start
 
-    def _useful_steps(self, flight: Flight, following: list[SpmdOp], needed: float) -> int:
+    def _useful_steps(self, flight: AsyncWindow, following: list[SpmdStep], needed: float) -> int:
         useful = 0
         for count, step in enumerate(following, 1):
             before = len(flight.beside)
@@ -156,11 +161,15 @@ class _Overlapper:
         return useful
 
 
-def _leading_exchanges(steps: list[SpmdOp]) -> list[Move | Together]:
+def _leading_exchanges(steps: list[SpmdStep]) -> list[ExchangeStep | CombinedExchangeStep]:
     """As long as they share no memory. The library's own collectives would keep a processor spinning."""
-    found: list[Move | Together] = []
+    found: list[ExchangeStep | CombinedExchangeStep] = []
     for step in steps:
-        if not isinstance(step, Move | Together) or not step.exchange or step.exchange.algorithm == LIBRARY:
+        if (
+            not isinstance(step, ExchangeStep | CombinedExchangeStep)
+            or not step.exchange
+            or step.exchange.algorithm == LIBRARY
+        ):
             break
         if any(_depends(step, each) or set(reads(step)) & set(reads(each)) for each in found):
             break
@@ -168,21 +177,27 @@ def _leading_exchanges(steps: list[SpmdOp]) -> list[Move | Together]:
     return found
 
 
-def _independent_first(exchanges: list[Move | Together], steps: list[SpmdOp]) -> list[SpmdOp]:
+def _independent_first(
+    exchanges: list[ExchangeStep | CombinedExchangeStep], steps: list[SpmdStep]
+) -> list[SpmdStep]:
     """Brings forward the next product or other sum that needn't wait, past any exchanges that must."""
-    waiting: list[SpmdOp] = []
-    free: list[SpmdOp] = []
+    waiting: list[SpmdStep] = []
+    free: list[SpmdStep] = []
     for count, step in enumerate(steps[:_MOST_STEPS_IN_VAIN], 1):
-        if not isinstance(step, Allocate | Relabel | Run | Move | Together):
+        if not isinstance(
+            step, AllocateStep | RelabelStep | KernelStep | ExchangeStep | CombinedExchangeStep
+        ):
             break
-        waits = isinstance(step, Move | Together) or any(_depends(step, x) for x in (*exchanges, *waiting))
+        waits = isinstance(step, ExchangeStep | CombinedExchangeStep) or any(
+            _depends(step, x) for x in (*exchanges, *waiting)
+        )
         (waiting if waits else free).append(step)
-        if not waits and isinstance(step, Run) and step.split.kernel.outputs[0].combiner:
+        if not waits and isinstance(step, KernelStep) and step.split.kernel.outputs[0].combiner:
             return [*free, *waiting, *steps[count:]]
     return steps
 
 
-def _depends(later: SpmdOp, earlier: SpmdOp) -> bool:
+def _depends(later: SpmdStep, earlier: SpmdStep) -> bool:
     overwritten = {local.storage.root for local in overwrites(later)}
     return not set(reads(later)).isdisjoint(defines(earlier)) or any(
         local.storage.root in overwritten for local in reads(earlier)

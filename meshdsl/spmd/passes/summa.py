@@ -9,7 +9,7 @@ from meshdsl.graph.kernels import Kernel, LinalgBody, Tensor
 from meshdsl.sharding.sharding import Sharding
 from meshdsl.spmd.decisions import Decisions
 from meshdsl.spmd.kernel_partition import Split
-from meshdsl.spmd.loop_dim_map import links
+from meshdsl.spmd.loop_dim_map import loop_dim_maps
 
 _MOST_PANELS = 8
 _LEAST_BYTES = 2**20
@@ -48,7 +48,7 @@ def _bounds(
     cuts = {
         operand: link.to_loop(cut)
         for operand in kernel.inputs
-        for link in links(kernel, operand)
+        for link in loop_dim_maps(kernel, operand)
         if [link.loop] == sums[:1]
         and operand.tensor in shardings
         and (cut := shardings[operand.tensor].cuts[link.dim])

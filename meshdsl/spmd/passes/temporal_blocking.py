@@ -16,17 +16,17 @@ from meshdsl.graph import ir as source
 from meshdsl.graph.info import Description
 from meshdsl.graph.ir import Block, Control, Graph, Node, Read
 from meshdsl.graph.kernels import FunctionBody, Kernel, Loop, Tensor
-from meshdsl.planner.machine import Machine
 from meshdsl.scalar.expressions import Symbol, binary, constant
 from meshdsl.schedule.directives import Deepen, Directive
 from meshdsl.schedule.handles import find_loops
 from meshdsl.sharding.boxes import Boxes, uncovered
 from meshdsl.spmd.decisions import Decisions
-from meshdsl.spmd.ir import ControlOp, Move, Run, SpmdProgram, walk
+from meshdsl.spmd.ir import ControlStep, ExchangeStep, KernelStep, SpmdProgram, walk
 from meshdsl.spmd.kernel_partition import ReadSet, Split
+from meshdsl.spmd.machine import Machine
 from meshdsl.spmd.passes.blocking_depth import best_depth, in_cache, is_quiet_stencil
-from meshdsl.spmd.passes.ghost_zones import Wanted, is_periodic, widened, wrapping
-from meshdsl.spmd.passes.unrolling import Iteration
+from meshdsl.spmd.passes.ghost_zones import LiveElements, is_periodic, widened, wrapping
+from meshdsl.spmd.passes.unrolling import UnrolledIteration
 
 Depths = Mapping[Loop, int]
 
@@ -54,12 +54,12 @@ def worthwhile_depths(schedule: SpmdProgram, machine: Machine) -> Depths:
     return {
         step.control.loop: best_depth(step, runs, machine)
         for step, runs, _ in walk(schedule.steps)
-        if isinstance(step, ControlOp) and step.control.loop and _body(step.control)
+        if isinstance(step, ControlStep) and step.control.loop and _body(step.control)
     }
 
 
 def has_quiet_stencil(schedule: SpmdProgram, machine: Machine) -> bool:
-    flows = [(step, runs) for step, runs, _ in walk(schedule.steps) if isinstance(step, ControlOp)]
+    flows = [(step, runs) for step, runs, _ in walk(schedule.steps) if isinstance(step, ControlStep)]
     return any(
         flow.control.loop and _body(flow.control) and is_quiet_stencil(flow, runs, machine)
         for flow, runs in flows
@@ -93,7 +93,7 @@ def _in_passes(loop: Control, depth: int, decisions: Decisions) -> list[Node]:
     steps: list[Kernel | Read] = []
     carried, periodic = parameters, is_periodic(step for step in block.steps if isinstance(step, Kernel))
     for turn in range(depth):
-        iteration = Iteration(
+        iteration = UnrolledIteration(
             dict(zip(block.parameters, carried, strict=True)), {loop.induction: lower + number * depth + turn}
         )
         iteration.add(_body(loop))
@@ -150,7 +150,7 @@ def _definitions(step: Kernel | Read) -> list[object]:
 
 
 def _widen(kernels: list[Kernel], yields: Mapping[Tensor, Tensor], decisions: Decisions) -> None:
-    wanted = Wanted()
+    wanted = LiveElements()
     splits = in_cache(widened([decisions.splits[kernel] for kernel in kernels], wanted))
     decisions.splits.update(zip(kernels, splits, strict=True))
     decisions.ahead[kernels[0]] = {
@@ -176,11 +176,11 @@ def broken_passes(schedule: SpmdProgram) -> set[Loop]:
     """The loops with a kernel that couldn't be widened, so that an exchange stands between their sweeps."""
     broken = set()
     for flow, _, _ in walk(schedule.steps):
-        if isinstance(flow, ControlOp) and flow.control.loop and flow.control.depth > 1:
+        if isinstance(flow, ControlStep) and flow.control.loop and flow.control.depth > 1:
             steps = dropwhile(
-                lambda x: not (isinstance(x, Run) and x.results[0].tensor.shape != (1,)),
+                lambda x: not (isinstance(x, KernelStep) and x.results[0].tensor.shape != (1,)),
                 flow.regions[0].steps,
             )
-            if any(isinstance(step, Move) and step.exchange for step in steps):
+            if any(isinstance(step, ExchangeStep) and step.exchange for step in steps):
                 broken.add(flow.control.loop)
     return broken

@@ -10,7 +10,7 @@ from meshdsl.scalar.expressions import Scalar, substitute
 
 
 @dataclass
-class Iteration:
+class UnrolledIteration:
     """What one iteration makes of the body's tensors and scalars. Those from outside stand for themselves."""
 
     tensors: dict[Tensor, Tensor]

@@ -8,8 +8,7 @@ import numpy as np
 from meshdsl.graph.info import Description
 from meshdsl.graph.ir import GridSplit
 from meshdsl.graph.kernels import Tensor
-from meshdsl.planner.driver import Outcome
-from meshdsl.schedule.binding.imported import fitted
+from meshdsl.planner.driver import SearchResult
 from meshdsl.schedule.directives import (
     Deepen,
     Directive,
@@ -20,6 +19,7 @@ from meshdsl.schedule.directives import (
     Pin,
     Shard,
 )
+from meshdsl.schedule.imported_shardings import fitted
 from meshdsl.schedule.numbering import Numbering
 from meshdsl.sharding.cuts import Cut, apportion
 from meshdsl.sharding.sharding import Sharding
@@ -27,7 +27,7 @@ from meshdsl.spmd.kernel_partition import Split
 
 
 def complete_directives(
-    description: Description, given: Sequence[Directive], outcome: Outcome
+    description: Description, given: Sequence[Directive], outcome: SearchResult
 ) -> list[Directive]:
     decisions, shardings, graph = outcome.draft.decisions, outcome.draft.schedule.shardings, description.graph
     numbering, equal_shares = Numbering(description), outcome.equal_shares

@@ -8,7 +8,7 @@ from typing import TypeVar
 from meshdsl.errors import Error, Location
 from meshdsl.graph.ir import Annotation, GridSplit, Written
 from meshdsl.graph.kernels import Tensor
-from meshdsl.schedule.binding.axes import check_axes
+from meshdsl.schedule.axes import check_axes
 from meshdsl.schedule.directives import AUTO, Pin, Shard
 from meshdsl.schedule.handles import KernelKey, TensorKey
 from meshdsl.sharding.grid import Grid

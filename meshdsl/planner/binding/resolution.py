@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 
 from meshdsl.graph.info import Description
+from meshdsl.planner.binding.loops import bind_kernel, bind_loops, bind_partials
+from meshdsl.planner.binding.tensors import bind_annotations, bind_tensors, bind_tie
+from meshdsl.planner.constraints import Constraints
 from meshdsl.planner.load_balance import Shares
-from meshdsl.schedule.binding.loops import bind_kernel, bind_loops, bind_partials
-from meshdsl.schedule.binding.tensors import bind_annotations, bind_tensors, bind_tie
-from meshdsl.schedule.constraints import Constraints
 from meshdsl.schedule.directives import Directive, Distribute, Pin, Shard, SplitLoops, Tie
 from meshdsl.schedule.numbering import Numbering
 

@@ -6,12 +6,12 @@ from meshdsl.errors import Error, suggest
 from meshdsl.graph.info import Description
 from meshdsl.graph.ir import Graph
 from meshdsl.graph.kernels import Tensor
+from meshdsl.planner.constraints import Constraints, ShardingConstraint
 from meshdsl.planner.load_balance import Shares
-from meshdsl.schedule.binding.axes import check_axes, check_rank, spelt
-from meshdsl.schedule.binding.imported import fitted, from_annotation
-from meshdsl.schedule.constraints import Constraints, ShardingConstraint
+from meshdsl.schedule.axes import check_axes, check_rank, spelt
 from meshdsl.schedule.directives import AUTO, Auto, Pin, Shard, Tie
 from meshdsl.schedule.handles import label
+from meshdsl.schedule.imported_shardings import fitted, from_annotation
 from meshdsl.schedule.numbering import Numbering
 from meshdsl.sharding.cuts import Cut
 

@@ -6,16 +6,16 @@ from meshdsl.errors import Error, Location
 from meshdsl.graph.info import Description
 from meshdsl.graph.ir import GridSplit, kernels
 from meshdsl.graph.kernels import Loop
+from meshdsl.planner.constraints import Constraints
 from meshdsl.planner.load_balance import Shares
-from meshdsl.planner.partial_sums import partial_options
-from meshdsl.schedule.binding.axes import check_axes, check_rank, spelt
-from meshdsl.schedule.constraints import Constraints
+from meshdsl.schedule.axes import check_axes, check_rank, spelt
 from meshdsl.schedule.directives import Distribute, SplitLoops
 from meshdsl.schedule.handles import find_loops
 from meshdsl.schedule.numbering import Numbering
 from meshdsl.sharding.cuts import Cut
 from meshdsl.sharding.grid import Grid
 from meshdsl.spmd.kernel_partition import Split
+from meshdsl.spmd.partial_sums import partial_options
 
 
 def bind_loops(directive: SplitLoops, description: Description, grid: Grid, constraints: Constraints) -> None:

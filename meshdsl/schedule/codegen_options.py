@@ -17,7 +17,7 @@ Single = TypeVar("Single", bound=LowerWith | UseThreads)
 
 
 @dataclass(frozen=True)
-class LocalDemands:
+class CodegenOptions:
     tiles: dict[str, tuple[int, ...]]
     """By each kernel's label."""
     exact_floats: bool
@@ -26,7 +26,7 @@ class LocalDemands:
     threads: UseThreads | None
 
 
-def bind_local(description: Description, directives: Sequence[Directive]) -> LocalDemands:
+def codegen_options(description: Description, directives: Sequence[Directive]) -> CodegenOptions:
     exact, script = ExactFloats() in directives, _single(LowerWith, "lowering script", directives)
     names = Numbering(description)
     tiles: dict[str, tuple[int, ...]] = {}
@@ -61,7 +61,7 @@ def bind_local(description: Description, directives: Sequence[Directive]) -> Loc
             "Start it from the lowering_ir of a plan with threads.",
             threads.location,
         )
-    return LocalDemands(tiles, exact, FastFloats() in directives, script, threads)
+    return CodegenOptions(tiles, exact, FastFloats() in directives, script, threads)
 
 
 def _single(kind: type[Single], what: str, directives: Sequence[Directive]) -> Single | None:
