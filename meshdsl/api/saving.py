@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import msgspec
 import numpy as np
@@ -60,7 +60,7 @@ class SavedPlan(msgspec.Struct, kw_only=True, omit_defaults=True):
     with_shardings: bool
     simplified: bool = False
     """Always written as true, which version 0.1.0 needs."""
-    arguments: list[tuple[list[int | None], bool | int | None]]
+    arguments: list[tuple[list[int], bool | int | None]]
     program: list[str] | None = None
     program_file: str = ""
     program_sha256: str = ""
@@ -81,7 +81,7 @@ def save(path: str | os.PathLike[str], program: Program, mesh: Mesh, directives:
         entry=program.name,
         with_shardings=program.with_shardings,
         simplified=True,
-        arguments=[(list(formal.shape), formal.value) for formal in program.formals],
+        arguments=[(cast("list[int]", list(each.shape)), each.value) for each in program.formals],
     )
     _store_program(saved, program, plan_file.parent)
     outputs.check(path, outputs.PLAN)
