@@ -11,13 +11,14 @@ from numpy.typing import DTypeLike
 from meshdsl.api import arguments
 from meshdsl.errors import Error, Location, caller
 from meshdsl.frontends.mlir import forms
+from meshdsl.frontends.mlir.importer import import_program
+from meshdsl.frontends.mlir.signature import formal_arguments, formal_results
 from meshdsl.frontends.mlir.source import Module, Source, mlir_context
-from meshdsl.graph.info import Description
+from meshdsl.graph.info import ProgramInfo
 from meshdsl.graph.ir import kernels
 from meshdsl.graph.kernels import Kernel
 from meshdsl.graph.limits import refusing_excess
-from meshdsl.graph.pipeline import describe
-from meshdsl.graph.signature import Formal, Spec, formal_arguments, formal_results, specialized
+from meshdsl.graph.signature import Formal, Spec, specialized
 from meshdsl.report.figures.highlighting import Mlir, folded
 from meshdsl.schedule.handles import KernelHandle, LoopHandle, TensorHandle, find_kernels, find_loops, label
 from meshdsl.support import limits
@@ -104,7 +105,7 @@ class Program(Pictured):
             {loop.location: LoopHandle(loop.name, loop.kind, loop.location) for _, loop in found}.values()
         )
 
-    def description(self, needed: Collection[str] = ()) -> Description:
+    def description(self, needed: Collection[str] = ()) -> ProgramInfo:
         """The program as kernels, with a tensor of its own for each of the needed names."""
         usual = self._describe(frozenset())
         lacking = {
@@ -112,9 +113,9 @@ class Program(Pictured):
         }
         return self._describe(frozenset(lacking.intersection(needed)))
 
-    def _described(self, kept: frozenset[str]) -> Description:
+    def _described(self, kept: frozenset[str]) -> ProgramInfo:
         with refusing_excess(self.source.file):
-            return describe(self.source, self.formals, self.with_shardings, kept)
+            return import_program(self.source, self.formals, self.with_shardings, kept)
 
     def _picture(self) -> tuple[object, ...]:
         return "programs", self.description().graph

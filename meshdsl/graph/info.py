@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from meshdsl.errors import Error
-from meshdsl.frontends.mlir.reading.reader import Name
+from meshdsl.graph.function import NamedValue
 from meshdsl.graph.ir import Annotation, Argument, Graph
 from meshdsl.graph.kernels import Tensor
 from meshdsl.graph.signature import Formal
@@ -13,9 +13,9 @@ from meshdsl.support.element_types import DTYPES
 
 
 @dataclass(frozen=True)
-class Description:
+class ProgramInfo:
     graph: Graph
-    names: tuple[Name, ...]
+    names: tuple[NamedValue, ...]
     annotations: tuple[Annotation, ...]
     refusal: Error | None = None
     """Why no plan can meet the source's shardings."""

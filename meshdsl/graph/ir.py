@@ -103,7 +103,7 @@ class GridSplit(NamedTuple):
     """The axes over which the reduction that makes the tensor is split."""
 
 
-class Written(NamedTuple):
+class ShardingAttribute(NamedTuple):
     """A sharding attribute. It is read when a plan is made, so that a bad one can still be dropped."""
 
     attribute: str
@@ -117,7 +117,7 @@ class Annotation:
     """A sharding in the source."""
 
     buffer: Buffer
-    sharding: GridSplit | Written
+    sharding: GridSplit | ShardingAttribute
     location: Location
 
 

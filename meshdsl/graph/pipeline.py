@@ -1,37 +1,24 @@
-"""From a source to its graph of kernels."""
+"""From a function of statements on buffers to its graph of kernels."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 
-from meshdsl.frontends.mlir.opaque.kernel import as_one_kernel, with_boundary_shardings
-from meshdsl.frontends.mlir.reading.function import Function, Obstacle, read_function
-from meshdsl.frontends.mlir.source import Module, Source, mlir_context
-from meshdsl.graph.info import Description, as_argument
+from meshdsl.graph.function import Function
+from meshdsl.graph.info import ProgramInfo, as_argument
 from meshdsl.graph.ir import Alias, Argument, Graph
 from meshdsl.graph.kernels import Tensor
-from meshdsl.graph.signature import Formal
 from meshdsl.graph.simplification.simplifying import simplified
 from meshdsl.graph.to_ssa import Assembler
+from meshdsl.graph.transforms.bounds_checks import with_view_checks_settled
 from meshdsl.graph.transforms.dead_code import prune
 
 
-def describe(
-    source: Source, formals: Sequence[Formal], with_shardings: bool, kept: frozenset[str] = frozenset()
-) -> Description:
-    """`kept` names the tensors that must not be folded into the kernels that use them."""
-    with mlir_context():
-        module = Module(source)
-        function = read_function(module, formals, kept, with_shardings)
-        if isinstance(function, Obstacle):
-            whole = as_one_kernel(module, formals, function)
-            return with_boundary_shardings(whole, module, function) if with_shardings else whole
-        name = module.entry.attributes["sym_name"].value
-    function = simplified(function, kept) if source.simplified else function
-    return Description(_assemble(name, function, formals, kept), function.names, function.annotations)
+def to_graph(function: Function) -> ProgramInfo:
+    function = simplified(replace(function, body=with_view_checks_settled(function.body)))
+    return ProgramInfo(_assemble(function), function.names, function.annotations)
 
 
-def _assemble(name: str, function: Function, formals: Sequence[Formal], kept: frozenset[str]) -> Graph:
-    named = [each.buffer for each in function.names if each.name in kept and each.buffer]
+def _assemble(function: Function) -> Graph:
+    named = [each.buffer for each in function.names if each.name in function.kept and each.buffer]
     assembler = Assembler([*named, *(annotation.buffer for annotation in function.annotations)])
     given = [assembler.define(Tensor(buffer)) for buffer in function.arguments]
     constants = [
@@ -40,7 +27,7 @@ def _assemble(name: str, function: Function, formals: Sequence[Formal], kept: fr
     assembler.run(function.body)
 
     arguments = []
-    for formal, tensor in zip(formals, given, strict=True):
+    for formal, tensor in zip(function.formals, given, strict=True):
         changed = formal.kind == "memref" and assembler.contents[tensor.buffer] is not tensor
         arguments.append(as_argument(formal, tensor, assembler.tensor(tensor.buffer) if changed else None))
     results: list[Tensor] = []
@@ -59,4 +46,4 @@ def _assemble(name: str, function: Function, formals: Sequence[Formal], kept: fr
         if not versions.get(buffer) and isinstance(held, Tensor) and held in live and not held.undefined:
             versions[buffer] = [held]
     parameters = tuple(parameter for parameter in constants if parameter.tensor in live)
-    return Graph(name, tuple(arguments), parameters, assembler.steps, tuple(results), versions)
+    return Graph(function.name, tuple(arguments), parameters, assembler.steps, tuple(results), versions)

@@ -2,14 +2,11 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
-from mlir import ir
 
 from meshdsl.errors import Error, Location, suggest
-from meshdsl.frontends.mlir.source import Module
-from meshdsl.graph.preconditions import Preconditions, read_preconditions, retracing_advice
 from meshdsl.graph.statements import Buffer
 from meshdsl.scalar.evaluation import integer_range, is_integer, wrapped
 from meshdsl.support.element_types import DTYPES, own_rules
@@ -21,6 +18,17 @@ class Spec:
 
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
+
+
+class Preconditions(NamedTuple):
+    """What a front end assumed of an argument, beyond its MLIR type."""
+
+    dtype: str | None = None
+    """NumPy's name for the type of an integer, which MLIR leaves without a sign."""
+    strides: tuple[int, ...] | None = None
+    """In elements. With others, the source would have had a view for a copy, or a copy for a view."""
+    value: int | None = None
+    """That of a scalar, which the program has built in."""
 
 
 @dataclass(frozen=True)
@@ -59,46 +67,9 @@ class Formal:
         )
 
 
-def formal(name: str, type: ir.Type, location: Location) -> Formal:
-    shaped = isinstance(type, ir.RankedTensorType | ir.MemRefType)
-    element = str(type.element_type if shaped else type)
-    if element not in DTYPES:
-        raise Error(
-            f'"{name}" has the type {type}, which NumPy can\'t hold. '
-            f"Use scalars, or tensors or memrefs with a rank, of {', '.join(DTYPES)}.",
-            location,
-        )
-    if not shaped:
-        return Formal(name, "scalar", (), element, location)
-    shape = tuple(None if extent < 0 else extent for extent in type.shape)
-    return Formal(name, "memref" if isinstance(type, ir.MemRefType) else "tensor", shape, element, location)
-
-
-def formal_arguments(module: Module) -> tuple[Formal, ...]:
-    arguments = module.entry.regions[0].blocks[0].arguments
-    return tuple(
-        _with_preconditions(
-            formal(module.name(each), each.type, module.location(each)), read_preconditions(module.entry, at)
-        )
-        for at, each in enumerate(arguments)
-    )
-
-
-def _with_preconditions(formal: Formal, preconditions: Preconditions) -> Formal:
-    dtype, strides, value = preconditions
-    bits = 8 * DTYPES[formal.element].itemsize
-    if (
-        (dtype and not (DTYPES[formal.element].kind in "iu" and dtype in (f"int{bits}", f"uint{bits}")))
-        or (strides is not None and len(strides) != len(formal.shape))
-        or (value is not None and not (is_integer(formal.element) and value in integer_range(formal.element)))
-    ):
-        raise Error(f'the attributes of "{formal.name}" don\'t fit its type. Remove them.', formal.location)
-    return replace(formal, value=value, preconditions=preconditions)
-
-
-def formal_results(module: Module) -> tuple[Formal, ...]:
-    types = module.entry.attributes["function_type"].value.results
-    return tuple(formal(f"result{at}", type, module.location(module.entry)) for at, type in enumerate(types))
+def retracing_advice(dtype: object) -> str:
+    """For an integer that was built in with another value."""
+    return f'Trace the function again: with that value, or with md.spec((), "{dtype}") to let it vary.'
 
 
 def specialized(

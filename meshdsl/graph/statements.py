@@ -7,6 +7,7 @@ from typing import TypeAlias
 
 from meshdsl.errors import Error, Location
 from meshdsl.scalar.expressions import Attributes, Scalar, Variable, as_integer, constant, substitute
+from meshdsl.scalar.quasi_affine import Space
 from meshdsl.support import limits
 
 
@@ -205,6 +206,11 @@ def defined(body: Iterable[Statement]) -> set[Scalar]:
         for statement in walk(body)
         if isinstance(statement, Load | For | While)
     }
+
+
+def iteration_space(body: Body) -> Space:
+    """The isl space with a dimension for each of the body's loops."""
+    return Space([each.variable for each in walk(body) if isinstance(each, For | While)], defined(body))
 
 
 def sources(scalars: Iterable[Scalar]) -> set[Scalar]:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from meshdsl.graph.info import Description
+from meshdsl.graph.info import ProgramInfo
 from meshdsl.graph.ir import Graph
 from meshdsl.planner.constraints import Constraints
 from meshdsl.schedule.directives import Directive
@@ -26,7 +26,7 @@ _TIME_FOR_PANELS = 1.03
 
 @dataclass(frozen=True)
 class CandidatePlan:
-    description: Description
+    description: ProgramInfo
     machine: Machine
     directives: Sequence[Directive]
     constraints: Constraints
@@ -37,7 +37,7 @@ class CandidatePlan:
     @classmethod
     def of(
         cls,
-        description: Description,
+        description: ProgramInfo,
         machine: Machine,
         directives: Sequence[Directive],
         constraints: Constraints,

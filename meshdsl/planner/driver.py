@@ -8,7 +8,7 @@ from itertools import pairwise
 import numpy as np
 
 from meshdsl.errors import Error
-from meshdsl.graph.info import Description
+from meshdsl.graph.info import ProgramInfo
 from meshdsl.graph.kernels import Tensor
 from meshdsl.planner.binding.resolution import constrain
 from meshdsl.planner.branch_and_bound import BranchAndBound
@@ -44,7 +44,7 @@ class SearchResult:
 
 @dataclass(frozen=True)
 class Planner:
-    description: Description
+    description: ProgramInfo
     machine: Machine
     directives: Sequence[Directive]
     avoided: tuple[Tensor, Sharding] | None = None

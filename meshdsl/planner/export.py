@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from meshdsl.graph.info import Description
+from meshdsl.graph.info import ProgramInfo
 from meshdsl.graph.ir import GridSplit
 from meshdsl.graph.kernels import Tensor
 from meshdsl.planner.driver import SearchResult
@@ -27,7 +27,7 @@ from meshdsl.spmd.kernel_partition import Split
 
 
 def complete_directives(
-    description: Description, given: Sequence[Directive], outcome: SearchResult
+    description: ProgramInfo, given: Sequence[Directive], outcome: SearchResult
 ) -> list[Directive]:
     decisions, shardings, graph = outcome.draft.decisions, outcome.draft.schedule.shardings, description.graph
     numbering, equal_shares = Numbering(description), outcome.equal_shares

@@ -7,7 +7,7 @@ import numpy as np
 
 from meshdsl.errors import Error
 from meshdsl.frontends.pytrees import as_leaves
-from meshdsl.graph.preconditions import retracing_advice
+from meshdsl.graph.signature import retracing_advice
 from meshdsl.runtime.job import Job, JobBuffer
 from meshdsl.support.element_types import Array, as_numpy, own_rules
 

@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from meshdsl.errors import Location
-from meshdsl.graph.preconditions import Preconditions
+from meshdsl.graph.signature import Preconditions
 from meshdsl.sharding.boxes import Boxes
 from meshdsl.support.element_types import DTYPES, Array
 

@@ -7,7 +7,7 @@ from numbers import Integral
 import numpy as np
 
 from meshdsl.errors import Error
-from meshdsl.graph.preconditions import Preconditions
+from meshdsl.graph.signature import Preconditions
 from meshdsl.lowering.compiler import compile_spmd
 from meshdsl.lowering.native import PLAIN, Variant
 from meshdsl.runtime.arguments import check_arguments, parameter_array

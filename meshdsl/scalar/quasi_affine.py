@@ -5,7 +5,6 @@ from functools import lru_cache
 
 import islpy as isl
 
-from meshdsl.graph.statements import Body, For, While, defined, walk
 from meshdsl.scalar import evaluation
 from meshdsl.scalar.expressions import Apply, Scalar, Symbol, Variable, as_integer, compare, select
 
@@ -47,10 +46,6 @@ class Space:
         """Every point, with each parameter in its range."""
         self._parameters: dict[Scalar, isl.PwAff] = {}
         self._periods: dict[Scalar, set[int]] = {}
-
-    @classmethod
-    def of(cls, body: Body) -> "Space":
-        return cls([each.variable for each in walk(body) if isinstance(each, For | While)], defined(body))
 
     def parameter_named(self, name: str) -> Scalar:
         return list(self._parameters)[int(name.removeprefix("p"))]

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from meshdsl.errors import Error
-from meshdsl.graph.info import Description
+from meshdsl.graph.info import ProgramInfo
 from meshdsl.graph.kernels import Kernel, LinalgBody
 from meshdsl.schedule.directives import Directive, ExactFloats, FastFloats, LowerWith, Tile, UseThreads
 from meshdsl.schedule.numbering import Numbering
@@ -26,7 +26,7 @@ class CodegenOptions:
     threads: UseThreads | None
 
 
-def codegen_options(description: Description, directives: Sequence[Directive]) -> CodegenOptions:
+def codegen_options(description: ProgramInfo, directives: Sequence[Directive]) -> CodegenOptions:
     exact, script = ExactFloats() in directives, _single(LowerWith, "lowering script", directives)
     names = Numbering(description)
     tiles: dict[str, tuple[int, ...]] = {}

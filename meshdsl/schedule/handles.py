@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from meshdsl.errors import Error, Location, suggest
-from meshdsl.graph.info import Description
+from meshdsl.graph.info import ProgramInfo
 from meshdsl.graph.ir import Control, kernels, walk
 from meshdsl.graph.kernels import Kernel, Loop, Tensor
 
@@ -47,7 +47,7 @@ def label(key: TensorKey | KernelKey | LoopKey) -> str:
     return key.removeprefix("%") if isinstance(key, str) else key.name
 
 
-def find_tensors(description: Description, key: TensorKey, where: Location | None) -> list[Tensor]:
+def find_tensors(description: ProgramInfo, key: TensorKey, where: Location | None) -> list[Tensor]:
     """Every value of a tensor or memref. There is none if it is folded into its users, or unused."""
     graph = description.graph
     if isinstance(key, TensorHandle):
@@ -65,7 +65,7 @@ def find_tensors(description: Description, key: TensorKey, where: Location | Non
     return [tensor for buffer in buffers if buffer for tensor in graph.versions.get(buffer, [])]
 
 
-def find_kernels(description: Description, key: KernelKey, where: Location | None) -> list[Kernel]:
+def find_kernels(description: ProgramInfo, key: KernelKey, where: Location | None) -> list[Kernel]:
     """The kernels that one place in the source became."""
     every = kernels(description.graph)
     key = key if isinstance(key, str) else f"{key.name}:{key.location.line}"
@@ -81,7 +81,7 @@ def find_kernels(description: Description, key: KernelKey, where: Location | Non
 
 
 def find_loops(
-    description: Description, key: LoopKey, where: Location | None
+    description: ProgramInfo, key: LoopKey, where: Location | None
 ) -> list[tuple[Kernel | None, Loop]]:
     """Each loop with its kernel. A loop around kernels has none."""
     every: list[tuple[Kernel | None, Loop]] = []

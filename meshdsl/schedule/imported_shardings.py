@@ -6,7 +6,7 @@ from itertools import pairwise
 from typing import TypeVar
 
 from meshdsl.errors import Error, Location
-from meshdsl.graph.ir import Annotation, GridSplit, Written
+from meshdsl.graph.ir import Annotation, GridSplit, ShardingAttribute
 from meshdsl.graph.kernels import Tensor
 from meshdsl.schedule.axes import check_axes
 from meshdsl.schedule.directives import AUTO, Pin, Shard
@@ -79,7 +79,7 @@ def _shape(tensor: Tensor) -> tuple[int, ...]:
     return () if tensor.buffer.dimensionless else tensor.shape
 
 
-def _from_notation(written: Written, tensor: Tensor, grid: Grid) -> Shard | Pin:
+def _from_notation(written: ShardingAttribute, tensor: Tensor, grid: Grid) -> Shard | Pin:
     """A program is written before its ranks are placed, so its devices are the mesh's positions."""
     from meshdsl.sharding.notations import hlo, shardy
     from meshdsl.sharding.notations.whole import Whole

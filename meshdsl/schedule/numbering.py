@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import TypeVar
 
 from meshdsl.errors import Error, Location, suggest
-from meshdsl.graph.info import Description
+from meshdsl.graph.info import ProgramInfo
 from meshdsl.graph.ir import Alias, Control, kernels, walk
 from meshdsl.graph.kernels import Kernel, Tensor
 from meshdsl.schedule.handles import KernelKey, TensorKey, find_kernels, find_tensors, label
@@ -18,7 +18,7 @@ _NUMBER = re.compile(r"/\d+$")
 
 
 class Numbering:
-    def __init__(self, description: Description) -> None:
+    def __init__(self, description: ProgramInfo) -> None:
         self._description = description
 
     @cached_property

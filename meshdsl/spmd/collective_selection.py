@@ -7,7 +7,7 @@ from meshdsl.collectives.algorithms.sparse import Sparse
 from meshdsl.collectives.selection import Exchange, choose
 from meshdsl.collectives.spec import CommSpec
 from meshdsl.errors import Error
-from meshdsl.graph.info import Description
+from meshdsl.graph.info import ProgramInfo
 from meshdsl.graph.kernels import Tensor
 from meshdsl.schedule.directives import Directive, Force
 from meshdsl.schedule.handles import label
@@ -28,7 +28,7 @@ _MPI_ELEMENTS = ("f32", "f64", "i8", "i16", "i32", "i64")
 
 
 class CollectiveSelector:
-    def __init__(self, description: Description, network: Network, directives: Sequence[Directive]) -> None:
+    def __init__(self, description: ProgramInfo, network: Network, directives: Sequence[Directive]) -> None:
         self._network = network
         self._forces = [each for each in directives if isinstance(each, Force)]
         self._buffers = {

@@ -1,12 +1,12 @@
 """Flattened batches and transposed weights, as exporters write them."""
 
 import math
+import re
 
 import numpy as np
 import pytest
 
 import meshdsl as md
-from meshdsl.frontends.mlir.source import Source
 from tests.harness import arguments, check, check_plan, fast_links, kinds, mesh_of
 
 HEADS = """
@@ -124,6 +124,6 @@ def test_random_chains_of_reshapes_match_numpy(seed):
     types = ", ".join(map(typed, expected))
     body = "\n".join([*chain.lines, f"return {', '.join(names)} : {types}"])
     text = f"func.func @f(%x: {typed(x)}) -> ({types}) {{\n{body}\n}}"
-    program, plain = (md.Program(Source(text, "chain", simplified=each)) for each in (True, False))
+    program, plain = md.Program.parse(text), md.Program.parse(re.sub(r"%(\d)", r"%named\1", text))
     assert len(program.kernels) < len(plain.kernels)
     check_plan(md.plan(program, fast_links(4).mesh(x=2, y=2)), lambda _: expected, [x])

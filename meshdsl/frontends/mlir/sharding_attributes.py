@@ -2,14 +2,14 @@
 
 from mlir import ir
 
-from meshdsl.graph.ir import Written
+from meshdsl.graph.ir import ShardingAttribute
 
 SHARDING_ATTRIBUTES = ("mhlo.sharding", "meshdsl.shardy", "meshdsl.shard")
 
 
-def shardings(attributes: ir.DictAttr | ir.OpAttributeMap, position: int = 0) -> list[Written]:
+def shardings(attributes: ir.DictAttr | ir.OpAttributeMap, position: int = 0) -> list[ShardingAttribute]:
     return [
-        Written(
+        ShardingAttribute(
             name, each.value if isinstance(each := attributes[name], ir.StringAttr) else str(each), position
         )
         for name in SHARDING_ATTRIBUTES
@@ -17,7 +17,7 @@ def shardings(attributes: ir.DictAttr | ir.OpAttributeMap, position: int = 0) ->
     ]
 
 
-def boundary_shardings(function: ir.Operation, side: str, position: int) -> list[Written]:
+def boundary_shardings(function: ir.Operation, side: str, position: int) -> list[ShardingAttribute]:
     """Those of one argument or result. `side` is `arg_attrs` or `res_attrs`."""
     return shardings(function.attributes[side][position]) if side in function.attributes else []
 

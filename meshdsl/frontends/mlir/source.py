@@ -41,8 +41,6 @@ class Source:
     entry: str | None = None
     parameters: Mapping[str, Array] = field(default_factory=dict, compare=False, repr=False)
     """The contents of `dense_resource` constants that the text leaves out, by their keys."""
-    simplified: bool = True
-    """Plans that were saved before `program.simplification` existed name the kernels that it removes."""
 
 
 class Listing:

@@ -18,8 +18,7 @@ from meshdsl.frontends.numpy.state.equivalence import assertions, first_differen
 from meshdsl.frontends.numpy.state.numpy_patching import ONE_AT_A_TIME, standing_in
 from meshdsl.frontends.numpy.state.side_effects import Change, Snapshot
 from meshdsl.frontends.numpy.values import Argument, Assertion, Formula, Step, Value
-from meshdsl.graph.preconditions import Preconditions
-from meshdsl.graph.signature import Spec
+from meshdsl.graph.signature import Preconditions, Spec
 from meshdsl.scalar.evaluation import wrapped
 from meshdsl.scalar.expressions import Symbol
 from meshdsl.tensor.dtypes import element_type

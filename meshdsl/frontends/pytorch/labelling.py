@@ -9,6 +9,7 @@ from torch.fx import Node
 
 from meshdsl.errors import Error
 from meshdsl.frontends.mlir.locations import mark_converted, mlir_location, origin
+from meshdsl.frontends.mlir.signature import write_preconditions
 from meshdsl.frontends.mlir.source import mlir_context, operations, terminator
 from meshdsl.frontends.pytorch.exporting import Model
 from meshdsl.frontends.pytorch.kernels.numbers import element_of
@@ -16,7 +17,7 @@ from meshdsl.frontends.pytorch.kernels.rules import expand, rule_of
 from meshdsl.frontends.pytorch.linalg import NODES, refusal
 from meshdsl.frontends.pytorch.naming import names_of, owner
 from meshdsl.frontends.stablehlo.building import tensor_type
-from meshdsl.graph.preconditions import Preconditions, write_preconditions
+from meshdsl.graph.signature import Preconditions
 
 
 def labelled(text: str, model: Model, nodes: Sequence[Node], parameters: Collection[str]) -> str:

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from meshdsl.frontends.mlir.reading.views import flatten
 from meshdsl.frontends.stablehlo.converter import Converter, Handler
 from meshdsl.frontends.stablehlo.elementwise import array
 from meshdsl.frontends.stablehlo.movement import padded
@@ -14,6 +13,7 @@ from meshdsl.frontends.stablehlo.ops import Op, Shape
 from meshdsl.frontends.stablehlo.reducers import TO_DOUBLE, TO_SINGLE, Reducer, is_real_sum, rounds
 from meshdsl.frontends.stablehlo.scans import scanned
 from meshdsl.frontends.stablehlo.tensors import Tensor, dims
+from meshdsl.graph.building.views import flatten
 from meshdsl.scalar.expressions import Scalar, binary, compare, constant, select
 
 _BRANCHING = 32

@@ -7,7 +7,7 @@ from itertools import takewhile
 import islpy as isl
 
 from meshdsl.errors import Error
-from meshdsl.graph.statements import Access, Body, Buffer, For, If, Load, Store, While
+from meshdsl.graph.statements import Access, Body, Buffer, For, If, Load, Store, While, iteration_space
 from meshdsl.scalar.expressions import Variable
 from meshdsl.scalar.quasi_affine import Space
 
@@ -33,7 +33,7 @@ class Site:
 
 class Dependences:
     def __init__(self, body: Body) -> None:
-        self.space = Space.of(body)
+        self.space = iteration_space(body)
         self.sites = {site.access: site for site in find_sites(self.space, body, self.space.context)}
         for site in self.sites.values():
             self._locate(site)

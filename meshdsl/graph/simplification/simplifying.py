@@ -3,7 +3,7 @@
 import re
 from dataclasses import replace
 
-from meshdsl.frontends.mlir.reading.function import Function
+from meshdsl.graph.function import Function
 from meshdsl.graph.simplification.unflattening import unflattened
 from meshdsl.graph.simplification.weights import with_weights_in_place
 
@@ -13,7 +13,7 @@ _MADE_UP = re.compile(
 """The names that MLIR's printer and the front ends give to what the user hasn't named."""
 
 
-def simplified(function: Function, kept: frozenset[str]) -> Function:
+def simplified(function: Function) -> Function:
     fixed = {
         *function.arguments,
         *function.parameters,
@@ -22,7 +22,7 @@ def simplified(function: Function, kept: frozenset[str]) -> Function:
         *(
             each.buffer
             for each in function.names
-            if each.buffer and (each.name in kept or not _MADE_UP.fullmatch(each.name))
+            if each.buffer and (each.name in function.kept or not _MADE_UP.fullmatch(each.name))
         ),
     }
     body = with_weights_in_place(function.body, function.parameters, fixed)

@@ -21,6 +21,7 @@ from meshdsl.graph.statements import (
     Statement,
     Store,
     bodies,
+    iteration_space,
     operands,
     sources,
     walk,
@@ -63,7 +64,7 @@ def with_view_checks_settled(body: Body) -> Body:
         alone: Body = (statement,)
         checks: set[Check] = {each for each in walk(alone) if isinstance(each, ViewCheck)}
         if checks:
-            space = Space.of(alone)
+            space = iteration_space(alone)
             # At any one time, each load has one value.
             snapshot = Space(space.variables, set(space.variables))
             possible = failures(snapshot, alone, checks)
@@ -149,7 +150,7 @@ def _decide(
     statement: Statement, places: Collection[Place] | None, facts: Sequence[Scalar] = ()
 ) -> tuple[list[Check], set[Place]]:
     """The checks to make ahead of the statement, and the places whose checks belong inside it."""
-    space = Space.of((statement,))
+    space = iteration_space((statement,))
     domain = space.context
     used = sources(operand for each in walk([statement]) for operand in operands(each))
     for fact in reversed(facts):

@@ -20,6 +20,7 @@ from meshdsl.graph.statements import (
     Store,
     While,
     bodies,
+    iteration_space,
     operands,
     replaced,
     rewrite,
@@ -29,7 +30,6 @@ from meshdsl.graph.statements import (
 )
 from meshdsl.graph.transforms.bounds_checks import failures
 from meshdsl.scalar.expressions import Scalar, Variable, binary, compare, constant, is_total
-from meshdsl.scalar.quasi_affine import Space
 
 _FALSE, _TRUE = constant(0, "i1"), constant(1, "i1")
 
@@ -51,7 +51,9 @@ def lone_checks(body: Body, among: Body) -> Iterator[Body]:
     for check in walk(among):
         if isinstance(check, Check):
             alone = _slice(body, check, set())
-            if not all(each.domain.is_empty() for each in failures(Space.of(alone), alone, {check}).values()):
+            if not all(
+                each.domain.is_empty() for each in failures(iteration_space(alone), alone, {check}).values()
+            ):
                 yield alone
 
 
@@ -82,7 +84,7 @@ def as_reduction(alone: Body, location: Location) -> Statement:
         failed,
         Check(_negated(failed), check.message),
     )
-    space = Space.of(alone)
+    space = iteration_space(alone)
     possible = compare("ne", as_condition(failures(space, alone, {check})[check].domain.params(), space), 0)
     return If(possible if is_total(possible) else _TRUE, statements, (), location)
 

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from meshdsl.errors import Error, Location
-from meshdsl.graph.info import Description
+from meshdsl.graph.info import ProgramInfo
 from meshdsl.graph.ir import GridSplit, kernels
 from meshdsl.graph.kernels import Loop
 from meshdsl.planner.constraints import Constraints
@@ -18,7 +18,7 @@ from meshdsl.spmd.kernel_partition import Split
 from meshdsl.spmd.partial_sums import partial_options
 
 
-def bind_loops(directive: SplitLoops, description: Description, grid: Grid, constraints: Constraints) -> None:
+def bind_loops(directive: SplitLoops, description: ProgramInfo, grid: Grid, constraints: Constraints) -> None:
     where = directive.location
     check_axes(directive.axes, grid, where)
     for kernel, loop in (found for key in directive.loops for found in find_loops(description, key, where)):
@@ -40,7 +40,7 @@ def bind_loops(directive: SplitLoops, description: Description, grid: Grid, cons
         bound[position] = directive
 
 
-def bind_partials(description: Description, grid: Grid, constraints: Constraints) -> None:
+def bind_partials(description: ProgramInfo, grid: Grid, constraints: Constraints) -> None:
     """A source that calls a tensor partial over some axes wants its reduction split over them."""
     for annotation in description.annotations:
         if not (isinstance(split := annotation.sharding, GridSplit) and split.partial):

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from meshdsl.graph.info import Description
+from meshdsl.graph.info import ProgramInfo
 from meshdsl.planner.binding.loops import bind_kernel, bind_loops, bind_partials
 from meshdsl.planner.binding.tensors import bind_annotations, bind_tensors, bind_tie
 from meshdsl.planner.constraints import Constraints
@@ -11,7 +11,7 @@ from meshdsl.schedule.directives import Directive, Distribute, Pin, Shard, Split
 from meshdsl.schedule.numbering import Numbering
 
 
-def constrain(description: Description, shares: Shares, directives: Sequence[Directive]) -> Constraints:
+def constrain(description: ProgramInfo, shares: Shares, directives: Sequence[Directive]) -> Constraints:
     constraints, names = Constraints(), Numbering(description)
     bind_annotations(description, shares, constraints)
     bind_partials(description, shares.grid, constraints)

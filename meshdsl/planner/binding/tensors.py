@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from meshdsl.errors import Error, suggest
-from meshdsl.graph.info import Description
+from meshdsl.graph.info import ProgramInfo
 from meshdsl.graph.ir import Graph
 from meshdsl.graph.kernels import Tensor
 from meshdsl.planner.constraints import Constraints, ShardingConstraint
@@ -16,7 +16,7 @@ from meshdsl.schedule.numbering import Numbering
 from meshdsl.sharding.cuts import Cut
 
 
-def bind_annotations(description: Description, shares: Shares, constraints: Constraints) -> None:
+def bind_annotations(description: ProgramInfo, shares: Shares, constraints: Constraints) -> None:
     if description.refusal:
         raise description.refusal
     for annotation in description.annotations:

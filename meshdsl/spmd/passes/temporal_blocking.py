@@ -13,7 +13,7 @@ from itertools import dropwhile
 
 from meshdsl.errors import Error
 from meshdsl.graph import ir as source
-from meshdsl.graph.info import Description
+from meshdsl.graph.info import ProgramInfo
 from meshdsl.graph.ir import Block, Control, Graph, Node, Read
 from meshdsl.graph.kernels import FunctionBody, Kernel, Loop, Tensor
 from meshdsl.scalar.expressions import Symbol, binary, constant
@@ -31,7 +31,7 @@ from meshdsl.spmd.passes.unrolling import UnrolledIteration
 Depths = Mapping[Loop, int]
 
 
-def demanded_depths(description: Description, directives: Sequence[Directive]) -> Depths:
+def demanded_depths(description: ProgramInfo, directives: Sequence[Directive]) -> Depths:
     controls = {
         step.loop: step for step, _ in source.walk(description.graph.steps) if isinstance(step, Control)
     }

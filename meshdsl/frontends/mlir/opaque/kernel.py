@@ -8,17 +8,18 @@ from meshdsl.frontends.mlir.opaque.checking import check_layouts, check_subscrip
 from meshdsl.frontends.mlir.opaque.gathers import expand_gathers
 from meshdsl.frontends.mlir.opaque.lifting import lift_parameters
 from meshdsl.frontends.mlir.reading.function import Obstacle
-from meshdsl.frontends.mlir.reading.reader import Name
 from meshdsl.frontends.mlir.sharding_attributes import boundary_shardings, shardings
+from meshdsl.frontends.mlir.signature import formal_results
 from meshdsl.frontends.mlir.source import Module, operations
-from meshdsl.graph.info import Description, as_argument
+from meshdsl.graph.function import NamedValue
+from meshdsl.graph.info import ProgramInfo, as_argument
 from meshdsl.graph.ir import Annotation, Argument, Graph
 from meshdsl.graph.kernels import FunctionBody, Kernel, Loop, Operand, Output, Tensor, whole_map
-from meshdsl.graph.signature import Formal, formal_results
+from meshdsl.graph.signature import Formal
 from meshdsl.graph.statements import Buffer
 
 
-def as_one_kernel(module: Module, formals: Sequence[Formal], obstacle: Obstacle) -> Description:
+def as_one_kernel(module: Module, formals: Sequence[Formal], obstacle: Obstacle) -> ProgramInfo:
     """The function as a kernel that runs whole."""
     results = formal_results(module)
     if not all(result.static for result in results):
@@ -83,11 +84,11 @@ def as_one_kernel(module: Module, formals: Sequence[Formal], obstacle: Obstacle)
         tuple(each.result for each in outputs if each.tensor in made),
         versions,
     )
-    names = [Name(buffer.name, buffer.location, buffer) for buffer in versions]
-    return Description(graph, tuple(dict.fromkeys([*names, *lifted.names])), ())
+    names = [NamedValue(buffer.name, buffer.location, buffer) for buffer in versions]
+    return ProgramInfo(graph, tuple(dict.fromkeys([*names, *lifted.names])), ())
 
 
-def with_boundary_shardings(whole: Description, module: Module, obstacle: Obstacle) -> Description:
+def with_boundary_shardings(whole: ProgramInfo, module: Module, obstacle: Obstacle) -> ProgramInfo:
     """A function that runs whole can meet the shardings of its arguments and results, and no others."""
     sides = {"arg_attrs": [each.tensor for each in whole.graph.arguments], "res_attrs": whole.graph.results}
     for op in operations(module.module.operation):

@@ -6,8 +6,8 @@ from mlir import ir
 
 from meshdsl.errors import Error
 from meshdsl.frontends.mlir.reading.attributes import resource_key
-from meshdsl.frontends.mlir.reading.reader import Name
 from meshdsl.frontends.mlir.source import Module, operations
+from meshdsl.graph.function import NamedValue
 from meshdsl.graph.statements import Buffer
 from meshdsl.support.element_types import Array
 
@@ -15,7 +15,7 @@ from meshdsl.support.element_types import Array
 class Lifted(NamedTuple):
     parameters: dict[Buffer, Array]
     """In the order of the new arguments, which follow the function's own."""
-    names: list[Name]
+    names: list[NamedValue]
 
 
 def lift_parameters(module: Module, reason: str) -> Lifted:
@@ -40,7 +40,7 @@ def lift_parameters(module: Module, reason: str) -> Lifted:
         if key not in found:
             buffer = Buffer.of_shape(name, tuple(type.shape), str(type.element_type), location)
             found[key] = buffer, block.add_argument(type, op.location)
-        names.append(Name(name, location, found[key][0]))
+        names.append(NamedValue(name, location, found[key][0]))
         op.result.replace_all_uses_with(found[key][1])
         op.erase()
     results = entry.attributes["function_type"].value.results

@@ -7,7 +7,7 @@ from mlir import ir
 from meshdsl.errors import Error
 from meshdsl.frontends.mlir.reading.attributes import integers
 from meshdsl.frontends.mlir.reading.reader import Handler, Reader
-from meshdsl.frontends.mlir.reading.views import View
+from meshdsl.graph.building.views import View
 from meshdsl.graph.ir import Annotation, GridSplit
 from meshdsl.scalar.expressions import constant
 

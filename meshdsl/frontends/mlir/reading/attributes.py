@@ -8,8 +8,8 @@ from mlir import ir
 
 from meshdsl.errors import Error, Location
 from meshdsl.frontends.mlir.reading.reader import Reader
-from meshdsl.frontends.mlir.reading.views import Indices
 from meshdsl.frontends.mlir.source import Module
+from meshdsl.graph.building.views import Indices
 from meshdsl.scalar.expressions import Attributes, Scalar, binary, constant
 from meshdsl.support.element_types import DTYPES, Array
 

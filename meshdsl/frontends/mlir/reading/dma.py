@@ -3,7 +3,7 @@
 from mlir import ir
 
 from meshdsl.frontends.mlir.reading.reader import Handler, Reader
-from meshdsl.frontends.mlir.reading.views import Indices, View, flatten, unflatten, volume
+from meshdsl.graph.building.views import Indices, View, flatten, unflatten, volume
 from meshdsl.scalar.expressions import Scalar, as_integer, constant
 
 

@@ -6,14 +6,14 @@ from mlir import ir
 
 from meshdsl.errors import Error
 from meshdsl.frontends.mlir.reading.attributes import elements, printed, printed_elements
-from meshdsl.frontends.mlir.reading.reader import Handler, Meaning, Reader, is_tensor, storable
-from meshdsl.frontends.mlir.reading.views import Irregular, View
+from meshdsl.frontends.mlir.reading.reader import Handler, Reader, is_tensor
 from meshdsl.frontends.mlir.source import UNDEFINED_VALUES
 from meshdsl.graph.analysis.reductions import zero
-from meshdsl.graph.statements import Buffer, Check
+from meshdsl.graph.building.builder import storable
+from meshdsl.graph.building.views import Irregular, ScalarOrView, View
+from meshdsl.graph.statements import Check
 from meshdsl.scalar.expressions import Scalar, apply, as_integer, binary, constant
 from meshdsl.scalar.linear import linear
-from meshdsl.support.element_types import Array
 
 _INDEX_OPS = ("add", "sub", "mul", "divs", "divu", "rems", "remu", "floordivs", "ceildivs", "mins", "maxs")
 _AS_ARITH = {
@@ -26,7 +26,7 @@ _SHIFTS = {"arith.shli": "arith.muli", "arith.shrsi": "arith.floordivsi", "arith
 _WIDEST_SHIFT = 31
 
 
-def _elementwise(reader: Reader, op: ir.Operation) -> list[Meaning]:
+def _elementwise(reader: Reader, op: ir.Operation) -> list[ScalarOrView]:
     if any(isinstance(value.type, ir.MemRefType | ir.VectorType) for value in op.results):
         raise Irregular(f"{op.name} gives a {op.results[0].type}")
     operands = [reader.meanings[operand] for operand in op.operands]
@@ -74,7 +74,7 @@ def _without_bit_tricks(name: str, operands: list[Scalar]) -> Scalar | None:
     return None
 
 
-def _change_sign(reader: Reader, op: ir.Operation) -> list[Meaning]:
+def _change_sign(reader: Reader, op: ir.Operation) -> list[ScalarOrView]:
     """`arith` takes only signless integers, so those with a sign are cast to them and back."""
     types = [str(value.type) for value in (*op.operands, *op.results)]
     if (
@@ -86,7 +86,7 @@ def _change_sign(reader: Reader, op: ir.Operation) -> list[Meaning]:
     return _elementwise(reader, op)
 
 
-def _constant(reader: Reader, op: ir.Operation) -> Meaning | list[Meaning]:
+def _constant(reader: Reader, op: ir.Operation) -> ScalarOrView | list[ScalarOrView]:
     if not is_tensor(op.result):
         return _elementwise(reader, op)
     return constant_view(reader, reader.module.name(op.result), op, "value", op.result.type)
@@ -97,34 +97,22 @@ def constant_view(reader: Reader, name: str, op: ir.Operation, key: str, type: i
     element, shape = storable(str(type.element_type)), tuple(type.shape)
     # The bindings can't hand out a dense attribute of complex numbers.
     if element.startswith("complex") and "dense<" in (text := op.get_asm(use_local_scope=True)):
-        return _parameter(reader, name, shape, element, printed_elements(text, element, shape))
+        return reader.parameter(name, shape, element, printed_elements(text, element, shape))
     attribute = op.attributes[key]
     if isinstance(attribute, ir.DenseElementsAttr) and attribute.is_splat and element[0] in "ifb":
-        view = reader.declare(name, list(map(constant, shape)), element)
         value = apply(
             "arith.constant", (), element, attributes=(("value", str(attribute.get_splat_value())),)
         )
-        with reader.loops(view.shape) as indices:
-            reader.store(view, indices, value)
-        return view
+        return reader.generate(name, list(map(constant, shape)), element, lambda _: value)
     if (data := elements(attribute, reader.module)) is None:
         raise Error(
             f'the contents of "{name}" are not in the file. Export it as dense, with its resources.',
             reader.location,
         )
-    return _parameter(reader, name, shape, element, data)
+    return reader.parameter(name, shape, element, data)
 
 
-def _parameter(reader: Reader, name: str, shape: tuple[int, ...], element: str, data: Array) -> View:
-    for known, contents in reader.parameters.items():
-        if contents is data and (known.shape, known.element) == (shape or (1,), element):
-            return View.of(known)  # Tied weights are one tensor with several names.
-    buffer = Buffer.of_shape(name, shape, element, reader.location)
-    reader.parameters[buffer] = data
-    return View.of(buffer)
-
-
-def _undefined(reader: Reader, op: ir.Operation) -> Meaning:
+def _undefined(reader: Reader, op: ir.Operation) -> ScalarOrView:
     if is_tensor(op.result):
         return reader.declare_result(op.result, list(map(constant, op.result.type.shape)))
     return zero(storable(str(op.result.type)))

@@ -16,16 +16,13 @@ from meshdsl.frontends.mlir.reading import (
     parallel,
     structured,
 )
-from meshdsl.frontends.mlir.reading.reader import Meaning, Name, Reader
-from meshdsl.frontends.mlir.reading.views import Irregular, View
+from meshdsl.frontends.mlir.reading.reader import Reader
 from meshdsl.frontends.mlir.sharding_attributes import boundary_shardings
 from meshdsl.frontends.mlir.source import Module, terminator
-from meshdsl.graph.ir import Annotation
+from meshdsl.graph.building.views import Irregular, View
+from meshdsl.graph.function import Function
 from meshdsl.graph.signature import Formal
-from meshdsl.graph.statements import Body, Buffer, Declare, written
-from meshdsl.graph.transforms.bounds_checks import with_view_checks_settled
-from meshdsl.scalar.expressions import constant
-from meshdsl.support.element_types import Array
+from meshdsl.graph.statements import Buffer
 
 _HANDLERS = (
     branches.HANDLERS
@@ -41,16 +38,6 @@ _HANDLERS = (
 
 
 @dataclass(frozen=True)
-class Function:
-    arguments: tuple[Buffer, ...]
-    parameters: dict[Buffer, Array]
-    body: Body
-    results: tuple[Buffer, ...]
-    names: tuple[Name, ...]
-    annotations: tuple[Annotation, ...]
-
-
-@dataclass(frozen=True)
 class Obstacle:
     """Why a function has no description as kernels."""
 
@@ -62,19 +49,21 @@ def read_function(
     module: Module, formals: Sequence[Formal], kept: frozenset[str], with_shardings: bool
 ) -> Function | Obstacle:
     handlers = _HANDLERS | (annotations.HANDLERS if with_shardings else annotations.IGNORING_HANDLERS)
-    reader = Reader(module, handlers, kept, module.location(module.entry), with_shardings)
-    buffers = tuple(formal.buffer() for formal in formals)
+    reader = Reader(
+        module.location(module.entry), kept, module=module, handlers=handlers, with_shardings=with_shardings
+    )
+    arguments = list(map(reader.argument, formals))
+    buffers = [buffer for _, buffer in reader.arguments]
     blocks = module.entry.regions[0].blocks
     try:
         if len(blocks) > 1:
             raise Irregular("it jumps between blocks")
-        arguments = [_argument(reader, *pair) for pair in zip(formals, buffers, strict=True)]
         for at, buffer in enumerate(buffers):
             reader.annotate(buffer, boundary_shardings(module.entry, "arg_attrs", at), buffer.location)
         meanings = reader.read_block(blocks[0], arguments)
         values = terminator(blocks[0]).operands
         results = tuple(
-            _result(reader, meaning, module.name(value))
+            reader.result(module.name(value), meaning)
             for meaning, value in zip(meanings, values, strict=True)
         )
         taken = {*buffers, *reader.parameters, *(each.buffer for each in reader.annotations)}
@@ -84,25 +73,7 @@ def read_function(
         )
     except Irregular as irregular:
         return Obstacle(str(irregular), reader.location)
-    return Function(
-        buffers,
-        reader.parameters,
-        (
-            *map(Declare, reader.scratch_globals.values()),
-            *with_view_checks_settled(tuple(reader.statements)),
-            *reader.epilogue,
-        ),
-        results,
-        tuple(reader.names),
-        tuple(reader.annotations),
-    )
-
-
-def _argument(reader: Reader, formal: Formal, buffer: Buffer) -> Meaning:
-    if formal.kind != "scalar":
-        return View.of(buffer)
-    reader.names.append(Name(formal.name, formal.location, buffer))
-    return reader.load(View.of(buffer)) if formal.value is None else constant(formal.value, formal.element)
+    return reader.finish(module.entry.attributes["sym_name"].value, results)
 
 
 def _annotated(reader: Reader, position: int, result: Buffer, is_shared: bool) -> Buffer:
@@ -112,21 +83,3 @@ def _annotated(reader: Reader, position: int, result: Buffer, is_shared: bool) -
         result = reader.duplicate(View.of(result), f"result{position}").buffer
     reader.annotate(result, shardings, reader.location)
     return result
-
-
-def _result(reader: Reader, meaning: Meaning, name: str) -> Buffer:
-    if isinstance(meaning, View) and meaning.plain:
-        return (
-            reader.duplicate(meaning, name) if meaning.buffer in written(reader.epilogue) else meaning
-        ).buffer
-    if isinstance(meaning, View):
-        result = reader.materialise(meaning.fixed(), name)
-        reader.names = [
-            each._replace(buffer=result.buffer) if each.name == name and not each.buffer else each
-            for each in reader.names
-        ]
-    else:
-        result = reader.declare(name, (), meaning.type)
-        reader.store(result, (), meaning)
-        reader.names.append(Name(name, reader.location, result.buffer))
-    return result.buffer

@@ -1,44 +1,29 @@
 """Sequential loops: `scf.for` and `scf.while`."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
 
 from mlir import ir
 
-from meshdsl.frontends.mlir.reading.reader import Handler, Meaning, Reader, is_memref, is_tensor
-from meshdsl.frontends.mlir.reading.slots import filled_slots, new_slot, read_slots, write_slots
-from meshdsl.frontends.mlir.reading.swapping import UNKNOWN_MEMREF, Swap, period_of
+from meshdsl.frontends.mlir.reading.reader import UNKNOWN_MEMREF, Handler, Reader, is_memref, is_tensor
+from meshdsl.frontends.mlir.reading.swapping import Swap, period_of
 from meshdsl.frontends.mlir.reading.updates import walks_over_tiles
-from meshdsl.frontends.mlir.reading.views import Irregular, View, static
 from meshdsl.frontends.mlir.source import terminator
+from meshdsl.graph.building.control_flow import read_slot, strided_loop, write_slots
+from meshdsl.graph.building.views import Irregular, ScalarOrView, View, static
 from meshdsl.graph.statements import While
 from meshdsl.scalar.expressions import (
     Scalar,
-    apply,
-    as_index,
     as_integer,
-    binary,
-    constant,
 )
 
 
-@contextmanager
-def stepping(
-    reader: Reader, induction: ir.Value, lower: Scalar, upper: Scalar, step: Scalar
-) -> Iterator[Scalar]:
-    lower, upper, step = map(as_index, (lower, upper, step))
-    unit = as_integer(step) == 1
-    bounds = (lower, upper) if unit else (constant(0), binary("arith.ceildivsi", upper - lower, step))
-    with reader.loop(reader.module.name(induction), *bounds) as variable:
-        index = variable if unit else lower + variable * step
-        yield (
-            index
-            if str(induction.type) == "index"
-            else apply("arith.index_cast", [index], str(induction.type))
-        )
+def filled_slots(reader: Reader, values: Sequence[ir.Value], inits: Sequence[ScalarOrView]) -> list[View]:
+    slots = [reader.slot_for(*pair) for pair in zip(values, inits, strict=True)]
+    write_slots(reader, slots, inits)
+    return slots
 
 
-def _for(reader: Reader, op: ir.Operation) -> list[Meaning]:
+def _for(reader: Reader, op: ir.Operation) -> list[ScalarOrView]:
     block, (lower, upper, step) = op.regions[0].blocks[0], reader.scalars(op.operands[:3])
     _, *parameters = block.arguments
     inits = [reader.meanings[each] for each in op.operands[3:]]
@@ -54,16 +39,16 @@ def _for(reader: Reader, op: ir.Operation) -> list[Meaning]:
     }
     reader.carried.update(parameters[at] for at in slots)
 
-    def current(values: Sequence[ir.Value], unread: Sequence[bool]) -> list[Meaning]:
+    def current(unread: Sequence[bool]) -> list[ScalarOrView]:
         return [
-            memrefs.get(at) or (slots[at] if unread[at] else read_slots(reader, [slots[at]], [value])[0])
-            for at, value in enumerate(values)
+            memrefs.get(at) or (slots[at] if unread[at] else read_slot(reader, slots[at], init))
+            for at, init in enumerate(inits)
         ]
 
     def iterate(index: Scalar) -> None:
         # A needless load of a scalar would look like a dependence between the iterations.
         unread = [not list(each.uses) or _is_left_to_inner_loop(each) for each in parameters]
-        yields = reader.read_block(block, [index, *current(parameters, unread)])
+        yields = reader.read_block(block, [index, *current(unread)])
         write_slots(reader, list(slots.values()), [yields[at] for at in slots])
         if swap:
             swap.hand_over(_views(yields, memrefs))
@@ -78,16 +63,16 @@ def _for(reader: Reader, op: ir.Operation) -> list[Meaning]:
     end = lower + step * (trips - trips % period) if period > 1 else upper
     with (
         reader.in_one_kernel(walks_over_tiles(op)),
-        stepping(reader, block.arguments[0], lower, end, step * period) as index,
+        strided_loop(reader, reader.module.name(block.arguments[0]), lower, end, step * period) as index,
     ):
         for turn in range(period):
             iterate(index + step * turn if turn else index)
     for turn in range(trips % period):
         iterate(end + step * turn)
-    return current(list(op.results), [isinstance(init, View) for init in inits])
+    return current([isinstance(init, View) for init in inits])
 
 
-def _views(meanings: Sequence[Meaning], positions: Iterable[int]) -> list[View]:
+def _views(meanings: Sequence[ScalarOrView], positions: Iterable[int]) -> list[View]:
     return [view for at in positions if isinstance(view := meanings[at], View)]
 
 
@@ -109,30 +94,27 @@ def _rotation_period(block: ir.Block, positions: list[int]) -> int:
     return period_of(sources)
 
 
-def _while(reader: Reader, op: ir.Operation) -> list[Meaning]:
+def _while(reader: Reader, op: ir.Operation) -> list[ScalarOrView]:
     before, after = (region.blocks[0] for region in op.regions)
     parameters, inits = list(before.arguments), [reader.meanings[each] for each in op.operands]
     memrefs = [at for at, each in enumerate(parameters) if is_memref(each)]
     swap = Swap(reader, op, _views(inits, memrefs)) if memrefs else None
 
-    def slots_for(values: Sequence[ir.Value], meanings: Sequence[Meaning]) -> dict[int, View]:
+    def slots_for(values: Sequence[ir.Value], meanings: Sequence[ScalarOrView]) -> dict[int, View]:
         return {
-            at: new_slot(reader, each, meanings[at]) for at, each in enumerate(values) if not is_memref(each)
+            at: reader.slot_for(each, meanings[at]) for at, each in enumerate(values) if not is_memref(each)
         }
 
-    def put(slots: dict[int, View], meanings: Sequence[Meaning]) -> None:
+    def put(slots: dict[int, View], meanings: Sequence[ScalarOrView]) -> None:
         write_slots(reader, list(slots.values()), [meanings[at] for at in slots])
 
-    def get(slots: dict[int, View], values: Sequence[ir.Value], given: Sequence[Meaning]) -> list[Meaning]:
-        return [
-            read_slots(reader, [slots[at]], [each])[0] if at in slots else given[at]
-            for at, each in enumerate(values)
-        ]
+    def get(slots: dict[int, View], given: Sequence[ScalarOrView]) -> list[ScalarOrView]:
+        return [read_slot(reader, slots[at], each) if at in slots else each for at, each in enumerate(given)]
 
     state = slots_for(parameters, inits)
     put(state, inits)
     with reader.nested() as test:
-        condition, *passed = reader.read_block(before, get(state, parameters, inits))
+        condition, *passed = reader.read_block(before, get(state, inits))
     results = slots_for(list(op.results), passed)
     handed_on = _views(passed, [at for at in range(len(passed)) if at not in results])
     if any(view not in inits for view in handed_on):
@@ -140,13 +122,13 @@ def _while(reader: Reader, op: ir.Operation) -> list[Meaning]:
     with reader.nested() as passing:
         put(results, passed)
     with reader.nested() as body:
-        yields = reader.read_block(after, get(results, list(op.results), passed))
+        yields = reader.read_block(after, get(results, passed))
         put(state, yields)
         if swap:
             swap.hand_over(_views(yields, memrefs))
     assert isinstance(condition, Scalar)
     reader.emit(While((*test, *passing), condition, tuple(body), reader.location))
-    return get(results, list(op.results), passed)
+    return get(results, passed)
 
 
 HANDLERS: dict[str, Handler] = {"scf.for": _for, "scf.while": _while}

@@ -1,6 +1,7 @@
 """Ops that make tensors and memrefs, or that read and write their elements."""
 
 from collections.abc import Sequence
+from functools import partial
 
 from mlir import ir
 
@@ -8,11 +9,11 @@ from meshdsl.errors import Error
 from meshdsl.frontends.mlir.locations import FUSED
 from meshdsl.frontends.mlir.reading.attributes import integers, mixed
 from meshdsl.frontends.mlir.reading.elementwise import constant_view
-from meshdsl.frontends.mlir.reading.movement import generated
-from meshdsl.frontends.mlir.reading.reader import Handler, Reader, storable
-from meshdsl.frontends.mlir.reading.views import Indices, View, flatten, static
+from meshdsl.frontends.mlir.reading.movement import region_element
+from meshdsl.frontends.mlir.reading.reader import Handler, Reader
+from meshdsl.graph.building.builder import storable
+from meshdsl.graph.building.views import Indices, View, flatten, static
 from meshdsl.graph.statements import Buffer
-from meshdsl.graph.transforms.bounds_checks import ViewCheck, view_check
 from meshdsl.scalar.expressions import Scalar, apply, as_index, binary, compare, constant, select
 
 _ATOMIC_KINDS = ("addf", "addi", "andi", "assign", "maximumf", "maxnumf", "maxsi", "maxui",
@@ -33,25 +34,14 @@ def _allocate(reader: Reader, op: ir.Operation) -> View:
 
 
 def _splat(reader: Reader, op: ir.Operation) -> View:
-    result = reader.declare_result(op.result, _shape(reader, op, first_size=1))
-    with reader.loops(result.shape) as indices:
-        reader.store(result, indices, reader.scalar(op.operands[0]))
-    return result
+    value, shape = reader.scalar(op.operands[0]), _shape(reader, op, first_size=1)
+    return reader.generate(reader.module.name(op.result), shape, value.type, lambda _: value)
 
 
 def _generate(reader: Reader, op: ir.Operation) -> View:
-    shape, name = _shape(reader, op), reader.module.name(op.result)
-    if FUSED not in op.attributes or name in reader.kept:
-        return generated(reader, op, shape)
-
-    def element(indices: Indices) -> Scalar:
-        (value,) = reader.read_block(op.regions[0].blocks[0], indices)
-        assert isinstance(value, Scalar)
-        return value
-
-    buffer = Buffer.of_shape(name, static(shape), str(op.result.type.element_type), reader.location)
-    reader.formulas[buffer] = element
-    return View.of(buffer).through(shape, lambda at: at)
+    name, element = reader.module.name(op.result), str(op.result.type.element_type)
+    make = reader.formula if FUSED in op.attributes and name not in reader.kept else reader.generate
+    return make(name, _shape(reader, op), element, partial(region_element, reader, op))
 
 
 def _from_elements(reader: Reader, op: ir.Operation) -> View:
@@ -76,11 +66,7 @@ def _bitcast(reader: Reader, op: ir.Operation) -> View:
 
 
 def _checked(reader: Reader, array: ir.Value, indices: Sequence[Scalar]) -> Sequence[Scalar]:
-    view = reader.view(array)
-    for dim, (index, extent) in enumerate(zip(indices, () if view.plain else view.shape, strict=False)):
-        check = view_check(index, extent, reader.module.name(array), dim, reader.location)
-        if check and not (isinstance(check, ViewCheck) and view.buffer in reader.formulas):
-            reader.emit(check)
+    reader.check_indices(reader.view(array), indices, reader.module.name(array))
     return indices
 
 

@@ -7,12 +7,12 @@ from mlir import ir
 
 from meshdsl.frontends.mlir.reading.attributes import integers, mixed, segments
 from meshdsl.frontends.mlir.reading.calls import inline
-from meshdsl.frontends.mlir.reading.loops import stepping
+from meshdsl.frontends.mlir.reading.loops import filled_slots
 from meshdsl.frontends.mlir.reading.movement import slice_of
-from meshdsl.frontends.mlir.reading.reader import Handler, Meaning, Reader
-from meshdsl.frontends.mlir.reading.slots import filled_slots, read_slots, write_slots
-from meshdsl.frontends.mlir.reading.views import View
+from meshdsl.frontends.mlir.reading.reader import Handler, Reader
 from meshdsl.frontends.mlir.source import terminator
+from meshdsl.graph.building.control_flow import read_slot, strided_loop, write_slots
+from meshdsl.graph.building.views import ScalarOrView, View
 from meshdsl.scalar.expressions import (
     Scalar,
 )
@@ -22,25 +22,26 @@ from meshdsl.scalar.expressions import (
 def _parallel_loops(reader: Reader, block: ir.Block, *bounds: Sequence[Scalar]) -> Iterator[list[Scalar]]:
     with reader.in_one_kernel(), ExitStack() as loops:
         yield [
-            loops.enter_context(stepping(reader, *loop))
-            for loop in zip(block.arguments, *bounds, strict=False)
+            loops.enter_context(strided_loop(reader, reader.module.name(induction), *limits))
+            for induction, *limits in zip(block.arguments, *bounds, strict=False)
         ]
 
 
-def _parallel(reader: Reader, op: ir.Operation) -> list[Meaning]:
+def _parallel(reader: Reader, op: ir.Operation) -> list[ScalarOrView]:
     *bounds, inits = segments(op)
     block = op.regions[0].blocks[0]
-    totals = filled_slots(reader, list(op.results), [reader.meanings[init] for init in inits])
+    starts = [reader.meanings[init] for init in inits]
+    totals = filled_slots(reader, list(op.results), starts)
     with _parallel_loops(reader, block, *map(reader.scalars, bounds)) as indices:
         terms = reader.read_block(block, indices)
         combiners = terminator(block).regions
-        so_far = read_slots(reader, totals, list(op.results))
+        so_far = [read_slot(reader, *pair) for pair in zip(totals, starts, strict=True)]
         write_slots(
             reader,
             totals,
             [inline(reader, region, pair)[0] for region, *pair in zip(combiners, so_far, terms, strict=True)],
         )
-    return read_slots(reader, totals, list(op.results))
+    return [read_slot(reader, *pair) for pair in zip(totals, starts, strict=True)]
 
 
 def _forall(reader: Reader, op: ir.Operation) -> list[View]:

@@ -9,13 +9,12 @@ from typing import TypeVar
 
 from mlir import ir
 
-from meshdsl.frontends.mlir.reading.reader import Reader
+from meshdsl.frontends.mlir.reading.reader import UNKNOWN_MEMREF, Reader
 from meshdsl.frontends.mlir.reading.updates import is_over_before
-from meshdsl.frontends.mlir.reading.views import Irregular, View
+from meshdsl.graph.building.views import Irregular, View
 from meshdsl.graph.statements import Assign, Buffer, If
 from meshdsl.scalar.expressions import compare, constant
 
-UNKNOWN_MEMREF = "which memref is used depends on values at run time"
 Role = TypeVar("Role")
 
 

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from meshdsl.frontends.mlir.reading.views import flatten
 from meshdsl.frontends.numpy import layouts
 from meshdsl.frontends.numpy.arrays import Traced, cast, common_type, generated, holding, lift
 from meshdsl.frontends.numpy.dispatch import Function, implements, is_traced, unsupported
 from meshdsl.frontends.numpy.library.elementwise import fitted, strides_for
 from meshdsl.frontends.numpy.library.shapes import as_shape, dummy
 from meshdsl.frontends.numpy.values import Empty, Shape
+from meshdsl.graph.building.views import flatten
 from meshdsl.scalar.expressions import constant
 from meshdsl.tensor.dtypes import FLOAT, INT, DType
 from meshdsl.tensor.ops.scalars import from_index

@@ -9,7 +9,6 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from numpy.lib.stride_tricks import sliding_window_view
 
-from meshdsl.frontends.mlir.reading.views import flatten, unflatten
 from meshdsl.frontends.numpy import layouts
 from meshdsl.frontends.numpy.arrays import Traced, broadcast_indices, lift
 from meshdsl.frontends.numpy.dispatch import Function, implements, unsupported
@@ -24,6 +23,7 @@ from meshdsl.frontends.numpy.values import (
     reads_arrays,
     variables,
 )
+from meshdsl.graph.building.views import flatten, unflatten
 from meshdsl.scalar.expressions import Scalar, constant
 from meshdsl.tensor.ops.scalars import literal
 

@@ -66,6 +66,10 @@ class View:
         return self.through(list(map(volume, extents)), locate)
 
 
+ScalarOrView = Scalar | View
+"""What a value of the source is lowered to."""
+
+
 def static(scalars: Sequence[Scalar]) -> tuple[int, ...]:
     values = tuple(value for value in map(as_integer, scalars) if value is not None)
     if len(values) < len(scalars):

@@ -1,0 +1,23 @@
+"""From MLIR text to the kernel graph."""
+
+from collections.abc import Sequence
+
+from meshdsl.frontends.mlir.opaque.kernel import as_one_kernel, with_boundary_shardings
+from meshdsl.frontends.mlir.reading.function import Obstacle, read_function
+from meshdsl.frontends.mlir.source import Module, Source, mlir_context
+from meshdsl.graph.info import ProgramInfo
+from meshdsl.graph.pipeline import to_graph
+from meshdsl.graph.signature import Formal
+
+
+def import_program(
+    source: Source, formals: Sequence[Formal], with_shardings: bool, kept: frozenset[str] = frozenset()
+) -> ProgramInfo:
+    """`kept` names the tensors that must not be folded into the kernels that use them."""
+    with mlir_context():
+        module = Module(source)
+        function = read_function(module, formals, kept, with_shardings)
+        if isinstance(function, Obstacle):
+            opaque = as_one_kernel(module, formals, function)
+            return with_boundary_shardings(opaque, module, function) if with_shardings else opaque
+    return to_graph(function)

@@ -1,0 +1,90 @@
+"""The arguments and results of an MLIR function.
+
+An argument's preconditions stand in its attributes, so a saved plan keeps them.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from mlir import ir
+
+from meshdsl.errors import Error, Location
+from meshdsl.frontends.mlir.source import Module
+from meshdsl.graph.signature import Formal, Preconditions
+from meshdsl.scalar.evaluation import integer_range, is_integer
+from meshdsl.support.element_types import DTYPES
+
+_DTYPE, _STRIDES, _VALUE = "meshdsl.dtype", "meshdsl.strides", "meshdsl.value"
+
+
+def formal(name: str, type: ir.Type, location: Location) -> Formal:
+    shaped = isinstance(type, ir.RankedTensorType | ir.MemRefType)
+    element = str(type.element_type if shaped else type)
+    if element not in DTYPES:
+        raise Error(
+            f'"{name}" has the type {type}, which NumPy can\'t hold. '
+            f"Use scalars, or tensors or memrefs with a rank, of {', '.join(DTYPES)}.",
+            location,
+        )
+    if not shaped:
+        return Formal(name, "scalar", (), element, location)
+    shape = tuple(None if extent < 0 else extent for extent in type.shape)
+    return Formal(name, "memref" if isinstance(type, ir.MemRefType) else "tensor", shape, element, location)
+
+
+def formal_arguments(module: Module) -> tuple[Formal, ...]:
+    arguments = module.entry.regions[0].blocks[0].arguments
+    return tuple(
+        _with_preconditions(
+            formal(module.name(each), each.type, module.location(each)), read_preconditions(module.entry, at)
+        )
+        for at, each in enumerate(arguments)
+    )
+
+
+def _with_preconditions(formal: Formal, preconditions: Preconditions) -> Formal:
+    dtype, strides, value = preconditions
+    bits = 8 * DTYPES[formal.element].itemsize
+    if (
+        (dtype and not (DTYPES[formal.element].kind in "iu" and dtype in (f"int{bits}", f"uint{bits}")))
+        or (strides is not None and len(strides) != len(formal.shape))
+        or (value is not None and not (is_integer(formal.element) and value in integer_range(formal.element)))
+    ):
+        raise Error(f'the attributes of "{formal.name}" don\'t fit its type. Remove them.', formal.location)
+    return replace(formal, value=value, preconditions=preconditions)
+
+
+def formal_results(module: Module) -> tuple[Formal, ...]:
+    types = module.entry.attributes["function_type"].value.results
+    return tuple(formal(f"result{at}", type, module.location(module.entry)) for at, type in enumerate(types))
+
+
+def write_preconditions(function: ir.Operation, preconditions: Sequence[Preconditions]) -> None:
+    """One for each argument."""
+    dictionaries = []
+    for at, (dtype, strides, value) in enumerate(preconditions):
+        entries = _entries(function, at)
+        if dtype and dtype.startswith(("int", "uint")):
+            entries[_DTYPE] = ir.StringAttr.get(dtype)
+        if strides is not None:
+            entries[_STRIDES] = ir.DenseI64ArrayAttr.get(list(strides))
+        if value is not None:
+            entries[_VALUE] = ir.IntegerAttr.get(ir.IntegerType.get_signless(64), value)
+        dictionaries.append(ir.DictAttr.get(entries))
+    function.attributes["arg_attrs"] = ir.ArrayAttr.get(dictionaries)
+
+
+def read_preconditions(function: ir.Operation, position: int) -> Preconditions:
+    entries = _entries(function, position)
+    dtype, strides, value = map(entries.get, (_DTYPE, _STRIDES, _VALUE))
+    return Preconditions(
+        dtype.value if isinstance(dtype, ir.StringAttr) else None,
+        tuple(strides) if isinstance(strides, ir.DenseI64ArrayAttr) else None,
+        value.value if isinstance(value, ir.IntegerAttr) else None,
+    )
+
+
+def _entries(function: ir.Operation, position: int) -> dict[str, ir.Attribute]:
+    if "arg_attrs" not in function.attributes:
+        return {}
+    return {each.name: each.attr for each in function.attributes["arg_attrs"][position]}

@@ -1,0 +1,1 @@
+"""The builder with which front ends make a function of statements on buffers."""
