@@ -13,12 +13,13 @@ from meshdsl.errors import Error, Location, caller
 from meshdsl.frontends.mlir import forms
 from meshdsl.frontends.mlir.importer import import_program
 from meshdsl.frontends.mlir.signature import formal_arguments, formal_results
-from meshdsl.frontends.mlir.source import Module, Source, mlir_context
+from meshdsl.frontends.mlir.source import Module, Source
 from meshdsl.graph.info import ProgramInfo
 from meshdsl.graph.ir import kernels
 from meshdsl.graph.kernels import Kernel
 from meshdsl.graph.limits import refusing_excess
 from meshdsl.graph.signature import Formal, Spec, specialized
+from meshdsl.mlir.context import mlir_context
 from meshdsl.report.figures.highlighting import Mlir, folded
 from meshdsl.schedule.handles import KernelHandle, LoopHandle, TensorHandle, find_kernels, find_loops, label
 from meshdsl.support import limits

@@ -2,36 +2,24 @@
 
 import numpy as np
 from mlir import ir
+from mlir.dialects import shard
 
-from meshdsl.emit.builders import GRID, op, units
+from meshdsl.emit.rank_tables import GRID
 from meshdsl.sharding.grid import Grid
 from meshdsl.spmd.ir import SpmdValue
 
 
 def declare_grid(grid: Grid) -> None:
-    op(
-        "shard.grid",
-        attributes={
-            "sym_name": ir.StringAttr.get(GRID),
-            "shape": ir.DenseI64ArrayAttr.get(grid.shape or [1]),
-        },
-    )
+    shard.grid(GRID, ir.DenseI64ArrayAttr.get(grid.shape or [1]))
 
 
 def annotate(value: ir.Value, local: SpmdValue, grid: Grid, for_users: bool = False) -> ir.Operation:
     """For the reader. The helpers go by the exact boxes, which `shard` can't always express."""
     axes, offsets = _split_axes(local, grid) if value.type.rank == len(local.tensor.shape) else ([[]], [])
-    attributes = {
-        "grid": ir.FlatSymbolRefAttr.get(GRID),
-        "split_axes": ir.Attribute.parse(f"#shard<axisarray{axes}>"),
-        "static_sharded_dims_offsets": ir.DenseI64ArrayAttr.get(offsets),
-        "operandSegmentSizes": ir.DenseI32ArrayAttr.get([0, 0]),
-    }
+    split_axes = ir.Attribute.parse(f"#shard<axisarray{axes}>")
     with ir.Location.name("sharding"):
-        sharding = op("shard.sharding", (), [ir.Type.parse("!shard.sharding")], attributes).result
-    return op(
-        "shard.shard", [value, sharding], [value.type], units("annotate_for_users") if for_users else {}
-    )
+        sharding = shard.sharding(GRID, split_axes, [], [], static_sharded_dims_offsets=offsets)
+    return shard.ShardOp(value, sharding, annotate_for_users=for_users).operation
 
 
 def _split_axes(local: SpmdValue, grid: Grid) -> tuple[list[list[int]], list[int]]:

@@ -5,12 +5,10 @@ from typing import NamedTuple
 
 from mlir import ir
 
-from meshdsl.emit.builders import GRID
-from meshdsl.emit.payload import Payload
-from meshdsl.emit.script import write_script
+from meshdsl.emit.rank_tables import GRID
 from meshdsl.emit.symbols import unique_name
-from meshdsl.frontends.mlir.source import mlir_context
 from meshdsl.graph.kernels import Kernel
+from meshdsl.mlir.context import mlir_context
 from meshdsl.mlir.tools import run_tool
 from meshdsl.sharding.grid import Grid
 from meshdsl.spmd.ir import SpmdProgram
@@ -24,6 +22,10 @@ class Emitted(NamedTuple):
 
 
 def emit(schedule: SpmdProgram, grid: Grid, labels: Mapping[Kernel, str]) -> Emitted:
+    # Imported here because the transform bindings are slow to import, and planning alone doesn't need them.
+    from meshdsl.emit.payload import Payload
+    from meshdsl.emit.script import write_script
+
     with mlir_context():
         payload = Payload(schedule, grid, labels)
         script = write_script(payload.entry, payload.rewrites)

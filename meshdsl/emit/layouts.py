@@ -1,15 +1,15 @@
 """The casts between a tensor's global type, which the payload has, and the local type that a rank holds."""
 
 from mlir import ir
+from mlir.dialects import builtin
 
-from meshdsl.emit.builders import columns, empty, extents, op, tensor_type
+from meshdsl.emit.rank_tables import columns, common_shape
+from meshdsl.mlir.build import empty, integer, tensor_type
 from meshdsl.spmd.ir import SpmdValue
-
-CAST = "builtin.unrealized_conversion_cast"
 
 
 def local_type(local: SpmdValue) -> ir.Type:
-    return tensor_type(extents(local.storage.boxes.sizes), local.tensor.element)
+    return tensor_type(common_shape(local.storage.boxes.sizes), local.tensor.element)
 
 
 def global_type(local: SpmdValue) -> ir.Type:
@@ -27,16 +27,14 @@ class Layouts:
         self._numbers: dict[object, int] = {}
 
     def to_global(self, value: ir.Value, local: SpmdValue, type: ir.Type | None = None) -> ir.Value:
-        token = op(CAST, (), [self._token(local)]).result
-        return op(CAST, [value, token], [type or global_type(local)]).result
+        token = builtin.unrealized_conversion_cast([self._token(local)], [])
+        return builtin.unrealized_conversion_cast([type or global_type(local)], [value, token])
 
     def to_local(self, value: ir.Value, local: SpmdValue) -> ir.Value:
-        return op(CAST, [value], [local_type(local), self._token(local)]).results[0]
+        return builtin.unrealized_conversion_cast([local_type(local), self._token(local)], [value])[0]
 
     def _token(self, local: SpmdValue) -> ir.Type:
         number = self._numbers.setdefault(
             (local.storage.boxes, local.valid, local.partial), len(self._numbers)
         )
-        return ir.RankedTensorType.get(
-            [0], ir.IntegerType.get_signless(1), ir.StringAttr.get(f"layout{number}")
-        )
+        return ir.RankedTensorType.get([0], integer(1), ir.StringAttr.get(f"layout{number}"))

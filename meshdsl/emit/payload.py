@@ -3,9 +3,9 @@
 from collections.abc import Callable, Mapping, Sequence
 
 from mlir import ir
+from mlir.dialects import bufferization, scf, tensor
 
 from meshdsl.emit.annotations import annotate, declare_grid
-from meshdsl.emit.builders import cast, copy, empty, identifier, named, op, per_rank, region, units
 from meshdsl.emit.communication.functions import exchange, finish
 from meshdsl.emit.kernels import reductions
 from meshdsl.emit.kernels.nests import Nest
@@ -13,13 +13,15 @@ from meshdsl.emit.kernels.opaque import Whole
 from meshdsl.emit.kernels.statements import write_check
 from meshdsl.emit.kernels.structured import LinalgEmitter
 from meshdsl.emit.layouts import Layouts, allocate, local_type
+from meshdsl.emit.rank_tables import per_rank
 from meshdsl.emit.rewrites import Localise, Replace, Rewrite
-from meshdsl.emit.scalars import Scope
 from meshdsl.emit.symbols import Functions
 from meshdsl.graph.kernels import Kernel, LinalgBody, NestBody
 from meshdsl.graph.statements import Check
-from meshdsl.mlir.index_values import index
+from meshdsl.mlir.build import cast, copy_into, create, empty, identifier, inside, named
+from meshdsl.mlir.indices import index
 from meshdsl.mlir.marks import KERNEL
+from meshdsl.mlir.scalars import Scope
 from meshdsl.sharding.grid import Grid
 from meshdsl.spmd.dataflow import defines, reads
 from meshdsl.spmd.ir import (
@@ -65,31 +67,26 @@ class Payload:
         names = [f"{local.tensor.name}.buffer" for local, _ in buffers]
         with self._functions.define(schedule.name, types, names, public=True) as entry:
             tensors = [
-                op(
-                    "bufferization.to_tensor",
-                    [buffer],
-                    [local_type(local)],
-                    units("restrict", *["writable"] * bool(final)),
-                ).result
+                bufferization.to_tensor(local_type(local), buffer, restrict=True, writable=bool(final))
                 for buffer, (local, final) in zip(entry.arguments, buffers, strict=True)
             ]
             self._enter([port.given for port in ports], tensors[: len(ports)])
             self._write(schedule.steps, Scope())
             # Every copy comes before the first buffer is given back, in case arguments have swapped contents.
             changed = [
-                (buffer, tensor, final)
-                for buffer, tensor, (_, final) in zip(entry.arguments, tensors, buffers, strict=True)
+                (buffer, value, final)
+                for buffer, value, (_, final) in zip(entry.arguments, tensors, buffers, strict=True)
                 if final
             ]
             for buffer, value in [
-                (buffer, copy(self._leave([final])[0], tensor)) for buffer, tensor, final in changed
+                (buffer, copy_into(self._leave([final])[0], own).result) for buffer, own, final in changed
             ]:
-                op("bufferization.materialize_in_destination", [value, buffer], attributes=units("writable"))
+                bufferization.materialize_in_destination(None, value, buffer, writable=True)
         self.entry = entry.definition
 
     def _enter(self, locals: Sequence[SpmdValue], values: Sequence[ir.Value]) -> None:
         for local, value in zip(locals, values, strict=True):
-            with named(identifier(local.tensor.name)):
+            with named(local.tensor.name):
                 self._values[local] = self._layouts.to_global(value, local)
 
     def _leave(self, locals: Sequence[SpmdValue]) -> list[ir.Value]:
@@ -99,7 +96,7 @@ class Payload:
         for step in steps:
             match step:
                 case KernelStep():
-                    with named(identifier(step.split.kernel.name)):
+                    with named(step.split.kernel.name):
                         self._run(step, scope)
                 case ControlStep():
                     self._flow(step, scope)
@@ -107,11 +104,8 @@ class Payload:
                     write_check(step, scope)
                 case ReadScalarStep():
                     (value,) = self._leave([step.source])
-                    scope.values[step.symbol] = op(
-                        "tensor.extract",
-                        [value, index(per_rank(-step.source.storage.boxes.low[:, 0]))],
-                        [value.type.element_type],
-                    ).result
+                    offset = index(per_rank(-step.source.storage.boxes.low[:, 0]))
+                    scope.values[step.symbol] = tensor.extract(value, [offset])
                 case _:
                     self._local_step(step)
 
@@ -162,7 +156,7 @@ class Payload:
     ) -> None:
         """Annotates values, and writes the helper that takes the annotations' place."""
         name, values = results[0].tensor.name, [self._values[local] for local in sources or results]
-        with named(identifier(name)):
+        with named(name):
             annotations = [
                 annotate(value, local, self._grid) for value, local in zip(values, results, strict=True)
             ]
@@ -181,7 +175,7 @@ class Payload:
         kernel, layouts, form = run.split.kernel, self._layouts, self._form(run)
         uses = []
         for local in run.operands:
-            with named(identifier(local.tensor.name)):
+            with named(local.tensor.name):
                 uses.append(annotate(self._values[local], local, self._grid, for_users=True))
         ranges = form.ranges(identifier(kernel.name))
         whole, positions, values = form.whole([use.result for use in uses], scope)
@@ -228,7 +222,7 @@ class Payload:
             if control.kind == "while"
             else [*map(scope, control.scalars), *([index(1)] if control.induction else [])]
         )
-        built = op(
+        built = create(
             f"scf.{control.kind}", [*scalars, *self._leave(flow.inits)], types, regions=len(flow.regions)
         )
         for number, each in enumerate(flow.regions):
@@ -238,12 +232,12 @@ class Payload:
                 *(counter.name for counter in counters),
                 *(f"{local.tensor.name}.local" for local in each.parameters),
             ]
-            with region(built, number, parameter_types, names) as parameters:
+            with inside(built.regions[number].blocks.append(*parameter_types), names) as parameters:
                 inner = Scope(dict(zip(counters, parameters, strict=False)), scope)
                 self._enter(each.parameters, parameters[len(counters) :])
                 self._write(each.steps, inner)
                 if control.kind == "while" and number == 0:
-                    op("scf.condition", [inner(control.scalars[0]), *self._leave(each.yields)])
+                    scf.condition(inner(control.scalars[0]), self._leave(each.yields))
                 else:
-                    op("scf.yield", self._leave(each.yields))
+                    scf.yield_(self._leave(each.yields))
         self._enter(flow.results, built.results)

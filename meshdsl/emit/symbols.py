@@ -5,8 +5,11 @@ from contextlib import contextmanager
 from itertools import count
 
 from mlir import ir
+from mlir.dialects import func, memref
 
-from meshdsl.emit.builders import GRID, identifier, op, region, table, units
+from meshdsl.emit.rank_tables import GRID, table
+from meshdsl.mlir.build import identifier, inside
+from meshdsl.mlir.indices import DYNAMIC
 from meshdsl.support.element_types import Integers
 
 
@@ -39,34 +42,23 @@ class Functions:
         inline: bool = True,
         public: bool = False,
     ) -> Iterator["Function"]:
-        attributes = {
-            "sym_name": ir.StringAttr.get(self.unique(name)),
-            **({} if inline else units("no_inline")),
-        }
-        attributes["function_type"] = ir.TypeAttr.get(ir.FunctionType.get(list(types), []))
-        if not public:
-            attributes["sym_visibility"] = ir.StringAttr.get("private")
         with ir.InsertionPoint(self.module.body), ir.Location.unknown():
-            definition = op("func.func", attributes=attributes, regions=1)
-        with region(definition, 0, types, names) as arguments:
-            yield (function := Function(definition, arguments))
-            op("func.return", function.results)
+            visibility = None if public else "private"
+            definition = func.FuncOp(self.unique(name), (list(types), []), visibility=visibility)
+        definition.no_inline = not inline
+        with inside(definition.add_entry_block(), names) as arguments:
+            yield (function := Function(definition.operation, arguments))
+            func.ReturnOp(function.results)
         signature = ir.FunctionType.get(list(types), [result.type for result in function.results])
         definition.attributes["function_type"] = ir.TypeAttr.get(signature)
 
     def constant(self, name: str, values: Integers) -> ir.Value:
         """A table in the module's memory, with its rows uncounted."""
         type, name = ir.MemRefType.get(values.shape, ir.IndexType.get()), self.unique(name)
-        attributes = {
-            "sym_name": ir.StringAttr.get(name),
-            "sym_visibility": ir.StringAttr.get("private"),
-            "type": ir.TypeAttr.get(type),
-            "initial_value": table(values),
-        }
         with ir.InsertionPoint(self.module.body):
-            op("memref.global", attributes=attributes | units("constant"))
-        rows = op("memref.get_global", (), [type], {"name": ir.FlatSymbolRefAttr.get(name)}).result
-        return op("memref.cast", [rows], [ir.Type.parse(f"memref<?x{values.shape[1]}xindex>")]).result
+            memref.global_(name, type, sym_visibility="private", initial_value=table(values), constant=True)
+        rows = ir.MemRefType.get([DYNAMIC, values.shape[1]], type.element_type)
+        return memref.cast(rows, memref.get_global(type, name))
 
 
 class Function:
@@ -82,4 +74,4 @@ class Function:
         return ir.FlatSymbolRefAttr.get(self.definition.attributes["sym_name"].value)
 
     def call(self, operands: Sequence[ir.Value]) -> ir.Operation:
-        return op("func.call", operands, [result.type for result in self.results], {"callee": self.symbol})
+        return func.CallOp([result.type for result in self.results], self.symbol, list(operands)).operation

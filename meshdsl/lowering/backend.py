@@ -6,11 +6,11 @@ from mlir import ir
 from mlir.dialects import llvm
 from mlir.passmanager import PassManager
 
-from meshdsl.lowering.building.rewriting import is_one_of, nested
 from meshdsl.lowering.native import EXPORTED
 from meshdsl.lowering.processor import target_cpu
 from meshdsl.lowering.scalars import floats
 from meshdsl.mlir.tools import ToolError, first_diagnostics, run_binary_tool, run_tool
+from meshdsl.mlir.traversal import is_one_of, nested
 
 _TO_LLVM_DIALECT = (
     "duplicate-function-elimination",

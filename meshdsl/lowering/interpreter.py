@@ -8,11 +8,12 @@ from mlir.dialects import transform
 from mlir.dialects.transform.interpreter import apply_named_sequence
 
 from meshdsl.errors import Error, Location, suggest
-from meshdsl.lowering.building.rewriting import body, is_inside, nested, producer, substitute, terminator
 from meshdsl.lowering.scalars.floats import FREEDOMS
 from meshdsl.lowering.steps import ON_KERNELS, ON_TENSORS, STEPS
 from meshdsl.mlir.marks import KERNEL, PREFIX
+from meshdsl.mlir.rewrite import substitute
 from meshdsl.mlir.tools import first_diagnostics
+from meshdsl.mlir.traversal import body, is_inside, nested, producer, terminator
 
 _MAIN = "__transform_main"
 _FILE = "the lowering script"

@@ -11,7 +11,6 @@ from mlir import ir
 
 from meshdsl.errors import Error
 from meshdsl.lowering.backend import to_object_file
-from meshdsl.lowering.building.rewriting import nested
 from meshdsl.lowering.compiler import usual_script
 from meshdsl.lowering.interpreter import Script
 from meshdsl.lowering.kernels import dispatch
@@ -28,6 +27,7 @@ from meshdsl.lowering.support import linking, mpi, probes
 from meshdsl.lowering.tensors.donation import donate
 from meshdsl.lowering.threads.background import send_in_background
 from meshdsl.lowering.threads.tasks import make_tasks
+from meshdsl.mlir.traversal import nested
 
 
 class Loops(NamedTuple):

@@ -18,11 +18,11 @@ from ml_dtypes import finfo
 
 import meshdsl as md
 from meshdsl.errors import Location
-from meshdsl.frontends.mlir.source import mlir_context
 from meshdsl.frontends.stablehlo import reading
 from meshdsl.frontends.stablehlo.conversion import converted, entry_function
 from meshdsl.frontends.stablehlo.elementwise import array
 from meshdsl.frontends.stablehlo.ops import Block, Function
+from meshdsl.mlir.context import mlir_context
 from meshdsl.support.element_types import DTYPES
 from tests.harness import as_tuple, fast_links
 

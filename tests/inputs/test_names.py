@@ -10,7 +10,8 @@ import pytest
 from mlir import ir
 
 import meshdsl as md
-from meshdsl.frontends.mlir.source import mlir_context, operations
+from meshdsl.mlir.context import mlir_context
+from meshdsl.mlir.traversal import operations
 from meshdsl.topology.hosts import HOST_FILES
 from meshdsl.topology.simgrid import to_simgrid
 from tests.harness import TIME_LIMIT, check_plan, mesh_of

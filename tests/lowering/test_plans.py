@@ -7,11 +7,11 @@ import pytest
 from mlir import ir
 
 import meshdsl as md
-from meshdsl.lowering.building.rewriting import nested
 from meshdsl.lowering.scalars.floats import FAST, USUAL
 from meshdsl.lowering.scripts import write_script
 from meshdsl.lowering.stages import bufferize, lower_to_loops
 from meshdsl.lowering.support.linking import entry_function
+from meshdsl.mlir.traversal import nested
 from tests.harness import ROOT, TIME_LIMIT, check_plan, fast_links, mesh_of
 from tests.lowering.stencils import programs
 from tests.polybench.kernels import KERNELS, source

@@ -3,18 +3,19 @@
 from collections.abc import Collection, Sequence
 
 from mlir import ir
-from mlir.dialects import arith, memref
+from mlir.dialects import arith, bufferization, memref
 
 from meshdsl.collectives.algorithms.sparse import Sparse
 from meshdsl.collectives.selection import Exchange
-from meshdsl.emit.builders import columns, op, per_rank, subset, units
 from meshdsl.emit.communication.interpreter import define_stepper, run_in, world
 from meshdsl.emit.communication.tables import tabulate
 from meshdsl.emit.layouts import allocate
+from meshdsl.emit.rank_tables import columns, per_rank
 from meshdsl.emit.symbols import Function, Functions
-from meshdsl.frontends.mlir.source import operations
-from meshdsl.mlir.index_values import DYNAMIC, index
+from meshdsl.mlir.build import create
+from meshdsl.mlir.indices import DYNAMIC, index, slice_arguments
 from meshdsl.mlir.marks import EXCHANGE, FINISHES
+from meshdsl.mlir.traversal import operations
 from meshdsl.spmd.collective_selection import MPI_OPERATIONS
 from meshdsl.spmd.ir import CombinedExchangeStep, ExchangeStep, SpmdValue, WaitStep, moves_of
 from meshdsl.support.element_types import Integers
@@ -102,11 +103,11 @@ def _scratch(type: ir.Type, sizes: Integers) -> ir.Value:
 def _all_reduce(buffers: Sequence[ir.Value], collective: Integers, move: ExchangeStep) -> None:
     group, place, offset, count = map(index, columns(collective))
     word, everyone = ir.IntegerType.get_signless(32), world()
-    peers = op(
+    peers = create(
         "mpi.comm_split", [everyone, arith.index_cast(word, group), arith.constant(word, 0)], [everyone.type]
     )
     run, operation = run_in(buffers, place, offset, count), MPI_OPERATIONS[move.delivery.combiner or ""]
-    op("mpi.allreduce", [run, run, peers.result], attributes={"op": _reduction(operation)})
+    create("mpi.allreduce", [run, run, peers.result], op=_reduction(operation))
 
 
 def _reduction(operation: str) -> ir.Attribute:
@@ -118,13 +119,6 @@ def _reduction(operation: str) -> ir.Attribute:
 
 def _flattened(tensor: ir.Value, local: SpmdValue) -> ir.Value:
     element = tensor.type.element_type
-    buffer = op(
-        "bufferization.to_buffer",
-        [tensor],
-        [ir.MemRefType.get(tensor.type.shape, element)],
-        units("read_only"),
-    )
-    size = index(per_rank(local.storage.boxes.volumes))
-    return subset(
-        "memref.reinterpret_cast", [buffer.result], ir.MemRefType.get([DYNAMIC], element), [0], [size], [1]
-    )
+    buffer = bufferization.to_buffer(ir.MemRefType.get(tensor.type.shape, element), tensor, read_only=True)
+    whole = slice_arguments([0], [index(per_rank(local.storage.boxes.volumes))], [1])
+    return memref.reinterpret_cast(ir.MemRefType.get([DYNAMIC], element), buffer, *whole)

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from mlir import ir
 from mlir.dialects import arith, memref
 
-from meshdsl.emit.builders import op, subset
 from meshdsl.emit.communication import row_compression
 from meshdsl.emit.communication.rank_messages import SCRATCH
-from meshdsl.emit.control import branches, loop
 from meshdsl.emit.symbols import Function, Functions
-from meshdsl.mlir.index_values import DYNAMIC, index
+from meshdsl.mlir.build import create
+from meshdsl.mlir.control import each_branch, for_loop
+from meshdsl.mlir.indices import DYNAMIC, index, is_nonzero, slice_arguments
 
 
 def define_stepper(
@@ -25,10 +25,10 @@ def define_stepper(
     names = [*["tensor"] * (len(types) - 6), "scratch", "copies", "messages", "stages", "first", "end"]
     with functions.define(".".join(words), types, names, inline=False) as function:
         *buffers, copies, messages, stages, first, end = function.arguments
-        with loop("stage", first, end) as stage:
+        with for_loop(first, end, name="stage") as stage:
             (first_copy, first_message) = _row(stages, stage)
             (end_copy, end_message) = _row(stages, arith.addi(stage, index(1)))
-            with loop("copy", first_copy, end_copy) as copy:
+            with for_loop(first_copy, end_copy, name="copy") as copy:
                 _copy(buffers, _row(copies, copy), combiner)
             if post:
                 post.call([*buffers, messages, first_message, end_message])
@@ -40,7 +40,7 @@ def _copy(buffers: Sequence[ir.Value], row: list[ir.Value], combiner: str | None
     target, source = _choose(buffers, to_place), _choose(buffers, from_place)
 
     def elements(to: ir.Value, origin: ir.Value, dims: list[ir.Value], combiner: str | None) -> None:
-        with loop("i", index(0), dims[-3] if dims else run) as i:
+        with for_loop(index(0), dims[-3] if dims else run, name="i") as i:
             if dims:
                 elements(
                     arith.addi(to, arith.muli(i, dims[-2])),
@@ -51,13 +51,15 @@ def _copy(buffers: Sequence[ir.Value], row: list[ir.Value], combiner: str | None
                 return
             value = memref.load(source, [arith.addi(origin, i)])
             if combiner:
-                value = op(combiner, [memref.load(target, [arith.addi(to, i)]), value], [value.type]).result
+                value = create(
+                    combiner, [memref.load(target, [arith.addi(to, i)]), value], [value.type]
+                ).result
             memref.store(value, target, [arith.addi(to, i)])
 
     if not combiner:
         elements(to_offset, from_offset, outer, None)
         return
-    for combining in branches(combines):
+    for combining in each_branch(is_nonzero(combines)):
         elements(to_offset, from_offset, outer, combiner if combining else None)
 
 
@@ -72,7 +74,7 @@ def _poster(functions: Functions, types: list[ir.Type], width: int) -> Function:
     names = [*["tensor"] * (len(types) - 4), "scratch", "messages", "first", "end"]
     with functions.define(f"post.{types[0].element_type}", types, names, inline=False) as function:
         *buffers, messages, first, end = function.arguments
-        for remaining in branches(arith.subi(end, first)):
+        for remaining in each_branch(is_nonzero(arith.subi(end, first))):
             if not remaining:
                 continue
             sends, peer, place, offset, count, room = _row(messages, first)
@@ -82,19 +84,19 @@ def _poster(functions: Functions, types: list[ir.Type], width: int) -> Function:
             whole = (
                 run_in(buffers[SCRATCH:], place, room, row_compression.longest(run, width)) if width else run
             )
-            for sending in branches(sends):
+            for sending in each_branch(is_nonzero(sends)):
                 message = (
                     run_in([whole], index(0), index(0), row_compression.compress(run, whole, width))
                     if width and sending
                     else whole
                 )
-                request = op(
+                request = create(
                     "mpi.isend" if sending else "mpi.irecv",
                     [message, *envelope],
                     [ir.Type.parse("!mpi.request")],
                 )
                 function.call([*buffers, messages, arith.addi(first, index(1)), end])
-                op("mpi.wait", [request.result])
+                create("mpi.wait", [request.result])
                 if width and not sending:
                     row_compression.expand(whole, run, width)
     functions.shared[key] = function
@@ -113,9 +115,9 @@ def _choose(buffers: Sequence[ir.Value], place: ir.Value) -> ir.Value:
 
 
 def world() -> ir.Value:
-    return op("mpi.comm_world", (), [ir.Type.parse("!mpi.comm")]).result
+    return create("mpi.comm_world", (), [ir.Type.parse("!mpi.comm")]).result
 
 
 def run_in(buffers: Sequence[ir.Value], place: ir.Value, offset: ir.Value, count: ir.Value) -> ir.Value:
     type = ir.MemRefType.get([DYNAMIC], buffers[0].type.element_type, ir.StridedLayoutAttr.get(DYNAMIC, [1]))
-    return subset("memref.subview", [_choose(buffers, place)], type, [offset], [count], [1])
+    return memref.SubViewOp(type, _choose(buffers, place), *slice_arguments([offset], [count], [1])).result

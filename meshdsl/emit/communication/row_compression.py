@@ -3,11 +3,10 @@
 from mlir import ir
 from mlir.dialects import arith, memref
 
-from meshdsl.emit.builders import op
-from meshdsl.emit.control import branches, loop
-from meshdsl.emit.scalars import Scope
 from meshdsl.graph.analysis.reductions import addition, identity
-from meshdsl.mlir.index_values import index
+from meshdsl.mlir.control import each_branch, for_loop
+from meshdsl.mlir.indices import index, is_nonzero
+from meshdsl.mlir.scalars import Scope
 
 
 def longest(run: ir.Value, width: int) -> ir.Value:
@@ -18,11 +17,11 @@ def longest(run: ir.Value, width: int) -> ir.Value:
 def compress(run: ir.Value, message: ir.Value, width: int) -> ir.Value:
     """Gives the message's length."""
     nothing, end = _nothing(run), _cell(_rows(run, width))
-    with loop("row", index(0), _rows(run, width)) as row:
+    with for_loop(index(0), _rows(run, width), name="row") as row:
         # A row is written in any case, and kept only if it holds something.
         first, start = arith.muli(row, index(width)), memref.load(end, [])
         memref.store(nothing, message, [row])
-        with loop("i", index(0), index(width)) as i:
+        with for_loop(index(0), index(width), name="i") as i:
             value = memref.load(run, [arith.addi(first, i)])
             memref.store(value, message, [arith.addi(start, i)])
             mark = arith.select(_differs(value, nothing), value, memref.load(message, [row]))
@@ -33,11 +32,11 @@ def compress(run: ir.Value, message: ir.Value, width: int) -> ir.Value:
 
 def expand(message: ir.Value, run: ir.Value, width: int) -> None:
     nothing, end = _nothing(run), _cell(_rows(run, width))
-    with loop("row", index(0), _rows(run, width)) as row:
+    with for_loop(index(0), _rows(run, width), name="row") as row:
         first, start = arith.muli(row, index(width)), memref.load(end, [])
         memref.store(after := _after(start, message, row, width), end, [])
-        for present in branches(arith.subi(after, start)):
-            with loop("i", index(0), index(width)) as i:
+        for present in each_branch(is_nonzero(arith.subi(after, start))):
+            with for_loop(index(0), index(width), name="i") as i:
                 value = memref.load(message, [arith.addi(start, i)]) if present else nothing
                 memref.store(value, run, [arith.addi(first, i)])
 
@@ -66,7 +65,5 @@ def _after(start: ir.Value, message: ir.Value, row: ir.Value, width: int) -> ir.
 def _differs(a: ir.Value, b: ir.Value) -> ir.Value:
     """Bit for bit, since 0.0 is something and -0.0 is nothing."""
     if isinstance(a.type, ir.FloatType):
-        a, b = (
-            op("arith.bitcast", [each], [ir.IntegerType.get_signless(a.type.width)]).result for each in (a, b)
-        )
+        a, b = (arith.bitcast(ir.IntegerType.get_signless(a.type.width), each) for each in (a, b))
     return arith.cmpi(arith.CmpIPredicate.ne, a, b)

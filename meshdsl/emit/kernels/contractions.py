@@ -1,15 +1,16 @@
 """Build a box of a nest as one linalg op, on windows of the nest's tensors."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 from mlir import ir
+from mlir.dialects import linalg, tensor
 
-from meshdsl.emit.builders import extents, op, region, subset, tensor_type
 from meshdsl.emit.kernels.loop_opt.contractions import Contraction
-from meshdsl.emit.kernels.structured import generic_attributes
-from meshdsl.emit.scalars import Scope
 from meshdsl.graph.statements import Access, Buffer
-from meshdsl.mlir.index_values import Number
+from meshdsl.mlir.build import generic, inside, tensor_type
+from meshdsl.mlir.indices import Index, slice_arguments, static_shape
+from meshdsl.mlir.scalars import Scope
+from meshdsl.mlir.traversal import body
 from meshdsl.scalar.expressions import Scalar
 from meshdsl.scalar.linear import linear
 
@@ -22,35 +23,31 @@ def write_contraction(
 ) -> ir.Value:
     """The output's new value. No loop may be empty."""
     corner = Scope({loop.variable: scope(loop.lower) for loop in contraction.loops}, scope)
-    trips: dict[Scalar, Number] = {}
+    trips: dict[Scalar, Index] = {}
     for loop in contraction.loops:
         form = linear(loop.upper - loop.lower)
         trips[loop.variable] = scope(loop.upper - loop.lower) if form.terms else form.offset
 
-    def slicing(name: str, access: Access, values: list[ir.Value], type: ir.Type) -> ir.Value:
+    def window(access: Access) -> list[Sequence[Index]]:
         followed, dims = contraction.followed(access), range(len(access.indices))
         sizes = [trips[followed[dim]] if dim in followed else 1 for dim in dims]
-        return subset(name, values, type, indices(access, corner), sizes, [1] * len(dims))
+        return slice_arguments(indices(access, corner), sizes, [1] * len(dims))
 
     accesses: list[Access] = [*contraction.inputs, contraction.store]
     windows, maps = [], []
     for access in accesses:
         loops = contraction.followed(access).values()
-        type = tensor_type(extents([trips[loop] for loop in loops]), access.buffer.element)
-        windows.append(slicing("tensor.extract_slice", access, [tensors[access.buffer]], type))
+        type = tensor_type(static_shape([trips[loop] for loop in loops]), access.buffer.element)
+        windows.append(tensor.extract_slice(type, tensors[access.buffer], *window(access)))
         dims = [ir.AffineDimExpr.get(contraction.variables.index(loop)) for loop in loops]
         maps.append(ir.AffineMap.get(len(trips), 0, dims))
     for load in contraction.loads:
         if load not in accesses:
-            operands = [tensors[load.buffer], *indices(load, corner)]
-            scope.values[load] = op("tensor.extract", operands, [ir.Type.parse(load.type)]).result
+            scope.values[load] = tensor.extract(tensors[load.buffer], indices(load, corner))
 
-    reductions = [loop in contraction.reductions for loop in contraction.variables]
-    attributes = generic_attributes(maps, reductions, len(contraction.inputs))
-    generic = op("linalg.generic", windows, [windows[-1].type], attributes, regions=1)
-    with region(generic, 0, [window.type.element_type for window in windows]) as arguments:
-        inner = Scope(outer=scope)
-        inner.values.update(zip([*contraction.inputs, contraction.total], arguments, strict=True))
-        op("linalg.yield", [inner(contraction.store.value)])
-    target = tensors[contraction.store.buffer]
-    return slicing("tensor.insert_slice", contraction.store, [generic.result, target], target.type)
+    is_reduction = [loop in contraction.reductions for loop in contraction.variables]
+    op = generic(windows[:-1], windows[-1:], maps, is_reduction)
+    with inside(body(op)) as arguments:
+        inner = Scope(dict(zip([*contraction.inputs, contraction.total], arguments, strict=True)), scope)
+        linalg.YieldOp([inner(contraction.store.value)])
+    return tensor.insert_slice(op.result, tensors[contraction.store.buffer], *window(contraction.store))

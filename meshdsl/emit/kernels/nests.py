@@ -8,19 +8,20 @@ from typing import NamedTuple
 import numpy as np
 from mlir import ir
 
-from meshdsl.emit.builders import cast, per_rank, tensor_type
 from meshdsl.emit.kernels.loop_opt.sharing import LEAST_ACCESSES, shared_loops
 from meshdsl.emit.kernels.loop_opt.tuner import tuned
 from meshdsl.emit.kernels.reshapes import only_reshapes
 from meshdsl.emit.kernels.statements import StatementWriter
 from meshdsl.emit.kernels.windows import wrapped
+from meshdsl.emit.rank_tables import per_rank
 from meshdsl.emit.rewrites import Range
-from meshdsl.emit.scalars import Scope
 from meshdsl.emit.symbols import Function, Functions
 from meshdsl.graph.kernels import Kernel, NestBody
 from meshdsl.graph.statements import Body, Buffer, For, If, bodies, with_bodies
-from meshdsl.mlir.index_values import DYNAMIC, index
+from meshdsl.mlir.build import cast, mark, tensor_type
+from meshdsl.mlir.indices import DYNAMIC, index
 from meshdsl.mlir.marks import LONG_SUMS, NEST, RESHAPE
+from meshdsl.mlir.scalars import Scope
 from meshdsl.scalar.expressions import Scalar, Symbol, Variable, as_scalar, binary, compare
 from meshdsl.sharding.boxes import Boxes
 from meshdsl.spmd.ir import KernelStep
@@ -132,11 +133,11 @@ class Nest(Called):
             *(each.name for each in symbols),
         ]
         with self._functions.define(f"{self._kernel.name}.nest", types, names, inline=False) as function:
-            function.definition.attributes[NEST] = ir.UnitAttr.get()
+            mark(function.definition, NEST)
             if _has_long_sums(self._kernel):
-                function.definition.attributes[LONG_SUMS] = ir.UnitAttr.get()
+                mark(function.definition, LONG_SUMS)
             if only_reshapes(self._run, self._body):
-                function.definition.attributes[RESHAPE] = ir.UnitAttr.get()
+                mark(function.definition, RESHAPE)
             values = iter(function.arguments)
             scope = Scope({knob: next(values) for knob in knobs})
             tensors = {buffer: next(values) for buffer in buffers}

@@ -3,15 +3,15 @@
 from collections.abc import Sequence
 
 from mlir import ir
-from mlir.dialects import tensor
+from mlir.dialects import bufferization, func, memref, tensor
 
-from meshdsl.emit.builders import cast, op, units
 from meshdsl.emit.kernels.nests import Called
-from meshdsl.emit.scalars import Scope
 from meshdsl.emit.symbols import Functions
-from meshdsl.frontends.mlir.source import operations
 from meshdsl.graph.kernels import FunctionBody
-from meshdsl.mlir.index_values import index
+from meshdsl.mlir.build import cast
+from meshdsl.mlir.indices import index
+from meshdsl.mlir.scalars import Scope
+from meshdsl.mlir.traversal import operations
 from meshdsl.spmd.ir import KernelStep
 
 
@@ -28,12 +28,7 @@ class Whole(Called):
             signature = callee.attributes["function_type"].value
             given = [function.arguments[at] for at in self._body.arguments]
             arguments = list(map(_as_argument, given, signature.inputs))
-            call = op(
-                "func.call",
-                arguments,
-                signature.results,
-                {"callee": ir.FlatSymbolRefAttr.get(callee.attributes["sym_name"].value)},
-            )
+            call = func.CallOp(signature.results, callee.attributes["sym_name"].value, arguments)
             values = [*(each for each in arguments if isinstance(each.type, ir.MemRefType)), *call.results]
             types = [each.type for each in tensors[first_output:]]
             function.results = list(map(_as_tensor, values, types)) or function.arguments[first_output:]
@@ -71,15 +66,15 @@ def _as_argument(value: ir.Value, type: ir.Type) -> ir.Value:
     if isinstance(type, ir.RankedTensorType):
         return cast(value, type)
     own = ir.MemRefType.get(value.type.shape, type.element_type, memory_space=type.memory_space)
-    buffer = op("memref.alloc", (), [own], {"operandSegmentSizes": ir.DenseI32ArrayAttr.get([0, 0])}).result
-    op("bufferization.materialize_in_destination", [value, buffer], attributes=units("writable"))
-    return buffer if own == type else op("memref.cast", [buffer], [type]).result
+    buffer = memref.alloc(own, [], [])
+    bufferization.materialize_in_destination(None, value, buffer, writable=True)
+    return buffer if own == type else memref.cast(type, buffer)
 
 
 def _as_tensor(value: ir.Value, type: ir.Type) -> ir.Value:
     if isinstance(value.type, ir.MemRefType):
         view = ir.RankedTensorType.get(value.type.shape, type.element_type)
-        value = op("bufferization.to_tensor", [value], [view], units("restrict")).result
+        value = bufferization.to_tensor(view, value, restrict=True)
     if isinstance(value.type, ir.ShapedType) and value.type.rank > 0:
         return cast(value, type)
     return tensor.from_elements(

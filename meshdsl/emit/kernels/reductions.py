@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 
 from mlir import ir
+from mlir.dialects import linalg
 
-from meshdsl.emit.builders import fill, op, region
-from meshdsl.emit.kernels.structured import generic_attributes
 from meshdsl.emit.kernels.windows import Window
 from meshdsl.emit.layouts import allocate
-from meshdsl.emit.scalars import Scope
 from meshdsl.graph.analysis.reductions import identity
 from meshdsl.graph.kernels import LinalgBody
+from meshdsl.mlir.build import fill, generic, inside
+from meshdsl.mlir.scalars import Scope
 from meshdsl.sharding.boxes import Boxes
 from meshdsl.spmd.ir import IdentityInitStep, SelectionMergeStep, StackStep
 
@@ -40,11 +40,10 @@ def select(step: SelectionMergeStep, layers: Sequence[ir.Value]) -> list[ir.Valu
     maps = [ir.AffineMap.get_identity(count)] * len(rests) + [
         ir.AffineMap.get_minor_identity(count, count - 1)
     ] * len(firsts)
-    attributes = generic_attributes(maps, [loop == 0 for loop in range(count)], len(rests))
-    merge = op("linalg.generic", [*rests, *firsts], [each.type for each in firsts], attributes, regions=1)
-    with region(merge, 0, [each.type.element_type for each in (*rests, *firsts)]) as arguments:
+    merge = generic(rests, firsts, maps, [loop == 0 for loop in range(count)])
+    with inside(merge.regions[0].blocks[0]) as arguments:
         meanings = [*body.candidates, *filter(None, body.arguments[-len(firsts) :])]
-        op("linalg.yield", list(map(Scope(dict(zip(meanings, arguments, strict=True))), body.values)))
+        linalg.YieldOp(list(map(Scope(dict(zip(meanings, arguments, strict=True))), body.values)))
     return list(merge.results)
 
 

@@ -4,13 +4,11 @@ from collections.abc import Collection, Mapping, Sequence
 from functools import reduce
 
 from mlir import ir
-from mlir.dialects import tensor
+from mlir.dialects import cf, memref, scf, tensor
 
-from meshdsl.emit.builders import op, region, units
 from meshdsl.emit.kernels.contractions import write_contraction
 from meshdsl.emit.kernels.loop_opt.contractions import Box, Contraction
 from meshdsl.emit.kernels.loop_opt.lanes import Unrolled
-from meshdsl.emit.scalars import Scope
 from meshdsl.graph.statements import (
     Access,
     Body,
@@ -26,8 +24,10 @@ from meshdsl.graph.statements import (
     walk,
     written,
 )
-from meshdsl.mlir.index_values import index
+from meshdsl.mlir.build import inside, mark
+from meshdsl.mlir.indices import index
 from meshdsl.mlir.marks import PARALLEL, SCRATCH
+from meshdsl.mlir.scalars import Scope
 from meshdsl.scalar.expressions import Scalar, binary, compare
 
 _LARGEST_ON_STACK = 256
@@ -53,9 +53,8 @@ class StatementWriter:
                 case Load():
                     scope.values[statement] = self._load(statement, scope, tensors)
                 case Store(buffer) if buffer in self._scratch:
-                    op(
-                        "memref.store",
-                        [scope(statement.value), self._scratch[buffer], *self._indices(statement, scope)],
+                    memref.store(
+                        scope(statement.value), self._scratch[buffer], self._indices(statement, scope)
                     )
                 case Store(buffer):
                     tensors[buffer] = tensor.insert(
@@ -87,56 +86,46 @@ class StatementWriter:
             state = tensors | dict(zip(carried, values, strict=True))
             self.write(body, inner, state)
             yields = [state[buffer] for buffer in carried]
-            op("scf.condition", [inner(condition), *yields]) if condition else op("scf.yield", yields)
+            scf.condition(inner(condition), yields) if condition else scf.yield_(yields)
 
         if isinstance(statement, For):
             lower, upper = statement.lower, statement.upper
             if (values := statement.values) is not None:
                 lower = binary("arith.maxsi", lower, values.start)
                 upper = binary("arith.minsi", upper, values.stop)
-            marks = units(PARALLEL) if statement in self._shared else {}
-            built = op("scf.for", [scope(lower), scope(upper), index(1), *inits], types, marks, regions=1)
-            with region(built, 0, [ir.IndexType.get(), *types], [statement.variable.name, *names]) as (
-                variable,
-                *parameters,
-            ):
+            built = scf.ForOp(scope(lower), scope(upper), index(1), inits)
+            if statement in self._shared:
+                mark(built, PARALLEL)
+            with inside(built.body, [statement.variable.name, *names]) as (variable, *parameters):
                 finish(statement.body, Scope({statement.variable: variable}, scope), parameters)
         elif isinstance(statement, If):
-            built = op("scf.if", [scope(statement.condition)], types, regions=2)
-            for number, body in enumerate((statement.body, statement.otherwise)):
-                with region(built, number, []):
+            built = scf.IfOp(scope(statement.condition), types, has_else=True)
+            for block, body in ((built.then_block, statement.body), (built.else_block, statement.otherwise)):
+                with inside(block):
                     finish(body, Scope(outer=scope), inits)
         else:
-            built = op("scf.while", inits, types, regions=2)
-            with region(built, 0, types, names) as parameters:
+            built = scf.WhileOp(types, inits)
+            with inside(built.before.blocks.append(*types), names) as parameters:
                 finish(statement.before, Scope(outer=scope), parameters, statement.condition)
-            with region(built, 1, types, names) as parameters:
+            with inside(built.after.blocks.append(*types), names) as parameters:
                 finish(statement.body, Scope(outer=scope), parameters)
-        return built
+        return built.operation
 
     def _load(self, load: Load, scope: Scope, tensors: Tensors) -> ir.Value:
-        type = ir.Type.parse(load.type)
-
         def read(inner: Scope) -> ir.Value:
-            name, source = (
-                ("memref.load", self._scratch)
-                if load.buffer in self._scratch
-                else ("tensor.extract", tensors)
-            )
-            return op(name, [source[load.buffer], *self._indices(load, inner)], [type]).result
+            if load.buffer in self._scratch:
+                return memref.load(self._scratch[load.buffer], self._indices(load, inner))
+            return tensor.extract(tensors[load.buffer], self._indices(load, inner))
 
         if not load.padding:
             return read(scope)
-        inside = [
-            compare("ult", at, extent) for at, extent in zip(load.indices, load.buffer.shape, strict=True)
-        ]
-        branch = op(
-            "scf.if", [scope(reduce(lambda a, b: binary("arith.andi", a, b), inside))], [type], regions=2
-        )
-        with region(branch, 0, []):
-            op("scf.yield", [read(Scope(outer=scope))])
-        with region(branch, 1, []):
-            op("scf.yield", [Scope(outer=scope)(load.padding)])
+        checks = [compare("ult", at, size) for at, size in zip(load.indices, load.buffer.shape, strict=True)]
+        in_bounds = scope(reduce(lambda a, b: binary("arith.andi", a, b), checks))
+        branch = scf.IfOp(in_bounds, [ir.Type.parse(load.type)], has_else=True)
+        with inside(branch.then_block):
+            scf.yield_([read(Scope(outer=scope))])
+        with inside(branch.else_block):
+            scf.yield_([Scope(outer=scope)(load.padding)])
         return branch.result
 
     def _indices(self, access: Access, scope: Scope) -> list[ir.Value]:
@@ -145,12 +134,11 @@ class StatementWriter:
 
 
 def write_check(check: Check, scope: Scope) -> None:
-    op("cf.assert", [scope(check.condition)], attributes={"msg": ir.StringAttr.get(check.message)})
+    cf.assert_(scope(check.condition), check.message)
 
 
 def _scratch(buffer: Buffer) -> ir.Value:
-    name = "memref.alloca" if buffer.size <= _LARGEST_ON_STACK else "memref.alloc"
-    type = ir.MemRefType.get(buffer.shape, ir.Type.parse(buffer.element))
-    return op(
-        name, (), [type], {"operandSegmentSizes": ir.DenseI32ArrayAttr.get([0, 0]), **units(SCRATCH)}
-    ).result
+    allocate = memref.AllocaOp if buffer.size <= _LARGEST_ON_STACK else memref.AllocOp
+    op = allocate(ir.MemRefType.get(buffer.shape, ir.Type.parse(buffer.element)), [], [])
+    mark(op, SCRATCH)
+    return op.result

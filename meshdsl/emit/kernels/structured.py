@@ -6,12 +6,13 @@ import numpy as np
 from mlir import ir
 from mlir.dialects import arith, linalg
 
-from meshdsl.emit.builders import fill, look_up, named, op, region
 from meshdsl.emit.kernels.windows import Window, wrapped
+from meshdsl.emit.rank_tables import look_up
 from meshdsl.emit.rewrites import Range
-from meshdsl.emit.scalars import Scope, parsed
 from meshdsl.graph.kernels import AccessMap, Kernel, LinalgBody, Output
-from meshdsl.mlir.index_values import index
+from meshdsl.mlir.build import create, fill, generic, inside, named
+from meshdsl.mlir.indices import index
+from meshdsl.mlir.scalars import Scope, parse_attributes
 from meshdsl.scalar.expressions import post_order
 from meshdsl.sharding.boxes import Boxes
 from meshdsl.spmd.ir import KernelStep
@@ -94,18 +95,19 @@ class LinalgEmitter:
 
     def _linalg(self, operands: list[ir.Value], scope: Scope) -> ir.Operation:
         kernel, body = self._kernel, self._body
+        inputs, outputs = operands[: self._first_output], operands[self._first_output :]
         if body.named:
-            name, attributes = body.named.name, parsed(body.named.attributes)
+            attributes = parse_attributes(body.named.attributes)
+            result = create(body.named.name, operands, [each.type for each in outputs], 1, **attributes)
+            result.regions[0].blocks.append(*(each.type.element_type for each in operands))
         else:
-            reductions = [
+            is_reduction = [
                 any(at not in output.owners for output in kernel.outputs) for at in range(len(kernel.loops))
             ]
-            maps = [_indexing_map(access, kernel) for access in self._maps]
-            name, attributes = "linalg.generic", generic_attributes(maps, reductions, self._first_output)
-        result = op(
-            name, operands, [each.type for each in operands[self._first_output :]], attributes, regions=1
-        )
-        with region(result, 0, [each.type.element_type for each in operands]) as arguments:
+            result = generic(
+                inputs, outputs, [_indexing_map(each, kernel) for each in self._maps], is_reduction
+            )
+        with inside(result.regions[0].blocks[0]) as arguments:
             inner = Scope(
                 {load: value for load, value in zip(body.arguments, arguments, strict=True) if load}, scope
             )
@@ -113,7 +115,7 @@ class LinalgEmitter:
             for at, (variable, loop) in enumerate(zip(body.variables, kernel.loops, strict=True)):
                 if variable in used:
                     inner.values[variable] = arith.addi(linalg.IndexOp(at).result, index(loop.span.start))
-            op("linalg.yield", list(map(inner, body.values)))
+            linalg.YieldOp(list(map(inner, body.values)))
         return result
 
 
@@ -123,14 +125,3 @@ def _indexing_map(access: AccessMap, kernel: Kernel) -> ir.AffineMap:
         parts = [ir.AffineDimExpr.get(loop) * (scale if len(terms) > 1 else 1) for loop, scale in terms]
         results.append(sum(parts[1:], parts[0]))
     return ir.AffineMap.get(len(kernel.loops), 0, results)
-
-
-def generic_attributes(
-    maps: Sequence[ir.AffineMap], reductions: Sequence[bool], inputs: int
-) -> dict[str, ir.Attribute]:
-    kinds = [f"#linalg.iterator_type<{'reduction' if reduces else 'parallel'}>" for reduces in reductions]
-    return {
-        "indexing_maps": ir.ArrayAttr.get(list(map(ir.AffineMapAttr.get, maps))),
-        "iterator_types": ir.ArrayAttr.get(list(map(ir.Attribute.parse, kinds))),
-        "operandSegmentSizes": ir.DenseI32ArrayAttr.get([inputs, len(maps) - inputs]),
-    }

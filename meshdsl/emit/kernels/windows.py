@@ -5,10 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 from mlir import ir
+from mlir.dialects.tensor import concat, extract_slice, insert_slice
 
-from meshdsl.emit.builders import cast, columns, empty, extents, fill, offsets, op, subset, tensor_type
-from meshdsl.emit.scalars import Scope
+from meshdsl.emit.rank_tables import columns, common_shape, offsets
 from meshdsl.graph.kernels import AccessMap
+from meshdsl.mlir.build import cast, empty, fill, tensor_type
+from meshdsl.mlir.indices import Index, slice_arguments
+from meshdsl.mlir.scalars import Scope
 from meshdsl.scalar.expressions import Scalar
 from meshdsl.sharding.boxes import Boxes
 from meshdsl.support.element_types import Integers
@@ -39,10 +42,10 @@ class Window:
         if steps := self._in_two_steps():
             dense, strided = steps
             return strided.extract(dense.extract(tensor, stored), strided.boxes)
-        shape = [extent for extent, stride in zip(extents(self._sizes), self.strides, strict=True) if stride]
-        return self._subset(
-            "tensor.extract_slice", [tensor], tensor_type(shape, tensor.type.element_type), stored
-        )
+        shape = [
+            extent for extent, stride in zip(common_shape(self._sizes), self.strides, strict=True) if stride
+        ]
+        return extract_slice(tensor_type(shape, tensor.type.element_type), tensor, *self._slice(stored))
 
     def insert(self, part: ir.Value, tensor: ir.Value, stored: Boxes) -> ir.Value:
         if self._is_all_of(stored):
@@ -52,7 +55,7 @@ class Window:
             return dense.insert(
                 strided.insert(part, dense.extract(tensor, stored), strided.boxes), tensor, stored
             )
-        return self._subset("tensor.insert_slice", [part, tensor], tensor.type, stored)
+        return insert_slice(part, tensor, *self._slice(stored))
 
     def extract_padded(
         self, tensor: ir.Value, stored: Boxes, shape: Sequence[int], padding: Scalar
@@ -73,7 +76,7 @@ class Window:
     def _in_two_steps(self) -> tuple["Window", "Window"] | None:
         """MLIR aborts on a strided slice that drops some dimensions of size 1 and keeps others."""
         kept = np.array(self.strides) > 0
-        if kept.all() or max(self.strides) == 1 or 1 not in extents(self._sizes[:, kept]):
+        if kept.all() or max(self.strides) == 1 or 1 not in common_shape(self._sizes[:, kept]):
             return None
         return (
             Window(self.boxes, tuple(map(int, kept))),
@@ -92,9 +95,9 @@ class Window:
     def _offsets(self, stored: Boxes) -> Integers:
         return np.where(self.boxes.empty[:, None], 0, self.boxes.low - stored.low)
 
-    def _subset(self, name: str, values: list[ir.Value], type: ir.Type, stored: Boxes) -> ir.Value:
+    def _slice(self, stored: Boxes) -> list[Sequence[Index]]:
         strides = [max(stride, 1) for stride in self.strides]
-        return subset(name, values, type, offsets(self._offsets(stored)), columns(self._sizes), strides)
+        return slice_arguments(offsets(self._offsets(stored)), columns(self._sizes), strides)
 
 
 def wrapped(tensor: ir.Value, reach: Boxes) -> tuple[ir.Value, Boxes]:
@@ -112,10 +115,5 @@ def wrapped(tensor: ir.Value, reach: Boxes) -> tuple[ir.Value, Boxes]:
             low[0, dim], high[0, dim] = first, end
             stored = Boxes(low, high)
             type = tensor_type(stored.sizes[0].tolist(), tensor.type.element_type)
-            tensor = op(
-                "tensor.concat",
-                parts,
-                [type],
-                {"dim": ir.IntegerAttr.get(ir.IntegerType.get_signless(64), dim)},
-            ).result
+            tensor = concat(type, dim, parts)
     return tensor, stored

@@ -4,10 +4,11 @@ from collections.abc import Sequence
 
 from meshdsl.frontends.mlir.opaque.kernel import as_one_kernel, with_boundary_shardings
 from meshdsl.frontends.mlir.reading.function import Obstacle, read_function
-from meshdsl.frontends.mlir.source import Module, Source, mlir_context
+from meshdsl.frontends.mlir.source import Module, Source
 from meshdsl.graph.info import ProgramInfo
 from meshdsl.graph.pipeline import to_graph
 from meshdsl.graph.signature import Formal
+from meshdsl.mlir.context import mlir_context
 
 
 def import_program(

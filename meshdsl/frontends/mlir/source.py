@@ -1,8 +1,7 @@
 """Parse a user's MLIR, and keep the names and lines that the parser forgets."""
 
 import re
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from mlir import ir
@@ -12,6 +11,7 @@ from meshdsl.errors import Error, Location, suggest
 from meshdsl.frontends.mlir.complex_folds import prevent_folding
 from meshdsl.frontends.mlir.locations import LOCATED, Origin, locations, origin
 from meshdsl.frontends.mlir.sharding_attributes import SHARDING_ATTRIBUTES, protect_shardings
+from meshdsl.mlir.traversal import operations
 from meshdsl.support import limits
 from meshdsl.support.element_types import Array
 from meshdsl.support.files import plain_lines
@@ -25,13 +25,6 @@ _DIALECTS = ("affine", "arith", "bufferization", "builtin", "cf", "complex", "fu
              "math", "memref", "scf", "shard", "tensor", "ub", "vector")  # fmt: skip
 _SYMBOLS = ("func.func", "memref.global", "shard.grid")
 UNDEFINED_VALUES = ("llvm.mlir.undef", "llvm.mlir.poison", "ub.poison")
-
-
-@contextmanager
-def mlir_context() -> Iterator[None]:
-    with ir.Context() as context, ir.Location.unknown():
-        context.enable_multithreading(False)
-        yield
 
 
 @dataclass(frozen=True)
@@ -183,19 +176,6 @@ def invalid_mlir(diagnostic: str, text: str, file: str, line: int, column: int) 
     if 0 < len(shown) < 200:
         message += f"\n  {shown}\n  {' ' * (column - 1)}^"
     return Error(message, Location(file, line))
-
-
-def operations(root: ir.Operation) -> Iterator[ir.Operation]:
-    """The ops inside an op, at any depth."""
-    for region in root.regions:
-        for block in region.blocks:
-            for view in block.operations:
-                yield view.operation
-                yield from operations(view.operation)
-
-
-def terminator(block: ir.Block) -> ir.Operation:
-    return block.operations[len(block.operations) - 1].operation
 
 
 def _is_public(function: ir.Operation) -> bool:

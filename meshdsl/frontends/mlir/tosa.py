@@ -9,9 +9,11 @@ from mlir import ir
 from meshdsl.errors import Error, Location
 from meshdsl.frontends.mlir.locations import mark_converted, mlir_location, origin
 from meshdsl.frontends.mlir.sharding_attributes import protect_shardings, shardings
-from meshdsl.frontends.mlir.source import Listing, Source, mlir_context, operations, without_locations
+from meshdsl.frontends.mlir.source import Listing, Source, without_locations
 from meshdsl.frontends.mlir.syntax import after, rewrite
+from meshdsl.mlir.context import mlir_context
 from meshdsl.mlir.tools import ToolError, run_tool
+from meshdsl.mlir.traversal import operations
 
 # Upstream's own pipeline also checks a profile's limits, and its `cse` and `canonicalize` lose names.
 _PASSES = (

@@ -7,7 +7,6 @@ from contextlib import contextmanager
 
 from mlir import ir
 
-from meshdsl.frontends.building import create
 from meshdsl.frontends.mlir.locations import FUSED, mlir_location
 from meshdsl.frontends.numpy import layouts
 from meshdsl.frontends.numpy.expressions import Expressions
@@ -32,6 +31,7 @@ from meshdsl.frontends.numpy.values import (
     variable,
     variables,
 )
+from meshdsl.mlir.build import create
 from meshdsl.scalar.expressions import Apply, Scalar, Symbol, Variable, apply, constant, post_order
 from meshdsl.support.element_types import Array
 from meshdsl.tensor.dtypes import element_type

@@ -5,8 +5,8 @@ from contextlib import contextmanager
 
 from mlir import ir
 
-from meshdsl.frontends.building import create
 from meshdsl.frontends.numpy.values import Handle, Value, as_read
+from meshdsl.mlir.build import create
 from meshdsl.scalar.expressions import Apply, Scalar, Variable, post_order
 from meshdsl.tensor.ops.scalars import CHECKED
 

@@ -8,10 +8,9 @@ import numpy as np
 from mlir import ir
 
 from meshdsl.errors import Error, Location
-from meshdsl.frontends.building import create
 from meshdsl.frontends.mlir.locations import mark_converted, mlir_location
 from meshdsl.frontends.mlir.signature import write_preconditions
-from meshdsl.frontends.mlir.source import Source, mlir_context
+from meshdsl.frontends.mlir.source import Source
 from meshdsl.frontends.numpy import trees
 from meshdsl.frontends.numpy.arrays import PYTHON_NUMBERS
 from meshdsl.frontends.numpy.calls import Input, recorded_call
@@ -22,6 +21,8 @@ from meshdsl.frontends.numpy.recording import Origins, Retrace, Trace, recording
 from meshdsl.frontends.numpy.state.numpy_patching import code_of, parameter_names
 from meshdsl.frontends.numpy.values import Value
 from meshdsl.graph.signature import Spec
+from meshdsl.mlir.build import create
+from meshdsl.mlir.context import mlir_context
 from meshdsl.support.element_types import own_rules
 
 

@@ -10,7 +10,6 @@ from torch.fx import Node
 from meshdsl.errors import Error
 from meshdsl.frontends.mlir.locations import mark_converted, mlir_location, origin
 from meshdsl.frontends.mlir.signature import write_preconditions
-from meshdsl.frontends.mlir.source import mlir_context, operations, terminator
 from meshdsl.frontends.pytorch.exporting import Model
 from meshdsl.frontends.pytorch.kernels.numbers import element_of
 from meshdsl.frontends.pytorch.kernels.rules import expand, rule_of
@@ -18,6 +17,8 @@ from meshdsl.frontends.pytorch.linalg import NODES, refusal
 from meshdsl.frontends.pytorch.naming import names_of, owner
 from meshdsl.frontends.stablehlo.building import tensor_type
 from meshdsl.graph.signature import Preconditions
+from meshdsl.mlir.context import mlir_context
+from meshdsl.mlir.traversal import operations, terminator
 
 
 def labelled(text: str, model: Model, nodes: Sequence[Node], parameters: Collection[str]) -> str:

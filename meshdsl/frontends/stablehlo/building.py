@@ -7,10 +7,10 @@ from contextlib import ExitStack, contextmanager
 from mlir import ir
 from mlir.dialects import linalg, memref, scf, tensor
 
-from meshdsl.frontends.building import create
 from meshdsl.frontends.mlir.locations import mlir_location, origin
 from meshdsl.frontends.stablehlo.ops import Shape
 from meshdsl.frontends.stablehlo.tensors import Tensor, dims, varies
+from meshdsl.mlir.build import create
 from meshdsl.scalar.expressions import Apply, Scalar, Symbol, Variable, as_integer, as_scalar, post_order
 
 Index = Scalar | int

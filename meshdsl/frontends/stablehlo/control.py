@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 from mlir import ir
 
-from meshdsl.frontends.building import create
 from meshdsl.frontends.mlir.locations import mlir_location
 from meshdsl.frontends.stablehlo.building import tensor_type
 from meshdsl.frontends.stablehlo.converter import Converter, Handler
@@ -12,6 +11,7 @@ from meshdsl.frontends.stablehlo.elementwise import array
 from meshdsl.frontends.stablehlo.numbers import bits, call, kind, number, to_index
 from meshdsl.frontends.stablehlo.ops import Block, Op, Value
 from meshdsl.frontends.stablehlo.tensors import Tensor, signless
+from meshdsl.mlir.build import create
 from meshdsl.scalar.expressions import Scalar, as_integer, binary, compare, constant
 
 LOOP_NAME = "step"

@@ -7,10 +7,9 @@ from mlir import ir
 from mlir.dialects import bufferization
 
 from meshdsl.errors import Error, Location, suggest
-from meshdsl.frontends.building import create
 from meshdsl.frontends.mlir.locations import mark_converted, mlir_location
 from meshdsl.frontends.mlir.signature import write_preconditions
-from meshdsl.frontends.mlir.source import Source, mlir_context
+from meshdsl.frontends.mlir.source import Source
 from meshdsl.frontends.mlir.syntax import has_ops
 from meshdsl.frontends.stablehlo import (
     algebra,
@@ -33,6 +32,8 @@ from meshdsl.frontends.stablehlo.ops import Block, Function, Value
 from meshdsl.frontends.stablehlo.parsing import parse
 from meshdsl.frontends.stablehlo.tensors import Tensor, signless
 from meshdsl.graph.signature import Preconditions
+from meshdsl.mlir.build import create
+from meshdsl.mlir.context import mlir_context
 from meshdsl.support.element_types import DTYPES
 
 _OP = re.compile(r"\b(stable|c|v)hlo\.\w+")

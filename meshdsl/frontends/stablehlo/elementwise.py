@@ -6,7 +6,6 @@ from functools import reduce
 from mlir import ir
 
 from meshdsl.errors import Error
-from meshdsl.frontends.building import create
 from meshdsl.frontends.mlir.reading.attributes import dense_elements
 from meshdsl.frontends.stablehlo.building import tensor_type
 from meshdsl.frontends.stablehlo.complex_math import COMPLEX
@@ -15,6 +14,7 @@ from meshdsl.frontends.stablehlo.numbers import bits, call, converted, kind, num
 from meshdsl.frontends.stablehlo.ops import CONSTRAINT, Op
 from meshdsl.frontends.stablehlo.pointwise import POINTWISE
 from meshdsl.frontends.stablehlo.tensors import LONGEST_INDEX_VECTOR, Tensor, dims, signless
+from meshdsl.mlir.build import create
 from meshdsl.scalar.expressions import Scalar, binary, compare, constant, select
 from meshdsl.support.element_types import DTYPES, Array
 

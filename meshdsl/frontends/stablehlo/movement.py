@@ -7,13 +7,13 @@ from itertools import accumulate, pairwise
 from mlir import ir
 from mlir.dialects import tensor
 
-from meshdsl.frontends.building import create
 from meshdsl.frontends.stablehlo.building import tensor_type
 from meshdsl.frontends.stablehlo.converter import Converter, Handler
 from meshdsl.frontends.stablehlo.numbers import clamped, to_index
 from meshdsl.frontends.stablehlo.ops import Op, Shape
 from meshdsl.frontends.stablehlo.tensors import EXTRACT, Tensor, dims, is_index_vector, without_units
 from meshdsl.graph.building.views import flatten
+from meshdsl.mlir.build import create
 from meshdsl.scalar.expressions import Apply, Scalar, apply, compare, constant, select, substitute
 from meshdsl.scalar.linear import linear
 

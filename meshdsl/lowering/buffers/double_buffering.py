@@ -8,20 +8,14 @@ from mlir import ir
 from mlir.dialects import arith, memref, scf
 
 from meshdsl.lowering.buffers.hoisting import release_of
-from meshdsl.lowering.building.rewriting import (
-    allocate_like,
-    copy_into,
-    is_invariant,
-    is_one_of,
-    nested,
-    producer,
-    users,
-)
 from meshdsl.lowering.stencils.windows import box
 from meshdsl.lowering.support.mpi import SYNCHRONOUS
 from meshdsl.lowering.tensors.rotation import ROTATION, can_rename, rotate, same_view
 from meshdsl.lowering.threads.background import IN_FLIGHT
-from meshdsl.mlir.index_values import DYNAMIC, index
+from meshdsl.mlir.build import copy_into
+from meshdsl.mlir.indices import DYNAMIC, index
+from meshdsl.mlir.memrefs import allocate_like
+from meshdsl.mlir.traversal import is_invariant, is_one_of, nested, producer, users
 
 
 def double_buffer(entry: ir.Operation) -> None:

@@ -3,7 +3,7 @@
 from mlir import ir
 from mlir.dialects import memref
 
-from meshdsl.lowering.building.rewriting import blocks, body, is_invariant, nested, producer, users
+from meshdsl.mlir.traversal import blocks, body, is_invariant, nested, producer, users
 
 
 def hoist_rank_values(function: ir.Operation) -> None:

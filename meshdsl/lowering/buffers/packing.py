@@ -6,7 +6,8 @@ Bufferization only casts a window whose strides might be the dense ones, which t
 from mlir import ir
 from mlir.dialects import memref
 
-from meshdsl.lowering.building.rewriting import allocate_like, nested, producer
+from meshdsl.mlir.memrefs import allocate_like
+from meshdsl.mlir.traversal import nested, producer
 
 
 def pack_windows(module: ir.Operation) -> None:

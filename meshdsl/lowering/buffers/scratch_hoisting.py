@@ -7,11 +7,12 @@ from mlir import ir
 from mlir.dialects import arith, func, memref
 
 from meshdsl.lowering.buffers.hoisting import release_of
-from meshdsl.lowering.building.rewriting import body, is_within, nested, producer, substitute
 from meshdsl.lowering.support.linking import entry_function
 from meshdsl.lowering.threads.background import IN_FLIGHT
-from meshdsl.mlir.index_values import DYNAMIC, index
+from meshdsl.mlir.indices import DYNAMIC, index
 from meshdsl.mlir.marks import EXCHANGE
+from meshdsl.mlir.rewrite import substitute
+from meshdsl.mlir.traversal import body, is_within, nested, producer
 
 
 def lend_scratch(module: ir.Operation) -> None:

@@ -4,7 +4,8 @@ from mlir import ir
 from mlir.dialects import arith, builtin, llvm
 
 from meshdsl.lowering.building.outlining import captured_values
-from meshdsl.lowering.building.rewriting import body, function_of, integer, producer
+from meshdsl.mlir.build import integer
+from meshdsl.mlir.traversal import body, function_of, producer
 
 
 class Closure:

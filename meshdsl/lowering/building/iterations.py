@@ -6,10 +6,11 @@ from contextlib import ExitStack
 from mlir import ir
 from mlir.dialects import affine, memref
 
-from meshdsl.lowering.building.indices import counting
-from meshdsl.lowering.building.rewriting import body, inline, nested
 from meshdsl.lowering.building.structured import Access, Structured
-from meshdsl.mlir.index_values import index
+from meshdsl.mlir.control import for_loop
+from meshdsl.mlir.indices import index
+from meshdsl.mlir.rewrite import inline
+from meshdsl.mlir.traversal import body, nested
 
 Positions = Mapping[int, ir.Value]
 """Where each loop stands."""
@@ -18,7 +19,7 @@ Positions = Mapping[int, ir.Value]
 def enter(nest: ExitStack, op: Structured, loops: Sequence[int]) -> dict[int, ir.Value]:
     """Build inside these loops until `nest` closes."""
     sizes = [op.size(loop) for loop in loops]
-    return {loop: nest.enter_context(counting(0, size)) for loop, size in zip(loops, sizes, strict=True)}
+    return {loop: nest.enter_context(for_loop(0, size)) for loop, size in zip(loops, sizes, strict=True)}
 
 
 def compute(op: Structured, positions: Positions, elements: Sequence[ir.Value]) -> list[ir.Value]:

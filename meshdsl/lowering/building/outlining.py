@@ -9,8 +9,9 @@ from collections.abc import Sequence
 from mlir import ir
 from mlir.dialects import func, memref
 
-from meshdsl.lowering.building.rewriting import body, defined_values, nested, producer, substitute
-from meshdsl.mlir.index_values import DYNAMIC
+from meshdsl.mlir.indices import DYNAMIC
+from meshdsl.mlir.rewrite import substitute
+from meshdsl.mlir.traversal import body, defined_values, nested, producer
 
 
 def outline(module: ir.Operation, op: ir.Operation, name: str, *, noalias: bool) -> None:

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from mlir import ir
 from mlir.dialects import arith, memref
 
-from meshdsl.lowering.building.rewriting import nested
 from meshdsl.lowering.building.structured import Access, Structured, loops_in
-from meshdsl.mlir.index_values import DYNAMIC, Number, index
+from meshdsl.mlir.indices import DYNAMIC, Index, index
+from meshdsl.mlir.traversal import nested
 
 
 def can_slice(op: Structured, loop: int) -> bool:
@@ -25,7 +25,7 @@ def restrict(op: Structured, loop: int, first: ir.Value, count: ir.Value) -> Non
     shift_indices(op.op, {loop: first})
 
 
-def shift_indices(op: ir.Operation, firsts: Mapping[int, Number]) -> None:
+def shift_indices(op: ir.Operation, firsts: Mapping[int, Index]) -> None:
     """In a piece of an op, let `linalg.index` go on counting as it did in the whole."""
     for each in nested(op, "linalg.index"):
         if (loop := each.attributes["dim"].value) in firsts:

@@ -6,8 +6,8 @@ from typing import Self
 from mlir import ir
 from mlir.dialects import linalg, memref
 
-from meshdsl.lowering.building.rewriting import body, nested, terminator
-from meshdsl.mlir.index_values import index
+from meshdsl.mlir.indices import index
+from meshdsl.mlir.traversal import body, nested, terminator
 
 MAY_OVERLAP = "meshdsl.may_overlap"
 """Marks an op that was written on memrefs. Bufferization proves the operands of all others independent."""

@@ -4,15 +4,15 @@ from mlir import ir
 from mlir.dialects import arith
 
 from meshdsl.lowering.building import vectors
-from meshdsl.lowering.building.indices import branches, counting, is_less, least, minus, plus, times
-from meshdsl.lowering.building.rewriting import call_shared
-from meshdsl.mlir.index_values import Number, index
+from meshdsl.mlir.calls import call_shared
+from meshdsl.mlir.control import for_loop, if_else
+from meshdsl.mlir.indices import Index, index, is_less, minimum, minus, plus, times
 
-Matrix = tuple[ir.Value, Number]
+Matrix = tuple[ir.Value, Index]
 """Flat memory, and the distance between its rows."""
 
 
-def transpose(source: Matrix, target: Matrix, rows: Number, columns: Number, *, adds: bool = False) -> None:
+def transpose(source: Matrix, target: Matrix, rows: Index, columns: Index, *, adds: bool = False) -> None:
     """The sizes are the source's. With `adds`, it is added to the target, whose type may be wider."""
 
     def build(memory: ir.Value, stride: ir.Value, into: ir.Value, step: ir.Value, *sizes: ir.Value) -> None:
@@ -24,13 +24,13 @@ def transpose(source: Matrix, target: Matrix, rows: Number, columns: Number, *, 
     call_shared(name, list(map(index, (*source, *target, rows, columns))), build)
 
 
-def _build(source: Matrix, target: Matrix, rows: Number, columns: Number, *, adds: bool) -> None:
+def _build(source: Matrix, target: Matrix, rows: Index, columns: Index, *, adds: bool) -> None:
     element = target[0].type.element_type
     lanes = vectors.lanes(element)
-    with counting(0, columns, lanes) as left, counting(0, rows, lanes) as top:
+    with for_loop(0, columns, lanes) as left, for_loop(0, rows, lanes) as top:
         height, width = minus(rows, top), minus(columns, left)
         for is_ragged, branch in zip(
-            (True, False), branches(is_less(least(height, width), lanes)), strict=True
+            (True, False), if_else(is_less(minimum(height, width), lanes)), strict=True
         ):
             with branch:
                 square = []
@@ -46,6 +46,6 @@ def _build(source: Matrix, target: Matrix, rows: Number, columns: Number, *, add
                     vectors.store(total, target[0], at, mask)
 
 
-def _mask(element: ir.Type, length: Number, number: int, count: Number) -> ir.Value:
+def _mask(element: ir.Type, length: Index, number: int, count: Index) -> ir.Value:
     """For one of `count` vectors of this length, or for none at all if the number is past them."""
-    return vectors.first_lanes(element, least(length, times(minus(count, number), vectors.lanes(element))))
+    return vectors.first_lanes(element, minimum(length, times(minus(count, number), vectors.lanes(element))))

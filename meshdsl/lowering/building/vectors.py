@@ -4,9 +4,10 @@ import numpy as np
 from mlir import ir
 from mlir.dialects import arith, vector
 
-from meshdsl.lowering.building.rewriting import element_bytes, integer
 from meshdsl.lowering.hardware import hardware
-from meshdsl.mlir.index_values import Number, index
+from meshdsl.mlir.build import integer
+from meshdsl.mlir.indices import Index, index
+from meshdsl.mlir.memrefs import element_bytes
 
 
 def lanes(element: ir.Type) -> int:
@@ -27,7 +28,7 @@ def _zeros(kind: ir.VectorType) -> ir.Value:
     return arith.constant(kind, ir.DenseElementsAttr.get_splat(kind, zero))
 
 
-def first_lanes(element: ir.Type, count: Number) -> ir.Value:
+def first_lanes(element: ir.Type, count: Index) -> ir.Value:
     """A mask. The count may be negative, or more than there are lanes."""
     kind = ir.VectorType.get([lanes(element)], integer(32))
     numbers = arith.constant(
@@ -37,7 +38,7 @@ def first_lanes(element: ir.Type, count: Number) -> ir.Value:
     return arith.cmpi(arith.CmpIPredicate.slt, numbers, limit)
 
 
-def load(memory: ir.Value, at: Number, mask: ir.Value | None = None, wide: ir.Type | None = None) -> ir.Value:
+def load(memory: ir.Value, at: Index, mask: ir.Value | None = None, wide: ir.Type | None = None) -> ir.Value:
     """Lanes outside the mask are 0, and their memory isn't touched. The elements may be made `wide`."""
     element = memory.type.element_type
     kind = ir.VectorType.get([lanes(wide or element)], element)
@@ -52,7 +53,7 @@ def widened(value: ir.Value, kind: ir.Type) -> ir.Value:
     return value if value.type == kind else arith.extf(kind, value)
 
 
-def store(value: ir.Value, memory: ir.Value, at: Number, mask: ir.Value | None = None) -> None:
+def store(value: ir.Value, memory: ir.Value, at: Index, mask: ir.Value | None = None) -> None:
     if mask is None:
         vector.store(value, memory, [index(at)])
     else:

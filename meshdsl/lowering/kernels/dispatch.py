@@ -3,7 +3,6 @@
 from mlir import ir
 
 from meshdsl.lowering.building.outlining import outline
-from meshdsl.lowering.building.rewriting import body, copy_into, nested
 from meshdsl.lowering.building.structured import MAY_OVERLAP, Structured, structured_ops
 from meshdsl.lowering.kernels.loops import START, expand, has_window
 from meshdsl.lowering.kernels.merging import merge_rows
@@ -11,6 +10,8 @@ from meshdsl.lowering.kernels.neighbours import constant_fill_before
 from meshdsl.lowering.kernels.transposes import crossing_loop, expand_in_tiles
 from meshdsl.lowering.products.blas import call_blas
 from meshdsl.lowering.scalars import floats
+from meshdsl.mlir.build import copy_into
+from meshdsl.mlir.traversal import body, nested
 
 
 def mark_memref_kernels(module: ir.Operation) -> None:

@@ -5,9 +5,9 @@ from typing import NamedTuple, Self
 
 from mlir import ir
 
-from meshdsl.lowering.building.rewriting import element_bytes
 from meshdsl.lowering.building.structured import Access, Structured, linear_terms
 from meshdsl.lowering.kernels.neighbours import root
+from meshdsl.mlir.memrefs import element_bytes
 
 
 class Footprint(NamedTuple):

@@ -8,13 +8,13 @@ from mlir import ir
 from mlir.dialects import arith
 
 from meshdsl.lowering.building.iterations import Positions, compute, enter, load, store
-from meshdsl.lowering.building.rewriting import nested
 from meshdsl.lowering.building.structured import Structured, loops_in
 from meshdsl.lowering.kernels.reductions import build_along_rows, build_down_columns
 from meshdsl.lowering.kernels.searches import is_search, search
 from meshdsl.lowering.kernels.totals import updates
 from meshdsl.lowering.scalars.sums import free_order
-from meshdsl.mlir.index_values import index
+from meshdsl.mlir.indices import index
+from meshdsl.mlir.traversal import nested
 
 START = "meshdsl.start"
 """On an op that `has_window`: a constant that stands in for the old elements of its output."""

@@ -3,11 +3,10 @@
 from mlir import ir
 from mlir.dialects import memref
 
-from meshdsl.lowering.building.indices import times
-from meshdsl.lowering.building.rewriting import nested
 from meshdsl.lowering.building.structured import Access, Structured, loops_in
 from meshdsl.lowering.kernels.loops import loop_order
-from meshdsl.mlir.index_values import DYNAMIC, Number
+from meshdsl.mlir.indices import DYNAMIC, Index, times
+from meshdsl.mlir.traversal import nested
 
 _LONG = 1024
 """The ragged end of such a row costs next to nothing."""
@@ -54,7 +53,7 @@ def _runs_on(access: Access, outer: int, inner: int, length: int) -> bool:
     return bool(strides[dims[0][0]] == length * strides[dims[1][0]])
 
 
-def _resized(access: Access, lengths: dict[int | None, Number]) -> ir.Value:
+def _resized(access: Access, lengths: dict[int | None, Index]) -> ir.Value:
     kind, parts = access.value.type, memref.ExtractStridedMetadataOp(access.value)
     strides, offset = kind.get_strides_and_offset()
     sizes = [

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 from mlir import ir
 
-from meshdsl.lowering.building.rewriting import is_one_of, nested, ops_after, ops_between, producer, users
 from meshdsl.lowering.building.structured import MAY_OVERLAP, Structured
 from meshdsl.lowering.support.linking import ENTRY
+from meshdsl.mlir.traversal import is_one_of, nested, ops_after, ops_between, producer, users
 
 VIEWS = (
     "memref.subview",

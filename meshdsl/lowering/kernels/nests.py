@@ -3,18 +3,11 @@
 from mlir import ir
 
 from meshdsl.lowering.building.outlining import captured_values, outline
-from meshdsl.lowering.building.rewriting import (
-    body,
-    is_inside,
-    is_one_of,
-    nested,
-    producer,
-    users,
-)
 from meshdsl.lowering.kernels.shadows import stays_at_one_element, widen_sums
 from meshdsl.lowering.scalars import floats
 from meshdsl.lowering.scalars.sums import accumulation, free_order
 from meshdsl.mlir.marks import LONG_SUMS, NEST
+from meshdsl.mlir.traversal import body, is_inside, is_one_of, nested, producer, users
 
 
 def lower_nests(module: ir.Operation) -> None:

@@ -7,25 +7,17 @@ from functools import partial, reduce
 from mlir import ir
 from mlir.dialects import memref
 
-from meshdsl.lowering.building.indices import (
-    block_length,
-    carrying,
-    counting,
-    in_blocks,
-    known,
-    minus,
-    plus,
-    remainder,
-)
 from meshdsl.lowering.building.iterations import Positions, enter
-from meshdsl.lowering.building.rewriting import element_bytes, nested
 from meshdsl.lowering.building.structured import Access, Structured, linear_terms, loops_in
 from meshdsl.lowering.hardware import LINE_BYTES
 from meshdsl.lowering.kernels.totals import Totals, term_count
 from meshdsl.lowering.scalars import floats
 from meshdsl.lowering.scalars.accumulators import CompensatedSum, State, StoredStates, WideSum
 from meshdsl.lowering.scalars.sums import LANES_BLOCK
-from meshdsl.mlir.index_values import Number, index
+from meshdsl.mlir.control import for_loop, for_with_results, tile_length, tile_loop
+from meshdsl.mlir.indices import Index, index, known, minus, plus, remainder
+from meshdsl.mlir.memrefs import element_bytes
+from meshdsl.mlir.traversal import nested
 
 OF_SUBTOTALS = "meshdsl.of_subtotals"
 """On an op that adds up a few large terms, whose rounding errors are too few to cancel."""
@@ -76,19 +68,19 @@ def build_down_columns(op: Structured, order: list[int]) -> None:
     )
     with ExitStack() as nest:
         at = enter(nest, op, [loop for loop in outer if loop not in op.reductions])
-        left, length = nest.enter_context(in_blocks(_size(op, inner), width))
+        left, length = nest.enter_context(tile_loop(_size(op, inner), width))
 
         def totals_in(column: ir.Value) -> Totals:
             return totals.at(at | {inner: index(plus(left, column))})
 
         def take_in(terms: Sequence[Positions]) -> None:
-            with counting(0, length) as column:
+            with for_loop(0, length) as column:
                 state = totals_in(column).with_subtotals(
                     states.load([column]), WideSum, lambda own, start: reduce(own.step, terms, start)
                 )
                 states.store(state, [column])
 
-        with counting(0, length) as column:
+        with for_loop(0, length) as column:
             states.store(totals_in(column).start(), [column])
         with ExitStack() as rows:
             reductions = [loop for loop in outer if loop in op.reductions]
@@ -96,7 +88,7 @@ def build_down_columns(op: Structured, order: list[int]) -> None:
                 _in_groups(op, enter(rows, op, reductions[:-1]), reductions[-1], take_in)
             else:
                 take_in([enter(rows, op, reductions)])
-        with counting(0, length) as column:
+        with for_loop(0, length) as column:
             totals_in(column).finish(states.load([column]))
 
 
@@ -106,21 +98,23 @@ def _through(
     if not loops:
         return build(at, state)
     loop, *inner = loops
-    return carrying(
+    return for_with_results(
         0, op.size(loop), state, lambda x, so_far: _through(op, inner, {**at, loop: x}, so_far, build)
     )
 
 
 def _in_turn(totals: Totals, loop: int, at: Positions, state: State) -> State:
-    return carrying(0, totals.op.size(loop), state, lambda x, so_far: totals.step(so_far, {**at, loop: x}))
+    return for_with_results(
+        0, totals.op.size(loop), state, lambda x, so_far: totals.step(so_far, {**at, loop: x})
+    )
 
 
 def _in_blocks(kind: type[WideSum], totals: Totals, loop: int, at: Positions, state: State) -> State:
     size = _size(totals.op, loop)
 
     def block(first: ir.Value, own: Totals, start: State) -> State:
-        end = plus(first, block_length(first, size, LANES_BLOCK))
-        subtotals = carrying(first, end, start, lambda x, so_far: own.step(so_far, {**at, loop: x}))
+        end = plus(first, tile_length(first, size, LANES_BLOCK))
+        subtotals = for_with_results(first, end, start, lambda x, so_far: own.step(so_far, {**at, loop: x}))
         # LLVM would write out a short loop before it vectorises, and then add the terms in turn.
         subtotals[0].owner.attributes["loop_annotation"] = ir.Attribute.parse(_NOT_WRITTEN_OUT)
         return subtotals
@@ -128,7 +122,7 @@ def _in_blocks(kind: type[WideSum], totals: Totals, loop: int, at: Positions, st
     def with_block(first: ir.Value, so_far: State) -> State:
         return totals.with_subtotals(so_far, kind, partial(block, first))
 
-    return carrying(0, size, state, with_block, step=LANES_BLOCK)
+    return for_with_results(0, size, state, with_block, step=LANES_BLOCK)
 
 
 def _in_groups(
@@ -139,11 +133,11 @@ def _in_groups(
     whole = minus(size, remainder(size, _ROWS))
     for first, end, count in (0, whole, _ROWS), (whole, size, 1):
         if known(first) is None or known(first) != known(end):
-            with counting(first, end, count) as top:
+            with for_loop(first, end, count) as top:
                 build([{**at, loop: index(plus(top, row))} for row in range(count)])
 
 
-def _size(op: Structured, loop: int) -> Number:
+def _size(op: Structured, loop: int) -> Index:
     return op.static_size(loop) or op.size(loop)
 
 

@@ -10,10 +10,11 @@ from functools import reduce
 from mlir import ir
 from mlir.dialects import arith
 
-from meshdsl.lowering.building.indices import carrying
-from meshdsl.lowering.building.rewriting import body, integer, is_one_of, nested, producer, terminator
 from meshdsl.lowering.building.structured import Structured
-from meshdsl.mlir.index_values import index
+from meshdsl.mlir.build import integer
+from meshdsl.mlir.control import for_with_results
+from meshdsl.mlir.indices import index
+from meshdsl.mlir.traversal import body, is_one_of, nested, producer, terminator
 
 Step = Callable[[ir.Value, list[ir.Value]], list[ir.Value]]
 """Builds one iteration. From its position and the totals, it gives the new totals."""
@@ -49,11 +50,13 @@ def search(size: ir.Value, totals: list[ir.Value], step: Step) -> list[ir.Value]
             changes = map(_differ, step(arith.addi(first, within), totals), totals)
             return [reduce(arith.ori, changes, *so_far)]
 
-        [matters] = carrying(0, _BLOCK, [arith.constant(integer(1), 0)], any_change)
-        return carrying(first, arith.select(matters, arith.addi(first, index(_BLOCK)), first), totals, step)
+        [matters] = for_with_results(0, _BLOCK, [arith.constant(integer(1), 0)], any_change)
+        return for_with_results(
+            first, arith.select(matters, arith.addi(first, index(_BLOCK)), first), totals, step
+        )
 
     whole = arith.subi(size, arith.remui(size, index(_BLOCK)))
-    return carrying(whole, size, carrying(0, whole, totals, try_block, step=_BLOCK), step)
+    return for_with_results(whole, size, for_with_results(0, whole, totals, try_block, step=_BLOCK), step)
 
 
 def _differ(new: ir.Value, old: ir.Value) -> ir.Value:

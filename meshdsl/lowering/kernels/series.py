@@ -7,13 +7,13 @@ from typing import NamedTuple
 
 from mlir import ir
 
-from meshdsl.lowering.building.rewriting import is_one_of, nested
 from meshdsl.lowering.building.structured import MAY_OVERLAP, Structured
 from meshdsl.lowering.hardware import hardware
 from meshdsl.lowering.kernels.footprints import Footprint
 from meshdsl.lowering.kernels.neighbours import has_effect, may_alias
 from meshdsl.lowering.products.contractions import is_contraction
 from meshdsl.mlir.marks import KEEP
+from meshdsl.mlir.traversal import is_one_of, nested
 
 
 @dataclass(eq=False)

@@ -6,18 +6,14 @@ from contextlib import ExitStack, contextmanager
 from mlir import ir
 from mlir.dialects import memref
 
-from meshdsl.lowering.building.indices import carrying, counting, least, plus, times
-from meshdsl.lowering.building.rewriting import (
-    allocate_like,
-    body,
-    inline,
-    is_invariant,
-    users,
-)
 from meshdsl.lowering.scalars import floats
 from meshdsl.lowering.scalars.accumulators import CompensatedSum, StoredStates, WideSum
 from meshdsl.lowering.scalars.sums import LANES_BLOCK, accumulation, is_sum
-from meshdsl.mlir.index_values import index
+from meshdsl.mlir.control import for_loop, for_with_results
+from meshdsl.mlir.indices import index, minimum, plus, times
+from meshdsl.mlir.memrefs import allocate_like
+from meshdsl.mlir.rewrite import inline
+from meshdsl.mlir.traversal import body, is_invariant, users
 
 Update = tuple[ir.Operation, ir.Operation]
 """The load of a total, and the store that replaces it."""
@@ -76,7 +72,7 @@ def _updates(buffer: ir.Value) -> list[Update]:
 def elements(buffer: ir.Value) -> Iterator[list[ir.Value]]:
     with ExitStack() as nest:
         sizes = [memref.dim(buffer, index(dim)) for dim in range(buffer.type.rank)]
-        yield [nest.enter_context(counting(0, size)) for size in sizes]
+        yield [nest.enter_context(for_loop(0, size)) for size in sizes]
 
 
 def _runs_in_lanes(store: ir.Operation) -> bool:
@@ -110,8 +106,10 @@ def _add_in_blocks(load: ir.Operation, store: ir.Operation, total: WideSum, stat
 
     with ir.InsertionPoint(loop), loop.location:
         length = times(step, LANES_BLOCK)
-        with counting(first, end, length) as start:
-            [partial] = carrying(start, least(plus(start, length), end), [total.zero()], iteration, step)
+        with for_loop(first, end, length) as start:
+            [partial] = for_with_results(
+                start, minimum(plus(start, length), end), [total.zero()], iteration, step
+            )
             states.store(total.added(states.load(at), partial), at)
     loop.erase()
 

@@ -8,8 +8,6 @@ A temporary that only the series uses shrinks to one strip.
 from mlir import ir
 from mlir.dialects import memref
 
-from meshdsl.lowering.building.indices import counting, plus, times
-from meshdsl.lowering.building.rewriting import blocks, nested, producer, users
 from meshdsl.lowering.building.slices import shift_indices
 from meshdsl.lowering.hardware import LINE_BYTES, hardware
 from meshdsl.lowering.kernels.neighbours import VIEWS, delay_releases
@@ -17,8 +15,10 @@ from meshdsl.lowering.kernels.series import Member, Series, find_series
 from meshdsl.lowering.products.axes import Axis, count, moved_through
 from meshdsl.lowering.products.contractions import is_contraction
 from meshdsl.lowering.threads.tasks import mark_parallel
-from meshdsl.mlir.index_values import DYNAMIC, Number, index
+from meshdsl.mlir.control import for_loop
+from meshdsl.mlir.indices import DYNAMIC, Index, index, plus, times
 from meshdsl.mlir.marks import SCRATCH
+from meshdsl.mlir.traversal import blocks, nested, producer, users
 
 _ROWS_OF_A_PRODUCT = 256
 """It packs its other operand anew for each strip."""
@@ -60,7 +60,7 @@ def _build_strips(
         Axis(size, tuple(lengths[dim] * (dim == each) for each in range(len(counts))))
         for dim, size in enumerate(counts)
     ]
-    with counting(0, count(grid)) as number:
+    with for_loop(0, count(grid)) as number:
         mark_parallel(number)
         corner, views = moved_through(origin, grid, number), _Views(scratch)
         for member, loops in series.loops.items():
@@ -117,7 +117,7 @@ class _Views:
         self._made: dict[tuple[object, ...], ir.Value] = {}
 
     def of(
-        self, value: ir.Value, buffer: ir.Value, shape: list[int], moves: list[tuple[Number, int]]
+        self, value: ir.Value, buffer: ir.Value, shape: list[int], moves: list[tuple[Index, int]]
     ) -> ir.Value:
         if (key := (value, *shape, *moves)) not in self._made:
             strides, start = value.type.get_strides_and_offset()
@@ -135,7 +135,7 @@ class _Views:
         return self._made[key]
 
 
-def _restrict(member: Member, strip: dict[int, tuple[Number, int]], views: _Views) -> None:
+def _restrict(member: Member, strip: dict[int, tuple[Index, int]], views: _Views) -> None:
     """Copy the op to the insertion point. `strip` has the first iteration and the length of some loops."""
     op = member.op.op.clone(ip=False).operation
     for position, footprint in member.footprints.items():

@@ -5,8 +5,6 @@ import math
 from mlir import ir
 from mlir.dialects import memref
 
-from meshdsl.lowering.building.indices import plus
-from meshdsl.lowering.building.rewriting import body, is_inside, is_invariant, producer
 from meshdsl.lowering.building.structured import structured_ops
 from meshdsl.lowering.kernels.neighbours import has_effect
 from meshdsl.lowering.kernels.shadows import elements, shadow
@@ -14,8 +12,9 @@ from meshdsl.lowering.kernels.totals import updates
 from meshdsl.lowering.scalars import floats
 from meshdsl.lowering.scalars.accumulators import WideSum
 from meshdsl.lowering.scalars.sums import FEW_TERMS, is_sum
-from meshdsl.mlir.index_values import DYNAMIC, Number, index
+from meshdsl.mlir.indices import DYNAMIC, Index, index, plus
 from meshdsl.mlir.marks import KEEP
+from meshdsl.mlir.traversal import body, is_inside, is_invariant, producer
 
 
 def carry_tiled_sums(module: ir.Operation) -> None:
@@ -70,6 +69,6 @@ def _carry_tiles(op: ir.Operation, loop: ir.Operation, output: ir.Value, window:
             states.store(total.added(states.load(place), memref.load(output, at)), place)
 
 
-def _corner(window: ir.Operation) -> list[Number]:
+def _corner(window: ir.Operation) -> list[Index]:
     values = iter(window.opview.offsets)
     return [next(values) if each == DYNAMIC else each for each in window.opview.static_offsets]

@@ -9,12 +9,12 @@ from typing import Self
 from mlir import ir
 
 from meshdsl.lowering.building.iterations import Positions, compute, load, store
-from meshdsl.lowering.building.rewriting import body, terminator
 from meshdsl.lowering.building.structured import Structured
 from meshdsl.lowering.scalars import floats
 from meshdsl.lowering.scalars.accumulators import Accumulator, State, WideSum, divided
 from meshdsl.lowering.scalars.extrema import Extremum
 from meshdsl.lowering.scalars.sums import FEW_TERMS, accumulation, is_sum
+from meshdsl.mlir.traversal import body, terminator
 
 
 def updates(op: Structured) -> list[list[ir.Operation]]:

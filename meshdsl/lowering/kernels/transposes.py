@@ -8,13 +8,13 @@ from contextlib import ExitStack
 from mlir import ir
 from mlir.dialects import memref
 
-from meshdsl.lowering.building.indices import counting, in_blocks, plus, times
 from meshdsl.lowering.building.iterations import compute, load, store
 from meshdsl.lowering.building.structured import Access, Structured, linear_terms
 from meshdsl.lowering.building.vector_transpose import transpose
 from meshdsl.lowering.hardware import LINE_BYTES
 from meshdsl.lowering.products.axes import flat, steps_of
-from meshdsl.mlir.index_values import index
+from meshdsl.mlir.control import for_loop, tile_loop
+from meshdsl.mlir.indices import index, plus, times
 
 _ROWS, _COLUMNS = 32, 64
 _SHORT = 8
@@ -36,16 +36,16 @@ def expand_in_tiles(op: Structured, outer: int) -> None:
     with ir.InsertionPoint(op.op), op.op.location, ExitStack() as nest:
         buffers = {each: _tile_buffer(each) for each in op.inputs if _crosses(each, outer, inner)}
         sizes = [op.static_size(loop) or op.size(loop) for loop in op.loops]
-        at = {x: nest.enter_context(counting(0, sizes[x])) for x in op.loops if x not in (outer, inner)}
-        top, rows = nest.enter_context(in_blocks(sizes[outer], _ROWS))
-        left, columns = nest.enter_context(in_blocks(sizes[inner], _COLUMNS))
+        at = {x: nest.enter_context(for_loop(0, sizes[x])) for x in op.loops if x not in (outer, inner)}
+        top, rows = nest.enter_context(tile_loop(sizes[outer], _ROWS))
+        left, columns = nest.enter_context(tile_loop(sizes[inner], _COLUMNS))
         for access, buffer in buffers.items():
             start, strides = steps_of(access)
             corner = plus(
                 start, *(times(x, strides[loop]) for loop, x in {**at, outer: top, inner: left}.items())
             )
             transpose((flat(access.value, corner), strides[inner]), (buffer, _COLUMNS), columns, rows)
-        row, column = nest.enter_context(counting(0, rows)), nest.enter_context(counting(0, columns))
+        row, column = nest.enter_context(for_loop(0, rows)), nest.enter_context(for_loop(0, columns))
         at |= {outer: index(plus(top, row)), inner: index(plus(left, column))}
         place = [index(plus(times(row, _COLUMNS), column))]
         elements = [memref.load(buffers[x], place) if x in buffers else load(x, at) for x in op.accesses]

@@ -8,28 +8,30 @@ from functools import reduce
 from mlir import ir
 from mlir.dialects import memref
 
-from meshdsl.lowering.building.indices import (
-    counting,
+from meshdsl.lowering.building.structured import Access, linear_terms
+from meshdsl.mlir.control import for_loop
+from meshdsl.mlir.indices import (
+    DYNAMIC,
+    Index,
+    ceil_div,
+    index,
     known,
-    least,
+    maximum,
+    minimum,
     minus,
-    most,
-    pieces,
     plus,
     quotient,
     remainder,
     times,
 )
-from meshdsl.lowering.building.structured import Access, linear_terms
-from meshdsl.mlir.index_values import DYNAMIC, Number, index
 
 
 @dataclass(frozen=True)
 class Axis:
     """A loop, and how many elements one iteration moves on in each of some operands."""
 
-    size: Number
-    strides: tuple[Number, ...]
+    size: Index
+    strides: tuple[Index, ...]
 
     def only(self, *operands: int) -> "Axis":
         return Axis(self.size, tuple(self.strides[each] for each in operands))
@@ -39,17 +41,17 @@ def flat_type(element: ir.Type) -> ir.MemRefType:
     return ir.MemRefType.get([DYNAMIC], element, ir.StridedLayoutAttr.get(DYNAMIC, [1]))
 
 
-def flat(buffer: ir.Value, skipped: Number = 0) -> ir.Value:
+def flat(buffer: ir.Value, skipped: Index = 0) -> ir.Value:
     """The memory from a buffer's first element on, or from a later one. Its size is never asked for."""
     base, offset, *_ = memref.ExtractStridedMetadataOp(buffer).results
     start, kind = index(plus(offset, skipped)), flat_type(buffer.type.element_type)
     return memref.reinterpret_cast(kind, base, [start], [index(2**48)], [], [DYNAMIC], [DYNAMIC], [1])
 
 
-def steps_of(access: Access) -> tuple[Number, list[Number]]:
+def steps_of(access: Access) -> tuple[Index, list[Index]]:
     """For linear subscripts: where the first iteration's element lies, and each loop's stride."""
     static, _ = access.value.type.get_strides_and_offset()
-    totals: list[Number] = [0] * (access.map.n_dims + 1)
+    totals: list[Index] = [0] * (access.map.n_dims + 1)
     for dim, subscript in enumerate(access.map.results):
         stride = static[dim]
         if stride == DYNAMIC:
@@ -87,15 +89,15 @@ def is_one_run(operand: int, axes: Sequence[Axis]) -> bool:
     return [known(axis.strides[0]) for axis in merged(of_operand(operand, axes))] == [1]
 
 
-def count(axes: Sequence[Axis]) -> Number:
+def count(axes: Sequence[Axis]) -> Index:
     return reduce(times, (axis.size for axis in axes), 1)
 
 
-def moved(offsets: Sequence[Number], axis: Axis, position: Number) -> list[Number]:
+def moved(offsets: Sequence[Index], axis: Axis, position: Index) -> list[Index]:
     return [plus(at, times(position, stride)) for at, stride in zip(offsets, axis.strides, strict=True)]
 
 
-def moved_through(offsets: Sequence[Number], axes: Sequence[Axis], position: Number) -> list[Number]:
+def moved_through(offsets: Sequence[Index], axes: Sequence[Axis], position: Index) -> list[Index]:
     """The offsets after so many iterations of the nest that the axes make."""
     for axis in reversed(axes[1:]):
         offsets = moved(offsets, axis, remainder(position, axis.size))
@@ -104,9 +106,7 @@ def moved_through(offsets: Sequence[Number], axes: Sequence[Axis], position: Num
 
 
 @contextmanager
-def runs(
-    axes: Sequence[Axis], first: Number, length: Number
-) -> Iterator[tuple[Number, Number, list[Number]]]:
+def runs(axes: Sequence[Axis], first: Index, length: Index) -> Iterator[tuple[Index, Index, list[Index]]]:
     """Loop over some iterations of a nest, a run of its innermost axis at a time.
 
     It gives how many of them came before the run, its length, and the offsets where it starts.
@@ -117,16 +117,16 @@ def runs(
         yield 0, length, moved(origin, inner, first)
         return
     end = plus(first, length)
-    with counting(quotient(first, inner.size), pieces(end, inner.size)) as number:
+    with for_loop(quotient(first, inner.size), ceil_div(end, inner.size)) as number:
         whole = times(number, inner.size)
-        start, stop = most(whole, first), least(plus(whole, inner.size), end)
+        start, stop = maximum(whole, first), minimum(plus(whole, inner.size), end)
         offsets = moved(moved_through(origin, outer, number), inner, minus(start, whole))
         yield minus(start, first), minus(stop, start), offsets
 
 
-def tabulate(table: ir.Value, axes: Sequence[Axis], first: Number, length: Number) -> None:
+def tabulate(table: ir.Value, axes: Sequence[Axis], first: Index, length: Index) -> None:
     """Write down the offset of each of some iterations, for axes with one operand."""
     axes = merged(axes)
-    with runs(axes, first, length) as (before, size, start), counting(0, size) as position:
+    with runs(axes, first, length) as (before, size, start), for_loop(0, size) as position:
         [offset] = moved(start, axes[-1], position)
         memref.store(index(offset), table, [index(plus(before, position))])

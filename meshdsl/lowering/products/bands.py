@@ -8,13 +8,13 @@ from typing import NamedTuple
 from mlir import ir
 from mlir.dialects import arith, memref
 
-from meshdsl.lowering.building.indices import counting, known, plus, times
 from meshdsl.lowering.building.iterations import compute
 from meshdsl.lowering.building.structured import Structured
 from meshdsl.lowering.building.vector_transpose import Matrix, transpose
 from meshdsl.lowering.products.axes import flat, merged, moved, runs
 from meshdsl.lowering.products.contractions import RESULT, Contraction
-from meshdsl.mlir.index_values import Number, index
+from meshdsl.mlir.control import for_loop
+from meshdsl.mlir.indices import Index, index, known, plus, times
 
 
 class Attached(NamedTuple):
@@ -29,9 +29,9 @@ class Band:
     product: Contraction
     memory: list[ir.Value]
     """Each operand, from the band's batch and first column on."""
-    top: Number
-    rows: Number
-    columns: Number
+    top: Index
+    rows: Index
+    columns: Index
 
     def scatter(self, source: Matrix, *, adds: bool) -> None:
         """Move it from a dense matrix into a result whose columns aren't side by side."""
@@ -58,14 +58,14 @@ class Band:
     @contextmanager
     def elements(
         self, operands: Sequence[int]
-    ) -> Iterator[tuple[Number, Number, list[tuple[ir.Value, list[ir.Value]]]]]:
+    ) -> Iterator[tuple[Index, Index, list[tuple[ir.Value, list[ir.Value]]]]]:
         """Loop over each row and column, and their place in each operand, in an order that suits the last."""
         down = merged([axis.only(*operands) for axis in self.product.rows])
         across = self.product.columns.only(*operands)
         with runs(down, self.top, self.rows) as (before, length, start), ExitStack() as nest:
             if known(down[-1].strides[-1]) == 1:
-                column, row = (nest.enter_context(counting(0, size)) for size in (self.columns, length))
+                column, row = (nest.enter_context(for_loop(0, size)) for size in (self.columns, length))
             else:
-                row, column = (nest.enter_context(counting(0, size)) for size in (length, self.columns))
+                row, column = (nest.enter_context(for_loop(0, size)) for size in (length, self.columns))
             offsets = zip(operands, moved(moved(start, down[-1], row), across, column), strict=True)
             yield plus(before, row), column, [(self.memory[each], [index(at)]) for each, at in offsets]

@@ -13,14 +13,16 @@ from mlir import ir
 from mlir.dialects import arith, cf, memref
 from mlir.dialects import math as math_ops
 
-from meshdsl.lowering.building.indices import branches, counting, is_less, times
-from meshdsl.lowering.building.rewriting import address, call_external, integer
 from meshdsl.lowering.building.structured import Access, Structured
 from meshdsl.lowering.kernels.neighbours import zero_fill_before
 from meshdsl.lowering.kernels.totals import term_count
 from meshdsl.lowering.products.contractions import scale_of
 from meshdsl.lowering.scalars import floats
-from meshdsl.mlir.index_values import index
+from meshdsl.mlir.build import integer
+from meshdsl.mlir.calls import call_external
+from meshdsl.mlir.control import for_loop, if_else
+from meshdsl.mlir.indices import index, is_less, times
+from meshdsl.mlir.memrefs import address
 
 _ROW_MAJOR, _AS_STORED, _TRANSPOSED = 101, 111, 112
 _LARGEST = 2**31 - 1
@@ -76,10 +78,10 @@ def call_blas(module: ir.Operation, op: Structured) -> None:
         if is_vector and depth == math.inf:
             conditions.append(is_less(reduce(times, map(op.size, op.reductions)), _DEEPEST_VECTOR + 1))
         if conditions:
-            suits, otherwise = branches(reduce(arith.andi, conditions))
+            suits, otherwise = if_else(reduce(arith.andi, conditions))
             op.op.clone(ip=otherwise)
             nest.enter_context(suits)
-        positions = {loop: nest.enter_context(counting(0, op.size(loop))) for loop in outer}
+        positions = {loop: nest.enter_context(for_loop(0, op.size(loop))) for loop in outer}
         _build_call(module, op, product, positions, alpha, beta=0.0 if fill else 1.0)
     op.op.erase()
     if fill:

@@ -2,13 +2,12 @@
 
 from typing import NamedTuple, Self
 
-from meshdsl.lowering.building.indices import known, pieces
-from meshdsl.lowering.building.rewriting import element_bytes
 from meshdsl.lowering.hardware import hardware
 from meshdsl.lowering.products.axes import count
 from meshdsl.lowering.products.contractions import Contraction
 from meshdsl.lowering.products.microkernel import BAND, Tile, choose_tile
-from meshdsl.mlir.index_values import Number
+from meshdsl.mlir.indices import Index, ceil_div, known
+from meshdsl.mlir.memrefs import element_bytes
 
 _ONLY_STRETCH, _DEEP_STRETCH = 512, 384
 _TALLEST, _WIDEST = 48 * BAND, 1024
@@ -50,13 +49,13 @@ class Blocking(NamedTuple):
             return self._replace(columns=_halved(self.columns, self.tile.columns)).for_threads(product)
         return self
 
-    def grid(self, product: Contraction) -> tuple[Number, Number, Number]:
+    def grid(self, product: Contraction) -> tuple[Index, Index, Index]:
         """How many blocks there are by batch, row and column. They are numbered in that order."""
-        rows, columns = pieces(count(product.rows), self.rows), pieces(product.columns.size, self.columns)
+        rows, columns = ceil_div(count(product.rows), self.rows), ceil_div(product.columns.size, self.columns)
         return count(product.batch), rows, columns
 
 
-def _even(total: Number, largest: int, unit: int) -> int:
+def _even(total: Index, largest: int, unit: int) -> int:
     """A size that cuts the total into the fewest pieces, and into nearly equal ones."""
     return -(-total // (-(-total // largest) * unit)) * unit if isinstance(total, int) else largest
 

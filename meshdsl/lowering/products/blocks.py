@@ -7,21 +7,6 @@ bands of rows go by, and a finished band goes through the epilogue at once.
 from mlir import ir
 from mlir.dialects import arith, memref
 
-from meshdsl.lowering.building.indices import (
-    block_length,
-    branches,
-    counting,
-    in_blocks,
-    is_less,
-    minus,
-    pieces,
-    plus,
-    quotient,
-    remainder,
-    times,
-    when,
-)
-from meshdsl.lowering.building.rewriting import element_bytes, integer
 from meshdsl.lowering.building.vectors import widened
 from meshdsl.lowering.hardware import LINE_BYTES
 from meshdsl.lowering.products import microkernel
@@ -44,17 +29,20 @@ from meshdsl.lowering.products.k_blocking import Stretches
 from meshdsl.lowering.products.microkernel import BAND
 from meshdsl.lowering.products.panels import Slab, pack, scale
 from meshdsl.lowering.products.prefetch import CAPACITY, Lookahead
-from meshdsl.mlir.index_values import Number, index
+from meshdsl.mlir.build import integer
+from meshdsl.mlir.control import for_loop, if_else, if_then, tile_length, tile_loop
+from meshdsl.mlir.indices import Index, ceil_div, index, is_less, minus, plus, quotient, remainder, times
+from meshdsl.mlir.memrefs import element_bytes
 
 _STACK_BYTES = 2**15
 
 
 class Block:
-    def __init__(self, product: Contraction, blocking: Blocking, number: Number) -> None:
+    def __init__(self, product: Contraction, blocking: Blocking, number: Index) -> None:
         self._product, self._blocking = product, blocking
         self._top, column, starts = self._locate(number)
-        self._rows = block_length(self._top, count(product.rows), blocking.rows)
-        self._columns = block_length(column, product.columns.size, blocking.columns)
+        self._rows = tile_length(self._top, count(product.rows), blocking.rows)
+        self._columns = tile_length(column, product.columns.size, blocking.columns)
         self._memory = [flat(*each) for each in zip(product.operands, starts, strict=True)]
 
         self._allocated: list[ir.Value] = []
@@ -66,7 +54,7 @@ class Block:
             blocking,
             self._memory[RIGHT],
             self._columns,
-            bands=pieces(self._rows, BAND),
+            bands=ceil_div(self._rows, BAND),
             to_next_block=minus(self._locate(plus(number, 1))[2][RIGHT], starts[RIGHT]),
             buffer=self._scratch(blocking.stretches * blocking.depth * blocking.columns, product.element),
             table=self._table(blocking.depth),
@@ -88,14 +76,14 @@ class Block:
     def build(self, prologue: Attached | None, epilogue: Attached | None, *, overwrites: bool) -> None:
         product = self._product
         carry = Carry.of(product, self._blocking, self._rows)
-        with in_blocks(count(product.depth), self._blocking.depth) as (done, depth):
+        with tile_loop(count(product.depth), self._blocking.depth) as (done, depth):
             tabulate(self._left_depth, of_operand(LEFT, product.depth), done, depth)
             is_last = is_less(minus(count(product.depth), 1), plus(done, depth))
-            with in_blocks(self._rows, BAND) as (skipped, rows):
+            with tile_loop(self._rows, BAND) as (skipped, rows):
                 band = Band(product, self._memory, plus(self._top, skipped), rows, self._columns)
                 self._right.advance(done, quotient(skipped, BAND))
                 if prologue:
-                    with when(is_less(done, 1)):
+                    with if_then(is_less(done, 1)):
                         band.apply(prologue)
                 ahead = Lookahead(self._lines)
                 self._right.list_next(ahead, done, quotient(skipped, BAND))
@@ -107,12 +95,12 @@ class Block:
                 if carry:
                     carry.collect(band, skipped, plus(done, depth))
                 if epilogue:
-                    with when(is_last):
+                    with if_then(is_last):
                         band.apply(epilogue)
         for buffer in [*self._allocated, *(carry.states.buffers if carry else ())]:
             memref.dealloc(buffer)
 
-    def _locate(self, number: Number) -> tuple[Number, Number, list[Number]]:
+    def _locate(self, number: Index) -> tuple[Index, Index, list[Index]]:
         """A block's first row and column, and each operand's offset for its batch and that column."""
         product, (_, down, across) = self._product, self._blocking.grid(self._product)
         column, strip = times(remainder(number, across), self._blocking.columns), quotient(number, across)
@@ -123,9 +111,7 @@ class Block:
             moved(starts, product.columns, column),
         )
 
-    def _multiply(
-        self, band: Band, panels: ir.Value, depth: Number, adds: ir.Value, ahead: Lookahead
-    ) -> None:
+    def _multiply(self, band: Band, panels: ir.Value, depth: Index, adds: ir.Value, ahead: Lookahead) -> None:
         left = self._memory[LEFT], self._left_depth
         if self._packed_left:
             self._pack_left(band, depth, self._packed_left[0])
@@ -151,24 +137,24 @@ class Block:
         )
         microkernel.multiply(self._blocking.tile, call)
         if self._dense_result is not None:
-            for is_added, branch in zip((True, False), branches(adds), strict=True):
+            for is_added, branch in zip((True, False), if_else(adds), strict=True):
                 with branch:
                     band.scatter((self._dense_result, self._blocking.columns), adds=is_added)
 
-    def _pack_left(self, band: Band, depth: Number, panel: ir.Value) -> None:
+    def _pack_left(self, band: Band, depth: Index, panel: ir.Value) -> None:
         down = merged(of_operand(LEFT, self._product.rows))
         if len(down) == 1:
             memory, [stride] = flat(self._memory[LEFT], moved([0], down[0], band.top)[0]), down[0].strides
             is_deep = is_one_run(LEFT, self._product.depth)
             pack(Slab(memory, self._left_depth, stride, depth, band.rows, is_deep), panel, BAND, depth)
             return
-        with counting(0, band.rows) as row:
+        with for_loop(0, band.rows) as row:
             memory = flat(self._memory[LEFT], moved_through([0], down, plus(band.top, row))[0])
-            with counting(0, depth) as k:
+            with for_loop(0, depth) as k:
                 value = memref.load(memory, [memref.load(self._left_depth, [k])])
                 memref.store(widened(value, self._product.element), panel, [plus(times(k, BAND), row)])
 
-    def _list_left(self, ahead: Lookahead, band: Band, done: Number, depth: Number) -> None:
+    def _list_left(self, ahead: Lookahead, band: Band, done: Index, depth: Index) -> None:
         """Its next band."""
         product = self._product
         deep, down = (merged(of_operand(LEFT, axes)) for axes in (product.depth, product.rows))

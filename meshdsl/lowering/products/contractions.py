@@ -8,12 +8,11 @@ from mlir import ir
 from mlir.dialects import arith
 
 from meshdsl.lowering.building import vectors
-from meshdsl.lowering.building.indices import known
-from meshdsl.lowering.building.rewriting import body, is_invariant, is_one_of, producer, terminator
 from meshdsl.lowering.building.structured import Access, Structured
 from meshdsl.lowering.products.axes import Axis, count, merged, steps_of
 from meshdsl.lowering.scalars import floats
-from meshdsl.mlir.index_values import Number
+from meshdsl.mlir.indices import Index, known
+from meshdsl.mlir.traversal import body, is_invariant, is_one_of, producer, terminator
 
 LEFT, RIGHT, RESULT = range(3)
 """The first operands of a `Contraction`. Those of the ops before and after it follow."""
@@ -45,7 +44,7 @@ class Contraction:
     """`result[batch, row, column] += left[batch, row, depth] * right[batch, depth, column]`"""
 
     operands: list[ir.Value]
-    starts: list[Number]
+    starts: list[Index]
     batch: list[Axis]
     rows: list[Axis]
     columns: Axis
@@ -54,7 +53,7 @@ class Contraction:
     """What the elements of the left and of the right operand are first multiplied by, in turn."""
 
     @property
-    def terms(self) -> Number:
+    def terms(self) -> Index:
         return count([*self.batch, *self.rows, self.columns, *self.depth])
 
     @property

@@ -6,9 +6,7 @@ from functools import reduce
 from mlir import ir
 from mlir.dialects import scf
 
-from meshdsl.lowering.building.indices import branches, counting, is_less, known, times
 from meshdsl.lowering.building.outlining import outline
-from meshdsl.lowering.building.rewriting import body
 from meshdsl.lowering.building.structured import MAY_OVERLAP, Access, Structured, structured_ops
 from meshdsl.lowering.kernels.neighbours import delay_releases, epilogue_of, prologue_of, zero_fill_before
 from meshdsl.lowering.products.axes import count
@@ -18,6 +16,9 @@ from meshdsl.lowering.products.blocks import Block
 from meshdsl.lowering.products.contractions import contraction_of, is_contraction
 from meshdsl.lowering.scalars import floats
 from meshdsl.lowering.threads.tasks import has_threads, mark_parallel
+from meshdsl.mlir.control import for_loop, if_else
+from meshdsl.mlir.indices import is_less, known, times
+from meshdsl.mlir.traversal import body
 
 _WORTH_SHARING = 2**20
 """So many multiplications take longer than waking a thread."""
@@ -45,7 +46,7 @@ def _lower(module: ir.Operation, op: Structured, name: str) -> None:
         before, after = (_attach(each, op, extras) if each else None for each in (prologue, epilogue))
         product = contraction_of(op, extras)
         if known(depth := count(product.depth)) is None:
-            some, none = branches(is_less(0, depth))
+            some, none = if_else(is_less(0, depth))
             for each in absorbed:
                 each.clone(ip=none)
             nest.enter_context(some)
@@ -53,7 +54,7 @@ def _lower(module: ir.Operation, op: Structured, name: str) -> None:
         is_shared = has_threads(module) and (known(product.terms) or _WORTH_SHARING) >= _WORTH_SHARING
         if is_shared:
             blocking = blocking.for_threads(product)
-        with counting(0, reduce(times, blocking.grid(product))) as number:
+        with for_loop(0, reduce(times, blocking.grid(product))) as number:
             if is_shared:
                 mark_parallel(number)
             region = scf.ExecuteRegionOp([])

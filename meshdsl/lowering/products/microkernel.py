@@ -10,24 +10,24 @@ from mlir import ir
 from mlir.dialects import arith, memref, scf, vector
 
 from meshdsl.lowering.building import vectors
-from meshdsl.lowering.building.indices import (
-    branches,
-    counting,
-    is_less,
-    least,
-    minus,
-    most,
-    pieces,
-    plus,
-    quotient,
-    times,
-    when,
-)
-from meshdsl.lowering.building.rewriting import call_shared, element_bytes
 from meshdsl.lowering.hardware import LINE_BYTES, hardware
 from meshdsl.lowering.products.axes import flat
 from meshdsl.lowering.products.prefetch import fetch
-from meshdsl.mlir.index_values import Number, index
+from meshdsl.mlir.calls import call_shared
+from meshdsl.mlir.control import for_loop, if_else, if_then
+from meshdsl.mlir.indices import (
+    Index,
+    ceil_div,
+    index,
+    is_less,
+    maximum,
+    minimum,
+    minus,
+    plus,
+    quotient,
+    times,
+)
+from meshdsl.mlir.memrefs import element_bytes
 
 _SHAPES = {32: [(6, 4), (8, 3), (12, 2), (12, 1)], 16: [(6, 2), (4, 3), (12, 1)]}
 """By the number of registers: tiles that fit them, as rows and vectors in a row. The best comes first."""
@@ -71,7 +71,7 @@ def choose_tile(element: ir.Type, columns: int | None) -> Tile:
     tiles = [Tile(element, *shape) for shape in _SHAPES[hardware().registers]]
 
     def cost(tile: Tile) -> float:
-        padded = pieces(columns, tile.columns) * tile.columns if columns else 1
+        padded = ceil_div(columns, tile.columns) * tile.columns if columns else 1
         return padded * (1 + 0.5 / tile.vectors)
 
     return min(tiles, key=cost) if columns else tiles[0]
@@ -83,13 +83,13 @@ def multiply(tile: Tile, call: Call) -> None:
 
 
 def _build_band(tile: Tile, call: Call) -> None:
-    across = pieces(call.columns, tile.columns)
-    share = least(pieces(call.line_count, times(pieces(call.rows, tile.rows), across)), call.depth)
-    with counting(0, call.rows, tile.rows) as top:
+    across = ceil_div(call.columns, tile.columns)
+    share = minimum(ceil_div(call.line_count, times(ceil_div(call.rows, tile.rows), across)), call.depth)
+    with for_loop(0, call.rows, tile.rows) as top:
         # Rows past the end repeat the last one, and aren't stored.
-        numbers = [least(plus(top, row), minus(call.rows, 1)) for row in range(tile.rows)]
+        numbers = [minimum(plus(top, row), minus(call.rows, 1)) for row in range(tile.rows)]
         sources = [flat(call.left, memref.load(call.left_rows, [each])) for each in numbers]
-        with counting(0, call.columns, tile.columns) as column:
+        with for_loop(0, call.columns, tile.columns) as column:
             starts = [plus(memref.load(call.result_rows, [each]), column) for each in numbers]
             for start in starts:
                 for skipped in range(0, tile.columns, LINE_BYTES // element_bytes(tile.element)):
@@ -98,12 +98,12 @@ def _build_band(tile: Tile, call: Call) -> None:
             fetched = times(
                 plus(times(quotient(top, tile.rows), across), quotient(column, tile.columns)), share
             )
-            busy = most(least(share, minus(call.line_count, fetched)), 0)
+            busy = maximum(minimum(share, minus(call.line_count, fetched)), 0)
             sums = [vectors.zeros(tile.element)] * (tile.rows * tile.vectors)
             sums = _accumulate(tile, call, sources, panel, sums, (0, busy), flat(call.lines, fetched))
             sums = _accumulate(tile, call, sources, panel, sums, (busy, call.depth), None)
             left_over = minus(call.columns, column)
-            ragged, whole = branches(is_less(left_over, tile.columns))
+            ragged, whole = if_else(is_less(left_over, tile.columns))
             with whole:
                 _store(tile, call, sums, starts, minus(call.rows, top), None)
             with ragged:
@@ -116,7 +116,7 @@ def _accumulate(
     sources: list[ir.Value],
     panel: ir.Value,
     initial: list[ir.Value],
-    span: tuple[Number, Number],
+    span: tuple[Index, Index],
     lines: ir.Value | None,
 ) -> list[ir.Value]:
     """Add the terms in a span of the depth. With `lines`, each step also fetches one."""
@@ -138,15 +138,15 @@ def _accumulate(
 
 
 def _store(
-    tile: Tile, call: Call, sums: list[ir.Value], starts: list[Number], rows: Number, columns: Number | None
+    tile: Tile, call: Call, sums: list[ir.Value], starts: list[Index], rows: Index, columns: Index | None
 ) -> None:
     places = range(0, tile.columns, vectors.lanes(tile.element))
     masks = [
         None if columns is None else vectors.first_lanes(tile.element, minus(columns, x)) for x in places
     ]
-    for adds, branch in zip((True, False), branches(call.adds), strict=True):
+    for adds, branch in zip((True, False), if_else(call.adds), strict=True):
         for row, start in enumerate(starts):
-            with branch, when(is_less(row, rows)):
+            with branch, if_then(is_less(row, rows)):
                 for value, place, mask in zip(sums[row * tile.vectors :], places, masks, strict=False):
                     at = index(plus(start, place))
                     total = arith.addf(vectors.load(call.result, at, mask), value) if adds else value

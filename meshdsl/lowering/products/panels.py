@@ -7,20 +7,10 @@ from mlir import ir
 from mlir.dialects import arith, memref
 
 from meshdsl.lowering.building import vectors
-from meshdsl.lowering.building.indices import (
-    counting,
-    is_less,
-    known,
-    least,
-    minus,
-    plus,
-    remainder,
-    times,
-    when,
-)
 from meshdsl.lowering.building.vector_transpose import transpose
 from meshdsl.lowering.products.axes import flat
-from meshdsl.mlir.index_values import Number, index
+from meshdsl.mlir.control import for_loop, if_then
+from meshdsl.mlir.indices import Index, index, is_less, known, minimum, minus, plus, remainder, times
 
 _ROWS_AHEAD = 8
 
@@ -31,47 +21,47 @@ class Slab:
 
     memory: ir.Value
     offsets: ir.Value
-    stride: Number
-    depth: Number
-    columns: Number
+    stride: Index
+    depth: Index
+    columns: Index
     is_deep: bool
     """Whether the offsets are consecutive."""
 
 
-def pack(slab: Slab, panels: ir.Value, width: int, height: Number) -> None:
+def pack(slab: Slab, panels: ir.Value, width: int, height: Index) -> None:
     """The slab becomes the first rows of dense panels of this width and height. Zeros pad the last one."""
     if known(slab.stride) == 1:
         _copy_rows(slab, panels, width, height)
         return
-    with counting(0, slab.columns, width) as column:
+    with for_loop(0, slab.columns, width) as column:
         source, panel = flat(slab.memory, times(column, slab.stride)), flat(panels, times(column, height))
-        count = least(width, minus(slab.columns, column))
+        count = minimum(width, minus(slab.columns, column))
         if slab.is_deep:
             rows = flat(source, memref.load(slab.offsets, [index(0)])), slab.stride
             transpose(rows, (panel, width), count, slab.depth)
         else:
-            with counting(0, slab.depth) as k, counting(0, count) as j:
+            with for_loop(0, slab.depth) as k, for_loop(0, count) as j:
                 value = memref.load(source, [plus(memref.load(slab.offsets, [k]), times(j, slab.stride))])
                 memref.store(
                     vectors.widened(value, panels.type.element_type), panel, [plus(times(k, width), j)]
                 )
-        with when(is_less(count, width)), counting(0, slab.depth) as k, counting(count, width) as j:
+        with if_then(is_less(count, width)), for_loop(0, slab.depth) as k, for_loop(count, width) as j:
             memref.store(arith.constant(panels.type.element_type, 0.0), panel, [plus(times(k, width), j)])
 
 
-def scale(panel: ir.Value, size: Number, factors: list[ir.Value]) -> None:
-    with counting(0, size) as at:
+def scale(panel: ir.Value, size: Index, factors: list[ir.Value]) -> None:
+    with for_loop(0, size) as at:
         memref.store(reduce(arith.mulf, factors, memref.load(panel, [at])), panel, [at])
 
 
-def _copy_rows(slab: Slab, panels: ir.Value, width: int, height: Number) -> None:
+def _copy_rows(slab: Slab, panels: ir.Value, width: int, height: Index) -> None:
     element = panels.type.element_type
     whole = minus(slab.columns, remainder(slab.columns, width))
-    with counting(0, slab.depth) as k:
+    with for_loop(0, slab.depth) as k:
         row = memref.load(slab.offsets, [k])
-        later = memref.load(slab.offsets, [least(plus(k, _ROWS_AHEAD), minus(slab.depth, 1))])
+        later = memref.load(slab.offsets, [minimum(plus(k, _ROWS_AHEAD), minus(slab.depth, 1))])
         for first, end, is_ragged in [(0, whole, False), (whole, slab.columns, True)]:
-            with counting(first, end, width) as panel:
+            with for_loop(first, end, width) as panel:
                 start = plus(times(panel, height), times(k, width))
                 for within in range(0, width, vectors.lanes(element)):
                     column = plus(panel, within)

@@ -7,21 +7,12 @@ import numpy as np
 from mlir import ir
 from mlir.dialects import arith, llvm, memref, vector
 
-from meshdsl.lowering.building.indices import (
-    counting,
-    known,
-    least,
-    minus,
-    most,
-    pieces,
-    plus,
-    quotient,
-    times,
-)
-from meshdsl.lowering.building.rewriting import address, element_bytes, integer
 from meshdsl.lowering.hardware import LINE_BYTES
 from meshdsl.lowering.products.axes import Axis
-from meshdsl.mlir.index_values import Number, index
+from meshdsl.mlir.build import integer
+from meshdsl.mlir.control import for_loop
+from meshdsl.mlir.indices import Index, ceil_div, index, known, maximum, minimum, minus, plus, quotient, times
+from meshdsl.mlir.memrefs import address, element_bytes
 
 CAPACITY = 4096
 _AT_ONCE = 8
@@ -30,20 +21,20 @@ _AT_ONCE = 8
 class Lookahead:
     def __init__(self, addresses: ir.Value) -> None:
         self.addresses = addresses
-        self.length: Number = 0
+        self.length: Index = 0
 
-    def add(self, memory: ir.Value, start: Number, sides: list[Axis]) -> None:
+    def add(self, memory: ir.Value, start: Index, sides: list[Axis]) -> None:
         """List a matrix, as far as there is room. One without contiguous runs is left out."""
         outer, inner = sorted(sides, key=lambda side: known(side.strides[0]) == 1)
         if known(inner.strides[0]) != 1 or known(outer.strides[0]) == 0:
             return
         size = element_bytes(memory.type.element_type)
-        lines = most(pieces(times(inner.size, size), LINE_BYTES), 1)
-        runs = least(outer.size, quotient(minus(CAPACITY - _AT_ONCE, self.length), lines))
+        lines = maximum(ceil_div(times(inner.size, size), LINE_BYTES), 1)
+        runs = minimum(outer.size, quotient(minus(CAPACITY - _AT_ONCE, self.length), lines))
         first, step = address(memory, index(start)), times(outer.strides[0], size)
         kind = ir.VectorType.get([_AT_ONCE], ir.IndexType.get())
         ramp = arith.constant(kind, ir.DenseElementsAttr.get(np.arange(_AT_ONCE) * LINE_BYTES, type=kind))
-        with counting(0, runs) as run, counting(0, lines, _AT_ONCE) as line:
+        with for_loop(0, runs) as run, for_loop(0, lines, _AT_ONCE) as line:
             place = vector.broadcast(kind, index(plus(first, times(run, step), times(line, LINE_BYTES))))
             vector.store(
                 arith.addi(place, ramp), self.addresses, [plus(self.length, times(run, lines), line)]
@@ -51,7 +42,7 @@ class Lookahead:
         self.length = plus(self.length, times(runs, lines))
 
 
-def fetch(addresses: ir.Value, position: Number) -> None:
+def fetch(addresses: ir.Value, position: Index) -> None:
     """Start to bring one of the lines to the second-level cache. A wrong address does no harm."""
     number = arith.index_cast(integer(64), memref.load(addresses, [index(position)]))
     llvm.intr_prefetch(llvm.inttoptr(llvm.PointerType.get(), number), 0, 2, 1)

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from mlir import ir
 from mlir.dialects import arith, linalg
 
-from meshdsl.lowering.building.rewriting import body, is_invariant, is_one_of, producer, terminator
 from meshdsl.lowering.building.structured import Access, Structured, structured_ops
 from meshdsl.lowering.scalars import floats
+from meshdsl.mlir.traversal import body, is_invariant, is_one_of, producer, terminator
 
 Term = tuple[bool, ir.Value]
 """Whether it is subtracted, and its value."""

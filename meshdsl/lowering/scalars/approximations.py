@@ -11,8 +11,9 @@ from mlir import ir
 from mlir.dialects import arith
 from mlir.dialects import math as math_ops
 
-from meshdsl.lowering.building.rewriting import integer, nested
 from meshdsl.lowering.scalars import floats
+from meshdsl.mlir.build import integer
+from meshdsl.mlir.traversal import nested
 
 _EXP = (0.0013814558, 0.008368736, 0.04166839, 0.16666521, 0.49999994, 1.0, 1.0)
 """`exp(r)` for `|r| <= log(2) / 2`, from the highest power down."""

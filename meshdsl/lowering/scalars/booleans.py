@@ -4,7 +4,9 @@ import numpy as np
 from mlir import ir
 from mlir.dialects import arith
 
-from meshdsl.lowering.building.rewriting import defined_values, integer, nested, retype
+from meshdsl.mlir.build import integer
+from meshdsl.mlir.rewrite import retype
+from meshdsl.mlir.traversal import defined_values, nested
 
 
 def widen_booleans(module: ir.Operation) -> None:

@@ -12,8 +12,8 @@ from mlir.dialects import arith, llvm
 from mlir.dialects import complex as complex_ops
 from mlir.dialects import math as math_ops
 
-from meshdsl.lowering.building.rewriting import body, module_of, nested
 from meshdsl.lowering.scalars.libm import call_pure, declare_pure
+from meshdsl.mlir.traversal import body, module_of, nested
 
 
 def lower_complex_functions(module: ir.Operation) -> None:

@@ -3,7 +3,8 @@
 from mlir import ir
 from mlir.dialects import arith, llvm, math
 
-from meshdsl.lowering.building.rewriting import integer, nested
+from meshdsl.mlir.build import integer
+from meshdsl.mlir.traversal import nested
 
 _FLOAT_CLASSES = {"math.isinf": 0b10_0000_0100, "math.isnormal": 0b01_0000_1000}
 """The masks of `llvm.is.fpclass`, for both signs."""

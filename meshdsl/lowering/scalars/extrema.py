@@ -9,8 +9,9 @@ from typing import Self
 from mlir import ir
 from mlir.dialects import arith
 
-from meshdsl.lowering.building.rewriting import integer, producer, users
 from meshdsl.lowering.scalars.accumulators import Accumulator, State
+from meshdsl.mlir.build import integer
+from meshdsl.mlir.traversal import producer, users
 
 _KINDS = {
     "arith.maximumf": (arith.maxsi, True),

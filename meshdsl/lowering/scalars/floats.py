@@ -2,7 +2,7 @@
 
 from mlir import ir
 
-from meshdsl.lowering.building.rewriting import module_of, nested
+from meshdsl.mlir.traversal import module_of, nested
 
 CONTRACT = "meshdsl.may_contract"
 """A sum of products may use fused multiply-adds."""

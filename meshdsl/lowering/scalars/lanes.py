@@ -3,7 +3,7 @@
 from mlir import ir
 from mlir.dialects import vector
 
-from meshdsl.lowering.building.rewriting import nested
+from meshdsl.mlir.traversal import nested
 
 _LACKING = "expm1 log1p erf erfc cbrt asinh acosh atanh isinf isnormal"
 

@@ -10,10 +10,10 @@ from functools import cache
 from mlir import ir
 from mlir.dialects import arith, llvm
 
-from meshdsl.lowering.building.rewriting import body, nested
 from meshdsl.lowering.native import VECTOR_MATH
 from meshdsl.lowering.processor import processor
 from meshdsl.lowering.scalars import floats
+from meshdsl.mlir.traversal import body, nested
 
 _NAMES = (
     "exp exp2 expm1 log log2 log10 log1p sin cos tan sinh cosh tanh asin acos atan atan2 asinh acosh atanh"

@@ -9,8 +9,8 @@ from mlir import ir
 from mlir.dialects import arith
 from mlir.dialects import math as math_ops
 
-from meshdsl.lowering.building.rewriting import nested, producer
 from meshdsl.lowering.scalars import floats
+from meshdsl.mlir.traversal import nested, producer
 
 _LARGEST_EXPONENT = 16
 

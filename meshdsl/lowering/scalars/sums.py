@@ -2,8 +2,8 @@
 
 from mlir import ir
 
-from meshdsl.lowering.building.rewriting import producer, users
 from meshdsl.lowering.scalars import floats
+from meshdsl.mlir.traversal import producer, users
 
 FEW_TERMS = 8
 """NumPy too adds so many in turn."""

@@ -10,24 +10,25 @@ from mlir import ir
 from mlir.dialects import arith, memref, scf, vector
 
 from meshdsl.lowering.building import vectors
-from meshdsl.lowering.building.indices import (
-    before_yield,
-    counting,
-    is_less,
-    least,
-    minus,
-    most,
-    plus,
-    remainder,
-    times,
-    when,
-)
 from meshdsl.lowering.building.outlining import outline
-from meshdsl.lowering.building.rewriting import body, element_bytes, is_one_of
 from meshdsl.lowering.building.structured import MAY_OVERLAP, structured_ops
 from meshdsl.lowering.stencils.tile_sizes import fits_the_cache
 from meshdsl.lowering.stencils.windows import Sweep, Window
-from meshdsl.mlir.index_values import DYNAMIC, Number, index
+from meshdsl.mlir.control import before_yield, for_loop, if_then
+from meshdsl.mlir.indices import (
+    DYNAMIC,
+    Index,
+    index,
+    is_less,
+    maximum,
+    minimum,
+    minus,
+    plus,
+    remainder,
+    times,
+)
+from meshdsl.mlir.memrefs import element_bytes
+from meshdsl.mlir.traversal import body, is_one_of
 
 _LANE_BY_LANE = (
     *(f"arith.{name}" for name in ("addf", "subf", "mulf", "divf", "negf", "cmpf", "select")),
@@ -89,9 +90,9 @@ class _Rows:
         whole = scf.ExecuteRegionOp([])
         with before_yield(whole.region.blocks.append()), ExitStack() as nest:
             outer = [loop for loop in self._output.loops[:-1] if loop is not None]
-            nest.enter_context(when(is_less(0, sizes[self._along])))
-            at: dict[int | None, Number] = {
-                loop: nest.enter_context(counting(0, sizes[loop])) for loop in outer
+            nest.enter_context(if_then(is_less(0, sizes[self._along])))
+            at: dict[int | None, Index] = {
+                loop: nest.enter_context(for_loop(0, sizes[loop])) for loop in outer
             }
             starts = {
                 family: plus(
@@ -102,7 +103,7 @@ class _Rows:
             self._row(starts, sizes[self._along])
         return whole.operation
 
-    def _row(self, starts: dict[Window, Number], length: ir.Value) -> None:
+    def _row(self, starts: dict[Window, Index], length: ir.Value) -> None:
         """A masked vector at each end, and whole ones between."""
         element, lanes = self._element, vectors.lanes(self._element)
         address = memref.extract_aligned_pointer_as_index(self._memory[self._output.buffer])
@@ -113,21 +114,21 @@ class _Rows:
         first = minus(0, skipped)
         inside = arith.andi(
             arith.xori(vectors.first_lanes(element, skipped), vectors.first_lanes(element, lanes)),
-            vectors.first_lanes(element, least(plus(length, skipped), lanes)),
+            vectors.first_lanes(element, minimum(plus(length, skipped), lanes)),
         )
         self._vector(starts, first, inside)
-        last = most(minus(length, remainder(plus(length, skipped), lanes)), plus(first, lanes))
-        with counting(plus(first, lanes), last, lanes) as column:
+        last = maximum(minus(length, remainder(plus(length, skipped), lanes)), plus(first, lanes))
+        with for_loop(plus(first, lanes), last, lanes) as column:
             self._vector(starts, column, None)
-        with when(is_less(last, length)):
+        with if_then(is_less(last, length)):
             self._vector(starts, last, vectors.first_lanes(element, minus(length, last)))
 
-    def _start(self, window: Window, starts: dict[Window, Number]) -> Number:
+    def _start(self, window: Window, starts: dict[Window, Index]) -> Index:
         leader = self._leaders[window.unshifted]
         behind = (own - ahead for own, ahead in zip(window.shifts, leader.shifts, strict=True))
         return plus(starts[window.unshifted], *map(times, behind, self._strides[window.buffer]))
 
-    def _vector(self, starts: dict[Window, Number], column: Number, mask: ir.Value | None) -> None:
+    def _vector(self, starts: dict[Window, Index], column: Index, mask: ir.Value | None) -> None:
         sweep, block = self._sweep, body(self._sweep.op.op)
         for family in (each for each in starts if each.loops[-1] == self._along and self._prefetches):
             ahead = plus(starts[family], column, _PREFETCH_BYTES // element_bytes(self._element))
@@ -169,7 +170,7 @@ class _Rows:
         return ir.VectorType.get([vectors.lanes(self._element)], element)
 
 
-def _strides(buffer: ir.Value) -> list[Number]:
+def _strides(buffer: ir.Value) -> list[Index]:
     static, _ = buffer.type.get_strides_and_offset()
     dynamic = memref.ExtractStridedMetadataOp(buffer).strides
     return [each if each != DYNAMIC else dynamic[dim] for dim, each in enumerate(static)]

@@ -15,24 +15,17 @@ from typing import NamedTuple
 from mlir import ir
 from mlir.dialects import arith, linalg
 
-from meshdsl.lowering.building.indices import counting, is_less, least, minus, most, pieces, plus, times, when
-from meshdsl.lowering.building.rewriting import (
-    blocks,
-    body,
-    copy_into,
-    inline,
-    is_one_of,
-    nested,
-    producer,
-    users,
-)
 from meshdsl.lowering.building.slices import shift_indices
 from meshdsl.lowering.stencils.temporaries import share_temporaries
 from meshdsl.lowering.stencils.tile_sizes import fits_the_cache, tile_sizes
 from meshdsl.lowering.stencils.windows import Sweep, Window
 from meshdsl.lowering.threads.tasks import has_threads, mark_parallel, thread_count
-from meshdsl.mlir.index_values import Number
+from meshdsl.mlir.build import copy_into
+from meshdsl.mlir.control import for_loop, if_then
+from meshdsl.mlir.indices import Index, ceil_div, is_less, maximum, minimum, minus, plus, times
 from meshdsl.mlir.marks import KEEP
+from meshdsl.mlir.rewrite import inline
+from meshdsl.mlir.traversal import blocks, body, is_one_of, nested, producer, users
 
 _NO_OBSTACLE = (
     "arith",
@@ -41,9 +34,9 @@ _NO_OBSTACLE = (
 
 
 class _Span(NamedTuple):
-    first: Number
-    end: Number
-    step: Number
+    first: Index
+    end: Index
+    step: Index
 
 
 def skew_sweeps(function: ir.Operation) -> None:
@@ -93,16 +86,16 @@ def _skew(module: ir.Operation, series: Sequence[Sweep]) -> None:
         lags, spans = [_lags(series, dim) for dim in range(len(tiles))], []
         for dim, own in enumerate(lags):
             counts = [_count(sweep, size, dim) for sweep, size in zip(series, sizes, strict=True)]
-            spans.append(_Span(reduce(least, own), reduce(most, map(plus, own, counts)), tiles[dim]))
-        limits: list[tuple[Number, Number]] = []
+            spans.append(_Span(reduce(minimum, own), reduce(maximum, map(plus, own, counts)), tiles[dim]))
+        limits: list[tuple[Index, Index]] = []
         if has_threads(module):
             slopes = list(map(plus, lags[0], _lags(series, 0, direction=-1)))
             spans[0], limits = _enter_bands(nest, spans[0], slopes, thread_count(module))
-        corner = [nest.enter_context(counting(*span)) for span in spans[::-1]][::-1]
+        corner = [nest.enter_context(for_loop(*span)) for span in spans[::-1]][::-1]
         for at, sweep in enumerate(series):
             ranges = [(start, plus(start, size)) for start, size in zip(corner, tiles, strict=True)]
             if limits:
-                ranges[0] = most(ranges[0][0], limits[at][0]), least(ranges[0][1], limits[at][1])
+                ranges[0] = maximum(ranges[0][0], limits[at][0]), minimum(ranges[0][1], limits[at][1])
             _build_tile(sweep, sizes[at], ranges, [own[at] for own in lags])
     # Whatever the series used is now in use until its end.
     for buffer in dict.fromkeys(window.buffer for sweep in series for window in sweep.windows):
@@ -118,37 +111,37 @@ def _skew(module: ir.Operation, series: Sequence[Sweep]) -> None:
 
 
 def _enter_bands(
-    nest: ExitStack, layers: _Span, slopes: Sequence[Number], threads: Number
-) -> tuple[_Span, list[tuple[Number, Number]]]:
+    nest: ExitStack, layers: _Span, slopes: Sequence[Index], threads: Index
+) -> tuple[_Span, list[tuple[Index, Index]]]:
     """Give each thread a band of layers. Returns those, and where each sweep begins and ends among them.
 
     A sweep's first `slope` layers depend on the band before. They wait for a second round.
     """
-    extent, steepest = minus(layers.end, layers.first), reduce(most, slopes)
-    height = most(most(pieces(extent, threads), steepest), 1)
-    is_first_round = minus(1, nest.enter_context(counting(0, 2)))
-    band = nest.enter_context(counting(0, pieces(extent, height)))
+    extent, steepest = minus(layers.end, layers.first), reduce(maximum, slopes)
+    height = maximum(maximum(ceil_div(extent, threads), steepest), 1)
+    is_first_round = minus(1, nest.enter_context(for_loop(0, 2)))
+    band = nest.enter_context(for_loop(0, ceil_div(extent, height)))
     mark_parallel(band)
     top = plus(layers.first, times(band, height))
 
-    def limits(slope: Number) -> tuple[Number, Number]:
+    def limits(slope: Index) -> tuple[Index, Index]:
         end = plus(slope, times(minus(height, slope), is_first_round))
         return plus(top, times(slope, is_first_round)), plus(top, end)
 
     return _Span(top, limits(steepest)[1], layers.step), list(map(limits, slopes))
 
 
-def _count(sweep: Sweep, sizes: Sequence[Number], dim: int) -> Number:
+def _count(sweep: Sweep, sizes: Sequence[Index], dim: int) -> Index:
     loop = sweep.outputs[0].loops[dim]
     return 1 if loop is None else sizes[loop]
 
 
-def _lags(series: Sequence[Sweep], dim: int, direction: int = 1) -> list[Number]:
+def _lags(series: Sequence[Sweep], dim: int, direction: int = 1) -> list[Index]:
     """Iteration `i` of a sweep runs in the tile that holds `direction * i + lag`."""
     written = {window.buffer for sweep in series for window in sweep.outputs}
     # Element `e` of a buffer has been written, or touched at all, by the tile that holds `e + delay`.
-    write_delays: dict[ir.Value, Number] = {}
-    touch_delays: dict[ir.Value, Number] = {}
+    write_delays: dict[ir.Value, Index] = {}
+    touch_delays: dict[ir.Value, Index] = {}
     lags = []
     for sweep in series:
         uses = dict.fromkeys(
@@ -157,26 +150,26 @@ def _lags(series: Sequence[Sweep], dim: int, direction: int = 1) -> list[Number]
         lag = times(sweep.outputs[0].subscripts[dim].offset(), direction)
         for buffer, subscript, writes in uses:
             if (delay := (touch_delays if writes else write_delays).get(buffer)) is not None:
-                lag = most(lag, plus(times(subscript.offset(), direction), delay))
+                lag = maximum(lag, plus(times(subscript.offset(), direction), delay))
         for buffer, subscript, writes in uses:
             delay = minus(lag, times(subscript.offset(), direction))
             for delays in (touch_delays, write_delays)[: 1 + writes]:
-                delays[buffer] = most(delays.get(buffer, delay), delay)
+                delays[buffer] = maximum(delays.get(buffer, delay), delay)
         lags.append(lag)
     return lags
 
 
 def _build_tile(
-    sweep: Sweep, sizes: Sequence[Number], ranges: Sequence[tuple[Number, Number]], lags: Sequence[Number]
+    sweep: Sweep, sizes: Sequence[Index], ranges: Sequence[tuple[Index, Index]], lags: Sequence[Index]
 ) -> None:
     firsts, counts, present = {}, list(sizes), []
     for dim, lag in enumerate(lags):
         start, stop = (minus(each, lag) for each in ranges[dim])
-        first, end = most(start, 0), least(stop, _count(sweep, sizes, dim))
+        first, end = maximum(start, 0), minimum(stop, _count(sweep, sizes, dim))
         present.append(is_less(first, end))
         if (loop := sweep.outputs[0].loops[dim]) is not None:
             firsts[loop], counts[loop] = first, minus(end, first)
-    with when(reduce(arith.andi, present)):
+    with if_then(reduce(arith.andi, present)):
         windows: list[Window | None] = [*sweep.inputs, *sweep.outputs]
         accesses = [
             new.access(firsts, counts) if new else old

@@ -7,9 +7,9 @@ from functools import reduce
 from mlir import ir
 from mlir.dialects import arith, memref
 
-from meshdsl.lowering.building.rewriting import producer, users
 from meshdsl.lowering.stencils.windows import Sweep, Window
-from meshdsl.mlir.index_values import DYNAMIC, index
+from meshdsl.mlir.indices import DYNAMIC, index
+from meshdsl.mlir.traversal import producer, users
 
 
 def share_temporaries(series: Sequence[Sweep]) -> list[Sweep]:

@@ -10,11 +10,10 @@ from functools import reduce
 
 from mlir.dialects import memref
 
-from meshdsl.lowering.building.indices import most, pieces, plus, quotient, times
-from meshdsl.lowering.building.rewriting import element_bytes
 from meshdsl.lowering.hardware import hardware
 from meshdsl.lowering.stencils.windows import Sweep
-from meshdsl.mlir.index_values import Number, index
+from meshdsl.mlir.indices import Index, ceil_div, index, maximum, plus, quotient, times
+from meshdsl.mlir.memrefs import element_bytes
 
 _STEP_BYTES = 2**15
 """Of one sweep's output in one tile. With less, starting it would take a notable part of the time."""
@@ -28,21 +27,21 @@ def fits_the_cache(series: Sequence[Sweep]) -> bool:
     return all(kind.has_static_shape for kind in kinds) and sum(sizes) <= hardware().cache_bytes
 
 
-def tile_sizes(series: Sequence[Sweep]) -> list[Number]:
+def tile_sizes(series: Sequence[Sweep]) -> list[Index]:
     """Along the first dimension, and any second. Sizes that differ by rank are computed at run time."""
     output = series[-1].outputs[0].buffer
     sizes = [
         memref.dim(output, index(dim)) if size < 0 else size for dim, size in enumerate(output.type.shape)
     ]
-    row = most(reduce(times, sizes[2:], element_bytes(output.type.element_type)), 1)
+    row = maximum(reduce(times, sizes[2:], element_bytes(output.type.element_type)), 1)
     if len(sizes) == 1:
-        return [pieces(_STEP_BYTES // 2, row)]
+        return [ceil_div(_STEP_BYTES // 2, row)]
     arrays = len({x.buffer for sweep in series for x in sweep.windows if x.buffer.type.rank == len(sizes)})
     layers = arrays * (_lag(series, 0) + 2)
-    widest = most(quotient(_CACHES * hardware().cache_bytes, times(layers, row)), 4 * _lag(series, 1) + 1)
+    widest = maximum(quotient(_CACHES * hardware().cache_bytes, times(layers, row)), 4 * _lag(series, 1) + 1)
     rows = plus(sizes[1], _lag(series, 1) + 1)
-    width = pieces(rows, pieces(rows, widest))
-    return [pieces(_STEP_BYTES, times(width, row)), width]
+    width = ceil_div(rows, ceil_div(rows, widest))
+    return [ceil_div(_STEP_BYTES, times(width, row)), width]
 
 
 def _lag(series: Sequence[Sweep], dim: int) -> int:

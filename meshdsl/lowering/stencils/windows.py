@@ -8,11 +8,10 @@ from typing import NamedTuple, Self
 from mlir import ir
 from mlir.dialects import memref
 
-from meshdsl.lowering.building.indices import plus
-from meshdsl.lowering.building.rewriting import is_one_of, nested, producer
 from meshdsl.lowering.building.structured import Access, Structured
 from meshdsl.lowering.tensors.rotation import ROTATION
-from meshdsl.mlir.index_values import DYNAMIC, Number, index
+from meshdsl.mlir.indices import DYNAMIC, Index, index, plus
+from meshdsl.mlir.traversal import is_one_of, nested, producer
 
 
 class Subscript(NamedTuple):
@@ -22,7 +21,7 @@ class Subscript(NamedTuple):
     starts: tuple[ir.Value, ...] = ()
     shift: int = 0
 
-    def offset(self) -> Number:
+    def offset(self) -> Index:
         return plus(*self.starts, self.shift)
 
     def moved(self, by: ir.Value | int) -> "Subscript":
@@ -73,7 +72,7 @@ class Window(NamedTuple):
         """The same for all the windows that lie a fixed distance apart."""
         return Window(self.buffer, tuple(each._replace(shift=0) for each in self.subscripts))
 
-    def access(self, firsts: Mapping[int, Number], sizes: Sequence[Number]) -> Access:
+    def access(self, firsts: Mapping[int, Index], sizes: Sequence[Index]) -> Access:
         """For so many iterations of each loop, from its first."""
         offsets = [plus(x.offset(), 0 if x.loop is None else firsts.get(x.loop, 0)) for x in self.subscripts]
         extents = [1 if loop is None else sizes[loop] for loop in self.loops]

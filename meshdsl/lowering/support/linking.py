@@ -8,8 +8,11 @@ from mlir.dialects import arith, builtin, func, llvm, scf
 
 from meshdsl.errors import Error, suggest
 from meshdsl.lowering.building.outlining import call_new_function, rebuild_arguments
-from meshdsl.lowering.building.rewriting import body, call_external, inline, integer, nested, terminator
 from meshdsl.lowering.native import MAIN
+from meshdsl.mlir.build import integer
+from meshdsl.mlir.calls import call_external
+from meshdsl.mlir.rewrite import inline
+from meshdsl.mlir.traversal import body, nested, terminator
 
 ENTRY = "meshdsl_entry"
 

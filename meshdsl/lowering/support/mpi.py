@@ -8,17 +8,13 @@ from mlir import ir
 from mlir.dialects import arith, memref
 
 from meshdsl.errors import Error
-from meshdsl.lowering.building.rewriting import (
-    address,
-    call_external,
-    defined_values,
-    element_bytes,
-    integer,
-    nested,
-    retype,
-)
 from meshdsl.lowering.native import HANDLES
-from meshdsl.mlir.index_values import index
+from meshdsl.mlir.build import integer
+from meshdsl.mlir.calls import call_external
+from meshdsl.mlir.indices import index
+from meshdsl.mlir.memrefs import address, element_bytes
+from meshdsl.mlir.rewrite import retype
+from meshdsl.mlir.traversal import defined_values, nested
 
 SYNCHRONOUS = "meshdsl.synchronous"
 _TYPES = {"f32": "FLOAT", "f64": "DOUBLE", **{f"i{bits}": f"INT{bits}_T" for bits in (8, 16, 32, 64)}}

@@ -3,8 +3,10 @@
 from mlir import ir
 from mlir.dialects import arith
 
-from meshdsl.lowering.building.rewriting import body, call_external, integer, nested
+from meshdsl.mlir.build import integer
+from meshdsl.mlir.calls import call_external
 from meshdsl.mlir.marks import EXCHANGE
+from meshdsl.mlir.traversal import body, nested
 
 
 def insert_probes(module: ir.Operation) -> int:

@@ -3,8 +3,8 @@
 from mlir import ir
 from mlir.dialects import bufferization
 
-from meshdsl.lowering.building.rewriting import blocks, nested, producer, terminator
 from meshdsl.lowering.tensors.storage import VIEWS, AliasSets
+from meshdsl.mlir.traversal import blocks, nested, producer, terminator
 
 
 def separate_yielded_tensors(module: ir.Operation) -> None:

@@ -9,9 +9,10 @@ from collections.abc import Iterator
 from mlir import ir
 from mlir.dialects import tensor
 
-from meshdsl.lowering.building.rewriting import copy_into, nested, ops_after, producer, users
 from meshdsl.lowering.building.structured import Structured, structured_ops
 from meshdsl.lowering.tensors.storage import VIEWS, AliasSets
+from meshdsl.mlir.build import copy_into
+from meshdsl.mlir.traversal import nested, ops_after, producer, users
 
 
 def separate_fresh_tensors(module: ir.Operation) -> None:

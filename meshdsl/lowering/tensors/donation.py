@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from mlir import ir
 
-from meshdsl.lowering.building.rewriting import body, users
 from meshdsl.lowering.native import Donation
+from meshdsl.mlir.traversal import body, users
 
 
 def donate(entry: ir.Operation, donations: Sequence[Donation]) -> None:

@@ -8,12 +8,13 @@ from mlir import ir
 from mlir.dialects import linalg
 
 from meshdsl.lowering.building.generics import generic_like
-from meshdsl.lowering.building.rewriting import body, inline, nested, producer, users
 from meshdsl.lowering.building.structured import Access, Structured, loops_in, structured_ops
 from meshdsl.lowering.products.blas import is_product
 from meshdsl.lowering.products.contractions import is_contraction
 from meshdsl.lowering.tensors.storage import AliasSets, is_updated_between
 from meshdsl.mlir.marks import KEEP
+from meshdsl.mlir.rewrite import inline
+from meshdsl.mlir.traversal import body, nested, producer, users
 
 _MOST_INPUTS = 32
 """Each input takes a register for its address and a stream of the prefetcher."""

@@ -7,7 +7,7 @@ elements. That version then outlives the first update, and bufferization copies 
 from mlir import ir
 from mlir.dialects import tensor
 
-from meshdsl.lowering.building.rewriting import nested
+from meshdsl.mlir.traversal import nested
 
 
 def chain_insertions(module: ir.Operation) -> None:

@@ -8,11 +8,12 @@ from dataclasses import dataclass
 
 from mlir import ir
 
-from meshdsl.lowering.building.rewriting import blocks, copy_into, nested, terminator
 from meshdsl.lowering.support.linking import entry_function
 from meshdsl.lowering.tensors.destinations import steer
 from meshdsl.lowering.tensors.rotation import rotate
 from meshdsl.lowering.tensors.storage import AliasSets
+from meshdsl.mlir.build import copy_into
+from meshdsl.mlir.traversal import blocks, nested, terminator
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,20 +9,12 @@ from mlir import ir
 from mlir.dialects import linalg
 
 from meshdsl.lowering.building.generics import generic_like
-from meshdsl.lowering.building.rewriting import (
-    body,
-    inline,
-    is_one_of,
-    module_of,
-    nested,
-    ops_between,
-    producer,
-    users,
-)
 from meshdsl.lowering.building.structured import Access, Structured, structured_ops
 from meshdsl.lowering.products.contractions import is_contraction
 from meshdsl.lowering.tensors.storage import AliasSets, is_updated_between
 from meshdsl.mlir.marks import KEEP, NEST
+from meshdsl.mlir.rewrite import inline
+from meshdsl.mlir.traversal import body, is_one_of, module_of, nested, ops_between, producer, users
 
 
 def gather_around_products(module: ir.Operation) -> None:

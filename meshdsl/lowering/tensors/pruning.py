@@ -4,8 +4,9 @@ from mlir import ir
 from mlir.dialects import linalg, ub
 
 from meshdsl.lowering.building.generics import generic_like
-from meshdsl.lowering.building.rewriting import body, inline, is_one_of, nested, producer, terminator, users
 from meshdsl.lowering.building.structured import Structured, structured_ops
+from meshdsl.mlir.rewrite import inline
+from meshdsl.mlir.traversal import body, is_one_of, nested, producer, terminator, users
 
 
 def drop_unread_results(module: ir.Operation) -> None:

@@ -5,8 +5,8 @@ import math
 from mlir import ir
 from mlir.dialects import tensor
 
-from meshdsl.lowering.building.rewriting import body, producer
 from meshdsl.mlir.marks import RESHAPE
+from meshdsl.mlir.traversal import body, producer
 
 
 def fold_reshapes(function: ir.Operation) -> None:

@@ -9,18 +9,10 @@ from collections.abc import Iterator, Sequence
 from mlir import ir
 from mlir.dialects import arith, linalg, memref
 
-from meshdsl.lowering.building.indices import counting
-from meshdsl.lowering.building.rewriting import (
-    body,
-    function_of,
-    is_inside,
-    is_invariant,
-    nested,
-    producer,
-    terminator,
-)
 from meshdsl.lowering.tensors.storage import Use
-from meshdsl.mlir.index_values import index
+from meshdsl.mlir.control import for_loop
+from meshdsl.mlir.indices import index
+from meshdsl.mlir.traversal import body, function_of, is_inside, is_invariant, nested, producer, terminator
 
 ROTATION = "meshdsl.rotation"
 _VIEWS = ("memref.subview", "memref.cast", "memref.expand_shape", "memref.collapse_shape")
@@ -80,7 +72,7 @@ def _count_turns(rotation: ir.Operation, loop: ir.Operation, buffers: list[ir.Va
     with ir.InsertionPoint(loop):
         memref.store(index(0), turns, [])
     # What comes later expects each array in its own buffer.
-    with ir.InsertionPoint.after(loop), counting(0, memref.load(turns, [])):
+    with ir.InsertionPoint.after(loop), for_loop(0, memref.load(turns, [])):
         rotate(buffers)
     with ir.InsertionPoint(rotation):
         memref.store(

@@ -3,9 +3,9 @@
 from mlir import ir
 from mlir.dialects import arith
 
-from meshdsl.lowering.building.rewriting import body, producer, terminator, users
 from meshdsl.lowering.building.structured import structured_ops
 from meshdsl.lowering.scalars import floats
+from meshdsl.mlir.traversal import body, producer, terminator, users
 
 _NEUTRAL = {"arith.addf": -0.0, "arith.subf": 0.0}
 """The terms that leave any total as it is, even a zero's sign."""

@@ -8,18 +8,11 @@ from mlir.dialects import llvm, scf
 
 from meshdsl.lowering.building.closures import Closure
 from meshdsl.lowering.building.outlining import outline
-from meshdsl.lowering.building.rewriting import (
-    body,
-    call_external,
-    is_one_of,
-    is_within,
-    nested,
-    ops_between,
-    producer,
-    substitute,
-)
 from meshdsl.lowering.support.linking import entry_function
+from meshdsl.mlir.calls import call_external
 from meshdsl.mlir.marks import EXCHANGE, FINISHES
+from meshdsl.mlir.rewrite import substitute
+from meshdsl.mlir.traversal import body, is_one_of, is_within, nested, ops_between, producer
 
 IN_FLIGHT = "meshdsl.in_flight"
 """On the call of an exchange that may go on until the next finish."""

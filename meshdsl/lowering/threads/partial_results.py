@@ -5,11 +5,13 @@ import math
 from mlir import ir
 from mlir.dialects import arith, linalg, memref
 
-from meshdsl.lowering.building.rewriting import body, copy_into, element_bytes, producer, terminator, users
 from meshdsl.lowering.building.structured import Structured
 from meshdsl.lowering.kernels.reductions import OF_SUBTOTALS
 from meshdsl.lowering.scalars import floats
-from meshdsl.mlir.index_values import DYNAMIC
+from meshdsl.mlir.build import copy_into
+from meshdsl.mlir.indices import DYNAMIC
+from meshdsl.mlir.memrefs import element_bytes
+from meshdsl.mlir.traversal import body, producer, terminator, users
 
 _IDENTITIES = {"arith.addf": -0.0, "arith.mulf": 1.0, "arith.addi": 0, "arith.muli": 1, "arith.xori": 0}
 _IDEMPOTENT = [

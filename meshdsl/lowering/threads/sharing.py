@@ -10,14 +10,14 @@ from functools import reduce
 from mlir import ir
 from mlir.dialects import arith
 
-from meshdsl.lowering.building.indices import counting
 from meshdsl.lowering.building.outlining import outline
-from meshdsl.lowering.building.rewriting import body
 from meshdsl.lowering.building.slices import can_slice, restrict
 from meshdsl.lowering.building.structured import MAY_OVERLAP, Structured, loops_in, structured_ops
 from meshdsl.lowering.threads.partial_results import PartialResults, most_partial_results
 from meshdsl.lowering.threads.tasks import allow_threads, mark_parallel, ops_in_parallel_loops
-from meshdsl.mlir.index_values import index
+from meshdsl.mlir.control import for_loop
+from meshdsl.mlir.indices import index
+from meshdsl.mlir.traversal import body
 
 _LEAST_WORK = 2**16
 """Of one piece, in operations and accesses. It takes a few microseconds, as handing it out does."""
@@ -60,7 +60,7 @@ def _share_reduction(moved: ir.Operation, loop: int) -> None:
 def _put_in_pieces(op: Structured, loop: int, length: ir.Value) -> ir.Value:
     """Move the op into a parallel loop over its pieces, and give that loop's variable."""
     size = op.size(loop)
-    with counting(0, arith.ceildivsi(size, length)) as piece:
+    with for_loop(0, arith.ceildivsi(size, length)) as piece:
         mark_parallel(piece)
         first = arith.muli(piece, length)
         restrict(op, loop, first, arith.minsi(length, arith.subi(size, first)))

@@ -5,18 +5,12 @@ from mlir.dialects import arith, llvm, memref, scf
 
 from meshdsl.lowering.building.closures import Closure
 from meshdsl.lowering.building.outlining import captured_values, outline
-from meshdsl.lowering.building.rewriting import (
-    body,
-    call_external,
-    integer,
-    is_inside,
-    nested,
-    producer,
-    substitute,
-    terminator,
-)
-from meshdsl.mlir.index_values import index
+from meshdsl.mlir.build import integer
+from meshdsl.mlir.calls import call_external
+from meshdsl.mlir.indices import index
 from meshdsl.mlir.marks import PARALLEL, SCRATCH
+from meshdsl.mlir.rewrite import substitute
+from meshdsl.mlir.traversal import body, is_inside, nested, producer, terminator
 
 _THREADED = "meshdsl.threaded"
 """On a program whose script asks for threads. Without it, a parallel loop is a loop like any other."""

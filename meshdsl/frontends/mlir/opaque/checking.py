@@ -9,9 +9,10 @@ from mlir.dialects import arith, cf
 from meshdsl.errors import Error
 from meshdsl.frontends.mlir.opaque.vectors import CONDITIONS, Condition, extent_of
 from meshdsl.frontends.mlir.reading.attributes import integers, segments
-from meshdsl.frontends.mlir.source import Module, operations
+from meshdsl.frontends.mlir.source import Module
 from meshdsl.graph.transforms.bounds_checks import index_message
-from meshdsl.mlir.index_values import index
+from meshdsl.mlir.indices import index
+from meshdsl.mlir.traversal import operations
 
 _ELEMENTS = {
     **dict.fromkeys(("tensor.extract", "memref.load", "memref.generic_atomic_rmw", "vector.load"), 0),

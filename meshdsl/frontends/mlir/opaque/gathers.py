@@ -9,8 +9,9 @@ from mlir import ir
 from mlir.dialects import arith, scf, tensor
 
 from meshdsl.frontends.mlir.reading.attributes import integers
-from meshdsl.frontends.mlir.source import Module, operations
-from meshdsl.mlir.index_values import index
+from meshdsl.frontends.mlir.source import Module
+from meshdsl.mlir.indices import index
+from meshdsl.mlir.traversal import operations
 
 
 def expand_gathers(module: Module) -> None:

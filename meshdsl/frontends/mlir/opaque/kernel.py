@@ -10,13 +10,14 @@ from meshdsl.frontends.mlir.opaque.lifting import lift_parameters
 from meshdsl.frontends.mlir.reading.function import Obstacle
 from meshdsl.frontends.mlir.sharding_attributes import boundary_shardings, shardings
 from meshdsl.frontends.mlir.signature import formal_results
-from meshdsl.frontends.mlir.source import Module, operations
+from meshdsl.frontends.mlir.source import Module
 from meshdsl.graph.function import NamedValue
 from meshdsl.graph.info import ProgramInfo, as_argument
 from meshdsl.graph.ir import Annotation, Argument, Graph
 from meshdsl.graph.kernels import FunctionBody, Kernel, Loop, Operand, Output, Tensor, whole_map
 from meshdsl.graph.signature import Formal
 from meshdsl.graph.statements import Buffer
+from meshdsl.mlir.traversal import operations
 
 
 def as_one_kernel(module: Module, formals: Sequence[Formal], obstacle: Obstacle) -> ProgramInfo:

@@ -8,7 +8,7 @@ from mlir import ir
 from mlir.dialects import arith, memref, tensor, vector
 
 from meshdsl.frontends.mlir.reading.attributes import integers, segments
-from meshdsl.mlir.index_values import index
+from meshdsl.mlir.indices import index
 
 _Predicate = arith.CmpIPredicate
 Condition = tuple[ir.Value, int, ir.Value]

@@ -8,9 +8,9 @@ from mlir import ir
 from meshdsl.frontends.mlir.reading.attributes import integers
 from meshdsl.frontends.mlir.reading.calls import inline
 from meshdsl.frontends.mlir.reading.reader import Handler, Reader
-from meshdsl.frontends.mlir.source import terminator
 from meshdsl.graph.building.control_flow import branch
 from meshdsl.graph.building.views import ScalarOrView, View
+from meshdsl.mlir.traversal import terminator
 from meshdsl.scalar.expressions import (
     Scalar,
     compare,

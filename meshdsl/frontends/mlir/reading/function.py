@@ -18,11 +18,12 @@ from meshdsl.frontends.mlir.reading import (
 )
 from meshdsl.frontends.mlir.reading.reader import Reader
 from meshdsl.frontends.mlir.sharding_attributes import boundary_shardings
-from meshdsl.frontends.mlir.source import Module, terminator
+from meshdsl.frontends.mlir.source import Module
 from meshdsl.graph.building.views import Irregular, View
 from meshdsl.graph.function import Function
 from meshdsl.graph.signature import Formal
 from meshdsl.graph.statements import Buffer
+from meshdsl.mlir.traversal import terminator
 
 _HANDLERS = (
     branches.HANDLERS

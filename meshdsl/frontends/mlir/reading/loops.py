@@ -7,10 +7,10 @@ from mlir import ir
 from meshdsl.frontends.mlir.reading.reader import UNKNOWN_MEMREF, Handler, Reader, is_memref, is_tensor
 from meshdsl.frontends.mlir.reading.swapping import Swap, period_of
 from meshdsl.frontends.mlir.reading.updates import walks_over_tiles
-from meshdsl.frontends.mlir.source import terminator
 from meshdsl.graph.building.control_flow import read_slot, strided_loop, write_slots
 from meshdsl.graph.building.views import Irregular, ScalarOrView, View, static
 from meshdsl.graph.statements import While
+from meshdsl.mlir.traversal import terminator
 from meshdsl.scalar.expressions import (
     Scalar,
     as_integer,

@@ -10,9 +10,9 @@ from meshdsl.frontends.mlir.reading.calls import inline
 from meshdsl.frontends.mlir.reading.loops import filled_slots
 from meshdsl.frontends.mlir.reading.movement import slice_of
 from meshdsl.frontends.mlir.reading.reader import Handler, Reader
-from meshdsl.frontends.mlir.source import terminator
 from meshdsl.graph.building.control_flow import read_slot, strided_loop, write_slots
 from meshdsl.graph.building.views import ScalarOrView, View
+from meshdsl.mlir.traversal import terminator
 from meshdsl.scalar.expressions import (
     Scalar,
 )

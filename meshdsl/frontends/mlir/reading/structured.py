@@ -7,11 +7,11 @@ from mlir.dialects import linalg
 
 from meshdsl.frontends.mlir.reading.attributes import affine_value, integers, mixed, printed, segments
 from meshdsl.frontends.mlir.reading.reader import Handler, Reader, is_tensor
-from meshdsl.frontends.mlir.source import terminator
 from meshdsl.graph.analysis.reductions import identity
 from meshdsl.graph.building.movement import padded
 from meshdsl.graph.building.views import Indices, Irregular, View
 from meshdsl.graph.statements import For, NamedOp
+from meshdsl.mlir.traversal import terminator
 from meshdsl.scalar.expressions import Scalar, apply, binary, constant
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 
 from mlir import ir
 
-from meshdsl.frontends.mlir.source import terminator
+from meshdsl.mlir.traversal import terminator
 
 _INSERTIONS = ("tensor.insert", "tensor.insert_slice")
 

@@ -7,10 +7,10 @@ from typing import NamedTuple
 from mlir import ir
 from mlir.dialects import linalg, tensor
 
-from meshdsl.frontends.building import create
 from meshdsl.frontends.pytorch.kernels.numbers import Number
 from meshdsl.frontends.stablehlo.building import Builder, Index, tensor_type
 from meshdsl.frontends.stablehlo.tensors import Tensor, signless
+from meshdsl.mlir.build import create
 from meshdsl.scalar.expressions import Scalar
 
 Shape = tuple[int, ...]

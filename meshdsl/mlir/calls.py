@@ -1,0 +1,30 @@
+"""Call functions that are declared or defined on first use."""
+
+from collections.abc import Callable, Sequence
+
+from mlir import ir
+from mlir.dialects import func
+
+from meshdsl.mlir.traversal import body, module_of
+
+
+def call_shared(name: str, arguments: Sequence[ir.Value], build: Callable[..., None]) -> None:
+    """Call a function that is built on first use, from its arguments, and that is never inlined."""
+    module = module_of(func.CallOp([], name, list(arguments)).operation)
+    if name not in ir.SymbolTable(module):
+        signature = ir.FunctionType.get([each.type for each in arguments], [])
+        function = func.FuncOp(name, signature, visibility="private", ip=ir.InsertionPoint(body(module)))
+        function.attributes["passthrough"] = ir.ArrayAttr.get([ir.StringAttr.get("noinline")])
+        with ir.InsertionPoint(block := function.add_entry_block()):
+            build(*block.arguments)
+            func.ReturnOp([])
+
+
+def call_external(
+    module: ir.Operation, name: str, arguments: Sequence[ir.Value], results: Sequence[ir.Type] = ()
+) -> list[ir.Value]:
+    """Call a function of a library or of `support.mlir`, declaring it on first use."""
+    if name not in ir.SymbolTable(module):
+        signature = ([argument.type for argument in arguments], list(results))
+        func.FuncOp(name, signature, visibility="private", ip=ir.InsertionPoint(body(module)))
+    return list(func.CallOp(list(results), name, list(arguments)).results)

@@ -1,0 +1,70 @@
+"""Builders for `scf.for` and `scf.if`."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+from mlir import ir
+from mlir.dialects import scf
+
+from meshdsl.mlir.build import named
+from meshdsl.mlir.indices import Index, index, minimum, minus
+
+
+def before_yield(block: ir.Block) -> ir.InsertionPoint:
+    """Terminates an empty block with `scf.yield`, and returns the insertion point before it."""
+    return ir.InsertionPoint(scf.YieldOp([], ip=ir.InsertionPoint(block)))
+
+
+@contextmanager
+def for_loop(first: Index, end: Index, step: Index = 1, *, name: str = "") -> Iterator[ir.Value]:
+    """Builds inside a loop without results. Yields its induction variable, which prints as `name`."""
+    loop = scf.ForOp(index(first), index(end), index(step))
+    if name:
+        loop.induction_variable.set_location(named(name))
+    with before_yield(loop.body):
+        yield loop.induction_variable
+
+
+def for_with_results(
+    first: Index,
+    end: Index,
+    inits: Sequence[ir.Value],
+    build: Callable[[ir.Value, list[ir.Value]], Sequence[ir.Value]],
+    step: Index = 1,
+) -> list[ir.Value]:
+    """A loop with `iter_args`. `build` maps the induction variable and those to the yielded values."""
+    loop = scf.ForOp(index(first), index(end), index(step), list(inits))
+    with ir.InsertionPoint(loop.body):
+        scf.YieldOp(list(build(loop.induction_variable, list(loop.inner_iter_args))))
+    return list(loop.results)
+
+
+@contextmanager
+def tile_loop(total: Index, size: Index) -> Iterator[tuple[Index, Index]]:
+    """Loops over tiles, and yields each one's start and length. A single tile needs no loop."""
+    if isinstance(total, int) and isinstance(size, int) and 0 < total <= size:
+        yield 0, total
+        return
+    with for_loop(0, total, size) as start:
+        yield start, tile_length(start, total, size)
+
+
+def tile_length(start: Index, total: Index, size: Index) -> Index:
+    is_even = isinstance(total, int) and isinstance(size, int) and total % size == 0
+    return size if is_even else minimum(size, minus(total, start))
+
+
+def if_then(condition: ir.Value) -> ir.InsertionPoint:
+    return before_yield(scf.IfOp(condition).then_block)
+
+
+def if_else(condition: ir.Value) -> tuple[ir.InsertionPoint, ir.InsertionPoint]:
+    branch = scf.IfOp(condition, has_else=True)
+    return before_yield(branch.then_block), before_yield(branch.else_block)
+
+
+def each_branch(condition: ir.Value) -> Iterator[bool]:
+    """Specialises code on a condition: `for holds in each_branch(c)` builds its body once in each branch."""
+    for holds, branch in zip((True, False), if_else(condition), strict=True):
+        with branch:
+            yield holds

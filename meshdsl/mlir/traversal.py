@@ -1,0 +1,101 @@
+"""Walk and query IR without changing it."""
+
+from collections.abc import Iterator
+from itertools import takewhile
+
+from mlir import ir
+
+
+def operations(root: ir.Operation) -> Iterator[ir.Operation]:
+    """The ops inside `root`, lazily and in pre-order."""
+    for region in root.regions:
+        for block in region.blocks:
+            for view in block.operations:
+                yield view.operation
+                yield from operations(view.operation)
+
+
+def is_one_of(op: ir.Operation, *names: str) -> bool:
+    """Each name is an op's, such as `scf.for`, or a dialect's, such as `scf`."""
+    name = op.name
+    return name in names or name.partition(".")[0] in names
+
+
+def nested(root: ir.Operation, *names: str) -> list[ir.Operation]:
+    """The ops inside `root`, in post-order; with `names`, only those ops or the ops of those dialects."""
+    found = []
+
+    def visit(op: ir.Operation) -> ir.WalkResult:
+        if not names or is_one_of(op, *names):
+            found.append(op)
+        return ir.WalkResult.ADVANCE
+
+    root.walk(visit)
+    return [op for op in found if op != root]
+
+
+def ops_after(op: ir.Operation) -> Iterator[ir.Operation]:
+    """The ops that follow `op` in its block, the nearest first."""
+    while (following := ir.InsertionPoint.after(op).ref_operation) is not None:
+        op = following.operation
+        yield op
+
+
+def ops_between(first: ir.Operation, last: ir.Operation) -> list[ir.Operation]:
+    return list(takewhile(lambda op: op != last, ops_after(first)))
+
+
+def body(op: ir.Operation) -> ir.Block:
+    return op.regions[0].blocks[0]
+
+
+def blocks(op: ir.Operation) -> list[ir.Block]:
+    return [block for region in op.regions for block in region.blocks]
+
+
+def terminator(block: ir.Block) -> ir.Operation:
+    return block.operations[len(block.operations) - 1].operation
+
+
+def producer(value: ir.Value, *names: str) -> ir.Operation | None:
+    """The op that defines `value`; with `names`, only if it is one of them."""
+    if isinstance(value.owner, ir.Block):
+        return None
+    op = value.owner.operation
+    return op if not names or is_one_of(op, *names) else None
+
+
+def is_inside(op: ir.Operation | None, root: ir.Operation) -> bool:
+    while op is not None and op != root:
+        op = op.parent
+    return op is not None
+
+
+def function_of(op: ir.Operation) -> ir.Operation:
+    return op if op.name == "func.func" else function_of(op.parent)
+
+
+def module_of(op: ir.Operation) -> ir.Operation:
+    return op if op.parent is None else module_of(op.parent)
+
+
+def is_within(op: ir.Operation, *names: str) -> bool:
+    """Whether any op around it is one of these."""
+    return op.parent is not None and (is_one_of(op.parent, *names) or is_within(op.parent, *names))
+
+
+def is_invariant(value: ir.Value, loop: ir.Operation) -> bool:
+    return not is_inside(producer(value) or value.owner.owner.operation, loop)
+
+
+def users(value: ir.Value) -> list[ir.Operation]:
+    """One entry for each use."""
+    return [use.owner.operation for use in value.uses]
+
+
+def defined_values(op: ir.Operation) -> Iterator[ir.Value]:
+    """The op's results and the arguments of its blocks."""
+    yield from op.results
+    for region in op.regions:
+        for block in region.blocks:
+            yield from block.arguments
