@@ -12,7 +12,7 @@ import pytest
 
 from meshdsl.lowering import compiler
 from meshdsl.lowering.native import PLAIN, PROFILED, NativeCode
-from meshdsl.support import cache
+from meshdsl.mlir import cache
 from tests.harness import ROOT, TIME_LIMIT
 
 
@@ -23,7 +23,7 @@ def folder(tmp_path, monkeypatch):
 
 
 def ask(*inputs, otherwise=b"new"):
-    return cache.remembered(inputs, lambda: otherwise)
+    return cache.cached(inputs, lambda: otherwise)
 
 
 def test_only_the_same_inputs_find_an_entry(folder):
@@ -141,9 +141,9 @@ def test_native_code_is_kept_apart_by_variant_and_processor(folder, monkeypatch)
 
 
 def test_small_entries_do_not_pile_up(folder, monkeypatch):
-    monkeypatch.setattr("meshdsl.support.cache.MOST_ENTRIES", 3)
+    monkeypatch.setattr("meshdsl.mlir.cache.MOST_ENTRIES", 3)
     for key in "abcdef":
-        cache.remembered([key], lambda: b"x")
+        cache.cached([key], lambda: b"x")
     assert len(list(folder.iterdir())) == 3
 
 

@@ -19,14 +19,14 @@ from meshdsl.report.text import axis_sizes
 from meshdsl.schedule.axes import check_axes
 from meshdsl.spmd.machine import Machine
 from meshdsl.support import limits, outputs
-from meshdsl.support.display import Pictured
+from meshdsl.support.display import Plottable
 from meshdsl.support.files import user_path
 from meshdsl.topology.cluster import Cluster
 from meshdsl.topology.hosts import HOST_FILES, host_file, hosts_of
 from meshdsl.topology.placement import place
 
 
-class Topology(Cluster, Pictured):
+class Topology(Cluster, Plottable):
     """A cluster's nodes, switches and links."""
 
     @classmethod
@@ -41,7 +41,7 @@ class Topology(Cluster, Pictured):
         return Mesh(self, axes)
 
 
-class Mesh(DirectiveMaker, Pictured):
+class Mesh(DirectiveMaker, Plottable):
     """Ranks of a topology along named axes. `ranks` places the topology's slots by hand, row-major."""
 
     def __init__(self, topology: Cluster, axes: Mapping[str, int], ranks: ArrayLike | None = None) -> None:

@@ -33,7 +33,6 @@ from meshdsl.report.forecast import Forecast
 from meshdsl.report.links import LinkLoads
 from meshdsl.report.memory import MemoryUse
 from meshdsl.report.profile import Profile
-from meshdsl.report.terminal import NARROWEST, printable
 from meshdsl.report.timeline import Timeline
 from meshdsl.runtime.job import Job, Threads
 from meshdsl.runtime.ports import job_of
@@ -48,6 +47,7 @@ from meshdsl.sharding.sharding import Sharding
 from meshdsl.spmd.analysis import time
 from meshdsl.support import outputs
 from meshdsl.support.files import user_path
+from meshdsl.support.terminal import NARROWEST, printable
 from meshdsl.topology.cluster import Cluster
 from meshdsl.topology.placement import slots_after_move
 

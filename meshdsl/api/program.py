@@ -23,11 +23,11 @@ from meshdsl.mlir.context import mlir_context
 from meshdsl.report.figures.highlighting import Mlir, folded
 from meshdsl.schedule.handles import KernelHandle, LoopHandle, TensorHandle, find_kernels, find_loops, label
 from meshdsl.support import limits
-from meshdsl.support.display import Pictured, can_draw, figures
+from meshdsl.support.display import Plottable, can_draw, figures
 from meshdsl.support.files import user_path
 
 
-class Program(Pictured):
+class Program(Plottable):
     """A sequential MLIR function. Get one from `Program.load` or `Program.parse`."""
 
     def __init__(

@@ -8,7 +8,7 @@ from pathlib import Path
 from meshdsl.errors import Error, Location
 from meshdsl.support import outputs
 from meshdsl.support.element_types import Array
-from meshdsl.support.weights import contents, read_safetensors, write_safetensors
+from meshdsl.support.weights import byte_chunks, read_safetensors, write_safetensors
 
 _DIGEST = "meshdsl.sha256"
 
@@ -46,6 +46,6 @@ def _digest(parameters: Mapping[str, Array]) -> str:
     digest = hashlib.sha256()
     for name, array in sorted(parameters.items()):
         digest.update(f"{name} {array.dtype} {array.shape}".encode())
-        for slab in contents(array):
+        for slab in byte_chunks(array):
             digest.update(slab)
     return digest.hexdigest()

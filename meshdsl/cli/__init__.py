@@ -8,14 +8,19 @@ import signal
 import sys
 from collections.abc import Sequence
 
+from meshdsl import __version__
 from meshdsl.errors import Error
-from meshdsl.report.terminal import printable
+from meshdsl.support.own_process import collect_garbage_rarely
+from meshdsl.support.terminal import printable
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    if arguments is None:  # This process is the command, and not a program that calls it.
+        collect_garbage_rarely()
     from meshdsl.cli import calibrate, plans, topology
 
     parser = argparse.ArgumentParser(prog="meshdsl", description="Distribute MLIR programs over MPI ranks.")
+    parser.add_argument("--version", action="version", version=f"meshdsl {__version__}")
     commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
     for module in (plans, topology, calibrate):
         module.register(commands)

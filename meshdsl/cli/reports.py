@@ -12,10 +12,10 @@ from meshdsl.cli import schedules
 from meshdsl.cli.targets import OUTPUTS, STANDARD_OUTPUT, check_targets, chosen_targets
 from meshdsl.errors import Error
 from meshdsl.report.profile import Profile
-from meshdsl.report.terminal import NARROWEST
 from meshdsl.report.trace import trace_text
 from meshdsl.support import outputs
 from meshdsl.support.files import user_path
+from meshdsl.support.terminal import NARROWEST
 
 _ROWS = 25
 

@@ -11,7 +11,6 @@ import numpy as np
 
 from meshdsl.collectives.spec import CommSpec, Group, Piece
 from meshdsl.support.element_types import Integers
-from meshdsl.support.gc_pause import uncollected
 from meshdsl.topology.network import Network
 
 ANYWHERE = -1
@@ -71,7 +70,6 @@ class Task(NamedTuple):
         return [lots for lots in (self.reduced, self.spread) if lots]
 
 
-@uncollected()
 def restate(network: Network, demand: CommSpec) -> Task:
     pieces = list(_pieces_that_move(demand))
     if not pieces:

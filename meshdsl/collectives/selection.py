@@ -13,14 +13,14 @@ from meshdsl.collectives.round_sequence import CollectiveRounds
 from meshdsl.collectives.simulation.pricing import busiest_channel, price
 from meshdsl.collectives.spec import CommSpec
 from meshdsl.errors import Error, caller, suggest
-from meshdsl.support.display import Pictured
+from meshdsl.support.display import Plottable
 from meshdsl.topology.network import Network
 
 _TIE = 1e-9
 
 
 @dataclass(frozen=True, eq=False)
-class Exchange(Pictured):
+class Exchange(Plottable):
     """A demand, met by one algorithm. What only a report needs is worked out when it is asked for."""
 
     kind: str

@@ -8,11 +8,11 @@ from mlir import ir
 from meshdsl.emit.rank_tables import GRID
 from meshdsl.emit.symbols import unique_name
 from meshdsl.graph.kernels import Kernel
+from meshdsl.mlir.cache import cached
 from meshdsl.mlir.context import mlir_context
 from meshdsl.mlir.tools import run_tool
 from meshdsl.sharding.grid import Grid
 from meshdsl.spmd.ir import SpmdProgram
-from meshdsl.support.cache import remembered
 from meshdsl.support.process_group import memory_file, path_in_child
 
 
@@ -51,7 +51,7 @@ def apply_script(emitted: Emitted, on_miss: Callable[[], None] = lambda: None) -
         on_miss()
         return _interpret(emitted).encode()
 
-    return remembered(["SPMD program", *emitted], make).decode()
+    return cached(["SPMD program", *emitted], make).decode()
 
 
 def _interpret(emitted: Emitted) -> str:

@@ -9,7 +9,7 @@ import numpy as np
 from meshdsl.errors import Error, Location, suggest
 from meshdsl.graph.statements import Buffer
 from meshdsl.scalar.evaluation import integer_range, is_integer, wrapped
-from meshdsl.support.element_types import DTYPES, own_rules
+from meshdsl.support.element_types import DTYPES, custom_semantics
 
 
 @dataclass(frozen=True)
@@ -87,7 +87,7 @@ def specialized(
 
 
 def _specialized(formal: Formal, arg: Any, kept: bool) -> Formal:
-    if problem := own_rules(arg):
+    if problem := custom_semantics(arg):
         raise Error(f'"{formal.name}" was given {problem}.', formal.location)
     given = arg if isinstance(arg, Spec) else np.asarray(arg)
     fits = len(given.shape) == len(formal.shape) and all(

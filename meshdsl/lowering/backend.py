@@ -9,8 +9,9 @@ from mlir.passmanager import PassManager
 from meshdsl.lowering.native import EXPORTED
 from meshdsl.lowering.processor import target_cpu
 from meshdsl.lowering.scalars import floats
-from meshdsl.mlir.tools import ToolError, first_diagnostics, run_binary_tool, run_tool
+from meshdsl.mlir.tools import run_binary_tool, run_tool
 from meshdsl.mlir.traversal import is_one_of, nested
+from meshdsl.support.child_errors import ToolError, first_diagnostics
 
 _TO_LLVM_DIALECT = (
     "duplicate-function-elimination",

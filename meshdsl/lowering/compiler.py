@@ -5,10 +5,10 @@ from pathlib import Path
 
 from meshdsl.lowering.native import PLAIN, NativeCode, Variant
 from meshdsl.lowering.processor import processor
-from meshdsl.support.cache import remembered
-from meshdsl.support.isolated_call import Isolated
+from meshdsl.mlir.cache import cached
+from meshdsl.support.isolated_call import IsolatedModule
 
-_STAGES = Isolated("meshdsl.lowering.stages", "The compiler")
+_STAGES = IsolatedModule("meshdsl.lowering.stages", "The compiler")
 
 
 @cache
@@ -22,15 +22,13 @@ def compile_spmd(spmd_ir: str, entry: str, variant: Variant = PLAIN, script: str
     """Native code for this machine's processor."""
     request = (str(spmd_ir), entry, variant, script or usual_script())
     inputs = ["native code", processor(), *map(str, request)]
-    return NativeCode.from_bytes(
-        remembered(inputs, lambda: _STAGES.call("to_native_code", *request).to_bytes())
-    )
+    return NativeCode.from_bytes(cached(inputs, lambda: _STAGES.call("to_native_code", *request).to_bytes()))
 
 
 @lru_cache(maxsize=8)
 def check_script(text: str) -> None:
     """Refuse what can be refused in a lowering script without a program."""
-    remembered(["sound script", text], lambda: _STAGES.call("check_script", text) or b"")
+    cached(["sound script", text], lambda: _STAGES.call("check_script", text) or b"")
 
 
 def start_compiler() -> None:

@@ -12,8 +12,8 @@ from meshdsl.lowering.scalars.floats import FREEDOMS
 from meshdsl.lowering.steps import ON_KERNELS, ON_TENSORS, STEPS
 from meshdsl.mlir.marks import KERNEL, PREFIX
 from meshdsl.mlir.rewrite import substitute
-from meshdsl.mlir.tools import first_diagnostics
 from meshdsl.mlir.traversal import body, is_inside, nested, producer, terminator
+from meshdsl.support.child_errors import first_diagnostics
 
 _MAIN = "__transform_main"
 _FILE = "the lowering script"

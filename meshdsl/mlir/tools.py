@@ -12,17 +12,8 @@ from pathlib import Path
 from typing import IO
 
 from meshdsl.errors import Error
-from meshdsl.support.process_group import describe_signal, run_to_end
-
-TIME_LIMIT = 600.0
-"""Seconds that one run of a tool may take."""
-
-_DIAGNOSTIC_LINES = 30
-_DIAGNOSTIC_WIDTH = 300
-
-
-class ToolError(Error):
-    """A tool refused its input, crashed or ran out of time."""
+from meshdsl.support.child_errors import TIME_LIMIT, ToolError, describe_signal, first_diagnostics
+from meshdsl.support.process_group import run_in_group
 
 
 @cache
@@ -59,16 +50,10 @@ def run_binary_tool(
     """`run_tool` for bitcode and object files."""
     command = [str(toolchain_file(f"bin/{name}")), *arguments]
     try:
-        done = run_to_end(command, data, timeout, pass_fds=[file.fileno() for file in files])
+        done = run_in_group(command, data, timeout, pass_fds=[file.fileno() for file in files])
     except subprocess.TimeoutExpired:
         raise ToolError(f"{name} did not finish within {timeout:g} s.") from None
     if done.returncode:
         outcome = f"crashed: {describe_signal(-done.returncode)}." if done.returncode < 0 else "failed:"
         raise ToolError(f"{name} {outcome}\n{first_diagnostics(done.stderr)}")
     return done.stdout
-
-
-def first_diagnostics(stderr: bytes) -> str:
-    """The cause comes first; a stack dump or the whole module may follow it."""
-    cause = stderr.decode(errors="replace").partition("PLEASE submit a bug report")[0]
-    return "\n".join(line[:_DIAGNOSTIC_WIDTH] for line in cause.splitlines()[:_DIAGNOSTIC_LINES])

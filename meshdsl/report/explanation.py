@@ -7,9 +7,9 @@ from meshdsl.graph.kernels import Tensor
 from meshdsl.planner.driver import SearchResult
 from meshdsl.report.facts import DeepHalo, Facts, KernelFacts, TensorFacts, WholeLoop
 from meshdsl.report.tables import TextTable
-from meshdsl.report.terminal import printable, wrapped
 from meshdsl.report.text import axis_sizes, counted, seconds, size
 from meshdsl.spmd.analysis.time import Communication
+from meshdsl.support.terminal import printable, wrapped
 
 Section = TextTable | list[str]
 """A list holds sentences."""

@@ -10,15 +10,15 @@ import numpy as np
 from meshdsl.collectives.algorithms.mpi_allreduce import LIBRARY
 from meshdsl.collectives.selection import Exchange, choose
 from meshdsl.collectives.simulation.pricing import carried_bytes
-from meshdsl.report.terminal import printable
 from meshdsl.report.text import seconds
-from meshdsl.support.display import Pictured
+from meshdsl.support.display import Plottable
 from meshdsl.support.element_types import Floats
+from meshdsl.support.terminal import printable
 from meshdsl.topology.network import Network
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class LinkLoads(Pictured):
+class LinkLoads(Plottable):
     """Arrays go by channel: each direction of each link, then the ranks' ports to and from their nodes."""
 
     network: Network

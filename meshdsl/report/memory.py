@@ -8,12 +8,12 @@ import numpy as np
 from meshdsl.report.forecast import Forecast
 from meshdsl.report.text import counted, size
 from meshdsl.spmd.analysis.peak_memory import PeakMemory, memory_by_step
-from meshdsl.support.display import Pictured
+from meshdsl.support.display import Plottable
 from meshdsl.support.element_types import Floats, Integers
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class MemoryUse(Pictured):
+class MemoryUse(Plottable):
     seconds: float
     times: Floats
     """When what is held changes. Steps that are predicted to take no time make equal neighbours."""

@@ -12,9 +12,9 @@ from meshdsl.report.links import LinkLoads
 from meshdsl.report.memory import MemoryUse
 from meshdsl.report.profile import Profile
 from meshdsl.report.tables import TextTable
-from meshdsl.report.terminal import printable
 from meshdsl.report.text import seconds, size
 from meshdsl.report.timeline import Activity, Timeline
+from meshdsl.support.terminal import printable
 from meshdsl.topology.units import BANDWIDTH
 
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from meshdsl.report.terminal import length, padded, printable, wrapped
+from meshdsl.support.terminal import length, padded, printable, wrapped
 
 _WIDEST_NAME = 48
 _WIDEST_COLUMN = 100

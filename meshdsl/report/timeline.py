@@ -9,11 +9,11 @@ from typing import Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from meshdsl.report.terminal import printable
 from meshdsl.report.text import counted, seconds
 from meshdsl.support import outputs
-from meshdsl.support.display import Pictured
+from meshdsl.support.display import Plottable
 from meshdsl.support.element_types import Floats
+from meshdsl.support.terminal import printable
 
 Activity = Literal["compute", "communication", "waiting", "overlapped", "summary"]
 """An overlapped exchange lies beside the other spans, which never overlap. A summary stands for many."""
@@ -28,7 +28,7 @@ class Span(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Timeline(Pictured):
+class Timeline(Plottable):
     """All ranks go through the same spans, each at its own times."""
 
     name: str

@@ -9,7 +9,7 @@ from meshdsl.errors import Error
 from meshdsl.frontends.pytrees import as_leaves
 from meshdsl.graph.signature import retracing_advice
 from meshdsl.runtime.job import Job, JobBuffer
-from meshdsl.support.element_types import Array, as_numpy, own_rules
+from meshdsl.support.element_types import Array, as_numpy, custom_semantics
 
 
 def argument_buffers(job: Job, given: int) -> list[JobBuffer]:
@@ -102,7 +102,7 @@ def _is_signless(buffer: JobBuffer) -> bool:
 
 
 def _convert(buffer: JobBuffer, value: object) -> Array:
-    if problem := own_rules(value):
+    if problem := custom_semantics(value):
         raise Error(f'"{buffer.name}" was given {problem}.', buffer.location)
     try:
         array = np.asarray(as_numpy(value))

@@ -29,7 +29,7 @@ from meshdsl.runtime.mpi.world import abort, on_all_ranks, world
 from meshdsl.runtime.npy import mapped
 from meshdsl.runtime.storage import Recycler, ShardBuffer
 from meshdsl.runtime.threads import thread_count
-from meshdsl.support.weights import copy_in_slabs
+from meshdsl.support.weights import copy_in_chunks
 
 if TYPE_CHECKING:
     from mpi4py import MPI
@@ -180,7 +180,7 @@ class Executable:
         if not callable(value):
             whole = as_whole(buffer, value)
             array.checksum = whole_checksum(whole) if summed else None
-            copy_in_slabs(local, part(whole, array.box))
+            copy_in_chunks(local, part(whole, array.box))
             return array
         if local.size:
             array.fill_from(value)

@@ -21,7 +21,7 @@ from meshdsl.runtime.mpi.world import on_all_ranks, time_limit, world
 from meshdsl.runtime.profiling.timing import Timing, time_calls
 from meshdsl.support.element_types import Array
 from meshdsl.support.process_group import memory_file
-from meshdsl.support.weights import Region, copy_in_slabs
+from meshdsl.support.weights import FileRegion, copy_in_chunks
 
 Returned = Array | tuple[Array, ...] | None
 
@@ -87,7 +87,7 @@ def _on_local_ranks(
     job: Job, arrays: list[Array], repeats: int, timeout: float | None, profiled: bool
 ) -> tuple[list[Array], Timing | None]:
     parameters = [parameter_array(buffer) for buffer in job.buffers if buffer.role == "parameter"]
-    regions = {at: found for at, each in enumerate(parameters, len(arrays)) if (found := Region.of(each))}
+    regions = {at: found for at, each in enumerate(parameters, len(arrays)) if (found := FileRegion.of(each))}
     bare = replace(
         job,
         spmd="",
@@ -106,7 +106,7 @@ def _on_local_ranks(
             compiled = {each: compile_spmd(job.spmd_ir, job.entry, each, job.script) for each in variants}
             for at, array in enumerate(arrays + parameters):
                 if at not in regions:
-                    copy_in_slabs(wholes[at], array)
+                    copy_in_chunks(wholes[at], array)
             timing = pool.run(Request(bare, compiled, repeats, regions), file.fileno(), timeout)
     if profiled:
         return [], timing

@@ -3,7 +3,6 @@
 import json
 from collections.abc import Iterable
 
-from meshdsl.report.terminal import printable
 from meshdsl.schedule.directives import (
     AUTO,
     Auto,
@@ -24,6 +23,7 @@ from meshdsl.schedule.directives import (
 )
 from meshdsl.schedule.handles import KernelHandle, KernelKey, LoopKey, TensorKey
 from meshdsl.sharding.grid import Axes
+from meshdsl.support.terminal import printable
 
 MeshCall = tuple[str, list[object], dict[str, object]]
 """A method of a mesh, with its arguments and its keywords, in plain values."""

@@ -10,11 +10,11 @@ import numpy as np
 from meshdsl.sharding.boxes import Box, Boxes
 from meshdsl.sharding.cuts import Cut
 from meshdsl.sharding.grid import Axes, Grid
-from meshdsl.support.display import Pictured
+from meshdsl.support.display import Plottable
 
 
 @dataclass(frozen=True)
-class Sharding(Pictured):
+class Sharding(Plottable):
     """A cut, or none, for each dimension. The axes that no cut names hold replicas."""
 
     grid: Grid

@@ -14,7 +14,7 @@ import numpy as np
 from meshdsl.solver.message_passing import relax
 from meshdsl.solver.variable_elimination import CostTable, Elimination, best_option, elimination_order
 from meshdsl.support.element_types import Floats, Integers
-from meshdsl.support.isolated_call import Isolated
+from meshdsl.support.isolated_call import IsolatedModule
 
 _MOST_ENTRIES = 2**21
 _MOST_SEARCH_NODES = 200
@@ -24,7 +24,7 @@ _GAP = 1e-7
 _GAP_OF_LARGE_PROGRAMS = 0.01
 _MANY_COLUMNS = 50_000
 """Beyond this many, HiGHS takes seconds."""
-_HIGHS = Isolated("meshdsl.solver.milp", "The solver")
+_HIGHS = IsolatedModule("meshdsl.solver.milp", "The solver")
 
 
 class Solution(NamedTuple):

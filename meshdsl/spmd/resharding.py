@@ -15,7 +15,6 @@ from meshdsl.sharding.boxes import Box, Boxes
 from meshdsl.sharding.grid import Axes
 from meshdsl.sharding.sharding import Sharding
 from meshdsl.support.element_types import Mask
-from meshdsl.support.gc_pause import uncollected
 
 
 class Landing(NamedTuple):
@@ -37,7 +36,6 @@ class Delivery:
     combiner: str | None = None
 
 
-@uncollected()
 def fetching(sharding: Sharding, lacking: Sequence[Boxes], itemsize: int) -> Delivery:
     """Brings each rank the boxes that it lacks, from the ranks that own them."""
     shards = _ranks_by_box(sharding.owned)

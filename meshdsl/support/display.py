@@ -24,7 +24,7 @@ def can_draw() -> bool:
     return True
 
 
-class Pictured:
+class Plottable:
     """It displays itself in Jupyter: as its picture, or as text without the `notebook` extra."""
 
     def _picture(self) -> tuple[Any, ...]:

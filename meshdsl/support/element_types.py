@@ -50,11 +50,11 @@ _NO_RULES = frozenset(
 """What a subclass of `ndarray` may override, and still compute as `ndarray` does."""
 
 
-def own_rules(value: object) -> str | None:
+def custom_semantics(value: object) -> str | None:
     """Why an array's numbers aren't all of its meaning, as with a mask or a unit, and what to do then."""
     kind = type(value)
     if isinstance(value, list | tuple):
-        return next(filter(None, (own_rules(each) for each in value if not np.isscalar(each))), None)
+        return next(filter(None, (custom_semantics(each) for each in value if not np.isscalar(each))), None)
     if issubclass(kind, np.ndarray):
         subclasses = set(kind.__mro__).difference(np.memmap.__mro__)
         overridden = {name for each in subclasses for name in vars(each) if name in vars(np.ndarray)}

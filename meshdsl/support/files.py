@@ -23,7 +23,7 @@ def user_path(given: object) -> str:
 
 
 def read_text(path: str | os.PathLike[str], most_bytes: int = limits.FILE_BYTES) -> str:
-    return decoded(read_bytes(path, most_bytes), Location(str(path)))
+    return decode_text(read_bytes(path, most_bytes), Location(str(path)))
 
 
 def read_bytes(path: str | os.PathLike[str], most_bytes: int) -> bytes:
@@ -44,22 +44,22 @@ def read_bytes(path: str | os.PathLike[str], most_bytes: int) -> bytes:
     return b"".join(pieces)
 
 
-def decoded(data: bytes, where: Location) -> str:
+def decode_text(data: bytes, where: Location) -> str:
     """Any form of Unicode, or else Windows' own encoding."""
     for encoding in (json.detect_encoding(data), "cp1252"):
         with suppress(UnicodeDecodeError):
             if "\0" not in (text := data.decode(encoding)):
-                return plain_lines(text)
+                return normalize_newlines(text)
     raise Error("This is not a text file. Save it as UTF-8.", where)
 
 
-def plain_lines(text: str) -> str:
+def normalize_newlines(text: str) -> str:
     """With Unix line ends, and without the marks that some editors put at a file's start and end."""
     return text.lstrip("\ufeff").removesuffix("\x1a").replace("\r\n", "\n").replace("\r", "\n")
 
 
 @contextmanager
-def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
+def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     """What is written takes the place of the old file only once it is whole."""
     target = Path(path).resolve()
     draft = target.parent / f".{target.name}.{os.urandom(4).hex()}.part"

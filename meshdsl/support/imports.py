@@ -1,22 +1,9 @@
-"""Import large modules quickly, and optional ones with a remedy."""
+"""Import the modules of an optional extra."""
 
-import gc
 from importlib import import_module
 from types import ModuleType
 
 from meshdsl.errors import Error, caller
-from meshdsl.support.gc_pause import uncollected
-
-
-def import_quickly(name: str) -> ModuleType:
-    """Imports make no garbage, and searching their objects for some would take a fifth of their time."""
-    with uncollected():
-        try:
-            return import_module(name)
-        finally:
-            if not gc.get_freeze_count():  # This moves all objects to the oldest generation, unsearched.
-                gc.freeze()
-                gc.unfreeze()
 
 
 def require(module: str, extra: str) -> ModuleType:

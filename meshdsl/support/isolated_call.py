@@ -8,19 +8,20 @@ import os
 import subprocess
 import sys
 import threading
+from importlib import import_module
 from multiprocessing.connection import Connection, Pipe
 from typing import Any
 
 from meshdsl.errors import Error
-from meshdsl.mlir.tools import TIME_LIMIT, ToolError, first_diagnostics
-from meshdsl.support.imports import import_quickly
-from meshdsl.support.process_group import Tether, describe_signal, memory_file, python_module
+from meshdsl.support.child_errors import TIME_LIMIT, ToolError, describe_signal, first_diagnostics
+from meshdsl.support.own_process import collect_garbage_rarely
+from meshdsl.support.process_group import ProcessGroup, memory_file, python_module
 
 _MOST_CALLS = 200
 """Then a new child takes over. The compiler keeps some 50 KiB of every program."""
 
 
-class Isolated:
+class IsolatedModule:
     """`title` begins a sentence about the child."""
 
     def __init__(self, module: str, title: str) -> None:
@@ -62,12 +63,12 @@ class Isolated:
 
 class _Child:
     def __init__(self, module: str, title: str) -> None:
-        self._title, self._tether, self._log = title, Tether(), memory_file()
+        self._title, self._group, self._log = title, ProcessGroup(), memory_file()
         self._calls = 0
         self._channel, theirs = Pipe()
         command, variables = python_module(__name__)
         with theirs:
-            self._process = self._tether.start(
+            self._process = self._group.start(
                 [*command, module, str(theirs.fileno())],
                 env=os.environ | variables,
                 pass_fds=[theirs.fileno()],
@@ -95,13 +96,14 @@ class _Child:
             raise ToolError(f"{self._title} crashed: {cause}.\n{said}".strip()) from None
 
     def stop(self) -> None:
-        self._tether.close()
+        self._group.close()
         self._channel.close()
         self._log.close()
 
 
 def _serve(name: str, channel: Connection) -> None:
-    module = import_quickly(name)
+    collect_garbage_rarely()
+    module = import_module(name)
     while True:
         try:
             function, arguments = channel.recv()

@@ -10,7 +10,7 @@ from typing import BinaryIO, NamedTuple
 
 from meshdsl.errors import Error, Location
 from meshdsl.support import inputs
-from meshdsl.support.files import replacing, user_path
+from meshdsl.support.files import atomic_write, user_path
 
 
 class Output(NamedTuple):
@@ -79,7 +79,7 @@ def check(path: str | os.PathLike[str], output: Output) -> None:
 @contextmanager
 def writing(path: str | os.PathLike[str], output: Output) -> Iterator[BinaryIO]:
     check(path, output)
-    with replacing(path) as stream:
+    with atomic_write(path) as stream:
         yield stream
 
 
@@ -102,7 +102,7 @@ def write_folder(folder: Path, files: dict[str, tuple[Output, bytes]]) -> list[P
         ) from None
     for name, (_, contents) in files.items():
         if not (name in same and inputs.was_read(folder / name)):
-            with replacing(folder / name) as stream:
+            with atomic_write(folder / name) as stream:
                 stream.write(contents)
     return [folder / name for name in files]
 

@@ -14,12 +14,12 @@ from typing import IO, Any, Self
 
 from meshdsl.errors import Error
 
-_WARDEN = 'trap "" TERM; read _; kill -TERM 0; sleep 2; rm -rf -- "$@"; kill -KILL 0'
+_WATCHDOG = 'trap "" TERM; read _; kill -TERM 0; sleep 2; rm -rf -- "$@"; kill -KILL 0'
 """It leads the process group. Its input closes when this process ends, even by SIGKILL."""
 _STOP_SECONDS = 5.0
 
 
-class Tether:
+class ProcessGroup:
     """A process group, and a private folder in each of the `parents`. Closing it ends and removes them.
 
     The group's leader keeps the `held` files open.
@@ -29,12 +29,12 @@ class Tether:
         self.folders = [parent / f"meshdsl-{os.urandom(6).hex()}" for parent in parents]
         self._started: list[subprocess.Popen[bytes]] = []
         theirs, ours = os.pipe()
-        self._let_go = weakref.finalize(self, os.close, ours)
-        self._let_go.atexit = False
-        _tethers.add(self)
+        self._release = weakref.finalize(self, os.close, ours)
+        self._release.atexit = False
+        _groups.add(self)
         try:
-            self._warden = _popen(
-                ["/bin/sh", "-c", _WARDEN, "meshdsl", *map(str, self.folders)],
+            self._watchdog = _popen(
+                ["/bin/sh", "-c", _WATCHDOG, "meshdsl", *map(str, self.folders)],
                 stdin=theirs,
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
@@ -55,12 +55,12 @@ class Tether:
             ) from None
 
     def start(self, command: Sequence[str], **options: Any) -> subprocess.Popen[bytes]:
-        """Ctrl-C doesn't reach the group. It goes to this process alone, which then closes the tether."""
-        self._started.append(_popen(command, process_group=self._warden.pid, **options))
+        """Ctrl-C doesn't reach the group. It goes to this process alone, which then closes the group."""
+        self._started.append(_popen(command, process_group=self._watchdog.pid, **options))
         return self._started[-1]
 
     def close(self) -> None:
-        if not self._let_go.alive:
+        if not self._release.alive:
             return
         try:
             self._signal(signal.SIGTERM)  # A launcher then ends its ranks, which are in other groups.
@@ -69,15 +69,15 @@ class Tether:
                     process.wait(_STOP_SECONDS)
         finally:
             self._signal(signal.SIGKILL)
-            self._let_go()
+            self._release()
             for folder in self.folders:
                 shutil.rmtree(folder, ignore_errors=True)
-            for process in (*self._started, self._warden):
+            for process in (*self._started, self._watchdog):
                 process.wait()
 
     def _signal(self, number: int) -> None:
         with suppress(ProcessLookupError, PermissionError):
-            os.killpg(self._warden.pid, number)
+            os.killpg(self._watchdog.pid, number)
 
     def __enter__(self) -> Self:
         return self
@@ -86,12 +86,12 @@ class Tether:
         self.close()
 
 
-def run_to_end(
+def run_in_group(
     command: Sequence[str], data: bytes, timeout: float, **options: Any
 ) -> subprocess.CompletedProcess[bytes]:
-    """`subprocess.run` on a tether, with `data` as the input and the output captured."""
+    """`subprocess.run` on a group, with `data` as the input and the output captured."""
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-    with Tether() as tether, tether.start(command, **pipes, **options) as process, tether:
+    with ProcessGroup() as group, group.start(command, **pipes, **options) as process, group:
         stdout, stderr = process.communicate(data, timeout)
     return subprocess.CompletedProcess(command, process.returncode, stdout, stderr)
 
@@ -118,20 +118,6 @@ def path_in_child(file: IO[bytes]) -> str:
     return f"/dev/fd/{file.fileno()}"
 
 
-def describe_signal(number: int) -> str:
-    """What a process that died of the signal has probably done."""
-    causes = {
-        signal.SIGFPE: "an integer division by zero, or one that overflowed",
-        signal.SIGKILL: "it was killed, by someone or for lack of memory",
-        signal.SIGTERM: "it was told to end",
-        signal.SIGSEGV: "it touched memory that isn't its own, or overflowed its stack",
-        signal.SIGBUS: "shared memory is full, or a file that it maps has shrunk",
-        signal.SIGXCPU: "it used up its limit of processor time",
-    }
-    known = [f"{cause} ({each.name})" for each, cause in causes.items() if each == number]
-    return known[0] if known else f"signal {number} ({signal.strsignal(number)})"
-
-
 def _popen(command: Sequence[str], **options: Any) -> subprocess.Popen[bytes]:
     try:
         return subprocess.Popen(command, **options)
@@ -139,13 +125,13 @@ def _popen(command: Sequence[str], **options: Any) -> subprocess.Popen[bytes]:
         raise Error(f"{command[0]} can't be started: {error.strerror}.") from None
 
 
-_tethers: weakref.WeakSet[Tether] = weakref.WeakSet()
+_groups: weakref.WeakSet[ProcessGroup] = weakref.WeakSet()
 
 
-def _let_go_after_fork() -> None:
-    """They belong to the parent, and their wardens must see it end."""
-    for tether in _tethers:
-        tether._let_go()
+def _release_after_fork() -> None:
+    """They belong to the parent, and their watchdogs must see it end."""
+    for group in _groups:
+        group._release()
 
 
-os.register_at_fork(after_in_child=_let_go_after_fork)
+os.register_at_fork(after_in_child=_release_after_fork)

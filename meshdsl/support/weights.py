@@ -29,18 +29,18 @@ _METADATA = "__metadata__"
 _LENGTH_BYTES = 8
 _SLAB_BYTES = 2**21
 
-Stamp = tuple[int, int, int]
+FileStamp = tuple[int, int, int]
 
 
-class SharedFile(mmap.mmap):
+class MappedFile(mmap.mmap):
     """A mapping of a whole file. Its pages can be dropped at any time, since the file keeps them."""
 
     path: str | None = None
-    stamp: Stamp | None = None
+    stamp: FileStamp | None = None
     """The file's inode, size and time, when it was mapped."""
 
     @classmethod
-    def open(cls, path: str | os.PathLike[str]) -> "SharedFile":
+    def open(cls, path: str | os.PathLike[str]) -> "MappedFile":
         with Path(path).open("rb") as stream:
             inputs.note_read(path)
             mapping = cls(stream.fileno(), 0, access=mmap.ACCESS_READ)
@@ -63,7 +63,7 @@ class SharedFile(mmap.mmap):
         return now == self.stamp
 
 
-class Region(NamedTuple):
+class FileRegion(NamedTuple):
     """Where an array lies in a file, so that another process can map it."""
 
     path: str
@@ -71,14 +71,14 @@ class Region(NamedTuple):
     strides: tuple[int, ...]
 
     @classmethod
-    def of(cls, array: Array) -> "Region | None":
+    def of(cls, array: Array) -> "FileRegion | None":
         mapping = _mapping(array)
-        if not isinstance(mapping, SharedFile) or not mapping.is_at_its_path():
+        if not isinstance(mapping, MappedFile) or not mapping.is_at_its_path():
             return None
         return cls(str(mapping.path), mapping.offset_of(array), array.strides)
 
 
-def copy_in_slabs(target: Array, source: Array) -> None:
+def copy_in_chunks(target: Array, source: Array) -> None:
     """A source in a shared mapping is let go of as it is read, so it adds nothing to the process's peak."""
     mapping = _mapping(source)
     if mapping is None or not source.ndim:
@@ -89,10 +89,10 @@ def copy_in_slabs(target: Array, source: Array) -> None:
         mapping.madvise(mmap.MADV_DONTNEED)
 
 
-def place_in_file(array: Array) -> tuple[Stamp | None, int] | None:
+def file_position(array: Array) -> tuple[FileStamp | None, int] | None:
     """Which file an array maps and can't change, and where in that it starts. No page is touched."""
     mapping, owner = _mapping(array), _owner(array)
-    if isinstance(mapping, SharedFile):
+    if isinstance(mapping, MappedFile):
         return mapping.stamp, mapping.offset_of(array)
     if (
         mapping is not None
@@ -106,7 +106,7 @@ def place_in_file(array: Array) -> tuple[Stamp | None, int] | None:
 def read_safetensors(path: str | os.PathLike[str]) -> tuple[dict[str, Array], dict[str, str]]:
     """Each tensor of a type that NumPy can hold, and the file's metadata. Only the header is read."""
     try:
-        mapping = SharedFile.open(path)
+        mapping = MappedFile.open(path)
         start = _LENGTH_BYTES + int.from_bytes(mapping[:_LENGTH_BYTES], "little")
         if start > len(mapping):
             raise ValueError("it ends within its header")
@@ -143,18 +143,18 @@ def write_safetensors(stream: BinaryIO, arrays: Mapping[str, Array], metadata: M
     text += b" " * (-(len(text) + _LENGTH_BYTES) % 64)
     stream.write(len(text).to_bytes(_LENGTH_BYTES, "little") + text)
     for name in names:
-        stream.writelines(contents(arrays[name]))
+        stream.writelines(byte_chunks(arrays[name]))
 
 
-def contents(array: Array) -> Iterator[bytes]:
+def byte_chunks(array: Array) -> Iterator[bytes]:
     """Its bytes in row-major order, a slab at a time."""
     array = np.atleast_1d(array)
     for rows in _slabs(array):
-        copy_in_slabs(slab := np.empty(array[rows].shape, array.dtype), array[rows])
+        copy_in_chunks(slab := np.empty(array[rows].shape, array.dtype), array[rows])
         yield slab.tobytes()
 
 
-def _tensor(mapping: SharedFile, start: int, name: str, entry: Mapping[str, Any]) -> Array:
+def _tensor(mapping: MappedFile, start: int, name: str, entry: Mapping[str, Any]) -> Array:
     dtype, shape, (low, high) = DTYPES[_ELEMENTS[entry["dtype"]]], entry["shape"], entry["data_offsets"]
     if high - low != math.prod(shape) * dtype.itemsize or not 0 <= low <= high <= len(mapping) - start:
         raise ValueError(f'"{name}" doesn\'t fit its place')
@@ -170,7 +170,7 @@ def _slabs(array: Array) -> Iterator[slice]:
 def _mapping(array: Array) -> mmap.mmap | None:
     """The shared mapping that holds an array. A private one would lose its changes with its pages."""
     owner = _owner(array)
-    is_shared = isinstance(owner.base, SharedFile) or (isinstance(owner, np.memmap) and owner.mode == "r")
+    is_shared = isinstance(owner.base, MappedFile) or (isinstance(owner, np.memmap) and owner.mode == "r")
     return owner.base if is_shared and isinstance(owner.base, mmap.mmap) else None
 
 
@@ -178,5 +178,5 @@ def _owner(array: Array) -> Array:
     return _owner(array.base) if isinstance(array.base, np.ndarray) else array
 
 
-def _stamp(status: os.stat_result) -> Stamp:
+def _stamp(status: os.stat_result) -> FileStamp:
     return status.st_ino, status.st_size, status.st_mtime_ns

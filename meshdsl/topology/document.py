@@ -12,7 +12,7 @@ import yaml
 
 from meshdsl.errors import Error, Location, suggest
 from meshdsl.support import limits
-from meshdsl.support.files import plain_lines
+from meshdsl.support.files import normalize_newlines
 from meshdsl.topology import hostlist
 from meshdsl.topology.units import Measure
 
@@ -113,7 +113,7 @@ class Value:
 def parse_yaml(text: str, file: str) -> Value:
     if len(text) > limits.FILE_BYTES:
         raise Error(f"The text is over the limit of {limits.FILE_BYTES >> 20} MiB.", Location(file))
-    text = plain_lines(text).replace("\N{NO-BREAK SPACE}", " ")  # Text pasted from a web page has them.
+    text = normalize_newlines(text).replace("\N{NO-BREAK SPACE}", " ")  # Text from a web page has them.
     try:
         _check_size(text, file)
         root = yaml.compose(text, yaml.SafeLoader)

@@ -14,7 +14,7 @@ from scipy import special
 
 import meshdsl as md
 from meshdsl.frontends.numpy.tracer import traced_source
-from meshdsl.mlir.tools import ToolError
+from meshdsl.support.child_errors import ToolError
 from tests.conformance.numpy_cases import DTYPES, all_cases, arrays
 from tests.frontends.numpy.checking import flat, on_numpy
 from tests.harness import TIME_LIMIT, as_tuple, fast_links

@@ -6,7 +6,7 @@ import pytest
 import meshdsl as md
 from meshdsl.frontends.mlir.source import Source
 from meshdsl.support.element_types import DTYPES
-from meshdsl.support.weights import Region, read_safetensors, write_safetensors
+from meshdsl.support.weights import FileRegion, read_safetensors, write_safetensors
 from tests.harness import check_plan, mesh_of
 
 WEIGHT = np.arange(24, dtype=np.float32).reshape(4, 6)
@@ -77,7 +77,7 @@ def test_a_failed_save_leaves_the_old_weights(tmp_path):
 
 def test_ranks_map_a_file_themselves_and_a_deleted_one_still_serves(tmp_path):
     weight = stored(path := tmp_path / "w", other=np.ones(3), w=WEIGHT.T)["w"].T
-    assert Region.of(weight).path == str(path)
+    assert FileRegion.of(weight).path == str(path)
     check_scaled(plan := scaled(weight))
     path.unlink()
     check_scaled(plan)

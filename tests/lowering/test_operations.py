@@ -7,8 +7,9 @@ from meshdsl.errors import Error
 from meshdsl.lowering.backend import to_llvm
 from meshdsl.lowering.compiler import compile_spmd
 from meshdsl.lowering.stages import bufferize, lower_to_loops
-from meshdsl.mlir.tools import ToolError, run_tool
+from meshdsl.mlir.tools import run_tool
 from meshdsl.runtime.run import run
+from meshdsl.support.child_errors import ToolError
 from meshdsl.support.element_types import DTYPES
 from tests.runtime.jobs import TIME_LIMIT, elementwise, generic, local_job
 

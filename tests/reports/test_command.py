@@ -9,7 +9,7 @@ import pytest
 
 import meshdsl as md
 from meshdsl.cli import main
-from meshdsl.report.terminal import printable
+from meshdsl.support.terminal import printable
 from tests.harness import ROOT, TIME_LIMIT, mesh_of
 from tests.plans.generated import layers
 from tests.reports.plans import MAKERS, ODD, example

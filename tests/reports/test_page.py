@@ -7,8 +7,8 @@ from html.parser import HTMLParser
 import pytest
 
 import meshdsl as md
-from meshdsl.report.terminal import printable
 from meshdsl.support.display import can_draw
+from meshdsl.support.terminal import printable
 from tests.harness import mesh_of
 from tests.plans.generated import layers
 from tests.reports.plans import MAKERS, ODD, example

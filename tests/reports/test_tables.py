@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import meshdsl as md
 from meshdsl.report.tables import TextTable
-from meshdsl.report.terminal import length, printable
+from meshdsl.support.terminal import length, printable
 from tests.harness import mesh_of
 from tests.plans.generated import layers
 from tests.reports.plans import MAKERS, example

@@ -90,8 +90,8 @@ def start(tmp_path, tmp_path_factory):
 def end(process, number, folder):
     """Signals the process's group, as a terminal does, and waits until nothing is left of it."""
     family = descendants(process.pid)
-    wardens = [Path(f"/proc/{pid}/cmdline").read_text() for pid in running(family, "/dev/shm/meshdsl-")]
-    segments = [Path(word) for line in wardens for word in line.split("\0") if word.startswith("/dev/shm/")]
+    watchdogs = [Path(f"/proc/{pid}/cmdline").read_text() for pid in running(family, "/dev/shm/meshdsl-")]
+    segments = [Path(word) for line in watchdogs for word in line.split("\0") if word.startswith("/dev/shm/")]
     os.killpg(process.pid, number)
     process.wait(TIME_LIMIT)
     wait_until(lambda: not running(family))

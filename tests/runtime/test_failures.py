@@ -17,7 +17,7 @@ from meshdsl.errors import Error
 from meshdsl.lowering.compiler import compile_spmd
 from meshdsl.runtime.local.pool import stop_local_ranks
 from meshdsl.runtime.run import run
-from meshdsl.support.isolated_call import Isolated
+from meshdsl.support.isolated_call import IsolatedModule
 from tests.runtime.jobs import TIME_LIMIT, increment, local_job
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="finds the ranks through /proc")
@@ -137,7 +137,7 @@ def test_a_crash_of_the_compiler_is_an_error():
 
 def test_a_child_is_replaced_before_its_leaks_add_up(monkeypatch):
     monkeypatch.setattr("meshdsl.support.isolated_call._MOST_CALLS", 2)
-    child = Isolated("os", "The child")
+    child = IsolatedModule("os", "The child")
     first, second, third = (child.call("getpid") for _ in range(3))
     assert first == second != third
     assert not running([first])

@@ -4,7 +4,8 @@ import re
 
 from meshdsl.errors import Error, Location
 from meshdsl.frontends.mlir.locations import LOCATED
-from meshdsl.mlir.tools import ToolError, run_binary_tool
+from meshdsl.mlir.tools import run_binary_tool
+from meshdsl.support.child_errors import ToolError
 
 _LINE_OF_A_FILE = r'(?<!"-)(?<!"<stdin>)":[1-9]\d*:\d'
 _MODULE = r'^(module(?: @(?:[\w$.\-]+|"[^"]*"))?) (?:attributes \{|\{$)'

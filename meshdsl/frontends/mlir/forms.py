@@ -11,7 +11,7 @@ from meshdsl.frontends.mlir.preverify import check_nesting, rehearsed
 from meshdsl.frontends.mlir.source import Source
 from meshdsl.frontends.mlir.syntax import has_ops
 from meshdsl.support import limits
-from meshdsl.support.files import decoded, read_bytes
+from meshdsl.support.files import decode_text, read_bytes
 
 _BYTECODE = b"ML\xefR"
 _STABLEHLO = "meshdsl.frontends.stablehlo.conversion"
@@ -51,4 +51,4 @@ def converted(source: Source) -> Source:
 def _text(data: bytes, file: str) -> str:
     if data.startswith(_BYTECODE):
         return str(import_module("meshdsl.frontends.mlir.bytecode").decode(data, file))
-    return decoded(data, Location(file))
+    return decode_text(data, Location(file))

@@ -19,11 +19,12 @@ from typing import NamedTuple
 from meshdsl.errors import Error, Location
 from meshdsl.frontends.mlir.locations import LOCATED
 from meshdsl.frontends.mlir.source import STRING_OR_COMMENT, Source, invalid_mlir, without_locations
-from meshdsl.mlir.tools import TIME_LIMIT, toolchain_file
+from meshdsl.mlir.cache import cached
+from meshdsl.mlir.tools import toolchain_file
 from meshdsl.support import limits
-from meshdsl.support.cache import remembered
-from meshdsl.support.files import plain_lines
-from meshdsl.support.process_group import Tether
+from meshdsl.support.child_errors import TIME_LIMIT
+from meshdsl.support.files import normalize_newlines
+from meshdsl.support.process_group import ProcessGroup
 
 _FLAGS = (
     "--mlir-disable-threading",
@@ -77,14 +78,14 @@ def check_nesting(text: str, file: str) -> None:
 @lru_cache(maxsize=4)
 def _rehearse(text: str, file: str) -> None:
     def passes() -> bytes:
-        located = plain_lines(text)
+        located = normalize_newlines(text)
         check_nesting(located, file)
         _refuse_failure(without_locations(located), file)
         if LOCATED in located:
             _refuse_failure(located, file)
         return b""
 
-    remembered(["rehearsal", text], passes)
+    cached(["rehearsal", text], passes)
 
 
 def _refuse_failure(text: str, file: str) -> None:
@@ -106,8 +107,8 @@ def _refuse_failure(text: str, file: str) -> None:
 
 def _run(text: str, *flags: str) -> _Outcome:
     data = text.encode(errors="replace")
-    with Tether() as tether:
-        child = tether.start(
+    with ProcessGroup() as group:
+        child = group.start(
             [str(toolchain_file("bin/mlir-opt")), *_FLAGS, *flags],
             env=os.environ | {"LLVM_DISABLE_SYMBOLIZATION": "1"},
             stdin=subprocess.PIPE,

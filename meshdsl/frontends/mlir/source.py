@@ -14,7 +14,7 @@ from meshdsl.frontends.mlir.sharding_attributes import SHARDING_ATTRIBUTES, prot
 from meshdsl.mlir.traversal import operations
 from meshdsl.support import limits
 from meshdsl.support.element_types import Array
-from meshdsl.support.files import plain_lines
+from meshdsl.support.files import normalize_newlines
 
 STRING_OR_COMMENT = r'"(?:[^"\\\n]++|\\.)*+"|//[^\n]*'
 _NAME = r"%([\w$.\-]+)"
@@ -41,7 +41,7 @@ class Listing:
 
     def __init__(self, source: Source) -> None:
         self.file = source.file
-        located = plain_lines(source.text)
+        located = normalize_newlines(source.text)
         text = without_locations(located)
         # Columns count bytes.
         self._lines = text.encode(errors="replace").decode("latin-1").split("\n")

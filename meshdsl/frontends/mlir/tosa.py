@@ -12,8 +12,9 @@ from meshdsl.frontends.mlir.sharding_attributes import protect_shardings, shardi
 from meshdsl.frontends.mlir.source import Listing, Source, without_locations
 from meshdsl.frontends.mlir.syntax import after, rewrite
 from meshdsl.mlir.context import mlir_context
-from meshdsl.mlir.tools import ToolError, run_tool
+from meshdsl.mlir.tools import run_tool
 from meshdsl.mlir.traversal import operations
+from meshdsl.support.child_errors import ToolError
 
 # Upstream's own pipeline also checks a profile's limits, and its `cse` and `canonicalize` lose names.
 _PASSES = (

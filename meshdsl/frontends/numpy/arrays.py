@@ -26,7 +26,7 @@ from meshdsl.frontends.numpy.values import (
 )
 from meshdsl.scalar.expressions import Scalar, constant
 from meshdsl.support import limits
-from meshdsl.support.element_types import own_rules
+from meshdsl.support.element_types import custom_semantics
 from meshdsl.tensor.dtypes import BOOL, DType, element_type
 from meshdsl.tensor.ops.casts import converted
 from meshdsl.tensor.ops.policy import NUMPY
@@ -267,7 +267,7 @@ def lift(thing: Any) -> Any:
         return thing.as_array()
     if is_traced(thing):
         return np.stack([lift(each) for each in thing])
-    if problem := own_rules(thing):
+    if problem := custom_semantics(thing):
         refuse(f"this uses {problem}.")
     array = np.asarray(thing)
     array = array.astype(array.dtype.newbyteorder("="), copy=False)

@@ -12,7 +12,7 @@ from meshdsl.frontends.numpy.frames import user_frames
 from meshdsl.frontends.numpy.library.creation import CREATORS, grid
 from meshdsl.frontends.numpy.recording import active
 from meshdsl.frontends.numpy.state import clocks, np_random
-from meshdsl.support.element_types import own_rules
+from meshdsl.support.element_types import custom_semantics
 
 _REDUCTIONS = ("sum", "prod", "max", "min", "mean", "var", "std", "any", "all", "argmax", "argmin", "cumsum")
 
@@ -23,7 +23,7 @@ def _creating(plain: Function, traced: Function) -> Function:
             return plain(*args, **kwargs)
         stack = [(frame.f_code, frame.f_lineno) for frame in user_frames()]
         origin, is_kept = (plain, *stack), any(code in trace.memoized for code, _ in stack)
-        if not is_traced((args, kwargs)) and (is_kept or origin in trace.decisions or own_rules(args)):
+        if not is_traced((args, kwargs)) and (is_kept or origin in trace.decisions or custom_semantics(args)):
             return plain(*args, **kwargs)
 
         def make() -> Any:

@@ -23,7 +23,7 @@ from meshdsl.frontends.numpy.values import Value
 from meshdsl.graph.signature import Spec
 from meshdsl.mlir.build import create
 from meshdsl.mlir.context import mlir_context
-from meshdsl.support.element_types import own_rules
+from meshdsl.support.element_types import custom_semantics
 
 
 def traced_source(function: Callable[..., Any], args: Sequence[Any]) -> Source:
@@ -74,7 +74,7 @@ def _names(function: Callable[..., Any], args: Sequence[Any]) -> list[str]:
 
 def _check_argument(name: str, arg: Any) -> None:
     for path, leaf in [(name, None)] if arg is None else trees.leaves(arg, name):
-        if problem := own_rules(leaf):
+        if problem := custom_semantics(leaf):
             raise Error(f'"{path}" was given {problem}.', here())
         if not isinstance(leaf, (Spec, np.ndarray, np.generic, *PYTHON_NUMBERS)):
             raise Error(

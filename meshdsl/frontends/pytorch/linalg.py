@@ -15,8 +15,8 @@ from torch_mlir.extras.fx_importer import FxImporter
 from meshdsl.errors import Error
 from meshdsl.frontends.pytorch.exporting import Model
 from meshdsl.frontends.pytorch.kernels.rules import rule_of
-from meshdsl.mlir.tools import TIME_LIMIT, first_diagnostics
-from meshdsl.support.process_group import describe_signal, run_to_end
+from meshdsl.support.child_errors import TIME_LIMIT, describe_signal, first_diagnostics
+from meshdsl.support.process_group import run_in_group
 
 NODES = "fx-node"
 """The file that those lines are in."""
@@ -62,7 +62,7 @@ def _lowered(model: Model, text: str, *flags: str) -> subprocess.CompletedProces
     pipeline = f"--pass-pipeline=builtin.module({','.join(_PIPELINE)})"
     command = [str(tool), pipeline, "--mlir-print-debuginfo", "--mlir-disable-threading", *flags]
     try:
-        return run_to_end(command, text.encode(), TIME_LIMIT)
+        return run_in_group(command, text.encode(), TIME_LIMIT)
     except subprocess.TimeoutExpired:
         raise Error(f"torch-mlir did not finish within {TIME_LIMIT:g} s.", model.location) from None
 

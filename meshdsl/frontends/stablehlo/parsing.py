@@ -6,9 +6,9 @@ import subprocess
 
 from meshdsl.errors import Error, Location
 from meshdsl.frontends.stablehlo.ops import Function
-from meshdsl.mlir.tools import TIME_LIMIT, first_diagnostics
+from meshdsl.support.child_errors import TIME_LIMIT, first_diagnostics
 from meshdsl.support.imports import require
-from meshdsl.support.process_group import python_module, run_to_end
+from meshdsl.support.process_group import python_module, run_in_group
 
 
 def parse(data: bytes, file: str) -> dict[str, Function]:
@@ -16,7 +16,7 @@ def parse(data: bytes, file: str) -> dict[str, Function]:
     require("jaxlib", "jax")
     command, variables = python_module("meshdsl.frontends.stablehlo.reading")
     try:
-        done = run_to_end([*command, file], data, TIME_LIMIT, env=os.environ | variables)
+        done = run_in_group([*command, file], data, TIME_LIMIT, env=os.environ | variables)
     except subprocess.TimeoutExpired:
         raise Error(f"jaxlib did not read this within {TIME_LIMIT:g} s.", Location(file)) from None
     if done.returncode:

@@ -11,8 +11,8 @@ from matplotlib.backend_bases import RendererBase
 from matplotlib.text import Text
 from numpy.typing import ArrayLike
 
-from meshdsl.report.terminal import printable
 from meshdsl.support.element_types import Floats
+from meshdsl.support.terminal import printable
 
 _MOST_LISTED = 4
 

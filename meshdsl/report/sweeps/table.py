@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any, Self
 from meshdsl.errors import Error, caller, suggest
 from meshdsl.report.sweeps.columns import Column, Row, column_for
 from meshdsl.report.tables import TextTable
-from meshdsl.report.terminal import printable
 from meshdsl.report.text import counted
 from meshdsl.support.display import figures
+from meshdsl.support.terminal import printable
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

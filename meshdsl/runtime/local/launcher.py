@@ -14,7 +14,7 @@ from meshdsl.runtime.local import tempdirs
 from meshdsl.runtime.local.environment import local_environment
 from meshdsl.runtime.local.loopback import loopback_library
 from meshdsl.support import limits
-from meshdsl.support.process_group import Tether
+from meshdsl.support.process_group import ProcessGroup
 
 # Without these, MPICH's ranks spin while they wait, and starve each other when they outnumber the cores.
 _MPICH_YIELDS = {
@@ -46,8 +46,8 @@ def launch_command(ranks: int, holder: int | None = None) -> tuple[list[str], di
     return command, environment
 
 
-class LocalLaunch(Tether):
-    """Local ranks that end with this process. Their launcher keeps its files in the tether's folders."""
+class LocalLaunch(ProcessGroup):
+    """Local ranks that end with this process. Their launcher keeps its files in the group's folders."""
 
     def __init__(self, ranks: int) -> None:
         if ranks > limits.LOCAL_RANKS:
@@ -55,13 +55,13 @@ class LocalLaunch(Tether):
                 f"{ranks:,} ranks are over the limit of {limits.LOCAL_RANKS:,} local ranks. "
                 "Plan for fewer, or start the script with an MPI launcher."
             )
-        # This process's descriptors are closed to others if it has changed its user. The warden's never are.
+        # This process's descriptors are closed to others if it changed its user, unlike the watchdog's.
         library = loopback_library()
         super().__init__(
             tempdirs.for_session(), tempdirs.for_segments(ranks), held=[library] if library else []
         )
         try:
-            self._prefix, self._environment = launch_command(ranks, self._warden.pid)
+            self._prefix, self._environment = launch_command(ranks, self._watchdog.pid)
         except BaseException:
             self.close()
             raise

@@ -10,8 +10,8 @@ import sys
 from functools import cache
 from typing import IO, NamedTuple
 
+from meshdsl.mlir.cache import cached
 from meshdsl.mlir.tools import run_binary_tool
-from meshdsl.support.cache import remembered
 from meshdsl.support.process_group import memory_file
 
 
@@ -71,7 +71,7 @@ def loopback_library() -> IO[bytes] | None:
     if sys.platform != "linux":
         return None
     machine = platform.machine()
-    return memory_file(remembered(["loopback", machine], lambda: shared_object(machine)), "loopback")
+    return memory_file(cached(["loopback", machine], lambda: shared_object(machine)), "loopback")
 
 
 def shared_object(machine: str) -> bytes:

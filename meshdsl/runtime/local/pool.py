@@ -19,7 +19,8 @@ from meshdsl.runtime.local.launcher import LocalLaunch
 from meshdsl.runtime.local.protocol import Reply, Request, send_request
 from meshdsl.runtime.mpi.detect import under_launcher
 from meshdsl.runtime.profiling.timing import Timing
-from meshdsl.support.process_group import describe_signal, memory_file, python_module
+from meshdsl.support.child_errors import describe_signal
+from meshdsl.support.process_group import memory_file, python_module
 
 MOST_POOLS = 6
 """How many different rank counts are kept warm. Idle ranks take memory, but no processor time."""

@@ -21,7 +21,7 @@ from meshdsl.runtime.job import Job, JobBuffer
 from meshdsl.runtime.profiling.timing import Timing
 from meshdsl.runtime.quotas import memory_limit
 from meshdsl.support.element_types import Array
-from meshdsl.support.weights import Region, SharedFile
+from meshdsl.support.weights import FileRegion, MappedFile
 
 _REMEDY = "Use smaller arrays, or keep them distributed: call plan.compile() under a launcher."
 
@@ -33,7 +33,7 @@ class Request:
     job: Job
     compiled: Mapping[Variant, NativeCode]
     repeats: int
-    regions: Mapping[int, Region]
+    regions: Mapping[int, FileRegion]
     """The parameters that are in files of their own, by their buffers' positions."""
 
 
@@ -43,7 +43,7 @@ class Reply:
     timing: Timing | None = None
 
 
-def check_room(buffers: Sequence[JobBuffer], regions: Mapping[int, Region]) -> None:
+def check_room(buffers: Sequence[JobBuffer], regions: Mapping[int, FileRegion]) -> None:
     """The system grants memory that it lacks, and later kills some process for it: perhaps the caller's."""
     needed = 0
     for at, buffer in enumerate(buffers):
@@ -65,7 +65,7 @@ def shared_arrays(buffers: Sequence[JobBuffer], descriptor: int) -> list[Array]:
     try:
         if os.fstat(descriptor).st_size < length:
             os.ftruncate(descriptor, length)
-        memory = SharedFile(descriptor, length)
+        memory = MappedFile(descriptor, length)
     except OSError as error:
         raise Error(
             f"the arguments and results take {length:,} bytes, which can't be mapped: "
@@ -77,8 +77,8 @@ def shared_arrays(buffers: Sequence[JobBuffer], descriptor: int) -> list[Array]:
     ]
 
 
-def with_regions(arrays: Sequence[Array], regions: Mapping[int, Region]) -> list[Array]:
-    files = {path: SharedFile.open(path) for path in {region.path for region in regions.values()}}
+def with_regions(arrays: Sequence[Array], regions: Mapping[int, FileRegion]) -> list[Array]:
+    files = {path: MappedFile.open(path) for path in {region.path for region in regions.values()}}
     mapped = {
         at: np.ndarray(arrays[at].shape, arrays[at].dtype, files[path], offset, strides)
         for at, (path, offset, strides) in regions.items()

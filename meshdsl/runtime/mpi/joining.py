@@ -71,12 +71,12 @@ def _watchdog(launch: Launch) -> Iterator[None]:
     """Another process, because `MPI_Init` holds the GIL. Most calls return before it has started."""
     import json
 
-    from meshdsl.support.process_group import Tether, python_module
+    from meshdsl.support.process_group import ProcessGroup, python_module
 
     command, variables = python_module("meshdsl.runtime.mpi.init_watchdog")
     delayed = ["/bin/sh", "-c", 'sleep 2; exec "$@"', "meshdsl", *command]
-    with Tether() as tether:
-        tether.start([*delayed, str(os.getpid()), json.dumps(launch)], env=os.environ | variables)
+    with ProcessGroup() as group:
+        group.start([*delayed, str(os.getpid()), json.dumps(launch)], env=os.environ | variables)
         yield
 
 

@@ -17,7 +17,7 @@ import numpy as np
 from meshdsl.errors import Error, caller
 from meshdsl.runtime.job import Job, JobBuffer
 from meshdsl.support.element_types import Array
-from meshdsl.support.weights import contents, place_in_file
+from meshdsl.support.weights import byte_chunks, file_position
 
 if TYPE_CHECKING:
     from mpi4py import MPI
@@ -36,7 +36,7 @@ class Checksum(NamedTuple):
 
 
 def whole_checksum(array: Array) -> Checksum:
-    if place := place_in_file(array):  # Reading all of it would defeat loading only a part.
+    if place := file_position(array):  # Reading all of it would defeat loading only a part.
         return Checksum((place, array.strides), lambda: _crc(array))
     crc = _crc(array)
     return Checksum(crc, lambda: crc)
@@ -50,9 +50,9 @@ def box_checksum(buffer: JobBuffer, rank: int, local: Array) -> Checksum:
 
 
 def _crc(array: Array) -> int:
-    if array.flags.c_contiguous and not place_in_file(array):
+    if array.flags.c_contiguous and not file_position(array):
         return zlib.crc32(array.reshape(-1).view(np.uint8).data)
-    return reduce(lambda crc, slab: zlib.crc32(slab, crc), contents(array), 0)
+    return reduce(lambda crc, slab: zlib.crc32(slab, crc), byte_chunks(array), 0)
 
 
 def _first_difference(checksums: Sequence[Checksum], comm: MPI.Intracomm) -> tuple[int, int, int] | None:

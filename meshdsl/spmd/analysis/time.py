@@ -22,7 +22,7 @@ from meshdsl.spmd.ir import (
     moves_of,
     walk,
 )
-from meshdsl.support.display import Pictured
+from meshdsl.support.display import Plottable
 from meshdsl.topology.network import Network
 
 HANDOVER_SECONDS = 5e-5
@@ -30,7 +30,7 @@ HANDOVER_SECONDS = 5e-5
 
 
 @dataclass(frozen=True)
-class Communication(Pictured):
+class Communication(Plottable):
     """One exchange of a plan."""
 
     tensor: str

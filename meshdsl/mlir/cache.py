@@ -13,7 +13,7 @@ from pathlib import Path
 
 from meshdsl.errors import Error
 from meshdsl.mlir.tools import toolchain_stamp
-from meshdsl.support.files import replacing
+from meshdsl.support.files import atomic_write
 
 MOST_BYTES = 2**28
 MOST_ENTRIES = 4096
@@ -23,7 +23,7 @@ _ENTRY = re.compile(r"\.?[0-9a-f]{64}\.meshdsl(\.\w+\.part)?")
 _CHECKSUM_BYTES = 32
 
 
-def remembered(inputs: Sequence[str], make: Callable[[], bytes]) -> bytes:
+def cached(inputs: Sequence[str], make: Callable[[], bytes]) -> bytes:
     """What `make` gives, or once gave for these inputs with the same meshdsl and the same tools."""
     if (where := folder()) is None:
         return make()
@@ -69,7 +69,7 @@ def _write(path: Path, entry: bytes) -> None:
     if len(entry) > _CHECKSUM_BYTES or path.name.startswith("00"):
         _trim(path.parent, MOST_BYTES - len(entry))
     path.unlink(missing_ok=True)  # A bad entry must not pass on its mode, or lead elsewhere as a link.
-    with replacing(path) as stream:
+    with atomic_write(path) as stream:
         os.fchmod(stream.fileno(), 0o600)
         stream.write(entry)
 
