@@ -1,1 +1,1 @@
-"""The tensor IR, which NumPy tracing, StableHLO and PyTorch's own kernels build."""
+"""The tensor IR: what NumPy tracing and StableHLO build, its passes, and its lowering to statements."""

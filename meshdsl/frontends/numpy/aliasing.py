@@ -7,7 +7,8 @@ and the other is read afterwards.
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from meshdsl.frontends.numpy.recording import Block, current
+from meshdsl.frontends.numpy.recording import current
+from meshdsl.tensor.ir import Block
 
 
 @dataclass(eq=False)

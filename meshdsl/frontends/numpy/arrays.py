@@ -12,22 +12,13 @@ from meshdsl.frontends.numpy.frames import variable_where
 from meshdsl.frontends.numpy.operators import Methods
 from meshdsl.frontends.numpy.recording import CLOSURES, Origins, current, refuse, retrace_with
 from meshdsl.frontends.numpy.storage import AliasCell, Lens
-from meshdsl.frontends.numpy.values import (
-    Formula,
-    Indices,
-    Nest,
-    Parameter,
-    Result,
-    Shape,
-    Value,
-    formula,
-    read,
-    variables,
-)
 from meshdsl.scalar.expressions import Scalar, constant
 from meshdsl.support import limits
 from meshdsl.support.element_types import custom_semantics
+from meshdsl.tensor.builder import assign, generate
 from meshdsl.tensor.dtypes import BOOL, DType, element_type
+from meshdsl.tensor.elements import read, variables
+from meshdsl.tensor.ir import ConstantOp, GenerateOp, Indices, Shape, Value
 from meshdsl.tensor.ops.casts import converted
 from meshdsl.tensor.ops.policy import NUMPY
 from meshdsl.tensor.ops.scalars import literal
@@ -142,7 +133,7 @@ class Traced(Methods):
         if not self.locate:
             self.aliases.read()
             return self.storage.get()
-        return formula(self.shape, self.dtype, self.element(variables(self.ndim)), moves=True)
+        return generate(self.shape, self.dtype, self.element(variables(self.ndim)), moves=True)
 
     def alias(self, aliases: AliasSet) -> "Traced":
         """A view of all of it."""
@@ -188,9 +179,7 @@ class Traced(Methods):
             return
         loops = variables(self.ndim)
         if self.size and (element := read(value, loops)) is not self.element(loops):
-            start, result = self.storage.get(), Result(self.storage.get().shape, self.dtype)
-            Nest(self.shape, [start], [result], self.located(loops), [element], is_assignment=True)
-            self.storage.set(result)
+            self.storage.set(assign(self.storage.get(), self.shape, self.located(loops), element))
 
 
 def check_dtype(dtype: DType) -> None:
@@ -221,16 +210,16 @@ def holding(value: Value, kind: Kind | None = None, strides: Shape | None = None
 def generated(
     shape: Sequence[int], dtype: DType, element: Callable[[Indices], Scalar], moves: bool = False
 ) -> Any:
-    return holding(formula(tuple(shape), dtype, element(variables(len(shape))), moves))
+    return holding(generate(tuple(shape), dtype, element(variables(len(shape))), moves))
 
 
 def mapped(dtype: DType, function: Callable[..., Scalar], *arrays: Traced) -> Any:
     """A function of the arrays' elements, with broadcasting."""
     shape = np.broadcast_shapes(*(each.shape for each in arrays))
     expression = function(*(each.broadcast_element(shape) for each in arrays))
-    value: Value = formula(shape, dtype, expression)
+    value: Value = generate(shape, dtype, expression)
     if dtype == BOOL:  # Two selections by `x > 0` must be seen to have one mask.
-        value = current().blocks[-1].masks.setdefault((shape, expression), value)
+        value = current().masks.setdefault((value.block, shape, expression), value)
     return holding(value, strides=layouts.like(shape, [(each.shape, each.steps) for each in arrays]))
 
 
@@ -238,7 +227,7 @@ def cast(thing: Any, dtype: Any) -> Any:
     """The thing itself, if it is a traced array of this type."""
     dtype = np.dtype(dtype)
     if type(thing) in PYTHON_NUMBERS:
-        return holding(formula((), dtype, literal(np.array(thing, dtype), dtype)))
+        return holding(generate((), dtype, literal(np.array(thing, dtype), dtype)))
     array = lift(thing)
     if array.dtype == dtype and array.kind != "python":
         return array
@@ -288,11 +277,11 @@ def _place(array: Any) -> tuple[Any, ...]:
 def _constant(array: Any, given: Any) -> Value:
     if not array.size or (not any(array.strides)) or array.size == 1:
         first = array.flat[0] if array.size else 0
-        return Formula(array.shape, array.dtype, literal(first, array.dtype), light=True)
+        return GenerateOp(array.shape, array.dtype, literal(first, array.dtype), inline=True)
     constants = current().constants
-    known: Parameter | None = constants.get(_place(array))
+    known: ConstantOp | None = constants.get(_place(array))
     # The array may have changed since it was last used, and may change again.
     if known is None or not np.array_equal(known.data, array, equal_nan=True):
-        known = constants[_place(array)] = Parameter(array.shape, array.dtype, np.array(array, order="C"))
+        known = constants[_place(array)] = ConstantOp(array.shape, array.dtype, np.array(array, order="C"))
         known.name, known.label = variable_where(lambda held: held is given), "constant"
     return known

@@ -17,12 +17,12 @@ from meshdsl.frontends.numpy.state.closure_scan import UNBOUND, Reach
 from meshdsl.frontends.numpy.state.equivalence import assertions, first_difference
 from meshdsl.frontends.numpy.state.numpy_patching import ONE_AT_A_TIME, standing_in
 from meshdsl.frontends.numpy.state.side_effects import Change, Snapshot
-from meshdsl.frontends.numpy.values import Argument, Assertion, Formula, Step, Value
 from meshdsl.graph.signature import Preconditions, Spec
 from meshdsl.scalar.evaluation import wrapped
 from meshdsl.scalar.expressions import Symbol
 from meshdsl.tensor.dtypes import element_type
-from meshdsl.tensor.ops.scalars import checked, compare_floats, literal
+from meshdsl.tensor.ir import AssertOp, FunctionArgument, GenerateOp, Op, Value
+from meshdsl.tensor.ops.scalars import compare_floats, literal
 
 _ENTROPY = ("Random", "SystemRandom", "RandomState", "SeedSequence", "MT19937", "PCG64", "PCG64DXSM",
             "Philox", "SFC64", "urandom", "secrets", "uuid4")  # fmt: skip
@@ -34,7 +34,7 @@ _ARITHMETIC_ERRORS = ("ZeroDivisionError", "FloatingPointError", "ArithmeticErro
 
 @dataclass
 class Input:
-    argument: Argument
+    argument: FunctionArgument
     given: Any
     """What the function gets."""
     fixed: int | None = None
@@ -53,7 +53,7 @@ class Input:
 class Call:
     inputs: list[Input]
     results: list[Value]
-    assertions: list[Step]
+    assertions: list[Op]
 
     @property
     def outcome(self) -> list[Any]:
@@ -89,7 +89,7 @@ def recorded_call(
 def _call(
     function: Callable[..., Any], args: Sequence[Any], names: Sequence[str], where: Location, reach: Reach
 ) -> Call:
-    steps = current().blocks[0].steps
+    steps = current().blocks[0].ops
     start = len(steps)
     with calling("md.trace", where):
         inputs = [_input(*leaf) for leaf in trees.named_leaves(names, args)]
@@ -109,7 +109,7 @@ def _repeat(first: Call, call: Callable[[], Call], between: Snapshot, where: Loc
     """The first call may fill caches. The second must change nothing, and record the same."""
     trace = current()
     block, trace.is_repeating = trace.blocks[0], True
-    count = len(block.steps)
+    count = len(block.ops)
     try:
         second = call()
         _check_kept_arrays(changes := list(between.changes()), where)
@@ -127,7 +127,7 @@ def _repeat(first: Call, call: Callable[[], Call], between: Snapshot, where: Loc
             "computes something else each time that it, or a loop's body, is run",
             next((each.location for each in around if each.location), where),
         )
-    del block.steps[count:]
+    del block.ops[count:]
 
 
 def _check_kept_arrays(changes: Sequence[Change], where: Location) -> None:
@@ -176,21 +176,21 @@ def _input(name: str, example: Any) -> Input:
     check_dtype(like.dtype)
     element, is_number = element_type(like.dtype), not isinstance(example, np.ndarray | Spec)
     is_scalar = not like.shape and not isinstance(example, np.ndarray)
-    argument = Argument(
+    argument = FunctionArgument(
         like.shape, like.dtype.newbyteorder("="), Symbol(element, name) if is_scalar else None
     )
-    argument.name = name
+    argument.name, argument.label = name, f"{name}#1"
     if is_number and like.dtype.kind in "biu":
         return Input(argument, example, wrapped(int(example), element))
     origin = ("argument", name) if is_number and like.dtype.kind == "f" else DATA
     if argument.symbol and origin in trace.decisions:
         same = compare_floats("oeq", argument.symbol, literal(example, like.dtype))
         message = f'the function was traced for "{name}" = {example}, whose value it needs. Trace it again'
-        Assertion(checked(same, same, message))
+        AssertOp(same, message)
         return Input(argument, example)
     trace.origins = frozenset([origin])
     if argument.symbol:
-        value = Formula((), like.dtype, argument.symbol, light=True)
+        value = GenerateOp((), like.dtype, argument.symbol, inline=True)
         return Input(argument, holding(value, "python" if type(example) in PYTHON_NUMBERS else "scalar"))
     array = holding(argument, "array", _steps(example))
     array.storage.name, array.aliases.laid_out_by = name, frozenset([name] if array.size > 1 else [])

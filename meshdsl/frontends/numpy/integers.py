@@ -11,10 +11,9 @@ from typing import Any
 import numpy as np
 
 from meshdsl.frontends.numpy.recording import current
-from meshdsl.frontends.numpy.values import Assertion
 from meshdsl.scalar.expressions import Scalar, as_integer, compare
 from meshdsl.tensor.dtypes import DType
-from meshdsl.tensor.ops.scalars import checked
+from meshdsl.tensor.ir import AssertOp
 
 ANY = range(-(2**63), 2**63)
 _MONOTONIC: dict[np.ufunc, Callable[..., int]] = {
@@ -111,4 +110,4 @@ def _require(condition: Any, message: str) -> None:
 
 def _assert(condition: Scalar, message: str) -> None:
     if not as_integer(condition):
-        Assertion(checked(condition, condition, message))
+        AssertOp(condition, message)

@@ -8,13 +8,15 @@ from meshdsl.errors import Error
 from meshdsl.frontends.numpy import trees
 from meshdsl.frontends.numpy.arrays import PLAIN, Traced, cast, common_type, holding, lift
 from meshdsl.frontends.numpy.frames import assigned_variable, here
-from meshdsl.frontends.numpy.recording import DATA, Block, calling, current, noted
+from meshdsl.frontends.numpy.recording import DATA, calling, current, noted
 from meshdsl.frontends.numpy.state.closure_scan import UNBOUND, Reach
 from meshdsl.frontends.numpy.state.side_effects import Snapshot
-from meshdsl.frontends.numpy.values import Carried, Empty, Loop, Result, Value, formula
 from meshdsl.scalar.expressions import Scalar, Symbol, constant
 from meshdsl.scalar.quasi_affine import counter
+from meshdsl.tensor.builder import generate, results_like
 from meshdsl.tensor.dtypes import BOOL, INT, DType
+from meshdsl.tensor.elements import read
+from meshdsl.tensor.ir import Block, EmptyOp, ForOp, IterArg, Value, WhileOp
 from meshdsl.tensor.ops.scalars import from_index, to_index
 
 _MOST_ITERATIONS = 2**53
@@ -54,7 +56,7 @@ class Iteration:
 
         def numbered(state: Any) -> tuple[Any, None]:
             with self._recording():
-                number = holding(formula((), INT, from_index(index)), "python")
+                number = holding(generate((), INT, from_index(index)), "python")
                 number.value_range = range(
                     min(index.values.stop, _MOST_ITERATIONS) if index.values else _MOST_ITERATIONS
                 )
@@ -88,8 +90,8 @@ class Iteration:
 
         def stack(index: Any, y: Any) -> Traced:
             row = lift(y)
-            rows = holding(Empty((count, *row.shape), row.dtype, outer))
-            rows.storage.block = outer
+            with self._trace.inside(outer):
+                rows = holding(EmptyOp((count, *row.shape), row.dtype))
             rows[index] = row
             return rows
 
@@ -121,7 +123,7 @@ class Iteration:
         with self._recording():
             starts = [each.value() for each in self._firsts]
             self._trace.blocks.append(block := Block())
-            carried = [Carried(each.shape, each.dtype, each, block) for each in starts]
+            carried = [IterArg(each.shape, each.dtype, each) for each in starts]
             given = [holding(value, first.kind) for value, first in zip(carried, self._firsts, strict=True)]
         for array, name in zip(given, self._names, strict=True):
             array.storage.name, array.aliases.laid_out_by = name, frozenset()
@@ -143,13 +145,13 @@ class Iteration:
                 final = cast(leaf, first.dtype).value()
                 value.final = None if final is value or not is_settled else final
             if flag:
-                carried.insert(0, Carried((), BOOL, flag, block, going_on))
+                carried.insert(0, IterArg((), BOOL, flag, going_on))
             self._trace.blocks.pop()
             if is_settled:
-                results = self._close(Loop(block, index, count, []), carried)
+                results = self._close(block, index, count, carried)
                 ends = zip(self._firsts, self._names, carried[bool(flag) :], given, returned, strict=True)
                 return trees.rebuilt(self._state, [self._last(block, results, *each) for each in ends])
-            for storage, value, writes in block.captures:
+            for storage, value, writes in self._trace.captures[block]:
                 storage.held, storage.block, storage.writes = value.source, self._trace.blocks[-1], writes
             self._firsts = [cast(first, dtype) if dtype else first for first, dtype in self._promotions]
         return self._run(step, index, count, flag)
@@ -171,21 +173,25 @@ class Iteration:
             self._promotions.append((first, dtype))
         return all(dtype is None for _, dtype in self._promotions)
 
-    def _close(self, loop: Loop, state: list[Carried]) -> dict[Value, Value]:
-        """Carries what changes, and gives the result for each."""
-        for storage, value, writes in loop.body.captures:
+    def _close(
+        self, body: Block, index: Symbol | None, count: Scalar | None, state: list[IterArg]
+    ) -> dict[Value, Value]:
+        """Builds the loop, which carries what changes, and gives the result for each."""
+        captures = self._trace.captures[body]
+        for storage, value, writes in captures:
             value.final = storage.held if storage.writes > writes else None
             storage.held, storage.block = value.source, self._trace.blocks[-1]
-        loop.carried = [
-            each for each in (*state, *(each.carried for each in loop.body.captures)) if each.final
-        ]
-        loop.results = [Result(each.shape, each.dtype) for each in loop.carried]
-        if loop.count is None:
-            loop.results[0].label = "condition"
-        for result in loop.results:
+        carried = [each for each in (*state, *(each.carried for each in captures)) if each.final]
+        lasts = results_like(carried)
+        if index and count:
+            ForOp(lasts, carried, body, index, count)
+        else:
+            WhileOp(lasts, carried, body, Block(), read(carried[0], ()))
+            lasts[0].label = "condition"
+        for result in lasts:
             result.is_update = True
-        results: dict[Value, Value] = dict(zip(loop.carried, loop.results, strict=True))
-        for storage, value, _ in loop.body.captures:
+        results: dict[Value, Value] = dict(zip(carried, lasts, strict=True))
+        for storage, value, _ in captures:
             if value.final:
                 storage.set(results[value])
         return results
@@ -196,7 +202,7 @@ class Iteration:
         results: dict[Value, Value],
         first: Traced,
         name: str,
-        value: Carried,
+        value: IterArg,
         given: Traced,
         returned: Any,
     ) -> Traced:
@@ -205,7 +211,7 @@ class Iteration:
             last.name = first.storage.name if "." in name and first.storage.name else name
         if returned is not given or first.kind != "array" or first.read_only not in ("", PLAIN):
             return holding(last, first.kind)
-        if any(each.storage is first.storage and each.carried.final for each in block.captures):
+        if any(each.storage is first.storage and each.carried.final for each in self._trace.captures[block]):
             self._refuse(f'the body updates "{name}" behind the back of its state. Leave it out of the state')
         if value.final:
             first.overwrite(last)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from meshdsl.frontends.numpy.values import Shape
+from meshdsl.tensor.ir import Shape
 
 
 def row_major(shape: Shape) -> Shape:
@@ -59,17 +59,3 @@ def reshaped(shape: Shape, strides: Shape, new: Shape) -> Shape | None:
 def only_splits(shape: Shape, new: Shape) -> bool:
     """Whether the new shape merges no dimensions, and so is a view under any layout."""
     return reshaped(shape, row_major(tuple(size + 1 for size in shape)), new) is not None
-
-
-def groups(shape: Shape, new: Shape) -> list[tuple[list[int], list[int]]]:
-    """The shortest runs of dimensions that hold the same elements in both shapes, which have some."""
-    found: list[tuple[list[int], list[int]]] = []
-    old_dims, new_dims = list(range(len(shape))), list(range(len(new)))
-    while old_dims and new_dims:
-        ours, theirs = [old_dims.pop(0)], [new_dims.pop(0)]
-        while gap := math.prod(shape[dim] for dim in ours) - math.prod(new[dim] for dim in theirs):
-            (theirs if gap > 0 else ours).append((new_dims if gap > 0 else old_dims).pop(0))
-        found.append((ours, theirs))
-    found[-1][0].extend(old_dims)
-    found[-1][1].extend(new_dims)
-    return found

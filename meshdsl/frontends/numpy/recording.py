@@ -1,6 +1,7 @@
 """The state of a trace in progress."""
 
 import logging
+from collections import defaultdict
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -12,10 +13,10 @@ import numpy as np
 
 from meshdsl.errors import Error, Location
 from meshdsl.frontends.numpy.frames import here
+from meshdsl.tensor.ir import Block, TensorBuilder, building
 
 if TYPE_CHECKING:
     from meshdsl.frontends.numpy.storage import Capture
-    from meshdsl.frontends.numpy.values import Step
 
 Origins = frozenset[Hashable]
 """What an array's contents follow from: `DATA`, or things that could also be computed while tracing."""
@@ -31,20 +32,13 @@ class Retrace(BaseException):
         self.decisions = decisions
 
 
-@dataclass(eq=False)
-class Block:
-    """The steps of the function, or of a loop's body."""
-
-    steps: list["Step"] = field(default_factory=list)
-    captures: list["Capture"] = field(default_factory=list)
-    masks: dict[Hashable, Any] = field(default_factory=dict)
-
-
-@dataclass(eq=False)
-class Trace:
+@dataclass(eq=False, kw_only=True)
+class Trace(TensorBuilder):
     decisions: Origins
     """The origins that stay plain NumPy."""
-    blocks: list[Block] = field(default_factory=lambda: [Block()])
+    captures: dict[Block, list["Capture"]] = field(default_factory=lambda: defaultdict(list))
+    """The arrays from outside that each region uses."""
+    masks: dict[Hashable, Any] = field(default_factory=dict)
     constants: dict[Hashable, Any] = field(default_factory=dict)
     lifted: list[Any] = field(default_factory=list)
     """The plain arrays whose contents the program has taken."""
@@ -61,7 +55,6 @@ class Trace:
 
     # These are about the user's call that is being recorded.
     call: str = ""
-    location: Location | None = None
     origins: Origins = frozenset()
     laid_out_by: frozenset[str] = frozenset()
     """The arguments whose layouts those of its operands may follow."""
@@ -84,7 +77,8 @@ def current() -> Trace:
 def recording(trace: Trace) -> Iterator[None]:
     token = _ACTIVE.set(trace)
     try:
-        yield
+        with building(trace):
+            yield
     finally:
         _ACTIVE.reset(token)
 
@@ -97,7 +91,7 @@ def calling(name: str, location: Location | None = None) -> Iterator[bool]:
         yield False
         return
     trace.call, trace.location, trace.origins = name, location or here(), frozenset()
-    trace.laid_out_by = frozenset()
+    trace.label, trace.laid_out_by = name.rpartition(".")[2], frozenset()
     try:
         if trace.catches_arithmetic and location is None and "raise" in np.geterr().values():
             refuse("a program raises no FloatingPointError to catch. Test the result, as with np.isfinite.")
@@ -109,7 +103,7 @@ def calling(name: str, location: Location | None = None) -> Iterator[bool]:
         noted(error)
         raise
     finally:
-        trace.call = ""
+        trace.call = trace.label = ""
 
 
 def noted(error: BaseException) -> BaseException:

@@ -3,15 +3,21 @@
 from meshdsl.frontends.numpy.arrays import Traced
 from meshdsl.frontends.numpy.recording import DATA, current
 from meshdsl.frontends.numpy.storage import Lens
-from meshdsl.frontends.numpy.values import Annotated, Argument, Value
+from meshdsl.tensor.ir import AnnotateOp, FunctionArgument, Value
 
 
 def annotated(array: Traced, sharding: str) -> Traced:
     """The same array, as it is on NumPy's, but its present contents have this sharding."""
 
+    shardings = {"meshdsl.shard": sharding}
+
     def annotate(value: Value) -> Value:
-        result = Annotated(value.shape, value.dtype, value, sharding)
-        if value.name and not isinstance(value, Argument | Annotated) and value.block is result.block:
+        result = AnnotateOp(value.shape, value.dtype, value, shardings)
+        if (
+            value.name
+            and not isinstance(value, FunctionArgument | AnnotateOp)
+            and value.block is result.block
+        ):
             result.name, result.is_update, value.name = value.name, value.is_update, ""
         return result
 
@@ -22,8 +28,8 @@ def annotated(array: Traced, sharding: str) -> Traced:
         return array.lens(annotate, lambda value: value, array.steps)
     held = array.storage.get()
     array.storage.origins = current().origins
-    if isinstance(held, Argument) and held.sharding in ("", sharding):
-        held.sharding = sharding
+    if isinstance(held, FunctionArgument) and held.shardings in ({}, shardings):
+        held.shardings = shardings
     else:
         array.storage.held = annotate(held)
     return array

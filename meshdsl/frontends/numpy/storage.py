@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from meshdsl.frontends.numpy.dispatch import Recorded
 from meshdsl.frontends.numpy.frames import variable_where
 from meshdsl.frontends.numpy.recording import Origins, current, refuse
-from meshdsl.frontends.numpy.values import Carried, Value
+from meshdsl.tensor.ir import IterArg, Value
 
 if TYPE_CHECKING:
     from meshdsl.frontends.numpy.arrays import Traced
@@ -16,7 +16,7 @@ class Capture(NamedTuple):
     """A loop's body uses a storage from outside, which had been written so often before."""
 
     storage: "AliasCell"
-    carried: Carried
+    carried: IterArg
     writes: int
 
 
@@ -39,9 +39,9 @@ class AliasCell:
             )
         # Whether the body will update it is not known yet.
         for block in () if self.is_constant else trace.blocks[trace.blocks.index(self.block) + 1 :]:
-            self.held = carried = Carried(self.held.shape, self.dtype, self.held, block)
-            self.block = block
-            block.captures.append(Capture(self, carried, self.writes))
+            self.held = carried = IterArg(self.held.shape, self.dtype, self.held)
+            self.block = carried.block = block
+            trace.captures[block].append(Capture(self, carried, self.writes))
         return self.held
 
     def set(self, value: Value) -> None:

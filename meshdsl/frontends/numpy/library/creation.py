@@ -12,10 +12,10 @@ from meshdsl.frontends.numpy.arrays import Traced, cast, common_type, generated,
 from meshdsl.frontends.numpy.dispatch import Function, implements, is_traced, unsupported
 from meshdsl.frontends.numpy.library.elementwise import fitted, strides_for
 from meshdsl.frontends.numpy.library.shapes import as_shape, dummy
-from meshdsl.frontends.numpy.values import Empty, Shape
 from meshdsl.graph.building.views import flatten
 from meshdsl.scalar.expressions import constant
 from meshdsl.tensor.dtypes import FLOAT, INT, DType
+from meshdsl.tensor.ir import EmptyOp, Shape
 from meshdsl.tensor.ops.scalars import from_index
 
 CREATORS: list[Function] = []
@@ -44,7 +44,7 @@ def full(shape: Any, fill_value: Any, dtype: Any = None, order: str = "C", *, de
 
 @_creates(np.empty)
 def empty(shape: Any, dtype: Any = None, order: str = "C", *, device: Any = None) -> Any:
-    return _new(holding(Empty(dummy(as_shape(shape)).shape, np.dtype(dtype))), order)
+    return _new(holding(EmptyOp(dummy(as_shape(shape)).shape, np.dtype(dtype))), order)
 
 
 def _filled(number: int) -> Function:

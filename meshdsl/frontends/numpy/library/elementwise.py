@@ -11,9 +11,11 @@ from meshdsl.frontends.numpy import layouts
 from meshdsl.frontends.numpy.arrays import Traced, cast, common_type, holding, lift, mapped
 from meshdsl.frontends.numpy.dispatch import implements, unsupported
 from meshdsl.frontends.numpy.library.complex_numbers import complex_of
-from meshdsl.frontends.numpy.values import Formula, Value, formula, read, reads_arrays, variables
 from meshdsl.scalar.expressions import apply, select
+from meshdsl.tensor.builder import generate
 from meshdsl.tensor.dtypes import BOOL, DType, element_type, real_type
+from meshdsl.tensor.elements import read, reads_arrays, variables
+from meshdsl.tensor.ir import GenerateOp, Value
 from meshdsl.tensor.ops.scalars import parts
 
 
@@ -29,8 +31,8 @@ def copy(a: Any, order: str | None = "K", subok: bool = False) -> Any:
     array = lift(a)
     value = array.value()
     # Read late, a part would keep the old contents of its whole array alive.
-    if array.locate and isinstance(value, Formula):
-        value.light &= not reads_arrays(value.expression)
+    if array.locate and isinstance(value, GenerateOp):
+        value.inline &= not reads_arrays(value.expression)
     return holding(value, "array" if array.kind == "array" else "scalar", strides_for(array, order))
 
 
@@ -63,7 +65,7 @@ def view(array: Traced, dtype: Any) -> Any:
     def reinterpreted(value: Value, to: DType) -> Value:
         element = read(value, variables(len(value.shape)))
         same = element.type == element_type(to)
-        return formula(
+        return generate(
             value.shape, to, element if same else apply("arith.bitcast", [element], element_type(to))
         )
 
@@ -166,7 +168,7 @@ def _part(array: Traced, name: str) -> Any:
     dtype = real_type(array.dtype)
 
     def taken(value: Value) -> Value:
-        return formula(value.shape, dtype, parts(read(value, variables(array.ndim)))[name == "im"])
+        return generate(value.shape, dtype, parts(read(value, variables(array.ndim)))[name == "im"])
 
     def joined(value: Value) -> Value:
         both = (holding(value), array.imag) if name == "re" else (array.real, holding(value))

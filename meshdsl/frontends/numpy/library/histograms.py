@@ -10,7 +10,7 @@ from meshdsl.frontends.numpy.dispatch import implements, unsupported
 from meshdsl.frontends.numpy.library.creation import full, linspace
 from meshdsl.frontends.numpy.library.lookups import searchsorted
 from meshdsl.frontends.numpy.library.primitives import required
-from meshdsl.frontends.numpy.values import stored
+from meshdsl.tensor.builder import stored
 from meshdsl.tensor.dtypes import BOOL, FLOAT, INT
 
 

@@ -20,19 +20,10 @@ from meshdsl.frontends.numpy.library.subscripts import (
     positions_in,
     window,
 )
-from meshdsl.frontends.numpy.values import (
-    Indices,
-    Nest,
-    Result,
-    Shape,
-    evaluated,
-    formula,
-    read,
-    reads_arrays,
-    variable,
-    variables,
-)
 from meshdsl.scalar.expressions import Scalar, binary
+from meshdsl.tensor.builder import generate, scatter
+from meshdsl.tensor.elements import evaluated, reads_arrays, variable, variables
+from meshdsl.tensor.ir import Indices, Shape
 from meshdsl.tensor.ops.casts import converted
 from meshdsl.tensor.ops.policy import NUMPY
 from meshdsl.tensor.ops.scalars import to_index
@@ -125,7 +116,7 @@ def getitem(array: Traced, key: Any) -> Any:
         and (places.shape or any(each is Ellipsis for each in parts))
     ):
         return places.view_of(array)
-    value = formula(places.shape, array.dtype, array.element(places.subscripts))
+    value = generate(places.shape, array.dtype, array.element(places.subscripts))
     value.fusible = not any(map(reads_arrays, places.subscripts))
     return holding(value)
 
@@ -170,7 +161,5 @@ def at(ufunc: np.ufunc, array: Any, key: Any, operand: Any = None) -> None:
 def _scatter(array: Traced, places: _Places, new: Callable[[Scalar], Scalar]) -> None:
     """Replaces the elements in their order, so that the last of equal places wins."""
     if 0 not in places.shape:
-        start, result = array.storage.get(), Result(array.storage.get().shape, array.dtype)
-        indices = array.located(places.subscripts)
-        Nest(places.shape, [start], [result], indices, [new(read(result, indices))], fusible=False)
-        array.storage.set(result)
+        start, indices = array.storage.get(), array.located(places.subscripts)
+        array.storage.set(*scatter([start], places.shape, indices, lambda old: [new(old)]))

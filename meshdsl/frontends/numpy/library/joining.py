@@ -10,8 +10,8 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from meshdsl.frontends.numpy.arrays import Traced, cast, common_type, generated, holding, lift
 from meshdsl.frontends.numpy.dispatch import implements, unsupported
 from meshdsl.frontends.numpy.library.shapes import as_shape
-from meshdsl.frontends.numpy.values import Empty, Indices, Shape
 from meshdsl.scalar.expressions import Scalar
+from meshdsl.tensor.ir import EmptyOp, Indices, Shape
 
 _MOST_RUNS = 4
 """Up to this many slices are joined, which needs no look-ups."""
@@ -31,7 +31,7 @@ def concatenate(arrays: Any, axis: int | None = 0, *, dtype: Any = None, casting
             f"the shapes {', '.join(str(each.shape) for each in parts)} differ in another dimension"
         )
     shape = (*parts[0].shape[:dim], sum(each.shape[dim] for each in parts), *parts[0].shape[dim + 1 :])
-    result, start = holding(Empty(shape, common_type(*parts) if dtype is None else np.dtype(dtype))), 0
+    result, start = holding(EmptyOp(shape, common_type(*parts) if dtype is None else np.dtype(dtype))), 0
     for part in parts:
         np.copyto(along(result, dim, start, start + part.shape[dim]), part, casting)  # type: ignore[arg-type]
         start += part.shape[dim]
@@ -177,7 +177,7 @@ def pad(
         raise ValueError("an empty dimension can only be padded with a constant")
     if mode == "wrap":
         return _periodic(array, shape, low)
-    result = holding(Empty(shape, array.dtype), "array")
+    result = holding(EmptyOp(shape, array.dtype), "array")
     inside = [slice(start, start + size) for start, size in zip(low, array.shape, strict=True)]
     result[tuple(inside)] = array
     for dim, values in enumerate(_pairs(constant_values, array.ndim)):

@@ -11,8 +11,8 @@ from meshdsl.frontends.numpy.library.reductions import identity_of
 from meshdsl.frontends.numpy.library.shapes import every_axis
 from meshdsl.frontends.numpy.operators import Operators
 from meshdsl.frontends.numpy.recording import Origins, refuse, retrace_with
-from meshdsl.frontends.numpy.values import variables
 from meshdsl.tensor.dtypes import INT
+from meshdsl.tensor.elements import variables
 from meshdsl.tensor.ops.scalars import checked, from_index
 
 _ELEMENTWISE: tuple[Function, ...] = (np.where, np.clip, np.round)

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from meshdsl.frontends.numpy.arrays import Traced, mapped
-from meshdsl.frontends.numpy.values import variables
 from meshdsl.scalar.expressions import apply, compare
 from meshdsl.tensor.dtypes import BOOL, DType, element_type, real_type
+from meshdsl.tensor.elements import variables
 from meshdsl.tensor.ops.scalars import checked, compare_floats, literal_value
 
 _SAME_IN_MATH = ("exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "sqrt", "cbrt", "sin", "cos", "tan",

@@ -15,10 +15,12 @@ from meshdsl.frontends.numpy.dispatch import implements, unsupported
 from meshdsl.frontends.numpy.library.primitives import op_of
 from meshdsl.frontends.numpy.library.reductions import accumulator_type, folded
 from meshdsl.frontends.numpy.library.shapes import dummy
-from meshdsl.frontends.numpy.values import as_read, stored, variables
 from meshdsl.scalar.expressions import Variable, binary, constant
 from meshdsl.scalar.linear import linear
+from meshdsl.tensor import builder
+from meshdsl.tensor.builder import stored
 from meshdsl.tensor.dtypes import DType
+from meshdsl.tensor.elements import as_read, variables
 
 Labels = Sequence[Hashable]
 Factor = tuple[Traced, Labels]
@@ -45,12 +47,13 @@ def contract(factors: Sequence[Factor], output: Labels, dtype: DType | None = No
     term, shape = reduce(lambda a, b: binary(times, a, b), elements), tuple(extents.values())
     if len(extents) == len(output):
         return cast(generated(shape, wide, lambda _: term), dtype)
+    if is_product:
+        return cast(holding(builder.contract(shape, len(output), elements, wide)), dtype)
     (total,) = folded(
         shape,
         range(len(output)),
         [cast(0, wide)],
         lambda so_far: [binary(plus, so_far, term)],
-        not is_product,
     )
     return cast(total, dtype)
 

@@ -12,9 +12,12 @@ from meshdsl.frontends.numpy.arrays import Traced, cast, holding, lift
 from meshdsl.frontends.numpy.dispatch import Function, deliver, implements, unsupported
 from meshdsl.frontends.numpy.library.primitives import op_of
 from meshdsl.frontends.numpy.library.shapes import every_axis
-from meshdsl.frontends.numpy.values import Indices, Nest, Result, Shape, formula, read, variables
 from meshdsl.scalar.expressions import Scalar, binary, compare, select
+from meshdsl.tensor.builder import generate
+from meshdsl.tensor.builder import reduce as reduce_values
 from meshdsl.tensor.dtypes import INT, DType
+from meshdsl.tensor.elements import read, variables
+from meshdsl.tensor.ir import Indices, OpResult, Shape, UpdateOp
 from meshdsl.tensor.ops.scalars import compare_floats, from_index, parts
 
 _LARGEST, _SMALLEST = (np.maximum, np.fmax), (np.minimum, np.fmin)
@@ -43,13 +46,9 @@ def folded(
     fusible: bool = True,
 ) -> list[Any]:
     """Loops whose `kept` ones index some totals. `step` makes the next totals from those so far."""
-    loops, shape = variables(len(extents)), tuple(extents[dim] for dim in kept)
-    firsts = [formula(shape, each.dtype, each.element(())) for each in starts]
-    if 0 in extents:
-        return list(map(holding, firsts))
-    at, totals = tuple(loops[dim] for dim in kept), [Result(shape, each.dtype) for each in starts]
-    Nest(extents, firsts, totals, at, step(*(read(each, at) for each in totals)), fusible)
-    return list(map(holding, totals))
+    shape = tuple(extents[dim] for dim in kept)
+    firsts = [generate(shape, each.dtype, each.element(())) for each in starts]
+    return list(map(holding, reduce_values(extents, kept, firsts, step, fusible)))
 
 
 def with_dims(result: Any, shape: Shape, axes: Sequence[int], keepdims: bool) -> Any:
@@ -124,10 +123,10 @@ def accumulate(ufunc: np.ufunc, array: Any, axis: int = 0, dtype: Any = None, ou
     dim, (name, dtype) = normalize_axis_index(axis, array.ndim), _combiner(ufunc, array, dtype, out)
     value = cast(array, dtype).value()
     if array.size and array.shape[dim] > 1:
-        start, value, before = value, Result(array.shape, dtype), variables(array.ndim)
+        start, value, before = value, OpResult(array.shape, dtype), variables(array.ndim)
         at = (*before[:dim], before[dim] + 1, *before[dim + 1 :])
         extents = tuple(size - (each == dim) for each, size in enumerate(array.shape))
-        Nest(extents, [start], [value], at, [binary(name, read(value, before), read(value, at))])
+        UpdateOp([value], [start], extents, at, [binary(name, read(value, before), read(value, at))])
     return deliver(out[0], holding(value)) if out else holding(value)
 
 

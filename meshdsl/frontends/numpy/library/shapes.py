@@ -12,19 +12,11 @@ from numpy.lib.stride_tricks import sliding_window_view
 from meshdsl.frontends.numpy import layouts
 from meshdsl.frontends.numpy.arrays import Traced, broadcast_indices, lift
 from meshdsl.frontends.numpy.dispatch import Function, implements, unsupported
-from meshdsl.frontends.numpy.values import (
-    Formula,
-    Indices,
-    Reshaped,
-    Shape,
-    Value,
-    evaluated,
-    formula,
-    reads_arrays,
-    variables,
-)
 from meshdsl.graph.building.views import flatten, unflatten
 from meshdsl.scalar.expressions import Scalar, constant
+from meshdsl.tensor.builder import generate
+from meshdsl.tensor.elements import evaluated, reads_arrays, variables
+from meshdsl.tensor.ir import GenerateOp, Indices, ReshapeOp, Shape, Value
 from meshdsl.tensor.ops.scalars import literal
 
 _SHARED = "a view whose elements overlap. Update a copy"
@@ -120,14 +112,14 @@ def _with_units(indices: Indices, shape: Shape, other: Shape) -> list[Scalar]:
 
 def _reshaped(value: Value, shape: Shape) -> Value:
     if not value.size:
-        return formula(shape, value.dtype, literal(0, value.dtype))
-    if isinstance(value, Formula) and value.light and not reads_arrays(value.expression):
+        return generate(shape, value.dtype, literal(0, value.dtype))
+    if isinstance(value, GenerateOp) and value.inline and not reads_arrays(value.expression):
         position = flatten(variables(len(shape)), list(map(constant, shape)))
         at = unflatten(position, list(map(constant, value.shape)))
-        return formula(shape, value.dtype, evaluated(value.expression, at))
-    if isinstance(value, Reshaped) and value.source.shape == shape:
+        return generate(shape, value.dtype, evaluated(value.expression, at))
+    if isinstance(value, ReshapeOp) and value.source.shape == shape:
         return value.source
-    return Reshaped(shape, value.dtype, value)
+    return ReshapeOp(shape, value.dtype, value)
 
 
 @implements(np.ravel)

@@ -8,10 +8,11 @@ import numpy as np
 from meshdsl.frontends.numpy.arrays import Traced, holding, lift
 from meshdsl.frontends.numpy.dispatch import Recorded, is_traced, origins_of
 from meshdsl.frontends.numpy.recording import refuse
-from meshdsl.frontends.numpy.values import Formula, Shape, evaluated, reads_arrays, variables
 from meshdsl.scalar.expressions import Scalar, Symbol, compare, constant, select
 from meshdsl.scalar.linear import linear
 from meshdsl.tensor.dtypes import INT
+from meshdsl.tensor.elements import evaluated, reads_arrays, variables
+from meshdsl.tensor.ir import GenerateOp, Shape
 from meshdsl.tensor.ops.casts import converted
 from meshdsl.tensor.ops.policy import NUMPY
 from meshdsl.tensor.ops.scalars import checked_index, from_index, is_surely_in, to_index
@@ -98,4 +99,4 @@ def positions_in(index: Any, extent: int) -> Any:
                 checked_index(given, extent - 1, f"an index is out of bounds for a dimension of {extent}"),
                 is_data or bool(index.shape),
             )
-    return holding(Formula(index.shape, INT, from_index(given), light=not is_data, fusible=False))
+    return holding(GenerateOp(index.shape, INT, from_index(given), inline=not is_data, fusible=False))

@@ -1,41 +1,44 @@
 """Whether two calls in one trace recorded the same program."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import fields
 from typing import Any
 
 import numpy as np
 
-from meshdsl.frontends.numpy.recording import Block
-from meshdsl.frontends.numpy.values import Argument, Assertion, Handle, Loop, Nest, Step
 from meshdsl.scalar.expressions import Apply, Scalar, Symbol
+from meshdsl.tensor.ir import AssertOp, Block, FunctionArgument, MultiResultOp, Op, TensorRef
+from meshdsl.tensor.traversal import walk
 
 
-def first_difference(first: Sequence[Any], second: Sequence[Any], block: Block) -> list[Step] | None:
+def first_difference(first: Sequence[Any], second: Sequence[Any], block: Block) -> list[Op] | None:
     """Compares all that two lists of steps need. Gives the steps around a difference, if there is one.
 
     The order of the steps doesn't count, as the second call may reuse arrays that the first has cached.
     """
-    makers: dict[Step, tuple[Step, int]] = {
-        result: (step, at) for step in _makers(block) for at, result in enumerate(step.results)
+    makers: dict[Op, tuple[Op, int]] = {
+        result: (step, at)
+        for step in walk(block)
+        if isinstance(step, MultiResultOp)
+        for at, result in enumerate(step.results)
     }
-    pending: list[tuple[Any, Any, list[Step]]] = [(first, second, [])]
-    seen: set[tuple[Step | Scalar, Step | Scalar]] = set()
+    pending: list[tuple[Any, Any, list[Op]]] = [(first, second, [])]
+    seen: set[tuple[Op | Scalar, Op | Scalar]] = set()
     while pending:
         a, b, around = pending.pop()
         if a is b:
             continue
         if type(a) is not type(b):
             return around
-        if not isinstance(a, Step | Scalar | Block | list | tuple):
+        if not isinstance(a, Op | Scalar | Block | list | tuple):
             if not _are_equal(a, b):
                 return around
             continue
-        if isinstance(a, Step | Scalar):
+        if isinstance(a, Op | Scalar):
             if (a, b) in seen:
                 continue
             seen.add((a, b))
-        around = [a] if isinstance(a, Step) else around
+        around = [a] if isinstance(a, Op) else around
         ours, theirs = _parts(a, makers), _parts(b, makers)
         if len(ours) != len(theirs):
             return around
@@ -43,29 +46,21 @@ def first_difference(first: Sequence[Any], second: Sequence[Any], block: Block) 
     return None
 
 
-def assertions(steps: Sequence[Step]) -> list[Step]:
-    return [each for each in steps if isinstance(each, Assertion)]
+def assertions(steps: Sequence[Op]) -> list[Op]:
+    return [each for each in steps if isinstance(each, AssertOp)]
 
 
-def _makers(block: Block) -> Iterator[Nest | Loop]:
-    for step in block.steps:
-        if isinstance(step, Nest | Loop):
-            yield step
-        if isinstance(step, Loop):
-            yield from _makers(step.body)
-
-
-def _parts(thing: Any, makers: dict[Step, tuple[Step, int]]) -> Sequence[Any]:
+def _parts(thing: Any, makers: dict[Op, tuple[Op, int]]) -> Sequence[Any]:
     match thing:
-        case Argument():
-            return [thing.name, thing.sharding]
-        case Step():
-            return [*(getattr(thing, x.name) for x in fields(thing) if x.name != "home"), makers.get(thing)]
+        case FunctionArgument():
+            return [thing.name, thing.shardings]
+        case Op():
+            return [*(getattr(thing, x.name) for x in fields(thing)), makers.get(thing)]
         case Block():
-            return assertions(thing.steps)
+            return assertions(thing.ops)
         case Apply():
             return [thing.name, thing.types, thing.attributes, thing.position, *thing.operands]
-        case Handle():
+        case TensorRef():
             return [thing.value]
         case Symbol():
             return [thing.type, thing.name]

@@ -1,0 +1,332 @@
+"""Write the tensor IR as upstream MLIR, after its passes. Names and lines go into the ops' locations."""
+
+from collections import ChainMap
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+
+from mlir import ir
+from mlir.dialects import bufferization, memref, scf, tensor
+
+from meshdsl.frontends.mlir.locations import FUSED, mark_converted, mlir_location
+from meshdsl.frontends.mlir.signature import write_preconditions
+from meshdsl.frontends.mlir.source import Source
+from meshdsl.graph import statements
+from meshdsl.mlir.build import create
+from meshdsl.mlir.context import mlir_context
+from meshdsl.scalar.expressions import Apply, Scalar, Symbol, Variable, constant, post_order
+from meshdsl.support.element_types import Array
+from meshdsl.tensor.elements import as_read, read, variables
+from meshdsl.tensor.ir import (
+    AnnotateOp,
+    AssertOp,
+    Block,
+    ConstantOp,
+    EmptyOp,
+    ForOp,
+    FunctionArgument,
+    GenerateOp,
+    IfOp,
+    ImperativeOp,
+    Op,
+    Output,
+    PadOp,
+    ReshapeOp,
+    ScalarOp,
+    Shardings,
+    TensorFunction,
+    UpdateOp,
+    Value,
+    WhileOp,
+    boundary_type,
+)
+from meshdsl.tensor.nests import invariant_parts, nest_of
+from meshdsl.tensor.ops.scalars import CHECKED
+from meshdsl.tensor.reassociation import reassociation
+from meshdsl.tensor.traversal import finals, results
+
+
+def exported_source(function: TensorFunction) -> Source:
+    exporter, arguments, where = _Exporter(), function.arguments, function.location
+    with mlir_context(), mlir_location(where):
+        module = ir.Module.create()
+        mark_converted(module.operation)
+        with ir.InsertionPoint(module.body):
+            op = create("func.func", regions=1, sym_name=ir.StringAttr.get(function.name))
+        types = list(map(_argument_type, arguments))
+        with exporter.region(op, 0, types, [each.name for each in arguments]) as given:
+            exporter.known.update(_taken(*pair) for pair in zip(arguments, given, strict=True))
+            exporter.block(function.body)
+            for each, buffer in zip(arguments, given, strict=True):
+                if each.final:
+                    final = exporter.output(Output(each.final, each.dtype), f"{each.name}.bits")
+                    bufferization.materialize_in_destination(None, final, buffer, writable=True)
+            returned = [exporter.output(each, f"result{at}") for at, each in enumerate(function.outputs)]
+            create("func.return", returned)
+        op.attributes["function_type"] = ir.TypeAttr.get(
+            ir.FunctionType.get(types, [each.type for each in returned])
+        )
+        for key, sides in (("arg_attrs", arguments), ("res_attrs", function.outputs)):
+            op.attributes[key] = ir.ArrayAttr.get([ir.DictAttr.get(_attributes(x.shardings)) for x in sides])
+        write_preconditions(op, [each.preconditions for each in arguments])
+        # Only the generic form has locations, and so names, for the variables of loops.
+        text = module.operation.get_asm(
+            enable_debug_info=True, print_generic_op_form=True, use_local_scope=True
+        )
+    return Source(text, where.file, function.name, exporter.parameters)
+
+
+def splice(function: TensorFunction, operands: Sequence[ir.Value]) -> list[ir.Value]:
+    """Writes the body at the current insertion point, on these signless arguments, and gives its results."""
+    exporter = _Exporter()
+    for each, operand in zip(function.arguments, operands, strict=True):
+        exporter.known[each.symbol or each.ref] = operand
+    exporter.block(function.body)
+    return exporter.tensors([each.value for each in function.outputs])
+
+
+def _tensor_type(shape: Sequence[int], element: str) -> ir.Type:
+    return ir.RankedTensorType.get(list(shape), ir.Type.parse(element))
+
+
+def _memref_type(shape: Sequence[int], element: str) -> ir.Type:
+    return ir.MemRefType.get(list(shape), ir.Type.parse(element))
+
+
+def _types(values: Sequence[Value]) -> list[ir.Type]:
+    return [_tensor_type(each.shape, each.element) for each in values]
+
+
+def _attributes(shardings: Shardings) -> dict[str, ir.Attribute]:
+    return {name: ir.StringAttr.get(text) for name, text in shardings.items()}
+
+
+def _argument_type(argument: FunctionArgument) -> ir.Type:
+    if argument.symbol:
+        return ir.Type.parse(argument.symbol.type)
+    return (_memref_type if argument.final else _tensor_type)(argument.shape, boundary_type(argument.dtype))
+
+
+def _taken(argument: FunctionArgument, given: ir.Value) -> tuple[Scalar, ir.Value]:
+    if argument.symbol:
+        return argument.symbol, given
+    with mlir_location(argument.location, [argument.label]):
+        if argument.final:
+            type = _tensor_type(argument.shape, boundary_type(argument.dtype))
+            given = bufferization.to_tensor(type, given, restrict=True)
+        return argument.ref, _cast(given, argument.element)
+
+
+def _cast(value: ir.Value, element: str) -> ir.Value:
+    type = _tensor_type(value.type.shape, element)
+    return value if value.type == type else tensor.bitcast(type, value)
+
+
+class _Exporter:
+    def __init__(self) -> None:
+        self.known: ChainMap[Scalar | statements.Buffer, ir.Value] = ChainMap()
+        """The scalars, tensors and buffers that dominate the insertion point."""
+        self.parameters: dict[str, Array] = {}
+
+    def tensors(self, values: Sequence[Value]) -> list[ir.Value]:
+        return [self.known[each.ref] for each in values]
+
+    def scalars(self, scalars: Sequence[Scalar]) -> list[ir.Value]:
+        for part in post_order(scalars, self.known.__contains__):
+            assert isinstance(part, Apply)
+            operands = [self.known[each] for each in part.operands]
+            if part.name == CHECKED:
+                create("cf.assert", operands[1:], msg=ir.StringAttr.get(part.attributes[0][1]))
+                self.known[part] = operands[0]
+                continue
+            attributes = {name: ir.Attribute.parse(text) for name, text in part.attributes}
+            name = "tensor.extract" if as_read(part) else part.name
+            op = create(name, operands, list(map(ir.Type.parse, part.types)), **attributes)
+            self.known[part] = op.results[part.position]
+        return [self.known[each] for each in scalars]
+
+    @contextmanager
+    def region(
+        self, op: ir.Operation, at: int, types: Sequence[ir.Type] = (), names: Sequence[str] = ()
+    ) -> Iterator[list[ir.Value]]:
+        here = ir.Location.current
+        places = [ir.Location.name(f"%{name}", here) for name in names] + [here] * (len(types) - len(names))
+        block = ir.Block.create_at_start(op.regions[at], list(types), places)
+        self.known = self.known.new_child()
+        with ir.InsertionPoint(block):
+            yield list(block.arguments)
+        self.known = self.known.parents
+
+    def output(self, output: Output, label: str) -> ir.Value:
+        with mlir_location(output.value.location, [output.name or label]):
+            value = _cast(self.known[output.value.ref], boundary_type(output.dtype))
+            # This copy is never made. It only gives the tensor a second name.
+            return bufferization.alloc_tensor(value.type, [], copy=value) if output.name else value
+
+    def block(self, block: Block) -> None:
+        for op in block.ops:
+            values = results(op)
+            with mlir_location(op.location):
+                self.scalars(invariant_parts(op))
+                if isinstance(op, ScalarOp):
+                    (self.known[read(op, ())],) = self.scalars([op.expression])
+                else:
+                    self._define(values, self._op(op))
+
+    def _define(self, values: Sequence[Value], tensors: Sequence[ir.Value]) -> None:
+        self.known.update(zip((each.ref for each in values), tensors, strict=True))
+
+    def _op(self, op: Op) -> Sequence[ir.Value]:
+        match op:
+            case AssertOp():
+                create("cf.assert", self.scalars([op.condition]), msg=ir.StringAttr.get(op.message))
+                return []
+            case ImperativeOp():
+                return self._imperative(op)
+            case UpdateOp():
+                made = self._update(op)
+            case ForOp():
+                made = self._for(op)
+            case WhileOp():
+                made = self._while(op)
+            case IfOp():
+                made = self._if(op)
+            case Value():
+                made = [self._value(op, *_types([op]))]
+        made[0].owner.operation.location = mlir_location(op.location, [each.name for each in results(op)])
+        return made
+
+    def _value(self, op: Value, type: ir.Type) -> ir.Value:
+        indices = [ir.IndexType.get()] * len(op.shape)
+        match op:
+            case GenerateOp():
+                made = create("tensor.generate", (), [type], regions=1)
+                if op.is_fused:
+                    made.attributes[FUSED] = ir.UnitAttr.get()
+                with self.region(made, 0, indices) as at:
+                    self.known.update(zip(variables(len(at)), at, strict=True))
+                    tensor.yield_(*self.scalars([op.expression]))
+                return made.result
+            case ConstantOp():
+                key = f"constant{len(self.parameters)}"
+                self.parameters[key] = op.signless_data
+                contents = ir.Attribute.parse(f"dense_resource<{key}> : {type}")
+                return create("arith.constant", (), [type], value=contents).result
+            case AnnotateOp():
+                shardings = _attributes(op.shardings)
+                return create("tensor.cast", self.tensors([op.source]), [type], regions=0, **shardings).result
+            case ReshapeOp():
+                source, groups = self.known[op.source.ref], reassociation(op.source.shape, op.shape)
+                if len(op.shape) < len(op.source.shape):
+                    return tensor.collapse_shape(type, source, [old for old, _ in groups])
+                return tensor.expand_shape(type, source, [new for _, new in groups], [], op.shape)
+            case PadOp():
+                high = [b - a - low for a, b, low in zip(op.source.shape, op.shape, op.low, strict=True)]
+                made = tensor.PadOp(type, self.known[op.source.ref], [], [], op.low, high).operation
+                with self.region(made, 0, indices):
+                    tensor.yield_(self.known[op.filler])
+                return made.result
+        return create("tensor.empty", (), [type]).result
+
+    @contextmanager
+    def _loop(
+        self, index: Variable | Symbol, lower: Scalar, upper: Scalar, starts: Sequence[ir.Value] = ()
+    ) -> Iterator[tuple[ir.Operation, list[ir.Value]]]:
+        types = [each.type for each in starts]
+        loop = create("scf.for", [*self.scalars([lower, upper, constant(1)]), *starts], types, regions=1)
+        with self.region(loop, 0, [ir.IndexType.get(), *types], [index.name]) as (induction, *inner):
+            self.known[index] = induction
+            yield loop, inner
+
+    def _update(self, op: UpdateOp) -> list[ir.Value]:
+        nest = nest_of(op)
+
+        def store(tensors: list[ir.Value]) -> list[ir.Value]:
+            self.known = self.known.new_child()
+            self._define(op.results, tensors)
+            elements, where = self.scalars(nest.values), self.scalars(nest.indices)
+            self.known = self.known.parents
+            return [tensor.insert(*pair, where) for pair in zip(elements, tensors, strict=True)]
+
+        def loops(spans: Mapping[Variable, int], tensors: list[ir.Value]) -> list[ir.Value]:
+            for index, extent in spans.items():
+                with self._loop(index, constant(0), constant(extent), tensors) as (loop, inner):
+                    scf.yield_(loops({x: n for x, n in spans.items() if x is not index}, inner))
+                return list(loop.results)
+            if not nest.guard:
+                return store(tensors)
+            *_, guard = self.scalars([*nest.unguarded, nest.guard])
+            choice = create("scf.if", [guard], [each.type for each in tensors], regions=2)
+            with self.region(choice, 0):
+                scf.yield_(store(tensors))
+            with self.region(choice, 1):
+                scf.yield_(tensors)
+            return list(choice.results)
+
+        return loops(nest.spans, self.tensors(op.starts))
+
+    def _for(self, op: ForOp) -> list[ir.Value]:
+        starts = self.tensors([each.source for each in op.carried])
+        with self._loop(op.index, constant(0), op.count, starts) as (loop, state):
+            self._yielding(op.body, op.carried, state, finals(op))
+        return list(loop.results)
+
+    def _while(self, op: WhileOp) -> list[ir.Value]:
+        types = _types(op.carried)
+        loop = create("scf.while", self.tensors([each.source for each in op.carried]), types, regions=2)
+        with self.region(loop, 0, types, [each.name for each in op.carried]) as state:
+            self._define(op.carried, state)
+            self.block(op.test)
+            scf.condition(*self.scalars([op.condition]), state)
+        with self.region(loop, 1, types) as state:
+            self._yielding(op.body, op.carried, state, finals(op))
+        return list(loop.results)
+
+    def _if(self, op: IfOp) -> list[ir.Value]:
+        choice = create("scf.if", self.scalars([op.condition]), _types(op.results), regions=2)
+        for side, (block, yields) in enumerate(zip(op.branches, op.yields, strict=True)):
+            with self.region(choice, side):
+                self._yielding(block, (), (), yields)
+        return list(choice.results)
+
+    def _yielding(
+        self, block: Block, arguments: Sequence[Value], given: Sequence[ir.Value], yields: Sequence[Value]
+    ) -> None:
+        self._define(arguments, given)
+        self.block(block)
+        scf.yield_(self.tensors(yields))
+
+    def _imperative(self, op: ImperativeOp) -> list[ir.Value]:
+        for buffer, start, result in zip(op.buffers, op.starts, op.results, strict=True):
+            type = _memref_type(start.shape, start.element)
+            with mlir_location(op.location, [result.name]):
+                self.known[buffer] = (
+                    memref.alloc(type, [], [])
+                    if isinstance(start, EmptyOp)
+                    else bufferization.to_buffer(type, self.known[start.ref])
+                )
+        self._statements(op.statements)
+        return [
+            bufferization.to_tensor(type, self.known[buffer], loc=mlir_location(op.location, [result.name]))
+            for type, buffer, result in zip(_types(op.results), op.buffers, op.results, strict=True)
+        ]
+
+    def _statements(self, body: statements.Body) -> None:
+        for each in body:
+            match each:
+                case statements.Declare(buffer):
+                    type = _memref_type(() if buffer.dimensionless else buffer.shape, buffer.element)
+                    where = mlir_location(buffer.location, [buffer.name])
+                    self.known[buffer] = memref.alloc(type, [], [], loc=where)
+                case statements.Load():
+                    self.known[each] = memref.load(self.known[each.buffer], self.scalars(each.indices))
+                case statements.Store():
+                    value, *indices = self.scalars([each.value, *each.indices])
+                    memref.store(value, self.known[each.buffer], indices)
+                case statements.For():
+                    with self._loop(each.variable, each.lower, each.upper):
+                        self._statements(each.body)
+                        scf.yield_([])
+                case statements.If():
+                    with self.region(create("scf.if", self.scalars([each.condition]), regions=2), 0):
+                        self._statements(each.body)
+                        scf.yield_([])

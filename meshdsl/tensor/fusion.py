@@ -1,0 +1,115 @@
+"""Producer-consumer fusion: compute a `GenerateOp` inside the one op that reads it."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from meshdsl.scalar.expressions import Scalar
+from meshdsl.tensor.elements import evaluated, reads, reads_arrays, tensors_in, with_reads_replaced
+from meshdsl.tensor.ir import (
+    Block,
+    GenerateOp,
+    ImperativeOp,
+    Indices,
+    LoopOp,
+    TensorFunction,
+    UpdateOp,
+    Value,
+)
+from meshdsl.tensor.traversal import expressions, map_expressions, operands, regions, root
+
+_MOST_PRODUCERS = 512
+_MOST_READS = 32
+"""Each takes a register for its address and a stream of the prefetcher."""
+_MOST_NAMES = 32
+"""Lowering recurses into each named producer."""
+
+
+@dataclass(eq=False)
+class _Group:
+    """A consumer with all that is fused into it."""
+
+    consumer: GenerateOp | UpdateOp
+    position: int
+    reads: set[tuple[Value, Indices]] = field(default_factory=set)
+    producers: int = 0
+    names: int = 0
+
+
+def fuse(function: TensorFunction) -> TensorFunction:
+    """A fused producer disappears, unless it has a name. Then it stays, marked `is_fused`."""
+    _Fuser(function.live_out).visit(function.body)
+    return function
+
+
+class _Fuser:
+    def __init__(self, live_out: Iterable[Value]) -> None:
+        self._in_memory = set(live_out)
+        self._uses: dict[Value, set[tuple[_Group, Indices]]] = defaultdict(set)
+
+    def visit(self, block: Block) -> None:
+        """Goes backwards, so that all uses of a value are known when it is reached."""
+        updated_at: dict[Value, int] = {}
+        for position, op in reversed(list(enumerate(block.ops))):
+            if isinstance(op, GenerateOp) and (use := self._only_use(op, updated_at)):
+                self._join(op, *use)
+            elif isinstance(op, GenerateOp | UpdateOp):
+                self._read(_Group(op, position), expressions(op))
+            else:
+                self._in_memory |= tensors_in(expressions(op))
+            self._in_memory.update(operands(op))
+            for region in regions(op):
+                self.visit(region)
+            if isinstance(op, UpdateOp | ImperativeOp):
+                updated_at.update(dict.fromkeys(map(root, op.starts), position))
+            elif isinstance(op, LoopOp):
+                updated_at.update({root(each.source): position for each in op.carried})
+        _substitute(block)
+
+    def _read(self, group: _Group, scalars: Iterable[Scalar]) -> None:
+        for value, indices in reads(scalars):
+            self._uses[value].add((group, indices))
+            group.reads.add((value, indices))
+
+    def _join(self, producer: GenerateOp, group: _Group, indices: Indices) -> None:
+        producer.is_fused = True
+        group.reads.remove((producer, indices))
+        group.producers, group.names = group.producers + 1, group.names + bool(producer.name)
+        self._read(group, [evaluated(producer.expression, indices)])
+
+    def _only_use(self, op: GenerateOp, updated_at: dict[Value, int]) -> tuple[_Group, Indices] | None:
+        """Its one use, if computing it there repeats no work and keeps no old contents alive."""
+        if op in self._in_memory or not op.fusible or len(self._uses[op]) != 1:
+            return None
+        ((group, indices),) = self._uses[op]
+        user = group.consumer
+        fits = (
+            user.block is op.block
+            and (isinstance(user, GenerateOp) or user.fusible)
+            and math.prod(user.shape if isinstance(user, GenerateOp) else user.extents) <= op.size
+            and not any(map(reads_arrays, indices))
+            and group.producers < _MOST_PRODUCERS
+            and group.names < _MOST_NAMES
+            and sum(bool(value.shape) for value, _ in group.reads) < _MOST_READS
+            and all(
+                updated_at.get(root(value), math.inf) >= group.position
+                for value in tensors_in([op.expression])
+            )
+        )
+        return (group, indices) if fits else None
+
+
+def _substitute(block: Block) -> None:
+    """Moves the expressions of the fused producers that have no name into their readers."""
+    gone: dict[Value, Scalar] = {}
+
+    def element(value: Value, indices: Indices) -> Scalar | None:
+        return evaluated(gone[value], indices) if value in gone else None
+
+    for op in block.ops:
+        if isinstance(op, GenerateOp | UpdateOp) and not gone.keys().isdisjoint(tensors_in(expressions(op))):
+            map_expressions(op, lambda each: with_reads_replaced(each, element))
+        if isinstance(op, GenerateOp) and op.is_fused and not (op.name and op.shape):
+            gone[op] = op.expression
+    block.ops = [op for op in block.ops if op not in gone]

@@ -1,0 +1,192 @@
+"""The passes of the tensor IR, and their order. Each rewrites the function in place."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Iterator
+
+from meshdsl.scalar.expressions import Scalar, Symbol, substitute
+from meshdsl.scalar.quasi_affine import value_range
+from meshdsl.tensor.elements import evaluated, read, reads, reads_arrays, tensors_in, variables
+from meshdsl.tensor.fusion import fuse
+from meshdsl.tensor.ir import (
+    AssertOp,
+    Block,
+    GenerateOp,
+    Indices,
+    IterArg,
+    Op,
+    ReshapeOp,
+    TensorBuilder,
+    TensorFunction,
+    UpdateOp,
+    Value,
+    WhileOp,
+    building,
+)
+from meshdsl.tensor.reassociation import reassociation
+from meshdsl.tensor.traversal import (
+    expressions,
+    map_expressions,
+    map_operands,
+    operands,
+    regions,
+    results,
+    root,
+    walk,
+)
+
+
+def eliminate_dead_code(function: TensorFunction) -> TensorFunction:
+    """Removes the ops that neither a result nor an assertion depends on."""
+    live = set(function.live_out)
+
+    def sweep(block: Block) -> None:
+        kept = []
+        for op in reversed(block.ops):
+            if isinstance(op, AssertOp) or not live.isdisjoint(results(op)):
+                kept.append(op)
+                live.update(map(_forwarded, (*operands(op), *tensors_in(expressions(op)))))
+                for region in reversed(regions(op)):
+                    sweep(region)
+        block.ops = kept[::-1]
+
+    sweep(function.body)
+    return function
+
+
+def forward_invariants(function: TensorFunction) -> TensorFunction:
+    """Has a region use a value from outside directly, if it carries that value without changing it."""
+    for holder in function.body.ops:
+        for op in walk(Block([holder])) if regions(holder) else ():
+            map_operands(op, _forwarded)
+            _replace_reads(op, {each: _forwarded(each) for each in tensors_in(expressions(op))})
+    return function
+
+
+def _forwarded(value: Value) -> Value:
+    while isinstance(value, IterArg) and not value.final:
+        value = value.source
+    return value
+
+
+def _replace_reads(op: Op, new: dict[Value, Value]) -> None:
+    refs: dict[Scalar, Scalar] = {old.ref: value.ref for old, value in new.items() if value is not old}
+    if refs:
+        map_expressions(op, lambda each: substitute(each, refs))
+
+
+def assign_in_place(function: TensorFunction) -> TensorFunction:
+    """Has each assignment read its own result in place of its start, so that it needs no second buffer.
+
+    If it might overwrite elements before it reads them, its new elements are computed first, into a copy.
+    """
+
+    def rewrite(op: Op) -> None:
+        if not (isinstance(op, UpdateOp) and op.is_assignment):
+            return
+        (start,), (result,), op.is_assignment = op.starts, op.results, False
+        if any(_may_be_overwritten(*each, op) for each in _fused_reads(op)):
+            new = GenerateOp(op.extents, result.dtype, op.expressions[0], fusible=False)
+            new.label = f"{result.name or result.label}.new"
+            op.expressions = [read(new, variables(len(op.extents)))]
+        else:
+            _replace_reads(op, {start: result})
+
+    return _inserting_before(function, rewrite)
+
+
+def _fused_reads(op: Op) -> Iterator[tuple[Value, Indices]]:
+    """What an op reads from memory."""
+    pending = list(reads(expressions(op)))
+    seen = set(pending)
+    while pending:
+        value, indices = pending.pop()
+        if isinstance(value, GenerateOp) and value.is_fused:
+            pending += (new := set(reads([evaluated(value.expression, indices)])) - seen)
+            seen |= new
+        else:
+            yield value, indices
+
+
+def _may_be_overwritten(value: Value, indices: Indices, op: UpdateOp) -> bool:
+    """Whether another iteration of the assignment may store into the element that this one reads."""
+    if value is not op.starts[0]:
+        return root(value) is root(op.starts[0])
+    if indices == op.indices:
+        return False
+    theirs, ours = ([Symbol("index", "at", range(extent)) for extent in op.extents] for _ in range(2))
+    for loaded, stored in zip(indices, op.indices, strict=True):
+        if not reads_arrays(loaded):
+            gaps = value_range(evaluated(loaded, theirs) - evaluated(stored, ours))
+            if gaps is not None and 0 not in gaps:
+                return False
+    return True
+
+
+def split_reshapes(function: TensorFunction) -> TensorFunction:
+    """Leaves only reshapes that merge dimensions, and reshapes that split them."""
+
+    def rewrite(op: Op) -> None:
+        if isinstance(op, ReshapeOp):
+            old = op.source.shape
+            flat = tuple(math.prod(old[dim] for dim in dims) for dims, _ in reassociation(old, op.shape))
+            if len(flat) < min(len(old), len(op.shape)):
+                op.source = ReshapeOp(flat, op.dtype, op.source)
+                op.source.label = f"{op.name or op.label}.flat"
+
+    return _inserting_before(function, rewrite)
+
+
+def _inserting_before(function: TensorFunction, rewrite: Callable[[Op], None]) -> TensorFunction:
+    """Calls `rewrite` on each op. The ops that it builds go before that op."""
+    blocks = [function.body, *(region for op in walk(function.body) for region in regions(op))]
+    for block in blocks:
+        ops, block.ops = block.ops, []
+        with building(TensorBuilder(blocks=[block])) as builder:
+            for op in ops:
+                builder.location = op.location
+                rewrite(op)
+                block.ops.append(op)
+    return function
+
+
+def assign_names(function: TensorFunction) -> TensorFunction:
+    """Names every value. Later versions of a variable get numbers, and so do namesakes of arguments."""
+    arguments = {each.name for each in function.arguments}
+    # An argument's number 1 is for the copy that the body may get.
+    counts = Counter(dict.fromkeys(arguments, 2))
+
+    def numbered(value: Value) -> str:
+        name = value.name or value.label
+        count = counts[name]
+        counts[name] += 1
+        return f"{name}#{count}" if count and (value.is_update or name in arguments) else name
+
+    def visit(block: Block) -> None:
+        for op in block.ops:
+            for each, result in zip(op.carried, op.results, strict=True) if isinstance(op, WhileOp) else ():
+                each.name = each.name or numbered(result)
+            for region in regions(op):
+                visit(region)
+            for value in results(op):
+                value.name = numbered(value)
+
+    visit(function.body)
+    return function
+
+
+PASSES = {
+    "eliminate-dead-code": eliminate_dead_code,
+    "forward-invariants": forward_invariants,
+    "fuse": fuse,
+    "assign-in-place": assign_in_place,
+    "split-reshapes": split_reshapes,
+    "assign-names": assign_names,
+}
+
+
+def optimize(function: TensorFunction) -> TensorFunction:
+    """What a front end runs on the function that it has built."""
+    for each in PASSES.values():
+        function = each(function)
+    return function
