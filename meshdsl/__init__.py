@@ -1,4 +1,21 @@
-"""A scheduling DSL that distributes MLIR programs over MPI ranks."""
+"""A scheduling DSL that distributes MLIR programs over MPI ranks.
+
+Example:
+    The examples in all other docstrings go on from this one.
+
+    >>> import numpy as np
+    >>> import meshdsl as md
+    >>> def layer(x, w):
+    ...     y = x @ w
+    ...     return y
+    >>> x, w = np.ones((8, 4)), np.ones((4, 6))
+    >>> program = md.trace(layer, x, w)
+    >>> topology = md.Topology.uniform(2)
+    >>> mesh = topology.mesh(data=2)
+    >>> plan = md.plan(program, mesh, mesh.shard("x", "data", None))
+    >>> print(plan.sharding("y"))
+    [8@data, 6]
+"""
 
 import lazy_loader as _lazy_loader
 
