@@ -19,7 +19,7 @@ from meshdsl.emit.driver import Emitted, apply_script, emit
 from meshdsl.errors import Error, caller
 from meshdsl.frontends.mlir.source import without_locations
 from meshdsl.graph.kernels import Tensor
-from meshdsl.graph.limits import refusing_excess
+from meshdsl.graph.limits import reporting_resource_limits
 from meshdsl.lowering.compiler import start_compiler
 from meshdsl.planner.driver import Planner, SearchResult
 from meshdsl.planner.export import complete_directives
@@ -69,7 +69,7 @@ def plan(program: Program, mesh: Mesh, *directives: Directive) -> "Plan":
     names = [each.tensor for each in directives if isinstance(each, Shard | Pin)]
     description = program.description([bare_name(name) for name in names if isinstance(name, str)])
     codegen_options(description, directives)  # Refuse early.
-    with refusing_excess(program.source.file):
+    with reporting_resource_limits(program.source.file):
         planner = Planner(description, mesh.machine, directives)
         return Plan(program, mesh, planner, planner.plan())
 
@@ -315,7 +315,7 @@ class Plan(PlanPictures):
 
     @cached_property
     def _emitted(self) -> Emitted:
-        with refusing_excess(self.program.source.file):
+        with reporting_resource_limits(self.program.source.file):
             return emit(self._schedule, self.mesh, Numbering(self._planner.description).labels)
 
     def __reduce__(self) -> tuple[object, ...]:

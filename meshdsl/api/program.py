@@ -10,14 +10,14 @@ from numpy.typing import DTypeLike
 
 from meshdsl.api import arguments
 from meshdsl.errors import Error, Location, caller
-from meshdsl.frontends.mlir import forms
+from meshdsl.frontends.mlir import formats
 from meshdsl.frontends.mlir.importer import import_program
 from meshdsl.frontends.mlir.signature import formal_arguments, formal_results
-from meshdsl.frontends.mlir.source import Module, Source
+from meshdsl.frontends.mlir.source import Source, SourceModule
 from meshdsl.graph.info import ProgramInfo
 from meshdsl.graph.ir import kernels
 from meshdsl.graph.kernels import Kernel
-from meshdsl.graph.limits import refusing_excess
+from meshdsl.graph.limits import reporting_resource_limits
 from meshdsl.graph.signature import Formal, Spec, specialized
 from meshdsl.mlir.context import mlir_context
 from meshdsl.report.figures.highlighting import Mlir, folded
@@ -34,8 +34,8 @@ class Program(Plottable):
         self, source: Source, formals: tuple[Formal, ...] | None = None, with_shardings: bool = True
     ) -> None:
         self.source, self.with_shardings = source, with_shardings
-        with refusing_excess(source.file), mlir_context():
-            module = Module(source)
+        with reporting_resource_limits(source.file), mlir_context():
+            module = SourceModule(source)
             self.name: str = module.entry.attributes["sym_name"].value
             self.formals = formal_arguments(module) if formals is None else formals
             self._formal_results = formal_results(module)
@@ -46,7 +46,7 @@ class Program(Plottable):
     @classmethod
     def load(cls, path: str | PathLike[str], entry: str | None = None) -> "Program":
         """Read MLIR text or bytecode. `entry` names the function, where the file has several."""
-        return cls(forms.load(user_path(path), entry))
+        return cls(formats.load(user_path(path), entry))
 
     @classmethod
     def parse(cls, text: str, entry: str | None = None) -> "Program":
@@ -54,7 +54,7 @@ class Program(Plottable):
             raise Error(
                 f"parse() takes MLIR text, not {type(text).__name__}. For a file, use Program.load.", caller()
             )
-        return cls(forms.converted(Source(text, "<program>", entry)))
+        return cls(formats.converted(Source(text, "<program>", entry)))
 
     def specialize(self, *args: Any, keep: Collection[str | TensorHandle] = ()) -> "Program":
         """Fix dynamic shapes to those of `args`, and integer scalars too, unless they are in `keep`."""
@@ -115,7 +115,7 @@ class Program(Plottable):
         return self._describe(frozenset(lacking.intersection(needed)))
 
     def _described(self, kept: frozenset[str]) -> ProgramInfo:
-        with refusing_excess(self.source.file):
+        with reporting_resource_limits(self.source.file):
             return import_program(self.source, self.formals, self.with_shardings, kept)
 
     def _picture(self) -> tuple[object, ...]:

@@ -16,9 +16,9 @@ from meshdsl.api.mesh import Mesh, Topology
 from meshdsl.api.program import Program, spec
 from meshdsl.api.saved_weights import saved_weights, saving_weights
 from meshdsl.errors import Error, Location, caller, suggest
-from meshdsl.frontends.mlir import forms
+from meshdsl.frontends.mlir import formats
 from meshdsl.frontends.mlir.locations import UNORDERED_SUMS
-from meshdsl.frontends.mlir.preverify import rehearsed
+from meshdsl.frontends.mlir.preverify import preverified
 from meshdsl.frontends.mlir.source import Source
 from meshdsl.schedule.directives import AUTO, Directive
 from meshdsl.schedule.python_text import as_call
@@ -105,7 +105,7 @@ def _is_its_file(source: Source) -> bool:
         return (
             not source.parameters
             and Path(source.file).is_file()
-            and forms.load(source.file, source.entry).text == source.text
+            and formats.load(source.file, source.entry).text == source.text
         )
     except (Error, OSError):
         return False
@@ -180,13 +180,13 @@ def _directive(mesh: Mesh, method: str, arguments: list[Any], keywords: dict[str
 def _load_program(saved: SavedPlan, where: Location) -> Program:
     plan_file = Path(where.file).resolve()
     if saved.program is not None:
-        source = rehearsed(Source("\n".join(saved.program), saved.file, saved.entry))
+        source = preverified(Source("\n".join(saved.program), saved.file, saved.entry))
     elif not saved.program_file:
         raise ValueError('it has no "program"')
     else:
         if not (path := plan_file.parent / saved.program_file).is_file():
             raise Error(f"its program, {path}, is missing. Keep the two together.", where)
-        source = forms.load(path, saved.entry)
+        source = formats.load(path, saved.entry)
         if saved.program_sha256 != _digest(source.text):
             raise Error(
                 f"{source.file} has changed since this plan was saved. Restore it, or plan anew.", where

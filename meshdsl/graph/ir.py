@@ -30,7 +30,7 @@ class Alias:
 @dataclass(eq=False)
 class Block:
     parameters: list[Tensor] = field(default_factory=list)
-    steps: list["Node"] = field(default_factory=list)
+    nodes: list["Node"] = field(default_factory=list)
     yields: list[Tensor] = field(default_factory=list)
 
 
@@ -52,7 +52,7 @@ class Control:
     blocks: tuple[Block, ...]
     results: list[Tensor]
     repeats: float
-    """How often a block runs for each run of this step."""
+    """How often a block runs for each run of this node."""
     estimated: bool
     induction: Symbol | None = None
     loop: Loop | None = None
@@ -126,31 +126,31 @@ class Graph:
     name: str
     arguments: tuple[Argument, ...]
     parameters: tuple[Argument, ...]
-    steps: list[Node]
+    nodes: list[Node]
     results: tuple[Tensor, ...]
     versions: dict[Buffer, list[Tensor]]
     """The values that each memref or tensor of the source has."""
 
 
-def walk(steps: list[Node], count: float = 1) -> Iterator[tuple[Node, float]]:
-    """Every step at any depth, with how often it runs."""
-    for step in steps:
-        yield step, count
-        if isinstance(step, Control):
-            for block in step.blocks:
-                yield from walk(block.steps, count * step.repeats)
+def walk(nodes: list[Node], count: float = 1) -> Iterator[tuple[Node, float]]:
+    """Every node at any depth, with how often it runs."""
+    for node in nodes:
+        yield node, count
+        if isinstance(node, Control):
+            for block in node.blocks:
+                yield from walk(block.nodes, count * node.repeats)
 
 
-def rewrite(steps: list[Node], change: Callable[[Node], list[Node]]) -> list[Node]:
-    """Each step, at any depth and inner ones first, gives way to what `change` makes of it."""
+def rewrite(nodes: list[Node], change: Callable[[Node], list[Node]]) -> list[Node]:
+    """Each node, at any depth and inner ones first, gives way to what `change` makes of it."""
     result = []
-    for step in steps:
-        if isinstance(step, Control):
-            blocks = tuple(replace(block, steps=rewrite(block.steps, change)) for block in step.blocks)
-            step = replace(step, blocks=blocks)
-        result += change(step)
+    for node in nodes:
+        if isinstance(node, Control):
+            blocks = tuple(replace(block, nodes=rewrite(block.nodes, change)) for block in node.blocks)
+            node = replace(node, blocks=blocks)
+        result += change(node)
     return result
 
 
 def kernels(graph: Graph) -> list[Kernel]:
-    return [step for step, _ in walk(graph.steps) if isinstance(step, Kernel)]
+    return [node for node, _ in walk(graph.nodes) if isinstance(node, Kernel)]

@@ -51,7 +51,7 @@ class Loop:
     location: Location
     reason: str = ""
     """Why a sequential loop can't be split."""
-    density: tuple[float, ...] = ()
+    work_profile: tuple[float, ...] = ()
     """The relative work of evenly spaced iterations, if that varies."""
     guard: bool = False
     """Only one of its iterations runs at a time, so splitting it shares out data but not time."""
@@ -77,7 +77,7 @@ class Subscript:
 AccessMap = tuple[Subscript, ...]
 
 
-def whole_map(shape: tuple[int, ...]) -> AccessMap:
+def full_map(shape: tuple[int, ...]) -> AccessMap:
     return tuple(Subscript((), 0, extent - 1) for extent in shape)
 
 
@@ -91,7 +91,7 @@ class Operand:
 class Output(Operand):
     """An operand whose elements the kernel replaces, some or all, to make `result`.
 
-    Each splittable loop either owns a dimension of it, or is in `last_wins`, or reduces with `combiner`.
+    Each splittable loop either owns a dimension of it, or is in `lastprivate`, or reduces with `combiner`.
     """
 
     result: Tensor
@@ -101,7 +101,7 @@ class Output(Operand):
     overwrites: bool
     """Every element is written."""
     combiner: str | None = None
-    last_wins: frozenset[int] = frozenset()
+    lastprivate: frozenset[int] = frozenset()
 
     @property
     def keeps_contents(self) -> bool:
@@ -136,7 +136,7 @@ class NestBody:
 
 
 @dataclass(frozen=True, eq=False)
-class FunctionBody:
+class OpaqueBody:
     """A function of the source that is called as it stands."""
 
     module: str
@@ -154,10 +154,10 @@ class Kernel:
     outputs: tuple[Output, ...]
     operations: float
     """How many scalar operations one run takes."""
-    body: LinalgBody | NestBody | FunctionBody = field(repr=False)
+    body: LinalgBody | NestBody | OpaqueBody = field(repr=False)
     inner_loops: tuple[Loop, ...] = ()
     """Loops that only part of the body is in. They are never split."""
-    slowness: float = 1.0
+    slowdown: float = 1.0
     """How many times longer than at the processor's full rate its operations take."""
 
     @property

@@ -9,7 +9,7 @@ from meshdsl.errors import Error, Location
 
 
 @contextmanager
-def refusing_excess(file: str) -> Iterator[None]:
+def reporting_resource_limits(file: str) -> Iterator[None]:
     try:
         yield
     except RecursionError:

@@ -8,12 +8,12 @@ from meshdsl.graph.ir import Alias, Argument, Graph
 from meshdsl.graph.kernels import Tensor
 from meshdsl.graph.simplification.simplifying import simplified
 from meshdsl.graph.to_ssa import Assembler
-from meshdsl.graph.transforms.bounds_checks import with_view_checks_settled
+from meshdsl.graph.transforms.bounds_checks import resolve_view_checks
 from meshdsl.graph.transforms.dead_code import prune
 
 
 def to_graph(function: Function) -> ProgramInfo:
-    function = simplified(replace(function, body=with_view_checks_settled(function.body)))
+    function = simplified(replace(function, body=resolve_view_checks(function.body)))
     return ProgramInfo(_assemble(function), function.names, function.annotations)
 
 
@@ -34,10 +34,10 @@ def _assemble(function: Function) -> Graph:
     for tensor in map(assembler.tensor, function.results):
         # Each result can have a sharding of its own, even if it is an argument or is returned twice.
         if tensor in given or tensor in results:
-            assembler.steps.append(alias := Alias(tensor, Tensor(replace(tensor.buffer))))
+            assembler.nodes.append(alias := Alias(tensor, Tensor(replace(tensor.buffer))))
             tensor = alias.result
         results.append(tensor)
-    live = prune(assembler.steps, [*given, *results, *(each.final for each in arguments if each.final)])
+    live = prune(assembler.nodes, [*given, *results, *(each.final for each in arguments if each.final)])
 
     versions = {
         buffer: [each for each in tensors if each in live] for buffer, tensors in assembler.versions.items()
@@ -46,4 +46,4 @@ def _assemble(function: Function) -> Graph:
         if not versions.get(buffer) and isinstance(held, Tensor) and held in live and not held.undefined:
             versions[buffer] = [held]
     parameters = tuple(parameter for parameter in constants if parameter.tensor in live)
-    return Graph(function.name, tuple(arguments), parameters, assembler.steps, tuple(results), versions)
+    return Graph(function.name, tuple(arguments), parameters, assembler.nodes, tuple(results), versions)

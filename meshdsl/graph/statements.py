@@ -213,7 +213,7 @@ def iteration_space(body: Body) -> Space:
     return Space([each.variable for each in walk(body) if isinstance(each, For | While)], defined(body))
 
 
-def sources(scalars: Iterable[Scalar]) -> set[Scalar]:
+def transitive_leaves(scalars: Iterable[Scalar]) -> set[Scalar]:
     """The leaves that the scalars are computed from, with those of their loads' subscripts."""
     found: set[Scalar] = set()
     pending = list(scalars)
@@ -229,22 +229,22 @@ def static_span(loop: For) -> range | None:
     return None if lower is None or upper is None else range(lower, upper)
 
 
-def spine(body: Body) -> list[For]:
+def band(body: Body) -> list[For]:
     """The loops that hold all of the body's stores, outermost first. Only these can be split."""
     holders = [statement for statement in body if stores([statement])]
     if len(holders) != 1 or any(isinstance(statement, Declare) for statement in body):
         return []
     match holders[0]:
         case For() as loop:
-            return [loop, *spine(loop.body)]
+            return [loop, *band(loop.body)]
         case If() as branch if not (stores(branch.body) and stores(branch.otherwise)):
-            return spine(branch.body + branch.otherwise)
+            return band(branch.body + branch.otherwise)
     return []
 
 
 def with_innermost(body: Body, new: Body) -> Body:
-    """The nest with other statements inside the last loop of its spine."""
-    innermost = spine(body)[-1]
+    """The nest with other statements inside the last loop of its band."""
+    innermost = band(body)[-1]
     return replaced(body, innermost, (replace(innermost, body=new),))
 
 
@@ -261,7 +261,7 @@ def spans_over(shape: Sequence[int]) -> dict[Variable, range]:
     return {Variable("index", f"d{dim}"): range(extent) for dim, extent in enumerate(shape)}
 
 
-def nested(spans: Mapping[Variable, range], body: Body, location: Location) -> Body:
+def perfect_nest(spans: Mapping[Variable, range], body: Body, location: Location) -> Body:
     """The body inside a perfect nest."""
     for variable, span in reversed(list(spans.items())):
         body = (For(variable, constant(span.start), constant(span.stop), body, location),)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from meshdsl.errors import Location
 from meshdsl.graph.analysis import work
 from meshdsl.graph.analysis.reductions import zero
-from meshdsl.graph.analysis.structured import as_linalg
+from meshdsl.graph.analysis.structured import as_linalg_kernel
 from meshdsl.graph.ir import Alias, Block, Control, Node, Read
 from meshdsl.graph.kernel_formation import Sequential, only_checks, raised
 from meshdsl.graph.kernels import Kernel, LinalgBody, Loop, Tensor
@@ -26,15 +26,15 @@ from meshdsl.graph.statements import (
     While,
     declared,
     loads,
-    nested,
+    perfect_nest,
     rewrite,
     static_span,
     walk,
     written,
 )
-from meshdsl.graph.transforms.bounds_checks import checks_ahead, with_checks_of
+from meshdsl.graph.transforms.bounds_checks import hoisted_checks, insert_checks_of
 from meshdsl.scalar.expressions import Scalar, Symbol, Variable, as_integer, binary, compare, substitute
-from meshdsl.scalar.quasi_affine import counter
+from meshdsl.scalar.quasi_affine import induction_symbol
 
 
 class Fill(NamedTuple):
@@ -50,7 +50,7 @@ class Fill(NamedTuple):
 class Assembler:
     def __init__(self, annotated: Collection[Buffer]) -> None:
         self.annotated = set(annotated)
-        self.steps: list[Node] = []
+        self.nodes: list[Node] = []
         self.contents: dict[Buffer, Tensor | Fill] = {}
         self.versions: dict[Buffer, list[Tensor]] = defaultdict(list)
         self.facts: list[Scalar] = []
@@ -72,10 +72,12 @@ class Assembler:
             Variable("index", name): range(extent)
             for name, extent in zip(held.loops, buffer.shape, strict=True)
         }
-        nest = nested(spans, (Store(held.buffer, tuple(spans), held.value, held.location),), held.location)
-        kernel = as_linalg(nest, lambda _: Tensor(held.buffer, undefined=True))
+        nest = perfect_nest(
+            spans, (Store(held.buffer, tuple(spans), held.value, held.location),), held.location
+        )
+        kernel = as_linalg_kernel(nest, lambda _: Tensor(held.buffer, undefined=True))
         assert kernel
-        self.steps.append(kernel)
+        self.nodes.append(kernel)
         tensor = kernel.outputs[0].result
         tensor.fill = held.value
         self.versions[held.buffer].append(tensor)
@@ -91,7 +93,7 @@ class Assembler:
                         [self._assigned(*pair) for pair in zip(targets, sources, strict=True)]
                     )
                 case Check(condition, message):
-                    self.steps.append(Check(self._resolved(condition), message))
+                    self.nodes.append(Check(self._resolved(condition), message))
                 case Load():
                     self.known[statement] = self._read(statement)
                 case If():
@@ -110,7 +112,7 @@ class Assembler:
         if target not in self.annotated:
             return target, self.contents[source]
         alias = Alias(self.tensor(source), Tensor(target))
-        self.steps.append(alias)
+        self.nodes.append(alias)
         self.versions[target].append(alias.result)
         return target, alias.result
 
@@ -119,7 +121,7 @@ class Assembler:
         if buffer.shape != (1,) or load.padding or as_integer(load.indices[0]) != 0:
             buffer = Buffer.of_shape(f"{load.buffer.name}[…]", (), load.type, load.location)
             variable = Variable("index", "d0")
-            copy = nested(
+            copy = perfect_nest(
                 {variable: range(1)}, (load, Store(buffer, (variable,), load, load.location)), load.location
             )
             self.run((Declare(buffer), *copy))
@@ -128,7 +130,7 @@ class Assembler:
             return held.value
         if held.undefined:
             return zero(load.type)
-        self.steps.append(read := Read(held, Symbol(load.type, load.buffer.name)))
+        self.nodes.append(read := Read(held, Symbol(load.type, load.buffer.name)))
         return read.symbol
 
     def _why_control_flow(self, loop: For) -> str:
@@ -151,7 +153,7 @@ class Assembler:
             and not load.padding
         }
         if fills:
-            *ahead, resolved = with_checks_of(resolved, fills, self.facts)
+            *ahead, resolved = insert_checks_of(resolved, fills, self.facts)
             self.run(tuple(ahead))
             (resolved,) = rewrite([resolved], {}, lambda old, new: fills.get(old, new))
         assert isinstance(resolved, For | Store)
@@ -165,9 +167,9 @@ class Assembler:
                 self.run(simpler)
 
     def _check(self, statement: For | Store) -> None:
-        for check in checks_ahead(statement, self.facts):
+        for check in hoisted_checks(statement, self.facts):
             if check.condition not in self.facts:
-                self.steps.append(check)
+                self.nodes.append(check)
                 self.facts.append(check.condition)
 
     def _add(self, kernel: Kernel) -> None:
@@ -184,7 +186,7 @@ class Assembler:
                 body.values[0], output.result.buffer, kernel.location, loops
             )
             return
-        self.steps.append(kernel)
+        self.nodes.append(kernel)
         for output in kernel.outputs:
             self.define(output.result)
 
@@ -192,13 +194,13 @@ class Assembler:
     def _block(
         self, carried: Sequence[Buffer], *facts: Scalar, with_parameters: bool = True
     ) -> Iterator[Block]:
-        outer = self.steps, self.contents, self.facts
+        outer = self.nodes, self.contents, self.facts
         block = Block()
-        self.steps, self.contents, self.facts = block.steps, dict(self.contents), [*self.facts, *facts]
+        self.nodes, self.contents, self.facts = block.nodes, dict(self.contents), [*self.facts, *facts]
         block.parameters = [self.define(Tensor(buffer)) for buffer in carried if with_parameters]
         yield block
         block.yields = [self.tensor(buffer) for buffer in carried]
-        self.steps, self.contents, self.facts = outer
+        self.nodes, self.contents, self.facts = outer
 
     def _results(self, carried: Sequence[Buffer]) -> list[Tensor]:
         return [self.define(Tensor(buffer)) for buffer in carried]
@@ -207,7 +209,7 @@ class Assembler:
         carried, name = written([loop]), loop.variable.name
         lower, upper = self._resolved(loop.lower), self._resolved(loop.upper)
         bounds = For(loop.variable, lower, upper, (), loop.location)
-        induction = counter(name, lower, upper)
+        induction = induction_symbol(name, lower, upper)
         inits = list(map(self.tensor, carried))
         self.known[loop.variable] = induction
         with self._block(
@@ -217,7 +219,7 @@ class Assembler:
         del self.known[loop.variable]
         description = Loop(name, induction.values or range(0), "sequential", loop.location, reason)
         estimated = static_span(bounds) is None
-        self.steps.append(
+        self.nodes.append(
             Control(
                 "for",
                 (lower, upper),
@@ -239,7 +241,7 @@ class Assembler:
         with self._block(carried) as after:
             self.run(loop.body)
         condition = self._resolved(loop.condition)
-        self.steps.append(
+        self.nodes.append(
             Control(
                 "while",
                 (condition,),
@@ -261,4 +263,4 @@ class Assembler:
             with self._block(carried, fact, with_parameters=False) as block:
                 self.run(body)
             blocks.append(block)
-        self.steps.append(Control("if", (condition,), [], tuple(blocks), self._results(carried), 0.5, True))
+        self.nodes.append(Control("if", (condition,), [], tuple(blocks), self._results(carried), 0.5, True))

@@ -205,7 +205,7 @@ def _is_worth_sharing(graph: Graph, machine: Machine) -> bool:
     least = min(_NEGLIGIBLE_SECONDS, machine.channel(machine.axes).latency)
     times = (
         count * roofline.seconds(Split.unsplit(step), machine.network)
-        for step, count in walk(graph.steps)
+        for step, count in walk(graph.nodes)
         if isinstance(step, Kernel)
     )
     return any(total > least for total in accumulate(times))

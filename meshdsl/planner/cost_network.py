@@ -98,7 +98,7 @@ class CostNetwork:
         given = [argument.tensor for argument in (*graph.arguments, *graph.parameters)]
         for tensor in given:
             self.holders[tensor] = self._homes[tensor] = self._home(tensor, 1)
-        self._add_steps(graph.steps, 1)
+        self._add_steps(graph.nodes, 1)
         for argument in graph.arguments:
             if argument.final:
                 self._deliver(argument.final, self._homes[argument.tensor])
@@ -199,7 +199,7 @@ class CostNetwork:
                 self._homes[target] = home
                 self._define(target, replace(home, runs=runs if target in control.results else inside))
         for block in control.blocks:
-            self._add_steps(block.steps, inside)
+            self._add_steps(block.nodes, inside)
         for join, home in zip(control.joins, homes, strict=True):
             home.last = self.steps
             for source in join.sources:

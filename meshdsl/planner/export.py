@@ -80,7 +80,7 @@ def _distributing(key: str, split: Split, equal_shares: bool) -> Distribute:
     usual = [
         at
         for at, cut in cuts.items()
-        if equal_shares and not loops[at].density and _is_even(cut, loops[at].span)
+        if equal_shares and not loops[at].work_profile and _is_even(cut, loops[at].span)
     ]
     return Distribute(
         key,

@@ -43,7 +43,7 @@ class Shares:
 
     def balanced_cut(self, axes: Axes, loop: Loop) -> Cut:
         """The cut that shares out a loop's work, which need not be spread evenly over its iterations."""
-        if not loop.density:
+        if not loop.work_profile:
             return self.even_cut(axes, len(loop.span)).mapped(1, loop.span.start, 1)
         points, done = roofline.cumulative_work(loop)
         return Cut(
@@ -62,7 +62,7 @@ def program_speeds(graph: Graph, machine: Machine) -> Floats:
     """How fast each rank would run the whole program alone, as a fraction of all ranks' speed."""
     seconds = np.zeros(machine.grid.size)
     if not machine.is_uniform:
-        for step, count in walk(graph.steps):
+        for step, count in walk(graph.nodes):
             if isinstance(step, Kernel):
                 seconds += count * roofline.seconds_by_rank(Split.unsplit(step), machine.network)
     return _speeds(seconds)

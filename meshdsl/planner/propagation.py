@@ -40,7 +40,7 @@ class PropagationGraph:
         for argument in graph.arguments:
             if argument.final:
                 self._equate([argument.tensor, argument.final])
-        for step, _ in walk(graph.steps):
+        for step, _ in walk(graph.nodes):
             if isinstance(step, Kernel):
                 self._connect(step)
             elif isinstance(step, Alias):

@@ -59,7 +59,7 @@ def _want(split: Split, operands: list[Operand]) -> OperandLayout:
 def _shape(kernel: Kernel) -> Hashable:
     """All that the menu depends on."""
     tensors = [each.tensor for each in kernel.operands]
-    loops = tuple((loop.span, loop.density, loop.guard) for loop in kernel.loops)
+    loops = tuple((loop.span, loop.work_profile, loop.guard) for loop in kernel.loops)
     operands = tuple(
         (
             tensors.index(each.tensor),
@@ -75,11 +75,11 @@ def _shape(kernel: Kernel) -> Hashable:
                 tuple(each.owners.items()),
                 each.overwrites,
                 each.combiner,
-                frozenset(each.last_wins),
+                frozenset(each.lastprivate),
             )
             if isinstance(each, Output)
             else ()
         )
         for each in kernel.operands
     )
-    return loops, operands, kernel.operations, kernel.slowness
+    return loops, operands, kernel.operations, kernel.slowdown

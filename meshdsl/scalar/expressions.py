@@ -176,7 +176,7 @@ def substitute(scalar: Scalar, replacements: dict[Scalar, Scalar]) -> Scalar:
     return done.get(scalar, scalar)
 
 
-def is_total(scalar: Scalar) -> bool:
+def is_speculatable(scalar: Scalar) -> bool:
     """Whether it can be computed outside its branch, because it can't divide an integer by zero."""
     return not any(
         isinstance(each, Apply)

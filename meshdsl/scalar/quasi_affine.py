@@ -214,7 +214,7 @@ def is_within(index: Scalar, extent: int) -> bool:
     return values is not None and values.start >= 0 and values.stop <= extent
 
 
-def counter(name: str, lower: Scalar, upper: Scalar) -> Symbol:
+def induction_symbol(name: str, lower: Scalar, upper: Scalar) -> Symbol:
     """A loop's variable as its body sees it, when the loop is no part of a kernel."""
     firsts, ends = value_range(lower), value_range(upper)
     return Symbol("index", name, range(firsts[0], ends[-1]) if firsts and ends else None)

@@ -85,7 +85,7 @@ def find_loops(
 ) -> list[tuple[Kernel | None, Loop]]:
     """Each loop with its kernel. A loop around kernels has none."""
     every: list[tuple[Kernel | None, Loop]] = []
-    for step, _ in walk(description.graph.steps):
+    for step, _ in walk(description.graph.nodes):
         if isinstance(step, Kernel):
             every += [(step, loop) for loop in (*step.loops, *step.inner_loops)]
         elif isinstance(step, Control) and step.loop:

@@ -37,7 +37,7 @@ class Numbering:
     def tensors(self) -> dict[str, Tensor]:
         graph = self._description.graph
         tensors = [argument.tensor for argument in (*graph.arguments, *graph.parameters)]
-        for step, _ in walk(graph.steps):
+        for step, _ in walk(graph.nodes):
             if isinstance(step, Kernel):
                 tensors += [output.result for output in step.outputs]
             elif isinstance(step, Alias):

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from meshdsl.graph.analysis.reductions import SELECTION, addition, counts_once, identity
+from meshdsl.graph.analysis.reductions import ARG_REDUCTION, addition, identity, is_idempotent_init
 from meshdsl.graph.kernels import AccessMap, Kernel, Operand, Output, Subscript, Tensor
 from meshdsl.sharding.boxes import Boxes
 from meshdsl.sharding.cuts import Cut
@@ -159,7 +159,7 @@ class Split:
     def result(self, output: Output) -> Sharding:
         """Where the result lies once the kernel has run. It may still be partial."""
         final = self._allowed
-        for loop in output.last_wins:
+        for loop in output.lastprivate:
             last = self.kernel.loops[loop].span[-1]
             final = final & (self.pieces.low[:, loop] <= last) & (last < self.pieces.high[:, loop])
         ranks = None if final.all() else tuple(np.flatnonzero(final).tolist())
@@ -177,13 +177,13 @@ class Split:
         """The axes along which ranks hold different terms of the result."""
         return (
             tuple(sorted({*self._own_reduced_axes(output), *self.partial}, key=list(self.grid.axes).index))
-            if output.combiner != SELECTION
+            if output.combiner != ARG_REDUCTION
             else self._own_reduced_axes(output)
         )
 
     def _own_reduced_axes(self, output: Output) -> Axes:
         reducing = (
-            cut for loop, cut in enumerate(self.cuts) if loop not in {*output.owners, *output.last_wins}
+            cut for loop, cut in enumerate(self.cuts) if loop not in {*output.owners, *output.lastprivate}
         )
         return tuple(axis for cut in reducing if cut for axis in cut.axes if self.grid.axes[axis] > 1)
 
@@ -208,12 +208,12 @@ class Split:
         """Whether all ranks but the first must start from the identity, so the initial value counts once."""
         if (
             not output.combiner
-            or output.combiner == SELECTION
+            or output.combiner == ARG_REDUCTION
             or not self.reduced_axes(output)
             or self.takes_terms(output)
         ):
             return False
-        return not (output.tensor.fill and counts_once(output.combiner, output.tensor.fill))
+        return not (output.tensor.fill and is_idempotent_init(output.combiner, output.tensor.fill))
 
     def plain_loops(self, access: AccessMap, shape: tuple[int, ...]) -> list[int] | None:
         """The loop of each dimension, if each has one of its own that runs over just that dimension."""

@@ -21,7 +21,7 @@ _SUMS = ("arith.addf", "arith.subf", "arith.negf", "arith.addi", "arith.subi")
 def possible_terms(graph: Graph, bound: Collection[Tensor]) -> set[Tensor]:
     """The tensors that could stay unreduced: sums with one use, which no directive binds."""
     uses = Counter([*graph.results, *bound, *(each.final for each in graph.arguments if each.final)])
-    for step, _ in walk(graph.steps):
+    for step, _ in walk(graph.nodes):
         match step:
             case Kernel():
                 uses.update(operand.tensor for operand in step.operands)
@@ -57,7 +57,7 @@ def _continues_sum(kernel: Kernel) -> bool:
     return (
         not others
         and output.overwrites
-        and not output.last_wins
+        and not output.lastprivate
         and output.combiner == addition(output.result.element)
         and bool(output.combiner)
     )
@@ -70,7 +70,7 @@ def linear_operands(kernel: Kernel) -> tuple[Operand, ...]:
         not isinstance(body, LinalgBody)
         or len(kernel.outputs) > 1
         or not output.overwrites
-        or output.last_wins
+        or output.lastprivate
     ):
         return ()
     if output.result.element[0] not in "fi" or any(load and load.padding for load in body.arguments):

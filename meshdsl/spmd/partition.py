@@ -4,7 +4,7 @@ from collections import defaultdict
 from dataclasses import replace
 
 from meshdsl.graph import ir as source
-from meshdsl.graph.analysis.reductions import SELECTION, addition
+from meshdsl.graph.analysis.reductions import ARG_REDUCTION, addition
 from meshdsl.graph.ir import Alias, Argument, Control, Graph, Read
 from meshdsl.graph.kernels import Kernel, Operand, Output, Tensor
 from meshdsl.graph.statements import Check
@@ -70,7 +70,7 @@ class _Scheduler:
         given = {each.tensor: self._at_home(each.tensor) for each in (*graph.arguments, *graph.parameters)}
         for local in given.values():
             self._define(local)
-        self._add_steps(graph.steps)
+        self._add_steps(graph.nodes)
 
         def port(argument: Argument) -> SpmdArgument:
             local, cause = given[argument.tensor], "written back to the argument"
@@ -162,7 +162,7 @@ class _Scheduler:
             held.steps = region.steps
             for local in region.parameters:
                 self._define(local)
-            self._add_steps(block.steps)
+            self._add_steps(block.nodes)
             region.yields = delivered(block.yields)
         held.steps = outer
         flow = ControlStep(
@@ -195,7 +195,7 @@ class _Scheduler:
         results = tuple(_result(split, *pair) for pair in zip(kernel.outputs, targets, strict=True))
         held.steps.append(KernelStep(split, (*operands, *targets), results))
         held.release(sources.values())
-        if results[0].partial and kernel.outputs[0].combiner == SELECTION:
+        if results[0].partial and kernel.outputs[0].combiner == ARG_REDUCTION:
             results = select(split, results, held)
         for output, local in zip(kernel.outputs, results, strict=True):
             if local.partial and output.result not in self._terms:

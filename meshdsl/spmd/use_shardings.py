@@ -23,7 +23,7 @@ def sole_wanted_shardings(graph: Graph, decisions: Decisions) -> dict[Tensor, Sh
 def _wishes(graph: Graph, decisions: Decisions) -> Iterator[tuple[Tensor, Sharding | None]]:
     yield from ((each.final, decisions.homes[each.tensor]) for each in graph.arguments if each.final)
     yield from ((tensor, None) for tensor in graph.results)
-    for step, _ in source.walk(graph.steps):
+    for step, _ in source.walk(graph.nodes):
         match step:
             case Kernel():
                 split = decisions.splits[step]

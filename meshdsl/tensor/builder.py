@@ -5,7 +5,7 @@ from functools import reduce as fold
 from itertools import islice
 
 from meshdsl.scalar.expressions import Apply, Scalar, constant, post_order
-from meshdsl.scalar.quasi_affine import counter
+from meshdsl.scalar.quasi_affine import induction_symbol
 from meshdsl.tensor.dtypes import DType
 from meshdsl.tensor.elements import read, reads_arrays, variables
 from meshdsl.tensor.ir import (
@@ -116,7 +116,7 @@ def for_loop(
     name: str,
 ) -> list[Value]:
     """`body` gets the index, which has this name, and the state, and gives the next state."""
-    index, builder = counter(name, constant(0), count), current_builder()
+    index, builder = induction_symbol(name, constant(0), count), current_builder()
     location, label = builder.location, builder.label
     with builder.inside(Block()) as block:
         state = [IterArg(each.shape, each.dtype, each) for each in starts]

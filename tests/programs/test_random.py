@@ -63,7 +63,7 @@ def random_directives(rng, mesh, program, text):
         sure.append(mesh.overlap())
     if rng.random() < 0.15:
         sure.append(mesh.threads(2))
-    steps = [step for step, _ in walk(description.graph.steps) if isinstance(step, Control) and step.loop]
+    steps = [step for step, _ in walk(description.graph.nodes) if isinstance(step, Control) and step.loop]
     if loops := [step.loop.name for step in steps if f".for %{step.loop.name} " in text]:
         doubtful.insert(0, mesh.deepen(loops[0], rng.randint(1, 3)))
     return sure, doubtful

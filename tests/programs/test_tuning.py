@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import meshdsl as md
-from meshdsl.emit.kernels.loop_opt import contractions, lanes, tuner
+from meshdsl.emit.kernels.loop_opt import contractions, driver, unroll_and_jam
 from meshdsl.lowering.stages import bufferize, lower_to_loops
 from tests.harness import arguments, check, check_plan, fast_links, mesh_of
 from tests.polybench.definitions import DEFINITIONS
@@ -23,10 +23,10 @@ M = f"memref<{N}x{N}xf64>"
 @pytest.fixture
 def tiny_blocks(monkeypatch):
     """Small nests then have several strips and bands, and something left over."""
-    monkeypatch.setattr(lanes, "NARROW", 2)
-    monkeypatch.setattr(lanes, "WIDE", 3)
+    monkeypatch.setattr(unroll_and_jam, "NARROW", 2)
+    monkeypatch.setattr(unroll_and_jam, "WIDE", 3)
     monkeypatch.setattr(contractions, "BLOCKS", (5, 2, 1))
-    monkeypatch.setattr(tuner, "SMALLEST_CONTRACTION", 1)
+    monkeypatch.setattr(driver, "SMALLEST_CONTRACTION", 1)
 
 
 def on_three_ranks(body):

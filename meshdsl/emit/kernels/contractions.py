@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from mlir import ir
 from mlir.dialects import linalg, tensor
 
-from meshdsl.emit.kernels.loop_opt.contractions import Contraction
+from meshdsl.emit.kernels.loop_opt.contractions import ContractionNest
 from meshdsl.graph.statements import Access, Buffer
 from meshdsl.mlir.build import generic, inside, tensor_type
 from meshdsl.mlir.indices import Index, slice_arguments, static_shape
@@ -16,7 +16,7 @@ from meshdsl.scalar.linear import linear
 
 
 def write_contraction(
-    contraction: Contraction,
+    contraction: ContractionNest,
     scope: Scope,
     tensors: Mapping[Buffer, ir.Value],
     indices: Callable[[Access, Scope], list[ir.Value]],

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 from mlir import ir
 
-from meshdsl.emit.kernels.loop_opt.sharing import LEAST_ACCESSES, shared_loops
-from meshdsl.emit.kernels.loop_opt.tuner import tuned
+from meshdsl.emit.kernels.loop_opt.driver import optimize_loops
+from meshdsl.emit.kernels.loop_opt.thread_loops import LEAST_ACCESSES, threaded_loops
 from meshdsl.emit.kernels.reshapes import only_reshapes
 from meshdsl.emit.kernels.statements import StatementWriter
 from meshdsl.emit.kernels.windows import wrapped
@@ -75,7 +75,9 @@ class Nest(Called):
             ]
             shape = np.where((stored.sizes == whole.sizes).all(axis=0), whole.sizes[0], DYNAMIC)
             windows.append(cast(tensor, tensor_type(shape.tolist(), buffer.element)))
-        function = self._function(tuned(self._restricted()), origins, [window.type for window in windows])
+        function = self._function(
+            optimize_loops(self._restricted()), origins, [window.type for window in windows]
+        )
         call = function.call(
             [*(index(knob.whole) for knob in self._knobs), *windows, *map(scope, kernel.symbols)]
         )
@@ -142,7 +144,7 @@ class Nest(Called):
             scope = Scope({knob: next(values) for knob in knobs})
             tensors = {buffer: next(values) for buffer in buffers}
             scope.values.update(zip(symbols, values, strict=True))
-            shared = shared_loops(body) if self._kernel.operations >= LEAST_ACCESSES / 4 else ()
+            shared = threaded_loops(body) if self._kernel.operations >= LEAST_ACCESSES / 4 else ()
             StatementWriter(body, origins, shared).write(body, scope, tensors)
             function.results = [tensors[buffer] for buffer in buffers[len(self._kernel.inputs) :]]
         return function

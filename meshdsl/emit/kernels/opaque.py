@@ -7,7 +7,7 @@ from mlir.dialects import bufferization, func, memref, tensor
 
 from meshdsl.emit.kernels.nests import Called
 from meshdsl.emit.symbols import Functions
-from meshdsl.graph.kernels import FunctionBody
+from meshdsl.graph.kernels import OpaqueBody
 from meshdsl.mlir.build import cast
 from meshdsl.mlir.indices import index
 from meshdsl.mlir.scalars import Scope
@@ -16,7 +16,7 @@ from meshdsl.spmd.ir import KernelStep
 
 
 class Whole(Called):
-    def __init__(self, run: KernelStep, body: FunctionBody, functions: Functions) -> None:
+    def __init__(self, run: KernelStep, body: OpaqueBody, functions: Functions) -> None:
         super().__init__(run, functions)
         self._body = body
 

@@ -7,8 +7,8 @@ from mlir import ir
 from mlir.dialects import cf, memref, scf, tensor
 
 from meshdsl.emit.kernels.contractions import write_contraction
-from meshdsl.emit.kernels.loop_opt.contractions import Box, Contraction
-from meshdsl.emit.kernels.loop_opt.lanes import Unrolled
+from meshdsl.emit.kernels.loop_opt.contractions import ContractionBox, ContractionNest
+from meshdsl.emit.kernels.loop_opt.unroll_and_jam import UnrolledFor
 from meshdsl.graph.statements import (
     Access,
     Body,
@@ -62,10 +62,10 @@ class StatementWriter:
                     )
                 case Check():
                     write_check(statement, scope)
-                case Unrolled():
+                case UnrolledFor():
                     for lane in static_span(statement) or ():
                         self.write(statement.body, Scope({statement.variable: index(lane)}, scope), tensors)
-                case Box() if contraction := Contraction.of(statement):
+                case ContractionBox() if contraction := ContractionNest.of(statement):
                     result = write_contraction(contraction, scope, tensors, self._indices)
                     tensors[contraction.store.buffer] = result
                 case For() | If() | While():

@@ -58,9 +58,9 @@ class _Outcome(NamedTuple):
         return self.status in (-signal.SIGXCPU, -signal.SIGKILL)
 
 
-def rehearsed(source: Source) -> Source:
+def preverified(source: Source) -> Source:
     """The same source, once it is known to be safe to parse, verify, lower from affine and print."""
-    _rehearse(source.text, source.file)
+    _preverify(source.text, source.file)
     return source
 
 
@@ -76,7 +76,7 @@ def check_nesting(text: str, file: str) -> None:
 
 
 @lru_cache(maxsize=4)
-def _rehearse(text: str, file: str) -> None:
+def _preverify(text: str, file: str) -> None:
     def passes() -> bytes:
         located = normalize_newlines(text)
         check_nesting(located, file)

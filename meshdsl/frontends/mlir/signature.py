@@ -9,7 +9,7 @@ from dataclasses import replace
 from mlir import ir
 
 from meshdsl.errors import Error, Location
-from meshdsl.frontends.mlir.source import Module
+from meshdsl.frontends.mlir.source import SourceModule
 from meshdsl.graph.signature import Formal, Preconditions
 from meshdsl.scalar.evaluation import integer_range, is_integer
 from meshdsl.support.element_types import DTYPES
@@ -32,7 +32,7 @@ def formal(name: str, type: ir.Type, location: Location) -> Formal:
     return Formal(name, "memref" if isinstance(type, ir.MemRefType) else "tensor", shape, element, location)
 
 
-def formal_arguments(module: Module) -> tuple[Formal, ...]:
+def formal_arguments(module: SourceModule) -> tuple[Formal, ...]:
     arguments = module.entry.regions[0].blocks[0].arguments
     return tuple(
         _with_preconditions(
@@ -54,7 +54,7 @@ def _with_preconditions(formal: Formal, preconditions: Preconditions) -> Formal:
     return replace(formal, value=value, preconditions=preconditions)
 
 
-def formal_results(module: Module) -> tuple[Formal, ...]:
+def formal_results(module: SourceModule) -> tuple[Formal, ...]:
     types = module.entry.attributes["function_type"].value.results
     return tuple(formal(f"result{at}", type, module.location(module.entry)) for at, type in enumerate(types))
 

@@ -36,7 +36,7 @@ class Source:
     """The contents of `dense_resource` constants that the text leaves out, by their keys."""
 
 
-class Listing:
+class ParsedSource:
     """A parsed source with its names and lines. It lives only as long as the current MLIR context."""
 
     def __init__(self, source: Source) -> None:
@@ -88,7 +88,7 @@ class Listing:
             raise invalid_mlir(first.message, text, self.file, *_position(first.location)) from None
 
 
-class Module(Listing):
+class SourceModule(ParsedSource):
     """A listing that can be compiled, with its entry function found and its affine ops lowered."""
 
     def __init__(self, source: Source) -> None:

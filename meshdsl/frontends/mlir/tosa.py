@@ -9,7 +9,7 @@ from mlir import ir
 from meshdsl.errors import Error, Location
 from meshdsl.frontends.mlir.locations import mark_converted, mlir_location, origin
 from meshdsl.frontends.mlir.sharding_attributes import protect_shardings, shardings
-from meshdsl.frontends.mlir.source import Listing, Source, without_locations
+from meshdsl.frontends.mlir.source import ParsedSource, Source, without_locations
 from meshdsl.frontends.mlir.syntax import after, rewrite
 from meshdsl.mlir.context import mlir_context
 from meshdsl.mlir.tools import run_tool
@@ -34,7 +34,7 @@ def convert(source: Source) -> Source:
     source = replace(source, text=rewrite(source.text, _QUANTISED, _storage_type))
     _mlir_opt(without_locations(source.text), source, "Mend the TOSA, which must be that of LLVM 22.")
     with mlir_context():
-        listing = Listing(source)
+        listing = ParsedSource(source)
         _locate(listing)
         lowered = _mlir_opt(
             listing.module.operation.get_asm(enable_debug_info=True),
@@ -67,7 +67,7 @@ def _mlir_opt(text: str, source: Source, remedy: str, *flags: str) -> str:
         raise Error(f"this TOSA can't be lowered: {cause} {remedy}", Location(source.file)) from None
 
 
-def _locate(listing: Listing) -> None:
+def _locate(listing: ParsedSource) -> None:
     """Puts names and lines into locations, which the passes hand on."""
     root = listing.module.operation
     mark_converted(root)

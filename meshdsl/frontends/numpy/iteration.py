@@ -12,7 +12,7 @@ from meshdsl.frontends.numpy.recording import DATA, calling, current, noted
 from meshdsl.frontends.numpy.state.closure_scan import UNBOUND, Reach
 from meshdsl.frontends.numpy.state.side_effects import Snapshot
 from meshdsl.scalar.expressions import Scalar, Symbol, constant
-from meshdsl.scalar.quasi_affine import counter
+from meshdsl.scalar.quasi_affine import induction_symbol
 from meshdsl.tensor.builder import generate, results_like
 from meshdsl.tensor.dtypes import BOOL, INT, DType
 from meshdsl.tensor.elements import read
@@ -52,7 +52,7 @@ class Iteration:
     def counted(self, count: Any, step: Callable[[Any, Any], Any]) -> Any:
         with self._recording():
             trips = to_index(cast(count, INT).element(()))
-        index = counter(self._index_name, constant(0), trips)
+        index = induction_symbol(self._index_name, constant(0), trips)
 
         def numbered(state: Any) -> tuple[Any, None]:
             with self._recording():

@@ -13,7 +13,7 @@ from meshdsl.scalar.quasi_affine import Space
 
 
 @dataclass(eq=False)
-class Site:
+class AccessSite:
     """A load or a store, with the iterations in which it runs."""
 
     access: Access
@@ -39,14 +39,14 @@ class Dependences:
             self._locate(site)
         self.between = cache(self._between)
 
-    def writes(self, buffer: Buffer) -> list[Site]:
+    def writes(self, buffer: Buffer) -> list[AccessSite]:
         return [
             site
             for access, site in self.sites.items()
             if access.buffer is buffer and isinstance(access, Store)
         ]
 
-    def reads(self, buffer: Buffer) -> list[Site]:
+    def reads(self, buffer: Buffer) -> list[AccessSite]:
         return [
             site
             for access, site in self.sites.items()
@@ -56,11 +56,11 @@ class Dependences:
     def sees_writes(self, load: Load) -> bool:
         return any(not self.between(write, self.sites[load]).is_empty() for write in self.writes(load.buffer))
 
-    def crosses(self, first: Site, second: Site, loop: Variable) -> bool:
+    def crosses(self, first: AccessSite, second: AccessSite, loop: Variable) -> bool:
         """Whether the second follows the first at an element, in another iteration of the loop."""
         return not self.between(first, second).is_subset(self.pairs(equal=(loop,)))
 
-    def is_covered(self, read: Site, loops: tuple[Variable, ...]) -> bool:
+    def is_covered(self, read: AccessSite, loops: tuple[Variable, ...]) -> bool:
         """Whether it only reads what was surely written in the same iteration of these loops."""
         if not set(loops) <= set(read.loops) or any(subscript is None for subscript in read.subscripts):
             return False
@@ -87,7 +87,7 @@ class Dependences:
         second = self.space.tuple.replace("v", "w")
         return isl.Map(f"{{ {self.space.tuple} -> {second} : {' and '.join(constraints) or 'true'} }}")
 
-    def _between(self, first: Site, second: Site) -> isl.Map:
+    def _between(self, first: AccessSite, second: AccessSite) -> isl.Map:
         """The pairs of iterations in which the second site touches an element after the first did."""
         shared = takewhile(lambda pair: pair[0] is pair[1], zip(first.loops, second.loops, strict=False))
         common = tuple(loop for loop, _ in shared)
@@ -96,7 +96,7 @@ class Dependences:
         same_element = first.elements.apply_range(second.elements.reverse())
         return same_element & reduce(isl.Map.union, orders, isl.Map.empty(self.pairs(()).get_space()))
 
-    def _locate(self, site: Site) -> None:
+    def _locate(self, site: AccessSite) -> None:
         access = site.access
         anywhere = isl.Map(f"{{ {self.space.tuple} -> [e] }}")
         dims = [anywhere if each is None else isl.Map.from_pw_aff(each) for each in site.subscripts]
@@ -117,15 +117,15 @@ class Dependences:
         site.domain = site.elements.domain()
 
 
-def find_sites(space: Space, body: Body, domain: isl.Set) -> list[Site]:
-    sites: list[Site] = []
+def find_sites(space: Space, body: Body, domain: isl.Set) -> list[AccessSite]:
+    sites: list[AccessSite] = []
 
     def visit(body: Body, loops: tuple[Variable, ...], domain: isl.Set, certain: bool) -> None:
         for statement in body:
             match statement:
                 case Load() | Store():
                     subscripts = [space.function(index, domain) for index in statement.indices]
-                    sites.append(Site(statement, len(sites), loops, domain, certain, subscripts))
+                    sites.append(AccessSite(statement, len(sites), loops, domain, certain, subscripts))
                 case For():
                     index = space.variable(statement.variable)
                     lower, upper = (

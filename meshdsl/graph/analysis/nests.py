@@ -4,10 +4,10 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from meshdsl.graph.analysis import work
-from meshdsl.graph.analysis.dependences import Site
-from meshdsl.graph.analysis.facts import LoopFacts
-from meshdsl.graph.analysis.roles import Nest
-from meshdsl.graph.analysis.subscripts import bound, width
+from meshdsl.graph.analysis.dependences import AccessSite
+from meshdsl.graph.analysis.loop_dependences import LoopDependences
+from meshdsl.graph.analysis.loop_kinds import NestAnalysis
+from meshdsl.graph.analysis.subscripts import bound_subscript, width
 from meshdsl.graph.kernels import (
     AccessMap,
     Kernel,
@@ -24,20 +24,20 @@ from meshdsl.graph.statements import Access, Buffer, For, declared, loads, rewri
 _FARTHEST_NEIGHBOUR = 16
 """A load that is farther than this from the stores to its buffer reads from a window of its own."""
 _RECURRENCE = 8.0
-"""The slowness of an inner loop whose iterations wait for each other, and so fill no vectors."""
+"""The slowdown of an inner loop whose iterations wait for each other, and so fill no vectors."""
 
 
-def as_nest(nest: Nest, tensor_of: Callable[[Buffer], Tensor]) -> Kernel:
+def as_nest_kernel(nest: NestAnalysis, tensor_of: Callable[[Buffer], Tensor]) -> Kernel:
     dependences, local = nest.dependences, declared(nest.body)
     writes = {buffer: _writes(nest, buffer) for buffer in nest.roles}
-    spine_variables = tuple(loop.variable for loop in nest.spine)
-    guards = {at for at, loop in enumerate(nest.spine) if loop.values is not None}
+    band_variables = tuple(loop.variable for loop in nest.band)
+    guards = {at for at, loop in enumerate(nest.band) if loop.values is not None}
     reads: dict[Buffer, list[AccessMap]] = {buffer: [] for buffer in writes}
     snapshots: dict[Buffer, Buffer] = {}
     redirected: dict[Access, Buffer] = {}
     for load in loads(nest.body):
         buffer, site = load.buffer, dependences.sites[load]
-        if buffer in local or (buffer in writes and dependences.is_covered(site, spine_variables)):
+        if buffer in local or (buffer in writes and dependences.is_covered(site, band_variables)):
             continue
         access_map = _access_map(nest, site)
         # An accumulator is read where it is written, or each rank would add the initial value again.
@@ -69,50 +69,53 @@ def as_nest(nest: Nest, tensor_of: Callable[[Buffer], Tensor]) -> Kernel:
                 owners,
                 dependences.overwrites(buffer),
                 combiner,
-                frozenset(roles.last_wins),
+                frozenset(roles.lastprivate),
             )
         )
 
     statements = rewrite(nest.body, {}, lambda old, new: replace(new, buffer=redirected.get(old, old.buffer)))
     return Kernel(
         outputs[-1].result.name.partition("#")[0],
-        (nest.spine or stores(nest.body))[0].location,
-        tuple(_loop(nest, at) for at in range(len(nest.spine))),
+        (nest.band or stores(nest.body))[0].location,
+        tuple(_loop(nest, at) for at in range(len(nest.band))),
         tuple(inputs.values()),
         tuple(outputs),
         work.operations(nest.body),
-        NestBody(spine_variables, (*inputs, *writes), statements),
+        NestBody(band_variables, (*inputs, *writes), statements),
         tuple(
             _inner_loop(each, nest)
             for each in walk(nest.body)
-            if isinstance(each, For) and each not in nest.spine
+            if isinstance(each, For) and each not in nest.band
         ),
         _RECURRENCE if _has_recurrence(nest) else 1.0,
     )
 
 
-def _has_recurrence(nest: Nest) -> bool:
+def _has_recurrence(nest: NestAnalysis) -> bool:
     loops = [each for each in walk(nest.body) if isinstance(each, For) and stores([each]) and not each.values]
     innermost = [loop for loop in loops if not any(each in loops for each in walk(loop.body))]
-    return any(LoopFacts(loop, nest.dependences).is_recurrence() for loop in innermost)
+    return any(LoopDependences(loop, nest.dependences).is_recurrence() for loop in innermost)
 
 
-def _reduces(nest: Nest, buffer: Buffer) -> bool:
+def _reduces(nest: NestAnalysis, buffer: Buffer) -> bool:
     roles = nest.roles[buffer]
-    return any(loop not in roles.slabs and loop not in roles.last_wins for loop in nest.splittable.values())
+    return any(loop not in roles.slabs and loop not in roles.lastprivate for loop in nest.splittable.values())
 
 
-def _access_map(nest: Nest, site: Site) -> AccessMap:
+def _access_map(nest: NestAnalysis, site: AccessSite) -> AccessMap:
     return tuple(
-        bound(nest.dependences.space, site, dim, nest.splittable) for dim in range(len(site.subscripts))
+        bound_subscript(nest.dependences.space, site, dim, nest.splittable)
+        for dim in range(len(site.subscripts))
     )
 
 
-def _writes(nest: Nest, buffer: Buffer) -> AccessMap:
+def _writes(nest: NestAnalysis, buffer: Buffer) -> AccessMap:
     slabs = dict(nest.roles[buffer].slabs.values())
     subscripts = []
     for dim in range(len(buffer.shape)):
-        parts = [bound(nest.dependences.space, site, dim, {}) for site in nest.dependences.writes(buffer)]
+        parts = [
+            bound_subscript(nest.dependences.space, site, dim, {}) for site in nest.dependences.writes(buffer)
+        ]
         subscripts.append(
             slabs.get(dim) or Subscript((), min(part.low for part in parts), max(part.high for part in parts))
         )
@@ -132,18 +135,18 @@ def _is_far(read: AccessMap, write: AccessMap, guards: set[int]) -> bool:
     )
 
 
-def _loop(nest: Nest, at: int) -> Loop:
-    loop, span, obstacle = nest.spine[at], nest.spans[at] or range(1), nest.obstacles[at]
+def _loop(nest: NestAnalysis, at: int) -> Loop:
+    loop, span, obstacle = nest.band[at], nest.spans[at] or range(1), nest.obstacles[at]
     kind: Kind = "sequential" if obstacle else "parallel" if nest.is_parallel(at) else "reduction"
-    density = () if obstacle or loop.values else work.density(nest.body, loop.variable, span)
+    work_profile = () if obstacle or loop.values else work.work_profile(nest.body, loop.variable, span)
     return Loop(
-        loop.variable.name, span, kind, loop.location, obstacle, density, guard=loop.values is not None
+        loop.variable.name, span, kind, loop.location, obstacle, work_profile, guard=loop.values is not None
     )
 
 
-def _inner_loop(loop: For, nest: Nest) -> Loop:
-    reason = Nest((loop,)).obstacles[0] if written([loop]) else ""
-    around = f'the loop "{nest.spine[-1].variable.name}"' if nest.spine else "its nest"
+def _inner_loop(loop: For, nest: NestAnalysis) -> Loop:
+    reason = NestAnalysis((loop,)).obstacles[0] if written([loop]) else ""
+    around = f'the loop "{nest.band[-1].variable.name}"' if nest.band else "its nest"
     return Loop(
         loop.variable.name,
         range(0),

@@ -8,7 +8,7 @@ from meshdsl.scalar.evaluation import integer_range
 from meshdsl.scalar.expressions import Apply, Scalar, apply, constant
 from meshdsl.support.element_types import DTYPES
 
-SELECTION = "selection"
+ARG_REDUCTION = "selection"
 """The combiner of a kernel such as argmax, whose own body merges the pieces, in order."""
 
 # Adding 0.0 would turn -0.0 into 0.0, and only NaN leaves every operand of maxnumf as it is.
@@ -54,9 +54,9 @@ def addition(element: str) -> str | None:
     return {"c": "complex.add", "i": "arith.addi", "f": "arith.addf", "b": "arith.addf"}.get(element[0])
 
 
-def counts_once(combiner: str, start: Scalar) -> bool:
+def is_idempotent_init(combiner: str, start: Scalar) -> bool:
     """Whether all pieces of a reduction may begin with this value, and it still counts only once."""
-    if any(word in combiner for word in ("min", "max", ".andi", ".ori", SELECTION)):
+    if any(word in combiner for word in ("min", "max", ".andi", ".ori", ARG_REDUCTION)):
         return True
     if combiner == "arith.addf" and isinstance(start, Apply) and start.name == "arith.constant":
         return start.attributes[0][1].startswith(("0.000000e+00", "-0.000000e+00"))

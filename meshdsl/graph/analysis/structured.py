@@ -3,8 +3,8 @@
 import math
 from collections.abc import Callable, Iterable, Sequence
 
-from meshdsl.graph.analysis import selection
-from meshdsl.graph.analysis.reductions import SELECTION, combiner_of
+from meshdsl.graph.analysis import arg_reductions
+from meshdsl.graph.analysis.reductions import ARG_REDUCTION, combiner_of
 from meshdsl.graph.analysis.work import arithmetic_in
 from meshdsl.graph.kernels import (
     AccessMap,
@@ -25,8 +25,8 @@ from meshdsl.graph.statements import (
     NamedOp,
     Store,
     accesses,
+    band,
     loads,
-    spine,
     static_span,
     stores,
     walk,
@@ -35,9 +35,9 @@ from meshdsl.scalar.expressions import Scalar
 from meshdsl.scalar.linear import linear, same_indices
 
 
-def as_linalg(body: Body, tensor_of: Callable[[Buffer], Tensor]) -> Kernel | None:
+def as_linalg_kernel(body: Body, tensor_of: Callable[[Buffer], Tensor]) -> Kernel | None:
     """The kernel, if the nest is one linalg op. `tensor_of` gives a buffer's current contents."""
-    nest, all_stores = spine(body), stores(body)
+    nest, all_stores = band(body), stores(body)
     spans = [span for loop in nest if (span := static_span(loop))]
     others = [each for each in walk(body) if not isinstance(each, Load | Store)]
     if not nest or others != nest or len(spans) < len(nest):
@@ -77,7 +77,7 @@ def as_linalg(body: Body, tensor_of: Callable[[Buffer], Tensor]) -> Kernel | Non
             owner,
             overwrites=math.prod(len(spans[at]) for at in owner) == store.buffer.size,
             combiner=combiner if len(owner) < len(nest) else None,
-            last_wins=frozenset() if argument else frozenset(range(len(nest))) - owner.keys(),
+            lastprivate=frozenset() if argument else frozenset(range(len(nest))) - owner.keys(),
         )
         for store, argument, write, owner, combiner in zip(
             all_stores, arguments, writes, owners, combiners, strict=True
@@ -172,22 +172,22 @@ def _combiners(
         not all(combiners)
         and same_maps
         and len(used) == len(values)
-        and (offers := selection.candidates(values, used, fills))
+        and (offers := arg_reductions.candidates(values, used, fills))
     ):
-        return [SELECTION] * len(values), offers
+        return [ARG_REDUCTION] * len(values), offers
     return combiners, ()
 
 
 def _obstacle(loop: int, outputs: list[Output], earlier: list[int]) -> str:
     for output in outputs:
-        if loop in output.owners or loop in output.last_wins:
+        if loop in output.owners or loop in output.lastprivate:
             continue
         if output.combiner is None:
             return (
                 f'each iteration updates "{output.result.name}" by an operation that is not known to be '
                 "associative"
             )
-        if output.combiner == SELECTION and math.prod(earlier) > 1:
+        if output.combiner == ARG_REDUCTION and math.prod(earlier) > 1:
             return (
                 f'ties in "{output.result.name}" depend on the order, so only its outermost reduction can '
                 "be split"

@@ -7,7 +7,7 @@ from fractions import Fraction
 
 import islpy as isl
 
-from meshdsl.graph.analysis.dependences import Dependences, Site, find_sites
+from meshdsl.graph.analysis.dependences import AccessSite, Dependences, find_sites
 from meshdsl.graph.kernels import Subscript
 from meshdsl.graph.statements import Access, Body, Load, accesses, defined, rewrite, stores
 from meshdsl.scalar.expressions import Scalar, Variable, constant
@@ -17,7 +17,7 @@ from meshdsl.scalar.quasi_affine import Space
 Slopes = dict[Variable, Fraction]
 
 
-def bound(space: Space, site: Site, dim: int, loops: Mapping[Variable, int]) -> Subscript:
+def bound_subscript(space: Space, site: AccessSite, dim: int, loops: Mapping[Variable, int]) -> Subscript:
     """The tightest of the bounds that follow one piece of the subscript. `loops` gives their positions."""
     extent, function = site.access.buffer.shape[dim], site.subscripts[dim]
     periodic = isinstance(site.access, Load) and site.access.periodic
@@ -59,7 +59,7 @@ def _remainder(space: Space, function: isl.PwAff, divisor: int, terms: Mapping[V
     return remainder
 
 
-def straightened(body: Body) -> Body:
+def linearize_subscripts(body: Body) -> Body:
     """The body with linear subscripts wherever that means the same, if need be by making a load periodic.
 
     So `A[(i + n - 1) mod n]` becomes `A[i - 1]`, and the neighbour at the far end becomes a halo.
@@ -94,11 +94,11 @@ def straightened(body: Body) -> Body:
     return rewrite(body, {}, straighten)
 
 
-def _is_narrowed(site: Site, dependences: Dependences) -> bool:
+def _is_narrowed(site: AccessSite, dependences: Dependences) -> bool:
     return not (site.domain & dependences.space.context).is_subset(dependences.sites[site.access].domain)
 
 
-def _line(space: Space, site: Site, dim: int) -> tuple[Scalar, bool] | None:
+def _line(space: Space, site: AccessSite, dim: int) -> tuple[Scalar, bool] | None:
     """A linear index that is the subscript, and whether that holds only modulo the dimension's extent."""
     extent, function = site.access.buffer.shape[dim], site.subscripts[dim]
     if function is None:

@@ -33,7 +33,7 @@ def operations(body: Body) -> float:
     return float(np.mean(_work(body, {}, {}, 0)))
 
 
-def density(body: Body, variable: Variable, span: range) -> tuple[float, ...]:
+def work_profile(body: Body, variable: Variable, span: range) -> tuple[float, ...]:
     """The relative work at evenly spaced values of a loop, or nothing if it is the same at all."""
     knots = np.linspace(span[0], span[-1], min(len(span), _KNOTS)).round()[:, None]
     work = (_work(body, {}, {variable: knots}, 0) + np.zeros((len(knots), _SAMPLES))).mean(axis=1)

@@ -13,7 +13,7 @@ from meshdsl.graph.signature import Formal
 from meshdsl.graph.statements import Assign, Buffer, Declare, For, Load, Statement, Store, written
 from meshdsl.graph.transforms.bounds_checks import ViewCheck, view_check
 from meshdsl.scalar.expressions import Scalar, Variable, as_integer, binary, constant, substitute
-from meshdsl.scalar.quasi_affine import counter, value_range
+from meshdsl.scalar.quasi_affine import induction_symbol, value_range
 from meshdsl.support.element_types import DTYPES, Array
 
 _ALWAYS_ROOM_FOR = 4096
@@ -182,7 +182,7 @@ class FunctionBuilder:
             return tuple(shape)
         ranges: dict[Scalar, Scalar] = {}
         for variable, *bounds in self._around:
-            ranges[variable] = counter(variable.name, *(substitute(each, ranges) for each in bounds))
+            ranges[variable] = induction_symbol(variable.name, *(substitute(each, ranges) for each in bounds))
         sizes = [value_range(binary("arith.maxsi", substitute(size, ranges), 1)) for size in shape]
         largest = max((each.buffer.size for each in self.names if each.buffer), default=0)
         room = [each[-1] for each in sizes if each]

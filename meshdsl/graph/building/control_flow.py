@@ -6,7 +6,16 @@ from contextlib import contextmanager
 from meshdsl.graph.building.builder import FunctionBuilder
 from meshdsl.graph.building.views import Irregular, ScalarOrView, View
 from meshdsl.graph.statements import If
-from meshdsl.scalar.expressions import Scalar, apply, as_index, as_integer, binary, constant, is_total, select
+from meshdsl.scalar.expressions import (
+    Scalar,
+    apply,
+    as_index,
+    as_integer,
+    binary,
+    constant,
+    is_speculatable,
+    select,
+)
 
 
 def new_slot(builder: FunctionBuilder, name: str, like: ScalarOrView) -> View:
@@ -61,7 +70,9 @@ def branch(
         with builder.nested() as body:
             yields.append(emit())
         bodies.append(body)
-    scalars = [[each for each in values if isinstance(each, Scalar) and is_total(each)] for values in yields]
+    scalars = [
+        [each for each in values if isinstance(each, Scalar) and is_speculatable(each)] for values in yields
+    ]
     if not any(bodies) and scalars == yields:
         return [select(condition, *pair) for pair in zip(*scalars, strict=True)]
     slots = [slot_for(at, yields) for at in range(len(yields[0]))]

@@ -4,8 +4,8 @@ import re
 from dataclasses import replace
 
 from meshdsl.graph.function import Function
-from meshdsl.graph.simplification.unflattening import unflattened
-from meshdsl.graph.simplification.weights import with_weights_in_place
+from meshdsl.graph.simplification.unflattening import unflatten_dims
+from meshdsl.graph.simplification.weight_forwarding import forward_weights
 
 _MADE_UP = re.compile(
     r"(\d+(#\d+)?|(collapsed|expanded|transposed|broadcasted|extracted_slice|cst)(_\d+)?|.*\$\d+)?"
@@ -25,5 +25,5 @@ def simplified(function: Function) -> Function:
             if each.buffer and (each.name in function.kept or not _MADE_UP.fullmatch(each.name))
         ),
     }
-    body = with_weights_in_place(function.body, function.parameters, fixed)
-    return replace(function, body=unflattened(body, fixed))
+    body = forward_weights(function.body, function.parameters, fixed)
+    return replace(function, body=unflatten_dims(body, fixed))

@@ -9,8 +9,8 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from itertools import pairwise
 
-from meshdsl.graph.simplification.factors import Place, hidden_strides
-from meshdsl.graph.simplification.perfect import Perfect
+from meshdsl.graph.simplification.flattened_dims import DimOrLoop, flattened_strides
+from meshdsl.graph.simplification.perfect_nests import PerfectNest
 from meshdsl.graph.statements import (
     Access,
     Assign,
@@ -21,7 +21,7 @@ from meshdsl.graph.statements import (
     Statement,
     Store,
     accesses,
-    nested,
+    perfect_nest,
     rewrite,
     spans_over,
     written,
@@ -30,17 +30,17 @@ from meshdsl.scalar.expressions import Scalar, Variable, constant
 from meshdsl.scalar.linear import linear
 
 
-def unflattened(body: Body, fixed: Collection[Buffer]) -> Body:
+def unflatten_dims(body: Body, fixed: Collection[Buffer]) -> Body:
     if not any(map(_expands, body)):
         return body
     current = tuple(_with_own_blanks(body, fixed))
-    while strides := hidden_strides(current, fixed):
+    while strides := flattened_strides(current, fixed):
         body = current = tuple(map(_Refinement(strides, fixed).of, current))
     return body
 
 
 def _expands(statement: Statement) -> bool:
-    nest = Perfect.of(statement)
+    nest = PerfectNest.of(statement)
     return bool(nest and nest.copied and any(len(index.leaves) > 1 for index in nest.copied.indices))
 
 
@@ -54,7 +54,7 @@ def _with_own_blanks(body: Body, fixed: Collection[Buffer]) -> Iterator[Statemen
                 yield Declare(own)
                 if fill := blanks[source]:
                     spans = spans_over(own.shape)
-                    yield from nested(
+                    yield from perfect_nest(
                         spans, (replace(fill, buffer=own, indices=tuple(spans)),), fill.location
                     )
                 yield Assign((target,), (own,))
@@ -64,14 +64,14 @@ def _with_own_blanks(body: Body, fixed: Collection[Buffer]) -> Iterator[Statemen
             case _:
                 for buffer in written([statement]):
                     blanks.pop(buffer, None)
-                nest = Perfect.of(statement)
+                nest = PerfectNest.of(statement)
                 if nest and (store := nest.store) and not store.value.leaves and nest.is_whole(store):
                     blanks[store.buffer] = store
         yield statement
 
 
 class _Refinement:
-    def __init__(self, strides: Mapping[Place, list[int]], fixed: Collection[Buffer]) -> None:
+    def __init__(self, strides: Mapping[DimOrLoop, list[int]], fixed: Collection[Buffer]) -> None:
         self._strides, self._fixed = strides, fixed
         self._buffers: dict[Buffer, Buffer] = {}
 
@@ -81,14 +81,14 @@ class _Refinement:
                 return Declare(self._buffer(buffer))
             case Assign(targets, sources):
                 return Assign(tuple(map(self._buffer, targets)), tuple(map(self._buffer, sources)))
-            case For() if (nest := Perfect.of(statement)) and self._changes(nest):
+            case For() if (nest := PerfectNest.of(statement)) and self._changes(nest):
                 return self._without_copy(self._nest(nest, statement))
         return statement
 
-    def _changes(self, nest: Perfect) -> bool:
+    def _changes(self, nest: PerfectNest) -> bool:
         return any(self._buffer(access.buffer) is not access.buffer for access in accesses(nest.body))
 
-    def _parts(self, place: Place, extent: int) -> list[int]:
+    def _parts(self, place: DimOrLoop, extent: int) -> list[int]:
         return [outer // inner for outer, inner in pairwise([extent, *self._strides.get(place, [1])])]
 
     def _buffer(self, old: Buffer) -> Buffer:
@@ -99,7 +99,7 @@ class _Refinement:
             self._buffers[old] = old if shape == old.shape else replace(old, shape=shape)
         return self._buffers[old]
 
-    def _nest(self, nest: Perfect, loop: For) -> Statement:
+    def _nest(self, nest: PerfectNest, loop: For) -> Statement:
         """The parts of `d0` are `d0`, `d0.1` and so on."""
         spans: dict[Variable, range] = {}
         values: dict[Scalar, Scalar] = {}
@@ -109,7 +109,7 @@ class _Refinement:
                 part = Variable("index", f"{variable.name}.{at}" if at else variable.name)
                 spans[part], position = range(size), position * size + part
             values[variable] = position
-        return nested(spans, rewrite(nest.body, values, self._access), loop.location)[0]
+        return perfect_nest(spans, rewrite(nest.body, values, self._access), loop.location)[0]
 
     def _access(self, _: Access, access: Access) -> Access:
         indices = (
@@ -121,7 +121,7 @@ class _Refinement:
 
     def _without_copy(self, statement: Statement) -> Statement:
         """What is left of a reshape may copy each element to the same place."""
-        nest = Perfect.of(statement)
+        nest = PerfectNest.of(statement)
         if not (nest and (load := nest.copied) and (store := nest.store) and load.indices == store.indices):
             return statement
         if not (nest.is_whole(load) and nest.is_whole(store)):

@@ -20,9 +20,9 @@ from meshdsl.graph.statements import (
     operands,
     replaced,
     rewrite,
-    sources,
     static_span,
     stores,
+    transitive_leaves,
     walk,
 )
 from meshdsl.graph.transforms.array_expansion import adds_product
@@ -30,7 +30,7 @@ from meshdsl.scalar.expressions import Scalar, substitute
 from meshdsl.scalar.linear import linear, same_indices
 
 
-def forwarded(nest: For) -> Body | None:
+def forward_accumulator(nest: For) -> Body | None:
     """The nest with one scratch buffer fewer, if it has such a one."""
     for loop in (each for each in walk([nest]) if isinstance(each, For)):
         inner = stores(each for each in loop.body if isinstance(each, For))
@@ -51,7 +51,9 @@ def _without(scratch: Buffer, body: Body) -> Body | None:
     variables, store = found
     target = store.buffer
     is_bent = any(load.padding or load.periodic for load in loads(body) if load.buffer is scratch)
-    if is_bent or any(leaf in defined(body) and leaf not in variables for leaf in sources(store.indices)):
+    if is_bent or any(
+        leaf in defined(body) and leaf not in variables for leaf in transitive_leaves(store.indices)
+    ):
         return None
 
     def redirect(_: Access, access: Access) -> Access:
@@ -68,7 +70,7 @@ def _without(scratch: Buffer, body: Body) -> Body | None:
         return None
     reading = loads(body[last:end]) if isinstance(body[last], Load) else []
     rest = (*body[:first], *body[first + is_idle : last], *reading, *body[end:])
-    needed = sources(operand for each in walk(rest) for operand in operands(each))
+    needed = transitive_leaves(operand for each in walk(rest) for operand in operands(each))
     return rewrite((each for each in rest if not isinstance(each, Load) or each in needed), {}, redirect)
 
 

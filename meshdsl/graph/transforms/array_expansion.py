@@ -13,28 +13,28 @@ from meshdsl.graph.statements import (
     Load,
     Store,
     accesses,
+    band,
     declared,
-    nested,
+    perfect_nest,
     rewrite,
     spans_over,
-    spine,
     static_span,
     stores,
     with_innermost,
 )
 from meshdsl.scalar.expressions import Apply, Scalar, Variable, constant, substitute
-from meshdsl.scalar.quasi_affine import counter
+from meshdsl.scalar.quasi_affine import induction_symbol
 
 _MOST_GROWTH = 4
 """How much larger than the nest's largest buffer the expanded one may be."""
 
 
-def expanded(body: Body, private: Collection[Buffer]) -> Body | None:
+def expand_accumulator(body: Body, private: Collection[Buffer]) -> Body | None:
     """The statements with the accumulator expanded, if the body hides a product in one.
 
     `private` has the buffers from outside that every iteration fills before it reads them.
     """
-    loops = spine(body)
+    loops = band(body)
     if len(loops) < 2 or not (spans := _spans(loops)):
         return None
     if body != (loops[0],) or any(outer.body != (inner,) for outer, inner in pairwise(loops)):
@@ -74,7 +74,7 @@ def expanded(body: Body, private: Collection[Buffer]) -> Body | None:
     # Which iteration of a triangle comes last is hard to say, so all of them copy.
     source = [constant(len(span) - 1) for span in spans.values()] if is_box else iteration
     last = Load(scratch.element, array, (*source, *own), location)
-    copy = nested(own, (last, Store(scratch, tuple(own) or (constant(0),), last, location)), location)
+    copy = perfect_nest(own, (last, Store(scratch, tuple(own) or (constant(0),), last, location)), location)
     return *statements, *(copy if is_box else with_innermost(body, copy))
 
 
@@ -83,7 +83,7 @@ def _spans(loops: list[For]) -> dict[Variable, range] | None:
     spans: dict[Variable, range] = {}
     outer: dict[Scalar, Scalar] = {}
     for loop in loops:
-        outer[loop.variable] = known = counter(
+        outer[loop.variable] = known = induction_symbol(
             "", substitute(loop.lower, outer), substitute(loop.upper, outer)
         )
         if loop.values is not None or not known.values:

@@ -10,7 +10,7 @@ import islpy as isl
 
 from meshdsl.errors import Location
 from meshdsl.graph.analysis.conditions import as_condition
-from meshdsl.graph.analysis.dependences import Site, find_sites
+from meshdsl.graph.analysis.dependences import AccessSite, find_sites
 from meshdsl.graph.statements import (
     Access,
     Body,
@@ -23,14 +23,14 @@ from meshdsl.graph.statements import (
     bodies,
     iteration_space,
     operands,
-    sources,
+    transitive_leaves,
     walk,
     with_bodies,
 )
-from meshdsl.scalar.expressions import Scalar, Symbol, as_integer, binary, compare, is_total
+from meshdsl.scalar.expressions import Scalar, Symbol, as_integer, binary, compare, is_speculatable
 from meshdsl.scalar.quasi_affine import Space, is_within
 
-Place = tuple[Access, int]
+SubscriptRef = tuple[Access, int]
 """A subscript, as its access and its dimension."""
 
 
@@ -57,7 +57,7 @@ def view_check(index: Scalar, extent: Scalar, name: str, dim: int, location: Loc
     return None if as_integer(inside) else ViewCheck(inside, check.message)
 
 
-def with_view_checks_settled(body: Body) -> Body:
+def resolve_view_checks(body: Body) -> Body:
     """Drops those that hold, and moves others ahead of their loops where that decides the same."""
     result: list[Statement] = []
     for statement in body:
@@ -67,9 +67,9 @@ def with_view_checks_settled(body: Body) -> Body:
             space = iteration_space(alone)
             # At any one time, each load has one value.
             snapshot = Space(space.variables, set(space.variables))
-            possible = failures(snapshot, alone, checks)
+            possible = failing_iterations(snapshot, alone, checks)
             checks = {check for check, site in possible.items() if not site.domain.is_empty()}
-            for check, site in failures(space, alone, checks).items():
+            for check, site in failing_iterations(space, alone, checks).items():
                 if site.certain and (fine := _avoids(space, site.domain.params())):
                     result.append(Check(fine, check.message))
                     checks.remove(check)
@@ -78,7 +78,7 @@ def with_view_checks_settled(body: Body) -> Body:
     return tuple(result)
 
 
-def failures(space: Space, body: Body, checks: Collection[Check]) -> dict[Check, Site]:
+def failing_iterations(space: Space, body: Body, checks: Collection[Check]) -> dict[Check, AccessSite]:
     """The iterations in which each check may fail."""
     nowhere = Location("")
     marks = {Store(Buffer("", (), "i1", nowhere), (), check.condition, nowhere): check for check in checks}
@@ -103,7 +103,7 @@ def _with_checks_as(body: Body, new: Mapping[Check, Body]) -> Body:
     return tuple(result)
 
 
-def checks_ahead(statement: Statement, facts: Sequence[Scalar]) -> list[Check]:
+def hoisted_checks(statement: Statement, facts: Sequence[Scalar]) -> list[Check]:
     """Those that can be decided before the statement runs. `facts` are conditions that hold there."""
     steering = (
         scalar
@@ -115,25 +115,25 @@ def checks_ahead(statement: Statement, facts: Sequence[Scalar]) -> list[Check]:
     return _decide(statement, None, facts)[0]
 
 
-def with_checks_of(statement: Statement, loads: Collection[Access], facts: Sequence[Scalar]) -> Body:
+def insert_checks_of(statement: Statement, loads: Collection[Access], facts: Sequence[Scalar]) -> Body:
     """With all the checks of some loads, which are about to be folded away."""
     places = {(load, dim) for load in loads for dim in range(len(load.indices))}
     ahead, rest = _decide(statement, places, facts)
     return (*ahead, _checked_inside(statement, rest, ()))
 
 
-def with_checks_inside(body: Body, *, of_loaded: bool) -> Body:
+def insert_inner_checks(body: Body, *, of_loaded: bool) -> Body:
     """Adds those that `checks_ahead` can't make. Without `of_loaded`, none for subscripts that it loads."""
     present = {each.condition for each in walk(body) if isinstance(each, Check)}
 
-    def wanted(place: Place) -> bool:
+    def wanted(place: SubscriptRef) -> bool:
         return of_loaded or not any(isinstance(leaf, Load) for leaf in place[0].indices[place[1]].leaves)
 
     return tuple(_checked_inside(each, set(filter(wanted, _decide(each, None)[1])), present) for each in body)
 
 
 def _checked_inside(
-    statement: Statement, places: Collection[Place], present: Collection[Scalar]
+    statement: Statement, places: Collection[SubscriptRef], present: Collection[Scalar]
 ) -> Statement:
     def checked(statements: Body) -> Body:
         result: list[Statement] = []
@@ -147,12 +147,12 @@ def _checked_inside(
 
 
 def _decide(
-    statement: Statement, places: Collection[Place] | None, facts: Sequence[Scalar] = ()
-) -> tuple[list[Check], set[Place]]:
+    statement: Statement, places: Collection[SubscriptRef] | None, facts: Sequence[Scalar] = ()
+) -> tuple[list[Check], set[SubscriptRef]]:
     """The checks to make ahead of the statement, and the places whose checks belong inside it."""
     space = iteration_space((statement,))
     domain = space.context
-    used = sources(operand for each in walk([statement]) for operand in operands(each))
+    used = transitive_leaves(operand for each in walk([statement]) for operand in operands(each))
     for fact in reversed(facts):
         if fact.leaves & used and (holds := space.function(fact, domain)) is not None:
             used |= fact.leaves
@@ -179,7 +179,7 @@ def _decide(
     return list(checks.values()), rest
 
 
-def _straying(space: Space, site: Site, dim: int) -> isl.Set | None:
+def _straying(space: Space, site: AccessSite, dim: int) -> isl.Set | None:
     """The values of the parameters for which the subscript may leave its dimension, if it is quasi-affine."""
     if (subscript := site.subscripts[dim]) is None:
         return None
@@ -190,4 +190,4 @@ def _straying(space: Space, site: Site, dim: int) -> isl.Set | None:
 def _avoids(space: Space, values: isl.Set) -> Scalar | None:
     """Nothing if computing it out here might divide by zero."""
     condition = compare("eq", as_condition(values, space), 0)
-    return condition if is_total(condition) else None
+    return condition if is_speculatable(condition) else None

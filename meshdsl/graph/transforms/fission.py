@@ -17,8 +17,8 @@ from meshdsl.graph.statements import (
     bodies,
     declared,
     operands,
-    sources,
     stores,
+    transitive_leaves,
     with_bodies,
 )
 
@@ -31,7 +31,7 @@ def fission(loop: For) -> list[Body]:
     dependences = Dependences((loop,))
     slices: dict[Statement, set[Statement]] = {}
     for statement, around in _effects((loop,), ()):
-        needed = sources(operand for each in (*around, statement) for operand in operands(each))
+        needed = transitive_leaves(operand for each in (*around, statement) for operand in operands(each))
         slices[statement] = {
             statement,
             *(leaf for leaf in needed if leaf in dependences.sites and isinstance(leaf, Load)),

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from meshdsl.graph.analysis.dependences import Dependences
 from meshdsl.graph.analysis.reductions import addition, identity
-from meshdsl.graph.analysis.subscripts import bound, width
+from meshdsl.graph.analysis.subscripts import bound_subscript, width
 from meshdsl.graph.statements import (
     Access,
     Body,
@@ -22,10 +22,10 @@ from meshdsl.graph.statements import (
     While,
     declared,
     loads,
-    nested,
+    perfect_nest,
     rewrite,
-    sources,
     static_span,
+    transitive_leaves,
     walk,
 )
 from meshdsl.graph.transforms.bounds_checks import index_check
@@ -38,7 +38,7 @@ _MOST_GROWTH = 4
 """How much larger than the nest's largest buffer the fetched elements may be."""
 
 
-def with_lookups(body: Body) -> tuple[Body, Body]:
+def hoist_gathers(body: Body) -> tuple[Body, Body]:
     """The statements that fetch, and the body that reads what they fetched."""
     dependences = Dependences(body)
     fetches: dict[object, tuple[Buffer, Body]] = {}
@@ -51,13 +51,13 @@ def with_lookups(body: Body) -> tuple[Body, Body]:
         whole = [
             dim
             for dim, index in enumerate(old.indices)
-            if dim not in dims and as_integer(index) is None and sources([index]).isdisjoint(spans)
+            if dim not in dims and as_integer(index) is None and transitive_leaves([index]).isdisjoint(spans)
         ]
         shape = (*map(len, spans.values()), *(old.buffer.shape[dim] for dim in whole))
         if math.prod(shape) > _MOST_GROWTH * max(access.buffer.size for access in dependences.sites):
             return new
         # Only a subscript that varies is checked, so only its fetch must keep to the load's branches.
-        varies = not sources(old.indices[dim] for dim in dims).isdisjoint(dependences.space.varying)
+        varies = not transitive_leaves(old.indices[dim] for dim in dims).isdisjoint(dependences.space.varying)
         sides = tuple((each.condition, old in loads(each.body)) for each in _branches(old, body) if varies)
         key = (old.buffer, sides, *(None if dim in whole else index for dim, index in enumerate(old.indices)))
         if key not in fetches:
@@ -79,7 +79,9 @@ def _wandering(
     """If the load can be fetched: its dimensions with run-time subscripts, and the loops they depend on."""
     site, varying = dependences.sites[load], dependences.space.varying
     positions = {loop: at for at, loop in enumerate(site.loops)}
-    widths = [width(bound(dependences.space, site, dim, positions)) for dim in range(len(load.indices))]
+    widths = [
+        width(bound_subscript(dependences.space, site, dim, positions)) for dim in range(len(load.indices))
+    ]
     # A stencil that swaps the halves of one buffer is better off in place.
     in_place = bool(dependences.writes(load.buffer))
     dims = [
@@ -90,11 +92,14 @@ def _wandering(
     ]
     if not dims or load.padding or load.periodic or not addition(load.type):
         return None
-    needed = sources(load.indices[dim] for dim in dims) & varying
+    needed = transitive_leaves(load.indices[dim] for dim in dims) & varying
     if needed:
-        needed |= sources(branch.condition for branch in _branches(load, body)) & varying
+        needed |= transitive_leaves(branch.condition for branch in _branches(load, body)) & varying
     while (
-        wider := sources(index for index in load.indices if not sources([index]).isdisjoint(needed)) & varying
+        wider := transitive_leaves(
+            index for index in load.indices if not transitive_leaves([index]).isdisjoint(needed)
+        )
+        & varying
     ) - needed:
         needed |= wider
     if any(
@@ -147,10 +152,12 @@ def _fetch(
     where = tuple(columns[dim] if dim in whole + guarded else index for dim, index in enumerate(load.indices))
 
     copies: dict[Scalar, Scalar] = {}
-    needed = sources([*(load.indices[dim] for dim in guarded), *(condition for condition, _ in sides)])
+    needed = transitive_leaves(
+        [*(load.indices[dim] for dim in guarded), *(condition for condition, _ in sides)]
+    )
     index_loads = rewrite([each for each in loads(body) if each in needed], copies)
     element, so_far = Load(load.type, table, where, location), Load(load.type, buffer, at, location)
-    add = nested(
+    add = perfect_nest(
         column_spans,
         (element, so_far, Store(buffer, at, binary(combiner, so_far, element), location)),
         location,
@@ -167,6 +174,6 @@ def _fetch(
     clear = Store(buffer, at, identity(combiner, load.type), location)
     return (
         Declare(buffer),
-        *nested(spans | column_spans, (clear,), location),
-        *nested(spans, index_loads + add, location),
+        *perfect_nest(spans | column_spans, (clear,), location),
+        *perfect_nest(spans, index_loads + add, location),
     )

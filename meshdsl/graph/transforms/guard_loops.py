@@ -16,9 +16,9 @@ from meshdsl.graph.statements import (
     If,
     Load,
     Store,
+    band,
     defined,
     rewrite,
-    spine,
     stores,
     walk,
     written,
@@ -41,7 +41,7 @@ def guard_variable(buffer: Buffer, dim: int) -> Variable:
     return Variable("index", f"{buffer.name}[{dim}]")
 
 
-def with_fixed_guards(body: Body) -> Body:
+def guard_constant_subscripts(body: Body) -> Body:
     """Guards the constant subscripts of the stores. A body with no loop at all gets at least one."""
     if len(changed := written(body)) != 1:
         return body
@@ -50,7 +50,7 @@ def with_fixed_guards(body: Body) -> Body:
         dim for dim, index in enumerate(first.indices) if _is_fixed_inside(index, first.buffer.shape[dim])
     ]
     wide = [dim for dim in fixed if first.buffer.shape[dim] > 1]
-    return with_guards(body, wide if wide or spine(body) else fixed[:1])
+    return guard_dims(body, wide if wide or band(body) else fixed[:1])
 
 
 def _is_fixed_inside(index: Scalar, extent: int) -> bool:
@@ -58,7 +58,7 @@ def _is_fixed_inside(index: Scalar, extent: int) -> bool:
     return not linear(index).terms and linear(index).offset in range(extent)
 
 
-def with_guards(body: Body, dims: Collection[int]) -> Body:
+def guard_dims(body: Body, dims: Collection[int]) -> Body:
     """Guards these dimensions of the one buffer that is written, where all its stores agree on the index."""
     for dim in reversed(list(dims)):
         (buffer,) = written(body)

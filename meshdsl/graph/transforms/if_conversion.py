@@ -11,24 +11,24 @@ from meshdsl.graph.statements import (
     Load,
     Store,
     accesses,
+    band,
     declared,
-    spine,
     stores,
     walk,
     with_innermost,
     written,
 )
-from meshdsl.scalar.expressions import Scalar, is_total, select, substitute
+from meshdsl.scalar.expressions import Scalar, is_speculatable, select, substitute
 from meshdsl.scalar.linear import same_indices
 
 
-def without_branches(body: Body) -> Body | None:
+def if_convert(body: Body) -> Body | None:
     """The nest with selects in place of the branches of its innermost loop, if it has any.
 
     `if x > m: m = x` becomes `m = select(x > m, x, m)`. Every access then runs in every iteration, so the
     caller must see that none leaves its buffer.
     """
-    loops = spine(body)
+    loops = band(body)
     inside = list(walk(loops[-1].body)) if loops else []
     if not any(isinstance(each, If) for each in inside):
         return None
@@ -79,7 +79,7 @@ def without_branches(body: Body) -> Body | None:
 
     final = run(innermost, {})
     results = [replace(cells[buffer], value=final[buffer]) for buffer in written(innermost)]
-    if not all(is_total(each.value) for each in results) or any(
+    if not all(is_speculatable(each.value) for each in results) or any(
         load.buffer in declared(innermost) for load in first_loads
     ):
         return None

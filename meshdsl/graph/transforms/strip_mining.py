@@ -14,7 +14,7 @@ _MOST_UNROLLED = 2
 """So few strips, as in a rotation, become a loop each."""
 
 
-def in_strips(body: Body, loop: For) -> Body | None:
+def strip_mine(body: Body, loop: For) -> Body | None:
     """The body with this loop of it cut, if a store divides the loop's variable."""
     span, period = static_span(loop), _period(loop)
     if not span or not period:

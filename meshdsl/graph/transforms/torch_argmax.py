@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
-from meshdsl.graph.analysis import selection
-from meshdsl.graph.analysis.reductions import SELECTION
-from meshdsl.graph.analysis.structured import as_linalg
+from meshdsl.graph.analysis import arg_reductions
+from meshdsl.graph.analysis.reductions import ARG_REDUCTION
+from meshdsl.graph.analysis.structured import as_linalg_kernel
 from meshdsl.graph.kernels import Tensor
 from meshdsl.graph.statements import (
     Body,
@@ -12,22 +12,22 @@ from meshdsl.graph.statements import (
     For,
     Load,
     Store,
+    band,
     loads,
-    nested,
+    perfect_nest,
     spans_over,
-    spine,
     stores,
     with_innermost,
 )
 from meshdsl.scalar.expressions import Apply, apply, select
 
 
-def with_witness(loop: For) -> Body | None:
+def track_argmax_value(loop: For) -> Body | None:
     """An argmax whose maximum keeps NaN, with a third result: the value at the index that it chose.
 
     After a NaN the maximum no longer says what the index stands for, which merging pieces needs to know.
     """
-    loops, pair = spine((loop,)), stores([loop])
+    loops, pair = band((loop,)), stores([loop])
     if len(pair) != 2 or not loops or not set(pair) <= set(loops[-1].body):
         return None
     innermost = loops[-1].body
@@ -51,7 +51,7 @@ def with_witness(loop: For) -> Body | None:
         return None
 
     term = value.operands[value.operands[0] is held[0]]
-    echo = selection.echo(term)
+    echo = arg_reductions.distinct_copy(term)
     compared = [echo if each is term else each for each in wins.operands]
     wins = apply(wins.name, compared, *wins.types, attributes=wins.attributes)
     buffer = replace(extremum.buffer, name=f"{extremum.buffer.name}.chosen")
@@ -63,13 +63,13 @@ def with_witness(loop: For) -> Body | None:
         replace(extremum, buffer=buffer, value=values[2]),
     )
     nest = with_innermost((loop,), updates)
-    if not (kernel := as_linalg(nest, Tensor)) or kernel.outputs[0].combiner != SELECTION:
+    if not (kernel := as_linalg_kernel(nest, Tensor)) or kernel.outputs[0].combiner != ARG_REDUCTION:
         return None
 
     spans = spans_over(buffer.shape)
     start = Load(buffer.element, extremum.buffer, tuple(spans), loop.location)
     return (
         Declare(buffer),
-        *nested(spans, (start, Store(buffer, tuple(spans), start, loop.location)), loop.location),
+        *perfect_nest(spans, (start, Store(buffer, tuple(spans), start, loop.location)), loop.location),
         *nest,
     )

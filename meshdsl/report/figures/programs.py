@@ -87,7 +87,7 @@ def _dataflow(graph: Graph) -> tuple[list[_Row], list[tuple[int, int]]]:
     rows = [_Row(each.tensor) for each in graph.arguments]
     makers = {row.tensor: at for at, row in enumerate(rows)}
     sources: dict[Tensor, tuple[Tensor, ...]] = {}
-    for step, count in walk(graph.steps):
+    for step, count in walk(graph.nodes):
         if isinstance(step, Alias):
             sources[step.result] = (step.source,)
         elif isinstance(step, Control):

@@ -35,7 +35,7 @@ def seconds_by_rank(split: Split, network: Network) -> Floats:
 
 def computing_seconds(split: Split, network: Network) -> Floats:
     element = split.kernel.outputs[-1].result.element
-    work = split.kernel.operations * split.kernel.slowness
+    work = split.kernel.operations * split.kernel.slowdown
     return work * _share(split, guards=False) / network.compute(element)
 
 
@@ -61,9 +61,9 @@ def _volumes(split: Split, accesses: Sequence[AccessMap], shape: tuple[int, ...]
 def _share(split: Split, guards: bool) -> Floats:
     share = split.active.astype(np.float64)
     for at, (loop, cut) in enumerate(zip(split.kernel.loops, split.cuts, strict=True)):
-        if (cut or split.computed) and not loop.density and (guards or not loop.guard):
+        if (cut or split.computed) and not loop.work_profile and (guards or not loop.guard):
             share *= split.pieces.sizes[:, at] / len(loop.span)
-        elif (cut or split.computed) and loop.density:
+        elif (cut or split.computed) and loop.work_profile:
             points, done = cumulative_work(loop)
             low, high = split.pieces.low[:, at], split.pieces.high[:, at]
             share *= np.interp(high, points, done) - np.interp(low, points, done)
@@ -72,6 +72,6 @@ def _share(split: Split, guards: bool) -> Floats:
 
 def cumulative_work(loop: Loop) -> tuple[Floats, Floats]:
     """Points of a loop's range, and the fraction of its work that lies before each."""
-    density = np.array(loop.density or [1.0])
+    density = np.array(loop.work_profile or [1.0])
     points = np.linspace(loop.span.start, loop.span.stop, len(density) + 1)
     return points, np.concatenate([[0.0], np.cumsum(density) / density.sum()])

@@ -88,7 +88,7 @@ def _may_widen(split: Split) -> bool:
     return (
         isinstance(kernel.body, LinalgBody)
         and not (split.ranks or split.partial)
-        and not any(split.reduced_axes(each) or each.last_wins for each in kernel.outputs)
+        and not any(split.reduced_axes(each) or each.lastprivate for each in kernel.outputs)
         and all(scale == 1 for each in kernel.outputs for at in each.writes for _, scale in at.terms)
     )
 

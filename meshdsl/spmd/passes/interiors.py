@@ -30,7 +30,7 @@ def interior(split: Split, hazards: Iterable[Hazard]) -> Boxes:
 
 def _divisible_loops(split: Split) -> list[int]:
     kernel = split.kernel
-    if any(each.last_wins for each in kernel.outputs):
+    if any(each.lastprivate for each in kernel.outputs):
         return []
     parallel = (at for at, loop in enumerate(kernel.loops) if loop.kind == "parallel")
     return [at for at in parallel if all(at in each.owners for each in kernel.outputs)]

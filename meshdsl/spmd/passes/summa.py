@@ -30,8 +30,8 @@ def in_panels(
         panels.update(parts)
         return [*parts]
 
-    steps = rewrite(graph.steps, rewritten)
-    return (replace(graph, steps=steps), replace(decisions, splits=splits, panels=panels)) if panels else None
+    steps = rewrite(graph.nodes, rewritten)
+    return (replace(graph, nodes=steps), replace(decisions, splits=splits, panels=panels)) if panels else None
 
 
 def _bounds(

@@ -15,7 +15,7 @@ from meshdsl.errors import Error
 from meshdsl.graph import ir as source
 from meshdsl.graph.info import ProgramInfo
 from meshdsl.graph.ir import Block, Control, Graph, Node, Read
-from meshdsl.graph.kernels import FunctionBody, Kernel, Loop, Tensor
+from meshdsl.graph.kernels import Kernel, Loop, OpaqueBody, Tensor
 from meshdsl.scalar.expressions import Symbol, binary, constant
 from meshdsl.schedule.directives import Deepen, Directive
 from meshdsl.schedule.handles import find_loops
@@ -33,7 +33,7 @@ Depths = Mapping[Loop, int]
 
 def demanded_depths(description: ProgramInfo, directives: Sequence[Directive]) -> Depths:
     controls = {
-        step.loop: step for step, _ in source.walk(description.graph.steps) if isinstance(step, Control)
+        step.loop: step for step, _ in source.walk(description.graph.nodes) if isinstance(step, Control)
     }
     depths: dict[Loop, int] = {}
     for directive in (each for each in directives if isinstance(each, Deepen)):
@@ -74,13 +74,13 @@ def deepened(graph: Graph, decisions: Decisions, depths: Depths) -> tuple[Graph,
             return _in_passes(step, depths[step.loop], decisions)
         return [step]
 
-    return replace(graph, steps=source.rewrite(graph.steps, rewritten)), decisions
+    return replace(graph, nodes=source.rewrite(graph.nodes, rewritten)), decisions
 
 
 def _body(loop: Control) -> list[Kernel | Read]:
     """Nothing, if the loop can't be unrolled."""
-    steps = loop.blocks[0].steps
-    kernels = [step for step in steps if isinstance(step, Kernel) and not isinstance(step.body, FunctionBody)]
+    steps = loop.blocks[0].nodes
+    kernels = [step for step in steps if isinstance(step, Kernel) and not isinstance(step.body, OpaqueBody)]
     plain = [step for step in steps if isinstance(step, Read | Kernel)]
     return plain if kernels and len(plain) == len(steps) else []
 
@@ -91,7 +91,7 @@ def _in_passes(loop: Control, depth: int, decisions: Decisions) -> list[Node]:
     passes, number = binary("arith.maxsi", upper - lower, 0) // depth, Symbol("index", "pass")
     parameters, results = ([decisions.twin(each) for each in block.parameters] for _ in range(2))
     steps: list[Kernel | Read] = []
-    carried, periodic = parameters, is_periodic(step for step in block.steps if isinstance(step, Kernel))
+    carried, periodic = parameters, is_periodic(step for step in block.nodes if isinstance(step, Kernel))
     for turn in range(depth):
         iteration = UnrolledIteration(
             dict(zip(block.parameters, carried, strict=True)), {loop.induction: lower + number * depth + turn}

@@ -14,17 +14,17 @@ BLOCKS = (128, 16, 1)
 
 
 @dataclass(frozen=True, eq=False)
-class Box(For):
+class ContractionBox(For):
     """The first loop of a `Contraction` whose loops aren't empty, and don't depend on each other."""
 
 
-class Span(NamedTuple):
+class _Bounds(NamedTuple):
     lower: Scalar
     upper: Scalar
 
 
 @dataclass(frozen=True)
-class Contraction:
+class ContractionNest:
     """A perfect nest that folds two or more inputs into an output, which it reads nowhere else.
 
     Each subscript follows one loop at most. So the only dependences are those along the reductions.
@@ -36,7 +36,7 @@ class Contraction:
     store: Store
 
     @classmethod
-    def of(cls, loop: For) -> "Contraction | None":
+    def of(cls, loop: For) -> "ContractionNest | None":
         *statements, store = walk([loop])
         loops = [each for each in statements if isinstance(each, For)]
         loads = [each for each in statements if isinstance(each, Load)]
@@ -90,18 +90,18 @@ class Contraction:
             and 0 < len(self.reductions) < len(self.loops)
         )
 
-    def box(self, spans: Mapping[Variable, Span]) -> If:
+    def box(self, spans: Mapping[Variable, _Bounds]) -> If:
         """The nest with some other bounds, if it then has any iterations."""
         body: Body = (*self.loads, self.total, self.store)
         filled = []
         for loop in reversed(self.loops):
             lower, upper = spans.get(loop.variable, (loop.lower, loop.upper))
-            body = (Box(loop.variable, lower, upper, body, loop.location),)
+            body = (ContractionBox(loop.variable, lower, upper, body, loop.location),)
             filled.append(compare("slt", lower, upper))
         return If(reduce(partial(binary, "arith.andi"), filled), body, (), self.store.location)
 
 
-def in_boxes(contraction: Contraction) -> Body | None:
+def cover_with_boxes(contraction: ContractionNest) -> Body | None:
     """Boxes that cover the nest, if it is a box, or if one loop's bounds move with one other loop."""
     pairs = [
         (outer, inner)
@@ -121,7 +121,7 @@ def in_boxes(contraction: Contraction) -> Body | None:
     return (_in_bands(contraction, outer, inner, BLOCKS),)
 
 
-def _in_bands(contraction: Contraction, outer: For, inner: For, heights: Sequence[int]) -> For:
+def _in_bands(contraction: ContractionNest, outer: For, inner: For, heights: Sequence[int]) -> For:
     height, band = heights[0], Variable("index", f"{outer.variable.name}.by{heights[0]}")
     first = outer.lower + band * height
     end = first + 1 if height == 1 else binary("arith.minsi", first + height, outer.upper)
@@ -139,7 +139,7 @@ def _in_bands(contraction: Contraction, outer: For, inner: For, heights: Sequenc
     low, high = tightest("arith.maxsi", inner.lower), tightest("arith.minsi", inner.upper)
     before = replace(inner, upper=binary("arith.minsi", inner.upper, low))
     after = replace(inner, lower=binary("arith.maxsi", low, high))
-    box = contraction.box({outer.variable: Span(first, end), inner.variable: Span(low, high)})
+    box = contraction.box({outer.variable: _Bounds(first, end), inner.variable: _Bounds(low, high)})
     body = (*rest(inner.lower, before), box, *rest(inner.upper, after))
     return For(band, constant(0), (outer.upper - outer.lower + (height - 1)) // height, body, outer.location)
 

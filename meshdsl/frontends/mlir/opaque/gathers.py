@@ -9,12 +9,12 @@ from mlir import ir
 from mlir.dialects import arith, scf, tensor
 
 from meshdsl.frontends.mlir.reading.attributes import integers
-from meshdsl.frontends.mlir.source import Module
+from meshdsl.frontends.mlir.source import SourceModule
 from meshdsl.mlir.indices import index
 from meshdsl.mlir.traversal import operations
 
 
-def expand_gathers(module: Module) -> None:
+def expand_gathers(module: SourceModule) -> None:
     for op in list(operations(module.module.operation)):
         if expand := {"tensor.gather": _gather, "tensor.scatter": _scatter}.get(op.name):
             with ir.InsertionPoint(op), op.location:

@@ -4,23 +4,23 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from meshdsl.errors import Error
-from meshdsl.frontends.mlir.opaque.checking import check_layouts, check_subscripts
+from meshdsl.frontends.mlir.opaque.bounds_checks import check_layouts, check_subscripts
 from meshdsl.frontends.mlir.opaque.gathers import expand_gathers
-from meshdsl.frontends.mlir.opaque.lifting import lift_parameters
-from meshdsl.frontends.mlir.reading.function import Obstacle
+from meshdsl.frontends.mlir.opaque.parameters import lift_parameters
+from meshdsl.frontends.mlir.reading.function import OpaqueReason
 from meshdsl.frontends.mlir.sharding_attributes import boundary_shardings, shardings
 from meshdsl.frontends.mlir.signature import formal_results
-from meshdsl.frontends.mlir.source import Module
+from meshdsl.frontends.mlir.source import SourceModule
 from meshdsl.graph.function import NamedValue
 from meshdsl.graph.info import ProgramInfo, as_argument
 from meshdsl.graph.ir import Annotation, Argument, Graph
-from meshdsl.graph.kernels import FunctionBody, Kernel, Loop, Operand, Output, Tensor, whole_map
+from meshdsl.graph.kernels import Kernel, Loop, OpaqueBody, Operand, Output, Tensor, full_map
 from meshdsl.graph.signature import Formal
 from meshdsl.graph.statements import Buffer
 from meshdsl.mlir.traversal import operations
 
 
-def as_one_kernel(module: Module, formals: Sequence[Formal], obstacle: Obstacle) -> ProgramInfo:
+def as_opaque_kernel(module: SourceModule, formals: Sequence[Formal], obstacle: OpaqueReason) -> ProgramInfo:
     """The function as a kernel that runs whole."""
     results = formal_results(module)
     if not all(result.static for result in results):
@@ -39,7 +39,7 @@ def as_one_kernel(module: Module, formals: Sequence[Formal], obstacle: Obstacle)
     lifted = lift_parameters(module, obstacle.reason)
     parameters = tuple(Argument(Tensor(buffer), data=data) for buffer, data in lifted.parameters.items())
     passed = [*given, *(each.tensor for each in parameters)]
-    inputs = [Operand(tensor, (whole_map(tensor.shape),)) for tensor in passed if tensor not in memrefs]
+    inputs = [Operand(tensor, (full_map(tensor.shape),)) for tensor in passed if tensor not in memrefs]
     made = [Tensor(result.buffer(), undefined=True) for result in results]
     # A kernel needs an output, even if it only checks its arguments.
     written = [*memrefs, *made] or [
@@ -48,16 +48,16 @@ def as_one_kernel(module: Module, formals: Sequence[Formal], obstacle: Obstacle)
     outputs = [
         Output(
             tensor,
-            () if tensor.undefined else (whole_map(tensor.shape),),
+            () if tensor.undefined else (full_map(tensor.shape),),
             Tensor(tensor.buffer),
-            whole_map(tensor.shape),
+            full_map(tensor.shape),
             {},
             True,
         )
         for tensor in written
     ]
     name, operands = module.entry.attributes["sym_name"].value, [each.tensor for each in (*inputs, *outputs)]
-    body = FunctionBody(module.module.operation.get_asm(), name, tuple(map(operands.index, passed)))
+    body = OpaqueBody(module.module.operation.get_asm(), name, tuple(map(operands.index, passed)))
     loop = Loop(name, range(1), "sequential", obstacle.location, obstacle.reason)
     kernel = Kernel(
         name,
@@ -89,7 +89,7 @@ def as_one_kernel(module: Module, formals: Sequence[Formal], obstacle: Obstacle)
     return ProgramInfo(graph, tuple(dict.fromkeys([*names, *lifted.names])), ())
 
 
-def with_boundary_shardings(whole: ProgramInfo, module: Module, obstacle: Obstacle) -> ProgramInfo:
+def with_boundary_shardings(whole: ProgramInfo, module: SourceModule, obstacle: OpaqueReason) -> ProgramInfo:
     """A function that runs whole can meet the shardings of its arguments and results, and no others."""
     sides = {"arg_attrs": [each.tensor for each in whole.graph.arguments], "res_attrs": whole.graph.results}
     for op in operations(module.module.operation):

@@ -6,7 +6,7 @@ from mlir import ir
 
 from meshdsl.errors import Error
 from meshdsl.frontends.mlir.reading.attributes import integers
-from meshdsl.frontends.mlir.reading.reader import Handler, Reader
+from meshdsl.frontends.mlir.reading.reader import Handler, MlirReader
 from meshdsl.graph.building.views import View
 from meshdsl.graph.ir import Annotation, GridSplit
 from meshdsl.scalar.expressions import constant
@@ -15,7 +15,7 @@ PARTIAL = "meshdsl.partial"
 """Stands for the `partial` that a sharding had before LLVM 22."""
 
 
-def _shard(reader: Reader, op: ir.Operation) -> View:
+def _shard(reader: MlirReader, op: ir.Operation) -> View:
     view, name = reader.view(op.operands[0]), reader.module.name(op.result)
     if not view.plain:
         view = reader.materialise(view.fixed(), name)
@@ -40,7 +40,7 @@ def _shard(reader: Reader, op: ir.Operation) -> View:
     return view
 
 
-def _refuse(reader: Reader, op: ir.Operation) -> None:
+def _refuse(reader: MlirReader, op: ir.Operation) -> None:
     raise Error(
         f"{op.name} belongs to a program that is already partitioned. Give the sequential one.",
         reader.location,

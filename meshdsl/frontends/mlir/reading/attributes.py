@@ -7,8 +7,8 @@ import numpy as np
 from mlir import ir
 
 from meshdsl.errors import Error, Location
-from meshdsl.frontends.mlir.reading.reader import Reader
-from meshdsl.frontends.mlir.source import Module
+from meshdsl.frontends.mlir.reading.reader import MlirReader
+from meshdsl.frontends.mlir.source import SourceModule
 from meshdsl.graph.building.views import Indices
 from meshdsl.scalar.expressions import Attributes, Scalar, binary, constant
 from meshdsl.support.element_types import DTYPES, Array
@@ -30,7 +30,7 @@ def segments(op: ir.Operation) -> list[list[ir.Value]]:
     return [[next(operands) for _ in range(size)] for size in op.attributes["operandSegmentSizes"]]
 
 
-def mixed(reader: Reader, numbers: list[int], values: list[ir.Value]) -> Indices:
+def mixed(reader: MlirReader, numbers: list[int], values: list[ir.Value]) -> Indices:
     """A list in which the dynamic entries come from operands."""
     dynamic = iter(reader.scalars(values))
     return tuple(next(dynamic) if ir.ShapedType.is_dynamic_size(each) else constant(each) for each in numbers)
@@ -62,7 +62,7 @@ def resource_key(attribute: ir.Attribute) -> str:
     return str(attribute).removeprefix("dense_resource<").partition(">")[0]
 
 
-def elements(attribute: ir.Attribute, module: Module) -> Array | None:
+def elements(attribute: ir.Attribute, module: SourceModule) -> Array | None:
     """The contents of a constant, bit for bit, if they are at hand."""
     element, shape = str(attribute.type.element_type), tuple(attribute.type.shape)
     if not isinstance(attribute, ir.DenseElementsAttr):

@@ -7,7 +7,7 @@ from mlir import ir
 
 from meshdsl.frontends.mlir.reading.attributes import integers
 from meshdsl.frontends.mlir.reading.calls import inline
-from meshdsl.frontends.mlir.reading.reader import Handler, Reader
+from meshdsl.frontends.mlir.reading.reader import Handler, MlirReader
 from meshdsl.graph.building.control_flow import branch
 from meshdsl.graph.building.views import ScalarOrView, View
 from meshdsl.mlir.traversal import terminator
@@ -17,13 +17,13 @@ from meshdsl.scalar.expressions import (
 )
 
 
-def _if(reader: Reader, op: ir.Operation) -> list[ScalarOrView]:
+def _if(reader: MlirReader, op: ir.Operation) -> list[ScalarOrView]:
     return _branch(
         reader, op, reader.scalar(op.operands[0]), [partial(inline, reader, region) for region in op.regions]
     )
 
 
-def _switch(reader: Reader, op: ir.Operation, case: int = 0) -> list[ScalarOrView]:
+def _switch(reader: MlirReader, op: ir.Operation, case: int = 0) -> list[ScalarOrView]:
     cases, (default, *regions) = integers(op, "cases"), op.regions
     if case == len(cases):
         return inline(reader, default)
@@ -32,12 +32,12 @@ def _switch(reader: Reader, op: ir.Operation, case: int = 0) -> list[ScalarOrVie
 
 
 def _branch(
-    reader: Reader, op: ir.Operation, condition: Scalar, sides: Sequence[Callable[[], list[ScalarOrView]]]
+    reader: MlirReader, op: ir.Operation, condition: Scalar, sides: Sequence[Callable[[], list[ScalarOrView]]]
 ) -> list[ScalarOrView]:
     return branch(reader, condition, sides, lambda at, yields: _meeting_place(reader, op.results[at], yields))
 
 
-def _meeting_place(reader: Reader, result: ir.Value, yields: list[list[ScalarOrView]]) -> View:
+def _meeting_place(reader: MlirReader, result: ir.Value, yields: list[list[ScalarOrView]]) -> View:
     """Where the branches leave a result: in a new buffer, unless they update one in place."""
     at = result.result_number
     first, second = (values[at] for values in yields)

@@ -4,18 +4,20 @@ from collections.abc import Sequence
 
 from mlir import ir
 
-from meshdsl.frontends.mlir.reading.reader import Handler, Reader
+from meshdsl.frontends.mlir.reading.reader import Handler, MlirReader
 from meshdsl.frontends.mlir.sharding_attributes import boundary_shardings
 from meshdsl.graph.building.views import Irregular, ScalarOrView
 
 
-def inline(reader: Reader, region: ir.Region, arguments: Sequence[ScalarOrView] = ()) -> list[ScalarOrView]:
+def inline(
+    reader: MlirReader, region: ir.Region, arguments: Sequence[ScalarOrView] = ()
+) -> list[ScalarOrView]:
     if len(region.blocks) > 1:
         raise Irregular("it jumps between blocks")
     return reader.read_block(region.blocks[0], arguments) if region.blocks else []
 
 
-def _call(reader: Reader, op: ir.Operation) -> list[ScalarOrView]:
+def _call(reader: MlirReader, op: ir.Operation) -> list[ScalarOrView]:
     name = op.attributes["callee"].value
     if name in reader.calls:
         raise Irregular(f'"{name}" is recursive')

@@ -2,12 +2,12 @@
 
 from mlir import ir
 
-from meshdsl.frontends.mlir.reading.reader import Handler, Reader
+from meshdsl.frontends.mlir.reading.reader import Handler, MlirReader
 from meshdsl.graph.building.views import Indices, View, flatten, unflatten, volume
 from meshdsl.scalar.expressions import Scalar, as_integer, constant
 
 
-def _start(reader: Reader, op: ir.Operation) -> None:
+def _start(reader: MlirReader, op: ir.Operation) -> None:
     operands = list(op.operands)
 
     def take_element() -> tuple[View, Indices, int]:

@@ -6,7 +6,7 @@ from mlir import ir
 
 from meshdsl.errors import Error
 from meshdsl.frontends.mlir.reading.attributes import elements, printed, printed_elements
-from meshdsl.frontends.mlir.reading.reader import Handler, Reader, is_tensor
+from meshdsl.frontends.mlir.reading.reader import Handler, MlirReader, is_tensor
 from meshdsl.frontends.mlir.source import UNDEFINED_VALUES
 from meshdsl.graph.analysis.reductions import zero
 from meshdsl.graph.building.builder import storable
@@ -26,7 +26,7 @@ _SHIFTS = {"arith.shli": "arith.muli", "arith.shrsi": "arith.floordivsi", "arith
 _WIDEST_SHIFT = 31
 
 
-def _elementwise(reader: Reader, op: ir.Operation) -> list[ScalarOrView]:
+def _elementwise(reader: MlirReader, op: ir.Operation) -> list[ScalarOrView]:
     if any(isinstance(value.type, ir.MemRefType | ir.VectorType) for value in op.results):
         raise Irregular(f"{op.name} gives a {op.results[0].type}")
     operands = [reader.meanings[operand] for operand in op.operands]
@@ -74,7 +74,7 @@ def _without_bit_tricks(name: str, operands: list[Scalar]) -> Scalar | None:
     return None
 
 
-def _change_sign(reader: Reader, op: ir.Operation) -> list[ScalarOrView]:
+def _change_sign(reader: MlirReader, op: ir.Operation) -> list[ScalarOrView]:
     """`arith` takes only signless integers, so those with a sign are cast to them and back."""
     types = [str(value.type) for value in (*op.operands, *op.results)]
     if (
@@ -86,13 +86,13 @@ def _change_sign(reader: Reader, op: ir.Operation) -> list[ScalarOrView]:
     return _elementwise(reader, op)
 
 
-def _constant(reader: Reader, op: ir.Operation) -> ScalarOrView | list[ScalarOrView]:
+def _constant(reader: MlirReader, op: ir.Operation) -> ScalarOrView | list[ScalarOrView]:
     if not is_tensor(op.result):
         return _elementwise(reader, op)
     return constant_view(reader, reader.module.name(op.result), op, "value", op.result.type)
 
 
-def constant_view(reader: Reader, name: str, op: ir.Operation, key: str, type: ir.Type) -> View:
+def constant_view(reader: MlirReader, name: str, op: ir.Operation, key: str, type: ir.Type) -> View:
     """The contents of the op's attribute `key`."""
     element, shape = storable(str(type.element_type)), tuple(type.shape)
     # The bindings can't hand out a dense attribute of complex numbers.
@@ -112,13 +112,13 @@ def constant_view(reader: Reader, name: str, op: ir.Operation, key: str, type: i
     return reader.parameter(name, shape, element, data)
 
 
-def _undefined(reader: Reader, op: ir.Operation) -> ScalarOrView:
+def _undefined(reader: MlirReader, op: ir.Operation) -> ScalarOrView:
     if is_tensor(op.result):
         return reader.declare_result(op.result, list(map(constant, op.result.type.shape)))
     return zero(storable(str(op.result.type)))
 
 
-def _assert(reader: Reader, op: ir.Operation) -> None:
+def _assert(reader: MlirReader, op: ir.Operation) -> None:
     reader.emit(Check(reader.scalar(op.operands[0]), f"{reader.location}: {op.attributes['msg'].value}"))
 
 

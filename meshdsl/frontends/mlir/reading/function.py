@@ -16,9 +16,9 @@ from meshdsl.frontends.mlir.reading import (
     parallel,
     structured,
 )
-from meshdsl.frontends.mlir.reading.reader import Reader
+from meshdsl.frontends.mlir.reading.reader import MlirReader
 from meshdsl.frontends.mlir.sharding_attributes import boundary_shardings
-from meshdsl.frontends.mlir.source import Module
+from meshdsl.frontends.mlir.source import SourceModule
 from meshdsl.graph.building.views import Irregular, View
 from meshdsl.graph.function import Function
 from meshdsl.graph.signature import Formal
@@ -39,7 +39,7 @@ _HANDLERS = (
 
 
 @dataclass(frozen=True)
-class Obstacle:
+class OpaqueReason:
     """Why a function has no description as kernels."""
 
     reason: str
@@ -47,10 +47,10 @@ class Obstacle:
 
 
 def read_function(
-    module: Module, formals: Sequence[Formal], kept: frozenset[str], with_shardings: bool
-) -> Function | Obstacle:
+    module: SourceModule, formals: Sequence[Formal], kept: frozenset[str], with_shardings: bool
+) -> Function | OpaqueReason:
     handlers = _HANDLERS | (annotations.HANDLERS if with_shardings else annotations.IGNORING_HANDLERS)
-    reader = Reader(
+    reader = MlirReader(
         module.location(module.entry), kept, module=module, handlers=handlers, with_shardings=with_shardings
     )
     arguments = list(map(reader.argument, formals))
@@ -73,11 +73,11 @@ def read_function(
             for at, buffer in enumerate(results)
         )
     except Irregular as irregular:
-        return Obstacle(str(irregular), reader.location)
+        return OpaqueReason(str(irregular), reader.location)
     return reader.finish(module.entry.attributes["sym_name"].value, results)
 
 
-def _annotated(reader: Reader, position: int, result: Buffer, is_shared: bool) -> Buffer:
+def _annotated(reader: MlirReader, position: int, result: Buffer, is_shared: bool) -> Buffer:
     """A result's sharding must not bind whatever else has its buffer."""
     shardings = boundary_shardings(reader.module.entry, "res_attrs", position)
     if shardings and is_shared and reader.with_shardings:

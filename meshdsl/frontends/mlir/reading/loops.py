@@ -4,9 +4,9 @@ from collections.abc import Iterable, Sequence
 
 from mlir import ir
 
-from meshdsl.frontends.mlir.reading.reader import UNKNOWN_MEMREF, Handler, Reader, is_memref, is_tensor
-from meshdsl.frontends.mlir.reading.swapping import Swap, period_of
-from meshdsl.frontends.mlir.reading.updates import walks_over_tiles
+from meshdsl.frontends.mlir.reading.buffer_rotation import BufferRotation, period_of
+from meshdsl.frontends.mlir.reading.in_place import walks_over_tiles
+from meshdsl.frontends.mlir.reading.reader import UNKNOWN_MEMREF, Handler, MlirReader, is_memref, is_tensor
 from meshdsl.graph.building.control_flow import read_slot, strided_loop, write_slots
 from meshdsl.graph.building.views import Irregular, ScalarOrView, View, static
 from meshdsl.graph.statements import While
@@ -17,13 +17,13 @@ from meshdsl.scalar.expressions import (
 )
 
 
-def filled_slots(reader: Reader, values: Sequence[ir.Value], inits: Sequence[ScalarOrView]) -> list[View]:
+def filled_slots(reader: MlirReader, values: Sequence[ir.Value], inits: Sequence[ScalarOrView]) -> list[View]:
     slots = [reader.slot_for(*pair) for pair in zip(values, inits, strict=True)]
     write_slots(reader, slots, inits)
     return slots
 
 
-def _for(reader: Reader, op: ir.Operation) -> list[ScalarOrView]:
+def _for(reader: MlirReader, op: ir.Operation) -> list[ScalarOrView]:
     block, (lower, upper, step) = op.regions[0].blocks[0], reader.scalars(op.operands[:3])
     _, *parameters = block.arguments
     inits = [reader.meanings[each] for each in op.operands[3:]]
@@ -58,7 +58,7 @@ def _for(reader: Reader, op: ir.Operation) -> list[ScalarOrView]:
     # Memrefs that swap roles are back in place after `period` iterations, so those are unrolled.
     period, swap = _rotation_period(block, list(memrefs)), None
     if period > 1 and None in map(as_integer, (lower, upper, step)):
-        period, swap = 1, Swap(reader, op, list(memrefs.values()))
+        period, swap = 1, BufferRotation(reader, op, list(memrefs.values()))
     trips = len(range(*static([lower, upper, step]))) if period > 1 else 0
     end = lower + step * (trips - trips % period) if period > 1 else upper
     with (
@@ -94,11 +94,11 @@ def _rotation_period(block: ir.Block, positions: list[int]) -> int:
     return period_of(sources)
 
 
-def _while(reader: Reader, op: ir.Operation) -> list[ScalarOrView]:
+def _while(reader: MlirReader, op: ir.Operation) -> list[ScalarOrView]:
     before, after = (region.blocks[0] for region in op.regions)
     parameters, inits = list(before.arguments), [reader.meanings[each] for each in op.operands]
     memrefs = [at for at, each in enumerate(parameters) if is_memref(each)]
-    swap = Swap(reader, op, _views(inits, memrefs)) if memrefs else None
+    swap = BufferRotation(reader, op, _views(inits, memrefs)) if memrefs else None
 
     def slots_for(values: Sequence[ir.Value], meanings: Sequence[ScalarOrView]) -> dict[int, View]:
         return {

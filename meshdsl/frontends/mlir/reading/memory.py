@@ -10,7 +10,7 @@ from meshdsl.frontends.mlir.locations import FUSED
 from meshdsl.frontends.mlir.reading.attributes import integers, mixed
 from meshdsl.frontends.mlir.reading.elementwise import constant_view
 from meshdsl.frontends.mlir.reading.movement import region_element
-from meshdsl.frontends.mlir.reading.reader import Handler, Reader
+from meshdsl.frontends.mlir.reading.reader import Handler, MlirReader
 from meshdsl.graph.building.builder import storable
 from meshdsl.graph.building.views import Indices, View, flatten, static
 from meshdsl.graph.statements import Buffer
@@ -20,31 +20,31 @@ _ATOMIC_KINDS = ("addf", "addi", "andi", "assign", "maximumf", "maxnumf", "maxsi
                  "minimumf", "minnumf", "minsi", "minui", "mulf", "muli", "ori", "xori")  # fmt: skip
 
 
-def _shape(reader: Reader, op: ir.Operation, first_size: int = 0) -> Indices:
+def _shape(reader: MlirReader, op: ir.Operation, first_size: int = 0) -> Indices:
     return mixed(
         reader, op.result.type.shape, [each for each in op.operands[first_size:] if str(each.type) == "index"]
     )
 
 
-def _allocate(reader: Reader, op: ir.Operation) -> View:
+def _allocate(reader: MlirReader, op: ir.Operation) -> View:
     sources = [operand for operand in op.operands if isinstance(operand.type, ir.RankedTensorType)]
     if sources:
         return reader.view(sources[0])
     return reader.declare_result(op.result, _shape(reader, op))
 
 
-def _splat(reader: Reader, op: ir.Operation) -> View:
+def _splat(reader: MlirReader, op: ir.Operation) -> View:
     value, shape = reader.scalar(op.operands[0]), _shape(reader, op, first_size=1)
     return reader.generate(reader.module.name(op.result), shape, value.type, lambda _: value)
 
 
-def _generate(reader: Reader, op: ir.Operation) -> View:
+def _generate(reader: MlirReader, op: ir.Operation) -> View:
     name, element = reader.module.name(op.result), str(op.result.type.element_type)
     make = reader.formula if FUSED in op.attributes and name not in reader.kept else reader.generate
     return make(name, _shape(reader, op), element, partial(region_element, reader, op))
 
 
-def _from_elements(reader: Reader, op: ir.Operation) -> View:
+def _from_elements(reader: MlirReader, op: ir.Operation) -> View:
     result = reader.declare_result(op.result, tuple(map(constant, op.result.type.shape)))
     if values := reader.scalars(op.operands):
         with reader.loops(result.shape) as indices:
@@ -55,7 +55,7 @@ def _from_elements(reader: Reader, op: ir.Operation) -> View:
     return result
 
 
-def _bitcast(reader: Reader, op: ir.Operation) -> View:
+def _bitcast(reader: MlirReader, op: ir.Operation) -> View:
     source = reader.view(op.operands[0])
     result = reader.declare_result(op.result, source.shape)
     signed = any(view.buffer.element[0] in "su" for view in (source, result))
@@ -65,34 +65,34 @@ def _bitcast(reader: Reader, op: ir.Operation) -> View:
     return result
 
 
-def _checked(reader: Reader, array: ir.Value, indices: Sequence[Scalar]) -> Sequence[Scalar]:
+def _checked(reader: MlirReader, array: ir.Value, indices: Sequence[Scalar]) -> Sequence[Scalar]:
     reader.check_indices(reader.view(array), indices, reader.module.name(array))
     return indices
 
 
-def _element(reader: Reader, operands: Sequence[ir.Value]) -> tuple[View, Sequence[Scalar]]:
+def _element(reader: MlirReader, operands: Sequence[ir.Value]) -> tuple[View, Sequence[Scalar]]:
     """From an array and its indices."""
     return reader.view(operands[0]), _checked(reader, operands[0], reader.scalars(operands[1:]))
 
 
-def _insert(reader: Reader, op: ir.Operation) -> View:
+def _insert(reader: MlirReader, op: ir.Operation) -> View:
     result = reader.updated(op.operands[1], op.result)
     reader.store(result, reader.scalars(op.operands[2:]), reader.scalar(op.operands[0]))
     return result
 
 
-def _store(reader: Reader, op: ir.Operation) -> None:
+def _store(reader: MlirReader, op: ir.Operation) -> None:
     reader.store(*_element(reader, op.operands[1:]), reader.scalar(op.operands[0]))
 
 
-def _atomic(reader: Reader, op: ir.Operation) -> Scalar:
+def _atomic(reader: MlirReader, op: ir.Operation) -> Scalar:
     value, (view, indices) = reader.scalar(op.operands[0]), _element(reader, op.operands[1:])
     kind, old = _ATOMIC_KINDS[op.attributes["kind"].value], reader.load(view, indices)
     reader.store(view, indices, value if kind == "assign" else binary(f"arith.{kind}", old, value))
     return old
 
 
-def _generic_atomic(reader: Reader, op: ir.Operation) -> Scalar:
+def _generic_atomic(reader: MlirReader, op: ir.Operation) -> Scalar:
     view, indices = _element(reader, op.operands)
     old = reader.load(view, indices)
     (new,) = reader.read_block(op.regions[0].blocks[0], [old])
@@ -101,7 +101,9 @@ def _generic_atomic(reader: Reader, op: ir.Operation) -> Scalar:
     return old
 
 
-def _addressed(reader: Reader, table: View, coordinates: View, dims: list[int], at: Indices) -> list[Scalar]:
+def _addressed(
+    reader: MlirReader, table: View, coordinates: View, dims: list[int], at: Indices
+) -> list[Scalar]:
     """The element of the table that a gather or a scatter pairs with the element `at` of its other side."""
     batch, rest = at[: len(coordinates.shape) - 1], list(at[len(coordinates.shape) - 1 :])
     if len(rest) == len(table.shape):
@@ -110,7 +112,7 @@ def _addressed(reader: Reader, table: View, coordinates: View, dims: list[int], 
     return [looked_up[dim] if dim in dims else rest.pop(0) for dim in range(len(table.shape))]
 
 
-def _gather(reader: Reader, op: ir.Operation) -> View:
+def _gather(reader: MlirReader, op: ir.Operation) -> View:
     table, coordinates = map(reader.view, op.operands)
     dims, batch = integers(op, "gather_dims"), coordinates.shape[:-1]
     rest = [constant(1) if dim in dims else extent for dim, extent in enumerate(table.shape)]
@@ -123,7 +125,7 @@ def _gather(reader: Reader, op: ir.Operation) -> View:
     return result
 
 
-def _scatter(reader: Reader, op: ir.Operation) -> View:
+def _scatter(reader: MlirReader, op: ir.Operation) -> View:
     updates, coordinates = reader.view(op.operands[0]), reader.view(op.operands[2])
     table = reader.updated(op.operands[1], op.result)
     with reader.loops(updates.shape) as at:
@@ -132,7 +134,7 @@ def _scatter(reader: Reader, op: ir.Operation) -> View:
     return table
 
 
-def _global(reader: Reader, op: ir.Operation) -> View:
+def _global(reader: MlirReader, op: ir.Operation) -> View:
     name = op.attributes["name"].value
     declaration = reader.module.symbols[name]
     if "initial_value" not in declaration.attributes:
@@ -146,11 +148,11 @@ def _global(reader: Reader, op: ir.Operation) -> View:
     return view
 
 
-def _snapshot(reader: Reader, op: ir.Operation) -> View:
+def _snapshot(reader: MlirReader, op: ir.Operation) -> View:
     return reader.duplicate(reader.view(op.operands[0]), reader.module.name(op.result))
 
 
-def _materialise_in(reader: Reader, op: ir.Operation) -> View | None:
+def _materialise_in(reader: MlirReader, op: ir.Operation) -> View | None:
     if op.results:
         return reader.view(op.operands[0])
     source, target = map(reader.view, op.operands)

@@ -7,13 +7,13 @@ from functools import partial
 from mlir import ir
 
 from meshdsl.frontends.mlir.reading.attributes import integers, mixed, reassociation, segments
-from meshdsl.frontends.mlir.reading.reader import Handler, Reader, is_tensor
+from meshdsl.frontends.mlir.reading.reader import Handler, MlirReader, is_tensor
 from meshdsl.graph.building.movement import checked_slice, collapsed, concatenated, expanded, padded
 from meshdsl.graph.building.views import Indices, Irregular, View
 from meshdsl.scalar.expressions import Scalar, Variable, constant
 
 
-def slice_of(reader: Reader, op: ir.Operation, whole: View, part_type: ir.Type) -> View:
+def slice_of(reader: MlirReader, op: ir.Operation, whole: View, part_type: ir.Type) -> View:
     """The slice that an op's offsets, sizes and strides describe."""
     names = ("static_offsets", "static_sizes", "static_strides")
     offsets, sizes, strides = (
@@ -28,33 +28,33 @@ def slice_of(reader: Reader, op: ir.Operation, whole: View, part_type: ir.Type) 
     return checked_slice(reader, whole, offsets, sizes, strides, kept, op.name)
 
 
-def _slice(reader: Reader, op: ir.Operation) -> View:
+def _slice(reader: MlirReader, op: ir.Operation) -> View:
     return slice_of(reader, op, reader.view(op.operands[0]), op.result.type)
 
 
-def _insert_slice(reader: Reader, op: ir.Operation) -> View:
+def _insert_slice(reader: MlirReader, op: ir.Operation) -> View:
     part, result = op.operands[0], reader.updated(op.operands[1], op.result)
     reader.copy(reader.view(part), slice_of(reader, op, result, part.type))
     return result
 
 
-def _expand(reader: Reader, op: ir.Operation) -> View:
+def _expand(reader: MlirReader, op: ir.Operation) -> View:
     shape = mixed(reader, integers(op, "static_output_shape"), list(op.operands[1:]))
     return expanded(
         reader, reader.view(op.operands[0]), reassociation(op), shape, _copy_name(reader, op.result)
     )
 
 
-def _collapse(reader: Reader, op: ir.Operation) -> View:
+def _collapse(reader: MlirReader, op: ir.Operation) -> View:
     return collapsed(reader, reader.view(op.operands[0]), reassociation(op), _copy_name(reader, op.result))
 
 
-def _copy_name(reader: Reader, result: ir.Value) -> str | None:
+def _copy_name(reader: MlirReader, result: ir.Value) -> str | None:
     """A reshaped memref must alias its source, so it is never copied."""
     return reader.module.name(result) if is_tensor(result) else None
 
 
-def _reshape(reader: Reader, op: ir.Operation) -> View:
+def _reshape(reader: MlirReader, op: ir.Operation) -> View:
     source, type = reader.view(op.operands[0]), op.result.type
     if not (type.has_rank and type.has_static_shape):
         raise Irregular(f"the shape that {op.name} gives depends on values at run time")
@@ -63,7 +63,7 @@ def _reshape(reader: Reader, op: ir.Operation) -> View:
     return expanded(reader, flat, [range(type.rank)], tuple(map(constant, type.shape)), name)
 
 
-def _reinterpret(reader: Reader, op: ir.Operation) -> View:
+def _reinterpret(reader: MlirReader, op: ir.Operation) -> View:
     source = reader.view(op.operands[0])
     if not source.plain or "strided" in str(op.operands[0].type):
         raise Irregular(f"{op.name} depends on how a view lies in memory")
@@ -75,14 +75,14 @@ def _reinterpret(reader: Reader, op: ir.Operation) -> View:
     return flat.through(sizes, lambda at: [sum((i * by for i, by in zip(at, strides, strict=True)), offset)])
 
 
-def _transpose(reader: Reader, op: ir.Operation) -> View:
+def _transpose(reader: MlirReader, op: ir.Operation) -> View:
     source = reader.view(op.operands[0])
     order = [dim.position for dim in op.attributes["permutation"].value.results]
     shape = [source.shape[dim] for dim in order]
     return source.through(shape, lambda at: [at[order.index(dim)] for dim in range(len(order))])
 
 
-def _pad(reader: Reader, op: ir.Operation) -> View:
+def _pad(reader: MlirReader, op: ir.Operation) -> View:
     source = reader.view(op.operands[0])
     low, high = (
         mixed(reader, integers(op, name), values)
@@ -110,19 +110,19 @@ def known_shape(value: ir.Value, extents: Sequence[Scalar]) -> Indices:
     )
 
 
-def region_element(reader: Reader, op: ir.Operation, indices: Indices) -> Scalar:
+def region_element(reader: MlirReader, op: ir.Operation, indices: Indices) -> Scalar:
     """The element that the op's region computes from these indices."""
     (value,) = reader.read_block(op.regions[0].blocks[0], indices)
     assert isinstance(value, Scalar)
     return value
 
 
-def _concat(reader: Reader, op: ir.Operation) -> View:
+def _concat(reader: MlirReader, op: ir.Operation) -> View:
     parts = list(map(reader.view, op.operands))
     return concatenated(reader, parts, op.attributes["dim"].value, reader.module.name(op.result))
 
 
-def _cast(reader: Reader, op: ir.Operation) -> View:
+def _cast(reader: MlirReader, op: ir.Operation) -> View:
     source = reader.view(op.operands[0])
     if not op.result.type.has_rank:
         raise Irregular(f"{op.name} gives a value of unknown rank")

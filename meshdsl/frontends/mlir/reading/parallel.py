@@ -9,7 +9,7 @@ from meshdsl.frontends.mlir.reading.attributes import integers, mixed, segments
 from meshdsl.frontends.mlir.reading.calls import inline
 from meshdsl.frontends.mlir.reading.loops import filled_slots
 from meshdsl.frontends.mlir.reading.movement import slice_of
-from meshdsl.frontends.mlir.reading.reader import Handler, Reader
+from meshdsl.frontends.mlir.reading.reader import Handler, MlirReader
 from meshdsl.graph.building.control_flow import read_slot, strided_loop, write_slots
 from meshdsl.graph.building.views import ScalarOrView, View
 from meshdsl.mlir.traversal import terminator
@@ -19,7 +19,7 @@ from meshdsl.scalar.expressions import (
 
 
 @contextmanager
-def _parallel_loops(reader: Reader, block: ir.Block, *bounds: Sequence[Scalar]) -> Iterator[list[Scalar]]:
+def _parallel_loops(reader: MlirReader, block: ir.Block, *bounds: Sequence[Scalar]) -> Iterator[list[Scalar]]:
     with reader.in_one_kernel(), ExitStack() as loops:
         yield [
             loops.enter_context(strided_loop(reader, reader.module.name(induction), *limits))
@@ -27,7 +27,7 @@ def _parallel_loops(reader: Reader, block: ir.Block, *bounds: Sequence[Scalar]) 
         ]
 
 
-def _parallel(reader: Reader, op: ir.Operation) -> list[ScalarOrView]:
+def _parallel(reader: MlirReader, op: ir.Operation) -> list[ScalarOrView]:
     *bounds, inits = segments(op)
     block = op.regions[0].blocks[0]
     starts = [reader.meanings[init] for init in inits]
@@ -44,7 +44,7 @@ def _parallel(reader: Reader, op: ir.Operation) -> list[ScalarOrView]:
     return [read_slot(reader, *pair) for pair in zip(totals, starts, strict=True)]
 
 
-def _forall(reader: Reader, op: ir.Operation) -> list[View]:
+def _forall(reader: MlirReader, op: ir.Operation) -> list[View]:
     *dynamic, inits = segments(op)
     names = ("staticLowerBound", "staticUpperBound", "staticStep")
     bounds = [mixed(reader, integers(op, name), values) for name, values in zip(names, dynamic, strict=True)]

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from mlir import ir
 
 from meshdsl.errors import Location
-from meshdsl.frontends.mlir.reading.updates import is_last_use
+from meshdsl.frontends.mlir.reading.in_place import is_last_use
 from meshdsl.frontends.mlir.sharding_attributes import shardings
-from meshdsl.frontends.mlir.source import Module
+from meshdsl.frontends.mlir.source import SourceModule
 from meshdsl.graph.building.builder import FunctionBuilder
 from meshdsl.graph.building.control_flow import new_slot
 from meshdsl.graph.building.views import Indices, Irregular, ScalarOrView, View
@@ -18,12 +18,12 @@ from meshdsl.scalar.expressions import Scalar
 
 UNKNOWN_MEMREF = "which memref is used depends on values at run time"
 
-Handler = Callable[["Reader", ir.Operation], ScalarOrView | Sequence[ScalarOrView] | None]
+Handler = Callable[["MlirReader", ir.Operation], ScalarOrView | Sequence[ScalarOrView] | None]
 
 
 @dataclass(kw_only=True)
-class Reader(FunctionBuilder):
-    module: Module
+class MlirReader(FunctionBuilder):
+    module: SourceModule
     handlers: Mapping[str, Handler]
     """By the name of an op, or else of its dialect."""
     with_shardings: bool

@@ -6,7 +6,7 @@ from mlir import ir
 from mlir.dialects import linalg
 
 from meshdsl.frontends.mlir.reading.attributes import affine_value, integers, mixed, printed, segments
-from meshdsl.frontends.mlir.reading.reader import Handler, Reader, is_tensor
+from meshdsl.frontends.mlir.reading.reader import Handler, MlirReader, is_tensor
 from meshdsl.graph.analysis.reductions import identity
 from meshdsl.graph.building.movement import padded
 from meshdsl.graph.building.views import Indices, Irregular, View
@@ -15,7 +15,7 @@ from meshdsl.mlir.traversal import terminator
 from meshdsl.scalar.expressions import Scalar, apply, binary, constant
 
 
-def _structured(reader: Reader, op: ir.Operation) -> list[View]:
+def _structured(reader: MlirReader, op: ir.Operation) -> list[View]:
     if not op.regions or (attribute := linalg.get_indexing_maps(op)) is None:
         raise Irregular(f"{op.name} has no description as a kernel")
     maps, block = [each.value for each in attribute], op.regions[0].blocks[0]
@@ -55,7 +55,7 @@ def _structured(reader: Reader, op: ir.Operation) -> list[View]:
     return outputs if op.results else []
 
 
-def _softmax(reader: Reader, op: ir.Operation) -> list[View]:
+def _softmax(reader: MlirReader, op: ir.Operation) -> list[View]:
     source, dim = reader.view(op.operands[0]), op.attributes["dimension"].value
     element, name = source.buffer.element, reader.module.name(op.results[0]) if op.results else "softmax"
 
@@ -85,7 +85,7 @@ def _softmax(reader: Reader, op: ir.Operation) -> list[View]:
     return [result] if op.results else []
 
 
-def _destination(reader: Reader, op: ir.Operation, shape: Indices) -> View:
+def _destination(reader: MlirReader, op: ir.Operation, shape: Indices) -> View:
     return (
         reader.declare_result(op.results[0], shape)
         if is_tensor(op.operands[1])
@@ -94,7 +94,7 @@ def _destination(reader: Reader, op: ir.Operation, shape: Indices) -> View:
 
 
 def _tiling(
-    reader: Reader, op: ir.Operation, sizes: list[ir.Value], rank: int
+    reader: MlirReader, op: ir.Operation, sizes: list[ir.Value], rank: int
 ) -> tuple[list[int], dict[int, Scalar]]:
     """The order of the outer dimensions, and the tile size of each dimension that has one."""
     tiles = mixed(reader, integers(op, "static_inner_tiles"), sizes)
@@ -102,7 +102,7 @@ def _tiling(
     return order, dict(zip(integers(op, "inner_dims_pos"), tiles, strict=True))
 
 
-def _pack(reader: Reader, op: ir.Operation) -> list[View]:
+def _pack(reader: MlirReader, op: ir.Operation) -> list[View]:
     _, _, padding, sizes = segments(op)
     source = reader.view(op.operands[0])
     order, tiles = _tiling(reader, op, sizes, len(source.shape))
@@ -118,7 +118,7 @@ def _pack(reader: Reader, op: ir.Operation) -> list[View]:
     return [result] if op.results else []
 
 
-def _unpack(reader: Reader, op: ir.Operation) -> list[View]:
+def _unpack(reader: MlirReader, op: ir.Operation) -> list[View]:
     result = _destination(reader, op, reader.view(op.operands[1]).shape)
     order, tiles = _tiling(reader, op, list(op.operands[2:]), len(result.shape))
     with reader.loops(result.shape) as at:

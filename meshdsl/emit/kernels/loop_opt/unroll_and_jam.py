@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from itertools import groupby
 
 from meshdsl.graph.analysis.dependences import Dependences
-from meshdsl.graph.analysis.facts import LoopFacts
+from meshdsl.graph.analysis.loop_dependences import LoopDependences
 from meshdsl.graph.statements import (
     Access,
     Body,
@@ -24,7 +24,7 @@ from meshdsl.graph.statements import (
     defined,
     operands,
     rewrite,
-    sources,
+    transitive_leaves,
     walk,
 )
 from meshdsl.scalar.expressions import Scalar, Variable, binary, constant, post_order
@@ -39,7 +39,7 @@ _LARGEST_TEMPORARY = 16
 
 
 @dataclass(frozen=True, eq=False)
-class Unrolled(For):
+class UnrolledFor(For):
     """A loop to be written out. LLVM would vectorise it with gathers, which are slower than single loads."""
 
 
@@ -54,21 +54,23 @@ def best_width(loop: For, dependences: Dependences) -> int | None:
         for access in accesses([inner])
         if access.buffer not in local
     ]
-    gains = (1, None) in steps or any(LoopFacts(each, dependences).is_recurrence() for each in innermost)
-    facts = LoopFacts(loop, dependences)
+    gains = (1, None) in steps or any(
+        LoopDependences(each, dependences).is_recurrence() for each in innermost
+    )
+    facts = LoopDependences(loop, dependences)
     if not gains or facts.most_trips < NARROW or not all(map(facts.is_temporary, facts.shared_buffers())):
         return None
     return NARROW if any(across is None for across, _ in steps) else WIDE
 
 
-def in_lanes(facts: LoopFacts, width: int) -> Body:
+def unroll_and_jam(facts: LoopDependences, width: int) -> Body:
     loop, temporaries = facts.loop, facts.shared_buffers()
     # The last iteration stays as it is, and so leaves the right values in the temporaries.
     count = binary("arith.maxsi", loop.upper - loop.lower - int(bool(temporaries)), 0)
     strips = count // width if width == NARROW else (count + (width - 1)) // width
     strip, lane = (Variable("index", f"{loop.variable.name}.{part}") for part in ("strip", "lane"))
     used = constant(width) if width == NARROW else binary("arith.minsi", count - strip * width, width)
-    kind = Unrolled if width == NARROW else For
+    kind = UnrolledFor if width == NARROW else For
     lanes = _Lanes(kind(lane, constant(0), used, (), loop.location), width)
     private = [*temporaries, *(each.buffer for each in walk([loop]) if isinstance(each, Declare))]
     body = lanes.spread(loop.body, {loop.variable: loop.lower + strip * width + lane}, private)
@@ -167,7 +169,7 @@ def _borrowed(run: Body) -> list[Load]:
 
 def _step(access: Access, variable: Variable) -> int | None:
     """0 if the loop stays at one element, 1 if it goes on to a neighbour, and None if it jumps."""
-    moving = [dim for dim, index in enumerate(access.indices) if variable in sources([index])]
+    moving = [dim for dim, index in enumerate(access.indices) if variable in transitive_leaves([index])]
     if not moving:
         return 0
     is_last = len(moving) == 1 and set(access.buffer.shape[moving[0] + 1 :]) <= {1}

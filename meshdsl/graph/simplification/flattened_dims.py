@@ -5,23 +5,23 @@ from collections.abc import Collection, Iterable
 
 from networkx.utils import UnionFind
 
-from meshdsl.graph.simplification.perfect import Perfect
+from meshdsl.graph.simplification.perfect_nests import PerfectNest
 from meshdsl.graph.statements import Assign, Body, Buffer, Check, Load, Statement, Store, accesses, walk
 from meshdsl.scalar.expressions import Scalar, Variable
 
-Place = tuple[Buffer, int] | Scalar
+DimOrLoop = tuple[Buffer, int] | Scalar
 """A dimension, or a loop's variable."""
 
 _FIXED = Variable("index", "fixed")
 """Whatever runs together with this stays as it is."""
 
 
-def hidden_strides(body: Body, fixed: Collection[Buffer]) -> dict[Place, list[int]]:
+def flattened_strides(body: Body, fixed: Collection[Buffer]) -> dict[DimOrLoop, list[int]]:
     """For each place that is best taken apart, the strides of its parts, largest first.
 
     Places that run together are taken apart together, where all the reshapes that touch them agree.
     """
-    survey = _Survey()
+    survey = _DimClasses()
     survey.fix(fixed)
     for statement in body:
         survey.add(statement)
@@ -34,11 +34,11 @@ def hidden_strides(body: Body, fixed: Collection[Buffer]) -> dict[Place, list[in
     return {place: common[together[place]] for place in list(together) if common.get(together[place], [])[1:]}
 
 
-class _Survey:
+class _DimClasses:
     def __init__(self) -> None:
-        self.together: UnionFind[Place] = UnionFind()
-        self.reshaped: list[tuple[Place, set[int]]] = []
-        self.expanded: list[Place] = []
+        self.together: UnionFind[DimOrLoop] = UnionFind()
+        self.reshaped: list[tuple[DimOrLoop, set[int]]] = []
+        self.expanded: list[DimOrLoop] = []
 
     def fix(self, buffers: Iterable[Buffer]) -> None:
         self.together.union(_FIXED, *((each, dim) for each in buffers for dim in range(len(each.shape))))
@@ -50,14 +50,14 @@ class _Survey:
                     self.fix([target, source])
                 for dim in range(len(target.shape)):
                     self.together.union((target, dim), (source, dim))
-        elif nest := Perfect.of(statement):
+        elif nest := PerfectNest.of(statement):
             self._add_nest(nest)
         else:
             self.fix(access.buffer for access in accesses([statement]))
             for inner in walk([statement]):
                 self.fix((*inner.targets, *inner.sources) if isinstance(inner, Assign) else ())
 
-    def _add_nest(self, nest: Perfect) -> None:
+    def _add_nest(self, nest: PerfectNest) -> None:
         for each in nest.body:
             if isinstance(each, Store | Check):
                 self._fix_loops(each.value if isinstance(each, Store) else each.condition)

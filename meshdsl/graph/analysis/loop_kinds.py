@@ -5,45 +5,45 @@ from functools import reduce
 
 import islpy as isl
 
-from meshdsl.graph.analysis.dependences import Dependences, Site
+from meshdsl.graph.analysis.dependences import AccessSite, Dependences
 from meshdsl.graph.analysis.reductions import combiner_of
-from meshdsl.graph.analysis.subscripts import bound
+from meshdsl.graph.analysis.subscripts import bound_subscript
 from meshdsl.graph.kernels import Subscript
-from meshdsl.graph.statements import Body, Buffer, Load, Store, bodies, operands, spine, walk, written
+from meshdsl.graph.statements import Body, Buffer, Load, Store, band, bodies, operands, walk, written
 from meshdsl.scalar.expressions import Variable
 from meshdsl.scalar.linear import same_indices
 
 
 @dataclass
-class Roles:
-    """For one buffer. Loops go by their position in the spine."""
+class WritePattern:
+    """For one buffer. Loops go by their position in the band."""
 
     combiner: str | None
     slabs: dict[int, tuple[int, Subscript]] = field(default_factory=dict)
     """The loops that own a dimension, with the dimension and what one iteration writes of it."""
-    last_wins: set[int] = field(default_factory=set)
+    lastprivate: set[int] = field(default_factory=set)
 
 
-class Nest:
-    """A body with the verdict on each loop of its spine."""
+class NestAnalysis:
+    """A body with the verdict on each loop of its band."""
 
     def __init__(self, body: Body) -> None:
         self.body = body
-        self.spine = spine(body)
+        self.band = band(body)
         self.dependences = Dependences(body)
-        self.roles = {buffer: Roles(self._combiner(buffer)) for buffer in written(body)}
-        self.spans = [self._span(loop.variable) for loop in self.spine]
-        self.obstacles = [self._classify(at) for at in range(len(self.spine))]
+        self.roles = {buffer: WritePattern(self._combiner(buffer)) for buffer in written(body)}
+        self.spans = [self._span(loop.variable) for loop in self.band]
+        self.obstacles = [self._classify(at) for at in range(len(self.band))]
         """Why each loop can't be split, or nothing."""
 
     @property
     def splittable(self) -> dict[Variable, int]:
-        return {loop.variable: at for at, loop in enumerate(self.spine) if not self.obstacles[at]}
+        return {loop.variable: at for at, loop in enumerate(self.band) if not self.obstacles[at]}
 
     def is_parallel(self, loop: int) -> bool:
         roles = self.roles.values()
         return any(loop in each.slabs for each in roles) and all(
-            loop in {*each.slabs, *each.last_wins} for each in roles
+            loop in {*each.slabs, *each.lastprivate} for each in roles
         )
 
     def carries_dependence(self, loop: Variable) -> bool:
@@ -55,7 +55,7 @@ class Nest:
         return space.bounds(space.variable(variable), reduce(isl.Set.union, [site.domain for site in sites]))
 
     def _classify(self, loop: int) -> str:
-        variable = self.spine[loop].variable
+        variable = self.band[loop].variable
         slabs, private = {}, []
         for buffer, roles in self.roles.items():
             flow = self._flow(buffer, variable)
@@ -72,7 +72,7 @@ class Nest:
         for buffer, slab in slabs.items():
             self.roles[buffer].slabs[loop] = slab
         for buffer in private:
-            self.roles[buffer].last_wins.add(loop)
+            self.roles[buffer].lastprivate.add(loop)
         return ""
 
     def _flow(self, buffer: Buffer, loop: Variable) -> str:
@@ -91,10 +91,11 @@ class Nest:
 
     def _slab(self, buffer: Buffer, loop: int) -> tuple[int, Subscript] | None:
         taken = [dim for dim, _ in self.roles[buffer].slabs.values()]
-        alone = {self.spine[loop].variable: loop}
+        alone = {self.band[loop].variable: loop}
         for dim in (dim for dim in range(len(buffer.shape)) if dim not in taken):
             parts = [
-                bound(self.dependences.space, site, dim, alone) for site in self.dependences.writes(buffer)
+                bound_subscript(self.dependences.space, site, dim, alone)
+                for site in self.dependences.writes(buffer)
             ]
             if (
                 len({part.terms for part in parts}) == 1
@@ -109,10 +110,10 @@ class Nest:
     def _is_private(self, buffer: Buffer, loop: int) -> bool:
         """Whether iterations pass nothing on through the buffer, and the last leaves what all would."""
         dependences, span = self.dependences, self.spans[loop]
-        *outer, variable = (each.variable for each in self.spine[: loop + 1])
+        *outer, variable = (each.variable for each in self.band[: loop + 1])
         writes = dependences.writes(buffer)
 
-        def independent(read: Site) -> bool:
+        def independent(read: AccessSite) -> bool:
             unseen = not any(dependences.crosses(write, read, variable) for write in writes)
             return unseen or dependences.is_covered(read, (*outer, variable))
 

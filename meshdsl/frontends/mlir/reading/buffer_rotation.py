@@ -9,8 +9,8 @@ from typing import TypeVar
 
 from mlir import ir
 
-from meshdsl.frontends.mlir.reading.reader import UNKNOWN_MEMREF, Reader
-from meshdsl.frontends.mlir.reading.updates import is_over_before
+from meshdsl.frontends.mlir.reading.in_place import is_over_before
+from meshdsl.frontends.mlir.reading.reader import UNKNOWN_MEMREF, MlirReader
 from meshdsl.graph.building.views import Irregular, View
 from meshdsl.graph.statements import Assign, Buffer, If
 from meshdsl.scalar.expressions import compare, constant
@@ -26,8 +26,8 @@ def period_of(permutation: Mapping[Role, Role]) -> int:
     return period
 
 
-class Swap:
-    def __init__(self, reader: Reader, loop: ir.Operation, views: Sequence[View]) -> None:
+class BufferRotation:
+    def __init__(self, reader: MlirReader, loop: ir.Operation, views: Sequence[View]) -> None:
         self.reader, self.loop, self.views = reader, loop, list(views)
         self.aliases = [
             (value, meaning.buffer) for value, meaning in reader.meanings.items() if isinstance(meaning, View)

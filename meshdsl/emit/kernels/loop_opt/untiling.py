@@ -7,21 +7,21 @@ from dataclasses import replace
 
 import islpy as isl
 
-from meshdsl.emit.kernels.loop_opt.contractions import Contraction
+from meshdsl.emit.kernels.loop_opt.contractions import ContractionNest
 from meshdsl.graph.statements import For, accesses, replaced, rewrite, stores, walk
 from meshdsl.scalar.expressions import Scalar, Variable, constant, substitute
 from meshdsl.scalar.linear import linear
 from meshdsl.scalar.quasi_affine import Space
 
 
-def untiled(loop: For) -> Contraction | None:
+def untiled(loop: For) -> ContractionNest | None:
     """The nest without its loops over tiles, if that is a contraction whose one reduction keeps its order."""
     loops = [each for each in walk([loop]) if isinstance(each, For)]
     for tiles in reversed(loops):
         if joined := _joined(tiles):
             (rest,) = replaced((loop,), tiles, (joined,))
             assert isinstance(rest, For)
-            found = Contraction.of(rest) or untiled(rest)
+            found = ContractionNest.of(rest) or untiled(rest)
             return found if found and len(found.reductions) == 1 else None
     return None
 

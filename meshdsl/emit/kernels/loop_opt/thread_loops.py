@@ -2,17 +2,17 @@
 
 from collections.abc import Iterator
 
-from meshdsl.emit.kernels.loop_opt.contractions import Box
-from meshdsl.emit.kernels.loop_opt.lanes import Unrolled
+from meshdsl.emit.kernels.loop_opt.contractions import ContractionBox
+from meshdsl.emit.kernels.loop_opt.unroll_and_jam import UnrolledFor
 from meshdsl.graph.analysis.dependences import Dependences
-from meshdsl.graph.analysis.facts import LoopFacts
+from meshdsl.graph.analysis.loop_dependences import LoopDependences
 from meshdsl.graph.statements import Body, For, Statement, accesses, bodies, declared
 
 LEAST_ACCESSES = 2**16
 """With fewer in one run of a loop, handing out its iterations takes as long as it saves."""
 
 
-def shared_loops(body: Body) -> set[For]:
+def threaded_loops(body: Body) -> set[For]:
     """The outermost loops with enough work, whose iterations are independent and share no scratch."""
     every = accesses(body)
     if len(set(every)) < len(every):  # Dependences would take two places for one.
@@ -27,16 +27,16 @@ def shared_loops(body: Body) -> set[For]:
 
     def trips(statement: Statement) -> float:
         if isinstance(statement, For) and accesses([statement]):
-            return max(LoopFacts(statement, dependences).most_trips, 1)
+            return max(LoopDependences(statement, dependences).most_trips, 1)
         return 1
 
     def is_shared(loop: For) -> bool:
         borrowed = scratch.intersection(each.buffer for each in accesses([loop])).difference(declared([loop]))
-        return not borrowed and trips(loop) > 1 and not LoopFacts(loop, dependences).shared_buffers()
+        return not borrowed and trips(loop) > 1 and not LoopDependences(loop, dependences).shared_buffers()
 
     def search(part: Body) -> Iterator[For]:
         for each in part:
-            if isinstance(each, Box | Unrolled) or work((each,)) < LEAST_ACCESSES:
+            if isinstance(each, ContractionBox | UnrolledFor) or work((each,)) < LEAST_ACCESSES:
                 continue
             if isinstance(each, For) and is_shared(each):
                 yield each

@@ -24,12 +24,12 @@ from meshdsl.graph.statements import (
     operands,
     replaced,
     rewrite,
-    sources,
+    transitive_leaves,
     walk,
     with_bodies,
 )
-from meshdsl.graph.transforms.bounds_checks import failures
-from meshdsl.scalar.expressions import Scalar, Variable, binary, compare, constant, is_total
+from meshdsl.graph.transforms.bounds_checks import failing_iterations
+from meshdsl.scalar.expressions import Scalar, Variable, binary, compare, constant, is_speculatable
 
 _FALSE, _TRUE = constant(0, "i1"), constant(1, "i1")
 
@@ -42,25 +42,26 @@ def skipped_checks(body: Body, spans: Mapping[Variable, range]) -> list[Body]:
             before = replace(loop, upper=binary("arith.minsi", loop.upper, span.start))
             after = replace(loop, lower=binary("arith.maxsi", loop.lower, span.stop))
             for outside in (before, after):
-                found += lone_checks(replaced(body, loop, (outside,)), among=(outside,))
+                found += check_slices(replaced(body, loop, (outside,)), among=(outside,))
     return found
 
 
-def lone_checks(body: Body, among: Body) -> Iterator[Body]:
+def check_slices(body: Body, among: Body) -> Iterator[Body]:
     """The body once for each of some checks that may fail, with only what that needs."""
     for check in walk(among):
         if isinstance(check, Check):
             alone = _slice(body, check, set())
             if not all(
-                each.domain.is_empty() for each in failures(iteration_space(alone), alone, {check}).values()
+                each.domain.is_empty()
+                for each in failing_iterations(iteration_space(alone), alone, {check}).values()
             ):
                 yield alone
 
 
-def clipped(body: Body, spans: Mapping[Variable, range]) -> Body:
+def clip_loops(body: Body, spans: Mapping[Variable, range]) -> Body:
     result = []
     for each in body:
-        each = with_bodies(each, [clipped(inner, spans) for inner in bodies(each)])
+        each = with_bodies(each, [clip_loops(inner, spans) for inner in bodies(each)])
         if isinstance(each, For) and (span := spans.get(each.variable)) is not None:
             lower = binary("arith.maxsi", each.lower, span.start)
             each = replace(each, lower=lower, upper=binary("arith.minsi", each.upper, span.stop))
@@ -68,7 +69,7 @@ def clipped(body: Body, spans: Mapping[Variable, range]) -> Body:
     return tuple(result)
 
 
-def as_reduction(alone: Body, location: Location) -> Statement:
+def check_as_reduction(alone: Body, location: Location) -> Statement:
     """A lone check as a reduction of its failures, which ranks can share, and a check of that.
 
     It runs only if the bounds of its loops let it fail.
@@ -85,8 +86,10 @@ def as_reduction(alone: Body, location: Location) -> Statement:
         Check(_negated(failed), check.message),
     )
     space = iteration_space(alone)
-    possible = compare("ne", as_condition(failures(space, alone, {check})[check].domain.params(), space), 0)
-    return If(possible if is_total(possible) else _TRUE, statements, (), location)
+    possible = compare(
+        "ne", as_condition(failing_iterations(space, alone, {check})[check].domain.params(), space), 0
+    )
+    return If(possible if is_speculatable(possible) else _TRUE, statements, (), location)
 
 
 def _negated(condition: Scalar) -> Scalar:
@@ -99,7 +102,7 @@ def _slice(body: Body, check: Check, needed: set[Scalar]) -> Body:
     for each in reversed(body):
         holds_it = check in walk([each])
         if holds_it or (isinstance(each, Load) and each in needed):
-            needed |= sources(operands(each))
+            needed |= transitive_leaves(operands(each))
             inner = [_slice(part, check, needed) for part in reversed(bodies(each))]
             kept.append(with_bodies(each, inner[::-1]))
     return tuple(reversed(kept))

@@ -17,14 +17,14 @@ from meshdsl.scalar.expressions import Scalar, Variable
 from meshdsl.scalar.linear import linear
 
 
-class Perfect(NamedTuple):
+class PerfectNest(NamedTuple):
     """Loops from 0 to constant bounds, around straight-line code."""
 
     extents: dict[Variable, int]
     body: Body
 
     @classmethod
-    def of(cls, statement: Statement) -> "Perfect | None":
+    def of(cls, statement: Statement) -> "PerfectNest | None":
         extents: dict[Variable, int] = {}
         body: Body = (statement,)
         while len(body) == 1 and isinstance(loop := body[0], For):

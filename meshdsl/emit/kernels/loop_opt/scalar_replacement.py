@@ -5,12 +5,12 @@ LLVM can't tell that `x[k]` is never `x[i]`, so it would store the total in ever
 
 from dataclasses import replace
 
-from meshdsl.graph.analysis.facts import LoopFacts
+from meshdsl.graph.analysis.loop_dependences import LoopDependences
 from meshdsl.graph.statements import Access, Body, Buffer, Declare, If, Load, Store, rewrite
 from meshdsl.scalar.expressions import compare, constant
 
 
-def with_total_apart(facts: LoopFacts) -> Body | None:
+def promote_accumulator(facts: LoopDependences) -> Body | None:
     for load, store in facts.updates():
         others = [each for each in facts.accesses_of(store.buffer) if each not in (load, store)]
         if others and not load.padding and not any(facts.meet(store, other) for other in others):
@@ -18,7 +18,7 @@ def with_total_apart(facts: LoopFacts) -> Body | None:
     return None
 
 
-def _set_apart(facts: LoopFacts, load: Load, store: Store) -> Body:
+def _set_apart(facts: LoopDependences, load: Load, store: Store) -> Body:
     loop, only = facts.loop, (constant(0),)
     total = Buffer.of_shape(f"{store.buffer.name}.total", (), load.type, store.location)
 

@@ -7,9 +7,9 @@ from mlir import ir
 from mlir.dialects import arith, cf
 
 from meshdsl.errors import Error
-from meshdsl.frontends.mlir.opaque.vectors import CONDITIONS, Condition, extent_of
+from meshdsl.frontends.mlir.opaque.vector_checks import CONDITIONS, Condition, extent_of
 from meshdsl.frontends.mlir.reading.attributes import integers, segments
-from meshdsl.frontends.mlir.source import Module
+from meshdsl.frontends.mlir.source import SourceModule
 from meshdsl.graph.transforms.bounds_checks import index_message
 from meshdsl.mlir.indices import index
 from meshdsl.mlir.traversal import operations
@@ -29,7 +29,7 @@ _CLOSED_REGIONS = ("vector.mask", "scf.forall.in_parallel")
 """They take no other ops."""
 
 
-def check_layouts(module: Module, reason: str) -> None:
+def check_layouts(module: SourceModule, reason: str) -> None:
     """It gets contiguous memrefs. `reason` says why it runs whole."""
     for argument in module.entry.regions[0].blocks[0].arguments:
         if isinstance(argument.type, ir.MemRefType) and not _may_be_contiguous(argument.type):
@@ -53,7 +53,7 @@ def _may_be_contiguous(type: ir.MemRefType) -> bool:
     )
 
 
-def check_subscripts(module: Module) -> None:
+def check_subscripts(module: SourceModule) -> None:
     """Puts a `cf.assert` ahead of each. LLVM drops those that it can prove."""
     for op in list(operations(module.module.operation)):
         if (conditions := _spans if op.name in _ELEMENTS | _SLICES else CONDITIONS.get(op.name)) is None:

@@ -6,7 +6,7 @@ t[k, n] = w[n, k];  y[m, n] += x[m, k] * t[k, n]    becomes    y[m, n] += x[m, k
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
-from meshdsl.graph.simplification.perfect import Perfect
+from meshdsl.graph.simplification.perfect_nests import PerfectNest
 from meshdsl.graph.statements import (
     Body,
     Buffer,
@@ -15,37 +15,37 @@ from meshdsl.graph.statements import (
     Statement,
     Store,
     loads,
-    nested,
+    perfect_nest,
     rewrite,
     written,
 )
 from meshdsl.scalar.expressions import Apply, Scalar, substitute
 
 
-class Copy(NamedTuple):
+class _WeightCopy(NamedTuple):
     load: Load
     store: Store
 
 
-def with_weights_in_place(body: Body, weights: Collection[Buffer], fixed: Collection[Buffer]) -> Body:
+def forward_weights(body: Body, weights: Collection[Buffer], fixed: Collection[Buffer]) -> Body:
     """A copy that nothing reads any more is pruned later."""
-    copies: dict[Buffer, Copy] = {}
+    copies: dict[Buffer, _WeightCopy] = {}
     result: list[Statement] = []
     for statement in body:
         for buffer in written([statement]) if copies else ():
             copies.pop(buffer, None)
-        if isinstance(statement, For) and (nest := Perfect.of(statement)):
+        if isinstance(statement, For) and (nest := PerfectNest.of(statement)):
             if any(load.buffer in copies for load in loads(nest.body)):
                 nest = nest._replace(body=_reading_through(nest.body, copies))
                 spans = {variable: range(extent) for variable, extent in nest.extents.items()}
-                (statement,) = nested(spans, nest.body, statement.location)
+                (statement,) = perfect_nest(spans, nest.body, statement.location)
             if (copy := _copy(nest)) and copy.load.buffer in weights and copy.store.buffer not in fixed:
                 copies[copy.store.buffer] = copy
         result.append(statement)
     return tuple(result)
 
 
-def _copy(nest: Perfect) -> Copy | None:
+def _copy(nest: PerfectNest) -> _WeightCopy | None:
     if not (store := nest.store) or not nest.is_whole(store):
         return None
     value = store.value
@@ -53,11 +53,13 @@ def _copy(nest: Perfect) -> Copy | None:
     if not isinstance(load, Load) or load not in nest.body or load.padding:
         return None
     return (
-        Copy(load, store) if all(each in nest.extents or not each.leaves for each in load.indices) else None
+        _WeightCopy(load, store)
+        if all(each in nest.extents or not each.leaves for each in load.indices)
+        else None
     )
 
 
-def _reading_through(body: Body, copies: Mapping[Buffer, Copy]) -> Body:
+def _reading_through(body: Body, copies: Mapping[Buffer, _WeightCopy]) -> Body:
     values: dict[Scalar, Scalar] = {}
     result: list[Statement] = []
     for old in body:

@@ -5,7 +5,7 @@ from itertools import product
 
 import islpy as isl
 
-from meshdsl.graph.analysis.dependences import Dependences, Site
+from meshdsl.graph.analysis.dependences import AccessSite, Dependences
 from meshdsl.graph.analysis.reductions import combiner_of
 from meshdsl.graph.statements import (
     Access,
@@ -21,7 +21,7 @@ from meshdsl.graph.statements import (
 from meshdsl.scalar.linear import same_indices
 
 
-class LoopFacts:
+class LoopDependences:
     """All of them are about a single run of the loop, during which the loops around it stand still."""
 
     def __init__(self, loop: For, dependences: Dependences) -> None:
@@ -93,5 +93,5 @@ class LoopFacts:
         same_iteration = self._dependences.pairs(equal=(self.loop.variable,))
         return not self._in_one_run(sites[first], sites[second]).is_subset(same_iteration)
 
-    def _in_one_run(self, first: Site, second: Site) -> isl.Map:
+    def _in_one_run(self, first: AccessSite, second: AccessSite) -> isl.Map:
         return self._dependences.between(first, second) & self._dependences.pairs(equal=self._around)

@@ -43,7 +43,7 @@ _LOGIC: dict[str, evaluation.Operation] = {
 }
 
 
-def echo(term: Scalar) -> Scalar:
+def distinct_copy(term: Scalar) -> Scalar:
     """The same value as another scalar, for a kernel that offers one term to two accumulators."""
     return apply("arith.bitcast", [term], term.type)
 
@@ -62,7 +62,11 @@ def candidates(
     if any(len(offer) != 1 for offer in offers):
         return ()
     offered = tuple(offer.pop() for offer in offers)
-    echoes = [(at, offered.index(echo(each))) for at, each in enumerate(offered) if echo(each) in offered]
+    echoes = [
+        (at, offered.index(distinct_copy(each)))
+        for at, each in enumerate(offered)
+        if distinct_copy(each) in offered
+    ]
     if len(values) - len(echoes) > _MOST_RESULTS or len(echoes) > 1:
         return ()
     leaves = (*accumulators, *offered)

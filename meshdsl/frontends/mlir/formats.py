@@ -7,7 +7,7 @@ from os import PathLike
 from typing import NamedTuple
 
 from meshdsl.errors import Location
-from meshdsl.frontends.mlir.preverify import check_nesting, rehearsed
+from meshdsl.frontends.mlir.preverify import check_nesting, preverified
 from meshdsl.frontends.mlir.source import Source
 from meshdsl.frontends.mlir.syntax import has_ops
 from meshdsl.support import limits
@@ -17,18 +17,18 @@ _BYTECODE = b"ML\xefR"
 _STABLEHLO = "meshdsl.frontends.stablehlo.conversion"
 
 
-class _Form(NamedTuple):
+class _Format(NamedTuple):
     recognises: Callable[[str], bool]
     module: str
     """It has a function `convert`, from a source to a source, and is imported only when needed."""
 
 
 # Each one that applies gets what those above it made.
-_FORMS = (
-    _Form(lambda text: has_ops(text, "stablehlo", "chlo", "vhlo"), _STABLEHLO),
-    _Form(lambda text: "sdy." in text, "meshdsl.frontends.mlir.shardy"),
-    _Form(lambda text: has_ops(text, "mesh"), "meshdsl.frontends.mlir.old_mesh"),
-    _Form(lambda text: has_ops(text, "tosa"), "meshdsl.frontends.mlir.tosa"),
+_FORMATS = (
+    _Format(lambda text: has_ops(text, "stablehlo", "chlo", "vhlo"), _STABLEHLO),
+    _Format(lambda text: "sdy." in text, "meshdsl.frontends.mlir.shardy"),
+    _Format(lambda text: has_ops(text, "mesh"), "meshdsl.frontends.mlir.old_mesh"),
+    _Format(lambda text: has_ops(text, "tosa"), "meshdsl.frontends.mlir.tosa"),
 )
 
 
@@ -41,11 +41,11 @@ def load(path: str | PathLike[str], entry: str | None) -> Source:
 
 
 def converted(source: Source) -> Source:
-    for form in _FORMS:
+    for form in _FORMATS:
         if form.recognises(source.text):
             check_nesting(source.text, source.file)
             source = import_module(form.module).convert(source)
-    return rehearsed(source)
+    return preverified(source)
 
 
 def _text(data: bytes, file: str) -> str:

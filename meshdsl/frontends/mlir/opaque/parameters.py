@@ -6,7 +6,7 @@ from mlir import ir
 
 from meshdsl.errors import Error
 from meshdsl.frontends.mlir.reading.attributes import resource_key
-from meshdsl.frontends.mlir.source import Module
+from meshdsl.frontends.mlir.source import SourceModule
 from meshdsl.graph.function import NamedValue
 from meshdsl.graph.statements import Buffer
 from meshdsl.mlir.traversal import operations
@@ -19,7 +19,7 @@ class Lifted(NamedTuple):
     names: list[NamedValue]
 
 
-def lift_parameters(module: Module, reason: str) -> Lifted:
+def lift_parameters(module: SourceModule, reason: str) -> Lifted:
     """Changes the module's entry function. `reason` says why it runs whole."""
     entry, every = module.entry, list(operations(module.module.operation))
     block, inside = entry.regions[0].blocks[0], set(operations(entry))
