@@ -216,7 +216,11 @@ def generated(
 def mapped(dtype: DType, function: Callable[..., Scalar], *arrays: Traced) -> Any:
     """A function of the arrays' elements, with broadcasting."""
     shape = np.broadcast_shapes(*(each.shape for each in arrays))
-    expression = function(*(each.broadcast_element(shape) for each in arrays))
+    return from_elements(shape, dtype, function(*(each.broadcast_element(shape) for each in arrays)), arrays)
+
+
+def from_elements(shape: Shape, dtype: DType, expression: Scalar, arrays: Sequence[Traced]) -> Any:
+    """The result of an elementwise op, which NumPy lays out like the arrays that it reads."""
     value: Value = generate(shape, dtype, expression)
     if dtype == BOOL:  # Two selections by `x > 0` must be seen to have one mask.
         value = current().masks.setdefault((value.block, shape, expression), value)

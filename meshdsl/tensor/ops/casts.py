@@ -15,7 +15,7 @@ from meshdsl.tensor.dtypes import (
     real_type,
     widened,
 )
-from meshdsl.tensor.ops.policy import NUMPY, Policy
+from meshdsl.tensor.ops.policy import Policy
 from meshdsl.tensor.ops.scalars import call, compare_as, compare_floats, literal, literal_value, parts
 
 _INT32 = np.dtype(np.int32)
@@ -27,9 +27,9 @@ def converted(number: Scalar, source: DType, target: DType, policy: Policy) -> S
         return number
     if "c" in (kind(source), kind(target)):
         return _with_complex(number, source, target, policy)
-    # Only under its own policy is NumPy sure to round and overflow as the op would.
+    # NumPy folds the literal, so the cast must be safe or else follow NumPy's own rules.
     if (known := literal_value(number, source)) is not None and (
-        policy is NUMPY or np.can_cast(source, target)
+        policy.cast_overflow == "wrap" or np.can_cast(source, target)
     ):
         with np.errstate(all="ignore"):
             return literal(np.array(known, source).astype(target), target)

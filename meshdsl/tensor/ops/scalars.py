@@ -27,7 +27,6 @@ NATIVE_OPS: dict[str, dict[str, str]] = {
     "multiply": {"b": "arith.andi", "iu": "arith.muli", "f": "arith.mulf", "c": "complex.mul"},
     "divide": {"f": "arith.divf", "c": "complex.div"},
     "fmod": {"f": "arith.remf"},
-    "power": {"f": "math.powf", "c": "complex.pow"},
     "negative": {"f": "arith.negf", "c": "complex.neg"},
     "conjugate": {"c": "complex.conj"},
     "absolute": {"i": "math.absi", "f": "math.absf"},

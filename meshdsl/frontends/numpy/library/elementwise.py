@@ -8,15 +8,32 @@ from typing import Any
 import numpy as np
 
 from meshdsl.frontends.numpy import layouts
-from meshdsl.frontends.numpy.arrays import Traced, cast, common_type, holding, lift, mapped
+from meshdsl.frontends.numpy.arrays import Traced, cast, common_type, from_elements, holding, lift, mapped
 from meshdsl.frontends.numpy.dispatch import implements, unsupported
-from meshdsl.frontends.numpy.library.complex_numbers import complex_of
 from meshdsl.scalar.expressions import apply, select
 from meshdsl.tensor.builder import generate
 from meshdsl.tensor.dtypes import BOOL, DType, element_type, real_type
 from meshdsl.tensor.elements import read, reads_arrays, variables
 from meshdsl.tensor.ir import GenerateOp, Value
-from meshdsl.tensor.ops.scalars import parts
+from meshdsl.tensor.ops.number import Number, ScalarFormula, complex_number
+from meshdsl.tensor.ops.policy import NUMPY, Policy
+from meshdsl.tensor.ops.scalars import checked, parts
+
+
+def applied(function: ScalarFormula, arrays: Sequence[Traced], policy: Policy = NUMPY) -> Any:
+    """An op of the library on the arrays' elements, with broadcasting."""
+    shape = np.broadcast_shapes(*(each.shape for each in arrays))
+    result = function(*(Number(each.broadcast_element(shape), each.dtype, policy) for each in arrays))
+    return from_elements(shape, result.dtype, result.scalar, arrays)
+
+
+def complex_of(real: Any, imaginary: Any) -> Any:
+    return applied(complex_number, [real, imaginary])
+
+
+def required(array: Any, condition: Any, message: str) -> Any:
+    """The array, which stops a run that reads it unless the condition holds."""
+    return mapped(array.dtype, lambda element, holds: checked(element, holds, message), array, condition)
 
 
 def strides_for(array: Traced, order: str | None) -> tuple[int, ...]:

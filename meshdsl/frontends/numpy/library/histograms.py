@@ -8,8 +8,8 @@ import numpy as np
 from meshdsl.frontends.numpy.arrays import cast, common_type, holding, is_python_number, lift
 from meshdsl.frontends.numpy.dispatch import implements, unsupported
 from meshdsl.frontends.numpy.library.creation import full, linspace
+from meshdsl.frontends.numpy.library.elementwise import required
 from meshdsl.frontends.numpy.library.lookups import searchsorted
-from meshdsl.frontends.numpy.library.primitives import required
 from meshdsl.tensor.builder import stored
 from meshdsl.tensor.dtypes import BOOL, FLOAT, INT
 

@@ -11,7 +11,6 @@ from meshdsl.frontends.numpy.arrays import Traced, common_type, holding, lift
 from meshdsl.frontends.numpy.dispatch import implements, unsupported
 from meshdsl.frontends.numpy.library.elementwise import copyto, fitted
 from meshdsl.frontends.numpy.library.masks import Selection, with_masks
-from meshdsl.frontends.numpy.library.primitives import op_of
 from meshdsl.frontends.numpy.library.subscripts import (
     dimensions_of,
     is_array,
@@ -20,6 +19,7 @@ from meshdsl.frontends.numpy.library.subscripts import (
     positions_in,
     window,
 )
+from meshdsl.frontends.numpy.library.ufuncs import op_of
 from meshdsl.scalar.expressions import Scalar, binary
 from meshdsl.tensor.builder import generate, scatter
 from meshdsl.tensor.elements import evaluated, reads_arrays, variable, variables

@@ -10,9 +10,8 @@ from numpy.lib.array_utils import normalize_axis_index
 from meshdsl.frontends.numpy.arrays import Traced, cast, common_type, lift
 from meshdsl.frontends.numpy.dispatch import implements, is_traced, origins_of
 from meshdsl.frontends.numpy.layouts import row_major
-from meshdsl.frontends.numpy.library.complex_numbers import complex_of
 from meshdsl.frontends.numpy.library.creation import arange, full, meshgrid
-from meshdsl.frontends.numpy.library.primitives import required
+from meshdsl.frontends.numpy.library.elementwise import complex_of, required
 from meshdsl.frontends.numpy.library.shapes import as_shape
 from meshdsl.frontends.numpy.recording import refuse
 from meshdsl.tensor.dtypes import FLOAT, INT

@@ -12,9 +12,9 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from meshdsl.frontends.numpy.arrays import Traced, cast, generated, holding, lift
 from meshdsl.frontends.numpy.dispatch import implements, unsupported
-from meshdsl.frontends.numpy.library.primitives import op_of
 from meshdsl.frontends.numpy.library.reductions import accumulator_type, folded
 from meshdsl.frontends.numpy.library.shapes import dummy
+from meshdsl.frontends.numpy.library.ufuncs import op_of
 from meshdsl.scalar.expressions import Variable, binary, constant
 from meshdsl.scalar.linear import linear
 from meshdsl.tensor import builder

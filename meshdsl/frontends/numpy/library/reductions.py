@@ -10,8 +10,8 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from meshdsl.frontends.numpy.arrays import Traced, cast, holding, lift
 from meshdsl.frontends.numpy.dispatch import Function, deliver, implements, unsupported
-from meshdsl.frontends.numpy.library.primitives import op_of
 from meshdsl.frontends.numpy.library.shapes import every_axis
+from meshdsl.frontends.numpy.library.ufuncs import op_of
 from meshdsl.scalar.expressions import Scalar, binary, compare, select
 from meshdsl.tensor.builder import generate
 from meshdsl.tensor.builder import reduce as reduce_values

@@ -7,8 +7,7 @@ import numpy as np
 
 from meshdsl.frontends.numpy.arrays import Traced, cast, lift
 from meshdsl.frontends.numpy.dispatch import implements, unsupported
-from meshdsl.frontends.numpy.library.complex_numbers import complex_of
-from meshdsl.frontends.numpy.library.primitives import required
+from meshdsl.frontends.numpy.library.elementwise import complex_of, required
 from meshdsl.frontends.numpy.library.reductions import accumulator_type, with_dims
 from meshdsl.frontends.numpy.library.shapes import every_axis
 from meshdsl.tensor.dtypes import FLOAT, DType, real_type

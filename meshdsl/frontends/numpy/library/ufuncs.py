@@ -1,5 +1,6 @@
-"""Calls of ufuncs. NumPy itself picks the types."""
+"""Calls of ufuncs, as the op library's ops of the same names. NumPy itself picks the types."""
 
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -7,11 +8,17 @@ import numpy as np
 
 from meshdsl.frontends.numpy.arrays import Traced, cast, holding, is_python_number, lift
 from meshdsl.frontends.numpy.dispatch import IMPLEMENTATIONS, deliver, implements, unsupported
-from meshdsl.frontends.numpy.library.complex_numbers import ON_PARTS
-from meshdsl.frontends.numpy.library.composites import composite_of
-from meshdsl.frontends.numpy.library.primitives import COMPARISONS, compared, op_of, primitive
-from meshdsl.frontends.numpy.library.special import special_of
+from meshdsl.frontends.numpy.library.elementwise import applied
 from meshdsl.tensor.dtypes import BOOL, INT, DType
+from meshdsl.tensor.ops.elementwise import formula_of
+from meshdsl.tensor.ops.number import unchanged
+from meshdsl.tensor.ops.policy import NUMPY, NUMPY_SCALARS
+from meshdsl.tensor.ops.scalars import native_op
+
+_COMPARISONS = (np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal)
+_FROM_SCIPY = ("erf", "erfc", "ndtr", "expit", "log_expit", "logit", "xlogy")
+_RENAMED = {"fabs": "absolute", "float_power": "power", "deg2rad": "radians", "rad2deg": "degrees"}
+_SEVERAL_OUTPUTS = {"divmod": ["floor_divide", "remainder"], "modf": ["fraction", "trunc"]}
 
 
 @implements(np.ufunc.__call__)
@@ -31,10 +38,14 @@ def call(
     signature = (None,) * ufunc.nin + (None if dtype is None else np.dtype(dtype),) * ufunc.nout
     given = (*map(_type_of, inputs), *(None if each is None else each.dtype for each in outs))
     types = ufunc.resolve_dtypes(given, signature=signature, casting=casting)
-    if ufunc in COMPARISONS and all(each.kind in "iuO" for each in types[:2]):
+    if ufunc in _COMPARISONS and all(each.kind in "iuO" for each in types[:2]):
         results = [_compared_integers(ufunc, *inputs)]
     else:
-        results = _computed(ufunc, [cast(each, to) for each, to in zip(inputs, types, strict=False)], options)
+        operands = [cast(each, to) for each, to in zip(inputs, types, strict=False)]
+        is_product = ufunc.signature and ufunc in IMPLEMENTATIONS
+        results = (
+            [IMPLEMENTATIONS[ufunc](*operands, **options)] if is_product else _computed(ufunc, *operands)
+        )
     results = [_new(cast(each, to)) for each, to in zip(results, types[ufunc.nin :], strict=True)]
     for at, target in enumerate(outs):
         if target is not None:
@@ -52,22 +63,30 @@ def _new(result: Traced) -> Traced:
     return result if result.shape or result.kind == "scalar" else holding(result.value())
 
 
-def _computed(ufunc: np.ufunc, operands: list[Traced], options: dict[str, Any]) -> list[Any]:
-    dtype = operands[0].dtype
-    if ufunc.signature and ufunc in IMPLEMENTATIONS:
-        return [IMPLEMENTATIONS[ufunc](*operands, **options)]
-    if dtype == np.float16:  # As in NumPy, each result is rounded once.
-        return _computed(ufunc, [cast(each, np.float32) for each in operands], options)
-    if ufunc in COMPARISONS and dtype.kind != "c":
-        return [compared(ufunc, *operands)]
-    if dtype.kind == "c" and ufunc in ON_PARTS:
-        return [ON_PARTS[ufunc](*operands)]
-    if name := op_of(ufunc, dtype):
-        return [primitive(name, *operands)]
-    if (composite := composite_of(ufunc, dtype) or special_of(ufunc, dtype)) is None:
-        unsupported(f"{'np.' * hasattr(np, ufunc.__name__)}{ufunc.__name__} of {dtype}", operands)
-    results = composite(*operands)
-    return list(results) if ufunc.nout > 1 else [results]
+def _library_name(ufunc: np.ufunc) -> str:
+    """It is empty for another package's ufunc, whose name says nothing. SciPy need not be installed."""
+    name = ufunc.__name__
+    home = sys.modules.get("scipy.special") if name in _FROM_SCIPY else np
+    return _RENAMED.get(name, name) if getattr(home, name, None) is ufunc else ""
+
+
+def op_of(ufunc: np.ufunc, dtype: DType) -> str | None:
+    """The MLIR op that computes the ufunc, if one does."""
+    return native_op(_library_name(ufunc), dtype)
+
+
+def _computed(ufunc: np.ufunc, *operands: Traced) -> list[Any]:
+    name, dtype = _library_name(ufunc), operands[0].dtype
+    if name == "power" and not operands[1].shape:
+        name = "scalar_power"
+    policy = NUMPY if any(each.shape for each in operands) else NUMPY_SCALARS
+    results = []
+    for output in _SEVERAL_OUTPUTS.get(name, [name]):
+        formula = formula_of(output, dtype, policy)
+        if formula is None or (dtype.kind == "c" and name in _FROM_SCIPY):
+            unsupported(f"{'np.' * hasattr(np, ufunc.__name__)}{ufunc.__name__} of {dtype}", operands)
+        results.append(operands[0].copy("K") if formula is unchanged else applied(formula, operands, policy))
+    return results
 
 
 def _compared_integers(ufunc: np.ufunc, a: Any, b: Any) -> Any:
@@ -75,12 +94,12 @@ def _compared_integers(ufunc: np.ufunc, a: Any, b: Any) -> Any:
     for number, other in ((a, b), (b, a)):
         if type(number) is int and (array := lift(other)).dtype != BOOL:
             if np.iinfo(array.dtype).min <= number <= np.iinfo(array.dtype).max:
-                return compared(ufunc, cast(a, array.dtype), cast(b, array.dtype))
+                return _computed(ufunc, cast(a, array.dtype), cast(b, array.dtype))[0]
             return np.full_like(array, ufunc(*((number, 0) if number is a else (0, number))), BOOL)
     a, b = (cast(each, each.dtype) for each in (lift(a), lift(b)))  # A Python integer would have to fit.
     if (dtype := np.promote_types(a.dtype, b.dtype)).kind != "f":
-        return compared(ufunc, cast(a, dtype), cast(b, dtype))
-    as_unsigned = compared(ufunc, cast(a, np.uint64), cast(b, np.uint64))
+        return _computed(ufunc, cast(a, dtype), cast(b, dtype))[0]
+    as_unsigned = _computed(ufunc, cast(a, np.uint64), cast(b, np.uint64))[0]
     signed, answer = (a, ufunc(-1, 0)) if a.dtype.kind == "i" else (b, ufunc(0, -1))
     return np.where(cast(signed, INT) < 0, answer, as_unsigned)
 
