@@ -1,53 +1,40 @@
 """Plans: a program, distributed over a mesh."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache, cached_property
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from meshdsl.api import arguments, saving
+from meshdsl.api import saving
 from meshdsl.api.lowering import lowering_script, threads_of
 from meshdsl.api.mesh import Mesh
-from meshdsl.api.pictures import PlanPictures
+from meshdsl.api.plan_figures import PlanFigures
 from meshdsl.api.program import Program
 from meshdsl.emit.driver import Emitted, apply_script, emit
 from meshdsl.errors import Error, caller
 from meshdsl.frontends.mlir.source import without_locations
-from meshdsl.graph.kernels import Tensor
 from meshdsl.graph.limits import reporting_resource_limits
 from meshdsl.lowering.compiler import start_compiler
-from meshdsl.planner.driver import Planner, SearchResult
-from meshdsl.planner.export import complete_directives
-from meshdsl.planner.memory_errors import memory_refusal
-from meshdsl.planner.provenance import origin
-from meshdsl.report.document import document
-from meshdsl.report.explanation import explain, explain_tensor, under_first
-from meshdsl.report.facts import Facts
+from meshdsl.planner.driver import find_plan
+from meshdsl.planner.memory_errors import out_of_memory
 from meshdsl.report.figures.highlighting import Mlir
-from meshdsl.report.forecast import Forecast
-from meshdsl.report.links import LinkLoads
-from meshdsl.report.memory import MemoryUse
 from meshdsl.report.profile import Profile
-from meshdsl.report.timeline import Timeline
 from meshdsl.runtime.job import Job, Threads
 from meshdsl.runtime.ports import job_of
 from meshdsl.runtime.profiling.profile import profile
 from meshdsl.runtime.run import Returned, run
 from meshdsl.schedule.codegen_options import CodegenOptions, codegen_options
 from meshdsl.schedule.directives import Directive, Pin, Shard
-from meshdsl.schedule.handles import TensorKey, label
 from meshdsl.schedule.numbering import Numbering, bare_name
-from meshdsl.schedule.python_text import Directives
-from meshdsl.sharding.sharding import Sharding
-from meshdsl.spmd.analysis import time
+from meshdsl.spmd import printer
+from meshdsl.spmd.analysis.peak_memory import peak_memory
 from meshdsl.support import outputs
 from meshdsl.support.files import user_path
-from meshdsl.support.terminal import NARROWEST, printable
+from meshdsl.support.terminal import printable
 from meshdsl.topology.cluster import Cluster
 from meshdsl.topology.placement import slots_after_move
 
@@ -58,7 +45,22 @@ if TYPE_CHECKING:
 
 
 def plan(program: Program, mesh: Mesh, *directives: Directive) -> "Plan":
-    """Distribute a program over a mesh. Every directive is met, and the planner decides the rest."""
+    """Distribute a program over a mesh. Every directive is met, and the planner decides the rest.
+
+    Args:
+        program: From `md.Program.load`, `md.trace`, `md.from_torch` or `md.from_jax`, with static shapes.
+        mesh: From `topology.mesh`.
+        *directives: From the mesh's methods, such as `mesh.shard`. One that can't be met raises `md.Error`.
+
+    Returns:
+        The fastest plan found that fits each rank's memory.
+
+    Example:
+        >>> mesh = md.Topology.uniform(2).mesh(x=2)
+        >>> plan = md.plan(md.trace(np.sum, np.ones(8)), mesh, mesh.shard("a", "x"))
+        >>> [step.kind for step in plan.communication]
+        ['all_reduce']
+    """
     if not isinstance(program, Program) or not isinstance(mesh, Mesh):
         raise Error(
             "plan() takes a program, a mesh and directives, as in md.plan(md.Program.load(path), "
@@ -70,8 +72,7 @@ def plan(program: Program, mesh: Mesh, *directives: Directive) -> "Plan":
     description = program.description([bare_name(name) for name in names if isinstance(name, str)])
     codegen_options(description, directives)  # Refuse early.
     with reporting_resource_limits(program.source.file):
-        planner = Planner(description, mesh.machine, directives)
-        return Plan(program, mesh, planner, planner.plan())
+        return Plan(program, mesh, find_plan(description, mesh.machine, directives), mesh)
 
 
 def check_directives(directives: Sequence[object]) -> None:
@@ -90,166 +91,111 @@ def check_directives(directives: Sequence[object]) -> None:
             )
 
 
-class Plan(PlanPictures):
-    """Plain data until its IR is asked for, or it is run. Get one from `md.plan`."""
+class Plan(PlanFigures):
+    """A program, distributed over a mesh. Get one from `md.plan`.
 
-    def __init__(self, program: Program, mesh: Mesh, planner: Planner, outcome: SearchResult) -> None:
-        self.program, self.mesh = program, mesh
-        self._planner, self._outcome, self._schedule = planner, outcome, outcome.draft.schedule
+    It is immutable and hashable. Plans are equal if their programs, meshes and decisions are.
+
+    Example:
+        >>> program, mesh = md.trace(np.sum, np.ones(8)), md.Topology.uniform(2).mesh(x=2)
+        >>> md.plan(program, mesh) == md.plan(program, mesh)
+        True
+    """
 
     @classmethod
     def load(cls, path: str | PathLike[str]) -> "Plan":
+        """Read a saved plan. No code from the file is run.
+
+        Args:
+            path: A file from `plan.save`.
+
+        Example:
+            >>> plan = md.plan(md.trace(np.sum, np.ones(8)), md.Topology.uniform(2).mesh(x=2))
+            >>> plan.save("sum.plan.json")
+            >>> md.Plan.load("sum.plan.json") == plan
+            True
+        """
         program, mesh, directives = saving.load(user_path(path))
         return plan(program, mesh, *directives)
 
     def save(self, path: str | PathLike[str]) -> None:
+        """Write the program, the mesh and the directives as JSON, with any weights in a file beside it.
+
+        Args:
+            path: The file to write.
+
+        Example:
+            >>> plan = md.plan(md.trace(np.sum, np.ones(8)), md.Topology.uniform(2).mesh(x=2))
+            >>> plan.save("sum.plan.json")
+        """
         saving.save(user_path(path), self.program, self.mesh, self.directives)
 
-    @cached_property
-    def directives(self) -> Directives:
-        """A complete schedule that makes this plan again. It prints as a Python script."""
-        outcome = replace(
-            self._outcome, equal_shares=self._outcome.equal_shares and self.mesh.machine.is_uniform
-        )
-        return Directives(complete_directives(self._planner.description, self._planner.directives, outcome))
-
-    def sharding(self, tensor: TensorKey) -> Sharding:
-        """Where a tensor lives. For a memref, that is at its start."""
-        found = self._find(tensor)
-        sharding = self._schedule.shardings[found]
-        return Sharding(sharding.grid, (), (), sharding.ranks) if found.buffer.dimensionless else sharding
-
-    def _find(self, key: TensorKey) -> Tensor:
-        for tensor in Numbering(self._planner.description).find_tensors(arguments.tensor_key(key), caller()):
-            if tensor in self._schedule.shardings:
-                return tensor
-        raise Error(
-            f'"{label(key)}" has no sharding: it is unused, or folded into its users. '
-            "Annotate it to keep it.",
-            caller(),
-        )
-
-    @property
-    def gap(self) -> float:
-        """The most that another of the planner's candidates could save, as a fraction of the time."""
-        if self.mesh.machine is not self._planner.machine:
-            return 1.0
-        return (
-            max(0.0, 1 - self._outcome.bound / self._outcome.draft.seconds)
-            if self._outcome.draft.seconds
-            else 0.0
-        )
-
-    @property
-    def optimal(self) -> bool:
-        return self.gap == 0
-
-    @cached_property
-    def communication(self) -> tuple[time.Communication, ...]:
-        return time.communication(self._schedule, self.mesh.machine.network)
-
-    @cached_property
-    def cost(self) -> time.Cost:
-        return time.cost(self._schedule, self.communication, self.mesh.machine.network)
-
-    @cached_property
-    def timeline(self) -> Timeline:
-        """When each rank is predicted to compute, communicate and wait."""
-        return self._forecast.timeline()
-
-    @cached_property
-    def memory(self) -> MemoryUse:
-        """What each rank is predicted to hold, over the time of one call."""
-        return MemoryUse.of(self._forecast)
-
-    @cached_property
-    def links(self) -> LinkLoads:
-        """What each link carries in one call."""
-        return LinkLoads.of(
-            [(each.exchange, each.count) for each in self.communication], self.mesh.machine.network
-        )
-
-    @cached_property
-    def _forecast(self) -> Forecast:
-        return Forecast(self._schedule, self.communication, self.mesh.machine.network)
-
     def on(self, topology: Cluster) -> "Plan":
-        """The same decisions, priced on another topology. Spare nodes stand in for any that it lacks."""
+        """The same decisions, priced on another topology. They are refused if they don't fit its memory.
+
+        Args:
+            topology: Its spare nodes stand in for any that it lacks.
+
+        Example:
+            >>> plan = md.plan(md.trace(np.sum, np.ones(8)), md.Topology.uniform(2).mesh(x=2))
+            >>> plan.on(plan.mesh.topology.with_nodes(speed=2)).cost.seconds < plan.cost.seconds
+            True
+        """
         slots = (
             slots_after_move(self.mesh.topology, self.mesh.slots, topology)
             if isinstance(topology, Cluster)
             else None
         )
         mesh = Mesh(topology, self.mesh.axes, slots and np.array(slots)[self.mesh.ranks])
-        if (moved := replace(self._outcome.draft, machine=mesh.machine)).fullness > 1:
-            raise memory_refusal(moved, "this plan doesn't fit")
-        return Plan(self.program, mesh, self._planner, self._outcome)
+        peak, network = peak_memory(self._data.spmd, mesh.size), mesh.machine.network
+        if (peak.nbytes > network.memory).any():
+            raise out_of_memory("this plan doesn't fit", peak, network, self._data.constraints)
+        return Plan(self.program, mesh, self._data, self._planned_on)
 
     def replanned(self, mesh: Mesh | None = None) -> "Plan":
-        """New decisions for the same directives: on another mesh, or after `plan.on` on its own."""
-        return plan(self.program, self.mesh if mesh is None else mesh, *self._planner.directives)
+        """New decisions for the same program and directives.
 
-    def explain(
-        self, tensor: TensorKey | None = None, *, width: int | None = None, rows: int | None = None
-    ) -> str:
-        """What the plan does and costs, or why one tensor is where it is and what else would cost.
+        Args:
+            mesh: By default the plan's own, which is of use after `on`.
 
-        Lines fit `width` columns, and a longer table than `rows` keeps its costliest rows.
+        Example:
+            >>> plan = md.plan(md.trace(np.sum, np.ones(8)), md.Topology.uniform(2).mesh(x=2))
+            >>> plan.replanned(md.Topology.uniform(4).mesh(x=4)).mesh
+            Mesh(x=4)
         """
-        arguments.check_least("width", width, NARROWEST)
-        arguments.check_least("rows", rows, 1)
-        if tensor is None:
-            return explain(self._facts, width or math.inf, rows)
-        found = self._find(tensor)
-        reason = origin(found, self._planner.description.graph, self._outcome)
-        if self.mesh.machine is self._planner.machine:
-            lines = explain_tensor(
-                found, self._outcome, reason, self._planner.next_best(found, self._outcome)
-            )
-        else:
-            lines = [
-                f"{found.name}: {self.sharding(tensor)}",
-                f"from {reason}, on the topology that it was planned for",
-            ]
-        return under_first(lines, width or math.inf)
-
-    def to_dict(self) -> dict[str, Any]:
-        """All that `explain` says, and each link's load, in values that JSON takes."""
-        return document(self._facts, self.links)
-
-    def to_html(self, profile: Profile | None = None) -> str:
-        """A report that needs no other file. It has pictures if the `notebook` extra is installed."""
-        from meshdsl.api.reporting import html_report
-
-        return html_report(self, self._facts, profile)
-
-    def write_html(self, path: str | PathLike[str], profile: Profile | None = None) -> None:
-        outputs.write_text(path, outputs.HTML, [self.to_html(profile)])
-
-    @cached_property
-    def _facts(self) -> Facts:
-        network = self.mesh.machine.network
-        return Facts.of(self._schedule, self.mesh, network, self.communication, self.cost, self.gap)
+        return plan(self.program, self.mesh if mesh is None else mesh, *self._data.directives)
 
     @property
     def payload_ir(self) -> str:
+        """The program as MLIR on whole tensors, annotated with its shardings."""
         return Mlir(self._emitted.payload)
 
     @property
     def transform_ir(self) -> str:
+        """The transform script that turns `payload_ir` into `spmd_ir`."""
         return Mlir(self._emitted.script)
 
     @cached_property
     def spmd_ir(self) -> str:
+        """The MLIR that every rank runs, with its MPI calls."""
         return Mlir(apply_script(self._emitted))
 
     @cached_property
     def lowering_ir(self) -> str:
         """The transform script that optimises each rank's code. `mesh.lower_with` takes an edited one."""
-        return Mlir(lowering_script(self._local, self._threads, self.program.source))
+        return Mlir(lowering_script(self._codegen, self._threads, self.program.source))
 
     def emit(self, folder: str | PathLike[str]) -> list[Path]:
-        """Write `payload.mlir`, `schedule.mlir`, `spmd.mlir` and `lowering.mlir`, and give their paths."""
+        """Write `payload.mlir`, `schedule.mlir`, `spmd.mlir` and `lowering.mlir`, and give their paths.
+
+        Args:
+            folder: It is made if it is missing.
+
+        Example:
+            >>> plan = md.plan(md.trace(np.sum, np.ones(8)), md.Topology.uniform(2).mesh(x=2))
+            >>> plan.emit("sum")[0].name
+            'payload.mlir'
+        """
         files = {
             "payload.mlir": (outputs.MLIR, self.payload_ir.encode()),
             "schedule.mlir": (outputs.MLIR, self.transform_ir.encode()),
@@ -259,40 +205,82 @@ class Plan(PlanPictures):
         return outputs.write_folder(Path(user_path(folder)), files)
 
     def emit_object(self, folder: str | PathLike[str], name: str | None = None) -> list[Path]:
-        """Write an object file, a C header and a Fortran module, and give their paths."""
+        """Write an object file, a C header and a Fortran module, and give their paths.
+
+        Args:
+            folder: It is made if it is missing.
+            name: For the files and the symbols. By default, the program's.
+
+        Example:
+            >>> plan = md.plan(md.trace(np.sum, np.ones(8)), md.Topology.uniform(2).mesh(x=2))
+            >>> paths = plan.emit_object("build", "total")
+        """
         from meshdsl.runtime.standalone.library import write_library
 
-        script = lowering_script(self._local, self._threads, self.program.source, with_blas=False)
+        script = lowering_script(self._codegen, self._threads, self.program.source, with_blas=False)
         return write_library(
             replace(self.job, script=script), Path(user_path(folder)), name, self.program.name
         )
 
     def run(self, *args: object, timeout: float | None = None) -> Returned:
-        """Run on whole NumPy arrays: on the launcher's ranks if there is one, and else on local ranks."""
+        """Run on whole NumPy arrays: on the launcher's ranks if there is one, and else on local ranks.
+
+        Args:
+            *args: One for each of the program's arguments. Those that it changes are changed in place.
+            timeout: Seconds after which local ranks are ended.
+
+        Returns:
+            The program's result, or a tuple of several.
+
+        Example:
+            >>> plan = md.plan(md.trace(np.sum, np.ones(8)), md.Topology.uniform(2).mesh(x=2))
+            >>> float(plan.run(np.arange(8.0)))
+            28.0
+        """
         return run(self.job, args, timeout=timeout)
 
     def profile(self, *args: object, repeats: int = 5, timeout: float | None = None) -> Profile:
-        """Run, and set each exchange's measured time and bytes beside the predicted ones."""
+        """Run, and set each exchange's measured time and bytes beside the predicted ones.
+
+        Args:
+            *args: As for `run`.
+            repeats: How many calls to measure.
+            timeout: As for `run`.
+
+        Example:
+            >>> plan = md.plan(md.trace(np.sum, np.ones(8)), md.Topology.uniform(2).mesh(x=2))
+            >>> profile = plan.profile(np.arange(8.0), repeats=1)
+        """
         return Profile.of(
-            self._schedule.name,
+            self._data.spmd.name,
             self.communication,
             self.cost,
             profile(self.job, args, repeats=repeats, timeout=timeout),
         )
 
     def compile(self, comm: "MPI.Intracomm | None" = None) -> "Executable":
-        """An executable for distributed arrays. Every rank of an MPI job must call this."""
+        """An executable for distributed arrays. Every rank of an MPI job must call this.
+
+        Args:
+            comm: An mpi4py communicator of the mesh's size. By default, the world.
+
+        Example:
+            >>> plan = md.plan(md.trace(np.sum, np.ones(8)), md.Topology.uniform(1).mesh(x=1))
+            >>> exe = plan.compile()  # doctest: +SKIP
+            >>> total = exe(*exe.place(np.arange(8.0)))  # doctest: +SKIP
+        """
         from meshdsl.runtime.executable import Executable
 
         return Executable(self.job, comm)
 
     @cached_property
     def job(self) -> Job:
+        """What the runtime needs to compile and run the plan."""
         # A program that is new to the cache will need the compiler next.
         spmd = cache(lambda: apply_script(self._emitted, on_miss=start_compiler))
-        formals, graph = self.program.formals, self._planner.description.graph
+        formals, graph = self.program.formals, self._data.description.graph
         job = job_of(
-            self._schedule, formals, graph, spmd, self.mesh.size, str(self.lowering_ir), self._threads
+            self._data.spmd, formals, graph, spmd, self.mesh.size, str(self.lowering_ir), self._threads
         )
         return replace(job, hosts=self.mesh.hosts, origins=self._origins)
 
@@ -306,21 +294,32 @@ class Plan(PlanPictures):
         }
 
     @cached_property
-    def _local(self) -> CodegenOptions:
-        return codegen_options(self._planner.description, self._planner.directives)
+    def _codegen(self) -> CodegenOptions:
+        return codegen_options(self._data.description, self._data.directives)
 
     @property
     def _threads(self) -> Threads:
-        return threads_of(self._local, self.mesh.machine.network)
+        return threads_of(self._codegen, self.mesh.machine.network)
 
     @cached_property
     def _emitted(self) -> Emitted:
         with reporting_resource_limits(self.program.source.file):
-            return emit(self._schedule, self.mesh, Numbering(self._planner.description).labels)
+            return emit(self._data.spmd, self.mesh, Numbering(self._data.description).labels)
+
+    @cached_property
+    def _key(self) -> tuple[object, ...]:
+        return self.program, self.mesh, printer.show(self._data.spmd, causes=False), self._codegen
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Plan) and self._key == other._key
+
+    def __hash__(self) -> int:
+        return hash(self._key[:3])
 
     def __reduce__(self) -> tuple[object, ...]:
         """As in a saved plan, the complete schedule stands for the decisions."""
-        return plan, (self.program, self.mesh, *self.directives)
+        original = Plan(self.program, self._planned_on, self._data, self._planned_on)
+        return _replayed, (self.program, self._planned_on, tuple(original.directives), self.mesh)
 
     def __copy__(self) -> "Plan":
         """A plan never changes."""
@@ -331,3 +330,7 @@ class Plan(PlanPictures):
 
     def __repr__(self) -> str:
         return printable(f"<Plan of {self.program.name} on {self.mesh}: {len(self.communication)} exchanges>")
+
+
+def _replayed(program: Program, planned_on: Mesh, directives: Sequence[Directive], mesh: Mesh) -> Plan:
+    return Plan(program, mesh, plan(program, planned_on, *directives)._data, planned_on)

@@ -1,6 +1,7 @@
 """The payload: the program in global types, annotated with the plan, and the script's helpers."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import singledispatchmethod
 
 from mlir import ir
 from mlir.dialects import bufferization, scf, tensor
@@ -17,29 +18,23 @@ from meshdsl.emit.rank_tables import per_rank
 from meshdsl.emit.rewrites import Localise, Replace, Rewrite
 from meshdsl.emit.symbols import Functions
 from meshdsl.graph.kernels import Kernel, LinalgBody, NestBody
-from meshdsl.graph.statements import Check
 from meshdsl.mlir.build import cast, copy_into, create, empty, identifier, inside, named
 from meshdsl.mlir.indices import index
 from meshdsl.mlir.marks import KERNEL
 from meshdsl.mlir.scalars import Scope
 from meshdsl.sharding.grid import Grid
-from meshdsl.spmd.dataflow import defines, reads
-from meshdsl.spmd.ir import (
+from meshdsl.spmd.communication_steps import CommunicationStep, WaitStep
+from meshdsl.spmd.ir import SpmdProgram, SpmdStep, SpmdValue
+from meshdsl.spmd.steps import (
     AllocateStep,
-    CombinedExchangeStep,
+    AssertStep,
     ControlStep,
-    ExchangeStep,
     IdentityInitStep,
     KernelStep,
     ReadScalarStep,
     RelabelStep,
     SelectionMergeStep,
-    SpmdProgram,
-    SpmdStep,
-    SpmdValue,
     StackStep,
-    WaitStep,
-    moves_of,
 )
 
 
@@ -94,67 +89,66 @@ class Payload:
 
     def _write(self, steps: list[SpmdStep], scope: Scope) -> None:
         for step in steps:
-            match step:
-                case KernelStep():
-                    with named(step.split.kernel.name):
-                        self._run(step, scope)
-                case ControlStep():
-                    self._flow(step, scope)
-                case Check():
-                    write_check(step, scope)
-                case ReadScalarStep():
-                    (value,) = self._leave([step.source])
-                    offset = index(per_rank(-step.source.storage.boxes.low[:, 0]))
-                    scope.values[step.symbol] = tensor.extract(value, [offset])
-                case _:
-                    self._local_step(step)
+            self.emit(step, scope)
 
-    def _local_step(
-        self,
-        step: AllocateStep
-        | ExchangeStep
-        | CombinedExchangeStep
-        | WaitStep
-        | RelabelStep
-        | IdentityInitStep
-        | StackStep
-        | SelectionMergeStep,
-    ) -> None:
-        match step:
-            case AllocateStep(result):
-                self._values[result] = empty(result.tensor.shape, result.tensor.element)
-                self._replace("allocate", [], [result], lambda _: [allocate(result)])
-            case RelabelStep(source, result):
-                self._replace("relabel", [source], [result], lambda values: values)
-            case IdentityInitStep(source, result):
-                self._replace("seed", [source], [result], lambda values: [reductions.seed(step, *values)])
-            case StackStep(source, result):
-                self._replace("stack", [source], [result], lambda values: [reductions.stack(step, *values)])
-            case SelectionMergeStep(_, layers, results):
-                self._replace("select", layers, results, lambda values: reductions.select(step, values))
-            case WaitStep(_, _, sources, results):
-                name = f"{results[0].tensor.name}.finish.local"
-                self._replace(
-                    "finish", sources, results, lambda values: finish(self._functions, name, step, values)
-                )
-            case ExchangeStep() | CombinedExchangeStep():
-                kind = moves_of(step)[0].kind
-                name = f"{defines(step)[0].tensor.name}.{kind}.local"
-                self._replace(
-                    kind,
-                    reads(step),
-                    defines(step),
-                    lambda values: exchange(self._functions, name, step, values, self._borrowed),
-                )
+    @singledispatchmethod
+    def emit(self, step: SpmdStep, scope: Scope) -> None:
+        """Each kind of step registers its emitter here."""
+        raise NotImplementedError(f"{type(step).__name__} has no emitter")
 
-    def _replace(
-        self,
-        verb: str,
-        sources: Sequence[SpmdValue],
-        results: Sequence[SpmdValue],
-        compute: Callable[[list[ir.Value]], list[ir.Value]],
+    @emit.register
+    def _kernel(self, step: KernelStep, scope: Scope) -> None:
+        with named(step.name):
+            self._run(step, scope)
+
+    @emit.register
+    def _assert(self, step: AssertStep, scope: Scope) -> None:
+        write_check(step.check, scope)
+
+    @emit.register
+    def _read_scalar(self, step: ReadScalarStep, scope: Scope) -> None:
+        (value,) = self._leave(step.operands)
+        position = index(per_rank(-step.source.storage.boxes.low[:, 0]))
+        scope.values[step.symbol] = tensor.extract(value, [position])
+
+    @emit.register
+    def _allocate(self, step: AllocateStep, scope: Scope) -> None:
+        self._values[step.result] = empty(step.result.tensor.shape, step.result.tensor.element)
+        self.emit_local("allocate", step, lambda _: [allocate(step.result)])
+
+    @emit.register
+    def _relabel(self, step: RelabelStep, scope: Scope) -> None:
+        self.emit_local("relabel", step, lambda values: values)
+
+    @emit.register
+    def _init_identity(self, step: IdentityInitStep, scope: Scope) -> None:
+        self.emit_local("seed", step, lambda values: [reductions.seed(step, *values)])
+
+    @emit.register
+    def _stack(self, step: StackStep, scope: Scope) -> None:
+        self.emit_local("stack", step, lambda values: [reductions.stack(step, *values)])
+
+    @emit.register
+    def _merge_selection(self, step: SelectionMergeStep, scope: Scope) -> None:
+        self.emit_local("select", step, lambda values: reductions.select(step, values))
+
+    @emit.register
+    def _exchange(self, step: CommunicationStep, scope: Scope) -> None:
+        name = f"{step.results[0].tensor.name}.{step.kind}.local"
+        self.emit_local(
+            step.kind, step, lambda values: exchange(self._functions, name, step, values, self._borrowed)
+        )
+
+    @emit.register
+    def _wait(self, step: WaitStep, scope: Scope) -> None:
+        name = f"{step.results[0].tensor.name}.finish.local"
+        self.emit_local("finish", step, lambda values: finish(self._functions, name, step, values))
+
+    def emit_local(
+        self, verb: str, step: SpmdStep, compute: Callable[[list[ir.Value]], list[ir.Value]]
     ) -> None:
-        """Annotates values, and writes the helper that takes the annotations' place."""
+        """Annotates the results, and writes the helper that computes them from local operands."""
+        sources, results = step.operands, step.results
         name, values = results[0].tensor.name, [self._values[local] for local in sources or results]
         with named(name):
             annotations = [
@@ -215,6 +209,7 @@ class Payload:
             else Whole(run, body, self._functions)
         )
 
+    @emit.register
     def _flow(self, flow: ControlStep, scope: Scope) -> None:
         control, types = flow.control, list(map(local_type, flow.results))
         scalars = (
@@ -223,7 +218,7 @@ class Payload:
             else [*map(scope, control.scalars), *([index(1)] if control.induction else [])]
         )
         built = create(
-            f"scf.{control.kind}", [*scalars, *self._leave(flow.inits)], types, regions=len(flow.regions)
+            f"scf.{control.kind}", [*scalars, *self._leave(flow.operands)], types, regions=len(flow.regions)
         )
         for number, each in enumerate(flow.regions):
             counters = [control.induction] if control.induction else []

@@ -79,7 +79,7 @@ class BranchAndBound:
         nearest = sorted((each for each in found if np.isfinite(each.total)), key=lambda each: each.total)
         return [self._result(each.options) for each in nearest[:_MOST_RIVALS]]
 
-    def with_rent(self, rent: float, later_rent: float, part: float) -> list[int]:
+    def with_multiplier(self, rent: float, later_rent: float, part: float) -> list[int]:
         """The best options if each byte costs a rent, in seconds, for the part of a call that it is held.
 
         Equal layers would all give way at one rent, so only the program's first `part` pays that one.

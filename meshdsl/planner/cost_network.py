@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from meshdsl.errors import Error
+from meshdsl.errors import Error, Location
 from meshdsl.graph.ir import Alias, Control, Graph, Node, Read, kernels
 from meshdsl.graph.kernels import Kernel, Tensor
 from meshdsl.planner.candidates import Candidates
@@ -19,7 +19,7 @@ from meshdsl.planner.resharding_cost import OperandLayout, ReshardingCosts, Valu
 from meshdsl.planner.strategies import StrategyTables
 from meshdsl.schedule.directives import AUTO
 from meshdsl.sharding.sharding import Sharding
-from meshdsl.spmd.decisions import Decisions
+from meshdsl.spmd.decisions import Decisions, TensorUse
 from meshdsl.spmd.kernel_partition import Split
 from meshdsl.spmd.machine import Machine
 from meshdsl.support.element_types import Floats, Integers, Mask
@@ -88,6 +88,10 @@ class CostNetwork:
         self.every_holder: list[LayoutVariable] = []
         self.steps = 0
         self._machine, self._constraints = machine, constraints
+        self._locations: dict[Tensor | TensorUse, Location | None] = {
+            **{tensor: each.location for tensor, each in constraints.tensors.items()},
+            **{use: each.location for use, each in constraints.uses.items()},
+        }
         self._candidates = Candidates(
             graph, machine, shares, replace(constraints, tensors=self.required), connections
         )
@@ -123,6 +127,7 @@ class CostNetwork:
                 if tensor in self.holders
             },
             {use: required.sharding(grid, use[1]) for use, required in self._constraints.uses.items()},
+            self._locations,
         )
 
     def avoiding(self, tensor: Tensor, sharding: Sharding) -> dict[int, Mask]:

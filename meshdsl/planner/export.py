@@ -1,14 +1,10 @@
 """The directives that leave a planner no choice but to make the same plan again."""
 
 from collections import Counter
-from collections.abc import Sequence
 
-import numpy as np
-
-from meshdsl.graph.info import ProgramInfo
 from meshdsl.graph.ir import GridSplit
 from meshdsl.graph.kernels import Tensor
-from meshdsl.planner.driver import SearchResult
+from meshdsl.planner.plan_data import PlanData
 from meshdsl.schedule.directives import (
     Deepen,
     Directive,
@@ -21,16 +17,17 @@ from meshdsl.schedule.directives import (
 )
 from meshdsl.schedule.imported_shardings import fitted
 from meshdsl.schedule.numbering import Numbering
-from meshdsl.sharding.cuts import Cut, apportion
+from meshdsl.schedule.python_text import Directives
+from meshdsl.sharding.grid import Grid
 from meshdsl.sharding.sharding import Sharding
 from meshdsl.spmd.kernel_partition import Split
 
 
-def complete_directives(
-    description: ProgramInfo, given: Sequence[Directive], outcome: SearchResult
-) -> list[Directive]:
-    decisions, shardings, graph = outcome.draft.decisions, outcome.draft.schedule.shardings, description.graph
-    numbering, equal_shares = Numbering(description), outcome.equal_shares
+def complete_directives(plan: PlanData, grid: Grid, equal_ranks: bool) -> Directives:
+    """Even cuts are left unstated if the ranks are equal, since the planner then makes them anyway."""
+    description, decisions, shardings = plan.description, plan.decisions, plan.spmd.shardings
+    graph, numbering = description.graph, Numbering(description)
+    equal_shares = plan.equal_shares and equal_ranks
     # Any other sharding of the source may leave dimensions open.
     in_file = {each.buffer for each in description.annotations if isinstance(each.sharding, GridSplit)}
     placed = {*decisions.homes, *decisions.required, *graph.results}
@@ -50,13 +47,13 @@ def complete_directives(
         _distributing(numbering.labels[kernel], split, equal_shares)
         for kernel, split in decisions.splits.items()
     ]
-    for each in given:
+    for each in plan.directives:
         if isinstance(each, Force | Deepen | Overlap | LocalDirective):
             directives.append(each)
         elif isinstance(each, Shard) and each.at:
             tensor = numbering.find_tensors(each.tensor, each.location)[0]
-            directives.append(fitted(each, tensor, outcome.draft.machine.grid))
-    return directives
+            directives.append(fitted(each, tensor, grid))
+    return Directives(directives)
 
 
 def _placing(key: str, tensor: Tensor, sharding: Sharding, equal_shares: bool) -> list[Directive]:
@@ -66,7 +63,7 @@ def _placing(key: str, tensor: Tensor, sharding: Sharding, equal_shares: bool) -
     cuts = dict(enumerate(() if tensor.buffer.dimensionless else sharding.cuts))
     sizes = []
     for dim, cut in cuts.items():
-        if cut and not (equal_shares and _is_even(cut, range(tensor.shape[dim]))):
+        if cut and not (equal_shares and cut.is_even(range(tensor.shape[dim]))):
             starts, stops = cut.pieces(0, tensor.shape[dim])
             sizes.append((dim, tuple((stops - starts).tolist())))
     reverse = tuple(dim for dim, cut in cuts.items() if cut and cut.descending)
@@ -80,7 +77,7 @@ def _distributing(key: str, split: Split, equal_shares: bool) -> Distribute:
     usual = [
         at
         for at, cut in cuts.items()
-        if equal_shares and not loops[at].work_profile and _is_even(cut, loops[at].span)
+        if equal_shares and not loops[at].work_profile and cut.is_even(loops[at].span)
     ]
     return Distribute(
         key,
@@ -90,7 +87,3 @@ def _distributing(key: str, split: Split, equal_shares: bool) -> Distribute:
         split.ranks[0] if split.ranks else None,
         split.partial,
     )
-
-
-def _is_even(cut: Cut, span: range) -> bool:
-    return cut == Cut.of_sizes(cut.axes, apportion(len(span), np.ones(len(cut.points) + 1)), span.start)

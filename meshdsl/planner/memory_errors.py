@@ -1,19 +1,18 @@
 """Say why no plan fits in memory."""
 
 from meshdsl.errors import Error, caller
-from meshdsl.planner.candidate_plan import CandidatePlan
-from meshdsl.spmd.analysis.peak_memory import LiveRange
+from meshdsl.planner.constraints import Constraints
+from meshdsl.spmd.analysis.peak_memory import LiveRange, PeakMemory
+from meshdsl.topology.network import Network
 from meshdsl.topology.units import SIZE
 
 _TENSORS_NAMED = 5
 
 
-def memory_refusal(nearest: CandidatePlan, verdict: str = "no plan fits") -> Error:
-    network, peak = nearest.machine.network, nearest.peak
+def out_of_memory(verdict: str, peak: PeakMemory, network: Network, constraints: Constraints) -> Error:
     rank = int((peak.nbytes / network.memory).argmax())
     causes = {
-        tensor.name: f", by the directive at {each.location}"
-        for tensor, each in nearest.constraints.tensors.items()
+        tensor.name: f", by the directive at {each.location}" for tensor, each in constraints.tensors.items()
     }
 
     def origin(held: LiveRange) -> str:

@@ -3,19 +3,18 @@
 from collections import deque
 
 from meshdsl.errors import Location
-from meshdsl.graph.ir import Graph
 from meshdsl.graph.kernels import Kernel, Tensor
-from meshdsl.planner.driver import SearchResult
+from meshdsl.planner.plan_data import PlanData
 from meshdsl.planner.propagation import PropagationGraph, Vertex, inherited
 
 
-def origin(tensor: Tensor, graph: Graph, outcome: SearchResult) -> str:
-    constraints, sharding = outcome.draft.constraints, outcome.draft.schedule.shardings[tensor]
+def origin(tensor: Tensor, plan: PlanData) -> str:
+    constraints, sharding = plan.constraints, plan.spmd.shardings[tensor]
     if required := constraints.tensors.get(tensor):
         return f"the directive at {required.location}"
     if argument := constraints.ties.get(tensor):
         return f'its tie to "{argument.name}"'
-    if outcome.unlimited and (otherwise := outcome.unlimited.shardings[tensor]).owned != sharding.owned:
+    if plan.unlimited_shardings and (otherwise := plan.unlimited_shardings[tensor]).owned != sharding.owned:
         return f"the memory limit, without which it would be {otherwise}"
 
     # The directives that ask for an axis, or a rank, that this sharding has.
@@ -28,8 +27,8 @@ def origin(tensor: Tensor, graph: Graph, outcome: SearchResult) -> str:
         for split in loops.values():
             if set(split.axes) & set(sharding.axes):
                 sources[kernel] = split.location
-    connections = PropagationGraph(graph)
-    if tensor in outcome.draft.decisions.required and tensor in inherited(connections, constraints.tensors):
+    connections = PropagationGraph(plan.description.graph)
+    if tensor in plan.decisions.required and tensor in inherited(connections, constraints.tensors):
         sources |= {
             other: required.location for other, required in constraints.tensors.items() if not sources
         }

@@ -4,11 +4,12 @@ import math
 
 from meshdsl.errors import Location
 from meshdsl.graph.kernels import Tensor
-from meshdsl.planner.driver import SearchResult
+from meshdsl.planner.candidate_plan import CandidatePlan
 from meshdsl.report.facts import DeepHalo, Facts, KernelFacts, TensorFacts, WholeLoop
 from meshdsl.report.tables import TextTable
 from meshdsl.report.text import axis_sizes, counted, seconds, size
-from meshdsl.spmd.analysis.time import Communication
+from meshdsl.sharding.sharding import Sharding
+from meshdsl.spmd.analysis.time import Communication, Cost
 from meshdsl.support.terminal import printable, wrapped
 
 Section = TextTable | list[str]
@@ -94,16 +95,16 @@ def optimality(facts: Facts) -> str:
 
 
 def explain_tensor(
-    tensor: Tensor, outcome: SearchResult, origin: str, rival: SearchResult | None
+    tensor: Tensor, sharding: Sharding, cost: Cost, origin: str, rival: CandidatePlan | None
 ) -> list[str]:
-    own = TensorFacts.of(tensor, outcome.draft.schedule.shardings[tensor])
+    own = TensorFacts.of(tensor, sharding)
     pieces = _uneven_pieces(own)
     lines = [f"{own.name}: {own.sharding}" + f", in pieces of {pieces}" * bool(pieces), f"from {origin}"]
     if rival is None:
         return [*lines, "no other sharding of it fits"]
-    other = TensorFacts.of(tensor, rival.draft.schedule.shardings[tensor]).sharding
-    times = f"{seconds(rival.draft.seconds)} a call, against {seconds(outcome.draft.seconds)}"
-    memory = f"{size(rival.draft.peak.nbytes.max())} a rank, against {size(outcome.draft.peak.nbytes.max())}"
+    other = TensorFacts.of(tensor, rival.spmd.shardings[tensor]).sharding
+    times = f"{seconds(rival.seconds)} a call, against {seconds(cost.seconds)}"
+    memory = f"{size(rival.peak.nbytes.max())} a rank, against {size(max(cost.memory))}"
     return [*lines, f"the next best is {other}: {times}, and {memory}"]
 
 

@@ -10,8 +10,9 @@ from meshdsl.sharding.grid import Axes, Grid
 from meshdsl.sharding.sharding import Sharding
 from meshdsl.spmd.analysis import roofline
 from meshdsl.spmd.analysis.time import Communication, Cost
-from meshdsl.spmd.ir import ControlStep, KernelStep, SpmdProgram, SpmdStep, walk
+from meshdsl.spmd.ir import SpmdProgram, SpmdStep, walk
 from meshdsl.spmd.kernel_partition import Split
+from meshdsl.spmd.steps import ControlStep, KernelStep
 from meshdsl.topology.network import Network
 
 
@@ -132,8 +133,8 @@ class Facts:
 def _kernels(schedule: SpmdProgram, network: Network) -> list[KernelFacts]:
     """The copies of a kernel that deep halos and overlap make count as one."""
     times: dict[KernelFacts, float] = defaultdict(float)
-    for step, count, _ in walk(schedule.steps):
-        if isinstance(step, KernelStep) and not step.results[0].tensor.fill:
+    for step, count in schedule.find(KernelStep):
+        if not step.results[0].tensor.fill:
             times[KernelFacts.of(step.split)] += count * roofline.seconds(step.split, network)
     return [replace(kernel, seconds=seconds) for kernel, seconds in times.items()]
 

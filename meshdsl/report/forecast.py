@@ -1,6 +1,5 @@
-"""A plan's steps, laid out in time as the cost model adds them up: each starts when the last has ended."""
+"""Lay the predicted times of a plan's steps out on a clock, with the first iterations of each loop."""
 
-from collections.abc import Sequence
 from functools import cache
 from typing import NamedTuple
 
@@ -10,20 +9,10 @@ from meshdsl.collectives.algorithms.mpi_allreduce import LIBRARY
 from meshdsl.collectives.selection import Exchange
 from meshdsl.collectives.simulation.pricing import finish_times
 from meshdsl.report.timeline import COUNTED, Activity, Span, Timeline
-from meshdsl.spmd.analysis import roofline
-from meshdsl.spmd.analysis.time import Communication, hidden_seconds
-from meshdsl.spmd.ir import (
-    CombinedExchangeStep,
-    ControlStep,
-    ExchangeStep,
-    KernelStep,
-    SpmdProgram,
-    SpmdStep,
-    WaitStep,
-    walk,
-)
+from meshdsl.spmd.analysis.time import Communication, Timing
+from meshdsl.spmd.ir import SpmdStep, walk
+from meshdsl.spmd.steps import ControlStep
 from meshdsl.support.element_types import Floats
-from meshdsl.topology.network import Network
 
 _ITERATIONS_SHOWN = 3
 _MOST_CELLS = 2_000_000
@@ -39,33 +28,30 @@ class Visit(NamedTuple):
 
 
 class Forecast:
-    def __init__(self, schedule: SpmdProgram, exchanges: Sequence[Communication], network: Network) -> None:
-        self.schedule, self.network = schedule, network
+    def __init__(self, timing: Timing) -> None:
+        self.spmd, self.network = spmd, network = timing.spmd, timing.network
         self.now = 0.0
         self.visits: list[Visit] = []
-        steps = (step for step, _, _ in walk(schedule.steps))
-        exchanging = [
-            step for step in steps if isinstance(step, ExchangeStep | CombinedExchangeStep) and step.exchange
-        ]
-        self._exchanges = dict(zip(exchanging, enumerate(exchanges), strict=True))
+        self._timing = timing
+        self._numbers = {step: number for number, step in enumerate(timing.exchanges)}
         self._finish_times = cache(self._find_finish_times)
         self._iterations = next(
             (
                 shown
                 for shown in range(_ITERATIONS_SHOWN, 1, -1)
-                if _visits(schedule.steps, shown) * network.size <= _MOST_CELLS
+                if _visits(spmd.steps, shown) * network.size <= _MOST_CELLS
             ),
             1,
         )
         self._rows: list[tuple[Span, Floats, Floats]] = []
         self._totals = np.zeros((len(COUNTED), network.size))
         self._in_flight = 0.0
-        self._add(schedule.steps, 0, 1.0)
+        self._add(spmd.steps, 1)
 
     def timeline(self) -> Timeline:
         shape = len(self._rows), self.network.size
         return Timeline(
-            self.schedule.name,
+            self.spmd.name,
             measured=False,
             seconds=self.now,
             hosts=self.network.nodes,
@@ -75,22 +61,20 @@ class Forecast:
             totals=dict(zip(COUNTED, self._totals, strict=True)),
         )
 
-    def _add(self, steps: list[SpmdStep], place: int, share: float) -> None:
-        """`share` is below 1 in a branch, which takes its time by the chance that it runs."""
+    def _add(self, steps: list[SpmdStep], iterations: float) -> None:
+        """Lays out one of the `iterations` of the loops around the steps, with its share of their time."""
         for step in steps:
-            places = range(place, place := place + len(list(walk([step]))))
-            self.visits.append(Visit(self.now, places[:1]))
-            match step:
-                case KernelStep(split):
-                    kernel = split.kernel
-                    span = Span("compute", kernel.name, {"source": str(kernel.location)})
-                    self._in_step(span, share * roofline.seconds_by_rank(split, self.network))
-                case ExchangeStep() | CombinedExchangeStep() if step.exchange:
-                    self._exchange(*self._exchanges[step], share)
-                case WaitStep():
-                    self._finish(step, share)
-                case ControlStep():
-                    self._flow(step, places, share)
+            time = self._timing.steps[step]
+            self.visits.append(Visit(self.now, range(time.position, time.position + 1)))
+            if time.compute_seconds.any():
+                span = Span("compute", step.name, {"source": str(step.location)})
+                self._in_step(span, time.runs / iterations * time.compute_seconds)
+            if exchange := self._timing.exchanges.get(step):
+                self._exchange(self._numbers[step], exchange, exchange.count / iterations)
+            if step.awaited:
+                self._wait(step, time.runs / iterations * time.hidden_seconds)
+            if isinstance(step, ControlStep):
+                self._control(step, time.position, iterations)
 
     def _exchange(self, number: int, exchange: Communication, share: float) -> None:
         durations = share * exchange.seconds * self._finish_times(exchange.exchange)
@@ -100,23 +84,22 @@ class Forecast:
         else:
             self._in_step(exchange_span("communication", number, exchange), durations)
 
-    def _finish(self, step: WaitStep, share: float) -> None:
-        exposed = self._in_flight - share * hidden_seconds(step.exchanges, step.beside, self.network)
-        names = [name_of(self._exchanges[each][1]) for each in step.exchanges if each.exchange]
+    def _wait(self, step: SpmdStep, hidden: float) -> None:
+        names = [name_of(self._timing.exchanges[each]) for each in step.awaited]
         span = Span("communication", f"rest of {', '.join(dict.fromkeys(names))}", {})
-        self._in_step(span, np.full(self.network.size, max(exposed, 0.0)))
+        self._in_step(span, np.full(self.network.size, max(self._in_flight - hidden, 0.0)))
         self._in_flight = 0.0
 
-    def _flow(self, flow: ControlStep, places: range, share: float) -> None:
+    def _control(self, flow: ControlStep, position: int, iterations: float) -> None:
         body, repeats = _body(flow), flow.control.repeats
         if repeats <= 1:
-            self._add(body, places.start + 1, share * repeats)
+            self._add(body, iterations)
             return
         start, before = self.now, self._totals.copy()
         for _ in range(shown := min(int(repeats), self._iterations)):
-            self._add(body, places.start + 1, share)
+            self._add(body, iterations * repeats)
         if (rest := repeats - shown) and (seconds := (self.now - start) * rest / shown):
-            self.visits.append(Visit(self.now, places))
+            self.visits.append(Visit(self.now, range(position, position + len(list(walk([flow]))))))
             self._record(_summary(flow, rest), self.now, np.full(self.network.size, seconds))
             self._totals += (self._totals - before) * rest / shown
             self.now += seconds
@@ -158,14 +141,10 @@ def _summary(flow: ControlStep, runs: float) -> Span:
     return Span("summary", name, {"iterations": iterations, "estimated": control.estimated})
 
 
-def _body(flow: ControlStep) -> list[SpmdStep]:
+def _body(flow: SpmdStep) -> list[SpmdStep]:
     return [step for region in flow.regions for step in region.steps]
 
 
 def _visits(steps: list[SpmdStep], shown: int) -> int:
-    loops = [
-        (step, min(max(int(step.control.repeats), 1), shown))
-        for step in steps
-        if isinstance(step, ControlStep)
-    ]
-    return len(steps) + sum(times * _visits(_body(flow), shown) for flow, times in loops)
+    inner = (min(max(int(step.repeats), 1), shown) * _visits(_body(step), shown) for step in steps)
+    return len(steps) + sum(inner)

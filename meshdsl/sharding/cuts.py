@@ -33,6 +33,12 @@ class Cut:
         order = slice(None, None, -1 if self.descending else 1)
         return bounds[:-1][order], bounds[1:][order]
 
+    def is_even(self, span: range) -> bool:
+        """Whether it shares the span as `numpy.array_split` does."""
+        return self == Cut.of_sizes(
+            self.axes, apportion(len(span), np.ones(len(self.points) + 1)), span.start
+        )
+
     def clipped(self, extent: int) -> "Cut":
         if not self.points or (self.points[0] >= 0 and self.points[-1] <= extent):
             return self

@@ -5,9 +5,10 @@ from dataclasses import replace
 from meshdsl.graph.kernels import Tensor
 from meshdsl.sharding.cuts import Cut
 from meshdsl.sharding.sharding import Sharding
-from meshdsl.spmd.ir import Allocation, SelectionMergeStep, SpmdValue, StackStep
+from meshdsl.spmd.ir import Allocation, SpmdValue
 from meshdsl.spmd.kernel_partition import ReadSet, Split
 from meshdsl.spmd.residency import ResidencyTracker
+from meshdsl.spmd.steps import SelectionMergeStep, StackStep
 
 
 def select(split: Split, partials: tuple[SpmdValue, ...], held: ResidencyTracker) -> tuple[SpmdValue, ...]:
@@ -25,7 +26,7 @@ def select(split: Split, partials: tuple[SpmdValue, ...], held: ResidencyTracker
             _gather_layers(partial, sharding, descending, held, f'"{kernel.name}" splits a selection')
         )
         results.append(SpmdValue(partial.tensor, Allocation(sharding.owned), (sharding.owned,), sharding))
-    held.steps.append(SelectionMergeStep(kernel, tuple(layers), tuple(results)))
+    held.steps.append(SelectionMergeStep(tuple(layers), tuple(results), kernel))
     return tuple(results)
 
 
@@ -38,7 +39,7 @@ def _gather_layers(
     one_each = Cut(partial.partial, tuple(range(1, count)), descending)
     layered = Sharding(sharding.grid, stacked.shape, (one_each, *sharding.cuts))
     own_layer = SpmdValue(stacked, Allocation(layered.owned), (layered.owned,), layered)
-    held.steps.append(StackStep(partial, own_layer))
+    held.steps.append(StackStep((partial,), (own_layer,)))
     return held.copy(
         own_layer, ReadSet.of(replace(layered, cuts=(None, *sharding.cuts)).owned), cause, held.steps
     )

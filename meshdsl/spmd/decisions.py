@@ -1,40 +1,45 @@
-"""All that a plan decides. Its steps follow from this."""
+"""All that the planner decides. Partitioning derives the SPMD program from this and the graph."""
 
 from collections.abc import Mapping
 from copy import copy
 from dataclasses import dataclass, field, replace
 
+from meshdsl.errors import Location
 from meshdsl.graph.ir import Read
 from meshdsl.graph.kernels import Kernel, Tensor
 from meshdsl.sharding.boxes import Boxes
 from meshdsl.sharding.sharding import Sharding
 from meshdsl.spmd.kernel_partition import ReadSet, Split
 
+TensorUse = tuple[Kernel, Tensor]
+
 
 @dataclass
 class Decisions:
     splits: dict[Kernel, Split] = field(default_factory=dict)
     homes: dict[Tensor, Sharding] = field(default_factory=dict)
-    """For arguments, and the values of control flow."""
+    """The shardings of the tensors that no kernel defines: arguments, and the values of control flow."""
     required: dict[Tensor, Sharding] = field(default_factory=dict)
-    """For the tensors that annotations bind, directly or through elementwise kernels."""
-    uses: dict[tuple[Kernel, Tensor], Sharding] = field(default_factory=dict)
-    frugal: bool = False
-    """Save memory at the cost of time: fetch for each use anew, and in panels."""
+    """The shardings of the tensors that annotations bind, directly or through elementwise kernels."""
+    uses: dict[TensorUse, Sharding] = field(default_factory=dict)
+    locations: dict[Tensor | TensorUse, Location | None] = field(default_factory=dict)
+    """Where a directive demands the sharding of a tensor or of a use."""
+    low_memory: bool = False
+    """Save memory at the cost of time: fetch for each use anew, and use SUMMA wherever it applies."""
     panels: set[Kernel] = field(default_factory=set)
-    """The kernels that each add one panel of a product."""
-    ahead: dict[Kernel, dict[Tensor, ReadSet]] = field(default_factory=dict)
-    """What is fetched before a kernel, for those that follow it too."""
-    kept: dict[Tensor, list[Boxes]] = field(default_factory=dict)
-    """For values that a loop carries: the parts of a halo that go round with them."""
+    """The kernels that each add one SUMMA panel of a product."""
+    prefetches: dict[Kernel, dict[Tensor, ReadSet]] = field(default_factory=dict)
+    """The ghost zones that are fetched before the first kernel of a temporal block."""
+    carried_halos: dict[Tensor, list[Boxes]] = field(default_factory=dict)
+    """For loop-carried values: the parts of the halo that stay valid from one iteration to the next."""
 
     def copy(self) -> "Decisions":
         return Decisions(**{name: copy(value) for name, value in vars(self).items()})
 
-    def twin(self, tensor: Tensor) -> Tensor:
-        """A new tensor, about which the same is decided."""
-        self.extend_to({}, {tensor: (twin := replace(tensor))})
-        return twin
+    def clone(self, tensor: Tensor) -> Tensor:
+        """A new tensor with the same decisions."""
+        self.extend_to({}, {tensor: (clone := replace(tensor))})
+        return clone
 
     def extend_to(
         self, steps: Mapping[Kernel | Read, Kernel | Read], tensors: Mapping[Tensor, Tensor]

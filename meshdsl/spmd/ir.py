@@ -1,24 +1,31 @@
-"""A plan's steps: what every rank does, in order, to its own part of each tensor."""
+"""The SPMD IR: the steps that every rank runs, in order, on its own part of each tensor.
 
-from collections.abc import Iterator
-from dataclasses import dataclass, field
-from typing import TypeAlias
+Values are in SSA form, and control flow has regions, as in MLIR. The kinds of step are in `steps.py`.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import KW_ONLY, dataclass, field, replace
+from typing import ClassVar, Self, TypeVar
+
+import numpy as np
 
 from meshdsl.collectives.selection import Exchange
-from meshdsl.graph.ir import Argument, Control
-from meshdsl.graph.kernels import Kernel, Tensor
-from meshdsl.graph.statements import Check
-from meshdsl.scalar.expressions import Symbol
+from meshdsl.errors import Location
+from meshdsl.graph.ir import Argument
+from meshdsl.graph.kernels import Tensor
 from meshdsl.sharding.boxes import Boxes
 from meshdsl.sharding.grid import Axes
 from meshdsl.sharding.sharding import Sharding
-from meshdsl.spmd.kernel_partition import Split
-from meshdsl.spmd.resharding import Delivery
-from meshdsl.support.element_types import Mask
+from meshdsl.spmd.kernel_partition import ReadSet
+from meshdsl.support.element_types import Floats, Integers
+from meshdsl.topology.network import Network
+
+_FREE = np.zeros(1)
+"""No cost on any rank. It broadcasts."""
 
 
 class Allocation:
-    """The boxes that ranks have room for. Values that take one another's place share it, so it only grows."""
+    """The box that each rank has room for. Values that share a buffer merge theirs, by union-find."""
 
     def __init__(self, boxes: Boxes) -> None:
         self._boxes = boxes
@@ -51,98 +58,14 @@ class SpmdValue:
     tensor: Tensor
     storage: Allocation
     valid: tuple[Boxes, ...]
-    """The elements whose values are there."""
+    """The elements that are up to date on each rank: its shard, and any halo."""
     sharding: Sharding | None = None
-    """Who owns what. A copy that was fetched for one kernel has no owners."""
+    """None for a copy that was fetched for a kernel, which no rank owns."""
     partial: Axes = ()
+    """The mesh axes along which the ranks hold partial sums."""
 
 
-@dataclass(frozen=True, eq=False)
-class AllocateStep:
-    result: SpmdValue
-
-
-@dataclass(frozen=True, eq=False)
-class ExchangeStep:
-    """An exchange, with any copying within ranks."""
-
-    source: SpmdValue
-    result: SpmdValue
-    in_place: bool
-    delivery: Delivery
-    exchange: Exchange | None
-    cause: str
-    is_halo: bool = False
-
-    @property
-    def kind(self) -> str:
-        return "halo" if self.is_halo else self.exchange.kind if self.exchange else "copy"
-
-
-@dataclass(frozen=True, eq=False)
-class CombinedExchangeStep:
-    """Moves in place that share one exchange, whose demand has their pieces one after another."""
-
-    moves: tuple[ExchangeStep, ...]
-    exchange: Exchange
-
-
-@dataclass(frozen=True, eq=False)
-class RelabelStep:
-    """The same elements in the same place, under another name or with other owners."""
-
-    source: SpmdValue
-    result: SpmdValue
-
-
-@dataclass(frozen=True, eq=False)
-class IdentityInitStep:
-    """All but the first ranks of a reduction replace their part by the identity."""
-
-    source: SpmdValue
-    result: SpmdValue
-    first: Mask
-    combiner: str
-
-
-@dataclass(frozen=True, eq=False)
-class KernelStep:
-    split: Split
-    operands: tuple[SpmdValue, ...]
-    results: tuple[SpmdValue, ...]
-
-
-@dataclass(frozen=True, eq=False)
-class StackStep:
-    """Each rank's partial result becomes its own layer of a tensor with one more dimension."""
-
-    source: SpmdValue
-    result: SpmdValue
-
-
-@dataclass(frozen=True, eq=False)
-class SelectionMergeStep:
-    """A selection's body merges the layers of its stacked partial results, in order."""
-
-    kernel: Kernel
-    operands: tuple[SpmdValue, ...]
-    results: tuple[SpmdValue, ...]
-
-
-@dataclass(frozen=True, eq=False)
-class ReadScalarStep:
-    source: SpmdValue
-    symbol: Symbol
-
-
-@dataclass(frozen=True, eq=False)
-class WaitStep:
-    """Waits for exchanges, which have travelled since their own steps, and gives their buffers back."""
-
-    exchanges: tuple[ExchangeStep | CombinedExchangeStep, ...]
-    beside: tuple[KernelStep, ...]
-    sources: tuple[SpmdValue, ...]
-    results: tuple[SpmdValue, ...]
+Values = tuple[SpmdValue, ...]
 
 
 @dataclass(eq=False)
@@ -153,32 +76,115 @@ class SpmdRegion:
 
 
 @dataclass(frozen=True, eq=False)
-class ControlStep:
-    control: Control
-    inits: list[SpmdValue]
-    regions: list[SpmdRegion]
-    results: list[SpmdValue]
+class SpmdStep:
+    """The interface through which the analyses, the printer and the verifier see every step.
+
+    By default a step costs nothing, and puts its results in new buffers.
+    """
+
+    operands: Values
+    results: Values
+    _: KW_ONLY
+    regions: tuple[SpmdRegion, ...] = ()
+    exchange: Exchange | None = None
+    """Its communication, with the chosen algorithm. None if it sends nothing."""
+    cause: str = ""
+    """Why the plan has it, for reports."""
+
+    is_barrier: ClassVar[bool] = False
+    """No step may be moved past it."""
+    copies_on_write: ClassVar[bool] = True
+    """It works on a copy, rather than overwrite a read-only argument."""
+
+    @property
+    def kind(self) -> str:
+        """Its mnemonic in the printed IR."""
+        raise NotImplementedError
+
+    @property
+    def attributes(self) -> list[str]:
+        """What is printed after its operands."""
+        return []
+
+    @property
+    def name(self) -> str:
+        return ", ".join(dict.fromkeys(value.tensor.name for value in self.results))
+
+    @property
+    def location(self) -> Location:
+        return self.results[0].tensor.buffer.location
+
+    @property
+    def source(self) -> SpmdValue:
+        """The only operand."""
+        (operand,) = self.operands
+        return operand
+
+    @property
+    def result(self) -> SpmdValue:
+        """The only result."""
+        (result,) = self.results
+        return result
+
+    @property
+    def reads(self) -> Values:
+        return self.operands + tuple(value for region in self.regions for value in region.yields)
+
+    @property
+    def read_sets(self) -> Sequence[ReadSet]:
+        """For each operand, the elements that it must hold. Empty if the step doesn't say."""
+        return ()
+
+    @property
+    def tied(self) -> Values:
+        """For each result, the operand whose buffer it takes over. Empty if the results get new buffers."""
+        return ()
+
+    @property
+    def overwrites(self) -> Values:
+        return self.tied
+
+    @property
+    def awaited(self) -> tuple["SpmdStep", ...]:
+        """The earlier steps that run asynchronously until this one."""
+        return ()
+
+    def with_values(self, operands: Values, results: Values) -> Self:
+        return replace(self, operands=operands, results=results)
+
+    @property
+    def repeats(self) -> float:
+        """How often each region runs for one run of the step."""
+        return 1
+
+    @property
+    def estimated(self) -> bool:
+        """Whether its repeats, or its bytes, depend on values at run time."""
+        return False
+
+    def compute_seconds(self, network: Network) -> Floats:
+        """Each rank's time for one run."""
+        return _FREE
+
+    def hidden_seconds(self, network: Network) -> float:
+        """The time that is saved because the awaited steps ran beside others."""
+        return 0.0
+
+    def operations(self) -> Floats:
+        """Each rank's scalar operations in one run."""
+        return _FREE
+
+    def scratch_bytes(self) -> Integers | None:
+        """Each rank's temporary memory, which is held until the step completes."""
+        return None
 
 
-SpmdStep: TypeAlias = (
-    AllocateStep
-    | ExchangeStep
-    | CombinedExchangeStep
-    | WaitStep
-    | RelabelStep
-    | IdentityInitStep
-    | KernelStep
-    | StackStep
-    | SelectionMergeStep
-    | ReadScalarStep
-    | Check
-    | ControlStep
-)
+StepT = TypeVar("StepT", bound=SpmdStep)
 
 
 @dataclass(frozen=True, eq=False)
 class SpmdArgument:
-    """An argument or a parameter, as it comes in and, if it changes, as it goes back."""
+    """An argument or a parameter: its value on entry and, if the program changes it, on return."""
 
     argument: Argument
     given: SpmdValue
@@ -198,19 +204,34 @@ class SpmdProgram:
     def ports(self) -> list[SpmdArgument]:
         return [*self.arguments, *self.parameters]
 
+    @property
+    def body(self) -> SpmdRegion:
+        """The whole program as a region, which yields the changed arguments and the results."""
+        changed = [port.final for port in self.ports if port.final]
+        return SpmdRegion([port.given for port in self.ports], self.steps, changed + self.results)
 
-def moves_of(step: ExchangeStep | CombinedExchangeStep) -> tuple[ExchangeStep, ...]:
-    return step.moves if isinstance(step, CombinedExchangeStep) else (step,)
+    def find(self, kind: type[StepT]) -> list[tuple[StepT, float]]:
+        """The steps of one kind at any depth, each with how often it runs."""
+        return [(step, count) for step, count, _ in walk(self.steps) if isinstance(step, kind)]
+
+    def rewritten(self, change: Callable[[SpmdRegion], list[SpmdStep]]) -> Self:
+        """With the steps of each region replaced, inner regions first."""
+
+        def visit(region: SpmdRegion) -> SpmdRegion:
+            steps = [
+                replace(step, regions=tuple(map(visit, step.regions))) if step.regions else step
+                for step in region.steps
+            ]
+            return replace(region, steps=change(replace(region, steps=steps)))
+
+        return replace(self, steps=visit(self.body).steps)
 
 
 def walk(
     steps: list[SpmdStep], count: float = 1, estimated: bool = False
 ) -> Iterator[tuple[SpmdStep, float, bool]]:
-    """Every step at any depth, with how often it runs and whether that is an estimate."""
+    """Every step in pre-order, with how often it runs and whether that is an estimate."""
     for step in steps:
         yield step, count, estimated
-        if isinstance(step, ControlStep):
-            for region in step.regions:
-                yield from walk(
-                    region.steps, count * step.control.repeats, estimated or step.control.estimated
-                )
+        for region in step.regions:
+            yield from walk(region.steps, count * step.repeats, estimated or step.estimated)

@@ -1,4 +1,4 @@
-"""Turn decisions into steps."""
+"""The SPMD partitioner: turn a graph and its decisions into steps, with the exchanges that they need."""
 
 from collections import defaultdict
 from dataclasses import replace
@@ -8,54 +8,32 @@ from meshdsl.graph.analysis.reductions import ARG_REDUCTION, addition
 from meshdsl.graph.ir import Alias, Argument, Control, Graph, Read
 from meshdsl.graph.kernels import Kernel, Operand, Output, Tensor
 from meshdsl.graph.statements import Check
-from meshdsl.planner.constraints import Constraints
 from meshdsl.sharding.boxes import Boxes
 from meshdsl.sharding.grid import Grid
 from meshdsl.sharding.sharding import Sharding
 from meshdsl.spmd.argmax import select
-from meshdsl.spmd.collective_selection import CollectiveSelector
-from meshdsl.spmd.decisions import Decisions
-from meshdsl.spmd.ir import (
-    Allocation,
-    ControlStep,
-    IdentityInitStep,
-    KernelStep,
-    ReadScalarStep,
-    SpmdArgument,
-    SpmdProgram,
-    SpmdRegion,
-    SpmdValue,
-)
+from meshdsl.spmd.decisions import Decisions, TensorUse
+from meshdsl.spmd.ir import Allocation, SpmdArgument, SpmdProgram, SpmdRegion, SpmdValue
 from meshdsl.spmd.kernel_partition import ReadSet, Split
 from meshdsl.spmd.residency import ResidencyTracker
+from meshdsl.spmd.steps import AssertStep, ControlStep, IdentityInitStep, KernelStep, ReadScalarStep
 from meshdsl.spmd.use_shardings import sole_wanted_shardings
 
 
-def schedule(
-    graph: Graph, grid: Grid, constraints: Constraints, decisions: Decisions, algorithms: CollectiveSelector
-) -> SpmdProgram:
-    return _Scheduler(graph, grid, constraints, decisions, algorithms).schedule()
+def partition(graph: Graph, grid: Grid, decisions: Decisions) -> SpmdProgram:
+    """Its exchanges have no algorithms yet."""
+    return _Partitioner(graph, grid, decisions).run()
 
 
-class _Scheduler:
-    def __init__(
-        self,
-        graph: Graph,
-        grid: Grid,
-        constraints: Constraints,
-        decisions: Decisions,
-        algorithms: CollectiveSelector,
-    ) -> None:
-        self._graph = graph
-        self._grid = grid
-        self._constraints = constraints
-        self._decisions = decisions
+class _Partitioner:
+    def __init__(self, graph: Graph, grid: Grid, decisions: Decisions) -> None:
+        self._graph, self._grid, self._decisions = graph, grid, decisions
         needs: dict[Tensor, list[ReadSet]] = defaultdict(list)
         for kernel, split in decisions.splits.items():
             for tensor, need in split.input_needs.items():
                 if (kernel, tensor) not in decisions.uses and kernel not in decisions.panels:
                     needs[tensor].append(need)
-        self._held = ResidencyTracker(algorithms, needs, decisions.frugal)
+        self._held = ResidencyTracker(needs, decisions.low_memory)
         self._terms = {
             each.tensor
             for split in decisions.splits.values()
@@ -65,7 +43,7 @@ class _Scheduler:
         self._wanted = sole_wanted_shardings(graph, decisions)
         self._shardings: dict[Tensor, Sharding] = {}
 
-    def schedule(self) -> SpmdProgram:
+    def run(self) -> SpmdProgram:
         graph = self._graph
         given = {each.tensor: self._at_home(each.tensor) for each in (*graph.arguments, *graph.parameters)}
         for local in given.values():
@@ -92,18 +70,21 @@ class _Scheduler:
 
     def _at_home(self, tensor: Tensor, storage: Allocation | None = None) -> SpmdValue:
         sharding = self._decisions.homes[tensor]
-        valid = (sharding.owned, *self._decisions.kept.get(tensor, ()))
+        valid = (sharding.owned, *self._decisions.carried_halos.get(tensor, ()))
         return SpmdValue(tensor, storage or Allocation(sharding.owned), valid, sharding)
 
     def _define(self, local: SpmdValue) -> None:
         tensor = local.tensor
         self._held.define(local)
         if sharding := self._decisions.required.get(tensor):
-            required = self._constraints.tensors.get(tensor)
-            cause = f"the directive at {required.location}" if required else "keeps an annotated sharding"
+            cause = self._cause(tensor, "keeps an annotated sharding")
             self._held.define(local := self._held.reshard(tensor, sharding, cause))
         assert local.sharding
         self._shardings[tensor] = local.sharding
+
+    def _cause(self, bound: Tensor | TensorUse, otherwise: str) -> str:
+        locations = self._decisions.locations
+        return f"the directive at {locations[bound]}" if bound in locations else otherwise
 
     def _add_steps(self, steps: list[source.Node]) -> None:
         for step in steps:
@@ -114,18 +95,16 @@ class _Scheduler:
                     self._add_alias(step)
                 case Read():
                     whole = ReadSet.of(Boxes.whole((1,), self._grid.size))
-                    self._held.steps.append(
-                        ReadScalarStep(self._held.fetch(step.tensor, whole, "read as a scalar"), step.symbol)
-                    )
+                    scalar = self._held.fetch(step.tensor, whole, "read as a scalar")
+                    self._held.steps.append(ReadScalarStep((scalar,), (), step.symbol))
                 case Check():
-                    self._held.steps.append(step)
+                    self._held.steps.append(AssertStep((), (), step))
                 case Control():
                     self._add_control(step)
 
     def _add_alias(self, alias: Alias) -> None:
         sharding = self._decisions.required.get(alias.result) or self._shardings.get(alias.source)
-        required = self._constraints.tensors.get(alias.result)
-        cause = f"the directive at {required.location}" if required else "renamed"
+        cause = self._cause(alias.result, "renamed")
         local = self._held.reshard(
             alias.source, sharding or Sharding.replicated(self._grid, alias.result.shape), cause
         )
@@ -148,7 +127,7 @@ class _Scheduler:
             return [
                 held.top_up(
                     held.deliver(tensor, self._decisions.homes[to], storages[to], cause),
-                    self._decisions.kept.get(to, ()),
+                    self._decisions.carried_halos.get(to, ()),
                     "the loop reads it, and never writes it",
                 )
                 for tensor, to in pairs
@@ -165,19 +144,15 @@ class _Scheduler:
             self._add_steps(block.nodes)
             region.yields = delivered(block.yields)
         held.steps = outer
-        flow = ControlStep(
-            control,
-            delivered(control.inits),
-            regions,
-            [self._at_home(each, storages[each]) for each in control.results],
-        )
-        outer.append(flow)
-        for local in flow.results:
+        inits = tuple(delivered(control.inits))
+        results = tuple(self._at_home(each, storages[each]) for each in control.results)
+        outer.append(ControlStep(inits, results, control, regions=tuple(regions)))
+        for local in results:
             self._define(local)
 
     def _add_kernel(self, split: Split) -> None:
         kernel, held, cause = split.kernel, self._held, f'needed by "{split.kernel.name}"'
-        for tensor, need in self._decisions.ahead.get(kernel, {}).items():
+        for tensor, need in self._decisions.prefetches.get(kernel, {}).items():
             held.fetch(tensor, need, "needed by the steps of a pass")
         sources = {each.tensor: self._as_used(kernel, each.tensor) for each in kernel.operands}
         apart = kernel in self._decisions.panels
@@ -193,7 +168,7 @@ class _Scheduler:
         ]
 
         results = tuple(_result(split, *pair) for pair in zip(kernel.outputs, targets, strict=True))
-        held.steps.append(KernelStep(split, (*operands, *targets), results))
+        held.steps.append(KernelStep((*operands, *targets), results, split))
         held.release(sources.values())
         if results[0].partial and kernel.outputs[0].combiner == ARG_REDUCTION:
             results = select(split, results, held)
@@ -211,10 +186,7 @@ class _Scheduler:
         """The tensor, or a stand-in with the sharding that a directive gives this one use."""
         if tensor.undefined or not (sharding := self._decisions.uses.get((kernel, tensor))):
             return tensor
-        required = self._constraints.uses.get((kernel, tensor))
-        local = self._held.reshard(
-            tensor, sharding, f"the directive at {required.location}" if required else "a directive"
-        )
+        local = self._held.reshard(tensor, sharding, self._cause((kernel, tensor), "a directive"))
         self._held.define(stand_in := self._held.rename(local, replace(tensor)))
         return stand_in.tensor
 
@@ -229,7 +201,7 @@ class _Scheduler:
         if output.combiner and split.needs_seeding(output):
             first = self._grid.positions(split.reduced_axes(output)) == 0
             seeded = SpmdValue(tensor, local.storage, (need.window,), partial=split.reduced_axes(output))
-            self._held.steps.append(IdentityInitStep(local, seeded, first, output.combiner))
+            self._held.steps.append(IdentityInitStep((local,), (seeded,), first, output.combiner))
             return seeded
         return local
 

@@ -11,9 +11,10 @@ from meshdsl.graph.kernels import Tensor
 from meshdsl.sharding.boxes import Boxes, uncovered
 from meshdsl.sharding.sharding import Sharding
 from meshdsl.spmd import resharding
-from meshdsl.spmd.collective_selection import CollectiveSelector
-from meshdsl.spmd.ir import AllocateStep, Allocation, ExchangeStep, RelabelStep, SpmdStep, SpmdValue
+from meshdsl.spmd.communication_steps import ExchangeStep
+from meshdsl.spmd.ir import Allocation, SpmdStep, SpmdValue
 from meshdsl.spmd.kernel_partition import ReadSet
+from meshdsl.spmd.steps import AllocateStep, RelabelStep
 from meshdsl.support.element_types import Mask
 
 _SLACK = 1.25
@@ -21,12 +22,9 @@ _SLACK = 1.25
 
 
 class ResidencyTracker:
-    def __init__(
-        self, algorithms: CollectiveSelector, future_needs: Mapping[Tensor, Sequence[ReadSet]], frugal: bool
-    ) -> None:
-        self._algorithms = algorithms
+    def __init__(self, future_needs: Mapping[Tensor, Sequence[ReadSet]], low_memory: bool) -> None:
         self._future_needs = future_needs
-        self._frugal = frugal
+        self._low_memory = low_memory
         self._owners: dict[Tensor, SpmdValue] = {}
         self._copies: dict[Tensor, list[SpmdValue]] = {}
         self._scopes: dict[Tensor, list[SpmdStep]] = {}
@@ -41,7 +39,7 @@ class ResidencyTracker:
 
     def release(self, tensors: Iterable[Tensor]) -> None:
         """Where memory is short, the copies that were fetched of these are not kept for later users."""
-        for tensor in tensors if self._frugal else ():
+        for tensor in tensors if self._low_memory else ():
             self._copies[tensor] = []
 
     def has_room(self, tensor: Tensor, window: Boxes) -> bool:
@@ -51,11 +49,11 @@ class ResidencyTracker:
         return self._relabel(local, replace(local, tensor=tensor))
 
     def _relabel(self, source: SpmdValue, result: SpmdValue) -> SpmdValue:
-        self.steps.append(RelabelStep(source, result))
+        self.steps.append(RelabelStep((source,), (result,)))
         return result
 
     def allocate(self, tensor: Tensor, storage: Allocation, sharding: Sharding | None = None) -> SpmdValue:
-        self.steps.append(step := AllocateStep(SpmdValue(tensor, storage, (), sharding)))
+        self.steps.append(step := AllocateStep((), (SpmdValue(tensor, storage, (), sharding),)))
         return step.result
 
     def fetch(self, tensor: Tensor, need: ReadSet, cause: str) -> SpmdValue:
@@ -68,7 +66,7 @@ class ResidencyTracker:
                 return local
         if need.apart or not self._extends(owner, need.window):
             self._copies[tensor].append(
-                self.copy(owner, need, cause, self.steps if self._frugal else self._scopes[tensor])
+                self.copy(owner, need, cause, self.steps if self._low_memory else self._scopes[tensor])
             )
             return self._copies[tensor][-1]
         # One exchange serves every stencil that reads this tensor.
@@ -98,9 +96,8 @@ class ResidencyTracker:
         """A copy of elements that the ranks hold, in their shards or their halos. It sends nothing."""
         parts = uncovered(need.parts, ())
         result = SpmdValue(local.tensor, Allocation(need.window), tuple(parts))
-        self.steps.append(
-            ExchangeStep(local, result, False, resharding.copying(parts, local.tensor.itemsize), None, cause)
-        )
+        delivery = resharding.copying(parts, local.tensor.itemsize)
+        self.steps.append(ExchangeStep((local,), (result,), False, delivery, cause=cause))
         return result
 
     def reshard(self, tensor: Tensor, sharding: Sharding, cause: str) -> SpmdValue:
@@ -146,8 +143,7 @@ class ResidencyTracker:
         assert found
         result = SpmdValue(partial.tensor, partial.storage, (sharding.owned,), sharding)
         width = math.gcd(*(len(box[-1]) for box in found.boxes)) if by_rows else 0
-        exchange = self._algorithms.choose(partial.tensor, found.demand, combiner=combiner, row_width=width)
-        self.steps.append(ExchangeStep(partial, result, True, found, exchange, cause))
+        self.steps.append(ExchangeStep((partial,), (result,), True, found, row_width=width, cause=cause))
         return result
 
     def _extends(self, owner: SpmdValue, window: Boxes) -> bool:
@@ -174,8 +170,7 @@ class ResidencyTracker:
     ) -> ExchangeStep:
         assert source.sharding
         found = self._fetching(source.sharding, tuple(lacking), source.tensor.itemsize)
-        exchange = self._algorithms.choose(source.tensor, found.demand, is_halo)
-        return ExchangeStep(source, result, in_place, found, exchange, cause, is_halo)
+        return ExchangeStep((source,), (result,), in_place, found, is_halo, cause=cause)
 
 
 def _is_near(owned: Boxes, window: Boxes, shape: tuple[int, ...]) -> bool:

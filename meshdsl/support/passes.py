@@ -54,7 +54,11 @@ class Stage(Generic[IR]):
         """Runs one pass, which may also be the conversion from the stage before."""
         start = time.perf_counter()
         result = make()
-        seconds = time.perf_counter() - start
+        self.report(name, time.perf_counter() - start, result)
+        return result
+
+    def report(self, name: str, seconds: float, result: IR) -> None:
+        """Prints and verifies what a pass has made, as far as that is asked for."""
         is_printed = not {"all", self.name, name}.isdisjoint(os.environ.get(PRINT_IR, "").split(","))
         if is_printed:
             heading = f"// ----- {self.name} IR after {name} ({1e3 * seconds:.1f} ms) -----"
@@ -66,7 +70,6 @@ class Stage(Generic[IR]):
                 self.verify(result)
             except InvalidIR as finding:
                 raise InvalidIR(f"The {self.name} IR is invalid after {name}: {finding}") from finding
-        return result
 
     def run_all(self, passes: Mapping[str, Callable[[IR], IR]], program: IR) -> IR:
         for name, transform in passes.items():

@@ -13,7 +13,7 @@ from meshdsl.collectives.algorithms.registry import ALGORITHMS
 from meshdsl.collectives.selection import choose
 from meshdsl.emit.communication.tables import tabulate
 from meshdsl.runtime.array import part
-from meshdsl.spmd.ir import ExchangeStep
+from meshdsl.spmd.communication_steps import ExchangeStep
 from tests.collectives.checker import check
 from tests.collectives.simulator import simulate
 
@@ -63,7 +63,7 @@ def planned(ranks):
 
 
 def exchanging_moves(plan):
-    return [step for step in plan._schedule.steps if isinstance(step, ExchangeStep) and step.exchange]
+    return [step for step in plan._data.spmd.steps if isinstance(step, ExchangeStep) and step.exchange]
 
 
 def check_tables(move, tables):

@@ -16,15 +16,16 @@ from meshdsl.mlir.build import create
 from meshdsl.mlir.indices import DYNAMIC, index, slice_arguments
 from meshdsl.mlir.marks import EXCHANGE, FINISHES
 from meshdsl.mlir.traversal import operations
-from meshdsl.spmd.collective_selection import MPI_OPERATIONS
-from meshdsl.spmd.ir import CombinedExchangeStep, ExchangeStep, SpmdValue, WaitStep, moves_of
+from meshdsl.spmd.communication_steps import CommunicationStep, ExchangeStep, WaitStep
+from meshdsl.spmd.ir import SpmdValue
+from meshdsl.spmd.passes.collective_selection import MPI_OPERATIONS
 from meshdsl.support.element_types import Integers
 
 
 def exchange(
     functions: Functions,
     name: str,
-    step: ExchangeStep | CombinedExchangeStep,
+    step: CommunicationStep,
     sources: Sequence[ir.Value],
     borrowed: Collection[SpmdValue],
 ) -> list[ir.Value]:
@@ -33,7 +34,7 @@ def exchange(
     For a `borrowed` argument, bufferization is told that nothing is written. That holds for its halo, which
     is no part of the caller's array, and it saves a copy of the whole argument.
     """
-    moves = moves_of(step)
+    moves = step.parts
     targets = [move.result for move in moves if not move.in_place]
     operands, locals = [*sources, *map(allocate, targets)], [*(move.source for move in moves), *targets]
     with functions.define(
@@ -54,7 +55,7 @@ def exchange(
 def finish(functions: Functions, name: str, step: WaitStep, values: Sequence[ir.Value]) -> list[ir.Value]:
     """It changes nothing, so the program is right as it stands. Lowering lets the exchanges run up to it."""
     with functions.define(
-        name, [each.type for each in values], [x.tensor.name for x in step.sources], inline=False
+        name, [each.type for each in values], [x.tensor.name for x in step.operands], inline=False
     ) as function:
         function.results = function.arguments
     _mark_accesses(function, ["read"] * len(values))

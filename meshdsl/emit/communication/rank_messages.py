@@ -14,7 +14,7 @@ from meshdsl.collectives.rounds import Transfer
 from meshdsl.collectives.spec import Piece
 from meshdsl.emit.communication.message_sizes import MessageSizes
 from meshdsl.sharding.boxes import Box
-from meshdsl.spmd.ir import ExchangeStep
+from meshdsl.spmd.communication_steps import ExchangeStep
 from meshdsl.support.element_types import Integers
 
 Place = int

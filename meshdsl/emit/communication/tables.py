@@ -14,7 +14,7 @@ from meshdsl.collectives.selection import Exchange
 from meshdsl.emit.communication.chunking import in_steps
 from meshdsl.emit.communication.message_sizes import MessageSizes
 from meshdsl.emit.communication.rank_messages import Itinerary, Part, Region
-from meshdsl.spmd.ir import ExchangeStep
+from meshdsl.spmd.communication_steps import ExchangeStep
 from meshdsl.support.element_types import Integers
 
 

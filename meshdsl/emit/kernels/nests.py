@@ -24,8 +24,8 @@ from meshdsl.mlir.marks import LONG_SUMS, NEST, RESHAPE
 from meshdsl.mlir.scalars import Scope
 from meshdsl.scalar.expressions import Scalar, Symbol, Variable, as_scalar, binary, compare
 from meshdsl.sharding.boxes import Boxes
-from meshdsl.spmd.ir import KernelStep
 from meshdsl.spmd.kernel_partition import Split
+from meshdsl.spmd.steps import KernelStep
 from meshdsl.support.element_types import Integers
 
 _LONG_SUM = 16

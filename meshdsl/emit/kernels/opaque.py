@@ -12,7 +12,7 @@ from meshdsl.mlir.build import cast
 from meshdsl.mlir.indices import index
 from meshdsl.mlir.scalars import Scope
 from meshdsl.mlir.traversal import operations
-from meshdsl.spmd.ir import KernelStep
+from meshdsl.spmd.steps import KernelStep
 
 
 class Whole(Called):

@@ -12,7 +12,7 @@ from meshdsl.graph.kernels import LinalgBody
 from meshdsl.mlir.build import fill, generic, inside
 from meshdsl.mlir.scalars import Scope
 from meshdsl.sharding.boxes import Boxes
-from meshdsl.spmd.ir import IdentityInitStep, SelectionMergeStep, StackStep
+from meshdsl.spmd.steps import IdentityInitStep, SelectionMergeStep, StackStep
 
 
 def seed(step: IdentityInitStep, value: ir.Value) -> ir.Value:

@@ -10,7 +10,7 @@ from meshdsl.graph.statements import For, Load, Store
 from meshdsl.scalar.expressions import Scalar, as_integer
 from meshdsl.scalar.linear import linear
 from meshdsl.sharding.boxes import Boxes
-from meshdsl.spmd.ir import KernelStep
+from meshdsl.spmd.steps import KernelStep
 
 
 def only_reshapes(run: KernelStep, body: NestBody) -> bool:

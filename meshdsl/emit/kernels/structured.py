@@ -15,8 +15,8 @@ from meshdsl.mlir.indices import index
 from meshdsl.mlir.scalars import Scope, parse_attributes
 from meshdsl.scalar.expressions import post_order
 from meshdsl.sharding.boxes import Boxes
-from meshdsl.spmd.ir import KernelStep
 from meshdsl.spmd.kernel_partition import Split
+from meshdsl.spmd.steps import KernelStep
 
 
 class LinalgEmitter:

@@ -14,7 +14,8 @@ from meshdsl.report.memory import MemoryUse
 from meshdsl.report.timeline import Timeline
 from meshdsl.sharding.boxes import Boxes
 from meshdsl.sharding.sharding import Sharding
-from meshdsl.spmd.ir import CombinedExchangeStep, ExchangeStep, SpmdProgram, moves_of, walk
+from meshdsl.spmd.communication_steps import CommunicationStep
+from meshdsl.spmd.ir import SpmdProgram
 
 _MOST_TENSORS = 6
 
@@ -57,14 +58,11 @@ def tiled(schedule: SpmdProgram, tensor: Tensor) -> Tiled:
 
 def _with_halo(schedule: SpmdProgram, tensor: Tensor) -> Boxes | None:
     """The storage that halos arrive in. A loop's values share it with the tensor that they start from."""
-    steps = [
-        step for step, _, _ in walk(schedule.steps) if isinstance(step, ExchangeStep | CombinedExchangeStep)
-    ]
     given = {port.given.storage.root for port in schedule.arguments if port.given.tensor is tensor}
     halos = (
         move.result.storage.boxes
-        for step in steps
-        for move in moves_of(step)
+        for step, _ in schedule.find(CommunicationStep)
+        for move in step.parts
         if move.is_halo
         and (move.result.tensor.buffer is tensor.buffer or move.result.storage.root in given)
         and move.source.sharding == schedule.shardings[tensor]

@@ -1,34 +1,17 @@
 """Each rank's peak memory, from the live ranges of its buffers."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from itertools import chain
+from itertools import zip_longest
 from typing import NamedTuple
 
 import numpy as np
 
-from meshdsl.collectives.spec import Group
 from meshdsl.graph.kernels import LinalgBody
-from meshdsl.sharding.boxes import Box, Boxes
-from meshdsl.spmd.dataflow import reads
-from meshdsl.spmd.ir import (
-    AllocateStep,
-    CombinedExchangeStep,
-    ControlStep,
-    ExchangeStep,
-    IdentityInitStep,
-    KernelStep,
-    ReadScalarStep,
-    RelabelStep,
-    SelectionMergeStep,
-    SpmdProgram,
-    SpmdStep,
-    SpmdValue,
-    StackStep,
-    WaitStep,
-    walk,
-)
+from meshdsl.spmd.communication_steps import CommunicationStep
+from meshdsl.spmd.ir import SpmdProgram, SpmdStep, SpmdValue, walk
+from meshdsl.spmd.steps import KernelStep
 from meshdsl.support.element_types import Integers
 
 
@@ -75,21 +58,14 @@ class _LiveRanges:
         self.now = 0
         self.allocations: list[LiveRange] = []
         self._of: dict[SpmdValue, LiveRange] = {}
-        self._messages: dict[SpmdStep, LiveRange] = {}
+        self._scratch: dict[SpmdStep, LiveRange] = {}
         self._users = _users(schedule)
         self._overwritable: list[tuple[LiveRange, list[LiveRange], int]] = []
-        ports = schedule.ports
-        for port in ports:
+        for port in schedule.ports:
             self._allocate(port.given).writable = port.final is not None
         self._add(schedule.steps)
         self.now += 1
-        self._use(
-            [
-                *(port.given for port in ports),
-                *(port.final for port in ports if port.final),
-                *schedule.results,
-            ]
-        )
+        self._use([*schedule.body.parameters, *schedule.body.yields])
         for target, inputs, time in self._overwritable:
             if dying := [
                 each for each in inputs if each.last == time and np.array_equal(each.nbytes, target.nbytes)
@@ -146,43 +122,30 @@ class _LiveRanges:
     def _add(self, steps: list[SpmdStep]) -> None:
         for step in steps:
             self.now += 1
-            match step:
-                case AllocateStep(result):
-                    self._allocate(result)
-                case ExchangeStep(source, result) | RelabelStep(source, result) | StackStep(source, result):
-                    self._use([source])
-                    shares = isinstance(step, RelabelStep) or (
-                        isinstance(step, ExchangeStep) and step.in_place
-                    )
-                    self._of[result] = self._of[source] if shares else self._allocate(result)
-                    if isinstance(step, ExchangeStep):
-                        self._of[result].is_copy |= not shares
-                        nbytes = _scratch(step) * result.tensor.itemsize
-                        self._messages[step] = LiveRange("messages", nbytes, self.now, self.now)
-                        self.allocations.append(self._messages[step])
-                case CombinedExchangeStep(moves):
-                    self._use(reads(step))
-                    self._of.update((move.result, self._of[move.source]) for move in moves)
-                case WaitStep(exchanges, _, sources, results):
-                    self._use(sources)
-                    self._of.update(zip(results, map(self._of.__getitem__, sources), strict=True))
-                    for each in filter(None, map(self._messages.get, exchanges)):
-                        each.last = self.now
-                case IdentityInitStep(source, result):
-                    self._update(source, result)
-                case KernelStep(_, operands, results) | SelectionMergeStep(_, operands, results):
-                    self._use(operands)
-                    for target, result in zip(operands[-len(results) :], results, strict=True):
-                        self._update(target, result)
-                    if isinstance(step, KernelStep):
-                        self._follow_lowering(step)
-                case ReadScalarStep(source):
-                    self._use([source])
-                case ControlStep():
-                    self._add_flow(step)
+            if step.regions:
+                self._add_regions(step)
+                continue
+            self._use(step.operands)
+            self._define(step)
+            if (nbytes := step.scratch_bytes()) is not None:
+                self._scratch[step] = LiveRange("messages", nbytes, self.now, self.now)
+                self.allocations.append(self._scratch[step])
+            for each in filter(None, map(self._scratch.get, step.awaited)):
+                each.last = self.now
+            if isinstance(step, KernelStep):
+                self._follow_lowering(step)
 
-    def _add_flow(self, flow: ControlStep) -> None:
-        start, entering = self.now, flow.inits
+    def _define(self, step: SpmdStep) -> None:
+        for result, operand in zip_longest(step.results, step.tied):
+            if operand is None:
+                self._allocate(result).is_copy = isinstance(step, CommunicationStep)
+            elif step.overwrites and step.copies_on_write:
+                self._update(operand, result)
+            else:
+                self._of[result] = self._of[operand]
+
+    def _add_regions(self, flow: SpmdStep) -> None:
+        start, entering = self.now, list(flow.operands)
         for region in flow.regions:
             for source, parameter in zip(entering, region.parameters, strict=False):
                 self._update(source, parameter)
@@ -200,9 +163,9 @@ class _LiveRanges:
 def _users(schedule: SpmdProgram) -> dict[SpmdValue, list[SpmdStep | None]]:
     users: dict[SpmdValue, list[SpmdStep | None]] = defaultdict(list)
     for step, _, _ in walk(schedule.steps):
-        for local in dict.fromkeys(reads(step)):
+        for local in dict.fromkeys(step.reads):
             users[local].append(step)
-    for local in (*schedule.results, *(port.final for port in schedule.arguments if port.final)):
+    for local in schedule.body.yields:
         users[local].append(None)
     return users
 
@@ -216,28 +179,3 @@ def _absorbs(user: SpmdStep | None, local: SpmdValue) -> bool:
     }
     product = len(kernel.inputs) > 1 and kernel.outputs[0].combiner
     return len(accesses) == 1 and kernel.iterations == local.tensor.buffer.size and not product
-
-
-def _scratch(move: ExchangeStep) -> Integers:
-    """The elements that each rank packs, or receives before it combines them."""
-    source, target, found = move.source.storage.boxes, move.result.storage.boxes, move.delivery
-    elements = _packed([piece.holders for piece in found.demand.pieces], found.boxes, source)
-    elements += _packed(
-        [each.ranks for each in found.arrivals], [each.box for each in found.arrivals], target
-    )
-    if move.exchange and found.demand.reduces and move.exchange.rounds:
-        first = move.exchange.rounds[0]
-        np.add.at(elements, first.targets, first.nbytes // found.demand.itemsize)
-    return elements
-
-
-def _packed(groups: Sequence[Group], boxes: Sequence[Box], stored: Boxes) -> Integers:
-    """For each rank, the volume of its boxes that don't lie in one run of its storage."""
-    if not boxes:
-        return np.zeros(len(stored), np.int64)
-    ranks = np.fromiter(chain.from_iterable(groups), np.int64)
-    extents = np.fromiter(map(len, chain.from_iterable(boxes)), np.int64).reshape(len(boxes), -1)
-    sizes = np.repeat(extents, list(map(len, groups)), axis=0)
-    inner = np.cumsum(sizes > 1, axis=1) > (sizes > 1)
-    scattered = (inner & (sizes != stored.sizes[ranks])).any(axis=1)
-    return np.bincount(ranks, sizes.prod(axis=1) * scattered, len(stored)).astype(np.int64)

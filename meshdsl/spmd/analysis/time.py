@@ -1,32 +1,21 @@
-"""What a schedule costs on a network: its exchanges, its time, its work and its memory."""
+"""The predicted time of an SPMD program. One walk serves the planner, `plan.cost` and the timeline."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from meshdsl.collectives.algorithms.mpi_allreduce import repriced
-from meshdsl.collectives.algorithms.sparse import Sparse
 from meshdsl.collectives.rounds import Round
 from meshdsl.collectives.selection import Exchange
-from meshdsl.spmd.analysis import roofline
 from meshdsl.spmd.analysis.peak_memory import peak_memory
-from meshdsl.spmd.ir import (
-    CombinedExchangeStep,
-    ExchangeStep,
-    KernelStep,
-    SpmdProgram,
-    WaitStep,
-    moves_of,
-    walk,
-)
+from meshdsl.spmd.ir import SpmdProgram, SpmdStep, walk
 from meshdsl.support.display import Plottable
+from meshdsl.support.element_types import Floats
 from meshdsl.topology.network import Network
-
-HANDOVER_SECONDS = 5e-5
-"""To hand exchanges to another thread, and to get them back."""
 
 
 @dataclass(frozen=True)
@@ -104,81 +93,56 @@ class Cost:
     """What is saved by computing and communicating at once."""
 
 
-def communication(schedule: SpmdProgram, network: Network) -> tuple[Communication, ...]:
-    steps = []
-    finishes = (step for step, _, _ in walk(schedule.steps) if isinstance(step, WaitStep))
-    overlapped = {each for step in finishes for each in step.exchanges}
-    for step, count, estimated in walk(schedule.steps):
-        if isinstance(step, ExchangeStep | CombinedExchangeStep) and step.exchange:
-            moves = moves_of(step)
-            tensors = ", ".join(dict.fromkeys(move.result.tensor.name for move in moves))
-            cause = moves[0].cause + f", with {len(moves) - 1} more" * (len(moves) > 1)
-            runs = math.ceil(round(count, 6))
-            steps.append(
-                Communication(
-                    tensors,
-                    moves[0].kind,
-                    cause,
-                    runs,
-                    estimated or isinstance(step.exchange, Sparse),
-                    step.exchange,
-                    network,
-                    step in overlapped,
-                )
+class StepTime(NamedTuple):
+    position: int
+    """In the order of `walk`."""
+    runs: float
+    """How often it runs in one call. A branch runs a fraction of a time."""
+    compute_seconds: Floats
+    """For each rank, in one run."""
+    hidden_seconds: float
+    """What overlap saves in one run."""
+
+
+class Timing:
+    """Each step starts when the one before has ended on all ranks, unless it is asynchronous."""
+
+    def __init__(self, spmd: SpmdProgram, network: Network) -> None:
+        self.spmd, self.network = spmd, network
+        self.steps: dict[SpmdStep, StepTime] = {}
+        self.exchanges: dict[SpmdStep, Communication] = {}
+        steps = list(walk(spmd.steps))
+        asynchronous = {each for step, _, _ in steps for each in step.awaited}
+        for position, (step, runs, estimated) in enumerate(steps):
+            self.steps[step] = StepTime(
+                position, runs, step.compute_seconds(network), step.hidden_seconds(network)
             )
-    return tuple(steps)
+            if step.exchange:
+                self.exchanges[step] = Communication(
+                    tensor=step.name,
+                    kind=step.kind,
+                    cause=step.cause,
+                    count=math.ceil(round(runs, 6)),
+                    estimated=estimated or step.estimated,
+                    exchange=step.exchange,
+                    network=network,
+                    overlapped=step in asynchronous,
+                )
+        times = self.steps.values()
+        self.compute_seconds = float(sum(each.runs * float(each.compute_seconds.max()) for each in times))
+        self.communication_seconds = float(sum(each.count * each.seconds for each in self.exchanges.values()))
+        self.overlap_seconds = float(sum(each.runs * each.hidden_seconds for each in times))
+        self.seconds = self.compute_seconds + self.communication_seconds - self.overlap_seconds
 
-
-def cost(schedule: SpmdProgram, exchanges: Sequence[Communication], network: Network) -> Cost:
-    runs = [(step.split, count) for step, count, _ in walk(schedule.steps) if isinstance(step, KernelStep)]
-    computing, communicating = compute_seconds(schedule, network), _network_seconds(exchanges)
-    flops = sum((count * roofline.operations(split) for split, count in runs), np.zeros(network.size))
-    saved = overlap_seconds(schedule, network)
-    return Cost(
-        computing + communicating - saved,
-        computing,
-        communicating,
-        sum(step.count * step.nbytes for step in exchanges),
-        tuple(flops.round(6).tolist()),
-        tuple(peak_memory(schedule, network.size).nbytes.tolist()),
-        saved,
-    )
-
-
-def seconds(schedule: SpmdProgram, network: Network) -> float:
-    one_by_one = compute_seconds(schedule, network) + _network_seconds(communication(schedule, network))
-    return one_by_one - overlap_seconds(schedule, network)
-
-
-def compute_seconds(schedule: SpmdProgram, network: Network) -> float:
-    return float(
-        sum(
-            count * roofline.seconds(step.split, network)
-            for step, count, _ in walk(schedule.steps)
-            if isinstance(step, KernelStep)
+    def cost(self) -> Cost:
+        ranks = self.network.size
+        flops = sum((time.runs * step.operations() for step, time in self.steps.items()), np.zeros(ranks))
+        return Cost(
+            self.seconds,
+            self.compute_seconds,
+            self.communication_seconds,
+            sum(each.count * each.nbytes for each in self.exchanges.values()),
+            tuple(flops.round(6).tolist()),
+            tuple(peak_memory(self.spmd, ranks).nbytes.tolist()),
+            self.overlap_seconds,
         )
-    )
-
-
-def overlap_seconds(schedule: SpmdProgram, network: Network) -> float:
-    finishes = ((step, count) for step, count, _ in walk(schedule.steps) if isinstance(step, WaitStep))
-    return float(
-        sum(count * hidden_seconds(step.exchanges, step.beside, network) for step, count in finishes)
-    )
-
-
-def hidden_seconds(
-    exchanges: Sequence[ExchangeStep | CombinedExchangeStep], beside: Sequence[KernelStep], network: Network
-) -> float:
-    computing = sum(roofline.seconds(run.split, network) for run in beside)
-    return max(min(hideable_seconds(exchanges, network), computing) - HANDOVER_SECONDS, 0.0)
-
-
-def hideable_seconds(exchanges: Sequence[ExchangeStep | CombinedExchangeStep], network: Network) -> float:
-    """Their time, less what their bytes take from the kernels on the way through memory."""
-    priced = [repriced(each.exchange, network) for each in exchanges if each.exchange]
-    return float(sum(each.seconds - 2 * each.nbytes / network.memory_bandwidth.sum() for each in priced))
-
-
-def _network_seconds(exchanges: Sequence[Communication]) -> float:
-    return float(sum(step.count * step.seconds for step in exchanges))

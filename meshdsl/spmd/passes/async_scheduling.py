@@ -12,19 +12,14 @@ from itertools import zip_longest
 
 from meshdsl.graph.kernels import AccessMap
 from meshdsl.sharding.boxes import Box, Boxes, layers, uncovered
-from meshdsl.spmd.ir import (
-    AllocateStep,
-    CombinedExchangeStep,
-    ExchangeStep,
-    KernelStep,
-    RelabelStep,
-    SpmdStep,
-    SpmdValue,
-    WaitStep,
-    moves_of,
-)
+from meshdsl.spmd.communication_steps import CommunicationStep, ExchangeStep, WaitStep
+from meshdsl.spmd.ir import SpmdStep, SpmdValue
 from meshdsl.spmd.passes.interiors import Hazard, interior
 from meshdsl.spmd.stencil_accesses import spanning
+from meshdsl.spmd.steps import AllocateStep, KernelStep, RelabelStep
+
+MovableStep = AllocateStep | RelabelStep | KernelStep
+"""What may run while an exchange is in flight. Any other kind of step ends the window."""
 
 
 @dataclass(eq=False)
@@ -43,7 +38,7 @@ class _Array:
 class AsyncWindow:
     def __init__(
         self,
-        exchanges: Sequence[ExchangeStep | CombinedExchangeStep],
+        exchanges: Sequence[CommunicationStep],
         outlives: Callable[[SpmdValue, SpmdStep], bool],
     ) -> None:
         """`outlives` says whether a value is still needed after one of the old steps."""
@@ -62,9 +57,9 @@ class AsyncWindow:
     def take(self, step: SpmdStep) -> bool:
         """False if the exchanges have to finish before this step, and all that follow it."""
         match step:
-            case AllocateStep(result):
-                self._allocations[result] = step
-            case RelabelStep(source, result):
+            case AllocateStep():
+                self._allocations[step.result] = step
+            case RelabelStep((source,), (result,)):
                 self._arrays[result] = self._array(source)
                 self._arrays[result].names.append(result)
             case KernelStep() if self._updates_in_place(step):
@@ -78,13 +73,13 @@ class AsyncWindow:
         """The new steps, which leave the same values as the old."""
         sources = tuple(array.current for array in self._flying)
         results = tuple(self._renamed(array, array.current) for array in self._flying)
-        self._steps.append(WaitStep(tuple(self._exchanges), tuple(self.beside), sources, results))
+        self._steps.append(WaitStep(sources, results, tuple(self._exchanges), tuple(self.beside)))
         for run in self._late:
             self._add(run)
         self._steps += self._allocations.values()
         for array in dict.fromkeys(self._arrays.values()):
             wanted = (x for x in array.names if x not in self._kept and self._outlives(x, self._last))
-            self._steps += [RelabelStep(array.current, name) for name in wanted]
+            self._steps += [RelabelStep((array.current,), (name,)) for name in wanted]
         return self._steps
 
     def _array(self, local: SpmdValue) -> _Array:
@@ -93,9 +88,9 @@ class AsyncWindow:
             self._kept.add(local)
         return self._arrays[local]
 
-    def _start(self, step: ExchangeStep | CombinedExchangeStep) -> ExchangeStep | CombinedExchangeStep:
-        moves = []
-        for move in moves_of(step):
+    def _start(self, step: CommunicationStep) -> CommunicationStep:
+        results = []
+        for move in step.parts:
             source, result = self._array(move.source), replace(move.result)
             source.late_reads += _sent(move)
             target = self._arrays.pop(move.source) if move.in_place else _Array(result, [])
@@ -105,11 +100,11 @@ class AsyncWindow:
                 [result.storage.boxes] if everything else uncovered(result.valid, move.source.valid)
             )
             self._flying += [each for each in dict.fromkeys([source, target]) if each not in self._flying]
-            moves.append(replace(move, result=result))
-        return replace(step, moves=tuple(moves)) if isinstance(step, CombinedExchangeStep) else moves[0]
+            results.append(result)
+        return step.with_values(step.operands, tuple(results))
 
     def _updates_in_place(self, run: KernelStep) -> bool:
-        targets = [self._array(each) for each in run.operands[-len(run.results) :]]
+        targets = [self._array(each) for each in run.overwrites]
         written = dict(zip(targets, run.split.kernel.outputs, strict=True))
         inputs = zip(run.split.kernel.inputs, map(self._array, run.operands), strict=False)
         return (
@@ -155,7 +150,7 @@ class AsyncWindow:
         operands = tuple(array.current for array in arrays)
         self._steps += [self._allocations.pop(each) for each in operands if each in self._allocations]
         results = tuple(map(self._renamed, arrays[-len(run.results) :], run.results))
-        self._steps.append(new := KernelStep(run.split, operands, results))
+        self._steps.append(new := run.with_values(operands, results))
         return new
 
     def _renamed(self, array: _Array, like: SpmdValue) -> SpmdValue:

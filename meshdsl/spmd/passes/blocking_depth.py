@@ -9,10 +9,11 @@ import numpy as np
 from meshdsl.graph.kernels import NestBody
 from meshdsl.sharding.boxes import Boxes
 from meshdsl.spmd.analysis import roofline
-from meshdsl.spmd.ir import ControlStep, ExchangeStep, KernelStep
+from meshdsl.spmd.communication_steps import ExchangeStep
 from meshdsl.spmd.kernel_partition import Split
 from meshdsl.spmd.machine import Machine
 from meshdsl.spmd.passes.ghost_zones import LiveElements, is_periodic, is_sweep, widened, wrapping
+from meshdsl.spmd.steps import ControlStep, KernelStep
 
 _MOST_KERNELS = 48
 _MOST_SWEEPS = 16
@@ -85,11 +86,11 @@ def best_depth(flow: ControlStep, runs: float, machine: Machine) -> int:
     return depth if saved >= _LEAST_GAIN * totals[1] and runs * saved >= _LEAST_SECONDS else 1
 
 
-def is_quiet_stencil(flow: ControlStep, runs: float, machine: Machine) -> bool:
+def is_unsplit_stencil(flow: ControlStep, runs: float, machine: Machine) -> bool:
     """Whether a long loop of stencils sends nothing. Split, it may have lost only for its many messages."""
     steps = flow.regions[0].steps
     splits = [step.split for step in steps if isinstance(step, KernelStep)]
-    if not _stencils(splits) or any(isinstance(step, ExchangeStep) and step.exchange for step in steps):
+    if not _stencils(splits) or any(step.exchange for step in steps):
         return False
     return runs * flow.control.repeats * _seconds(splits, machine) >= _LEAST_SECONDS / 2
 

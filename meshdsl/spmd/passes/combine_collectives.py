@@ -2,50 +2,28 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
-from dataclasses import replace
 from itertools import groupby
 
 from meshdsl.collectives.algorithms.registry import ALGORITHMS
 from meshdsl.collectives.spec import CommSpec
-from meshdsl.graph.statements import Check
-from meshdsl.spmd.collective_selection import CollectiveSelector
-from meshdsl.spmd.dataflow import defines, overwrites, reads
-from meshdsl.spmd.ir import (
-    Allocation,
-    CombinedExchangeStep,
-    ControlStep,
-    ExchangeStep,
-    ReadScalarStep,
-    SpmdProgram,
-    SpmdStep,
-    SpmdValue,
-)
+from meshdsl.spmd.communication_steps import CombinedExchangeStep, ExchangeStep
+from meshdsl.spmd.ir import Allocation, SpmdProgram, SpmdRegion, SpmdStep, SpmdValue
+from meshdsl.spmd.passes.collective_selection import CollectiveSelector
 
 _SMALL_BYTES_A_RANK = 2**16
 _MOST_TOGETHER = 32
 
 
-def merged(schedule: SpmdProgram, algorithms: CollectiveSelector) -> SpmdProgram:
-    return replace(schedule, steps=_merged_steps(schedule.steps, algorithms))
+def combined(spmd: SpmdProgram, algorithms: CollectiveSelector) -> SpmdProgram:
+    def combine(region: SpmdRegion) -> list[SpmdStep]:
+        stretches = groupby(region.steps, key=lambda step: step.is_barrier)
+        return [
+            step
+            for is_barrier, steps in stretches
+            for step in (steps if is_barrier else _reordered(list(steps), algorithms))
+        ]
 
-
-def _merged_steps(steps: list[SpmdStep], algorithms: CollectiveSelector) -> list[SpmdStep]:
-    result: list[SpmdStep] = []
-    # Nothing moves past control flow or a scalar, whose users are not tracked.
-    for fixed, run in groupby(steps, key=lambda step: isinstance(step, ControlStep | ReadScalarStep | Check)):
-        if not fixed:
-            result += _reordered(list(run), algorithms)
-            continue
-        for step in run:
-            if isinstance(step, ControlStep):
-                step = replace(
-                    step,
-                    regions=[
-                        replace(each, steps=_merged_steps(each.steps, algorithms)) for each in step.regions
-                    ],
-                )
-            result.append(step)
-    return result
+    return spmd.rewritten(combine)
 
 
 def _reordered(steps: list[SpmdStep], algorithms: CollectiveSelector) -> list[SpmdStep]:
@@ -74,12 +52,12 @@ def _predecessors(steps: list[SpmdStep]) -> dict[SpmdStep, list[SpmdStep]]:
     makers: dict[SpmdValue, SpmdStep] = {}
     readers: dict[Allocation, list[SpmdStep]] = defaultdict(list)
     for step in steps:
-        before[step] = [makers[local] for local in reads(step) if local in makers]
-        for local in overwrites(step):
+        before[step] = [makers[local] for local in step.reads if local in makers]
+        for local in step.overwrites:
             before[step] += readers.pop(local.storage.root, [])
-        for local in reads(step):
+        for local in step.reads:
             readers[local.storage.root].append(step)
-        makers |= dict.fromkeys(defines(step), step)
+        makers |= dict.fromkeys(step.results, step)
     return before
 
 
@@ -103,7 +81,11 @@ def _together(moves: list[ExchangeStep], algorithms: CollectiveSelector) -> Comb
     demand = CommSpec(pieces, first.delivery.demand.itemsize, first.delivery.demand.reduces)
     exchange = algorithms.choose(first.result.tensor, demand, first.is_halo)
     apart = sum(move.exchange.seconds for move in moves if move.exchange)
-    return CombinedExchangeStep(tuple(moves), exchange) if exchange and exchange.seconds < apart else None
+    if not exchange or exchange.seconds >= apart:
+        return None
+    operands, results = tuple(move.source for move in moves), tuple(move.result for move in moves)
+    cause = f"{first.cause}, with {len(moves) - 1} more"
+    return CombinedExchangeStep(operands, results, tuple(moves), exchange=exchange, cause=cause)
 
 
 def _in_order(

@@ -3,28 +3,21 @@
 import math
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from meshdsl.collectives.algorithms.mpi_allreduce import LIBRARY
 from meshdsl.errors import Error
 from meshdsl.schedule.directives import Directive, Overlap
-from meshdsl.spmd.analysis import roofline, time
-from meshdsl.spmd.dataflow import defines, overwrites, reads
-from meshdsl.spmd.ir import (
-    AllocateStep,
-    CombinedExchangeStep,
-    ControlStep,
-    ExchangeStep,
-    KernelStep,
-    RelabelStep,
-    SpmdProgram,
-    SpmdRegion,
-    SpmdStep,
-    SpmdValue,
-    WaitStep,
-    walk,
+from meshdsl.spmd.analysis import roofline
+from meshdsl.spmd.communication_steps import (
+    HANDOVER_SECONDS,
+    CommunicationStep,
+    hidden_seconds,
+    hideable_seconds,
 )
-from meshdsl.spmd.passes.async_scheduling import AsyncWindow
+from meshdsl.spmd.ir import SpmdProgram, SpmdRegion, SpmdStep, SpmdValue, walk
+from meshdsl.spmd.passes.async_scheduling import AsyncWindow, MovableStep
+from meshdsl.spmd.steps import KernelStep
 from meshdsl.topology.network import Network
 
 _LEAST_SECONDS = 5e-5
@@ -38,7 +31,7 @@ Readers = dict[SpmdValue, set[SpmdStep | None]]
 """None stands for the caller."""
 
 
-def wanted_overlap(directives: Sequence[Directive]) -> bool | None:
+def forced_overlap(directives: Sequence[Directive]) -> bool | None:
     """None leaves it to the cost model."""
     given = [each for each in directives if isinstance(each, Overlap)]
     if len(set(given)) > 1:
@@ -54,13 +47,11 @@ def overlapped(schedule: SpmdProgram, network: Network, always: bool) -> SpmdPro
         return schedule
     readers: Readers = defaultdict(set)
     for step, _, _ in walk(schedule.steps):
-        for local in reads(step):
+        for local in step.reads:
             readers[local].add(step)
-    ports = schedule.ports
-    for local in (*schedule.results, *(port.final for port in ports if port.final)):
+    for local in schedule.body.yields:
         readers[local].add(None)
-    whole = SpmdRegion([port.given for port in ports], schedule.steps)
-    return replace(schedule, steps=_Overlapper(network, always, readers).region(whole).steps)
+    return schedule.rewritten(_Overlapper(network, always, readers).rewrite)
 
 
 @dataclass(frozen=True)
@@ -69,13 +60,8 @@ class _Overlapper:
     always: bool
     readers: Readers
 
-    def region(self, region: SpmdRegion) -> SpmdRegion:
-        steps = [
-            replace(step, regions=list(map(self.region, step.regions)))
-            if isinstance(step, ControlStep)
-            else step
-            for step in region.steps
-        ]
+    def rewrite(self, region: SpmdRegion) -> list[SpmdStep]:
+        steps = region.steps
         at = floor = 0
         while at < len(steps):
             exchanges = _leading_exchanges(steps[at : at + _MOST_AT_ONCE])
@@ -83,23 +69,23 @@ class _Overlapper:
                 at = floor = finished
             else:
                 at += len(exchanges) or 1
-        return replace(region, steps=steps)
+        return steps
 
     def _overlap(
         self,
         steps: list[SpmdStep],
         parameters: list[SpmdValue],
-        exchanges: list[ExchangeStep | CombinedExchangeStep],
+        exchanges: list[CommunicationStep],
         floor: int,
         at: int,
     ) -> int | None:
         """Rewrites the steps from `floor` on, if that pays, and then gives the position after the finish."""
-        needed = math.inf if self.always else time.hideable_seconds(exchanges, self.network)
-        if needed < time.HANDOVER_SECONDS + _LEAST_SECONDS:
+        needed = math.inf if self.always else hideable_seconds(exchanges, self.network)
+        if needed < HANDOVER_SECONDS + _LEAST_SECONDS:
             return None
         start = self._earliest_start(steps, exchanges, needed, floor, at)
         following = [*steps[start:at], *_independent_first(exchanges, steps[at + len(exchanges) :])]
-        own = {*parameters, *(local for step in steps for local in defines(step))}
+        own = {*parameters, *(local for step in steps for local in step.results)}
         places: dict[SpmdStep | None, int] = dict.fromkeys([*steps[:start], *exchanges], -1)
         places |= {step: number for number, step in enumerate(following)}
 
@@ -112,23 +98,23 @@ class _Overlapper:
         flight = AsyncWindow(exchanges, outlives)
         for step in following[:taken]:
             flight.take(step)
-        saved = time.hidden_seconds(exchanges, flight.beside, self.network)
+        saved = hidden_seconds(exchanges, flight.beside, self.network)
         if not taken or not (self.always or saved >= _LEAST_SECONDS):
             return None
         new = flight.finish()
         for step in (*exchanges, *following[:taken]):
-            for local in reads(step):
+            for local in step.reads:
                 self.readers[local].discard(step)
         for step in new:
-            for local in reads(step):
+            for local in step.reads:
                 self.readers[local].add(step)
         steps[start:] = [*new, *following[taken:]]
-        return start + next(number for number, step in enumerate(new, 1) if isinstance(step, WaitStep))
+        return start + next(number for number, step in enumerate(new, 1) if step.awaited)
 
     def _earliest_start(
         self,
         steps: list[SpmdStep],
-        exchanges: list[ExchangeStep | CombinedExchangeStep],
+        exchanges: list[CommunicationStep],
         needed: float,
         floor: int,
         at: int,
@@ -137,11 +123,7 @@ class _Overlapper:
         start = at
         for position in reversed(range(floor, at)):
             step = steps[position]
-            if (
-                needed <= 0
-                or not isinstance(step, AllocateStep | RelabelStep | KernelStep)
-                or any(_depends(x, step) for x in exchanges)
-            ):
+            if needed <= 0 or not isinstance(step, MovableStep) or any(_depends(x, step) for x in exchanges):
                 break
             if isinstance(step, KernelStep):
                 start, needed = position, needed - roofline.seconds(step.split, self.network)
@@ -161,36 +143,26 @@ class _Overlapper:
         return useful
 
 
-def _leading_exchanges(steps: list[SpmdStep]) -> list[ExchangeStep | CombinedExchangeStep]:
+def _leading_exchanges(steps: list[SpmdStep]) -> list[CommunicationStep]:
     """As long as they share no memory. The library's own collectives would keep a processor spinning."""
-    found: list[ExchangeStep | CombinedExchangeStep] = []
+    found: list[CommunicationStep] = []
     for step in steps:
-        if (
-            not isinstance(step, ExchangeStep | CombinedExchangeStep)
-            or not step.exchange
-            or step.exchange.algorithm == LIBRARY
-        ):
+        if not isinstance(step, CommunicationStep) or not step.exchange or step.exchange.algorithm == LIBRARY:
             break
-        if any(_depends(step, each) or set(reads(step)) & set(reads(each)) for each in found):
+        if any(_depends(step, each) or set(step.reads) & set(each.reads) for each in found):
             break
         found.append(step)
     return found
 
 
-def _independent_first(
-    exchanges: list[ExchangeStep | CombinedExchangeStep], steps: list[SpmdStep]
-) -> list[SpmdStep]:
+def _independent_first(exchanges: list[CommunicationStep], steps: list[SpmdStep]) -> list[SpmdStep]:
     """Brings forward the next product or other sum that needn't wait, past any exchanges that must."""
     waiting: list[SpmdStep] = []
     free: list[SpmdStep] = []
     for count, step in enumerate(steps[:_MOST_STEPS_IN_VAIN], 1):
-        if not isinstance(
-            step, AllocateStep | RelabelStep | KernelStep | ExchangeStep | CombinedExchangeStep
-        ):
+        if not isinstance(step, MovableStep | CommunicationStep):
             break
-        waits = isinstance(step, ExchangeStep | CombinedExchangeStep) or any(
-            _depends(step, x) for x in (*exchanges, *waiting)
-        )
+        waits = isinstance(step, CommunicationStep) or any(_depends(step, x) for x in (*exchanges, *waiting))
         (waiting if waits else free).append(step)
         if not waits and isinstance(step, KernelStep) and step.split.kernel.outputs[0].combiner:
             return [*free, *waiting, *steps[count:]]
@@ -198,7 +170,7 @@ def _independent_first(
 
 
 def _depends(later: SpmdStep, earlier: SpmdStep) -> bool:
-    overwritten = {local.storage.root for local in overwrites(later)}
-    return not set(reads(later)).isdisjoint(defines(earlier)) or any(
-        local.storage.root in overwritten for local in reads(earlier)
+    overwritten = {local.storage.root for local in later.overwrites}
+    return not set(later.reads).isdisjoint(earlier.results) or any(
+        local.storage.root in overwritten for local in earlier.reads
     )

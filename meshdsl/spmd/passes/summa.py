@@ -16,7 +16,7 @@ _LEAST_BYTES = 2**20
 """Unless memory is short, a rank that fetches less than this is left to do it at once."""
 
 
-def in_panels(
+def split_into_panels(
     graph: Graph, decisions: Decisions, shardings: Mapping[Tensor, Sharding]
 ) -> tuple[Graph, Decisions] | None:
     """The graph with a kernel for each panel, if any product would gain by it."""
@@ -54,7 +54,7 @@ def _bounds(
         and (cut := shardings[operand.tensor].cuts[link.dim])
     }
     fetched = sum(split.needs[operand].window.volumes.max() * operand.tensor.itemsize for operand in cuts)
-    if not cuts or not (decisions.frugal or (len(cuts) > 1 and fetched >= _LEAST_BYTES)):
+    if not cuts or not (decisions.low_memory or (len(cuts) > 1 and fetched >= _LEAST_BYTES)):
         return None
     span = kernel.loops[sums[0]].span
     points = sorted(

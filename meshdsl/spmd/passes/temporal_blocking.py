@@ -21,17 +21,18 @@ from meshdsl.schedule.directives import Deepen, Directive
 from meshdsl.schedule.handles import find_loops
 from meshdsl.sharding.boxes import Boxes, uncovered
 from meshdsl.spmd.decisions import Decisions
-from meshdsl.spmd.ir import ControlStep, ExchangeStep, KernelStep, SpmdProgram, walk
+from meshdsl.spmd.ir import SpmdProgram
 from meshdsl.spmd.kernel_partition import ReadSet, Split
 from meshdsl.spmd.machine import Machine
-from meshdsl.spmd.passes.blocking_depth import best_depth, in_cache, is_quiet_stencil
+from meshdsl.spmd.passes.blocking_depth import best_depth, in_cache, is_unsplit_stencil
 from meshdsl.spmd.passes.ghost_zones import LiveElements, is_periodic, widened, wrapping
 from meshdsl.spmd.passes.unrolling import UnrolledIteration
+from meshdsl.spmd.steps import ControlStep, KernelStep
 
 Depths = Mapping[Loop, int]
 
 
-def demanded_depths(description: ProgramInfo, directives: Sequence[Directive]) -> Depths:
+def forced_depths(description: ProgramInfo, directives: Sequence[Directive]) -> Depths:
     controls = {
         step.loop: step for step, _ in source.walk(description.graph.nodes) if isinstance(step, Control)
     }
@@ -50,23 +51,24 @@ def demanded_depths(description: ProgramInfo, directives: Sequence[Directive]) -
     return depths
 
 
-def worthwhile_depths(schedule: SpmdProgram, machine: Machine) -> Depths:
-    return {
-        step.control.loop: best_depth(step, runs, machine)
-        for step, runs, _ in walk(schedule.steps)
-        if isinstance(step, ControlStep) and step.control.loop and _body(step.control)
-    }
+def best_depths(spmd: SpmdProgram, machine: Machine) -> Depths:
+    return {loop: best_depth(step, runs, machine) for loop, step, runs in _time_loops(spmd)}
 
 
-def has_quiet_stencil(schedule: SpmdProgram, machine: Machine) -> bool:
-    flows = [(step, runs) for step, runs, _ in walk(schedule.steps) if isinstance(step, ControlStep)]
-    return any(
-        flow.control.loop and _body(flow.control) and is_quiet_stencil(flow, runs, machine)
-        for flow, runs in flows
-    )
+def has_unsplit_stencil(spmd: SpmdProgram, machine: Machine) -> bool:
+    return any(is_unsplit_stencil(step, runs, machine) for _, step, runs in _time_loops(spmd))
 
 
-def deepened(graph: Graph, decisions: Decisions, depths: Depths) -> tuple[Graph, Decisions]:
+def _time_loops(spmd: SpmdProgram) -> list[tuple[Loop, ControlStep, float]]:
+    """The loops that could be blocked, each with how often it is entered."""
+    return [
+        (step.control.loop, step, runs)
+        for step, runs in spmd.find(ControlStep)
+        if step.control.loop and _body(step.control)
+    ]
+
+
+def blocked(graph: Graph, decisions: Decisions, depths: Depths) -> tuple[Graph, Decisions]:
     decisions = decisions.copy()
 
     def rewritten(step: Node) -> list[Node]:
@@ -89,7 +91,7 @@ def _in_passes(loop: Control, depth: int, decisions: Decisions) -> list[Node]:
     (lower, upper), (block,) = loop.scalars, loop.blocks
     assert loop.induction
     passes, number = binary("arith.maxsi", upper - lower, 0) // depth, Symbol("index", "pass")
-    parameters, results = ([decisions.twin(each) for each in block.parameters] for _ in range(2))
+    parameters, results = ([decisions.clone(each) for each in block.parameters] for _ in range(2))
     steps: list[Kernel | Read] = []
     carried, periodic = parameters, is_periodic(step for step in block.nodes if isinstance(step, Kernel))
     for turn in range(depth):
@@ -153,13 +155,13 @@ def _widen(kernels: list[Kernel], yields: Mapping[Tensor, Tensor], decisions: De
     wanted = LiveElements()
     splits = in_cache(widened([decisions.splits[kernel] for kernel in kernels], wanted))
     decisions.splits.update(zip(kernels, splits, strict=True))
-    decisions.ahead[kernels[0]] = {
+    decisions.prefetches[kernels[0]] = {
         tensor: ReadSet(tuple(parts), reduce(Boxes.hull, parts)) for tensor, parts in wanted.items() if parts
     }
     for parameter, final in yields.items():
         halo = uncovered(wanted.get(parameter, ()), [decisions.homes[parameter].owned])
         if halo and _survives(halo, parameter, final, splits):
-            decisions.kept[parameter] = halo
+            decisions.carried_halos[parameter] = halo
 
 
 def _survives(halo: list[Boxes], tensor: Tensor, final: Tensor, splits: Sequence[Split]) -> bool:
@@ -172,15 +174,15 @@ def _survives(halo: list[Boxes], tensor: Tensor, final: Tensor, splits: Sequence
     return tensor is final
 
 
-def broken_passes(schedule: SpmdProgram) -> set[Loop]:
-    """The loops with a kernel that couldn't be widened, so that an exchange stands between their sweeps."""
-    broken = set()
-    for flow, _, _ in walk(schedule.steps):
-        if isinstance(flow, ControlStep) and flow.control.loop and flow.control.depth > 1:
+def interrupted_loops(spmd: SpmdProgram) -> set[Loop]:
+    """The blocked loops that still exchange between their sweeps, since a kernel couldn't be widened."""
+    interrupted = set()
+    for loop, _ in spmd.find(ControlStep):
+        if loop.control.loop and loop.control.depth > 1:
             steps = dropwhile(
                 lambda x: not (isinstance(x, KernelStep) and x.results[0].tensor.shape != (1,)),
-                flow.regions[0].steps,
+                loop.regions[0].steps,
             )
-            if any(isinstance(step, ExchangeStep) and step.exchange for step in steps):
-                broken.add(flow.control.loop)
-    return broken
+            if any(step.exchange for step in steps):
+                interrupted.add(loop.control.loop)
+    return interrupted

@@ -1,6 +1,7 @@
 """Pick each exchange's algorithm: the cheapest, unless a directive forces one."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from meshdsl.collectives.algorithms import mpi_allreduce
 from meshdsl.collectives.algorithms.sparse import Sparse
@@ -12,6 +13,8 @@ from meshdsl.graph.kernels import Tensor
 from meshdsl.schedule.directives import Directive, Force
 from meshdsl.schedule.handles import label
 from meshdsl.schedule.numbering import Numbering
+from meshdsl.spmd.communication_steps import ExchangeStep
+from meshdsl.spmd.ir import SpmdProgram, SpmdStep
 from meshdsl.topology.network import Network
 
 MPI_OPERATIONS = {
@@ -40,6 +43,18 @@ class CollectiveSelector:
         }
         self._unused = dict.fromkeys(each for each in self._forces if each.tensor or each.kind)
         self._seen: dict[str, None] = {}
+
+    def select(self, spmd: SpmdProgram) -> SpmdProgram:
+        return spmd.rewritten(lambda region: list(map(self._with_algorithm, region.steps)))
+
+    def _with_algorithm(self, step: SpmdStep) -> SpmdStep:
+        if not isinstance(step, ExchangeStep):
+            return step
+        tensor, delivery = step.source.tensor, step.delivery
+        return replace(
+            step,
+            exchange=self.choose(tensor, delivery.demand, step.is_halo, delivery.combiner, step.row_width),
+        )
 
     def choose(
         self,

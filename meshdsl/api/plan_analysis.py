@@ -1,0 +1,157 @@
+"""What a plan decides and what that costs. `Plan` inherits these members."""
+
+import math
+from functools import cached_property
+from typing import Any
+
+from meshdsl.api import arguments
+from meshdsl.api.mesh import Mesh
+from meshdsl.api.program import Program
+from meshdsl.errors import Error, caller
+from meshdsl.graph.kernels import Tensor
+from meshdsl.planner.driver import next_best
+from meshdsl.planner.export import complete_directives
+from meshdsl.planner.plan_data import PlanData
+from meshdsl.planner.provenance import origin
+from meshdsl.report.document import document
+from meshdsl.report.explanation import explain, explain_tensor, under_first
+from meshdsl.report.facts import Facts
+from meshdsl.report.forecast import Forecast
+from meshdsl.report.links import LinkLoads
+from meshdsl.report.memory import MemoryUse
+from meshdsl.report.timeline import Timeline
+from meshdsl.schedule.handles import TensorKey, label
+from meshdsl.schedule.numbering import Numbering
+from meshdsl.schedule.python_text import Directives
+from meshdsl.sharding.sharding import Sharding
+from meshdsl.spmd.analysis.time import Communication, Cost, Timing
+from meshdsl.support.terminal import NARROWEST
+
+
+class PlanAnalysis:
+    def __init__(self, program: Program, mesh: Mesh, data: PlanData, planned_on: Mesh) -> None:
+        """`planned_on` is the very same mesh, unless the plan comes from `Plan.on`."""
+        self.program, self.mesh = program, mesh
+        self._data, self._planned_on = data, planned_on
+
+    @cached_property
+    def directives(self) -> Directives:
+        """A complete schedule that makes this plan again. It prints as a Python script."""
+        return complete_directives(self._data, self._planned_on, self.mesh.machine.is_uniform)
+
+    def sharding(self, tensor: TensorKey) -> Sharding:
+        """Which part of a tensor each rank owns. For a memref, that is at its first value.
+
+        Args:
+            tensor: A name or a handle.
+
+        Example:
+            >>> mesh = md.Topology.uniform(2).mesh(x=2)
+            >>> plan = md.plan(md.trace(np.sum, np.ones(8)), mesh, mesh.shard("a", "x"))
+            >>> plan.sharding("a").boxes
+            ((range(0, 4),), (range(4, 8),))
+        """
+        found = self._find(tensor)
+        sharding = self._data.spmd.shardings[found]
+        return Sharding(sharding.grid, (), (), sharding.ranks) if found.buffer.dimensionless else sharding
+
+    def _find(self, key: TensorKey) -> Tensor:
+        for tensor in Numbering(self._data.description).find_tensors(arguments.tensor_key(key), caller()):
+            if tensor in self._data.spmd.shardings:
+                return tensor
+        raise Error(
+            f'"{label(key)}" has no sharding: it is unused, or folded into its users. '
+            "Annotate it to keep it.",
+            caller(),
+        )
+
+    @property
+    def gap(self) -> float:
+        """The most that another candidate plan could save, as a fraction of the time. It is 1 after `on`."""
+        return self._data.gap if self.mesh is self._planned_on else 1.0
+
+    @property
+    def optimal(self) -> bool:
+        """Whether no candidate plan is faster."""
+        return self.gap == 0
+
+    @cached_property
+    def communication(self) -> tuple[Communication, ...]:
+        """The exchanges, in program order."""
+        return tuple(self._timing.exchanges.values())
+
+    @cached_property
+    def cost(self) -> Cost:
+        """The predicted time, traffic, work and peak memory of one call."""
+        return self._timing.cost()
+
+    @cached_property
+    def timeline(self) -> Timeline:
+        """When each rank is predicted to compute, communicate and wait."""
+        return self._forecast.timeline()
+
+    @cached_property
+    def memory(self) -> MemoryUse:
+        """What each rank is predicted to hold, over the time of one call."""
+        return MemoryUse.of(self._forecast)
+
+    @cached_property
+    def links(self) -> LinkLoads:
+        """What each link carries in one call."""
+        return LinkLoads.of(
+            [(each.exchange, each.count) for each in self.communication], self.mesh.machine.network
+        )
+
+    def explain(
+        self, tensor: TensorKey | None = None, *, width: int | None = None, rows: int | None = None
+    ) -> str:
+        """What the plan does and costs, as text.
+
+        Args:
+            tensor: Say only where this tensor's sharding came from, and what the next best would cost.
+            width: The most columns in a line.
+            rows: The most rows in a table. A longer one keeps its costliest.
+
+        Example:
+            >>> plan = md.plan(md.trace(np.sum, np.ones(8)), md.Topology.uniform(2).mesh(x=2))
+            >>> plan.explain().splitlines()[0]
+            'sum on 2 ranks (x=2)'
+        """
+        arguments.check_least("width", width, NARROWEST)
+        arguments.check_least("rows", rows, 1)
+        if tensor is None:
+            return explain(self._facts, width or math.inf, rows)
+        found = self._find(tensor)
+        reason = origin(found, self._data)
+        if self.mesh is self._planned_on:
+            rival = next_best(self._data, self.mesh.machine, found)
+            lines = explain_tensor(found, self._data.spmd.shardings[found], self.cost, reason, rival)
+        else:
+            lines = [
+                f"{found.name}: {self.sharding(tensor)}",
+                f"from {reason}, on the topology that it was planned for",
+            ]
+        return under_first(lines, width or math.inf)
+
+    def to_dict(self) -> dict[str, Any]:
+        """All that `explain` says, and each link's load, in values that JSON takes.
+
+        Example:
+            >>> plan = md.plan(md.trace(np.sum, np.ones(8)), md.Topology.uniform(2).mesh(x=2))
+            >>> plan.to_dict()["tensors"][0]["name"]
+            'a'
+        """
+        return document(self._facts, self.links)
+
+    @cached_property
+    def _timing(self) -> Timing:
+        return Timing(self._data.spmd, self.mesh.machine.network)
+
+    @cached_property
+    def _forecast(self) -> Forecast:
+        return Forecast(self._timing)
+
+    @cached_property
+    def _facts(self) -> Facts:
+        network = self.mesh.machine.network
+        return Facts.of(self._data.spmd, self.mesh, network, self.communication, self.cost, self.gap)

@@ -1,0 +1,83 @@
+"""The passes that optimise a candidate plan. Each keeps its rewrite only if it is forced or pays."""
+
+from collections.abc import Callable
+from copy import copy
+from dataclasses import replace
+from time import perf_counter
+
+from meshdsl.planner.candidate_plan import CandidatePlan, PassRecord
+from meshdsl.spmd.passes import combine_collectives, overlap, summa, temporal_blocking
+from meshdsl.spmd.printer import show
+from meshdsl.spmd.verifier import verify
+from meshdsl.support.passes import Stage
+
+SPMD = Stage("spmd", show, verify)
+_UNCHANGED = replace(SPMD, show=lambda _: "// unchanged", verify=lambda _: None)
+
+_SUMMA_SLOWDOWN = 1.03
+"""SUMMA saves memory, and may cost this much time. Overlap must gain as much to hold two panels at once."""
+
+
+def _block_in_time(plan: CandidatePlan) -> CandidatePlan:
+    forced = temporal_blocking.forced_depths(plan.description, plan.directives)
+    chosen = {} if plan.decisions.low_memory else temporal_blocking.best_depths(plan.spmd, plan.machine)
+    chosen = {loop: depth for loop, depth in chosen.items() if depth > 1 and loop not in forced}
+    while chosen or max(forced.values(), default=1) > 1:
+        rival = plan.repartitioned(
+            *temporal_blocking.blocked(plan.graph, plan.decisions, {**chosen, **forced})
+        )
+        failed = temporal_blocking.interrupted_loops(rival.spmd) if rival.fits else set(chosen)
+        if failed.isdisjoint(chosen):
+            return rival
+        chosen = {loop: depth for loop, depth in chosen.items() if loop not in failed}
+    return plan
+
+
+def _use_summa(plan: CandidatePlan) -> CandidatePlan:
+    if not (rewritten := summa.split_into_panels(plan.graph, plan.decisions, plan.spmd.shardings)):
+        return plan
+    rival = plan.repartitioned(*rewritten)
+    is_affordable = plan.decisions.low_memory or rival.seconds <= _SUMMA_SLOWDOWN * plan.seconds
+    return rival if rival.memory_fraction < plan.memory_fraction and is_affordable else plan
+
+
+def _combine_collectives(plan: CandidatePlan) -> CandidatePlan:
+    rival = replace(plan, spmd=combine_collectives.combined(plan.spmd, plan.selector))
+    is_better = rival.seconds < plan.seconds and rival.memory_fraction <= max(1, plan.memory_fraction)
+    return rival if is_better else plan
+
+
+def _overlap(plan: CandidatePlan) -> CandidatePlan:
+    if (forced := overlap.forced_overlap(plan.directives)) is False:
+        return plan
+    rival = replace(plan, spmd=overlap.overlapped(plan.spmd, plan.machine.network, always=bool(forced)))
+    least_gain = _SUMMA_SLOWDOWN if plan.decisions.panels else 1
+    return rival if forced or (least_gain * rival.seconds < plan.seconds and rival.fits) else plan
+
+
+PASSES: dict[str, Callable[[CandidatePlan], CandidatePlan]] = {
+    "temporal-blocking": _block_in_time,
+    "summa": _use_summa,
+    "combine-collectives": _combine_collectives,
+    "overlap": _overlap,
+}
+"""They follow `partition` and `select-collectives`, which make every candidate."""
+
+
+def optimised(plan: CandidatePlan) -> CandidatePlan:
+    history = list(plan.history)
+    for name, run in PASSES.items():
+        start = perf_counter()
+        plan = run(plan)
+        history.append(PassRecord(name, perf_counter() - start, plan.spmd))
+    plan = copy(plan)  # Unlike `replace`, it keeps the cached costs.
+    plan.history = history
+    return plan
+
+
+def report_passes(plan: CandidatePlan) -> None:
+    """Prints and verifies the IR after each pass. Only the plan that the search chooses gets here."""
+    before = None
+    for name, seconds, spmd in plan.history:
+        (_UNCHANGED if spmd is before else SPMD).report(name, seconds, spmd)
+        before = spmd

@@ -1,0 +1,27 @@
+"""The planner's result, as plain data that refers to no part of the search."""
+
+from dataclasses import dataclass
+
+from meshdsl.graph.info import ProgramInfo
+from meshdsl.graph.kernels import Tensor
+from meshdsl.planner.constraints import Constraints
+from meshdsl.schedule.directives import Directive
+from meshdsl.sharding.sharding import Sharding
+from meshdsl.spmd.decisions import Decisions
+from meshdsl.spmd.ir import SpmdProgram
+
+
+@dataclass(frozen=True, eq=False)
+class PlanData:
+    description: ProgramInfo
+    directives: tuple[Directive, ...]
+    """Those that the user gave."""
+    constraints: Constraints
+    decisions: Decisions
+    spmd: SpmdProgram
+    gap: float
+    """The optimality gap, on the machine that it was planned for."""
+    equal_shares: bool
+    """All ranks had the same weight in load balancing."""
+    unlimited_shardings: dict[Tensor, Sharding] | None
+    """If the fastest plan didn't fit in memory, its shardings."""

@@ -1,0 +1,143 @@
+"""The kinds of step that communicate. Each has one emitter, registered in `emit/payload.py`."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import chain
+from typing import Self
+
+import numpy as np
+
+from meshdsl.collectives.algorithms.mpi_allreduce import repriced
+from meshdsl.collectives.algorithms.sparse import Sparse
+from meshdsl.collectives.spec import Group
+from meshdsl.sharding.boxes import Box, Boxes
+from meshdsl.spmd.ir import SpmdStep, Values
+from meshdsl.spmd.resharding import Delivery
+from meshdsl.support.element_types import Integers
+from meshdsl.topology.network import Network
+
+HANDOVER_SECONDS = 5e-5
+"""The time to hand exchanges to the progress thread, and to get them back."""
+
+
+class CommunicationStep(SpmdStep):
+    """One exchange, for one tensor or several."""
+
+    copies_on_write = False  # An argument's halo is no part of the caller's array.
+
+    @property
+    def parts(self) -> tuple["ExchangeStep", ...]:
+        """One for each tensor."""
+        raise NotImplementedError
+
+    @property
+    def attributes(self) -> list[str]:
+        combiner, exchange = self.parts[0].delivery.combiner, self.exchange
+        chosen = [f"algorithm({exchange.algorithm})", f"bytes({exchange.nbytes})"] if exchange else []
+        return [combiner, *chosen] if combiner else chosen
+
+    @property
+    def tied(self) -> Values:
+        return self.operands if self.parts[0].in_place else ()
+
+    @property
+    def estimated(self) -> bool:
+        return isinstance(self.exchange, Sparse)
+
+
+@dataclass(frozen=True, eq=False)
+class ExchangeStep(CommunicationStep):
+    """A collective, a halo exchange or a resharding of one tensor, with any copying within ranks."""
+
+    in_place: bool
+    delivery: Delivery
+    is_halo: bool = False
+    row_width: int = 0
+    """If it completes an embedding look-up: the elements in a row, of which most need not be sent."""
+
+    @property
+    def parts(self) -> tuple[Self]:
+        return (self,)
+
+    @property
+    def kind(self) -> str:
+        if self.is_halo:
+            return "halo"
+        return self.exchange.kind if self.exchange else "exchange" if self.delivery.demand.pieces else "copy"
+
+    def scratch_bytes(self) -> Integers:
+        """What each rank packs, or receives before it combines it."""
+        source, target, delivery = self.source.storage.boxes, self.result.storage.boxes, self.delivery
+        elements = _packed([piece.holders for piece in delivery.demand.pieces], delivery.boxes, source)
+        elements += _packed(
+            [each.ranks for each in delivery.arrivals], [each.box for each in delivery.arrivals], target
+        )
+        if self.exchange and delivery.demand.reduces and self.exchange.rounds:
+            first = self.exchange.rounds[0]
+            np.add.at(elements, first.targets, first.nbytes // delivery.demand.itemsize)
+        return elements * self.result.tensor.itemsize
+
+
+@dataclass(frozen=True, eq=False)
+class CombinedExchangeStep(CommunicationStep):
+    """In-place exchanges that share their messages. Its exchange has their pieces one after another."""
+
+    members: tuple[ExchangeStep, ...]
+
+    @property
+    def parts(self) -> tuple[ExchangeStep, ...]:
+        return self.members
+
+    @property
+    def kind(self) -> str:
+        return self.members[0].kind
+
+    def with_values(self, operands: Values, results: Values) -> Self:
+        members = map(ExchangeStep.with_values, self.members, zip(operands), zip(results))
+        return replace(self, operands=operands, results=results, members=tuple(members))
+
+
+@dataclass(frozen=True, eq=False)
+class WaitStep(SpmdStep):
+    """Completes asynchronous exchanges, which began at their own steps, and returns their buffers."""
+
+    exchanges: tuple[CommunicationStep, ...]
+    beside: tuple[SpmdStep, ...]
+    """The kernels that run while they are in flight."""
+    kind = "wait"
+    overwrites = ()
+
+    @property
+    def tied(self) -> Values:
+        return self.operands
+
+    @property
+    def awaited(self) -> tuple[SpmdStep, ...]:
+        return self.exchanges
+
+    def hidden_seconds(self, network: Network) -> float:
+        return hidden_seconds(self.exchanges, self.beside, network)
+
+
+def hidden_seconds(exchanges: Sequence[SpmdStep], beside: Sequence[SpmdStep], network: Network) -> float:
+    """The time that is saved by running the exchanges beside these steps."""
+    computing = sum(float(step.compute_seconds(network).max()) for step in beside)
+    return max(min(hideable_seconds(exchanges, network), computing) - HANDOVER_SECONDS, 0.0)
+
+
+def hideable_seconds(exchanges: Sequence[SpmdStep], network: Network) -> float:
+    """Their time, less the memory bandwidth that their bytes take from the kernels."""
+    priced = [repriced(each.exchange, network) for each in exchanges if each.exchange]
+    return float(sum(each.seconds - 2 * each.nbytes / network.memory_bandwidth.sum() for each in priced))
+
+
+def _packed(groups: Sequence[Group], boxes: Sequence[Box], stored: Boxes) -> Integers:
+    """For each rank, the volume of its boxes that are not contiguous in its storage."""
+    if not boxes:
+        return np.zeros(len(stored), np.int64)
+    ranks = np.fromiter(chain.from_iterable(groups), np.int64)
+    extents = np.fromiter(map(len, chain.from_iterable(boxes)), np.int64).reshape(len(boxes), -1)
+    sizes = np.repeat(extents, list(map(len, groups)), axis=0)
+    inner = np.cumsum(sizes > 1, axis=1) > (sizes > 1)
+    scattered = (inner & (sizes != stored.sizes[ranks])).any(axis=1)
+    return np.bincount(ranks, sizes.prod(axis=1) * scattered, len(stored)).astype(np.int64)

@@ -1,0 +1,87 @@
+"""The text form of an SPMD program, with a line for each step.
+
+    %y'2 = all_reduce(inout %y'1) arith.addf algorithm(ring) bytes(336) : f32[7, 3]  // its cause
+
+`8@x` is a dimension that is cut evenly along the axis `x`, and `8@x{0, 3, 8}` one with other boundaries.
+`stores(6x8)` is the largest buffer of any rank, where ranks have room for more than they own.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+
+from meshdsl.sharding.boxes import Boxes
+from meshdsl.sharding.cuts import Cut
+from meshdsl.spmd.ir import SpmdProgram, SpmdRegion, SpmdStep, SpmdValue, walk
+from meshdsl.support.terminal import printable
+
+
+def show(program: SpmdProgram, causes: bool = True) -> str:
+    """Without the causes, which name files and lines, the text depends on the decisions alone."""
+    printer = _Printer(program, causes)
+    lines = [f"spmd @{program.name} {{", *printer.region(program.body, "return"), "}"]
+    return "\n".join(map(printable, lines))
+
+
+def show_cut(cut: Cut | None, span: range) -> str:
+    if cut is None:
+        return ""
+    bounds = [span.start, *(min(max(point, span.start), span.stop) for point in cut.points), span.stop]
+    uneven = "" if cut.is_even(span) else f"{{{', '.join(map(str, bounds[:: -1 if cut.descending else 1]))}}}"
+    return f"@{'×'.join(cut.axes)}{uneven}"
+
+
+def show_sizes(boxes: Boxes) -> str:
+    return "x".join(map(str, boxes.sizes[boxes.volumes.argmax()]))
+
+
+def _type(value: SpmdValue) -> str:
+    shape, sharding, stored = value.tensor.shape, value.sharding, value.storage.boxes
+    cuts = sharding.cuts if sharding else (None,) * len(shape)
+    dims = (f"{extent}{show_cut(cut, range(extent))}" for extent, cut in zip(shape, cuts, strict=True))
+    words = [f"{value.tensor.element}[{', '.join(dims)}]"]
+    if sharding and sharding.ranks:
+        words.append(f"ranks{list(sharding.ranks)}")
+    if value.partial:
+        words.append(f"partial({', '.join(value.partial)})")
+    if not (sharding and sharding.owned.covers(stored)):
+        words.append(f"stores({show_sizes(stored)})")
+    return " ".join(words)
+
+
+class _Printer:
+    def __init__(self, program: SpmdProgram, causes: bool) -> None:
+        self._causes = causes
+        self._asynchronous = {each for step, _, _ in walk(program.steps) for each in step.awaited}
+        self._names: dict[SpmdValue, str] = {}
+        self._versions = Counter[str]()
+
+    def region(self, region: SpmdRegion, terminator: str = "yield") -> Iterator[str]:
+        lines = [f"{self._name(value)} = argument : {_type(value)}" for value in region.parameters]
+        lines += [line for step in region.steps for line in self._step(step)]
+        lines.append(f"{terminator} {self._list(region.yields)}".rstrip())
+        return (f"  {line}" for line in lines)
+
+    def _step(self, step: SpmdStep) -> Iterator[str]:
+        operands = ("inout " * (value in step.overwrites) + self._name(value) for value in step.operands)
+        words = [self._list(step.results), "="] if step.results else []
+        words += ["async"] * (step in self._asynchronous)
+        words += [step.kind + f"({', '.join(operands)})" * bool(step.operands), *step.attributes]
+        if step.regions:
+            for number, region in enumerate(step.regions):
+                yield "} {" if number else " ".join([*words, "{"])
+                yield from self.region(region)
+            words = ["}"]
+        if step.results:
+            words += [":", ", ".join(map(_type, step.results))]
+        yield " ".join(words) + f"  // {step.cause}" * bool(self._causes and step.cause)
+
+    def _list(self, values: Iterable[SpmdValue]) -> str:
+        return ", ".join(map(self._name, values))
+
+    def _name(self, value: SpmdValue) -> str:
+        """`%A`, and `%A'1`, `%A'2` for the later values of that name."""
+        if value not in self._names:
+            name = value.tensor.name
+            self._names[value] = f"%{name}'{self._versions[name]}" if self._versions[name] else f"%{name}"
+            self._versions[name] += 1
+        return self._names[value]

@@ -1,0 +1,157 @@
+"""The kinds of step that send nothing. Each has one emitter, registered in `emit/payload.py`."""
+
+from dataclasses import dataclass
+
+from meshdsl.errors import Location
+from meshdsl.graph.ir import Control
+from meshdsl.graph.kernels import Kernel
+from meshdsl.graph.statements import Check
+from meshdsl.scalar.expressions import Symbol
+from meshdsl.spmd.analysis import roofline
+from meshdsl.spmd.ir import SpmdStep, Values
+from meshdsl.spmd.kernel_partition import ReadSet, Split
+from meshdsl.spmd.printer import show_cut, show_sizes
+from meshdsl.support.element_types import Floats, Mask
+from meshdsl.topology.network import Network
+
+
+class AllocateStep(SpmdStep):
+    """A buffer with undefined contents."""
+
+    kind = "allocate"
+
+
+class RelabelStep(SpmdStep):
+    """The same elements in the same buffer, under another name or with other owners."""
+
+    kind = "relabel"
+    overwrites = ()
+
+    @property
+    def tied(self) -> Values:
+        return self.operands
+
+
+@dataclass(frozen=True, eq=False)
+class KernelStep(SpmdStep):
+    """Each rank runs its iterations of a kernel. The last operands are the destinations of the results."""
+
+    split: Split
+    kind = "kernel"
+
+    @property
+    def attributes(self) -> list[str]:
+        split = self.split
+        loops = zip(split.kernel.loops, split.cuts, strict=True)
+        return [
+            f'"{self.name}"',
+            f"loops({', '.join(loop.name + show_cut(cut, loop.span) for loop, cut in loops)})",
+            *([f"ranks{list(split.ranks)}"] if split.ranks else []),
+            *([f"iterations({show_sizes(split.computed)})"] if split.computed else []),
+        ]
+
+    @property
+    def name(self) -> str:
+        return self.split.kernel.name
+
+    @property
+    def location(self) -> Location:
+        return self.split.kernel.location
+
+    @property
+    def read_sets(self) -> list[ReadSet]:
+        return [self.split.needs[operand] for operand in self.split.kernel.operands]
+
+    @property
+    def tied(self) -> Values:
+        return self.operands[-len(self.results) :]
+
+    def compute_seconds(self, network: Network) -> Floats:
+        return roofline.seconds_by_rank(self.split, network)
+
+    def operations(self) -> Floats:
+        return roofline.operations(self.split)
+
+
+@dataclass(frozen=True, eq=False)
+class IdentityInitStep(SpmdStep):
+    """Before a split reduction, all ranks but the `first` of each group fill their part with the identity."""
+
+    first: Mask
+    combiner: str
+    kind = "init_identity"
+
+    @property
+    def attributes(self) -> list[str]:
+        return [self.combiner]
+
+    @property
+    def tied(self) -> Values:
+        return self.operands
+
+
+class StackStep(SpmdStep):
+    """Each rank's partial result becomes its own layer of a tensor with one more dimension."""
+
+    kind = "stack"
+
+
+@dataclass(frozen=True, eq=False)
+class SelectionMergeStep(SpmdStep):
+    """The body of a selection, such as argmax, merges the layers of its partial results in order."""
+
+    kernel: Kernel
+    kind = "merge_selection"
+
+    @property
+    def tied(self) -> Values:
+        return self.operands
+
+
+@dataclass(frozen=True, eq=False)
+class ReadScalarStep(SpmdStep):
+    """Binds a symbol to the one element of a tensor."""
+
+    symbol: Symbol
+    kind = "read_scalar"
+    is_barrier = True  # The symbol's users are not tracked.
+
+
+@dataclass(frozen=True, eq=False)
+class AssertStep(SpmdStep):
+    check: Check
+    kind = "assert"
+    is_barrier = True
+
+    @property
+    def attributes(self) -> list[str]:
+        return [f'"{self.check.message}"']
+
+
+@dataclass(frozen=True, eq=False)
+class ControlStep(SpmdStep):
+    """An `scf.for`, `scf.while` or `scf.if`. The operands are the initial values of what it carries."""
+
+    control: Control
+    is_barrier = True
+
+    @property
+    def kind(self) -> str:
+        return self.control.kind
+
+    @property
+    def attributes(self) -> list[str]:
+        control = self.control
+        return [
+            *([f'"{control.loop.name}"'] if control.loop else []),
+            f"repeats({'~' * control.estimated}{control.repeats:.12g})",
+            *([f"depth({control.depth})"] if control.depth > 1 else []),
+        ]
+
+    @property
+    def repeats(self) -> float:
+        return self.control.repeats
+
+    @property
+    def estimated(self) -> bool:
+        return self.control.estimated
