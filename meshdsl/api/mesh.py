@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from functools import cached_property
 from os import PathLike
 from typing import Self
 
@@ -112,6 +113,17 @@ class Mesh(DirectiveMaker, Plottable):
 
     def write_hostfile(self, path: str | PathLike[str], launcher: str = "openmpi") -> None:
         outputs.write_text(path, outputs.HOST_FILE, [self.hostfile(launcher)])
+
+    @cached_property
+    def _key(self) -> str:
+        """A string, because that keeps its hash, and every sharding hashes its mesh."""
+        return f"{self.axes} {self.slots} {self.ranks.tolist()} {self.topology.to_yaml()}"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Mesh) and self._key == other._key
+
+    def __hash__(self) -> int:
+        return hash(self._key)
 
     def __reduce__(self) -> tuple[object, ...]:
         return Mesh, (self.topology, dict(self.axes), np.array(self.slots)[self.ranks])

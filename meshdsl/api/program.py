@@ -25,6 +25,7 @@ from meshdsl.schedule.handles import KernelHandle, LoopHandle, TensorHandle, fin
 from meshdsl.support import limits
 from meshdsl.support.display import Plottable, can_draw, figures
 from meshdsl.support.files import user_path
+from meshdsl.support.weights import weights_digest
 
 
 class Program(Plottable):
@@ -129,6 +130,20 @@ class Program(Plottable):
         if not (can_draw() and all(formal.static for formal in self.formals)):
             return source
         return f"<div>{figures('style').to_img(self.plot(), repr(self))}{folded('Source', source)}</div>"
+
+    @property
+    def _key(self) -> tuple[object, ...]:
+        sizes = tuple((each.shape, each.value) for each in self.formals)
+        return self.source.text, self.name, sizes, self.with_shardings
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Program) or self._key != other._key:
+            return False
+        mine, theirs = self.source.parameters, other.source.parameters
+        return mine is theirs or weights_digest(mine) == weights_digest(theirs)
+
+    def __hash__(self) -> int:
+        return hash(self._key)
 
     def __reduce__(self) -> tuple[object, ...]:
         return Program, (self.source, self.formals, self.with_shardings)

@@ -1,6 +1,5 @@
 """The parameters of a saved plan, in a safetensors file beside it."""
 
-import hashlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -8,7 +7,7 @@ from pathlib import Path
 from meshdsl.errors import Error, Location
 from meshdsl.support import outputs
 from meshdsl.support.element_types import Array
-from meshdsl.support.weights import byte_chunks, read_safetensors, write_safetensors
+from meshdsl.support.weights import read_safetensors, weights_digest, write_safetensors
 
 _DIGEST = "meshdsl.sha256"
 
@@ -19,7 +18,7 @@ def saving_weights(plan_file: Path, parameters: Mapping[str, Array]) -> Iterator
     if not parameters:
         yield "", ""
         return
-    digest, path = _digest(parameters), plan_file.with_name(f"{plan_file.name}.safetensors")
+    digest, path = weights_digest(parameters), plan_file.with_name(f"{plan_file.name}.safetensors")
     with outputs.writing(path, outputs.WEIGHTS) as stream:
         write_safetensors(stream, parameters, {_DIGEST: digest})
         stream.flush()
@@ -40,12 +39,3 @@ def saved_weights(plan_file: Path, name: str, digest: str) -> dict[str, Array]:
             Location(str(plan_file)),
         )
     return parameters
-
-
-def _digest(parameters: Mapping[str, Array]) -> str:
-    digest = hashlib.sha256()
-    for name, array in sorted(parameters.items()):
-        digest.update(f"{name} {array.dtype} {array.shape}".encode())
-        for slab in byte_chunks(array):
-            digest.update(slab)
-    return digest.hexdigest()

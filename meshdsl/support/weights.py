@@ -1,5 +1,6 @@
 """Weights in safetensors files: mapped, and never read whole."""
 
+import hashlib
 import json
 import math
 import mmap
@@ -144,6 +145,15 @@ def write_safetensors(stream: BinaryIO, arrays: Mapping[str, Array], metadata: M
     stream.write(len(text).to_bytes(_LENGTH_BYTES, "little") + text)
     for name in names:
         stream.writelines(byte_chunks(arrays[name]))
+
+
+def weights_digest(parameters: Mapping[str, Array]) -> str:
+    digest = hashlib.sha256()
+    for name, array in sorted(parameters.items()):
+        digest.update(f"{name} {array.dtype} {array.shape}".encode())
+        for chunk in byte_chunks(array):
+            digest.update(chunk)
+    return digest.hexdigest()
 
 
 def byte_chunks(array: Array) -> Iterator[bytes]:
