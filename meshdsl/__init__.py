@@ -15,6 +15,14 @@ Example:
     >>> plan = md.plan(program, mesh, mesh.shard("x", "data", None))
     >>> print(plan.sharding("y"))
     [8@data, 6]
+
+    A plan can be for a cluster that isn't there.
+
+    >>> node = {"compute": "1 TFLOP/s", "memory": "16 GiB"}
+    >>> link = {"bandwidth": "10 Gb/s", "latency": "2 us"}
+    >>> ring = md.Topology.ring(4, node=node, **link)
+    >>> plan.on(ring).mesh.hosts
+    ('node0', 'node1')
 """
 
 import lazy_loader as _lazy_loader

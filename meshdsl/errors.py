@@ -1,4 +1,4 @@
-"""The error that users can mend, and the source positions that it points to."""
+"""The user-facing error, and the source locations that it points to."""
 
 import difflib
 import inspect
@@ -21,7 +21,19 @@ class Location:
 
 
 class Error(Exception):
-    """Something that the user can mend. The message says what, where and what to do."""
+    """An error in the user's input, which the user can fix.
+
+    Args:
+        message: What is wrong, and what to do about it.
+        location: The `file` and the `line`, if they are known.
+
+    Example:
+        >>> try:
+        ...     mesh.shard("x", "date")
+        ... except md.Error as error:
+        ...     print(error.message)
+        the mesh has no axis "date". Did you mean "data"?
+    """
 
     def __init__(self, message: str, location: Location | None = None) -> None:
         super().__init__(message, location)
@@ -46,7 +58,7 @@ def caller() -> Location | None:
 
 
 class AtCaller:
-    """Errors inside it point to the user's line, and not into a text that their values were read as.
+    """A context that moves errors to the user's line, from text that meshdsl generated from their values.
 
     It is a class because `caller` would stop at the frame of a `contextmanager`.
     """

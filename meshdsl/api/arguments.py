@@ -1,4 +1,4 @@
-"""Check what users pass to the public classes, and bring it into one form."""
+"""Validate and normalise the arguments of the public API."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from numbers import Integral
@@ -21,12 +21,12 @@ def check_name(what: str, name: object, known: Collection[str]) -> None:
         raise Error(f'there is no {what} "{name}". {suggest(str(name), known)}', caller())
 
 
-def is_whole(number: object) -> bool:
+def is_integer(number: object) -> bool:
     return isinstance(number, Integral) and not isinstance(number, bool)
 
 
-def check_least(keyword: str, number: int | None, least: int) -> None:
-    if number is not None and not (is_whole(number) and number >= least):
+def check_at_least(keyword: str, number: int | None, least: int) -> None:
+    if number is not None and not (is_integer(number) and number >= least):
         raise Error(f"{keyword}= is {number!r}. Give a whole number from {least} up, or None.", caller())
 
 
@@ -47,7 +47,7 @@ def positions(chosen: Iterable[int], entries: Sequence[Axes | Auto]) -> tuple[in
 def numbers_by_position(
     keyword: str, given: Sizes | None, entries: Sequence[Axes | Auto]
 ) -> tuple[tuple[int, tuple[int, ...]], ...]:
-    """Lists of whole numbers, by the position of what they cut."""
+    """Normalise `sizes=` or `points=`: lists of integers by dimension or loop."""
     if given is None:
         return ()
     if not isinstance(given, Mapping):
@@ -59,7 +59,7 @@ def numbers_by_position(
                 f"{keyword}= cuts dimension {at!r}, which has no axis. Give it one, or cut another.", caller()
             )
         listed = list(numbers) if isinstance(numbers, Iterable) else [None]
-        if not all(is_whole(each) and (keyword != "sizes" or each >= 0) for each in listed):
+        if not all(is_integer(each) and (keyword != "sizes" or each >= 0) for each in listed):
             raise Error(f"{numbers!r} are no {keyword}. List whole numbers from 0 up.", caller())
         found.append((int(at), tuple(map(int, listed))))
     return tuple(sorted(found))
@@ -82,7 +82,7 @@ def kernel_key(key: object) -> KernelKey:
 
 
 def as_array(numbers: ArrayLike) -> Array:
-    """Ragged lists give an empty one."""
+    """A ragged list gives an empty array."""
     try:
         return np.asarray(numbers)
     except ValueError:

@@ -1,31 +1,26 @@
-"""Set plans side by side."""
+"""Compare plans in a table."""
 
 import math
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from meshdsl.api.planning import Plan
 from meshdsl.errors import Error, caller
 from meshdsl.report.sweeps.columns import Column, Row
 from meshdsl.report.sweeps.table import Table
 from meshdsl.report.text import axis_sizes
-from meshdsl.support.display import figures
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
 
 _BY_NAME = {"plan": Column("plan")}
 
 
 class _ColumnName(str):
-    """Tells a column from a plan of the same name."""
+    """Distinguishes a column's name from a plan's name."""
 
 
 class Comparison(Table, dict[str, Any]):
     """A table whose items are plans, by position or by name. `refused` has the meshes that have none.
 
-    pandas would make a row of each item, and reads by columns only what is a dict. So `keys` names those.
+    It is a dict of its columns only so that `pandas.DataFrame` reads it by columns, and not by items.
     """
 
     __eq__, __ne__, __hash__ = object.__eq__, object.__ne__, object.__hash__  # type: ignore[assignment]
@@ -60,14 +55,8 @@ class Comparison(Table, dict[str, Any]):
     def items(self) -> list[tuple[str, list[Any]]]:  # type: ignore[override]
         return list(zip(self.columns, self.values(), strict=True))
 
-    def plot(
-        self, x: str | None = None, y: str = "seconds", *, by: str | None = None, ax: "Axes | None" = None
-    ) -> "Figure":
-        """A bar for each plan: its time computing, and the communication that overlap leaves."""
-        if x or by or y != "seconds":
-            return super().plot(x, y, by=by, ax=ax)
-        figure: Figure = figures("sweeps").bars(self, ax)
-        return figure
+    def _default_figure(self, y: str) -> str | None:
+        return "bars" if y == "seconds" else None
 
     def _notes(self) -> list[str]:
         left_out = [f"{len(self.refused)} more had no plan, and .refused says why."] if self.refused else []
@@ -91,7 +80,19 @@ def ratio(seconds: float, other: float) -> float:
 
 
 def compare(plans: Iterable[Plan] | Mapping[str, Plan]) -> Comparison:
-    """The plans in the order given, under the names of a mapping or else by their meshes."""
+    """Tabulate the predicted time, traffic and memory of plans, in the order given.
+
+    Args:
+        plans: A dict of plans by name, or a list, whose plans are named by position and mesh.
+
+    Returns:
+        An `md.Table` whose items are the plans.
+
+    Example:
+        >>> table = md.compare({"by rows": plan, "automatic": md.plan(program, mesh)})
+        >>> table["by rows"] is plan
+        True
+    """
     plans = list(plans) if isinstance(plans, Comparison) else plans
     listed = (
         list(plans.values() if isinstance(plans, Mapping) else plans) if isinstance(plans, Iterable) else []

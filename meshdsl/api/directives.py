@@ -76,12 +76,19 @@ class DirectiveMaker(Grid):
         at: KernelKey | None = None,
         reverse: Sequence[int] = (),
     ) -> Shard | Pin | Array:
-        """Split a tensor, with one entry for each of its dimensions.
+        """Shard a tensor. On an array inside a traced function, it shards and returns that array.
 
-        An entry is an axis, a tuple of axes (major first), `None` for unsplit, or `md.AUTO`.
-        `sizes={0: [2, 3, 7]}` cuts a dimension by hand, and `at=kernel` binds only that kernel's use.
-        `reverse=[0]` deals out a dimension's pieces from its end.
-        One sharding, from `plan.sharding` or `md.Sharding.from_hlo` and its like, can stand for all entries.
+        Args:
+            tensor: Its name or handle.
+            *dims: For each dimension an axis, a tuple of axes (major first), `None` or `md.AUTO`.
+                Or one `md.Sharding` for all.
+            sizes: Shard sizes by dimension, such as `{0: [2, 3, 7]}`.
+            at: Bind only this kernel's use of the tensor.
+            reverse: The dimensions whose shards go to the ranks in reverse order.
+
+        Example:
+            >>> print(md.plan(program, mesh, mesh.shard("w", None, "data")).sharding("w"))
+            [4, 6@data]
         """
         if len(dims) == 1 and isinstance(dims[0], Imported):
             if sizes is not None or reverse:
@@ -125,18 +132,45 @@ class DirectiveMaker(Grid):
         return tensor
 
     def pin(self, tensor: TensorKey, rank: int) -> Pin:
-        """Keep the whole of a tensor on one rank alone."""
-        if not arguments.is_whole(rank):
+        """Keep the whole of a tensor on one rank.
+
+        Args:
+            tensor: Its name or handle.
+            rank: Its only owner.
+
+        Example:
+            >>> md.plan(program, mesh, mesh.pin("y", 1)).sharding("y").ranks
+            (1,)
+        """
+        if not arguments.is_integer(rank):
             raise Error(f"{rank!r} is no rank. Give a whole number from 0 to {self.size - 1}.", caller())
         check_rank(rank, self, caller())
         return Pin(arguments.tensor_key(tensor), int(rank), caller())
 
     def tie(self, result: TensorKey, argument: TensorKey) -> Tie:
-        """Give a result whatever sharding an argument gets, so that it can be passed in again."""
+        """Give a result the sharding of an argument, so that it can be passed in again.
+
+        Args:
+            result: Its name or handle.
+            argument: Its name or handle. It must have the result's shape.
+
+        Example:
+            >>> directive = mesh.tie("new_weights", "weights")
+        """
         return Tie(arguments.tensor_key(result), arguments.tensor_key(argument), caller())
 
     def split(self, loop: LoopKey | Iterable[LoopKey], axis: AxisNames) -> SplitLoops:
-        """Distribute a loop, or several, over an axis or a tuple of axes."""
+        """Distribute a loop's iterations over the ranks.
+
+        Args:
+            loop: A name or a handle, or several.
+            axis: An axis, or a tuple of axes.
+
+        Example:
+            >>> rows = program.kernel("y").loops[0]
+            >>> print(md.plan(program, mesh, mesh.split(rows, "data")).sharding("y"))
+            [8@data, 6]
+        """
         loops = tuple(loop) if isinstance(loop, Iterable) and not isinstance(loop, str) else (loop,)
         if not (axes := arguments.axis_names(axis)) or not loops:
             raise Error('split() needs a loop and an axis, as in mesh.split("i", "x").', caller())
@@ -152,14 +186,23 @@ class DirectiveMaker(Grid):
         rank: int | None = None,
         partial: AxisNames = (),
     ) -> Distribute:
-        """Decide everything about one kernel, with one entry for each of its loops.
+        """Fix the whole partitioning of one kernel.
 
-        `points={0: [4, 9]}` begins new pieces of a loop at those iterations, and `rank` runs the kernel on
-        one rank alone. With `partial`, it works on the unreduced terms of a sum along those axes.
+        Args:
+            kernel: Its name or handle.
+            *loops: For each loop an axis, a tuple of axes or `None`.
+            points: By loop, the iterations at which new pieces begin, such as `{0: [4, 9]}`.
+            reverse: The loops whose pieces go to the ranks in reverse order.
+            rank: Run the kernel on this rank alone.
+            partial: The axes along which it takes and gives partial sums.
+
+        Example:
+            >>> print(md.plan(program, mesh, mesh.distribute("y", "data", None, None)).sharding("y"))
+            [8@data, 6]
         """
         entries = tuple(() if loop is None else arguments.axis_names(loop) for loop in loops)
         check_axes([axis for axes in entries for axis in axes], self, caller())
-        if rank is not None and (not arguments.is_whole(rank) or any(entries)):
+        if rank is not None and (not arguments.is_integer(rank) or any(entries)):
             raise Error("rank= takes a whole number, and leaves every loop whole.", caller())
         cuts = arguments.numbers_by_position("points", points, entries)
         return Distribute(
@@ -173,28 +216,60 @@ class DirectiveMaker(Grid):
         )
 
     def force(self, algorithm: str, tensor: TensorKey | None = None, *, kind: str | None = None) -> Force:
-        """Use this algorithm for every exchange, or for those of one tensor or one kind."""
+        """Choose the algorithm of exchanges.
+
+        Args:
+            algorithm: Its name, such as "ring".
+            tensor: Only for this tensor's exchanges.
+            kind: Only for this kind, such as "all_reduce" or "halo".
+
+        Example:
+            >>> directive = mesh.force("ring", kind="all_reduce")
+        """
         arguments.check_name("algorithm", algorithm, (*ALGORITHMS, mpi_allreduce.LIBRARY))
         if kind is not None:
             arguments.check_name("kind of exchange", kind, (*KINDS, "reshard", "halo"))
         return Force(algorithm, None if tensor is None else arguments.tensor_key(tensor), kind, caller())
 
     def deepen(self, loop: LoopKey, steps: int) -> Deepen:
-        """Make this many steps of a time loop for each exchange of halos, and each pass over memory."""
-        if not (arguments.is_whole(steps) and 1 <= steps <= MOST_STEPS):
+        """Block a time loop: run several steps for each halo exchange and each pass over memory.
+
+        Args:
+            loop: Its name or handle.
+            steps: The depth of the temporal block. 1 turns blocking off.
+
+        Example:
+            >>> directive = mesh.deepen("t", 4)
+        """
+        if not (arguments.is_integer(steps) and 1 <= steps <= MOST_STEPS):
             raise Error(f"a pass can't make {steps!r} steps. Give a number from 1 to {MOST_STEPS}.", caller())
         return Deepen(loop, int(steps), caller())
 
     def overlap(self, wanted: bool = True) -> Overlap:
-        """Let exchanges run beside computing wherever they can, or nowhere. By default, where that pays."""
+        """Overlap communication with computation. Without this directive, that is done where it pays.
+
+        Args:
+            wanted: Wherever it is possible, or nowhere.
+
+        Example:
+            >>> blocking = md.plan(program, mesh, mesh.overlap(False))
+        """
         if not isinstance(wanted, bool):
             raise Error(f"overlap() takes True or False, not {wanted!r}.", caller())
         return Overlap(wanted, caller())
 
     def tile(self, kernel: KernelKey, *sizes: int | None) -> Tile:
-        """Run each rank's part of a kernel in tiles, with a size for each loop. `None` leaves one whole."""
+        """Tile each rank's part of a kernel.
+
+        Args:
+            kernel: Its name or handle.
+            *sizes: A tile size for each loop, or `None` to leave it whole.
+
+        Example:
+            >>> tiled = md.plan(program, mesh, mesh.tile("y", 2, 2, None))
+        """
         if not any(sizes) or not all(
-            each is None or (arguments.is_whole(each) and 0 < each < 2**31) for each in sizes
+            each is None or (arguments.is_integer(each) and 0 < each < 2**31) for each in sizes
         ):
             raise Error(
                 f"{sizes!r} are no tile sizes. Give each loop a whole number from 1 up or None, "
@@ -204,23 +279,45 @@ class DirectiveMaker(Grid):
         return Tile(arguments.kernel_key(kernel), tuple(int(each or 0) for each in sizes), caller())
 
     def threads(self, count: int) -> UseThreads:
-        """Run this many threads in each rank, whatever the topology's `cores` and the machine's."""
-        if not (arguments.is_whole(count) and 1 <= count <= MOST_THREADS):
+        """Set the number of threads, whatever the topology's `cores` and the machine's.
+
+        Args:
+            count: The threads in each rank.
+
+        Example:
+            >>> threaded = md.plan(program, mesh, mesh.threads(4))
+        """
+        if not (arguments.is_integer(count) and 1 <= count <= MOST_THREADS):
             raise Error(
                 f"a rank can't run {count!r} threads. Give a number from 1 to {MOST_THREADS}.", caller()
             )
         return UseThreads(int(count), caller())
 
     def exact_floats(self) -> ExactFloats:
-        """Take terms in order and use the C library's functions. An MLIR program then keeps its bits."""
+        """Sum in order and use the C library's functions, so that an MLIR program keeps its bits.
+
+        Example:
+            >>> exact = md.plan(program, mesh, mesh.exact_floats())
+        """
         return ExactFloats(caller())
 
     def fast_floats(self) -> FastFloats:
-        """Allow fused multiply-adds anywhere, and factors in another order. Either can change any result."""
+        """Allow fused multiply-adds anywhere, and reassociation of factors. Either can change any result.
+
+        Example:
+            >>> fast = md.plan(program, mesh, mesh.fast_floats())
+        """
         return FastFloats(caller())
 
     def lower_with(self, script: str | PathLike[str]) -> LowerWith:
-        """Compile with this script in place of `plan.lowering_ir`: its text, or the path of its file."""
+        """Compile with your own transform script in place of `plan.lowering_ir`.
+
+        Args:
+            script: Its text, or the path of its file.
+
+        Example:
+            >>> same = md.plan(program, mesh, mesh.lower_with(plan.lowering_ir))
+        """
         is_text = isinstance(script, str) and "transform.named_sequence" in script
         text = str(script) if is_text else read_text(user_path(script))
         check_script(text)

@@ -4,7 +4,6 @@ import math
 from collections.abc import Mapping
 from functools import cached_property
 from os import PathLike
-from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -21,29 +20,50 @@ from meshdsl.schedule.axes import check_axes
 from meshdsl.spmd.machine import Machine
 from meshdsl.support import limits, outputs
 from meshdsl.support.display import Plottable
-from meshdsl.support.files import user_path
 from meshdsl.topology.cluster import Cluster
 from meshdsl.topology.hosts import HOST_FILES, host_file, hosts_of
 from meshdsl.topology.placement import place
 
 
 class Topology(Cluster, Plottable):
-    """A cluster's nodes, switches and links."""
+    """A cluster's nodes, switches and links. The class methods make one, and nothing changes it.
 
-    @classmethod
-    def load(cls, path: str | PathLike[str]) -> Self:
-        return super().load(user_path(path))
+    Args:
+        graph: The `graph` of another topology.
+
+    Example:
+        >>> md.Topology.uniform(8).size
+        8
+    """
 
     def _picture(self) -> tuple[object, ...]:
         return "topologies", self
 
     def mesh(self, /, **axes: int) -> "Mesh":
-        """A mesh with these axes. The last one gets the best-connected ranks."""
+        """Arrange ranks of this topology along named axes.
+
+        Args:
+            **axes: Each axis's size. The last axis gets the best-connected ranks.
+
+        Example:
+            >>> md.Topology.uniform(8).mesh(data=2, model=4).shape
+            (2, 4)
+        """
         return Mesh(self, axes)
 
 
 class Mesh(DirectiveMaker, Plottable):
-    """Ranks of a topology along named axes. `ranks` places the topology's slots by hand, row-major."""
+    """A device mesh: ranks of a topology along named axes. Its methods make directives for `md.plan`.
+
+    Args:
+        topology: The cluster.
+        axes: Each axis's size.
+        ranks: The topology's slot at each position, in row-major order. By default meshdsl places them.
+
+    Example:
+        >>> md.Mesh(topology, {"data": 2}, ranks=[1, 0]).ranks.tolist()
+        [1, 0]
+    """
 
     def __init__(self, topology: Cluster, axes: Mapping[str, int], ranks: ArrayLike | None = None) -> None:
         if not isinstance(topology, Cluster):
@@ -56,7 +76,8 @@ class Mesh(DirectiveMaker, Plottable):
             isinstance(axes, Mapping)
             and axes
             and all(
-                isinstance(name, str) and arguments.is_whole(size) and size > 0 for name, size in axes.items()
+                isinstance(name, str) and arguments.is_integer(size) and size > 0
+                for name, size in axes.items()
             )
         ):
             raise Error(
@@ -90,9 +111,17 @@ class Mesh(DirectiveMaker, Plottable):
         self.machine = Machine(self, topology.select(self.slots))
 
     def collective(self, kind: str, axes: AxisNames, nbytes: int, algorithm: str | None = None) -> Exchange:
-        """Price one collective along some axes, run by every such group of ranks at once.
+        """Price one collective, run by every group of ranks along some axes at once.
 
-        It has the cheapest algorithm unless one is named, and the others as `alternatives`.
+        Args:
+            kind: Such as "all_reduce" or "all_gather".
+            axes: An axis, or a tuple of axes.
+            nbytes: The size of the whole tensor in one group, or for an all-to-all of what one rank sends.
+            algorithm: By default the cheapest. The result has the others as its `alternatives`.
+
+        Example:
+            >>> mesh.collective("all_reduce", "data", 2**20, "ring").nbytes
+            2097152
         """
         check_axes(arguments.axis_names(axes), self, caller())
         demand = collective_demand(kind, self.groups(arguments.axis_names(axes)).tolist(), nbytes)
@@ -107,11 +136,28 @@ class Mesh(DirectiveMaker, Plottable):
         return hosts_of(self.machine.network)
 
     def hostfile(self, launcher: str = "openmpi") -> str:
-        """The file that puts each rank on its host, for "openmpi", "rankfile", "mpich" or "slurm"."""
+        """The text of the host file that puts each rank on its planned host.
+
+        Args:
+            launcher: "openmpi", "rankfile", "mpich" or "slurm".
+
+        Example:
+            >>> mesh.hostfile("slurm").split()
+            ['localhost', 'localhost']
+        """
         arguments.check_name("kind of host file", launcher, HOST_FILES)
         return host_file(launcher, self.machine.network)
 
     def write_hostfile(self, path: str | PathLike[str], launcher: str = "openmpi") -> None:
+        """Write `hostfile(launcher)`.
+
+        Args:
+            path: The file.
+            launcher: As for `hostfile`.
+
+        Example:
+            >>> mesh.write_hostfile("hosts")
+        """
         outputs.write_text(path, outputs.HOST_FILE, [self.hostfile(launcher)])
 
     @cached_property

@@ -13,7 +13,7 @@ from meshdsl.planner.driver import next_best
 from meshdsl.planner.export import complete_directives
 from meshdsl.planner.plan_data import PlanData
 from meshdsl.planner.provenance import origin
-from meshdsl.report.document import document
+from meshdsl.report.json_report import document
 from meshdsl.report.explanation import explain, explain_tensor, under_first
 from meshdsl.report.facts import Facts
 from meshdsl.report.forecast import Forecast
@@ -117,8 +117,8 @@ class PlanAnalysis:
             >>> plan.explain().splitlines()[0]
             'sum on 2 ranks (x=2)'
         """
-        arguments.check_least("width", width, NARROWEST)
-        arguments.check_least("rows", rows, 1)
+        arguments.check_at_least("width", width, NARROWEST)
+        arguments.check_at_least("rows", rows, 1)
         if tensor is None:
             return explain(self._facts, width or math.inf, rows)
         found = self._find(tensor)

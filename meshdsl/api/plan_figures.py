@@ -90,14 +90,14 @@ class PlanFigures(PlanAnalysis):
         Example:
             >>> page = md.plan(md.trace(np.sum, np.ones(8)), md.Topology.uniform(2).mesh(x=2)).to_html()
         """
-        from meshdsl.report.page import Subject, page
+        from meshdsl.report.html_report import ReportData, page
 
         if profile is not None and not isinstance(profile, Profile):
             raise Error(
                 f"{type(profile).__name__} is no profile. Get one from plan.profile(*args).", caller()
             )
         script, drawn = str(self.directives), self._svg_figures(profile) if can_draw() else {}
-        return page(Subject(self._facts, self.timeline, self.memory, self.links, script, profile, drawn))
+        return page(ReportData(self._facts, self.timeline, self.memory, self.links, script, profile, drawn))
 
     def write_html(self, path: str | PathLike[str], profile: Profile | None = None) -> None:
         """Write the report of `to_html`.

@@ -26,7 +26,7 @@ def saving_weights(plan_file: Path, parameters: Mapping[str, Array]) -> Iterator
 
 
 def saved_weights(plan_file: Path, name: str, digest: str) -> dict[str, Array]:
-    """The file states its digest, so that the pair is checked without reading the weights."""
+    """Map the weights. Their file states its digest, so that the pair is checked without reading them."""
     if not name:
         return {}
     path = plan_file.parent / name

@@ -9,9 +9,9 @@ from meshdsl.api import arguments
 from meshdsl.api.comparing import ratio
 from meshdsl.api.mesh import Mesh
 from meshdsl.api.planning import Plan, check_directives, plan
-from meshdsl.api.points import attempts, described, values_of, without_errors
 from meshdsl.api.program import Program
 from meshdsl.api.searching import axes_to_vary, search
+from meshdsl.api.sweep_points import attempts, result_row, values_of, without_errors
 from meshdsl.errors import Error, caller
 from meshdsl.report.sweeps.columns import Column, Row
 from meshdsl.report.sweeps.kinds import Scaling
@@ -28,10 +28,20 @@ def sweep_ranks(
     every_shape: bool = False,
     progress: bool = True,
 ) -> Scaling:
-    """Strong scaling of a program, or weak scaling of a function that gives a program for so many ranks.
+    """Predict strong or weak scaling.
 
-    The topology may be a function of the ranks too. Each mesh is as even as can be, but for the axes that a
-    mapping gives a size; with `every_shape` it is the best that `md.search` finds.
+    Args:
+        program: A program, for strong scaling. A function from the rank count to one, for weak scaling.
+        topology: The cluster, or a function from the rank count to one.
+        *directives: What every plan must meet.
+        ranks: The rank counts. By default the powers of two, and the topology's size.
+        axes: The mesh's axes, made as equal as can be. A dict fixes the sizes that aren't `None`.
+        every_shape: Use the best mesh that `md.search` finds instead.
+        progress: Whether to show progress.
+
+    Example:
+        >>> md.sweep_ranks(program, topology, axes=["data"], progress=False)["mesh"]
+        ['data=1', 'data=2']
     """
     if not (isinstance(program, Program) or callable(program)) or not (
         isinstance(topology, Cluster) or (callable(topology) and ranks is not None)
@@ -79,7 +89,7 @@ def sweep_ranks(
                 "speedup": gain * growth if is_weak else gain,
                 "efficiency": gain if is_weak else gain / growth,
             }
-        rows.append(row | described(each))
+        rows.append(row | result_row(each))
     table = Scaling(rows, {"ranks": Column("ranks")}, without_errors(results))
     table.is_weak = is_weak
     return table
@@ -98,4 +108,4 @@ def _even_shape(names: Sequence[str], fixed: Mapping[str, int], count: int) -> d
 
 
 def _is_count(number: Any) -> bool:
-    return arguments.is_whole(number) and number >= 1
+    return arguments.is_integer(number) and number >= 1

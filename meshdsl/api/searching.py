@@ -8,8 +8,8 @@ from meshdsl.api import arguments
 from meshdsl.api.comparing import Comparison
 from meshdsl.api.mesh import Mesh
 from meshdsl.api.planning import Plan, check_directives, plan
-from meshdsl.api.points import attempt
 from meshdsl.api.program import Program
+from meshdsl.api.sweep_points import attempt
 from meshdsl.errors import Error, caller
 from meshdsl.report.sweeps.progress import map_with_progress
 from meshdsl.report.text import axis_sizes
@@ -26,11 +26,22 @@ def search(
     ranks: int | Iterable[int] | None = None,
     progress: bool = True,
 ) -> Comparison:
-    """Plans for many meshes, fastest first. Those that break a directive or don't fit go in `.refused`.
+    """Plan a program on every mesh shape, with each axis in turn on the best-connected ranks.
 
-    It tries each shape of the axes on each number of ranks, with each axis on the best-connected ranks.
-    The axes default to those that the directives name, or x and y. The numbers default to the powers of
-    two and the divisors of the topology's size.
+    Args:
+        program: The program.
+        topology: The cluster.
+        *directives: What every plan must meet.
+        axes: The names of the axes. By default those that the directives name, or x and y.
+        ranks: The sizes to try. By default the powers of two, and the divisors of the topology's size.
+        progress: Whether to show progress.
+
+    Returns:
+        An `md.Table` of plans, fastest first. Its `refused` lists the meshes that have no plan.
+
+    Example:
+        >>> md.search(program, topology, axes=["data"], ranks=2, progress=False).fastest.mesh
+        Mesh(data=2)
     """
     if not isinstance(program, Program) or not isinstance(topology, Cluster):
         raise Error(
@@ -45,11 +56,11 @@ def search(
     counts = list(ranks) if isinstance(ranks, Iterable) else every if ranks is None else [ranks]
     if not counts or not all(count in range(1, topology.size + 1) for count in counts):
         raise Error(f"ranks= must give numbers from 1 to {topology.size}.", caller())
-    alike = not named_axes(directives) and not program.description().annotations
+    symmetric = not named_axes(directives) and not program.description().annotations
     meshes = {
         axis_sizes(mesh.axes): mesh
         for count in counts
-        for mesh in _meshes(topology, names, int(count), alike)
+        for mesh in _meshes(topology, names, int(count), symmetric)
     }
 
     def planned(mesh: Mesh) -> Plan | Error:
@@ -70,14 +81,14 @@ def axes_to_vary(given: Sequence[str] | None, directives: Sequence[Directive]) -
     return arguments.axis_names(given or named_axes(directives) or ["x", "y"])
 
 
-def _meshes(topology: Cluster, names: Sequence[str], count: int, alike: bool) -> Iterator[Mesh]:
-    """If the axes are `alike`, their order changes nothing but their names."""
+def _meshes(topology: Cluster, names: Sequence[str], count: int, symmetric: bool) -> Iterator[Mesh]:
+    """If the axes are `symmetric`, orders that only swap their names are skipped."""
     divisors = [each for each in range(1, count + 1) if count % each == 0]
     seen = set()
     for shape in (each for each in product(divisors, repeat=len(names)) if math.prod(each) == count):
-        for order in [range(len(names))] if alike else permutations(range(len(names))):
+        for order in [range(len(names))] if symmetric else permutations(range(len(names))):
             axes = {names[at]: shape[at] for at in order}
-            key = tuple(extent if alike else (name, extent) for name, extent in axes.items() if extent > 1)
+            key = tuple(n if symmetric else (name, n) for name, n in axes.items() if n > 1)
             if key not in seen:
                 seen.add(key)
                 yield Mesh(topology, axes)

@@ -11,7 +11,7 @@ from meshdsl.api.arguments import AxisNames
 from meshdsl.api.comparing import Comparison, cost_row, ratio
 from meshdsl.api.mesh import Mesh
 from meshdsl.api.planning import Plan
-from meshdsl.api.points import attempt, attempts, described, values_of, without_errors
+from meshdsl.api.sweep_points import attempt, attempts, result_row, values_of, without_errors
 from meshdsl.collectives.algorithms import mpi_allreduce
 from meshdsl.collectives.selection import Exchange, choose
 from meshdsl.errors import Error, caller
@@ -24,15 +24,22 @@ from meshdsl.topology.changes import Names
 from meshdsl.topology.units import SIZE
 
 _SAME_AS_GIVEN = {"ranks", "mesh", "algorithm"}
-"""A parameter of one of these names replaces the column. Any other figure keeps its own."""
+"""A parameter replaces a result's column of one of these names. On any other clash it becomes `given_*`."""
 _USUAL_SIZES = [4**power for power in range(2, 15)]
 
 
 def sweep(make: Callable[..., object], /, *, progress: bool = True, **parameters: Iterable[Any]) -> Table:
-    """Call a function with each combination of the parameters' values.
+    """Call a function with each combination of the parameters' values, and tabulate the results.
 
-    It gives a plan, a collective, a search (whose fastest plan counts), or a dict of figures of your own.
-    A point at which it raises `md.Error` keeps its row, with the reason. A dict of values names them.
+    Args:
+        make: Returns a plan, a collective, a search (whose fastest plan counts) or a dict of figures.
+            Where it raises `md.Error`, the row has the message as its `reason`.
+        progress: Whether to show progress.
+        **parameters: The values of each of its parameters, as a list or as a dict that names them.
+
+    Example:
+        >>> md.sweep(lambda n: md.plan(program, topology.mesh(data=n)), n=[1, 2], progress=False)["ranks"]
+        [1, 2]
     """
     if not callable(make) or not parameters:
         raise Error(
@@ -50,7 +57,7 @@ def sweep(make: Callable[..., object], /, *, progress: bool = True, **parameters
     points = [dict(zip(given, values, strict=True)) for values in product(*given.values())]
     results = attempts(lambda point: make(**point), points, progress)
     results = [each.fastest if isinstance(each, Comparison) else each for each in results]
-    rows = list(map(described, results))
+    rows = list(map(result_row, results))
     taken = {name for row in rows for name in row} - _SAME_AS_GIVEN
     columns = {f"given_{name}" if name in taken else name: each for name, each in columns.items()}
     for row, cells in zip(rows, product(*(each for _, each in columns.values())), strict=True):
@@ -68,9 +75,20 @@ def sweep_links(
     speed: Iterable[float] | None = None,
     progress: bool = True,
 ) -> Table:
-    """A plan on other links, named as in `topology.with_links`: as it is, and planned again on its mesh.
+    """Price a plan on changed links: with its decisions kept, and planned again on the same mesh.
 
-    `speedup` is over the plan on its own topology.
+    Args:
+        planned: The plan. The column `speedup` is relative to it.
+        one: With `other`, selects the links as in `topology.with_links`.
+        other: See `one`.
+        bandwidth: The bandwidths to try.
+        latency: The latencies to try.
+        speed: The factors on the bandwidth to try.
+        progress: Whether to show progress.
+
+    Example:
+        >>> md.sweep_links(plan.on(ring), speed=[2], progress=False)["decisions"]
+        ['kept', 'replanned']
     """
     if not isinstance(planned, Plan):
         raise Error(
@@ -109,9 +127,19 @@ def sweep_messages(
     algorithms: Iterable[str] | None = None,
     progress: bool = True,
 ) -> MessageSweep:
-    """One collective at many sizes, by each algorithm that the planner would try, or by those named.
+    """Price one collective at many message sizes, by several algorithms.
 
-    The axes default to all, and the sizes to the powers of four from 16 B to 256 MiB.
+    Args:
+        mesh: The mesh.
+        kind: The collective, such as "all_reduce".
+        axes: The axes that it runs along, by default all.
+        sizes: In bytes, or as text such as "4 KiB". By default the powers of four from 16 B to 256 MiB.
+        algorithms: Their names. By default those that the planner would try.
+        progress: Whether to show progress.
+
+    Example:
+        >>> md.sweep_messages(mesh, "all_reduce", sizes=[64], progress=False).crossovers["largest"]
+        [64]
     """
     if not isinstance(mesh, Mesh):
         raise Error('sweep_messages() takes a mesh, as in md.sweep_messages(mesh, "all_reduce").', caller())

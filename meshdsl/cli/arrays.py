@@ -1,4 +1,4 @@
-"""Arrays on the command line: reading, making up, comparing and saving them."""
+"""Arrays on the command line: reading, generating, comparing and saving them."""
 
 import zipfile
 from collections.abc import Sequence
@@ -16,7 +16,7 @@ _MOST_INDICES = 100
 
 
 def read_inputs(files: Sequence[str], formals: Sequence[Formal]) -> list[Array]:
-    """An `.npz` file's arrays go by the arguments' names, or else by `in0` or `arr_0` and so on."""
+    """An `.npz` file's arrays are found by the arguments' names, or else as `in0` or `arr_0` and so on."""
     arrays: list[Array] = []
     for file in files:
         try:
@@ -52,7 +52,7 @@ def _entry(archive: Any, formal: Formal, position: int, file: str) -> Array:
 
 
 def random_inputs(formals: Sequence[Formal], seed: int) -> list[Array]:
-    """Integers are small enough to index any of the arguments."""
+    """Random arguments. Integers are small enough to index any of the arguments."""
     generator = np.random.default_rng(seed)
     bound = min(
         [_MOST_INDICES, *(extent for formal in formals for extent in formal.shape if extent and extent > 1)]
@@ -72,10 +72,10 @@ def random_inputs(formals: Sequence[Formal], seed: int) -> list[Array]:
     return arrays
 
 
-def compare(name: str, actual: Array, expected: Array, judge: str) -> float:
-    """The largest difference, relative to the largest element. More than rounding is an error."""
+def compare(name: str, actual: Array, expected: Array, reference: str) -> float:
+    """The largest difference, relative to the largest element. Raises if it exceeds rounding error."""
     if actual.shape != expected.shape:
-        raise Error(f'"{name}" has the shape {actual.shape}, but {judge} gives {expected.shape}.')
+        raise Error(f'"{name}" has the shape {actual.shape}, but {reference} gives {expected.shape}.')
     if np.array_equal(actual, expected, equal_nan=True):
         return 0.0
     ours, theirs = actual.astype(np.complex128), expected.astype(np.complex128)
@@ -89,7 +89,7 @@ def compare(name: str, actual: Array, expected: Array, judge: str) -> float:
         or not difference <= float(np.spacing(np.ones((), actual.real.dtype))) ** 0.5
     ):
         raise Error(
-            f'"{name}" differs from {judge} in {differing.sum()} elements, by up to {difference:.2g} '
+            f'"{name}" differs from {reference} in {differing.sum()} elements, by up to {difference:.2g} '
             "of the largest."
         )
     return difference

@@ -66,7 +66,7 @@ def _launch(options: argparse.Namespace) -> None:
 
 
 def _check_writable(file: str | None) -> None:
-    """Before the measurements, which would be lost."""
+    """Check before measuring, so that the measurements aren't lost."""
     if file is None:
         return
     output = Path(file)

@@ -1,13 +1,112 @@
-"""The mesh and the directives that flags spell."""
+"""The flags that give an .mlir file its mesh and its directives."""
 
 import argparse
 import re
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from meshdsl.api.mesh import Mesh
 from meshdsl.errors import Error, Location
 from meshdsl.schedule.directives import AUTO, Auto, Directive
+from meshdsl.support.files import user_path
+
+DEFAULT_RANKS = 2
+
+
+class Flag:
+    """A flag's options for argparse, and how each of its values becomes a directive, if it does."""
+
+    def __init__(
+        self, name: str, directive: Callable[[Mesh, Any], Directive] | None = None, **options: Any
+    ) -> None:
+        self.name, self.directive, self.options = name, directive, options
+
+    def value(self, options: argparse.Namespace) -> Any:
+        """`None` if the flag wasn't given."""
+        return getattr(options, self.name.removeprefix("--").replace("-", "_"))
+
+
+def _shard(mesh: Mesh, text: str) -> Directive:
+    tensor, dims = _pair(text, "--shard", "x=data,None")
+    return mesh.shard(tensor, *map(_dim, dims.split(",") if dims else []))
+
+
+def _pin(mesh: Mesh, text: str) -> Directive:
+    tensor, rank = _pair(text, "--pin", "x=0")
+    return mesh.pin(tensor, _number(rank, "--pin"))
+
+
+def _split(mesh: Mesh, text: str) -> Directive:
+    loop, axes = _pair(text, "--split", "i=x")
+    return mesh.split(loop, axes.split("+"))
+
+
+def _tile(mesh: Mesh, text: str) -> Directive:
+    kernel, words = _pair(text, "--tile", "h=64,None")
+    sizes = [None if _dim(word) is None else _number(word.strip(), "--tile") for word in words.split(",")]
+    return mesh.tile(kernel, *sizes)
+
+
+FLAGS = (
+    Flag("--entry", metavar="NAME", help="the function, where there are several"),
+    Flag("--without-shardings", action="store_true", help="drop the shardings in the file"),
+    Flag(
+        "--topology",
+        type=user_path,
+        metavar="FILE",
+        help="default: equal ranks on this machine; it prices a saved plan anew",
+    ),
+    Flag("--ranks", type=int, metavar="N", help=f"default: all of the topology, or {DEFAULT_RANKS}"),
+    Flag("--mesh", metavar="AXIS=N,...", help="default: one axis, x"),
+    Flag(
+        "--shard",
+        _shard,
+        action="append",
+        metavar="TENSOR=DIM,...",
+        help="for each dimension: an axis, axes joined by +, None or AUTO",
+    ),
+    Flag("--pin", _pin, action="append", metavar="TENSOR=RANK"),
+    Flag("--split", _split, action="append", metavar="LOOP=AXIS"),
+    Flag("--tile", _tile, action="append", metavar="KERNEL=SIZE,...", help="for each loop: a size or None"),
+    Flag("--threads", Mesh.threads, type=int, metavar="N", help="per rank; default: the topology's cores"),
+    Flag(
+        "--exact-floats",
+        lambda mesh, _: mesh.exact_floats(),
+        action="store_true",
+        help="round as the sequential program does",
+    ),
+    Flag(
+        "--fast-floats",
+        lambda mesh, _: mesh.fast_floats(),
+        action="store_true",
+        help="fuse multiply-adds and move factors anywhere",
+    ),
+    Flag(
+        "--lower-with",
+        lambda mesh, file: mesh.lower_with(Path(file)),
+        type=user_path,
+        metavar="FILE",
+        help="a lowering script of your own",
+    ),
+)
+_SHORT_NAMES = {"--ranks": ["-n"]}
+
+
+def add_flags(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("the schedule for an .mlir file")
+    for flag in FLAGS:
+        group.add_argument(*_SHORT_NAMES.get(flag.name, []), flag.name, default=None, **flag.options)
+
+
+def directives_of(options: argparse.Namespace, mesh: Mesh) -> Iterator[Directive]:
+    """Errors about each directive point to its flag."""
+    for flag in FLAGS:
+        if flag.directive and (given := flag.value(options)) is not None:
+            for value in given if isinstance(given, list) else [given]:
+                where = Location(flag.name if value is True else f"{flag.name} {value}")
+                yield replace(flag.directive(mesh, value), location=where)
 
 
 def mesh_axes(text: str) -> dict[str, int]:
@@ -19,52 +118,10 @@ def mesh_axes(text: str) -> dict[str, int]:
     return axes
 
 
-def directives_of(options: argparse.Namespace, mesh: Mesh) -> list[Directive]:
-    directives: list[Directive] = []
-    for text in options.shard or ():
-        tensor, dims = _pair(text, "--shard", "x=data,None")
-        directives.append(
-            replace(
-                mesh.shard(tensor, *map(_dim, dims.split(",") if dims else [])),
-                location=Location(f"--shard {text}"),
-            )
-        )
-    for text in options.pin or ():
-        tensor, rank = _pair(text, "--pin", "x=0")
-        directives.append(
-            replace(mesh.pin(tensor, _number(rank, "--pin")), location=Location(f"--pin {text}"))
-        )
-    for text in options.split or ():
-        loop, axes = _pair(text, "--split", "i=x")
-        directives.append(replace(mesh.split(loop, axes.split("+")), location=Location(f"--split {text}")))
-    return directives + _local_directives(options, mesh)
-
-
-def _local_directives(options: argparse.Namespace, mesh: Mesh) -> list[Directive]:
-    directives: list[Directive] = []
-    for text in options.tile or ():
-        kernel, words = _pair(text, "--tile", "h=64,None")
-        sizes = [None if _dim(word) is None else _number(word.strip(), "--tile") for word in words.split(",")]
-        directives.append(replace(mesh.tile(kernel, *sizes), location=Location(f"--tile {text}")))
-    if options.threads is not None:
-        directives.append(replace(mesh.threads(options.threads), location=Location("--threads")))
-    if options.exact_floats:
-        directives.append(replace(mesh.exact_floats(), location=Location("--exact-floats")))
-    if options.fast_floats:
-        directives.append(replace(mesh.fast_floats(), location=Location("--fast-floats")))
-    if options.lower_with is not None:
-        directives.append(mesh.lower_with(Path(options.lower_with)))
-    return directives
-
-
 def _dim(text: str) -> list[str] | Auto | None:
-    return (
-        AUTO
-        if text.strip() == "AUTO"
-        else None
-        if text.strip() in ("None", "-", "_")
-        else text.strip().split("+")
-    )
+    if (word := text.strip()) in ("None", "-", "_"):
+        return None
+    return AUTO if word == "AUTO" else word.split("+")
 
 
 def _pair(text: str, flag: str, example: str) -> tuple[str, str]:

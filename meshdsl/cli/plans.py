@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Callable
 from typing import Any
 
-from meshdsl.cli import reports, running, schedules
+from meshdsl.cli import loading, reports, running
 from meshdsl.errors import Error
 from meshdsl.support.files import user_path
 from meshdsl.topology.hosts import HOST_FILES
@@ -16,7 +16,7 @@ def register(commands: Any) -> None:
     ) -> argparse.ArgumentParser:
         parser: argparse.ArgumentParser = commands.add_parser(name, help=summary, description=summary)
         parser.set_defaults(handler=handler)
-        schedules.add_arguments(parser)
+        loading.add_arguments(parser)
         return parser
 
     run = command("run", running.run, "show a plan, run it on MPI ranks, check it and time it")
@@ -51,13 +51,13 @@ def register(commands: Any) -> None:
 def _emit(options: argparse.Namespace) -> None:
     if options.name is not None and not options.object:
         raise Error("--name is for the files of --object. Add --object, or leave out --name.")
-    plan = schedules.load(options).plan
+    plan = loading.load(options).plan
     files = plan.emit_object(options.output, options.name) if options.object else plan.emit(options.output)
     print(*files, sep="\n")
 
 
 def _hostfile(options: argparse.Namespace) -> None:
-    mesh = schedules.load(options).plan.mesh
+    mesh = loading.load(options).plan.mesh
     if options.output:
         mesh.write_hostfile(options.output, options.launcher)
     else:

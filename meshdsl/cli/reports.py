@@ -8,11 +8,11 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import redirect_stdout
 
 from meshdsl.api.planning import Plan
-from meshdsl.cli import schedules
-from meshdsl.cli.targets import OUTPUTS, STANDARD_OUTPUT, check_targets, chosen_targets
+from meshdsl.cli import loading
+from meshdsl.cli.output_files import OUTPUTS, STANDARD_OUTPUT, check_targets, chosen_targets
 from meshdsl.errors import Error
 from meshdsl.report.profile import Profile
-from meshdsl.report.trace import trace_text
+from meshdsl.report.timeline import trace_text
 from meshdsl.support import outputs
 from meshdsl.support.files import user_path
 from meshdsl.support.terminal import NARROWEST
@@ -63,7 +63,7 @@ def explain(options: argparse.Namespace) -> None:
         raise Error(f"--why only prints text. Leave out --{next(iter(targets))}.")
     # What a script prints must not end up in a document.
     with redirect_stdout(sys.stderr if STANDARD_OUTPUT in targets.values() else sys.stdout):
-        plan = schedules.load(options).plan
+        plan = loading.load(options).plan
     check_targets(targets)
     if options.why is not None:
         print(plan.explain(options.why, width=_width()))

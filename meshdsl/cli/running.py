@@ -10,8 +10,8 @@ import numpy as np
 from meshdsl.api import planning
 from meshdsl.api.mesh import Topology
 from meshdsl.api.planning import Plan
-from meshdsl.cli import arrays, reports, schedules
-from meshdsl.cli.targets import check_targets, chosen_targets
+from meshdsl.cli import arrays, loading, reports
+from meshdsl.cli.output_files import check_targets, chosen_targets
 from meshdsl.report.text import counted, seconds
 from meshdsl.runtime.mpi.detect import under_launcher
 from meshdsl.runtime.mpi.world import world
@@ -22,15 +22,15 @@ from meshdsl.support.element_types import Array, as_numpy
 def run(options: argparse.Namespace) -> None:
     targets = chosen_targets(options, "output", "html", "trace")
     profiles = options.html or options.trace or options.profile
-    loaded = schedules.load(options)
+    loaded = loading.load(options)
     check_targets(targets)
-    plan, speaks = loaded.plan, not under_launcher() or world().rank == 0
+    plan, is_root = loaded.plan, not under_launcher() or world().rank == 0
     inputs = (
         arrays.random_inputs(plan.program.formals, abs(options.seed))
         if loaded.inputs is None
         else loaded.inputs
     )
-    if speaks:
+    if is_root:
         reports.show(plan, options)
         print(flush=True)
     given = _copies(inputs)
@@ -38,7 +38,7 @@ def run(options: argparse.Namespace) -> None:
     profile = (
         plan.profile(*_copies(inputs), repeats=options.repeat, timeout=options.timeout) if profiles else None
     )
-    if not speaks:
+    if not is_root:
         return
     outputs = _outputs(plan, given, returned)
     print(
@@ -47,10 +47,13 @@ def run(options: argparse.Namespace) -> None:
     )
     if options.output:
         arrays.save(options.output, outputs)
-    judges = {"NumPy": loaded.reference, "one rank": partial(_on_one_rank, plan) if options.check else None}
-    for name, judge in judges.items():
-        if judge:
-            expected = _outputs(plan, given := _copies(inputs), judge(*given))
+    references = {
+        "NumPy": loaded.reference,
+        "one rank": partial(_on_one_rank, plan) if options.check else None,
+    }
+    for name, reference in references.items():
+        if reference:
+            expected = _outputs(plan, given := _copies(inputs), reference(*given))
             worst = max(
                 (
                     arrays.compare(key, outputs[key], np.asarray(as_numpy(expected.get(key, ()))), name)

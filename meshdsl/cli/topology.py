@@ -74,7 +74,7 @@ def _handle(options: argparse.Namespace) -> None:
     if not output:
         print(text, end="")
         return
-    if output.exists() and output.samefile(options.file):
+    if output.exists() and output.samefile(options.file):  # `outputs` would let a topology be saved again.
         raise Error("This is the input file. Choose another name for the output.", Location(str(output)))
     outputs.write_text(output, kind, [text])
 

@@ -11,6 +11,8 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
+import platformdirs
+
 from meshdsl.errors import Error
 from meshdsl.mlir.tools import toolchain_stamp
 from meshdsl.support.files import atomic_write
@@ -19,12 +21,12 @@ MOST_BYTES = 2**28
 MOST_ENTRIES = 4096
 
 _ENTRY = re.compile(r"\.?[0-9a-f]{64}\.meshdsl(\.\w+\.part)?")
-"""Entries, and the drafts of writers that were killed. No other file in the folder is ever removed."""
+"""Entries, and the temporary files of writers that were killed. No other file is ever removed."""
 _CHECKSUM_BYTES = 32
 
 
 def cached(inputs: Sequence[str], make: Callable[[], bytes]) -> bytes:
-    """What `make` gives, or once gave for these inputs with the same meshdsl and the same tools."""
+    """The result of `make`, keyed by the inputs, meshdsl's sources and the toolchain."""
     if (where := folder()) is None:
         return make()
     key = _digest([_installation(), *(each.encode(errors="surrogatepass") for each in inputs)])
@@ -40,10 +42,10 @@ def folder() -> Path | None:
     """`None` if the cache is turned off, or has nowhere to be."""
     if chosen := os.environ.get("MESHDSL_CACHE"):
         return None if chosen == "off" else Path(chosen)
-    for base in (Path(os.environ.get("XDG_CACHE_HOME", "")), Path(os.path.expanduser("~/.cache"))):  # noqa: PTH111
-        if base.is_absolute():
-            return base / "meshdsl"
-    return None
+    try:
+        return platformdirs.user_cache_path("meshdsl")
+    except RuntimeError:  # The user has no home.
+        return None
 
 
 def _read(path: Path, key: bytes) -> bytes | None:

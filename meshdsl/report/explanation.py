@@ -1,11 +1,11 @@
-"""What a plan does, and why."""
+"""The text of `plan.explain()`."""
 
 import math
 
 from meshdsl.errors import Location
 from meshdsl.graph.kernels import Tensor
 from meshdsl.planner.candidate_plan import CandidatePlan
-from meshdsl.report.facts import DeepHalo, Facts, KernelFacts, TensorFacts, WholeLoop
+from meshdsl.report.facts import Facts, KernelFacts, TemporalBlock, TensorFacts, WholeLoop
 from meshdsl.report.tables import TextTable
 from meshdsl.report.text import axis_sizes, counted, seconds, size
 from meshdsl.sharding.sharding import Sharding
@@ -13,7 +13,7 @@ from meshdsl.spmd.analysis.time import Communication, Cost
 from meshdsl.support.terminal import printable, wrapped
 
 Section = TextTable | list[str]
-"""A list holds sentences."""
+"""A table, or a list of sentences."""
 
 _MOST_PIECES_LISTED = 8
 _EXCHANGE_HEADINGS = (
@@ -25,7 +25,7 @@ _EXCHANGE_HEADINGS = (
     "algorithm",
     "time",
     "runner-up",
-    "against the best possible",
+    "against the lower bound",
 )
 
 
@@ -46,14 +46,14 @@ def title(facts: Facts) -> str:
 
 
 def sections(facts: Facts) -> dict[str, Section]:
-    """Those that have anything in them. That there are no exchanges is worth saying."""
+    """The sections that aren't empty, by heading. The exchanges are always there."""
     found: dict[str, Section] = {
         "Tensors": TextTable(
             ("name", "sharding", "uneven pieces"),
             [(each.name, each.sharding, _uneven_pieces(each)) for each in facts.tensors],
             [each.largest_bytes for each in facts.tensors],
             "bytes",
-            asides=["uneven pieces"],
+            foldable=["uneven pieces"],
         ),
         "Kernels": TextTable(
             ("name", "line", "loops", "time"),
@@ -61,13 +61,13 @@ def sections(facts: Facts) -> dict[str, Section]:
             [each.seconds for each in facts.kernels],
         ),
         "Loops that run whole": [f"{_at(each)}: {each.reason}" for each in facts.whole_loops],
-        "Deep halos": [f"{_at(each)} makes {each.steps} steps a pass" for each in facts.deep_halos],
+        "Temporal blocking": [f"{_at(each)} makes {each.steps} steps a pass" for each in facts.deep_halos],
     }
     exchanges = TextTable(
         _EXCHANGE_HEADINGS,
         list(map(_exchange_row, facts.exchanges)),
         [each.count * each.seconds for each in facts.exchanges],
-        asides=["against the best possible", "runner-up", "cause"],
+        foldable=["against the lower bound", "runner-up", "cause"],
     )
     filled = {
         name: each for name, each in found.items() if (each.rows if isinstance(each, TextTable) else each)
@@ -91,7 +91,8 @@ def optimality(facts: Facts) -> str:
     if facts.gap == 1:
         return "not known to be the best plan for this topology"
     claim = f"no other plan is faster by more than {facts.gap:.2%}" if facts.gap else "proven optimal"
-    return claim + ", before deep halos and overlap" * bool(facts.cost.overlap_seconds or facts.deep_halos)
+    is_rewritten = bool(facts.cost.overlap_seconds or facts.deep_halos)
+    return claim + ", before temporal blocking and overlap" * is_rewritten
 
 
 def explain_tensor(
@@ -135,7 +136,7 @@ def _kernel_row(kernel: KernelFacts) -> tuple[str, ...]:
     return kernel.name, str(kernel.line), loops, seconds(kernel.seconds)
 
 
-def _at(loop: WholeLoop | DeepHalo) -> str:
+def _at(loop: WholeLoop | TemporalBlock) -> str:
     return f'{Location(loop.file, loop.line)}: "{loop.name}"'
 
 

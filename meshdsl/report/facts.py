@@ -1,4 +1,4 @@
-"""What there is to say about a plan, in plain values. Tables and JSON are both made from these."""
+"""A plan's tensors, kernels and loops as plain values, for the text, HTML and JSON reports."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -17,7 +17,7 @@ from meshdsl.topology.network import Network
 
 
 @dataclass(frozen=True)
-class Dimension:
+class DimensionFacts:
     extent: int
     axes: Axes
     pieces: tuple[int, ...]
@@ -28,11 +28,11 @@ class TensorFacts:
     name: str
     element: str
     sharding: str
-    dimensions: tuple[Dimension, ...]
+    dimensions: tuple[DimensionFacts, ...]
     ranks: tuple[int, ...] | None
     """The only ranks that own any of it, if not all do."""
     largest_bytes: int
-    """The most that one rank owns."""
+    """The size of the largest shard."""
 
     @classmethod
     def of(cls, tensor: Tensor, sharding: Sharding) -> Self:
@@ -41,9 +41,9 @@ class TensorFacts:
         for cut, extent in zip(shown.cuts, shown.shape, strict=True):
             if cut:
                 starts, stops = cut.pieces(0, extent)
-                dimensions.append(Dimension(extent, cut.axes, tuple((stops - starts).tolist())))
+                dimensions.append(DimensionFacts(extent, cut.axes, tuple((stops - starts).tolist())))
             else:
-                dimensions.append(Dimension(extent, (), (extent,)))
+                dimensions.append(DimensionFacts(extent, (), (extent,)))
         everywhere = " replicated" if not sharding.axes and sharding.ranks is None else ""
         largest = int(sharding.owned.volumes.max()) * tensor.itemsize
         text = f"{tensor.element}{shown}{everywhere}"
@@ -65,7 +65,7 @@ class KernelFacts:
     loops: tuple[LoopFacts, ...]
     ranks: tuple[int, ...] | None
     seconds: float = 0.0
-    """Of all its runs in one call."""
+    """The total of all its runs in one call."""
 
     @classmethod
     def of(cls, split: Split) -> Self:
@@ -86,7 +86,7 @@ class WholeLoop:
 
 
 @dataclass(frozen=True)
-class DeepHalo:
+class TemporalBlock:
     name: str
     file: str
     line: int
@@ -100,7 +100,7 @@ class Facts:
     tensors: list[TensorFacts]
     kernels: list[KernelFacts]
     whole_loops: list[WholeLoop]
-    deep_halos: list[DeepHalo]
+    deep_halos: list[TemporalBlock]
     exchanges: Sequence[Communication]
     cost: Cost
     gap: float
@@ -131,7 +131,7 @@ class Facts:
 
 
 def _kernels(schedule: SpmdProgram, network: Network) -> list[KernelFacts]:
-    """The copies of a kernel that deep halos and overlap make count as one."""
+    """Temporal blocking and overlap make copies of a kernel, which count as one."""
     times: dict[KernelFacts, float] = defaultdict(float)
     for step, count in schedule.find(KernelStep):
         if not step.results[0].tensor.fill:
@@ -147,10 +147,10 @@ def _sequential_loops(steps: Sequence[SpmdStep]) -> Iterator[Loop]:
             yield step.control.loop
 
 
-def _deep_halos(steps: Sequence[SpmdStep]) -> Iterator[DeepHalo]:
+def _deep_halos(steps: Sequence[SpmdStep]) -> Iterator[TemporalBlock]:
     for control in (step.control for step in steps if isinstance(step, ControlStep)):
         if control.loop and control.depth > 1:
-            yield DeepHalo(*_place(control.loop), control.depth)
+            yield TemporalBlock(*_place(control.loop), control.depth)
 
 
 def _place(loop: Loop) -> tuple[str, str, int]:

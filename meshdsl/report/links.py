@@ -1,4 +1,4 @@
-"""What each link carries."""
+"""The traffic on each link."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -19,14 +19,20 @@ from meshdsl.topology.network import Network
 
 @dataclass(frozen=True, eq=False, repr=False)
 class LinkLoads(Plottable):
-    """Arrays go by channel: each direction of each link, then the ranks' ports to and from their nodes."""
+    """Traffic by channel: each direction of each link, then the ranks' ports to and from their nodes.
+
+    Example:
+        >>> links = md.plan(program, mesh, mesh.pin("x", 0), mesh.pin("y", 1)).links
+        >>> [links.name(channel) for channel in links.busiest(1)]
+        ['rank 0 → localhost']
+    """
 
     network: Network
     nbytes: Floats
 
     @classmethod
     def of(cls, exchanges: Sequence[tuple[Exchange, int]], network: Network | None = None) -> Self:
-        """Of exchanges, each with how often it runs. The library's is taken to send as our cheapest does."""
+        """Sum exchanges, each with its count. MPI's all-reduce counts as our cheapest algorithm."""
         network = network or exchanges[0][0].network
         counts = Counter[Exchange]()
         for exchange, count in exchanges:
@@ -36,6 +42,7 @@ class LinkLoads(Plottable):
 
     @property
     def bandwidth(self) -> Floats:
+        """Each channel's bytes per second."""
         return self.network.capacity
 
     @property
@@ -49,14 +56,16 @@ class LinkLoads(Plottable):
         return next(iter(self.busiest(1)), None)
 
     def busiest(self, count: int | None = None) -> list[int]:
-        """The channels that carry anything, by the time that they are busy."""
+        """The first `count` channels that carry anything, busiest first."""
         order = np.argsort(-self.seconds, kind="stable")
         return [int(channel) for channel in order[self.nbytes[order] > 0][:count]]
 
     def ends(self, channel: int) -> tuple[str, str]:
+        """The source and the target of a channel."""
         return self.network.ends(channel)
 
     def name(self, channel: int) -> str:
+        """A channel's ends, as text."""
         return self.network.describe(channel)
 
     def by_link(self) -> dict[tuple[str, str], float]:

@@ -1,4 +1,4 @@
-"""The timeline of a profiled call. Lowering fuses kernels, so all between two exchanges is one span."""
+"""The timeline of a profiled call. Lowering fuses kernels, so one span covers all between two exchanges."""
 
 from collections.abc import Iterator, Sequence
 

@@ -1,4 +1,4 @@
-"""What each rank holds over the time of one call."""
+"""Each rank's memory use during one call."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -14,9 +14,16 @@ from meshdsl.support.element_types import Floats, Integers
 
 @dataclass(frozen=True, eq=False, repr=False)
 class MemoryUse(Plottable):
+    """The bytes that are live on each rank, as a step function of time.
+
+    Example:
+        >>> plan.memory.at_peak(0)
+        [('w', 192), ('y', 192), ('x', 128)]
+    """
+
     seconds: float
     times: Floats
-    """When what is held changes. Steps that are predicted to take no time make equal neighbours."""
+    """When the use changes. A step that takes no time repeats the time before it."""
     nbytes: Integers
     """A row for each time, and a column for each rank. A summarised loop holds its peak throughout."""
     capacity: Floats

@@ -28,7 +28,7 @@ class ExchangeProfile:
     measured_bytes: int
     predicted_seconds: float
     measured_seconds: float
-    """From when all ranks have arrived. Unlike the prediction, it includes packing and arithmetic."""
+    """Counted from when all ranks have arrived. Unlike the prediction, it includes packing and arithmetic."""
     waiting_seconds: float
     """The longest that a rank waited for the others to arrive."""
     estimated: bool
@@ -37,12 +37,14 @@ class ExchangeProfile:
 
 @dataclass(frozen=True, repr=False)
 class Profile:
+    """The measured time of a call and of each exchange, beside the predictions. `plan.profile` makes one."""
+
     predicted_seconds: float
     measured_seconds: float
     steps: tuple[ExchangeProfile, ...]
     """In the order of `plan.communication`."""
     timeline: Timeline = field(compare=False)
-    """Of the quickest call that had barriers and counters."""
+    """The quickest instrumented call."""
 
     @classmethod
     def of(cls, name: str, communication: Sequence[Communication], cost: Cost, timing: Timing) -> Self:
@@ -55,12 +57,13 @@ class Profile:
 
     @property
     def table(self) -> TextTable:
+        """The exchanges as text, measured and predicted."""
         headings = ("tensor", "exchange", "algorithm", "runs", "sent", "time", "waiting")
         return TextTable(
             headings,
             list(map(_row, self.steps)),
             [step.measured_seconds for step in self.steps],
-            asides=["algorithm", "sent"],
+            foldable=["algorithm", "sent"],
         )
 
     def __repr__(self) -> str:

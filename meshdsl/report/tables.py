@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from meshdsl.support.terminal import length, padded, printable, wrapped
+from meshdsl.support.terminal import length, printable, wrapped
 
 _WIDEST_NAME = 48
 _WIDEST_COLUMN = 100
@@ -13,7 +13,7 @@ _GAP = "  "
 
 @dataclass(frozen=True)
 class TextTable:
-    """A row's first cell names it."""
+    """Rows of text, whose first cells are their names."""
 
     headings: Sequence[str]
     rows: Sequence[Sequence[str]]
@@ -21,12 +21,12 @@ class TextTable:
     """How much each row matters, such as its time."""
     measure: str = "time"
     """What the weights are."""
-    asides: Sequence[str] = ()
-    """The headings of the columns that are the first to go under each row, in that order."""
+    foldable: Sequence[str] = ()
+    """The columns to move under each row first, if the table is too wide."""
     note: str = ""
 
     def shortened(self, most: int | None) -> "TextTable":
-        """The weightiest rows, in their order."""
+        """Keep the `most` rows of highest weight, in their order."""
         if most is None or len(self.rows) <= most:
             return self
         weights = self.weights or [1.0] * len(self.rows)
@@ -43,7 +43,7 @@ class TextTable:
 
     @property
     def columns(self) -> list[list[str]]:
-        """Each with its heading first, and without those that are empty."""
+        """The columns that aren't empty, each with its heading first."""
         columns = zip(self.headings, *self.rows, strict=True)
         return [list(map(printable, column)) for column in columns if any(column[1:])]
 
@@ -51,11 +51,11 @@ class TextTable:
         if not (columns := self.columns):
             return ""
         return "\n".join(
-            [*_lines(columns, self.asides, width), *(wrapped(f"… {self.note}", width, 2) * bool(self.note))]
+            [*_lines(columns, self.foldable, width), *(wrapped(f"… {self.note}", width, 2) * bool(self.note))]
         )
 
 
-def _lines(columns: list[list[str]], asides: Sequence[str], width: float) -> Iterator[str]:
+def _lines(columns: list[list[str]], foldable: Sequence[str], width: float) -> Iterator[str]:
     """Nothing is cut off. A long name gets a line of its own, and wide columns go under each row."""
     widths = {at: max(map(length, column)) for at, column in enumerate(columns)}
     if widths[0] > _WIDEST_NAME or not _fit(widths, width):
@@ -63,7 +63,7 @@ def _lines(columns: list[list[str]], asides: Sequence[str], width: float) -> Ite
         widths[0] = max([heading, *(each for each in names if each <= min(_WIDEST_NAME, width / 3))])
     by_width = sorted(list(widths)[1:], key=lambda at: -widths[at])
     overlong = [at for at in by_width if widths[at] > min(_WIDEST_COLUMN, width - widths[0] - 2 * len(_GAP))]
-    named = [at for heading in asides for at in by_width if columns[at][0] == heading]
+    named = [at for heading in foldable for at in by_width if columns[at][0] == heading]
     for at in dict.fromkeys([*overlong, *named, *by_width]):
         if not _fit(widths, width):
             del widths[at]
@@ -72,11 +72,15 @@ def _lines(columns: list[list[str]], asides: Sequence[str], width: float) -> Ite
         if length(row[0]) > widths[0]:
             yield from wrapped(row[0], width, 2, hanging=0)
             row[0] = ""
-        if line := (_GAP + _GAP.join(padded(row[at], each) for at, each in widths.items())).rstrip():
+        if line := (_GAP + _GAP.join(_padded(row[at], each) for at, each in widths.items())).rstrip():
             yield line
         for at in below if number else ():
             if row[at]:
                 yield from wrapped(f"{columns[at][0]}: {row[at]}", width, 6)
+
+
+def _padded(text: str, width: int) -> str:
+    return text + " " * (width - length(text))
 
 
 def _fit(widths: dict[int, int], width: float) -> bool:

@@ -1,4 +1,4 @@
-"""Figures as plain text."""
+"""Format times, sizes and counts."""
 
 from collections.abc import Mapping
 

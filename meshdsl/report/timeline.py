@@ -1,6 +1,7 @@
-"""What each rank does and when, as arrays. Predictions and measurements share this form."""
+"""What each rank does and when, predicted or measured: as arrays, and as a Chrome trace."""
 
-from collections.abc import Mapping
+import json
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from os import PathLike
@@ -16,9 +17,11 @@ from meshdsl.support.element_types import Floats
 from meshdsl.support.terminal import printable
 
 Activity = Literal["compute", "communication", "waiting", "overlapped", "summary"]
-"""An overlapped exchange lies beside the other spans, which never overlap. A summary stands for many."""
+"""Only an overlapped exchange runs at the same time as other spans. A summary replaces many spans."""
 
 COUNTED: tuple[Activity, ...] = ("compute", "communication", "waiting", "overlapped")
+_MOST_EVENTS = 500_000
+"""In a trace: about 65 MB. Above it, the trace has an even sample of the ranks."""
 
 
 class Span(NamedTuple):
@@ -29,7 +32,12 @@ class Span(NamedTuple):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Timeline(Plottable):
-    """All ranks go through the same spans, each at its own times."""
+    """A sequence of spans that all ranks go through, each at its own times.
+
+    Example:
+        >>> plan.timeline.spans[0].activity, plan.timeline.seconds == plan.cost.seconds
+        ('compute', True)
+    """
 
     name: str
     measured: bool
@@ -42,14 +50,16 @@ class Timeline(Plottable):
     stops: Floats
     """Equal to the start, where a rank has no part in a span."""
     totals: Mapping[Activity, Floats]
-    """Each rank's seconds by activity, with those in summaries."""
+    """Each rank's seconds by activity, including the time inside summaries."""
 
     @property
     def ranks(self) -> int:
+        """The number of ranks."""
         return len(self.hosts)
 
     @cached_property
     def activities(self) -> NDArray[np.str_]:
+        """Each span's activity."""
         return np.array([span.activity for span in self.spans], dtype=np.str_)
 
     @property
@@ -61,9 +71,14 @@ class Timeline(Plottable):
         return "timelines", self
 
     def write_trace(self, path: str | PathLike[str]) -> None:
-        """Write a Chrome trace file, which Perfetto opens."""
-        from meshdsl.report.trace import trace_text
+        """Write a file in Chrome's Trace Event Format, which Perfetto opens.
 
+        Args:
+            path: The file. In it, each host is a process and each rank a thread.
+
+        Example:
+            >>> plan.timeline.write_trace("predicted.json")
+        """
         outputs.write_text(path, outputs.TRACE, trace_text(self))
 
     def __repr__(self) -> str:
@@ -71,3 +86,61 @@ class Timeline(Plottable):
             f"<{'Measured' if self.measured else 'Predicted'} timeline of {printable(self.name)}: "
             f"{counted(len(self.spans), 'span')} on {counted(self.ranks, 'rank')}, {seconds(self.seconds)}>"
         )
+
+
+def trace_text(timeline: Timeline) -> Iterator[str]:
+    ranks = _ranks_shown(timeline)
+    about = {
+        "program": timeline.name,
+        "timeline": "measured" if timeline.measured else "predicted",
+        "ranks": timeline.ranks,
+        "ranks_shown": len(ranks),
+    }
+    yield '{"traceEvents": [\n'
+    for at, event in enumerate(_events(timeline, ranks)):
+        yield ",\n" * bool(at) + json.dumps(event, separators=(",", ":"), allow_nan=False)
+    yield f'\n], "otherData": {json.dumps(about)}}}\n'
+
+
+def _ranks_shown(timeline: Timeline) -> list[int]:
+    """An even sample, with the rank that computes longest."""
+    events = np.count_nonzero(timeline.stops > timeline.starts)
+    count = max(timeline.ranks * _MOST_EVENTS // max(int(events), _MOST_EVENTS), 1)
+    spread = np.linspace(0, timeline.ranks - 1, count).round().astype(int).tolist()
+    return sorted({*spread, int(timeline.totals["compute"].argmax())})
+
+
+def _events(timeline: Timeline, ranks: list[int]) -> Iterator[dict[str, object]]:
+    # Viewers take 0 for the idle task, and a thread with its process's number for the main one.
+    hosts = dict.fromkeys(timeline.hosts[rank] for rank in ranks)
+    pids = {host: pid for pid, host in enumerate(hosts, 1)}
+    for host, pid in pids.items():
+        yield from _metadata("process", host, pid, pid)
+    for rank in ranks:
+        pid, tid = pids[timeline.hosts[rank]], len(pids) + 1 + 2 * rank
+        yield from _metadata("thread", f"rank {rank}", pid, tid)
+        if timeline.totals["overlapped"][rank]:
+            yield from _metadata("thread", f"rank {rank}, background", pid, tid + 1)
+        # The spans of a thread must not overlap, so both ends are rounded to the viewers' nanoseconds.
+        starts, stops = (np.rint(1e9 * each[:, rank]).tolist() for each in (timeline.starts, timeline.stops))
+        reached = {tid: 0.0, tid + 1: 0.0}
+        for span, start, stop in zip(timeline.spans, starts, stops, strict=True):
+            lane = tid + (span.activity == "overlapped")
+            if stop > (start := max(start, reached[lane])):
+                reached[lane] = stop
+                yield {
+                    "name": f"waiting {span.name}" if span.activity == "waiting" else span.name,
+                    "cat": span.activity,
+                    "ph": "X",
+                    "ts": start / 1e3,
+                    "dur": (stop - start) / 1e3,
+                    "pid": pid,
+                    "tid": lane,
+                    "args": span.details,
+                }
+
+
+def _metadata(kind: str, name: str, pid: int, tid: int) -> Iterator[dict[str, object]]:
+    common = {"ph": "M", "ts": 0, "pid": pid, "tid": tid}
+    yield {"name": f"{kind}_name", **common, "args": {"name": name}}
+    yield {"name": f"{kind}_sort_index", **common, "args": {"sort_index": tid}}

@@ -1,4 +1,4 @@
-"""Objects that have a picture. `report.figures` draws it, and is loaded by name when one is asked for."""
+"""Objects that can be plotted. `report.figures` draws them, and is imported only on demand."""
 
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
@@ -25,14 +25,21 @@ def can_draw() -> bool:
 
 
 class Plottable:
-    """It displays itself in Jupyter: as its picture, or as text without the `notebook` extra."""
+    """An object that displays itself in Jupyter: as a figure, or as text without the `notebook` extra."""
 
     def _picture(self) -> tuple[Any, ...]:
         """The name of the module that draws it, and that module's arguments."""
         raise NotImplementedError
 
     def plot(self, *, ax: "Axes | None" = None) -> "Figure":
-        """Its picture, in a new matplotlib figure or in `ax`. This needs the `notebook` extra."""
+        """Draw this object with matplotlib, which the `notebook` extra installs.
+
+        Args:
+            ax: The axes to draw in, by default those of a new figure.
+
+        Example:
+            >>> mesh.plot().savefig("mesh.png")
+        """
         module, *subject = self._picture()
         figure: Figure = figures(module).draw(*subject, ax=ax)
         return figure

@@ -27,7 +27,7 @@ _TYPES: dict[str, np.dtype[Any] | None] = {
 
 
 class _Types(Mapping[str, np.dtype[Any]]):
-    """`ml_dtypes` takes longer to import than all of meshdsl, so it waits until a program has a bf16."""
+    """Imports `ml_dtypes`, which is slow, only when a program has a bf16."""
 
     def __getitem__(self, name: str) -> np.dtype[Any]:
         known = _TYPES[name]
@@ -43,7 +43,7 @@ class _Types(Mapping[str, np.dtype[Any]]):
 DTYPES = _Types()
 
 
-_NO_RULES = frozenset(
+_HARMLESS_OVERRIDES = frozenset(
     {"__new__", "__init__", "__array_finalize__", "__array_priority__", "__repr__", "__str__", "__doc__"}
     | {"__reduce__", "__reduce_ex__", "__getstate__", "__setstate__", "__hash__"}
 )
@@ -51,14 +51,14 @@ _NO_RULES = frozenset(
 
 
 def custom_semantics(value: object) -> str | None:
-    """Why an array's numbers aren't all of its meaning, as with a mask or a unit, and what to do then."""
+    """For an array type with its own arithmetic, such as a masked array: the reason to refuse it."""
     kind = type(value)
     if isinstance(value, list | tuple):
         return next(filter(None, (custom_semantics(each) for each in value if not np.isscalar(each))), None)
     if issubclass(kind, np.ndarray):
         subclasses = set(kind.__mro__).difference(np.memmap.__mro__)
         overridden = {name for each in subclasses for name in vars(each) if name in vars(np.ndarray)}
-        differs = bool(overridden - _NO_RULES)
+        differs = bool(overridden - _HARMLESS_OVERRIDES)
     else:
         differs = any(getattr(kind, name, None) for name in ("__array_ufunc__", "__array_function__"))
     if not differs:

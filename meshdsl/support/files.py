@@ -1,4 +1,4 @@
-"""Reading the files that users bring, and writing one so that it is never left half written."""
+"""Read users' files within a size limit, and write files atomically."""
 
 import json
 import os
@@ -27,7 +27,7 @@ def read_text(path: str | os.PathLike[str], most_bytes: int = limits.FILE_BYTES)
 
 
 def read_bytes(path: str | os.PathLike[str], most_bytes: int) -> bytes:
-    """A pipe tells no size, so it is read in pieces."""
+    """Read in pieces, because a pipe has no size to check first."""
     where, pieces, count = Location(str(path)), [], 0
     try:
         with Path(path).open("rb") as stream:
@@ -45,7 +45,7 @@ def read_bytes(path: str | os.PathLike[str], most_bytes: int) -> bytes:
 
 
 def decode_text(data: bytes, where: Location) -> str:
-    """Any form of Unicode, or else Windows' own encoding."""
+    """Decode UTF-8, -16 or -32, or else Windows-1252. Statistical detectors misread short files."""
     for encoding in (json.detect_encoding(data), "cp1252"):
         with suppress(UnicodeDecodeError):
             if "\0" not in (text := data.decode(encoding)):
@@ -54,31 +54,31 @@ def decode_text(data: bytes, where: Location) -> str:
 
 
 def normalize_newlines(text: str) -> str:
-    """With Unix line ends, and without the marks that some editors put at a file's start and end."""
+    """Use Unix line ends, and drop a byte-order mark and a final Ctrl-Z."""
     return text.lstrip("\ufeff").removesuffix("\x1a").replace("\r\n", "\n").replace("\r", "\n")
 
 
 @contextmanager
 def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
-    """What is written takes the place of the old file only once it is whole."""
+    """Write to a temporary file, which replaces `path` only once it is complete."""
     target = Path(path).resolve()
-    draft = target.parent / f".{target.name}.{os.urandom(4).hex()}.part"
+    temporary = target.parent / f".{target.name}.{os.urandom(4).hex()}.part"
     try:
         if Path(path).is_char_device() or Path(path).is_fifo():  # Such as /dev/null, which must stay.
             with Path(path).open("wb") as stream:
                 yield stream
             return
-        with draft.open("xb") as stream:
+        with temporary.open("xb") as stream:
             yield stream
             stream.flush()
             os.fsync(stream.fileno())
         with suppress(FileNotFoundError):
-            draft.chmod(target.stat().st_mode)
-        draft.replace(target)
+            temporary.chmod(target.stat().st_mode)
+        temporary.replace(target)
     except OSError as error:
         raise Error(
             f"can't write this file: {error.strerror}. Choose another path.", Location(str(path))
         ) from None
     finally:
         with suppress(OSError):
-            draft.unlink()
+            temporary.unlink()

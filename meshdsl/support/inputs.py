@@ -1,4 +1,4 @@
-"""Which files this process has read, under whatever name or link."""
+"""Track the files that this process has read, by inode, so that no output overwrites one."""
 
 import os
 import sys
@@ -22,7 +22,7 @@ def was_read(path: str | os.PathLike[str]) -> bool:
 
 @contextmanager
 def watched() -> Iterator[None]:
-    """Starts a command's record afresh, and notes what any Python code opens, such as a user's script."""
+    """Clear the record, and add every file that Python code opens inside, by an audit hook."""
     _add_hook()
     _read.clear()
     with _watch(True):

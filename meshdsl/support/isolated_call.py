@@ -22,14 +22,14 @@ _MOST_CALLS = 200
 
 
 class IsolatedModule:
-    """`title` begins a sentence about the child."""
+    """A module in a reusable child process. Errors call the child by its `title`."""
 
     def __init__(self, module: str, title: str) -> None:
         self._module, self._title = module, title
         self._idle: list[_Child] = []
         self._lock = threading.Lock()
         atexit.register(self._stop)
-        os.register_at_fork(after_in_child=self._forget)
+        os.register_at_fork(after_in_child=self._reset_after_fork)
 
     def start(self) -> None:
         """Have the child do its imports while this process goes on."""
@@ -39,11 +39,11 @@ class IsolatedModule:
 
     def call(self, function: str, *arguments: object) -> Any:
         with self._lock:
-            if self._idle and not self._idle[0].is_fit:
+            if self._idle and not self._idle[0].is_reusable:
                 self._stop()
             child = self._idle.pop() if self._idle else _Child(self._module, self._title)
             try:
-                answer = child.ask(function, arguments)
+                answer = child.call(function, arguments)
             except BaseException:
                 child.stop()
                 raise
@@ -56,7 +56,7 @@ class IsolatedModule:
         while self._idle:
             self._idle.pop().stop()
 
-    def _forget(self) -> None:
+    def _reset_after_fork(self) -> None:
         self._lock = threading.Lock()
         self._stop()
 
@@ -78,10 +78,10 @@ class _Child:
             )
 
     @property
-    def is_fit(self) -> bool:
+    def is_reusable(self) -> bool:
         return self._process.poll() is None and self._calls < _MOST_CALLS
 
-    def ask(self, function: str, arguments: tuple[object, ...]) -> Any:
+    def call(self, function: str, arguments: tuple[object, ...]) -> Any:
         self._calls += 1
         try:
             self._channel.send((function, arguments))
@@ -92,8 +92,8 @@ class _Child:
             status = self._process.wait()
             self._log.seek(0)
             cause = describe_signal(-status) if status < 0 else f"status {status}"
-            said = first_diagnostics(self._log.read())
-            raise ToolError(f"{self._title} crashed: {cause}.\n{said}".strip()) from None
+            diagnostics = first_diagnostics(self._log.read())
+            raise ToolError(f"{self._title} crashed: {cause}.\n{diagnostics}".strip()) from None
 
     def stop(self) -> None:
         self._group.close()

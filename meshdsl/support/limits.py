@@ -1,4 +1,4 @@
-"""How much meshdsl takes in. Each limit is checked before the work that it bounds."""
+"""Limits on the size of inputs. Each limit is checked before the work that it bounds."""
 
 RANKS = 16_384
 LOCAL_RANKS = 1024

@@ -20,7 +20,7 @@ class Output(NamedTuple):
     signature: bytes
     """A regular expression that matches the start of every earlier output of this kind."""
     suffixes: tuple[str, ...] = ()
-    """A file with one of these is taken for an output, whoever wrote it."""
+    """A file with one of these suffixes may be replaced, whoever wrote it."""
     round_trips: bool = False
     """Whether one that was loaded may be saved again in its place."""
 
@@ -50,7 +50,7 @@ SIMGRID = Output("generated platform", rb'<\?xml .{,200}\n  <zone id="cluster" r
 
 
 def check(path: str | os.PathLike[str], output: Output) -> None:
-    """Refuse a path whose file holds something that writing there would lose."""
+    """Refuse to overwrite an input, or a file that is not an earlier output of this kind."""
     try:
         if not Path(path).is_file() or not Path(path).stat().st_size:
             return
@@ -89,7 +89,7 @@ def write_text(path: str | os.PathLike[str], output: Output, pieces: Iterable[st
 
 
 def write_folder(folder: Path, files: dict[str, tuple[Output, bytes]]) -> list[Path]:
-    """None is written if one is refused. An input that would not change, such as a script, stays."""
+    """Write all the files, or none if one is refused. An input that would not change is left alone."""
     same = {name for name, (_, contents) in files.items() if _holds(folder / name, contents)}
     for name, (output, _) in files.items():
         if name not in same:

@@ -15,7 +15,7 @@ from typing import IO, Any, Self
 from meshdsl.errors import Error
 
 _WATCHDOG = 'trap "" TERM; read _; kill -TERM 0; sleep 2; rm -rf -- "$@"; kill -KILL 0'
-"""It leads the process group. Its input closes when this process ends, even by SIGKILL."""
+"""The group's leader. Its input closes when this process ends, even by SIGKILL, and it kills the group."""
 _STOP_SECONDS = 5.0
 
 
@@ -89,7 +89,7 @@ class ProcessGroup:
 def run_in_group(
     command: Sequence[str], data: bytes, timeout: float, **options: Any
 ) -> subprocess.CompletedProcess[bytes]:
-    """`subprocess.run` on a group, with `data` as the input and the output captured."""
+    """`subprocess.run` in a `ProcessGroup`, with `data` as the input and the output captured."""
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
     with ProcessGroup() as group, group.start(command, **pipes, **options) as process, group:
         stdout, stderr = process.communicate(data, timeout)
@@ -129,7 +129,7 @@ _groups: weakref.WeakSet[ProcessGroup] = weakref.WeakSet()
 
 
 def _release_after_fork() -> None:
-    """They belong to the parent, and their watchdogs must see it end."""
+    """Close a forked child's ends of the pipes, so that the watchdogs still see the parent end."""
     for group in _groups:
         group._release()
 

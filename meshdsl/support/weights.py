@@ -1,4 +1,7 @@
-"""Weights in safetensors files: mapped, and never read whole."""
+"""Weights in safetensors files, which are memory-mapped and never read whole.
+
+The safetensors library gives no offsets for ranks to map, writes only contiguous arrays, and refuses C128.
+"""
 
 import hashlib
 import json
@@ -28,7 +31,7 @@ _PAIRS = "meshdsl.complex128"
 """The format has no such type. This key of the metadata lists the tensors that are stored as pairs of F64."""
 _METADATA = "__metadata__"
 _LENGTH_BYTES = 8
-_SLAB_BYTES = 2**21
+_CHUNK_BYTES = 2**21
 
 FileStamp = tuple[int, int, int]
 
@@ -52,7 +55,7 @@ class MappedFile(mmap.mmap):
         return int(array.ctypes.data - np.frombuffer(self, np.uint8).ctypes.data)
 
     def is_at_its_path(self) -> bool:
-        """A file that was deleted or replaced lives on in its mapping. One that was overwritten doesn't."""
+        """False if the file was deleted or replaced, which the mapping survives. Overwriting is an error."""
         if not (self.path and self.stamp and Path(self.path).exists()):
             return False
         now = _stamp(Path(self.path).stat())
@@ -80,18 +83,18 @@ class FileRegion(NamedTuple):
 
 
 def copy_in_chunks(target: Array, source: Array) -> None:
-    """A source in a shared mapping is let go of as it is read, so it adds nothing to the process's peak."""
+    """Copy, dropping a mapped source's pages on the way, so that it adds nothing to the peak RSS."""
     mapping = _mapping(source)
     if mapping is None or not source.ndim:
         target[...] = source
         return
-    for rows in _slabs(source):
+    for rows in _chunks(source):
         target[rows] = source[rows]
         mapping.madvise(mmap.MADV_DONTNEED)
 
 
 def file_position(array: Array) -> tuple[FileStamp | None, int] | None:
-    """Which file an array maps and can't change, and where in that it starts. No page is touched."""
+    """The file and the offset of an array in a read-only mapping, without touching a page."""
     mapping, owner = _mapping(array), _owner(array)
     if isinstance(mapping, MappedFile):
         return mapping.stamp, mapping.offset_of(array)
@@ -157,11 +160,11 @@ def weights_digest(parameters: Mapping[str, Array]) -> str:
 
 
 def byte_chunks(array: Array) -> Iterator[bytes]:
-    """Its bytes in row-major order, a slab at a time."""
+    """An array's bytes in row-major order, a chunk at a time."""
     array = np.atleast_1d(array)
-    for rows in _slabs(array):
-        copy_in_chunks(slab := np.empty(array[rows].shape, array.dtype), array[rows])
-        yield slab.tobytes()
+    for rows in _chunks(array):
+        copy_in_chunks(chunk := np.empty(array[rows].shape, array.dtype), array[rows])
+        yield chunk.tobytes()
 
 
 def _tensor(mapping: MappedFile, start: int, name: str, entry: Mapping[str, Any]) -> Array:
@@ -171,9 +174,9 @@ def _tensor(mapping: MappedFile, start: int, name: str, entry: Mapping[str, Any]
     return np.ndarray(shape, dtype, mapping, start + low)
 
 
-def _slabs(array: Array) -> Iterator[slice]:
+def _chunks(array: Array) -> Iterator[slice]:
     row_bytes = max(abs(array.strides[0]), array[:1].nbytes, 1)
-    rows = max(_SLAB_BYTES // row_bytes, 1)
+    rows = max(_CHUNK_BYTES // row_bytes, 1)
     return (slice(start, start + rows) for start in range(0, len(array), rows))
 
 

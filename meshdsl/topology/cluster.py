@@ -9,7 +9,7 @@ from typing import Any, Self
 
 from meshdsl.errors import AtCaller, Error, caller
 from meshdsl.support import limits
-from meshdsl.support.files import read_text
+from meshdsl.support.files import read_text, user_path
 from meshdsl.topology import changes, growth
 from meshdsl.topology.changes import Names
 from meshdsl.topology.hardware import ANY_TYPE, Graph, Node, Wiring, names_of
@@ -32,17 +32,46 @@ class Cluster:
 
     @classmethod
     def load(cls, path: str | PathLike[str]) -> Self:
-        return cls.parse(read_text(path), str(path))
+        """Read a topology file.
+
+        Args:
+            path: The YAML file.
+
+        Example:
+            >>> with open("cluster.yaml", "w") as file:
+            ...     print(topology.to_yaml(), file=file)
+            >>> md.Topology.load("cluster.yaml").size
+            2
+        """
+        return cls.parse(read_text(file := user_path(path)), file)
 
     @classmethod
     def parse(cls, text: str, file: str = "<topology>") -> Self:
+        """Read a topology from text.
+
+        Args:
+            text: Its YAML.
+            file: The name that errors give.
+
+        Example:
+            >>> md.Topology.parse(topology.to_yaml()).size
+            2
+        """
         if not isinstance(text, str):
             raise Error(f"parse() takes text, not {type(text).__name__}. For a file, use load().", caller())
         return cls(read_graph(text, file))
 
     @classmethod
     def uniform(cls, n: int) -> Self:
-        """n ranks in one host. Each has a core, 50 GFLOP/s, 16 GiB, and 10 GB/s and 0.4 us to the others."""
+        """Equal ranks in one host, each with a core, 50 GFLOP/s, 16 GiB, 10 GB/s and 0.4 us.
+
+        Args:
+            n: The number of ranks.
+
+        Example:
+            >>> md.Topology.uniform(4).size
+            4
+        """
         ranks = _positive(n)
         wiring = Wiring()
         host = Node({ANY_TYPE: ranks * 50e9}, memory=ranks * 16.0 * 2**30, ranks=ranks, cores=ranks)
@@ -51,7 +80,15 @@ class Cluster:
 
     @classmethod
     def describe(cls, **sections: Any) -> Self:
-        """A cluster from the sections of a topology file, given as Python lists and dicts."""
+        """Build a topology from Python values.
+
+        Args:
+            **sections: The sections of a topology file, as lists and dicts.
+
+        Example:
+            >>> md.Topology.describe(nodes=[{"name": "a", "ranks": 4, **node}]).size
+            4
+        """
         try:
             with AtCaller():
                 return cls.parse(dump(sections))
@@ -60,21 +97,64 @@ class Cluster:
 
     @classmethod
     def ring(cls, n: int, *, node: Figures, **options: Any) -> Self:
-        """Like the other generators, it takes the figures of a node and the keys of its fabric in a file."""
+        """Generate a ring.
+
+        Args:
+            n: The number of nodes.
+            node: The keys of each node.
+            **options: The keys of this fabric in a topology file.
+
+        Example:
+            >>> md.Topology.ring(8, node=node, **link).size
+            8
+        """
         return cls._generate("ring", n, node, options)
 
     @classmethod
     def torus(cls, shape: Sequence[int], *, node: Figures, **options: Any) -> Self:
+        """Generate a torus.
+
+        Args:
+            shape: The number of nodes along each axis.
+            node: The keys of each node.
+            **options: The keys of this fabric in a topology file.
+
+        Example:
+            >>> md.Topology.torus((4, 4), node=node, **link).size
+            16
+        """
         if not isinstance(shape, Collection):
             raise Error(f"{shape!r} is no shape. Give a size for each axis, as in (4, 4).", caller())
         return cls._generate("torus", math.prod(map(_positive, shape)), node, {"shape": shape, **options})
 
     @classmethod
     def fat_tree(cls, n: int, *, node: Figures, **options: Any) -> Self:
+        """Generate a fat tree.
+
+        Args:
+            n: The number of nodes.
+            node: The keys of each node.
+            **options: The keys of this fabric in a topology file.
+
+        Example:
+            >>> md.Topology.fat_tree(16, node=node, down=[4], up=[2], **link).size
+            16
+        """
         return cls._generate("fat_tree", n, node, options)
 
     @classmethod
     def dragonfly(cls, n: int, *, node: Figures, **options: Any) -> Self:
+        """Generate a dragonfly.
+
+        Args:
+            n: The number of nodes.
+            node: The keys of each node.
+            **options: The keys of this fabric in a topology file.
+
+        Example:
+            >>> md.Topology.dragonfly(16, node=node, groups=4, routers=2, **link).size
+            16
+        """
         return cls._generate("dragonfly", n, node, options)
 
     @classmethod
@@ -91,9 +171,17 @@ class Cluster:
         latency: str | None = None,
         speed: float | None = None,
     ) -> Self:
-        """With other figures for the links between two host lists, or all links of one, or all links.
+        """A copy with other figures for some links.
 
-        `speed` multiplies the bandwidth. Like every change, it leaves this topology as it is.
+        Args:
+            one: A host list, whose links change. By default all links do.
+            other: A host list. Only the links between the two change.
+            bandwidth: Such as "100 Gb/s".
+            latency: Such as "2 us".
+            speed: A factor on the bandwidth.
+
+        Example:
+            >>> faster = ring.with_links("node0", "node1", bandwidth="100 Gb/s")
         """
         figures = {"bandwidth": bandwidth, "latency": latency, "speed": speed}
         return type(self)(changes.with_links(self.graph, one, other, figures))
@@ -101,37 +189,84 @@ class Cluster:
     def with_extra_links(
         self, one: Names, other: Names, *, bandwidth: str, latency: str, count: int = 1
     ) -> Self:
-        """With one more entry under `links`. Beside a link that is there, it adds to the bandwidth."""
+        """A copy with more links. One beside an existing link adds to its bandwidth.
+
+        Args:
+            one: A host list.
+            other: The host list at the other end.
+            bandwidth: Such as "100 Gb/s".
+            latency: Such as "2 us".
+            count: The number of parallel links.
+
+        Example:
+            >>> chord = ring.with_extra_links("node0", "node2", **link)
+        """
         figures = {"bandwidth": bandwidth, "latency": latency, "count": count}
         return type(self)(changes.with_extra_links(self.graph, one, other, figures))
 
     def without_links(self, one: Names, other: Names | None = None) -> Self:
-        """After the links between two host lists have failed, or all the links of one."""
+        """A copy in which some links have failed.
+
+        Args:
+            one: A host list, whose links fail.
+            other: A host list. Only the links between the two fail.
+
+        Example:
+            >>> chain = ring.without_links("node0", "node1")
+        """
         return type(self)(changes.without_links(self.graph, one, other))
 
     def with_nodes(self, names: Names | None = None, **figures: Any) -> Self:
-        """With other figures for some nodes or all, by the keys of a file. A host stands for its devices.
+        """A copy with other figures for some nodes.
 
-        `speed` multiplies the compute rates and the memory bandwidth.
+        Args:
+            names: A host list, by default all nodes. A host stands for its devices.
+            **figures: Keys of a node, or `speed`: a factor on compute rates and memory bandwidth.
+
+        Example:
+            >>> straggler = ring.with_nodes("node3", speed=0.5)
         """
         return type(self)(changes.with_nodes(self.graph, names, figures))
 
     def without_nodes(self, names: Names) -> Self:
-        """After nodes, hosts with their devices, or switches are lost."""
+        """A copy in which some nodes are lost.
+
+        Args:
+            names: A host list of nodes, hosts with their devices, or switches.
+
+        Example:
+            >>> ring.without_nodes("node3").size
+            3
+        """
         return type(self)(changes.without_nodes(self.graph, names))
 
     def with_more(self, names: Names, count: int = 1) -> Self:
-        """With copies of a node, of a host with its devices, or of a rack's switch with its nodes."""
+        """A copy with more of a node, of a host with its devices, or of a switch with its nodes.
+
+        Args:
+            names: A host list of what to replicate.
+            count: How many to add.
+
+        Example:
+            >>> ring.with_more("node3", 2).size
+            6
+        """
         if isinstance(count, bool) or not isinstance(count, Integral) or int(count) < 0:
             raise Error(f"{count!r} copies can't be added. Give a whole number from 0 up.", caller())
         return type(self)(growth.with_more(self.graph, names, int(count)))
 
     def to_yaml(self) -> str:
-        """A topology file that reads back as this cluster, with its generators written out as links."""
+        """The text of a topology file for this cluster, with its generators written out as links.
+
+        Example:
+            >>> topology.to_yaml().splitlines()[0]
+            'version: 1'
+        """
         return to_yaml(self.graph)
 
     @property
     def size(self) -> int:
+        """The number of ranks that it can run."""
         return len(self._node_of_slot)
 
     @cached_property

@@ -61,7 +61,7 @@ def test_a_sweep_is_plotted_with_a_line_for_each_other_value(sizes):
     lines = lines_of(table.plot())
     assert lines["limit=1 GiB"] == [[row["batch"], row["seconds"]] for row in table.where(limit=2**30)]
     assert [x for x, _ in lines["doesn't fit"]] == [8192]
-    assert lines_of(table.plot_memory())["unbeaten"] == [[table[0]["memory"], table[0]["seconds"]]]
+    assert lines_of(table.plot_memory())["Pareto front"] == [[table[0]["memory"], table[0]["seconds"]]]
     with pytest.raises(md.Error, match='Did you mean "batch"'):
         table.plot("bacth")
 

@@ -6,7 +6,6 @@ from collections import Counter, defaultdict
 import numpy as np
 import pytest
 
-from meshdsl.report import trace
 from tests.harness import TIME_LIMIT, arguments
 from tests.plans.test_overlap import slow_links
 from tests.reports.plans import MAKERS, assert_consistent, example, stencil
@@ -50,7 +49,7 @@ def test_overlapped_exchanges_have_their_own_thread(tmp_path):
 
 
 def test_a_large_trace_keeps_some_ranks(monkeypatch, tmp_path):
-    monkeypatch.setattr(trace, "_MOST_EVENTS", 40)
+    monkeypatch.setattr("meshdsl.report.timeline._MOST_EVENTS", 40)
     example("perceptron").timeline.write_trace(path := tmp_path / "trace.json")
     assert 1 < len(threads(path)) == json.loads(path.read_text())["otherData"]["ranks_shown"] < 8
 

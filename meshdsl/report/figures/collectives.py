@@ -1,4 +1,4 @@
-"""A collective: what it puts on the links, and what other algorithms would cost."""
+"""A collective's link loads, and the time of each algorithm."""
 
 from collections.abc import Sequence
 
@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 
 from meshdsl.collectives.selection import Exchange
 from meshdsl.report.figures import links
-from meshdsl.report.figures.graphs import Diagram
+from meshdsl.report.figures.network_diagram import NetworkDiagram
 from meshdsl.report.figures.style import (
     COMMUNICATION,
     INK,
@@ -31,7 +31,7 @@ def draw(exchange: Exchange, others: Sequence[Exchange], ax: Axes | None = None)
     if ax is not None:
         return _draw_algorithms(exchange, others, ax)
     network = exchange.network
-    heights = [Diagram(network).height, 0.22 * (len(others) + 1)]
+    heights = [NetworkDiagram(network).height, 0.22 * (len(others) + 1)]
     with house_style():
         figure = new_figure(WIDTH, sum(heights) + 1.5)
         above, below = figure.subfigures(2, squeeze=False, height_ratios=np.add(heights, 0.7)).flat
@@ -41,15 +41,15 @@ def draw(exchange: Exchange, others: Sequence[Exchange], ax: Axes | None = None)
 
 
 def _draw_algorithms(exchange: Exchange, others: Sequence[Exchange], ax: Axes) -> Figure:
-    rivals = sorted([exchange, *others], key=lambda each: float(f"{each.seconds:.6g}"))
-    times, bound = [each.seconds for each in rivals], exchange.lower_bound
+    algorithms = sorted([exchange, *others], key=lambda each: float(f"{each.seconds:.6g}"))
+    times, bound = [each.seconds for each in algorithms], exchange.lower_bound
     with canvas(ax) as (figure, ax):
-        colours = [tint(COMMUNICATION, 1 if each is exchange else 0.35) for each in rivals]
-        bars = ax.barh(range(len(rivals)), times, 0.7, color=colours)
+        colours = [tint(COMMUNICATION, 1 if each is exchange else 0.35) for each in algorithms]
+        bars = ax.barh(range(len(algorithms)), times, 0.7, color=colours)
         ax.bar_label(bars, list(map(duration, times)), padding=3, fontsize=7.5)
         if bound:
             ax.axvline(bound, color=INK, linewidth=0.8, linestyle="--", gid="bound")
-        _rows(ax, [each.algorithm for each in rivals])
+        _rows(ax, [each.algorithm for each in algorithms])
         if times[-1] > _WIDEST_LINEAR_RANGE * times[0] > 0:
             ax.set_xscale("log")
             ax.set_xlim((bound or times[0]) / 2, times[-1] * (times[-1] / times[0]) ** 0.2)

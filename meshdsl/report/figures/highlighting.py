@@ -1,10 +1,10 @@
-"""MLIR as coloured HTML."""
+"""Syntax highlighting of MLIR for Jupyter."""
 
 import html
 from functools import cache
 from typing import Any
 
-_MOST_LETTERS = 200_000
+_MOST_CHARACTERS = 200_000
 _BOX = (
     "max-height: 36em; overflow: auto; padding: 0.7em; margin: 0; line-height: 1.35; font-size: 12px; "
     "white-space: pre; text-align: left; background: #f8f8f8; color: #22272e"
@@ -17,19 +17,19 @@ class Mlir(str):
     __slots__ = ()
 
     def _repr_html_(self) -> str:
-        return highlighted(self, _MOST_LETTERS)
+        return highlighted(self, _MOST_CHARACTERS)
 
     def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
-        printer.text(self[:_MOST_LETTERS] + _rest(self, _MOST_LETTERS))
+        printer.text(self[:_MOST_CHARACTERS] + _rest(self, _MOST_CHARACTERS))
 
     def __reduce__(self) -> tuple[type[str], tuple[str]]:
         """Ranks get a plain string, and need not import this module."""
         return str, (str(self),)
 
 
-def highlighted(text: str, most_letters: int | None = None) -> str:
+def highlighted(text: str, most_characters: int | None = None) -> str:
     """A `pre` element with its styles inline. It has no colours without Pygments."""
-    shown = text[:most_letters]
+    shown = text[:most_characters]
     try:
         from pygments import highlight
         from pygments.formatters import HtmlFormatter

@@ -1,4 +1,4 @@
-"""Labels that are short enough, and are left out where there is no room for them."""
+"""Labels that shrink to fit, or are left out where they can't."""
 
 from collections.abc import Sequence
 from itertools import pairwise
@@ -44,7 +44,7 @@ def _in_points(ax: Axes, places: Floats) -> Floats:
 
 
 def _extent(words: str, size: float) -> Floats:
-    """About how many points wide and high. To measure thousands of labels would take seconds."""
+    """Estimate the width and height in points. Measuring thousands of labels would take seconds."""
     lines = words.split("\n")
     widths = (
         sum(0.36 if each in " ,.:iljtf/[]" else 0.98 if each in "mwMW…" else 0.65 for each in line)
@@ -53,8 +53,8 @@ def _extent(words: str, size: float) -> Floats:
     return np.array([size * max(widths), size * 1.15 * len(lines)])
 
 
-class Fitted(Text):
-    """The first of some wordings that fits a box, chosen when the picture's size is known."""
+class FittedLabel(Text):
+    """Shows the first of several texts that fits a box. It chooses at draw time, when sizes are known."""
 
     def __init__(self, ax: Axes, corner: ArrayLike, room: ArrayLike, *wordings: str, **style: Any) -> None:
         self._corners = np.array([corner, np.add(corner, room)])
@@ -80,10 +80,10 @@ class Fitted(Text):
         super().draw(renderer)
 
 
-class Crowd(Artist):
-    """Sizes some labels alike so that none overlap, or else hides them. It is drawn just before them.
+class LabelGroup(Artist):
+    """Gives labels one font size at which none overlap, or hides them. It is drawn just before them.
 
-    A label also gives way to any of `rivals` that it would touch, so their crowd must be drawn first.
+    A label that would touch one of `obstacles` is hidden too, so their group must be drawn first.
     """
 
     def __init__(
@@ -92,12 +92,12 @@ class Crowd(Artist):
         texts: Sequence[Text],
         margin: float,
         may_turn: bool = False,
-        rivals: Sequence[Text] = (),
+        obstacles: Sequence[Text] = (),
     ) -> None:
         super().__init__()
-        self._ax, self._texts, self._margin, self._rivals = ax, texts, margin, rivals
+        self._ax, self._texts, self._margin, self._obstacles = ax, texts, margin, obstacles
         self._choices = [(8.0, 0), (7.0, 0), (6.0, 0), *[(7.0, 90), (6.0, 90)] * may_turn, (5.0, 0)][
-            bool(rivals) :
+            bool(obstacles) :
         ]
         self.set_in_layout(False)
         for text in texts:
@@ -115,7 +115,7 @@ class Crowd(Artist):
             if (apart >= size * extent[:: -1 if angle else 1]).any(axis=2).all()
         )
         size, angle = next(fitting, (0, 0))
-        taken = [each.get_window_extent(renderer).padded(2) for each in self._rivals if each.get_visible()]
+        taken = [each.get_window_extent(renderer).padded(2) for each in self._obstacles if each.get_visible()]
         for text in self._texts:
             text.set(visible=bool(size), fontsize=size or 8, rotation=angle)
             if taken and size and text.get_window_extent(renderer).count_overlaps(taken):

@@ -6,8 +6,8 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.colors import LinearSegmentedColormap, Normalize
 from matplotlib.figure import Figure
 
-from meshdsl.report.figures.graphs import NODE, WRAPPING, Diagram
 from meshdsl.report.figures.labels import short
+from meshdsl.report.figures.network_diagram import NODE, WRAPPING, NetworkDiagram
 from meshdsl.report.figures.style import ALERT, FAINT, canvas, duration, heading, time_axis
 from meshdsl.report.links import LinkLoads
 from meshdsl.report.text import counted, size
@@ -18,7 +18,7 @@ _SHADES = LinearSegmentedColormap.from_list("load", ["#a8cfec", "#3c8dc5", "#0b2
 
 def draw(loads: LinkLoads, title: str = "Links in one call", ax: Axes | None = None) -> Figure:
     """A link shows its busier direction."""
-    diagram = Diagram(loads.network)
+    diagram = NetworkDiagram(loads.network)
     carried = loads.nbytes[diagram.channels].max(axis=1)
     busy = carried / diagram.bandwidth
     with canvas(ax, height=diagram.height + 0.7) as (figure, ax):
@@ -47,7 +47,7 @@ def _roughly(nbytes: float) -> str:
     return f"{float(f'{float(number):.3g}'):g} {unit}"
 
 
-def _mark_bottleneck(ax: Axes, diagram: Diagram, loads: LinkLoads, ties: int) -> str:
+def _mark_bottleneck(ax: Axes, diagram: NetworkDiagram, loads: LinkLoads, ties: int) -> str:
     channel = loads.busiest(1)[0]
     link = int((diagram.channels == channel).any(axis=1).argmax())
     diagram.draw_links(ax, [link], [ALERT], extra_width=4, gid="bottleneck", zorder=2.1)

@@ -1,4 +1,4 @@
-"""What ranks hold over the time of a call."""
+"""Memory use during a call."""
 
 from collections import Counter
 
@@ -7,9 +7,9 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from meshdsl.report.figures.clocks import set_clock, summaries
 from meshdsl.report.figures.labels import short
 from meshdsl.report.figures.style import ALERT, INK, PALETTE, canvas, heading, legend, size_axis, tint
+from meshdsl.report.figures.time_axis import set_time_axis, summaries
 from meshdsl.report.figures.timelines import SUMMARY
 from meshdsl.report.memory import MemoryUse
 from meshdsl.report.text import size
@@ -19,7 +19,7 @@ _MOST_TENSORS_NAMED = 4
 
 
 def draw(memory: MemoryUse, timeline: Timeline | None = None, ax: Axes | None = None) -> Figure:
-    """With a timeline, it has the same clock."""
+    """Given a timeline, the figure shares its time axis."""
     times, held = np.append(memory.times, memory.seconds), np.vstack([memory.nbytes, memory.nbytes[-1]])
     rank = int((held.max(axis=0) / memory.capacity).argmax())
     least = int(held.max(axis=0).argmin())
@@ -57,7 +57,7 @@ def draw(memory: MemoryUse, timeline: Timeline | None = None, ax: Axes | None = 
         ax.set_ylim(0, 1.1 * top or 1)
         ax.grid(axis="y")
         size_axis(ax.yaxis)
-        set_clock(ax, memory.seconds, squeezed)
+        set_time_axis(ax, memory.seconds, squeezed)
         heading(ax, f"Memory: {size(peak)} of {size(capacity)} on the fullest rank", _at_peak(memory, rank))
         legend(ax, key)
     return figure

@@ -9,7 +9,7 @@ from matplotlib.collections import PolyCollection
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
-from meshdsl.report.figures.labels import Fitted, short
+from meshdsl.report.figures.labels import FittedLabel, short
 from meshdsl.report.figures.panels import MOST_LABELLED, Panels, rectangles
 from meshdsl.report.figures.style import PASTELS, canvas, duration, heading, legend
 from meshdsl.report.text import counted
@@ -25,8 +25,8 @@ def draw(grid: Grid, network: Network, ax: Axes | None = None) -> Figure:
         Panels([np.arange(extent + 1) for extent in grid.shape]),
         [short(name, 16) for name in grid.axes],
     )
-    notes = [_reach(grid, network, axis) for axis, extent in grid.axes.items() if extent > 1]
-    groups = _neighbourhoods(network)
+    notes = [_worst_path(grid, network, axis) for axis, extent in grid.axes.items() if extent > 1]
+    groups = _rank_groups(network)
     width, height = panels.inches
     with canvas(
         ax,
@@ -47,7 +47,9 @@ def draw(grid: Grid, network: Network, ax: Axes | None = None) -> Figure:
         for rank, corner, room in (
             zip(ranks, near, far - near, strict=True) if grid.size <= MOST_LABELLED else ()
         ):
-            Fitted(ax, corner, room, f"rank {rank}\n{short(network.nodes[rank], 20)}", str(rank), gid="rank")
+            FittedLabel(
+                ax, corner, room, f"rank {rank}\n{short(network.nodes[rank], 20)}", str(rank), gid="rank"
+            )
         captions = [
             ", ".join(f"{names[dim]}={at}" for dim, at in zip(panels.sliced, position, strict=True))
             for position in product(*map(range, panels.shape))
@@ -69,15 +71,15 @@ def draw(grid: Grid, network: Network, ax: Axes | None = None) -> Figure:
     return figure
 
 
-def _neighbourhoods(network: Network) -> list[list[int]]:
-    """The ranks of each host, rack or pod: the smallest of these that have a colour each, if any do."""
+def _rank_groups(network: Network) -> list[list[int]]:
+    """Group the ranks by host, rack or pod: the finest level that the palette has enough colours for."""
     order, levels = find_levels(network, np.arange(network.size))
     parted = [starts for starts in levels if len(starts) > 1] or levels
     starts = next((each for each in parted if len(each) <= len(PASTELS)), parted[-1])
     return sorted(sorted(group.tolist()) for group in np.split(order, starts[1:]))
 
 
-def _reach(grid: Grid, network: Network, axis: str) -> str:
+def _worst_path(grid: Grid, network: Network, axis: str) -> str:
     groups = grid.groups((axis,))
     ends = groups[:, :-1], groups[:, 1:]
     slowest, longest = network.bandwidth(*ends).min(), network.latency(*ends).max()

@@ -1,4 +1,4 @@
-"""A grid of cells in any number of dimensions. A panel shows two, at one place along the others."""
+"""Lay out an N-dimensional grid of cells as small multiples: a 2-D panel for each slice."""
 
 import math
 from collections.abc import Sequence
@@ -6,13 +6,13 @@ from collections.abc import Sequence
 import numpy as np
 from matplotlib.axes import Axes
 
-from meshdsl.report.figures.labels import Fitted
+from meshdsl.report.figures.labels import FittedLabel
 from meshdsl.report.figures.style import MUTED
 from meshdsl.support.element_types import Floats, Integers
 
 MOST_LABELLED = 256
 _LEAST_SHARE = 0.35
-"""Of an even piece's length, so that a sliver can still be seen."""
+"""The least length drawn, as a fraction of the mean, so that thin pieces stay visible."""
 
 
 class Panels:
@@ -36,7 +36,7 @@ class Panels:
 
     @property
     def inches(self) -> tuple[float, float]:
-        """The width and the height that suit it."""
+        """The preferred width and height."""
         across, down = (len(edges) - 1 for edges in self._edges)
         width = np.clip(0.85 * across, 2.6 if self.count == 1 else 1.6, 6.4)
         height = 0.6 if self.down is None else np.clip(0.42 * down, 1.7, 4.6)
@@ -47,7 +47,7 @@ class Panels:
 
     @property
     def line_width(self) -> float:
-        """Of the white between cells. There is none where it would hide them."""
+        """The width of the white lines between cells, or 0 if they would hide the cells."""
         counts = np.array([len(edges) - 1 for edges in self._edges]) * (self.columns, self.rows)
         points = 72 * float((np.array(self.inches) / counts).min())
         return min(points / 16, 1.5) if points > 3 else 0
@@ -101,11 +101,13 @@ class Panels:
             axis.set_ticks([place for place, _ in ticks], [label for _, label in ticks])
         if 1 < self.count <= MOST_LABELLED:
             for (x, y), caption in zip(self._origins(np.arange(self.count)), captions, strict=True):
-                Fitted(ax, (x - 0.06, y - gap * 0.9), (1.12, gap * 0.9), *caption, color=MUTED, gid="caption")
+                FittedLabel(
+                    ax, (x - 0.06, y - gap * 0.9), (1.12, gap * 0.9), *caption, color=MUTED, gid="caption"
+                )
 
 
 def _thinned(places: Floats, least_gap: float) -> list[int]:
-    """Every place, or every second or fourth and so on, and none too near the one before."""
+    """The indices of the ticks to keep: every 2^k-th, and none too near the one before."""
     stride = 2 ** math.ceil(math.log2(max(least_gap * (len(places) - 1), 1)))
     kept = [0]
     for at in range(stride, len(places), stride):

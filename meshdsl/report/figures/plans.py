@@ -1,4 +1,4 @@
-"""A plan's pictures, put together."""
+"""A plan's overview and its tiles."""
 
 from collections.abc import Sequence
 
@@ -6,9 +6,9 @@ from matplotlib.figure import Figure
 
 from meshdsl.graph.kernels import Tensor
 from meshdsl.report.figures import links, memory, timelines
-from meshdsl.report.figures.graphs import Diagram
+from meshdsl.report.figures.network_diagram import NetworkDiagram
 from meshdsl.report.figures.style import WIDTH, house_style, new_figure
-from meshdsl.report.figures.tiles import Tiled, draw_all
+from meshdsl.report.figures.tiles import TiledTensor, draw_all
 from meshdsl.report.links import LinkLoads
 from meshdsl.report.memory import MemoryUse
 from meshdsl.report.timeline import Timeline
@@ -22,7 +22,7 @@ _MOST_TENSORS = 6
 
 def overview(timeline: Timeline, held: MemoryUse, loads: LinkLoads) -> Figure:
     lanes = timelines.height(timeline)
-    heights = [lanes + 2.8, *([Diagram(loads.network).height + 0.7] if loads.nbytes.any() else [])]
+    heights = [lanes + 2.8, *([NetworkDiagram(loads.network).height + 0.7] if loads.nbytes.any() else [])]
     with house_style():
         figure = new_figure(WIDTH, sum(heights))
         parts = figure.subfigures(len(heights), squeeze=False, height_ratios=heights)[:, 0]
@@ -35,7 +35,7 @@ def overview(timeline: Timeline, held: MemoryUse, loads: LinkLoads) -> Figure:
 
 
 def tiles(schedule: SpmdProgram, tensors: Sequence[Tensor]) -> Figure:
-    """Of these tensors, or else of the largest among those that come in and go out, split ones first."""
+    """Draw these tensors, or else the largest arguments and results, sharded ones first."""
     if tensors:
         return draw_all([tiled(schedule, tensor) for tensor in tensors])
     ends = [*(port.given for port in (*schedule.arguments, *schedule.parameters)), *schedule.results]
@@ -49,15 +49,15 @@ def tiles(schedule: SpmdProgram, tensors: Sequence[Tensor]) -> Figure:
     return draw_all(shown, note * (len(shown) < len(every)))
 
 
-def tiled(schedule: SpmdProgram, tensor: Tensor) -> Tiled:
+def tiled(schedule: SpmdProgram, tensor: Tensor) -> TiledTensor:
     sharding = schedule.shardings[tensor]
     if tensor.buffer.dimensionless:
-        return Tiled(Sharding(sharding.grid, (), (), sharding.ranks), tensor.name, tensor.element)
-    return Tiled(sharding, tensor.name, tensor.element, _with_halo(schedule, tensor))
+        return TiledTensor(Sharding(sharding.grid, (), (), sharding.ranks), tensor.name, tensor.element)
+    return TiledTensor(sharding, tensor.name, tensor.element, _with_halo(schedule, tensor))
 
 
 def _with_halo(schedule: SpmdProgram, tensor: Tensor) -> Boxes | None:
-    """The storage that halos arrive in. A loop's values share it with the tensor that they start from."""
+    """Each rank's box with its halo. A loop's carried values share it with their initial value."""
     given = {port.given.storage.root for port in schedule.arguments if port.given.tensor is tensor}
     halos = (
         move.result.storage.boxes

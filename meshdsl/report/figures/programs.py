@@ -83,9 +83,9 @@ def draw(graph: Graph, ax: Axes | None = None) -> Figure:
 
 
 def _dataflow(graph: Graph) -> tuple[list[_Row], list[tuple[int, int]]]:
-    """The arguments and kernels, and which of them reads from which earlier one."""
+    """A row for each argument and kernel, and the def-use edges between rows."""
     rows = [_Row(each.tensor) for each in graph.arguments]
-    makers = {row.tensor: at for at, row in enumerate(rows)}
+    producers = {row.tensor: at for at, row in enumerate(rows)}
     sources: dict[Tensor, tuple[Tensor, ...]] = {}
     for step, count in walk(graph.nodes):
         if isinstance(step, Alias):
@@ -93,7 +93,7 @@ def _dataflow(graph: Graph) -> tuple[list[_Row], list[tuple[int, int]]]:
         elif isinstance(step, Control):
             sources |= {target: join.sources for join in step.joins for target in join.targets}
         elif isinstance(step, Kernel) and step.outputs and not step.outputs[0].result.fill:
-            makers |= {output.result: len(rows) for output in step.outputs}
+            producers |= {output.result: len(rows) for output in step.outputs}
             rows.append(_Row(step.outputs[0].result, step, count * step.operations))
     flows = set()
     for at, (_, kernel, _) in enumerate(rows):
@@ -101,7 +101,7 @@ def _dataflow(graph: Graph) -> tuple[list[_Row], list[tuple[int, int]]]:
         found = [operand.tensor for operand in read]
         for tensor in found:
             found.extend(each for each in sources.get(tensor, ()) if each not in found)
-        flows |= {(makers[tensor], at) for tensor in found if makers.get(tensor, at) < at}
+        flows |= {(producers[tensor], at) for tensor in found if producers.get(tensor, at) < at}
     return rows, sorted(flows)
 
 

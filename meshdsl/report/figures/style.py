@@ -1,4 +1,4 @@
-"""The look that all pictures share, and their output as PNG, SVG and HTML."""
+"""The style that all figures share, and their output as PNG, SVG and HTML."""
 
 import base64
 import html
@@ -74,7 +74,7 @@ def house_style() -> Iterator[None]:
         yield
 
 
-class Picture(Figure):
+class StyledFigure(Figure):
     """A figure that displays itself without pyplot, and keeps its style for the ticks that are made late."""
 
     def draw(self, renderer: RendererBase) -> None:
@@ -88,7 +88,7 @@ class Picture(Figure):
 
 
 def new_figure(width: float, height: float) -> Figure:
-    figure = Picture(figsize=(width, height), dpi=_PIXELS_AN_INCH, layout="constrained")
+    figure = StyledFigure(figsize=(width, height), dpi=_PIXELS_AN_INCH, layout="constrained")
     FigureCanvasAgg(figure)
     return figure
 
@@ -143,7 +143,7 @@ def duration(value: float) -> str:
 
 
 def with_mu(text: str) -> str:
-    """Plain text spells microseconds as a topology file does."""
+    """Spell "us" as "µs"."""
     return text.replace(" us", " µs")
 
 
@@ -162,7 +162,7 @@ class _RoundSizes(Locator):
 
 
 def to_png(figure: Figure) -> bytes:
-    """With two pixels for each of the screen's."""
+    """At twice the screen's resolution."""
     with house_style():
         figure.savefig(stream := io.BytesIO(), format="png", dpi=2 * _PIXELS_AN_INCH)
     return stream.getvalue()

@@ -1,4 +1,4 @@
-"""Pictures of tables: lines, crossovers, scaling, bars, and time against memory."""
+"""Figures of sweeps: lines, crossovers, scaling, bars, and time against memory."""
 
 import math
 from collections import defaultdict
@@ -79,9 +79,9 @@ def crossovers(table: MessageSweep, y: str, ax: Axes | None) -> Figure:
     return figure
 
 
-def scaling(table: Scaling, ax: Axes | None) -> Figure:
-    rows = _rows_with(table, "seconds")
-    ranks, seconds = ([row[name] for row in rows] for name in ("ranks", "seconds"))
+def scaling(table: Scaling, y: str, ax: Axes | None) -> Figure:
+    rows = _rows_with(table, y)
+    ranks, seconds = ([row[name] for row in rows] for name in ("ranks", y))
     ideal = [row["seconds"] * row["efficiency"] for row in rows]
     with canvas(ax) as (figure, ax):
         places = _x_axis(ax, table, "ranks")
@@ -107,8 +107,8 @@ def scaling(table: Scaling, ax: Axes | None) -> Figure:
     return figure
 
 
-def bars(table: Table, ax: Axes | None) -> Figure:
-    rows = _rows_with(table, "seconds")[:_MOST_BARS]
+def bars(table: Table, y: str, ax: Axes | None) -> Figure:
+    rows = _rows_with(table, y)[:_MOST_BARS]
     seconds, computing = (np.array([row[name] for row in rows]) for name in ("seconds", "compute_seconds"))
     with canvas(ax, height=1.1 + 0.22 * len(rows)) as (figure, ax):
         places = np.arange(len(rows))
@@ -132,11 +132,11 @@ def time_against_memory(table: Table, ax: Axes | None) -> Figure:
     for row in rows:
         if not front or row["seconds"] < front[-1]["seconds"] * (1 - 1e-6):
             front.append(row)
-    beaten = [row for row in rows if row not in front]
+    dominated = [row for row in rows if row not in front]
     with canvas(ax) as (figure, ax):
         for group, look in [
-            (front, {"color": COMPUTE, "drawstyle": "steps-post", "label": "unbeaten", "zorder": 3}),
-            (beaten, {"color": MUTED, "ls": "", "alpha": 0.5, "label": "beaten in both"}),
+            (front, {"color": COMPUTE, "drawstyle": "steps-post", "label": "Pareto front", "zorder": 3}),
+            (dominated, {"color": MUTED, "ls": "", "alpha": 0.5, "label": "dominated"}),
         ]:
             if group:
                 memory, seconds = ([row[name] for row in group] for name in ("memory", "seconds"))
@@ -149,7 +149,7 @@ def time_against_memory(table: Table, ax: Axes | None) -> Figure:
         _y_axis(ax, table, "seconds", table.column("seconds"), from_zero=False)
         names = [name for name in table.parameters if _varies(table, name)] or table.parameters
         _label_apart(
-            ax, [(_label(table, row, names), row["memory"], row["seconds"]) for row in front + beaten]
+            ax, [(_label(table, row, names), row["memory"], row["seconds"]) for row in front + dominated]
         )
         heading(ax, "Time against memory")
         _legend(ax)
@@ -185,7 +185,7 @@ def _is_wide(values: Sequence[Any]) -> bool:
 
 
 def _x_axis(ax: Axes, table: Table, name: str) -> dict[Any, float]:
-    """With ticks at the table's own values. Gives the place of each; those that aren't numbers go in turn."""
+    """Put ticks at the column's values, and return each value's position. Text is spaced evenly."""
     values = [each for each in dict.fromkeys(table.column(name)) if each is not None]
     if all(isinstance(each, Real) for each in values):
         places = {each: float(each) for each in sorted(values)}

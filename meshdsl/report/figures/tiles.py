@@ -12,7 +12,7 @@ from matplotlib.colors import LinearSegmentedColormap, Normalize
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from meshdsl.report.figures.labels import Fitted, listed, ranks_named, short
+from meshdsl.report.figures.labels import FittedLabel, listed, ranks_named, short
 from meshdsl.report.figures.panels import MOST_LABELLED, Panels, rectangles
 from meshdsl.report.figures.style import (
     MUTED,
@@ -34,7 +34,7 @@ _MOST_HATCHED = 64
 _RAMP = LinearSegmentedColormap.from_list("ranks", [tint(PALETTE[at], 0.65) for at in (6, 0, 2, 1, 5)])
 
 
-class Tiled(NamedTuple):
+class TiledTensor(NamedTuple):
     sharding: Sharding
     name: str = ""
     element: str = ""
@@ -42,8 +42,8 @@ class Tiled(NamedTuple):
     """Each rank's box with its halo."""
 
 
-def draw(subject: Tiled | Sharding, ax: Axes | None = None) -> Figure:
-    tensor = Tiled(subject) if isinstance(subject, Sharding) else subject
+def draw(subject: TiledTensor | Sharding, ax: Axes | None = None) -> Figure:
+    tensor = TiledTensor(subject) if isinstance(subject, Sharding) else subject
     width, height = _inches(tensor)
     with canvas(ax, width, height) as (figure, ax):
         owned, owners = tensor.sharding.owned, _owners(tensor.sharding.owned)
@@ -68,7 +68,7 @@ def draw(subject: Tiled | Sharding, ax: Axes | None = None) -> Figure:
         ax.add_collection(_patches(near, far, colours, line, "tiles"))
         if len(owners) <= MOST_LABELLED:
             for ranks, corner, room in zip(owners, near, far - near, strict=True):
-                Fitted(ax, corner, room, *_wordings(ranks, owned.sizes[ranks[0]]), gid="owners")
+                FittedLabel(ax, corner, room, *_wordings(ranks, owned.sizes[ranks[0]]), gid="owners")
         panels.frame(ax, list(_captions(panels)))
         for label, dim in ((ax.set_xlabel, panels.across), (ax.set_ylabel, panels.down)):
             if dim is not None:
@@ -77,7 +77,7 @@ def draw(subject: Tiled | Sharding, ax: Axes | None = None) -> Figure:
     return figure
 
 
-def draw_all(tensors: Sequence[Tiled], note: str = "") -> Figure:
+def draw_all(tensors: Sequence[TiledTensor], note: str = "") -> Figure:
     if not tensors:
         with canvas(None, 4, 0.6) as (figure, ax):
             heading(ax, "No tensor goes in or comes out.")
@@ -98,7 +98,7 @@ def draw_all(tensors: Sequence[Tiled], note: str = "") -> Figure:
     return figure
 
 
-def _inches(tensor: Tiled) -> tuple[float, float]:
+def _inches(tensor: TiledTensor) -> tuple[float, float]:
     notes = list(_notes(tensor))
     width, height = (2.6, 0) if tensor.sharding.owned.empty.all() else _panels(tensor.sharding).inches
     letters = len(short(tensor.name) + short(f"{tensor.element}{tensor.sharding}", 64)) + 2
@@ -144,8 +144,8 @@ def _colours(ax: Axes, ranks: list[int], size: int) -> list[Colour]:
     return list(map(tuple, scale.to_rgba(np.array(ranks))))
 
 
-def _halo(tensor: Tiled) -> tuple[Integers, Integers]:
-    """Its depth below and above, for each rank and dimension."""
+def _halo(tensor: TiledTensor) -> tuple[Integers, Integers]:
+    """The halo's depth below and above, for each rank and dimension."""
     owned = tensor.sharding.owned
     stored = owned.hull(tensor.stored or owned)
     owns = ~owned.empty[:, None]
@@ -174,7 +174,7 @@ def _captions(panels: Panels) -> Iterator[tuple[str, ...]]:
         )
 
 
-def _notes(tensor: Tiled) -> Iterator[str]:
+def _notes(tensor: TiledTensor) -> Iterator[str]:
     owned = tensor.sharding.owned
     if owned.empty.all():
         yield "It has no elements."

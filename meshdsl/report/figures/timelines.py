@@ -9,8 +9,7 @@ from matplotlib.collections import PolyCollection
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
-from meshdsl.report.figures.clocks import set_clock, summaries
-from meshdsl.report.figures.labels import Fitted, short
+from meshdsl.report.figures.labels import FittedLabel, short
 from meshdsl.report.figures.panels import rectangles
 from meshdsl.report.figures.style import (
     COMMUNICATION,
@@ -24,6 +23,7 @@ from meshdsl.report.figures.style import (
     heading,
     legend,
 )
+from meshdsl.report.figures.time_axis import set_time_axis, summaries
 from meshdsl.report.timeline import Activity, Timeline
 from meshdsl.support.element_types import Floats, Integers
 
@@ -32,7 +32,7 @@ SUMMARY = "#f1f3f5"
 _LOOKS: dict[Activity, tuple[str, str]] = {
     "compute": ("computing", COMPUTE),
     "communication": ("communicating", COMMUNICATION),
-    "overlapped": ("in the background", PALETTE[3]),
+    "overlapped": ("overlapped", PALETTE[3]),
     "waiting": ("waiting", FAINT),
 }
 _MOST_LANES = 16
@@ -50,8 +50,8 @@ def draw(timeline: Timeline, ax: Axes | None = None) -> Figure:
     with canvas(ax, height=height(timeline) + 0.8) as (figure, ax):
         spans, near, far, stride = _bars(timeline)
         activities, lanes = timeline.activities[spans], timeline.ranks <= _MOST_LANES
-        beside = activities == "overlapped"
-        top = _make_room(near, far, beside, timeline.ranks)
+        overlapped = activities == "overlapped"
+        top = _make_room(near, far, overlapped, timeline.ranks)
         key = []
         for activity, (words, colour) in _LOOKS.items():
             if (chosen := activities == activity).any():
@@ -67,8 +67,8 @@ def draw(timeline: Timeline, ax: Axes | None = None) -> Figure:
         for start, stop, name in (squeezed := summaries(timeline)):
             ax.axvspan(start, stop, facecolor=SUMMARY, gid="summary")
             wordings = (textwrap.fill(short(name, 60), width) for width in (16, 10))
-            Fitted(ax, (start, -0.5), (stop - start, timeline.ranks), *wordings, "…", color=MUTED)
-        set_clock(ax, max(timeline.seconds, timeline.stops.max(initial=0)), squeezed)
+            FittedLabel(ax, (start, -0.5), (stop - start, timeline.ranks), *wordings, "…", color=MUTED)
+        set_time_axis(ax, max(timeline.seconds, timeline.stops.max(initial=0)), squeezed)
         step = 1 if timeline.ranks <= _MOST_LANES else 2 ** math.ceil(math.log2(timeline.ranks / 8))
         ax.set(ylim=(timeline.ranks - 0.5, top), yticks=range(0, timeline.ranks, step), ylabel="rank")
         ax.spines["left"].set_visible(False)
@@ -81,7 +81,7 @@ def draw(timeline: Timeline, ax: Axes | None = None) -> Figure:
 
 
 def _bars(timeline: Timeline) -> tuple[Integers, Floats, Floats, int]:
-    """Each bar's span and two corners, and how many ranks one stands for."""
+    """Each bar's span and two corners, and the stride between the ranks that are drawn."""
     stride = 1
     while True:
         starts, stops = timeline.starts[:, ::stride], timeline.stops[:, ::stride]
@@ -98,7 +98,7 @@ def _bars(timeline: Timeline) -> tuple[Integers, Floats, Floats, int]:
 
 
 def _name_spans(ax: Axes, timeline: Timeline, spans: Integers, near: Floats, far: Floats) -> None:
-    """In each lane, or once for all ranks where they have no lanes and most of them agree."""
+    """Label the spans in each lane. Without lanes, label each once, at its median times."""
     if timeline.ranks > _MOST_LANES:
         spans = np.arange(len(timeline.spans))
         near, far = (
@@ -110,16 +110,16 @@ def _name_spans(ax: Axes, timeline: Timeline, spans: Integers, near: Floats, far
         activity, name, _ = timeline.spans[spans[at]]
         wordings = short(name, 48), short(name.rsplit(" of ", 1)[0])
         ink = "white" if activity == "compute" else INK
-        Fitted(ax, near[at], far[at] - near[at], *wordings, color=ink, gid="span")
+        FittedLabel(ax, near[at], far[at] - near[at], *wordings, color=ink, gid="span")
 
 
-def _make_room(near: Floats, far: Floats, beside: np.ndarray, ranks: int) -> float:
-    """Background exchanges go under each rank's lane, or in one lane above all. Gives the top of the axes."""
+def _make_room(near: Floats, far: Floats, overlapped: np.ndarray, ranks: int) -> float:
+    """Move overlapped exchanges under each lane, or into one above all. Returns the top of the axes."""
     if ranks > _MOST_LANES:
-        near[beside, 1], far[beside, 1] = -0.5 - 0.07 * ranks, -0.5 - 0.015 * ranks
+        near[overlapped, 1], far[overlapped, 1] = -0.5 - 0.07 * ranks, -0.5 - 0.015 * ranks
         return float(near[:, 1].min(initial=-0.5))
-    near[:, 1] += np.where(beside, 0.72, 0.08)
-    far[:, 1] -= np.where(beside, 0.08, 0.3 if beside.any() else 0.08)
+    near[:, 1] += np.where(overlapped, 0.72, 0.08)
+    far[:, 1] -= np.where(overlapped, 0.08, 0.3 if overlapped.any() else 0.08)
     return -0.5
 
 

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
-from meshdsl.report.figures.graphs import NODE, SWITCH, WRAPPING, Diagram
+from meshdsl.report.figures.network_diagram import NODE, SWITCH, WRAPPING, NetworkDiagram
 from meshdsl.report.figures.style import MUTED, PALETTE, Colour, canvas, duration, heading, legend, tint
 from meshdsl.report.text import counted
 from meshdsl.topology.cluster import Cluster
@@ -25,7 +25,7 @@ Key = list[tuple[Artist, str]]
 
 
 def draw(cluster: Cluster, ax: Axes | None = None) -> Figure:
-    diagram = Diagram(cluster.select(range(cluster.size)))
+    diagram = NetworkDiagram(cluster.select(range(cluster.size)))
     nodes, switches = (names_of(cluster.graph, kind) for kind in ("node", "switch"))
     with canvas(ax, height=diagram.height + 1.1) as (figure, ax):
         colours, key = _colour_nodes(cluster)
@@ -58,7 +58,7 @@ def _figures(node: Node) -> str:
     return f"{COMPUTE.show(rate)}{f' {element}' * (element != ANY_TYPE)}, {SIZE.show(node.memory)}"
 
 
-def _draw_links(ax: Axes, diagram: Diagram) -> Key:
+def _draw_links(ax: Axes, diagram: NetworkDiagram) -> Key:
     """Slow links go on top. Where the kinds are many, the key has the slowest and the fastest."""
     links = list(
         zip(diagram.is_port.tolist(), diagram.bandwidth.tolist(), diagram.latency.tolist(), strict=True)

@@ -1,4 +1,4 @@
-"""How each column of a table is headed and written. Rows hold plain numbers: seconds, bytes and ratios."""
+"""Each column's heading and format. Rows hold plain numbers: seconds, bytes and ratios."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -52,10 +52,7 @@ def column_for(name: str) -> Column:
 
 
 def parameter(name: str, values: list[Any]) -> tuple[Column, list[Any]]:
-    """Quantities of one kind, such as "10 Gb/s", become numbers that print with their units again.
-
-    What is no number becomes text.
-    """
+    """A parameter's column and values. Quantities such as "10 Gb/s" become numbers that print with units."""
     if all(isinstance(each, str) and not each.strip().isdigit() for each in values):
         in_bits = all("B" not in each and "byte" not in each for each in values)
         for measure, show in [

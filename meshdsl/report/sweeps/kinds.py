@@ -1,16 +1,10 @@
-"""The tables of particular sweeps, each with its own answer and its own picture."""
+"""The tables of `md.sweep_messages` and `md.sweep_ranks`."""
 
 from itertools import groupby
-from typing import TYPE_CHECKING
 
 from meshdsl.errors import Error, caller
 from meshdsl.report.sweeps.columns import Column
 from meshdsl.report.sweeps.table import Table
-from meshdsl.support.display import figures
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
 
 _TIE = 1 + 1e-9
 
@@ -22,7 +16,7 @@ class MessageSweep(Table):
 
     @property
     def crossovers(self) -> Table:
-        """Each run of sizes with the algorithm that wins it. In a tie, the one that was winning stays."""
+        """Each range of sizes with its fastest algorithm. A tie goes to the previous winner."""
         winners: dict[int, str] = {}
         winner, timed = "", [row for row in self.rows if row["seconds"] is not None]
         for nbytes, group in groupby(sorted(timed, key=lambda row: row["nbytes"]), lambda row: row["nbytes"]):
@@ -36,14 +30,8 @@ class MessageSweep(Table):
             {"smallest": Column("from", show), "largest": Column("to", show)},
         )
 
-    def plot(
-        self, x: str | None = None, y: str = "seconds", *, by: str | None = None, ax: "Axes | None" = None
-    ) -> "Figure":
-        """Each algorithm against the size, with the winners marked. `y="over_best"` spreads them out."""
-        if x or by or y not in ("seconds", "over_best"):
-            return super().plot(x, y, by=by, ax=ax)
-        figure: Figure = figures("sweeps").crossovers(self, y, ax)
-        return figure
+    def _default_figure(self, y: str) -> str | None:
+        return "crossovers" if y in ("seconds", "over_best") else None
 
 
 class Scaling(Table):
@@ -52,7 +40,15 @@ class Scaling(Table):
     is_weak = False
 
     def limit(self, efficiency: float = 0.5) -> int:
-        """The most ranks before the efficiency first falls below this."""
+        """The most ranks before the parallel efficiency first falls below a threshold.
+
+        Args:
+            efficiency: The threshold, as a fraction.
+
+        Example:
+            >>> md.sweep_ranks(program, topology, progress=False).limit(0.1)
+            2
+        """
         if not isinstance(efficiency, float | int) or not 0 < efficiency <= 1:
             raise Error(f"{efficiency!r} is no efficiency. Give a fraction, such as 0.5.", caller())
         most = 0
@@ -63,11 +59,5 @@ class Scaling(Table):
                 most = row["ranks"]
         return most
 
-    def plot(
-        self, x: str | None = None, y: str = "seconds", *, by: str | None = None, ax: "Axes | None" = None
-    ) -> "Figure":
-        """Time against ranks, beside the ideal, and how much of it is computing and communicating."""
-        if x or by or y != "seconds":
-            return super().plot(x, y, by=by, ax=ax)
-        figure: Figure = figures("sweeps").scaling(self, ax)
-        return figure
+    def _default_figure(self, y: str) -> str | None:
+        return "scaling" if y == "seconds" else None

@@ -22,7 +22,20 @@ _LONGEST_REASON_SHOWN = 110
 
 
 class Table(Sequence[Any]):
-    """Rows of plain values, which `pandas.DataFrame(table)` takes. A refused point has a `reason`."""
+    """The result of a sweep: rows of plain values, which `pandas.DataFrame(table)` takes.
+
+    An index gives a row, a name a column, and a slice a shorter table. A refused point has a `reason`.
+
+    Args:
+        rows: A dict for each point.
+        parameters: The columns that identify a point.
+        results: The plan or the collective of each row.
+
+    Example:
+        >>> table = md.sweep(lambda n: {"seconds": 1 / n}, n=[1, 2], progress=False)
+        >>> table["seconds"], table.fastest["n"]
+        ([1.0, 0.5], 2)
+    """
 
     def __init__(
         self,
@@ -34,21 +47,19 @@ class Table(Sequence[Any]):
         in_order = sorted(names, key=lambda name: name == "reason")
         self.columns = {name: parameters.get(name) or column_for(name) for name in in_order}
         self.parameters = tuple(parameters)
-        """The columns that tell the rows apart."""
         self.rows: list[Row] = [{name: row.get(name) for name in self.columns} for row in rows]
         self.results = list(results or [None] * len(rows))
-        """The plan or the exchange that each row describes, or None."""
 
     def __len__(self) -> int:
         return len(self.rows)
 
     def __getitem__(self, index: int | str | slice) -> Any:
-        """A row, a column by its name, or a shorter table."""
         if isinstance(index, slice):
-            return self._of(range(len(self))[index])
+            return self._select(range(len(self))[index])
         return self.column(index) if isinstance(index, str) else self.rows[index]
 
     def column(self, name: str) -> list[Any]:
+        """The values of a column, as `table[name]` gives them."""
         if name not in self.columns:
             raise Error(f'there is no column "{name}". {suggest(str(name), self.columns)}', caller())
         return [row[name] for row in self.rows]
@@ -58,15 +69,24 @@ class Table(Sequence[Any]):
         return "" if value is None else printable(self.columns[name].show(value))
 
     def where(self, **wanted: Any) -> Self:
-        """The rows that have these values, each given as a number or as it is printed."""
+        """Select rows by their values.
+
+        Args:
+            **wanted: A value for each column, as a number or as it is printed.
+
+        Example:
+            >>> md.compare([plan, plan]).where(ranks=2)["ranks"]
+            [2, 2]
+        """
         matches = [
             [value in (each, self.show(name, each)) for each in self.column(name)]
             for name, value in wanted.items()
         ]
-        return self._of([at for at in range(len(self)) if all(each[at] for each in matches)])
+        return self._select([at for at in range(len(self)) if all(each[at] for each in matches)])
 
     @property
     def fastest(self) -> Any:
+        """The item with the least time."""
         timed = [(seconds, at) for at, seconds in enumerate(self.column("seconds")) if seconds is not None]
         if not timed:
             raise Error("no row of this table has a time. Print it to see why.", caller())
@@ -75,22 +95,44 @@ class Table(Sequence[Any]):
     def plot(
         self, x: str | None = None, y: str = "seconds", *, by: str | None = None, ax: "Axes | None" = None
     ) -> "Figure":
-        """One column against another, by default the first, with a line for each value of the rest."""
-        figure: Figure = figures("sweeps").lines(self, x, y, by, ax)
+        """Plot one column against another. Without `x` and `by`, each kind of sweep has its own figure.
+
+        Args:
+            x: The horizontal column, by default the first parameter that varies.
+            y: The vertical column.
+            by: Draw a line for each value of this column, by default of the other parameters.
+            ax: The matplotlib axes to draw in, by default those of a new figure.
+
+        Example:
+            >>> figure = md.compare([plan]).plot("ranks", "memory")
+        """
+        module, own = figures("sweeps"), None if x or by else self._default_figure(y)
+        figure: Figure = getattr(module, own)(self, y, ax) if own else module.lines(self, x, y, by, ax)
         return figure
 
+    def _default_figure(self, y: str) -> str | None:
+        """The function of `figures.sweeps` that draws this kind of table, if it has one for `y`."""
+        return None
+
     def plot_memory(self, *, ax: "Axes | None" = None) -> "Figure":
-        """Time against the memory of the fullest rank, with the points that no other beats in both."""
+        """Plot time against peak memory per rank, with the Pareto front.
+
+        Args:
+            ax: The matplotlib axes to draw in, by default those of a new figure.
+
+        Example:
+            >>> figure = md.compare([plan]).plot_memory()
+        """
         figure: Figure = figures("sweeps").time_against_memory(self, ax)
         return figure
 
-    def _of(self, chosen: Sequence[int]) -> Self:
+    def _select(self, chosen: Sequence[int]) -> Self:
         part = copy.copy(self)
         part.rows, part.results = [self.rows[at] for at in chosen], [self.results[at] for at in chosen]
         return part
 
     def _cells(self) -> tuple[list[str], list[list[str]]]:
-        """The columns that say something, and their rows as text."""
+        """The names of the columns that aren't empty, and the rows as text."""
         names = [name for name in self.columns if any(row[name] is not None for row in self.rows)]
         half, rows = _MOST_ROWS_SHOWN // 2, self.rows
         shown = rows if len(rows) <= _MOST_ROWS_SHOWN else [*rows[:half], None, *rows[-half:]]

@@ -25,8 +25,8 @@ def summaries(timeline: Timeline) -> list[tuple[float, float, str]]:
     return sorted(each for each in found if each[0] < each[1])
 
 
-def set_clock(ax: Axes, seconds: float, squeezed: list[tuple[float, float, str]]) -> None:
-    """What is drawn keeps its true seconds: only the axis's scale changes."""
+def set_time_axis(ax: Axes, seconds: float, squeezed: list[tuple[float, float, str]]) -> None:
+    """Compress the `squeezed` intervals by the axis's scale, so that data stays in seconds."""
     seconds = seconds or 1e-6
     knots = np.maximum.accumulate([0, *(time for each in squeezed for time in each[:2]), seconds])
     lengths = np.diff(knots)

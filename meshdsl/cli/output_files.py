@@ -1,4 +1,4 @@
-"""The files that a command is about to write, checked before the work that they would hold."""
+"""Check a command's output files early, so that a bad path doesn't waste a run."""
 
 import argparse
 import os
@@ -13,7 +13,7 @@ OUTPUTS = {"output": outputs.RESULTS, "json": outputs.JSON, "html": outputs.HTML
 
 
 def chosen_targets(options: argparse.Namespace, *flags: str) -> dict[str, str]:
-    """The file for each flag that was given. None may serve twice."""
+    """The file of each flag that was given. No two flags may name the same file."""
     targets = {flag: getattr(options, flag) for flag in flags if getattr(options, flag) is not None}
     taken: dict[str, str] = {}
     for flag, target in targets.items():
@@ -29,7 +29,7 @@ def chosen_targets(options: argparse.Namespace, *flags: str) -> dict[str, str]:
 
 
 def check_targets(targets: Mapping[str, str]) -> None:
-    """Once the schedule is loaded, so that its inputs are known."""
+    """Call this after the plan is loaded, when the command's input files are known."""
     for flag, target in targets.items():
         if target != STANDARD_OUTPUT:
             outputs.check(target, OUTPUTS[flag])

@@ -1,4 +1,4 @@
-"""A network's nodes, switches, ranks and links, in the colours that a caller gives them."""
+"""Draw a network's nodes, switches, ranks and links, in the caller's colours."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 
-from meshdsl.report.figures.labels import Crowd, short
+from meshdsl.report.figures.labels import LabelGroup, short
 from meshdsl.report.figures.style import INK, MUTED, Colour
 from meshdsl.support.element_types import Floats
 from meshdsl.topology.layout import lay_out
@@ -22,7 +22,7 @@ _MOST_NAMED = 128
 _MOST_LABELLED_LINKS = 24
 
 
-class Diagram:
+class NetworkDiagram:
     """Its links are the graph's, and then the ports of ranks that share a node."""
 
     def __init__(self, network: Network) -> None:
@@ -48,7 +48,7 @@ class Diagram:
 
     @property
     def height(self) -> float:
-        """The inches that suit it."""
+        """The preferred height in inches."""
         low, high = self.layout.bounds
         if self.layout.in_rows:
             return float(0.5 + (0.7 if len(self.layout.points) < 13 else 1.15) * (high - low)[1])
@@ -62,7 +62,7 @@ class Diagram:
 
     @property
     def widths(self) -> Floats:
-        """Faster links are thicker, and all are thinner in a crowd."""
+        """Faster links are thicker, and all are thinner if there are many."""
         doublings = np.log2(self.bandwidth / self.bandwidth.min(initial=np.inf))
         thinning = np.clip(9 / np.sqrt(len(doublings) + 1), 0.25, 1.2)
         return np.asarray(thinning * (1.3 + 1.7 * doublings / max(doublings.max(initial=0), 3)))
@@ -84,17 +84,17 @@ class Diagram:
         ax.add_collection(collection)
 
     def label_links(self, ax: Axes, labels: Mapping[int, str]) -> None:
-        """Call it after `draw_vertices`, whose names these give way to."""
+        """Call it after `draw_vertices`, since these labels avoid the vertices' names."""
         if 0 < len(labels) <= _MOST_LABELLED_LINKS:
             earlier = list(ax.texts)
             box = {"boxstyle": "round,pad=0.15", "facecolor": "white", "linewidth": 0, "alpha": 0.9}
             texts = [
                 _text(ax, self._middles[link], words, bbox=box, gid="load") for link, words in labels.items()
             ]
-            Crowd(ax, texts, margin=0.5, rivals=earlier)
+            LabelGroup(ax, texts, margin=0.5, obstacles=earlier)
 
     def draw_vertices(self, ax: Axes, colours: Mapping[str, Colour]) -> None:
-        """Each is a dot, under its name if the names of its row have room."""
+        """Draw each as a dot, covered by its name if the row has room for names."""
         graph, layout = self.network.graph, self.layout
         rows: dict[tuple[bool, float], list[str]] = {}
         for name, point in layout.points.items():
@@ -147,7 +147,7 @@ class Diagram:
                 )
                 for point, name, fill in zip(points, names, fills, strict=True)
             ]
-            Crowd(
+            LabelGroup(
                 ax,
                 texts,
                 margin=0.8 if self.layout.in_rows or marker == "o" else 1.1,

@@ -1,7 +1,7 @@
-"""A plan's explanation as JSON's values. Times are in seconds, and sizes in bytes."""
+"""The JSON report of a plan. Times are in seconds, and sizes in bytes."""
 
-import math
-from dataclasses import asdict, is_dataclass
+import json
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -31,7 +31,8 @@ def document(facts: Facts, links: LinkLoads) -> dict[str, Any]:
         "communication": list(map(_exchange, facts.exchanges)),
         "links": [_link(links, channel) for channel in links.busiest()],
     }
-    return {key: _plain(value) for key, value in content.items()}
+    # JSON has no infinity and no NaN, so those become null.
+    return dict(json.loads(json.dumps(content, default=_encode), parse_constant=lambda _: None))
 
 
 def _exchange(step: Communication) -> dict[str, object]:
@@ -51,15 +52,5 @@ def _link(links: LinkLoads, channel: int) -> dict[str, object]:
     return {"source": source, "target": target, "nbytes": round(nbytes), "seconds": nbytes / bandwidth}
 
 
-def _plain(value: object) -> object:
-    """JSON has no infinity and no NaN, so those become null."""
-    match value:
-        case np.ndarray() | np.generic():
-            return _plain(value.tolist())
-        case float():
-            return value if math.isfinite(value) else None
-        case list() | tuple():
-            return list(map(_plain, value))
-        case dict():
-            return {key: _plain(each) for key, each in value.items()}
-    return _plain(asdict(value)) if is_dataclass(value) and not isinstance(value, type) else value
+def _encode(value: Any) -> object:
+    return value.tolist() if isinstance(value, np.ndarray | np.generic) else asdict(value)

@@ -25,7 +25,7 @@ _SHORT_CELL = 26
 _ACTIVITIES: tuple[Activity, ...] = ("compute", "communication", "waiting")
 
 
-class Subject(NamedTuple):
+class ReportData(NamedTuple):
     facts: Facts
     timeline: Timeline
     memory: MemoryUse
@@ -36,7 +36,7 @@ class Subject(NamedTuple):
     """For a section's heading, an SVG document."""
 
 
-def page(subject: Subject) -> str:
+def page(subject: ReportData) -> str:
     head = _tag(
         "head",
         _tag("meta", charset="utf-8"),
@@ -44,14 +44,14 @@ def page(subject: Subject) -> str:
         _tag("meta", name="viewport", content="width=device-width, initial-scale=1"),
         _tag("title", title(subject.facts)),
         _tag("link", rel="icon", href="data:,"),
-        _verbatim("style", Path(__file__).with_name("page.css").read_text(encoding="utf-8")),
+        _verbatim("style", Path(__file__).with_name("html_report.css").read_text(encoding="utf-8")),
     )
     html = _tag("html", head, _tag("body", *_body(subject)), lang="en")
     # In ASCII, it survives any encoding that it is printed or saved in.
     return f"<!DOCTYPE html>\n{tostring(html, encoding='us-ascii', method='html').decode()}\n"
 
 
-def _body(subject: Subject) -> Iterator[Element]:
+def _body(subject: ReportData) -> Iterator[Element]:
     contents = {
         "Time": _time(subject.timeline),
         **({"Measured": _measured(subject.profile)} if subject.profile else {}),

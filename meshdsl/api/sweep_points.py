@@ -1,4 +1,4 @@
-"""The points of a sweep: their values, the attempt at each, and the row that it gives."""
+"""Evaluate the points of a sweep, and turn each result or error into a row."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
@@ -25,7 +25,7 @@ def attempt(make: Callable[[], Result]) -> Result | Error:
 
 
 def attempts(make: Callable[[Any], object], points: Sequence[Any], progress: bool) -> list[object]:
-    """If all points are refused in the same words, the fault is not theirs."""
+    """Each point's result or error. An error that all points share is raised."""
     results = map_with_progress(lambda point: attempt(partial(make, point)), points, "planning", progress)
     messages = {each.message if isinstance(each, Error) else None for each in results}
     if len(results) > 1 and len(messages) == 1 and isinstance(results[0], Error):
@@ -33,7 +33,7 @@ def attempts(make: Callable[[Any], object], points: Sequence[Any], progress: boo
     return results
 
 
-def described(result: object) -> Row:
+def result_row(result: object) -> Row:
     match result:
         case Error():
             return {"seconds": None, "reason": result.message}
@@ -64,7 +64,7 @@ def without_errors(results: Sequence[object]) -> list[object]:
 
 
 def values_of(name: str, values: object) -> list[Any]:
-    """A lone value is a list of one."""
+    """A parameter's values as a list, also if there is only one."""
     is_several = isinstance(values, Iterable) and not isinstance(values, str)
     if not (listed := list(values) if is_several else [values]):  # type: ignore[call-overload]
         raise Error(f"{name}= is empty. List at least one value.", caller())

@@ -1,8 +1,9 @@
-"""Get a plan from the command line: from a schedule script, or from an `.mlir` file and flags."""
+"""Load a command's plan: from a schedule script, a saved plan, or an `.mlir` file and flags."""
 
 import argparse
 import json
 import math
+import os
 import re
 import runpy
 import sys
@@ -17,35 +18,19 @@ from meshdsl.api.mesh import Mesh, Topology
 from meshdsl.api.planning import Plan, plan
 from meshdsl.api.program import Program
 from meshdsl.cli.arrays import read_inputs
-from meshdsl.cli.flags import directives_of, mesh_axes
+from meshdsl.cli.flags import DEFAULT_RANKS, FLAGS, add_flags, directives_of, mesh_axes
 from meshdsl.errors import Error, Location, is_own
 from meshdsl.support.files import user_path
 from meshdsl.support.inputs import watched
-
-_DEFAULT_RANKS = 2
-_FLAGS = (
-    "entry",
-    "without_shardings",
-    "topology",
-    "ranks",
-    "mesh",
-    "shard",
-    "pin",
-    "split",
-    "tile",
-    "threads",
-    "exact_floats",
-    "fast_floats",
-    "lower_with",
-)
+from meshdsl.support.passes import PRINT_IR
 
 
 @dataclass(frozen=True)
-class Loaded:
+class LoadedPlan:
     plan: Plan
     inputs: Sequence[Any] | None
     reference: Callable[..., Any] | None = None
-    """The same function in NumPy."""
+    """A NumPy function that the results are checked against."""
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -62,58 +47,29 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         help="one .npy file for each argument, or one .npz file",
     )
-    flags = parser.add_argument_group("the schedule for an .mlir file")
-    flags.add_argument("--entry", metavar="NAME", help="the function, where there are several")
-    flags.add_argument(
-        "--without-shardings", action="store_true", default=None, help="drop the shardings in the file"
+    parser.add_argument(
+        "--print-ir",
+        nargs="?",
+        const="all",
+        metavar="NAMES",
+        help="print the IR after these stages and passes, with commas between; default: all",
     )
-    flags.add_argument(
-        "--topology",
-        type=user_path,
-        metavar="FILE",
-        help="default: equal ranks on this machine; it prices a saved plan anew",
-    )
-    flags.add_argument(
-        "-n", "--ranks", type=int, metavar="N", help=f"default: all of the topology, or {_DEFAULT_RANKS}"
-    )
-    flags.add_argument("--mesh", metavar="AXIS=N,...", help="default: one axis, x")
-    flags.add_argument(
-        "--shard",
-        action="append",
-        metavar="TENSOR=DIM,...",
-        help="for each dimension: an axis, axes joined by +, None or AUTO",
-    )
-    flags.add_argument("--pin", action="append", metavar="TENSOR=RANK")
-    flags.add_argument("--split", action="append", metavar="LOOP=AXIS")
-    flags.add_argument(
-        "--tile", action="append", metavar="KERNEL=SIZE,...", help="for each loop: a size or None"
-    )
-    flags.add_argument(
-        "--exact-floats", action="store_true", default=None, help="round as the sequential program does"
-    )
-    flags.add_argument(
-        "--fast-floats",
-        action="store_true",
-        default=None,
-        help="fuse multiply-adds and move factors anywhere",
-    )
-    flags.add_argument("--threads", type=int, metavar="N", help="in each rank; default: the topology's cores")
-    flags.add_argument("--lower-with", type=user_path, metavar="FILE", help="a lowering script of your own")
+    add_flags(parser)
 
 
 @watched()
-def load(options: argparse.Namespace) -> Loaded:
+def load(options: argparse.Namespace) -> LoadedPlan:
+    if options.print_ir is not None:
+        os.environ[PRINT_IR] = options.print_ir
     if Path(options.file).suffix.lower() == ".py":
         return _from_script(options)
     return _from_saved(options) if _is_saved_plan(Path(options.file)) else _from_flags(options)
 
 
 def _refuse_flags(options: argparse.Namespace, what: str, *allowed: str) -> None:
-    if given := [flag for flag in _FLAGS if flag not in allowed and getattr(options, flag) is not None]:
-        raise Error(
-            f"--{given[0].replace('_', '-')} is for .mlir files. {what} sets that itself.",
-            Location(options.file),
-        )
+    for flag in FLAGS:
+        if flag.name not in allowed and flag.value(options) is not None:
+            raise Error(f"{flag.name} is for .mlir files. {what} sets that itself.", Location(options.file))
 
 
 def _is_saved_plan(path: Path) -> bool:
@@ -126,14 +82,14 @@ def _is_saved_plan(path: Path) -> bool:
     return path.suffix.lower() == ".json"
 
 
-def _from_saved(options: argparse.Namespace) -> Loaded:
-    _refuse_flags(options, "A saved plan", "topology")
+def _from_saved(options: argparse.Namespace) -> LoadedPlan:
+    _refuse_flags(options, "A saved plan", "--topology")
     saved = Plan.load(options.file)
     inputs = read_inputs(options.input, saved.program.formals) if options.input else None
-    return Loaded(saved.on(Topology.load(options.topology)) if options.topology else saved, inputs)
+    return LoadedPlan(saved.on(Topology.load(options.topology)) if options.topology else saved, inputs)
 
 
-def _from_script(options: argparse.Namespace) -> Loaded:
+def _from_script(options: argparse.Namespace) -> LoadedPlan:
     _refuse_flags(options, "A script")
     variables = _run_script(options.file)
     if not isinstance(planned := variables.get("plan"), Plan):
@@ -142,7 +98,7 @@ def _from_script(options: argparse.Namespace) -> Loaded:
             Location(options.file),
         )
     inputs = read_inputs(options.input, planned.program.formals) if options.input else variables.get("inputs")
-    return Loaded(planned, inputs, variables.get("reference"))
+    return LoadedPlan(planned, inputs, variables.get("reference"))
 
 
 def _run_script(file: str) -> dict[str, Any]:
@@ -165,7 +121,7 @@ def _run_script(file: str) -> dict[str, Any]:
         raise Error(f"{type(error).__name__}: {error}. Mend the script.", Location(file, line or 0)) from None
 
 
-def _from_flags(options: argparse.Namespace) -> Loaded:
+def _from_flags(options: argparse.Namespace) -> LoadedPlan:
     program = Program.load(options.file, options.entry)
     if options.without_shardings:
         program = program.without_shardings()
@@ -180,7 +136,7 @@ def _from_flags(options: argparse.Namespace) -> Loaded:
     topology = (
         Topology.load(options.topology)
         if options.topology
-        else Topology.uniform(_DEFAULT_RANKS if size is None else size)
+        else Topology.uniform(DEFAULT_RANKS if size is None else size)
     )
     mesh = Mesh(topology, axes or {"x": topology.size if size is None else size})
-    return Loaded(plan(program, mesh, *directives_of(options, mesh)), inputs)
+    return LoadedPlan(plan(program, mesh, *directives_of(options, mesh)), inputs)
