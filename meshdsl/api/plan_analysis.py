@@ -13,10 +13,10 @@ from meshdsl.planner.driver import next_best
 from meshdsl.planner.export import complete_directives
 from meshdsl.planner.plan_data import PlanData
 from meshdsl.planner.provenance import origin
-from meshdsl.report.json_report import document
 from meshdsl.report.explanation import explain, explain_tensor, under_first
 from meshdsl.report.facts import Facts
 from meshdsl.report.forecast import Forecast
+from meshdsl.report.json_report import document
 from meshdsl.report.links import LinkLoads
 from meshdsl.report.memory import MemoryUse
 from meshdsl.report.timeline import Timeline

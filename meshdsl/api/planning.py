@@ -22,7 +22,6 @@ from meshdsl.lowering.compiler import start_compiler
 from meshdsl.planner.driver import find_plan
 from meshdsl.planner.memory_errors import out_of_memory
 from meshdsl.report.figures.highlighting import Mlir
-from meshdsl.report.json_report import document
 from meshdsl.report.profile import Profile
 from meshdsl.runtime.job import Job, Threads
 from meshdsl.runtime.ports import job_of
