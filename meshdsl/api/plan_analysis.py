@@ -46,10 +46,8 @@ class PlanAnalysis:
             tensor: A name or a handle.
 
         Example:
-            >>> mesh = md.Topology.uniform(2).mesh(x=2)
-            >>> plan = md.plan(md.trace(np.sum, np.ones(8)), mesh, mesh.shard("a", "x"))
-            >>> plan.sharding("a").boxes
-            ((range(0, 4),), (range(4, 8),))
+            >>> plan.sharding("x").boxes
+            ((range(0, 4), range(0, 4)), (range(4, 8), range(0, 4)))
         """
         found = self._find(tensor)
         sharding = self._data.spmd.shardings[found]
@@ -113,9 +111,8 @@ class PlanAnalysis:
             rows: The most rows in a table. A longer one keeps its costliest.
 
         Example:
-            >>> plan = md.plan(md.trace(np.sum, np.ones(8)), md.Topology.uniform(2).mesh(x=2))
             >>> plan.explain().splitlines()[0]
-            'sum on 2 ranks (x=2)'
+            'layer on 2 ranks (data=2)'
         """
         arguments.check_at_least("width", width, NARROWEST)
         arguments.check_at_least("rows", rows, 1)
@@ -137,9 +134,8 @@ class PlanAnalysis:
         """All that `explain` says, and each link's load, in values that JSON takes.
 
         Example:
-            >>> plan = md.plan(md.trace(np.sum, np.ones(8)), md.Topology.uniform(2).mesh(x=2))
             >>> plan.to_dict()["tensors"][0]["name"]
-            'a'
+            'x'
         """
         return document(self._facts, self.links)
 

@@ -23,7 +23,7 @@ class PlanFigures(PlanAnalysis):
         """Draw the timeline, the memory and the links' loads.
 
         Example:
-            >>> figure = md.plan(md.trace(np.sum, np.ones(8)), md.Topology.uniform(2).mesh(x=2)).plot()
+            >>> figure = plan.plot()
         """
         return cast("Figure", figures("plans").overview(self.timeline, self.memory, self.links))
 
@@ -34,7 +34,6 @@ class PlanFigures(PlanAnalysis):
             ax: The matplotlib axes to draw in.
 
         Example:
-            >>> plan = md.plan(md.trace(np.sum, np.ones(8)), md.Topology.uniform(2).mesh(x=2))
             >>> figure = plan.plot_timeline()
         """
         return self.timeline.plot(ax=ax)
@@ -46,7 +45,6 @@ class PlanFigures(PlanAnalysis):
             ax: The matplotlib axes to draw in.
 
         Example:
-            >>> plan = md.plan(md.trace(np.sum, np.ones(8)), md.Topology.uniform(2).mesh(x=2))
             >>> figure = plan.plot_memory()
         """
         return cast("Figure", figures("memory").draw(self.memory, self.timeline, ax))
@@ -58,8 +56,7 @@ class PlanFigures(PlanAnalysis):
             ax: The matplotlib axes to draw in.
 
         Example:
-            >>> plan = md.plan(md.trace(np.sum, np.ones(10**6)), md.Topology.uniform(2).mesh(x=2))
-            >>> figure = plan.plot_links()
+            >>> figure = md.plan(program, mesh, mesh.shard("w", "data", None)).plot_links()
         """
         return self.links.plot(ax=ax)
 
@@ -71,8 +68,7 @@ class PlanFigures(PlanAnalysis):
             ax: The matplotlib axes to draw one tensor in.
 
         Example:
-            >>> plan = md.plan(md.trace(np.sum, np.ones(8)), md.Topology.uniform(2).mesh(x=2))
-            >>> figure = plan.plot_tiles("a")
+            >>> figure = plan.plot_tiles("x")
         """
         spmd, found = self._data.spmd, [self._find(each) for each in tensors]
         if ax is None:
@@ -88,7 +84,7 @@ class PlanFigures(PlanAnalysis):
             profile: Measurements from `plan.profile`, to show beside the predictions.
 
         Example:
-            >>> page = md.plan(md.trace(np.sum, np.ones(8)), md.Topology.uniform(2).mesh(x=2)).to_html()
+            >>> page = plan.to_html()
         """
         from meshdsl.report.html_report import ReportData, page
 
@@ -107,8 +103,7 @@ class PlanFigures(PlanAnalysis):
             profile: As for `to_html`.
 
         Example:
-            >>> plan = md.plan(md.trace(np.sum, np.ones(8)), md.Topology.uniform(2).mesh(x=2))
-            >>> plan.write_html("sum.html")
+            >>> plan.write_html("layer.html")
         """
         outputs.write_text(path, outputs.HTML, [self.to_html(profile)])
 

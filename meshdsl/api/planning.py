@@ -56,8 +56,7 @@ def plan(program: Program, mesh: Mesh, *directives: Directive) -> "Plan":
         The fastest plan found that fits each rank's memory.
 
     Example:
-        >>> mesh = md.Topology.uniform(2).mesh(x=2)
-        >>> plan = md.plan(md.trace(np.sum, np.ones(8)), mesh, mesh.shard("a", "x"))
+        >>> plan = md.plan(program, mesh, mesh.shard("w", "data", None))
         >>> [step.kind for step in plan.communication]
         ['all_reduce']
     """
@@ -97,7 +96,6 @@ class Plan(PlanFigures):
     It is immutable and hashable. Plans are equal if their programs, meshes and decisions are.
 
     Example:
-        >>> program, mesh = md.trace(np.sum, np.ones(8)), md.Topology.uniform(2).mesh(x=2)
         >>> md.plan(program, mesh) == md.plan(program, mesh)
         True
     """
@@ -110,9 +108,8 @@ class Plan(PlanFigures):
             path: A file from `plan.save`.
 
         Example:
-            >>> plan = md.plan(md.trace(np.sum, np.ones(8)), md.Topology.uniform(2).mesh(x=2))
-            >>> plan.save("sum.plan.json")
-            >>> md.Plan.load("sum.plan.json") == plan
+            >>> plan.save("layer.plan.json")
+            >>> md.Plan.load("layer.plan.json") == plan
             True
         """
         program, mesh, directives = saving.load(user_path(path))
@@ -125,8 +122,7 @@ class Plan(PlanFigures):
             path: The file to write.
 
         Example:
-            >>> plan = md.plan(md.trace(np.sum, np.ones(8)), md.Topology.uniform(2).mesh(x=2))
-            >>> plan.save("sum.plan.json")
+            >>> plan.save("layer.plan.json")
         """
         saving.save(user_path(path), self.program, self.mesh, self.directives)
 
@@ -137,8 +133,7 @@ class Plan(PlanFigures):
             topology: Its spare nodes stand in for any that it lacks.
 
         Example:
-            >>> plan = md.plan(md.trace(np.sum, np.ones(8)), md.Topology.uniform(2).mesh(x=2))
-            >>> plan.on(plan.mesh.topology.with_nodes(speed=2)).cost.seconds < plan.cost.seconds
+            >>> plan.on(topology.with_nodes(speed=2)).cost.seconds < plan.cost.seconds
             True
         """
         slots = (
@@ -159,9 +154,8 @@ class Plan(PlanFigures):
             mesh: By default the plan's own, which is of use after `on`.
 
         Example:
-            >>> plan = md.plan(md.trace(np.sum, np.ones(8)), md.Topology.uniform(2).mesh(x=2))
-            >>> plan.replanned(md.Topology.uniform(4).mesh(x=4)).mesh
-            Mesh(x=4)
+            >>> plan.replanned(md.Topology.uniform(4).mesh(data=4)).mesh
+            Mesh(data=4)
         """
         return plan(self.program, self.mesh if mesh is None else mesh, *self._data.directives)
 
@@ -192,8 +186,7 @@ class Plan(PlanFigures):
             folder: It is made if it is missing.
 
         Example:
-            >>> plan = md.plan(md.trace(np.sum, np.ones(8)), md.Topology.uniform(2).mesh(x=2))
-            >>> plan.emit("sum")[0].name
+            >>> plan.emit("build")[0].name
             'payload.mlir'
         """
         files = {
@@ -212,8 +205,7 @@ class Plan(PlanFigures):
             name: For the files and the symbols. By default, the program's.
 
         Example:
-            >>> plan = md.plan(md.trace(np.sum, np.ones(8)), md.Topology.uniform(2).mesh(x=2))
-            >>> paths = plan.emit_object("build", "total")
+            >>> paths = plan.emit_object("build")
         """
         from meshdsl.runtime.standalone.library import write_library
 
@@ -233,9 +225,8 @@ class Plan(PlanFigures):
             The program's result, or a tuple of several.
 
         Example:
-            >>> plan = md.plan(md.trace(np.sum, np.ones(8)), md.Topology.uniform(2).mesh(x=2))
-            >>> float(plan.run(np.arange(8.0)))
-            28.0
+            >>> plan.run(x, w).shape
+            (8, 6)
         """
         return run(self.job, args, timeout=timeout)
 
@@ -248,8 +239,7 @@ class Plan(PlanFigures):
             timeout: As for `run`.
 
         Example:
-            >>> plan = md.plan(md.trace(np.sum, np.ones(8)), md.Topology.uniform(2).mesh(x=2))
-            >>> profile = plan.profile(np.arange(8.0), repeats=1)
+            >>> profile = plan.profile(x, w, repeats=1)
         """
         return Profile.of(
             self._data.spmd.name,
@@ -265,9 +255,8 @@ class Plan(PlanFigures):
             comm: An mpi4py communicator of the mesh's size. By default, the world.
 
         Example:
-            >>> plan = md.plan(md.trace(np.sum, np.ones(8)), md.Topology.uniform(1).mesh(x=1))
-            >>> exe = plan.compile()  # doctest: +SKIP
-            >>> total = exe(*exe.place(np.arange(8.0)))  # doctest: +SKIP
+            >>> exe = md.plan(program, topology.mesh(data=1)).compile()
+            >>> y = exe(*exe.place(x, w))
         """
         from meshdsl.runtime.executable import Executable
 

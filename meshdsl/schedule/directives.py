@@ -11,6 +11,13 @@ from meshdsl.sharding.notations.pattern import ShardingSpec
 
 
 class Auto(Enum):
+    """`md.AUTO` stands in for a dimension's axes in `mesh.shard`, and leaves that dimension to the planner.
+
+    Example:
+        >>> md.plan(program, mesh, mesh.shard("x", "data", md.AUTO)).sharding("x")
+        Sharding([8@data, 4])
+    """
+
     AUTO = "AUTO"
 
     def __repr__(self) -> str:
@@ -18,7 +25,7 @@ class Auto(Enum):
 
 
 AUTO = Auto.AUTO
-"""In place of a dimension's axes, it leaves that dimension to the planner."""
+"""In place of a dimension's axes in `mesh.shard`, it leaves that dimension to the planner."""
 
 
 MOST_STEPS = 64

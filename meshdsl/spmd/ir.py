@@ -13,6 +13,7 @@ from meshdsl.collectives.selection import Exchange
 from meshdsl.errors import Location
 from meshdsl.graph.ir import Argument
 from meshdsl.graph.kernels import Tensor
+from meshdsl.scalar.expressions import Scalar, Symbol
 from meshdsl.sharding.boxes import Boxes
 from meshdsl.sharding.grid import Axes
 from meshdsl.sharding.sharding import Sharding
@@ -129,6 +130,16 @@ class SpmdStep:
     @property
     def reads(self) -> Values:
         return self.operands + tuple(value for region in self.regions for value in region.yields)
+
+    @property
+    def scalars(self) -> tuple[Scalar, ...]:
+        """The bounds or the condition that it depends on."""
+        return ()
+
+    @property
+    def symbols(self) -> tuple[Symbol, ...]:
+        """The scalars that it defines."""
+        return ()
 
     @property
     def read_sets(self) -> Sequence[ReadSet]:

@@ -1,14 +1,14 @@
 """The text form of an SPMD program, with a line for each step.
 
-    %y'2 = all_reduce(inout %y'1) arith.addf algorithm(ring) bytes(336) : f32[7, 3]  // its cause
+    %y_2 = all_reduce(inout %y_1) arith.addf algorithm(ring) bytes(336) : f32[7, 3]  // its cause
 
 `8@x` is a dimension that is cut evenly along the axis `x`, and `8@x{0, 3, 8}` one with other boundaries.
-`stores(6x8)` is the largest buffer of any rank, where ranks have room for more than they own.
+`stores(6x8)` is the largest buffer of any rank, where that is more than a shard or less than the tensor.
 """
 
-from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
+from meshdsl.scalar.printer import Names, show_scalar
 from meshdsl.sharding.boxes import Boxes
 from meshdsl.sharding.cuts import Cut
 from meshdsl.spmd.ir import SpmdProgram, SpmdRegion, SpmdStep, SpmdValue, walk
@@ -43,7 +43,7 @@ def _type(value: SpmdValue) -> str:
         words.append(f"ranks{list(sharding.ranks)}")
     if value.partial:
         words.append(f"partial({', '.join(value.partial)})")
-    if not (sharding and sharding.owned.covers(stored)):
+    if not (sharding.owned.covers(stored) if sharding else (stored.sizes == shape).all()):
         words.append(f"stores({show_sizes(stored)})")
     return " ".join(words)
 
@@ -52,20 +52,22 @@ class _Printer:
     def __init__(self, program: SpmdProgram, causes: bool) -> None:
         self._causes = causes
         self._asynchronous = {each for step, _, _ in walk(program.steps) for each in step.awaited}
-        self._names: dict[SpmdValue, str] = {}
-        self._versions = Counter[str]()
+        self._names = Names()
 
     def region(self, region: SpmdRegion, terminator: str = "yield") -> Iterator[str]:
         lines = [f"{self._name(value)} = argument : {_type(value)}" for value in region.parameters]
         lines += [line for step in region.steps for line in self._step(step)]
-        lines.append(f"{terminator} {self._list(region.yields)}".rstrip())
+        lines.append(f"{terminator} {', '.join(map(self._name, region.yields))}".rstrip())
         return (f"  {line}" for line in lines)
 
     def _step(self, step: SpmdStep) -> Iterator[str]:
         operands = ("inout " * (value in step.overwrites) + self._name(value) for value in step.operands)
-        words = [self._list(step.results), "="] if step.results else []
+        defined = [*map(self._name, step.results), *(self._names(each, each.name) for each in step.symbols)]
+        words = [", ".join(defined), "="] if defined else []
         words += ["async"] * (step in self._asynchronous)
         words += [step.kind + f"({', '.join(operands)})" * bool(step.operands), *step.attributes]
+        if step.scalars:
+            words.append(f"[{', '.join(show_scalar(each, self._names) for each in step.scalars)}]")
         if step.regions:
             for number, region in enumerate(step.regions):
                 yield "} {" if number else " ".join([*words, "{"])
@@ -75,13 +77,5 @@ class _Printer:
             words += [":", ", ".join(map(_type, step.results))]
         yield " ".join(words) + f"  // {step.cause}" * bool(self._causes and step.cause)
 
-    def _list(self, values: Iterable[SpmdValue]) -> str:
-        return ", ".join(map(self._name, values))
-
     def _name(self, value: SpmdValue) -> str:
-        """`%A`, and `%A'1`, `%A'2` for the later values of that name."""
-        if value not in self._names:
-            name = value.tensor.name
-            self._names[value] = f"%{name}'{self._versions[name]}" if self._versions[name] else f"%{name}"
-            self._versions[name] += 1
-        return self._names[value]
+        return self._names(value, value.tensor.name)

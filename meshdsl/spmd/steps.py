@@ -6,7 +6,7 @@ from meshdsl.errors import Location
 from meshdsl.graph.ir import Control
 from meshdsl.graph.kernels import Kernel
 from meshdsl.graph.statements import Check
-from meshdsl.scalar.expressions import Symbol
+from meshdsl.scalar.expressions import Scalar, Symbol
 from meshdsl.spmd.analysis import roofline
 from meshdsl.spmd.ir import SpmdStep, Values
 from meshdsl.spmd.kernel_partition import ReadSet, Split
@@ -116,6 +116,10 @@ class ReadScalarStep(SpmdStep):
     kind = "read_scalar"
     is_barrier = True  # The symbol's users are not tracked.
 
+    @property
+    def symbols(self) -> tuple[Symbol, ...]:
+        return (self.symbol,)
+
 
 @dataclass(frozen=True, eq=False)
 class AssertStep(SpmdStep):
@@ -126,6 +130,10 @@ class AssertStep(SpmdStep):
     @property
     def attributes(self) -> list[str]:
         return [f'"{self.check.message}"']
+
+    @property
+    def scalars(self) -> tuple[Scalar, ...]:
+        return (self.check.condition,)
 
 
 @dataclass(frozen=True, eq=False)
@@ -147,6 +155,10 @@ class ControlStep(SpmdStep):
             f"repeats({'~' * control.estimated}{control.repeats:.12g})",
             *([f"depth({control.depth})"] if control.depth > 1 else []),
         ]
+
+    @property
+    def scalars(self) -> tuple[Scalar, ...]:
+        return self.control.scalars
 
     @property
     def repeats(self) -> float:

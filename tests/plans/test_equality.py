@@ -87,7 +87,9 @@ def test_programs_and_meshes_tell_plans_apart():
 def test_a_moved_plan_keeps_its_algorithms_through_pickle():
     program, mesh = md.trace(lambda x: x.sum(axis=0), np.ones((16, 4000))), fast_links(4).mesh(x=4)
     plan = md.plan(program, mesh, mesh.shard("x", "x", None))
-    moved = plan.on(cluster(*[FAST] * 4).with_links(latency="1 s"))
+    moved = plan.on(
+        md.Topology.ring(4, node=FAST | {"memory": "1 GiB"}, bandwidth="1000 GB/s", latency="1 ms")
+    )
     assert md.plan(program, moved.mesh, *moved.directives) != moved
     assert pickle.loads(pickle.dumps(moved)) == moved != plan
     assert plan.on(fast_links(4)) == plan

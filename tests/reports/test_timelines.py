@@ -62,3 +62,21 @@ def test_a_collectives_bottleneck_is_its_busiest_link(algorithm):
     loads = LinkLoads.of([(exchange, 1)])
     assert loads.name(loads.bottleneck) == exchange.bottleneck
     assert 0 < loads.seconds.max() <= exchange.seconds
+
+
+def test_an_exchange_in_a_branch_takes_as_long_on_the_timeline_as_in_the_cost():
+    text = """func.func @f(%c: i1, %x: tensor<8x8xf32>, %y: tensor<8x8xf32>) -> tensor<8x8xf32> {
+      %r = scf.if %c -> tensor<8x8xf32> {
+        %p = linalg.matmul ins(%x, %x : tensor<8x8xf32>, tensor<8x8xf32>) outs(%y : tensor<8x8xf32>)
+          -> tensor<8x8xf32>
+        %q = linalg.transpose ins(%p : tensor<8x8xf32>) outs(%y : tensor<8x8xf32>) permutation = [1, 0]
+        scf.yield %q : tensor<8x8xf32>
+      } else {
+        scf.yield %y : tensor<8x8xf32>
+      }
+      return %r : tensor<8x8xf32>
+    }"""
+    mesh = md.Topology.uniform(2).mesh(x=2)
+    plan = md.plan(md.Program.parse(text), mesh, mesh.shard("p", "x", None), mesh.shard("q", "x", None))
+    assert any(step.estimated for step in plan.communication)
+    assert plan.timeline.seconds == pytest.approx(plan.cost.seconds, rel=1e-9)
