@@ -13,10 +13,12 @@ from meshdsl.frontends.numpy.arrays import PYTHON_NUMBERS, Traced, check_dtype, 
 from meshdsl.frontends.numpy.dispatch import origins_of
 from meshdsl.frontends.numpy.layouts import row_major
 from meshdsl.frontends.numpy.recording import DATA, calling, current, retrace_with, unswallowed
-from meshdsl.frontends.numpy.state.closure_scan import UNBOUND, Reach
 from meshdsl.frontends.numpy.state.equivalence import assertions, first_difference
 from meshdsl.frontends.numpy.state.numpy_patching import ONE_AT_A_TIME, standing_in
-from meshdsl.frontends.numpy.state.side_effects import Change, Snapshot
+from meshdsl.frontends.numpy.state.side_effects import changes_value, newly_traced, snapshot_of
+from meshdsl.frontends.python_state.closure_scan import Reach
+from meshdsl.frontends.python_state.places import UNBOUND
+from meshdsl.frontends.python_state.snapshot import Change, Snapshot
 from meshdsl.graph.signature import Preconditions, Spec
 from meshdsl.scalar.evaluation import wrapped
 from meshdsl.scalar.expressions import Symbol
@@ -65,15 +67,15 @@ def recorded_call(
 ) -> Call:
     """A function that is refused, or must be traced anew, leaves its surroundings as they were."""
     with ONE_AT_A_TIME:
-        before = Snapshot(reach := Reach(function))
+        before = snapshot_of(reach := Reach(function))
         current().memoized = reach.memoized
         current().catches_arithmetic = reach.mentions(_ARITHMETIC_ERRORS)
         try:
             call = _call(function, args, names, where, reach)
-            if changes := list(before.changes()):
+            if changes := before.changes():
                 _check_kept_arrays(changes, where)
                 reach = Reach(function)
-            between = Snapshot(reach) if changes else before
+            between = snapshot_of(reach) if changes else before
             deadline = time.process_time() + _SECONDS_OF_REPEATS
             for _ in range(_MOST_REPEATS if reach.mentions(_ENTROPY) else 1):
                 _repeat(call, lambda: _call(function, args, names, where, reach), between, where)
@@ -82,7 +84,8 @@ def recorded_call(
         except BaseException:
             before.restore()
             raise
-        before.drop_traced()
+        # Traced arrays are of no use after the trace, and would break the function on plain ones.
+        before.restore(newly_traced)
         return call
 
 
@@ -112,10 +115,10 @@ def _repeat(first: Call, call: Callable[[], Call], between: Snapshot, where: Loc
     count = len(block.ops)
     try:
         second = call()
-        _check_kept_arrays(changes := list(between.changes()), where)
+        _check_kept_arrays(changes := between.changes(), where)
         for change in changes:
-            if change.is_real:
-                _refuse_change(change.name, where)
+            if changes_value(change):
+                _refuse_change(change.path, where)
     except Error:
         raise
     except Exception as error:
@@ -133,13 +136,13 @@ def _repeat(first: Call, call: Callable[[], Call], between: Snapshot, where: Loc
 def _check_kept_arrays(changes: Sequence[Change], where: Location) -> None:
     """A cache may be given constants, and is emptied afterwards. Anything else must get plain arrays."""
     for change in changes:
-        if not (traced := change.traced):
+        if not (traced := newly_traced(change)):
             continue
         origins = origins_of(traced)
         is_data = any(each == DATA or (isinstance(each, tuple) and each[0] == "argument") for each in origins)
         if is_data or (change.old is not None and change.old is not UNBOUND):
             retrace_with(frozenset() if is_data else origins)
-            _refuse_change(change.name, where)
+            _refuse_change(change.path, where)
 
 
 def _refuse_change(name: str, where: Location) -> NoReturn:
@@ -163,7 +166,7 @@ def _check_containers(inputs: Sequence[Input], after: dict[str, Any], where: Loc
     """A run takes the leaves of a list or a dictionary, and can't put others in their place."""
     before = {each.argument.name: each.given for each in inputs}
     for name in before | after:
-        if Change(name, before.get(name, UNBOUND), after.get(name, UNBOUND), lambda: None).is_real:
+        if changes_value(Change(name, before.get(name, UNBOUND), after.get(name, UNBOUND))):
             raise Error(
                 f'this function rebinds, adds or removes "{name}" in an argument, which a program can\'t do. '
                 "Update the array in place, as with -=, or change and return a copy of the container.",

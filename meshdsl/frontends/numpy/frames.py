@@ -1,34 +1,22 @@
 """What the user's Python frames tell: the current line, and the names of variables."""
 
-import contextlib
-import dis
 import inspect
-import sysconfig
 from bisect import bisect_right
 from collections.abc import Callable, Iterator
-from functools import lru_cache
-from pathlib import Path
-from types import CodeType, FrameType
+from types import FrameType
 from typing import Any
 
-import numpy as np
-
 from meshdsl.errors import Location
+from meshdsl.frontends.python_code import OWN_FILES, instructions
 
-_OURS = (f"{Path(__file__).parents[2]}/", f"{Path(np.__file__).parent}/", contextlib.__file__)
-_INSTALLED = tuple(f"{sysconfig.get_path(kind)}/" for kind in ("stdlib", "purelib", "platlib"))
 _STORES = ("STORE_FAST", "STORE_DEREF", "STORE_NAME", "STORE_GLOBAL")
-
-
-def is_library(file: str) -> bool:
-    return file.startswith(_OURS + _INSTALLED)
 
 
 def user_frames() -> Iterator[FrameType]:
     """From the innermost outwards."""
     frame = inspect.currentframe()
     while frame:
-        if not frame.f_code.co_filename.startswith(_OURS):
+        if not frame.f_code.co_filename.startswith(OWN_FILES):
             yield frame
         frame = frame.f_back
 
@@ -69,9 +57,4 @@ def variable_where(fits: Callable[[Any], bool]) -> str:
 
 
 def _is_ours(frame: FrameType | None) -> bool:
-    return frame is None or frame.f_code.co_filename.startswith(_OURS)
-
-
-@lru_cache(maxsize=256)
-def instructions(code: CodeType) -> list[dis.Instruction]:
-    return [each for each in dis.get_instructions(code) if each.opname != "EXTENDED_ARG"]
+    return frame is None or frame.f_code.co_filename.startswith(OWN_FILES)

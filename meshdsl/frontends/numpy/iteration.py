@@ -9,8 +9,9 @@ from meshdsl.frontends.numpy import trees
 from meshdsl.frontends.numpy.arrays import PLAIN, Traced, cast, common_type, holding, lift
 from meshdsl.frontends.numpy.frames import assigned_variable, here
 from meshdsl.frontends.numpy.recording import DATA, calling, current, noted
-from meshdsl.frontends.numpy.state.closure_scan import UNBOUND, Reach
-from meshdsl.frontends.numpy.state.side_effects import Snapshot
+from meshdsl.frontends.numpy.state.side_effects import changes_value, snapshot_of
+from meshdsl.frontends.python_state.closure_scan import Reach
+from meshdsl.frontends.python_state.places import UNBOUND
 from meshdsl.scalar.expressions import Scalar, Symbol, constant
 from meshdsl.scalar.quasi_affine import induction_symbol
 from meshdsl.tensor.builder import generate, results_like
@@ -127,12 +128,12 @@ class Iteration:
             given = [holding(value, first.kind) for value, first in zip(carried, self._firsts, strict=True)]
         for array, name in zip(given, self._names, strict=True):
             array.storage.name, array.aliases.laid_out_by = name, frozenset()
-        before = None if self._trace.is_repeating else Snapshot(Reach(*self._functions))
+        before = None if self._trace.is_repeating else snapshot_of(Reach(*self._functions))
         new, going_on = step(trees.rebuilt(self._state, given))
         for change in before.changes() if before else ():
-            if change.old is not UNBOUND and change.is_real:  # A new variable has passed nothing on.
+            if change.old is not UNBOUND and changes_value(change):  # A new variable has passed nothing on.
                 self._refuse(
-                    f'the body changes "{change.name}", but it is traced only once. Put that in the loop\'s '
+                    f'the body changes "{change.path}", but it is traced only once. Put that in the loop\'s '
                     "state, or update an array that the function makes in place, and draw random numbers "
                     "with md.random"
                 )

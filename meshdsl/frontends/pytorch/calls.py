@@ -3,7 +3,6 @@
 import copy
 import dataclasses
 import inspect
-import random
 import re
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -16,7 +15,8 @@ from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as pytree
 
 from meshdsl.errors import Error, Location, caller
-from meshdsl.frontends.pytorch.snapshots import Snapshot
+from meshdsl.frontends.python_state.places import global_generators
+from meshdsl.frontends.pytorch.snapshots import DeepSnapshot
 from meshdsl.graph.signature import Spec
 from meshdsl.support.element_types import DTYPES
 
@@ -61,11 +61,10 @@ class Call(torch.nn.Module):  # type: ignore[misc]
         self.argument_names = [name for name, _ in arrays]
         self.examples = tuple(_example(name, array) for name, array in arrays)
 
-    def surroundings(self) -> Snapshot:
+    def surroundings(self) -> DeepSnapshot:
         """The state that outlives the call, and that no argument of the program stands for."""
         fixed = [(name, leaf) for name, leaf in self._leaves if not (_is_array(leaf) or _is_cache(leaf))]
-        draws: dict[str, Any] = {"random": random.random, "numpy.random": np.random.random}
-        return Snapshot([("", self.called), *fixed, *((name, x.__self__) for name, x in draws.items())])
+        return DeepSnapshot([("", self.called), *fixed, *global_generators().items()])
 
     def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
         before = self.surroundings()
@@ -77,13 +76,15 @@ class Call(torch.nn.Module):  # type: ignore[misc]
         self.outcome.result_names = [name for name, _ in results]
         return tuple(tensor for _, tensor in results)
 
-    def run(self, tensors: Sequence[torch.Tensor], surroundings: Snapshot) -> list[tuple[str, torch.Tensor]]:
+    def run(
+        self, tensors: Sequence[torch.Tensor], surroundings: DeepSnapshot
+    ) -> list[tuple[str, torch.Tensor]]:
         """The results by name, and then the tensors that it has put in a cache."""
         given = iter(tensors)
         leaves = [(name, _holding(name, leaf, given)) for name, leaf in self._leaves]
         values = pytree.tree_unflatten([leaf for _, leaf in leaves], self._structure)
-        caches = Snapshot([(name, leaf) for name, leaf in leaves if _is_cache(leaf)], surroundings)
-        containers = Snapshot(zip(self._names, values, strict=True), caches)
+        caches = DeepSnapshot([(name, leaf) for name, leaf in leaves if _is_cache(leaf)], surroundings)
+        containers = DeepSnapshot(zip(self._names, values, strict=True), caches)
         count = len(values) - len(self._keywords)
         with _Guard(self):
             returned = self.called(*values[:count], **dict(zip(self._keywords, values[count:], strict=True)))
@@ -94,7 +95,7 @@ class Call(torch.nn.Module):  # type: ignore[misc]
                     self.refuse(
                         f'changes the number "{path}", which is fixed in a program. Make it a tensor.'
                     )
-                for name, tensor in Snapshot([(path, new)]).tensors:
+                for name, tensor in DeepSnapshot([(path, new)]).tensors:
                     if any(tensor is each for _, each in results):
                         continue
                     if not is_cache:
@@ -140,7 +141,7 @@ def _is_cache(leaf: object) -> bool:
 def _arrays(name: str, leaf: object) -> list[tuple[str, Any]]:
     """The arguments of the program that a leaf of the call's stands for."""
     if _is_cache(leaf):
-        return list({id(pair[1]): pair for pair in Snapshot([(name, leaf)]).tensors}.values())
+        return list({id(pair[1]): pair for pair in DeepSnapshot([(name, leaf)]).tensors}.values())
     return [(name, leaf)] if _is_array(leaf) else []
 
 

@@ -15,7 +15,7 @@ from torch.fx.node import map_arg
 
 from meshdsl.errors import Error
 from meshdsl.frontends.pytorch.calls import KEEPS_NOTHING, Call
-from meshdsl.frontends.pytorch.snapshots import Snapshot
+from meshdsl.frontends.pytorch.snapshots import DeepSnapshot
 
 Effects = list[tuple[str, object]]
 """What a call has returned and stored, by path. `torch.Tensor` stands for the next result of the graph."""
@@ -37,7 +37,7 @@ class Twice(torch.nn.Module):  # type: ignore[misc]
         try:
             for given in (tensors[:half], tensors[half:]):
                 results = [*(tensor for _, tensor in self.call.run(given, before)), *given]
-                stored = Snapshot((each.path, each.new) for each in before.changes()).leaves
+                stored = DeepSnapshot((each.path, each.new) for each in before.changes()).leaves
                 leaves = [*stored, *(("", each) for each in results)]
                 outputs += [leaf.clone() for _, leaf in leaves if isinstance(leaf, torch.Tensor)]
                 self._report([(path, torch.Tensor if torch.is_tensor(x) else x) for path, x in leaves])

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from meshdsl.errors import Error, Location
-from meshdsl.frontends.numpy.state.closure_scan import Reach
-from meshdsl.frontends.numpy.state.side_effects import Snapshot
+from meshdsl.frontends.python_state.closure_scan import Reach
+from meshdsl.frontends.python_state.snapshot import Snapshot
 
 
 @contextmanager
@@ -20,7 +20,8 @@ def unchanged(jax: Any, roots: Sequence[Any], where: Location) -> Iterator[None]
             return any(isinstance(leaf, kinds) for leaf in jax.tree.leaves(thing))
         return False
 
-    before = Snapshot(reach := Reach(*roots))
+    reach = Reach(*roots)
+    before = Snapshot(reach.places())
     numbers = (jax.Array, np.ndarray, np.number, float, int)
     state = [(each, each.get()) for each in reach.variables if holds(each.get(), numbers)]
     try:

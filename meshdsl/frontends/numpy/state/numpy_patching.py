@@ -18,8 +18,9 @@ import numpy as np
 from meshdsl.frontends.numpy.arrays import Traced, lift
 from meshdsl.frontends.numpy.namespace import STAND_INS
 from meshdsl.frontends.numpy.recording import CLOSURES, calling, current
-from meshdsl.frontends.numpy.state.closure_scan import Reach, Variable, entry, unwrapped
 from meshdsl.frontends.numpy.state.np_random import Generator
+from meshdsl.frontends.python_state.closure_scan import Reach, unwrapped
+from meshdsl.frontends.python_state.places import Binding, entry
 
 ONE_AT_A_TIME = threading.RLock()
 
@@ -61,13 +62,13 @@ def standing_in(reach: Reach) -> Iterator[None]:
         yield
 
 
-def _stand_in(variable: Variable) -> Any:
+def _stand_in(variable: Binding) -> Any:
     if type(held := variable.get()) is np.random.Generator:
         return Generator(held.bit_generator)
     return STAND_INS[id(held)] if id(held) in STAND_INS else _lifted(variable)
 
 
-def _lifted(variable: Variable) -> Traced | None:
+def _lifted(variable: Binding) -> Traced | None:
     array, trace, origin = variable.get(), current(), ("closure", variable.name)
     is_numbers = type(array) is np.ndarray and array.ndim and array.dtype.kind in "biufc"
     if not is_numbers or CLOSURES.isdisjoint(trace.decisions) or origin in trace.decisions:
@@ -79,6 +80,6 @@ def _lifted(variable: Variable) -> Traced | None:
     return lifted
 
 
-def _restore(variable: Variable, old: Any, new: Any) -> None:
+def _restore(variable: Binding, old: Any, new: Any) -> None:
     if variable.get() is new:
         variable.set(old)

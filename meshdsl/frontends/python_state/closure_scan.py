@@ -1,12 +1,13 @@
 """The variables that a function can reach by name, directly or through the user's functions and objects."""
 
 import inspect
+import itertools
 import sys
 from collections import deque
-from collections.abc import Callable, Collection
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from functools import cached_property, partial
-from itertools import chain
+from operator import length_hint
 from types import (
     BuiltinMethodType,
     CodeType,
@@ -16,66 +17,54 @@ from types import (
     ModuleType,
     SimpleNamespace,
 )
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from meshdsl.frontends.numpy.frames import instructions, is_library
-from meshdsl.frontends.python_code import codes_in
+from meshdsl.frontends.python_code import codes_in, instructions, is_library
+from meshdsl.frontends.python_state.places import (
+    UNBOUND,
+    Binding,
+    Place,
+    contents_of,
+    entry,
+    global_generators,
+    member_name,
+    slot,
+    table,
+)
 
-UNBOUND: Any = object()
 _ATOMS = frozenset([bool, int, float, complex, str, bytes, type(None), *np.sctypeDict.values()])
 
 
-class Variable(NamedTuple):
-    name: str
-    get: Callable[[], Any]
-    set: Callable[[Any], None]
-
-
-def entry(name: str, home: Any, key: Any) -> Variable:
-    """Of a dictionary or a list."""
-
-    def get() -> Any:
-        if isinstance(home, dict):
-            return home.get(key, UNBOUND)
-        return home[key] if key < len(home) else UNBOUND
-
-    return Variable(name, get, lambda new: home.pop(key) if new is UNBOUND else home.__setitem__(key, new))
-
-
-def member_name(path: str, key: Any) -> str:
-    return f"{path}.{key}".removeprefix("self.")
-
-
-def _slot(name: str, home: Any, attribute: str) -> Variable:
-    def get() -> Any:
-        with suppress(ValueError, AttributeError):
-            return getattr(home, attribute)
-        return UNBOUND
-
-    def set(new: Any) -> None:
-        object.__delattr__(home, attribute) if new is UNBOUND else object.__setattr__(home, attribute, new)
-
-    return Variable(name, get, set)
-
-
-def _class_attribute(name: str, home: type, attribute: str) -> Variable:
+def _class_attribute(name: str, home: type, attribute: str) -> Binding:
     def set(new: Any) -> None:
         delattr(home, attribute) if new is UNBOUND else setattr(home, attribute, new)
 
-    return Variable(name, lambda: vars(home).get(attribute, UNBOUND), set)
+    return Binding(name, lambda: vars(home).get(attribute, UNBOUND), set)
 
 
-def _default(name: str, function: Any, at: int) -> Variable:
+def _default(name: str, function: Any, at: int) -> Binding:
     def set(new: Any) -> None:
         function.__defaults__ = (*function.__defaults__[:at], new, *function.__defaults__[at + 1 :])
 
-    return Variable(name, lambda: function.__defaults__[at], set)
+    return Binding(name, lambda: function.__defaults__[at], set)
 
 
-def _fixed(name: str, value: Any) -> Variable:
-    return Variable(name, lambda: value, lambda _: None)
+def _item(name: str, container: Any, key: Any) -> Binding:
+    return (
+        Binding(name, lambda: container[key]) if isinstance(container, tuple) else entry(name, container, key)
+    )
+
+
+def _contents(path: str, thing: Any) -> Place | None:
+    """The items of a sequence have variables of their own, so it only counts as a whole."""
+    kind = type(thing)
+    if kind is itertools.cycle:  # It hides its position, so it counts as advanced at every look.
+        return Binding(path, itertools.count().__next__).place
+    if place := contents_of(path, thing):
+        return place._replace(is_whole=not issubclass(kind, dict))
+    return Binding(path, partial(length_hint, thing)).place if issubclass(kind, Iterator) else None
 
 
 def unwrapped(function: Any) -> FunctionType | None:
@@ -94,8 +83,10 @@ def _attributes(path: str, thing: Any) -> list[tuple[str, dict[str, Any]]]:
 
 
 class Reach:
+    """What some functions can reach. It follows only the attributes that their code mentions."""
+
     def __init__(self, *functions: Any) -> None:
-        self.variables: list[Variable] = []
+        self.variables: list[Binding] = []
         self.things: list[tuple[str, Any]] = []
         """All that the variables hold, and all inside that."""
         self.own_attributes: list[tuple[str, dict[str, Any]]] = []
@@ -119,6 +110,12 @@ class Reach:
                     self._attribute(member_name(path, name), thing, name)
                 done |= self._mentioned
 
+    def places(self) -> list[Place]:
+        """The state for a `Snapshot`. It leaves out the attributes of other packages' objects."""
+        contents = (_contents(*each) for each in [*self.things, *global_generators().items()])
+        tables = (table(*each) for each in self.own_attributes)
+        return [*(each.place for each in self.variables), *filter(None, contents), *tables]
+
     def mentions(self, names: Collection[str]) -> bool:
         """As an attribute or a global."""
         return not self._mentioned.isdisjoint(names) or any(each.name in names for each in self.variables)
@@ -134,7 +131,7 @@ class Reach:
         module = sys.modules.get(kind.__module__)
         return self.is_users(vars(module) if module else {"__name__": kind.__module__})
 
-    def _add(self, variable: Variable) -> None:
+    def _add(self, variable: Binding) -> None:
         self.variables.append(variable)
         self._pending.append((variable.name, variable.get()))
 
@@ -158,7 +155,7 @@ class Reach:
             for key, held in list(thing.items() if isinstance(thing, dict) else enumerate(thing)):
                 if not _ATOMS.issuperset(map(type, held if type(held) is tuple else [held])):
                     name = member_name(path, key)
-                    self._add(_fixed(name, held) if isinstance(thing, tuple) else entry(name, thing, key))
+                    self._add(_item(name, thing, key))
         elif issubclass(kind, type):
             if self._is_users_class(thing):
                 self._objects.append((path, thing, set()))
@@ -182,14 +179,14 @@ class Reach:
 
     def _function(self, function: FunctionType) -> None:
         code, names = function.__code__, set()
-        for each in chain.from_iterable(map(instructions, codes_in(code))):
+        for each in itertools.chain.from_iterable(map(instructions, codes_in(code))):
             if each.opname.endswith(("_ATTR", "_METHOD")):
                 self._mentioned.add(each.argval)
                 self._assigned |= {each.argval} if each.opname == "STORE_ATTR" else set()
             elif each.opname.endswith(("_GLOBAL", "_NAME")):
                 names.add(each.argval)
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
-            self._add(_slot(name, cell, "cell_contents"))
+            self._add(slot(name, cell, "cell_contents"))
         for name in sorted(names):
             self._add(entry(name, function.__globals__, name))
         count = len(function.__defaults__ or ())
@@ -203,6 +200,6 @@ class Reach:
             if name in vars(thing) or name in self._assigned:
                 self._add(_class_attribute(path, thing, name))
         elif isinstance(inspect.getattr_static(type(thing), name, None), MemberDescriptorType):
-            self._add(_slot(path, thing, name))
+            self._add(slot(path, thing, name))
         elif hasattr(thing, "__dict__") and (name in vars(thing) or name in self._assigned):
             self._add(entry(path, vars(thing), name))
