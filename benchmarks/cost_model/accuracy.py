@@ -13,7 +13,7 @@ from families import networks
 from judges import SimGrid
 
 from meshdsl.collectives.selection import choose
-from meshdsl.collectives.standard import KINDS, collective_demand
+from meshdsl.collectives.standard import KINDS, collective_spec
 
 CASES_A_NETWORK = 6
 COLUMNS = [
@@ -46,7 +46,7 @@ def measure(simgrid, seed, sizes):
         # A third of the cases are all-reduces. Sizes are spread evenly over the powers of two.
         for kind in ["all_reduce"] * 2 + choice.sample(KINDS[1:], CASES_A_NETWORK - 2):
             nbytes = 2 ** choice.randint(3, 28)
-            best = choose(network, collective_demand(kind, [range(network.size)], nbytes))
+            best = choose(network, collective_spec(kind, [range(network.size)], nbytes))
             exchanges = [best, *best.alternatives]
             yield Case(
                 family,

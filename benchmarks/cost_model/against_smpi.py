@@ -12,7 +12,7 @@ from families import networks
 from judges import SimGrid
 
 from meshdsl.collectives.selection import choose
-from meshdsl.collectives.standard import collective_demand
+from meshdsl.collectives.standard import collective_spec
 
 # All that SMPI 3.32 has, except "automatic", which runs each of the others in turn.
 SMPI_ALGORITHMS = [
@@ -23,7 +23,7 @@ SMPI_ALGORITHMS = [
 
 
 def compare(simgrid, network, nbytes):
-    ours = choose(network, collective_demand("all_reduce", [range(network.size)], nbytes))
+    ours = choose(network, collective_spec("all_reduce", [range(network.size)], nbytes))
     (seconds,) = simgrid.time_rounds([ours.rounds])
     theirs = {name: simgrid.time_own_all_reduce(name, nbytes) for name in SMPI_ALGORITHMS}
     finished = {name: time for name, time in theirs.items() if time}

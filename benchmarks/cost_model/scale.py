@@ -11,7 +11,7 @@ import time
 from families import NODE
 
 from meshdsl.collectives.selection import choose
-from meshdsl.collectives.standard import collective_demand
+from meshdsl.collectives.standard import collective_spec
 from meshdsl.topology.cluster import Cluster
 from meshdsl.topology.placement import place
 
@@ -33,7 +33,7 @@ def measure(family, ranks, nbytes):
     times.append(time.process_time())
     place(cluster, (math.isqrt(ranks),) * 2)
     times.append(time.process_time())
-    exchange = choose(network, collective_demand("all_reduce", [range(ranks)], nbytes))
+    exchange = choose(network, collective_spec("all_reduce", [range(ranks)], nbytes))
     times.append(time.process_time())
     seconds = " | ".join(f"{times[at + 1] - times[at]:.2f} s" for at in range(3))
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9

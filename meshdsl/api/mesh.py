@@ -13,7 +13,7 @@ from meshdsl.api.arguments import AxisNames
 from meshdsl.api.directives import DirectiveMaker
 from meshdsl.collectives.algorithms import mpi_allreduce
 from meshdsl.collectives.selection import Exchange, choose
-from meshdsl.collectives.standard import collective_demand
+from meshdsl.collectives.standard import collective_spec
 from meshdsl.errors import Error, caller
 from meshdsl.report.text import axis_sizes
 from meshdsl.schedule.axes import check_axes
@@ -124,7 +124,7 @@ class Mesh(DirectiveMaker, Plottable):
             2097152
         """
         check_axes(arguments.axis_names(axes), self, caller())
-        demand = collective_demand(kind, self.groups(arguments.axis_names(axes)).tolist(), nbytes)
+        demand = collective_spec(kind, self.groups(arguments.axis_names(axes)).tolist(), nbytes)
         if algorithm not in (None, mpi_allreduce.LIBRARY):
             return choose(self.machine.network, demand, algorithm)
         cheapest = choose(self.machine.network, demand)

@@ -156,7 +156,7 @@ def sweep_messages(
         if names:
             return {name: attempt(partial(mesh.collective, kind, along, nbytes, name)) for name in names}
         chosen = mesh.collective(kind, along, nbytes)
-        ours = choose(chosen.network, chosen.demand)
+        ours = choose(chosen.network, chosen.spec)
         timed = [mpi_allreduce.by_library(ours)] if mpi_allreduce.timed_seconds(ours) else []
         return {each.algorithm: each for each in (chosen, ours, *ours.alternatives, *timed)}
 

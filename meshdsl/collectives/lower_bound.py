@@ -1,6 +1,6 @@
-"""A time that no algorithm can beat, from the cuts of the graph and its latencies.
+"""A lower bound on an exchange's time, from the graph's minimum cuts and latencies.
 
-It assumes only that terms are combined on ranks that hold one, and not in switches or on other ranks.
+It assumes only that partial results are combined on ranks that hold one, not in switches or elsewhere.
 """
 
 from collections import Counter
@@ -18,40 +18,40 @@ _MOST_SEARCHES = 64
 """How many minimum cuts, or shortest-path trees, one part of the bound may cost."""
 
 _Needs = Counter[tuple[Group, Group]]
-"""Bytes, by their holders and wanters."""
+"""Bytes, by their holders and receivers."""
 
 
-def lower_bound(network: Network, demand: CommSpec) -> float:
+def lower_bound(network: Network, spec: CommSpec) -> float:
     needs = _Needs()
-    for size, holders, wanters in demand.pieces:
-        if size and wanters and len({*holders, *wanters}) > 1:
-            needs[holders, wanters] += size * demand.itemsize
+    for size, holders, receivers in spec.pieces:
+        if size and receivers and len({*holders, *receivers}) > 1:
+            needs[holders, receivers] += size * spec.itemsize
     if not needs:
         return 0.0
     ranks = np.array(sorted({rank for ends in needs for group in ends for rank in group}))
-    cuts = (_cut_bound(needs, demand.reduces, *each) for each in _partitions(network, ranks))
-    return max(_latency_bound(network, needs, demand.reduces), *cuts)
+    cuts = (_cut_bound(needs, spec.reduces, *each) for each in _partitions(network, ranks))
+    return max(_latency_bound(network, needs, spec.reduces), *cuts)
 
 
 def _cut_bound(needs: _Needs, reduces: bool, part_of_rank: dict[int, int], capacities: Floats) -> float:
     """Each part must take in what it lacks and give out what only it has."""
     inward, outward = np.zeros((2, len(capacities)))
     receipts = 0
-    for (holders, wanters), nbytes in needs.items():
-        holding, wanting = ({part_of_rank[rank] for rank in group} for group in (holders, wanters))
+    for (holders, receivers), nbytes in needs.items():
+        holding, receiving = ({part_of_rank[rank] for rank in group} for group in (holders, receivers))
         if reduces and len(holding) > 1:
-            inward[list(wanting)] += nbytes
-            outward[[part for part in holding if wanting != {part}]] += nbytes
-            # When the first part has the result, all others have sent. The other wanters receive later.
-            receipts += nbytes * (len(holding) - 1 + len(wanting) - 1)
-        elif not reduces and wanting - holding:
-            inward[list(wanting - holding)] += nbytes
+            inward[list(receiving)] += nbytes
+            outward[[part for part in holding if receiving != {part}]] += nbytes
+            # When the first part has the result, all others have sent. The other receivers receive later.
+            receipts += nbytes * (len(holding) - 1 + len(receiving) - 1)
+        elif not reduces and receiving - holding:
+            inward[list(receiving - holding)] += nbytes
             outward[list(holding)] += nbytes * (len(holding) == 1)
     return float(max((np.maximum(inward, outward) / capacities).max(), receipts / capacities.sum()))
 
 
 def _partitions(network: Network, ranks: Integers) -> Iterator[tuple[dict[int, int], Floats]]:
-    """Ways to part the ranks, with each part's bandwidth to the rest: by rank, node, level, and in two."""
+    """Partitions of the ranks, with each part's bandwidth to the rest: by rank, node, level, and in two."""
     nodes = network.node_numbers[ranks]
     routes = network.routes
     links = np.bincount(routes.tails, routes.bandwidth, len(routes.names)).astype(float)
@@ -92,20 +92,24 @@ def _minimum_cut(network: Network, inside: Integers, outside: Integers) -> float
 
 
 def _latency_bound(network: Network, needs: _Needs, reduces: bool) -> float:
-    """A wanter must hear from some holder, and in a reduction from all of them."""
+    """A receiver must hear from some holder, and in a reduction from all of them."""
     seconds = 0.0
-    sampled = list(dict.fromkeys(wanter for _, wanters in needs for wanter in wanters))[:_MOST_SEARCHES]
-    for wanter in sampled:
-        apart = nx.single_source_dijkstra_path_length(network.graph, network.nodes[wanter], weight="latency")
+    sampled = list(dict.fromkeys(receiver for _, receivers in needs for receiver in receivers))[
+        :_MOST_SEARCHES
+    ]
+    for receiver in sampled:
+        apart = nx.single_source_dijkstra_path_length(
+            network.graph, network.nodes[receiver], weight="latency"
+        )
         latency = np.array([apart[node] for node in network.nodes], dtype=float)
         # A node's own ranks may be nearer by way of a neighbour than directly.
         detour = min(
-            (2 * link["latency"] for link in network.graph[network.nodes[wanter]].values()), default=np.inf
+            (2 * link["latency"] for link in network.graph[network.nodes[receiver]].values()), default=np.inf
         )
-        latency[network.node_numbers == network.node_numbers[wanter]] = min(
-            network.local_latency[wanter], detour
+        latency[network.node_numbers == network.node_numbers[receiver]] = min(
+            network.local_latency[receiver], detour
         )
-        latency[wanter] = 0
-        for holders in {holders for holders, wanters in needs if wanter in wanters}:
+        latency[receiver] = 0
+        for holders in {holders for holders, receivers in needs if receiver in receivers}:
             seconds = max(seconds, (np.max if reduces else np.min)(latency[list(holders)]))
     return float(seconds)

@@ -1,84 +1,59 @@
-"""An algorithm's rounds, built only when they are looked at."""
+"""The rounds of an exchange as they run, built only when they are looked at."""
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from typing import NamedTuple, overload
+from itertools import accumulate
+from typing import overload
 
-import numpy as np
-
-from meshdsl.collectives.algorithms.block_layout import BlockLayout
-from meshdsl.collectives.algorithms.patterns import PatternRound
-from meshdsl.collectives.algorithms.sized_patterns import SizedPattern
+from meshdsl.collectives.patterns.pattern import Phase
+from meshdsl.collectives.patterns.sizing import Payloads, SizedRound
 from meshdsl.collectives.rounds import Round
-from meshdsl.support.element_types import Integers
-
-
-class Messages(NamedTuple):
-    """As much of a round as pricing needs."""
-
-    sources: Integers
-    targets: Integers
-    nbytes: Integers
-
-
-class PlannedRound(NamedTuple):
-    """A step with its data. One that combines runs against the direction of its moves."""
-
-    step: PatternRound
-    layout: BlockLayout
-    itemsize: int
-    combines: bool
-
-    def messages(self) -> Messages:
-        moves, pairs = self.step().by_pair
-        offsets = self.layout.offsets
-        sizes = np.add.reduceat(offsets[moves.last] - offsets[moves.first], pairs)
-        sent = sizes.nonzero()[0]
-        sources, targets = moves.sources[pairs[sent]], moves.targets[pairs[sent]]
-        if self.combines:
-            sources, targets = targets, sources
-        return Messages(sources, targets, sizes[sent] * self.itemsize)
-
-    def build(self) -> Round:
-        moves, pairs = self.step().by_pair
-        pair_of_move = pairs.searchsorted(np.arange(len(moves.first)), side="right")
-        pair, starts, stops = self.layout.spans(pair_of_move, moves.first, moves.last)
-        first_spans = np.append(np.unique(pair, return_index=True)[1], len(pair))
-        return Round(*self.messages(), self.combines, np.stack([starts, stops], axis=1), first_spans)
-
-
-class Passage(NamedTuple):
-    rounds: Sequence[PlannedRound]
-    repeats: bool
-    """Whether its rounds all send about as much between the same ranks."""
+from meshdsl.collectives.segmentation import EAGER_OVER_TCP, MOST_TRANSFERS, SegmentedRound, Segmenter
+from meshdsl.topology.network import Network
 
 
 class CollectiveRounds(Sequence[Round]):
-    """A flow run backwards to reduce, then a flow run forwards to spread. Empty rounds are left out."""
+    """An algorithm's rounds, chunked and segmented to suit `network`. Empty rounds are left out."""
 
-    def __init__(self, reducing: SizedPattern | None, spreading: SizedPattern | None, itemsize: int) -> None:
-        self.passages: list[Passage] = []
-        for flow, combines in ((reducing, True), (spreading, False)):
-            if flow:
-                order = slice(None, None, -1 if combines else 1)
-                even = bool(flow.layout.sizes.max() <= 1.05 * flow.layout.sizes.min())
-                for stage in flow.stages[order]:
-                    rounds = [
-                        PlannedRound(step, flow.layout, itemsize, combines) for step in stage.steps[order]
-                    ]
-                    self.passages.append(Passage(rounds, stage.repeats and even))
+    def __init__(
+        self, phases: Sequence[Phase[SizedRound]], network: Network, itemsize: int, *, segments: bool = True
+    ) -> None:
+        self.phases = phases
+        self.itemsize = itemsize
+        self._segmenter = Segmenter(network, itemsize, lambda: self._is_small, segments)
+
+    def segmented(self, whole: SizedRound) -> SegmentedRound:
+        return SegmentedRound(whole, self._segmenter)
+
+    def _whole_rounds(self) -> Iterator[SizedRound]:
+        return (each for phase in self.phases for each in phase.rounds)
+
+    def payloads(self) -> Iterator[Payloads]:
+        """What each of the algorithm's rounds sends, before it is cut."""
+        return (payloads for each in self._whole_rounds() if len((payloads := each.payloads()).sizes))
 
     @cached_property
-    def _filled(self) -> list[tuple[PlannedRound, int]]:
-        planned = (each for passage in self.passages for each in passage.rounds)
-        return [(each, total) for each in planned if (total := int(each.messages().nbytes.sum()))]
+    def _is_small(self) -> bool:
+        """Stops early, so that pricing a large ring needn't visit all its rounds."""
+        totals = accumulate(int(each.sizes.sum()) * self.itemsize for each in self.payloads())
+        return all(total <= MOST_TRANSFERS * EAGER_OVER_TCP for total in totals)
+
+    @cached_property
+    def _contents(self) -> tuple[list[tuple[SizedRound, int]], int]:
+        """Each round as a whole one and an index into that, and the bytes of them all."""
+        places, nbytes = [], 0
+        for whole in self._whole_rounds():
+            segmented = self.segmented(whole)
+            places += [(whole, at) for at in range(len(segmented))]
+            nbytes += segmented.nbytes
+        return places, nbytes
 
     @property
     def nbytes(self) -> int:
-        return sum(total for _, total in self._filled)
+        return self._contents[1]
 
     def __len__(self) -> int:
-        return len(self._filled)
+        return len(self._contents[0])
 
     @overload
     def __getitem__(self, index: int) -> Round: ...
@@ -86,11 +61,14 @@ class CollectiveRounds(Sequence[Round]):
     def __getitem__(self, index: slice) -> list[Round]: ...
     def __getitem__(self, index: int | slice) -> Round | list[Round]:
         if isinstance(index, slice):
-            return [planned.build() for planned, _ in self._filled[index]]
-        return self._filled[index][0].build()
+            return [self[each] for each in range(len(self))[index]]
+        whole, at = self._contents[0][index]
+        return self.segmented(whole).build(at)
 
     def __iter__(self) -> Iterator[Round]:
-        return (planned.build() for planned, _ in self._filled)
+        return (
+            each.build(at) for each in map(self.segmented, self._whole_rounds()) for at in range(len(each))
+        )
 
     def __repr__(self) -> str:
         return f"<{len(self)} rounds>"

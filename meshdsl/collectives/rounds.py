@@ -4,11 +4,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, overload
 
+import numpy as np
+
+from meshdsl.collectives import runs
 from meshdsl.support.element_types import Integers
 
 
 class Transfer(NamedTuple):
-    """One message. It carries the elements at `spans`, which are positions in the demand, in that order."""
+    """One MPI message. It carries the elements at `spans`, which are positions in the spec, in that order."""
 
     source: int
     target: int
@@ -17,12 +20,24 @@ class Transfer(NamedTuple):
     combines: bool
 
 
+class RoundLoad(NamedTuple):
+    """What pricing needs of a round, or of several between the same ranks: totals for each pair of ranks."""
+
+    sources: Integers
+    targets: Integers
+    nbytes: Integers
+    messages: Integers | None = None
+    """None stands for one in each round."""
+    rounds: int = 1
+
+
 @dataclass(frozen=True, eq=False)
 class Round(Sequence[Transfer]):
-    """Transfers that a rank starts together, and finishes before its next round.
+    """Transfers that a rank posts together, and completes before its next round.
 
     A source sends what it had when the round began. A target then overwrites its elements with those
     that arrived, or combines the two, in the order of the transfers. No transfer is empty or stays on a rank.
+    The transfers from one rank to another are adjacent, and are the segments of one payload.
     """
 
     sources: Integers
@@ -32,6 +47,11 @@ class Round(Sequence[Transfer]):
     spans: Integers
     """Rows of start and stop. Transfer `t` has those from `first_spans[t]` up to `first_spans[t + 1]`."""
     first_spans: Integers
+
+    def load(self) -> RoundLoad:
+        first = runs.heads(runs.key(self.sources, self.targets))
+        nbytes, messages = np.add.reduceat(self.nbytes, first), np.diff(first, append=len(self))
+        return RoundLoad(self.sources[first], self.targets[first], nbytes, messages)
 
     def __len__(self) -> int:
         return len(self.sources)

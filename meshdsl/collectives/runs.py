@@ -1,8 +1,15 @@
-"""Arithmetic on many runs of positions at once."""
+"""Vectorised arithmetic on runs: half-open intervals of positions."""
 
 import numpy as np
 
 from meshdsl.support.element_types import Integers
+
+_RANK_BITS = 24
+
+
+def key(items: Integers, ranks: Integers) -> Integers:
+    """One sortable number for a rank and something else, such as a block."""
+    return (items << _RANK_BITS) + ranks
 
 
 def offsets(sizes: Integers) -> Integers:
@@ -18,21 +25,27 @@ def expand(starts: Integers, stops: Integers) -> tuple[Integers, Integers]:
 
 
 def heads(keys: Integers) -> Integers:
-    """Where each stretch of equal keys begins."""
+    """The index at which each run of equal keys begins."""
     differs = np.ones(len(keys), dtype=bool)
     differs[1:] = keys[1:] != keys[:-1]
     return np.flatnonzero(differs)
 
 
 def join(labels: Integers, starts: Integers, stops: Integers) -> tuple[Integers, Integers, Integers]:
-    """The same runs, with neighbours that touch and have one label made into one."""
+    """Merge adjacent runs that touch and have the same label."""
     apart = np.ones(len(starts) + 1, dtype=bool)
     apart[1:-1] = (starts[1:] != stops[:-1]) | (labels[1:] != labels[:-1])
     return labels[apart[:-1]], starts[apart[:-1]], stops[apart[1:]]
 
 
+def sort_and_join(labels: Integers, starts: Integers, stops: Integers) -> tuple[Integers, Integers, Integers]:
+    """The canonical form of each label's set of positions."""
+    order = np.lexsort((starts, labels))
+    return join(labels[order], starts[order], stops[order])
+
+
 class Concatenation:
-    """Runs laid end to end, so that a stretch of the whole can be traced back to where it came from."""
+    """Runs laid end to end, so that an interval of the whole can be mapped back to the original positions."""
 
     def __init__(self, starts: Integers, sizes: Integers) -> None:
         starts, sizes = starts[sizes > 0], sizes[sizes > 0]
@@ -42,12 +55,12 @@ class Concatenation:
     def trace(
         self, labels: Integers, starts: Integers, stops: Integers
     ) -> tuple[Integers, Integers, Integers]:
-        """The original runs in these stretches, each with its stretch's label. No stretch may be empty."""
+        """The original runs in these intervals, each with its interval's label. No interval may be empty."""
         first = np.searchsorted(self._offsets, starts, side="right") - 1
-        stretch, run = expand(first, np.searchsorted(self._offsets, stops))
+        interval, run = expand(first, np.searchsorted(self._offsets, stops))
         shift = self._starts[run] - self._offsets[run]
         return (
-            labels[stretch],
-            np.maximum(starts[stretch], self._offsets[run]) + shift,
-            np.minimum(stops[stretch], self._offsets[run + 1]) + shift,
+            labels[interval],
+            np.maximum(starts[interval], self._offsets[run]) + shift,
+            np.minimum(stops[interval], self._offsets[run + 1]) + shift,
         )

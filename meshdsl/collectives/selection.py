@@ -1,4 +1,4 @@
-"""The cheapest way to meet a demand."""
+"""Choose the fastest algorithm for a spec."""
 
 import math
 from dataclasses import dataclass, field
@@ -6,9 +6,8 @@ from functools import cached_property, lru_cache
 
 from meshdsl.collectives.algorithms.registry import ALGORITHMS
 from meshdsl.collectives.candidates import candidates
-from meshdsl.collectives.kinds import recognise
 from meshdsl.collectives.lower_bound import lower_bound
-from meshdsl.collectives.rooted_segments import Task, restate
+from meshdsl.collectives.problem import CommProblem
 from meshdsl.collectives.round_sequence import CollectiveRounds
 from meshdsl.collectives.simulation.pricing import busiest_channel, price
 from meshdsl.collectives.spec import CommSpec
@@ -21,15 +20,19 @@ _TIE = 1e-9
 
 @dataclass(frozen=True, eq=False)
 class Exchange(Plottable):
-    """A demand, met by one algorithm. What only a report needs is worked out when it is asked for."""
+    """A spec, implemented by one algorithm and priced. What only a report needs is computed on demand."""
 
     kind: str
     algorithm: str
     rounds: CollectiveRounds
     seconds: float
     network: Network = field(repr=False)
-    demand: CommSpec = field(repr=False)
-    task: Task = field(repr=False)
+    """What it is priced on."""
+    problem: CommProblem = field(repr=False)
+
+    @property
+    def spec(self) -> CommSpec:
+        return self.problem.spec
 
     @property
     def nbytes(self) -> int:
@@ -39,22 +42,19 @@ class Exchange(Plottable):
     @cached_property
     def alternatives(self) -> tuple["Exchange", ...]:
         """The other candidates, cheapest first."""
-        names = [name for name in candidates(self.network, self.task, self.kind) if name != self.algorithm]
-        others = (_meet(self.network, self.demand, self.task, self.kind, name) for name in names)
+        others = (_priced(self.problem, name) for name in candidates(self.problem) if name != self.algorithm)
         return tuple(sorted(others, key=lambda other: other.seconds))
 
     @cached_property
     def lower_bound(self) -> float:
-        """Seconds that no algorithm for this demand can beat."""
-        return lower_bound(self.network, self.demand)
+        """Seconds that no algorithm for this exchange can beat."""
+        return lower_bound(self.network, self.spec)
 
     @cached_property
     def bottleneck(self) -> str | None:
         """The link that is busy for longest, such as "leaf0 → leaf1". None if it has no rounds."""
         return (
-            self.network.describe(busiest_channel(self.network, self.rounds))
-            if self.rounds.passages
-            else None
+            self.network.describe(busiest_channel(self.network, self.rounds)) if self.rounds.phases else None
         )
 
     def _picture(self) -> tuple[object, ...]:
@@ -62,29 +62,27 @@ class Exchange(Plottable):
 
 
 @lru_cache(maxsize=1024)
-def choose(network: Network, demand: CommSpec, algorithm: str | None = None) -> Exchange:
+def choose(network: Network, spec: CommSpec, algorithm: str | None = None) -> Exchange:
     """The fastest candidate, or the named algorithm. Ties go to fewer bytes, then to fewer rounds."""
     if algorithm is not None and algorithm not in ALGORITHMS:
         raise Error(f'There is no algorithm "{algorithm}". {suggest(algorithm, ALGORITHMS)}', caller())
-    task = restate(network, demand)
-    kind = recognise(task)
-    first, *others = [algorithm] if algorithm else candidates(network, task, kind)
-    best = _meet(network, demand, task, kind, first)
+    problem = CommProblem(network, spec)
+    first, *others = [algorithm] if algorithm else candidates(problem)
+    best = _priced(problem, first)
     for name in others:
-        rival = _meet(network, demand, task, kind, name, limit=best.seconds * (1 + 2 * _TIE))
+        rival = _priced(problem, name, limit=best.seconds * (1 + 2 * _TIE))
         if _beats(rival, best):
             best = rival
     return best
 
 
-def _meet(
-    network: Network, demand: CommSpec, task: Task, kind: str, algorithm: str, limit: float = math.inf
-) -> Exchange:
-    rounds = ALGORITHMS[algorithm](network, task)
-    return Exchange(kind, algorithm, rounds, price(network, rounds, limit), network, demand, task)
+def _priced(problem: CommProblem, algorithm: str, limit: float = math.inf) -> Exchange:
+    network = problem.network
+    rounds = CollectiveRounds(ALGORITHMS[algorithm].build(problem), network, problem.spec.itemsize)
+    return Exchange(problem.kind, algorithm, rounds, price(network, rounds, limit), network, problem)
 
 
 def _beats(rival: Exchange, best: Exchange) -> bool:
-    if math.isclose(rival.seconds, best.seconds, rel_tol=_TIE):
-        return (rival.nbytes, len(rival.rounds)) < (best.nbytes, len(best.rounds))
-    return rival.seconds < best.seconds
+    if not math.isclose(rival.seconds, best.seconds, rel_tol=_TIE):
+        return rival.seconds < best.seconds
+    return rival.nbytes < best.nbytes if rival.nbytes != best.nbytes else len(rival.rounds) < len(best.rounds)

@@ -1,4 +1,4 @@
-"""What an exchange must achieve, whatever algorithm achieves it."""
+"""What an exchange must achieve, whichever algorithm implements it."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -8,19 +8,19 @@ Group = tuple[int, ...]
 
 
 class Piece(NamedTuple):
-    """A run of elements that the same ranks hold and the same ranks want."""
+    """A run of elements that the same ranks hold and the same ranks must receive."""
 
     size: int
     holders: Group
-    wanters: Group
+    receivers: Group
 
 
 @dataclass(frozen=True)
 class CommSpec:
-    """Pieces to deliver. Laid end to end, they give each element the position that transfers name it by.
+    """The pieces to deliver. Transfers address an element by its position in their concatenation.
 
-    Without `reduces`, a piece's holders have equal copies, and none of them is among its wanters.
-    With it, each holder has one term of the piece, and the wanters, who are holders, get their combination.
+    Without `reduces`, a piece's holders have equal copies, and none of them is a receiver.
+    With it, each holder has a partial result, and the receivers, which are holders too, get the reduction.
     """
 
     pieces: tuple[Piece, ...]

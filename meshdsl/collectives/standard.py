@@ -1,4 +1,4 @@
-"""The demands of the standard collectives, for pricing one on its own."""
+"""The specs of the standard collectives, for pricing one on its own."""
 
 from collections.abc import Callable, Iterable, Sequence
 from numbers import Real
@@ -35,7 +35,7 @@ _PIECES: dict[str, Callable[[Sequence[int], int], list[Piece]]] = {
 KINDS = tuple(_PIECES)
 
 
-def collective_demand(kind: str, groups: Iterable[Iterable[int]], nbytes: int) -> CommSpec:
+def collective_spec(kind: str, groups: Iterable[Iterable[int]], nbytes: int) -> CommSpec:
     """One collective in each group at once. A group's first rank is its root.
 
     `nbytes` is the largest buffer that a rank has, which is the whole of what is reduced, gathered,

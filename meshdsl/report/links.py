@@ -36,7 +36,7 @@ class LinkLoads(Plottable):
         network = network or exchanges[0][0].network
         counts = Counter[Exchange]()
         for exchange, count in exchanges:
-            counts[choose(network, exchange.demand) if exchange.algorithm == LIBRARY else exchange] += count
+            counts[choose(network, exchange.spec) if exchange.algorithm == LIBRARY else exchange] += count
         loads = (count * carried_bytes(network, exchange.rounds) for exchange, count in counts.items())
         return cls(network, sum(loads, np.zeros(len(network.capacity))))
 

@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 
 from meshdsl.collectives.algorithms.mpi_allreduce import repriced
-from meshdsl.collectives.algorithms.sparse import Sparse
+from meshdsl.collectives.algorithms.sparse import SparseExchange
 from meshdsl.collectives.spec import Group
 from meshdsl.sharding.boxes import Box, Boxes
 from meshdsl.spmd.ir import SpmdStep, Values
@@ -42,7 +42,7 @@ class CommunicationStep(SpmdStep):
 
     @property
     def estimated(self) -> bool:
-        return isinstance(self.exchange, Sparse)
+        return isinstance(self.exchange, SparseExchange)
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,9 +72,12 @@ class ExchangeStep(CommunicationStep):
         elements += _packed(
             [each.ranks for each in delivery.arrivals], [each.box for each in delivery.arrivals], target
         )
-        if self.exchange and delivery.demand.reduces and self.exchange.rounds:
-            first = self.exchange.rounds[0]
-            np.add.at(elements, first.targets, first.nbytes // delivery.demand.itemsize)
+        if (
+            self.exchange
+            and delivery.demand.reduces
+            and (first := next(self.exchange.rounds.payloads(), None))
+        ):
+            np.add.at(elements, first.targets, first.sizes)
         return elements * self.result.tensor.itemsize
 
 

@@ -1,4 +1,4 @@
-"""Small clusters and random demands for the tests of the cost model."""
+"""Small clusters and random specs for the tests of the cost model."""
 
 import random
 
@@ -41,7 +41,7 @@ def irregular(nodes, seed, figures=""):
     return network(f"n[0-{nodes - 1}]", links(*rows), figures)
 
 
-def random_demand(choice, ranks, reduces):
+def random_spec(choice, ranks, reduces):
     def some(pool):
         return tuple(sorted(choice.sample(pool, min(len(pool), choice.choice([1, 1, 2, 3, 5, ranks])))))
 

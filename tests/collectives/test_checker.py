@@ -18,7 +18,7 @@ def round_of(pairs, combines):
 
 
 @pytest.mark.parametrize(
-    ("demand", "rounds", "fault"),
+    ("spec", "rounds", "fault"),
     [
         (BROADCAST, [[(0, 1)]], "never arrives"),
         (BROADCAST, [[(0, 1), (1, 2)]], "sends what it lacks"),
@@ -28,6 +28,6 @@ def round_of(pairs, combines):
         (CommSpec((Piece(1, (0, 1, 2), (0,)),), 1, reduces=True), [[(1, 0)]], "left out"),
     ],
 )
-def test_faults(demand, rounds, fault):
+def test_faults(spec, rounds, fault):
     with pytest.raises(AssertionError, match=fault):
-        check(demand, [round_of(pairs, demand.reduces) for pairs in rounds], ranks=3)
+        check(spec, [round_of(pairs, spec.reduces) for pairs in rounds], ranks=3)

@@ -9,11 +9,11 @@ import pytest
 from meshdsl.collectives.algorithms.registry import ALGORITHMS
 from meshdsl.collectives.selection import choose
 from meshdsl.collectives.spec import CommSpec, Piece
-from meshdsl.collectives.standard import KINDS, collective_demand
+from meshdsl.collectives.standard import KINDS, collective_spec
 from meshdsl.errors import Error
 from meshdsl.topology.cluster import Cluster
 from tests.collectives.checker import check
-from tests.collectives.clusters import irregular, racks, random_demand, whole
+from tests.collectives.clusters import irregular, racks, random_spec, whole
 
 MIB = 2**20
 TWO_RACKS = whole(Cluster.load(Path(__file__).parents[2] / "topologies/two_racks.yaml"))
@@ -22,7 +22,7 @@ FIGURES = {"node": {"compute": "1 GFLOP/s", "memory": "1 GiB"}, "bandwidth": "1 
 
 
 def collective(network, kind, nbytes, algorithm=None):
-    return choose(network, collective_demand(kind, [range(network.size)], nbytes), algorithm)
+    return choose(network, collective_spec(kind, [range(network.size)], nbytes), algorithm)
 
 
 def transfers(exchange):
@@ -54,12 +54,12 @@ def test_unequal_racks_still_cross_once():
 def test_a_ring_enters_each_rack_once():
     rack_of_rank = [0, 1, 2] * 3
     first = collective(racks(rack_of_rank), "all_gather", MIB, "ring").rounds[0]
-    assert sum(rack_of_rank[each.source] != rack_of_rank[each.target] for each in first) == 3
+    assert len({each[:2] for each in first if rack_of_rank[each.source] != rack_of_rank[each.target]}) == 3
 
 
 def test_a_reshard_crosses_a_slow_link_once_and_is_forwarded():
-    demand = CommSpec((Piece(MIB, (0,), (4, 5, 7)), Piece(MIB, (1,), (2, 5, 6))), 1)
-    exchange = choose(TWO_RACKS, demand)
+    spec = CommSpec((Piece(MIB, (0,), (4, 5, 7)), Piece(MIB, (1,), (2, 5, 6))), 1)
+    exchange = choose(TWO_RACKS, spec)
     assert exchange.kind == "reshard"
     assert bytes_leaving(exchange, [0] * 4 + [1] * 4, 0) == 2 * MIB
 
@@ -92,7 +92,7 @@ def test_replicated_rows_gather_apart():
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_kinds_are_recognised(kind):
-    assert choose(TWO_RACKS, collective_demand(kind, [[0, 2, 4], [1, 3, 5, 7]], 400)).kind == kind
+    assert choose(TWO_RACKS, collective_spec(kind, [[0, 2, 4], [1, 3, 5, 7]], 400)).kind == kind
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -124,20 +124,20 @@ def test_pipelining_hides_the_length_of_a_chain():
 @pytest.mark.parametrize("kind", ["reduce", "broadcast"])
 def test_deep_pipelines_are_correct(algorithm, kind):
     # Wide elements make the data large enough for many chunks while the checker has few to follow.
-    demand = CommSpec(collective_demand(kind, [range(8)], 4 * 501).pieces, MIB, reduces=kind == "reduce")
-    rounds = choose(TWO_RACKS, demand, algorithm).rounds
+    spec = CommSpec(collective_spec(kind, [range(8)], 4 * 501).pieces, MIB, reduces=kind == "reduce")
+    rounds = choose(TWO_RACKS, spec, algorithm).rounds
     assert len(rounds) > 10
-    check(demand, rounds, 8)
+    check(spec, rounds, 8)
 
 
 @pytest.mark.parametrize("reduces", [False, True])
 def test_no_algorithm_beats_the_lower_bound(reduces):
     choice = random.Random(0)
     for network in [TWO_RACKS, irregular(5, seed=4, figures="ranks: 2"), racks([0, 1, 1, 2, 0, 1])] * 5:
-        pieces = random_demand(choice, network.size, reduces).pieces
-        demand = CommSpec(pieces, choice.choice([1, MIB]), reduces)
-        fastest = min(choose(network, demand, name).seconds for name in ALGORITHMS)
-        assert choose(network, demand).lower_bound <= fastest * (1 + 1e-9)
+        pieces = random_spec(choice, network.size, reduces).pieces
+        spec = CommSpec(pieces, choice.choice([1, MIB]), reduces)
+        fastest = min(choose(network, spec, name).seconds for name in ALGORITHMS)
+        assert choose(network, spec).lower_bound <= fastest * (1 + 1e-9)
 
 
 def test_the_bound_and_the_bottleneck_are_the_uplink():

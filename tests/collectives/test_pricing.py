@@ -6,7 +6,7 @@ import pytest
 from meshdsl.collectives.rounds import Round
 from meshdsl.collectives.selection import choose
 from meshdsl.collectives.simulation.pricing import price
-from meshdsl.collectives.standard import collective_demand
+from meshdsl.collectives.standard import collective_spec
 from tests.collectives.clusters import links, network, racks
 
 # Links of 10 GB/s and 1 us in a rack, and of 1 GB/s and 2 us from each rack to the top.
@@ -60,5 +60,5 @@ def test_an_uplink_idles_while_a_local_message_crowds_the_card():
 
 def test_a_long_ring_is_priced_as_its_rounds_are():
     many = racks([rank // 50 for rank in range(150)])
-    exchange = choose(many, collective_demand("all_reduce", [range(150)], 10 * MB), "ring")
+    exchange = choose(many, collective_spec("all_reduce", [range(150)], 10 * MB), "ring")
     assert exchange.seconds == pytest.approx(price(many, list(exchange.rounds)), rel=0.005)

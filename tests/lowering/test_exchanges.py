@@ -8,7 +8,7 @@ import pytest
 import meshdsl as md
 from benchmarks.all_reduce import repeated_sum
 from benchmarks.programs import sum_of_rows
-from meshdsl.emit.communication.chunking import SEGMENT_BYTES
+from meshdsl.collectives.segmentation import CHUNK_BYTES
 from meshdsl.lowering.stages import bufferize
 from tests.harness import TIME_LIMIT, check_plan, mesh_of
 from tests.lowering.stencils import programs
@@ -45,7 +45,7 @@ def test_an_all_reduce_in_parts_sends_the_bytes_that_were_priced(ranks, algorith
 def test_only_within_a_host_is_a_large_sum_cut_into_segments():
     nodes = "nodes: [{name: 'n[0-1]', compute: 1 GFLOP/s, memory: 1 GiB}]"
     apart = md.Topology.parse(f"{nodes}\nlinks: [{{between: [n0, n1], bandwidth: 1 GB/s, latency: 1 ms}}]")
-    for mesh, expected in ((mesh_of(x=2), SEGMENT_BYTES // 8), (apart.mesh(x=2), 2**22)):
+    for mesh, expected in ((mesh_of(x=2), CHUNK_BYTES // 8), (apart.mesh(x=2), 2**22)):
         assert scratch_sizes(sum_of_rows(mesh, 2**22, mesh.force("recursive_doubling"))) == [expected]
 
 

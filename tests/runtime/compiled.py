@@ -231,7 +231,11 @@ def a_message_of_over_two_gigabytes_arrives_whole():
         f"func.func @f(%x: {kind}) -> {kind} {{\n%y = math.absi %x : {kind}\nreturn %y : {kind} }}"
     )
     plan = md.plan(program, MESH, MESH.pin("x", 0), MESH.pin("y", 2))
-    assert [each.nbytes for step in plan.communication for round in step.rounds for each in round] == [count]
+    assert [each.nbytes for step in plan.communication for round in step.rounds for each in round] == [
+        2**30,
+        2**30,
+        5,
+    ]
     pattern = np.tile(np.arange(1, 128, dtype=np.int8), 2**17)  # Its period divides no power of two.
 
     def pieces(array):

@@ -15,12 +15,12 @@ LIBRARY = "library"
 
 def timed_seconds(exchange: Exchange) -> float | None:
     """The library's time for this exchange, if that is an all-reduce of all ranks within the timed sizes."""
-    graph, pieces = exchange.network.graph, exchange.demand.pieces
+    graph, pieces = exchange.network.graph, exchange.spec.pieces
     slots = sum(graph.nodes[name]["ranks"] for name in names_of(graph, "node"))
     times = graph.graph.get(LIBRARY_TIMES)
     if not times or exchange.kind != "all_reduce" or len(pieces) > 1 or len(pieces[0].holders) < slots:
         return None
-    nbytes = pieces[0].size * exchange.demand.itemsize
+    nbytes = pieces[0].size * exchange.spec.itemsize
     if nbytes > times[-1][0]:
         return None
     return float(np.exp(np.interp(np.log(nbytes), *np.log(times).T)))
@@ -28,7 +28,7 @@ def timed_seconds(exchange: Exchange) -> float | None:
 
 def by_library(cheapest: Exchange) -> Exchange:
     """Where it was not timed, it is taken to be as fast as the cheapest of our own."""
-    no_rounds = CollectiveRounds(None, None, cheapest.demand.itemsize)
+    no_rounds = CollectiveRounds([], cheapest.network, cheapest.spec.itemsize)
     return replace(
         cheapest, algorithm=LIBRARY, rounds=no_rounds, seconds=timed_seconds(cheapest) or cheapest.seconds
     )
@@ -45,5 +45,5 @@ def repriced(exchange: Exchange, network: Network) -> Exchange:
     if exchange.network is network:
         return exchange
     if exchange.algorithm == LIBRARY:
-        return by_library(choose(network, exchange.demand))
+        return by_library(choose(network, exchange.spec))
     return replace(exchange, seconds=price(network, exchange.rounds), network=network)

@@ -4,28 +4,45 @@ It is no all-gather run backwards, because every rank computes the result. All g
 partners combine the same two values and the combiner is commutative.
 """
 
-from collections.abc import Sequence
 from functools import lru_cache
 
 import numpy as np
 
-from meshdsl.collectives.algorithms.hierarchies import Tree, leaves
-from meshdsl.collectives.algorithms.patterns import Stage, stage_of_hops
+from meshdsl.collectives.algorithms.multilevel import multilevel
+from meshdsl.collectives.patterns import all_gathers, rank_trees
+from meshdsl.collectives.patterns.block_layout import BlockLayout
+from meshdsl.collectives.patterns.pattern import PatternRound, Phase, phase_of_hops
+from meshdsl.collectives.patterns.sizing import SizedPhases, as_reduction, sized
+from meshdsl.collectives.problem import CommProblem
+
+halving_doubling = multilevel(rank_trees.halves, all_gathers.BRUCK)
+
+
+def recursive_doubling(problem: CommProblem) -> SizedPhases:
+    """For anything but an all-reduce, it is the same as halving and doubling."""
+    pieces = problem.reduced
+    if not pieces or not pieces.is_all_reduce:
+        return halving_doubling(problem)
+    swaps, folds = _butterfly(tuple(rank_trees.flat(problem.network, group) for group in pieces.groups))
+    blocks = np.arange(len(pieces.groups))
+    layout = BlockLayout(pieces, pieces.group_of_piece, blocks, np.ones(len(blocks)))
+    return as_reduction(sized([swaps, *folds], layout)) + sized(folds, layout)
 
 
 @lru_cache(maxsize=256)
-def butterfly(trees: tuple[Tree, ...]) -> tuple[Sequence[Stage], Sequence[Stage]]:
-    """The stages to run backwards, combining, and those to run forwards after them. Group g has block g.
+def _butterfly(
+    trees: tuple[rank_trees.RankTree, ...],
+) -> tuple[Phase[PatternRound], list[Phase[PatternRound]]]:
+    """The swaps, last first, and the sends to ranks beyond a power of two. Group g has block g.
 
-    Ranks beyond a power of two hand their terms to a neighbour first, and get the result from it last.
+    Those ranks fold their partial results into a neighbour's first, and get the result from it last.
     """
-    swaps, handovers = [], []
-    for block, ranks in enumerate(map(leaves, trees)):
+    swaps, folds = [], []
+    for block, ranks in enumerate(map(rank_trees.leaves, trees)):
         doublings = len(ranks).bit_length() - 1
         spare = len(ranks) - (1 << doublings)
         active = ranks[: 2 * spare : 2] + ranks[2 * spare :]
-        handovers += [(0, ranks[2 * at], ranks[2 * at + 1], block) for at in range(spare)]
+        folds += [(0, ranks[2 * at], ranks[2 * at + 1], block) for at in range(spare)]
         for bit in range(doublings):
             swaps += [(-bit, rank, active[at ^ (1 << bit)], block) for at, rank in enumerate(active)]
-    handover = [stage_of_hops(*np.array(handovers).T)] if handovers else []
-    return [stage_of_hops(*np.array(swaps).T), *handover], handover
+    return phase_of_hops(*np.array(swaps).T), [phase_of_hops(*np.array(folds).T)] if folds else []

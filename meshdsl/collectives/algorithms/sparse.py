@@ -1,46 +1,43 @@
-"""The reduction that ends a look-up: each row has one term, so ranks send only the rows that they found."""
+"""The reduction that ends a look-up: one rank has each row, so ranks send only the rows that they found."""
 
 from collections import defaultdict
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from meshdsl.collectives.algorithms.direct import direct
+from meshdsl.collectives.problem import CommProblem
+from meshdsl.collectives.round_sequence import CollectiveRounds
 from meshdsl.collectives.rounds import Transfer
-from meshdsl.collectives.selection import Exchange, choose
+from meshdsl.collectives.selection import Exchange
+from meshdsl.collectives.simulation.pricing import price
 from meshdsl.collectives.spec import CommSpec, Piece
 
 REQUESTED_ROWS = "requested_rows"
 
 
 @dataclass(frozen=True, eq=False)
-class Sparse(Exchange):
-    """Its one round is an estimate, for keys that spread evenly over the holders.
+class SparseExchange(Exchange):
+    """The sizes in its one round are estimates, for keys that spread evenly over the holders.
 
-    A message has one element for each row, which says whether that row follows.
+    Each pair of ranks has one message, with a flag element for each row that says whether that row follows.
     """
 
     dense: Exchange = field(repr=False)
     width: int
+    """The elements in a row."""
 
     @classmethod
-    def instead_of(cls, dense: Exchange, width: int) -> "Sparse":
+    def instead_of(cls, dense: Exchange, width: int) -> "SparseExchange":
+        network, itemsize = dense.network, dense.spec.itemsize
         expected = tuple(
             Piece(size // width + -(-size // len(holders)), (holder,), others)
-            for size, holders, wanters in dense.demand.pieces
+            for size, holders, receivers in dense.spec.pieces
             for holder in holders
-            if (others := tuple(wanter for wanter in wanters if wanter != holder))
+            if (others := tuple(rank for rank in receivers if rank != holder))
         )
-        direct = choose(dense.network, CommSpec(expected, dense.demand.itemsize), "direct")
-        return cls(
-            dense.kind,
-            REQUESTED_ROWS,
-            direct.rounds,
-            direct.seconds,
-            direct.network,
-            direct.demand,
-            direct.task,
-            dense,
-            width,
-        )
+        problem = CommProblem(network, CommSpec(expected, itemsize))
+        rounds = CollectiveRounds(direct(problem), network, itemsize, segments=False)
+        return cls(dense.kind, REQUESTED_ROWS, rounds, price(network, rounds), network, problem, dense, width)
 
     @cached_property
     def alternatives(self) -> tuple[Exchange, ...]:
@@ -50,11 +47,11 @@ class Sparse(Exchange):
         """The round's transfers before their empty rows are left out."""
         spans: dict[tuple[int, int], list[range]] = defaultdict(list)
         start = 0
-        for size, holders, wanters in self.dense.demand.pieces:
-            for pair in ((holder, wanter) for holder in holders for wanter in wanters if holder != wanter):
+        for size, holders, receivers in self.dense.spec.pieces:
+            for pair in ((holder, rank) for holder in holders for rank in receivers if holder != rank):
                 spans[pair].append(range(start, start + size))
             start += size
-        itemsize = self.dense.demand.itemsize
+        itemsize = self.dense.spec.itemsize
         return [
             Transfer(*pair, sum(map(len, own)) * itemsize, tuple(own), True) for pair, own in spans.items()
         ]

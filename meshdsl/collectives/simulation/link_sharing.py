@@ -4,7 +4,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from meshdsl.collectives.simulation.traffic import MOST_MESSAGES_REMEMBERED, Traffic
+from meshdsl.collectives.simulation.traffic import MOST_MESSAGES_CACHED, Traffic
 from meshdsl.support.element_types import Floats, Integers, Mask
 
 _MOST_EVENTS = 12
@@ -38,7 +38,7 @@ def stalls(traffic: Traffic, nbytes: Integers) -> Floats:
     An uplink does so while local messages crowd the cards behind it. Stalls scale with the sizes, so they are
     worked out once for each set of proportions.
     """
-    if len(nbytes) > MOST_MESSAGES_REMEMBERED:
+    if len(nbytes) > MOST_MESSAGES_CACHED:
         return np.zeros(len(nbytes))
     unit = float(nbytes.max()) / _SIZE_STEPS
     return unit * _stalls(traffic, np.round(nbytes / unit).tobytes())

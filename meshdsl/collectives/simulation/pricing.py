@@ -2,7 +2,8 @@
 
 Each rank has a clock. A transfer starts when both its ends have finished their earlier rounds, and takes its
 path's latency plus its bytes at its share of the links. A rank pays its overhead for each message that it
-sends before they leave, and for each that it receives after they arrive.
+sends before they leave, and for each that it receives after they arrive. The segments of a payload travel
+back to back: they pay one latency, and the overhead of all but the first overlaps with the transmission.
 """
 
 import math
@@ -10,15 +11,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from meshdsl.collectives.round_sequence import CollectiveRounds, Messages
-from meshdsl.collectives.rounds import Round
+from meshdsl.collectives.round_sequence import CollectiveRounds
+from meshdsl.collectives.rounds import Round, RoundLoad
 from meshdsl.collectives.simulation import link_sharing
 from meshdsl.collectives.simulation.traffic import Traffic, find_traffic
 from meshdsl.support.element_types import Floats, Integers
 from meshdsl.topology.network import Network
 
 _LONGEST_PRICED_IN_FULL = 128
-_ROUNDS_TO_SETTLE = 16
+_WARM_UP_ROUNDS = 16
 
 
 def price(network: Network, rounds: Sequence[Round], limit: float = math.inf) -> float:
@@ -31,19 +32,20 @@ def finish_times(network: Network, rounds: Sequence[Round], limit: float = math.
     clocks = _Clocks(network)
     if not isinstance(rounds, CollectiveRounds):
         for each in rounds:
-            clocks.run(Messages(each.sources, each.targets, each.nbytes))
+            clocks.run(each.load())
         return clocks.ranks
-    for passage in rounds.passages:
-        extrapolate = passage.repeats and len(passage.rounds) > _LONGEST_PRICED_IN_FULL
+    for phase in rounds.phases:
+        extrapolate = phase.is_uniform and len(phase.rounds) > _LONGEST_PRICED_IN_FULL
         times = []
-        for planned in passage.rounds[: 2 * _ROUNDS_TO_SETTLE if extrapolate else None]:
-            clocks.run(planned.messages())
+        for whole in phase.rounds[: 2 * _WARM_UP_ROUNDS if extrapolate else None]:
+            for load in rounds.segmented(whole).loads():
+                clocks.run(load)
             times.append(clocks.latest)
             if times[-1] > limit:
                 return clocks.ranks
         if extrapolate:
-            pace = (times[-1] - times[-1 - _ROUNDS_TO_SETTLE]) / _ROUNDS_TO_SETTLE
-            clocks.skip(pace * (len(passage.rounds) - len(times)))
+            pace = (times[-1] - times[-1 - _WARM_UP_ROUNDS]) / _WARM_UP_ROUNDS
+            clocks.skip(pace * (len(phase.rounds) - len(times)))
     return clocks.ranks
 
 
@@ -52,15 +54,15 @@ def busiest_channel(network: Network, rounds: CollectiveRounds) -> int:
 
 
 def carried_bytes(network: Network, rounds: CollectiveRounds) -> Floats:
-    """For each channel. In a long passage of like rounds, the first stands for all."""
+    """For each channel. In a long uniform phase, the first round stands for all."""
     carried = np.zeros(len(network.capacity))
-    for passage in rounds.passages:
-        count = len(passage.rounds) if passage.repeats and len(passage.rounds) > _ROUNDS_TO_SETTLE else 1
-        for planned in passage.rounds[::count]:
-            sources, targets, nbytes = planned.messages()
+    for phase in rounds.phases:
+        count = len(phase.rounds) if phase.is_uniform and len(phase.rounds) > _WARM_UP_ROUNDS else 1
+        for whole in phase.rounds[::count]:
+            sources, targets, sizes = whole.payloads()
             paths = network.paths(sources, targets)
-            carried += count * np.bincount(paths.channels, nbytes[paths.messages], len(carried))
-    return carried
+            carried += count * np.bincount(paths.channels, sizes[paths.messages], len(carried))
+    return carried * rounds.itemsize
 
 
 class _Clocks:
@@ -70,7 +72,7 @@ class _Clocks:
         self.free = np.zeros(len(network.capacity))
         """When each channel has carried all that earlier rounds gave it."""
         self.busy = np.zeros(len(network.capacity))
-        """For how long in all."""
+        """Each channel's total busy time."""
 
     @property
     def latest(self) -> float:
@@ -80,17 +82,20 @@ class _Clocks:
         self.ranks += seconds
         self.free += seconds
 
-    def run(self, messages: Messages) -> None:
-        sources, targets, nbytes = messages
+    def run(self, load: RoundLoad) -> None:
+        sources, targets, nbytes, messages, rounds = load
         if not len(sources):
             return
-        traffic = find_traffic(self.network, sources, targets)
-        clocks = self.ranks + traffic.sending
-        flowing = np.maximum(clocks[sources], self.ranks[targets]) + traffic.latency
+        traffic, began = find_traffic(self.network, sources, targets), self.ranks
+        clocks = began + rounds * traffic.sending
+        flowing = np.maximum(clocks[sources], began[targets]) + rounds * traffic.latency
         ends = self._carry(traffic, flowing[traffic.messages], nbytes)
         np.maximum.at(clocks, sources[traffic.messages], ends)
         np.maximum.at(clocks, targets[traffic.messages], ends)
-        self.ranks = clocks + traffic.receiving
+        self.ranks = clocks + rounds * traffic.receiving
+        if messages is not None:
+            handled = np.bincount(sources, messages, len(began)) + np.bincount(targets, messages, len(began))
+            self.ranks = np.maximum(self.ranks, began + handled * self.network.overhead)
 
     def _carry(self, traffic: Traffic, arrivals: Floats, nbytes: Integers) -> Floats:
         """When each hop ends."""

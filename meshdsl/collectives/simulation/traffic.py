@@ -9,7 +9,7 @@ from meshdsl.collectives import runs
 from meshdsl.support.element_types import Floats, Integers
 from meshdsl.topology.network import Network
 
-MOST_MESSAGES_REMEMBERED = 4096
+MOST_MESSAGES_CACHED = 4096
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,7 +45,7 @@ class Traffic:
 
 
 def find_traffic(network: Network, sources: Integers, targets: Integers) -> Traffic:
-    find = _recall if len(sources) <= MOST_MESSAGES_REMEMBERED else _find
+    find = _find_cached if len(sources) <= MOST_MESSAGES_CACHED else _find
     return find(network, np.asarray(sources, np.int64).tobytes(), np.asarray(targets, np.int64).tobytes())
 
 
@@ -67,4 +67,4 @@ def _find(network: Network, source_bytes: bytes, target_bytes: bytes) -> Traffic
     )
 
 
-_recall = lru_cache(maxsize=512)(_find)
+_find_cached = lru_cache(maxsize=512)(_find)

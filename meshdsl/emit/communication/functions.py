@@ -1,13 +1,13 @@
-"""The function of each exchange, which hands its buffers and its tables to a stepper."""
+"""The function of each exchange, which passes its buffers and tables to the table interpreter."""
 
 from collections.abc import Collection, Sequence
 
 from mlir import ir
 from mlir.dialects import arith, bufferization, memref
 
-from meshdsl.collectives.algorithms.sparse import Sparse
+from meshdsl.collectives.algorithms.sparse import SparseExchange
 from meshdsl.collectives.selection import Exchange
-from meshdsl.emit.communication.interpreter import define_stepper, run_in, world
+from meshdsl.emit.communication.interpreter import define_interpreter, slice_of, world
 from meshdsl.emit.communication.tables import tabulate
 from meshdsl.emit.layouts import allocate
 from meshdsl.emit.rank_tables import columns, per_rank
@@ -40,7 +40,7 @@ def exchange(
     with functions.define(
         name, [each.type for each in operands], [each.tensor.name for each in locals], inline=False
     ) as function:
-        _step_through(
+        _interpret_tables(
             functions, name, list(map(_flattened, function.arguments, locals)), moves, step.exchange
         )
         function.results = function.arguments[-len(moves) :]
@@ -68,7 +68,7 @@ def _mark_accesses(function: Function, accesses: Sequence[str]) -> None:
     function.definition.attributes["arg_attrs"] = ir.ArrayAttr.get(marks)
 
 
-def _step_through(
+def _interpret_tables(
     functions: Functions,
     name: str,
     tensors: list[ir.Value],
@@ -81,10 +81,13 @@ def _step_through(
         functions.constant(f"{name}.{key}", getattr(tables, key)) for key in ("copies", "messages", "stages")
     ]
     first, end = (index(per_rank(each)) for each in (tables.first_stages[:-1], tables.first_stages[1:]))
-    arguments, width = [*tensors, scratch, *rows], exchange.width if isinstance(exchange, Sparse) else 0
+    arguments, width = (
+        [*tensors, scratch, *rows],
+        exchange.width if isinstance(exchange, SparseExchange) else 0,
+    )
     key = (*(str(each.type) for each in arguments), combiner, bool(exchange), width)
     if key not in functions.shared:
-        functions.shared[key] = define_stepper(
+        functions.shared[key] = define_interpreter(
             functions, [each.type for each in (*arguments, first, end)], combiner, bool(exchange), width
         )
     if tables.collective is not None:
@@ -102,12 +105,12 @@ def _scratch(type: ir.Type, sizes: Integers) -> ir.Value:
 
 
 def _all_reduce(buffers: Sequence[ir.Value], collective: Integers, move: ExchangeStep) -> None:
-    group, place, offset, count = map(index, columns(collective))
+    group, buffer, offset, count = map(index, columns(collective))
     word, everyone = ir.IntegerType.get_signless(32), world()
     peers = create(
         "mpi.comm_split", [everyone, arith.index_cast(word, group), arith.constant(word, 0)], [everyone.type]
     )
-    run, operation = run_in(buffers, place, offset, count), MPI_OPERATIONS[move.delivery.combiner or ""]
+    run, operation = slice_of(buffers, buffer, offset, count), MPI_OPERATIONS[move.delivery.combiner or ""]
     create("mpi.allreduce", [run, run, peers.result], op=_reduction(operation))
 
 

@@ -1,4 +1,4 @@
-"""The functions, in the `mpi` dialect, that step through the tables of any exchange."""
+"""The table interpreter: functions in the `mpi` dialect that run the tables of any exchange."""
 
 from collections.abc import Sequence
 
@@ -13,10 +13,10 @@ from meshdsl.mlir.control import each_branch, for_loop
 from meshdsl.mlir.indices import DYNAMIC, index, is_nonzero, slice_arguments
 
 
-def define_stepper(
+def define_interpreter(
     functions: Functions, types: list[ir.Type], combiner: str | None, sends: bool, width: int
 ) -> Function:
-    post = _poster(functions, [*types[:-5], types[-4], *types[-2:]], width) if sends else None
+    post = _define_post(functions, [*types[:-5], types[-4], *types[-2:]], width) if sends else None
     words = [
         "run_rounds" if sends else "run_copies",
         str(types[0].element_type),
@@ -36,8 +36,8 @@ def define_stepper(
 
 
 def _copy(buffers: Sequence[ir.Value], row: list[ir.Value], combiner: str | None) -> None:
-    combines, to_place, to_offset, from_place, from_offset, run, *outer = row
-    target, source = _choose(buffers, to_place), _choose(buffers, from_place)
+    combines, to_buffer, to_offset, from_buffer, from_offset, run, *outer = row
+    target, source = _select_buffer(buffers, to_buffer), _select_buffer(buffers, from_buffer)
 
     def elements(to: ir.Value, origin: ir.Value, dims: list[ir.Value], combiner: str | None) -> None:
         with for_loop(index(0), dims[-3] if dims else run, name="i") as i:
@@ -63,7 +63,7 @@ def _copy(buffers: Sequence[ir.Value], row: list[ir.Value], combiner: str | None
         elements(to_offset, from_offset, outer, combiner if combining else None)
 
 
-def _poster(functions: Functions, types: list[ir.Type], width: int) -> Function:
+def _define_post(functions: Functions, types: list[ir.Type], width: int) -> Function:
     """Posts the first of some messages, calls itself for the rest, and waits. So all travel at once.
 
     Given a width, it leaves out the empty rows of that width.
@@ -77,16 +77,18 @@ def _poster(functions: Functions, types: list[ir.Type], width: int) -> Function:
         for remaining in each_branch(is_nonzero(arith.subi(end, first))):
             if not remaining:
                 continue
-            sends, peer, place, offset, count, room = _row(messages, first)
-            run = run_in(buffers, place, offset, count)
+            sends, peer, buffer, offset, count, room = _row(messages, first)
+            run = slice_of(buffers, buffer, offset, count)
             word = ir.IntegerType.get_signless(32)
             envelope = [arith.constant(word, 0), arith.index_cast(word, peer), world()]
             whole = (
-                run_in(buffers[SCRATCH:], place, room, row_compression.longest(run, width)) if width else run
+                slice_of(buffers[SCRATCH:], buffer, room, row_compression.longest(run, width))
+                if width
+                else run
             )
             for sending in each_branch(is_nonzero(sends)):
                 message = (
-                    run_in([whole], index(0), index(0), row_compression.compress(run, whole, width))
+                    slice_of([whole], index(0), index(0), row_compression.compress(run, whole, width))
                     if width and sending
                     else whole
                 )
@@ -107,10 +109,10 @@ def _row(table: ir.Value, row: ir.Value) -> list[ir.Value]:
     return [memref.load(table, [row, index(column)]) for column in range(table.type.shape[1])]
 
 
-def _choose(buffers: Sequence[ir.Value], place: ir.Value) -> ir.Value:
+def _select_buffer(buffers: Sequence[ir.Value], buffer: ir.Value) -> ir.Value:
     chosen = buffers[SCRATCH]
-    for number, buffer in enumerate(buffers[:SCRATCH]):
-        chosen = arith.select(arith.cmpi(arith.CmpIPredicate.eq, place, index(number)), buffer, chosen)
+    for number, each in enumerate(buffers[:SCRATCH]):
+        chosen = arith.select(arith.cmpi(arith.CmpIPredicate.eq, buffer, index(number)), each, chosen)
     return chosen
 
 
@@ -118,6 +120,8 @@ def world() -> ir.Value:
     return create("mpi.comm_world", (), [ir.Type.parse("!mpi.comm")]).result
 
 
-def run_in(buffers: Sequence[ir.Value], place: ir.Value, offset: ir.Value, count: ir.Value) -> ir.Value:
+def slice_of(buffers: Sequence[ir.Value], buffer: ir.Value, offset: ir.Value, count: ir.Value) -> ir.Value:
     type = ir.MemRefType.get([DYNAMIC], buffers[0].type.element_type, ir.StridedLayoutAttr.get(DYNAMIC, [1]))
-    return memref.SubViewOp(type, _choose(buffers, place), *slice_arguments([offset], [count], [1])).result
+    return memref.SubViewOp(
+        type, _select_buffer(buffers, buffer), *slice_arguments([offset], [count], [1])
+    ).result

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from meshdsl.collectives.algorithms import mpi_allreduce
-from meshdsl.collectives.algorithms.sparse import Sparse
+from meshdsl.collectives.algorithms.sparse import SparseExchange
 from meshdsl.collectives.selection import Exchange, choose
 from meshdsl.collectives.spec import CommSpec
 from meshdsl.errors import Error
@@ -77,7 +77,9 @@ class CollectiveSelector:
         ]
         suits_library = kind == "all_reduce" and _suits_library(tensor, demand, combiner)
         if not forces and _suits_sparse(tensor, demand, row_width):
-            return min(cheapest, Sparse.instead_of(cheapest, row_width), key=lambda each: each.seconds)
+            return min(
+                cheapest, SparseExchange.instead_of(cheapest, row_width), key=lambda each: each.seconds
+            )
         if not forces:
             return mpi_allreduce.fastest(cheapest) if suits_library else cheapest
         for force in forces:

@@ -1,4 +1,4 @@
-"""Ways to arrange a group's ranks as nested teams."""
+"""Ways to arrange a group's ranks as the leaves of a tree, whose inner nodes are subgroups."""
 
 from collections.abc import Callable, Sequence
 from functools import lru_cache
@@ -10,31 +10,31 @@ from meshdsl.collectives.spec import Group
 from meshdsl.topology.levels import find_levels
 from meshdsl.topology.network import Network
 
-Tree = int | tuple["Tree", ...]
-"""A rank, or a team of trees."""
+RankTree = int | tuple["RankTree", ...]
+"""A rank, or a tuple of subtrees."""
 
-Arrangement = Callable[[Network, Group], Tree]
+Arrangement = Callable[[Network, Group], RankTree]
 
 
-def leaves(tree: Tree) -> list[int]:
+def leaves(tree: RankTree) -> list[int]:
     return [tree] if isinstance(tree, int) else [rank for child in tree for rank in leaves(child)]
 
 
-def height(tree: Tree) -> int:
+def height(tree: RankTree) -> int:
     return 0 if isinstance(tree, int) else 1 + max(map(height, tree))
 
 
-def width(tree: Tree) -> int:
-    """The size of its largest team."""
+def width(tree: RankTree) -> int:
+    """The most children that any node has."""
     return 1 if isinstance(tree, int) else max(len(tree), *map(width, tree))
 
 
 @lru_cache(maxsize=4096)
-def hierarchy(network: Network, group: Group) -> Tree:
-    """A team for each host, rack and pod that the graph shows, and for each axis of a torus."""
+def hierarchy(network: Network, group: Group) -> RankTree:
+    """A subgroup for each host, rack and pod that the graph shows, and for each axis of a torus."""
     ranks = np.array(group)
     levels = find_levels(network, ranks)
-    trees: list[Tree] = ranks[levels.order].tolist()
+    trees: list[RankTree] = ranks[levels.order].tolist()
     below = np.arange(len(ranks))
     for starts in levels.starts:
         bounds = [*np.searchsorted(below, starts).tolist(), len(trees)]
@@ -43,42 +43,42 @@ def hierarchy(network: Network, group: Group) -> Tree:
     return trees[0]
 
 
-def flat(network: Network, group: Group) -> Tree:
-    """One team, with near ranks next to each other."""
+def flat(network: Network, group: Group) -> RankTree:
+    """One subgroup, with near ranks next to each other."""
     return tuple(leaves(hierarchy(network, group)))
 
 
 @lru_cache(maxsize=4096)
-def tour(network: Network, group: Group) -> Tree:
-    """One team, in the order of a short round trip that enters each rack once."""
+def tour(network: Network, group: Group) -> RankTree:
+    """One subgroup, in the order of a short round trip that enters each rack once."""
     ranks = np.array(group)
     return tuple(ranks[find_levels(network, ranks, snake=True).order].tolist())
 
 
-def halves(network: Network, group: Group) -> Tree:
+def halves(network: Network, group: Group) -> RankTree:
     """Pairs of near ranks, pairs of those pairs, and so on until an odd number is left."""
     return _paired(flat(network, group))
 
 
-def halved_hierarchy(network: Network, group: Group) -> Tree:
-    """The hierarchy, with each of its teams arranged in halves."""
+def halved_hierarchy(network: Network, group: Group) -> RankTree:
+    """The hierarchy, with each of its subgroups arranged in halves."""
     return _paired(hierarchy(network, group))
 
 
-def _paired(tree: Tree) -> Tree:
+def _paired(tree: RankTree) -> RankTree:
     return tree if isinstance(tree, int) else _nest([_paired(child) for child in tree], lambda _: 2)
 
 
-def _nest(trees: Sequence[Tree], team_size: Callable[[Sequence[Tree]], int]) -> Tree:
-    """Make teams of neighbours for as long as they come out even, and one team of the rest."""
+def _nest(trees: Sequence[RankTree], subgroup_size: Callable[[Sequence[RankTree]], int]) -> RankTree:
+    """Make subgroups of neighbours for as long as they come out even, and one subgroup of the rest."""
     while len(trees) > 1:
-        size = team_size(trees)
+        size = subgroup_size(trees)
         size = len(trees) if len(trees) % size else size
         trees = [tuple(trees[start : start + size]) for start in range(0, len(trees), size)]
     return trees[0]
 
 
-def _row_length(network: Network, trees: Sequence[Tree]) -> int:
+def _row_length(network: Network, trees: Sequence[RankTree]) -> int:
     """On a torus a row ends where the next rank in order is no longer a neighbour."""
     nodes = network.node_numbers[[leaves(tree)[0] for tree in trees]]
     stubs = network.routes.stubs[nodes]

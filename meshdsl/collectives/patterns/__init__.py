@@ -1,0 +1,1 @@
+"""Size-independent all-gather patterns, from which most algorithms are built."""

@@ -1,0 +1,151 @@
+"""Cut an algorithm's rounds into the messages that run. The same bytes pass between the same ranks.
+
+Chunking makes one round several: a large reduction within hosts goes a cache-sized chunk at a time.
+Segmentation makes one transfer several, posted together, each short enough for MPI's eager protocol.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from meshdsl.collectives import runs
+from meshdsl.collectives.patterns.sizing import SizedRound
+from meshdsl.collectives.rounds import Round, RoundLoad
+from meshdsl.support.element_types import Integers
+from meshdsl.topology.network import Network
+
+CHUNK_BYTES = 2**20
+LARGEST_MESSAGE = 2**30
+"""In bytes. MPI counts in 32 bits."""
+MOST_TRANSFERS = 2**12
+"""Limits what cutting may produce, since each transfer is a row in the compiled tables."""
+EAGER_IN_A_HOST, EAGER_OVER_TCP = 3968, 60_000
+"""The bytes that MPI sends without a rendezvous, with room for its header."""
+
+_LATENCY_BOUND_BYTES = 2**15
+"""Up to this size, a rendezvous within a host costs more than the copy."""
+_SLOW_LINK = 2e9
+"""In bytes a second. On a slower path a rendezvous's reply queues behind the data going the other way."""
+
+_Slice = tuple[Integers, Integers, bool]
+"""For each pair of ranks the start and stop of a part of its payload, and whether the target combines it."""
+
+
+@dataclass(frozen=True)
+class Segmenter:
+    """Chooses the length of an exchange's messages."""
+
+    network: Network
+    itemsize: int
+    is_small: Callable[[], bool]
+    """Whether the whole exchange fits in `MOST_TRANSFERS` eager TCP messages."""
+    is_enabled: bool
+    """A message whose length is known only at run time can't be segmented."""
+
+    def lengths(self, sources: Integers, targets: Integers, sizes: Integers) -> Integers:
+        """The most elements in a message, for payloads of these sizes."""
+        if not self.is_enabled:
+            return sizes
+        nbytes, hosts = sizes * self.itemsize, self.network.node_numbers
+        local = hosts[sources] == hosts[targets]
+        limits = np.where(local & (nbytes <= _LATENCY_BOUND_BYTES), EAGER_IN_A_HOST, LARGEST_MESSAGE)
+        long = ~local & (nbytes > EAGER_OVER_TCP)
+        if long.any() and self.network.capacity.min() < _SLOW_LINK and self.is_small():
+            limits[long & (self.network.bandwidth(sources, targets) < _SLOW_LINK)] = EAGER_OVER_TCP
+        return np.asarray(np.maximum(limits // self.itemsize, 1))
+
+
+class SegmentedRound:
+    """One round of an algorithm, as the rounds that run. They are priced without being built."""
+
+    def __init__(self, whole: SizedRound, segmenter: Segmenter) -> None:
+        self._whole, self._segmenter, self._itemsize = whole, segmenter, segmenter.itemsize
+        self._sources, self._targets, self._sizes = whole.payloads()
+        self._chunks, self._is_swap = self._chunking()
+
+    def __len__(self) -> int:
+        return self._chunks * (1 + self._is_swap) if len(self._sizes) else 0
+
+    @property
+    def nbytes(self) -> int:
+        return int(self._sizes.sum()) * self._itemsize
+
+    def loads(self) -> Iterator[RoundLoad]:
+        """The chunks are of equal size, so one load stands for the like rounds of them all."""
+        if self._sizes.max(initial=0) * self._itemsize <= EAGER_IN_A_HOST:
+            yield RoundLoad(self._sources, self._targets, self._sizes * self._itemsize)
+            return
+        for start, stop, _ in self._halved(np.zeros_like(self._sizes), self._sizes):
+            sent = stop > start
+            sources, targets, sizes = self._sources[sent], self._targets[sent], (stop - start)[sent]
+            chunk = -(-sizes // self._chunks)
+            segments = -(-chunk // self._segmenter.lengths(sources, targets, chunk))
+            messages = segments * self._chunks if segments.max() > 1 else None
+            yield RoundLoad(sources, targets, sizes * self._itemsize, messages, self._chunks)
+
+    def build(self, index: int) -> Round:
+        chunk, half = divmod(index, 1 + self._is_swap)
+        bounds = (self._sizes * at // self._chunks for at in (chunk, chunk + 1))
+        start, stop, combines = self._halved(*bounds)[half]
+        lengths = self._segmenter.lengths(self._sources, self._targets, stop - start)
+        pair, segment = runs.expand(np.zeros_like(start), -((start - stop) // lengths))
+        first = start[pair] + segment * lengths[pair]
+        end = np.minimum(first + lengths[pair], stop[pair])
+        offsets, transfers = runs.offsets(self._sizes)[pair], np.arange(len(pair) + 1)
+        owner, *spans = self._payloads.trace(transfers[:-1], offsets + first, offsets + end)
+        ends, nbytes = (self._sources[pair], self._targets[pair]), (end - first) * self._itemsize
+        return Round(*ends, nbytes, combines, np.stack(spans, axis=1), owner.searchsorted(transfers))
+
+    @cached_property
+    def _payloads(self) -> runs.Concatenation:
+        _, starts, stops = self._whole.layout.spans(*self._whole.block_runs())
+        return runs.Concatenation(starts, stops - starts)
+
+    def _halved(self, start: Integers, stop: Integers) -> list[_Slice]:
+        """In a swap, each rank of a pair reduces half of the chunk, and then sends the other that result."""
+        if not self._is_swap:
+            return [(start, stop, self._whole.combines)]
+        middle, is_lower = (start + stop) // 2, self._sources < self._targets
+        lower, upper = np.array([start, middle]), np.array([middle, stop])
+        theirs, own = np.where(is_lower, upper, lower), np.where(is_lower, lower, upper)
+        return [(theirs[0], theirs[1], True), (own[0], own[1], False)]
+
+    def _chunking(self) -> tuple[int, bool]:
+        """The number of chunks, and whether the ranks form pairs that would both compute the same sums.
+
+        Between hosts each chunk would pay the latency again, so those rounds stay whole.
+        """
+        sources, targets, hosts = self._sources, self._targets, self._segmenter.network.node_numbers
+        largest = int(self._sizes.max(initial=0)) if self._whole.combines else 0
+        if largest * self._itemsize <= _LATENCY_BOUND_BYTES or (hosts[sources] != hosts[targets]).any():
+            return 1, False
+        chunks = min(-(-largest * self._itemsize // CHUNK_BYTES), largest, MOST_TRANSFERS // len(sources))
+        partners = np.full(len(hosts), -1)
+        partners[sources] = targets
+        in_pairs = (partners[sources] == targets).all() and (partners[targets] == sources).all()
+        if (chunks <= 1 and not in_pairs) or (
+            payloads := _equal_or_disjoint(*self._whole.block_runs())
+        ) is None:
+            return 1, False
+        sent = np.zeros_like(partners)
+        sent[sources] = payloads
+        return max(chunks, 1), bool(in_pairs and (sent[targets] == payloads).all())
+
+
+def _equal_or_disjoint(pairs: Integers, starts: Integers, stops: Integers) -> Integers | None:
+    """A number for each pair's payload, the same for equal ones. None if two payloads partly overlap.
+
+    An element must be in the same chunk of every payload, or it could be sent after it has changed.
+    """
+    first = runs.heads(pairs)
+    counts = np.diff(first, append=len(pairs))
+    _, examples, numbers = np.unique(starts[first], return_index=True, return_inverse=True)
+    if (counts != counts[examples[numbers]]).any():
+        return None
+    twins = np.arange(len(pairs)) + np.repeat(first[examples[numbers]] - first, counts)
+    distinct = np.unique(twins)
+    in_order = distinct[np.argsort(starts[distinct])]
+    are_equal = (starts == starts[twins]).all() and (stops == stops[twins]).all()
+    return numbers if are_equal and (stops[in_order[:-1]] <= starts[in_order[1:]]).all() else None
