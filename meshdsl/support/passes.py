@@ -1,6 +1,8 @@
 """The pass manager of all IRs: it times named passes, and verifies and prints the IR after each."""
 
+import atexit
 import os
+import re
 import sys
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -9,6 +11,8 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import partial
 from typing import Generic, NamedTuple, TypeVar
+
+from meshdsl.errors import suggest
 
 IR = TypeVar("IR")
 
@@ -29,6 +33,8 @@ class Dump(NamedTuple):
 
 
 _RECORDED: ContextVar[list[Dump] | None] = ContextVar("dumps", default=None)
+_HEADING = re.compile(r"^// ----- (\S+) IR after (\S+) ", re.MULTILINE)
+_names_run: dict[str, None] = {}
 
 
 @contextmanager
@@ -40,6 +46,27 @@ def recorded_dumps() -> Iterator[list[Dump]]:
         yield dumps
     finally:
         _RECORDED.reset(token)
+
+
+def forward_dumps(text: str) -> None:
+    """Prints what the passes of a child process have printed."""
+    _names_run.update((name, None) for names in _HEADING.findall(text) for name in names)
+    print(text, end="", file=sys.stderr, flush=True)
+
+
+def _requested_names() -> list[str]:
+    return os.environ.get(PRINT_IR, "").replace(",", " ").split()
+
+
+@atexit.register
+def _warn_of_unmatched_names() -> None:
+    """Only at the end is it known which passes run."""
+    for name in _requested_names():
+        if _names_run and name != "all" and name not in _names_run:
+            advice = suggest(name, _names_run)
+            print(
+                f'meshdsl: {PRINT_IR} has "{name}", but no such stage or pass ran. {advice}', file=sys.stderr
+            )
 
 
 @dataclass(frozen=True)
@@ -59,7 +86,8 @@ class Stage(Generic[IR]):
 
     def report(self, name: str, seconds: float, result: IR) -> None:
         """Prints and verifies what a pass has made, as far as that is asked for."""
-        is_printed = not {"all", self.name, name}.isdisjoint(os.environ.get(PRINT_IR, "").split(","))
+        _names_run.update(dict.fromkeys((self.name, name)))
+        is_printed = not {"all", self.name, name}.isdisjoint(_requested_names())
         if is_printed:
             heading = f"// ----- {self.name} IR after {name} ({1e3 * seconds:.1f} ms) -----"
             print(heading, self.show(result), sep="\n", file=sys.stderr, flush=True)
