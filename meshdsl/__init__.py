@@ -29,7 +29,7 @@ import lazy_loader as _lazy_loader
 
 from meshdsl.runtime.mpi.detect import current_launch as _current_launch
 from meshdsl.runtime.mpi.failure_hooks import end_job_on_failure as _end_job_on_failure
-from meshdsl.runtime.mpi.joining import guard_joining as _guard_joining
+from meshdsl.runtime.mpi.init_guard import guard_mpi_init as _guard_mpi_init
 
 __version__ = "0.1.0"
 
@@ -38,4 +38,4 @@ __getattr__, __dir__, __all__ = _lazy_loader.attach_stub(__name__, __file__)
 
 if _launch := _current_launch():  # One rank may end long before the first run.
     _end_job_on_failure()
-    _guard_joining(_launch)
+    _guard_mpi_init(_launch)

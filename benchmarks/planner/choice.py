@@ -9,7 +9,7 @@ import meshdsl as md
 from benchmarks import programs
 from benchmarks.ranks import ROOT, finish, join, judge
 from meshdsl.report.text import seconds
-from meshdsl.runtime.calibration.survey import calibrate
+from meshdsl.runtime.calibration.driver import calibrate
 
 TURNS = 15
 

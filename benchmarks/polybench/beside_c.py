@@ -14,7 +14,7 @@ from benchmarks.comparison import Turns
 from benchmarks.polybench.sizes import SIZES
 from benchmarks.ranks import finish, join, judge
 from meshdsl.runtime.array import part
-from meshdsl.runtime.calibration.survey import calibrate
+from meshdsl.runtime.calibration.driver import calibrate
 from meshdsl.runtime.mpi.world import world
 from tests.polybench.kernels import KERNELS, source
 

@@ -38,7 +38,7 @@ from meshdsl.schedule.directives import (
 from meshdsl.schedule.handles import KernelKey, LoopKey, TensorKey
 from meshdsl.schedule.imported_shardings import directive_for
 from meshdsl.sharding.grid import Grid
-from meshdsl.sharding.notations.importing import Imported, Unfitted
+from meshdsl.sharding.notations.importing import Imported, UnboundSharding
 from meshdsl.support.element_types import Array
 from meshdsl.support.files import read_text, user_path
 
@@ -118,7 +118,7 @@ class DirectiveMaker(Grid):
         kernel = None if at is None else arguments.kernel_key(at)
         if isinstance(tensor, TensorKey):
             return directive_for(sharding, tensor, self, kernel, caller())
-        if isinstance(sharding, Unfitted):
+        if isinstance(sharding, UnboundSharding):
             sharding = sharding.fitted(self, getattr(tensor, "shape", ()))
         directive = directive_for(sharding, "", self, kernel, caller())
         if isinstance(directive, Shard):

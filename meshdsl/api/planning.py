@@ -24,7 +24,7 @@ from meshdsl.planner.memory_errors import out_of_memory
 from meshdsl.report.figures.highlighting import Mlir
 from meshdsl.report.profile import Profile
 from meshdsl.runtime.job import Job, Threads
-from meshdsl.runtime.ports import job_of
+from meshdsl.runtime.job_builder import job_of
 from meshdsl.runtime.profiling.profile import profile
 from meshdsl.runtime.run import Returned, run
 from meshdsl.schedule.codegen_options import CodegenOptions, codegen_options

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from meshdsl.errors import Error, Location
-from meshdsl.runtime.calibration.survey import calibrate
+from meshdsl.runtime.calibration.driver import calibrate
 from meshdsl.runtime.local.launcher import LocalLaunch, cores
 from meshdsl.runtime.mpi.detect import under_launcher
 from meshdsl.runtime.mpi.world import on_all_ranks, time_limit, world

@@ -24,13 +24,13 @@ def argument_buffers(job: Job, given: int) -> list[JobBuffer]:
     return buffers
 
 
-def one_by_one(job: Job, args: Sequence[object]) -> Sequence[object]:
+def flat_arguments(job: Job, args: Sequence[object]) -> Sequence[object]:
     return as_leaves(args, [buffer.shape for buffer in job.buffers if buffer.role in ("input", "mutable")])
 
 
 def check_arguments(job: Job, args: Sequence[object]) -> list[Array]:
     """The arguments as arrays of their buffers' types. A mutable one shares the caller's memory."""
-    args = one_by_one(job, args)
+    args = flat_arguments(job, args)
     buffers = argument_buffers(job, len(args))
     for buffer, value in zip(buffers, args, strict=True):
         if buffer.role == "mutable":

@@ -12,7 +12,7 @@ import numpy as np
 from meshdsl.errors import Error, caller
 from meshdsl.runtime.arguments import as_array
 from meshdsl.runtime.job import JobBuffer
-from meshdsl.runtime.mpi.collective_watchdog import attend
+from meshdsl.runtime.mpi.collective_watchdog import count_collective_call
 from meshdsl.runtime.mpi.plan_check import Checksum, box_checksum, check_same_arguments
 from meshdsl.runtime.npy import save_boxes
 from meshdsl.runtime.storage import ShardBuffer
@@ -98,7 +98,7 @@ class DistributedArray:
     def gather(self) -> Array:
         """The whole array, on every rank. All ranks must call this together."""
         whole, local = np.empty(self.shape, self.dtype), self.local
-        attend(self.comm)
+        count_collective_call(self.comm)
         check_agreement([self], self.comm)
         for owner in first_owners(self.buffer):
             window = part(whole, self.buffer.owned[owner])
@@ -115,7 +115,7 @@ class DistributedArray:
     def save(self, path: str | PathLike[str]) -> None:
         """Write a `.npy` file, each rank its own box. All ranks must call this together."""
         writes = self.comm.rank in first_owners(self.buffer)
-        attend(self.comm)
+        count_collective_call(self.comm)
         check_agreement([self], self.comm)
         save_boxes(path, self.comm, self.shape, self.local, self.box if writes else None)
 

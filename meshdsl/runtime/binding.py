@@ -12,7 +12,7 @@ import numpy as np
 
 from meshdsl.lowering.native import BIND, HANDLES, MAIN, RECORD, RECORD_IN, STAMP, NativeCode
 from meshdsl.runtime.loader import LoadedObject
-from meshdsl.runtime.threads import Team
+from meshdsl.runtime.threads import ThreadTeam
 from meshdsl.support.element_types import Array
 
 if TYPE_CHECKING:
@@ -38,7 +38,9 @@ class BoundCode:
         known = [int(MPI.IN_PLACE) if name == "IN_PLACE" else getattr(MPI, name).handle for name in HANDLES]
         self._handles = (ctypes.c_uint64 * (len(known) + code.groups))(*known)
         _Bind(self._loaded.address(BIND))(comm.handle, self._handles, comm.rank, self._handler)
-        self._dismiss = weakref.finalize(self, Team(self._loaded, threads if code.threaded else 1).dismiss)
+        self._dismiss = weakref.finalize(
+            self, ThreadTeam(self._loaded, threads if code.threaded else 1).dismiss
+        )
         self._dismiss.atexit = False
         self.exchanges = code.records
         """How many it records, if it is profiled."""

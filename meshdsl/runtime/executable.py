@@ -15,7 +15,7 @@ from meshdsl.runtime.arguments import (
     argument_buffers,
     as_whole,
     check_disjoint,
-    one_by_one,
+    flat_arguments,
     parameter_array,
     type_name,
 )
@@ -23,11 +23,11 @@ from meshdsl.runtime.array import DistributedArray, check_agreement, part
 from meshdsl.runtime.binding import BoundCode
 from meshdsl.runtime.donation import Donated, donations
 from meshdsl.runtime.job import Job, JobBuffer
-from meshdsl.runtime.mpi.collective_watchdog import Attendance, attend
+from meshdsl.runtime.mpi.collective_watchdog import CallCounter, count_collective_call
 from meshdsl.runtime.mpi.plan_check import box_checksum, check_hosts, check_same_plan, whole_checksum
 from meshdsl.runtime.mpi.world import abort, on_all_ranks, world
 from meshdsl.runtime.npy import mapped
-from meshdsl.runtime.storage import Recycler, ShardBuffer
+from meshdsl.runtime.storage import ResultPool, ShardBuffer
 from meshdsl.runtime.threads import thread_count
 from meshdsl.support.weights import copy_in_chunks
 
@@ -56,7 +56,7 @@ class Executable:
 
         self.job = job
         self.comm = everyone if comm is None else comm
-        self._attendance = Attendance() if compiled else attend(self.comm)
+        self._attendance = CallCounter() if compiled else count_collective_call(self.comm)
         if not compiled:
             check_same_plan(job, self.comm)
         if self.comm.size != job.ranks:
@@ -83,7 +83,7 @@ class Executable:
         self._parameter_descriptors = b"".join(each.memory().descriptor for each in self._parameters)
         self._arguments = [each for each in job.buffers if each.role in ("input", "mutable")]
         self._results = {
-            at: (each, Recycler(each, self.comm.rank))
+            at: (each, ResultPool(each, self.comm.rank))
             for at, each in enumerate(job.buffers)
             if each.role == "result"
         }
@@ -92,7 +92,7 @@ class Executable:
 
     def place(self, *args: object) -> tuple[DistributedArray, ...]:
         """Copy this rank's box of each argument: a whole array, a `.npy` file or a function of a box."""
-        given = one_by_one(self.job, args)
+        given = flat_arguments(self.job, args)
         buffers = argument_buffers(self.job, len(given))
         return tuple(
             self._place(*pair, summed=self._may_disagree) for pair in zip(buffers, given, strict=True)

@@ -15,7 +15,7 @@ from meshdsl.runtime.executable import Executable, as_returned
 from meshdsl.runtime.job import Job
 from meshdsl.runtime.local.pool import local_ranks
 from meshdsl.runtime.local.protocol import Request, check_room, shared_arrays
-from meshdsl.runtime.mpi.collective_watchdog import attend
+from meshdsl.runtime.mpi.collective_watchdog import count_collective_call
 from meshdsl.runtime.mpi.detect import under_launcher
 from meshdsl.runtime.mpi.world import on_all_ranks, time_limit, world
 from meshdsl.runtime.profiling.timing import Timing, time_calls
@@ -56,7 +56,7 @@ def execute(
     if timeout is not None and not timeout > 0:
         raise Error(f"The time limit is {timeout} s. Give a positive number of seconds, or None.")
     if under_launcher():
-        attend(world())
+        count_collective_call(world())
         arrays = on_all_ranks(world(), lambda: check_arguments(job, args))
         written, timing = _on_launched_ranks(job, arrays, repeats, timeout, profiled)
     else:

@@ -39,7 +39,7 @@ class ShardBuffer:
         return sys.getrefcount(self.array) + sys.getrefcount(self.array.base)
 
 
-class Recycler:
+class ResultPool:
     """Gives a result the memory of one of the last two calls, once the caller has let go of that.
 
     Fresh memory would cost a fault for every page.

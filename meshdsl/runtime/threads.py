@@ -42,7 +42,7 @@ def _own_cores() -> set[int]:
     return os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set(range(os.cpu_count() or 1))
 
 
-class Team:
+class ThreadTeam:
     """Helpers, which live wholly in native code. The team keeps that loaded until they are dismissed."""
 
     def __init__(self, code: LoadedObject, threads: int) -> None:

@@ -7,7 +7,7 @@ from enum import Enum
 from meshdsl.errors import Location
 from meshdsl.schedule.handles import KernelKey, LoopKey, TensorKey
 from meshdsl.sharding.grid import Axes
-from meshdsl.sharding.notations.pattern import ShardingSpec
+from meshdsl.sharding.notations.spec import ShardingSpec
 
 
 class Auto(Enum):

@@ -13,7 +13,7 @@ from meshdsl.schedule.directives import AUTO, Pin, Shard
 from meshdsl.schedule.handles import KernelKey, TensorKey
 from meshdsl.sharding.grid import Grid
 from meshdsl.sharding.notations.importing import Imported
-from meshdsl.sharding.notations.owners import onto, row_major, spelt_shape
+from meshdsl.sharding.notations.regridding import regrid, row_major
 from meshdsl.sharding.sharding import Sharding
 
 Item = TypeVar("Item")
@@ -23,8 +23,8 @@ def directive_for(
     sharding: Imported, tensor: TensorKey, grid: Grid, at: KernelKey | None, where: Location | None
 ) -> Shard | Pin:
     if isinstance(sharding, Sharding):
-        return _directive(onto(sharding, grid), tensor, at, where)
-    directive = _directive(onto(sharding.example(grid), grid), tensor, at, where)
+        return _directive(regrid(sharding, grid), tensor, at, where)
+    directive = _directive(regrid(sharding.example(grid), grid), tensor, at, where)
     return directive if isinstance(directive, Pin) else replace(directive, sizes=(), pattern=sharding.pattern)
 
 
@@ -54,7 +54,7 @@ def fitted(directive: Shard | Pin, tensor: Tensor, grid: Grid) -> Shard | Pin:
     if isinstance(directive, Pin) or directive.pattern is None:
         return directive
     try:
-        sharding = onto(directive.pattern.fit(grid, _shape(tensor)), grid)
+        sharding = regrid(directive.pattern.fit(grid, _shape(tensor)), grid)
     except Error as error:
         raise Error(error.message, directive.location) from None
     return _directive(sharding, directive.tensor, directive.at, directive.location)
@@ -82,17 +82,17 @@ def _shape(tensor: Tensor) -> tuple[int, ...]:
 def _from_notation(written: ShardingAttribute, tensor: Tensor, grid: Grid) -> Shard | Pin:
     """A program is written before its ranks are placed, so its devices are the mesh's positions."""
     from meshdsl.sharding.notations import hlo, shardy
-    from meshdsl.sharding.notations.whole import Whole
+    from meshdsl.sharding.notations.unsharded import UnshardedSpec
 
     pattern = (hlo if written.attribute == "mhlo.sharding" else shardy).parse(written.text)
     if isinstance(pattern, tuple):
         if written.position >= len(pattern):
             raise Error("this tuple of shardings is too short. Give one for each result.")
         pattern = pattern[written.position]
-    if isinstance(pattern, Whole) and pattern.group is not None:
+    if isinstance(pattern, UnshardedSpec) and pattern.group is not None:
         raise Error(f"shard_as {pattern.group} takes its sharding from other tensors. Write that one here.")
     positions = row_major(grid.axes)
-    sharding = onto(pattern.fit(positions, _shape(tensor)), positions, can_place=False)
+    sharding = regrid(pattern.fit(positions, _shape(tensor)), positions, can_place=False)
     ranks = sharding.ranks and tuple(int(grid.ranks.flat[each]) for each in sharding.ranks)
     return _directive(replace(sharding, grid=grid, ranks=ranks), tensor.name, None, None)
 
@@ -128,7 +128,7 @@ def _from_shard_dialect(split: GridSplit, tensor: Tensor, grid: Grid) -> Shard:
     ):
         written = "x".join(str(each or "?") for each in split.grid_shape)
         raise Error(
-            f"this sharding is for a {written} grid, but the mesh is {spelt_shape(grid)}. "
+            f"this sharding is for a {written} grid, but the mesh is {format_shape(grid)}. "
             "Use a mesh of that shape."
         )
     count = len(_shape(tensor))

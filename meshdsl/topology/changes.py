@@ -9,11 +9,19 @@ import networkx as nx
 
 from meshdsl.errors import AtCaller, Error, caller, suggest
 from meshdsl.topology import reader
-from meshdsl.topology.document import Value, parse_yaml
-from meshdsl.topology.hardware import LIBRARY_TIMES, Graph, Link, Wiring, names_of, node_at, unrouted_pair
+from meshdsl.topology.hardware import (
+    LIBRARY_TIMES,
+    Link,
+    TopologyBuilder,
+    TopologyGraph,
+    names_of,
+    node_at,
+    unrouted_pair,
+)
 from meshdsl.topology.hostlist import compress
 from meshdsl.topology.units import BANDWIDTH, COMPUTE, Measure
 from meshdsl.topology.writer import dump
+from meshdsl.topology.yaml_values import YamlValue, parse_yaml
 
 Names = str | Sequence[str]
 """A host list, or several."""
@@ -21,7 +29,9 @@ _UNTIMED = {"memory", "host"}
 """The figures that calibrated times don't depend on."""
 
 
-def with_links(graph: Graph, one: Names | None, other: Names | None, figures: Mapping[str, Any]) -> Graph:
+def with_links(
+    graph: TopologyGraph, one: Names | None, other: Names | None, figures: Mapping[str, Any]
+) -> TopologyGraph:
     changed, fields = graph.copy(), _fields(figures, ["bandwidth", "latency", "speed"])
     speed = _speed(figures.get("speed"))
     for pair in _links(graph, one, other):
@@ -31,20 +41,22 @@ def with_links(graph: Graph, one: Names | None, other: Names | None, figures: Ma
     return rebuilt(changed)
 
 
-def with_extra_links(graph: Graph, one: Names, other: Names, figures: Mapping[str, Any]) -> Graph:
-    wiring = wired(graph)
+def with_extra_links(
+    graph: TopologyGraph, one: Names, other: Names, figures: Mapping[str, Any]
+) -> TopologyGraph:
+    wiring = builder_from(graph)
     with AtCaller():
         reader.add_links(wiring, _value({"between": [find(graph, one), find(graph, other)], **figures}))
     return wiring.finish()
 
 
-def without_links(graph: Graph, one: Names, other: Names | None) -> Graph:
+def without_links(graph: TopologyGraph, one: Names, other: Names | None) -> TopologyGraph:
     changed = graph.copy()
     changed.remove_edges_from(_links(graph, one, other))
     return rebuilt(changed)
 
 
-def with_nodes(graph: Graph, names: Names | None, figures: Mapping[str, Any]) -> Graph:
+def with_nodes(graph: TopologyGraph, names: Names | None, figures: Mapping[str, Any]) -> TopologyGraph:
     changed, fields = graph.copy(), _fields(figures, [*reader.NODE_FIGURES, "speed"])
     speed = _speed(figures.get("speed"))
     with AtCaller():
@@ -66,7 +78,7 @@ def with_nodes(graph: Graph, names: Names | None, figures: Mapping[str, Any]) ->
     return result
 
 
-def without_nodes(graph: Graph, names: Names) -> Graph:
+def without_nodes(graph: TopologyGraph, names: Names) -> TopologyGraph:
     changed = graph.copy()
     changed.remove_nodes_from(each for name in find(graph, names) for each in (name, *devices(graph, name)))
     if not names_of(changed, "node"):
@@ -74,7 +86,7 @@ def without_nodes(graph: Graph, names: Names) -> Graph:
     return rebuilt(changed)
 
 
-def find(graph: Graph, names: Names) -> list[str]:
+def find(graph: TopologyGraph, names: Names) -> list[str]:
     """The nodes and switches in some host lists."""
     listed = [names] if isinstance(names, str) else list(names) if isinstance(names, Sequence) else []
     if not listed or not all(isinstance(each, str) for each in listed):
@@ -87,20 +99,20 @@ def find(graph: Graph, names: Names) -> list[str]:
     return found
 
 
-def devices(graph: Graph, host: str) -> list[str]:
+def devices(graph: TopologyGraph, host: str) -> list[str]:
     return [name for name in graph[host] if host_of(graph, name) == host]
 
 
-def host_of(graph: Graph, name: str) -> str | None:
+def host_of(graph: TopologyGraph, name: str) -> str | None:
     """The switch that stands for a device's host."""
     host = name.rpartition("/")[0]
     is_device = graph.nodes[name]["kind"] == "node" and host in graph[name]
     return host if is_device and graph.nodes[host]["kind"] == "switch" else None
 
 
-def wired(graph: Graph) -> Wiring:
+def builder_from(graph: TopologyGraph) -> TopologyBuilder:
     """The same hardware, to add to. Calibrated times are left out: they hold only for what was timed."""
-    wiring = Wiring()
+    wiring = TopologyBuilder()
     for name, attributes in graph.nodes.items():
         if attributes["kind"] == "node":
             wiring.add_node(name, node_at(graph, name), None)
@@ -111,7 +123,7 @@ def wired(graph: Graph) -> Wiring:
     return wiring
 
 
-def rebuilt(graph: Graph) -> Graph:
+def rebuilt(graph: TopologyGraph) -> TopologyGraph:
     if pair := unrouted_pair(graph):
         nodes = names_of(graph, "node")
         largest = max(nx.connected_components(graph), key=lambda part: len(part.intersection(nodes)))
@@ -123,10 +135,10 @@ def rebuilt(graph: Graph) -> Graph:
         )
         raise Error(f'this would leave no route from "{pair[0]}" to "{pair[1]}". {remedy}', caller())
     with AtCaller():
-        return wired(graph).graph
+        return builder_from(graph).graph
 
 
-def _nodes(graph: Graph, names: Names) -> list[str]:
+def _nodes(graph: TopologyGraph, names: Names) -> list[str]:
     """A host stands for its devices."""
     found = []
     for name in find(graph, names):
@@ -136,7 +148,7 @@ def _nodes(graph: Graph, names: Names) -> list[str]:
     return list(dict.fromkeys(found))
 
 
-def _links(graph: Graph, one: Names | None, other: Names | None) -> list[tuple[str, str]]:
+def _links(graph: TopologyGraph, one: Names | None, other: Names | None) -> list[tuple[str, str]]:
     """The links from any name on one side to any on the other. A side of None is every name."""
     if not graph.edges:
         raise Error('this topology has no link. Within a node, change "local" with with_nodes().', caller())
@@ -152,7 +164,7 @@ def _links(graph: Graph, one: Names | None, other: Names | None) -> list[tuple[s
     )
 
 
-def _fields(figures: Mapping[str, Any], known: Sequence[str]) -> dict[str, Value]:
+def _fields(figures: Mapping[str, Any], known: Sequence[str]) -> dict[str, YamlValue]:
     with AtCaller():
         fields = _value({key: each for key, each in figures.items() if each is not None}).fields([], known)
     if not fields:
@@ -160,7 +172,7 @@ def _fields(figures: Mapping[str, Any], known: Sequence[str]) -> dict[str, Value
     return fields
 
 
-def _value(given: Any) -> Value:
+def _value(given: Any) -> YamlValue:
     """Python's values as a file's, so that both have the same spellings and refusals."""
     return parse_yaml(dump({"given": given}), "").fields(["given"])["given"]
 

@@ -12,7 +12,7 @@ from meshdsl.support import limits
 from meshdsl.support.files import read_text, user_path
 from meshdsl.topology import changes, growth
 from meshdsl.topology.changes import Names
-from meshdsl.topology.hardware import ANY_TYPE, Graph, Node, Wiring, names_of
+from meshdsl.topology.hardware import ANY_TYPE, ComputeNode, TopologyBuilder, TopologyGraph, names_of
 from meshdsl.topology.network import Network
 from meshdsl.topology.reader import read_graph
 from meshdsl.topology.routing import Routes
@@ -24,7 +24,7 @@ Figures = Mapping[str, Any]
 class Cluster:
     """Slots are numbered in file order, with a node's slots together."""
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: TopologyGraph) -> None:
         self.graph = graph
         ranks = [graph.nodes[name]["ranks"] for name in names_of(graph, "node")]
         self._node_of_slot = [number for number, count in enumerate(ranks) for _ in range(count)]
@@ -73,8 +73,8 @@ class Cluster:
             4
         """
         ranks = _positive(n)
-        wiring = Wiring()
-        host = Node({ANY_TYPE: ranks * 50e9}, memory=ranks * 16.0 * 2**30, ranks=ranks, cores=ranks)
+        wiring = TopologyBuilder()
+        host = ComputeNode({ANY_TYPE: ranks * 50e9}, memory=ranks * 16.0 * 2**30, ranks=ranks, cores=ranks)
         wiring.add_node("localhost", host, caller())
         return cls(wiring.finish())
 

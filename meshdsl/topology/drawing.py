@@ -6,7 +6,7 @@ from xml.etree import ElementTree
 import numpy as np
 
 from meshdsl.errors import Error
-from meshdsl.topology.hardware import Graph
+from meshdsl.topology.hardware import TopologyGraph
 from meshdsl.topology.layout import lay_out
 from meshdsl.topology.units import BANDWIDTH, TIME
 
@@ -17,7 +17,7 @@ _LETTER_WIDTH = 7
 _ROW_HEIGHT = 130
 
 
-def to_dot(graph: Graph) -> str:
+def to_dot(graph: TopologyGraph) -> str:
     # Names hold no quotes or backslashes, so they need no escaping.
     lines = ["graph cluster {", "  node [shape=box, style=filled];"]
     lines += [f'  "{name}" [fillcolor="{_COLOURS[each["kind"]]}"];' for name, each in graph.nodes.items()]
@@ -26,7 +26,7 @@ def to_dot(graph: Graph) -> str:
     return "\n".join([*lines, "}\n"])
 
 
-def to_svg(graph: Graph) -> str:
+def to_svg(graph: TopologyGraph) -> str:
     if len(graph) > _MOST_DRAWN:
         raise Error(f"An SVG shows up to {_MOST_DRAWN} nodes and switches. Write a .dot file for Graphviz.")
     box = _LETTER_WIDTH * max(map(len, graph)) + 14
@@ -66,12 +66,12 @@ def to_svg(graph: Graph) -> str:
     return ElementTree.tostring(svg, encoding="unicode") + "\n"
 
 
-def _widths(graph: Graph) -> dict[tuple[str, str], float]:
+def _widths(graph: TopologyGraph) -> dict[tuple[str, str], float]:
     rates = {(one, other): link["bandwidth"] for one, other, link in graph.edges(data=True)}
     slowest = min(rates.values(), default=1)
     return {pair: min(1 + math.log2(rate / slowest), 6) for pair, rate in rates.items()}
 
 
-def _label(graph: Graph, one: str, other: str) -> str:
+def _label(graph: TopologyGraph, one: str, other: str) -> str:
     link = graph.edges[one, other]
     return f"{BANDWIDTH.show(link['bandwidth'])}, {TIME.show(link['latency'])}"

@@ -9,14 +9,14 @@ from typing import NamedTuple
 import numpy as np
 
 from meshdsl.errors import Error, Location
-from meshdsl.topology.hardware import Link, Wiring
+from meshdsl.topology.hardware import Link, TopologyBuilder
 
 
 @dataclass(frozen=True)
-class Site:
+class FabricBuilder:
     """The nodes that a generator joins, and the graph that it adds to."""
 
-    wiring: Wiring
+    wiring: TopologyBuilder
     nodes: list[str]
     link: Link
     prefix: str
@@ -33,11 +33,11 @@ class Site:
         self.wiring.connect(one, other, link or self.link, self.location)
 
 
-def ring(site: Site) -> None:
+def ring(site: FabricBuilder) -> None:
     torus(site, [len(site.nodes)])
 
 
-def torus(site: Site, shape: list[int]) -> None:
+def torus(site: FabricBuilder, shape: list[int]) -> None:
     """Nodes fill the shape row-major. An axis of 2 has one link a pair, because it has nothing to wrap."""
     if math.prod(shape) != len(site.nodes):
         raise Error(
@@ -51,7 +51,7 @@ def torus(site: Site, shape: list[int]) -> None:
                 site.connect(site.nodes[one], site.nodes[other])
 
 
-def fat_tree(site: Site, down: list[int], up: list[int], uplink: Link | None = None) -> None:
+def fat_tree(site: FabricBuilder, down: list[int], up: list[int], uplink: Link | None = None) -> None:
     """A switch at level l has `down[l]` children and `up[l]` parents. The top level joins the rest."""
     if len(down) != len(up) or not 1 <= len(down) <= 2:
         raise Error(
@@ -75,7 +75,7 @@ def fat_tree(site: Site, down: list[int], up: list[int], uplink: Link | None = N
 
 
 def dragonfly(
-    site: Site, groups: int, routers: int, within: Link | None = None, across: Link | None = None
+    site: FabricBuilder, groups: int, routers: int, within: Link | None = None, across: Link | None = None
 ) -> None:
     """A group's routers are all linked. Each pair of groups has one link, dealt to the routers in turn."""
     if len(site.nodes) % (groups * routers):
@@ -95,7 +95,7 @@ def dragonfly(
         site.connect(switches[low][(high - 1) % routers], switches[high][low % routers], across)
 
 
-class Kind(NamedTuple):
+class FabricKind(NamedTuple):
     """A generator, and its parameters by type."""
 
     build: Callable[..., None]
@@ -105,8 +105,8 @@ class Kind(NamedTuple):
 
 
 KINDS = {
-    "ring": Kind(ring),
-    "torus": Kind(torus, lists=("shape",)),
-    "fat_tree": Kind(fat_tree, lists=("down", "up"), links=("uplink",)),
-    "dragonfly": Kind(dragonfly, numbers=("groups", "routers"), links=("within", "across")),
+    "ring": FabricKind(ring),
+    "torus": FabricKind(torus, lists=("shape",)),
+    "fat_tree": FabricKind(fat_tree, lists=("down", "up"), links=("uplink",)),
+    "dragonfly": FabricKind(dragonfly, numbers=("groups", "routers"), links=("within", "across")),
 }

@@ -6,16 +6,16 @@ from dataclasses import replace
 from itertools import combinations
 
 from meshdsl.errors import Error, caller
-from meshdsl.topology.changes import Names, devices, find, host_of, wired
-from meshdsl.topology.hardware import Graph, Link, node_at
+from meshdsl.topology.changes import Names, builder_from, devices, find, host_of
+from meshdsl.topology.hardware import Link, TopologyGraph, node_at
 from meshdsl.topology.hostlist import check_name, compress
 
 _NUMBER = re.compile(r"[0-9]+")
 
 
-def with_more(graph: Graph, names: Names, count: int) -> Graph:
+def with_more(graph: TopologyGraph, names: Names, count: int) -> TopologyGraph:
     """Each copy is linked to what the original is linked to."""
-    part, wiring, location = _part(graph, find(graph, names)), wired(graph), caller()
+    part, wiring, location = _part(graph, find(graph, names)), builder_from(graph), caller()
     if count and not any(other not in part for _, other in graph.edges(part)):
         raise Error(
             f'"{compress(part)}" has no link to anything else, so its copies would have no route to it. '
@@ -43,13 +43,13 @@ def with_more(graph: Graph, names: Names, count: int) -> Graph:
     return wiring.finish()
 
 
-def _role(graph: Graph, name: str) -> str:
+def _role(graph: TopologyGraph, name: str) -> str:
     if graph.nodes[name]["kind"] == "node":
         return "node"
     return "host" if devices(graph, name) else "rack" if _below(graph, name) else "spine"
 
 
-def _below(graph: Graph, switch: str) -> list[str]:
+def _below(graph: TopologyGraph, switch: str) -> list[str]:
     """The nodes and hosts that are linked to it."""
     return [
         host_of(graph, name) or name
@@ -58,14 +58,14 @@ def _below(graph: Graph, switch: str) -> list[str]:
     ]
 
 
-def _part(graph: Graph, names: Sequence[str]) -> list[str]:
+def _part(graph: TopologyGraph, names: Sequence[str]) -> list[str]:
     """In file order. A rack's switch brings its nodes, and a host its devices."""
     part = {*names, *(each for name in names if _role(graph, name) == "rack" for each in _below(graph, name))}
     part.update([device for name in part for device in devices(graph, name)])
     return [name for name in graph if name in part]
 
 
-def _renamer(graph: Graph, part: Sequence[str]) -> Callable[[], dict[str, str]]:
+def _renamer(graph: TopologyGraph, part: Sequence[str]) -> Callable[[], dict[str, str]]:
     """Each call gives names for one more copy, by counting on from the highest number in use."""
     highest: dict[str, int] = {}
     shared, inside = set(), set(part)

@@ -11,9 +11,9 @@ from meshdsl.support import limits
 from meshdsl.support.element_types import DTYPES
 
 if TYPE_CHECKING:
-    Graph = nx.Graph[str]
+    TopologyGraph = nx.Graph[str]
 else:
-    Graph = nx.Graph
+    TopologyGraph = nx.Graph
 
 ANY_TYPE = "any"
 LIBRARY_TIMES = "library_all_reduce"
@@ -30,7 +30,7 @@ DEFAULT_LOCAL = Link(10e9, 0.4e-6)
 
 
 @dataclass(frozen=True)
-class Node:
+class ComputeNode:
     """A machine or device. Its ranks share its compute, memory, memory bandwidth and cores equally."""
 
     compute: Mapping[str, float] = field(hash=False)
@@ -55,25 +55,27 @@ class Node:
         return next((rate for size, rate in by_width if size >= width), its_rate * widest / width)
 
 
-def node_at(graph: Graph, name: str) -> Node:
-    return Node(**{key: value for key, value in graph.nodes[name].items() if key in Node.__annotations__})
+def node_at(graph: TopologyGraph, name: str) -> ComputeNode:
+    return ComputeNode(
+        **{key: value for key, value in graph.nodes[name].items() if key in ComputeNode.__annotations__}
+    )
 
 
-def names_of(graph: Graph, kind: str) -> list[str]:
+def names_of(graph: TopologyGraph, kind: str) -> list[str]:
     """The names of each "node" or each "switch", in file order."""
     return [name for name, attributes in graph.nodes.items() if attributes["kind"] == kind]
 
 
-class Wiring:
+class TopologyBuilder:
     """A cluster graph under construction. It refuses what would make the graph meaningless."""
 
     def __init__(self) -> None:
-        self.graph: Graph = nx.Graph()
+        self.graph: TopologyGraph = nx.Graph()
         self._locations: dict[str, Location | None] = {}
         self._ranks = 0
         self._links = 0
 
-    def add_node(self, name: str, node: Node, location: Location | None) -> None:
+    def add_node(self, name: str, node: ComputeNode, location: Location | None) -> None:
         self._ranks += node.ranks
         if self._ranks > limits.RANKS:
             raise Error(f"The cluster has more than {limits.RANKS:,} ranks, which is the limit.", location)
@@ -107,7 +109,7 @@ class Wiring:
             link = Link(link.bandwidth + beside["bandwidth"], max(link.latency, beside["latency"]))
         self.graph.add_edge(one, other, **link._asdict())
 
-    def finish(self) -> Graph:
+    def finish(self) -> TopologyGraph:
         """The graph, once it is known that every node has a route to every other."""
         graph = self.graph
         if pair := unrouted_pair(graph):
@@ -119,7 +121,7 @@ class Wiring:
         return graph
 
 
-def unrouted_pair(graph: Graph) -> tuple[str, str] | None:
+def unrouted_pair(graph: TopologyGraph) -> tuple[str, str] | None:
     """Two nodes with no route between them, if there are any."""
     nodes = names_of(graph, "node")
     forwarding = graph.subgraph(name for name in graph if graph.nodes[name]["forwards"])

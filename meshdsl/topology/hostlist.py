@@ -14,7 +14,7 @@ _RANGE = re.compile(r"([0-9]{1,18})(?:\s*-\s*([0-9]{1,18}))?")
 _NAME = re.compile(r"\w[\w.:/@+-]*")
 
 
-class Mentions:
+class HostListExpander:
     """Expands the host lists of one file, and counts their names."""
 
     def __init__(self) -> None:

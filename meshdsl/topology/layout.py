@@ -9,8 +9,8 @@ import networkx as nx
 import numpy as np
 
 from meshdsl.support.element_types import Floats, Integers
-from meshdsl.topology.grids import find_grid
-from meshdsl.topology.hardware import Graph, names_of
+from meshdsl.topology.hardware import TopologyGraph, names_of
+from meshdsl.topology.torus_detection import find_grid
 
 Points = dict[str, Floats]
 Strokes = dict[tuple[str, str], list[Floats]]
@@ -19,7 +19,7 @@ _POINTS_OF_A_CURVE = 17
 _CROWDED = range(13, 65)
 
 
-class Layout(NamedTuple):
+class GraphLayout(NamedTuple):
     """Neighbours are about 1 apart, and y points up."""
 
     points: Points
@@ -45,7 +45,7 @@ class Layout(NamedTuple):
         )
 
 
-def lay_out(graph: Graph, ranks: Mapping[str, int] | None = None) -> Layout:
+def lay_out(graph: TopologyGraph, ranks: Mapping[str, int] | None = None) -> GraphLayout:
     """A tree in rows, a torus on a grid, and the rest in rings. `ranks` hangs that many from some nodes."""
     nodes, switches, ranks = names_of(graph, "node"), names_of(graph, "switch"), ranks or {}
     if graph.subgraph(nodes).number_of_edges():
@@ -57,7 +57,7 @@ def lay_out(graph: Graph, ranks: Mapping[str, int] | None = None) -> Layout:
     return _in_rows(graph, nodes, ranks)
 
 
-def _by_switch(graph: Graph, nodes: list[str]) -> list[str]:
+def _by_switch(graph: TopologyGraph, nodes: list[str]) -> list[str]:
     """File order, but for nodes of the same switches, which stand together unless they have several."""
     if any(graph.degree[name] != 1 for name in nodes):
         return nodes
@@ -67,7 +67,7 @@ def _by_switch(graph: Graph, nodes: list[str]) -> list[str]:
     return [name for group in groups.values() for name in group]
 
 
-def _in_rows(graph: Graph, nodes: list[str], ranks: Mapping[str, int]) -> Layout:
+def _in_rows(graph: TopologyGraph, nodes: list[str], ranks: Mapping[str, int]) -> GraphLayout:
     nodes = _by_switch(graph, nodes)
     below = _private_switches(graph, nodes)
     rows = [[name for name in row if name not in below] for row in nx.bfs_layers(graph, nodes)][1:]
@@ -99,10 +99,10 @@ def _in_rows(graph: Graph, nodes: list[str], ranks: Mapping[str, int]) -> Layout
         name: points[name] + np.c_[0.9 * width / len(nodes) * _spread(count), np.full(count, -0.8)]
         for name, count in ranks.items()
     }
-    return Layout(points, strokes, hanging, in_rows=True)
+    return GraphLayout(points, strokes, hanging, in_rows=True)
 
 
-def _private_switches(graph: Graph, nodes: list[str]) -> list[str]:
+def _private_switches(graph: TopologyGraph, nodes: list[str]) -> list[str]:
     """Those that join only a run of nodes with other links, as NVLink does. They go under the nodes."""
     place = {name: index for index, name in enumerate(nodes)}
     found: list[str] = []
@@ -115,7 +115,7 @@ def _private_switches(graph: Graph, nodes: list[str]) -> list[str]:
     return found
 
 
-def _in_rings(graph: Graph, nodes: list[str], ranks: Mapping[str, int]) -> Layout:
+def _in_rings(graph: TopologyGraph, nodes: list[str], ranks: Mapping[str, int]) -> GraphLayout:
     switches = names_of(graph, "switch")
     outer = max(len(nodes) / math.tau, len(switches) / math.tau / 0.68, 1.5)
     angles = dict(zip(nodes, math.tau * _spread(len(nodes)), strict=True))
@@ -127,12 +127,12 @@ def _in_rings(graph: Graph, nodes: list[str], ranks: Mapping[str, int]) -> Layou
         name: 1.3 * outer * _towards(angles[name] + min(0.85 * math.tau / len(nodes), 1) * _spread(count))
         for name, count in ranks.items()
     }
-    return Layout(points, {(a, b): [np.array([points[a], points[b]])] for a, b in graph.edges}, hanging)
+    return GraphLayout(points, {(a, b): [np.array([points[a], points[b]])] for a, b in graph.edges}, hanging)
 
 
 def _on_a_grid(
-    graph: Graph, shape: list[int], positions: Mapping[str, Integers], ranks: Mapping[str, int]
-) -> Layout:
+    graph: TopologyGraph, shape: list[int], positions: Mapping[str, Integers], ranks: Mapping[str, int]
+) -> GraphLayout:
     """The two longest axes go down and across, and the others along a short diagonal at each crossing."""
     *deep, first, second = sorted(range(len(shape)), key=shape.__getitem__)
     down, across = sorted([first, second])
@@ -161,7 +161,7 @@ def _on_a_grid(
         name: points[name] + 0.6 * _towards(-0.75 * math.pi - 1.3 * _spread(count))
         for name, count in ranks.items()
     }
-    return Layout(points, strokes, hanging)
+    return GraphLayout(points, strokes, hanging)
 
 
 def _spread(count: int) -> Floats:

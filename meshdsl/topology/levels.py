@@ -18,7 +18,7 @@ class Levels(NamedTuple):
     """For each level from the tightest to the whole group, where in `order` its clusters start."""
 
 
-def spread(distances: Floats, seed: int, count: int, *, snake: bool = False) -> tuple[Integers, Floats]:
+def prim_order(distances: Floats, seed: int, count: int, *, snake: bool = False) -> tuple[Integers, Floats]:
     """Prim's order: each next item is the nearest to those before it. Also gives how far away each one was.
 
     It exhausts a cluster before it leaves it. Ties go to the lowest index, or with `snake` to the item
@@ -49,7 +49,7 @@ def find_levels(network: Network, ranks: Integers, *, snake: bool = False) -> Le
     distances -= stubs[:, None]
     np.maximum(distances, 2, out=distances)
     distances[nodes[:, None] == nodes] = 1
-    order, gaps = spread(distances, 0, len(ranks), snake=snake)
+    order, gaps = prim_order(distances, 0, len(ranks), snake=snake)
     heights = np.unique(gaps[1:])
     jumps = heights[1:] / heights[:-1]
     largest = np.sort(np.argsort(-jumps, kind="stable")[: _MOST_LEVELS - 1])

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from meshdsl.support.element_types import Floats, Integers
-from meshdsl.topology.hardware import Graph, node_at
+from meshdsl.topology.hardware import TopologyGraph, node_at
 from meshdsl.topology.routing import Routes, length
 
 
@@ -23,7 +23,7 @@ class Paths(NamedTuple):
 class Network:
     """Channels are the directions of the graph's links, then the ranks' ports to and from their nodes."""
 
-    def __init__(self, graph: Graph, routes: Routes, node_numbers: Sequence[int]) -> None:
+    def __init__(self, graph: TopologyGraph, routes: Routes, node_numbers: Sequence[int]) -> None:
         self.graph = graph
         self.routes = routes
         self.size = len(node_numbers)

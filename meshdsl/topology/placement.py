@@ -12,7 +12,7 @@ from meshdsl.support.element_types import Floats, Integers
 from meshdsl.topology.cluster import Cluster
 from meshdsl.topology.hardware import names_of
 from meshdsl.topology.hostlist import compress
-from meshdsl.topology.levels import spread
+from meshdsl.topology.levels import prim_order
 
 
 def place(cluster: Cluster, shape: tuple[int, ...]) -> Integers:
@@ -99,7 +99,7 @@ def _bundle(distances: Floats, size: int) -> tuple[Integers, Floats]:
         if radius(seed) > known:
             heapq.heappush(seeds, (radius(seed), seed))
             continue
-        members, gaps = spread(distances, seed, size)
+        members, gaps = prim_order(distances, seed, size)
         free[members] = False
         distances[:, members] = np.inf
         bundles.append((sorted(members.tolist()), float(gaps.max())))

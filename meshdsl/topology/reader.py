@@ -7,20 +7,28 @@ from typing import Any
 from meshdsl.errors import Error
 from meshdsl.support.element_types import DTYPES
 from meshdsl.topology import fabrics
-from meshdsl.topology.document import Value, parse_yaml
-from meshdsl.topology.hardware import ANY_TYPE, DEFAULT_LOCAL, LIBRARY_TIMES, Graph, Link, Node, Wiring
+from meshdsl.topology.hardware import (
+    ANY_TYPE,
+    DEFAULT_LOCAL,
+    LIBRARY_TIMES,
+    ComputeNode,
+    Link,
+    TopologyBuilder,
+    TopologyGraph,
+)
 from meshdsl.topology.hosts import HOST_NAME, is_ipv6
 from meshdsl.topology.units import BANDWIDTH, COMPUTE, SIZE, TIME
+from meshdsl.topology.yaml_values import YamlValue, parse_yaml
 
 
-def read_graph(text: str, file: str) -> Graph:
+def read_graph(text: str, file: str) -> TopologyGraph:
     root = parse_yaml(text, file)
     sections = root.fields(["nodes"], ["version", "switches", "fabrics", "links", LIBRARY_TIMES])
     if (version := sections.get("version")) and version.count() != 1:
         raise Error(f"Version {version.text()} is unknown. This meshdsl reads version 1.", version.location)
     if not sections["nodes"].items():
         raise Error('"nodes" is empty. List at least one machine.', sections["nodes"].location)
-    wiring = Wiring()
+    wiring = TopologyBuilder()
     readers = {"nodes": _add_nodes, "switches": _add_switches, "fabrics": _add_fabric, "links": add_links}
     for section, add in readers.items():
         for entry in sections[section].items() if section in sections else ():
@@ -31,20 +39,20 @@ def read_graph(text: str, file: str) -> Graph:
     return wiring.finish()
 
 
-def _timing(fields: dict[str, Value]) -> tuple[float, float]:
+def _timing(fields: dict[str, YamlValue]) -> tuple[float, float]:
     if not (seconds := fields["time"].quantity(TIME)):
         raise Error("An all-reduce takes some time. Give one above zero.", fields["time"].location)
     return fields["size"].quantity(SIZE), seconds
 
 
-def link(fields: dict[str, Value], default: Link = DEFAULT_LOCAL) -> Link:
+def link(fields: dict[str, YamlValue], default: Link = DEFAULT_LOCAL) -> Link:
     return Link(
         fields["bandwidth"].quantity(BANDWIDTH) if "bandwidth" in fields else default.bandwidth,
         fields["latency"].quantity(TIME) if "latency" in fields else default.latency,
     )
 
 
-def _compute(value: Value) -> dict[str, float]:
+def _compute(value: YamlValue) -> dict[str, float]:
     if not value.is_mapping:
         return {ANY_TYPE: value.quantity(COMPUTE)}
     if rates := value.fields([], DTYPES):
@@ -52,29 +60,29 @@ def _compute(value: Value) -> dict[str, float]:
     raise Error('"compute" is empty. Write it like {f32: 60 GFLOP/s}.', value.location)
 
 
-def _host(value: Value) -> str:
+def _host(value: YamlValue) -> str:
     if not (HOST_NAME.fullmatch(value.text()) or is_ipv6(value.text())):
         raise Error('"host" takes the name or the address of one machine, such as cpu07.', value.location)
     return value.text()
 
 
-NODE_FIGURES: dict[str, Callable[[Value], Any]] = {
+NODE_FIGURES: dict[str, Callable[[YamlValue], Any]] = {
     "compute": _compute,
     "memory": lambda value: value.quantity(SIZE),
-    "ranks": Value.count,
-    "cores": Value.count,
+    "ranks": YamlValue.count,
+    "cores": YamlValue.count,
     "memory_bandwidth": lambda value: value.quantity(BANDWIDTH),
     "overhead": lambda value: value.quantity(TIME),
     "local": lambda value: link(value.fields([], Link._fields)),
-    "forwards": Value.truth,
+    "forwards": YamlValue.truth,
     "host": _host,
 }
 
 
-def _add_nodes(wiring: Wiring, entry: Value) -> None:
+def _add_nodes(wiring: TopologyBuilder, entry: YamlValue) -> None:
     fields = entry.fields(["name", "compute", "memory"], [*NODE_FIGURES, "devices"])
     figures = {key: read(fields[key]) for key, read in NODE_FIGURES.items() if key in fields}
-    node = Node(**{"cores": figures.get("ranks", 1), **figures})
+    node = ComputeNode(**{"cores": figures.get("ranks", 1), **figures})
     location = fields["name"].location
     for name in fields["name"].names():
         if "devices" not in fields:
@@ -88,12 +96,12 @@ def _add_nodes(wiring: Wiring, entry: Value) -> None:
             wiring.connect(f"{name}/{device}", name, port, location)
 
 
-def _add_switches(wiring: Wiring, entry: Value) -> None:
+def _add_switches(wiring: TopologyBuilder, entry: YamlValue) -> None:
     for name in entry.names():
         wiring.add_switch(name, entry.location)
 
 
-def add_links(wiring: Wiring, entry: Value) -> None:
+def add_links(wiring: TopologyBuilder, entry: YamlValue) -> None:
     fields = entry.fields(["between", *Link._fields], ["count"])
     location, ends = fields["between"].location, fields["between"].items()
     if len(ends) != 2:
@@ -111,7 +119,7 @@ def add_links(wiring: Wiring, entry: Value) -> None:
         wiring.connect(one, other, Link(count * bandwidth, latency), location)
 
 
-def _add_fabric(wiring: Wiring, entry: Value) -> None:
+def _add_fabric(wiring: TopologyBuilder, entry: YamlValue) -> None:
     kinds = entry.fields([], fabrics.KINDS)
     if len(kinds) != 1:
         raise Error(f"A fabric has one key, which is one of {', '.join(fabrics.KINDS)}.", entry.location)
@@ -123,4 +131,6 @@ def _add_fabric(wiring: Wiring, entry: Value) -> None:
     options |= {key: [item.count() for item in fields[key].items()] for key in kind.lists}
     options |= {key: link(fields[key].fields([], Link._fields), usual) for key in kind.links if key in fields}
     prefix = fields["name"].names()[0] + "-" if "name" in fields else ""
-    kind.build(fabrics.Site(wiring, fields["nodes"].names(), usual, prefix, body.location), **options)
+    kind.build(
+        fabrics.FabricBuilder(wiring, fields["nodes"].names(), usual, prefix, body.location), **options
+    )

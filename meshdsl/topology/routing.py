@@ -5,7 +5,7 @@ from functools import cached_property
 import numpy as np
 
 from meshdsl.support.element_types import Floats, Integers
-from meshdsl.topology.hardware import Graph, names_of
+from meshdsl.topology.hardware import TopologyGraph, names_of
 
 TYPICAL_MESSAGE = 64 * 1024
 
@@ -18,7 +18,7 @@ def length(bandwidth: Floats, latency: Floats) -> Floats:
 class Routes:
     """Nodes are numbered in file order, and switches after them. A channel is one direction of a link."""
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: TopologyGraph) -> None:
         self.names = names_of(graph, "node") + names_of(graph, "switch")
         self.node_count = len(names_of(graph, "node"))
         number = {name: index for index, name in enumerate(self.names)}

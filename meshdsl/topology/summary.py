@@ -6,12 +6,12 @@ from collections.abc import Iterator
 import numpy as np
 
 from meshdsl.topology.cluster import Cluster
-from meshdsl.topology.hardware import ANY_TYPE, Node, names_of
+from meshdsl.topology.hardware import ANY_TYPE, ComputeNode, names_of
 from meshdsl.topology.hostlist import compress
 from meshdsl.topology.levels import find_levels
 from meshdsl.topology.network import Network
 from meshdsl.topology.units import BANDWIDTH, COMPUTE, SIZE, TIME
-from meshdsl.topology.writer import alike_nodes
+from meshdsl.topology.writer import group_nodes
 
 _WIDEST_NAME = 60
 
@@ -22,7 +22,7 @@ def summarise(cluster: Cluster) -> str:
     links = Counter((link["bandwidth"], link["latency"]) for *_, link in graph.edges(data=True))
     sections = {
         "Nodes": [
-            f"{_shorten(compress(names))}: {', '.join(_figures(node))}" for node, names in alike_nodes(graph)
+            f"{_shorten(compress(names))}: {', '.join(_figures(node))}" for node, names in group_nodes(graph)
         ],
         "Links, each way": [
             f"{n} × {BANDWIDTH.show(rate)}, {TIME.show(time)}" for (rate, time), n in links.items()
@@ -38,7 +38,7 @@ def summarise(cluster: Cluster) -> str:
     return "\n".join(lines) + "\n"
 
 
-def _figures(node: Node) -> Iterator[str]:
+def _figures(node: ComputeNode) -> Iterator[str]:
     yield f"{_count(node.ranks, 'rank')} on {_count(node.cores, 'core')}"
     for element, rate in node.compute.items():
         yield COMPUTE.show(rate) + ("" if element == ANY_TYPE else f" {element}")

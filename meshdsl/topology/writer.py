@@ -12,9 +12,9 @@ from meshdsl.topology.hardware import (
     ANY_TYPE,
     DEFAULT_LOCAL,
     LIBRARY_TIMES,
-    Graph,
+    ComputeNode,
     Link,
-    Node,
+    TopologyGraph,
     names_of,
     node_at,
 )
@@ -24,10 +24,10 @@ from meshdsl.topology.units import BANDWIDTH, COMPUTE, SIZE, TIME
 _DIGITS = 15
 
 
-def to_yaml(graph: Graph) -> str:
-    nodes = [{"name": compress(names), **_node(node)} for node, names in alike_nodes(graph)]
+def to_yaml(graph: TopologyGraph) -> str:
+    nodes = [{"name": compress(names), **_node(node)} for node, names in group_nodes(graph)]
     switches = names_of(graph, "switch")
-    links = [{"between": [left, right], **_link(link)} for left, right, link in alike_links(graph)]
+    links = [{"between": [left, right], **_link(link)} for left, right, link in group_links(graph)]
     sections = {"version": 1, "nodes": nodes, "switches": compress(switches), "links": links}
     sections[LIBRARY_TIMES] = [
         {"size": SIZE.show(nbytes, _DIGITS), "time": TIME.show(seconds, _DIGITS)}
@@ -42,13 +42,13 @@ def dump(document: Mapping[str, Any]) -> str:
     )
 
 
-def alike_nodes(graph: Graph) -> list[tuple[Node, list[str]]]:
+def group_nodes(graph: TopologyGraph) -> list[tuple[ComputeNode, list[str]]]:
     """Runs of nodes with equal figures, in file order."""
     runs = groupby(names_of(graph, "node"), key=lambda name: node_at(graph, name))
     return [(node, list(names)) for node, names in runs]
 
 
-def alike_links(graph: Graph) -> list[tuple[str, str, Link]]:
+def group_links(graph: TopologyGraph) -> list[tuple[str, str, Link]]:
     """Pairs of host lists that are fully linked with equal figures. Each link is in one pair."""
     onward: defaultdict[tuple[str, Link], list[str]] = defaultdict(list)
     for one, other, figures in graph.edges(data=True):
@@ -63,7 +63,7 @@ def _link(link: Link) -> dict[str, str]:
     return {"bandwidth": BANDWIDTH.show(link.bandwidth, _DIGITS), "latency": TIME.show(link.latency, _DIGITS)}
 
 
-def _node(node: Node) -> dict[str, Any]:
+def _node(node: ComputeNode) -> dict[str, Any]:
     """Its figures, without those that have their default."""
     rates = {element: COMPUTE.show(rate, _DIGITS) for element, rate in node.compute.items()}
     optional = [

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 import meshdsl as md
-from meshdsl.topology.grids import find_grid
 from meshdsl.topology.layout import lay_out
+from meshdsl.topology.torus_detection import find_grid
 from tests.figures.drawn import (
     FABRIC,
     TOPOLOGIES,

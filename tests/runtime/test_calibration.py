@@ -7,9 +7,9 @@ import pytest
 
 import meshdsl as md
 from meshdsl.cli import main
-from meshdsl.runtime.calibration.description import Ranks, describe
 from meshdsl.runtime.calibration.messages import tournament
-from meshdsl.runtime.calibration.tree import Branch, join_hosts, outward_flows
+from meshdsl.runtime.calibration.to_topology import RankMeasurements, describe
+from meshdsl.runtime.calibration.tree import Subtree, join_hosts, outward_flows
 from meshdsl.topology.hardware import LIBRARY_TIMES
 from tests.harness import TIME_LIMIT
 from tests.runtime.launching import launch
@@ -23,7 +23,7 @@ def times(labels, levels):
 
 
 def hosts_of(count):
-    return [Branch([rank], host=f"node{rank}") for rank in range(count)]
+    return [Subtree([rank], host=f"node{rank}") for rank in range(count)]
 
 
 def shape(branch):
@@ -63,14 +63,14 @@ def test_an_uplink_is_filled_by_all_the_ranks_behind_it():
 
 def test_slots_follow_ranks_that_alternate_between_hosts():
     hosts = [
-        Branch(
-            [first, first + 2], [Branch([first + step], bandwidth=8e9) for step in (0, 2)], "a b", 1e-7, 1e8
+        Subtree(
+            [first, first + 2], [Subtree([first + step], bandwidth=8e9) for step in (0, 2)], "a b", 1e-7, 1e8
         )
         for first in range(2)
     ]
     rates = np.array([50e9, 51e9, 25e9, 49e9])
-    ranks = Ranks({"f32": rates}, np.full(4, 2.0**30), rates / 5, np.zeros(4))
-    cluster = describe(ranks, Branch([0, 2, 1, 3], hosts, height=1e-6), [(8.0, 3e-6)])
+    ranks = RankMeasurements({"f32": rates}, np.full(4, 2.0**30), rates / 5, np.zeros(4))
+    cluster = describe(ranks, Subtree([0, 2, 1, 3], hosts, height=1e-6), [(8.0, 3e-6)])
     network = md.Topology.parse(cluster.to_yaml()).select(range(4))
     assert network.compute("f32").tolist() == [50e9, 50e9, 25e9, 50e9]
     assert network.bandwidth(0, [1, 2, 3]).tolist() == [1e8, 8e9, 1e8]

@@ -4,7 +4,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from meshdsl.collectives.simulation.traffic import MOST_MESSAGES_CACHED, Traffic
+from meshdsl.collectives.simulation.traffic import MOST_MESSAGES_CACHED, RoundPaths
 from meshdsl.support.element_types import Floats, Integers, Mask
 
 _MOST_EVENTS = 12
@@ -12,7 +12,7 @@ _SIZE_STEPS = 256
 _CLOSE = 1 + 1e-9
 
 
-def drain_times(traffic: Traffic, starts: Floats, work: Floats) -> Floats:
+def drain_times(traffic: RoundPaths, starts: Floats, work: Floats) -> Floats:
     """When each queue empties: after any hop's start, its channel must carry it and all later ones."""
     order = np.lexsort((starts, traffic.channels))
     before = np.cumsum(work[order]) - work[order]
@@ -21,7 +21,7 @@ def drain_times(traffic: Traffic, starts: Floats, work: Floats) -> Floats:
     return drained
 
 
-def fair_durations(traffic: Traffic, work: Floats) -> Floats:
+def fair_durations(traffic: RoundPaths, work: Floats) -> Floats:
     """How long each hop takes if its queue starts together and shares the channel equally."""
     order = np.lexsort((work, traffic.channels))
     rising = work[order]
@@ -32,7 +32,7 @@ def fair_durations(traffic: Traffic, work: Floats) -> Floats:
     return seconds
 
 
-def stalls(traffic: Traffic, nbytes: Integers) -> Floats:
+def stalls(traffic: RoundPaths, nbytes: Integers) -> Floats:
     """For each message, how long its busiest channel idles because other channels hold its messages up.
 
     An uplink does so while local messages crowd the cards behind it. Stalls scale with the sizes, so they are
@@ -45,7 +45,7 @@ def stalls(traffic: Traffic, nbytes: Integers) -> Floats:
 
 
 @lru_cache(maxsize=2048)
-def _stalls(traffic: Traffic, proportions: bytes) -> Floats:
+def _stalls(traffic: RoundPaths, proportions: bytes) -> Floats:
     """Let the messages flow from one's end to the next's. After a few such events, the rest just drain."""
     sizes = np.frombuffer(proportions)
     capacity = traffic.capacity[traffic.queues]
@@ -62,7 +62,7 @@ def _stalls(traffic: Traffic, proportions: bytes) -> Floats:
     return np.where(ends > busy * _CLOSE, ends - busy, 0)
 
 
-def _max_min_rates(traffic: Traffic, flowing: Mask) -> Floats:
+def _max_min_rates(traffic: RoundPaths, flowing: Mask) -> Floats:
     """Weighted max-min fairness. A message's weight is the inverse of its latency, as in TCP."""
     weights = flowing / np.maximum(traffic.latency, 1e-9)
     spare = traffic.capacity[traffic.queues]

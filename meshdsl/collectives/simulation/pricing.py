@@ -14,7 +14,7 @@ import numpy as np
 from meshdsl.collectives.round_sequence import CollectiveRounds
 from meshdsl.collectives.rounds import Round, RoundLoad
 from meshdsl.collectives.simulation import link_sharing
-from meshdsl.collectives.simulation.traffic import Traffic, find_traffic
+from meshdsl.collectives.simulation.traffic import RoundPaths, find_paths
 from meshdsl.support.element_types import Floats, Integers
 from meshdsl.topology.network import Network
 
@@ -86,7 +86,7 @@ class _Clocks:
         sources, targets, nbytes, messages, rounds = load
         if not len(sources):
             return
-        traffic, began = find_traffic(self.network, sources, targets), self.ranks
+        traffic, began = find_paths(self.network, sources, targets), self.ranks
         clocks = began + rounds * traffic.sending
         flowing = np.maximum(clocks[sources], began[targets]) + rounds * traffic.latency
         ends = self._carry(traffic, flowing[traffic.messages], nbytes)
@@ -97,7 +97,7 @@ class _Clocks:
             handled = np.bincount(sources, messages, len(began)) + np.bincount(targets, messages, len(began))
             self.ranks = np.maximum(self.ranks, began + handled * self.network.overhead)
 
-    def _carry(self, traffic: Traffic, arrivals: Floats, nbytes: Integers) -> Floats:
+    def _carry(self, traffic: RoundPaths, arrivals: Floats, nbytes: Integers) -> Floats:
         """When each hop ends."""
         channels, work = traffic.channels, nbytes[traffic.messages] / traffic.capacity
         free = self.free[channels]

@@ -13,7 +13,7 @@ MOST_MESSAGES_CACHED = 4096
 
 
 @dataclass(frozen=True, eq=False)
-class Traffic:
+class RoundPaths:
     """All that does not depend on the sizes of the messages. A queue is the hops over one channel."""
 
     messages: Integers
@@ -44,18 +44,18 @@ class Traffic:
         return worst
 
 
-def find_traffic(network: Network, sources: Integers, targets: Integers) -> Traffic:
+def find_paths(network: Network, sources: Integers, targets: Integers) -> RoundPaths:
     find = _find_cached if len(sources) <= MOST_MESSAGES_CACHED else _find
     return find(network, np.asarray(sources, np.int64).tobytes(), np.asarray(targets, np.int64).tobytes())
 
 
-def _find(network: Network, source_bytes: bytes, target_bytes: bytes) -> Traffic:
+def _find(network: Network, source_bytes: bytes, target_bytes: bytes) -> RoundPaths:
     sources, targets = np.frombuffer(source_bytes, np.int64), np.frombuffer(target_bytes, np.int64)
     paths = network.paths(sources, targets)
     order = np.argsort(paths.channels, kind="stable")
     channels = paths.channels[order]
     queues = runs.heads(channels)
-    return Traffic(
+    return RoundPaths(
         messages=paths.messages[order],
         channels=channels,
         capacity=network.capacity[channels],

@@ -12,10 +12,10 @@ from meshdsl.report.figures.network_diagram import NODE, SWITCH, WRAPPING, Netwo
 from meshdsl.report.figures.style import MUTED, PALETTE, Colour, canvas, duration, heading, legend, tint
 from meshdsl.report.text import counted
 from meshdsl.topology.cluster import Cluster
-from meshdsl.topology.hardware import ANY_TYPE, Node, names_of
+from meshdsl.topology.hardware import ANY_TYPE, ComputeNode, names_of
 from meshdsl.topology.hostlist import compress
 from meshdsl.topology.units import BANDWIDTH, COMPUTE, SIZE
-from meshdsl.topology.writer import alike_nodes
+from meshdsl.topology.writer import group_nodes
 
 _NODE_COLOURS = (NODE, "#c9ebd9", "#f0d5e6", "#ddd5ee")
 _LINK_COLOURS = (PALETTE[0], PALETTE[5], PALETTE[2], PALETTE[3], PALETTE[6])
@@ -42,7 +42,7 @@ def draw(cluster: Cluster, ax: Axes | None = None) -> Figure:
 
 def _colour_nodes(cluster: Cluster) -> tuple[dict[str, Colour], Key]:
     kinds: dict[str, list[str]] = {}
-    for node, names in alike_nodes(cluster.graph):
+    for node, names in group_nodes(cluster.graph):
         kinds.setdefault(_figures(node), []).extend(names)
     if len(kinds) > len(_NODE_COLOURS):
         kinds = {f"{len(kinds)} kinds": names_of(cluster.graph, "node")}
@@ -53,7 +53,7 @@ def _colour_nodes(cluster: Cluster) -> tuple[dict[str, Colour], Key]:
     )
 
 
-def _figures(node: Node) -> str:
+def _figures(node: ComputeNode) -> str:
     element, rate = max(node.compute.items(), key=lambda each: each[1])
     return f"{COMPUTE.show(rate)}{f' {element}' * (element != ANY_TYPE)}, {SIZE.show(node.memory)}"
 

@@ -14,22 +14,22 @@ _SMALLEST_JUMP = 1.3
 
 
 @dataclass(eq=False)
-class Branch:
+class Subtree:
     """A rank, a host with several ranks, or a switch."""
 
     ranks: list[int]
-    children: list["Branch"] = field(default_factory=list)
+    children: list["Subtree"] = field(default_factory=list)
     host: str | None = None
     height: float = 0.0
     """The latency from its ranks up to it."""
     bandwidth: float = np.inf
     """Of its link to its parent."""
 
-    def descendants(self) -> list["Branch"]:
+    def descendants(self) -> list["Subtree"]:
         return [each for child in self.children for each in (*child.descendants(), child)]
 
 
-def join_hosts(hosts: list[Branch], latency: Floats, bulk: Floats) -> Branch:
+def join_hosts(hosts: list[Subtree], latency: Floats, bulk: Floats) -> Subtree:
     """The tree over the hosts, from the times between ranks of a tiny message and of a byte in bulk.
 
     Hosts share a switch if they are clearly closer to each other than to the rest: in bulk, which shows
@@ -41,10 +41,10 @@ def join_hosts(hosts: list[Branch], latency: Floats, bulk: Floats) -> Branch:
     children = [join_hosts(group, latency, bulk) for group in groups]
     across = [latency[one.ranks[0], other.ranks[0]] for one, other in combinations(children, 2)]
     ranks = [rank for child in children for rank in child.ranks]
-    return Branch(ranks, children, height=float(np.median(across)) / 2)
+    return Subtree(ranks, children, height=float(np.median(across)) / 2)
 
 
-def outward_flows(branch: Branch, hosts: list[Branch], bulk: Floats) -> list[Pair]:
+def outward_flows(branch: Subtree, hosts: list[Subtree], bulk: Floats) -> list[Pair]:
     """From each of the branch's ranks to one of the nearest outside it. Together they fill its link."""
     inside = [host.ranks[0] for host in hosts if host.ranks[0] in branch.ranks]
     outside = [host for host in hosts if host.ranks[0] not in inside]
@@ -52,7 +52,7 @@ def outward_flows(branch: Branch, hosts: list[Branch], bulk: Floats) -> list[Pai
     return list(zip(branch.ranks, cycle(rank for host in outside for rank in host.ranks)))
 
 
-def _split(hosts: list[Branch], times: Floats) -> list[list[Branch]]:
+def _split(hosts: list[Subtree], times: Floats) -> list[list[Subtree]]:
     """Single-linkage clusters, cut at the highest clear jump. There are none without such a jump."""
     graph: nx.Graph[int] = nx.Graph()
     for one, other in combinations(range(len(hosts)), 2):

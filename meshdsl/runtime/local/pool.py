@@ -31,7 +31,7 @@ _SIGNALLED = re.compile(r"(?:process rank (\d+) with PID \d+ on node \S+ exited 
 """How Open MPI's launcher reports a rank's death, and how MPICH's does."""
 
 
-class Pool:
+class RankPool:
     """Starts its ranks at once, and waits for them only when they are first needed."""
 
     def __init__(self, ranks: int) -> None:
@@ -98,7 +98,7 @@ class Pool:
         while len(by_rank) < self._ranks:
             if self._launcher.poll() is not None or time.monotonic() > deadline:
                 output = self.stop(gently=False)
-                cause = _obituary(output) or _excerpt(output)
+                cause = _death_by_signal(output) or _excerpt(output)
                 raise Error(f"{self._ranks} local ranks could not be started.\n{cause}".strip())
             for ready in wait([self._listener, *self._channels], timeout=0.1):
                 if isinstance(ready, Connection):
@@ -118,13 +118,13 @@ class Pool:
             if crash:
                 raise Error(f"Rank {crash[0]} died: {describe_signal(crash[1])}.") from None
             guess = f"Rank {rank} died: it crashed, was killed or ran out of memory.\n{_excerpt(output)}"
-            raise Error(_obituary(output, rank) or guess.strip()) from None
+            raise Error(_death_by_signal(output, rank) or guess.strip()) from None
         if reply.failure is not None:
             raise Error(f"Rank {rank} failed: {reply.failure}")
         return reply
 
 
-def _obituary(output: str, suspect: int | None = None) -> str:
+def _death_by_signal(output: str, suspect: int | None = None) -> str:
     """The launcher knows which rank died first, and of what. It ends the others at once."""
     if not (found := _SIGNALLED.search(" ".join(output.split()))):
         return ""
@@ -136,20 +136,20 @@ def _excerpt(output: str) -> str:
     return output[-2000:]
 
 
-_idle: dict[int, Pool] = {}
+_idle: dict[int, RankPool] = {}
 """By rank count, the least recently used first."""
 _lock = threading.Lock()
 
 
 @contextlib.contextmanager
-def local_ranks(ranks: int) -> Iterator[Pool]:
+def local_ranks(ranks: int) -> Iterator[RankPool]:
     """Borrow a pool. After any exception its ranks are in an unknown state, so they are ended."""
     with _lock:
         pool = _idle.pop(ranks, None)
         if pool and not pool.healthy:
             pool.stop(gently=False)
             pool = None
-        pool = pool or Pool(ranks)
+        pool = pool or RankPool(ranks)
         try:
             yield pool
         except BaseException:

@@ -16,7 +16,7 @@ from meshdsl.runtime.executable import Executable
 from meshdsl.runtime.loader import linker
 from meshdsl.runtime.local.crashes import record_crash
 from meshdsl.runtime.local.protocol import Reply, Request, receive_request, shared_arrays, with_regions
-from meshdsl.runtime.mpi.joining import stop_guarding
+from meshdsl.runtime.mpi.init_guard import stop_guarding
 from meshdsl.runtime.mpi.world import unlink_shared_memory, world
 from meshdsl.runtime.profiling.timing import Timing, time_calls
 

@@ -16,8 +16,8 @@ from typing import TYPE_CHECKING, NoReturn
 import numpy as np
 
 from meshdsl.runtime.mpi import failure_hooks
-from meshdsl.runtime.mpi.departures import Board, StepFolder, board
 from meshdsl.runtime.mpi.detect import current_launch
+from meshdsl.runtime.mpi.exit_notices import NoticeStore, SlurmStepFolder, notice_store
 from meshdsl.runtime.mpi.slurm import cancel_step_on_death
 from meshdsl.runtime.mpi.world import abort, world
 
@@ -29,14 +29,14 @@ _LEAVE_SECONDS = 0.002
 _FORM_SECONDS = 0.0001
 
 
-class Attendance:
+class CallCounter:
     def step(self) -> None:
         """A rank calls this just before it starts one."""
 
 
-def attend(comm: MPI.Intracomm) -> Attendance:
+def count_collective_call(comm: MPI.Intracomm) -> CallCounter:
     """Count a step that all of these ranks are about to take."""
-    ring = watch().ring(comm) if comm.size > 1 else Attendance()
+    ring = watchdog().ring(comm) if comm.size > 1 else CallCounter()
     ring.step()
     return ring
 
@@ -45,7 +45,7 @@ def _report_absence(rank: int) -> NoReturn:
     abort(f"rank {rank} has ended, without a call that all ranks must make together")
 
 
-def _check_notice(notices: Board, rank: int) -> None:
+def _check_notice(notices: NoticeStore, rank: int) -> None:
     if status := notices.status_of(rank):
         abort(f"it exited with status {status}", rank=rank, status=status)
     if status == 0:
@@ -54,7 +54,9 @@ def _check_notice(notices: Board, rank: int) -> None:
 
 def _duplicate(comm: MPI.Intracomm, neighbour: int) -> MPI.Intracomm:
     """Aborts if the neighbour has left, and so never will."""
-    if isinstance(notices := board(), StepFolder):  # Slurm lets a rank end, and a message to it is fatal.
+    if isinstance(
+        notices := notice_store(), SlurmStepFolder
+    ):  # Slurm lets a rank end, and a message to it is fatal.
         _check_notice(notices, neighbour)
     private, request = comm.Idup()
     next_look = time.monotonic() + _WATCH_SECONDS
@@ -66,7 +68,7 @@ def _duplicate(comm: MPI.Intracomm, neighbour: int) -> MPI.Intracomm:
     return private
 
 
-class _Ring(Attendance):
+class _Ring(CallCounter):
     def __init__(self, comm: MPI.Intracomm, members: tuple[int, ...]) -> None:
         self._neighbour = members[comm.rank - 1]
         self._comm = _duplicate(comm, self._neighbour)
@@ -101,7 +103,7 @@ class _LockstepRing(_Ring):
         self._listen()
 
 
-class _Watch:
+class _Watchdog:
     def __init__(self) -> None:
         from mpi4py import MPI
 
@@ -144,10 +146,10 @@ class _Watch:
         for ring in self._rings.values():
             ring.tell_count()
         if all(len(members) < self._everyone.size for members in self._rings):
-            board().post(self._everyone.rank, failure_hooks.status)
+            notice_store().post(self._everyone.rank, failure_hooks.status)
         while not self._all_have_left():
             time.sleep(_LEAVE_SECONDS)
         self._dismiss_sentinel()
 
 
-watch = cache(_Watch)
+watchdog = cache(_Watchdog)

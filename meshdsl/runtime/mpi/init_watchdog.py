@@ -8,8 +8,8 @@ import time
 from contextlib import suppress
 
 from meshdsl.runtime.mpi import procfs
-from meshdsl.runtime.mpi.departures import StepFolder
 from meshdsl.runtime.mpi.detect import Launch, own_task
+from meshdsl.runtime.mpi.exit_notices import SlurmStepFolder
 from meshdsl.runtime.mpi.slurm import cancel_step
 
 _POLL_SECONDS = 0.5
@@ -41,7 +41,7 @@ class _Siblings:
 def _wait_for_absentee(launch: Launch) -> str:
     siblings = _Siblings(launch)
     while not siblings.lack_one():
-        if launch.is_srun and (rank := StepFolder(launch).absentee()) is not None:
+        if launch.is_srun and (rank := SlurmStepFolder(launch).absentee()) is not None:
             return f"rank {rank}"
         time.sleep(_POLL_SECONDS)
     return f"a rank on {os.uname().nodename}"

@@ -6,15 +6,15 @@ from typing import Any
 
 from meshdsl.errors import Error, caller
 from meshdsl.sharding.grid import Grid
-from meshdsl.sharding.notations.owners import check_on_all_ranks, check_same_owners
-from meshdsl.sharding.notations.pattern import ShardingSpec, check_dimensions, chunked, given_mesh
+from meshdsl.sharding.notations.regridding import check_on_all_ranks, check_same_owners
 from meshdsl.sharding.notations.scanner import Scanner
+from meshdsl.sharding.notations.spec import ShardingSpec, ceil_cut, check_dimensions, given_mesh
 from meshdsl.sharding.sharding import Sharding
 from meshdsl.support.imports import require
 
 
 @dataclass(frozen=True)
-class Placements(ShardingSpec):
+class PlacementsSpec(ShardingSpec):
     dims: tuple[int | None, ...]
     """For each axis of the mesh, the dimension that it splits. A negative one counts from the end."""
 
@@ -40,11 +40,11 @@ class Placements(ShardingSpec):
             axes = tuple(
                 axis for axis, dim in zip(grid.axes, self.dims, strict=True) if dim in (at, at - len(shape))
             )
-            cuts.append(chunked(axes, extent, *(grid.axes[axis] for axis in axes)))
+            cuts.append(ceil_cut(axes, extent, *(grid.axes[axis] for axis in axes)))
         return Sharding(grid, shape, tuple(cuts))
 
 
-def parse(placements: object) -> Placements:
+def parse(placements: object) -> PlacementsSpec:
     """From placements or their text. PyTorch's objects are read as they print, so it need not be imported."""
     if isinstance(placements, Iterable) and not isinstance(placements, str):
         placements = f"[{', '.join(each if isinstance(each, str) else repr(each) for each in placements)}]"
@@ -52,13 +52,13 @@ def parse(placements: object) -> Placements:
     opening, closing = "()" if scanner.sees("(") else "[]"
     dims = scanner.items(opening, lambda: _placement(scanner), closing)
     scanner.end()
-    return Placements(tuple(dims))
+    return PlacementsSpec(tuple(dims))
 
 
 def write(sharding: Sharding) -> tuple[Any, ...]:
     check_on_all_ranks(sharding, "DTensor")
     split = {axis: dim for dim, cut in enumerate(sharding.cuts) if cut for axis in cut.axes}
-    pattern = Placements(tuple(map(split.get, sharding.grid.axes)))
+    pattern = PlacementsSpec(tuple(map(split.get, sharding.grid.axes)))
     check_same_owners(sharding, pattern.fit(sharding.grid, sharding.shape), "DTensor")
     tensor = require("torch.distributed.tensor", "torch")
     return tuple(tensor.Replicate() if dim is None else tensor.Shard(dim) for dim in pattern.dims)

@@ -15,18 +15,18 @@ from meshdsl.sharding.notations.mesh_axes import (
     sized_axes,
     with_replicated_axes,
 )
-from meshdsl.sharding.notations.named import Axis, Named
-from meshdsl.sharding.notations.owners import Devices, check_on_all_ranks, check_same_owners
-from meshdsl.sharding.notations.pattern import ShardingSpec, check_dimensions, chunked
+from meshdsl.sharding.notations.named import AxisRef, NamedSpec
+from meshdsl.sharding.notations.regridding import DeviceGrid, check_on_all_ranks, check_same_owners
 from meshdsl.sharding.notations.scanner import Scanner, check_devices, device_count
-from meshdsl.sharding.notations.whole import Whole
+from meshdsl.sharding.notations.spec import ShardingSpec, ceil_cut, check_dimensions
+from meshdsl.sharding.notations.unsharded import UnshardedSpec
 from meshdsl.sharding.sharding import Sharding
 
 _KINDS = '"replicated", "unknown", "maximal device=", "devices=" or "mesh"'
 
 
 @dataclass(frozen=True)
-class Tiled(ShardingSpec):
+class TiledSpec(ShardingSpec):
     tiles: tuple[int, ...]
     """How many pieces each dimension has."""
     devices: tuple[int, ...]
@@ -44,10 +44,10 @@ class Tiled(ShardingSpec):
         if (replicas := len(self.devices) // device_count(self.tiles)) > 1 or not axes:
             axes["replicas"] = replicas
         cuts = tuple(
-            chunked((f"dim{at}",), extent, count) if count > 1 else None
+            ceil_cut((f"dim{at}",), extent, count) if count > 1 else None
             for at, (extent, count) in enumerate(zip(shape, self.tiles, strict=True))
         )
-        return Sharding(Devices(axes, np.array(self.devices)), shape, cuts)
+        return Sharding(DeviceGrid(axes, np.array(self.devices)), shape, cuts)
 
 
 def parse(text: object) -> ShardingSpec | tuple[ShardingSpec, ...]:
@@ -76,7 +76,7 @@ def write(sharding: Sharding) -> str:
             starts, stops = cut.pieces(0, sharding.shape[dim])
             devices = devices.take(np.lexsort((starts, starts == stops)), dim)
     listed = tuple(devices.ravel().tolist())
-    check_same_owners(sharding, Tiled(tiles, listed).fit(None, sharding.shape), "HLO")
+    check_same_owners(sharding, TiledSpec(tiles, listed).fit(None, sharding.shape), "HLO")
     counts, tail = (devices.shape, " last_tile_dim_replicate") if devices.shape[-1] > 1 else (tiles, "")
     return f"{{devices=[{','.join(map(str, counts))}]{','.join(map(str, listed))}{tail}}}"
 
@@ -117,32 +117,32 @@ def _numbered(scanner: Scanner) -> ShardingSpec:
         parts[name] = readers[name]()
     match sorted(parts.keys() - {"shard_as", "shard_like", "metadata"}):
         case ["replicated"]:
-            return Whole()
+            return UnshardedSpec()
         case ["unknown"]:
-            return Whole(open=True, group=parts.get("shard_as"))
+            return UnshardedSpec(open=True, group=parts.get("shard_as"))
         case ["device", "maximal"]:
             scanner.count_devices([parts["device"] + 1])
-            return Whole(parts["device"])
+            return UnshardedSpec(parts["device"])
         case ["devices"]:
-            return cast(Tiled, parts["devices"])
+            return cast(TiledSpec, parts["devices"])
         case ["devices", "last_tile_dim_replicate" | "last_tile_dims" as replicas]:
-            tiled: Tiled = parts["devices"]
+            tiled: TiledSpec = parts["devices"]
             if parts[replicas] > len(tiled.tiles):
                 raise scanner.error("a tile dimension for each kind of replica")
             return replace(tiled, tiles=tiled.tiles[: len(tiled.tiles) - parts[replicas]])
     raise scanner.error(f"one of {_KINDS}")
 
 
-def _tiled(scanner: Scanner) -> Tiled:
+def _tiled(scanner: Scanner) -> TiledSpec:
     tiles = scanner.items("[", scanner.number, "]")
     count = scanner.count_devices(tiles)
     devices = _iota(scanner) if scanner.take("<=") else _listed(scanner)
     check_devices(devices, count)
-    return Tiled(tuple(tiles), tuple(devices))
+    return TiledSpec(tuple(tiles), tuple(devices))
 
 
 def _named(scanner: Scanner) -> ShardingSpec:
-    mesh, pattern = _mesh(scanner), Named(())
+    mesh, pattern = _mesh(scanner), NamedSpec(())
     if mesh.axes or not mesh.devices:
         _refuse_unshared(scanner)
         pattern = pattern if scanner.take("replicated") else dimensions(scanner)
@@ -156,7 +156,8 @@ def _named(scanner: Scanner) -> ShardingSpec:
     # An axis can also be given by its position.
     names = {str(at): name for at, (name, _) in enumerate(mesh.axes)} | {name: name for name, _ in mesh.axes}
     dims = tuple(
-        tuple(Axis(names.get(name, name), before, size) for name, before, size in dim) for dim in pattern.dims
+        tuple(AxisRef(names.get(name, name), before, size) for name, before, size in dim)
+        for dim in pattern.dims
     )
     # Without dimensions it replicates a tensor of any shape.
     return on_mesh(scanner, replace(pattern, dims=dims, padded=not dims), mesh)

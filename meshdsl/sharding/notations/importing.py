@@ -8,8 +8,8 @@ from typing import Any, TypeAlias
 from meshdsl.errors import Error, caller
 from meshdsl.sharding.boxes import Box
 from meshdsl.sharding.grid import Grid
-from meshdsl.sharding.notations.owners import carried, onto
-from meshdsl.sharding.notations.pattern import ShardingSpec
+from meshdsl.sharding.notations.regridding import regrid, try_regrid
+from meshdsl.sharding.notations.spec import ShardingSpec
 from meshdsl.sharding.sharding import Sharding
 from meshdsl.support import limits
 
@@ -17,7 +17,7 @@ _LARGEST_EXTENT = 2**62
 
 
 @dataclass(frozen=True)
-class Unfitted:
+class UnboundSharding:
     """An imported sharding that lacks its shape or its mesh. `mesh.shard` supplies them."""
 
     pattern: ShardingSpec
@@ -49,7 +49,7 @@ class Unfitted:
         return self.example().to_dtensor()
 
 
-Imported: TypeAlias = Sharding | Unfitted
+Imported: TypeAlias = Sharding | UnboundSharding
 
 
 def imported(pattern: ShardingSpec | tuple[ShardingSpec, ...], mesh: object, shape: object) -> Any:
@@ -64,9 +64,9 @@ def imported(pattern: ShardingSpec | tuple[ShardingSpec, ...], mesh: object, sha
             raise Error(f"this is a tuple of {len(pattern)} shardings. Give a shape for each.", caller())
         return tuple(imported(each, mesh, its) for each, its in zip(pattern, shapes, strict=True))
     if mesh is None and pattern.needs_mesh:
-        return Unfitted(pattern)
+        return UnboundSharding(pattern)
     if shape is None:
-        unfitted = Unfitted(pattern, mesh)
+        unfitted = UnboundSharding(pattern, mesh)
         unfitted.example()  # Refuse now what fits no tensor.
         return unfitted
     return _fitted(pattern, mesh, _extents(shape))
@@ -77,7 +77,11 @@ def _fitted(pattern: ShardingSpec, mesh: Grid | None, shape: tuple[int, ...]) ->
     if mesh is None:
         return sharding
     # Devices in an order that the mesh's axes don't give still have boxes, and can be exported.
-    return (carried(sharding, mesh) or sharding) if sharding.grid.size == mesh.size else onto(sharding, mesh)
+    return (
+        (try_regrid(sharding, mesh) or sharding)
+        if sharding.grid.size == mesh.size
+        else regrid(sharding, mesh)
+    )
 
 
 def _extents(shape: object) -> tuple[int, ...]:

@@ -5,10 +5,10 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from meshdsl.errors import Error, caller
-from meshdsl.sharding.notations.named import Axis, Named
-from meshdsl.sharding.notations.pattern import ShardingSpec
+from meshdsl.sharding.notations.named import AxisRef, NamedSpec
 from meshdsl.sharding.notations.scanner import STRING, Scanner, device_count
-from meshdsl.sharding.notations.whole import Whole
+from meshdsl.sharding.notations.spec import ShardingSpec
+from meshdsl.sharding.notations.unsharded import UnshardedSpec
 
 _ESCAPES = {b"n": b"\n", b"t": b"\t"}
 
@@ -32,45 +32,45 @@ def sized_axes(scanner: Scanner) -> tuple[tuple[str, int], ...]:
     return tuple(axes)
 
 
-def dimensions(scanner: Scanner) -> Named:
-    def dimension() -> list[Axis | None]:
+def dimensions(scanner: Scanner) -> NamedSpec:
+    def dimension() -> list[AxisRef | None]:
         entries = scanner.items("{", lambda: None if scanner.take("?") else _axis(scanner), "}")
         if scanner.take("p"):  # A priority orders propagation, and every sharding here is met.
             scanner.number()
         return entries
 
     dims = scanner.items("[", dimension, "]")
-    return Named(
+    return NamedSpec(
         tuple(tuple(filter(None, dim)) for dim in dims),
         tuple(at for at, dim in enumerate(dims) if None in dim),
     )
 
 
-def with_replicated_axes(scanner: Scanner, pattern: Named) -> Named:
+def with_replicated_axes(scanner: Scanner, pattern: NamedSpec) -> NamedSpec:
     """The planner could split an open dimension along any axis, so these close them."""
     scanner.expect("replicated", "=")
     return replace(pattern, open=()) if scanner.items("{", lambda: _axis(scanner), "}") else pattern
 
 
-def on_mesh(scanner: Scanner, pattern: Named, mesh: MeshLayout) -> ShardingSpec:
+def on_mesh(scanner: Scanner, pattern: NamedSpec, mesh: MeshLayout) -> ShardingSpec:
     scanner.count_devices([size for _, size in mesh.axes] or [max(mesh.devices, default=0) + 1])
     if mesh.axes:
         return replace(pattern, mesh=mesh.axes, devices=mesh.devices)
     if any(pattern.dims):
         raise Error("this sharding names axes, but its mesh has none. Give the mesh those axes.", caller())
-    return Whole(
+    return UnshardedSpec(
         min(mesh.devices, default=None), open=bool(pattern.open) and len(pattern.open) == len(pattern.dims)
     )
 
 
-def _axis(scanner: Scanner) -> Axis:
+def _axis(scanner: Scanner) -> AxisRef:
     name = _name(scanner)
     if not scanner.take(":"):
-        return Axis(name)
+        return AxisRef(name)
     scanner.expect("(")
     before = scanner.number()
     scanner.expect(")")
-    return Axis(name, before, scanner.number())
+    return AxisRef(name, before, scanner.number())
 
 
 def _name(scanner: Scanner) -> str:

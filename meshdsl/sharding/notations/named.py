@@ -9,12 +9,12 @@ import numpy as np
 
 from meshdsl.errors import Error, caller, suggest
 from meshdsl.sharding.grid import Grid
-from meshdsl.sharding.notations.owners import Devices, check_on_all_ranks, check_same_owners, row_major
-from meshdsl.sharding.notations.pattern import ShardingSpec, check_dimensions, chunked, given_mesh
+from meshdsl.sharding.notations.regridding import DeviceGrid, check_on_all_ranks, check_same_owners, row_major
+from meshdsl.sharding.notations.spec import ShardingSpec, ceil_cut, check_dimensions, given_mesh
 from meshdsl.sharding.sharding import Sharding
 
 
-class Axis(NamedTuple):
+class AxisRef(NamedTuple):
     """An axis, or the factor `size` of one, which follows factors whose product is `before`."""
 
     name: str
@@ -23,8 +23,8 @@ class Axis(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Named(ShardingSpec):
-    dims: tuple[tuple[Axis, ...], ...]
+class NamedSpec(ShardingSpec):
+    dims: tuple[tuple[AxisRef, ...], ...]
     open: tuple[int, ...] = ()
     padded: bool = False
     """Further dimensions are whole."""
@@ -48,7 +48,7 @@ class Named(ShardingSpec):
         if len({name for dim in dims for name in dim}) < sum(map(len, dims)):
             raise Error("this sharding names an axis twice. An axis can split only one dimension.", caller())
         dims += [()] * (len(shape) - len(dims))
-        cuts = (chunked(axes, extent, grid.extent(axes)) for axes, extent in zip(dims, shape, strict=True))
+        cuts = (ceil_cut(axes, extent, grid.extent(axes)) for axes, extent in zip(dims, shape, strict=True))
         return Sharding(grid, shape, tuple(cuts), open=self.open)
 
     def _source(self, grid: Grid | None) -> Grid:
@@ -63,23 +63,23 @@ class Named(ShardingSpec):
                 caller(),
             )
         if self.devices:
-            return Devices(axes, np.array(self.devices))
+            return DeviceGrid(axes, np.array(self.devices))
         if grid and grid.axes == axes:
             return grid
         # Axes of other names go by their places, and all of a program's shardings must agree on that.
-        return Devices(axes, grid.ranks.ravel()) if grid else row_major(axes)
+        return DeviceGrid(axes, grid.ranks.ravel()) if grid else row_major(axes)
 
 
-def named(sharding: Sharding, notation: str) -> Named:
+def named(sharding: Sharding, notation: str) -> NamedSpec:
     """The pattern that gives this sharding again."""
     check_on_all_ranks(sharding, notation)
-    dims = tuple(tuple(map(Axis, cut.axes if cut else ())) for cut in sharding.cuts)
-    pattern = Named(dims, sharding.open)
+    dims = tuple(tuple(map(AxisRef, cut.axes if cut else ())) for cut in sharding.cuts)
+    pattern = NamedSpec(dims, sharding.open)
     check_same_owners(sharding, pattern.fit(sharding.grid, sharding.shape), notation)
     return pattern
 
 
-def _factored(grid: Grid, used: list[Axis]) -> tuple[Grid, dict[Axis, list[str]]]:
+def _factored(grid: Grid, used: list[AxisRef]) -> tuple[Grid, dict[AxisRef, list[str]]]:
     """The grid with each sub-axis as an axis of its own, and the axes that each of the used ones became."""
     spans = {}
     for axis in used:
@@ -87,7 +87,7 @@ def _factored(grid: Grid, used: list[Axis]) -> tuple[Grid, dict[Axis, list[str]]
             raise Error(f'the mesh has no axis "{axis.name}". {suggest(axis.name, grid.axes)}', caller())
         spans[axis] = (axis.before, grid.axes[axis.name] if axis.size is None else axis.before * axis.size)
     axes: dict[str, int] = {}
-    factors: dict[Axis, list[str]] = {axis: [] for axis in used}
+    factors: dict[AxisRef, list[str]] = {axis: [] for axis in used}
     for name, size in grid.axes.items():
         mine = {axis: span for axis, span in spans.items() if axis.name == name}
         bounds = sorted({1, size, *(end for span in mine.values() for end in span)})
@@ -104,4 +104,4 @@ def _factored(grid: Grid, used: list[Axis]) -> tuple[Grid, dict[Axis, list[str]]
                 factors[axis] += [part] * (begin <= low and high <= end)
     if math.prod(axes.values()) != grid.size:
         raise Error("an axis is named like a sub-axis of another. Rename it.", caller())
-    return (grid if axes == grid.axes else Devices(axes, grid.ranks.ravel())), factors
+    return (grid if axes == grid.axes else DeviceGrid(axes, grid.ranks.ravel())), factors

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from meshdsl.errors import Error, caller
-from meshdsl.sharding.notations.named import Axis, Named, named
+from meshdsl.sharding.notations.named import AxisRef, NamedSpec, named
 from meshdsl.sharding.notations.scanner import STRING, Scanner
 from meshdsl.sharding.sharding import Sharding
 from meshdsl.support.imports import require
@@ -13,7 +13,7 @@ from meshdsl.support.imports import require
 _EXAMPLE = "PartitionSpec('x', None, ('y', 'z'))"
 
 
-def parse(spec: Any) -> Named:
+def parse(spec: Any) -> NamedSpec:
     """From a spec, its text, a tuple of its entries, or a `NamedSharding`."""
     mesh = None
     if hasattr(spec, "spec") and hasattr(spec, "mesh"):
@@ -25,7 +25,7 @@ def parse(spec: Any) -> Named:
     entries = _read(spec) if isinstance(spec, str) else list(spec)
     open_dims = tuple(at for at, entry in enumerate(entries) if _is_unconstrained(entry))
     dims = tuple(() if at in open_dims else _axes(entry) for at, entry in enumerate(entries))
-    return Named(dims, open_dims, padded=True, mesh=mesh)
+    return NamedSpec(dims, open_dims, padded=True, mesh=mesh)
 
 
 def write(sharding: Sharding) -> Any:
@@ -43,13 +43,13 @@ def _is_unconstrained(entry: object) -> bool:
     return entry is ... or repr(entry) in ("UNCONSTRAINED", "md.AUTO")
 
 
-def _axes(entry: object) -> tuple[Axis, ...]:
+def _axes(entry: object) -> tuple[AxisRef, ...]:
     names = () if entry is None else entry if isinstance(entry, tuple | list) else (entry,)
     if not all(isinstance(name, str) for name in names):
         raise Error(
             f"{entry!r} names no axis. Give None, a name, a tuple of names or UNCONSTRAINED.", caller()
         )
-    return tuple(map(Axis, names))
+    return tuple(map(AxisRef, names))
 
 
 def _read(text: str) -> list[object]:

@@ -15,9 +15,9 @@ from meshdsl.sharding.notations.mesh_axes import (
     with_replicated_axes,
 )
 from meshdsl.sharding.notations.named import named
-from meshdsl.sharding.notations.owners import is_row_major
-from meshdsl.sharding.notations.pattern import ShardingSpec
+from meshdsl.sharding.notations.regridding import is_row_major
 from meshdsl.sharding.notations.scanner import STRING, Scanner, check_devices, device_count
+from meshdsl.sharding.notations.spec import ShardingSpec
 from meshdsl.sharding.sharding import Sharding
 
 SYMBOL = rf"@(?:[\w$.\-]+|{STRING})"

@@ -19,7 +19,7 @@ def from_slurm(text: str, file: str, assumed: Assumed) -> Sections:
     kind = ""
     units: list[slurm.Switch] = []
     sizes: list[int] = []
-    mentions = hostlist.Mentions()
+    mentions = hostlist.HostListExpander()
     for line, location in lines(text, file):
         keys = _settings(line, location)
         if written := keys.get("BlockSizes") or keys.get("BlockSize"):

@@ -5,9 +5,9 @@ from itertools import product
 
 from meshdsl.errors import Error, Location, suggest
 from meshdsl.topology import hostlist
-from meshdsl.topology.document import Value, parse_yaml
 from meshdsl.topology.importers import slurm
 from meshdsl.topology.importers.common import Assumed, Sections
+from meshdsl.topology.yaml_values import YamlValue, parse_yaml
 
 _PLUGINS = ("tree", "block", "ring", "torus3d")
 
@@ -35,7 +35,7 @@ def from_slurm_yaml(text: str, file: str, assumed: Assumed) -> Sections:
     return slurm.toruses(list(map(_torus, body.fields(["toruses"])["toruses"].items())), file, assumed)
 
 
-def _chosen(root: Value, name: str | None) -> dict[str, Value]:
+def _chosen(root: YamlValue, name: str | None) -> dict[str, YamlValue]:
     """Without a name, the one that Slurm takes: the first default, or else the first."""
     entries = [each.fields(["topology"], ["cluster_default", "flat", *_PLUGINS]) for each in root.items()]
     if name is None:
@@ -49,7 +49,7 @@ def _chosen(root: Value, name: str | None) -> dict[str, Value]:
     return found[0]
 
 
-def _unit(entry: Value, key: str, *others: str) -> slurm.Switch:
+def _unit(entry: YamlValue, key: str, *others: str) -> slurm.Switch:
     fields = entry.fields([key], ["nodes", *others])
     name = hostlist.check_name(fields[key].text(), entry.location)
     nodes, children = _names(fields, "nodes"), _names(fields, "children")
@@ -58,11 +58,11 @@ def _unit(entry: Value, key: str, *others: str) -> slurm.Switch:
     return slurm.Switch(name, nodes, children, entry.location)
 
 
-def _names(fields: dict[str, Value], key: str) -> list[str]:
+def _names(fields: dict[str, YamlValue], key: str) -> list[str]:
     return fields[key].names() if key in fields and not fields[key].is_empty else []
 
 
-def _torus(entry: Value) -> slurm.Torus:
+def _torus(entry: YamlValue) -> slurm.Torus:
     fields = entry.fields(["name", "dims"], ["nodes", "regions", "placements"])
     shape = _point(fields["dims"], 1)
     regions = fields["regions"].items() if "regions" in fields else []
@@ -83,7 +83,7 @@ def _torus(entry: Value) -> slurm.Torus:
     return slurm.Torus(shape, places, entry.location)
 
 
-def _point(value: Value, least: int) -> slurm.Point:
+def _point(value: YamlValue, least: int) -> slurm.Point:
     """Row-major, since x varies fastest."""
     fields = value.fields(["x", "y", "z"])
     return tuple(0 if not least and fields[axis].text() == "0" else fields[axis].count() for axis in "zyx")

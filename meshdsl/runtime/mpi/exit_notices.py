@@ -18,16 +18,16 @@ from meshdsl.runtime.mpi.detect import Launch, current_launch
 _KEPT_SECONDS = 30 * 24 * 3600
 
 
-class Board(Protocol):
+class NoticeStore(Protocol):
     def post(self, rank: int, status: int) -> None: ...
 
     def status_of(self, rank: int) -> int | None:
         """`None` unless the rank has ended."""
 
 
-def board() -> Board:
+def notice_store() -> NoticeStore:
     launch = current_launch()
-    return StepFolder(launch) if launch and launch.is_srun else _NameService()
+    return SlurmStepFolder(launch) if launch and launch.is_srun else _NameService()
 
 
 class _NameService:
@@ -67,7 +67,7 @@ def _ignoring_errors() -> Iterator[None]:
             comm.Set_errhandler(handler)
 
 
-class StepFolder:
+class SlurmStepFolder:
     """Slurm's PMIx has no name service, but its nodes share the home folder. A notice is a symbolic link."""
 
     def __init__(self, launch: Launch) -> None:

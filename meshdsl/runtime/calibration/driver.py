@@ -10,8 +10,8 @@ import numpy as np
 from tqdm import tqdm
 
 from meshdsl.runtime.calibration import messages, processors
-from meshdsl.runtime.calibration.description import Ranks, describe
-from meshdsl.runtime.calibration.tree import Branch, join_hosts, outward_flows
+from meshdsl.runtime.calibration.to_topology import RankMeasurements, describe
+from meshdsl.runtime.calibration.tree import Subtree, join_hosts, outward_flows
 from meshdsl.support.element_types import Floats
 from meshdsl.topology.cluster import Cluster
 
@@ -25,12 +25,12 @@ def calibrate(comm: MPI.Intracomm, *, progress: bool = True) -> Cluster:
     """All ranks must call this together, and all get the same topology. Rank 0 shows the progress."""
     private = comm.Dup()
     try:
-        return _Survey(private, progress and comm.rank == 0).cluster()
+        return _Calibration(private, progress and comm.rank == 0).cluster()
     finally:
         private.Free()
 
 
-class _Survey:
+class _Calibration:
     def __init__(self, comm: MPI.Intracomm, progress: bool) -> None:
         self._comm, self._progress = comm, progress
         self._hosts = _find_hosts(comm)
@@ -43,7 +43,7 @@ class _Survey:
         sizes = self._shown("all-reduce", messages.ALL_REDUCE_SIZES if self._comm.size > 1 else [])
         return describe(ranks, root, messages.all_reduce_times(self._comm, sizes))
 
-    def _measure_ranks(self) -> Ranks:
+    def _measure_ranks(self) -> RankMeasurements:
         comm, figures = self._comm, []
         rates = [partial(processors.compute_rate, element) for element in processors.ELEMENTS]
         measures: list[Callable[[], float]] = [*rates, processors.memory_bandwidth]
@@ -51,14 +51,14 @@ class _Survey:
             comm.Barrier()
             figures.append(np.array(comm.allgather(measure())))
         sharers = next(len(host.ranks) for host in self._hosts if comm.rank in host.ranks)
-        return Ranks(
+        return RankMeasurements(
             compute=dict(zip(processors.ELEMENTS, figures, strict=False)),
             memory=np.array(comm.allgather(processors.host_memory() / sharers)),
             memory_bandwidth=figures[-1],
             overhead=messages.overheads(comm) if comm.size > 1 else np.zeros(1),
         )
 
-    def _measure_within(self, host: Branch, overhead: Floats) -> None:
+    def _measure_within(self, host: Subtree, overhead: Floats) -> None:
         ring = list(zip(host.ranks, np.roll(host.ranks, -1).tolist(), strict=True))
         (seconds,) = messages.latencies(self._comm, ring[:1])
         host.height = max(seconds - overhead[list(ring[0])].sum(), 0.0) / 2
@@ -66,7 +66,7 @@ class _Survey:
         for rank in host.children:
             rank.bandwidth = bandwidth
 
-    def _measure_between(self, overhead: Floats) -> Branch:
+    def _measure_between(self, overhead: Floats) -> Subtree:
         latency, bulk = np.zeros((2, self._comm.size, self._comm.size))
         rounds = list(messages.tournament([host.ranks[0] for host in self._hosts]))
         for pairs in self._shown("between hosts", rounds):
@@ -85,7 +85,7 @@ class _Survey:
         return tqdm(steps, desc=f"{stage:<13}", unit="step", disable=not (self._progress and steps))
 
 
-def _find_hosts(comm: MPI.Intracomm) -> list[Branch]:
+def _find_hosts(comm: MPI.Intracomm) -> list[Subtree]:
     """The groups of ranks that share memory."""
     from mpi4py import MPI
 
@@ -94,6 +94,6 @@ def _find_hosts(comm: MPI.Intracomm) -> list[Branch]:
     names = dict(comm.allgather((tuple(shared.allgather(comm.rank)), MPI.Get_processor_name())))
     shared.Free()
     return [
-        Branch(list(ranks), [Branch([rank]) for rank in ranks] if len(ranks) > 1 else [], name or "unnamed")
+        Subtree(list(ranks), [Subtree([rank]) for rank in ranks] if len(ranks) > 1 else [], name or "unnamed")
         for ranks, name in names.items()
     ]

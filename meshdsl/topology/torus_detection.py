@@ -8,12 +8,12 @@ from itertools import product
 import numpy as np
 
 from meshdsl.support.element_types import Integers
-from meshdsl.topology.hardware import Graph
+from meshdsl.topology.hardware import TopologyGraph
 
 _MOST_LOST_AT_AN_END = 4
 
 
-def find_grid(graph: Graph) -> tuple[list[int], dict[str, Integers]] | None:
+def find_grid(graph: TopologyGraph) -> tuple[list[int], dict[str, Integers]] | None:
     """Its shape of two axes or more, and each name's position, if every link runs along one axis."""
     for places, lost in product(_numberings(graph), range(_MOST_LOST_AT_AN_END)):
         low, high = np.sort([(places[one], places[other]) for one, other in graph.edges]).T
@@ -24,7 +24,7 @@ def find_grid(graph: Graph) -> tuple[list[int], dict[str, Integers]] | None:
     return None
 
 
-def _numberings(graph: Graph) -> Iterator[dict[str, int]]:
+def _numberings(graph: TopologyGraph) -> Iterator[dict[str, int]]:
     """Row-major places: file order, or else the numbers in the names, which have gaps for lost nodes."""
     yield {name: index for index, name in enumerate(graph)}
     numbers = {name: int(found[0]) for name in graph if (found := re.search(r"\d{1,9}$", name))}

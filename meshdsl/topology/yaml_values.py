@@ -20,12 +20,12 @@ _TRUTH = {"true": True, "yes": True, "on": True, "false": False, "no": False, "o
 
 
 @dataclass(frozen=True)
-class Value:
+class YamlValue:
     node: yaml.Node
     file: str
     label: str
     """What messages call this value."""
-    mentions: hostlist.Mentions
+    mentions: hostlist.HostListExpander
 
     @property
     def location(self) -> Location:
@@ -57,7 +57,7 @@ class Value:
             raise Error(f'{self.label} is "{self.text()}". Write true or false.', self.location)
         return _TRUTH[self.text().lower()]
 
-    def items(self) -> list["Value"]:
+    def items(self) -> list["YamlValue"]:
         """The entries of a list. A lone value is a list of one, and no value is a list of none."""
         if isinstance(self.node, yaml.SequenceNode):
             return [self._part(node, f"An entry of {self.label}") for node in self.node.value]
@@ -72,7 +72,7 @@ class Value:
                 raise Error(f"{self.label} is over the limit of {limits.NAMES:,} names.", self.location)
         return names
 
-    def fields(self, required: Collection[str], optional: Collection[str] = ()) -> dict[str, "Value"]:
+    def fields(self, required: Collection[str], optional: Collection[str] = ()) -> dict[str, "YamlValue"]:
         """The values of a mapping by key. Keys that start with `x-` are free to hold anchors or notes."""
         fields = {}
         for name, (key, node) in self._entries(set()).items():
@@ -86,10 +86,10 @@ class Value:
             raise Error(f'{self.label} has no "{missing[0]}". Add that key.', self.location)
         return fields
 
-    def _part(self, node: yaml.Node, label: str) -> "Value":
+    def _part(self, node: yaml.Node, label: str) -> "YamlValue":
         return replace(self, node=node, label=label)
 
-    def _entries(self, merged: set[yaml.Node]) -> dict[str, tuple["Value", yaml.Node]]:
+    def _entries(self, merged: set[yaml.Node]) -> dict[str, tuple["YamlValue", yaml.Node]]:
         if not self.is_mapping:
             raise Error(f'{self.label} must be a mapping. Write it as "key: value" lines.', self.location)
         if self.node in merged:
@@ -97,7 +97,7 @@ class Value:
         merged.add(self.node)
         if len(merged) > limits.NESTING:
             raise Error(f"More than {limits.NESTING} mappings are merged, which is the limit.", self.location)
-        entries: dict[str, tuple[Value, yaml.Node]] = {}
+        entries: dict[str, tuple[YamlValue, yaml.Node]] = {}
         for key_node, node in self.node.value:
             key = self._part(key_node, "A key")
             if key.text() in entries:
@@ -110,7 +110,7 @@ class Value:
         return entries
 
 
-def parse_yaml(text: str, file: str) -> Value:
+def parse_yaml(text: str, file: str) -> YamlValue:
     if len(text) > limits.FILE_BYTES:
         raise Error(f"The text is over the limit of {limits.FILE_BYTES >> 20} MiB.", Location(file))
     text = normalize_newlines(text).replace("\N{NO-BREAK SPACE}", " ")  # Text from a web page has them.
@@ -126,7 +126,7 @@ def parse_yaml(text: str, file: str) -> Value:
         raise Error("This holds characters that are not text. Save it as UTF-8.", Location(file)) from None
     if root is None:
         raise Error('The topology is empty. List its machines under "nodes:".', Location(file))
-    return Value(root, file, "The topology", hostlist.Mentions())
+    return YamlValue(root, file, "The topology", hostlist.HostListExpander())
 
 
 def _check_size(text: str, file: str) -> None:

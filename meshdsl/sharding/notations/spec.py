@@ -25,7 +25,7 @@ class ShardingSpec(ABC):
         """The sharding of a tensor. It is on a grid of its own unless it goes by the given one's axes."""
 
 
-def chunked(axes: Axes, extent: int, *counts: int) -> Cut | None:
+def ceil_cut(axes: Axes, extent: int, *counts: int) -> Cut | None:
     """Full pieces and then the rest, so 10 in 4 is 3, 3, 3, 1. A further count cuts each piece again."""
     bounds = [0, extent]
     for count in counts:

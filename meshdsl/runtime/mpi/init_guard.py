@@ -23,7 +23,7 @@ _SECONDS_AFTER_FAILURE = 10
 """If all ranks fail alike, their stand-ins meet in this time and each rank keeps its status."""
 
 
-def guard_joining(launch: Launch) -> None:
+def guard_mpi_init(launch: Launch) -> None:
     if launch.has_pmi and launch.size != 1:
         sys.meta_path.insert(0, _ImportHook(launch))
         atexit.register(_leave, launch, os.getpid())
@@ -82,26 +82,26 @@ def _watchdog(launch: Launch) -> Iterator[None]:
 
 def _start_attendance() -> None:
     if failure_hooks.is_in_job():
-        from meshdsl.runtime.mpi.collective_watchdog import watch
+        from meshdsl.runtime.mpi.collective_watchdog import watchdog
 
-        watch()
+        watchdog()
 
 
 def _leave(launch: Launch, importer: int) -> None:
     if os.getpid() != importer:
         return
     if failure_hooks.is_in_job():  # The script may have called MPI.Init itself.
-        from meshdsl.runtime.mpi.collective_watchdog import watch
+        from meshdsl.runtime.mpi.collective_watchdog import watchdog
 
-        watch().leave()
+        watchdog().leave()
     has_joined = _MPI in sys.modules and sys.modules[_MPI].Is_initialized()
     is_all_here = launch.size is not None and launch.size == launch.local_size
     if has_joined or is_all_here or not _is_whole_task(launch):
         return
     if launch.is_srun:
-        from meshdsl.runtime.mpi.departures import StepFolder
+        from meshdsl.runtime.mpi.exit_notices import SlurmStepFolder
 
-        StepFolder(launch).post(int(os.environ["SLURM_PROCID"]), failure_hooks.status, has_joined=False)
+        SlurmStepFolder(launch).post(int(os.environ["SLURM_PROCID"]), failure_hooks.status, has_joined=False)
     else:
         _send_stand_in()
 

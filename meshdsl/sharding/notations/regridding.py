@@ -13,7 +13,7 @@ from meshdsl.support.element_types import Integers
 _MOST_LISTED = 16
 
 
-class Devices(Grid):
+class DeviceGrid(Grid):
     """A grid that comes from device numbers. They say who owns what, whatever its axes are called."""
 
 
@@ -25,14 +25,14 @@ def is_row_major(grid: Grid) -> bool:
     return bool((grid.ranks.ravel() == np.arange(grid.size)).all())
 
 
-def carried(sharding: Sharding, grid: Grid) -> Sharding | None:
+def try_regrid(sharding: Sharding, grid: Grid) -> Sharding | None:
     """The same cuts on another grid: along the axes of the same names, or else with the same owners."""
     source = sharding.grid
     if sharding.ranks:
         fits = max(sharding.ranks) < grid.size and not sharding.axes
         return replace(sharding, grid=grid) if fits else None
     has_axes = all(grid.axes.get(axis) == source.axes[axis] for axis in sharding.axes)
-    if not sharding.axes or (has_axes and not isinstance(source, Devices)):
+    if not sharding.axes or (has_axes and not isinstance(source, DeviceGrid)):
         return replace(sharding, grid=grid)
     if source.size != grid.size:
         return None
@@ -47,15 +47,15 @@ def carried(sharding: Sharding, grid: Grid) -> Sharding | None:
     return replace(sharding, grid=grid, cuts=tuple(cuts))
 
 
-def onto(sharding: Sharding, grid: Grid, can_place: bool = True) -> Sharding:
+def regrid(sharding: Sharding, grid: Grid, can_place: bool = True) -> Sharding:
     """`carried`, or an error. `can_place` says whether the remedy may be to place ranks by hand."""
-    if same := carried(sharding, grid):
+    if same := try_regrid(sharding, grid):
         return same
     if sharding.ranks:
         raise Error(f"the mesh has no rank {max(sharding.ranks)}. Use a larger mesh.", caller())
     source, suitable = sharding.grid, _row_major_grid_for(sharding)
     if suitable and (is_row_major(grid) or suitable.size != grid.size):
-        remedy = f"Use a mesh of shape {spelt_shape(suitable)}."
+        remedy = f"Use a mesh of shape {format_shape(suitable)}."
     elif can_place:
         ranks = source.ranks.ravel().tolist() if source.size <= _MOST_LISTED else "sharding.grid.ranks"
         remedy = f"Use md.Mesh(topology, {source.axes}, ranks={ranks})."
@@ -68,7 +68,7 @@ def onto(sharding: Sharding, grid: Grid, can_place: bool = True) -> Sharding:
     raise Error(f"this sharding doesn't follow the axes of the mesh, {grid.axes}. {remedy}", caller())
 
 
-def spelt_shape(grid: Grid) -> str:
+def format_shape(grid: Grid) -> str:
     return "x".join(map(str, grid.shape))
 
 
@@ -126,4 +126,4 @@ def _row_major_grid_for(sharding: Sharding) -> Grid | None:
     if np.prod(shape) != sharding.grid.size:
         return None
     grid = row_major({f"axis {at}": size for at, size in enumerate(shape)})
-    return grid if carried(sharding, grid) else None
+    return grid if try_regrid(sharding, grid) else None

@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from meshdsl.runtime.calibration.tree import Branch
+from meshdsl.runtime.calibration.tree import Subtree
 from meshdsl.support.element_types import Floats
 from meshdsl.topology.cluster import Cluster
-from meshdsl.topology.hardware import LIBRARY_TIMES, Link, Node, Wiring
+from meshdsl.topology.hardware import LIBRARY_TIMES, ComputeNode, Link, TopologyBuilder
 from meshdsl.topology.hosts import HOST_NAME
 
 _RATE_NOISE = 1.15
@@ -18,7 +18,7 @@ _TIME_NOISE = 2.0
 
 
 @dataclass(frozen=True)
-class Ranks:
+class RankMeasurements:
     """Each figure, for each rank."""
 
     compute: Mapping[str, Floats]
@@ -27,9 +27,9 @@ class Ranks:
     overhead: Floats
 
 
-def describe(ranks: Ranks, root: Branch, library_times: Sequence[tuple[float, float]]) -> Cluster:
+def describe(ranks: RankMeasurements, root: Subtree, library_times: Sequence[tuple[float, float]]) -> Cluster:
     """Every rank is a node of its own, since a host's ranks need be neither consecutive nor equally fast."""
-    wiring = Wiring()
+    wiring = TopologyBuilder()
     hosts = {rank: each.host for each in (root, *root.descendants()) if each.host for rank in each.ranks}
     for rank, node in enumerate(_nodes(ranks)):
         host = hosts.get(rank, "")
@@ -49,12 +49,12 @@ def describe(ranks: Ranks, root: Branch, library_times: Sequence[tuple[float, fl
     return Cluster(graph)
 
 
-def _nodes(ranks: Ranks) -> list[Node]:
+def _nodes(ranks: RankMeasurements) -> list[ComputeNode]:
     compute = {element: _levelled(rates.tolist(), _RATE_NOISE) for element, rates in ranks.compute.items()}
     bandwidth = _levelled(ranks.memory_bandwidth.tolist(), _RATE_NOISE)
     overhead = _levelled(ranks.overhead.tolist(), _TIME_NOISE)
     return [
-        Node(
+        ComputeNode(
             {element: rates[rank] for element, rates in compute.items()},
             memory=float(memory // 2**20 * 2**20),
             memory_bandwidth=bandwidth[rank],
@@ -65,7 +65,7 @@ def _nodes(ranks: Ranks) -> list[Node]:
     ]
 
 
-def _links(root: Branch) -> list[tuple[Branch, Branch, Link]]:
+def _links(root: Subtree) -> list[tuple[Subtree, Subtree, Link]]:
     links = [
         (child, parent, Link(child.bandwidth, max(parent.height - child.height, 0.0)))
         for parent in (*root.descendants(), root)
@@ -79,8 +79,8 @@ def _links(root: Branch) -> list[tuple[Branch, Branch, Link]]:
     return links
 
 
-def _names(root: Branch, linked: Sequence[Branch]) -> dict[Branch, str]:
-    names: dict[Branch, str] = {}
+def _names(root: Subtree, linked: Sequence[Subtree]) -> dict[Subtree, str]:
+    names: dict[Subtree, str] = {}
     switches = 0
     for branch in dict.fromkeys(linked or [root]):
         if not branch.children:

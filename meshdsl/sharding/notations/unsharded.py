@@ -4,14 +4,14 @@ from dataclasses import dataclass
 
 from meshdsl.errors import Error, caller
 from meshdsl.sharding.grid import Grid
-from meshdsl.sharding.notations.owners import row_major
-from meshdsl.sharding.notations.pattern import ShardingSpec
+from meshdsl.sharding.notations.regridding import row_major
 from meshdsl.sharding.notations.scanner import device_count
+from meshdsl.sharding.notations.spec import ShardingSpec
 from meshdsl.sharding.sharding import Sharding
 
 
 @dataclass(frozen=True)
-class Whole(ShardingSpec):
+class UnshardedSpec(ShardingSpec):
     """On one device, or on all."""
 
     device: int | None = None
