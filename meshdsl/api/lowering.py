@@ -1,7 +1,6 @@
 """The lowering script and the threads that a plan's directives ask for."""
 
-from meshdsl.frontends.mlir.locations import UNORDERED_SUMS
-from meshdsl.frontends.mlir.source import Source
+from meshdsl.frontends.programs import ProgramForm
 from meshdsl.lowering.scalars import floats
 from meshdsl.lowering.scripts import write_script
 from meshdsl.runtime.job import Threads
@@ -16,14 +15,16 @@ def threads_of(demands: CodegenOptions, network: Network) -> Threads:
     return Threads(tuple(min(max(int(cores), 1), MOST_THREADS) for cores in network.cores))
 
 
-def lowering_script(demands: CodegenOptions, threads: Threads, source: Source, with_blas: bool = True) -> str:
+def lowering_script(
+    demands: CodegenOptions, threads: Threads, program: ProgramForm, with_blas: bool = True
+) -> str:
     if demands.script:
         return demands.script.text
     without = SHARING_STEPS * (max(threads.counts) == 1) + ("meshdsl.lower_to_blas",) * (not with_blas)
-    return write_script(demands.tiles, _freedoms(demands, source), without)
+    return write_script(demands.tiles, _freedoms(demands, program), without)
 
 
-def _freedoms(demands: CodegenOptions, source: Source) -> tuple[str, ...]:
+def _freedoms(demands: CodegenOptions, program: ProgramForm) -> tuple[str, ...]:
     if demands.exact_floats:
-        return (floats.WIDEN,) if UNORDERED_SUMS in source.text else ()
+        return (floats.WIDEN,) if program.has_unordered_sums else ()
     return floats.USUAL + floats.FAST * demands.fast_floats

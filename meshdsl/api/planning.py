@@ -70,7 +70,7 @@ def plan(program: Program, mesh: Mesh, *directives: Directive) -> "Plan":
     names = [each.tensor for each in directives if isinstance(each, Shard | Pin)]
     description = program.description([bare_name(name) for name in names if isinstance(name, str)])
     codegen_options(description, directives)  # Refuse early.
-    with reporting_resource_limits(program.source.file):
+    with reporting_resource_limits(program.file):
         return Plan(program, mesh, find_plan(description, mesh.machine, directives), mesh)
 
 
@@ -177,7 +177,7 @@ class Plan(PlanFigures):
     @cached_property
     def lowering_ir(self) -> str:
         """The transform script that optimises each rank's code. `mesh.lower_with` takes an edited one."""
-        return Mlir(lowering_script(self._codegen, self._threads, self.program.source))
+        return Mlir(lowering_script(self._codegen, self._threads, self.program.form))
 
     def emit(self, folder: str | PathLike[str]) -> list[Path]:
         """Write `payload.mlir`, `schedule.mlir`, `spmd.mlir` and `lowering.mlir`, and give their paths.
@@ -209,7 +209,7 @@ class Plan(PlanFigures):
         """
         from meshdsl.runtime.standalone.library import write_library
 
-        script = lowering_script(self._codegen, self._threads, self.program.source, with_blas=False)
+        script = lowering_script(self._codegen, self._threads, self.program.form, with_blas=False)
         return write_library(
             replace(self.job, script=script), Path(user_path(folder)), name, self.program.name
         )
@@ -292,7 +292,7 @@ class Plan(PlanFigures):
 
     @cached_property
     def _emitted(self) -> Emitted:
-        with reporting_resource_limits(self.program.source.file):
+        with reporting_resource_limits(self.program.file):
             return emit(self._data.spmd, self.mesh, Numbering(self._data.description).labels)
 
     @cached_property

@@ -11,35 +11,36 @@ from numpy.typing import DTypeLike
 from meshdsl.api import arguments
 from meshdsl.errors import Error, Location, caller
 from meshdsl.frontends.mlir import formats
-from meshdsl.frontends.mlir.importer import import_program
-from meshdsl.frontends.mlir.signature import formal_arguments, formal_results
-from meshdsl.frontends.mlir.source import Source, SourceModule
+from meshdsl.frontends.mlir.source import Source
+from meshdsl.frontends.programs import MlirProgram, ProgramForm, TensorProgram
 from meshdsl.graph.info import ProgramInfo
 from meshdsl.graph.ir import kernels
 from meshdsl.graph.kernels import Kernel
 from meshdsl.graph.limits import reporting_resource_limits
 from meshdsl.graph.signature import Formal, Spec, specialized
-from meshdsl.mlir.context import mlir_context
 from meshdsl.report.figures.highlighting import Mlir, folded
 from meshdsl.schedule.handles import KernelHandle, LoopHandle, TensorHandle, find_kernels, find_loops, label
 from meshdsl.support import limits
 from meshdsl.support.display import Plottable, can_draw, figures
 from meshdsl.support.files import user_path
 from meshdsl.support.weights import weights_digest
+from meshdsl.tensor.ir import TensorFunction
 
 
 class Program(Plottable):
     """A sequential MLIR function. Get one from `Program.load` or `Program.parse`."""
 
     def __init__(
-        self, source: Source, formals: tuple[Formal, ...] | None = None, with_shardings: bool = True
+        self,
+        form: ProgramForm | Source | TensorFunction,
+        formals: tuple[Formal, ...] | None = None,
+        with_shardings: bool = True,
     ) -> None:
-        self.source, self.with_shardings = source, with_shardings
-        with reporting_resource_limits(source.file), mlir_context():
-            module = SourceModule(source)
-            self.name: str = module.entry.attributes["sym_name"].value
-            self.formals = formal_arguments(module) if formals is None else formals
-            self._formal_results = formal_results(module)
+        if isinstance(form, Source | TensorFunction):
+            form = MlirProgram(form) if isinstance(form, Source) else TensorProgram(form)
+        self.form: ProgramForm = form
+        self.name, self.file, self.with_shardings = form.name, form.file, with_shardings
+        self.formals = form.arguments if formals is None else formals
         self._describe = cache(self._described)
         if all(formal.static for formal in self.formals):
             self.description()
@@ -61,12 +62,17 @@ class Program(Plottable):
         """Fix dynamic shapes to those of `args`, and integer scalars too, unless they are in `keep`."""
         keys = keep if isinstance(keep, Collection) and not isinstance(keep, str) else [keep]
         kept = [label(arguments.tensor_key(each)) for each in keys]
-        formals = specialized(self.formals, args, kept, caller() or Location(self.source.file))
-        return Program(self.source, formals, self.with_shardings)
+        formals = specialized(self.formals, args, kept, caller() or Location(self.file))
+        return Program(self.form, formals, self.with_shardings)
 
     def without_shardings(self) -> "Program":
         """The program without the shardings of its source."""
-        return Program(self.source, self.formals, with_shardings=False)
+        return Program(self.form, self.formals, with_shardings=False)
+
+    @property
+    def source(self) -> Source:
+        """The program as MLIR. That of a traced program is written when it is first asked for."""
+        return self.form.source
 
     @property
     def args(self) -> tuple[TensorHandle, ...]:
@@ -76,7 +82,7 @@ class Program(Plottable):
 
     @property
     def results(self) -> tuple[TensorHandle, ...]:
-        shapes = [each.shape for each in self._formal_results]
+        shapes = [each.shape for each in self.form.results]
         if all(formal.static for formal in self.formals):
             shapes = [
                 shape and each.shape
@@ -84,7 +90,7 @@ class Program(Plottable):
             ]
         return tuple(
             TensorHandle(each.name, shapes[at], each.element, at, is_result=True)
-            for at, each in enumerate(self._formal_results)
+            for at, each in enumerate(self.form.results)
         )
 
     @property
@@ -116,8 +122,8 @@ class Program(Plottable):
         return self._describe(frozenset(lacking.intersection(needed)))
 
     def _described(self, kept: frozenset[str]) -> ProgramInfo:
-        with reporting_resource_limits(self.source.file):
-            return import_program(self.source, self.formals, self.with_shardings, kept)
+        with reporting_resource_limits(self.file):
+            return self.form.to_graph(self.formals, self.with_shardings, kept)
 
     def _picture(self) -> tuple[object, ...]:
         return "programs", self.description().graph
@@ -149,9 +155,7 @@ class Program(Plottable):
         return Program, (self.source, self.formals, self.with_shardings)
 
     def __repr__(self) -> str:
-        return (
-            f"<Program {self.name}({', '.join(each.name for each in self.formals)}) from {self.source.file}>"
-        )
+        return f"<Program {self.name}({', '.join(each.name for each in self.formals)}) from {self.file}>"
 
 
 def _handle(kernel: Kernel) -> KernelHandle:

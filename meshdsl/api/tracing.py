@@ -10,7 +10,7 @@ from meshdsl.frontends.numpy.arrays import Traced
 from meshdsl.frontends.numpy.dispatch import record
 from meshdsl.frontends.numpy.recording import refuse
 from meshdsl.frontends.numpy.sharding import annotated
-from meshdsl.frontends.numpy.tracer import traced_source
+from meshdsl.frontends.numpy.tracer import traced_function
 from meshdsl.schedule.directives import AUTO, Shard
 
 
@@ -24,7 +24,7 @@ def trace(function: Callable[..., Any], *args: Any) -> Program:
         raise Error(
             f"md.trace takes a function, not {type(function).__name__}. Write md.trace(f, x).", caller()
         )
-    return Program(traced_source(function, args))
+    return Program(traced_function(function, args))
 
 
 def shard_traced(array: Traced, directive: Shard) -> Any:

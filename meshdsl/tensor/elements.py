@@ -53,16 +53,15 @@ def reads_arrays(expression: Scalar) -> bool:
     return any(isinstance(leaf, TensorRef) and leaf.value.shape for leaf in expression.leaves)
 
 
-def with_reads_replaced(expression: Scalar, element: Callable[[Value, Indices], Scalar | None]) -> Scalar:
-    """The expression with what `element` gives for each read, unless that is None."""
+def rewritten(expression: Scalar, change: Callable[[Scalar], Scalar]) -> Scalar:
+    """Calls `change` on each op in the expression, after its operands have been changed."""
     done: dict[Scalar, Scalar] = {}
-    for part in post_order([expression], lambda each: not isinstance(each, Apply) or not each.leaves):
+    for part in post_order([expression], lambda each: not isinstance(each, Apply)):
         assert isinstance(part, Apply)
         operands = tuple(done.get(each, each) for each in part.operands)
-        if (found := as_read(part)) and (new := element(found[0], operands[1:])):
-            done[part] = new
-        elif operands != part.operands:
-            done[part] = apply(
-                part.name, operands, *part.types, attributes=part.attributes, position=part.position
-            )
+        done[part] = change(
+            part
+            if operands == part.operands
+            else apply(part.name, operands, *part.types, attributes=part.attributes, position=part.position)
+        )
     return done.get(expression, expression)

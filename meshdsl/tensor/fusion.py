@@ -6,10 +6,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from meshdsl.scalar.expressions import Scalar
-from meshdsl.tensor.elements import evaluated, reads, reads_arrays, tensors_in, with_reads_replaced
+from meshdsl.tensor.elements import as_read, evaluated, reads, reads_arrays, rewritten, tensors_in
 from meshdsl.tensor.ir import (
     Block,
     GenerateOp,
+    IfOp,
     ImperativeOp,
     Indices,
     LoopOp,
@@ -48,8 +49,8 @@ class _Fuser:
         self._in_memory = set(live_out)
         self._uses: dict[Value, set[tuple[_Group, Indices]]] = defaultdict(set)
 
-    def visit(self, block: Block) -> None:
-        """Goes backwards, so that all uses of a value are known when it is reached."""
+    def visit(self, block: Block) -> Iterable[Value]:
+        """Goes backwards, so that all uses of a value are known when it is reached. Gives what it updates."""
         updated_at: dict[Value, int] = {}
         for position, op in reversed(list(enumerate(block.ops))):
             if isinstance(op, GenerateOp) and (use := self._only_use(op, updated_at)):
@@ -60,12 +61,14 @@ class _Fuser:
                 self._in_memory |= tensors_in(expressions(op))
             self._in_memory.update(operands(op))
             for region in regions(op):
-                self.visit(region)
+                updated = self.visit(region)
+                updated_at.update(dict.fromkeys(updated if isinstance(op, IfOp) else (), position))
             if isinstance(op, UpdateOp | ImperativeOp):
                 updated_at.update(dict.fromkeys(map(root, op.starts), position))
             elif isinstance(op, LoopOp):
                 updated_at.update({root(each.source): position for each in op.carried})
         _substitute(block)
+        return updated_at
 
     def _read(self, group: _Group, scalars: Iterable[Scalar]) -> None:
         for value, indices in reads(scalars):
@@ -104,12 +107,13 @@ def _substitute(block: Block) -> None:
     """Moves the expressions of the fused producers that have no name into their readers."""
     gone: dict[Value, Scalar] = {}
 
-    def element(value: Value, indices: Indices) -> Scalar | None:
-        return evaluated(gone[value], indices) if value in gone else None
+    def element(part: Scalar) -> Scalar:
+        found = as_read(part)
+        return evaluated(gone[found[0]], found[1]) if found and found[0] in gone else part
 
     for op in block.ops:
         if isinstance(op, GenerateOp | UpdateOp) and not gone.keys().isdisjoint(tensors_in(expressions(op))):
-            map_expressions(op, lambda each: with_reads_replaced(each, element))
+            map_expressions(op, lambda each: rewritten(each, element))
         if isinstance(op, GenerateOp) and op.is_fused and not (op.name and op.shape):
             gone[op] = op.expression
     block.ops = [op for op in block.ops if op not in gone]

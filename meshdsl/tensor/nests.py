@@ -1,49 +1,56 @@
-"""How an op becomes a loop nest: its loops, and what is computed ahead of them."""
+"""The loops that an `UpdateOp` becomes, in the kernel graph and in MLIR alike."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
-from meshdsl.graph.statements import Load
-from meshdsl.scalar.expressions import Scalar, Variable, constant, post_order
-from meshdsl.tensor.elements import as_read, evaluated, tensors_in, variable
-from meshdsl.tensor.ir import GenerateOp, ImperativeOp, Op, PadOp, TensorRef, UpdateOp
-from meshdsl.tensor.traversal import expressions, results
+from meshdsl.scalar.expressions import Apply, Scalar, Variable, post_order
+from meshdsl.tensor.elements import as_read, tensors_in, variable, variables
+from meshdsl.tensor.ir import ContractOp, Op, UpdateOp, Value
 
 
-class UpdateNest(NamedTuple):
-    spans: dict[Variable, int]
-    indices: Sequence[Scalar]
-    values: Sequence[Scalar]
-    guard: Scalar | None
-    unguarded: Sequence[Scalar]
-    """The reads of other tensors than the results, which come before the guard."""
-
-
-def nest_of(op: UpdateOp) -> UpdateNest:
+def loop_extents(op: UpdateOp) -> dict[Variable, int]:
     """Without loops of one iteration, which might index nothing, so that linalg couldn't size them."""
-    at = [variable(dim) if extent != 1 else constant(0) for dim, extent in enumerate(op.extents)]
-    indices, values = ([evaluated(each, at) for each in part] for part in (op.indices, op.expressions))
-    unguarded = [
-        part
-        for part in post_order([*values, *indices] if op.guard else [])
-        if as_read(part) and tensors_in([part]).isdisjoint(op.results)
-    ]
-    spans = {variable(dim): extent for dim, extent in enumerate(op.extents) if extent != 1}
-    return UpdateNest(spans, indices, values, op.guard and evaluated(op.guard, at), unguarded)
+    loops = {variable(dim): extent for dim, extent in enumerate(op.extents) if extent != 1}
+    return loops or ({variable(0): 1} if op.guard else {})
 
 
-def invariant_parts(op: Op) -> list[Scalar]:
-    """The parts of its expressions that are the same in all iterations. A kernel gets them as scalars."""
-    if isinstance(op, UpdateOp):
-        nest = nest_of(op)
-        scalars: Sequence[Scalar] = [*nest.indices, *nest.values, *filter(None, [nest.guard])]
-    else:
-        scalars = expressions(op) if isinstance(op, GenerateOp | ImperativeOp | PadOp) else []
-    changing = results(op)
+def unguarded_reads(op: UpdateOp) -> list[Scalar]:
+    """The reads that come before the guard: those of other tensors than the results."""
+    parts = post_order([*op.expressions, *op.indices])
+    return [part for part in parts if as_read(part) and tensors_in([part]).isdisjoint(op.results)]
 
-    def varies(leaf: Scalar) -> bool:
-        if isinstance(leaf, TensorRef):
-            return bool(leaf.value.shape) or leaf.value in changing
-        return isinstance(leaf, Variable | Load)
 
-    return [part for part in post_order(scalars) if not any(map(varies, part.leaves))]
+class LinalgProduct(NamedTuple):
+    """A contraction as `linalg.matmul` or `linalg.contract`."""
+
+    factors: tuple[Value, ...]
+    loops: tuple[tuple[int, ...], ...]
+    """The loop along each dimension of the two factors and of the result."""
+
+    @property
+    def name(self) -> str:
+        return "linalg.matmul" if self.loops == ((0, 2), (2, 1), (0, 1)) else "linalg.contract"
+
+    @property
+    def attributes(self) -> tuple[tuple[str, str], ...]:
+        domain = ", ".join(f"d{loop}" for loop in sorted({x for each in self.loops for x in each}))
+        maps = (f"affine_map<({domain}) -> ({', '.join(f'd{x}' for x in each)})>" for each in self.loops)
+        return ("indexing_maps", f"[{', '.join(maps)}]"), ("operandSegmentSizes", "array<i32: 2, 1>")
+
+
+def as_linalg_product(op: Op) -> LinalgProduct | None:
+    """A contraction of two whole tensors has a named op. One of slices or of converted elements has none."""
+    if not isinstance(op, ContractOp) or not op.indices or len(op.indices) == len(op.extents):
+        return None
+    total, at = op.expressions[0], variables(len(op.extents))
+    term = total.operands[1] if isinstance(total, Apply) and len(total.operands) == 2 else None
+    factors = list(filter(None, map(as_read, term.operands))) if isinstance(term, Apply) else []
+    if len(factors) != 2 or not isinstance(term, Apply) or as_read(term):
+        return None
+    loops = []
+    for value, indices in (*factors, (op.results[0], op.indices)):
+        own = tuple(at.index(each) for each in dict.fromkeys(indices) if each in at)
+        if not own or tuple(op.extents[loop] for loop in own) != value.shape:
+            return None
+        loops.append(own)
+    is_shared = all(sum(loop in own for own in loops) > 1 for loop in range(len(at)))
+    return LinalgProduct(tuple(value for value, _ in factors), tuple(loops)) if is_shared else None

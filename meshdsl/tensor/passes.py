@@ -3,11 +3,13 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator
+from functools import partial
 
 from meshdsl.scalar.expressions import Scalar, Symbol, substitute
 from meshdsl.scalar.quasi_affine import value_range
-from meshdsl.tensor.elements import evaluated, read, reads, reads_arrays, tensors_in, variables
+from meshdsl.tensor.elements import evaluated, read, reads, reads_arrays, tensors_in, variable, variables
 from meshdsl.tensor.fusion import fuse
+from meshdsl.tensor.hoisting import hoist_invariants
 from meshdsl.tensor.ir import (
     AssertOp,
     Block,
@@ -16,6 +18,7 @@ from meshdsl.tensor.ir import (
     IterArg,
     Op,
     ReshapeOp,
+    ScalarOp,
     TensorBuilder,
     TensorFunction,
     UpdateOp,
@@ -150,6 +153,15 @@ def _inserting_before(function: TensorFunction, rewrite: Callable[[Op], None]) -
     return function
 
 
+def fold_unit_loops(function: TensorFunction) -> TensorFunction:
+    """Puts 0 for the variable of each loop of an update that has one iteration."""
+    for op in walk(function.body):
+        if isinstance(op, UpdateOp) and 1 in op.extents:
+            at = [0 if extent == 1 else variable(dim) for dim, extent in enumerate(op.extents)]
+            map_expressions(op, partial(evaluated, indices=at))
+    return function
+
+
 def assign_names(function: TensorFunction) -> TensorFunction:
     """Names every value. Later versions of a variable get numbers, and so do namesakes of arguments."""
     arguments = {each.name for each in function.arguments}
@@ -157,7 +169,7 @@ def assign_names(function: TensorFunction) -> TensorFunction:
     counts = Counter(dict.fromkeys(arguments, 2))
 
     def numbered(value: Value) -> str:
-        name = value.name or value.label
+        name = value.name or value.label or "value"
         count = counts[name]
         counts[name] += 1
         return f"{name}#{count}" if count and (value.is_update or name in arguments) else name
@@ -168,7 +180,7 @@ def assign_names(function: TensorFunction) -> TensorFunction:
                 each.name = each.name or numbered(result)
             for region in regions(op):
                 visit(region)
-            for value in results(op):
+            for value in () if isinstance(op, ScalarOp) else results(op):
                 value.name = numbered(value)
 
     visit(function.body)
@@ -181,6 +193,8 @@ PASSES = {
     "fuse": fuse,
     "assign-in-place": assign_in_place,
     "split-reshapes": split_reshapes,
+    "fold-unit-loops": fold_unit_loops,
+    "hoist-invariants": hoist_invariants,
     "assign-names": assign_names,
 }
 

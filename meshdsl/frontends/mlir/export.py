@@ -1,21 +1,22 @@
 """Write the tensor IR as upstream MLIR, after its passes. Names and lines go into the ops' locations."""
 
-from collections import ChainMap
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from mlir import ir
-from mlir.dialects import bufferization, memref, scf, tensor
+from mlir.dialects import bufferization, cf, linalg, memref, scf, tensor
 
-from meshdsl.frontends.mlir.locations import FUSED, mark_converted, mlir_location
+from meshdsl.errors import Location
+from meshdsl.frontends.mlir.locations import EXPORTED, FUSED, escaped, mark_converted, mlir_location
 from meshdsl.frontends.mlir.signature import write_preconditions
 from meshdsl.frontends.mlir.source import Source
 from meshdsl.graph import statements
-from meshdsl.mlir.build import create
+from meshdsl.mlir.build import create, mark, tensor_type
 from meshdsl.mlir.context import mlir_context
-from meshdsl.scalar.expressions import Apply, Scalar, Symbol, Variable, constant, post_order
+from meshdsl.mlir.scalars import Scope, parse_attributes
+from meshdsl.scalar.expressions import Apply, Scalar, Symbol, Variable, constant
 from meshdsl.support.element_types import Array
-from meshdsl.tensor.elements import as_read, read, variables
+from meshdsl.tensor.elements import as_read, variables
 from meshdsl.tensor.ir import (
     AnnotateOp,
     AssertOp,
@@ -39,7 +40,7 @@ from meshdsl.tensor.ir import (
     WhileOp,
     boundary_type,
 )
-from meshdsl.tensor.nests import invariant_parts, nest_of
+from meshdsl.tensor.nests import LinalgProduct, as_linalg_product, loop_extents, unguarded_reads
 from meshdsl.tensor.ops.scalars import CHECKED
 from meshdsl.tensor.reassociation import reassociation
 from meshdsl.tensor.traversal import finals, results
@@ -50,6 +51,7 @@ def exported_source(function: TensorFunction) -> Source:
     with mlir_context(), mlir_location(where):
         module = ir.Module.create()
         mark_converted(module.operation)
+        mark(module.operation, EXPORTED)
         with ir.InsertionPoint(module.body):
             op = create("func.func", regions=1, sym_name=ir.StringAttr.get(function.name))
         types = list(map(_argument_type, arguments))
@@ -84,8 +86,8 @@ def splice(function: TensorFunction, operands: Sequence[ir.Value]) -> list[ir.Va
     return exporter.tensors([each.value for each in function.outputs])
 
 
-def _tensor_type(shape: Sequence[int], element: str) -> ir.Type:
-    return ir.RankedTensorType.get(list(shape), ir.Type.parse(element))
+def _location(where: Location | None, *names: str) -> ir.Location:
+    return mlir_location(where, list(map(escaped, names)))
 
 
 def _memref_type(shape: Sequence[int], element: str) -> ir.Type:
@@ -93,7 +95,7 @@ def _memref_type(shape: Sequence[int], element: str) -> ir.Type:
 
 
 def _types(values: Sequence[Value]) -> list[ir.Type]:
-    return [_tensor_type(each.shape, each.element) for each in values]
+    return [tensor_type(each.shape, each.element) for each in values]
 
 
 def _attributes(shardings: Shardings) -> dict[str, ir.Attribute]:
@@ -103,74 +105,77 @@ def _attributes(shardings: Shardings) -> dict[str, ir.Attribute]:
 def _argument_type(argument: FunctionArgument) -> ir.Type:
     if argument.symbol:
         return ir.Type.parse(argument.symbol.type)
-    return (_memref_type if argument.final else _tensor_type)(argument.shape, boundary_type(argument.dtype))
+    return (_memref_type if argument.final else tensor_type)(argument.shape, boundary_type(argument.dtype))
 
 
 def _taken(argument: FunctionArgument, given: ir.Value) -> tuple[Scalar, ir.Value]:
     if argument.symbol:
         return argument.symbol, given
-    with mlir_location(argument.location, [argument.label]):
+    with _location(argument.location, argument.label):
         if argument.final:
-            type = _tensor_type(argument.shape, boundary_type(argument.dtype))
+            type = tensor_type(argument.shape, boundary_type(argument.dtype))
             given = bufferization.to_tensor(type, given, restrict=True)
         return argument.ref, _cast(given, argument.element)
 
 
 def _cast(value: ir.Value, element: str) -> ir.Value:
-    type = _tensor_type(value.type.shape, element)
+    type = tensor_type(value.type.shape, element)
     return value if value.type == type else tensor.bitcast(type, value)
+
+
+class _Scope(Scope):
+    def build(self, op: Apply, operands: list[ir.Value]) -> ir.Value:
+        if op.name == CHECKED:
+            cf.assert_(operands[1], op.attributes[0][1])
+            return operands[0]
+        if found := as_read(op):
+            return (
+                operands[0] if isinstance(found[0], ScalarOp) else tensor.extract(operands[0], operands[1:])
+            )
+        return super().build(op, operands)
 
 
 class _Exporter:
     def __init__(self) -> None:
-        self.known: ChainMap[Scalar | statements.Buffer, ir.Value] = ChainMap()
-        """The scalars, tensors and buffers that dominate the insertion point."""
+        self._globals = self.scope = _Scope()
+        self.known = self._globals.values
+        """The tensors and symbols. Each op computes its scalars in a scope of its own."""
         self.parameters: dict[str, Array] = {}
+        self._buffers: dict[statements.Buffer, ir.Value] = {}
 
     def tensors(self, values: Sequence[Value]) -> list[ir.Value]:
         return [self.known[each.ref] for each in values]
 
     def scalars(self, scalars: Sequence[Scalar]) -> list[ir.Value]:
-        for part in post_order(scalars, self.known.__contains__):
-            assert isinstance(part, Apply)
-            operands = [self.known[each] for each in part.operands]
-            if part.name == CHECKED:
-                create("cf.assert", operands[1:], msg=ir.StringAttr.get(part.attributes[0][1]))
-                self.known[part] = operands[0]
-                continue
-            attributes = {name: ir.Attribute.parse(text) for name, text in part.attributes}
-            name = "tensor.extract" if as_read(part) else part.name
-            op = create(name, operands, list(map(ir.Type.parse, part.types)), **attributes)
-            self.known[part] = op.results[part.position]
-        return [self.known[each] for each in scalars]
+        return list(map(self.scope, scalars))
 
     @contextmanager
     def region(
         self, op: ir.Operation, at: int, types: Sequence[ir.Type] = (), names: Sequence[str] = ()
     ) -> Iterator[list[ir.Value]]:
         here = ir.Location.current
-        places = [ir.Location.name(f"%{name}", here) for name in names] + [here] * (len(types) - len(names))
+        places = [ir.Location.name(f"%{escaped(name)}", here) for name in names] + [here] * (
+            len(types) - len(names)
+        )
         block = ir.Block.create_at_start(op.regions[at], list(types), places)
-        self.known = self.known.new_child()
+        outer, self.scope = self.scope, _Scope(outer=self.scope)
         with ir.InsertionPoint(block):
             yield list(block.arguments)
-        self.known = self.known.parents
+        self.scope = outer
 
     def output(self, output: Output, label: str) -> ir.Value:
-        with mlir_location(output.value.location, [output.name or label]):
+        with _location(output.value.location, output.name or label):
             value = _cast(self.known[output.value.ref], boundary_type(output.dtype))
             # This copy is never made. It only gives the tensor a second name.
             return bufferization.alloc_tensor(value.type, [], copy=value) if output.name else value
 
     def block(self, block: Block) -> None:
+        outer = self.scope
         for op in block.ops:
-            values = results(op)
+            self.scope = _Scope(outer=self._globals)
             with mlir_location(op.location):
-                self.scalars(invariant_parts(op))
-                if isinstance(op, ScalarOp):
-                    (self.known[read(op, ())],) = self.scalars([op.expression])
-                else:
-                    self._define(values, self._op(op))
+                self._define(results(op), self._op(op))
+        self.scope = outer
 
     def _define(self, values: Sequence[Value], tensors: Sequence[ir.Value]) -> None:
         self.known.update(zip((each.ref for each in values), tensors, strict=True))
@@ -178,10 +183,14 @@ class _Exporter:
     def _op(self, op: Op) -> Sequence[ir.Value]:
         match op:
             case AssertOp():
-                create("cf.assert", self.scalars([op.condition]), msg=ir.StringAttr.get(op.message))
+                cf.assert_(self.scope(op.condition), op.message)
                 return []
+            case ScalarOp():
+                return [self.scope(op.expression)]
             case ImperativeOp():
                 return self._imperative(op)
+            case UpdateOp() if product := as_linalg_product(op):
+                made = self._product(op, product)
             case UpdateOp():
                 made = self._update(op)
             case ForOp():
@@ -192,7 +201,9 @@ class _Exporter:
                 made = self._if(op)
             case Value():
                 made = [self._value(op, *_types([op]))]
-        made[0].owner.operation.location = mlir_location(op.location, [each.name for each in results(op)])
+        names = dict(zip(made, (each.name for each in results(op)), strict=True))
+        for owner in {each.owner.operation for each in made}:
+            owner.location = _location(op.location, *(names[each] for each in owner.results))
         return made
 
     def _value(self, op: Value, type: ir.Type) -> ir.Value:
@@ -201,9 +212,9 @@ class _Exporter:
             case GenerateOp():
                 made = create("tensor.generate", (), [type], regions=1)
                 if op.is_fused:
-                    made.attributes[FUSED] = ir.UnitAttr.get()
+                    mark(made, FUSED)
                 with self.region(made, 0, indices) as at:
-                    self.known.update(zip(variables(len(at)), at, strict=True))
+                    self.scope.values.update(zip(variables(len(at)), at, strict=True))
                     tensor.yield_(*self.scalars([op.expression]))
                 return made.result
             case ConstantOp():
@@ -221,9 +232,10 @@ class _Exporter:
                 return tensor.expand_shape(type, source, [new for _, new in groups], [], op.shape)
             case PadOp():
                 high = [b - a - low for a, b, low in zip(op.source.shape, op.shape, op.low, strict=True)]
+                filler = self.scope(op.filler)
                 made = tensor.PadOp(type, self.known[op.source.ref], [], [], op.low, high).operation
                 with self.region(made, 0, indices):
-                    tensor.yield_(self.known[op.filler])
+                    tensor.yield_(filler)
                 return made.result
         return create("tensor.empty", (), [type]).result
 
@@ -234,27 +246,30 @@ class _Exporter:
         types = [each.type for each in starts]
         loop = create("scf.for", [*self.scalars([lower, upper, constant(1)]), *starts], types, regions=1)
         with self.region(loop, 0, [ir.IndexType.get(), *types], [index.name]) as (induction, *inner):
-            self.known[index] = induction
+            (self.known if isinstance(index, Symbol) else self.scope.values)[index] = induction
             yield loop, inner
 
-    def _update(self, op: UpdateOp) -> list[ir.Value]:
-        nest = nest_of(op)
+    def _product(self, op: UpdateOp, product: LinalgProduct) -> list[ir.Value]:
+        operands = self.tensors([*product.factors, *op.starts])
+        made = create(product.name, operands, _types(op.results), 1, **parse_attributes(product.attributes))
+        linalg.fill_builtin_region(made)
+        return [made.result]
 
+    def _update(self, op: UpdateOp) -> list[ir.Value]:
         def store(tensors: list[ir.Value]) -> list[ir.Value]:
-            self.known = self.known.new_child()
             self._define(op.results, tensors)
-            elements, where = self.scalars(nest.values), self.scalars(nest.indices)
-            self.known = self.known.parents
+            elements, where = self.scalars(op.expressions), self.scalars(op.indices)
             return [tensor.insert(*pair, where) for pair in zip(elements, tensors, strict=True)]
 
-        def loops(spans: Mapping[Variable, int], tensors: list[ir.Value]) -> list[ir.Value]:
-            for index, extent in spans.items():
+        def loops(extents: list[tuple[Variable, int]], tensors: list[ir.Value]) -> list[ir.Value]:
+            if extents:
+                (index, extent), *others = extents
                 with self._loop(index, constant(0), constant(extent), tensors) as (loop, inner):
-                    scf.yield_(loops({x: n for x, n in spans.items() if x is not index}, inner))
+                    scf.yield_(loops(others, inner))
                 return list(loop.results)
-            if not nest.guard:
+            if not op.guard:
                 return store(tensors)
-            *_, guard = self.scalars([*nest.unguarded, nest.guard])
+            *_, guard = self.scalars([*unguarded_reads(op), op.guard])
             choice = create("scf.if", [guard], [each.type for each in tensors], regions=2)
             with self.region(choice, 0):
                 scf.yield_(store(tensors))
@@ -262,7 +277,7 @@ class _Exporter:
                 scf.yield_(tensors)
             return list(choice.results)
 
-        return loops(nest.spans, self.tensors(op.starts))
+        return loops(list(loop_extents(op).items()), self.tensors(op.starts))
 
     def _for(self, op: ForOp) -> list[ir.Value]:
         starts = self.tensors([each.source for each in op.carried])
@@ -298,15 +313,15 @@ class _Exporter:
     def _imperative(self, op: ImperativeOp) -> list[ir.Value]:
         for buffer, start, result in zip(op.buffers, op.starts, op.results, strict=True):
             type = _memref_type(start.shape, start.element)
-            with mlir_location(op.location, [result.name]):
-                self.known[buffer] = (
+            with _location(op.location, result.name):
+                self._buffers[buffer] = (
                     memref.alloc(type, [], [])
                     if isinstance(start, EmptyOp)
                     else bufferization.to_buffer(type, self.known[start.ref])
                 )
         self._statements(op.statements)
         return [
-            bufferization.to_tensor(type, self.known[buffer], loc=mlir_location(op.location, [result.name]))
+            bufferization.to_tensor(type, self._buffers[buffer], loc=_location(op.location, result.name))
             for type, buffer, result in zip(_types(op.results), op.buffers, op.results, strict=True)
         ]
 
@@ -315,13 +330,15 @@ class _Exporter:
             match each:
                 case statements.Declare(buffer):
                     type = _memref_type(() if buffer.dimensionless else buffer.shape, buffer.element)
-                    where = mlir_location(buffer.location, [buffer.name])
-                    self.known[buffer] = memref.alloc(type, [], [], loc=where)
+                    where = _location(buffer.location, buffer.name)
+                    self._buffers[buffer] = memref.alloc(type, [], [], loc=where)
                 case statements.Load():
-                    self.known[each] = memref.load(self.known[each.buffer], self.scalars(each.indices))
+                    self.scope.values[each] = memref.load(
+                        self._buffers[each.buffer], self.scalars(each.indices)
+                    )
                 case statements.Store():
                     value, *indices = self.scalars([each.value, *each.indices])
-                    memref.store(value, self.known[each.buffer], indices)
+                    memref.store(value, self._buffers[each.buffer], indices)
                 case statements.For():
                     with self._loop(each.variable, each.lower, each.upper):
                         self._statements(each.body)

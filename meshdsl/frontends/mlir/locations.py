@@ -14,6 +14,8 @@ from meshdsl.errors import Location
 LOCATED = "meshdsl.located"
 UNORDERED_SUMS = "meshdsl.unordered_sums"
 """On the module of a framework's program, whose sums promise an accuracy and no order."""
+EXPORTED = "meshdsl.exported"
+"""On a module from the tensor IR. Its names are `escaped`, and it is imported without folding any op."""
 FUSED = "meshdsl.fused"
 """Marks a `tensor.generate` that is there for its name. Unless a directive uses that, its reader computes
 its elements, so nothing that it reads may be updated before then."""
@@ -35,6 +37,11 @@ def mlir_location(where: Location | None, names: Sequence[str] = ()) -> ir.Locat
     """What `origin` reads back. It needs a current context."""
     place = ir.Location.file(where.file, where.line, 0) if where else ir.Location.unknown()
     return ir.Location.name("%" + ",".join(names), place) if any(names) else place
+
+
+def escaped(name: str) -> str:
+    """Without the commas that separate names. `urllib.parse.unquote` undoes it."""
+    return name.replace("%", "%25").replace(",", "%2C")
 
 
 def origin(location: ir.Location) -> Origin:

@@ -3,13 +3,14 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from urllib.parse import unquote
 
 from mlir import ir
 from mlir.passmanager import PassManager
 
 from meshdsl.errors import Error, Location, suggest
 from meshdsl.frontends.mlir.complex_folds import prevent_folding
-from meshdsl.frontends.mlir.locations import LOCATED, Origin, locations, origin
+from meshdsl.frontends.mlir.locations import EXPORTED, LOCATED, Origin, locations, origin
 from meshdsl.frontends.mlir.sharding_attributes import SHARDING_ATTRIBUTES, protect_shardings
 from meshdsl.mlir.traversal import operations
 from meshdsl.support import limits
@@ -46,6 +47,7 @@ class ParsedSource:
         # Columns count bytes.
         self._lines = text.encode(errors="replace").decode("latin-1").split("\n")
         self.module = self._parse(text)
+        self.is_exported = EXPORTED in self.module.operation.attributes
         self._origins: dict[tuple[int, int], Origin] = {}
         if LOCATED in self.module.operation.attributes:
             twins = zip(
@@ -67,7 +69,7 @@ class ParsedSource:
         given = self._origins[line, column].names if (line, column) in self._origins else ()
         at = 0 if isinstance(value, ir.BlockArgument) else value.result_number
         if at < len(given) and given[at]:
-            return given[at]
+            return unquote(given[at]) if self.is_exported else given[at]
         if isinstance(value, ir.BlockArgument):
             match = re.match(_NAME, self._lines[line - 1][column - 1 :])
             return match[1] if match else ""
@@ -102,7 +104,8 @@ class SourceModule(ParsedSource):
                 protect_shardings(cast)
         for op in list(operations(self.module.operation)) if "complex." in source.text else ():
             prevent_folding(op)
-        PassManager.parse("builtin.module(lower-affine)").run(self.module.operation)
+        if not self.is_exported:
+            PassManager.parse("builtin.module(lower-affine)").run(self.module.operation)
         self.resources = dict(
             re.findall(r'("[^"\n]*"|[\w$.\-]+): "0x([0-9A-Fa-f]*)"', source.text.partition("{-#")[2])
         )

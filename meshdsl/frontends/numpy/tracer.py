@@ -1,4 +1,4 @@
-"""Run a function on traced arrays, and make a source of what it did."""
+"""Run a function on traced arrays, and give the tensor IR of what it did."""
 
 import inspect
 from collections.abc import Callable, Sequence
@@ -7,8 +7,6 @@ from typing import Any
 import numpy as np
 
 from meshdsl.errors import Error, Location
-from meshdsl.frontends.mlir.export import exported_source
-from meshdsl.frontends.mlir.source import Source
 from meshdsl.frontends.numpy import trees
 from meshdsl.frontends.numpy.arrays import PYTHON_NUMBERS
 from meshdsl.frontends.numpy.calls import Input, recorded_call
@@ -21,7 +19,7 @@ from meshdsl.tensor.ir import Output, TensorFunction, Value
 from meshdsl.tensor.passes import optimize
 
 
-def traced_source(function: Callable[..., Any], args: Sequence[Any]) -> Source:
+def traced_function(function: Callable[..., Any], args: Sequence[Any]) -> TensorFunction:
     code = code_of(function)
     where = Location(code.co_filename, code.co_firstlineno) if code else here() or Location("<function>")
     names = _names(function, args)
@@ -50,7 +48,7 @@ def traced_source(function: Callable[..., Any], args: Sequence[Any]) -> Source:
                 where,
             )
     name = code.co_name.strip("<>") if code else "function"
-    return exported_source(_function(name, where, trace, inputs, results))
+    return _function(name, where, trace, inputs, results)
 
 
 def _names(function: Callable[..., Any], args: Sequence[Any]) -> list[str]:

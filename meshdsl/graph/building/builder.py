@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from meshdsl.errors import Error, Location
 from meshdsl.graph.building.views import Indices, Irregular, ScalarOrView, View, static
 from meshdsl.graph.function import Function, NamedValue
-from meshdsl.graph.ir import Annotation
+from meshdsl.graph.ir import Annotation, ShardingAttribute
 from meshdsl.graph.signature import Formal
 from meshdsl.graph.statements import Assign, Buffer, Declare, For, Load, Statement, Store, written
 from meshdsl.graph.transforms.bounds_checks import ViewCheck, view_check
@@ -28,6 +28,8 @@ class FunctionBuilder:
     """Of the statements that are emitted next."""
     kept: frozenset[str]
     """Names that must get a buffer of their own, because a directive is about them."""
+    with_shardings: bool
+    """Whether the source's own shardings count."""
 
     arguments: list[tuple[Formal, Buffer]] = field(default_factory=list)
     statements: list[Statement] = field(default_factory=list)
@@ -81,6 +83,32 @@ class FunctionBuilder:
             self.store(result, (), value)
             self.record_name(name, result, self.location)
         return result.buffer
+
+    def annotate(self, buffer: Buffer, shardings: Sequence[ShardingAttribute], location: Location) -> None:
+        if self.with_shardings:
+            self.annotations += [Annotation(buffer, each, location) for each in shardings]
+
+    def sharded_copy(self, view: View, name: str, shardings: Sequence[ShardingAttribute]) -> View:
+        """A tensor of its own with these shardings, or the view itself if shardings are ignored."""
+        if not (shardings and self.with_shardings):
+            return view
+        copy = (self.duplicate if view.plain else self.materialise)(view.fixed(), name)
+        self.annotate(copy.buffer, shardings, self.location)
+        return copy
+
+    def annotated_results(
+        self, results: Sequence[Buffer], shardings: Sequence[Sequence[ShardingAttribute]]
+    ) -> list[Buffer]:
+        """A result's sharding must not bind whatever else has its buffer, so a shared one is duplicated."""
+        taken = {*(buffer for _, buffer in self.arguments), *self.parameters}
+        taken.update(each.buffer for each in self.annotations)
+        annotated = list(results)
+        for at, (buffer, own) in enumerate(zip(results, shardings, strict=True)):
+            if own and (buffer in taken or results.count(buffer) > 1):
+                annotated[at] = self.sharded_copy(View.of(buffer), f"result{at}", own).buffer
+            else:
+                self.annotate(buffer, own, self.location)
+        return annotated
 
     def finish(self, name: str, results: Sequence[Buffer]) -> Function:
         return Function(

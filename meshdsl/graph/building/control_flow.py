@@ -56,7 +56,7 @@ def branch(
     builder: FunctionBuilder,
     condition: Scalar,
     sides: Sequence[Callable[[], list[ScalarOrView]]],
-    slot_for: Callable[[int, list[list[ScalarOrView]]], View],
+    slot_for: Callable[[int, list[list[ScalarOrView]]], View] | None = None,
 ) -> list[ScalarOrView]:
     """An `If`, or selects if the two sides only compute scalars.
 
@@ -75,7 +75,7 @@ def branch(
     ]
     if not any(bodies) and scalars == yields:
         return [select(condition, *pair) for pair in zip(*scalars, strict=True)]
-    slots = [slot_for(at, yields) for at in range(len(yields[0]))]
+    slots = [slot_for(at, yields) for at in range(len(yields[0]))] if slot_for else []
     for body, values in zip(bodies, yields, strict=True):
         with builder.nested() as passing:
             write_slots(builder, slots, values)

@@ -10,10 +10,10 @@ from meshdsl.frontends.mlir.reading.reader import Handler, MlirReader, is_tensor
 from meshdsl.frontends.mlir.source import UNDEFINED_VALUES
 from meshdsl.graph.analysis.reductions import zero
 from meshdsl.graph.building.builder import storable
+from meshdsl.graph.building.index_arithmetic import without_bit_tricks
 from meshdsl.graph.building.views import Irregular, ScalarOrView, View
 from meshdsl.graph.statements import Check
-from meshdsl.scalar.expressions import Scalar, apply, as_integer, binary, constant
-from meshdsl.scalar.linear import linear
+from meshdsl.scalar.expressions import Scalar, apply, constant
 
 _INDEX_OPS = ("add", "sub", "mul", "divs", "divu", "rems", "remu", "floordivs", "ceildivs", "mins", "maxs")
 _AS_ARITH = {
@@ -22,8 +22,6 @@ _AS_ARITH = {
     "index.casts": "arith.index_cast",
 }
 """The analysis of subscripts knows only `arith`."""
-_SHIFTS = {"arith.shli": "arith.muli", "arith.shrsi": "arith.floordivsi", "arith.shrui": "arith.divui"}
-_WIDEST_SHIFT = 31
 
 
 def _elementwise(reader: MlirReader, op: ir.Operation) -> list[ScalarOrView]:
@@ -50,28 +48,9 @@ def _applied(op: ir.Operation, operands: list[Scalar], types: list[str]) -> list
         pair for pair in printed(op) if pair[0] != "overflowFlags" and "fastmath<none>" not in pair[1]
     )
     name = _AS_ARITH.get(op.name, op.name)
-    if types == ["index"] and (plain := _without_bit_tricks(name, operands)):
+    if types == ["index"] and (plain := without_bit_tricks(name, operands)):
         return [plain]
     return [apply(name, operands, *types, attributes=attributes, position=at) for at in range(len(types))]
-
-
-def _without_bit_tricks(name: str, operands: list[Scalar]) -> Scalar | None:
-    """A shift or a mask of an index as the arithmetic that it stands for, which the analysis knows."""
-    number = as_integer(operands[1]) if len(operands) == 2 else None
-    if number is None or number < 0:
-        return None
-    index = operands[0]
-    if name in _SHIFTS and number < _WIDEST_SHIFT:
-        return binary(_SHIFTS[name], index, 1 << number)
-    if name == "arith.andi" and number & (number + 1) == 0 and number < 1 << _WIDEST_SHIFT:
-        return index % (number + 1)
-    if name == "arith.ori":
-        form, unit = linear(index), 1 << number.bit_length()
-        if number < 1 << _WIDEST_SHIFT and all(
-            each % unit == 0 for each in (form.offset, *form.terms.values())
-        ):
-            return index + number
-    return None
 
 
 def _change_sign(reader: MlirReader, op: ir.Operation) -> list[ScalarOrView]:

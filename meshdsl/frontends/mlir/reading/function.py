@@ -19,10 +19,9 @@ from meshdsl.frontends.mlir.reading import (
 from meshdsl.frontends.mlir.reading.reader import MlirReader
 from meshdsl.frontends.mlir.sharding_attributes import boundary_shardings
 from meshdsl.frontends.mlir.source import SourceModule
-from meshdsl.graph.building.views import Irregular, View
+from meshdsl.graph.building.views import Irregular
 from meshdsl.graph.function import Function
 from meshdsl.graph.signature import Formal
-from meshdsl.graph.statements import Buffer
 from meshdsl.mlir.traversal import terminator
 
 _HANDLERS = (
@@ -67,20 +66,8 @@ def read_function(
             reader.result(module.name(value), meaning)
             for meaning, value in zip(meanings, values, strict=True)
         )
-        taken = {*buffers, *reader.parameters, *(each.buffer for each in reader.annotations)}
-        results = tuple(
-            _annotated(reader, at, buffer, buffer in taken or results.count(buffer) > 1)
-            for at, buffer in enumerate(results)
-        )
+        shardings = [boundary_shardings(module.entry, "res_attrs", at) for at in range(len(results))]
+        annotated = reader.annotated_results(results, shardings)
     except Irregular as irregular:
         return OpaqueReason(str(irregular), reader.location)
-    return reader.finish(module.entry.attributes["sym_name"].value, results)
-
-
-def _annotated(reader: MlirReader, position: int, result: Buffer, is_shared: bool) -> Buffer:
-    """A result's sharding must not bind whatever else has its buffer."""
-    shardings = boundary_shardings(reader.module.entry, "res_attrs", position)
-    if shardings and is_shared and reader.with_shardings:
-        result = reader.duplicate(View.of(result), f"result{position}").buffer
-    reader.annotate(result, shardings, reader.location)
-    return result
+    return reader.finish(module.entry.attributes["sym_name"].value, annotated)

@@ -5,15 +5,13 @@ from dataclasses import dataclass, field
 
 from mlir import ir
 
-from meshdsl.errors import Location
 from meshdsl.frontends.mlir.reading.in_place import is_last_use
 from meshdsl.frontends.mlir.sharding_attributes import shardings
 from meshdsl.frontends.mlir.source import SourceModule
 from meshdsl.graph.building.builder import FunctionBuilder
 from meshdsl.graph.building.control_flow import new_slot
 from meshdsl.graph.building.views import Indices, Irregular, ScalarOrView, View
-from meshdsl.graph.ir import Annotation, ShardingAttribute
-from meshdsl.graph.statements import Buffer
+from meshdsl.graph.ir import ShardingAttribute
 from meshdsl.scalar.expressions import Scalar
 
 UNKNOWN_MEMREF = "which memref is used depends on values at run time"
@@ -26,7 +24,6 @@ class MlirReader(FunctionBuilder):
     module: SourceModule
     handlers: Mapping[str, Handler]
     """By the name of an op, or else of its dialect."""
-    with_shardings: bool
 
     meanings: dict[ir.Value, ScalarOrView] = field(default_factory=dict)
     calls: list[str] = field(default_factory=list)
@@ -87,16 +84,11 @@ class MlirReader(FunctionBuilder):
         if not (written and self.with_shardings and isinstance(meaning, View)):
             return meaning
         if is_tensor(value):
-            copy = self.duplicate if meaning.plain else self.materialise
-            meaning = copy(meaning.fixed(), self.module.name(value))
-        elif not meaning.plain:
+            return self.sharded_copy(meaning, self.module.name(value), written)
+        if not meaning.plain:
             raise Irregular("a view of a memref has a sharding of its own")
         self.annotate(meaning.buffer, written, self.location)
         return meaning
-
-    def annotate(self, buffer: Buffer, written: Sequence[ShardingAttribute], location: Location) -> None:
-        if self.with_shardings:
-            self.annotations += [Annotation(buffer, each, location) for each in written]
 
     def declare_result(self, value: ir.Value, shape: Sequence[Scalar]) -> View:
         return self.declare(self.module.name(value), shape, str(value.type.element_type))
