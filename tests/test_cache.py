@@ -134,7 +134,8 @@ def test_native_code_is_kept_apart_by_variant_and_processor(folder, monkeypatch)
         return made[-1]
 
     monkeypatch.setattr(compiler._STAGES, "call", in_child)
-    compile_anew = compiler.compile_spmd.__wrapped__
+    monkeypatch.setattr(compiler, "_compile", compiler._compile.__wrapped__)
+    compile_anew = compiler.compile_spmd
     codes = [compile_anew("", "main", variant) for variant in (PLAIN, PROFILED, PLAIN)]
     monkeypatch.setattr(compiler, "processor", lambda: "another")
     assert [*codes, compile_anew("", "main", PLAIN)] == [made[at] for at in (0, 1, 0, 2)]

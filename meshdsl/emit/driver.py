@@ -10,9 +10,11 @@ from meshdsl.emit.symbols import unique_name
 from meshdsl.graph.kernels import Kernel
 from meshdsl.mlir.cache import cached
 from meshdsl.mlir.context import mlir_context
+from meshdsl.mlir.stage import TEXT
 from meshdsl.mlir.tools import run_tool
 from meshdsl.sharding.grid import Grid
 from meshdsl.spmd.ir import SpmdProgram
+from meshdsl.support.passes import Stage
 from meshdsl.support.process_group import memory_file, path_in_child
 
 
@@ -21,15 +23,22 @@ class Emitted(NamedTuple):
     script: str
 
 
+_EMITTED = Stage[Emitted]("lowering", "// -----\n".join, lambda _: None)
+"""`_text` has verified both modules."""
+
+
 def emit(schedule: SpmdProgram, grid: Grid, labels: Mapping[Kernel, str]) -> Emitted:
     # Imported here because the transform bindings are slow to import, and planning alone doesn't need them.
     from meshdsl.emit.payload import Payload
     from meshdsl.emit.script import write_script
 
-    with mlir_context():
-        payload = Payload(schedule, grid, labels)
-        script = write_script(payload.entry, payload.rewrites)
-        return Emitted(_text(payload.module), _text(script))
+    def build() -> Emitted:
+        with mlir_context():
+            payload = Payload(schedule, grid, labels)
+            script = write_script(payload.entry, payload.rewrites)
+            return Emitted(_text(payload.module), _text(script))
+
+    return _EMITTED.run("emit-payload", build)
 
 
 def entry_name(schedule: SpmdProgram) -> str:
@@ -42,16 +51,16 @@ def _text(module: ir.Module) -> str:
 
 
 def apply_script(emitted: Emitted, on_miss: Callable[[], None] = lambda: None) -> str:
-    """What stock `mlir-opt` makes of the payload and the script. There is no other way to it.
+    """The SPMD program: what stock `mlir-opt` makes of the payload and the script.
 
-    `on_miss` is called first if the cache doesn't have it.
+    On a cache miss, `on_miss` is called first.
     """
 
     def make() -> bytes:
         on_miss()
         return _interpret(emitted).encode()
 
-    return cached(["SPMD program", *emitted], make).decode()
+    return TEXT.run("apply-schedule", lambda: cached(["SPMD program", *emitted], make).decode())
 
 
 def _interpret(emitted: Emitted) -> str:

@@ -9,6 +9,8 @@ from mlir.passmanager import PassManager
 from meshdsl.lowering.native import EXPORTED
 from meshdsl.lowering.processor import target_cpu
 from meshdsl.lowering.scalars import floats
+from meshdsl.mlir.context import mlir_context
+from meshdsl.mlir.stage import TEXT, run_pass
 from meshdsl.mlir.tools import run_binary_tool, run_tool
 from meshdsl.mlir.traversal import is_one_of, nested
 from meshdsl.support.child_errors import ToolError, first_diagnostics
@@ -33,24 +35,20 @@ _TO_LLVM_DIALECT = (
 )
 
 
-def to_llvm(loops_ir: str) -> str:
-    """Optimised LLVM IR."""
-    return _optimised(_translated(loops_ir)[0])
-
-
 def to_object_file(loops_ir: str) -> bytes:
     plain, contraction = _translated(loops_ir)
     options = ["-O2", f"-fp-contract={contraction}", "-relocation-model=pic", "-filetype=obj"]
-    return run_binary_tool("llc", [*_target(), *options], _optimised(plain).encode())
+    optimised = TEXT.run("optimise-llvm", lambda: _optimised(plain))
+    return run_binary_tool("llc", [*_target(), *options], optimised.encode())
 
 
 def _translated(loops_ir: str) -> tuple[str, str]:
     """LLVM IR, and where it may be given fused multiply-adds: "on" is just where the ops ask for them."""
-    with ir.Context() as context:
-        context.enable_multithreading(False)
+    with mlir_context():
+        pipeline = PassManager.parse(f"builtin.module({','.join(_TO_LLVM_DIALECT)})")
         try:
             module = ir.Module.parse(loops_ir).operation
-            PassManager.parse(f"builtin.module({','.join(_TO_LLVM_DIALECT)})").run(module)
+            run_pass("convert-to-llvm", pipeline.run, module)
         except ir.MLIRError as error:
             raise ToolError(f"Lowering to LLVM failed:\n{first_diagnostics(str(error).encode())}") from None
         if left := {op.name for op in nested(module) if not is_one_of(op, "llvm")}:

@@ -1,12 +1,17 @@
 """Compile in a child process, which a failed assertion inside MLIR can kill without harm."""
 
+import os
+import shutil
+import sys
 from functools import cache, lru_cache
 from pathlib import Path
+from tempfile import NamedTemporaryFile
 
 from meshdsl.lowering.native import PLAIN, NativeCode, Variant
 from meshdsl.lowering.processor import processor
 from meshdsl.mlir.cache import cached
 from meshdsl.support.isolated_call import IsolatedModule
+from meshdsl.support.passes import PRINT_IR, VERIFY_IR
 
 _STAGES = IsolatedModule("meshdsl.lowering.stages", "The compiler")
 
@@ -17,12 +22,29 @@ def usual_script() -> str:
     return Path(__file__).with_name("script.mlir").read_text(encoding="utf-8")
 
 
-@lru_cache(maxsize=32)
 def compile_spmd(spmd_ir: str, entry: str, variant: Variant = PLAIN, script: str | None = None) -> NativeCode:
     """Native code for this machine's processor."""
-    request = (str(spmd_ir), entry, variant, script or usual_script())
-    inputs = ["native code", processor(), *map(str, request)]
-    return NativeCode.from_bytes(cached(inputs, lambda: _STAGES.call("to_native_code", *request).to_bytes()))
+    return _compile((str(spmd_ir), entry, variant, script or usual_script()), os.environ.get(PRINT_IR, ""))
+
+
+@lru_cache(maxsize=32)
+def _compile(request: tuple[str, str, Variant, str], print_ir: str) -> NativeCode:
+    # The child may be older than these settings.
+    settings = {PRINT_IR: print_ir, VERIFY_IR: os.environ.get(VERIFY_IR, "")}
+
+    def compile_in_child(dump_file: str = os.devnull) -> NativeCode:
+        code: NativeCode = _STAGES.call("compile_with_dumps", settings, dump_file, *request)
+        return code
+
+    if not print_ir:
+        inputs = ["native code", processor(), *map(str, request)]
+        return NativeCode.from_bytes(cached(inputs, lambda: compile_in_child().to_bytes()))
+    # A cache hit would run no pass. A file keeps what was printed even if the child crashes.
+    with NamedTemporaryFile("r", encoding="utf-8", errors="replace") as dumps:
+        try:
+            return compile_in_child(dumps.name)
+        finally:
+            shutil.copyfileobj(dumps, sys.stderr)
 
 
 @lru_cache(maxsize=8)

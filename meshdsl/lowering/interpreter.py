@@ -1,6 +1,10 @@
-"""Run a lowering script. Upstream's interpreter takes each stretch between two of meshdsl's own steps."""
+"""Run a lowering script: meshdsl's passes in Python, and the ops between them in upstream's interpreter.
+
+The bindings can't define transform ops, so a `transform.annotate` with a pass's name stands for its call.
+"""
 
 import re
+from functools import partial
 from itertools import groupby
 
 from mlir import ir
@@ -8,10 +12,11 @@ from mlir.dialects import transform
 from mlir.dialects.transform.interpreter import apply_named_sequence
 
 from meshdsl.errors import Error, Location, suggest
+from meshdsl.lowering.passes import ON_KERNELS, ON_TENSORS, PASSES
 from meshdsl.lowering.scalars.floats import FREEDOMS
-from meshdsl.lowering.steps import ON_KERNELS, ON_TENSORS, STEPS
 from meshdsl.mlir.marks import KERNEL, PREFIX
 from meshdsl.mlir.rewrite import substitute
+from meshdsl.mlir.stage import run_pass
 from meshdsl.mlir.traversal import body, is_inside, nested, producer, terminator
 from meshdsl.support.child_errors import first_diagnostics
 
@@ -25,7 +30,7 @@ class Script:
             self._module = ir.Operation.parse(text, source_name=_FILE).operation
         except ir.MLIRError as error:
             first = error.error_diagnostics[0]
-            raise Error(f"this is no valid MLIR: {first.message}.", _place(first.location)) from None
+            raise Error(f"this is no valid MLIR: {first.message}.", _where(first.location)) from None
         self._sequences = {
             op.attributes["sym_name"].value: op for op in nested(self._module, "transform.named_sequence")
         }
@@ -39,7 +44,7 @@ class Script:
         for op in nested(self._module, "transform.annotate"):
             self._check_annotation(op)
         self._first_on_kernels = next(
-            (at for at, op in enumerate(self._ops) if _step(op) in ON_KERNELS), len(self._ops)
+            (at for at, op in enumerate(self._ops) if _pass_name(op) in ON_KERNELS), len(self._ops)
         )
 
     def run_up_to_kernels(self, program: ir.Operation) -> None:
@@ -51,25 +56,26 @@ class Script:
             raise Error("the program is left on tensors. Include @bufferize.", Location(_FILE))
 
     def _run(self, ops: list[ir.Operation], program: ir.Operation) -> None:
-        for step, stretch in groupby(ops, _step):
-            if step is None:
-                self._interpret(list(stretch), program)
+        for name, segment in groupby(ops, _pass_name):
+            if name is None:
+                upstream = list(segment)
+                run_pass(_segment_name(upstream), partial(self._interpret, upstream), program)
                 continue
-            for op in stretch:
-                if step not in ON_TENSORS and _has_tensors(program):
-                    raise Error(f"{step} works on buffers. Move it after @bufferize.", _place(op.location))
-                STEPS[step](program)
+            for op in segment:
+                if name not in ON_TENSORS and _has_tensors(program):
+                    raise Error(f"{name} works on buffers. Move it after @bufferize.", _where(op.location))
+                run_pass(name.replace("_", "-"), PASSES[name], program)
 
     def _interpret(self, ops: list[ir.Operation], program: ir.Operation) -> None:
         self._check_kernels_exist(ops, program)
         handle = transform.AnyOpType.get()
         with ir.InsertionPoint(body(self._module)):
             consumed = {"transform.consumed": ir.UnitAttr.get()}
-            sequence = transform.NamedSequenceOp(f"{PREFIX}stretch", [handle], [], arg_attrs=[consumed])
+            sequence = transform.NamedSequenceOp(f"{PREFIX}segment", [handle], [], arg_attrs=[consumed])
         values: dict[ir.Value, ir.Value] = {}
         with ir.InsertionPoint(sequence.body):
             for op in ops:
-                for value in self._from_earlier_stretches(op, values):
+                for value in self._outer_handles(op, values):
                     values[value] = sequence.bodyTarget
                 substitute(copy := op.clone().operation, values)
                 values.update(zip(op.results, copy.results, strict=True))
@@ -80,16 +86,16 @@ class Script:
             raise _failure(str(error)) from None
         sequence.erase()
 
-    def _from_earlier_stretches(self, root: ir.Operation, known: dict[ir.Value, ir.Value]) -> list[ir.Value]:
+    def _outer_handles(self, root: ir.Operation, known: dict[ir.Value, ir.Value]) -> list[ir.Value]:
         operands = (value for op in (root, *nested(root)) for value in op.operands if value not in known)
         earlier = [
             each for each in operands if not is_inside(producer(each) or each.owner.owner.operation, root)
         ]
         if not all(map(self._is_program, earlier)):
             raise Error(
-                "this uses a handle from before one of meshdsl's steps, which may have replaced its ops. "
+                "this uses a handle from before one of meshdsl's passes, which may have replaced its ops. "
                 "Match them again.",
-                _place(root.location),
+                _where(root.location),
             )
         return earlier
 
@@ -109,11 +115,14 @@ class Script:
 
     def _check_annotation(self, op: ir.Operation) -> None:
         name, on_program = op.attributes["name"].value, op in self._ops and self._is_program(op.operands[0])
-        if _step(op) and not on_program:
-            raise Error(f'"{name}" takes the whole program, in @{_MAIN}. Move it there.', _place(op.location))
-        known = [*FREEDOMS, *(PREFIX + step for step in STEPS)]
+        if _pass_name(op) and not on_program:
+            raise Error(
+                f'"{name}" takes the whole program, in @{_MAIN}. Move it there.',
+                _where(op.location),
+            )
+        known = [*FREEDOMS, *(PREFIX + each for each in PASSES)]
         if on_program and name.startswith(PREFIX) and name not in known:
-            raise Error(f'there is no step "{name}". {suggest(name, known)}', _place(op.location))
+            raise Error(f'there is no pass "{name}". {suggest(name, known)}', _where(op.location))
 
     def _check_kernels_exist(self, ops: list[ir.Operation], program: ir.Operation) -> None:
         """Upstream would match nothing, and go on without a word."""
@@ -128,7 +137,7 @@ class Script:
                     raise Error(
                         f'there is no kernel "{wanted}" here. It may have been fused or folded away. '
                         f"{suggest(wanted, names)}",
-                        _place(op.location),
+                        _where(op.location),
                     )
 
 
@@ -148,16 +157,22 @@ def _failure(report: str) -> Error:
     )
 
 
-def _step(op: ir.Operation) -> str | None:
+def _segment_name(ops: list[ir.Operation]) -> str:
+    """Consecutive upstream ops count as one pass, named after the first sequence that they include."""
+    included = (op.attributes["target"].value for op in ops if op.name == "transform.include")
+    return str(next(included, "transform")).replace("_", "-")
+
+
+def _pass_name(op: ir.Operation) -> str | None:
     name = op.attributes["name"].value if op.name == "transform.annotate" else ""
-    return step if name.startswith(PREFIX) and (step := name.removeprefix(PREFIX)) in STEPS else None
+    return name if name.startswith(PREFIX) and (name := name.removeprefix(PREFIX)) in PASSES else None
 
 
 def _has_tensors(program: ir.Operation) -> bool:
     return bool(nested(program, "bufferization.to_tensor", "tensor"))
 
 
-def _place(location: ir.Location) -> Location | None:
+def _where(location: ir.Location) -> Location | None:
     """Only a line of the script would mean anything to the user."""
     return (
         Location(_FILE, location.start_line) if location.is_a_file() and location.filename == _FILE else None

@@ -3,8 +3,11 @@
 The lowering script does the optimising. Here is what has to happen before and after any script.
 """
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, redirect_stderr
+from functools import partial
+from pathlib import Path
 from typing import NamedTuple
 
 from mlir import ir
@@ -15,6 +18,7 @@ from meshdsl.lowering.compiler import usual_script
 from meshdsl.lowering.interpreter import Script
 from meshdsl.lowering.kernels import dispatch
 from meshdsl.lowering.native import PLAIN, NativeCode, Variant
+from meshdsl.lowering.passes import Pass
 from meshdsl.lowering.scalars import floats
 from meshdsl.lowering.scalars.approximations import approximate
 from meshdsl.lowering.scalars.booleans import widen_booleans
@@ -27,7 +31,21 @@ from meshdsl.lowering.support import linking, mpi, probes
 from meshdsl.lowering.tensors.donation import donate
 from meshdsl.lowering.threads.background import send_in_background
 from meshdsl.lowering.threads.tasks import make_tasks
+from meshdsl.mlir.context import mlir_context
+from meshdsl.mlir.stage import run_pass
 from meshdsl.mlir.traversal import nested
+
+_AFTER_THE_SCRIPT: dict[str, Pass] = {
+    "lower-remaining-kernels": dispatch.lower_plainly,
+    "lower-rank": mpi.lower_rank,
+    "scalarise-vector-math": separate_lanes,
+    "expand-math": expand_math,
+    "lower-complex-functions": lower_complex_functions,
+    "expand-powers": expand_powers,
+    "approximate-math": approximate,
+    "call-libm": call_libm,
+    "strip-fastmath-flags": floats.withdraw_flags,
+}
 
 
 class Loops(NamedTuple):
@@ -38,6 +56,15 @@ class Loops(NamedTuple):
     groups: int
     records: int
     threaded: bool
+
+
+def compile_with_dumps(
+    settings: Mapping[str, str], dump_file: str, spmd_ir: str, entry: str, variant: Variant, script: str
+) -> NativeCode:
+    """The child process's entry point. It takes over the caller's settings, and prints IR to a file."""
+    os.environ.update(settings)
+    with Path(dump_file).open("w", encoding="utf-8") as dumps, redirect_stderr(dumps):
+        return to_native_code(spmd_ir, entry, variant, script)
 
 
 def to_native_code(spmd_ir: str, entry: str, variant: Variant, script: str) -> NativeCode:
@@ -53,13 +80,7 @@ def check_script(text: str) -> None:
 def bufferize(spmd_ir: str, entry: str, variant: Variant = PLAIN, script: str | None = None) -> str:
     """The optimised program on memrefs, with its allocations and copies in plain sight."""
     with _parsed(spmd_ir) as module:
-        linking.rename_functions(module, entry)
-        donate(linking.entry_function(module), variant.donations)
-        mpi.mark_synchronous_functions(module)
-        mpi.lower_messages(module)
-        dispatch.mark_memref_kernels(module)
-        for op in nested(module, "memref.dealloc"):  # The script frees every buffer, and refuses any help.
-            op.erase()
+        run_pass("prepare", partial(_prepare, entry, variant), module)
         Script(script or usual_script()).run_up_to_kernels(module)
         return str(module)
 
@@ -67,31 +88,34 @@ def bufferize(spmd_ir: str, entry: str, variant: Variant = PLAIN, script: str | 
 def lower_to_loops(buffers_ir: str, variant: Variant = PLAIN, script: str | None = None) -> Loops:
     with _parsed(buffers_ir) as module:
         Script(script or usual_script()).run_on_kernels(module)
-        dispatch.lower_plainly(module)
-        mpi.lower_rank(module)
-        separate_lanes(module)
-        expand_math(module)
-        lower_complex_functions(module)
-        expand_powers(module)
-        approximate(module)
-        call_libm(module)
-        floats.withdraw_flags(module)
-        messages = linking.lower_assertions(module)
-        groups = mpi.number_groups(module)
-        records = probes.insert_probes(module) if variant.profiled else 0
-        threaded = make_tasks(module)
-        overlaps = not variant.profiled and send_in_background(module)
-        linking.add_main(module)
-        widen_booleans(module)
+        for name, rewrite in _AFTER_THE_SCRIPT.items():
+            run_pass(name, rewrite, module)
+        messages = run_pass("lower-assertions", linking.lower_assertions, module)
+        groups = run_pass("number-communicators", mpi.number_groups, module)
+        records = run_pass("insert-probes", probes.insert_probes, module) if variant.profiled else 0
+        threaded = run_pass("outline-parallel-loops", make_tasks, module)
+        overlaps = not variant.profiled and run_pass("outline-async-exchanges", send_in_background, module)
+        run_pass("add-main", linking.add_main, module)
+        run_pass("widen-booleans", widen_booleans, module)
         parts = {"support": True, "probes": variant.profiled, "threads": threaded, "background": overlaps}
-        linking.link(module, [f"{name}.mlir" for name, needed in parts.items() if needed])
+        files = [f"{name}.mlir" for name, needed in parts.items() if needed]
+        run_pass("link", partial(linking.link, files=files), module)
         return Loops(_text(module), messages, groups, records, threaded)
+
+
+def _prepare(entry: str, variant: Variant, module: ir.Operation) -> None:
+    linking.rename_functions(module, entry)
+    donate(linking.entry_function(module), variant.donations)
+    mpi.mark_synchronous_functions(module)
+    mpi.lower_messages(module)
+    dispatch.mark_memref_kernels(module)
+    for op in nested(module, "memref.dealloc"):  # The deallocation pipeline rejects existing deallocs.
+        op.erase()
 
 
 @contextmanager
 def _parsed(text: str) -> Iterator[ir.Operation]:
-    with ir.Context() as context, ir.Location.unknown():
-        context.enable_multithreading(False)
+    with mlir_context():
         try:
             module = ir.Module.parse(text)
         except ir.MLIRError as error:

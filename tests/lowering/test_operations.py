@@ -4,13 +4,14 @@ import numpy as np
 import pytest
 
 from meshdsl.errors import Error
-from meshdsl.lowering.backend import to_llvm
+from meshdsl.lowering.backend import to_object_file
 from meshdsl.lowering.compiler import compile_spmd
 from meshdsl.lowering.stages import bufferize, lower_to_loops
 from meshdsl.mlir.tools import run_tool
 from meshdsl.runtime.run import run
 from meshdsl.support.child_errors import ToolError
 from meshdsl.support.element_types import DTYPES
+from meshdsl.support.passes import recorded_dumps
 from tests.runtime.jobs import TIME_LIMIT, elementwise, generic, local_job
 
 
@@ -118,7 +119,10 @@ def test_kernels_are_vectorised_without_overlap_checks(maps, result):
         "%y_end", ["%x : 99x1000xf32"], f"%y : {result}xf32", "%r = arith.addf %o, %a : f32", maps=maps
     )
     job = local_job(code, inputs={"x": "99x1000xf32"}, mutable={"y": f"{result}xf32"})
-    llvm = to_llvm(lower_to_loops(bufferize(job.spmd_ir, job.entry))[0])
+    loops = lower_to_loops(bufferize(job.spmd_ir, job.entry)).text
+    with recorded_dumps() as dumps:
+        to_object_file(loops)
+    [llvm] = [each.text for each in dumps if each.after == "optimise-llvm"]
     lanes = " x double>" if maps == "ij->i" else " x float>"  # A long sum is carried wider.
     assert any("fadd" in line and lanes in line for line in llvm.splitlines())
     assert not any(word in llvm for word in ("memcheck", "masked.gather", " nnan", " ninf"))

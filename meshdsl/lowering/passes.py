@@ -30,15 +30,15 @@ from meshdsl.lowering.threads.background import allow_overlap
 from meshdsl.lowering.threads.sharing import share_kernels
 from meshdsl.lowering.threads.tasks import allow_threads, share_nests
 
-Step = Callable[[ir.Operation], None]
+Pass = Callable[[ir.Operation], None]
 """It rewrites a module in place."""
 
 
-def _on_entry(rewrite: Step) -> Step:
+def _on_entry(rewrite: Pass) -> Pass:
     return lambda module: rewrite(entry_function(module))
 
 
-ON_TENSORS: dict[str, Step] = {
+ON_TENSORS: dict[str, Pass] = {
     "allow_threads": allow_threads,
     "hoist_rank_values": _on_entry(hoist_rank_values),
     "chain_insertions": chain_insertions,
@@ -55,7 +55,7 @@ ON_TENSORS: dict[str, Step] = {
     "write_results_in_place": destinations.write_results_in_place,
 }
 
-ON_BUFFERS: dict[str, Step] = {
+ON_BUFFERS: dict[str, Pass] = {
     "pack_windows": pack_windows,
     "allow_overlap": allow_overlap,
     "skew_sweeps": _on_entry(skew_sweeps),
@@ -65,7 +65,7 @@ ON_BUFFERS: dict[str, Step] = {
     "lend_scratch": lend_scratch,
 }
 
-ON_KERNELS: dict[str, Step] = {
+ON_KERNELS: dict[str, Pass] = {
     "share_nests": share_nests,
     "share_kernels": share_kernels,
     "carry_tiled_sums": carry_tiled_sums,
@@ -80,4 +80,4 @@ ON_KERNELS: dict[str, Step] = {
 }
 """These need buffers too, and replace the ops that `stages.bufferize` is there to show."""
 
-STEPS = ON_TENSORS | ON_BUFFERS | ON_KERNELS
+PASSES = ON_TENSORS | ON_BUFFERS | ON_KERNELS

@@ -1,0 +1,35 @@
+"""The `lowering` stage of the pass manager, whose IR is an MLIR module, or a tool's text."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+from mlir import ir
+
+from meshdsl.support.passes import InvalidIR, Stage
+
+Result = TypeVar("Result")
+
+
+def _verify(module: ir.Operation) -> None:
+    try:
+        module.verify()
+    except ir.MLIRError as error:
+        raise InvalidIR(str(error)) from None
+
+
+_MODULE = Stage[ir.Operation]("lowering", str, _verify)
+
+TEXT = Stage[str]("lowering", str, lambda _: None)
+"""For the output of `mlir-opt` and `opt`, which have verified it."""
+
+
+def run_pass(name: str, rewrite: Callable[[ir.Operation], Result], module: ir.Operation) -> Result:
+    """Runs a pass that changes the module in place, and returns what the pass returns."""
+    results = []
+
+    def run() -> ir.Operation:
+        results.append(rewrite(module))
+        return module
+
+    _MODULE.run(name, run)
+    return results[0]
