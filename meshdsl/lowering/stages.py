@@ -23,8 +23,7 @@ from meshdsl.lowering.scalars import floats
 from meshdsl.lowering.scalars.approximations import approximate
 from meshdsl.lowering.scalars.booleans import widen_booleans
 from meshdsl.lowering.scalars.complex_functions import lower_complex_functions
-from meshdsl.lowering.scalars.expansions import expand_math
-from meshdsl.lowering.scalars.lanes import separate_lanes
+from meshdsl.lowering.scalars.expansions import expand_math, scalarise_vector_math
 from meshdsl.lowering.scalars.libm import call_libm
 from meshdsl.lowering.scalars.powers import expand_powers
 from meshdsl.lowering.support import linking, mpi, probes
@@ -38,7 +37,7 @@ from meshdsl.mlir.traversal import nested
 _AFTER_THE_SCRIPT: dict[str, Pass] = {
     "lower-remaining-kernels": dispatch.lower_plainly,
     "lower-rank": mpi.lower_rank,
-    "scalarise-vector-math": separate_lanes,
+    "scalarise-vector-math": scalarise_vector_math,
     "expand-math": expand_math,
     "lower-complex-functions": lower_complex_functions,
     "expand-powers": expand_powers,

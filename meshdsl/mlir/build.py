@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from itertools import zip_longest
 
 from mlir import ir
-from mlir.dialects import linalg, tensor
+from mlir.dialects import arith, linalg, tensor
 
 from meshdsl.mlir.indices import Index
 
@@ -70,6 +70,14 @@ def empty(sizes: Sequence[Index], element: str | ir.Type) -> ir.Value:
 def cast(value: ir.Value, type: ir.Type) -> ir.Value:
     """A `tensor.cast`, unless the value has the type already."""
     return value if value.type == type else tensor.cast(type, value)
+
+
+def convert_float(value: ir.Value, type: ir.Type) -> ir.Value:
+    """An `arith.extf` or `arith.truncf` of a scalar or a vector, unless the value has the type already."""
+    if value.type == type:
+        return value
+    widens = element_type(value.type).width < element_type(type).width
+    return (arith.extf if widens else arith.truncf)(type, value)
 
 
 def fill(value: ir.Value, target: ir.Value) -> ir.Value:

@@ -8,14 +8,19 @@ from mlir.dialects import func
 from meshdsl.mlir.traversal import body, module_of
 
 
+def define_noinline(module: ir.Operation, name: str, types: list[ir.Type]) -> func.FuncOp:
+    """A private function without results, which LLVM won't inline. Its entry block is empty."""
+    function = func.FuncOp(name, (types, []), visibility="private", ip=ir.InsertionPoint(body(module)))
+    function.attributes["passthrough"] = ir.ArrayAttr.get([ir.StringAttr.get("noinline")])
+    function.add_entry_block()
+    return function
+
+
 def call_shared(name: str, arguments: Sequence[ir.Value], build: Callable[..., None]) -> None:
     """Call a function that is built on first use, from its arguments, and that is never inlined."""
     module = module_of(func.CallOp([], name, list(arguments)).operation)
     if name not in ir.SymbolTable(module):
-        signature = ir.FunctionType.get([each.type for each in arguments], [])
-        function = func.FuncOp(name, signature, visibility="private", ip=ir.InsertionPoint(body(module)))
-        function.attributes["passthrough"] = ir.ArrayAttr.get([ir.StringAttr.get("noinline")])
-        with ir.InsertionPoint(block := function.add_entry_block()):
+        with ir.InsertionPoint(block := body(define_noinline(module, name, [x.type for x in arguments]))):
             build(*block.arguments)
             func.ReturnOp([])
 

@@ -68,3 +68,12 @@ def each_branch(condition: ir.Value) -> Iterator[bool]:
     for holds, branch in zip((True, False), if_else(condition), strict=True):
         with branch:
             yield holds
+
+
+def execute_region(*ops: ir.Operation) -> ir.Operation:
+    """An `scf.execute_region` without results. The ops are moved into it."""
+    region = scf.ExecuteRegionOp([]).operation
+    end = scf.YieldOp([], ip=ir.InsertionPoint(region.regions[0].blocks.append()))
+    for op in ops:
+        op.move_before(end)
+    return region

@@ -1,10 +1,35 @@
 """Change existing IR in place."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
-from mlir import ir
+from mlir import ir, rewrite
 
 from meshdsl.mlir.traversal import defined_values, nested
+
+
+def replace_op(op: ir.Operation, values: Iterable[ir.Value]) -> None:
+    """Replaces the op's results by these values, and erases it."""
+    for old, new in zip(op.results, values, strict=True):
+        old.replace_all_uses_with(new)
+    op.erase()
+
+
+def expand_ops(
+    root: ir.Operation, names: Iterable[str], build: Callable[[ir.Operation], Sequence[ir.Value] | None]
+) -> None:
+    """Replaces each op of these names by the values that `build` makes in its place. `None` keeps the op."""
+
+    def pattern(op: ir.OpView, rewriter: rewrite.PatternRewriter) -> bool:
+        with ir.InsertionPoint(op), op.location:
+            values = build(op.operation)
+        if values is not None:
+            rewriter.replace_op(op, list(values))
+        return values is None  # True reports a failed match.
+
+    patterns = rewrite.RewritePatternSet()
+    for name in names:
+        patterns.add(name, pattern)
+    rewrite.walk_and_apply_patterns(root, patterns.freeze())
 
 
 def substitute(root: ir.Operation, replacements: Mapping[ir.Value, ir.Value]) -> None:

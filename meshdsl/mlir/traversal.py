@@ -1,9 +1,12 @@
 """Walk and query IR without changing it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import takewhile
 
 from mlir import ir
+
+Use = tuple[ir.Operation, int]
+"""An op, and the position of one of its operands."""
 
 
 def operations(root: ir.Operation) -> Iterator[ir.Operation]:
@@ -99,3 +102,16 @@ def defined_values(op: ir.Operation) -> Iterator[ir.Value]:
     for region in op.regions:
         for block in region.blocks:
             yield from block.arguments
+
+
+def function_with_argument(value: ir.Value) -> ir.Operation | None:
+    """The function whose block argument `value` is, if it is one."""
+    owner = None if producer(value) else value.owner.owner.operation
+    return owner if owner and owner.name == "func.func" else None
+
+
+def uses_through(value: ir.Value, views: Sequence[str]) -> Iterator[Use]:
+    """The uses of a value, where a use by one of the `views` ops counts as the uses of its result."""
+    for use in value.uses:
+        user = use.owner.operation
+        yield from uses_through(user.result, views) if user.name in views else [(user, use.operand_number)]

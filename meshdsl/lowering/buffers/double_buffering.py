@@ -5,16 +5,16 @@ and the two trade places.
 """
 
 from mlir import ir
-from mlir.dialects import arith, memref, scf
+from mlir.dialects import arith, memref
 
 from meshdsl.lowering.buffers.hoisting import release_of
-from meshdsl.lowering.stencils.windows import box
 from meshdsl.lowering.support.mpi import SYNCHRONOUS
 from meshdsl.lowering.tensors.rotation import ROTATION, can_rename, rotate, same_view
 from meshdsl.lowering.threads.background import IN_FLIGHT
 from meshdsl.mlir.build import copy_into
-from meshdsl.mlir.indices import DYNAMIC, index
-from meshdsl.mlir.memrefs import allocate_like
+from meshdsl.mlir.control import if_else
+from meshdsl.mlir.indices import DYNAMIC, index, is_less
+from meshdsl.mlir.memrefs import allocate_like, offsets_of, sizes_of, subview, volume
 from meshdsl.mlir.traversal import is_invariant, is_one_of, nested, producer, users
 
 
@@ -78,34 +78,21 @@ def _use_twin(copy: ir.Operation, array: ir.Value, window: ir.Operation | None) 
         copy.erase()
         return
     with ir.InsertionPoint(copy):  # Only at run time is it known how much of its array the window is.
-        rim = arith.subi(_volume(array), _volume(window.result))
-        branch = scf.IfOp(arith.cmpi(arith.CmpIPredicate.slt, rim, _volume(window.result)), has_else=True)
-    with ir.InsertionPoint(branch.then_block):
+        rim = arith.subi(volume(array), volume(window.result))
+        is_mostly_window, otherwise = if_else(is_less(rim, volume(window.result)))
+    with is_mostly_window:
         _copy_rim(window, twin)
         rotate([array, twin])
-        scf.YieldOp([])
-    copy.move_before(scf.YieldOp([], ip=ir.InsertionPoint(branch.else_block)))
+    copy.move_before(otherwise.ref_operation)
 
 
 def _copy_rim(window: ir.Operation, twin: ir.Value) -> None:
     """Two slabs for each dimension, which leave out what those of earlier dimensions cover."""
-    array, dynamic = window.operands[0], iter(window.opview.offsets)
-    lows = [next(dynamic) if each == DYNAMIC else index(each) for each in window.attributes["static_offsets"]]
-    inner, outer = _sizes(window.result), _sizes(array)
+    array, lows = window.operands[0], list(map(index, offsets_of(window)))
+    inner, outer = sizes_of(window.result), sizes_of(array)
     for dim in range(len(lows)):
         high = arith.addi(lows[dim], inner[dim])
         for start, size in ((index(0), lows[dim]), (high, arith.subi(outer[dim], high))):
             offsets = [*lows[:dim], start, *(index(0) for _ in lows[dim + 1 :])]
             sizes = [*inner[:dim], size, *outer[dim + 1 :]]
-            copy_into(box(array, offsets, sizes), box(twin, offsets, sizes))
-
-
-def _sizes(buffer: ir.Value) -> list[ir.Value]:
-    return [memref.dim(buffer, index(dim)) for dim in range(buffer.type.rank)]
-
-
-def _volume(buffer: ir.Value) -> ir.Value:
-    volume = index(1)
-    for size in _sizes(buffer):
-        volume = arith.muli(volume, size)
-    return volume
+            copy_into(subview(array, offsets, sizes), subview(twin, offsets, sizes))

@@ -3,6 +3,7 @@
 from mlir import ir
 from mlir.dialects import memref
 
+from meshdsl.mlir.rewrite import replace_op
 from meshdsl.mlir.traversal import blocks, body, is_invariant, nested, producer, users
 
 
@@ -29,8 +30,7 @@ def hoist_temporaries(module: ir.Operation) -> None:
                 elif _can_hoist(op, loop):
                     if spare := next((each for each in idle if _is_like(each, op)), None):
                         idle.remove(spare)
-                        op.result.replace_all_uses_with(spare)
-                        op.erase()
+                        replace_op(op, [spare])
                     else:
                         op.move_before(loop)
                         hoisted.append(op.result)

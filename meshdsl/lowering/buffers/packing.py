@@ -6,6 +6,7 @@ Bufferization only casts a window whose strides might be the dense ones, which t
 from mlir import ir
 from mlir.dialects import memref
 
+from meshdsl.lowering.building.aliasing import root
 from meshdsl.mlir.memrefs import allocate_like
 from meshdsl.mlir.traversal import nested, producer
 
@@ -20,7 +21,7 @@ def pack_windows(module: ir.Operation) -> None:
             with ir.InsertionPoint(user):
                 user.operands[position] = packed = allocate_like(window, dense.type)
                 memref.copy(window, packed)
-            if user.name == "func.call" and not _is_constant(window):
+            if user.name == "func.call" and not producer(root(window, ["memref"]), "memref.get_global"):
                 memref.copy(packed, window, ip=ir.InsertionPoint.after(user))
 
 
@@ -37,9 +38,3 @@ def _is_dense(kind: ir.MemRefType) -> bool:
             return False
         expected *= size
     return True
-
-
-def _is_constant(buffer: ir.Value) -> bool:
-    while (view := producer(buffer, "memref")) and view.operands and view.name != "memref.alloc":
-        buffer = view.operands[0]
-    return producer(buffer, "memref.get_global") is not None

@@ -11,7 +11,8 @@ from meshdsl.lowering.support.linking import entry_function
 from meshdsl.lowering.threads.background import IN_FLIGHT
 from meshdsl.mlir.indices import DYNAMIC, index
 from meshdsl.mlir.marks import EXCHANGE
-from meshdsl.mlir.rewrite import substitute
+from meshdsl.mlir.memrefs import allocate
+from meshdsl.mlir.rewrite import replace_op, substitute
 from meshdsl.mlir.traversal import body, is_within, nested, producer
 
 
@@ -31,7 +32,7 @@ def lend_scratch(module: ir.Operation) -> None:
         for group in groups.values():
             with ir.InsertionPoint(outer):
                 size = reduce(arith.maxsi, [_size(scratch) for _, _, scratch in group])
-                buffer = memref.alloc(_flat(group[0][2]), [size], [], alignment=64)
+                buffer = allocate([size], group[0][2].result.type.element_type)
             memref.DeallocOp(buffer, ip=ir.InsertionPoint.after(outer))
             for call, name, _ in group:
                 _redirect(call, name, buffer)
@@ -41,10 +42,6 @@ def _scratch_of(function: ir.Operation) -> ir.Operation | None:
     """An exchange allocates nothing else."""
     allocations = nested(function, "memref.alloc") if EXCHANGE in function.attributes else []
     return next((op for op in allocations if op.parent == function and release_of(op.result)), None)
-
-
-def _flat(scratch: ir.Operation) -> ir.Type:
-    return ir.MemRefType.get([DYNAMIC], scratch.result.type.element_type)
 
 
 def _size(scratch: ir.Operation) -> ir.Value:
@@ -66,12 +63,10 @@ def _borrowing_twin(function: ir.Operation) -> str:
     name, scratch = f"{function.opview.name.value}.borrowing", _scratch_of(twin)
     release = release_of(scratch.result) if scratch else None
     assert scratch and release
-    lent = body(twin).add_argument(_flat(scratch), scratch.location)
+    type = scratch.result.type
+    argument = body(twin).add_argument(ir.MemRefType.get([DYNAMIC], type.element_type), scratch.location)
     release.erase()
-    scratch.result.replace_all_uses_with(
-        memref.cast(scratch.result.type, lent, ip=ir.InsertionPoint(scratch))
-    )
-    scratch.erase()
+    replace_op(scratch, [memref.cast(type, argument, ip=ir.InsertionPoint(scratch))])
     signature = ir.FunctionType.get(
         [each.type for each in body(twin).arguments], function.opview.type.results
     )
@@ -86,6 +81,4 @@ def _redirect(call: ir.Operation, name: str, buffer: ir.Value) -> None:
     new = func.CallOp(types, name, [*call.operands, buffer], ip=ir.InsertionPoint(call))
     if IN_FLIGHT in call.attributes:
         new.attributes[IN_FLIGHT] = call.attributes[IN_FLIGHT]
-    for old, result in zip(call.results, new.results, strict=True):
-        old.replace_all_uses_with(result)
-    call.erase()
+    replace_op(call, new.results)

@@ -3,16 +3,15 @@
 from mlir import ir
 from mlir.dialects import arith, builtin, llvm
 
-from meshdsl.lowering.building.outlining import captured_values
+from meshdsl.lowering.building.outlining import split_captures
 from meshdsl.mlir.build import integer
-from meshdsl.mlir.traversal import body, function_of, producer
+from meshdsl.mlir.memrefs import descriptor_type
+from meshdsl.mlir.traversal import body, function_of
 
 
 class Closure:
     def __init__(self, op: ir.Operation) -> None:
-        captured = captured_values(op)
-        self._constants = [constant for value in captured if (constant := producer(value, "arith.constant"))]
-        self._passed = [value for value in captured if not producer(value, "arith.constant")]
+        self._constants, self._passed = split_captures(op)
         self._layout = llvm.StructType.get_literal([_stored_type(value.type) for value in self._passed])
         self._function = function_of(op)
 
@@ -38,8 +37,7 @@ class Closure:
 
 def _stored_type(kind: ir.Type) -> ir.Type:
     if isinstance(kind, ir.MemRefType):
-        layout = f", array<{kind.rank} x i64>" * 2 if kind.rank else ""
-        return ir.Type.parse(f"!llvm.struct<(ptr, ptr, i64{layout})>")
+        return descriptor_type(kind.rank)
     if isinstance(kind, ir.ComplexType):
         return llvm.StructType.get_literal([kind.element_type] * 2)
     return integer(64) if isinstance(kind, ir.IndexType) else kind

@@ -9,6 +9,8 @@ from collections.abc import Sequence
 from mlir import ir
 from mlir.dialects import func, memref
 
+from meshdsl.mlir.build import mark
+from meshdsl.mlir.calls import define_noinline
 from meshdsl.mlir.indices import DYNAMIC
 from meshdsl.mlir.rewrite import substitute
 from meshdsl.mlir.traversal import body, defined_values, nested, producer
@@ -16,9 +18,7 @@ from meshdsl.mlir.traversal import body, defined_values, nested, producer
 
 def outline(module: ir.Operation, op: ir.Operation, name: str, *, noalias: bool) -> None:
     """Replace an op without results by a call of a new function that holds it."""
-    captured = captured_values(op)
-    constants = [constant for value in captured if (constant := producer(value, "arith.constant"))]
-    passed = [value for value in captured if not producer(value, "arith.constant")]
+    constants, passed = split_captures(op)
     block = call_new_function(module, name, passed, ir.InsertionPoint(op), noalias=noalias)
     with ir.InsertionPoint(block):
         inside = dict(zip(passed, rebuild_arguments(block, passed), strict=True))
@@ -35,16 +35,15 @@ def call_new_function(
         arguments = [part for value in values for part in _take_apart(value)]
         func.CallOp([], name, arguments)
     types = [argument.type for argument in arguments]
-    function = func.FuncOp(name, (types, []), visibility="private", ip=ir.InsertionPoint(body(module)))
-    function.attributes["llvm.bareptr"] = ir.UnitAttr.get()
-    # Kept apart, equal kernels are compiled once, and a long program is not one huge function.
-    function.attributes["passthrough"] = ir.ArrayAttr.get([ir.StringAttr.get("noinline")])
+    # Without inlining, equal kernels are compiled once, and a long program is not one huge function.
+    function = define_noinline(module, name, types)
+    mark(function, "llvm.bareptr")
     if noalias:
-        mark = {"llvm.noalias": ir.UnitAttr.get()}
+        attributes = {"llvm.noalias": ir.UnitAttr.get()}
         function.arg_attrs = [
-            ir.DictAttr.get(mark if isinstance(each, ir.MemRefType) else {}) for each in types
+            ir.DictAttr.get(attributes if isinstance(x, ir.MemRefType) else {}) for x in types
         ]
-    return function.add_entry_block()
+    return body(function)
 
 
 def rebuild_arguments(block: ir.Block, values: Sequence[ir.Value]) -> list[ir.Value]:
@@ -72,6 +71,13 @@ def _take_apart(value: ir.Value) -> list[ir.Value]:
 def _layout(buffer: ir.MemRefType) -> tuple[list[int], list[int], list[int]]:
     strides, offset = buffer.get_strides_and_offset()
     return [offset], buffer.shape, strides
+
+
+def split_captures(op: ir.Operation) -> tuple[list[ir.Operation], list[ir.Value]]:
+    """What an op uses from outside: the constant ops, which can be cloned, and all other values."""
+    captured = captured_values(op)
+    constants = [constant for value in captured if (constant := producer(value, "arith.constant"))]
+    return constants, [value for value in captured if not producer(value, "arith.constant")]
 
 
 def captured_values(root: ir.Operation) -> list[ir.Value]:

@@ -7,6 +7,7 @@ from mlir.dialects import arith, memref
 
 from meshdsl.lowering.building.structured import Access, Structured, loops_in
 from meshdsl.mlir.indices import DYNAMIC, Index, index
+from meshdsl.mlir.memrefs import subview
 from meshdsl.mlir.traversal import nested
 
 
@@ -38,19 +39,15 @@ def _window(access: Access, loop: int, first: ir.Value, left_out: ir.Value) -> i
     coefficients = [_coefficient(subscript, loop) for subscript in access.map.results]
     if not any(coefficients):
         return access.value
-    kind, offsets, sizes = access.value.type, [], []
+    offsets, sizes = list[Index]([0] * len(coefficients)), list(access.value.type.shape)
     for dim, coefficient in enumerate(coefficients):
         size = memref.dim(access.value, index(dim))
         if coefficient:
-            offsets.append(arith.muli(first, index(coefficient)))
-            sizes.append(arith.subi(size, arith.muli(left_out, index(coefficient))))
-        elif kind.is_dynamic_dim(dim):
-            sizes.append(size)
-    starts = [DYNAMIC if each else 0 for each in coefficients]
-    shape = [DYNAMIC if each else size for each, size in zip(coefficients, kind.shape, strict=True)]
-    layout = ir.StridedLayoutAttr.get(DYNAMIC, kind.get_strides_and_offset()[0])
-    window = ir.MemRefType.get(shape, kind.element_type, layout)
-    return memref.SubViewOp(window, access.value, offsets, sizes, [], starts, shape, [1] * kind.rank).result
+            offsets[dim] = arith.muli(first, index(coefficient))
+            sizes[dim] = arith.subi(size, arith.muli(left_out, index(coefficient)))
+        elif sizes[dim] == DYNAMIC:
+            sizes[dim] = size
+    return subview(access.value, offsets, sizes)
 
 
 def _coefficient(subscript: ir.AffineExpr, loop: int) -> int | None:

@@ -1,13 +1,17 @@
 """One view of every linalg op, named or generic: loops, operands, access maps and a body."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
 from mlir import ir
 from mlir.dialects import linalg, memref
 
-from meshdsl.mlir.indices import index
-from meshdsl.mlir.traversal import body, nested, terminator
+from meshdsl.mlir.build import generic
+from meshdsl.mlir.indices import Index, index
+from meshdsl.mlir.marks import KEEP, KERNEL
+from meshdsl.mlir.rewrite import inline
+from meshdsl.mlir.traversal import body, is_one_of, nested, terminator
 
 MAY_OVERLAP = "meshdsl.may_overlap"
 """Marks an op that was written on memrefs. Bufferization proves the operands of all others independent."""
@@ -61,6 +65,26 @@ class Structured:
         inputs = len(accesses) - len(terminator(body(op)).operands)
         return cls(op, accesses[:inputs], accesses[inputs:])
 
+    @classmethod
+    def cast(cls, op: ir.Operation) -> Self:
+        """For an op that is known to be one. A view must be made anew after the op's operands change."""
+        view = cls.of(op)
+        assert view
+        return view
+
+    @property
+    def accumulators(self) -> list[ir.Value]:
+        """The body's arguments for the outputs."""
+        return list(body(self.op).arguments)[len(self.inputs) :]
+
+    @property
+    def yielded(self) -> list[ir.Value]:
+        return list(terminator(body(self.op)).operands)
+
+    @property
+    def may_overlap(self) -> bool:
+        return MAY_OVERLAP in self.op.attributes
+
     @property
     def accesses(self) -> list[Access]:
         return self.inputs + self.outputs
@@ -79,6 +103,10 @@ class Structured:
         """Whether it has one output, and writes each element of it exactly once."""
         return len(self.outputs) == 1 and self.outputs[0].map.is_permutation
 
+    def has_only(self, *names: str) -> bool:
+        """Whether the body holds only these ops, or the ops of these dialects, before its terminator."""
+        return all(is_one_of(each, "linalg.yield", *names) for each in nested(self.op))
+
     def reads(self, operand: int) -> bool:
         return any(True for _ in body(self.op).arguments[operand].uses)
 
@@ -93,8 +121,30 @@ class Structured:
         value, dim = self._dimensions(loop)[0]
         return memref.dim(value, index(dim))
 
+    def trip_count(self, loop: int) -> Index:
+        """Like `size`, but a positive static size stays an integer."""
+        return self.static_size(loop) or self.size(loop)
+
+    def rebuilt(self, inputs: list[Access], outputs: list[Access]) -> ir.Operation:
+        """A `linalg.generic` just before this op, with its loops and kernel name, and an empty body."""
+        with ir.InsertionPoint(self.op), self.op.location:
+            op = generic_on(inputs, outputs, [loop in self.reductions for loop in self.loops])
+        for name in (KERNEL, KEEP):
+            if name in self.op.attributes:
+                op.attributes[name] = self.op.attributes[name]
+        return op
+
+    def move_body_to(self, op: ir.Operation) -> None:
+        with ir.InsertionPoint(body(op)):
+            linalg.YieldOp(inline(body(self.op), list(body(op).arguments)))
+
     def _dimensions(self, loop: int) -> list[tuple[ir.Value, int]]:
         return [(each.value, each.loops.index(loop)) for each in self.accesses if loop in each.loops]
+
+
+def generic_on(inputs: list[Access], outputs: list[Access], is_reduction: Sequence[bool]) -> ir.Operation:
+    maps = [each.map for each in inputs + outputs]
+    return generic([each.value for each in inputs], [each.value for each in outputs], maps, is_reduction)
 
 
 def structured_ops(root: ir.Operation) -> list[Structured]:

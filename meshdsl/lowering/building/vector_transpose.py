@@ -5,7 +5,7 @@ from mlir.dialects import arith
 
 from meshdsl.lowering.building import vectors
 from meshdsl.mlir.calls import call_shared
-from meshdsl.mlir.control import for_loop, if_else
+from meshdsl.mlir.control import each_branch, for_loop
 from meshdsl.mlir.indices import Index, index, is_less, minimum, minus, plus, times
 
 Matrix = tuple[ir.Value, Index]
@@ -29,21 +29,17 @@ def _build(source: Matrix, target: Matrix, rows: Index, columns: Index, *, adds:
     lanes = vectors.lanes(element)
     with for_loop(0, columns, lanes) as left, for_loop(0, rows, lanes) as top:
         height, width = minus(rows, top), minus(columns, left)
-        for is_ragged, branch in zip(
-            (True, False), if_else(is_less(minimum(height, width), lanes)), strict=True
-        ):
-            with branch:
-                square = []
-                for row in range(lanes):
-                    mask = _mask(element, width, row, height) if is_ragged else None
-                    square.append(
-                        vectors.load(source[0], plus(times(plus(top, row), source[1]), left), mask, element)
-                    )
-                for column, value in enumerate(vectors.transposed(square)):
-                    mask = _mask(element, height, column, width) if is_ragged else None
-                    at = plus(times(plus(left, column), target[1]), top)
-                    total = arith.addf(vectors.load(target[0], at, mask), value) if adds else value
-                    vectors.store(total, target[0], at, mask)
+        for is_ragged in each_branch(is_less(minimum(height, width), lanes)):
+            square = []
+            for row in range(lanes):
+                mask = _mask(element, width, row, height) if is_ragged else None
+                at = plus(times(plus(top, row), source[1]), left)
+                square.append(vectors.load(source[0], at, mask, element))
+            for column, value in enumerate(vectors.transposed(square)):
+                mask = _mask(element, height, column, width) if is_ragged else None
+                at = plus(times(plus(left, column), target[1]), top)
+                total = arith.addf(vectors.load(target[0], at, mask), value) if adds else value
+                vectors.store(total, target[0], at, mask)
 
 
 def _mask(element: ir.Type, length: Index, number: int, count: Index) -> ir.Value:

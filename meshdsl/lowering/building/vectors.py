@@ -5,7 +5,7 @@ from mlir import ir
 from mlir.dialects import arith, vector
 
 from meshdsl.lowering.hardware import hardware
-from meshdsl.mlir.build import integer
+from meshdsl.mlir.build import convert_float, integer
 from meshdsl.mlir.indices import Index, index
 from meshdsl.mlir.memrefs import element_bytes
 
@@ -46,11 +46,7 @@ def load(memory: ir.Value, at: Index, mask: ir.Value | None = None, wide: ir.Typ
         loaded = vector.load(kind, memory, [index(at)])
     else:
         loaded = vector.maskedload(kind, memory, [index(at)], mask, _zeros(kind))
-    return widened(loaded, vector_of(wide or element))
-
-
-def widened(value: ir.Value, kind: ir.Type) -> ir.Value:
-    return value if value.type == kind else arith.extf(kind, value)
+    return convert_float(loaded, vector_of(wide or element))
 
 
 def store(value: ir.Value, memory: ir.Value, at: Index, mask: ir.Value | None = None) -> None:

@@ -10,7 +10,7 @@ from meshdsl.lowering.kernels.neighbours import constant_fill_before
 from meshdsl.lowering.kernels.transposes import crossing_loop, expand_in_tiles
 from meshdsl.lowering.products.blas import call_blas
 from meshdsl.lowering.scalars import floats
-from meshdsl.mlir.build import copy_into
+from meshdsl.mlir.build import copy_into, mark
 from meshdsl.mlir.traversal import body, nested
 
 
@@ -18,33 +18,36 @@ def mark_memref_kernels(module: ir.Operation) -> None:
     """Run this before bufferization, which proves the operands of all other kernels independent."""
     for op in structured_ops(module):
         if not op.op.results:
-            op.op.attributes[MAY_OVERLAP] = ir.UnitAttr.get()
+            mark(op.op, MAY_OVERLAP)
 
 
 def lower_copies(module: ir.Operation) -> None:
+    """Upstream copies all but static, contiguous memrefs element by element. LLVM makes rows `memcpy`."""
     for copy in nested(module, "memref.copy"):
-        _to_linalg(copy)
+        if all(isinstance(each.type, ir.MemRefType) for each in copy.operands):
+            with ir.InsertionPoint(copy), copy.location:
+                copy_into(*copy.operands)
+            copy.erase()
 
 
 def lower_to_blas(module: ir.Operation) -> None:
     if not floats.allowed(module, floats.REASSOCIATE, floats.CONTRACT):
         return
     for op in structured_ops(module):
-        if op.op.name != "linalg.fill" and MAY_OVERLAP not in op.op.attributes:
+        if op.op.name != "linalg.fill" and not op.may_overlap:
             call_blas(module, op)
 
 
 def vectorise(module: ir.Operation) -> None:
     _take_fills_of_windows(module)
     for number, op in enumerate(structured_ops(module), len(body(module).operations)):
-        if MAY_OVERLAP in op.op.attributes or not op.loops:
+        if op.may_overlap or not op.loops:
             expand(op, reorder=False)
             continue
         # An elementwise op may write where it reads. With one output, that store follows the loads.
         noalias = len(op.outputs) == 1 or bool(op.reductions)
         outline(module, op.op, f"meshdsl_kernel_{number}", noalias=noalias)
-        moved = Structured.of(op.op)
-        assert moved
+        moved = Structured.cast(op.op)
         if (crossing := crossing_loop(moved)) is not None:
             expand_in_tiles(moved, crossing)
         else:
@@ -54,7 +57,7 @@ def vectorise(module: ir.Operation) -> None:
 def _take_fills_of_windows(module: ir.Operation) -> None:
     """An op that writes each element once can start from a constant, in place of a fill with it."""
     for op in structured_ops(module):
-        is_candidate = len(op.outputs) == 1 and MAY_OVERLAP not in op.op.attributes and op.reductions
+        is_candidate = len(op.outputs) == 1 and not op.may_overlap and op.reductions
         if is_candidate and op.outputs[0].is_plain and has_window(op) and (found := constant_fill_before(op)):
             op.op.attributes[START] = found.value
             found.fill.erase()
@@ -65,12 +68,3 @@ def lower_plainly(module: ir.Operation) -> None:
     lower_copies(module)
     for op in structured_ops(module):
         expand(op, reorder=False)
-
-
-def _to_linalg(copy: ir.Operation) -> None:
-    """Upstream copies all but static, contiguous memrefs element by element. LLVM makes rows `memcpy`."""
-    source, target = copy.operands
-    if isinstance(source.type, ir.MemRefType) and isinstance(target.type, ir.MemRefType):
-        with ir.InsertionPoint(copy), copy.location:
-            copy_into(source, target)
-        copy.erase()

@@ -5,8 +5,8 @@ from typing import NamedTuple, Self
 
 from mlir import ir
 
+from meshdsl.lowering.building.aliasing import root
 from meshdsl.lowering.building.structured import Access, Structured, linear_terms
-from meshdsl.lowering.kernels.neighbours import root
 from meshdsl.mlir.memrefs import element_bytes
 
 

@@ -1,11 +1,11 @@
 """Run short rows that follow each other in memory as one long row, which fills the vectors."""
 
 from mlir import ir
-from mlir.dialects import memref
 
 from meshdsl.lowering.building.structured import Access, Structured, loops_in
 from meshdsl.lowering.kernels.loops import loop_order
-from meshdsl.mlir.indices import DYNAMIC, Index, times
+from meshdsl.mlir.indices import Index, times
+from meshdsl.mlir.memrefs import metadata, reinterpret
 from meshdsl.mlir.traversal import nested
 
 _LONG = 1024
@@ -19,14 +19,12 @@ def merge_rows(op: Structured) -> Structured:
         return op
     outer, inner = order[-2:]
     with ir.InsertionPoint(op.op), op.op.location:
-        length = times(op.static_size(outer) or op.size(outer), op.static_size(inner) or 0)
+        length = times(op.trip_count(outer), op.static_size(inner) or 0)
         used = (each for each in dict.fromkeys(op.accesses) if inner in each.loops)
         views = {each: _resized(each, {outer: 1, inner: length}) for each in used}
     for position, access in enumerate(op.accesses):
         op.op.operands[position] = views.get(access, access.value)
-    merged = Structured.of(op.op)
-    assert merged
-    return merge_rows(merged)
+    return merge_rows(Structured.cast(op.op))
 
 
 def _may_merge(op: Structured, outer: int, inner: int) -> bool:
@@ -54,20 +52,5 @@ def _runs_on(access: Access, outer: int, inner: int, length: int) -> bool:
 
 
 def _resized(access: Access, lengths: dict[int | None, Index]) -> ir.Value:
-    kind, parts = access.value.type, memref.ExtractStridedMetadataOp(access.value)
-    strides, offset = kind.get_strides_and_offset()
-    sizes = [
-        lengths.get(loop, parts.sizes[dim] if size == DYNAMIC else size)
-        for dim, (loop, size) in enumerate(zip(access.loops, kind.shape, strict=True))
-    ]
-    shape = [each if isinstance(each, int) else DYNAMIC for each in sizes]
-    return memref.reinterpret_cast(
-        ir.MemRefType.get(shape, kind.element_type, ir.StridedLayoutAttr.get(offset, strides)),
-        parts.base_buffer,
-        [parts.offset] if offset == DYNAMIC else [],
-        [each for each in sizes if not isinstance(each, int)],
-        [parts.strides[dim] for dim, each in enumerate(strides) if each == DYNAMIC],
-        [offset],
-        shape,
-        strides,
-    )
+    base, offset, sizes, strides = metadata(access.value)
+    return reinterpret(base, offset, list(map(lengths.get, access.loops, sizes)), strides)

@@ -4,17 +4,10 @@ from typing import NamedTuple
 
 from mlir import ir
 
-from meshdsl.lowering.building.structured import MAY_OVERLAP, Structured
-from meshdsl.lowering.support.linking import ENTRY
-from meshdsl.mlir.traversal import is_one_of, nested, ops_after, ops_between, producer, users
+from meshdsl.lowering.building.aliasing import VIEWS, may_alias
+from meshdsl.lowering.building.structured import Structured
+from meshdsl.mlir.traversal import is_one_of, ops_after, ops_between, producer, users
 
-VIEWS = (
-    "memref.subview",
-    "memref.cast",
-    "memref.expand_shape",
-    "memref.collapse_shape",
-    "memref.reinterpret_cast",
-)
 _WITHOUT_EFFECT = (
     "arith",
     "affine.apply",
@@ -88,8 +81,8 @@ def _can_run_in_parts(op: Structured, result: ir.Value) -> bool:
     maps = {each.map for each in op.accesses if each.value == result}
     return (
         op.is_elementwise
-        and MAY_OVERLAP not in op.op.attributes
-        and all(is_one_of(each, "arith", "math", "linalg.yield") for each in nested(op.op))
+        and not op.may_overlap
+        and op.has_only("arith", "math")
         and [each.is_permutation for each in maps] == [True]
         and all(each.is_linear for each in op.accesses)
         and not any(may_alias(each.value, result) for each in op.accesses if each.value != result)
@@ -101,25 +94,3 @@ def delay_releases(first: ir.Operation, last: ir.Operation) -> None:
     for each in ops_between(first, last):
         if each.name == "memref.dealloc":
             each.move_after(last)
-
-
-def root(buffer: ir.Value) -> ir.Value:
-    while view := producer(buffer, *VIEWS):
-        buffer = view.operands[0]
-    return buffer
-
-
-def may_alias(first: ir.Value, second: ir.Value) -> bool:
-    """Whether two operands may share memory, if one of them is written."""
-    if not isinstance(first.type, ir.MemRefType) or not isinstance(second.type, ir.MemRefType):
-        return False
-    first, second = root(first), root(second)
-    return first == second or not (_stands_alone(first) and _stands_alone(second))
-
-
-def _stands_alone(buffer: ir.Value) -> bool:
-    """The runtime refuses arguments that overlap, unless both are only read."""
-    if op := producer(buffer):
-        return op.name in ("memref.alloc", "memref.alloca", "memref.get_global")
-    function = buffer.owner.owner.operation
-    return bool(function.name == "func.func" and function.attributes["sym_name"].value == ENTRY)

@@ -5,18 +5,16 @@ from contextlib import ExitStack
 from functools import partial, reduce
 
 from mlir import ir
-from mlir.dialects import memref
 
 from meshdsl.lowering.building.iterations import Positions, enter
 from meshdsl.lowering.building.structured import Access, Structured, linear_terms, loops_in
-from meshdsl.lowering.hardware import LINE_BYTES
 from meshdsl.lowering.kernels.totals import Totals, term_count
 from meshdsl.lowering.scalars import floats
 from meshdsl.lowering.scalars.accumulators import CompensatedSum, State, StoredStates, WideSum
 from meshdsl.lowering.scalars.sums import LANES_BLOCK
 from meshdsl.mlir.control import for_loop, for_with_results, tile_length, tile_loop
-from meshdsl.mlir.indices import Index, index, known, minus, plus, remainder
-from meshdsl.mlir.memrefs import element_bytes
+from meshdsl.mlir.indices import index, known, minus, plus, remainder
+from meshdsl.mlir.memrefs import allocate, element_bytes
 from meshdsl.mlir.traversal import nested
 
 OF_SUBTOTALS = "meshdsl.of_subtotals"
@@ -63,12 +61,10 @@ def build_down_columns(op: Structured, order: list[int]) -> None:
     width = min(
         _STRIP_BYTES // sum(map(element_bytes, types)) // 64 * 64 or 1, op.static_size(inner) or 2**31
     )
-    states = StoredStates(
-        [memref.alloca(ir.MemRefType.get([width], kind), [], [], alignment=LINE_BYTES) for kind in types]
-    )
+    states = StoredStates([allocate([width], kind, on_stack=True) for kind in types])
     with ExitStack() as nest:
         at = enter(nest, op, [loop for loop in outer if loop not in op.reductions])
-        left, length = nest.enter_context(tile_loop(_size(op, inner), width))
+        left, length = nest.enter_context(tile_loop(op.trip_count(inner), width))
 
         def totals_in(column: ir.Value) -> Totals:
             return totals.at(at | {inner: index(plus(left, column))})
@@ -110,7 +106,7 @@ def _in_turn(totals: Totals, loop: int, at: Positions, state: State) -> State:
 
 
 def _in_blocks(kind: type[WideSum], totals: Totals, loop: int, at: Positions, state: State) -> State:
-    size = _size(totals.op, loop)
+    size = totals.op.trip_count(loop)
 
     def block(first: ir.Value, own: Totals, start: State) -> State:
         end = plus(first, tile_length(first, size, LANES_BLOCK))
@@ -129,16 +125,12 @@ def _in_groups(
     op: Structured, at: Positions, loop: int, build: Callable[[Sequence[Positions]], None]
 ) -> None:
     """Build several iterations of a loop at a time, and then those that are left over."""
-    size = _size(op, loop)
+    size = op.trip_count(loop)
     whole = minus(size, remainder(size, _ROWS))
     for first, end, count in (0, whole, _ROWS), (whole, size, 1):
         if known(first) is None or known(first) != known(end):
             with for_loop(first, end, count) as top:
                 build([{**at, loop: index(plus(top, row))} for row in range(count)])
-
-
-def _size(op: Structured, loop: int) -> Index:
-    return op.static_size(loop) or op.size(loop)
 
 
 def _may_have_subtotals(op: Structured) -> bool:

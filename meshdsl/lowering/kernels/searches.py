@@ -14,32 +14,32 @@ from meshdsl.lowering.building.structured import Structured
 from meshdsl.mlir.build import integer
 from meshdsl.mlir.control import for_with_results
 from meshdsl.mlir.indices import index
-from meshdsl.mlir.traversal import body, is_one_of, nested, producer, terminator
+from meshdsl.mlir.traversal import body, is_one_of, nested, producer
 
 Step = Callable[[ir.Value, list[ir.Value]], list[ir.Value]]
 """Builds one iteration. From its position and the totals, it gives the new totals."""
 
 _BLOCK = 32
-_EXTREMA = ("maximumf", "minimumf", "maxnumf", "minnumf", "maxsi", "minsi", "maxui", "minui")
-_PICKS = ("arith.select", *(f"arith.{name}" for name in _EXTREMA))
+_NAMES = ("maximumf", "minimumf", "maxnumf", "minnumf", "maxsi", "minsi", "maxui", "minui")
+EXTREMA = tuple(f"arith.{name}" for name in _NAMES)
+_PICKS = ("arith.select", *EXTREMA)
 _TESTS = ("arith.cmpf", "arith.cmpi", "arith.andi", "arith.ori", "arith.xori")
 
 
 def is_search(op: Structured, loop: int) -> bool:
     """Whether the loop is long, and the totals are only compared and chosen among."""
     block = body(op.op)
-    tainted, is_pure = set(list(block.arguments)[len(op.inputs) :]), True
+    tainted = set(op.accumulators)
     for each in [each.operation for each in block.operations][:-1]:
-        is_pure &= is_one_of(each, "arith", "math", "linalg.index")
         if not tainted.isdisjoint(each.operands):
             if not is_one_of(each, *_PICKS, *_TESTS):
                 return False
             tainted.add(each.result)
     return (
-        is_pure
+        op.has_only("arith", "math", "linalg.index")
         and (op.static_size(loop) or 2**31) >= 4 * _BLOCK
         and any(each.operands[0] in tainted for each in nested(op.op, "arith.select"))
-        and all(producer(each, *_PICKS) for each in terminator(block).operands)
+        and all(producer(each, *_PICKS) for each in op.yielded)
         and not any(isinstance(each.type, ir.ComplexType) for each in tainted)
     )
 

@@ -7,13 +7,13 @@ from typing import NamedTuple
 
 from mlir import ir
 
-from meshdsl.lowering.building.structured import MAY_OVERLAP, Structured
+from meshdsl.lowering.building.aliasing import may_alias
+from meshdsl.lowering.building.structured import Structured
 from meshdsl.lowering.hardware import hardware
 from meshdsl.lowering.kernels.footprints import Footprint
-from meshdsl.lowering.kernels.neighbours import has_effect, may_alias
+from meshdsl.lowering.kernels.neighbours import has_effect
 from meshdsl.lowering.products.contractions import is_contraction
 from meshdsl.mlir.marks import KEEP
-from meshdsl.mlir.traversal import is_one_of, nested
 
 
 @dataclass(eq=False)
@@ -57,11 +57,11 @@ def find_series(block: ir.Block) -> Iterator[Series]:
 
 def _member(operation: ir.Operation) -> Member | None:
     op = Structured.of(operation)
-    if op is None or KEEP in operation.attributes or MAY_OVERLAP in operation.attributes:
+    if op is None or KEEP in operation.attributes or op.may_overlap:
         return None
     in_memory = {at: x for at, x in enumerate(op.accesses) if isinstance(x.value.type, ir.MemRefType)}
     footprints = {at: found for at, access in in_memory.items() if (found := Footprint.of(op, access))}
-    is_pure = all(is_one_of(each, "arith", "math", "linalg") for each in nested(operation))
+    is_pure = op.has_only("arith", "math", "linalg")
     return Member(op, footprints) if is_pure and len(footprints) == len(in_memory) else None
 
 

@@ -10,9 +10,9 @@ from meshdsl.lowering.scalars import floats
 from meshdsl.lowering.scalars.accumulators import CompensatedSum, StoredStates, WideSum
 from meshdsl.lowering.scalars.sums import LANES_BLOCK, accumulation, is_sum
 from meshdsl.mlir.control import for_loop, for_with_results
-from meshdsl.mlir.indices import index, minimum, plus, times
-from meshdsl.mlir.memrefs import allocate_like
-from meshdsl.mlir.rewrite import inline
+from meshdsl.mlir.indices import minimum, plus, times
+from meshdsl.mlir.memrefs import allocate_like, sizes_of
+from meshdsl.mlir.rewrite import inline, replace_op
 from meshdsl.mlir.traversal import body, is_invariant, users
 
 Update = tuple[ir.Operation, ir.Operation]
@@ -71,8 +71,7 @@ def _updates(buffer: ir.Value) -> list[Update]:
 @contextmanager
 def elements(buffer: ir.Value) -> Iterator[list[ir.Value]]:
     with ExitStack() as nest:
-        sizes = [memref.dim(buffer, index(dim)) for dim in range(buffer.type.rank)]
-        yield [nest.enter_context(for_loop(0, size)) for size in sizes]
+        yield [nest.enter_context(for_loop(0, size)) for size in sizes_of(buffer)]
 
 
 def _runs_in_lanes(store: ir.Operation) -> bool:
@@ -117,7 +116,6 @@ def _add_in_blocks(load: ir.Operation, store: ir.Operation, total: WideSum, stat
 def _bypass(load: ir.Operation, store: ir.Operation, loaded: ir.Value) -> ir.Value:
     """Remove the two, and give what was stored."""
     stored = store.operands[0]
-    load.result.replace_all_uses_with(loaded)
     store.erase()
-    load.erase()
+    replace_op(load, [loaded])
     return stored

@@ -8,17 +8,20 @@ A temporary that only the series uses shrinks to one strip.
 from mlir import ir
 from mlir.dialects import memref
 
+from meshdsl.lowering.building.aliasing import VIEWS
 from meshdsl.lowering.building.slices import shift_indices
-from meshdsl.lowering.hardware import LINE_BYTES, hardware
-from meshdsl.lowering.kernels.neighbours import VIEWS, delay_releases
+from meshdsl.lowering.hardware import hardware
+from meshdsl.lowering.kernels.neighbours import delay_releases
 from meshdsl.lowering.kernels.series import Member, Series, find_series
 from meshdsl.lowering.products.axes import Axis, count, moved_through
 from meshdsl.lowering.products.contractions import is_contraction
 from meshdsl.lowering.threads.tasks import mark_parallel
+from meshdsl.mlir.build import mark
 from meshdsl.mlir.control import for_loop
 from meshdsl.mlir.indices import DYNAMIC, Index, index, plus, times
 from meshdsl.mlir.marks import SCRATCH
-from meshdsl.mlir.traversal import blocks, nested, producer, users
+from meshdsl.mlir.memrefs import allocate, reinterpret
+from meshdsl.mlir.traversal import blocks, nested, producer, users, uses_through
 
 _ROWS_OF_A_PRODUCT = 256
 """It packs its other operand anew for each strip."""
@@ -38,11 +41,12 @@ def _fuse(series: Series) -> None:
     temporaries = _temporaries(series, length)
     delay_releases(first.op.op, last.op.op)
     with ir.InsertionPoint.after(last.op.op), last.op.op.location:
-        scratch = {buffer: _allocate(buffer, size) for buffer, size in temporaries.items()}
+        scratch = {buffer: allocate([size], buffer.type.element_type) for buffer, size in temporaries.items()}
         _build_strips(series, [*sizes[:-1], whole], 0, length, scratch)
         if rest:
             _build_strips(series, [*sizes[:-1], 1], whole * length, rest, scratch)
         for buffer in scratch.values():
+            mark(buffer.owner, SCRATCH)
             memref.dealloc(buffer)
     for member in series.loops:
         member.op.op.erase()
@@ -90,16 +94,7 @@ def _temporaries(series: Series, length: int) -> dict[ir.Value, int]:
 
 
 def _is_only_for(buffer: ir.Value, ops: list[ir.Operation]) -> bool:
-    return all(
-        _is_only_for(user.result, ops) if user.name in VIEWS else user in ops or user.name == "memref.dealloc"
-        for user in users(buffer)
-    )
-
-
-def _allocate(like: ir.Value, size: int) -> ir.Value:
-    buffer = memref.alloc(ir.MemRefType.get([size], like.type.element_type), [], [], alignment=LINE_BYTES)
-    buffer.owner.attributes[SCRATCH] = ir.UnitAttr.get()
-    return buffer
+    return all(user in ops or user.name == "memref.dealloc" for user, _ in uses_through(buffer, VIEWS))
 
 
 def _erase_with_users(op: ir.Operation) -> None:
@@ -125,13 +120,7 @@ class _Views:
                 start = memref.ExtractStridedMetadataOp(value).offset
             if buffer not in self._scratch:
                 start = plus(start, *(times(*move) for move in moves))
-            kind = ir.MemRefType.get(
-                shape, value.type.element_type, ir.StridedLayoutAttr.get(DYNAMIC, strides)
-            )
-            source = self._scratch.get(buffer, buffer)
-            self._made[key] = memref.reinterpret_cast(
-                kind, source, [index(start)], [], [], [DYNAMIC], shape, strides
-            )
+            self._made[key] = reinterpret(self._scratch.get(buffer, buffer), index(start), shape, strides)
         return self._made[key]
 
 

@@ -12,8 +12,9 @@ from meshdsl.lowering.kernels.totals import updates
 from meshdsl.lowering.scalars import floats
 from meshdsl.lowering.scalars.accumulators import WideSum
 from meshdsl.lowering.scalars.sums import FEW_TERMS, is_sum
-from meshdsl.mlir.indices import DYNAMIC, Index, index, plus
+from meshdsl.mlir.indices import index, plus
 from meshdsl.mlir.marks import KEEP
+from meshdsl.mlir.memrefs import offsets_of
 from meshdsl.mlir.traversal import body, is_inside, is_invariant, producer
 
 
@@ -65,10 +66,5 @@ def _carry_tiles(op: ir.Operation, loop: ir.Operation, output: ir.Value, window:
         with ir.InsertionPoint(op), elements(output) as at:
             memref.store(total.zero(), output, at)
         with ir.InsertionPoint.after(op), elements(output) as at:
-            place = [index(plus(*each)) for each in zip(_corner(window), at, strict=True)] if window else at
+            place = [index(plus(*x)) for x in zip(offsets_of(window), at, strict=True)] if window else at
             states.store(total.added(states.load(place), memref.load(output, at)), place)
-
-
-def _corner(window: ir.Operation) -> list[Index]:
-    values = iter(window.opview.offsets)
-    return [next(values) if each == DYNAMIC else each for each in window.opview.static_offsets]

@@ -20,7 +20,7 @@ from meshdsl.mlir.traversal import body, terminator
 def updates(op: Structured) -> list[list[ir.Operation]]:
     """For each output, the ops that add to it or multiply it, if that is all that happens to it."""
     last = terminator(body(op.op))
-    found = [accumulation(total, last) for total in list(body(op.op).arguments)[len(op.inputs) :]]
+    found = [accumulation(total, last) for total in op.accumulators]
     return [
         steps if steps and steps[-1].result == value else []
         for steps, value in zip(found, last.operands, strict=True)
@@ -42,15 +42,14 @@ class Totals:
 
     @classmethod
     def of(cls, op: Structured, *, with_keys: bool) -> Self:
-        block, widens = body(op.op), floats.may_widen(op.op) and term_count(op) > FEW_TERMS
+        widens = floats.may_widen(op.op) and term_count(op) > FEW_TERMS
 
         def accumulator(total: ir.Value, updated: ir.Value, steps: list[ir.Operation]) -> Accumulator:
             if widens and is_sum(steps):
                 return WideSum.of(total.type)
             return (with_keys and Extremum.of(total, updated)) or Accumulator(total.type)
 
-        totals = list(block.arguments)[len(op.inputs) :]
-        return cls(op, list(map(accumulator, totals, terminator(block).operands, updates(op))))
+        return cls(op, list(map(accumulator, op.accumulators, op.yielded, updates(op))))
 
     def at(self, *places: Positions) -> Self:
         return replace(self, places=places)

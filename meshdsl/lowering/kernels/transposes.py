@@ -11,10 +11,10 @@ from mlir.dialects import memref
 from meshdsl.lowering.building.iterations import compute, load, store
 from meshdsl.lowering.building.structured import Access, Structured, linear_terms
 from meshdsl.lowering.building.vector_transpose import transpose
-from meshdsl.lowering.hardware import LINE_BYTES
 from meshdsl.lowering.products.axes import flat, steps_of
 from meshdsl.mlir.control import for_loop, tile_loop
 from meshdsl.mlir.indices import index, plus, times
+from meshdsl.mlir.memrefs import allocate
 
 _ROWS, _COLUMNS = 32, 64
 _SHORT = 8
@@ -35,7 +35,7 @@ def expand_in_tiles(op: Structured, outer: int) -> None:
     assert inner is not None
     with ir.InsertionPoint(op.op), op.op.location, ExitStack() as nest:
         buffers = {each: _tile_buffer(each) for each in op.inputs if _crosses(each, outer, inner)}
-        sizes = [op.static_size(loop) or op.size(loop) for loop in op.loops]
+        sizes = list(map(op.trip_count, op.loops))
         at = {x: nest.enter_context(for_loop(0, sizes[x])) for x in op.loops if x not in (outer, inner)}
         top, rows = nest.enter_context(tile_loop(sizes[outer], _ROWS))
         left, columns = nest.enter_context(tile_loop(sizes[inner], _COLUMNS))
@@ -68,5 +68,4 @@ def _crosses(access: Access, outer: int, inner: int) -> bool:
 
 
 def _tile_buffer(access: Access) -> ir.Value:
-    kind = ir.MemRefType.get([_ROWS * _COLUMNS], access.value.type.element_type)
-    return flat(memref.alloca(kind, [], [], alignment=LINE_BYTES))
+    return flat(allocate([_ROWS * _COLUMNS], access.value.type.element_type, on_stack=True))

@@ -24,6 +24,7 @@ from meshdsl.mlir.indices import (
     remainder,
     times,
 )
+from meshdsl.mlir.memrefs import reinterpret
 
 
 @dataclass(frozen=True)
@@ -37,15 +38,10 @@ class Axis:
         return Axis(self.size, tuple(self.strides[each] for each in operands))
 
 
-def flat_type(element: ir.Type) -> ir.MemRefType:
-    return ir.MemRefType.get([DYNAMIC], element, ir.StridedLayoutAttr.get(DYNAMIC, [1]))
-
-
 def flat(buffer: ir.Value, skipped: Index = 0) -> ir.Value:
     """The memory from a buffer's first element on, or from a later one. Its size is never asked for."""
     base, offset, *_ = memref.ExtractStridedMetadataOp(buffer).results
-    start, kind = index(plus(offset, skipped)), flat_type(buffer.type.element_type)
-    return memref.reinterpret_cast(kind, base, [start], [index(2**48)], [], [DYNAMIC], [DYNAMIC], [1])
+    return reinterpret(base, index(plus(offset, skipped)), [index(2**48)], [1])
 
 
 def steps_of(access: Access) -> tuple[Index, list[Index]]:

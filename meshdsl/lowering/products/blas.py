@@ -16,7 +16,7 @@ from mlir.dialects import math as math_ops
 from meshdsl.lowering.building.structured import Access, Structured
 from meshdsl.lowering.kernels.neighbours import zero_fill_before
 from meshdsl.lowering.kernels.totals import term_count
-from meshdsl.lowering.products.contractions import scale_of
+from meshdsl.lowering.products.contractions import loop_roles, scale_of
 from meshdsl.lowering.scalars import floats
 from meshdsl.mlir.build import integer
 from meshdsl.mlir.calls import call_external
@@ -49,18 +49,16 @@ def is_product(op: Structured) -> bool:
         scale_of(op) is not None
         and all(_is_plain(access) for access in op.accesses)
         and len({access.value.type.element_type for access in op.accesses}) == 1
-        and any(loop in op.outputs[0].loops for loop in set(op.inputs[0].loops) ^ set(op.inputs[1].loops))
+        and bool((roles := loop_roles(op, *op.inputs)).rows or roles.columns)
     )
 
 
 def call_blas(module: ir.Operation, op: Structured) -> None:
     """Replace the op by calls if BLAS can take it."""
-    product, scale = (_as_product(op), scale_of(op)) if is_product(op) else (None, None)
-    if (
-        product is None
-        or scale is None
-        or (scale.factors and not floats.allowed(module, floats.MOVE_FACTORS))
-    ):
+    if not is_product(op) or (product := _as_product(op)) is None:
+        return
+    scale = scale_of(op)
+    if scale is None or (scale.factors and not floats.allowed(module, floats.MOVE_FACTORS)):
         return
     outer = [loop for loop in op.loops if loop not in (product.row, product.column, product.depth)]
     # With no depth `gemv` leaves its result alone, so only `gemm` can stand in for a fill.
@@ -98,23 +96,17 @@ def _is_plain(access: Access) -> bool:
 def _as_product(op: Structured) -> _Product | None:
     (left, right), [result] = op.inputs, op.outputs
 
-    def longest(first: Access, second: Access, without: Access) -> int | None:
-        """Of the loops that just these two share: one that is contiguous in either, then a long one."""
-        shared = [each for each in op.loops if each in first.loops and each in second.loops]
-        return max(
-            (loop for loop in shared if loop not in without.loops and op.static_size(loop) != 1),
-            key=lambda loop: (
-                _is_unit(first, loop) + _is_unit(second, loop),
-                op.static_size(loop) or math.inf,
-            ),
-            default=None,
-        )
+    def best(loops: list[int], *users: Access) -> int | None:
+        """Prefers a loop along which its two operands are contiguous, then a long one."""
 
-    row, column, depth = (
-        longest(left, result, right),
-        longest(right, result, left),
-        longest(left, right, result),
-    )
+        def merit(loop: int) -> tuple[int, float]:
+            return sum(_is_unit(each, loop) for each in users), op.static_size(loop) or math.inf
+
+        return max((loop for loop in loops if op.static_size(loop) != 1), key=merit, default=None)
+
+    roles = loop_roles(op, left, right)
+    row, column = best(roles.rows, left, result), best(roles.columns, right, result)
+    depth = best(roles.depth, left, right)
     if row is None or (column is not None and not _is_unit(result, column)):
         left, right, row, column = right, left, column, row
     if row is None or depth is None or not (_is_unit(left, row) or _is_unit(left, depth)):

@@ -7,8 +7,6 @@ bands of rows go by, and a finished band goes through the epilogue at once.
 from mlir import ir
 from mlir.dialects import arith, memref
 
-from meshdsl.lowering.building.vectors import widened
-from meshdsl.lowering.hardware import LINE_BYTES
 from meshdsl.lowering.products import microkernel
 from meshdsl.lowering.products.axes import (
     Axis,
@@ -29,10 +27,10 @@ from meshdsl.lowering.products.k_blocking import Stretches
 from meshdsl.lowering.products.microkernel import BAND
 from meshdsl.lowering.products.panels import Slab, pack, scale
 from meshdsl.lowering.products.prefetch import CAPACITY, Lookahead
-from meshdsl.mlir.build import integer
-from meshdsl.mlir.control import for_loop, if_else, if_then, tile_length, tile_loop
+from meshdsl.mlir.build import convert_float, integer
+from meshdsl.mlir.control import each_branch, for_loop, if_then, tile_length, tile_loop
 from meshdsl.mlir.indices import Index, ceil_div, index, is_less, minus, plus, quotient, remainder, times
-from meshdsl.mlir.memrefs import element_bytes
+from meshdsl.mlir.memrefs import allocate, element_bytes
 
 _STACK_BYTES = 2**15
 
@@ -137,9 +135,8 @@ class Block:
         )
         microkernel.multiply(self._blocking.tile, call)
         if self._dense_result is not None:
-            for is_added, branch in zip((True, False), if_else(adds), strict=True):
-                with branch:
-                    band.scatter((self._dense_result, self._blocking.columns), adds=is_added)
+            for is_added in each_branch(adds):
+                band.scatter((self._dense_result, self._blocking.columns), adds=is_added)
 
     def _pack_left(self, band: Band, depth: Index, panel: ir.Value) -> None:
         down = merged(of_operand(LEFT, self._product.rows))
@@ -152,7 +149,7 @@ class Block:
             memory = flat(self._memory[LEFT], moved_through([0], down, plus(band.top, row))[0])
             with for_loop(0, depth) as k:
                 value = memref.load(memory, [memref.load(self._left_depth, [k])])
-                memref.store(widened(value, self._product.element), panel, [plus(times(k, BAND), row)])
+                memref.store(convert_float(value, self._product.element), panel, [plus(times(k, BAND), row)])
 
     def _list_left(self, ahead: Lookahead, band: Band, done: Index, depth: Index) -> None:
         """Its next band."""
@@ -181,8 +178,7 @@ class Block:
         return self._scratch(size, ir.IndexType.get())
 
     def _scratch(self, size: int, element: ir.Type) -> ir.Value:
-        kind = ir.MemRefType.get([size], element)
         if size * element_bytes(element) <= _STACK_BYTES:
-            return flat(memref.alloca(kind, [], [], alignment=LINE_BYTES))
-        self._allocated.append(memref.alloc(kind, [], [], alignment=LINE_BYTES))
+            return flat(allocate([size], element, on_stack=True))
+        self._allocated.append(allocate([size], element))
         return flat(self._allocated[-1])

@@ -1,8 +1,10 @@
 """Recognise matrix products, batched products and convolutions, and sort their loops by role."""
 
+from collections.abc import Container
 from dataclasses import dataclass
 from functools import reduce
 from itertools import permutations
+from typing import NamedTuple
 
 from mlir import ir
 from mlir.dialects import arith
@@ -11,8 +13,9 @@ from meshdsl.lowering.building import vectors
 from meshdsl.lowering.building.structured import Access, Structured
 from meshdsl.lowering.products.axes import Axis, count, merged, steps_of
 from meshdsl.lowering.scalars import floats
+from meshdsl.lowering.scalars.sums import added_term
 from meshdsl.mlir.indices import Index, known
-from meshdsl.mlir.traversal import body, is_invariant, is_one_of, producer, terminator
+from meshdsl.mlir.traversal import body, is_invariant, producer
 
 LEFT, RIGHT, RESULT = range(3)
 """The first operands of a `Contraction`. Those of the ops before and after it follow."""
@@ -64,6 +67,23 @@ class Contraction:
         return bool(self.operands[operand].type.element_type != self.element)
 
 
+class LoopRoles(NamedTuple):
+    """A product's loops by the operands that use them: GEMM's batch, M, N and K."""
+
+    batch: list[int]
+    rows: list[int]
+    columns: list[int]
+    depth: list[int]
+
+
+def loop_roles(op: Structured, left: Access, right: Access) -> LoopRoles:
+    """A loop that only one of the three operands uses has no role."""
+    a, b, parallel = left.used_loops, right.used_loops, set(op.loops) - set(op.reductions)
+    return LoopRoles(
+        *map(sorted, (a & b & parallel, (a - b) & parallel, (b - a) & parallel, a & b - parallel))
+    )
+
+
 def scale_of(op: Structured) -> Scale | None:
     """If the body is `total ± left * right` in f32 or f64, with any further factors from outside the op.
 
@@ -73,16 +93,13 @@ def scale_of(op: Structured) -> Scale | None:
         return None
     block = body(op.op)
     left, right, total = block.arguments
-    update = producer(terminator(block).operands[0], "arith.addf", "arith.subf")
+    update = producer(op.yielded[0], "arith.addf", "arith.subf")
     if update is None or update.block != block or str(total.type) not in ("f32", "f64"):
         return None
-    first, term = update.operands
-    if update.name == "arith.addf" and term == total:
-        first, term = term, first
+    if (term := added_term(update, total)) is None or not op.has_only("arith"):
+        return None
     core, of_product = _unscaled(term, op.op)
-    multiply = producer(core, "arith.mulf")
-    only_arithmetic = all(is_one_of(each, "arith", "linalg.yield") for each in block.operations)
-    if first != total or multiply is None or not only_arithmetic:
+    if (multiply := producer(core, "arith.mulf")) is None:
         return None
     sides = {_before_widening(x): factors for x, factors in (_unscaled(x, op.op) for x in multiply.operands)}
     if sides.keys() != {left, right} or (of_product and not floats.allowed(op.op, floats.MOVE_FACTORS)):
@@ -109,36 +126,34 @@ def is_contraction(op: Structured) -> bool:
     """Whether it is a sum of products, in which each input has loops that the other lacks."""
     if scale_of(op) is None or not all(access.is_linear for access in op.inputs):
         return False
-    written = op.outputs[0].loops
     if not op.outputs[0].is_plain or 0 in map(op.static_size, op.loops):
         return False
-    left, right = (
-        {x for x in written if x in each.used_loops and op.static_size(x) != 1} for each in op.inputs
-    )
-    return bool(left - right and right - left)
+    roles = loop_roles(op, *op.inputs)
+    return all(any(op.static_size(loop) != 1 for loop in loops) for loops in (roles.rows, roles.columns))
 
 
 def contraction_of(op: Structured, extras: list[Access]) -> Contraction:
     """Build the sizes and strides of a contraction on memrefs, and of further operands in its loops."""
     accesses = [*op.accesses, *extras]
     starts, strides = zip(*map(steps_of, accesses), strict=True)
-    sizes = [op.static_size(loop) or op.size(loop) for loop in op.loops]
+    sizes = list(map(op.trip_count, op.loops))
     axes = {x: Axis(sizes[x], tuple(each[x] for each in strides)) for x in op.loops if known(sizes[x]) != 1}
 
     def sorted_by_role(order: list[int]) -> Contraction:
-        left, right = (accesses[each].used_loops for each in order[:2])
-        roles: dict[str, list[Axis]] = {"batch": [], "rows": [], "columns": [], "depth": []}
-        for loop, axis in axes.items():
-            role = "rows" if loop not in right else "columns" if loop not in left else "batch"
-            roles["depth" if loop in op.reductions else role].append(axis.only(*order))
-        *other_columns, columns = _nested_for(RESULT, roles["columns"])
+        def along(loops: Container[int]) -> list[Axis]:
+            return [axis.only(*order) for loop, axis in axes.items() if loop in loops]
+
+        roles = loop_roles(op, accesses[order[0]], accesses[order[1]])
+        # The left operand is read through a table of offsets, so it can be broadcast along rows.
+        rows = set(op.loops).difference(roles.batch, roles.columns, op.reductions)
+        *other_columns, columns = _nested_for(RESULT, along(roles.columns))
         return Contraction(
             [accesses[each].value for each in order],
             [starts[each] for each in order],
-            _nested_for(RESULT, roles["batch"] + other_columns),
-            _nested_for(RESULT, roles["rows"]),
+            _nested_for(RESULT, along(roles.batch) + other_columns),
+            _nested_for(RESULT, along(rows)),
             columns,
-            _nested_for(LEFT, roles["depth"]) or [Axis(1, (0,) * len(order))],
+            _nested_for(LEFT, along(op.reductions)) or [Axis(1, (0,) * len(order))],
             _factors(op, *order[:2]),
         )
 

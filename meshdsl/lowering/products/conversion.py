@@ -4,10 +4,9 @@ from contextlib import ExitStack
 from functools import reduce
 
 from mlir import ir
-from mlir.dialects import scf
 
 from meshdsl.lowering.building.outlining import outline
-from meshdsl.lowering.building.structured import MAY_OVERLAP, Access, Structured, structured_ops
+from meshdsl.lowering.building.structured import Access, Structured, structured_ops
 from meshdsl.lowering.kernels.neighbours import delay_releases, epilogue_of, prologue_of, zero_fill_before
 from meshdsl.lowering.products.axes import count
 from meshdsl.lowering.products.bands import Attached
@@ -16,7 +15,7 @@ from meshdsl.lowering.products.blocks import Block
 from meshdsl.lowering.products.contractions import contraction_of, is_contraction
 from meshdsl.lowering.scalars import floats
 from meshdsl.lowering.threads.tasks import has_threads, mark_parallel
-from meshdsl.mlir.control import for_loop, if_else
+from meshdsl.mlir.control import execute_region, for_loop, if_else
 from meshdsl.mlir.indices import is_less, known, times
 from meshdsl.mlir.traversal import body
 
@@ -27,9 +26,7 @@ _WORTH_SHARING = 2**20
 def lower_products(module: ir.Operation) -> None:
     if not floats.allowed(module, floats.REASSOCIATE, floats.CONTRACT):
         return
-    found = [
-        op for op in structured_ops(module) if MAY_OVERLAP not in op.op.attributes and is_contraction(op)
-    ]
+    found = [op for op in structured_ops(module) if not op.may_overlap and is_contraction(op)]
     for number, op in enumerate(found, len(body(module).operations)):
         _lower(module, op, f"meshdsl_product_{number}")
 
@@ -57,13 +54,11 @@ def _lower(module: ir.Operation, op: Structured, name: str) -> None:
         with for_loop(0, reduce(times, blocking.grid(product))) as number:
             if is_shared:
                 mark_parallel(number)
-            region = scf.ExecuteRegionOp([])
-            with ir.InsertionPoint(region.regions[0].blocks.append()):
+            with ir.InsertionPoint.at_block_begin(body(region := execute_region())):
                 Block(product, blocking, number).build(before, after, overwrites=bool(fill))
-                scf.YieldOp([])
     for each in [op.op, *absorbed]:
         each.erase()
-    outline(module, region.operation, name, noalias=True)
+    outline(module, region, name, noalias=True)
 
 
 def _attach(neighbour: Structured, op: Structured, extras: list[Access]) -> Attached:

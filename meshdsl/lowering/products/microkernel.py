@@ -7,14 +7,14 @@ one function serves every layout, and a convolution needs no copy of its windows
 from typing import NamedTuple
 
 from mlir import ir
-from mlir.dialects import arith, memref, scf, vector
+from mlir.dialects import arith, memref, vector
 
 from meshdsl.lowering.building import vectors
 from meshdsl.lowering.hardware import LINE_BYTES, hardware
 from meshdsl.lowering.products.axes import flat
 from meshdsl.lowering.products.prefetch import fetch
 from meshdsl.mlir.calls import call_shared
-from meshdsl.mlir.control import for_loop, if_else, if_then
+from meshdsl.mlir.control import each_branch, for_loop, for_with_results, if_else, if_then
 from meshdsl.mlir.indices import (
     Index,
     ceil_div,
@@ -121,20 +121,18 @@ def _accumulate(
 ) -> list[ir.Value]:
     """Add the terms in a span of the depth. With `lines`, each step also fetches one."""
     lanes, kind = vectors.lanes(tile.element), vectors.vector_of(tile.element)
-    loop = scf.ForOp(*map(index, span), index(1), initial)
-    with ir.InsertionPoint(loop.body):
-        line, sums = times(loop.induction_variable, tile.columns), iter(loop.inner_iter_args)
+
+    def step(k: ir.Value, carried: list[ir.Value]) -> list[ir.Value]:
+        line, sums = times(k, tile.columns), iter(carried)
         right = [vectors.load(panel, plus(line, each * lanes)) for each in range(tile.vectors)]
         memref.prefetch(panel, [plus(line, 8 * tile.columns)], False, 3, True)
         if lines is not None:
-            fetch(lines, loop.induction_variable)
-        offset = memref.load(call.left_depth, [loop.induction_variable])
-        updated = []
-        for source in sources:
-            left = vector.broadcast(kind, memref.load(source, [offset]))
-            updated += [vector.fma(left, each, next(sums)) for each in right]
-        scf.YieldOp(updated)
-    return list(loop.results)
+            fetch(lines, k)
+        offset = memref.load(call.left_depth, [k])
+        lefts = (vector.broadcast(kind, memref.load(source, [offset])) for source in sources)
+        return [vector.fma(left, each, next(sums)) for left in lefts for each in right]
+
+    return for_with_results(*span, initial, step)
 
 
 def _store(
@@ -144,9 +142,9 @@ def _store(
     masks = [
         None if columns is None else vectors.first_lanes(tile.element, minus(columns, x)) for x in places
     ]
-    for adds, branch in zip((True, False), if_else(call.adds), strict=True):
+    for adds in each_branch(call.adds):
         for row, start in enumerate(starts):
-            with branch, if_then(is_less(row, rows)):
+            with if_then(is_less(row, rows)):
                 for value, place, mask in zip(sums[row * tile.vectors :], places, masks, strict=False):
                     at = index(plus(start, place))
                     total = arith.addf(vectors.load(call.result, at, mask), value) if adds else value

@@ -9,6 +9,7 @@ from mlir.dialects import arith, memref
 from meshdsl.lowering.building import vectors
 from meshdsl.lowering.building.vector_transpose import transpose
 from meshdsl.lowering.products.axes import flat
+from meshdsl.mlir.build import convert_float
 from meshdsl.mlir.control import for_loop, if_then
 from meshdsl.mlir.indices import Index, index, is_less, known, minimum, minus, plus, remainder, times
 
@@ -33,6 +34,7 @@ def pack(slab: Slab, panels: ir.Value, width: int, height: Index) -> None:
     if known(slab.stride) == 1:
         _copy_rows(slab, panels, width, height)
         return
+    element = panels.type.element_type
     with for_loop(0, slab.columns, width) as column:
         source, panel = flat(slab.memory, times(column, slab.stride)), flat(panels, times(column, height))
         count = minimum(width, minus(slab.columns, column))
@@ -42,11 +44,9 @@ def pack(slab: Slab, panels: ir.Value, width: int, height: Index) -> None:
         else:
             with for_loop(0, slab.depth) as k, for_loop(0, count) as j:
                 value = memref.load(source, [plus(memref.load(slab.offsets, [k]), times(j, slab.stride))])
-                memref.store(
-                    vectors.widened(value, panels.type.element_type), panel, [plus(times(k, width), j)]
-                )
+                memref.store(convert_float(value, element), panel, [plus(times(k, width), j)])
         with if_then(is_less(count, width)), for_loop(0, slab.depth) as k, for_loop(count, width) as j:
-            memref.store(arith.constant(panels.type.element_type, 0.0), panel, [plus(times(k, width), j)])
+            memref.store(arith.constant(element, 0.0), panel, [plus(times(k, width), j)])
 
 
 def scale(panel: ir.Value, size: Index, factors: list[ir.Value]) -> None:

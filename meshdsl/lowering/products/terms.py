@@ -7,7 +7,8 @@ from mlir.dialects import arith, linalg
 
 from meshdsl.lowering.building.structured import Access, Structured, structured_ops
 from meshdsl.lowering.scalars import floats
-from meshdsl.mlir.traversal import body, is_invariant, is_one_of, producer, terminator
+from meshdsl.mlir.marks import PREFIX
+from meshdsl.mlir.traversal import body, is_invariant, producer
 
 Term = tuple[bool, ir.Value]
 """Whether it is subtracted, and its value."""
@@ -20,17 +21,13 @@ def separate_products(module: ir.Operation) -> None:
         if op.op.name != "linalg.generic" or len(op.outputs) != 1 or len(op.inputs) < 3 or not op.reductions:
             continue
         block = body(op.op)
-        terms, total = _terms(terminator(block).operands[0], block), (False, block.arguments[len(op.inputs)])
+        terms, total = _terms(op.yielded[0], block), (False, op.accumulators[0])
         products = [term for term in terms if term != total]
-        is_sum = len(products) == len(terms) - 1 > 1 and not any(map(_has_effect, block.operations))
+        is_sum = len(products) == len(terms) - 1 > 1 and op.has_only("arith")
         if is_sum and all(_is_matrix_product(op, value) for _, value in products):
             for term in products:
                 _build_alone(op, term)
             op.op.erase()
-
-
-def _has_effect(op: ir.OpView) -> bool:
-    return not is_one_of(op.operation, "arith", "linalg.yield")
 
 
 def _terms(value: ir.Value, block: ir.Block, subtracted: bool = False) -> list[Term]:
@@ -66,17 +63,12 @@ def _is_matrix_product(op: Structured, term: ir.Value) -> bool:
 
 def _build_alone(op: Structured, term: Term) -> None:
     subtracted, value = term
-    accesses = [*filter(None, _matrices(op, value)), *op.outputs]
-    maps = ir.ArrayAttr.get([ir.AffineMapAttr.get(each.map) for each in accesses])
-    *inputs, output = (each.value for each in accesses)
-    with ir.InsertionPoint(op.op), op.op.location:
-        alone = linalg.GenericOp([], inputs, [output], maps, op.op.attributes["iterator_types"]).operation
+    alone = op.rebuilt([*filter(None, _matrices(op, value))], op.outputs)
     for name in op.op.attributes:
-        if name.startswith("meshdsl."):
+        if name.startswith(PREFIX):
             alone.attributes[name] = op.op.attributes[name]
-    block = alone.regions[0].blocks.append(*[value.type] * len(accesses))
-    with ir.InsertionPoint(block), op.op.location:
-        left, right, total = block.arguments
+    with ir.InsertionPoint(body(alone)), op.op.location:
+        left, right, total = body(alone).arguments
         product = _copied(value, op.op, iter([left, right]))
         linalg.YieldOp([(arith.subf if subtracted else arith.addf)(total, product)])
 

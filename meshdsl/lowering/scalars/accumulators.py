@@ -11,6 +11,7 @@ from mlir.dialects import arith, memref
 from mlir.dialects import complex as complex_ops
 
 from meshdsl.lowering.scalars import floats
+from meshdsl.mlir.build import convert_float
 
 State = Sequence[ir.Value]
 
@@ -79,7 +80,7 @@ class DoubleSum(WideSum):
 
     def value(self, state: State) -> ir.Value:
         single = arith.truncf(ir.F32Type.get(), state[0])  # Processors round to 16 bits only from there.
-        return single if single.type == self.element else arith.truncf(self.element, single)
+        return convert_float(single, self.element)
 
 
 class CompensatedSum(WideSum):

@@ -12,8 +12,8 @@ from mlir.dialects import arith
 from mlir.dialects import math as math_ops
 
 from meshdsl.lowering.scalars import floats
-from meshdsl.mlir.build import integer
-from meshdsl.mlir.traversal import nested
+from meshdsl.mlir.build import convert_float, integer
+from meshdsl.mlir.rewrite import expand_ops
 
 _EXP = (0.0013814558, 0.008368736, 0.04166839, 0.16666521, 0.49999994, 1.0, 1.0)
 """`exp(r)` for `|r| <= log(2) / 2`, from the highest power down."""
@@ -32,18 +32,16 @@ _UNDERFLOW, _OVERFLOW = -104.0, 89.0
 
 
 def approximate(module: ir.Operation) -> None:
-    if not floats.allowed(module, floats.APPROXIMATE):
-        return
-    functions, single = {"math.exp": _exp, "math.tanh": _tanh, "math.erf": _erf}, ir.F32Type.get()
-    for op in nested(module, *functions):
-        kind = op.result.type
-        if isinstance(kind, ir.FloatType) and kind.width <= 32:
-            with ir.InsertionPoint(op), op.location:
-                result = functions[op.name](
-                    op.operands[0] if kind == single else arith.extf(single, op.operands[0])
-                )
-                op.result.replace_all_uses_with(result if kind == single else arith.truncf(kind, result))
-            op.erase()
+    functions = {"math.exp": _exp, "math.tanh": _tanh, "math.erf": _erf}
+
+    def build(op: ir.Operation) -> list[ir.Value] | None:
+        type = op.result.type
+        if not isinstance(type, ir.FloatType) or type.width > 32:
+            return None
+        return [convert_float(functions[op.name](convert_float(op.operands[0], ir.F32Type.get())), type)]
+
+    if floats.allowed(module, floats.APPROXIMATE):
+        expand_ops(module, functions, build)
 
 
 def _exp(x: ir.Value) -> ir.Value:

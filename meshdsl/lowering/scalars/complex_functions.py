@@ -13,36 +13,33 @@ from mlir.dialects import complex as complex_ops
 from mlir.dialects import math as math_ops
 
 from meshdsl.lowering.scalars.libm import call_pure, declare_pure
-from meshdsl.mlir.traversal import body, module_of, nested
+from meshdsl.mlir.build import convert_float
+from meshdsl.mlir.rewrite import expand_ops
+from meshdsl.mlir.traversal import body, module_of
 
 
 def lower_complex_functions(module: ir.Operation) -> None:
-    for op in nested(module, *_FUNCTIONS):
-        if op.operands[0].type.element_type.width <= 64:
-            with ir.InsertionPoint(op), op.location:
-                op.result.replace_all_uses_with(_lowered(op))
-            op.erase()
+    expand_ops(module, _FUNCTIONS, _lowered)
 
 
-def _lowered(op: ir.Operation) -> ir.Value:
+def _lowered(op: ir.Operation) -> list[ir.Value] | None:
     part = op.operands[0].type.element_type
+    if part.width > 64:
+        return None
     if op.name == "complex.abs" and part.width < 64:  # The squares are exact, and can't overflow.
-        return _rounded(math_ops.sqrt(_squared_norm(*_parts(_widened(op.operands[0])))), part)
+        return [convert_float(math_ops.sqrt(_squared_norm(*_parts(_widened(op.operands[0])))), part)]
     result = _FUNCTIONS[op.name](*map(_widened, op.operands))
-    if op.name == "complex.abs":
-        return result
-    return _complex(*(_rounded(each, part) for each in _parts(result)))
+    return [result if op.name == "complex.abs" else _converted(result, part)]
 
 
 def _widened(number: ir.Value) -> ir.Value:
-    double = ir.F64Type.get()
     if isinstance(number.type, ir.IntegerType):
-        return _complex(arith.sitofp(double, number), _float(0))
-    return _complex(*(each if each.type == double else arith.extf(double, each) for each in _parts(number)))
+        return _complex(arith.sitofp(ir.F64Type.get(), number), _float(0))
+    return _converted(number, ir.F64Type.get())
 
 
-def _rounded(x: ir.Value, kind: ir.Type) -> ir.Value:
-    return x if x.type == kind else arith.truncf(kind, x)
+def _converted(z: ir.Value, part: ir.Type) -> ir.Value:
+    return _complex(*(convert_float(each, part) for each in _parts(z)))
 
 
 def _from_libm(name: str, *operands: ir.Value) -> ir.Value:

@@ -8,12 +8,14 @@ from contextlib import suppress
 from functools import cache
 
 from mlir import ir
-from mlir.dialects import arith, llvm
+from mlir.dialects import llvm
 
 from meshdsl.lowering.native import VECTOR_MATH
 from meshdsl.lowering.processor import processor
 from meshdsl.lowering.scalars import floats
-from meshdsl.mlir.traversal import body, nested
+from meshdsl.mlir.build import convert_float
+from meshdsl.mlir.rewrite import expand_ops
+from meshdsl.mlir.traversal import body
 
 _NAMES = (
     "exp exp2 expm1 log log2 log10 log1p sin cos tan sinh cosh tanh asin acos atan atan2 asinh acosh atanh"
@@ -32,9 +34,10 @@ def call_libm(module: ir.Operation) -> None:
     wrappers: dict[str, str] = {}
     kept: list[str] = []
     approximate = floats.allowed(module, floats.APPROXIMATE)
-    for op in nested(module, *_FUNCTIONS):
+
+    def build(op: ir.Operation) -> list[ir.Value] | None:
         if not isinstance(op.result.type, ir.FloatType):
-            continue
+            return None
         wide = ir.F64Type.get() if op.result.type.width > 32 else ir.F32Type.get()
         name = _FUNCTIONS[op.name] + ("f" if wide.width == 32 else "")
         if name not in wrappers:
@@ -42,13 +45,11 @@ def call_libm(module: ir.Operation) -> None:
                 is_vector = approximate and name not in _KEPT_SCALAR
                 variants = _declare_variants(name, wide, len(op.operands)) if is_vector else {}
                 wrappers[name] = _define_wrapper(name, wide, len(op.operands), variants)
-            kept += [wrappers[name], *variants] if variants else []
-        with ir.InsertionPoint(op), op.location:
-            narrow = op.result.type != wide
-            arguments = [arith.extf(wide, each) if narrow else each for each in op.operands]
-            result = call_pure(wrappers[name], wide, arguments)
-            op.result.replace_all_uses_with(arith.truncf(op.result.type, result) if narrow else result)
-        op.erase()
+            kept.extend([wrappers[name], *variants] if variants else [])
+        result = call_pure(wrappers[name], wide, [convert_float(each, wide) for each in op.operands])
+        return [convert_float(result, op.result.type)]
+
+    expand_ops(module, _FUNCTIONS, build)
     if kept:
         with ir.InsertionPoint(body(module)):
             _keep(kept)

@@ -10,7 +10,9 @@ from mlir.dialects import arith
 from mlir.dialects import math as math_ops
 
 from meshdsl.lowering.scalars import floats
-from meshdsl.mlir.traversal import nested, producer
+from meshdsl.mlir.build import convert_float
+from meshdsl.mlir.rewrite import expand_ops
+from meshdsl.mlir.traversal import producer
 
 _LARGEST_EXPONENT = 16
 
@@ -71,14 +73,13 @@ _POWERS: dict[float, Callable[[ir.Value], ir.Value]] = {
 
 
 def expand_powers(module: ir.Operation) -> None:
-    if not floats.allowed(module, floats.APPROXIMATE):
-        return
-    for op in nested(module, "math.powf"):
-        (base, exponent), kind = op.operands, op.result.type
-        constant = producer(exponent, "arith.constant") if isinstance(kind, ir.FloatType) else None
-        if constant and (power := _POWERS.get(constant.attributes["value"].value)):
-            with ir.InsertionPoint(op), op.location:
-                is_narrow = kind.width < 32
-                result = power(arith.extf(ir.F32Type.get(), base) if is_narrow else base)
-                op.result.replace_all_uses_with(arith.truncf(kind, result) if is_narrow else result)
-            op.erase()
+    if floats.allowed(module, floats.APPROXIMATE):
+        expand_ops(module, ["math.powf"], _expansion)
+
+
+def _expansion(op: ir.Operation) -> list[ir.Value] | None:
+    (base, exponent), type = op.operands, op.result.type
+    constant = producer(exponent, "arith.constant") if isinstance(type, ir.FloatType) else None
+    if not constant or not (power := _POWERS.get(constant.attributes["value"].value)):
+        return None
+    return [convert_float(power(convert_float(base, ir.F32Type.get() if type.width < 32 else type)), type)]

@@ -28,6 +28,14 @@ def accumulation(total: ir.Value, last_user: ir.Operation) -> list[ir.Operation]
     return steps if following == [last_user] and len({_KINDS[step.name] for step in steps}) == 1 else []
 
 
+def added_term(update: ir.Operation, total: ir.Value) -> ir.Value | None:
+    """The `x` of an `arith.addf` or `arith.subf` that computes `total + x`, `x + total` or `total - x`."""
+    first, second = update.operands
+    if update.name == "arith.addf" and second == total:
+        return first
+    return second if first == total else None
+
+
 def is_sum(steps: list[ir.Operation]) -> bool:
     return bool(steps) and _KINDS[steps[0].name] == "sum"
 

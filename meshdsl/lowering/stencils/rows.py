@@ -7,14 +7,15 @@ every load would straddle two.
 from contextlib import ExitStack
 
 from mlir import ir
-from mlir.dialects import arith, memref, scf, vector
+from mlir.dialects import arith, memref, vector
 
 from meshdsl.lowering.building import vectors
 from meshdsl.lowering.building.outlining import outline
-from meshdsl.lowering.building.structured import MAY_OVERLAP, structured_ops
+from meshdsl.lowering.building.structured import structured_ops
 from meshdsl.lowering.stencils.tile_sizes import fits_the_cache
 from meshdsl.lowering.stencils.windows import Sweep, Window
-from meshdsl.mlir.control import before_yield, for_loop, if_then
+from meshdsl.mlir.build import create
+from meshdsl.mlir.control import execute_region, for_loop, if_then
 from meshdsl.mlir.indices import (
     DYNAMIC,
     Index,
@@ -27,8 +28,8 @@ from meshdsl.mlir.indices import (
     remainder,
     times,
 )
-from meshdsl.mlir.memrefs import element_bytes
-from meshdsl.mlir.traversal import body, is_one_of
+from meshdsl.mlir.memrefs import element_bytes, metadata
+from meshdsl.mlir.traversal import body
 
 _LANE_BY_LANE = (
     *(f"arith.{name}" for name in ("addf", "subf", "mulf", "divf", "negf", "cmpf", "select")),
@@ -40,8 +41,8 @@ _PREFETCH_BYTES = 2048
 
 def align_stencils(module: ir.Operation) -> None:
     for number, op in enumerate(structured_ops(module), len(body(module).operations)):
-        sweep = None if MAY_OVERLAP in op.op.attributes else Sweep.of(op.op)
-        if sweep and sweep.is_stencil and _has_long_rows(sweep) and _is_lane_by_lane(sweep):
+        sweep = None if op.may_overlap else Sweep.of(op.op)
+        if sweep and sweep.is_stencil and _has_long_rows(sweep) and op.has_only(*_LANE_BY_LANE):
             with ir.InsertionPoint(op.op), op.op.location:
                 loops = _Rows(sweep).build()
             op.op.erase()
@@ -63,16 +64,11 @@ def _has_long_rows(sweep: Sweep) -> bool:
     )
 
 
-def _is_lane_by_lane(sweep: Sweep) -> bool:
-    *ops, _ = body(sweep.op.op).operations
-    return all(is_one_of(op.operation, *_LANE_BY_LANE) for op in ops)
-
-
 class _Rows:
     def __init__(self, sweep: Sweep) -> None:
         self._sweep, self._output = sweep, sweep.outputs[0]
         self._along, self._element = self._output.loops[-1] or 0, self._output.buffer.type.element_type
-        self._strides = {each.buffer: _strides(each.buffer) for each in sweep.windows}
+        self._strides = {each.buffer: metadata(each.buffer).strides for each in sweep.windows}
         self._prefetches = not fits_the_cache([sweep])
         # Of the windows that lie a fixed distance apart, the last meets each element first.
         self._leaders = {each.unshifted: each for each in sorted(sweep.windows, key=lambda each: each.shifts)}
@@ -87,8 +83,7 @@ class _Rows:
             )
             for family, leader in self._leaders.items()
         }
-        whole = scf.ExecuteRegionOp([])
-        with before_yield(whole.region.blocks.append()), ExitStack() as nest:
+        with ir.InsertionPoint.at_block_begin(body(whole := execute_region())), ExitStack() as nest:
             outer = [loop for loop in self._output.loops[:-1] if loop is not None]
             nest.enter_context(if_then(is_less(0, sizes[self._along])))
             at: dict[int | None, Index] = {
@@ -101,7 +96,7 @@ class _Rows:
                 for family, corner in corners.items()
             }
             self._row(starts, sizes[self._along])
-        return whole.operation
+        return whole
 
     def _row(self, starts: dict[Window, Index], length: ir.Value) -> None:
         """A masked vector at each end, and whole ones between."""
@@ -155,9 +150,7 @@ class _Rows:
         for op in ops:
             attributes = {name: op.attributes[name] for name in op.attributes}
             kinds = [self._vector_type(op.result.type)]
-            values[op.result] = ir.Operation.create(
-                op.name, kinds, list(map(widened, op.operands)), attributes
-            ).result
+            values[op.result] = create(op.name, list(map(widened, op.operands)), kinds, **attributes).result
         for window, value in zip(sweep.outputs, last.operands, strict=True):
             vectors.store(
                 widened(value), self._memory[window.buffer], plus(self._start(window, starts), column), mask
@@ -168,12 +161,6 @@ class _Rows:
 
     def _vector_type(self, element: ir.Type) -> ir.Type:
         return ir.VectorType.get([vectors.lanes(self._element)], element)
-
-
-def _strides(buffer: ir.Value) -> list[Index]:
-    static, _ = buffer.type.get_strides_and_offset()
-    dynamic = memref.ExtractStridedMetadataOp(buffer).strides
-    return [each if each != DYNAMIC else dynamic[dim] for dim, each in enumerate(static)]
 
 
 def _flat(buffer: ir.Value) -> ir.Value:

@@ -13,9 +13,10 @@ from functools import reduce
 from typing import NamedTuple
 
 from mlir import ir
-from mlir.dialects import arith, linalg
+from mlir.dialects import arith
 
 from meshdsl.lowering.building.slices import shift_indices
+from meshdsl.lowering.building.structured import generic_on
 from meshdsl.lowering.stencils.temporaries import share_temporaries
 from meshdsl.lowering.stencils.tile_sizes import fits_the_cache, tile_sizes
 from meshdsl.lowering.stencils.windows import Sweep, Window
@@ -24,8 +25,7 @@ from meshdsl.mlir.build import copy_into
 from meshdsl.mlir.control import for_loop, if_then
 from meshdsl.mlir.indices import Index, ceil_div, is_less, maximum, minimum, minus, plus, times
 from meshdsl.mlir.marks import KEEP
-from meshdsl.mlir.rewrite import inline
-from meshdsl.mlir.traversal import blocks, body, is_one_of, nested, producer, users
+from meshdsl.mlir.traversal import blocks, function_with_argument, is_one_of, nested, producer, users
 
 _NO_OBSTACLE = (
     "arith",
@@ -73,8 +73,7 @@ def _march_together(series: Sequence[Sweep]) -> bool:
 
 
 def _has_one_name(buffer: ir.Value) -> bool:
-    is_argument = producer(buffer) is None and buffer.owner.owner.operation.name == "func.func"
-    return is_argument or producer(buffer, "memref.alloc", "memref.get_global") is not None
+    return bool(function_with_argument(buffer) or producer(buffer, "memref.alloc", "memref.get_global"))
 
 
 def _skew(module: ir.Operation, series: Sequence[Sweep]) -> None:
@@ -175,14 +174,6 @@ def _build_tile(
             new.access(firsts, counts) if new else old
             for new, old in zip(windows, sweep.op.accesses, strict=True)
         ]
-        tile = linalg.GenericOp(
-            [],
-            [each.value for each in accesses[: len(sweep.inputs)]],
-            [each.value for each in accesses[len(sweep.inputs) :]],
-            ir.ArrayAttr.get([ir.AffineMapAttr.get(each.map) for each in accesses]),
-            ir.ArrayAttr.get([ir.Attribute.parse("#linalg.iterator_type<parallel>")] * len(sizes)),
-        )
-    old = body(sweep.op.op)
-    with ir.InsertionPoint(block := tile.regions[0].blocks.append(*(each.type for each in old.arguments))):
-        linalg.YieldOp(inline(old, list(block.arguments)))
-    shift_indices(tile.operation, firsts)
+        tile = generic_on(accesses[: len(sweep.inputs)], accesses[len(sweep.inputs) :], [False] * len(sizes))
+    sweep.op.move_body_to(tile)
+    shift_indices(tile, firsts)

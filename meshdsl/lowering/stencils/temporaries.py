@@ -8,8 +8,9 @@ from mlir import ir
 from mlir.dialects import arith, memref
 
 from meshdsl.lowering.stencils.windows import Sweep, Window
-from meshdsl.mlir.indices import DYNAMIC, index
-from meshdsl.mlir.traversal import producer, users
+from meshdsl.mlir.indices import DYNAMIC
+from meshdsl.mlir.memrefs import allocate, sizes_of
+from meshdsl.mlir.traversal import producer, uses_through
 
 
 def share_temporaries(series: Sequence[Sweep]) -> list[Sweep]:
@@ -53,19 +54,12 @@ def _kind(buffer: ir.Value) -> ir.MemRefType:
 
 
 def _is_private(value: ir.Value, ops: Sequence[ir.Operation]) -> bool:
-    return all(
-        _is_private(user.result, ops)
-        if user.name in ("memref.subview", "memref.cast")
-        else user in ops or user.name in ("memref.dealloc", "memref.dim")
-        for user in users(value)
-    )
+    uses = uses_through(value, ("memref.subview", "memref.cast"))
+    return all(user in ops or user.name in ("memref.dealloc", "memref.dim") for user, _ in uses)
 
 
 def _room_for(buffers: Sequence[ir.Value]) -> ir.Value:
-    kind = _kind(buffers[0])
-    sizes = [
-        reduce(arith.maxsi, [memref.dim(each, index(dim)) for each in buffers]) for dim in range(kind.rank)
-    ]
-    room = memref.alloc(kind, sizes, [], alignment=64)
+    sizes = [reduce(arith.maxsi, each) for each in zip(*map(sizes_of, buffers), strict=True)]
+    room = allocate(sizes, buffers[0].type.element_type)
     memref.dealloc(room)
     return room

@@ -2,16 +2,15 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import compress
 from typing import NamedTuple, Self
 
 from mlir import ir
-from mlir.dialects import memref
 
 from meshdsl.lowering.building.structured import Access, Structured
 from meshdsl.lowering.tensors.rotation import ROTATION
-from meshdsl.mlir.indices import DYNAMIC, Index, index, plus
-from meshdsl.mlir.traversal import is_one_of, nested, producer
+from meshdsl.mlir.indices import Index, index, plus
+from meshdsl.mlir.memrefs import offsets_of, subview
+from meshdsl.mlir.traversal import producer
 
 
 class Subscript(NamedTuple):
@@ -49,14 +48,8 @@ class Window(NamedTuple):
                 continue
             if set(view.attributes["static_strides"]) != {1}:
                 return None
-            kept, dynamic = (
-                dict(zip(_kept_dimensions(view), subscripts, strict=True)),
-                iter(view.opview.offsets),
-            )
-            subscripts = [
-                kept.get(dim, Subscript(None)).moved(next(dynamic) if at == DYNAMIC else at)
-                for dim, at in enumerate(view.attributes["static_offsets"])
-            ]
+            kept = dict(zip(_kept_dimensions(view), subscripts, strict=True))
+            subscripts = [kept.get(dim, Subscript(None)).moved(at) for dim, at in enumerate(offsets_of(view))]
         return cls(value, tuple(subscripts)) if subscripts else None
 
     @property
@@ -75,8 +68,8 @@ class Window(NamedTuple):
     def access(self, firsts: Mapping[int, Index], sizes: Sequence[Index]) -> Access:
         """For so many iterations of each loop, from its first."""
         offsets = [plus(x.offset(), 0 if x.loop is None else firsts.get(x.loop, 0)) for x in self.subscripts]
-        extents = [1 if loop is None else sizes[loop] for loop in self.loops]
-        view = box(self.buffer, list(map(index, offsets)), list(map(index, extents)), self.loops)
+        extents = [1 if loop is None else index(sizes[loop]) for loop in self.loops]
+        view = subview(self.buffer, list(map(index, offsets)), extents, [x is not None for x in self.loops])
         results = [ir.AffineDimExpr.get(loop) for loop in self.loops if loop is not None]
         return Access(view, ir.AffineMap.get(len(sizes), 0, results))
 
@@ -95,7 +88,7 @@ class Sweep:
         found = Structured.of(op)
         if not found or op.results or found.reductions or not found.loops or ROTATION in op.attributes:
             return None
-        if not all(is_one_of(each, "arith", "math", "complex", "linalg") for each in nested(op)):
+        if not found.has_only("arith", "math", "complex", "linalg"):
             return None
         windows = {x: Window.of(x) for x in found.accesses if isinstance(x.value.type, ir.MemRefType)}
         if None in windows.values():
@@ -112,21 +105,6 @@ class Sweep:
     def is_stencil(self) -> bool:
         windows = set(filter(None, self.inputs))
         return len({each.buffer for each in windows}) < len(windows)
-
-
-def box(
-    buffer: ir.Value,
-    offsets: Sequence[ir.Value],
-    sizes: Sequence[ir.Value],
-    loops: Sequence[int | None] | None = None,
-) -> ir.Value:
-    """A view, without the dimensions that have no loop."""
-    kept = [not loops or loops[dim] is not None for dim in range(len(sizes))]
-    strides = list(compress(buffer.type.get_strides_and_offset()[0], kept))
-    layout = ir.StridedLayoutAttr.get(DYNAMIC, strides)
-    kind = ir.MemRefType.get([DYNAMIC] * len(strides), buffer.type.element_type, layout)
-    static = [[DYNAMIC] * len(sizes), [DYNAMIC if each else 1 for each in kept], [1] * len(sizes)]
-    return memref.SubViewOp(kind, buffer, offsets, list(compress(sizes, kept)), [], *static).result
 
 
 def _kept_dimensions(view: ir.Operation) -> list[int]:

@@ -4,14 +4,16 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from mlir import ir
-from mlir.dialects import arith, builtin, func, llvm, scf
+from mlir.dialects import arith, builtin, func, llvm
 
 from meshdsl.errors import Error, suggest
 from meshdsl.lowering.building.outlining import call_new_function, rebuild_arguments
 from meshdsl.lowering.native import MAIN
 from meshdsl.mlir.build import integer
 from meshdsl.mlir.calls import call_external
-from meshdsl.mlir.rewrite import inline
+from meshdsl.mlir.control import if_then
+from meshdsl.mlir.memrefs import descriptor_type
+from meshdsl.mlir.rewrite import expand_ops, inline
 from meshdsl.mlir.traversal import body, nested, terminator
 
 ENTRY = "meshdsl_entry"
@@ -39,14 +41,14 @@ def entry_function(module: ir.Operation) -> ir.Operation:
 def lower_assertions(module: ir.Operation) -> tuple[str, ...]:
     """Report a failed `cf.assert` to the runtime by its number, and return the messages in that order."""
     numbers: dict[str, int] = {}
-    for op in nested(module, "cf.assert"):
+
+    def build(op: ir.Operation) -> list[ir.Value]:
         number = numbers.setdefault(op.attributes["msg"].value, len(numbers))
-        with ir.InsertionPoint(op):
-            failed = scf.IfOp(arith.xori(op.operands[0], arith.constant(integer(1), 1)))
-        with ir.InsertionPoint(failed.then_block):
+        with if_then(arith.xori(op.operands[0], arith.constant(integer(1), 1))):
             call_external(module, "meshdsl_fail", [arith.constant(integer(64), each) for each in (number, 0)])
-            scf.YieldOp([])
-        op.erase()
+        return []
+
+    expand_ops(module, ["cf.assert"], build)
     return tuple(numbers)
 
 
@@ -58,15 +60,10 @@ def add_main(module: ir.Operation) -> None:
     buffers, position = [], 0
     with ir.InsertionPoint(main):
         for argument in body(entry).arguments:
-            rank = argument.type.rank
-            descriptor = ir.Type.parse(
-                f"!llvm.struct<(ptr, ptr, i64, array<{rank} x i64>, array<{rank} x i64>)>"
-            )
             start = llvm.getelementptr(pointer, main.arguments[0], [], [position], integer(64), None)
-            buffers.append(
-                builtin.unrealized_conversion_cast([argument.type], [llvm.load(descriptor, start)])
-            )
-            position += 3 + 2 * rank
+            descriptor = llvm.load(descriptor_type(argument.type.rank), start)
+            buffers.append(builtin.unrealized_conversion_cast([argument.type], [descriptor]))
+            position += 3 + 2 * argument.type.rank
         func.ReturnOp([])
     # The runtime refuses buffers that overlap, unless both are only read.
     block = call_new_function(

@@ -4,16 +4,18 @@ Upstream leaves nonblocking ops unlowered, and ties its code to one MPI library 
 Here messages are bytes, and communicators and requests are 64-bit handles.
 """
 
+from functools import partial
+
 from mlir import ir
 from mlir.dialects import arith, memref
 
 from meshdsl.errors import Error
 from meshdsl.lowering.native import HANDLES
-from meshdsl.mlir.build import integer
+from meshdsl.mlir.build import integer, mark
 from meshdsl.mlir.calls import call_external
 from meshdsl.mlir.indices import index
-from meshdsl.mlir.memrefs import address, element_bytes
-from meshdsl.mlir.rewrite import retype
+from meshdsl.mlir.memrefs import address, element_bytes, volume
+from meshdsl.mlir.rewrite import expand_ops, replace_op, retype
 from meshdsl.mlir.traversal import defined_values, nested
 
 SYNCHRONOUS = "meshdsl.synchronous"
@@ -28,7 +30,7 @@ def mark_synchronous_functions(module: ir.Operation) -> None:
     for function in nested(module, "func.func"):
         values = (value for op in [function, *nested(function)] for value in defined_values(op))
         if all(value.type != request for value in values) and not nested(function, "mpi.allreduce"):
-            function.attributes[SYNCHRONOUS] = ir.UnitAttr.get()
+            mark(function, SYNCHRONOUS)
 
 
 def lower_messages(module: ir.Operation) -> None:
@@ -36,7 +38,10 @@ def lower_messages(module: ir.Operation) -> None:
     retype(module, {ir.Type.parse("!mpi.comm"): handle, ir.Type.parse("!mpi.request"): handle})
     for op in nested(module, "mpi"):
         with ir.InsertionPoint(op), op.location:
-            _replace(op, _lower(module, op))
+            values = _lower(module, op)
+        if len(values) != len(op.results):
+            raise Error(f"meshdsl can't compile {op.name} with a return code. Any MPI error ends the job.")
+        replace_op(op, values)
 
 
 def number_groups(module: ir.Operation) -> int:
@@ -49,11 +54,9 @@ def number_groups(module: ir.Operation) -> int:
 
 def lower_rank(module: ir.Operation) -> None:
     """Run this after bufferization, which needs equal slices to be merged. A call would not be."""
-    for op in nested(module, "shard.process_linear_index"):
-        with ir.InsertionPoint(op):
-            _replace(op, call_external(module, "meshdsl_rank", [], [ir.IndexType.get()]))
-    for grid in nested(module, "shard.grid"):
-        grid.erase()
+    rank = partial(call_external, module, "meshdsl_rank", [], [ir.IndexType.get()])
+    expand_ops(module, ["shard.process_linear_index"], lambda _: rank())
+    expand_ops(module, ["shard.grid"], lambda _: [])
 
 
 def _lower(module: ir.Operation, op: ir.Operation) -> list[ir.Value]:
@@ -93,15 +96,4 @@ def _all_reduce(module: ir.Operation, op: ir.Operation) -> list[ir.Value]:
 
 
 def _byte_count(buffer: ir.Value) -> ir.Value:
-    count = index(element_bytes(buffer.type.element_type))
-    for dim in range(buffer.type.rank):
-        count = arith.muli(count, memref.dim(buffer, index(dim)))
-    return arith.index_cast(integer(32), count)
-
-
-def _replace(op: ir.Operation, values: list[ir.Value]) -> None:
-    if len(values) != len(op.results):
-        raise Error(f"meshdsl can't compile {op.name} with a return code. Any MPI error ends the job.")
-    for old, new in zip(op.results, values, strict=True):
-        old.replace_all_uses_with(new)
-    op.erase()
+    return arith.index_cast(integer(32), volume(buffer, element_bytes(buffer.type.element_type)))

@@ -4,15 +4,13 @@ A `tensor.empty` has no contents, so any tensor of its shape can stand in for it
 allocation, which the `tensor.empty` would have cost too, and never changes a result.
 """
 
-from collections.abc import Iterator
-
 from mlir import ir
 from mlir.dialects import tensor
 
 from meshdsl.lowering.building.structured import Structured, structured_ops
 from meshdsl.lowering.tensors.storage import VIEWS, AliasSets
 from meshdsl.mlir.build import copy_into
-from meshdsl.mlir.traversal import nested, ops_after, producer, users
+from meshdsl.mlir.traversal import nested, ops_after, producer, users, uses_through
 
 
 def separate_fresh_tensors(module: ir.Operation) -> None:
@@ -112,9 +110,8 @@ def _taken_from(storage: AliasSets, op: ir.Operation, position: int) -> ir.Opera
     return window if window and window.block == op.block and window.operands[0] == op.operands[1] else None
 
 
-def _readers(value: ir.Value) -> Iterator[ir.Operation]:
-    for user in users(value):
-        yield from _readers(user.result) if user.name in VIEWS else [user]
+def _readers(value: ir.Value) -> list[ir.Operation]:
+    return [user for user, _ in uses_through(value, VIEWS)]
 
 
 def _ancestor_in(block: ir.Block, op: ir.Operation) -> ir.Operation | None:

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from mlir import ir
 
 from meshdsl.lowering.native import Donation
+from meshdsl.mlir.build import mark
+from meshdsl.mlir.rewrite import replace_op
 from meshdsl.mlir.traversal import body, users
 
 
@@ -14,12 +16,11 @@ def donate(entry: ir.Operation, donations: Sequence[Donation]) -> None:
     for given, result in donations:
         opening = _opening(buffers[given])
         if opening is not None:
-            opening.attributes["writable"] = ir.UnitAttr.get()
+            mark(opening, "writable")
         if result is None:
             continue
         if opening is not None and (replaced := _opening(buffers[result])) is not None:
-            replaced.result.replace_all_uses_with(opening.result)
-            replaced.erase()
+            replace_op(replaced, opening.results)
         buffers[result].replace_all_uses_with(buffers[given])
 
 

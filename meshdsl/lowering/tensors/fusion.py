@@ -7,13 +7,12 @@ copies. This one keeps the consumer's outputs.
 from mlir import ir
 from mlir.dialects import linalg
 
-from meshdsl.lowering.building.generics import generic_like
 from meshdsl.lowering.building.structured import Access, Structured, loops_in, structured_ops
 from meshdsl.lowering.products.blas import is_product
 from meshdsl.lowering.products.contractions import is_contraction
 from meshdsl.lowering.tensors.storage import AliasSets, is_updated_between
 from meshdsl.mlir.marks import KEEP
-from meshdsl.mlir.rewrite import inline
+from meshdsl.mlir.rewrite import inline, replace_op
 from meshdsl.mlir.traversal import body, nested, producer, users
 
 _MOST_INPUTS = 32
@@ -115,7 +114,7 @@ def _fuse(source: Structured, consumer: Structured) -> ir.Operation:
         Access(source.outputs[0].value, each.map) if each.value == result else each
         for each in consumer.outputs
     ]
-    fused = generic_like(consumer, inputs, outputs)
+    fused = consumer.rebuilt(inputs, outputs)
     block = body(fused)
     elements = dict(zip(inputs, block.arguments, strict=False))
 
@@ -126,17 +125,13 @@ def _fuse(source: Structured, consumer: Structured) -> ir.Operation:
     with ir.InsertionPoint(block):
         arguments = [elements[access] for access in _source_inputs(source, consumer)]
         [element] = inline(body(copy), arguments)
-        arguments = [elements.get(access) for access in consumer.inputs] + list(block.arguments)[
-            len(inputs) :
-        ]
+        arguments = [*map(elements.get, consumer.inputs), *list(block.arguments)[len(inputs) :]]
         for position, access in enumerate(consumer.accesses):
             if access.value == result:
                 arguments[position] = element
         linalg.YieldOp(inline(body(consumer.op), arguments))
 
-    for old, new in zip(consumer.op.results, fused.results, strict=True):
-        old.replace_all_uses_with(new)
-    consumer.op.erase()
+    replace_op(consumer.op, fused.results)
     copy.erase()
     if not users(result):
         source.op.erase()

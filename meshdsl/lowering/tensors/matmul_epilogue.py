@@ -8,21 +8,18 @@ from collections.abc import Sequence
 from mlir import ir
 from mlir.dialects import linalg
 
-from meshdsl.lowering.building.generics import generic_like
 from meshdsl.lowering.building.structured import Access, Structured, structured_ops
 from meshdsl.lowering.products.contractions import is_contraction
 from meshdsl.lowering.tensors.storage import AliasSets, is_updated_between
 from meshdsl.mlir.marks import KEEP, NEST
-from meshdsl.mlir.rewrite import inline
-from meshdsl.mlir.traversal import body, is_one_of, module_of, nested, ops_between, producer, users
+from meshdsl.mlir.rewrite import replace_op
+from meshdsl.mlir.traversal import is_one_of, module_of, nested, ops_between, producer, users
 
 
 def gather_around_products(module: ir.Operation) -> None:
     storage = AliasSets(module)
     for op in [each.op for each in structured_ops(module) if each.op.results and is_contraction(each)]:
-        product = Structured.of(op)
-        assert product
-        consumer = _only_reader(op)
+        product, consumer = Structured.cast(op), _only_reader(op)
         if consumer and consumer.is_elementwise and _sink(storage, product, consumer.op):
             order = _turned_order(consumer, product)
             product = _turn(consumer, product, order) if order else product
@@ -84,8 +81,7 @@ def _turn(consumer: Structured, product: Structured, order: list[int | None]) ->
     # Bufferization lets an op write over its input only if both have the loops' own order.
     renumbered = _map_of(consumer, [wanted.loops.index(loop) for loop in consumer.loops])
     reader = _rebuilt(consumer, [each.through(renumbered) for each in inputs], [wanted.through(renumbered)])
-    consumer.op.result.replace_all_uses_with(reader.op.result)
-    consumer.op.erase()
+    replace_op(consumer.op, reader.op.results)
     product.op.erase()
     if not users(fill.result):
         fill.erase()
@@ -98,7 +94,5 @@ def _map_of(op: Structured, loops: Sequence[int | None]) -> ir.AffineMap:
 
 def _rebuilt(op: Structured, inputs: list[Access], outputs: list[Access]) -> Structured:
     """It takes the body out of the old op."""
-    new = generic_like(op, inputs, outputs)
-    with ir.InsertionPoint(body(new)):
-        linalg.YieldOp(inline(body(op.op), list(body(new).arguments)))
+    op.move_body_to(new := op.rebuilt(inputs, outputs))
     return Structured(new, inputs, outputs)

@@ -3,17 +3,15 @@
 from mlir import ir
 from mlir.dialects import linalg, ub
 
-from meshdsl.lowering.building.generics import generic_like
 from meshdsl.lowering.building.structured import Structured, structured_ops
 from meshdsl.mlir.rewrite import inline
-from meshdsl.mlir.traversal import body, is_one_of, nested, producer, terminator, users
+from meshdsl.mlir.traversal import body, producer, terminator, users
 
 
 def drop_unread_results(module: ir.Operation) -> None:
     for listed in structured_ops(module):
-        op = Structured.of(listed.op)  # Pruning an earlier op may have replaced its operands.
-        assert op
-        is_pure = all(is_one_of(each, "arith", "math", "linalg") for each in nested(op.op))
+        op = Structured.cast(listed.op)  # Pruning an earlier op may have replaced its operands.
+        is_pure = op.has_only("arith", "math", "linalg")
         if len(op.op.results) > 1 and is_pure and 0 < len(kept := _needed(op)) < len(op.outputs):
             sized = {loop for access in op.inputs + [op.outputs[x] for x in kept] for loop in access.loops}
             if sized >= set(op.loops):
@@ -22,8 +20,7 @@ def drop_unread_results(module: ir.Operation) -> None:
 
 def _needed(op: Structured) -> list[int]:
     """The outputs that are read afterwards, and those that they are computed from."""
-    block = body(op.op)
-    totals, updates = list(block.arguments)[len(op.inputs) :], list(terminator(block).operands)
+    block, totals, updates = body(op.op), op.accumulators, op.yielded
     needed = {number for number, result in enumerate(op.op.results) if users(result)}
     pending, seen = [updates[number] for number in needed], set()
     while pending:
@@ -39,7 +36,7 @@ def _needed(op: Structured) -> list[int]:
 
 def _keep(op: Structured, kept: list[int]) -> None:
     block, count = body(op.op), len(op.inputs)
-    pruned = generic_like(op, op.inputs, [op.outputs[number] for number in kept])
+    pruned = op.rebuilt(op.inputs, [op.outputs[number] for number in kept])
     arguments = dict(zip([*range(count), *(count + x for x in kept)], body(pruned).arguments, strict=True))
     with ir.InsertionPoint(body(pruned)):
         elements = [arguments.get(at) or ub.poison(each.type) for at, each in enumerate(block.arguments)]

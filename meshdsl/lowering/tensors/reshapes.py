@@ -6,6 +6,7 @@ from mlir import ir
 from mlir.dialects import tensor
 
 from meshdsl.mlir.marks import RESHAPE
+from meshdsl.mlir.rewrite import replace_op
 from meshdsl.mlir.traversal import body, producer
 
 
@@ -18,9 +19,8 @@ def fold_reshapes(function: ir.Operation) -> None:
         source, target = map(_before_casts, list(call.operands)[-2:])
         if source.type.has_static_shape and target.type.has_static_shape:
             with ir.InsertionPoint(call), call.location:
-                view = _reshaped(source, target.type)
-                call.result.replace_all_uses_with(tensor.cast(call.result.type, view))
-            call.erase()
+                view = tensor.cast(call.result.type, _reshaped(source, target.type))
+            replace_op(call, [view])
 
 
 def _before_casts(value: ir.Value) -> ir.Value:

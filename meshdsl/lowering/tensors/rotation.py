@@ -4,35 +4,38 @@ A rotation is an op that moves their contents, so bufferization sees every array
 Afterwards the op gives way to a count of turns, by which each use picks its buffer, and nothing moves.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from mlir import ir
 from mlir.dialects import arith, linalg, memref
 
-from meshdsl.lowering.tensors.storage import Use
+from meshdsl.lowering.building.aliasing import SHAPE_VIEWS
+from meshdsl.mlir.build import generic, mark
 from meshdsl.mlir.control import for_loop
-from meshdsl.mlir.indices import index
-from meshdsl.mlir.traversal import body, function_of, is_inside, is_invariant, nested, producer, terminator
+from meshdsl.mlir.indices import index, is_equal
+from meshdsl.mlir.traversal import (
+    body,
+    function_of,
+    function_with_argument,
+    is_inside,
+    is_invariant,
+    nested,
+    producer,
+    terminator,
+    uses_through,
+)
 
 ROTATION = "meshdsl.rotation"
-_VIEWS = ("memref.subview", "memref.cast", "memref.expand_shape", "memref.collapse_shape")
 
 
 def rotate(arrays: Sequence[ir.Value]) -> ir.Operation:
     """Each of these tensors or memrefs takes the contents of the next, and the last those of the first."""
-    kind = arrays[0].type
-    op = linalg.GenericOp(
-        [kind] * len(arrays) if isinstance(kind, ir.RankedTensorType) else [],
-        [],
-        list(arrays),
-        ir.ArrayAttr.get([ir.AffineMapAttr.get(ir.AffineMap.get_identity(kind.rank))] * len(arrays)),
-        ir.ArrayAttr.get([ir.Attribute.parse("#linalg.iterator_type<parallel>")] * kind.rank),
-    )
-    op.attributes[ROTATION] = ir.UnitAttr.get()
-    block = op.regions[0].blocks.append(*[kind.element_type] * len(arrays))
-    first, *others = block.arguments
-    linalg.YieldOp([*others, first], ip=ir.InsertionPoint(block))
-    return op.operation
+    rank = arrays[0].type.rank
+    op = generic([], arrays, [ir.AffineMap.get_identity(rank)] * len(arrays), [False] * rank)
+    mark(op, ROTATION)
+    first, *others = body(op).arguments
+    linalg.YieldOp([*others, first], ip=ir.InsertionPoint(body(op)))
+    return op
 
 
 def rotate_names(entry: ir.Operation) -> None:
@@ -47,17 +50,16 @@ def rotate_names(entry: ir.Operation) -> None:
 
 def can_rename(buffer: ir.Value, loop: ir.Operation) -> bool:
     """Whether the buffer outlives the loop, and is reached only through views that can be followed."""
-    is_argument = producer(buffer) is None and buffer.owner.owner.operation.name == "func.func"
     return (
-        (is_argument or producer(buffer, "memref.alloc") is not None)
+        bool(function_with_argument(buffer) or producer(buffer, "memref.alloc"))
         and is_invariant(buffer, loop)
-        and not any(_hands_on(user) for user, _ in _uses(buffer))
+        and not any(_hands_on(user) for user, _ in uses_through(buffer, SHAPE_VIEWS))
     )
 
 
 def same_view(value: ir.Value, buffer: ir.Value) -> ir.Value:
     """Build the view of `buffer` that `value` is of its own."""
-    view = producer(value, *_VIEWS)
+    view = producer(value, *SHAPE_VIEWS)
     if view is None:
         return buffer
     source = same_view(view.operands[0], buffer)
@@ -80,21 +82,13 @@ def _count_turns(rotation: ir.Operation, loop: ir.Operation, buffers: list[ir.Va
         )
     rotation.erase()
 
-    uses = [(at, use) for at, each in enumerate(buffers) for use in _uses(each) if is_inside(use[0], loop)]
-    for at, (user, position) in uses:
+    uses = [(at, *use) for at, each in enumerate(buffers) for use in uses_through(each, SHAPE_VIEWS)]
+    for at, user, position in [use for use in uses if is_inside(use[1], loop)]:
         with ir.InsertionPoint(user):
             chosen, count = buffers[at], memref.load(turns, [])
             for turn in range(1, len(buffers)):
-                is_now = arith.cmpi(arith.CmpIPredicate.eq, count, index(turn))
-                chosen = arith.select(is_now, buffers[(at + turn) % len(buffers)], chosen)
+                chosen = arith.select(is_equal(count, turn), buffers[(at + turn) % len(buffers)], chosen)
             user.operands[position] = same_view(user.operands[position], chosen)
-
-
-def _uses(buffer: ir.Value) -> Iterator[Use]:
-    """Those of the buffer and of all its views."""
-    for use in buffer.uses:
-        user = use.owner.operation
-        yield from _uses(user.result) if user.name in _VIEWS else [(user, use.operand_number)]
 
 
 def _hands_on(op: ir.Operation) -> bool:

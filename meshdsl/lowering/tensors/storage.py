@@ -6,13 +6,11 @@ These are forecasts that guide the optimisations. Bufferization itself decides w
 from mlir import ir
 
 from meshdsl.lowering.building.structured import Structured
-from meshdsl.mlir.traversal import body, nested, ops_between, producer, terminator
+from meshdsl.mlir.traversal import Use, body, nested, ops_between, producer, terminator
 
 VIEWS = ("tensor.extract_slice", "tensor.expand_shape", "tensor.collapse_shape", "tensor.reshape")
 _LOOP_BOUNDS = 3
 """The operands of an `scf.for` that come before its initial values."""
-
-Use = tuple[ir.Operation, int]
 
 
 class AliasSets:

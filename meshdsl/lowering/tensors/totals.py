@@ -5,7 +5,9 @@ from mlir.dialects import arith
 
 from meshdsl.lowering.building.structured import structured_ops
 from meshdsl.lowering.scalars import floats
-from meshdsl.mlir.traversal import body, producer, terminator, users
+from meshdsl.lowering.scalars.sums import added_term
+from meshdsl.mlir.rewrite import replace_op
+from meshdsl.mlir.traversal import body, producer, users
 
 _NEUTRAL = {"arith.addf": -0.0, "arith.subf": 0.0}
 """The terms that leave any total as it is, even a zero's sign."""
@@ -15,16 +17,17 @@ def simplify_sums(module: ir.Operation) -> None:
     may_split = floats.allowed(module, floats.REASSOCIATE, floats.CONTRACT)
     for op in structured_ops(module):
         block = body(op.op)
-        totals = list(block.arguments)[len(op.inputs) :] if op.reductions else []
-        for number, total in enumerate(totals):
-            update = producer(terminator(block).operands[number])
+        for number, total in enumerate(op.accumulators if op.reductions else []):
+            update = producer(op.yielded[number])
             if update is None or update.block != block:
                 continue
             with ir.InsertionPoint(update), update.location:
                 if update.name == "arith.select":
                     _choose_the_term(update, total)
                 elif update.name == "math.fma" and may_split and update.operands[2] == total:
-                    _replace(update, arith.addf(total, arith.mulf(update.operands[0], update.operands[1])))
+                    replace_op(
+                        update, [arith.addf(total, arith.mulf(update.operands[0], update.operands[1]))]
+                    )
 
 
 def _choose_the_term(choice: ir.Operation, total: ir.Value) -> None:
@@ -34,16 +37,8 @@ def _choose_the_term(choice: ir.Operation, total: ir.Value) -> None:
     step = producer(changed[0], *_NEUTRAL) if len(changed) == 1 else None
     if step is None or users(step.result) != [choice]:
         return
-    first, term = step.operands
-    if step.name == "arith.addf" and term == total:
-        first, term = term, first
-    if first == total:
+    if (term := added_term(step, total)) is not None:
         neutral = arith.constant(total.type, _NEUTRAL[step.name])
         chosen = arith.select(condition, *(neutral if each == total else term for each in options))
-        _replace(choice, (arith.addf if step.name == "arith.addf" else arith.subf)(total, chosen))
+        replace_op(choice, [(arith.addf if step.name == "arith.addf" else arith.subf)(total, chosen)])
         step.erase()
-
-
-def _replace(op: ir.Operation, value: ir.Value) -> None:
-    op.result.replace_all_uses_with(value)
-    op.erase()

@@ -4,15 +4,18 @@ MPI moves a message only while it is called, and a kernel in BLAS can't stop to 
 """
 
 from mlir import ir
-from mlir.dialects import llvm, scf
+from mlir.dialects import llvm
 
+from meshdsl.lowering.building.aliasing import root
 from meshdsl.lowering.building.closures import Closure
 from meshdsl.lowering.building.outlining import outline
 from meshdsl.lowering.support.linking import entry_function
+from meshdsl.mlir.build import mark
 from meshdsl.mlir.calls import call_external
+from meshdsl.mlir.control import execute_region
 from meshdsl.mlir.marks import EXCHANGE, FINISHES
-from meshdsl.mlir.rewrite import substitute
-from meshdsl.mlir.traversal import body, is_one_of, is_within, nested, ops_between, producer
+from meshdsl.mlir.rewrite import replace_op, substitute
+from meshdsl.mlir.traversal import body, is_one_of, is_within, nested, ops_between
 
 IN_FLIGHT = "meshdsl.in_flight"
 """On the call of an exchange that may go on until the next finish."""
@@ -29,10 +32,11 @@ def allow_overlap(module: ir.Operation) -> None:
             started.append(call)
         elif FINISHES in marks:
             calls = started[-marks[FINISHES].value :]
-            returned = set(map(_uncast, call.operands))
-            if _are_adjacent(calls) and all(_uncast(x) in returned for each in calls for x in each.operands):
+            returned = {root(x, ["memref.cast"]) for x in call.operands}
+            passed = {root(x, ["memref.cast"]) for each in calls for x in each.operands}
+            if _are_adjacent(calls) and passed <= returned:
                 for each in calls:
-                    each.attributes[IN_FLIGHT] = ir.UnitAttr.get()
+                    mark(each, IN_FLIGHT)
 
 
 def send_in_background(module: ir.Operation) -> bool:
@@ -50,13 +54,9 @@ def send_in_background(module: ir.Operation) -> bool:
             started, count = [], count + 1
     for call in nested(module, "func.call") if count else ():
         if call.attributes["callee"].value == "meshdsl_wait":
-            call.attributes["callee"] = ir.FlatSymbolRefAttr.get("meshdsl_wait_politely")
+            with ir.InsertionPoint(call), call.location:
+                replace_op(call, call_external(module, "meshdsl_wait_politely", list(call.operands)))
     return count > 0
-
-
-def _uncast(buffer: ir.Value) -> ir.Value:
-    cast = producer(buffer, "memref.cast")
-    return buffer if cast is None else _uncast(cast.operands[0])
 
 
 def _are_adjacent(calls: list[ir.Operation]) -> bool:
@@ -85,10 +85,8 @@ def _call_first(module: ir.Operation, loop: ir.Operation) -> None:
 
 
 def _hand_over(module: ir.Operation, calls: list[ir.Operation], name: str) -> None:
-    region = scf.ExecuteRegionOp([], ip=ir.InsertionPoint.after(calls[-1])).operation
-    end = scf.YieldOp([], ip=ir.InsertionPoint(region.regions[0].blocks.append()))
-    for call in calls:
-        call.move_before(end)
+    with ir.InsertionPoint.after(calls[-1]):
+        region = execute_region(*calls)
     closure, pointer = Closure(region), llvm.PointerType.get()
     with ir.InsertionPoint(region):
         call_external(module, "meshdsl_take_off", [llvm.mlir_addressof(pointer, name), closure.pack()])

@@ -7,28 +7,14 @@ from mlir.dialects import arith, linalg, memref
 
 from meshdsl.lowering.building.structured import Structured
 from meshdsl.lowering.kernels.reductions import OF_SUBTOTALS
+from meshdsl.lowering.kernels.searches import EXTREMA
 from meshdsl.lowering.scalars import floats
-from meshdsl.mlir.build import copy_into
-from meshdsl.mlir.indices import DYNAMIC
-from meshdsl.mlir.memrefs import element_bytes
-from meshdsl.mlir.traversal import body, producer, terminator, users
+from meshdsl.mlir.build import copy_into, create, generic, mark
+from meshdsl.mlir.memrefs import element_bytes, subview
+from meshdsl.mlir.traversal import body, producer, users
 
 _IDENTITIES = {"arith.addf": -0.0, "arith.mulf": 1.0, "arith.addi": 0, "arith.muli": 1, "arith.xori": 0}
-_IDEMPOTENT = [
-    f"arith.{name}"
-    for name in (
-        "maximumf",
-        "minimumf",
-        "maxnumf",
-        "minnumf",
-        "maxsi",
-        "minsi",
-        "maxui",
-        "minui",
-        "andi",
-        "ori",
-    )
-]
+_IDEMPOTENT = (*EXTREMA, "arith.andi", "arith.ori")
 """Every piece may start from what the output holds."""
 _STACK_BYTES = 2**17
 
@@ -47,8 +33,7 @@ def _combiners(op: Structured) -> list[ir.Operation | None]:
     """For each output, the op that adds a term to it, if nothing else looks at the total."""
     free = floats.allowed(op.op, floats.REASSOCIATE)
     found = []
-    totals = list(body(op.op).arguments)[len(op.inputs) :]
-    for total, value in zip(totals, terminator(body(op.op)).operands, strict=True):
+    for total, value in zip(op.accumulators, op.yielded, strict=True):
         combiner = producer(value, *_IDENTITIES, *_IDEMPOTENT)
         is_plain = combiner is not None and users(total) == [combiner] and len(users(value)) == 1
         found.append(combiner if is_plain and (free or not isinstance(value.type, ir.FloatType)) else None)
@@ -78,30 +63,18 @@ class PartialResults:
 
     def combine(self, pieces: ir.Value) -> None:
         for output, stack, name in zip(self._outputs, self._stacks, self._combiners, strict=True):
-            _accumulate(_first_layers(stack, pieces), output, name)
-
-
-def _first_layers(stack: ir.Value, count: ir.Value) -> ir.Value:
-    shape, (strides, _) = [DYNAMIC, *stack.type.shape[1:]], stack.type.get_strides_and_offset()
-    kind = ir.MemRefType.get(shape, stack.type.element_type, ir.StridedLayoutAttr.get(0, strides))
-    return memref.SubViewOp(kind, stack, [], [count], [], [0] * len(shape), shape, [1] * len(shape)).result
+            _accumulate(subview(stack, [0] * stack.type.rank, [pieces, *output.type.shape]), output, name)
 
 
 def _layer(stack: ir.Value, number: ir.Value) -> ir.Value:
-    (_, *shape), ((_, *strides), _) = stack.type.shape, stack.type.get_strides_and_offset()
-    kind = ir.MemRefType.get(shape, stack.type.element_type, ir.StridedLayoutAttr.get(DYNAMIC, strides))
-    starts = [DYNAMIC, *[0] * len(shape)]
-    return memref.SubViewOp(kind, stack, [number], [], [], starts, [1, *shape], [1] * len(starts)).result
+    _, *shape = stack.type.shape
+    return subview(stack, [number, *[0] * len(shape)], [1, *shape], [False, *[True] * len(shape)])
 
 
 def _accumulate(terms: ir.Value, totals: ir.Value, combiner: str) -> None:
     rank, element = totals.type.rank, totals.type.element_type
-    subscripts = ir.AffineMap.get_identity(rank + 1), ir.AffineMap.get_minor_identity(rank + 1, rank)
-    maps = ir.ArrayAttr.get(list(map(ir.AffineMapAttr.get, subscripts)))
-    names = ["reduction", *["parallel"] * rank]
-    kinds = ir.ArrayAttr.get([ir.Attribute.parse(f"#linalg.iterator_type<{name}>") for name in names])
-    op = linalg.GenericOp([], [terms], [totals], maps, kinds)
-    op.attributes[OF_SUBTOTALS] = ir.UnitAttr.get()
-    block = op.regions[0].blocks.append(element, element)
-    with ir.InsertionPoint(block):
-        linalg.YieldOp([ir.Operation.create(combiner, [element], list(block.arguments)[::-1]).result])
+    maps = ir.AffineMap.get_identity(rank + 1), ir.AffineMap.get_minor_identity(rank + 1, rank)
+    op = generic([terms], [totals], maps, [True, *[False] * rank])
+    mark(op, OF_SUBTOTALS)
+    with ir.InsertionPoint(body(op)):
+        linalg.YieldOp([create(combiner, list(body(op).arguments)[::-1], [element]).result])

@@ -12,7 +12,7 @@ from mlir.dialects import arith
 
 from meshdsl.lowering.building.outlining import outline
 from meshdsl.lowering.building.slices import can_slice, restrict
-from meshdsl.lowering.building.structured import MAY_OVERLAP, Structured, loops_in, structured_ops
+from meshdsl.lowering.building.structured import Structured, loops_in, structured_ops
 from meshdsl.lowering.threads.partial_results import PartialResults, most_partial_results
 from meshdsl.lowering.threads.tasks import allow_threads, mark_parallel, ops_in_parallel_loops
 from meshdsl.mlir.control import for_loop
@@ -31,7 +31,7 @@ def share_kernels(module: ir.Operation) -> None:
     allow_threads(module)
     shared = ops_in_parallel_loops(module)
     for number, op in enumerate(structured_ops(module)):
-        if MAY_OVERLAP in op.op.attributes or op.op in shared or _is_small(op):
+        if op.may_overlap or op.op in shared or _is_small(op):
             continue
         loops = [loop for loop in op.outputs[0].loops if loop is not None and loop not in op.reductions]
         loop = _best(op, loops)
@@ -46,8 +46,7 @@ def share_kernels(module: ir.Operation) -> None:
 
 
 def _share_reduction(moved: ir.Operation, loop: int) -> None:
-    op = Structured.of(moved)
-    assert op
+    op = Structured.cast(moved)
     with ir.InsertionPoint.after(moved), moved.location:
         most = min(most_partial_results(op), _MOST_PIECES)
         length = _length(op, loop, most)

@@ -1,12 +1,14 @@
 """Hand the loops that are marked as parallel to the team of threads in `threads.mlir`."""
 
 from mlir import ir
-from mlir.dialects import arith, llvm, memref, scf
+from mlir.dialects import arith, llvm, memref
 
+from meshdsl.lowering.building.aliasing import ALLOCATIONS, root
 from meshdsl.lowering.building.closures import Closure
 from meshdsl.lowering.building.outlining import captured_values, outline
-from meshdsl.mlir.build import integer
+from meshdsl.mlir.build import integer, mark
 from meshdsl.mlir.calls import call_external
+from meshdsl.mlir.control import execute_region
 from meshdsl.mlir.indices import index
 from meshdsl.mlir.marks import PARALLEL, SCRATCH
 from meshdsl.mlir.rewrite import substitute
@@ -17,7 +19,7 @@ _THREADED = "meshdsl.threaded"
 
 
 def allow_threads(module: ir.Operation) -> None:
-    module.attributes[_THREADED] = ir.UnitAttr.get()
+    mark(module, _THREADED)
 
 
 def has_threads(module: ir.Operation) -> bool:
@@ -26,7 +28,7 @@ def has_threads(module: ir.Operation) -> bool:
 
 def mark_parallel(variable: ir.Value) -> None:
     """Let threads share the iterations of the loop that has this variable."""
-    variable.owner.owner.attributes[PARALLEL] = ir.UnitAttr.get()
+    mark(variable.owner.owner, PARALLEL)
 
 
 def thread_count(module: ir.Operation) -> ir.Value:
@@ -90,9 +92,8 @@ def _make_task(module: ir.Operation, loop: ir.Operation, name: str) -> None:
             arith.addi(inside[lower], arith.muli(arith.index_cast(step.type, trip), inside[step]))
             for trip in list(block.arguments)[1:]
         ]
-        region = scf.ExecuteRegionOp([]).operation
+        region = execute_region(loop)
         llvm.ReturnOp()
-    loop.move_before(scf.YieldOp([], ip=ir.InsertionPoint(region.regions[0].blocks.append())))
     substitute(loop, inside)
     loop.operands[0], loop.operands[1] = bounds
     _hoist_scratch(loop)
@@ -109,18 +110,12 @@ def _hoist_scratch(loop: ir.Operation) -> None:
 
 def _are_distinct(buffers: list[ir.Value]) -> bool:
     """Whether each is a view of another allocation, or of another `noalias` argument."""
-    roots = set(map(_root, buffers))
+    roots = {root(each, ["memref"]) for each in buffers}
     return len(roots) == len(buffers) and all(map(_stands_alone, roots))
-
-
-def _root(buffer: ir.Value) -> ir.Value:
-    view = producer(buffer, "memref")
-    is_view = view and view.operands and isinstance(view.operands[0].type, ir.MemRefType)
-    return _root(view.operands[0]) if view and is_view else buffer
 
 
 def _stands_alone(buffer: ir.Value) -> bool:
     if op := producer(buffer):
-        return op.name in ("memref.alloc", "memref.alloca", "memref.get_global")
+        return op.name in ALLOCATIONS
     marks = buffer.owner.owner.attributes
     return "arg_attrs" in marks and "llvm.noalias" in marks["arg_attrs"][buffer.arg_number]
