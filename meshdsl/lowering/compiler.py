@@ -1,8 +1,6 @@
 """Compile in a child process, which a failed assertion inside MLIR can kill without harm."""
 
 import os
-import shutil
-import sys
 from functools import cache, lru_cache
 from pathlib import Path
 from tempfile import NamedTemporaryFile
@@ -11,7 +9,7 @@ from meshdsl.lowering.native import PLAIN, NativeCode, Variant
 from meshdsl.lowering.processor import processor
 from meshdsl.mlir.cache import cached
 from meshdsl.support.isolated_call import IsolatedModule
-from meshdsl.support.passes import PRINT_IR, VERIFY_IR
+from meshdsl.support.passes import PRINT_IR, VERIFY_IR, forward_dumps
 
 _STAGES = IsolatedModule("meshdsl.lowering.stages", "The compiler")
 
@@ -44,7 +42,7 @@ def _compile(request: tuple[str, str, Variant, str], print_ir: str) -> NativeCod
         try:
             return compile_in_child(dumps.name)
         finally:
-            shutil.copyfileobj(dumps, sys.stderr)
+            forward_dumps(dumps.read())
 
 
 @lru_cache(maxsize=8)

@@ -1,5 +1,6 @@
 """The `lowering` stage of the pass manager, whose IR is an MLIR module, or a tool's text."""
 
+import time
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -25,11 +26,7 @@ TEXT = Stage[str]("lowering", str, lambda _: None)
 
 def run_pass(name: str, rewrite: Callable[[ir.Operation], Result], module: ir.Operation) -> Result:
     """Runs a pass that changes the module in place, and returns what the pass returns."""
-    results = []
-
-    def run() -> ir.Operation:
-        results.append(rewrite(module))
-        return module
-
-    _MODULE.run(name, run)
-    return results[0]
+    start = time.perf_counter()
+    result = rewrite(module)
+    _MODULE.report(name, time.perf_counter() - start, module)
+    return result
