@@ -13,7 +13,7 @@ from meshdsl.schedule.directives import AUTO, Pin, Shard
 from meshdsl.schedule.handles import KernelKey, TensorKey
 from meshdsl.sharding.grid import Grid
 from meshdsl.sharding.notations.importing import Imported
-from meshdsl.sharding.notations.regridding import regrid, row_major
+from meshdsl.sharding.notations.regridding import format_shape, regrid, row_major
 from meshdsl.sharding.sharding import Sharding
 
 Item = TypeVar("Item")
