@@ -29,7 +29,7 @@ _OTHERS = {
 }  # fmt: skip
 _METHODS = ("all", "any", "argmax", "argmin", "conj", "conjugate", "cumprod", "cumsum", "diagonal", "dot",
             "max", "mean", "min", "prod", "ravel", "repeat", "round", "searchsorted", "squeeze", "std", "sum",
-            "swapaxes", "take", "trace", "var", "choose", "nonzero")  # fmt: skip
+            "swapaxes", "take", "trace", "var", "choose", "nonzero", "argsort")  # fmt: skip
 
 
 class Operators(Recorded):
@@ -173,6 +173,9 @@ class Methods(Operators):
 
     def fill(self, value: Any) -> None:
         self[...] = value
+
+    def sort(self: Any, axis: int = -1, *args: Any, **kwargs: Any) -> None:
+        self[...] = np.sort(self, operator.index(axis), *args, **kwargs)
 
     def view(self, dtype: Any = None) -> Any:
         return record("view", IMPLEMENTATIONS[np.ndarray.view], self, dtype)

@@ -13,9 +13,14 @@ from tests.harness import TIME_LIMIT, mesh_of
 
 OUTSIDE, GENERATOR, MESH = np.zeros(4), np.random.default_rng(0), mesh_of(x=2)
 REFUSED = [
-    ("np.sort can't be traced", lambda v: np.sort(v)),
+    ("np.unique can't be traced", lambda v: np.unique(v)),
     ("np.linalg.inv can't", lambda v: np.linalg.inv(np.diag(v))),
-    ("ndarray.argsort can't", lambda v: v.argsort()),
+    ("ndarray.argpartition can't", lambda v: v.argpartition(1)),
+    ("np.sort fails: sort kind", lambda v: np.sort(v, kind="bubble")),
+    ("np.fft.fft fails: Invalid norm", lambda v: np.fft.fft(v, norm="half")),
+    ("np.fft.irfft fails: Invalid number", lambda v: np.fft.irfft(v[:1])),
+    ("prime factor 4099", lambda v: np.fft.fft(v, 4099)),
+    ("np.linalg.cholesky fails: it takes square", lambda v: np.linalg.cholesky(v[None])),
     ("size depends on data", lambda v: v.nonzero()),
     ("np.gcd of int64 can't", lambda v: np.gcd(v.astype(int), 2)),
     ("np.add.reduceat can't", lambda v: np.add.reduceat(v, [0, 2])),

@@ -171,7 +171,7 @@ def test_seeded_generators_and_timing_are_no_state():
 @pytest.mark.parametrize(
     ("words", "attempt"),
     [
-        ("np.sort can't", np.sort),
+        ("np.unique can't", np.unique),
         ("branches on data", lambda v: bool(v[0])),
         ("as a Python number", lambda v: {v[0]: 1}),
         ("is_integer can't", lambda v: v[0].is_integer()),

@@ -63,17 +63,21 @@ def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Any:
 def convolve(a: Any, v: Any, mode: str = "full") -> Any:
     short, long = sorted((np.atleast_1d(lift(each)) for each in (v, a)), key=len)
     reach = len(short) - 1
-    return _slid(long, short[::-1], mode, reach - reach // 2)
+    return _correlated(long, short[::-1], mode, reach - reach // 2)
 
 
 @implements(np.correlate)
 def correlate(a: Any, v: Any, mode: str = "valid") -> Any:
     a, v = lift(a), lift(v)
     v = v.conj() if v.dtype.kind == "c" else v
-    return _slid(a, v, mode, len(v) // 2) if len(a) >= len(v) else _slid(v, a, mode, len(a) // 2)[::-1]
+    return (
+        _correlated(a, v, mode, len(v) // 2)
+        if len(a) >= len(v)
+        else _correlated(v, a, mode, len(a) // 2)[::-1]
+    )
 
 
-def _slid(signal: Any, weights: Any, mode: str, centre: int) -> Any:
+def _correlated(signal: Any, weights: Any, mode: str, centre: int) -> Any:
     reach = len(weights) - 1
     margins = {"valid": (0, 0), "same": (centre, reach - centre), "full": (reach, reach)}
     if mode not in margins or signal.ndim != 1 or weights.ndim != 1:

@@ -1,4 +1,4 @@
-"""Functions that make arrays. Their elements are formulas, so each rank computes its own."""
+"""Functions that make arrays. Their elements follow from their indices, so each rank computes its own."""
 
 import math
 import operator
@@ -12,10 +12,9 @@ from meshdsl.frontends.numpy.arrays import Traced, cast, common_type, generated,
 from meshdsl.frontends.numpy.dispatch import Function, implements, is_traced, unsupported
 from meshdsl.frontends.numpy.library.elementwise import fitted, strides_for
 from meshdsl.frontends.numpy.library.shapes import as_shape, dummy
-from meshdsl.graph.building.views import flatten
-from meshdsl.scalar.expressions import constant
 from meshdsl.tensor.dtypes import FLOAT, INT, DType
 from meshdsl.tensor.ir import EmptyOp, Shape
+from meshdsl.tensor.ops.movement import flat_index
 from meshdsl.tensor.ops.scalars import from_index
 
 CREATORS: list[Function] = []
@@ -29,7 +28,7 @@ def _creates(*functions: Function) -> Callable[[Function], Function]:
 
 def positions(shape: Shape) -> Any:
     """Each element's number, in row-major order."""
-    return generated(shape, INT, lambda at: from_index(flatten(at, list(map(constant, shape)))))
+    return generated(shape, INT, lambda at: from_index(flat_index(at, shape)))
 
 
 def _new(array: Any, order: str | None = "C") -> Any:
@@ -250,7 +249,7 @@ def _ticks(span: slice) -> Any:
 
 
 def _stacked(grids: Any) -> Any:
-    """As one formula, so that each grid is still computed where it is read."""
+    """As one expression, so that each grid is still computed where it is read."""
     which = positions((len(grids),))[(..., *[None] * len(grids))]
     return np.select([which == at for at in range(len(grids))], grids, grids[0])
 

@@ -21,16 +21,17 @@ from meshdsl.frontends.numpy.library.subscripts import (
 )
 from meshdsl.frontends.numpy.library.ufuncs import op_of
 from meshdsl.scalar.expressions import Scalar, binary
-from meshdsl.tensor.builder import generate, scatter
-from meshdsl.tensor.elements import evaluated, reads_arrays, variable, variables
+from meshdsl.tensor.builder import scatter
+from meshdsl.tensor.elements import evaluated, variable, variables
 from meshdsl.tensor.ir import Indices, Shape
 from meshdsl.tensor.ops.casts import converted
+from meshdsl.tensor.ops.movement import gather
 from meshdsl.tensor.ops.policy import NUMPY
 from meshdsl.tensor.ops.scalars import to_index
 
 
 @dataclass
-class _Places:
+class _Addresses:
     """The elements that an index picks: for each of a shape's, its subscripts in the array."""
 
     shape: Shape
@@ -47,7 +48,7 @@ class _Places:
         )
 
 
-def _places(array: Traced, parts: Sequence[Any]) -> _Places:
+def _addresses(array: Traced, parts: Sequence[Any]) -> _Addresses:
     parts = _without_masks(parts, array.shape)
     picking = [at for at, each in enumerate(parts) if is_array(each)]
     common = np.broadcast_shapes(*(parts[at].shape for at in picking))
@@ -68,7 +69,7 @@ def _places(array: Traced, parts: Sequence[Any]) -> _Places:
             subscripts += [variable(len(shape)) * step + start] if part else []
             shape.append(length)
             strides.append(stride * step)
-    return _Places(tuple(shape), tuple(subscripts), None if common else tuple(strides))
+    return _Addresses(tuple(shape), tuple(subscripts), None if common else tuple(strides))
 
 
 def _without_masks(parts: Sequence[Any], shape: Shape) -> list[Any]:
@@ -93,7 +94,7 @@ def _masked(array: Traced, parts: Sequence[Any]) -> tuple[Traced, Traced, int] |
     place = sum(each is None or isinstance(each, slice) for each in before)
     if place and any(map(is_array, [*before, *after])):
         return None
-    view = _places(array, [*before, *[slice(None)] * mask.ndim, *after]).view_of(array)
+    view = _addresses(array, [*before, *[slice(None)] * mask.ndim, *after]).view_of(array)
     if view.shape[place : place + mask.ndim] != mask.shape:
         raise IndexError(f"a mask of shape {mask.shape} doesn't fit an array of shape {array.shape}")
     return view, mask, place
@@ -107,18 +108,16 @@ def getitem(array: Traced, key: Any) -> Any:
         snapshot = holding(mask.value())
         snapshot.storage.origins = mask.origins()
         return Selection(view.copy(), snapshot, place)
-    places = _places(array, parts)
+    addresses = _addresses(array, parts)
     # An array without dimensions copies, where a scalar gives a view.
     copies = any(isinstance(each, np.ndarray) for each in (key if isinstance(key, tuple) else [key]))
     if (
-        places.strides is not None
+        addresses.strides is not None
         and not copies
-        and (places.shape or any(each is Ellipsis for each in parts))
+        and (addresses.shape or any(each is Ellipsis for each in parts))
     ):
-        return places.view_of(array)
-    value = generate(places.shape, array.dtype, array.element(places.subscripts))
-    value.fusible = not any(map(reads_arrays, places.subscripts))
-    return holding(value)
+        return addresses.view_of(array)
+    return holding(gather(array.value(), addresses.shape, addresses.subscripts))
 
 
 @implements(operator.setitem)
@@ -129,11 +128,11 @@ def setitem(array: Traced, key: Any, value: Any) -> None:
         view, mask, place = masked
         selection = Selection(view, mask, place)
         copyto(view, selection.aligned(value), "unsafe", selection.where)
-    elif (places := _places(array, parts)).strides is not None:
-        copyto(places.view_of(array), value, "unsafe")
+    elif (addresses := _addresses(array, parts)).strides is not None:
+        copyto(addresses.view_of(array), value, "unsafe")
     else:
-        element = fitted(value, places.shape, array.dtype).element(variables(len(places.shape)))
-        _scatter(array, places, lambda _: element)
+        element = fitted(value, addresses.shape, array.dtype).element(variables(len(addresses.shape)))
+        _scatter(array, addresses, lambda _: element)
 
 
 @implements(np.ufunc.at)
@@ -147,19 +146,19 @@ def at(ufunc: np.ufunc, array: Any, key: Any, operand: Any = None) -> None:
     if _masked(array, parts):
         array[key] = ufunc(array[key], operand)
         return
-    places = _places(array, parts)
-    term = fitted(operand, places.shape, dtype).element(variables(len(places.shape)))
+    addresses = _addresses(array, parts)
+    term = fitted(operand, addresses.shape, dtype).element(variables(len(addresses.shape)))
     _scatter(
         array,
-        places,
+        addresses,
         lambda old: converted(
             binary(name, converted(old, array.dtype, dtype, NUMPY), term), dtype, array.dtype, NUMPY
         ),
     )
 
 
-def _scatter(array: Traced, places: _Places, new: Callable[[Scalar], Scalar]) -> None:
-    """Replaces the elements in their order, so that the last of equal places wins."""
-    if 0 not in places.shape:
-        start, indices = array.storage.get(), array.located(places.subscripts)
-        array.storage.set(*scatter([start], places.shape, indices, lambda old: [new(old)]))
+def _scatter(array: Traced, addresses: _Addresses, new: Callable[[Scalar], Scalar]) -> None:
+    """Readdresses the elements in their order, so that the last of repeated indices wins."""
+    if 0 not in addresses.shape:
+        start, indices = array.storage.get(), array.located(addresses.subscripts)
+        array.storage.set(*scatter([start], addresses.shape, indices, lambda old: [new(old)]))

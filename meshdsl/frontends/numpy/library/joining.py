@@ -1,4 +1,4 @@
-"""Functions that lay elements out anew: side by side, repeated, rolled or padded."""
+"""Concatenating, repeating, rolling and padding."""
 
 import operator
 from collections.abc import Sequence
@@ -11,7 +11,8 @@ from meshdsl.frontends.numpy.arrays import Traced, cast, common_type, generated,
 from meshdsl.frontends.numpy.dispatch import implements, unsupported
 from meshdsl.frontends.numpy.library.shapes import as_shape
 from meshdsl.scalar.expressions import Scalar
-from meshdsl.tensor.ir import EmptyOp, Indices, Shape
+from meshdsl.tensor.ir import Indices, Shape
+from meshdsl.tensor.ops import movement
 
 _MOST_RUNS = 4
 """Up to this many slices are joined, which needs no look-ups."""
@@ -23,19 +24,18 @@ def along(array: Traced, dim: int, start: int | None, stop: int | None, step: in
 
 
 @implements(np.concatenate)
-def concatenate(arrays: Any, axis: int | None = 0, *, dtype: Any = None, casting: str = "same_kind") -> Any:
+def concatenate(arrays: Any, axis: int | None = 0, *, dtype: Any = None, casting: Any = "same_kind") -> Any:
     parts = [lift(each).ravel() if axis is None else lift(each) for each in arrays]
     dim = normalize_axis_index(axis or 0, parts[0].ndim)
     if len({(each.ndim, each.shape[:dim], each.shape[dim + 1 :]) for each in parts}) > 1:
         raise ValueError(
             f"the shapes {', '.join(str(each.shape) for each in parts)} differ in another dimension"
         )
-    shape = (*parts[0].shape[:dim], sum(each.shape[dim] for each in parts), *parts[0].shape[dim + 1 :])
-    result, start = holding(EmptyOp(shape, common_type(*parts) if dtype is None else np.dtype(dtype))), 0
+    dtype = common_type(*parts) if dtype is None else np.dtype(dtype)
     for part in parts:
-        np.copyto(along(result, dim, start, start + part.shape[dim]), part, casting)  # type: ignore[arg-type]
-        start += part.shape[dim]
-    return result
+        if not np.can_cast(part.dtype, dtype, casting):
+            raise TypeError(f"{part.dtype} can't be cast to {dtype} by the rule {casting!r}")
+    return holding(movement.concatenate([cast(part, dtype).value() for part in parts], dim))
 
 
 @implements(np.stack)
@@ -177,31 +177,32 @@ def pad(
         raise ValueError("an empty dimension can only be padded with a constant")
     if mode == "wrap":
         return _periodic(array, shape, low)
-    result = holding(EmptyOp(shape, array.dtype), "array")
+    if mode == "constant":
+        pairs = _pairs(constant_values, array.ndim)
+        fillers = [[cast(each, array.dtype).element(()) for each in pair] for pair in pairs]
+        return holding(movement.padded_copy(array.value(), widths, fillers), "array")
+    result = holding(movement.padded_copy(array.value(), widths), "array")
     inside = [slice(start, start + size) for start, size in zip(low, array.shape, strict=True)]
-    result[tuple(inside)] = array
-    for dim, values in enumerate(_pairs(constant_values, array.ndim)):
-        lines = np.moveaxis(result[(..., *inside[dim + 1 :])], dim, 0)
-        _fill_margins(lines, inside[dim], mode, values)
+    for dim in range(array.ndim):
+        _fill_margins(np.moveaxis(result[(..., *inside[dim + 1 :])], dim, 0), inside[dim], mode)
     return result
 
 
-def _fill_margins(lines: Any, inside: slice, mode: str, values: tuple[Any, Any]) -> None:
+def _fill_margins(lines: Any, inside: slice, mode: str) -> None:
     """Along the first dimension."""
     middle, margins = lines[inside], (slice(0, inside.start), slice(inside.stop, len(lines)))
     if mode in _FROM_STATISTICS:
         figure = _FROM_STATISTICS[mode](middle, 0)
-        values = (np.rint(figure) if mode == "mean" and lines.dtype.kind in "iu" else figure,) * 2
-    elif mode != "constant":
+        values = [np.rint(figure) if mode == "mean" and lines.dtype.kind in "iu" else figure] * 2
+    else:
         sources = np.pad(np.arange(len(middle)), (inside.start, len(lines) - inside.stop), mode)  # type: ignore[call-overload]
-        first, last = (_rows(middle, sources[each]) for each in margins)
-        values = first, last
+        values = [_rows(middle, sources[each]) for each in margins]
     for margin, value in zip(margins, values, strict=True):
         lines[margin] = value
 
 
 def _rows(array: Any, chosen: Any) -> Any:
-    """As a slice, where they are one."""
+    """`array[chosen]`, as a row or a slice if it is one, so that it needs no gather."""
     steps = set(np.diff(chosen))
     if len(chosen) and steps <= {0}:
         return array[chosen[0]]

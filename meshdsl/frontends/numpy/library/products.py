@@ -3,67 +3,28 @@
 import math
 import string
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from functools import reduce
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from meshdsl.frontends.numpy.arrays import Traced, cast, generated, holding, lift
+from meshdsl.frontends.numpy.arrays import Traced, cast, holding, lift
 from meshdsl.frontends.numpy.dispatch import implements, unsupported
-from meshdsl.frontends.numpy.library.reductions import accumulator_type, folded
 from meshdsl.frontends.numpy.library.shapes import dummy
-from meshdsl.frontends.numpy.library.ufuncs import op_of
-from meshdsl.scalar.expressions import Variable, binary, constant
-from meshdsl.scalar.linear import linear
-from meshdsl.tensor import builder
-from meshdsl.tensor.builder import stored
-from meshdsl.tensor.dtypes import DType
-from meshdsl.tensor.elements import as_read, variables
+from meshdsl.tensor.dtypes import DType, widened
+from meshdsl.tensor.ops import contraction
+from meshdsl.tensor.ops.contraction import Labels, einsum_labels
 
-Labels = Sequence[Hashable]
 Factor = tuple[Traced, Labels]
 
 
 def contract(factors: Sequence[Factor], output: Labels, dtype: DType | None = None) -> Any:
     """The sum of the factors' products over the labels that the output lacks. Sizes of 1 broadcast."""
     dtype = dtype or np.result_type(*(array.dtype for array, _ in factors))
-    extents = dict.fromkeys(output, 1)
-    for array, labels in factors:
-        for label, size in zip(labels, array.shape, strict=True):
-            (extents[label],) = np.broadcast_shapes(size, extents.get(label, 1))
-    wide, loops = accumulator_type(dtype), dict(zip(extents, variables(len(extents)), strict=True))
-    is_product = len(factors) > 1 and len(extents) > max(len(output), *(len(labels) for _, labels in factors))
-    elements = []
-    for array, labels in factors:
-        operand = cast(cast(array, dtype), wide)
-        at = [
-            loops[label] if size != 1 else constant(0)
-            for label, size in zip(labels, array.shape, strict=True)
-        ]
-        elements.append((_laid_out(operand) if is_product else operand).element(at))
-    times, plus = (op_of(ufunc, wide) or "" for ufunc in (np.multiply, np.add))
-    term, shape = reduce(lambda a, b: binary(times, a, b), elements), tuple(extents.values())
-    if len(extents) == len(output):
-        return cast(generated(shape, wide, lambda _: term), dtype)
-    if is_product:
-        return cast(holding(builder.contract(shape, len(output), elements, wide)), dtype)
-    (total,) = folded(
-        shape,
-        range(len(output)),
-        [cast(0, wide)],
-        lambda so_far: [binary(plus, so_far, term)],
-    )
-    return cast(total, dtype)
-
-
-def _laid_out(array: Traced) -> Traced:
-    """The array as the micro-kernel can read it: from memory, by subscripts that only ascend."""
-    found = as_read(array.element(variables(array.ndim)))
-    forms = [linear(index) for index in found[1]] if found else []
-    is_plain = all(isinstance(term, Variable) and by > 0 for form in forms for term, by in form.terms.items())
-    return array if found and is_plain else holding(stored(array.value()))
+    values = [(cast(cast(array, dtype), widened(dtype)).value(), labels) for array, labels in factors]
+    return cast(holding(contraction.contract(values, output, widened(dtype))), dtype)
 
 
 def _check_agree(a: Traced, b: Traced, ours: Sequence[int], theirs: Sequence[int]) -> None:
@@ -123,14 +84,14 @@ def _conjugate(array: Any) -> Any:
 def einsum(
     *operands: Any, dtype: Any = None, optimize: Any = None, casting: str = "safe", order: str = "K"
 ) -> Any:
-    subscripts, *given = operands if isinstance(operands[0], str) else _spelt(operands)
+    subscripts, *given = operands if isinstance(operands[0], str) else _with_subscripts(operands)
     arrays = list(map(lift, given))
     (_, *path), _ = np.einsum_path(
         subscripts, *(dummy(each.shape) for each in arrays), optimize=("greedy", 2**62)
     )
     inputs, arrow, output = subscripts.replace(" ", "").partition("->")
     factors: list[Factor] = [
-        (each, _labels(text, each.ndim)) for each, text in zip(arrays, inputs.split(","), strict=True)
+        (each, einsum_labels(text, each.ndim)) for each, text in zip(arrays, inputs.split(","), strict=True)
     ]
     counts = Counter(label for _, labels in factors for label in labels)
     if not arrow:
@@ -140,7 +101,7 @@ def einsum(
     hidden = sum(isinstance(label, int) for label in counts)
     if hidden and "..." not in output:
         raise ValueError("the output lacks the ellipsis of the operands")
-    wanted = _labels(output, len(output.replace("...", "")) + hidden)
+    wanted = einsum_labels(output, len(output.replace("...", "")) + hidden)
     common = np.result_type(*(each.dtype for each in arrays)) if dtype is None else np.dtype(dtype)
     if len(factors) == 1 and dtype is None and set(wanted) == set(counts):
         return _rearranged(*factors[0], wanted)
@@ -149,12 +110,12 @@ def einsum(
         taken = [factors.pop(at) for at in sorted(group, reverse=True)]
         needed = {*wanted, *(label for _, labels in factors for label in labels)}
         kept = list(dict.fromkeys(label for _, labels in taken for label in labels if label in needed))
-        factors.append((contract(taken, kept, accumulator_type(common)), kept))
-    return cast(contract(factors, wanted, accumulator_type(common)), common)
+        factors.append((contract(taken, kept, widened(common)), kept))
+    return cast(contract(factors, wanted, widened(common)), common)
 
 
-def _spelt(operands: Sequence[Any]) -> list[Any]:
-    """The form with lists of numbers, as the form with a string."""
+def _with_subscripts(operands: Sequence[Any]) -> list[Any]:
+    """Turns einsum's sublist form into the form with a string."""
     letters = string.ascii_uppercase + string.ascii_lowercase
 
     def word(labels: Any) -> str:
@@ -163,11 +124,6 @@ def _spelt(operands: Sequence[Any]) -> list[Any]:
     pairs = operands[: len(operands) // 2 * 2]
     output = f"->{word(operands[-1])}" if len(operands) % 2 else ""
     return [",".join(map(word, pairs[1::2])) + output, *pairs[::2]]
-
-
-def _labels(text: str, ndim: int) -> list[Hashable]:
-    before, _, after = text.partition("...")
-    return [*before, *range(len(before) + len(after) - ndim, 0), *after]
 
 
 def _rearranged(array: Traced, labels: Labels, output: Labels) -> Traced:

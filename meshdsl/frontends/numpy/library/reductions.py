@@ -1,7 +1,6 @@
-"""Reductions and running totals of ufuncs, and the positions of extrema."""
+"""Reductions and scans by ufuncs, `argmax` and `argmin`."""
 
-import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -12,13 +11,12 @@ from meshdsl.frontends.numpy.arrays import Traced, cast, holding, lift
 from meshdsl.frontends.numpy.dispatch import Function, deliver, implements, unsupported
 from meshdsl.frontends.numpy.library.shapes import every_axis
 from meshdsl.frontends.numpy.library.ufuncs import op_of
-from meshdsl.scalar.expressions import Scalar, binary, compare, select
-from meshdsl.tensor.builder import generate
-from meshdsl.tensor.builder import reduce as reduce_values
-from meshdsl.tensor.dtypes import INT, DType
-from meshdsl.tensor.elements import read, variables
-from meshdsl.tensor.ir import Indices, OpResult, Shape, UpdateOp
-from meshdsl.tensor.ops.scalars import compare_floats, from_index, parts
+from meshdsl.scalar.expressions import Scalar, binary, select
+from meshdsl.tensor.dtypes import DType, widened
+from meshdsl.tensor.ir import Shape
+from meshdsl.tensor.ops import reduction
+from meshdsl.tensor.ops.scalars import compare_floats, identity, parts
+from meshdsl.tensor.ops.scan import scan_in_place
 
 _LARGEST, _SMALLEST = (np.maximum, np.fmax), (np.minimum, np.fmin)
 
@@ -28,27 +26,7 @@ def identity_of(ufunc: np.ufunc, dtype: DType) -> Any:
         return np.array(ufunc.identity).astype(dtype)
     if dtype.kind == "c":
         unsupported("an extremum of complex numbers")
-    if dtype.kind == "f":
-        return math.nan if ufunc in (np.fmax, np.fmin) else -math.inf if ufunc in _LARGEST else math.inf
-    low, high = (False, True) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
-    return low if ufunc in _LARGEST else high
-
-
-def accumulator_type(dtype: DType) -> DType:
-    return np.dtype(np.float32) if dtype == np.float16 else dtype
-
-
-def folded(
-    extents: Shape,
-    kept: Sequence[int],
-    starts: Sequence[Traced],
-    step: Callable[..., Sequence[Scalar]],
-    fusible: bool = True,
-) -> list[Any]:
-    """Loops whose `kept` ones index some totals. `step` makes the next totals from those so far."""
-    shape = tuple(extents[dim] for dim in kept)
-    firsts = [generate(shape, each.dtype, each.element(())) for each in starts]
-    return list(map(holding, reduce_values(extents, kept, firsts, step, fusible)))
+    return identity(ufunc.__name__, dtype)
 
 
 def with_dims(result: Any, shape: Shape, axes: Sequence[int], keepdims: bool) -> Any:
@@ -103,17 +81,14 @@ def reduce(
     is_empty = any(not array.shape[dim] for dim in axes)
     if ufunc.identity is None and initial is None and (is_empty or where is not True):
         raise ValueError("a reduction that may have no elements needs initial=")
-    wide = accumulator_type(dtype)
-    terms, identity = cast(cast(array, dtype), wide), cast(identity_of(ufunc, wide), wide)
+    wide = widened(dtype)
+    terms, neutral = cast(cast(array, dtype), wide), cast(identity_of(ufunc, wide), wide)
     if where is not True:
-        terms = np.where(np.broadcast_to(lift(where), array.shape), terms, identity)
-    (total,) = folded(
-        array.shape,
-        [dim for dim in range(array.ndim) if dim not in axes],
-        [identity if initial is None else cast(initial, wide)],
-        lambda so_far: [_combined(name, so_far, terms.element(variables(array.ndim)))],
-    )
-    result = with_dims(cast(total, dtype), array.shape, axes, keepdims)
+        terms = np.where(np.broadcast_to(lift(where), array.shape), terms, neutral)
+    start = (neutral if initial is None else cast(initial, wide)).element(())
+    reducer = reduction.Reducer(lambda totals, new: [_combined(name, *totals, *new)], [start], [wide])
+    (total,) = reduction.reduce([terms.value()], reducer, axes)
+    result = with_dims(cast(holding(total), dtype), array.shape, axes, keepdims)
     return deliver(out[0], result) if out else result
 
 
@@ -121,43 +96,19 @@ def reduce(
 def accumulate(ufunc: np.ufunc, array: Any, axis: int = 0, dtype: Any = None, out: Any = None) -> Any:
     array = lift(array)
     dim, (name, dtype) = normalize_axis_index(axis, array.ndim), _combiner(ufunc, array, dtype, out)
-    value = cast(array, dtype).value()
-    if array.size and array.shape[dim] > 1:
-        start, value, before = value, OpResult(array.shape, dtype), variables(array.ndim)
-        at = (*before[:dim], before[dim] + 1, *before[dim + 1 :])
-        extents = tuple(size - (each == dim) for each, size in enumerate(array.shape))
-        UpdateOp([value], [start], extents, at, [binary(name, read(value, before), read(value, at))])
+    value = scan_in_place(cast(array, dtype).value(), dim, partial(binary, name))
     return deliver(out[0], holding(value)) if out else holding(value)
 
 
-def _position_of_extremum(
-    ufunc: np.ufunc, a: Traced, axis: int | None = None, *, keepdims: bool = False
-) -> Any:
-    """The first of equals wins, and so does the first NaN."""
+def _arg_extremum(ufunc: np.ufunc, a: Traced, axis: int | None = None, *, keepdims: bool = False) -> Any:
     axis = _unless_scalar(axis, a)
     array, dim = (a.ravel(), 0) if axis is None else (a, normalize_axis_index(axis, a.ndim))
     if array.dtype.kind == "c":
         unsupported("the position of an extremum of complex numbers", a)
     if not array.shape[dim]:
         raise ValueError("an empty sequence has no extremum")
-    if array.dtype.kind in "bu":  # The planner splits only signed comparisons.
-        array = cast(array, INT) ^ np.iinfo(INT).min if array.itemsize == 8 else cast(array, INT)
-    loops, relation = variables(array.ndim), "gt" if ufunc is np.maximum else "lt"
-    term = array.element(loops)
-
-    def step(position: Scalar, best: Scalar) -> Indices:
-        if array.dtype.kind == "f":
-            wins = binary(
-                "arith.andi", compare_floats(f"u{relation}", term, best), compare_floats("oeq", best, best)
-            )
-        else:
-            wins = compare(f"s{relation}", term, best)
-        return select(wins, from_index(loops[dim]), position), select(wins, term, best)
-
-    starts = [cast(0, INT), cast(identity_of(ufunc, array.dtype), array.dtype)]
-    position, best = folded(array.shape, [each for each in range(array.ndim) if each != dim], starts, step)
-    best.storage.held.label = "extremum"
-    return with_dims(position, a.shape, every_axis(axis, a.ndim), keepdims)
+    position, _ = reduction.arg_extremum(array.value(), dim, ufunc.__name__)
+    return with_dims(holding(position), a.shape, every_axis(axis, a.ndim), keepdims)
 
 
 def _summing(ufunc: np.ufunc, nan: int | None = None) -> Function:
@@ -212,5 +163,5 @@ implements(np.all)(_choosing(np.logical_and))
 implements(np.cumsum, getattr(np, "cumulative_sum", np.cumsum))(_running(np.add))
 implements(np.cumprod, getattr(np, "cumulative_prod", np.cumprod))(_running(np.multiply))
 implements(np.nancumsum)(_running(np.add, nan=0))
-implements(np.argmax)(partial(_position_of_extremum, np.maximum))
-implements(np.argmin)(partial(_position_of_extremum, np.minimum))
+implements(np.argmax)(partial(_arg_extremum, np.maximum))
+implements(np.argmin)(partial(_arg_extremum, np.minimum))

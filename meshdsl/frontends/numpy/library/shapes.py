@@ -3,6 +3,7 @@
 import math
 import operator
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,12 +13,9 @@ from numpy.lib.stride_tricks import sliding_window_view
 from meshdsl.frontends.numpy import layouts
 from meshdsl.frontends.numpy.arrays import Traced, broadcast_indices, lift
 from meshdsl.frontends.numpy.dispatch import Function, implements, unsupported
-from meshdsl.graph.building.views import flatten, unflatten
-from meshdsl.scalar.expressions import Scalar, constant
-from meshdsl.tensor.builder import generate
-from meshdsl.tensor.elements import evaluated, reads_arrays, variables
-from meshdsl.tensor.ir import GenerateOp, Indices, ReshapeOp, Shape, Value
-from meshdsl.tensor.ops.scalars import literal
+from meshdsl.scalar.expressions import Scalar
+from meshdsl.tensor.ir import Indices, Shape
+from meshdsl.tensor.ops import movement
 
 _SHARED = "a view whose elements overlap. Update a copy"
 
@@ -100,26 +98,9 @@ def reshape(a: Traced, shape: Any, order: str = "C", *, copy: bool | None = None
         return reshape(a.copy(), new)
     if new == a.shape:
         return _unchanged(a)
-    if [each for each in new if each != 1] == [each for each in a.shape if each != 1]:
-        return a.through(new, strides, lambda at: _with_units(at, new, a.shape))
-    return a.lens(lambda value: _reshaped(value, new), lambda value: _reshaped(value, a.shape), strides)
-
-
-def _with_units(indices: Indices, shape: Shape, other: Shape) -> list[Scalar]:
-    long = (index for index, extent in zip(indices, shape, strict=True) if extent != 1)
-    return [constant(0) if extent == 1 else next(long) for extent in other]
-
-
-def _reshaped(value: Value, shape: Shape) -> Value:
-    if not value.size:
-        return generate(shape, value.dtype, literal(0, value.dtype))
-    if isinstance(value, GenerateOp) and value.inline and not reads_arrays(value.expression):
-        position = flatten(variables(len(shape)), list(map(constant, shape)))
-        at = unflatten(position, list(map(constant, value.shape)))
-        return generate(shape, value.dtype, evaluated(value.expression, at))
-    if isinstance(value, ReshapeOp) and value.source.shape == shape:
-        return value.source
-    return ReshapeOp(shape, value.dtype, value)
+    if movement.without_units(new) == movement.without_units(a.shape):
+        return a.through(new, strides, lambda at: movement.with_units(at, new, a.shape))
+    return a.lens(partial(movement.reshape, shape=new), partial(movement.reshape, shape=a.shape), strides)
 
 
 @implements(np.ravel)

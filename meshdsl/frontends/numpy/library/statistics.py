@@ -8,9 +8,9 @@ import numpy as np
 from meshdsl.frontends.numpy.arrays import Traced, cast, lift
 from meshdsl.frontends.numpy.dispatch import implements, unsupported
 from meshdsl.frontends.numpy.library.elementwise import complex_of, required
-from meshdsl.frontends.numpy.library.reductions import accumulator_type, with_dims
+from meshdsl.frontends.numpy.library.reductions import with_dims
 from meshdsl.frontends.numpy.library.shapes import every_axis
-from meshdsl.tensor.dtypes import FLOAT, DType, real_type
+from meshdsl.tensor.dtypes import FLOAT, DType, real_type, widened
 
 
 def _inexact(dtype: DType) -> DType:
@@ -34,7 +34,7 @@ def _squared(x: Any) -> Any:
 def mean(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False, where: Any = True) -> Any:
     a = lift(a)
     result = _inexact(a.dtype) if dtype is None else np.dtype(dtype)
-    total = a.sum(axis, accumulator_type(result), keepdims=keepdims, where=where)
+    total = a.sum(axis, widened(result), keepdims=keepdims, where=where)
     return cast(total / _count(a, axis, keepdims, where), result)
 
 
@@ -51,7 +51,7 @@ def var(
 ) -> Any:
     a = lift(a)
     result = _inexact(a.dtype) if dtype is None else np.dtype(dtype)
-    squares = _squared(a - mean(a, axis, accumulator_type(result), keepdims=True, where=where))
+    squares = _squared(a - mean(a, axis, widened(result), keepdims=True, where=where))
     free = _count(a, axis, keepdims, where) - (ddof if correction is None else correction)
     free = np.maximum(free, 0) if isinstance(free, Traced) else max(free, 0)
     return cast(squares.sum(axis, keepdims=keepdims, where=where) / free, real_type(result))
@@ -127,7 +127,7 @@ def vector_norm(x: Any, *, axis: Any = None, keepdims: bool = False, ord: Any = 
         return (np.max if ord > 0 else np.min)(abs(x), axis, keepdims=keepdims)
     if ord == 0:
         return (x != 0).sum(axis, real_type(x.dtype), keepdims=keepdims)
-    wide = cast(x, accumulator_type(x.dtype))
+    wide = cast(x, widened(x.dtype))
     total = (_squared(wide) if ord == 2 else abs(wide) ** ord).sum(axis, keepdims=keepdims)
     return cast(total ** (1 / ord), real_type(x.dtype))
 

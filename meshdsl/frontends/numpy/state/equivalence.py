@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from meshdsl.scalar.expressions import Apply, Scalar, Symbol
+from meshdsl.graph.statements import Buffer, Statement
+from meshdsl.scalar.expressions import Apply, Scalar, Symbol, Variable
 from meshdsl.tensor.ir import AssertOp, Block, FunctionArgument, MultiResultOp, Op, TensorRef
 from meshdsl.tensor.traversal import walk
 
@@ -30,7 +31,7 @@ def first_difference(first: Sequence[Any], second: Sequence[Any], block: Block) 
             continue
         if type(a) is not type(b):
             return around
-        if not isinstance(a, Op | Scalar | Block | list | tuple):
+        if not isinstance(a, Op | Scalar | Block | Statement | Buffer | list | tuple):
             if not _are_equal(a, b):
                 return around
             continue
@@ -62,11 +63,11 @@ def _parts(thing: Any, makers: dict[Op, tuple[Op, int]]) -> Sequence[Any]:
             return [thing.name, thing.types, thing.attributes, thing.position, *thing.operands]
         case TensorRef():
             return [thing.value]
-        case Symbol():
+        case Symbol() | Variable():
             return [thing.type, thing.name]
-        case Scalar():
-            return [id(thing)]
-    return list(thing)
+        case list() | tuple():
+            return thing
+    return [getattr(thing, each.name) for each in fields(thing)]
 
 
 def _are_equal(a: Any, b: Any) -> bool:
