@@ -1,5 +1,6 @@
 """A function of statements on buffers: the form in which every front end enters the graph stage."""
 
+import re
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -8,6 +9,11 @@ from meshdsl.graph.ir import Annotation
 from meshdsl.graph.signature import Formal
 from meshdsl.graph.statements import Body, Buffer
 from meshdsl.support.element_types import Array
+
+_GENERATED_NAME = re.compile(
+    r"(\d+(#\d+)?|(collapsed|expanded|transposed|broadcasted|extracted_slice|cst)(_\d+)?|.*\$\d+)?"
+)
+"""The names that MLIR's printer and the front ends give to what the user hasn't named."""
 
 
 class NamedValue(NamedTuple):
@@ -32,3 +38,18 @@ class Function:
     annotations: tuple[Annotation, ...]
     kept: frozenset[str]
     """Names that a directive refers to. Their tensors must not be folded into the kernels that use them."""
+
+    def observable_buffers(self) -> set[Buffer]:
+        """Those that a caller or a directive can refer to, which simplifications must leave as they are."""
+        named = (
+            each.buffer
+            for each in self.names
+            if each.buffer and (each.name in self.kept or not _GENERATED_NAME.fullmatch(each.name))
+        )
+        return {
+            *self.arguments,
+            *self.parameters,
+            *self.results,
+            *(x.buffer for x in self.annotations),
+            *named,
+        }

@@ -129,7 +129,9 @@ class Graph:
     nodes: list[Node]
     results: tuple[Tensor, ...]
     versions: dict[Buffer, list[Tensor]]
-    """The values that each memref or tensor of the source has."""
+    """The SSA values of each memref or tensor of the source."""
+    last_contents: dict[Buffer, Tensor] = field(default_factory=dict)
+    """Until dead code is eliminated: what each buffer holds at the end, which may be another's value."""
 
 
 def walk(nodes: list[Node], count: float = 1) -> Iterator[tuple[Node, float]]:

@@ -1,7 +1,10 @@
-"""Decide what a loop of the source becomes: kernels, or control flow around kernels."""
+"""Kernel formation: the rules that turn a loop nest into kernels, or into control flow around kernels."""
 
+import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
+from typing import TypeAlias
 
 from meshdsl.graph.analysis.loop_kinds import NestAnalysis
 from meshdsl.graph.analysis.nests import as_nest_kernel
@@ -9,6 +12,7 @@ from meshdsl.graph.analysis.structured import as_linalg_kernel
 from meshdsl.graph.analysis.subscripts import bound_subscript, linearize_subscripts
 from meshdsl.graph.analysis.work import operations
 from meshdsl.graph.kernels import Kernel, Tensor
+from meshdsl.graph.printer import show_kernel, show_statements
 from meshdsl.graph.statements import (
     Body,
     Buffer,
@@ -39,83 +43,170 @@ from meshdsl.graph.transforms.guard_loops import guard_constant_subscripts, guar
 from meshdsl.graph.transforms.if_conversion import if_convert
 from meshdsl.graph.transforms.strip_mining import strip_mine
 from meshdsl.graph.transforms.torch_argmax import track_argmax_value
+from meshdsl.graph.verifier import verify_kernel, verify_statements
 from meshdsl.scalar.expressions import Variable
 from meshdsl.scalar.quasi_affine import induction_symbol
+from meshdsl.support.passes import Stage
 
 _LEAST_INNER_WORK = 8
-"""A loop along an array isn't opened up for the sake of an inner loop with fewer operations than this."""
+"""A loop that indexes an array isn't kept sequential for an inner loop with fewer operations than this."""
 _SELF_CHECKING = "whether its subscripts are in range depends on what it writes"
 
 
 @dataclass(frozen=True)
-class Sequential:
-    """A loop that every rank nodes through, because what can be split lies inside it."""
+class SequentialLoop:
+    """A loop that stays control flow, which every rank runs, because what can be split lies inside it."""
 
     loop: For
     reason: str
 
 
-def raised(statement: For | Store, tensor_of: Callable[[Buffer], Tensor]) -> Kernel | Sequential | Body:
-    """One step of raising: a kernel, a sequential loop, or simpler statements to raise in their turn."""
-    if isinstance(statement, For) and (statements := track_argmax_value(statement)):
-        return statements
-    if (flat := if_convert((statement,))) and _reduces(
-        as_linalg_kernel(guard_constant_subscripts(flat), Tensor)
-    ):
-        return flat
-    plain = guard_constant_subscripts((statement,))
-    if kernel := as_linalg_kernel(plain, tensor_of):
-        return kernel
-    if isinstance(statement, For) and (statements := forward_accumulator(statement)):
-        return statements
-    if isinstance(statement, For) and len(pieces := fission(statement)) > 1:
-        return tuple(each for piece in pieces for each in piece)
-    body = linearize_subscripts(plain)
-    if kernel := as_linalg_kernel(body, tensor_of):
-        return kernel
-
-    nest = NestAnalysis(body)
-    if nest.spans and all(span == range(0) for span in nest.spans):
-        return only_checks(statement)
-    for loop in band((statement,)):
-        needs_slabs = loop.variable not in nest.splittable and not nest.carries_dependence(loop.variable)
-        if needs_slabs and (statements := strip_mine((statement,), loop)):
-            return linearize_subscripts(statements)
-    if isinstance(statement, For) and not _distributes(nest) and _holds_kernels(statement):
-        obstacles = dict(zip((loop.variable for loop in nest.band), nest.obstacles, strict=True))
-        return Sequential(
-            statement, obstacles[statement.variable] or "its iterations all work on the same elements"
-        )
-    checked = insert_inner_checks(body, of_loaded=True)
-    spans = {loop: nest.spans[at] or range(0) for loop, at in nest.splittable.items()}
-    if isinstance(statement, For) and (skipped := skipped_checks(checked, spans)):
-        if any(nest.dependences.sees_writes(load) for each in skipped for load in loads(each)):
-            return Sequential(statement, _SELF_CHECKING)
-        return (*(check_as_reduction(each, statement.location) for each in skipped), *clip_loops(body, spans))
-    if statements := expand_accumulator(body, _private(nest)):
-        return statements
-    # A fetch checks the subscripts that are loaded.
-    fetches, fetching_body = hoist_gathers(insert_inner_checks(body, of_loaded=False))
-    if fetches:
-        return fetches + fetching_body
-    if (dims := _unowned(nest)) or checked != body:
-        nest = NestAnalysis(guard_dims(checked, dims) if dims else checked)
-    return as_nest_kernel(nest, tensor_of)
+Formed: TypeAlias = Kernel | SequentialLoop | Body
+"""What a rule makes of a nest. Statements go through the rules again, one by one."""
 
 
-def only_checks(statement: For | Store) -> Sequential | Body:
+@dataclass
+class _Candidate:
+    """A nest, with the forms and analyses that several rules need. Each is computed on first use."""
+
+    statement: For | Store
+    tensor_of: Callable[[Buffer], Tensor]
+
+    @cached_property
+    def guarded(self) -> Body:
+        return guard_constant_subscripts((self.statement,))
+
+    @cached_property
+    def linearized(self) -> Body:
+        return linearize_subscripts(self.guarded)
+
+    @cached_property
+    def checked(self) -> Body:
+        return insert_inner_checks(self.linearized, of_loaded=True)
+
+    @cached_property
+    def analysis(self) -> NestAnalysis:
+        return NestAnalysis(self.linearized)
+
+
+def form_kernel(statement: For | Store, tensor_of: Callable[[Buffer], Tensor]) -> Formed:
+    """Applies the first of `RULES` that matches. `tensor_of` gives a buffer's current contents."""
+    nest = _Candidate(statement, tensor_of)
+    has_elements = any(each.size for each in written([statement]))
+    rules = RULES if has_elements else {"drop-empty-nest": _only_checks}
+    for name, rule in rules.items():
+        start = time.perf_counter()
+        if (formed := rule(nest)) is not None:
+            _STAGE.report(name, time.perf_counter() - start, formed)
+            return formed
+    raise AssertionError("The last rule matches every nest.")
+
+
+def _on_loops(rewrite: Callable[[For], Body | None]) -> Callable[[_Candidate], Body | None]:
+    return lambda nest: rewrite(nest.statement) if isinstance(nest.statement, For) else None
+
+
+def _if_convert(nest: _Candidate) -> Body | None:
+    """Only where that reveals a reduction."""
+    flat = if_convert((nest.statement,))
+    kernel = as_linalg_kernel(guard_constant_subscripts(flat), Tensor) if flat else None
+    return flat if kernel and any(output.combiner for output in kernel.outputs) else None
+
+
+def _fission(loop: For) -> Body | None:
+    pieces = fission(loop)
+    return tuple(each for piece in pieces for each in piece) if len(pieces) > 1 else None
+
+
+def _drop_empty_nest(nest: _Candidate) -> Formed | None:
+    spans = nest.analysis.spans
+    return _only_checks(nest) if spans and all(span == range(0) for span in spans) else None
+
+
+def _only_checks(nest: _Candidate) -> Formed:
     """What is left of a nest that can store nothing in range."""
+    statement = nest.statement
     checked = insert_inner_checks((statement,), of_loaded=True)
-    lone = list(check_slices(checked, among=checked))
+    slices = list(check_slices(checked, among=checked))
     if isinstance(statement, For) and any(
-        x.buffer in declared(checked) for each in lone for x in loads(each)
+        x.buffer in declared(checked) for each in slices for x in loads(each)
     ):
-        return Sequential(statement, _SELF_CHECKING)
-    return tuple(check_as_reduction(each, statement.location) for each in lone)
+        return SequentialLoop(statement, _SELF_CHECKING)
+    return tuple(check_as_reduction(each, statement.location) for each in slices)
 
 
-def _reduces(kernel: Kernel | None) -> bool:
-    return kernel is not None and any(output.combiner for output in kernel.outputs)
+def _strip_mine(nest: _Candidate) -> Body | None:
+    """For a loop that carries no dependence, and only lacks separate slabs to write."""
+    for loop in band((nest.statement,)):
+        if loop.variable in nest.analysis.splittable or nest.analysis.carries_dependence(loop.variable):
+            continue
+        if statements := strip_mine((nest.statement,), loop):
+            return linearize_subscripts(statements)
+    return None
+
+
+def _keep_sequential(nest: _Candidate) -> SequentialLoop | None:
+    loop, analysis = nest.statement, nest.analysis
+    if not isinstance(loop, For) or _distributes(analysis) or not _holds_kernels(loop):
+        return None
+    obstacles = dict(zip((each.variable for each in analysis.band), analysis.obstacles, strict=True))
+    return SequentialLoop(loop, obstacles[loop.variable] or "its iterations all work on the same elements")
+
+
+def _peel_checks(nest: _Candidate) -> Formed | None:
+    loop, analysis = nest.statement, nest.analysis
+    spans = {variable: analysis.spans[at] or range(0) for variable, at in analysis.splittable.items()}
+    if not isinstance(loop, For) or not (skipped := skipped_checks(nest.checked, spans)):
+        return None
+    if any(analysis.dependences.sees_writes(load) for each in skipped for load in loads(each)):
+        return SequentialLoop(loop, _SELF_CHECKING)
+    return *(check_as_reduction(each, loop.location) for each in skipped), *clip_loops(nest.linearized, spans)
+
+
+def _hoist_gathers(nest: _Candidate) -> Body | None:
+    # A gather checks the subscripts that are loaded.
+    return hoist_gathers(insert_inner_checks(nest.linearized, of_loaded=False))
+
+
+def _form_nest(nest: _Candidate) -> Kernel:
+    dims = _unowned_dims(nest.analysis)
+    is_unchanged = not dims and nest.checked == nest.linearized
+    analysis = nest.analysis if is_unchanged else NestAnalysis(guard_dims(nest.checked, dims))
+    return as_nest_kernel(analysis, nest.tensor_of)
+
+
+RULES: dict[str, Callable[[_Candidate], Formed | None]] = {
+    "track-argmax-value": _on_loops(track_argmax_value),
+    "if-convert": _if_convert,
+    "form-linalg-kernel": lambda nest: as_linalg_kernel(nest.guarded, nest.tensor_of),
+    "forward-accumulator": _on_loops(forward_accumulator),
+    "fission": _on_loops(_fission),
+    "linearize-subscripts": lambda nest: as_linalg_kernel(nest.linearized, nest.tensor_of),
+    "drop-empty-nest": _drop_empty_nest,
+    "strip-mine": _strip_mine,
+    "keep-sequential-loop": _keep_sequential,
+    "peel-checks": _peel_checks,
+    "expand-accumulator": lambda nest: expand_accumulator(nest.linearized, nest.analysis.private_buffers()),
+    "hoist-gathers": _hoist_gathers,
+    "form-nest-kernel": _form_nest,
+}
+"""In the order in which they are tried. Saved plans name kernels, so a new rule must keep today's."""
+
+
+def _show(formed: Formed) -> str:
+    if isinstance(formed, SequentialLoop):
+        return f"// {formed.reason}\n{show_statements((formed.loop,))}"
+    return show_kernel(formed) if isinstance(formed, Kernel) else show_statements(formed)
+
+
+def _verify(formed: Formed) -> None:
+    if isinstance(formed, Kernel):
+        verify_kernel(formed)
+    else:
+        verify_statements((formed.loop,) if isinstance(formed, SequentialLoop) else formed)
+
+
+_STAGE = Stage("graph", _show, _verify)
 
 
 def _distributes(nest: NestAnalysis) -> bool:
@@ -131,6 +222,7 @@ def _distributes(nest: NestAnalysis) -> bool:
 
 
 def _holds_kernels(loop: For) -> bool:
+    """Whether some inner loop is worth splitting, once this one is control flow."""
     indices = [index for access in accesses([loop]) for index in access.indices]
     along_array = any(loop.variable in index.leaves for index in indices)
     for inner in _outermost_loops(
@@ -157,18 +249,7 @@ def _outermost_loops(body: Body) -> Iterator[For]:
                 yield from _outermost_loops(inner)
 
 
-def _private(nest: NestAnalysis) -> list[Buffer]:
-    variables, dependences = tuple(nest.splittable), nest.dependences
-    return [
-        buffer
-        for buffer, roles in nest.roles.items()
-        if len(roles.lastprivate) == len(nest.band)
-        and dependences.overwrites(buffer)
-        and all(dependences.is_covered(read, variables) for read in dependences.reads(buffer))
-    ]
-
-
-def _unowned(nest: NestAnalysis) -> list[int]:
+def _unowned_dims(nest: NestAnalysis) -> list[int]:
     """The dimensions of the one written buffer that no loop owns, and that run-time values index."""
     if len(nest.roles) != 1:
         return []

@@ -9,7 +9,7 @@ import numpy as np
 from meshdsl.errors import Error, Location, suggest
 from meshdsl.graph.statements import Buffer
 from meshdsl.scalar.evaluation import integer_range, is_integer, wrapped
-from meshdsl.support.element_types import DTYPES, custom_semantics
+from meshdsl.support.element_types import DTYPES, Array, custom_semantics
 
 
 @dataclass(frozen=True)
@@ -52,6 +52,11 @@ class Formal:
     def fixed(self) -> int:
         """The fixed value, with the sign that the caller sees."""
         return int(np.array(self.value).astype(self.dtype))
+
+    @property
+    def data(self) -> Array | None:
+        """The fixed value, as an array of the MLIR type."""
+        return None if self.value is None else np.array(self.value, DTYPES[self.element])
 
     @property
     def static(self) -> bool:

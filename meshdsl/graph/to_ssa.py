@@ -1,16 +1,21 @@
-"""Turn statements on buffers into kernels on tensors, by following what each buffer holds."""
+"""SSA construction: turn statements on buffers into kernels on tensors, by tracking what each buffer holds.
+
+Kernel formation runs on each nest as it is reached, because scalars and splats are folded into it first.
+"""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import NamedTuple
 
 from meshdsl.errors import Location
 from meshdsl.graph.analysis import work
 from meshdsl.graph.analysis.reductions import zero
 from meshdsl.graph.analysis.structured import as_linalg_kernel
-from meshdsl.graph.ir import Alias, Block, Control, Node, Read
-from meshdsl.graph.kernel_formation import Sequential, only_checks, raised
+from meshdsl.graph.function import Function
+from meshdsl.graph.ir import Alias, Argument, Block, Control, Graph, Node, Read
+from meshdsl.graph.kernel_formation import SequentialLoop, form_kernel
 from meshdsl.graph.kernels import Kernel, LinalgBody, Loop, Tensor
 from meshdsl.graph.statements import (
     Access,
@@ -37,8 +42,8 @@ from meshdsl.scalar.expressions import Scalar, Symbol, Variable, as_integer, bin
 from meshdsl.scalar.quasi_affine import induction_symbol
 
 
-class Fill(NamedTuple):
-    """Contents that are one scalar throughout. Each user gets its own tensor, sharded as it needs."""
+class _Splat(NamedTuple):
+    """One value in every element. Each use gets its own fill kernel, and so its own sharding."""
 
     value: Scalar
     buffer: Buffer
@@ -47,11 +52,43 @@ class Fill(NamedTuple):
     """What the source calls the loop along each dimension."""
 
 
-class Assembler:
+def to_ssa(function: Function) -> Graph:
+    named = [each.buffer for each in function.names if each.name in function.kept and each.buffer]
+    builder = _SsaBuilder([*named, *(annotation.buffer for annotation in function.annotations)])
+    given = [builder.define(Tensor(buffer)) for buffer in function.arguments]
+    parameters = [
+        Argument(builder.define(Tensor(each)), data=data) for each, data in function.parameters.items()
+    ]
+    builder.run(function.body)
+
+    arguments = []
+    for formal, tensor in zip(function.formals, given, strict=True):
+        changed = formal.kind == "memref" and builder.contents[tensor.buffer] is not tensor
+        arguments.append(Argument(tensor, builder.tensor(tensor.buffer) if changed else None, formal.data))
+    results: list[Tensor] = []
+    for tensor in map(builder.tensor, function.results):
+        # Each result can have a sharding of its own, even if it is an argument or is returned twice.
+        if tensor in given or tensor in results:
+            builder.nodes.append(alias := Alias(tensor, Tensor(replace(tensor.buffer))))
+            tensor = alias.result
+        results.append(tensor)
+    last = {buffer: held for buffer, held in builder.contents.items() if isinstance(held, Tensor)}
+    return Graph(
+        function.name,
+        tuple(arguments),
+        tuple(parameters),
+        builder.nodes,
+        tuple(results),
+        builder.versions,
+        last,
+    )
+
+
+class _SsaBuilder:
     def __init__(self, annotated: Collection[Buffer]) -> None:
         self.annotated = set(annotated)
         self.nodes: list[Node] = []
-        self.contents: dict[Buffer, Tensor | Fill] = {}
+        self.contents: dict[Buffer, Tensor | _Splat] = {}
         self.versions: dict[Buffer, list[Tensor]] = defaultdict(list)
         self.facts: list[Scalar] = []
         """Conditions that hold at this point."""
@@ -103,12 +140,12 @@ class Assembler:
                 case For() if reason := self._why_control_flow(statement):
                     self._for(statement, reason)
                 case For() | Store():
-                    self._raise(statement)
+                    self._nest(statement)
 
     def _resolved(self, scalar: Scalar) -> Scalar:
         return substitute(scalar, self.known)
 
-    def _assigned(self, target: Buffer, source: Buffer) -> tuple[Buffer, Tensor | Fill]:
+    def _assigned(self, target: Buffer, source: Buffer) -> tuple[Buffer, Tensor | _Splat]:
         if target not in self.annotated:
             return target, self.contents[source]
         alias = Alias(self.tensor(source), Tensor(target))
@@ -126,7 +163,7 @@ class Assembler:
             )
             self.run((Declare(buffer), *copy))
         held = self.contents[buffer]
-        if isinstance(held, Fill):
+        if isinstance(held, _Splat):
             return held.value
         if held.undefined:
             return zero(load.type)
@@ -141,27 +178,27 @@ class Assembler:
         is_idle = not written([loop]) and any(isinstance(statement, Check) for statement in walk([loop]))
         return "it only makes assertions" if is_idle else ""
 
-    def _raise(self, statement: For | Store) -> None:
+    def _nest(self, statement: For | Store) -> None:
         if not (changed := written([statement])):
             return
         resolved = rewrite([statement], dict(self.known))[0]
-        fills: dict[Access, Scalar] = {
+        splats: dict[Access, Scalar] = {
             load: held.value
             for load in loads([resolved])
-            if isinstance(held := self.contents.get(load.buffer), Fill)
+            if isinstance(held := self.contents.get(load.buffer), _Splat)
             and load.buffer not in changed
             and not load.padding
         }
-        if fills:
-            *ahead, resolved = insert_checks_of(resolved, fills, self.facts)
+        if splats:
+            *ahead, resolved = insert_checks_of(resolved, splats, self.facts)
             self.run(tuple(ahead))
-            (resolved,) = rewrite([resolved], {}, lambda old, new: fills.get(old, new))
+            (resolved,) = rewrite([resolved], {}, lambda old, new: splats.get(old, new))
         assert isinstance(resolved, For | Store)
         self._check(resolved)
-        match raised(resolved, self.tensor) if any(each.size for each in changed) else only_checks(resolved):
+        match form_kernel(resolved, self.tensor):
             case Kernel() as kernel:
                 self._add(kernel)
-            case Sequential(loop, reason):
+            case SequentialLoop(loop, reason):
                 self._for(loop, reason)
             case simpler:
                 self.run(simpler)
@@ -182,7 +219,7 @@ class Assembler:
         ):
             names = {dim: kernel.loops[loop].name for loop, dim in output.owners.items()}
             loops = tuple(names.get(dim, f"d{dim}") for dim in range(len(output.writes)))
-            self.contents[output.result.buffer] = Fill(
+            self.contents[output.result.buffer] = _Splat(
                 body.values[0], output.result.buffer, kernel.location, loops
             )
             return
@@ -217,7 +254,7 @@ class Assembler:
         ) as block:
             self.run(loop.body)
         del self.known[loop.variable]
-        description = Loop(name, induction.values or range(0), "sequential", loop.location, reason)
+        source_loop = Loop(name, induction.values or range(0), "sequential", loop.location, reason)
         estimated = static_span(bounds) is None
         self.nodes.append(
             Control(
@@ -229,7 +266,7 @@ class Assembler:
                 work.trips(bounds),
                 estimated,
                 induction,
-                description,
+                source_loop,
             )
         )
 

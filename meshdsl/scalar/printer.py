@@ -30,23 +30,28 @@ _LONGEST_INLINE = 72
 class Names:
     """Gives each object a name that no other has, as close to its hint as can be."""
 
-    def __init__(self) -> None:
+    def __init__(self, temporary: str = "") -> None:
+        self._temporary = temporary
         self._given: dict[Hashable, str] = {}
         self._taken: set[str] = set()
         self._next: Counter[str] = Counter()
 
     def __call__(self, owner: Hashable, hint: str = "") -> str:
-        """`%hint`, then `%hint_1` and so on. Without a hint, `%0`, `%1` and so on."""
+        """`%hint`, then `%hint_1` and so on. Without a hint, `%0`, `%1` and so on, after `temporary`."""
         if owner not in self._given:
             for number in count(self._next[hint]):
-                name = (f"{hint}_{number}" if number else hint) if hint else str(number)
+                name = (f"{hint}_{number}" if number else hint) if hint else f"{self._temporary}{number}"
                 if name not in self._taken:
                     break
             self._next[hint] = number + 1
             self._taken.add(name)
-            is_plain = re.fullmatch(r"[\w$.#]+", name)
-            self._given[owner] = "%" + (name if is_plain else json.dumps(name, ensure_ascii=False))
+            self._given[owner] = "%" + show_name(name)
         return self._given[owner]
+
+
+def show_name(name: str) -> str:
+    """In quotes, unless it is a plain word."""
+    return name if re.fullmatch(r"[\w$.#]+", name) else json.dumps(name, ensure_ascii=False)
 
 
 def print_scalars(
@@ -69,7 +74,7 @@ def print_scalars(
                 printed[each] = names(object()), _ATOM
                 lines.append(f"{printed[each][0]} = {text}")
         elif isinstance(each, Variable):
-            printed[each] = each.name, _ATOM
+            printed[each] = show_name(each.name), _ATOM
         elif isinstance(each, Symbol):
             printed[each] = names(each, each.name), _ATOM
         else:

@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 
-from meshdsl.frontends.mlir.opaque.kernel import as_opaque_kernel, with_boundary_shardings
-from meshdsl.frontends.mlir.reading.function import OpaqueReason, read_function
+from meshdsl.frontends.mlir.opaque.kernel import as_opaque_program
+from meshdsl.frontends.mlir.reading.function import read_function
 from meshdsl.frontends.mlir.source import Source, SourceModule
+from meshdsl.graph.building.views import Irregular
 from meshdsl.graph.info import ProgramInfo
-from meshdsl.graph.pipeline import to_graph
+from meshdsl.graph.pipeline import FUNCTION_STAGE, to_graph
 from meshdsl.graph.signature import Formal
 from meshdsl.mlir.context import mlir_context
 
@@ -17,8 +18,10 @@ def import_program(
     """`kept` names the tensors that must not be folded into the kernels that use them."""
     with mlir_context():
         module = SourceModule(source)
-        function = read_function(module, formals, kept, with_shardings)
-        if isinstance(function, OpaqueReason):
-            opaque = as_opaque_kernel(module, formals, function)
-            return with_boundary_shardings(opaque, module, function) if with_shardings else opaque
+        try:
+            function = FUNCTION_STAGE.run(
+                "import-mlir", lambda: read_function(module, formals, kept, with_shardings)
+            )
+        except Irregular as irregular:
+            return as_opaque_program(module, formals, with_shardings, irregular)
     return to_graph(function)

@@ -49,6 +49,17 @@ class NestAnalysis:
     def carries_dependence(self, loop: Variable) -> bool:
         return any(self._flow(buffer, loop) for buffer in self.roles)
 
+    def private_buffers(self) -> list[Buffer]:
+        """The buffers from outside that every iteration fills before it reads them."""
+        variables, dependences = tuple(self.splittable), self.dependences
+        return [
+            buffer
+            for buffer, roles in self.roles.items()
+            if len(roles.lastprivate) == len(self.band)
+            and dependences.overwrites(buffer)
+            and all(dependences.is_covered(read, variables) for read in dependences.reads(buffer))
+        ]
+
     def _span(self, variable: Variable) -> range | None:
         sites = [site for buffer in self.roles for site in self.dependences.writes(buffer)]
         space = self.dependences.space

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from meshdsl.errors import Location
 from meshdsl.graph.statements import Buffer
 from meshdsl.scalar.expressions import Scalar, as_integer, constant
 
@@ -12,6 +13,9 @@ Indices = tuple[Scalar, ...]
 
 class Irregular(Exception):
     """The source does something that has no description as kernels, so its function must run whole."""
+
+    location: Location
+    """The front end sets it as the exception passes."""
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from itertools import pairwise
 
+from meshdsl.graph.function import Function
 from meshdsl.graph.simplification.flattened_dims import DimOrLoop, flattened_strides
 from meshdsl.graph.simplification.perfect_nests import PerfectNest
 from meshdsl.graph.statements import (
@@ -30,13 +31,14 @@ from meshdsl.scalar.expressions import Scalar, Variable, constant
 from meshdsl.scalar.linear import linear
 
 
-def unflatten_dims(body: Body, fixed: Collection[Buffer]) -> Body:
+def unflatten_dims(function: Function) -> Function:
+    body, fixed = function.body, function.observable_buffers()
     if not any(map(_expands, body)):
-        return body
+        return function
     current = tuple(_with_own_blanks(body, fixed))
     while strides := flattened_strides(current, fixed):
         body = current = tuple(map(_Refinement(strides, fixed).of, current))
-    return body
+    return replace(function, body=body)
 
 
 def _expands(statement: Statement) -> bool:

@@ -3,9 +3,11 @@
 t[k, n] = w[n, k];  y[m, n] += x[m, k] * t[k, n]    becomes    y[m, n] += x[m, k] * w[n, k]
 """
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import NamedTuple
 
+from meshdsl.graph.function import Function
 from meshdsl.graph.simplification.perfect_nests import PerfectNest
 from meshdsl.graph.statements import (
     Body,
@@ -27,11 +29,12 @@ class _WeightCopy(NamedTuple):
     store: Store
 
 
-def forward_weights(body: Body, weights: Collection[Buffer], fixed: Collection[Buffer]) -> Body:
-    """A copy that nothing reads any more is pruned later."""
+def forward_weights(function: Function) -> Function:
+    """A copy that nothing reads any more is left to dead-code elimination."""
+    weights, fixed = function.parameters, function.observable_buffers()
     copies: dict[Buffer, _WeightCopy] = {}
     result: list[Statement] = []
-    for statement in body:
+    for statement in function.body:
         for buffer in written([statement]) if copies else ():
             copies.pop(buffer, None)
         if isinstance(statement, For) and (nest := PerfectNest.of(statement)):
@@ -42,7 +45,7 @@ def forward_weights(body: Body, weights: Collection[Buffer], fixed: Collection[B
             if (copy := _copy(nest)) and copy.load.buffer in weights and copy.store.buffer not in fixed:
                 copies[copy.store.buffer] = copy
         result.append(statement)
-    return tuple(result)
+    return replace(function, body=tuple(result))
 
 
 def _copy(nest: PerfectNest) -> _WeightCopy | None:

@@ -1,43 +1,48 @@
-"""Drop the nodes and the loop-carried values that nothing needs."""
+"""Dead-code elimination, by mark and sweep, of nodes and of loop-carried values."""
 
-from collections.abc import Iterable
+from dataclasses import replace
 
-from meshdsl.graph.ir import Alias, Control, Graph, Node, Read, walk
+from meshdsl.graph.ir import Alias, Control, Graph, Node, Read, kernels
 from meshdsl.graph.kernels import Kernel, Tensor
 from meshdsl.graph.statements import Check
 from meshdsl.scalar.expressions import Scalar
 
-Live = set[Tensor | Scalar | Node]
+_Live = set[Tensor | Scalar | Node]
 
 
-def prune(nodes: list[Node], roots: Iterable[Tensor]) -> set[Tensor]:
-    """Prunes the nodes in place, and gives the tensors that are left."""
-    live = _needed(nodes, roots)
-    _sweep(nodes, live)
-    for node, _ in walk(nodes):
-        if isinstance(node, Kernel):
-            live.update(output.result for output in node.outputs)
-            for output in node.outputs:
-                output.tensor.undefined |= output.tensor not in live
-    return {each for each in live if isinstance(each, Tensor)}
+def eliminate_dead_code(graph: Graph) -> Graph:
+    """It prunes the lists of nodes in place. Arguments stay, even if they are unused."""
+    live = _needed(graph, *(each.tensor for each in graph.arguments))
+    _sweep(graph.nodes, live)
+    for output in (each for kernel in kernels(graph) for each in kernel.outputs):
+        live.add(output.result)
+        output.tensor.undefined |= output.tensor not in live
+    versions = {
+        buffer: [each for each in tensors if each in live] for buffer, tensors in graph.versions.items()
+    }
+    for buffer, held in graph.last_contents.items():
+        if not versions.get(buffer) and held in live and not held.undefined:
+            versions[buffer] = [held]
+    parameters = tuple(each for each in graph.parameters if each.tensor in live)
+    return replace(graph, parameters=parameters, versions=versions, last_contents={})
 
 
 def overwritten_arguments(graph: Graph) -> set[Tensor]:
-    """Those that are updated, and on whose first contents nothing depends."""
-    live = _needed(graph.nodes, [*graph.results, *(each.final for each in graph.arguments if each.final)])
+    """The arguments that are updated, and on whose initial contents nothing depends."""
+    live = _needed(graph)
     return {each.tensor for each in graph.arguments if each.final and each.tensor not in live}
 
 
-def _needed(nodes: list[Node], roots: Iterable[Tensor]) -> Live:
-    live: Live = set(roots)
+def _needed(graph: Graph, *roots: Tensor) -> _Live:
+    live: _Live = {*roots, *graph.results, *(each.final for each in graph.arguments if each.final)}
     size = -1
     while size < len(live):
         size = len(live)
-        _mark(nodes, live)
+        _mark(graph.nodes, live)
     return live
 
 
-def _mark(nodes: list[Node], live: Live) -> None:
+def _mark(nodes: list[Node], live: _Live) -> None:
     for node in reversed(nodes):
         match node:
             case Kernel() if any(output.result in live for output in node.outputs):
@@ -59,7 +64,7 @@ def _mark(nodes: list[Node], live: Live) -> None:
                     live.update([node], *(scalar.leaves for scalar in node.scalars))
 
 
-def _sweep(nodes: list[Node], live: Live) -> None:
+def _sweep(nodes: list[Node], live: _Live) -> None:
     nodes[:] = [node for node in nodes if node in live]
     for node in nodes:
         if isinstance(node, Control):

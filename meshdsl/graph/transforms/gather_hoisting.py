@@ -38,8 +38,8 @@ _MOST_GROWTH = 4
 """How much larger than the nest's largest buffer the fetched elements may be."""
 
 
-def hoist_gathers(body: Body) -> tuple[Body, Body]:
-    """The statements that fetch, and the body that reads what they fetched."""
+def hoist_gathers(body: Body) -> Body | None:
+    """The gathers, followed by the body, which now reads their results. None if there is nothing to hoist."""
     dependences = Dependences(body)
     fetches: dict[object, tuple[Buffer, Body]] = {}
 
@@ -70,7 +70,8 @@ def hoist_gathers(body: Body) -> tuple[Body, Body]:
         return replace(new, buffer=fetches[key][0], indices=indices or (constant(0),))
 
     redirected = rewrite(body, {}, redirect)
-    return tuple(statement for _, statements in fetches.values() for statement in statements), redirected
+    hoisted = tuple(statement for _, statements in fetches.values() for statement in statements)
+    return hoisted + redirected if hoisted else None
 
 
 def _wandering(

@@ -1,9 +1,7 @@
 """Read the entry function of a source."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
-from meshdsl.errors import Location
 from meshdsl.frontends.mlir.reading import (
     annotations,
     branches,
@@ -37,17 +35,10 @@ _HANDLERS = (
 )
 
 
-@dataclass(frozen=True)
-class OpaqueReason:
-    """Why a function has no description as kernels."""
-
-    reason: str
-    location: Location
-
-
 def read_function(
     module: SourceModule, formals: Sequence[Formal], kept: frozenset[str], with_shardings: bool
-) -> Function | OpaqueReason:
+) -> Function:
+    """Raises `Irregular`, with a location, if the function has no form as kernels."""
     handlers = _HANDLERS | (annotations.HANDLERS if with_shardings else annotations.IGNORING_HANDLERS)
     reader = MlirReader(
         module.location(module.entry), kept, module=module, handlers=handlers, with_shardings=with_shardings
@@ -69,5 +60,6 @@ def read_function(
         shardings = [boundary_shardings(module.entry, "res_attrs", at) for at in range(len(results))]
         annotated = reader.annotated_results(results, shardings)
     except Irregular as irregular:
-        return OpaqueReason(str(irregular), reader.location)
+        irregular.location = reader.location
+        raise
     return reader.finish(module.entry.attributes["sym_name"].value, annotated)
