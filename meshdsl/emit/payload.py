@@ -27,13 +27,13 @@ from meshdsl.spmd.communication_steps import CommunicationStep, WaitStep
 from meshdsl.spmd.ir import SpmdProgram, SpmdStep, SpmdValue
 from meshdsl.spmd.steps import (
     AllocateStep,
+    ArgReductionMergeStep,
     AssertStep,
     ControlStep,
     IdentityInitStep,
     KernelStep,
     ReadScalarStep,
     RelabelStep,
-    SelectionMergeStep,
     StackStep,
 )
 
@@ -129,7 +129,7 @@ class Payload:
         self.emit_local("stack", step, lambda values: [reductions.stack(step, *values)])
 
     @emit.register
-    def _merge_selection(self, step: SelectionMergeStep, scope: Scope) -> None:
+    def _merge_arg_reduction(self, step: ArgReductionMergeStep, scope: Scope) -> None:
         self.emit_local("select", step, lambda values: reductions.select(step, values))
 
     @emit.register

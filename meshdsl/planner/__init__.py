@@ -1,1 +1,1 @@
-"""Choose splits, shardings and algorithms."""
+"""Search for the fastest splits and shardings that meet the directives and fit in memory."""

@@ -1,4 +1,4 @@
-"""Find the fastest choice of options, and a bound on how much faster any could be.
+"""Find the fastest assignment of the cost network, and a lower bound on the time of any.
 
 Estimates give the first plans. For a small program, branch and bound then prices every rival in full.
 """
@@ -26,51 +26,51 @@ _FEWEST_BRANCHES = 20
 """A search that can't afford this many is not begun."""
 _MOST_RIVALS = 4
 
-Allowed = Mapping[int, Mask]
+OpenOptions = Mapping[int, Mask]
 """For some variables, the options that are open."""
 
 
 class Optimum(NamedTuple):
     options: list[int]
-    draft: CandidatePlan
+    plan: CandidatePlan
     bound: float
     """No choice of options takes fewer seconds."""
 
 
 class BranchAndBound:
-    """`build` turns a choice of options into a schedule, which has its exact time."""
+    """`build` turns an option for each variable into a candidate plan, which has its exact time."""
 
     def __init__(
         self,
-        model: CostNetwork,
+        costs: CostNetwork,
         machine: Machine,
         build: Callable[[Sequence[int]], CandidatePlan],
-        allowed: Allowed,
+        allowed: OpenOptions,
     ) -> None:
-        self._model, self._build, self._allowed = model, build, allowed
+        self._costs, self._build, self._allowed = costs, build, allowed
         self._effort, self._pricing_effort = 0.0, 1 + machine.grid.size**2 / 100
         self._scarcity = machine.scarcity
         self._built: dict[tuple[int, ...], CandidatePlan] = {}
-        self._own = [each.seconds + each.bias for each in model.variables]
+        self._unary = [each.seconds + each.bias for each in costs.variables]
 
     def fastest(self) -> Optimum:
         # Users of one tensor may share an exchange, or need one each. Neither guess is always the better.
         guesses = [self._solve(partial(self._estimate, shared=each), self._allowed) for each in (False, True)]
         if np.isinf(guesses[0].total):
             raise Error(
-                "a kernel with partial= is not given its terms where it needs them. Leave partial= out.",
+                "a kernel with partial= is not given partial sums where it needs them. Leave partial= out.",
                 caller(),
             )
         best = min((guess.options for guess in guesses), key=self._total)
         best, bound = self._branch_and_bound(best)
-        draft = self._result(best)
-        return Optimum(best, draft, draft.seconds - max(0.0, self._total(best) - bound))
+        plan = self._result(best)
+        return Optimum(best, plan, plan.seconds - max(0.0, self._total(best) - bound))
 
     def rivals(self, best: Sequence[int]) -> list[CandidatePlan]:
         """The best plans that split the longest kernel in other ways, as far as the effort allows."""
-        variables = self._model.variables
+        variables = self._costs.variables
         longest = max(range(len(best)), key=lambda at: variables[at].seconds[best[at]])
-        options = np.arange(len(self._own[longest]))
+        options = np.arange(len(self._unary[longest]))
         open_options = options[self._allowed.get(longest, options >= 0) & (options != best[longest])]
         if len(best) * len(open_options) * self._pricing_effort > _SEARCH_EFFORT:
             return []
@@ -79,49 +79,46 @@ class BranchAndBound:
         nearest = sorted((each for each in found if np.isfinite(each.total)), key=lambda each: each.total)
         return [self._result(each.options) for each in nearest[:_MOST_RIVALS]]
 
-    def with_multiplier(self, rent: float, later_rent: float, part: float) -> list[int]:
-        """The best options if each byte costs a rent, in seconds, for the part of a call that it is held.
+    def with_multiplier(self, multiplier: float, later_multiplier: float, prefix: float) -> list[int]:
+        """The best options under a Lagrange multiplier: seconds for each byte held throughout a call.
 
-        Equal layers would all give way at one rent, so only the program's first `part` pays that one.
+        Equal layers would all switch at one multiplier, so only the `prefix` of the program pays that one.
         """
-        model, own, rents = self._model, list(self._own), {}
-        first_users = {use.holder: use.user for use in reversed(model.uses)}
-        order = sorted(model.every_holder, key=lambda holder: first_users.get(holder, holder.variable))
-        for at, holder in enumerate(order):
-            rents[holder] = (rent if at < part * len(order) else later_rent) / (model.steps + 1)
-            largest = (
-                np.array([(each.sharding.owned.volumes * self._scarcity).max() for each in holder.holdings])
-                * holder.itemsize
-            )
-            own[holder.variable] = own[holder.variable] + rents[holder] * largest * (
-                holder.last - holder.first + 1
-            )
+        costs, unary, length = self._costs, list(self._unary), self._costs.steps + 1
+        first_users = {use.producer: use.user for use in reversed(costs.uses)}
+        order = sorted(costs.layout_variables, key=lambda each: first_users.get(each, each.variable))
+        rates = {}
+        for at, each in enumerate(order):
+            rates[each] = (multiplier if at < prefix * len(order) else later_multiplier) / length
+            elements = [(layout.sharding.owned.volumes * self._scarcity).max() for layout in each.layouts]
+            nbytes, lifetime = np.array(elements) * each.itemsize, each.last - each.first + 1
+            unary[each.variable] = unary[each.variable] + rates[each] * nbytes * lifetime
 
         def price(use: UseEdge) -> Floats:
-            held = rents.get(use.holder, rent / (model.steps + 1)) * use.prices.fetched_bytes
+            held = rates.get(use.producer, multiplier / length) * use.costs.fetched_bytes
             return self._estimate(use, shared=False) + held
 
-        return self._solve(price, self._allowed, own).options
+        return self._solve(price, self._allowed, unary).options
 
     def _estimate(self, use: UseEdge, shared: bool) -> Floats:
-        users = self._model.users[use.holder]
+        users = self._costs.users[use.producer]
         return weighted(
-            use.prices.reducing / users + use.prices.fetching / (users if shared else 1), use.holder.runs
+            use.costs.reducing / users + use.costs.fetching / (users if shared else 1), use.producer.runs
         )
 
     def _least(self, use: UseEdge) -> Floats:
-        """A tensor's exchanges take at least as long as the mean of those that its users would need alone."""
-        return weighted(use.prices.least, use.holder.runs / self._model.users[use.holder])
+        """A lower bound: a tensor's exchanges take at least the mean of what its users would need alone."""
+        return weighted(use.costs.least, use.producer.runs / self._costs.users[use.producer])
 
     def _solve(
-        self, price: Callable[[UseEdge], Floats], allowed: Allowed, own: Sequence[Floats] = ()
+        self, price: Callable[[UseEdge], Floats], allowed: OpenOptions, unary: Sequence[Floats] = ()
     ) -> Solution:
-        own = [
+        unary = [
             np.where(allowed[at], costs, np.inf) if at in allowed else costs
-            for at, costs in enumerate(own or self._own)
+            for at, costs in enumerate(unary or self._unary)
         ]
         return solve(
-            own, [(use.holder.variable, use.user, use.spread(price(use))) for use in self._model.uses]
+            unary, [(use.producer.variable, use.user, use.expand(price(use))) for use in self._costs.uses]
         )
 
     def _result(self, options: Sequence[int]) -> CandidatePlan:
@@ -132,34 +129,32 @@ class BranchAndBound:
 
     def _total(self, options: Sequence[int]) -> float:
         bias = sum(
-            variable.bias[option] for variable, option in zip(self._model.variables, options, strict=True)
+            variable.bias[option] for variable, option in zip(self._costs.variables, options, strict=True)
         )
         return self._result(options).seconds + float(bias)
 
-    def _settle(self, options: Sequence[int], budget: float) -> bool:
-        """Prices the exchanges of a choice in full. True if that was still to be done for any."""
+    def _price_exactly(self, options: Sequence[int], budget: float) -> bool:
+        """Replaces the bounds on a choice's exchanges by exact prices. False if all were exact already."""
         entries = dict.fromkeys(
-            (use.prices, use.rows[options[use.holder.variable]], use.columns[options[use.user]])
-            for use in self._model.uses
+            (use.costs, use.rows[options[use.producer.variable]], use.columns[options[use.user]])
+            for use in self._costs.uses
         )
-        unsettled = [
-            (prices, row, column) for prices, row, column in entries if prices.unsettled[row, column]
-        ]
-        self._effort += len(unsettled) * self._pricing_effort
+        inexact = [(costs, row, column) for costs, row, column in entries if costs.inexact[row, column]]
+        self._effort += len(inexact) * self._pricing_effort
         # Beyond the budget the search ends, and nothing would read the prices.
-        for prices, row, column in unsettled if self._effort < budget else ():
-            prices.settle(row, column)
-        return bool(unsettled)
+        for costs, row, column in inexact if self._effort < budget else ():
+            costs.price_exactly(row, column)
+        return bool(inexact)
 
     def _branch_and_bound(self, best: list[int]) -> tuple[list[int], float]:
         # Once priced in full, the bound is exact but for the tensors that have several users.
-        shared = [use for use in self._model.uses if self._model.users[use.holder] > 1]
-        entangled = sorted({variable for use in shared for variable in (use.holder.variable, use.user)})
-        entries = sum(len(use.rows) * len(use.columns) for use in self._model.uses)
-        branch = (len(self._own) + len(self._model.uses)) / 10 + entries / 20_000
+        shared = [use for use in self._costs.uses if self._costs.users[use.producer] > 1]
+        entangled = sorted({variable for use in shared for variable in (use.producer.variable, use.user)})
+        entries = sum(len(use.rows) * len(use.columns) for use in self._costs.uses)
+        branch = (len(self._unary) + len(self._costs.uses)) / 10 + entries / 20_000
         budget = self._effort + _SEARCH_EFFORT * (branch * _FEWEST_BRANCHES <= _SEARCH_EFFORT)
         order, ceiling = count(), self._total(best)
-        pending: list[tuple[float, int, Allowed]] = [
+        pending: list[tuple[float, int, OpenOptions]] = [
             (self._solve(self._least, self._allowed).bound, next(order), self._allowed)
         ]
         while self._effort < budget:
@@ -170,7 +165,7 @@ class BranchAndBound:
             options, total, bound = self._solve(self._least, allowed)
             if not bound < ceiling * (1 - _TOLERANCE):
                 continue
-            if self._settle(options, budget):
+            if self._price_exactly(options, budget):
                 heapq.heappush(pending, (bound, next(order), allowed))
                 continue
             best = min(best, options, key=self._total)
@@ -181,12 +176,14 @@ class BranchAndBound:
         open_bounds = [bound for bound, _, _ in pending if bound < ceiling * (1 - _TOLERANCE)]
         return best, min(open_bounds, default=ceiling)
 
-    def _all_but(self, options: Sequence[int], allowed: Allowed, variables: Sequence[int]) -> list[Allowed]:
-        """Parts the allowed choices that differ from this one at any of the variables."""
-        parts: list[Allowed] = []
+    def _all_but(
+        self, options: Sequence[int], allowed: OpenOptions, variables: Sequence[int]
+    ) -> list[OpenOptions]:
+        """Branches: partitions the allowed choices that differ from this one at any of the variables."""
+        parts: list[OpenOptions] = []
         agreed = dict(allowed)
         for variable in variables:
-            this = np.arange(len(self._own[variable])) == options[variable]
+            this = np.arange(len(self._unary[variable])) == options[variable]
             if (others := ~this & agreed.get(variable, True)).any():
                 parts.append(agreed | {variable: others})
             agreed[variable] = this

@@ -1,4 +1,4 @@
-"""The splits and shardings that are worth weighing, given what the annotations reach."""
+"""Enumerate each kernel's candidate splits and each tensor's candidate shardings, given the annotations."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -11,16 +11,16 @@ from meshdsl.graph.ir import Graph, kernels, walk
 from meshdsl.graph.kernels import Kernel, Loop, Tensor
 from meshdsl.planner.constraints import Constraints
 from meshdsl.planner.load_balance import Shares
-from meshdsl.planner.propagation import CutPropagation, CutSite, PropagationGraph, Vertex, reach
+from meshdsl.planner.propagation import CutPropagation, CutSite, PropagationGraph, Vertex, breadth_first
 from meshdsl.schedule.directives import AUTO
 from meshdsl.sharding.cuts import Cut
 from meshdsl.sharding.grid import Axes
 from meshdsl.sharding.sharding import Sharding
 from meshdsl.spmd.analysis import roofline
-from meshdsl.spmd.kernel_partition import Split
+from meshdsl.spmd.kernel_partition import KernelSplit
 from meshdsl.spmd.loop_dim_map import loop_dim_maps
 from meshdsl.spmd.machine import Machine
-from meshdsl.spmd.partial_sums import has_inexact_factor, partial_options, possible_terms
+from meshdsl.spmd.partial_sums import has_inexact_factor, partial_options, possible_partial_sums
 from meshdsl.support.element_types import Floats
 
 Cuts = tuple[Cut | None, ...]
@@ -37,17 +37,17 @@ class Candidates:
         machine: Machine,
         shares: Shares,
         constraints: Constraints,
-        connections: PropagationGraph,
+        adjacency: PropagationGraph,
     ) -> None:
         self._machine, self._shares, self._constraints = machine, shares, constraints
-        self._asked = CutPropagation(connections, constraints.tensors)
-        self._even = CutPropagation(connections, {})
-        self._terms = possible_terms(
+        self._annotated = CutPropagation(adjacency, constraints.tensors)
+        self._even = CutPropagation(adjacency, {})
+        self._partial_sums = possible_partial_sums(
             graph, {*constraints.tensors, *(tensor for _, tensor in constraints.uses)}
         )
-        self._spread_annotations()
+        self._propagate_annotations()
         if _is_worth_sharing(graph, machine):
-            self._spread_even_cuts(graph, connections)
+            self._propagate_even_cuts(graph, adjacency)
         pins: dict[tuple[int, ...], list[Vertex]] = {}
         for tensor, required in constraints.tensors.items():
             if required.ranks:
@@ -56,39 +56,45 @@ class Candidates:
             if required.ranks:
                 pins.setdefault(required.ranks, []).append(kernel)
         self._pins = {
-            ranks: reach(nodes, connections.neighbours, constraints.tensors) for ranks, nodes in pins.items()
+            ranks: breadth_first(nodes, adjacency.neighbours, constraints.tensors)
+            for ranks, nodes in pins.items()
         }
 
-    def splits(self, kernel: Kernel) -> list[tuple[Split, bool]]:
+    def splits(self, kernel: Kernel) -> list[tuple[KernelSplit, bool]]:
         """Each with whether it departs from the annotations that reach the kernel."""
         grid = self._machine.grid
         if split := self._constraints.kernels.get(kernel):
-            if not self._can_take_terms(split):
+            if not self._can_take_partial_sums(split):
                 raise Error(
-                    f'"{kernel.name}" is given no sums that it alone uses. Leave out partial=.', caller()
+                    f'"{kernel.name}" is given no partial sums that it alone uses. Leave out partial=.',
+                    caller(),
                 )
             return [(split, False)]
         splits = self._reduced_splits(kernel)
-        if any(operand.tensor in self._terms for operand in kernel.operands) and not has_inexact_factor(
-            kernel
-        ):
+        if any(
+            operand.tensor in self._partial_sums for operand in kernel.operands
+        ) and not has_inexact_factor(kernel):
             unreduced = (
                 (replace(split, partial=axes), departs)
                 for split, departs in splits
                 if not split.ranks
                 for axes in partial_options(kernel, split.cuts, grid)
             )
-            return splits + [option for option in unreduced if self._can_take_terms(option[0])]
+            return splits + [option for option in unreduced if self._can_take_partial_sums(option[0])]
         return splits
 
-    def _can_take_terms(self, split: Split) -> bool:
-        return all(each.tensor in self._terms for each in split.kernel.operands if split.takes_terms(each))
+    def _can_take_partial_sums(self, split: KernelSplit) -> bool:
+        return all(
+            each.tensor in self._partial_sums
+            for each in split.kernel.operands
+            if split.takes_partial_sums(each)
+        )
 
-    def _reduced_splits(self, kernel: Kernel) -> list[tuple[Split, bool]]:
+    def _reduced_splits(self, kernel: Kernel) -> list[tuple[KernelSplit, bool]]:
         grid = self._machine.grid
-        asked = [self._asked.cuts[kernel, at] for at in range(len(kernel.loops))]
+        annotated = [self._annotated.cuts[kernel, at] for at in range(len(kernel.loops))]
         start = self._bound_cuts(kernel)
-        following = _maximal(start, asked)
+        following = _maximal(start, annotated)
         # A look-up stays with its table, even if moving a small table would be quicker.
         guards = [
             sum(bool(cut) and loop.guard for cut, loop in zip(base, kernel.loops, strict=True))
@@ -96,24 +102,24 @@ class Candidates:
         ]
         following = [base for base, count in zip(following, guards, strict=True) if count == max(guards)]
         kept = self._extended(kernel, following)
-        others = [] if max(guards) else self._extended(kernel, _combinations(start, asked))
+        others = [] if max(guards) else self._extended(kernel, _combinations(start, annotated))
         generates = not kernel.inputs and not any(output.keeps_contents for output in kernel.outputs)
         pinned = (
             []
             if any(start)
-            else [(Split(grid, kernel, start, ranks), False) for ranks in self._pins_at(kernel)]
+            else [(KernelSplit(grid, kernel, start, ranks), False) for ranks in self._pins_at(kernel)]
         )
         return pinned + [
-            (Split(grid, kernel, cuts), cuts not in kept and not generates)
+            (KernelSplit(grid, kernel, cuts), cuts not in kept and not generates)
             for cuts in kept | dict.fromkeys(others)
         ]
 
     def shardings(self, tensor: Tensor) -> list[Sharding]:
         grid, dims = self._machine.grid, range(len(tensor.shape))
-        asked = [self._asked.cuts[tensor, dim] for dim in dims]
+        annotated = [self._annotated.cuts[tensor, dim] for dim in dims]
         if required := self._constraints.tensors.get(tensor):
             free = [
-                asked[dim] + self._even.cuts[tensor, dim] if required.cuts[dim] is AUTO else []
+                annotated[dim] + self._even.cuts[tensor, dim] if required.cuts[dim] is AUTO else []
                 for dim in dims
             ]
             options = dict.fromkeys(_combinations(required.sharding(grid, tensor).cuts, free))
@@ -121,7 +127,8 @@ class Candidates:
         whole = (None,) * len(dims)
         pinned = [Sharding(grid, tensor.shape, whole, ranks) for ranks in self._pins_at(tensor)]
         return pinned + [
-            Sharding(grid, tensor.shape, cuts) for cuts in self._extended(tensor, _combinations(whole, asked))
+            Sharding(grid, tensor.shape, cuts)
+            for cuts in self._extended(tensor, _combinations(whole, annotated))
         ]
 
     def _extended(self, node: Vertex, bases: Iterable[Cuts]) -> dict[Cuts, None]:
@@ -144,7 +151,7 @@ class Candidates:
         """What `split` and `at=` fix of the kernel's loops."""
         cuts: list[Cut | None] = [None] * len(kernel.loops)
         for at, directive in self._constraints.loops.get(kernel, {}).items():
-            cuts[at] = next(cut for cut in self._asked.cuts[kernel, at] if cut.axes == directive.axes)
+            cuts[at] = next(cut for cut in self._annotated.cuts[kernel, at] if cut.axes == directive.axes)
         for (_, at), cut in self._cuts_at_uses(kernel):
             if _fits(tuple(cuts), at, cut):
                 cuts[at] = cut
@@ -153,65 +160,65 @@ class Candidates:
     def _cuts_at_uses(self, kernel: Kernel) -> Iterator[tuple[CutSite, Cut]]:
         for operand in kernel.operands:
             if required := self._constraints.uses.get((kernel, operand.tensor)):
-                for link in loop_dim_maps(kernel, operand):
-                    if isinstance(cut := required.cuts[link.dim], Cut):
-                        yield (kernel, link.loop), link.to_loop(cut)
+                for dim_map in loop_dim_maps(kernel, operand):
+                    if isinstance(cut := required.cuts[dim_map.dim], Cut):
+                        yield (kernel, dim_map.loop), dim_map.to_loop(cut)
 
-    def _spread_annotations(self) -> None:
+    def _propagate_annotations(self) -> None:
         for tensor, required in self._constraints.tensors.items():
             for dim, cut in enumerate(required.cuts):
                 if isinstance(cut, Cut):
-                    self._asked.flood((tensor, dim), cut)
+                    self._annotated.propagate((tensor, dim), cut)
         for kernel in dict.fromkeys(kernel for kernel, _ in self._constraints.uses):
-            for place, cut in self._cuts_at_uses(kernel):
-                self._asked.flood(place, cut)
+            for site, cut in self._cuts_at_uses(kernel):
+                self._annotated.propagate(site, cut)
         for kernel, split in self._constraints.kernels.items():
             for at, cut in enumerate(split.cuts):
                 if cut:
-                    self._asked.flood((kernel, at), cut)
+                    self._annotated.propagate((kernel, at), cut)
         for kernel, directives in self._constraints.loops.items():
             for at, directive in directives.items():
-                if not any(cut.axes == directive.axes for cut in self._asked.cuts[kernel, at]):
-                    self._asked.flood(
+                if not any(cut.axes == directive.axes for cut in self._annotated.cuts[kernel, at]):
+                    self._annotated.propagate(
                         (kernel, at), self._shares.balanced_cut(directive.axes, kernel.loops[at])
                     )
 
-    def _spread_even_cuts(self, graph: Graph, connections: PropagationGraph) -> None:
+    def _propagate_even_cuts(self, graph: Graph, adjacency: PropagationGraph) -> None:
         arguments = [argument.tensor for argument in graph.arguments]
-        tensors = [*arguments, *(node for node in connections.neighbours if isinstance(node, Tensor))]
+        tensors = [*arguments, *(node for node in adjacency.neighbours if isinstance(node, Tensor))]
         for axes in self._machine.axis_sets:
             for tensor in tensors:
                 for dim, extent in enumerate(tensor.shape):
                     if extent > 1 and not any(cut.axes == axes for cut in self._even.cuts[tensor, dim]):
-                        self._even.flood((tensor, dim), self._shares.even_cut(axes, extent))
+                        self._even.propagate((tensor, dim), self._shares.even_cut(axes, extent))
             for kernel in kernels(graph):
                 for shares in dict.fromkeys([self._shares, self._shares.for_kernel(kernel)]):
                     for at, loop in enumerate(kernel.loops):
                         if loop.splittable and len(loop.span) > 1 and not loop.guard:
-                            self._spread_if_better((kernel, at), loop, axes, shares)
+                            self._propagate_if_better((kernel, at), loop, axes, shares)
 
-    def _spread_if_better(self, place: CutSite, loop: Loop, axes: Axes, shares: Shares) -> None:
+    def _propagate_if_better(self, site: CutSite, loop: Loop, axes: Axes, shares: Shares) -> None:
         """Offers the cut that balances this loop, unless the cuts of its tensors nearly do."""
         balanced = shares.balanced_cut(axes, loop)
-        rivals = [cut for cut in self._even.cuts[place] if cut.axes == axes]
+        rivals = [cut for cut in self._even.cuts[site] if cut.axes == axes]
         if balanced not in rivals:
-            best, *others = (_load(loop, cut, shares.along(axes)) for cut in (balanced, *rivals))
+            best, *others = (_imbalance(loop, cut, shares.along(axes)) for cut in (balanced, *rivals))
             if all(load > best * _TOLERATED_IMBALANCE for load in others):
-                self._even.flood(place, balanced)
+                self._even.propagate(site, balanced)
 
 
 def _is_worth_sharing(graph: Graph, machine: Machine) -> bool:
     """Whether the whole program takes longer than the message that would start a second rank."""
     least = min(_NEGLIGIBLE_SECONDS, machine.channel(machine.axes).latency)
     times = (
-        count * roofline.seconds(Split.unsplit(step), machine.network)
+        count * roofline.seconds(KernelSplit.unsplit(step), machine.network)
         for step, count in walk(graph.nodes)
         if isinstance(step, Kernel)
     )
     return any(total > least for total in accumulate(times))
 
 
-def _load(loop: Loop, cut: Cut, weights: Floats) -> float:
+def _imbalance(loop: Loop, cut: Cut, weights: Floats) -> float:
     """How much longer the busiest position takes than if the work were shared perfectly."""
     points, done = roofline.cumulative_work(loop)
     starts, stops = cut.pieces(loop.span.start, loop.span.stop)
@@ -225,10 +232,12 @@ def _fits(cuts: Cuts, at: int, cut: Cut) -> bool:
 def _combinations(start: Cuts, offers: Sequence[Sequence[Cut]], at: int = 0) -> Iterator[Cuts]:
     """The ways to add offered cuts with no axis used twice: first none, then those on outer places."""
     yield start
-    for place in range(at, len(start)):
-        for cut in offers[place]:
-            if _fits(start, place, cut):
-                yield from _combinations((*start[:place], cut, *start[place + 1 :]), offers, place + 1)
+    for position in range(at, len(start)):
+        for cut in offers[position]:
+            if _fits(start, position, cut):
+                yield from _combinations(
+                    (*start[:position], cut, *start[position + 1 :]), offers, position + 1
+                )
 
 
 def _maximal(start: Cuts, offers: Sequence[Sequence[Cut]]) -> list[Cuts]:

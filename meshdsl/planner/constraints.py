@@ -8,7 +8,7 @@ from meshdsl.schedule.directives import AUTO, Auto, SplitLoops
 from meshdsl.sharding.cuts import Cut
 from meshdsl.sharding.grid import Grid
 from meshdsl.sharding.sharding import Sharding
-from meshdsl.spmd.kernel_partition import Split
+from meshdsl.spmd.kernel_partition import KernelSplit
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,7 @@ class ShardingConstraint:
     location: Location | None = field(default=None, compare=False)
 
     def sharding(self, grid: Grid, tensor: Tensor) -> Sharding:
-        """With the open dimensions left whole."""
+        """The sharding with its `AUTO` dimensions unsplit."""
         return Sharding(
             grid, tensor.shape, tuple(None if cut is AUTO else cut for cut in self.cuts), self.ranks
         )
@@ -33,7 +33,7 @@ class Constraints:
     """Results, each with the argument whose sharding it must have."""
     uses: dict[tuple[Kernel, Tensor], ShardingConstraint] = field(default_factory=dict)
     loops: dict[Kernel, dict[int, SplitLoops]] = field(default_factory=dict)
-    kernels: dict[Kernel, Split] = field(default_factory=dict)
+    kernels: dict[Kernel, KernelSplit] = field(default_factory=dict)
 
     def free(self, tensor: Tensor) -> None:
         """Leaves a tensor's sharding to the planner, whatever the directives say of it."""

@@ -1,4 +1,4 @@
-"""A program's open choices as variables, with what each option costs alone and beside its neighbours'."""
+"""A program as a pairwise cost network (PBQP): a variable for each choice, and an edge for each use."""
 
 from collections import Counter
 from collections.abc import Hashable, Sequence
@@ -20,14 +20,14 @@ from meshdsl.planner.strategies import StrategyTables
 from meshdsl.schedule.directives import AUTO
 from meshdsl.sharding.sharding import Sharding
 from meshdsl.spmd.decisions import Decisions, TensorUse
-from meshdsl.spmd.kernel_partition import Split
+from meshdsl.spmd.kernel_partition import KernelSplit
 from meshdsl.spmd.machine import Machine
 from meshdsl.support.element_types import Floats, Integers, Mask
 
 _SECONDS_PER_BYTE_HELD = 1e-12
-"""A token rent, so that of two equally fast shardings the smaller wins."""
+"""A tie-breaking cost, so that of two equally fast shardings the smaller wins."""
 _SECONDS_PER_PLACE = 1e-15
-"""A token cost for standing later among the options, which settles ties for the outer loops."""
+"""A tie-breaking cost for each place in the list of options, which favours the outer loops."""
 _LATENCIES_TO_DEPART = 16
 """A kernel that an annotation reaches keeps that split, unless leaving it saves this many messages."""
 
@@ -43,10 +43,10 @@ class UnaryCosts(NamedTuple):
 
 @dataclass(eq=False)
 class LayoutVariable:
-    """The variable that decides where a tensor is, with how the tensor is held under each of its options."""
+    """The variable that decides a tensor's layout, with that layout under each of its options."""
 
     variable: int
-    holdings: Sequence[ValueLayout]
+    layouts: Sequence[ValueLayout]
     itemsize: int
     runs: float
     """How often the tensor is made. Its exchanges run as often, however deep in loops its users are."""
@@ -56,21 +56,21 @@ class LayoutVariable:
 
 
 class UseEdge(NamedTuple):
-    holder: LayoutVariable
+    producer: LayoutVariable
     user: int
-    prices: ReshardingCosts
+    costs: ReshardingCosts
     rows: Integers
     columns: Integers
-    """The prices' row for each of the holder's options, and their column for each of the user's."""
+    """The tables' row for each of the producer's options, and their column for each of the user's."""
 
-    def spread(self, table: Floats) -> Floats:
+    def expand(self, table: Floats) -> Floats:
         return table[self.rows[:, None], self.columns]
 
 
 class CostNetwork:
     def __init__(self, graph: Graph, machine: Machine, shares: Shares, constraints: Constraints) -> None:
-        connections = PropagationGraph(graph)
-        passed_on = inherited(connections, constraints.tensors)
+        adjacency = PropagationGraph(graph)
+        passed_on = inherited(adjacency, constraints.tensors)
         boundary = [*(each.tensor for each in graph.arguments), *graph.results]
         self.required = constraints.tensors | {
             each: passed_on[each] for each in boundary if each in passed_on
@@ -84,8 +84,8 @@ class CostNetwork:
         self.required = {each: bound for each, bound in self.required.items() if each not in constraints.ties}
         self.variables: list[UnaryCosts] = []
         self.uses: list[UseEdge] = []
-        self.holders: dict[Tensor, LayoutVariable] = {}
-        self.every_holder: list[LayoutVariable] = []
+        self.producers: dict[Tensor, LayoutVariable] = {}
+        self.layout_variables: list[LayoutVariable] = []
         self.steps = 0
         self._machine, self._constraints = machine, constraints
         self._locations: dict[Tensor | TensorUse, Location | None] = {
@@ -93,15 +93,16 @@ class CostNetwork:
             **{use: each.location for use, each in constraints.uses.items()},
         }
         self._candidates = Candidates(
-            graph, machine, shares, replace(constraints, tensors=self.required), connections
+            graph, machine, shares, replace(constraints, tensors=self.required), adjacency
         )
-        self._menus, self._prices = StrategyTables(machine), cache(partial(ReshardingCosts, machine))
-        self._splits: dict[Kernel, tuple[int, list[Split]]] = {}
+        self._strategies = StrategyTables(machine)
+        self._resharding_costs = cache(partial(ReshardingCosts, machine))
+        self._splits: dict[Kernel, tuple[int, list[KernelSplit]]] = {}
         self._homes: dict[Tensor, LayoutVariable] = {}
 
         given = [argument.tensor for argument in (*graph.arguments, *graph.parameters)]
         for tensor in given:
-            self.holders[tensor] = self._homes[tensor] = self._home(tensor, 1)
+            self.producers[tensor] = self._homes[tensor] = self._home(tensor, 1)
         self._add_steps(graph.nodes, 1)
         for argument in graph.arguments:
             if argument.final:
@@ -109,22 +110,23 @@ class CostNetwork:
         end = self._add([0.0], [0.0])
         for tensor in graph.results:
             self._use(tensor, end, [OperandLayout(())])
-        for holder in (self.holders[tensor] for tensor in (*given, *graph.results) if not tensor.undefined):
-            holder.first, holder.last = 0, self.steps
-        self.users = Counter(use.holder for use in self.uses)
+        for tensor in (*given, *graph.results):
+            if not tensor.undefined:
+                self.producers[tensor].first, self.producers[tensor].last = 0, self.steps
+        self.users = Counter(use.producer for use in self.uses)
 
     def decisions(self, options: Sequence[int]) -> Decisions:
-        def sharding(holder: LayoutVariable) -> Sharding:
-            return holder.holdings[options[holder.variable]].sharding
+        def sharding(producer: LayoutVariable) -> Sharding:
+            return producer.layouts[options[producer.variable]].sharding
 
         grid = self._machine.grid
         return Decisions(
             {kernel: splits[options[variable]] for kernel, (variable, splits) in self._splits.items()},
-            {tensor: sharding(holder) for tensor, holder in self._homes.items()},
+            {tensor: sharding(producer) for tensor, producer in self._homes.items()},
             {
-                tensor: sharding(self.holders[tensor])
+                tensor: sharding(self.producers[tensor])
                 for tensor in (*self.required, *self._constraints.ties)
-                if tensor in self.holders
+                if tensor in self.producers
             },
             {use: required.sharding(grid, use[1]) for use, required in self._constraints.uses.items()},
             self._locations,
@@ -132,10 +134,10 @@ class CostNetwork:
 
     def avoiding(self, tensor: Tensor, sharding: Sharding) -> dict[int, Mask]:
         """The options under which a tensor lies in other boxes than these."""
-        holder = self.holders[tensor]
-        if not any(others := [each.sharding.owned != sharding.owned for each in holder.holdings]):
+        producer = self.producers[tensor]
+        if not any(others := [each.sharding.owned != sharding.owned for each in producer.layouts]):
             raise Error(f'"{tensor.name}" can have no other sharding.')
-        return {holder.variable: np.array(others)}
+        return {producer.variable: np.array(others)}
 
     def _add(self, seconds: Sequence[float] | Floats, bias: Sequence[float] | Floats) -> int:
         self.variables.append(
@@ -143,44 +145,44 @@ class CostNetwork:
         )
         return len(self.variables) - 1
 
-    def _holder(
-        self, variable: int, holdings: Sequence[ValueLayout], tensor: Tensor, runs: float
+    def _layout_variable(
+        self, variable: int, layouts: Sequence[ValueLayout], tensor: Tensor, runs: float
     ) -> LayoutVariable:
-        self.every_holder.append(
-            LayoutVariable(variable, holdings, tensor.itemsize, runs, self.steps, self.steps)
+        self.layout_variables.append(
+            LayoutVariable(variable, layouts, tensor.itemsize, runs, self.steps, self.steps)
         )
-        return self.every_holder[-1]
+        return self.layout_variables[-1]
 
     def _home(self, tensor: Tensor, runs: float) -> LayoutVariable:
+        """A new variable, for a tensor whose sharding doesn't follow from a kernel's split."""
         shardings = self._candidates.shardings(tensor)
-        rent = [
+        bias = [
             int(each.owned.volumes.max()) * tensor.itemsize * _SECONDS_PER_BYTE_HELD for each in shardings
         ]
-        return self._holder(
-            self._add(np.zeros(len(rent)), rent), list(map(ValueLayout, shardings)), tensor, runs
+        return self._layout_variable(
+            self._add(np.zeros(len(bias)), bias), list(map(ValueLayout, shardings)), tensor, runs
         )
 
-    def _define(self, tensor: Tensor, holder: LayoutVariable) -> None:
-        self.holders[tensor] = holder
+    def _define(self, tensor: Tensor, producer: LayoutVariable) -> None:
+        self.producers[tensor] = producer
         if tensor in self.required or tensor in self._constraints.ties:
             argument = self._constraints.ties.get(tensor)
-            home = replace(self._homes[argument]) if argument else self._home(tensor, holder.runs)
+            home = replace(self._homes[argument]) if argument else self._home(tensor, producer.runs)
             self._deliver(tensor, home)
-            self.holders[tensor] = home
+            self.producers[tensor] = home
 
     def _deliver(self, tensor: Tensor, home: LayoutVariable) -> None:
-        self._use(tensor, home.variable, [OperandLayout.of(each.sharding) for each in home.holdings])
+        self._use(tensor, home.variable, [OperandLayout.of(each.sharding) for each in home.layouts])
 
-    def _use(self, tensor: Tensor, user: int, wants: Sequence[OperandLayout]) -> None:
+    def _use(self, tensor: Tensor, user: int, operand_layouts: Sequence[OperandLayout]) -> None:
         if not tensor.undefined:
-            self._connect(self.holders[tensor], user, wants)
+            self._connect(self.producers[tensor], user, operand_layouts)
 
-    def _connect(self, holder: LayoutVariable, user: int, wants: Sequence[OperandLayout]) -> None:
-        holder.last = self.steps
-        (holdings, rows), (distinct_wants, columns) = _distinct(holder.holdings), _distinct(wants)
-        self.uses.append(
-            UseEdge(holder, user, self._prices(holdings, distinct_wants, holder.itemsize), rows, columns)
-        )
+    def _connect(self, producer: LayoutVariable, user: int, operand_layouts: Sequence[OperandLayout]) -> None:
+        producer.last = self.steps
+        (layouts, rows), (distinct, columns) = _distinct(producer.layouts), _distinct(operand_layouts)
+        costs = self._resharding_costs(layouts, distinct, producer.itemsize)
+        self.uses.append(UseEdge(producer, user, costs, rows, columns))
 
     def _add_steps(self, steps: list[Node], runs: float) -> None:
         for step in steps:
@@ -189,7 +191,8 @@ class CostNetwork:
                 case Kernel():
                     self._add_kernel(step, runs)
                 case Alias():
-                    self._define(step.result, self.holders.get(step.source) or self._home(step.result, runs))
+                    producer = self.producers.get(step.source) or self._home(step.result, runs)
+                    self._define(step.result, producer)
                 case Read():
                     everywhere = Sharding.replicated(self._machine.grid, step.tensor.shape)
                     self._use(step.tensor, self._add([0.0], [0.0]), [OperandLayout.of(everywhere)])
@@ -213,23 +216,23 @@ class CostNetwork:
     def _add_kernel(self, kernel: Kernel, runs: float) -> None:
         options = self._candidates.splits(kernel)
         splits = [split for split, _ in options]
-        menu = self._menus.of(splits)
+        strategies = self._strategies.of(splits)
         departure = _LATENCIES_TO_DEPART * self._machine.channel(self._machine.axes).latency
-        variable = self._add(runs * menu.seconds, [runs * departure * departs for _, departs in options])
+        variable = self._add(
+            runs * strategies.seconds, [runs * departure * departs for _, departs in options]
+        )
         self._splits[kernel] = variable, splits
-        for tensor, wants in zip(
-            dict.fromkeys(each.tensor for each in kernel.operands), menu.wants, strict=True
-        ):
+        tensors = dict.fromkeys(each.tensor for each in kernel.operands)
+        for tensor, operand_layouts in zip(tensors, strategies.operand_layouts, strict=True):
             if (required := self._constraints.uses.get((kernel, tensor))) and not tensor.undefined:
-                holding = ValueLayout(required.sharding(self._machine.grid, tensor))
-                self._deliver(
-                    tensor, stand_in := self._holder(self._add([0.0], [0.0]), [holding], tensor, runs)
-                )
-                self._connect(stand_in, variable, wants)
+                layout = ValueLayout(required.sharding(self._machine.grid, tensor))
+                alias = self._layout_variable(self._add([0.0], [0.0]), [layout], tensor, runs)
+                self._deliver(tensor, alias)
+                self._connect(alias, variable, operand_layouts)
             else:
-                self._use(tensor, variable, wants)
-        for output, holdings in zip(kernel.outputs, menu.holdings, strict=True):
-            self._define(output.result, self._holder(variable, holdings, output.result, runs))
+                self._use(tensor, variable, operand_layouts)
+        for output, layouts in zip(kernel.outputs, strategies.result_layouts, strict=True):
+            self._define(output.result, self._layout_variable(variable, layouts, output.result, runs))
 
 
 def _distinct(items: Sequence[Item]) -> tuple[tuple[Item, ...], Integers]:

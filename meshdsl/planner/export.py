@@ -1,4 +1,4 @@
-"""The directives that leave a planner no choice but to make the same plan again."""
+"""Export a plan as a complete schedule: directives from which the planner can only make the same plan."""
 
 from collections import Counter
 
@@ -6,11 +6,11 @@ from meshdsl.graph.ir import GridSplit
 from meshdsl.graph.kernels import Tensor
 from meshdsl.planner.plan_data import PlanData
 from meshdsl.schedule.directives import (
+    CodegenDirective,
     Deepen,
     Directive,
     Distribute,
     Force,
-    LocalDirective,
     Overlap,
     Pin,
     Shard,
@@ -20,7 +20,7 @@ from meshdsl.schedule.numbering import Numbering
 from meshdsl.schedule.python_text import Directives
 from meshdsl.sharding.grid import Grid
 from meshdsl.sharding.sharding import Sharding
-from meshdsl.spmd.kernel_partition import Split
+from meshdsl.spmd.kernel_partition import KernelSplit
 
 
 def complete_directives(plan: PlanData, grid: Grid, equal_ranks: bool) -> Directives:
@@ -48,7 +48,7 @@ def complete_directives(plan: PlanData, grid: Grid, equal_ranks: bool) -> Direct
         for kernel, split in decisions.splits.items()
     ]
     for each in plan.directives:
-        if isinstance(each, Force | Deepen | Overlap | LocalDirective):
+        if isinstance(each, Force | Deepen | Overlap | CodegenDirective):
             directives.append(each)
         elif isinstance(each, Shard) and each.at:
             tensor = numbering.find_tensors(each.tensor, each.location)[0]
@@ -72,7 +72,7 @@ def _placing(key: str, tensor: Tensor, sharding: Sharding, equal_shares: bool) -
     ]
 
 
-def _distributing(key: str, split: Split, equal_shares: bool) -> Distribute:
+def _distributing(key: str, split: KernelSplit, equal_shares: bool) -> Distribute:
     loops, cuts = split.kernel.loops, {at: cut for at, cut in enumerate(split.cuts) if cut}
     usual = [
         at

@@ -1,4 +1,4 @@
-"""How much of a dimension each rank gets: in proportion to its speed, within its memory."""
+"""Load balancing: each rank's share of a dimension follows its speed, within its memory."""
 
 from collections.abc import Collection, Iterator
 from functools import cache
@@ -10,7 +10,7 @@ from meshdsl.graph.kernels import Kernel, Loop
 from meshdsl.sharding.cuts import Cut, apportion
 from meshdsl.sharding.grid import Axes
 from meshdsl.spmd.analysis import roofline
-from meshdsl.spmd.kernel_partition import Split
+from meshdsl.spmd.kernel_partition import KernelSplit
 from meshdsl.spmd.machine import Machine
 from meshdsl.support.element_types import Floats
 
@@ -33,7 +33,7 @@ class Shares:
                 self._factors[axis] = self.along((axis,))[machine.grid.positions((axis,))]
 
     def along(self, axes: Axes) -> Floats:
-        """For each position along the axes, the weight that its weakest rank can bear."""
+        """The share of each position along the axes, which is limited by its slowest rank."""
         others = [factor for axis, factor in self._factors.items() if axis not in axes]
         weights = (self._weights / np.prod(others, axis=0))[self.grid.groups(axes)].min(axis=0)
         return np.asarray(weights / weights.sum())
@@ -54,7 +54,7 @@ class Shares:
         """The shares by this kernel's speeds alone, which may be bound by another resource than the rest."""
         if self._machine.is_uniform:
             return self
-        seconds = roofline.seconds_by_rank(Split.unsplit(kernel), self._machine.network)
+        seconds = roofline.seconds_by_rank(KernelSplit.unsplit(kernel), self._machine.network)
         return Shares(self._machine, _speeds(seconds), self._axes)
 
 
@@ -64,7 +64,7 @@ def program_speeds(graph: Graph, machine: Machine) -> Floats:
     if not machine.is_uniform:
         for step, count in walk(graph.nodes):
             if isinstance(step, Kernel):
-                seconds += count * roofline.seconds_by_rank(Split.unsplit(step), machine.network)
+                seconds += count * roofline.seconds_by_rank(KernelSplit.unsplit(step), machine.network)
     return _speeds(seconds)
 
 

@@ -1,11 +1,11 @@
-"""Spread cuts along the dimensions and loops that run together, forwards and backwards."""
+"""Sharding propagation: carry cuts between corresponding dimensions and loops, forwards and backwards."""
 
 import heapq
-from collections import defaultdict, deque
-from collections.abc import Iterable, Mapping
+from collections import defaultdict
+from collections.abc import Container, Iterable, Mapping
 from dataclasses import replace
 from itertools import count
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from meshdsl.graph.ir import Alias, Control, Graph, walk
 from meshdsl.graph.kernels import Kernel, Operand, Output, Subscript, Tensor
@@ -15,22 +15,23 @@ from meshdsl.sharding.cuts import Cut
 from meshdsl.spmd.loop_dim_map import LoopDimMap, loop_dim_maps
 
 Vertex = Tensor | Kernel
+VertexT = TypeVar("VertexT", bound=Vertex)
 CutSite = tuple[Vertex, int]
 """A dimension of a tensor, or a loop of a kernel."""
 
 _MOST_CUTS = 4
-"""How many different cuts along the same axes a place passes on."""
+"""How many different cuts along the same axes a site passes on."""
 
 
 class PropagationEdge(NamedTuple):
-    link: LoopDimMap
+    dim_map: LoopDimMap
     target: CutSite
     priority: int
     """Lower goes first: a cut is best taken unshifted, and else from what a kernel writes."""
 
 
 class PropagationGraph:
-    """Which places run together, and which tensors and kernels touch at all."""
+    """Which dimensions and loops correspond, and which tensors and kernels are adjacent."""
 
     def __init__(self, graph: Graph) -> None:
         self.edges: dict[CutSite, list[PropagationEdge]] = defaultdict(list)
@@ -65,21 +66,25 @@ class PropagationGraph:
         elementwise = []
         for operand, tensor in pairs:
             found = list(loop_dim_maps(kernel, operand))
-            # A tensor that is only overwritten has no say in the kernel's neighbours, nor they in it.
+            # A tensor that is only overwritten neither constrains the kernel's neighbours nor follows them.
             unread = (
                 isinstance(operand, Output)
                 and not operand.keeps_contents
                 and tensor.buffer is not operand.result.buffer
             )
-            for link in found:
-                priority = 0 if link.is_identity else 1 if isinstance(operand, Output) else 2
+            for dim_map in found:
+                priority = 0 if dim_map.is_identity else 1 if isinstance(operand, Output) else 2
                 # One slice of a stencil may start at 0 by chance, so a part of an input counts for least.
-                is_whole = kernel.loops[link.loop].span == range(tensor.shape[link.dim])
-                is_preferred = isinstance(operand, Output) or (link.is_identity and is_whole)
+                is_whole = kernel.loops[dim_map.loop].span == range(tensor.shape[dim_map.dim])
+                is_preferred = isinstance(operand, Output) or (dim_map.is_identity and is_whole)
                 forwards = priority if is_preferred else 3 + priority
-                self.edges[tensor, link.dim].append(PropagationEdge(link, (kernel, link.loop), forwards))
+                self.edges[tensor, dim_map.dim].append(
+                    PropagationEdge(dim_map, (kernel, dim_map.loop), forwards)
+                )
                 if not (tensor.undefined or unread):
-                    self.edges[kernel, link.loop].append(PropagationEdge(link, (tensor, link.dim), priority))
+                    self.edges[kernel, dim_map.loop].append(
+                        PropagationEdge(dim_map, (tensor, dim_map.dim), priority)
+                    )
             if not (tensor.undefined or unread):
                 self.neighbours[tensor].append(kernel)
                 self.neighbours[kernel].append(tensor)
@@ -98,34 +103,34 @@ def _is_elementwise(kernel: Kernel, operand: Operand) -> bool:
 
 
 class CutPropagation:
-    """The cuts that have reached each place."""
+    """The cuts that have reached each site."""
 
-    def __init__(self, connections: PropagationGraph, required: Mapping[Tensor, ShardingConstraint]) -> None:
-        self._edges = connections.edges
+    def __init__(self, adjacency: PropagationGraph, required: Mapping[Tensor, ShardingConstraint]) -> None:
+        self._edges = adjacency.edges
         self._required = required
         self.cuts: dict[CutSite, list[Cut]] = defaultdict(list)
 
-    def flood(self, start: CutSite, cut: Cut) -> None:
+    def propagate(self, start: CutSite, cut: Cut) -> None:
         order, visited = count(), set[CutSite]()
         pending = [(0, next(order), start, cut)]
         while pending:
-            _, _, place, cut = heapq.heappop(pending)
-            if place in visited or not self._admits(place, cut, always=not visited):
+            _, _, site, cut = heapq.heappop(pending)
+            if site in visited or not self._admits(site, cut, always=not visited):
                 continue
-            visited.add(place)
-            self.cuts[place].append(cut)
-            for link, (node, at), priority in self._edges.get(place, ()):
+            visited.add(site)
+            self.cuts[site].append(cut)
+            for dim_map, (node, at), priority in self._edges.get(site, ()):
                 if (node, at) not in visited:
                     moved = (
-                        link.to_loop(cut)
+                        dim_map.to_loop(cut)
                         if isinstance(node, Kernel)
-                        else link.to_tensor(cut).clipped(node.shape[at])
+                        else dim_map.to_tensor(cut).clipped(node.shape[at])
                     )
                     heapq.heappush(pending, (priority, next(order), (node, at), moved))
 
-    def _admits(self, place: CutSite, cut: Cut, always: bool) -> bool:
-        node, at = place
-        if cut in self.cuts[place]:
+    def _admits(self, site: CutSite, cut: Cut, always: bool) -> bool:
+        node, at = site
+        if cut in self.cuts[site]:
             return False
         if (
             isinstance(node, Tensor)
@@ -133,32 +138,27 @@ class CutPropagation:
             and required.cuts[at] not in (AUTO, cut)
         ):
             return False
-        return always or sum(each.axes == cut.axes for each in self.cuts[place]) < _MOST_CUTS
+        return always or sum(each.axes == cut.axes for each in self.cuts[site]) < _MOST_CUTS
 
 
-def reach(
-    starts: Iterable[Vertex], neighbours: Mapping[Vertex, list[Vertex]], blocked: Mapping[Tensor, object]
-) -> set[Vertex]:
-    reached = set(starts)
-    pending = list(reached)
-    while pending:
-        new = {
-            node for node in neighbours.get(pending.pop(), ()) if node not in reached and node not in blocked
-        }
-        reached |= new
-        pending += new
-    return reached
+def breadth_first(
+    starts: Iterable[VertexT], neighbours: Mapping[VertexT, list[VertexT]], blocked: Container[object] = ()
+) -> dict[VertexT, VertexT]:
+    """The vertices that can be reached, nearest first, each with the one before it. A start has itself."""
+    parents = {start: start for start in starts}
+    for vertex in (queue := list(parents)):
+        for other in neighbours.get(vertex, ()):
+            if other not in parents and other not in blocked:
+                parents[other] = vertex
+                queue.append(other)
+    return parents
 
 
 def inherited(
-    connections: PropagationGraph, required: Mapping[Tensor, ShardingConstraint]
+    adjacency: PropagationGraph, required: Mapping[Tensor, ShardingConstraint]
 ) -> dict[Tensor, ShardingConstraint]:
     """For each tensor, the nearest requirement that reaches it through elementwise kernels alone."""
-    found, pending = dict(required), deque(required)
-    while pending:
-        tensor = pending.popleft()
-        for other in connections.alike.get(tensor, ()):
-            if other not in found:
-                found[other] = replace(found[tensor], location=None)
-                pending.append(other)
+    found = dict(required)
+    for tensor, parent in breadth_first(required, adjacency.alike).items():
+        found.setdefault(tensor, replace(found[parent], location=None))
     return found

@@ -1,11 +1,9 @@
 """Where a tensor's sharding came from."""
 
-from collections import deque
-
 from meshdsl.errors import Location
 from meshdsl.graph.kernels import Kernel, Tensor
 from meshdsl.planner.plan_data import PlanData
-from meshdsl.planner.propagation import PropagationGraph, Vertex, inherited
+from meshdsl.planner.propagation import PropagationGraph, Vertex, breadth_first, inherited
 
 
 def origin(tensor: Tensor, plan: PlanData) -> str:
@@ -27,27 +25,23 @@ def origin(tensor: Tensor, plan: PlanData) -> str:
         for split in loops.values():
             if set(split.axes) & set(sharding.axes):
                 sources[kernel] = split.location
-    connections = PropagationGraph(plan.description.graph)
-    if tensor in plan.decisions.required and tensor in inherited(connections, constraints.tensors):
+    adjacency = PropagationGraph(plan.description.graph)
+    if tensor in plan.decisions.required and tensor in inherited(adjacency, constraints.tensors):
         sources |= {
             other: required.location for other, required in constraints.tensors.items() if not sources
         }
-    if path := _path(tensor, connections, sources):
+    if path := _path(tensor, adjacency, sources):
         neighbour = next((node for node in path if isinstance(node, Tensor)), path[-1])
         what = "kernel" if isinstance(neighbour, Kernel) else "neighbour"
         return f'its {what} "{neighbour.name}", which follows the directive at {sources[path[-1]]}'
     return "the planner, which found nothing faster"
 
 
-def _path(start: Tensor, connections: PropagationGraph, goals: dict[Vertex, Location | None]) -> list[Vertex]:
+def _path(start: Tensor, adjacency: PropagationGraph, goals: dict[Vertex, Location | None]) -> list[Vertex]:
     """The shortest way to a goal, without its start."""
-    paths: dict[Vertex, list[Vertex]] = {start: []}
-    pending: deque[Vertex] = deque([start])
-    while pending:
-        if (node := pending.popleft()) in goals:
-            return paths[node]
-        for neighbour in connections.neighbours.get(node, ()):
-            if neighbour not in paths:
-                paths[neighbour] = [*paths[node], neighbour]
-                pending.append(neighbour)
-    return []
+    parents, path = breadth_first([start], adjacency.neighbours), list[Vertex]()
+    vertex = next((each for each in parents if each in goals), start)
+    while vertex is not start:
+        path.insert(0, vertex)
+        vertex = parents[vertex]
+    return path

@@ -1,4 +1,4 @@
-"""What it costs to bring a tensor from how it is held to how it is wanted: roughly, at least, and exactly."""
+"""The cost of resharding from a value's layout to an operand's: estimated, bounded below, and exact."""
 
 import math
 from collections.abc import Sequence
@@ -26,7 +26,7 @@ class OperandLayout(NamedTuple):
     sharding: Sharding | None = None
     """Set if the parts are just what this sharding owns, so that a reduction may end in it."""
     partial: Axes = ()
-    """It takes the terms as they are, unreduced."""
+    """The axes along which it takes partial sums."""
 
     @classmethod
     def of(cls, sharding: Sharding) -> "OperandLayout":
@@ -34,51 +34,53 @@ class OperandLayout(NamedTuple):
 
 
 class ReshardingCosts:
-    """Tables with a row for each holding and a column for each want."""
+    """Tables with a row for each value layout and a column for each operand layout."""
 
     def __init__(
-        self, machine: Machine, holdings: Sequence[ValueLayout], wants: Sequence[OperandLayout], itemsize: int
+        self,
+        machine: Machine,
+        values: Sequence[ValueLayout],
+        operands: Sequence[OperandLayout],
+        itemsize: int,
     ) -> None:
-        self._machine, self._holdings, self._wants, self._itemsize = machine, holdings, wants, itemsize
-        shape = (len(holdings), len(wants))
+        self._machine, self._values, self._operands, self._itemsize = machine, values, operands, itemsize
+        shape = (len(values), len(operands))
         self.fetching, self.reducing, self.least = np.zeros(shape), np.zeros(shape), np.zeros(shape)
-        """Estimates of the two parts, and a bound on their sum that `settle` raises to the exact price."""
+        """Estimates of the two parts, and a bound on their sum that `price_exactly` raises."""
         self.fetched_bytes = np.zeros(shape)
-        """The most that a rank takes in, weighted by how scarce its memory is."""
+        """The most that a rank receives, weighted by how scarce its memory is."""
         self._estimate_fetching()
-        for row, holding in enumerate(holdings):
-            if holding.partial:
-                self._estimate_reducing(row, holding)
-        for column, want in enumerate(wants):
-            if want.partial:
-                fits = [each.partial == want.partial for each in holdings] & (
-                    self.fetched_bytes[:, column] == 0
-                )
+        for row, value in enumerate(values):
+            if value.partial:
+                self._estimate_reducing(row, value)
+        for column, operand in enumerate(operands):
+            if operand.partial:
+                is_local = self.fetched_bytes[:, column] == 0
+                fits = [each.partial == operand.partial for each in values] & is_local
                 self.fetching[:, column] = self.least[:, column] = np.where(fits, 0, np.inf)
                 self.reducing[:, column] = 0
-        self.unsettled = np.isfinite(self.least) & (self.least > 0)
+        self.inexact = np.isfinite(self.least) & (self.least > 0)
 
-    def settle(self, row: int, column: int) -> None:
-        """Prices one entry in full."""
-        self.unsettled[row, column] = False
-        (sharding, partial), want, deliveries = self._holdings[row], self._wants[column], []
+    def price_exactly(self, row: int, column: int) -> None:
+        self.inexact[row, column] = False
+        (sharding, partial), operand, deliveries = self._values[row], self._operands[column], []
         if partial:
-            sharding = want.sharding if want.sharding and self._ends_in(row, want) else sharding
+            sharding = operand.sharding if operand.sharding and self._ends_in(row, operand) else sharding
             deliveries.append(
-                resharding.reducing(self._holdings[row].sharding, partial, sharding.owned, "", self._itemsize)
+                resharding.reducing(self._values[row].sharding, partial, sharding.owned, "", self._itemsize)
             )
-        lacking = uncovered(want.parts, [sharding.owned])
+        lacking = uncovered(operand.parts, [sharding.owned])
         deliveries.append(resharding.fetching(sharding, lacking, self._itemsize))
         demands = [each.demand for each in deliveries if each and each.demand.pieces]
         self.least[row, column] = sum(choose(self._machine.network, demand).seconds for demand in demands)
 
     def _estimate_fetching(self) -> None:
-        machine, shape = self._machine, self._holdings[0].sharding.shape
-        if not any(want.parts for want in self._wants):
+        machine, shape = self._machine, self._values[0].sharding.shape
+        if not any(operand.parts for operand in self._operands):
             return
-        overlaps = _Overlaps(self._wants, shape, machine.grid.size)
+        overlaps = _Overlaps(self._operands, shape, machine.grid.size)
         wanted = overlaps.volumes(Boxes.whole(shape, machine.grid.size))
-        for row, (sharding, _) in enumerate(self._holdings):
+        for row, (sharding, _) in enumerate(self._values):
             owned = sharding.owned
             lacks = (wanted - overlaps.volumes(owned)) * float(self._itemsize)
             if not lacks.any():
@@ -91,32 +93,32 @@ class ReshardingCosts:
             self.fetching[row] = (most > 0) * channel.latency + busiest * channel.seconds_per_byte
             self.least[row] = (most > 0) * machine.least_latency + (surely / machine.intake).max(axis=1)
 
-    def _estimate_reducing(self, row: int, holding: ValueLayout) -> None:
-        """The better of doubling the whole, and of halving it and then, for an all-reduce, doubling."""
-        machine, nbytes = self._machine, int(holding.sharding.owned.volumes.max()) * self._itemsize
-        size, channel = machine.grid.extent(holding.partial), machine.channel(tuple(sorted(holding.partial)))
+    def _estimate_reducing(self, row: int, value: ValueLayout) -> None:
+        """Recursive halving for a reduce-scatter. For an all-reduce, recursive doubling or Rabenseifner."""
+        machine, nbytes = self._machine, int(value.sharding.owned.volumes.max()) * self._itemsize
+        size, channel = machine.grid.extent(value.partial), machine.channel(tuple(sorted(value.partial)))
         rounds, others = math.ceil(math.log2(size)), nbytes * (size - 1) / size
         halving = rounds * channel.latency + others * channel.seconds_per_byte
         all_reduce = min(rounds * (channel.latency + nbytes * channel.seconds_per_byte), 2 * halving)
-        for column, want in enumerate(self._wants):
-            passes = 1 if self._ends_in(row, want) else 2
-            self.reducing[row, column] = halving if passes == 1 else all_reduce
-            self.least[row, column] += machine.least_latency + passes * others / machine.intake.max()
+        for column, operand in enumerate(self._operands):
+            phases = 1 if self._ends_in(row, operand) else 2
+            self.reducing[row, column] = halving if phases == 1 else all_reduce
+            self.least[row, column] += machine.least_latency + phases * others / machine.intake.max()
 
-    def _ends_in(self, row: int, want: OperandLayout) -> bool:
+    def _ends_in(self, row: int, operand: OperandLayout) -> bool:
         """Whether the reduction can leave each rank just the piece that it wants."""
-        (sharding, partial), wanted = self._holdings[row], want.sharding
+        (sharding, partial), wanted = self._values[row], operand.sharding
         if wanted is None or not (wanted.ranks or set(partial) & set(wanted.axes)):
             return False
         return sharding.owned.covers(wanted.owned)
 
 
 class _Overlaps:
-    """The parts of many wants, ready to be met with one holding after another."""
+    """Intersects the boxes of many operand layouts with one value layout after another."""
 
-    def __init__(self, wants: Sequence[OperandLayout], shape: tuple[int, ...], ranks: int) -> None:
+    def __init__(self, operands: Sequence[OperandLayout], shape: tuple[int, ...], ranks: int) -> None:
         nothing = Boxes.whole((0,) * len(shape), ranks)
-        layers = list(zip_longest(*(want.parts for want in wants), fillvalue=nothing))
+        layers = list(zip_longest(*(operand.parts for operand in operands), fillvalue=nothing))
         self._present = np.array([[[part is not nothing] for part in layer] for layer in layers], float)
         self._spans: list[tuple[Floats, Floats, Integers]] = []
         """For each dimension, the different spans that parts have, and which each part has. They are few."""
@@ -128,7 +130,7 @@ class _Overlaps:
             self._spans.append((low, high, which.reshape(len(layers), -1)))
 
     def volumes(self, owned: Boxes) -> Floats:
-        """The elements in common, by part, want and rank."""
+        """The elements in common, by part, operand layout and rank."""
         volumes = np.repeat(self._present, len(owned), axis=2)
         for dim, (low, high, which) in enumerate(self._spans):
             common = np.minimum(high, owned.high[:, dim]) - np.maximum(low, owned.low[:, dim])

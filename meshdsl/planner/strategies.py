@@ -1,14 +1,14 @@
-"""What each of a kernel's splits takes, wants and leaves. Kernels of one shape share their menu."""
+"""Each strategy's compute time, operand layouts and result layouts. Kernels of one shape share a table."""
 
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from meshdsl.graph.kernels import Kernel, Operand, Output
+from meshdsl.graph.kernels import Kernel, Operand
 from meshdsl.planner.resharding_cost import OperandLayout, ValueLayout
 from meshdsl.spmd.analysis import roofline
-from meshdsl.spmd.kernel_partition import Split
+from meshdsl.spmd.kernel_partition import KernelSplit
 from meshdsl.spmd.machine import Machine
 from meshdsl.support.element_types import Floats
 
@@ -17,9 +17,9 @@ class StrategyTable(NamedTuple):
     """Each list has an entry for each split."""
 
     seconds: Floats
-    wants: list[list[OperandLayout]]
+    operand_layouts: list[list[OperandLayout]]
     """For each different tensor among the operands."""
-    holdings: list[list[ValueLayout]]
+    result_layouts: list[list[ValueLayout]]
     """For each output."""
 
 
@@ -28,15 +28,15 @@ class StrategyTables:
         self._network = machine.network
         self._known: dict[Hashable, StrategyTable] = {}
 
-    def of(self, splits: Sequence[Split]) -> StrategyTable:
+    def of(self, splits: Sequence[KernelSplit]) -> StrategyTable:
         kernel = splits[0].kernel
-        key = (_shape(kernel), tuple((split.cuts, split.ranks, split.partial) for split in splits))
+        key = (_signature(kernel), tuple((split.cuts, split.ranks, split.partial) for split in splits))
         if key not in self._known:
             tensors = dict.fromkeys(each.tensor for each in kernel.operands)
             groups = [[each for each in kernel.operands if each.tensor is tensor] for tensor in tensors]
             self._known[key] = StrategyTable(
                 np.array([roofline.seconds(split, self._network) for split in splits]),
-                [[_want(split, operands) for split in splits] for operands in groups],
+                [[_operand_layout(split, operands) for split in splits] for operands in groups],
                 [
                     [ValueLayout(split.result(each), split.reduced_axes(each)) for split in splits]
                     for each in kernel.outputs
@@ -45,10 +45,10 @@ class StrategyTables:
         return self._known[key]
 
 
-def _want(split: Split, operands: list[Operand]) -> OperandLayout:
+def _operand_layout(split: KernelSplit, operands: list[Operand]) -> OperandLayout:
     if operands[0].tensor.undefined:
         return OperandLayout(())
-    partial = split.partial if split.takes_terms(operands[0]) else ()
+    partial = split.partial if split.takes_partial_sums(operands[0]) else ()
     if len(operands) == 1 and (sharding := split.wanted_sharding(operands[0])):
         return OperandLayout((sharding.owned,), sharding, partial)
     return OperandLayout(
@@ -56,30 +56,16 @@ def _want(split: Split, operands: list[Operand]) -> OperandLayout:
     )
 
 
-def _shape(kernel: Kernel) -> Hashable:
-    """All that the menu depends on."""
+def _signature(kernel: Kernel) -> Hashable:
+    """All that the strategy table depends on."""
     tensors = [each.tensor for each in kernel.operands]
     loops = tuple((loop.span, loop.work_profile, loop.guard) for loop in kernel.loops)
     operands = tuple(
-        (
-            tensors.index(each.tensor),
-            each.tensor.shape,
-            each.tensor.element,
-            each.tensor.undefined,
-            each.tensor.fill,
-            each.reads,
-        )
-        + (
-            (
-                each.writes,
-                tuple(each.owners.items()),
-                each.overwrites,
-                each.combiner,
-                frozenset(each.lastprivate),
-            )
-            if isinstance(each, Output)
-            else ()
-        )
-        for each in kernel.operands
+        (tensors.index(tensor), tensor.shape, tensor.element, tensor.undefined, tensor.fill, operand.reads)
+        for operand, tensor in zip(kernel.operands, tensors, strict=True)
     )
-    return loops, operands, kernel.operations, kernel.slowdown
+    outputs = tuple(
+        (each.writes, tuple(each.owners.items()), each.overwrites, each.combiner, frozenset(each.lastprivate))
+        for each in kernel.outputs
+    )
+    return loops, operands, outputs, kernel.operations, kernel.slowdown

@@ -11,7 +11,7 @@ from meshdsl.sharding.sharding import Sharding
 from meshdsl.spmd.analysis import roofline
 from meshdsl.spmd.analysis.time import Communication, Cost
 from meshdsl.spmd.ir import SpmdProgram, SpmdStep, walk
-from meshdsl.spmd.kernel_partition import Split
+from meshdsl.spmd.kernel_partition import KernelSplit
 from meshdsl.spmd.steps import ControlStep, KernelStep
 from meshdsl.topology.network import Network
 
@@ -68,7 +68,7 @@ class KernelFacts:
     """The total of all its runs in one call."""
 
     @classmethod
-    def of(cls, split: Split) -> Self:
+    def of(cls, split: KernelSplit) -> Self:
         kernel = split.kernel
         loops = tuple(
             LoopFacts(loop.name, loop.kind, cut.axes if cut else ())

@@ -16,12 +16,12 @@ from meshdsl.support.element_types import Floats
 
 _ITERATIONS_SHOWN = 3
 _MOST_CELLS = 2_000_000
-"""Of steps times ranks. Beyond it, loops show fewer iterations."""
+"""Steps times ranks. Beyond this, loops show fewer iterations."""
 _ROUNDING = 1e-9
 
 
 class Visit(NamedTuple):
-    """A stretch of time, and the steps that fill it, by their places in the order of `walk`."""
+    """The start of an interval, and the steps that fill it, by their positions in the order of `walk`."""
 
     start: float
     steps: range
@@ -35,14 +35,9 @@ class Forecast:
         self._timing = timing
         self._numbers = {step: number for number, step in enumerate(timing.exchanges)}
         self._finish_times = cache(self._find_finish_times)
-        self._iterations = next(
-            (
-                shown
-                for shown in range(_ITERATIONS_SHOWN, 1, -1)
-                if _visits(spmd.steps, shown) * network.size <= _MOST_CELLS
-            ),
-            1,
-        )
+        counts = range(2, _ITERATIONS_SHOWN + 1)
+        affordable = (shown for shown in counts if _visits(spmd.steps, shown) * network.size <= _MOST_CELLS)
+        self._iterations = max(affordable, default=1)
         self._rows: list[tuple[Span, Floats, Floats]] = []
         self._totals = np.zeros((len(COUNTED), network.size))
         self._in_flight = 0.0
@@ -87,11 +82,11 @@ class Forecast:
     def _wait(self, step: SpmdStep, hidden: float) -> None:
         names = [name_of(self._timing.exchanges[each]) for each in step.awaited]
         span = Span("communication", f"rest of {', '.join(dict.fromkeys(names))}", {})
-        self._in_step(span, np.full(self.network.size, max(self._in_flight - hidden, 0.0)))
+        self._in_step(span, np.array([max(self._in_flight - hidden, 0.0)]))
         self._in_flight = 0.0
 
-    def _control(self, flow: ControlStep, position: int, iterations: float) -> None:
-        body, repeats = _body(flow), flow.control.repeats
+    def _control(self, loop: ControlStep, position: int, iterations: float) -> None:
+        body, repeats = _body(loop), loop.control.repeats
         if repeats <= 1:
             self._add(body, iterations)
             return
@@ -99,14 +94,14 @@ class Forecast:
         for _ in range(shown := min(int(repeats), self._iterations)):
             self._add(body, iterations * repeats)
         if (rest := repeats - shown) and (seconds := (self.now - start) * rest / shown):
-            self.visits.append(Visit(self.now, range(position, position + len(list(walk([flow]))))))
-            self._record(_summary(flow, rest), self.now, np.full(self.network.size, seconds))
+            self.visits.append(Visit(self.now, range(position, position + len(list(walk([loop]))))))
+            self._record(_summary(loop, rest), self.now, np.full(self.network.size, seconds))
             self._totals += (self._totals - before) * rest / shown
             self.now += seconds
 
     def _in_step(self, span: Span, durations: Floats) -> None:
         """Ranks that end early wait for the last."""
-        longest = float(durations.max())
+        durations, longest = np.broadcast_to(durations, self.network.size), float(durations.max())
         durations = np.where(durations < longest * (1 - _ROUNDING), durations, longest)
         self._record(span, self.now, durations)
         self._record(Span("waiting", f"after {span.name}", {}), self.now + durations, longest - durations)
@@ -133,16 +128,16 @@ def exchange_span(activity: Activity, number: int, exchange: Communication) -> S
     return Span(activity, name_of(exchange), {"exchange": number, **details})
 
 
-def _summary(flow: ControlStep, runs: float) -> Span:
-    control = flow.control
+def _summary(loop: ControlStep, runs: float) -> Span:
+    control = loop.control
     iterations = round(runs * control.depth, 1)
     count = f"{'about ' * control.estimated}{iterations:.12g} more iteration{'s' * (iterations != 1)}"
     name = f"{count} of {control.loop.name}" if control.loop else count
     return Span("summary", name, {"iterations": iterations, "estimated": control.estimated})
 
 
-def _body(flow: SpmdStep) -> list[SpmdStep]:
-    return [step for region in flow.regions for step in region.steps]
+def _body(loop: SpmdStep) -> list[SpmdStep]:
+    return [step for region in loop.regions for step in region.steps]
 
 
 def _visits(steps: list[SpmdStep], shown: int) -> int:

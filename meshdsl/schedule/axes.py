@@ -1,4 +1,4 @@
-"""Check the axes and ranks that a directive names, and spell them in messages."""
+"""Check the axes and ranks that a directive names, and show them in messages."""
 
 from collections.abc import Sequence
 
@@ -22,5 +22,5 @@ def check_rank(rank: int, grid: Grid, where: Location | None) -> None:
         raise Error(f"the mesh has no rank {rank}. Choose one from 0 to {grid.size - 1}.", where)
 
 
-def spelt(dim: Axes | Auto) -> str:
+def show_axes(dim: Axes | Auto) -> str:
     return repr(dim if dim is AUTO or len(dim) > 1 else dim[0] if dim else None).replace("'", '"')

@@ -1,4 +1,4 @@
-"""What the directives demand of each rank's own code. None of it changes the plan's communication."""
+"""The code generation options that the directives set. None changes the plan's communication."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ from meshdsl.schedule.directives import Directive, ExactFloats, FastFloats, Lowe
 from meshdsl.schedule.numbering import Numbering
 
 SHARING_STEPS = ("meshdsl.allow_threads", "meshdsl.share_nests", "meshdsl.share_kernels")
-"""Those of a lowering script that make work for threads."""
+"""The steps of a lowering script that share work among threads."""
 
 Single = TypeVar("Single", bound=LowerWith | UseThreads)
 
@@ -84,13 +84,13 @@ def _check_tile(tile: Tile, kernel: Kernel, exact: bool) -> None:
             f'"{kernel.name}" has {len(kernel.loops)} loops. Give a size or None for each of {loops}.',
             tile.location,
         )
-    # Tiles of the outermost reduction still take the terms in their order. Those of a further one don't.
+    # Tiling the outermost reduction keeps the order of summation. Tiling an inner one doesn't.
     reductions = [at for at in range(len(kernel.loops)) if any(at not in x.owners for x in kernel.outputs)]
     any_order = not exact and not kernel.body.candidates and all(each.combiner for each in kernel.outputs)
     for at in reductions[1:]:
         if tile.sizes[at] and not any_order:
             raise Error(
                 f'tiles of "{kernel.loops[at].name}" would change the order in which "{kernel.name}" '
-                "takes its terms, and with it the result. Give that loop None.",
+                "reduces, and with it the result. Give that loop None.",
                 tile.location,
             )

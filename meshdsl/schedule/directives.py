@@ -29,16 +29,16 @@ AUTO = Auto.AUTO
 
 
 MOST_STEPS = 64
-"""In one pass of a time loop. Each step is code of its own."""
+"""In one temporal block. Each step adds code."""
 MOST_THREADS = 1024
-"""In one rank."""
+"""For one rank."""
 
 
 @dataclass(frozen=True)
 class Shard:
     tensor: TensorKey
     dims: tuple[Axes | Auto, ...]
-    """No axes leave a dimension whole."""
+    """An empty tuple leaves a dimension unsplit."""
     sizes: tuple[tuple[int, tuple[int, ...]], ...] = ()
     """Dimensions that are cut by hand, each with the sizes of its pieces."""
     at: KernelKey | None = None
@@ -72,7 +72,7 @@ class SplitLoops:
 
 @dataclass(frozen=True)
 class Distribute:
-    """All there is to decide about one kernel."""
+    """Fixes one kernel's split completely."""
 
     kernel: KernelKey
     loops: tuple[Axes, ...]
@@ -135,10 +135,10 @@ class UseThreads:
     location: Location | None = field(default=None, compare=False)
 
 
-LocalDirective = Tile | ExactFloats | FastFloats | LowerWith | UseThreads
-"""These concern a rank's own code, and the planner has nothing to decide about them."""
+CodegenDirective = Tile | ExactFloats | FastFloats | LowerWith | UseThreads
+"""These steer the code generation of each rank, and not the planner."""
 
-Directive = Shard | Pin | Tie | SplitLoops | Distribute | Force | Deepen | Overlap | LocalDirective
+Directive = Shard | Pin | Tie | SplitLoops | Distribute | Force | Deepen | Overlap | CodegenDirective
 
 
 def named_axes(directives: Sequence[Directive]) -> list[str]:

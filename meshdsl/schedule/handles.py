@@ -107,7 +107,7 @@ def find_loops(
 def _named(
     what: str, key: str, entries: Sequence[tuple[str, Location, Found]], where: Location | None
 ) -> list[Found]:
-    """What has this name, which may end in `:line`, and must mean one place in the source."""
+    """Looks up a name, which may end in `:line`, and must mean one place in the source."""
     name, _, line = label(key).partition(":")
     matches = [
         (place, thing) for each, place, thing in entries if each == name and line in ("", str(place.line))

@@ -1,4 +1,4 @@
-"""Directives as the Python that makes them."""
+"""Print directives as the Python calls that make them."""
 
 import json
 from collections.abc import Iterable
@@ -76,13 +76,9 @@ def as_call(directive: Directive) -> MeshCall:
 
 
 def _key(key: TensorKey | KernelKey | LoopKey) -> str:
-    return (
-        key
-        if isinstance(key, str)
-        else f"{key.name}:{key.location.line}"
-        if isinstance(key, KernelHandle)
-        else key.name
-    )
+    if isinstance(key, KernelHandle):
+        return f"{key.name}:{key.location.line}"
+    return key if isinstance(key, str) else key.name
 
 
 def _entries(dims: Iterable[Axes | Auto]) -> list[object]:

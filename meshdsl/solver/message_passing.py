@@ -1,6 +1,6 @@
-"""A lower bound on a sum of tables, and the options that come nearest to it, by passing messages.
+"""A lower bound on a cost network's minimum, and a good assignment, by message passing (TRW-S).
 
-Cost is moved between a pair's table and its variables' own, which changes no choice's total. The sum of
+Cost is moved between pairwise and unary tables, which changes no assignment's total. The sum of
 the tables' least entries is then a bound. This is Kolmogorov's sequential tree-reweighted method.
 """
 
@@ -18,36 +18,38 @@ _SWEEPS = 20
 class Relaxation(NamedTuple):
     bound: float
     choice: dict[int, int]
-    """A good one, though seldom the best."""
+    """A good assignment, though seldom the best."""
     regrets: dict[int, Floats]
-    """For each option, a guess at how much worse than the variable's best it is."""
+    """For each option, an estimate of how much worse than the variable's best it is (its min-marginal)."""
 
 
 def relax(tables: Mapping[tuple[int, ...], Floats]) -> Relaxation:
-    """Each table is over one variable or two, and each variable has one of its own."""
+    """Each table is unary or pairwise, and each variable has a unary one."""
     # Sums and differences of infinities would be NaN.
     forbidden = 1 + 2 * sum(np.abs(each[np.isfinite(each)]).max(initial=0) for each in tables.values())
     finite = {key: np.minimum(costs, forbidden) for key, costs in tables.items()}
-    own = {key[0]: costs for key, costs in finite.items() if len(key) == 1}
+    unary = {key[0]: costs for key, costs in finite.items() if len(key) == 1}
     pairs: dict[int, dict[int, Floats]] = defaultdict(dict)
     for key, costs in finite.items():
         if len(key) == 2:
             pairs[key[0]][key[1]], pairs[key[1]][key[0]] = costs, costs.T
-    taken = {variable: {other: np.zeros(len(own[variable])) for other in pairs[variable]} for variable in own}
-    """What each variable has taken over from its table with each neighbour."""
+    messages = {
+        variable: {other: np.zeros(len(unary[variable])) for other in pairs[variable]} for variable in unary
+    }
+    """The message that each variable has from each neighbour."""
 
     def belief(variable: int) -> Floats:
-        return sum(taken[variable].values(), own[variable])
+        return sum(messages[variable].values(), unary[variable])
 
-    order, regrets = sorted(own), {}
+    order, regrets = sorted(unary), {}
     for direction in (1, -1) * _SWEEPS:
         for variable in order[::direction]:
-            mine, ahead = taken[variable], []
+            mine, ahead = messages[variable], []
             for other, costs in pairs[variable].items():
                 if (other - variable) * direction > 0:
                     ahead.append(other)
                 else:
-                    mine[other] = (costs - taken[other][variable]).min(axis=1)
+                    mine[other] = (costs - messages[other][variable]).min(axis=1)
             regrets[variable] = total = belief(variable)
             share = (total - total.min()) / max(len(ahead), len(mine) - len(ahead), 1)
             for other in ahead:
@@ -56,13 +58,13 @@ def relax(tables: Mapping[tuple[int, ...], Floats]) -> Relaxation:
     choice: dict[int, int] = {}
     bound = sum(belief(variable).min() for variable in order)
     for variable in order:
-        total = own[variable]
+        total = unary[variable]
         for other, costs in pairs[variable].items():
             if other in choice:
                 total = total + costs[:, choice[other]]
             else:
-                left = costs - taken[other][variable]
+                left = costs - messages[other][variable]
                 total = total + left.min(axis=1)
-                bound += (left - taken[variable][other][:, None]).min()
+                bound += (left - messages[variable][other][:, None]).min()
         choice[variable] = int(total.argmin())
     return Relaxation(float(bound), choice, regrets)

@@ -1,6 +1,6 @@
-"""Choose one option for each variable, at the least total of their own costs and those between pairs.
+"""Minimise a pairwise cost network: choose an option for each variable, at the least unary and pairwise cost.
 
-Most programs are chains with a few short cuts, which elimination solves exactly. A gradient's forward and
+Most programs are nearly chains, which variable elimination solves exactly. A gradient's forward and
 backward passes make a ladder, which message passing usually solves. HiGHS takes the rest.
 """
 
@@ -34,9 +34,9 @@ class Solution(NamedTuple):
     """No choice has a lower total."""
 
 
-def solve(own: Sequence[Floats], pairs: Sequence[tuple[int, int, Floats]]) -> Solution:
-    sizes = list(map(len, own))
-    tables = [_table((variable,), costs) for variable, costs in enumerate(own)]
+def solve(unary: Sequence[Floats], pairs: Sequence[tuple[int, int, Floats]]) -> Solution:
+    sizes = list(map(len, unary))
+    tables = [_table((variable,), costs) for variable, costs in enumerate(unary)]
     tables += [_table((a, b), costs) for a, b, costs in pairs if costs.any()]
     order = elimination_order(sizes, tables, _MOST_ENTRIES, math.inf)
     if len(order) < len(sizes):
@@ -49,7 +49,7 @@ def solve(own: Sequence[Floats], pairs: Sequence[tuple[int, int, Floats]]) -> So
 
 
 def _table(variables: tuple[int, ...], costs: Floats) -> CostTable:
-    """A variable with one option joins nothing, so it is left out."""
+    """A variable with one option couples nothing, so it is left out."""
     if len(set(variables)) < len(variables):
         return _table(variables[:1], costs.diagonal())
     if variables[0] > variables[-1]:

@@ -1,4 +1,4 @@
-"""Minimise a sum of tables exactly, by eliminating one variable at a time."""
+"""Minimise a cost network exactly, by variable (bucket) elimination."""
 
 import heapq
 import math
@@ -20,7 +20,7 @@ class CostTable(NamedTuple):
 def elimination_order(
     sizes: Sequence[int], tables: Sequence[CostTable], most_entries: int, most_neighbours: float
 ) -> list[int]:
-    """As many variables as can go within the limits, each time the one that makes the smallest table."""
+    """Greedy: the next variable is the one that makes the smallest table, until a limit is reached."""
     neighbours: list[set[int]] = [set() for _ in sizes]
     for table in tables:
         for variable in table.variables:

@@ -1,4 +1,4 @@
-"""The steps that finish a split selection, such as argmax, whose pieces must be merged in order."""
+"""Complete a distributed arg reduction, such as argmax, whose partial results must be merged in order."""
 
 from dataclasses import replace
 
@@ -6,12 +6,14 @@ from meshdsl.graph.kernels import Tensor
 from meshdsl.sharding.cuts import Cut
 from meshdsl.sharding.sharding import Sharding
 from meshdsl.spmd.ir import Allocation, SpmdValue
-from meshdsl.spmd.kernel_partition import ReadSet, Split
+from meshdsl.spmd.kernel_partition import KernelSplit, ReadSet
 from meshdsl.spmd.residency import ResidencyTracker
-from meshdsl.spmd.steps import SelectionMergeStep, StackStep
+from meshdsl.spmd.steps import ArgReductionMergeStep, StackStep
 
 
-def select(split: Split, partials: tuple[SpmdValue, ...], held: ResidencyTracker) -> tuple[SpmdValue, ...]:
+def merge_arg_reduction(
+    split: KernelSplit, partials: tuple[SpmdValue, ...], residency: ResidencyTracker
+) -> tuple[SpmdValue, ...]:
     kernel = split.kernel
     # Any other reduction loop that is split has only one iteration.
     cuts = zip(kernel.loops, split.cuts, strict=True)
@@ -23,23 +25,23 @@ def select(split: Split, partials: tuple[SpmdValue, ...], held: ResidencyTracker
         sharding = partial.sharding
         assert sharding
         layers.append(
-            _gather_layers(partial, sharding, descending, held, f'"{kernel.name}" splits a selection')
+            _gather_layers(partial, sharding, descending, residency, f'"{kernel.name}" splits a selection')
         )
         results.append(SpmdValue(partial.tensor, Allocation(sharding.owned), (sharding.owned,), sharding))
-    held.steps.append(SelectionMergeStep(tuple(layers), tuple(results), kernel))
+    residency.steps.append(ArgReductionMergeStep(tuple(layers), tuple(results), kernel))
     return tuple(results)
 
 
 def _gather_layers(
-    partial: SpmdValue, sharding: Sharding, descending: bool, held: ResidencyTracker, cause: str
+    partial: SpmdValue, sharding: Sharding, descending: bool, residency: ResidencyTracker, cause: str
 ) -> SpmdValue:
-    """Every piece's result, as the layers of a tensor with one more dimension."""
+    """All-gathers the partial results, as the layers of a tensor with one more dimension."""
     count = sharding.grid.extent(partial.partial)
     stacked = Tensor(replace(partial.tensor.buffer, shape=(count, *sharding.shape)))
     one_each = Cut(partial.partial, tuple(range(1, count)), descending)
     layered = Sharding(sharding.grid, stacked.shape, (one_each, *sharding.cuts))
     own_layer = SpmdValue(stacked, Allocation(layered.owned), (layered.owned,), layered)
-    held.steps.append(StackStep((partial,), (own_layer,)))
-    return held.copy(
-        own_layer, ReadSet.of(replace(layered, cuts=(None, *sharding.cuts)).owned), cause, held.steps
+    residency.steps.append(StackStep((partial,), (own_layer,)))
+    return residency.copy(
+        own_layer, ReadSet.of(replace(layered, cuts=(None, *sharding.cuts)).owned), cause, residency.steps
     )

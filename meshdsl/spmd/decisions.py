@@ -9,14 +9,14 @@ from meshdsl.graph.ir import Read
 from meshdsl.graph.kernels import Kernel, Tensor
 from meshdsl.sharding.boxes import Boxes
 from meshdsl.sharding.sharding import Sharding
-from meshdsl.spmd.kernel_partition import ReadSet, Split
+from meshdsl.spmd.kernel_partition import KernelSplit, ReadSet
 
 TensorUse = tuple[Kernel, Tensor]
 
 
 @dataclass
 class Decisions:
-    splits: dict[Kernel, Split] = field(default_factory=dict)
+    splits: dict[Kernel, KernelSplit] = field(default_factory=dict)
     homes: dict[Tensor, Sharding] = field(default_factory=dict)
     """The shardings of the tensors that no kernel defines: arguments, and the values of control flow."""
     required: dict[Tensor, Sharding] = field(default_factory=dict)

@@ -109,11 +109,11 @@ class SpmdStep:
 
     @property
     def name(self) -> str:
-        return ", ".join(dict.fromkeys(value.tensor.name for value in self.results))
+        return ", ".join(dict.fromkeys(value.tensor.name for value in self.results or self.operands))
 
     @property
     def location(self) -> Location:
-        return self.results[0].tensor.buffer.location
+        return (self.results or self.operands)[0].tensor.buffer.location
 
     @property
     def source(self) -> SpmdValue:

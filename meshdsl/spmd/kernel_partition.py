@@ -1,4 +1,4 @@
-"""One way to distribute a kernel, and all that follows from it: who computes, needs and gets what."""
+"""One partition of a kernel's iterations, and what each rank then computes, reads and owns."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -19,15 +19,15 @@ from meshdsl.support.element_types import Mask
 
 
 class ReadSet(NamedTuple):
-    """What a step wants of a tensor on each rank."""
+    """The elements of a tensor that a step reads, on each rank."""
 
     parts: tuple[Boxes, ...]
     """The elements whose values it uses."""
     window: Boxes
-    """The least that the rank must have room for."""
+    """Their bounding box, for which the rank must have room."""
     reshards: bool = False
-    apart: bool = False
-    """What is fetched for it gets a buffer of its own, which can be freed at once."""
+    separate: bool = False
+    """What is fetched for it gets a separate buffer, which can be freed at once."""
 
     @classmethod
     def of(cls, boxes: Boxes) -> "ReadSet":
@@ -35,7 +35,7 @@ class ReadSet(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Split:
+class KernelSplit:
     grid: Grid
     kernel: Kernel
     cuts: tuple[Cut | None, ...]
@@ -43,14 +43,14 @@ class Split:
     ranks: tuple[int, ...] | None = None
     """The only ranks that run it, if not all do."""
     partial: Axes = ()
-    """Along these axes it is given the terms of a sum, and passes terms on."""
+    """The mesh axes along which its operands and its result are partial sums."""
     computed: Boxes | None = None
-    """The iterations that each rank runs, where those are not just its piece."""
+    """Each rank's iterations, where ghost zones widen its piece or overlap narrows it."""
     cached: bool = False
-    """It finds its operands in the cache."""
+    """Its operands are already in the cache, as in the later sweeps of a temporal block."""
 
     @classmethod
-    def unsplit(cls, kernel: Kernel) -> "Split":
+    def unsplit(cls, kernel: Kernel) -> "KernelSplit":
         """The whole kernel, on one rank."""
         return cls(Grid({}, np.zeros(1, np.int64)), kernel, (None,) * len(kernel.loops))
 
@@ -94,7 +94,7 @@ class Split:
 
     @cached_property
     def input_needs(self) -> dict[Tensor, ReadSet]:
-        """By tensor. A pass of several steps comes to read its halo's corners, so it takes one box."""
+        """The read sets by tensor. A temporal block reaches its halo's corners, so it reads one box."""
         needs: dict[Tensor, ReadSet] = {}
         for operand in self.kernel.inputs:
             need = self.needs[operand]
@@ -105,11 +105,11 @@ class Split:
         return needs
 
     def wanted_sharding(self, operand: Operand) -> Sharding | None:
-        """The sharding in which ranks own just what they need of an operand, if that is plain to see."""
+        """The sharding in which ranks own exactly what they read of an operand, for a plain access."""
         if (
             len(operand.reads) != 1
             or not self.active.all()
-            or (isinstance(operand, Output) and self.needs_seeding(operand))
+            or (isinstance(operand, Output) and self.needs_identity_init(operand))
         ):
             return None
         shape = operand.tensor.shape
@@ -119,8 +119,8 @@ class Split:
             return None
         return Sharding(self.grid, shape, tuple(self.cuts[loop] for loop in loops))
 
-    def takes_terms(self, operand: Operand) -> bool:
-        """Whether this operand comes unreduced."""
+    def takes_partial_sums(self, operand: Operand) -> bool:
+        """Whether this operand arrives as partial sums."""
         if not self.partial:
             return False
         output = self.kernel.outputs[0]
@@ -138,7 +138,7 @@ class Split:
             window = Sharding(self.grid, shape, self._result_cuts(operand), self.ranks).owned
             if self.computed:
                 window = window.hull(self.reach(operand.writes, shape))
-            if self.needs_seeding(operand):
+            if self.needs_identity_init(operand):
                 parts = [window.only(self.grid.positions(self.reduced_axes(operand)) == 0)]
             elif (operand.reads and self.reduced_axes(operand)) or not operand.overwrites:
                 parts = [self.result(operand).owned, *parts]
@@ -148,7 +148,7 @@ class Split:
 
     def written(self, output: Output) -> Boxes:
         """What any rank writes. Along a periodic dimension, that includes every image of it."""
-        reach = Split.unsplit(self.kernel).reach(output.writes, output.result.shape)
+        reach = KernelSplit.unsplit(self.kernel).reach(output.writes, output.result.shape)
         return _with_images(reach, output.writes)
 
     def unwritten(self, output: Output, boxes: Boxes) -> list[Boxes]:
@@ -157,7 +157,7 @@ class Split:
         return (boxes & whole) - self.written(output)
 
     def result(self, output: Output) -> Sharding:
-        """Where the result lies once the kernel has run. It may still be partial."""
+        """The result's sharding after the kernel, and before any reduction across ranks."""
         final = self._allowed
         for loop in output.lastprivate:
             last = self.kernel.loops[loop].span[-1]
@@ -169,12 +169,12 @@ class Split:
         cuts: list[Cut | None] = [None] * len(output.writes)
         for loop, dim in output.owners.items():
             if cut := self.cuts[loop]:
-                link = LoopDimMap.through(self.kernel, output.writes[dim], loop, dim)
-                cuts[dim] = link.to_tensor(cut).clipped(output.result.shape[dim])
+                dim_map = LoopDimMap.through(self.kernel, output.writes[dim], loop, dim)
+                cuts[dim] = dim_map.to_tensor(cut).clipped(output.result.shape[dim])
         return tuple(cuts)
 
     def reduced_axes(self, output: Output) -> Axes:
-        """The axes along which ranks hold different terms of the result."""
+        """The mesh axes along which ranks hold partial results."""
         return (
             tuple(sorted({*self._own_reduced_axes(output), *self.partial}, key=list(self.grid.axes).index))
             if output.combiner != ARG_REDUCTION
@@ -189,7 +189,7 @@ class Split:
 
     @property
     def looks_up_rows(self) -> bool:
-        """Whether keys pick whole rows of a table that is split, so each row of the result has one term."""
+        """Whether it is an embedding look-up in a split table, so that one rank supplies each row."""
         kernel, output = self.kernel, self.kernel.outputs[0]
         summed = [at for at, cut in enumerate(self.cuts) if cut and at not in output.owners]
         if len(kernel.outputs) > 1 or len(kernel.inputs) < 2 or self.partial or not summed:
@@ -204,19 +204,19 @@ class Split:
         )
         return bool(only_guards and from_nothing and along_rows and along_rows[0] > max(summed))
 
-    def needs_seeding(self, output: Output) -> bool:
+    def needs_identity_init(self, output: Output) -> bool:
         """Whether all ranks but the first must start from the identity, so the initial value counts once."""
         if (
             not output.combiner
             or output.combiner == ARG_REDUCTION
             or not self.reduced_axes(output)
-            or self.takes_terms(output)
+            or self.takes_partial_sums(output)
         ):
             return False
         return not (output.tensor.fill and is_idempotent_init(output.combiner, output.tensor.fill))
 
     def plain_loops(self, access: AccessMap, shape: tuple[int, ...]) -> list[int] | None:
-        """The loop of each dimension, if each has one of its own that runs over just that dimension."""
+        """Each dimension's loop, if the access is a projected permutation that covers the tensor."""
         loops = [each.terms[0][0] for each in access if each.terms]
         plain = access == tuple(Subscript(((loop, 1),), 0, 0) for loop in dict.fromkeys(loops))
         return (

@@ -1,4 +1,4 @@
-"""Links: how a loop runs along a dimension of a tensor, so that a cut of one is a cut of the other."""
+"""Affine maps between a kernel's loops and a tensor's dimensions, which carry a cut from one to the other."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -8,7 +8,7 @@ from meshdsl.sharding.cuts import Cut
 
 
 class LoopDimMap(NamedTuple):
-    """How a loop runs along a tensor's dimension: a cut before iteration `i` is one before `to_tensor(i)`."""
+    """A cut before iteration `i` is a cut before the index `(scale * i + offset) / divisor`."""
 
     loop: int
     dim: int
@@ -16,11 +16,11 @@ class LoopDimMap(NamedTuple):
     offset: int
     divisor: int
     centre: int = 0
-    """Where an iteration's own elements lie. It goes to the rank that owns them."""
+    """The offset of the middle of an iteration's accesses. The owner of that element runs the iteration."""
 
     @classmethod
     def through(cls, kernel: Kernel, subscript: Subscript, loop: int, dim: int) -> "LoopDimMap":
-        """The link that centres one iteration's elements in its own stretch of the dimension."""
+        """The map that centres each iteration's accesses in its own interval of the dimension."""
         scale = dict(subscript.terms)[loop]
         others = [(kernel.loops[at].span, factor) for at, factor in subscript.terms if at != loop]
         ends = subscript.low + subscript.high + sum(factor * (span[0] + span[-1]) for span, factor in others)
@@ -48,7 +48,7 @@ class LoopDimMap(NamedTuple):
 
 
 def loop_dim_maps(kernel: Kernel, operand: Operand) -> Iterator[LoopDimMap]:
-    """How the kernel's splittable loops run along the operand's dimensions."""
+    """The maps from the kernel's splittable loops to the operand's dimensions."""
     if isinstance(operand, Output):
         for loop, dim in operand.owners.items():
             if kernel.loops[loop].splittable:

@@ -1,4 +1,4 @@
-"""A mesh on its network, and roughly what it charges for moving data."""
+"""A mesh on its network, with alpha-beta estimates of what moving data costs."""
 
 from functools import cache
 from itertools import combinations
@@ -35,7 +35,7 @@ class Machine:
         shares_node = np.bincount(network.node_numbers)[network.node_numbers] > 1
         links = np.bincount(routes.tails, routes.bandwidth, len(routes.names))[network.node_numbers]
         self.scarcity = network.memory.min() / network.memory
-        """What a byte is worth on each rank, beside one on the rank with the least memory."""
+        """The weight of a byte on each rank, relative to the rank with the least memory."""
         self.intake = np.maximum(links + shares_node * network.local_bandwidth, 1.0)
         """The most bytes a second that can reach each rank."""
         self.least_latency = (

@@ -1,4 +1,4 @@
-"""Find the kernels that can work on the terms of a sum, so that one reduction serves several."""
+"""Find the linear kernels, which can work on partial sums, so that one reduction serves several products."""
 
 import math
 import re
@@ -18,8 +18,8 @@ from meshdsl.sharding.grid import Axes, Grid
 _SUMS = ("arith.addf", "arith.subf", "arith.negf", "arith.addi", "arith.subi")
 
 
-def possible_terms(graph: Graph, bound: Collection[Tensor]) -> set[Tensor]:
-    """The tensors that could stay unreduced: sums with one use, which no directive binds."""
+def possible_partial_sums(graph: Graph, bound: Collection[Tensor]) -> set[Tensor]:
+    """The tensors that could stay partial sums: those with one use, which no directive binds."""
     uses = Counter([*graph.results, *bound, *(each.final for each in graph.arguments if each.final)])
     for step, _ in walk(graph.nodes):
         match step:
@@ -29,17 +29,17 @@ def possible_terms(graph: Graph, bound: Collection[Tensor]) -> set[Tensor]:
                 uses.update(source for join in step.joins for source in join.sources)
             case Alias(tensor) | Read(tensor):
                 uses[tensor] += 1
-    terms: set[Tensor] = set()
+    sums: set[Tensor] = set()
     for kernel in kernels(graph):
         if len(kernel.outputs) == 1 and uses[result := kernel.outputs[0].result] == 1:
             given = {operand.tensor for operand in linear_operands(kernel)}
-            if _continues_sum(kernel) or (given and given <= terms):
-                terms.add(result)
-    return terms
+            if _continues_sum(kernel) or (given and given <= sums):
+                sums.add(result)
+    return sums
 
 
 def partial_options(kernel: Kernel, cuts: Sequence[Cut | None], grid: Grid) -> list[Axes]:
-    """The axes along which a kernel, so cut, could take its operands unreduced."""
+    """The axes along which a kernel, so cut, could take partial sums."""
     output = kernel.outputs[0]
     taken = {axis: at in output.owners for at, cut in enumerate(cuts) if cut for axis in cut.axes}
     axes = [axis for axis, extent in grid.axes.items() if extent > 1]
@@ -77,7 +77,7 @@ def linear_operands(kernel: Kernel) -> tuple[Operand, ...]:
         return ()
     if not _is_linear(body.values[0]) or (output.combiner is None and len(output.owners) < len(kernel.loops)):
         return ()
-    # The start of a reduction is no term: it is counted once, like that of any split reduction.
+    # A reduction's initial value is no partial sum: it counts once, as in any split reduction.
     return tuple(
         each
         for each, load in zip(kernel.operands, body.arguments, strict=True)
@@ -86,7 +86,7 @@ def linear_operands(kernel: Kernel) -> tuple[Operand, ...]:
 
 
 def has_inexact_factor(kernel: Kernel) -> bool:
-    """Whether a factor would round each term of a sum anew, or could overflow one. Halving does neither."""
+    """Whether a factor would round each partial sum anew, or could overflow one. Halving does neither."""
 
     def is_inexact(part: Scalar) -> bool:
         if not (isinstance(part, Apply) and part.name in ("arith.mulf", "arith.divf")):

@@ -1,4 +1,4 @@
-"""Differences of boxes as demands: which elements each rank lacks, and who has them."""
+"""The communication of a resharding or a reduction: which elements each rank lacks, and who has them."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -77,13 +77,13 @@ def fetching(sharding: Sharding, lacking: Sequence[Boxes], itemsize: int) -> Del
 
 
 def copying(parts: Sequence[Boxes], itemsize: int) -> Delivery:
-    """Each rank takes the boxes from what it holds already."""
+    """A local copy, in which each rank takes the boxes from its own buffer."""
     copies = (Landing(ranks, box, box) for part in parts for box, ranks in _ranks_by_box(part).items())
     return Delivery(CommSpec((), itemsize), (), copies=tuple(copies))
 
 
 def reducing(partial: Sharding, axes: Axes, wanted: Boxes, combiner: str, itemsize: int) -> Delivery | None:
-    """Combines the terms along the axes, if what the ranks of each group want tiles what they have."""
+    """Reduces partial results along the axes. None unless each group's wanted boxes tile what it holds."""
     if not partial.owned.covers(wanted):
         return None
     pieces: list[Piece] = []
@@ -110,7 +110,7 @@ def _ranks_by_box(boxes: Boxes, ranks: Sequence[int] | None = None) -> dict[Box,
 
 
 def _unwrapped(box: Box, shape: tuple[int, ...]) -> Iterator[tuple[Box, tuple[int, ...]]]:
-    """The parts of a box that may reach outside the tensor, each moved inside, with the shift back."""
+    """The parts of a periodic box, each wrapped into the tensor, with the shift that moves it back."""
     turns = [
         range(span[0] // extent * extent, span.stop, extent) for span, extent in zip(box, shape, strict=True)
     ]

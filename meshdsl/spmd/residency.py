@@ -17,7 +17,7 @@ from meshdsl.spmd.kernel_partition import ReadSet
 from meshdsl.spmd.steps import AllocateStep, RelabelStep
 from meshdsl.support.element_types import Mask
 
-_SLACK = 1.25
+_GROWTH_ALLOWED = 1.25
 """Storage may always grow by this factor to save a copy."""
 
 
@@ -32,10 +32,10 @@ class ResidencyTracker:
         self.steps: list[SpmdStep] = []
         """The steps of the block that is being planned."""
 
-    def define(self, local: SpmdValue) -> None:
-        """Its exchanges will go in the current block, and so outside the loops that only read it."""
-        self._owners[local.tensor], self._copies[local.tensor] = local, []
-        self._scopes[local.tensor] = self.steps
+    def define(self, value: SpmdValue) -> None:
+        """Its exchanges will go in the current block, which hoists them out of loops that only read it."""
+        self._owners[value.tensor], self._copies[value.tensor] = value, []
+        self._scopes[value.tensor] = self.steps
 
     def release(self, tensors: Iterable[Tensor]) -> None:
         """Where memory is short, the copies that were fetched of these are not kept for later users."""
@@ -45,8 +45,8 @@ class ResidencyTracker:
     def has_room(self, tensor: Tensor, window: Boxes) -> bool:
         return not tensor.undefined and self._extends(self._owners[tensor], window)
 
-    def rename(self, local: SpmdValue, tensor: Tensor) -> SpmdValue:
-        return self._relabel(local, replace(local, tensor=tensor))
+    def rename(self, value: SpmdValue, tensor: Tensor) -> SpmdValue:
+        return self._relabel(value, replace(value, tensor=tensor))
 
     def _relabel(self, source: SpmdValue, result: SpmdValue) -> SpmdValue:
         self.steps.append(RelabelStep((source,), (result,)))
@@ -57,14 +57,14 @@ class ResidencyTracker:
         return step.result
 
     def fetch(self, tensor: Tensor, need: ReadSet, cause: str) -> SpmdValue:
-        """A local that has the needed elements, and room for the window."""
+        """A value that has the needed elements, and room for the window."""
         if tensor.undefined:
             return self.allocate(tensor, Allocation(need.window))
         owner = self._owners[tensor]
-        for local in (owner, *self._copies[tensor]):
-            if local.storage.boxes.covers(need.window) and not uncovered(need.parts, local.valid):
-                return local
-        if need.apart or not self._extends(owner, need.window):
+        for value in (owner, *self._copies[tensor]):
+            if value.storage.boxes.covers(need.window) and not uncovered(need.parts, value.valid):
+                return value
+        if need.separate or not self._extends(owner, need.window):
             self._copies[tensor].append(
                 self.copy(owner, need, cause, self.steps if self._low_memory else self._scopes[tensor])
             )
@@ -80,7 +80,7 @@ class ResidencyTracker:
         if lacking := uncovered([part for each in needs for part in each.parts], owner.valid):
             result = SpmdValue(tensor, owner.storage, (*owner.valid, *lacking), owner.sharding)
             self._scopes[tensor].append(
-                self._move(owner, result, lacking, cause, in_place=True, is_halo=is_halo)
+                self._exchange(owner, result, lacking, cause, in_place=True, is_halo=is_halo)
             )
             self._owners[tensor] = result
         return self._owners[tensor]
@@ -89,61 +89,61 @@ class ResidencyTracker:
         """The needed elements in a buffer of their own."""
         parts = uncovered(need.parts, ())
         result = SpmdValue(owner.tensor, Allocation(need.window), tuple(parts))
-        steps.append(self._move(owner, result, parts, cause, in_place=False))
+        steps.append(self._exchange(owner, result, parts, cause, in_place=False))
         return result
 
-    def set_aside(self, local: SpmdValue, need: ReadSet, cause: str) -> SpmdValue:
-        """A copy of elements that the ranks hold, in their shards or their halos. It sends nothing."""
+    def copy_locally(self, value: SpmdValue, need: ReadSet, cause: str) -> SpmdValue:
+        """A local copy of elements that the ranks hold in their shards or halos. It sends nothing."""
         parts = uncovered(need.parts, ())
-        result = SpmdValue(local.tensor, Allocation(need.window), tuple(parts))
-        delivery = resharding.copying(parts, local.tensor.itemsize)
-        self.steps.append(ExchangeStep((local,), (result,), False, delivery, cause=cause))
+        result = SpmdValue(value.tensor, Allocation(need.window), tuple(parts))
+        delivery = resharding.copying(parts, value.tensor.itemsize)
+        self.steps.append(ExchangeStep((value,), (result,), False, delivery, cause=cause))
         return result
 
     def reshard(self, tensor: Tensor, sharding: Sharding, cause: str) -> SpmdValue:
         if tensor.undefined:
             return self.allocate(tensor, Allocation(sharding.owned), sharding)
-        local = self.fetch(tensor, ReadSet.of(sharding.owned), cause)
+        value = self.fetch(tensor, ReadSet.of(sharding.owned), cause)
         self.release([tensor])
-        if local.sharding == sharding:
-            return local
-        return self._relabel(local, replace(local, sharding=sharding))
+        if value.sharding == sharding:
+            return value
+        return self._relabel(value, replace(value, sharding=sharding))
 
     def deliver(self, tensor: Tensor, sharding: Sharding, storage: Allocation, cause: str) -> SpmdValue:
         """The tensor in a given sharding and storage, as a loop or a caller takes it."""
         if tensor.undefined:
             return self.allocate(tensor, storage, sharding)
-        local = self.reshard(tensor, sharding, cause)
-        if local.storage.root is storage.root or _is_near(sharding.owned, local.storage.boxes, tensor.shape):
-            storage.merge(local.storage)
-            return local
+        value = self.reshard(tensor, sharding, cause)
+        if value.storage.root is storage.root or _is_near(sharding.owned, value.storage.boxes, tensor.shape):
+            storage.merge(value.storage)
+            return value
         result = SpmdValue(tensor, storage, (sharding.owned,), sharding)
-        self.steps.append(self._move(local, result, [sharding.owned], cause, in_place=False))
+        self.steps.append(self._exchange(value, result, [sharding.owned], cause, in_place=False))
         return result
 
-    def top_up(self, local: SpmdValue, halo: Sequence[Boxes], cause: str) -> SpmdValue:
-        if not (lacking := uncovered(halo, local.valid)):
-            return local
+    def fill_halo(self, value: SpmdValue, halo: Sequence[Boxes], cause: str) -> SpmdValue:
+        if not (lacking := uncovered(halo, value.valid)):
+            return value
         for boxes in lacking:
-            local.storage.include(boxes)
-        result = replace(local, valid=(*local.valid, *lacking))
-        self.steps.append(self._move(local, result, lacking, cause, in_place=True, is_halo=True))
+            value.storage.include(boxes)
+        result = replace(value, valid=(*value.valid, *lacking))
+        self.steps.append(self._exchange(value, result, lacking, cause, in_place=True, is_halo=True))
         return result
 
     def reduce(
         self, partial: SpmdValue, combiner: str, choices: Sequence[Sharding], cause: str, by_rows: bool
     ) -> SpmdValue:
-        """Combines the terms straight into the first of the shardings that a reduction can leave."""
+        """Reduces straight into the first of the shardings that allows it, and otherwise all-reduces."""
         assert partial.sharding
         for sharding in (*choices, partial.sharding):
-            if found := resharding.reducing(
+            if delivery := resharding.reducing(
                 partial.sharding, partial.partial, sharding.owned, combiner, partial.tensor.itemsize
             ):
                 break
-        assert found
+        assert delivery
         result = SpmdValue(partial.tensor, partial.storage, (sharding.owned,), sharding)
-        width = math.gcd(*(len(box[-1]) for box in found.boxes)) if by_rows else 0
-        self.steps.append(ExchangeStep((partial,), (result,), True, found, row_width=width, cause=cause))
+        width = math.gcd(*(len(box[-1]) for box in delivery.boxes)) if by_rows else 0
+        self.steps.append(ExchangeStep((partial,), (result,), True, delivery, row_width=width, cause=cause))
         return result
 
     def _extends(self, owner: SpmdValue, window: Boxes) -> bool:
@@ -153,13 +153,13 @@ class ResidencyTracker:
         )
 
     def _is_halo(self, owner: SpmdValue, need: ReadSet) -> bool:
-        """Whether a kernel reads around what the ranks own, and doesn't have it spread anew."""
+        """Whether the read set is the shards and a border around them, rather than another sharding."""
         assert owner.sharding
         if need.reshards or owner.sharding.ranks or not self._extends(owner, need.window):
             return False
         return len(need.parts) > 1 or not _gathers(owner.sharding.owned, need.window, owner.tensor.shape)
 
-    def _move(
+    def _exchange(
         self,
         source: SpmdValue,
         result: SpmdValue,
@@ -169,14 +169,14 @@ class ResidencyTracker:
         is_halo: bool = False,
     ) -> ExchangeStep:
         assert source.sharding
-        found = self._fetching(source.sharding, tuple(lacking), source.tensor.itemsize)
-        return ExchangeStep((source,), (result,), in_place, found, is_halo, cause=cause)
+        delivery = self._fetching(source.sharding, tuple(lacking), source.tensor.itemsize)
+        return ExchangeStep((source,), (result,), in_place, delivery, is_halo, cause=cause)
 
 
 def _is_near(owned: Boxes, window: Boxes, shape: tuple[int, ...]) -> bool:
-    """Whether ranks should keep the window in one buffer with what they own, as they do a halo."""
+    """Whether ranks should store the window in one buffer with their shard, as they do a halo."""
     hull, largest = owned.hull(window).volumes, owned.volumes.max()
-    if hull.max() <= _SLACK * largest:
+    if hull.max() <= _GROWTH_ALLOWED * largest:
         return True
     return not _gathers(owned, window, shape) and bool((hull <= largest + window.volumes).all())
 

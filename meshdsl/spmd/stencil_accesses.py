@@ -24,7 +24,7 @@ def joined(accesses: tuple[AccessMap, ...]) -> tuple[AccessMap, ...]:
             else:
                 line.append(each)
         accesses = tuple((*key[:dim], each, *key[dim + 1 :]) for key, line in lines.items() for each in line)
-    # A need of several parts is what marks a halo.
+    # A halo is recognised by a read set of several parts.
     return accesses if len(accesses) > 1 else (*accesses, first)
 
 

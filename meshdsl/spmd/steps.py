@@ -9,7 +9,7 @@ from meshdsl.graph.statements import Check
 from meshdsl.scalar.expressions import Scalar, Symbol
 from meshdsl.spmd.analysis import roofline
 from meshdsl.spmd.ir import SpmdStep, Values
-from meshdsl.spmd.kernel_partition import ReadSet, Split
+from meshdsl.spmd.kernel_partition import KernelSplit, ReadSet
 from meshdsl.spmd.printer import show_cut, show_sizes
 from meshdsl.support.element_types import Floats, Mask
 from meshdsl.topology.network import Network
@@ -36,7 +36,7 @@ class RelabelStep(SpmdStep):
 class KernelStep(SpmdStep):
     """Each rank runs its iterations of a kernel. The last operands are the destinations of the results."""
 
-    split: Split
+    split: KernelSplit
     kind = "kernel"
 
     @property
@@ -97,11 +97,11 @@ class StackStep(SpmdStep):
 
 
 @dataclass(frozen=True, eq=False)
-class SelectionMergeStep(SpmdStep):
-    """The body of a selection, such as argmax, merges the layers of its partial results in order."""
+class ArgReductionMergeStep(SpmdStep):
+    """The body of an arg reduction, such as argmax, merges the layers of its partial results in order."""
 
     kernel: Kernel
-    kind = "merge_selection"
+    kind = "merge_arg_reduction"
 
     @property
     def tied(self) -> Values:

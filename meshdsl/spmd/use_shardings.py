@@ -1,4 +1,4 @@
-"""The shardings in which a tensor's users want it."""
+"""The shardings in which a tensor's users read it."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -11,16 +11,16 @@ from meshdsl.spmd.decisions import Decisions
 from meshdsl.spmd.loop_dim_map import loop_dim_maps
 
 
-def sole_wanted_shardings(graph: Graph, decisions: Decisions) -> dict[Tensor, Sharding]:
-    """The tensors that are wanted in one sharding alone. A reduction need leave them nowhere else."""
-    wishes = list(dict.fromkeys(_wishes(graph, decisions)))
-    counts = Counter(tensor for tensor, _ in wishes)
+def sole_use_shardings(graph: Graph, decisions: Decisions) -> dict[Tensor, Sharding]:
+    """The tensors that all users read in one sharding. A reduce-scatter can then replace an all-reduce."""
+    uses = list(dict.fromkeys(_use_shardings(graph, decisions)))
+    counts = Counter(tensor for tensor, _ in uses)
     return {
-        tensor: sharding for tensor, sharding in wishes if sharding and counts[tensor] == 1
+        tensor: sharding for tensor, sharding in uses if sharding and counts[tensor] == 1
     } | decisions.required
 
 
-def _wishes(graph: Graph, decisions: Decisions) -> Iterator[tuple[Tensor, Sharding | None]]:
+def _use_shardings(graph: Graph, decisions: Decisions) -> Iterator[tuple[Tensor, Sharding | None]]:
     yield from ((each.final, decisions.homes[each.tensor]) for each in graph.arguments if each.final)
     yield from ((tensor, None) for tensor in graph.results)
     for step, _ in source.walk(graph.nodes):
@@ -30,9 +30,9 @@ def _wishes(graph: Graph, decisions: Decisions) -> Iterator[tuple[Tensor, Shardi
                 for operand in step.operands:
                     shape = operand.tensor.shape
                     cuts = {
-                        link.dim: link.to_tensor(cut).clipped(shape[link.dim])
-                        for link in loop_dim_maps(step, operand)
-                        if (cut := split.cuts[link.loop])
+                        dim_map.dim: dim_map.to_tensor(cut).clipped(shape[dim_map.dim])
+                        for dim_map in loop_dim_maps(step, operand)
+                        if (cut := split.cuts[dim_map.loop])
                     }
                     sharding = Sharding(
                         split.grid, shape, tuple(map(cuts.get, range(len(shape)))), split.ranks

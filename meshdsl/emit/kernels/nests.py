@@ -24,7 +24,7 @@ from meshdsl.mlir.marks import LONG_SUMS, NEST, RESHAPE
 from meshdsl.mlir.scalars import Scope
 from meshdsl.scalar.expressions import Scalar, Symbol, Variable, as_scalar, binary, compare
 from meshdsl.sharding.boxes import Boxes
-from meshdsl.spmd.kernel_partition import Split
+from meshdsl.spmd.kernel_partition import KernelSplit
 from meshdsl.spmd.steps import KernelStep
 from meshdsl.support.element_types import Integers
 
@@ -66,7 +66,7 @@ class Nest(Called):
         ):
             reach = Boxes.whole(buffer.shape, 1)
             for access in operand.reads:
-                reach = reach.hull(Split.unsplit(kernel).reach(access, buffer.shape))
+                reach = reach.hull(KernelSplit.unsplit(kernel).reach(access, buffer.shape))
             tensor, whole = wrapped(tensor, reach)
             stored = local.storage.boxes
             origins[buffer] = [

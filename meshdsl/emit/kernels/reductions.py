@@ -12,7 +12,7 @@ from meshdsl.graph.kernels import LinalgBody
 from meshdsl.mlir.build import fill, generic, inside
 from meshdsl.mlir.scalars import Scope
 from meshdsl.sharding.boxes import Boxes
-from meshdsl.spmd.steps import IdentityInitStep, SelectionMergeStep, StackStep
+from meshdsl.spmd.steps import ArgReductionMergeStep, IdentityInitStep, StackStep
 
 
 def seed(step: IdentityInitStep, value: ir.Value) -> ir.Value:
@@ -27,7 +27,7 @@ def stack(step: StackStep, value: ir.Value) -> ir.Value:
     return _layer(step.result.valid[0]).insert(part, allocate(step.result), step.result.storage.boxes)
 
 
-def select(step: SelectionMergeStep, layers: Sequence[ir.Value]) -> list[ir.Value]:
+def select(step: ArgReductionMergeStep, layers: Sequence[ir.Value]) -> list[ir.Value]:
     """Starts from the first layer, and offers each later one to the kernel's own body."""
     body, stored = step.kernel.body, step.operands[0].storage.boxes
     assert isinstance(body, LinalgBody)

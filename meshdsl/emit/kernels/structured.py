@@ -15,7 +15,7 @@ from meshdsl.mlir.indices import index
 from meshdsl.mlir.scalars import Scope, parse_attributes
 from meshdsl.scalar.expressions import post_order
 from meshdsl.sharding.boxes import Boxes
-from meshdsl.spmd.kernel_partition import Split
+from meshdsl.spmd.kernel_partition import KernelSplit
 from meshdsl.spmd.steps import KernelStep
 
 
@@ -44,7 +44,7 @@ class LinalgEmitter:
 
     def whole(self, tensors: Sequence[ir.Value], scope: Scope) -> tuple[ir.Operation, range, list[ir.Value]]:
         """The op on whole tensors, the positions of its tensor operands, and its whole results."""
-        unsplit = Split.unsplit(self._kernel)
+        unsplit = KernelSplit.unsplit(self._kernel)
         windows, operands = self._windows(unsplit), []
         for at, (tensor, access) in enumerate(zip(tensors, self._maps, strict=True)):
             stored = Boxes.whole(tensor.type.shape, 1)
@@ -76,7 +76,7 @@ class LinalgEmitter:
         parts = zip(windows, pieces, targets, self._run.results, strict=True)
         return [window.insert(piece, target, local.storage.boxes) for window, piece, target, local in parts]
 
-    def _windows(self, split: Split) -> list[Window]:
+    def _windows(self, split: KernelSplit) -> list[Window]:
         pairs = zip(self._maps, self._kernel.operands, strict=True)
         return [
             Window.of(split.reach(access, operand.tensor.shape, clipped=False), access)

@@ -8,13 +8,13 @@ from meshdsl.graph.ir import GridSplit, kernels
 from meshdsl.graph.kernels import Loop
 from meshdsl.planner.constraints import Constraints
 from meshdsl.planner.load_balance import Shares
-from meshdsl.schedule.axes import check_axes, check_rank, spelt
+from meshdsl.schedule.axes import check_axes, check_rank, show_axes
 from meshdsl.schedule.directives import Distribute, SplitLoops
 from meshdsl.schedule.handles import find_loops
 from meshdsl.schedule.numbering import Numbering
 from meshdsl.sharding.cuts import Cut
 from meshdsl.sharding.grid import Grid
-from meshdsl.spmd.kernel_partition import Split
+from meshdsl.spmd.kernel_partition import KernelSplit
 from meshdsl.spmd.partial_sums import partial_options
 
 
@@ -32,8 +32,8 @@ def bind_loops(directive: SplitLoops, description: ProgramInfo, grid: Grid, cons
                 else set(earlier.axes) & set(directive.axes)
             ):
                 raise Error(
-                    f'splitting "{loop.name}" over {spelt(directive.axes)} clashes with splitting '
-                    f'"{kernel.loops[other].name}" over {spelt(earlier.axes)} at {earlier.location}. '
+                    f'splitting "{loop.name}" over {show_axes(directive.axes)} clashes with splitting '
+                    f'"{kernel.loops[other].name}" over {show_axes(earlier.axes)} at {earlier.location}. '
                     "Give each loop of a kernel axes of its own.",
                     where,
                 )
@@ -74,11 +74,11 @@ def bind_kernel(directive: Distribute, names: Numbering, shares: Shares, constra
                     f'the loop "{loop.name}" needs {grid.extent(axes) - 1} points, in ascending order.', where
                 )
             cuts.append(Cut(axes, own, at in directive.reverse) if axes else None)
-        split = Split(grid, kernel, tuple(cuts), None if directive.rank is None else (directive.rank,))
+        split = KernelSplit(grid, kernel, tuple(cuts), None if directive.rank is None else (directive.rank,))
         if directive.partial and directive.partial not in partial_options(kernel, split.cuts, grid):
             raise Error(
-                f'"{kernel.name}" can\'t work on the terms of a sum along '
-                f"{spelt(directive.partial)}. Leave out partial=.",
+                f'"{kernel.name}" can\'t work on partial sums along '
+                f"{show_axes(directive.partial)}. Leave out partial=.",
                 where,
             )
         for at, earlier in constraints.loops.pop(kernel, {}).items():

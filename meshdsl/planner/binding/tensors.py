@@ -8,7 +8,7 @@ from meshdsl.graph.ir import Graph
 from meshdsl.graph.kernels import Tensor
 from meshdsl.planner.constraints import Constraints, ShardingConstraint
 from meshdsl.planner.load_balance import Shares
-from meshdsl.schedule.axes import check_axes, check_rank, spelt
+from meshdsl.schedule.axes import check_axes, check_rank, show_axes
 from meshdsl.schedule.directives import AUTO, Auto, Pin, Shard, Tie
 from meshdsl.schedule.handles import label
 from meshdsl.schedule.imported_shardings import fitted, from_annotation
@@ -81,7 +81,7 @@ def _requirement(directive: Shard | Pin, tensor: Tensor, shares: Shares) -> Shar
         dims = [*directive.dims, *[()] * (count - len(directive.dims))]
         while len(dims) > count:
             dims.remove(() if () in dims else dims[-1])
-        example = ", ".join([f'"{name}"', *map(spelt, dims)])
+        example = ", ".join([f'"{name}"', *map(show_axes, dims)])
         raise Error(
             f'"{name}" has {count} dimension{"s" * (count != 1)}, but shard() was given '
             f"{len(directive.dims)}. Write one entry for each, as in mesh.shard({example}).",

@@ -24,7 +24,7 @@ class LiveRange:
     writable: bool = True
     is_copy: bool = False
     fused: list["LiveRange"] = field(default_factory=list)
-    """For a value that is computed where it is used, and never stored: what it is computed from."""
+    """For a value that is fused into its user, and never stored: the inputs that it keeps alive."""
 
 
 class PeakMemory(NamedTuple):
@@ -38,14 +38,14 @@ class PeakMemory(NamedTuple):
         return sorted(held, key=lambda each: -int(each.nbytes[rank]))
 
 
-def peak_memory(schedule: SpmdProgram, ranks: int) -> PeakMemory:
-    totals, allocations = memory_by_step(schedule, ranks)
+def peak_memory(spmd: SpmdProgram, ranks: int) -> PeakMemory:
+    totals, allocations = memory_by_step(spmd, ranks)
     return PeakMemory(totals.max(axis=0), totals.argmax(axis=0), allocations)
 
 
-def memory_by_step(schedule: SpmdProgram, ranks: int) -> tuple[Integers, list[LiveRange]]:
+def memory_by_step(spmd: SpmdProgram, ranks: int) -> tuple[Integers, list[LiveRange]]:
     """What each rank holds: a row for the start, for each step in the order of `walk`, and for the end."""
-    ranges = _LiveRanges(schedule)
+    ranges = _LiveRanges(spmd)
     changes = np.zeros((ranges.now + 2, ranks), np.int64)
     for each in ranges.allocations:
         changes[each.first] += each.nbytes
@@ -54,53 +54,50 @@ def memory_by_step(schedule: SpmdProgram, ranks: int) -> tuple[Integers, list[Li
 
 
 class _LiveRanges:
-    def __init__(self, schedule: SpmdProgram) -> None:
+    def __init__(self, spmd: SpmdProgram) -> None:
         self.now = 0
         self.allocations: list[LiveRange] = []
         self._of: dict[SpmdValue, LiveRange] = {}
         self._scratch: dict[SpmdStep, LiveRange] = {}
-        self._users = _users(schedule)
+        self._users = _users(spmd)
         self._overwritable: list[tuple[LiveRange, list[LiveRange], int]] = []
-        for port in schedule.ports:
+        for port in spmd.ports:
             self._allocate(port.given).writable = port.final is not None
-        self._add(schedule.steps)
+        self._add(spmd.steps)
         self.now += 1
-        self._use([*schedule.body.parameters, *schedule.body.yields])
+        self._use([*spmd.body.parameters, *spmd.body.yields])
         for target, inputs, time in self._overwritable:
             if dying := [
                 each for each in inputs if each.last == time and np.array_equal(each.nbytes, target.nbytes)
             ]:
                 dying[0].last, target.first = time - 1, time
         # The caller's buffer for a result is there from the start, and the result is computed in it.
-        for result in schedule.results:
+        for result in spmd.results:
             (self._allocate(result) if self._of[result].first == 0 else self._of[result]).first = 0
 
-    def _allocate(self, local: SpmdValue) -> LiveRange:
-        self.allocations.append(
-            LiveRange(
-                local.tensor.name, local.storage.boxes.volumes * local.tensor.itemsize, self.now, self.now
-            )
-        )
-        self._of[local] = self.allocations[-1]
+    def _allocate(self, value: SpmdValue) -> LiveRange:
+        nbytes = value.storage.boxes.volumes * value.tensor.itemsize
+        self.allocations.append(LiveRange(value.tensor.name, nbytes, self.now, self.now))
+        self._of[value] = self.allocations[-1]
         return self.allocations[-1]
 
-    def _use(self, locals: Iterable[SpmdValue]) -> None:
-        for allocation in self._stored(locals):
+    def _use(self, values: Iterable[SpmdValue]) -> None:
+        for allocation in self._stored(values):
             allocation.last = self.now
 
-    def _stored(self, locals: Iterable[SpmdValue]) -> list[LiveRange]:
+    def _stored(self, values: Iterable[SpmdValue]) -> list[LiveRange]:
         return list(
-            dict.fromkeys(each for local in locals for each in self._of[local].fused or [self._of[local]])
+            dict.fromkeys(each for value in values for each in self._of[value].fused or [self._of[value]])
         )
 
-    def _follow_lowering(self, run: KernelStep) -> None:
+    def _model_fusion(self, step: KernelStep) -> None:
         """Elementwise kernels are fused into their one user, or else overwrite an input that dies there."""
-        kernel, target, (result, *others) = run.split.kernel, self._of[run.operands[-1]], run.results
+        kernel, target, (result, *others) = step.split.kernel, self._of[step.operands[-1]], step.results
         if not isinstance(kernel.body, LinalgBody) or others:
             return
-        inputs = self._stored(run.operands[:-1])
-        if target in inputs and any(self._of[each].fused for each in run.operands[:-1]):
-            # A stencil that reads the array that it writes works on a twin of it.
+        inputs = self._stored(step.operands[:-1])
+        if target in inputs and any(self._of[each].fused for each in step.operands[:-1]):
+            # A stencil that reads the array that it writes needs a second buffer.
             self.allocations.append(LiveRange(target.name, target.nbytes, self.now, self.now))
         elif (
             inputs
@@ -108,7 +105,7 @@ class _LiveRanges:
             and target.first == self.now - 1
             and not kernel.outputs[0].combiner
         ):
-            if len(users := self._users[result]) == 1 and _absorbs(users[0], result):
+            if len(users := self._users[result]) == 1 and _is_fused_into(users[0], result):
                 target.nbytes, target.fused = np.zeros_like(target.nbytes), inputs
             else:
                 self._overwritable.append((target, inputs, self.now))
@@ -133,7 +130,7 @@ class _LiveRanges:
             for each in filter(None, map(self._scratch.get, step.awaited)):
                 each.last = self.now
             if isinstance(step, KernelStep):
-                self._follow_lowering(step)
+                self._model_fusion(step)
 
     def _define(self, step: SpmdStep) -> None:
         for result, operand in zip_longest(step.results, step.tied):
@@ -144,9 +141,9 @@ class _LiveRanges:
             else:
                 self._of[result] = self._of[operand]
 
-    def _add_regions(self, flow: SpmdStep) -> None:
-        start, entering = self.now, list(flow.operands)
-        for region in flow.regions:
+    def _add_regions(self, step: SpmdStep) -> None:
+        start, entering = self.now, list(step.operands)
+        for region in step.regions:
             for source, parameter in zip(entering, region.parameters, strict=False):
                 self._update(source, parameter)
             self._add(region.steps)
@@ -156,26 +153,26 @@ class _LiveRanges:
         for each in self.allocations:
             if each.first <= start <= each.last:
                 each.last = self.now
-        for source, result in zip(flow.regions[0].yields, flow.results, strict=True):
+        for source, result in zip(step.regions[0].yields, step.results, strict=True):
             self._of[result] = self._of[source]
 
 
-def _users(schedule: SpmdProgram) -> dict[SpmdValue, list[SpmdStep | None]]:
+def _users(spmd: SpmdProgram) -> dict[SpmdValue, list[SpmdStep | None]]:
     users: dict[SpmdValue, list[SpmdStep | None]] = defaultdict(list)
-    for step, _, _ in walk(schedule.steps):
-        for local in dict.fromkeys(step.reads):
-            users[local].append(step)
-    for local in schedule.body.yields:
-        users[local].append(None)
+    for step, _, _ in walk(spmd.steps):
+        for value in dict.fromkeys(step.reads):
+            users[value].append(step)
+    for value in spmd.body.yields:
+        users[value].append(None)
     return users
 
 
-def _absorbs(user: SpmdStep | None, local: SpmdValue) -> bool:
-    """Whether it is a linalg op that reads each element once, and is no matrix product."""
+def _is_fused_into(user: SpmdStep | None, value: SpmdValue) -> bool:
+    """Whether lowering fuses the value into this user: no matrix product, and one read an element."""
     if not isinstance(user, KernelStep) or not isinstance((kernel := user.split.kernel).body, LinalgBody):
         return False
     accesses = {
-        each.reads for each, held in zip(kernel.operands, user.operands, strict=True) if held is local
+        each.reads for each, operand in zip(kernel.operands, user.operands, strict=True) if operand is value
     }
     product = len(kernel.inputs) > 1 and kernel.outputs[0].combiner
-    return len(accesses) == 1 and kernel.iterations == local.tensor.buffer.size and not product
+    return len(accesses) == 1 and kernel.iterations == value.tensor.buffer.size and not product

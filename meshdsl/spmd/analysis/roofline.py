@@ -1,4 +1,4 @@
-"""The work that a split leaves each rank: its operations, its traffic to memory and its time."""
+"""The roofline model of a split kernel: each rank's operations, memory traffic and time."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -8,7 +8,7 @@ import numpy as np
 
 from meshdsl.graph.kernels import AccessMap, Loop, Tensor
 from meshdsl.sharding.boxes import Boxes
-from meshdsl.spmd.kernel_partition import Split
+from meshdsl.spmd.kernel_partition import KernelSplit
 from meshdsl.spmd.stencil_accesses import joined
 from meshdsl.support.element_types import Floats, Integers
 from meshdsl.topology.network import Network
@@ -17,30 +17,30 @@ _CACHE_SPEEDUP = 3
 """How much faster than memory the cache is taken to be."""
 
 
-def operations(split: Split) -> Floats:
-    """How many each rank does."""
+def operations(split: KernelSplit) -> Floats:
+    """The scalar operations of each rank."""
     return split.kernel.operations * _share(split, guards=True)
 
 
-def seconds(split: Split, network: Network) -> float:
+def seconds(split: KernelSplit, network: Network) -> float:
     return float(seconds_by_rank(split, network).max())
 
 
-def seconds_by_rank(split: Split, network: Network) -> Floats:
-    """A rank is bound by its arithmetic, or by its memory."""
+def seconds_by_rank(split: KernelSplit, network: Network) -> Floats:
+    """Each rank is bound by its compute rate or by its memory bandwidth."""
     if np.isinf(network.memory_bandwidth).all():
         return computing_seconds(split, network)
     return np.maximum(computing_seconds(split, network), traffic(split) / network.memory_bandwidth)
 
 
-def computing_seconds(split: Split, network: Network) -> Floats:
+def computing_seconds(split: KernelSplit, network: Network) -> Floats:
     element = split.kernel.outputs[-1].result.element
     work = split.kernel.operations * split.kernel.slowdown
     return work * _share(split, guards=False) / network.compute(element)
 
 
-def traffic(split: Split) -> Floats:
-    """The bytes that each rank moves to and from memory. One from the cache counts for less."""
+def traffic(split: KernelSplit) -> Floats:
+    """The bytes that each rank moves to and from memory. Cache hits count for less."""
     read: dict[Tensor, list[AccessMap]] = defaultdict(list)
     for operand in split.kernel.operands:
         read[operand.tensor] += operand.reads
@@ -52,13 +52,13 @@ def traffic(split: Split) -> Floats:
     return np.asarray(nbytes / _CACHE_SPEEDUP if split.cached else nbytes)
 
 
-def _volumes(split: Split, accesses: Sequence[AccessMap], shape: tuple[int, ...]) -> Integers:
+def _volumes(split: KernelSplit, accesses: Sequence[AccessMap], shape: tuple[int, ...]) -> Integers:
     if len(accesses) == 1 and (loops := split.plain_loops(accesses[0], shape)):
         return np.asarray(split.pieces.sizes[:, loops].prod(axis=1) * split.active)
     return reduce(Boxes.hull, (split.reach(access, shape) for access in joined(tuple(accesses)))).volumes
 
 
-def _share(split: Split, guards: bool) -> Floats:
+def _share(split: KernelSplit, guards: bool) -> Floats:
     share = split.active.astype(np.float64)
     for at, (loop, cut) in enumerate(zip(split.kernel.loops, split.cuts, strict=True)):
         if (cut or split.computed) and not loop.work_profile and (guards or not loop.guard):

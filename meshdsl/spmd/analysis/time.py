@@ -31,9 +31,9 @@ class Communication(Plottable):
     """The count or the bytes depend on values at run time."""
     exchange: Exchange = field(repr=False)
     network: Network = field(repr=False)
-    """What it is priced on, which need not be what it was chosen for."""
+    """The network that it is priced on. After `plan.on`, its algorithm was chosen for another."""
     overlapped: bool = False
-    """It travels while kernels run."""
+    """It runs asynchronously, beside kernels."""
 
     @property
     def seconds(self) -> float:
@@ -79,7 +79,7 @@ class Communication(Plottable):
 
 @dataclass(frozen=True)
 class Cost:
-    """Of one call, on arguments that are already placed."""
+    """The predicted cost of one call, on arguments that are already placed."""
 
     seconds: float
     compute_seconds: float

@@ -1,8 +1,8 @@
-"""Reorder the steps after some exchanges, so that whatever needn't wait for them runs while they travel.
+"""Schedule exchanges asynchronously: reorder the steps after them, so that independent work runs meanwhile.
 
-    halo(u); v = step(u)    →    start halo(u); v = step(u) inside; finish; v = step(u) at the rim
+    halo(u); v = step(u)    →    start halo(u); v = step(u) in the interior; wait; v = step(u) at the boundary
 
-Later kernels may overwrite what earlier ones read, so steps are followed by array, and not by value.
+Later kernels may overwrite what earlier ones read, so dependences are tracked by buffer, not by value.
 """
 
 from collections import defaultdict
@@ -23,149 +23,147 @@ MovableStep = AllocateStep | RelabelStep | KernelStep
 
 
 @dataclass(eq=False)
-class _Array:
-    """The memory that a series of values have in turn."""
+class _BufferState:
+    """The memory that successive values share."""
 
     current: SpmdValue
-    """Its name at the end of the new steps so far."""
+    """Its latest value in the rewritten steps."""
     names: list[SpmdValue]
-    """What the old steps call its newest value."""
+    """The original steps' values for its latest contents."""
     late_reads: list[Boxes] = field(default_factory=list)
     late_writes: list[Boxes] = field(default_factory=list)
-    """By the exchanges, and by the steps that wait for them."""
+    """The accesses of the exchanges, and of the steps that are deferred until the wait."""
 
 
 class AsyncWindow:
     def __init__(
-        self,
-        exchanges: Sequence[CommunicationStep],
-        outlives: Callable[[SpmdValue, SpmdStep], bool],
+        self, exchanges: Sequence[CommunicationStep], outlives: Callable[[SpmdValue, SpmdStep], bool]
     ) -> None:
-        """`outlives` says whether a value is still needed after one of the old steps."""
+        """`outlives` says whether a value is still live after one of the original steps."""
         self._outlives = outlives
-        self._arrays: dict[SpmdValue, _Array] = {}
+        self._buffers: dict[SpmdValue, _BufferState] = {}
         self._kept: set[SpmdValue] = set()
-        """The values that are still defined by the old steps."""
+        """The values that steps outside the window define."""
         self._allocations: dict[SpmdValue, AllocateStep] = {}
-        self._late: list[KernelStep] = []
-        self._flying: list[_Array] = []
+        self._deferred: list[KernelStep] = []
+        self._in_flight: dict[_BufferState, None] = {}
         self._exchanges = [self._start(each) for each in exchanges]
         self._steps: list[SpmdStep] = [*self._exchanges]
         self._last: SpmdStep = exchanges[-1]
         self.beside: list[KernelStep] = []
 
     def take(self, step: SpmdStep) -> bool:
-        """False if the exchanges have to finish before this step, and all that follow it."""
+        """Adds the next step to the window. False if the wait must come before it."""
         match step:
             case AllocateStep():
                 self._allocations[step.result] = step
             case RelabelStep((source,), (result,)):
-                self._arrays[result] = self._array(source)
-                self._arrays[result].names.append(result)
+                self._buffers[result] = self._buffer(source)
+                self._buffers[result].names.append(result)
             case KernelStep() if self._updates_in_place(step):
-                self._divide(step)
+                self._split_interior(step)
             case _:
                 return False
         self._last = step
         return True
 
     def finish(self) -> list[SpmdStep]:
-        """The new steps, which leave the same values as the old."""
-        sources = tuple(array.current for array in self._flying)
-        results = tuple(self._renamed(array, array.current) for array in self._flying)
+        """The rewritten steps, which define the same live values as the original ones."""
+        sources = tuple(buffer.current for buffer in self._in_flight)
+        results = tuple(self._renamed(buffer, buffer.current) for buffer in self._in_flight)
         self._steps.append(WaitStep(sources, results, tuple(self._exchanges), tuple(self.beside)))
-        for run in self._late:
-            self._add(run)
+        for step in self._deferred:
+            self._add(step)
         self._steps += self._allocations.values()
-        for array in dict.fromkeys(self._arrays.values()):
-            wanted = (x for x in array.names if x not in self._kept and self._outlives(x, self._last))
-            self._steps += [RelabelStep((array.current,), (name,)) for name in wanted]
+        for buffer in dict.fromkeys(self._buffers.values()):
+            wanted = (x for x in buffer.names if x not in self._kept and self._outlives(x, self._last))
+            self._steps += [RelabelStep((buffer.current,), (name,)) for name in wanted]
         return self._steps
 
-    def _array(self, local: SpmdValue) -> _Array:
-        if local not in self._arrays:
-            self._arrays[local] = _Array(local, [local])
-            self._kept.add(local)
-        return self._arrays[local]
+    def _buffer(self, value: SpmdValue) -> _BufferState:
+        if value not in self._buffers:
+            self._buffers[value] = _BufferState(value, [value])
+            self._kept.add(value)
+        return self._buffers[value]
 
     def _start(self, step: CommunicationStep) -> CommunicationStep:
         results = []
-        for move in step.parts:
-            source, result = self._array(move.source), replace(move.result)
-            source.late_reads += _sent(move)
-            target = self._arrays.pop(move.source) if move.in_place else _Array(result, [])
-            target.current, target.names, self._arrays[move.result] = result, [move.result], target
-            everything = move.delivery.combiner or not move.in_place
+        for part in step.parts:
+            source, result = self._buffer(part.source), replace(part.result)
+            source.late_reads += _sent(part)
+            target = self._buffers.pop(part.source) if part.in_place else _BufferState(result, [])
+            target.current, target.names, self._buffers[part.result] = result, [part.result], target
+            everything = part.delivery.combiner or not part.in_place
             target.late_writes += (
-                [result.storage.boxes] if everything else uncovered(result.valid, move.source.valid)
+                [result.storage.boxes] if everything else uncovered(result.valid, part.source.valid)
             )
-            self._flying += [each for each in dict.fromkeys([source, target]) if each not in self._flying]
+            self._in_flight |= dict.fromkeys([source, target])
             results.append(result)
         return step.with_values(step.operands, tuple(results))
 
-    def _updates_in_place(self, run: KernelStep) -> bool:
-        targets = [self._array(each) for each in run.overwrites]
-        written = dict(zip(targets, run.split.kernel.outputs, strict=True))
-        inputs = zip(run.split.kernel.inputs, map(self._array, run.operands), strict=False)
+    def _updates_in_place(self, step: KernelStep) -> bool:
+        targets = [self._buffer(each) for each in step.overwrites]
+        written = dict(zip(targets, step.split.kernel.outputs, strict=True))
+        inputs = zip(step.split.kernel.inputs, map(self._buffer, step.operands), strict=False)
         return (
             len(written) == len(targets)
-            and all(each.reads == (written[array].writes,) for each, array in inputs if array in written)
-            and not any(self._outlives(name, run) for array in targets for name in array.names)
+            and all(each.reads == (written[buffer].writes,) for each, buffer in inputs if buffer in written)
+            and not any(self._outlives(name, step) for buffer in targets for name in buffer.names)
         )
 
-    def _divide(self, run: KernelStep) -> None:
-        split, first_output = run.split, len(run.split.kernel.inputs)
-        arrays = list(map(self._array, run.operands))
-        reads: dict[_Array, list[AccessMap]] = defaultdict(list)
-        for operand, array in zip(split.kernel.operands, arrays, strict=True):
-            reads[array] += operand.reads
-        accesses = [(array, access, False) for array in reads for access in spanning(reads[array])]
+    def _split_interior(self, step: KernelStep) -> None:
+        split, first_output = step.split, len(step.split.kernel.inputs)
+        buffers = list(map(self._buffer, step.operands))
+        reads: dict[_BufferState, list[AccessMap]] = defaultdict(list)
+        for operand, buffer in zip(split.kernel.operands, buffers, strict=True):
+            reads[buffer] += operand.reads
+        accesses = [(buffer, access, False) for buffer in reads for access in spanning(reads[buffer])]
         accesses += [
-            (array, each.writes, True)
-            for each, array in zip(split.kernel.outputs, arrays[first_output:], strict=True)
+            (buffer, each.writes, True)
+            for each, buffer in zip(split.kernel.outputs, buffers[first_output:], strict=True)
         ]
         hazards: list[Hazard] = [
-            (access, array.current.tensor.shape, array.late_writes + array.late_reads * writes)
-            for array, access, writes in accesses
+            (access, buffer.current.tensor.shape, buffer.late_writes + buffer.late_reads * writes)
+            for buffer, access, writes in accesses
         ]
-        early, whole = interior(split, hazards), split.pieces.only(split.active)
-        rims = [split] if early.empty.all() else [replace(split, computed=x) for x in layers(whole - early)]
-        if not early.empty.all():
+        inner, whole = interior(split, hazards), split.pieces.only(split.active)
+        boundaries = (
+            [split] if inner.empty.all() else [replace(split, computed=x) for x in layers(whole - inner)]
+        )
+        if not inner.empty.all():
             self.beside.append(
-                self._add(replace(run, split=replace(split, computed=early) if rims else split))
+                self._add(replace(step, split=replace(split, computed=inner) if boundaries else split))
             )
-        for rim in rims:
-            self._late.append(replace(run, split=rim))
-            for array, access, writes in accesses:
-                late, boxes = (
-                    array.late_writes if writes else array.late_reads,
-                    rim.reach(access, array.current.tensor.shape),
-                )
+        for boundary in boundaries:
+            self._deferred.append(replace(step, split=boundary))
+            for buffer, access, writes in accesses:
+                late = buffer.late_writes if writes else buffer.late_reads
+                boxes = boundary.reach(access, buffer.current.tensor.shape)
                 late[:] = [boxes, *(each for each in late if not boxes.covers(each))]
-        for array, result in zip(arrays[first_output:], run.results, strict=True):
-            array.names, self._arrays[result] = [result], array
+        for buffer, result in zip(buffers[first_output:], step.results, strict=True):
+            buffer.names, self._buffers[result] = [result], buffer
 
-    def _add(self, run: KernelStep) -> KernelStep:
-        arrays = [self._arrays[each] for each in run.operands]
-        operands = tuple(array.current for array in arrays)
+    def _add(self, step: KernelStep) -> KernelStep:
+        buffers = [self._buffers[each] for each in step.operands]
+        operands = tuple(buffer.current for buffer in buffers)
         self._steps += [self._allocations.pop(each) for each in operands if each in self._allocations]
-        results = tuple(map(self._renamed, arrays[-len(run.results) :], run.results))
-        self._steps.append(new := run.with_values(operands, results))
+        results = tuple(map(self._renamed, buffers[-len(step.results) :], step.results))
+        self._steps.append(new := step.with_values(operands, results))
         return new
 
-    def _renamed(self, array: _Array, like: SpmdValue) -> SpmdValue:
-        array.current = replace(like)
-        return array.current
+    def _renamed(self, buffer: _BufferState, like: SpmdValue) -> SpmdValue:
+        buffer.current = replace(like)
+        return buffer.current
 
 
-def _sent(move: ExchangeStep) -> list[Boxes]:
-    ranks, found = len(move.source.storage.boxes), move.delivery
-    if not move.is_halo:
-        return [move.source.storage.boxes]
+def _sent(part: ExchangeStep) -> list[Boxes]:
+    ranks, delivery = len(part.source.storage.boxes), part.delivery
+    if not part.is_halo:
+        return [part.source.storage.boxes]
     by_rank: list[list[Box]] = [[] for _ in range(ranks)]
-    groups = [*(piece.holders for piece in found.demand.pieces), *(each.ranks for each in found.copies)]
-    for group, box in zip(groups, [*found.boxes, *(each.box for each in found.copies)], strict=True):
+    groups = [*(piece.holders for piece in delivery.demand.pieces), *(each.ranks for each in delivery.copies)]
+    for group, box in zip(groups, [*delivery.boxes, *(each.box for each in delivery.copies)], strict=True):
         for rank in group:
             by_rank[rank].append(box)
-    nothing = (range(0),) * len(move.source.tensor.shape)
+    nothing = (range(0),) * len(part.source.tensor.shape)
     return [Boxes.of(boxes) for boxes in zip_longest(*by_rank, fillvalue=nothing)]

@@ -1,4 +1,4 @@
-"""Pick each exchange's algorithm: the cheapest, unless a directive forces one."""
+"""Select each exchange's collective algorithm: the cheapest, unless a directive forces one."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -51,10 +51,8 @@ class CollectiveSelector:
         if not isinstance(step, ExchangeStep):
             return step
         tensor, delivery = step.source.tensor, step.delivery
-        return replace(
-            step,
-            exchange=self.choose(tensor, delivery.demand, step.is_halo, delivery.combiner, step.row_width),
-        )
+        exchange = self.choose(tensor, delivery.demand, step.is_halo, delivery.combiner, step.row_width)
+        return replace(step, exchange=exchange)
 
     def choose(
         self,
@@ -64,7 +62,7 @@ class CollectiveSelector:
         combiner: str | None = None,
         row_width: int = 0,
     ) -> Exchange | None:
-        """None if there is nothing to send. A row width says that it ends a look-up of such rows."""
+        """None if there is nothing to send. With a row width, it may send only the rows that are not zero."""
         if not demand.pieces:
             return None
         cheapest = choose(self._network, demand)
@@ -102,8 +100,8 @@ class CollectiveSelector:
             )
         return mpi_allreduce.by_library(cheapest)
 
-    def singles_out(self, tensor: Tensor) -> bool:
-        """Whether a directive is about this tensor's exchanges alone."""
+    def is_forced(self, tensor: Tensor) -> bool:
+        """Whether a directive forces an algorithm for this tensor alone."""
         return any(tensor.buffer in buffers for buffers in self._buffers.values())
 
     def refuse_unused(self) -> None:

@@ -1,4 +1,4 @@
-"""Let small reductions, and small halos, of different tensors travel in the same messages."""
+"""Combine small independent reductions, or small halos, of different tensors into one exchange."""
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
@@ -11,93 +11,91 @@ from meshdsl.spmd.ir import Allocation, SpmdProgram, SpmdRegion, SpmdStep, SpmdV
 from meshdsl.spmd.passes.collective_selection import CollectiveSelector
 
 _SMALL_BYTES_A_RANK = 2**16
-_MOST_TOGETHER = 32
+_MOST_COMBINED = 32
 
 
-def combined(spmd: SpmdProgram, algorithms: CollectiveSelector) -> SpmdProgram:
+def combined(spmd: SpmdProgram, selector: CollectiveSelector) -> SpmdProgram:
     def combine(region: SpmdRegion) -> list[SpmdStep]:
         stretches = groupby(region.steps, key=lambda step: step.is_barrier)
         return [
             step
             for is_barrier, steps in stretches
-            for step in (steps if is_barrier else _reordered(list(steps), algorithms))
+            for step in (steps if is_barrier else _reordered(list(steps), selector))
         ]
 
     return spmd.rewritten(combine)
 
 
-def _reordered(steps: list[SpmdStep], algorithms: CollectiveSelector) -> list[SpmdStep]:
+def _reordered(steps: list[SpmdStep], selector: CollectiveSelector) -> list[SpmdStep]:
     before = _predecessors(steps)
-    # Moves with equally many small ones on the way to them can't depend on each other.
+    # Exchanges at the same depth, counted in small exchanges, can't depend on each other.
     depths: dict[SpmdStep, int] = {}
     batches: dict[Hashable, list[ExchangeStep]] = defaultdict(list)
     for step in steps:
         depths[step] = max((depths[each] for each in before[step]), default=0)
-        if isinstance(step, ExchangeStep) and _is_small(step, algorithms):
+        if isinstance(step, ExchangeStep) and _is_small(step, selector):
             depths[step] += 1
             batches[depths[step], step.kind, step.result.tensor.element, step.delivery.combiner].append(step)
 
-    stand_ins: dict[SpmdStep, SpmdStep] = {}
+    replacements: dict[SpmdStep, SpmdStep] = {}
     for batch in batches.values():
-        for moves in (batch[at : at + _MOST_TOGETHER] for at in range(0, len(batch), _MOST_TOGETHER)):
-            if together := _together(moves, algorithms):
-                before[together] = [each for move in moves for each in before[move]]
-                stand_ins |= dict.fromkeys(moves, together)
-    return list(_in_order(steps, before, stand_ins)) if stand_ins else steps
+        for parts in (batch[at : at + _MOST_COMBINED] for at in range(0, len(batch), _MOST_COMBINED)):
+            if joint := _combine(parts, selector):
+                before[joint] = [each for part in parts for each in before[part]]
+                replacements |= dict.fromkeys(parts, joint)
+    return list(_in_order(steps, before, replacements)) if replacements else steps
 
 
 def _predecessors(steps: list[SpmdStep]) -> dict[SpmdStep, list[SpmdStep]]:
-    """The steps that make what a step reads, and those that still read what it overwrites."""
+    """Each step's flow dependences and anti-dependences."""
     before: dict[SpmdStep, list[SpmdStep]] = {}
-    makers: dict[SpmdValue, SpmdStep] = {}
+    producers: dict[SpmdValue, SpmdStep] = {}
     readers: dict[Allocation, list[SpmdStep]] = defaultdict(list)
     for step in steps:
-        before[step] = [makers[local] for local in step.reads if local in makers]
-        for local in step.overwrites:
-            before[step] += readers.pop(local.storage.root, [])
-        for local in step.reads:
-            readers[local.storage.root].append(step)
-        makers |= dict.fromkeys(step.results, step)
+        before[step] = [producers[value] for value in step.reads if value in producers]
+        for value in step.overwrites:
+            before[step] += readers.pop(value.storage.root, [])
+        for value in step.reads:
+            readers[value.storage.root].append(step)
+        producers |= dict.fromkeys(step.results, step)
     return before
 
 
-def _is_small(move: ExchangeStep, algorithms: CollectiveSelector) -> bool:
+def _is_small(part: ExchangeStep, selector: CollectiveSelector) -> bool:
     if (
-        not (move.exchange and (move.is_halo or move.delivery.combiner))
-        or move.exchange.algorithm not in ALGORITHMS
+        not (part.exchange and (part.is_halo or part.delivery.combiner))
+        or part.exchange.algorithm not in ALGORITHMS
     ):
         return False
-    ranks = len(move.source.storage.boxes)
-    return (
-        not algorithms.singles_out(move.result.tensor) and move.exchange.nbytes <= _SMALL_BYTES_A_RANK * ranks
-    )
+    ranks = len(part.source.storage.boxes)
+    return not selector.is_forced(part.result.tensor) and part.exchange.nbytes <= _SMALL_BYTES_A_RANK * ranks
 
 
-def _together(moves: list[ExchangeStep], algorithms: CollectiveSelector) -> CombinedExchangeStep | None:
-    if len(moves) < 2:
+def _combine(parts: list[ExchangeStep], selector: CollectiveSelector) -> CombinedExchangeStep | None:
+    if len(parts) < 2:
         return None
-    first = moves[0]
-    pieces = tuple(piece for move in moves for piece in move.delivery.demand.pieces)
+    first = parts[0]
+    pieces = tuple(piece for part in parts for piece in part.delivery.demand.pieces)
     demand = CommSpec(pieces, first.delivery.demand.itemsize, first.delivery.demand.reduces)
-    exchange = algorithms.choose(first.result.tensor, demand, first.is_halo)
-    apart = sum(move.exchange.seconds for move in moves if move.exchange)
-    if not exchange or exchange.seconds >= apart:
+    exchange = selector.choose(first.result.tensor, demand, first.is_halo)
+    separately = sum(part.exchange.seconds for part in parts if part.exchange)
+    if not exchange or exchange.seconds >= separately:
         return None
-    operands, results = tuple(move.source for move in moves), tuple(move.result for move in moves)
-    cause = f"{first.cause}, with {len(moves) - 1} more"
-    return CombinedExchangeStep(operands, results, tuple(moves), exchange=exchange, cause=cause)
+    operands, results = tuple(part.source for part in parts), tuple(part.result for part in parts)
+    cause = f"{first.cause}, with {len(parts) - 1} more"
+    return CombinedExchangeStep(operands, results, tuple(parts), exchange=exchange, cause=cause)
 
 
 def _in_order(
-    steps: list[SpmdStep], before: dict[SpmdStep, list[SpmdStep]], stand_ins: dict[SpmdStep, SpmdStep]
+    steps: list[SpmdStep], before: dict[SpmdStep, list[SpmdStep]], replacements: dict[SpmdStep, SpmdStep]
 ) -> Iterator[SpmdStep]:
-    """The steps in their old order, but for those that a merged exchange has to wait for."""
+    """The original order, except that a combined exchange's dependences are moved before it."""
     places = {step: at for at, step in enumerate(steps)}
     done: set[SpmdStep] = set()
     pending = steps[::-1]
     while pending:
-        step = stand_ins.get(pending[-1], pending[-1])
-        if waiting := [each for each in before[step] if stand_ins.get(each, each) not in done]:
+        step = replacements.get(pending[-1], pending[-1])
+        if waiting := [each for each in before[step] if replacements.get(each, each) not in done]:
             pending += sorted(waiting, key=places.__getitem__, reverse=True)
             continue
         pending.pop()

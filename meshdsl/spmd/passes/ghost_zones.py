@@ -1,4 +1,4 @@
-"""What ranks must compute beyond their own pieces, so that a series of kernels needs no exchange."""
+"""Ghost-zone expansion: what ranks compute redundantly, so that a series of kernels needs no exchange."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -8,7 +8,7 @@ import numpy as np
 
 from meshdsl.graph.kernels import AccessMap, Kernel, LinalgBody, Output, Tensor
 from meshdsl.sharding.boxes import Boxes, uncovered
-from meshdsl.spmd.kernel_partition import Split
+from meshdsl.spmd.kernel_partition import KernelSplit
 
 LiveElements = dict[Tensor, list[Boxes]]
 """The elements of each tensor that later kernels read."""
@@ -29,7 +29,7 @@ def is_sweep(kernel: Kernel) -> bool:
     )
 
 
-def wrapping(kernel: Kernel) -> Kernel:
+def marked_periodic(kernel: Kernel) -> Kernel:
     """The same kernel, marked periodic along the loops that may run on beyond its tensors' ends."""
     body = kernel.body
     if not isinstance(body, LinalgBody) or not is_sweep(kernel):
@@ -58,31 +58,33 @@ def is_periodic(kernels: Iterable[Kernel]) -> bool:
     return any(subscript.periodic for access in accesses for subscript in access)
 
 
-def widened(splits: Sequence[Split], wanted: LiveElements) -> list[Split]:
-    """Works back from what is wanted after the last kernel, and leaves what is wanted before the first."""
-    return [_widened(split, wanted) for split in reversed(splits)][::-1]
+def widened(splits: Sequence[KernelSplit], live: LiveElements) -> list[KernelSplit]:
+    """Works backwards, so that `live` goes from after the last kernel to before the first."""
+    return [_widened(split, live) for split in reversed(splits)][::-1]
 
 
-def _widened(split: Split, wanted: LiveElements) -> Split:
+def _widened(split: KernelSplit, live: LiveElements) -> KernelSplit:
     computed = split.pieces.only(split.active)
     for output in split.kernel.outputs:
-        parts, written = wanted.pop(output.result, []), split.written(output)
+        parts, written = live.pop(output.result, []), split.written(output)
         if _may_widen(split):
             computed = reduce(
                 Boxes.hull, (_writers(split, output.writes, x & written) for x in parts), computed
             )
         if not output.overwrites:
-            _want(wanted, output.tensor, (rest for part in parts for rest in split.unwritten(output, part)))
+            _mark_live(
+                live, output.tensor, (rest for part in parts for rest in split.unwritten(output, part))
+            )
     split = replace(split, computed=computed) if _may_widen(split) else split
     for tensor, need in (
         *split.input_needs.items(),
         *((x.tensor, split.needs[x]) for x in split.kernel.outputs),
     ):
-        _want(wanted, tensor, need.parts)
+        _mark_live(live, tensor, need.parts)
     return split
 
 
-def _may_widen(split: Split) -> bool:
+def _may_widen(split: KernelSplit) -> bool:
     """A sum within a rank, such as a convolution's window, is no obstacle."""
     kernel = split.kernel
     return (
@@ -93,7 +95,7 @@ def _may_widen(split: Split) -> bool:
     )
 
 
-def _writers(split: Split, writes: AccessMap, elements: Boxes) -> Boxes:
+def _writers(split: KernelSplit, writes: AccessMap, elements: Boxes) -> Boxes:
     """The iterations that write these elements."""
     spans = [loop.span for loop in split.kernel.loops]
     low, high = (
@@ -107,6 +109,6 @@ def _writers(split: Split, writes: AccessMap, elements: Boxes) -> Boxes:
     return Boxes(low, high).only(~elements.empty)
 
 
-def _want(wanted: LiveElements, tensor: Tensor, parts: Iterable[Boxes]) -> None:
+def _mark_live(live: LiveElements, tensor: Tensor, parts: Iterable[Boxes]) -> None:
     if not tensor.undefined:
-        wanted[tensor] = uncovered([*wanted.get(tensor, []), *parts], ())
+        live[tensor] = uncovered([*live.get(tensor, []), *parts], ())

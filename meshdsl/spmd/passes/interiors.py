@@ -1,4 +1,4 @@
-"""The iterations of a kernel that can run early, because they keep clear of what is still to happen."""
+"""The interior of a kernel: the iterations that touch nothing in flight, and so can run before the wait."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -7,7 +7,7 @@ import numpy as np
 
 from meshdsl.graph.kernels import AccessMap
 from meshdsl.sharding.boxes import Boxes
-from meshdsl.spmd.kernel_partition import Split
+from meshdsl.spmd.kernel_partition import KernelSplit
 
 Hazard = tuple[AccessMap, tuple[int, ...], Sequence[Boxes]]
 """An access to a tensor of some shape, and the elements that it must not touch."""
@@ -16,7 +16,7 @@ _LEAST_PART = 0.25
 """A smaller interior is not worth a kernel of its own."""
 
 
-def interior(split: Split, hazards: Iterable[Hazard]) -> Boxes:
+def interior(split: KernelSplit, hazards: Iterable[Hazard]) -> Boxes:
     whole = safe = split.pieces.only(split.active)
     for access, shape, taken in hazards:
         for boxes in taken:
@@ -28,7 +28,7 @@ def interior(split: Split, hazards: Iterable[Hazard]) -> Boxes:
     return whole.only(np.zeros(len(whole), bool))
 
 
-def _divisible_loops(split: Split) -> list[int]:
+def _divisible_loops(split: KernelSplit) -> list[int]:
     kernel = split.kernel
     if any(each.lastprivate for each in kernel.outputs):
         return []
@@ -36,8 +36,8 @@ def _divisible_loops(split: Split) -> list[int]:
     return [at for at in parallel if all(at in each.owners for each in kernel.outputs)]
 
 
-def _clear_of(split: Split, access: AccessMap, shape: tuple[int, ...], taken: Boxes) -> Boxes:
-    """On each rank, the most that is left when one loop stops short of these elements, or starts after."""
+def _clear_of(split: KernelSplit, access: AccessMap, shape: tuple[int, ...], taken: Boxes) -> Boxes:
+    """Each rank's largest box of iterations that avoids these elements by shortening one loop."""
     pieces, reach = split.pieces, split.reach(access, shape, clipped=False)
     clear = (reach & taken).empty
     best, loops = pieces.only(clear), _divisible_loops(split)

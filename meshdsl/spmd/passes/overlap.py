@@ -1,4 +1,4 @@
-"""Let exchanges travel beside the kernels before them, and beside whatever after them needn't wait."""
+"""Overlap communication with computation: choose which exchanges run asynchronously, and beside what."""
 
 import math
 from collections import defaultdict
@@ -21,10 +21,10 @@ from meshdsl.spmd.steps import KernelStep
 from meshdsl.topology.network import Network
 
 _LEAST_SECONDS = 5e-5
-"""That an exchange must save unasked, on top of what it costs to hand it to another thread."""
+"""What an overlap must save unless it is forced, beyond the handover to the progress thread."""
 _MOST_AT_ONCE = 8
-_MOST_STEPS_IN_VAIN = 16
-_MARGIN = 1.5
+_LOOKAHEAD = 16
+_SAFETY_FACTOR = 1.5
 """Kernels may be faster than predicted, so this much more of them is set beside an exchange."""
 
 Readers = dict[SpmdValue, set[SpmdStep | None]]
@@ -41,17 +41,17 @@ def forced_overlap(directives: Sequence[Directive]) -> bool | None:
     return given[0].wanted if given else None
 
 
-def overlapped(schedule: SpmdProgram, network: Network, always: bool) -> SpmdProgram:
+def overlapped(spmd: SpmdProgram, network: Network, always: bool) -> SpmdProgram:
     """Within a node the processors themselves move the bytes, so there it is done only if asked for."""
     if not always and len(set(network.nodes)) == 1:
-        return schedule
+        return spmd
     readers: Readers = defaultdict(set)
-    for step, _, _ in walk(schedule.steps):
-        for local in step.reads:
-            readers[local].add(step)
-    for local in schedule.body.yields:
-        readers[local].add(None)
-    return schedule.rewritten(_Overlapper(network, always, readers).rewrite)
+    for step, _, _ in walk(spmd.steps):
+        for value in step.reads:
+            readers[value].add(step)
+    for value in spmd.body.yields:
+        readers[value].add(None)
+    return spmd.rewritten(_Overlapper(network, always, readers).rewrite)
 
 
 @dataclass(frozen=True)
@@ -79,45 +79,40 @@ class _Overlapper:
         floor: int,
         at: int,
     ) -> int | None:
-        """Rewrites the steps from `floor` on, if that pays, and then gives the position after the finish."""
+        """Rewrites the steps from `floor` on, if that pays, and then gives the position after the wait."""
         needed = math.inf if self.always else hideable_seconds(exchanges, self.network)
         if needed < HANDOVER_SECONDS + _LEAST_SECONDS:
             return None
         start = self._earliest_start(steps, exchanges, needed, floor, at)
         following = [*steps[start:at], *_independent_first(exchanges, steps[at + len(exchanges) :])]
-        own = {*parameters, *(local for step in steps for local in step.results)}
+        own = {*parameters, *(value for step in steps for value in step.results)}
         places: dict[SpmdStep | None, int] = dict.fromkeys([*steps[:start], *exchanges], -1)
         places |= {step: number for number, step in enumerate(following)}
 
-        def outlives(local: SpmdValue, step: SpmdStep) -> bool:
-            return local not in own or any(
-                places.get(x, math.inf) > places[step] for x in self.readers[local]
+        def outlives(value: SpmdValue, step: SpmdStep) -> bool:
+            return value not in own or any(
+                places.get(x, math.inf) > places[step] for x in self.readers[value]
             )
 
         taken = self._useful_steps(AsyncWindow(exchanges, outlives), following, needed)
-        flight = AsyncWindow(exchanges, outlives)
+        window = AsyncWindow(exchanges, outlives)
         for step in following[:taken]:
-            flight.take(step)
-        saved = hidden_seconds(exchanges, flight.beside, self.network)
+            window.take(step)
+        saved = hidden_seconds(exchanges, window.beside, self.network)
         if not taken or not (self.always or saved >= _LEAST_SECONDS):
             return None
-        new = flight.finish()
+        new = window.finish()
         for step in (*exchanges, *following[:taken]):
-            for local in step.reads:
-                self.readers[local].discard(step)
+            for value in step.reads:
+                self.readers[value].discard(step)
         for step in new:
-            for local in step.reads:
-                self.readers[local].add(step)
+            for value in step.reads:
+                self.readers[value].add(step)
         steps[start:] = [*new, *following[taken:]]
         return start + next(number for number, step in enumerate(new, 1) if step.awaited)
 
     def _earliest_start(
-        self,
-        steps: list[SpmdStep],
-        exchanges: list[CommunicationStep],
-        needed: float,
-        floor: int,
-        at: int,
+        self, steps: list[SpmdStep], exchanges: list[CommunicationStep], needed: float, floor: int, at: int
     ) -> int:
         """No earlier than it takes to hide the exchanges, because their buffers are held from then on."""
         start = at
@@ -129,22 +124,20 @@ class _Overlapper:
                 start, needed = position, needed - roofline.seconds(step.split, self.network)
         return start
 
-    def _useful_steps(self, flight: AsyncWindow, following: list[SpmdStep], needed: float) -> int:
+    def _useful_steps(self, window: AsyncWindow, following: list[SpmdStep], needed: float) -> int:
         useful = 0
         for count, step in enumerate(following, 1):
-            before = len(flight.beside)
-            if needed <= 0 or count > useful + _MOST_STEPS_IN_VAIN or not flight.take(step):
+            before = len(window.beside)
+            if needed <= 0 or count > useful + _LOOKAHEAD or not window.take(step):
                 break
-            if len(flight.beside) > before and flight.beside[-1].split.kernel.operations:
-                useful, needed = (
-                    count,
-                    needed - roofline.seconds(flight.beside[-1].split, self.network) / _MARGIN,
-                )
+            if len(window.beside) > before and window.beside[-1].split.kernel.operations:
+                useful = count
+                needed -= roofline.seconds(window.beside[-1].split, self.network) / _SAFETY_FACTOR
         return useful
 
 
 def _leading_exchanges(steps: list[SpmdStep]) -> list[CommunicationStep]:
-    """As long as they share no memory. The library's own collectives would keep a processor spinning."""
+    """The first steps, while they are independent exchanges. MPI's own collectives would busy-wait."""
     found: list[CommunicationStep] = []
     for step in steps:
         if not isinstance(step, CommunicationStep) or not step.exchange or step.exchange.algorithm == LIBRARY:
@@ -156,10 +149,10 @@ def _leading_exchanges(steps: list[SpmdStep]) -> list[CommunicationStep]:
 
 
 def _independent_first(exchanges: list[CommunicationStep], steps: list[SpmdStep]) -> list[SpmdStep]:
-    """Brings forward the next product or other sum that needn't wait, past any exchanges that must."""
+    """Hoists the next product or other reduction that is independent of the exchanges."""
     waiting: list[SpmdStep] = []
     free: list[SpmdStep] = []
-    for count, step in enumerate(steps[:_MOST_STEPS_IN_VAIN], 1):
+    for count, step in enumerate(steps[:_LOOKAHEAD], 1):
         if not isinstance(step, MovableStep | CommunicationStep):
             break
         waits = isinstance(step, CommunicationStep) or any(_depends(step, x) for x in (*exchanges, *waiting))
@@ -170,7 +163,7 @@ def _independent_first(exchanges: list[CommunicationStep], steps: list[SpmdStep]
 
 
 def _depends(later: SpmdStep, earlier: SpmdStep) -> bool:
-    overwritten = {local.storage.root for local in later.overwrites}
+    overwritten = {value.storage.root for value in later.overwrites}
     return not set(later.reads).isdisjoint(earlier.results) or any(
-        local.storage.root in overwritten for local in earlier.reads
+        value.storage.root in overwritten for value in earlier.reads
     )

@@ -1,4 +1,4 @@
-"""Cut a product's sum into panels, so that a rank holds one panel of its operands and not a row of blocks."""
+"""SUMMA: cut a product's reduction into panels, so that a rank holds one panel of each operand at a time."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -8,12 +8,12 @@ from meshdsl.graph.ir import Graph, Node, rewrite
 from meshdsl.graph.kernels import Kernel, LinalgBody, Tensor
 from meshdsl.sharding.sharding import Sharding
 from meshdsl.spmd.decisions import Decisions
-from meshdsl.spmd.kernel_partition import Split
+from meshdsl.spmd.kernel_partition import KernelSplit
 from meshdsl.spmd.loop_dim_map import loop_dim_maps
 
 _MOST_PANELS = 8
 _LEAST_BYTES = 2**20
-"""Unless memory is short, a rank that fetches less than this is left to do it at once."""
+"""A rank that fetches less than this fetches it all at once, except in low-memory mode."""
 
 
 def split_into_panels(
@@ -35,7 +35,7 @@ def split_into_panels(
 
 
 def _bounds(
-    split: Split, decisions: Decisions, shardings: Mapping[Tensor, Sharding]
+    split: KernelSplit, decisions: Decisions, shardings: Mapping[Tensor, Sharding]
 ) -> tuple[int, list[int]] | None:
     """The loop to cut, and where: at the edges of the operands' own pieces."""
     kernel, output = split.kernel, split.kernel.outputs[0]
@@ -46,12 +46,12 @@ def _bounds(
     sums = [at for at, loop in enumerate(kernel.loops) if loop.kind == "reduction" and len(loop.span) > 1]
     # Only the outermost sum, so that its terms stay in order.
     cuts = {
-        operand: link.to_loop(cut)
+        operand: dim_map.to_loop(cut)
         for operand in kernel.inputs
-        for link in loop_dim_maps(kernel, operand)
-        if [link.loop] == sums[:1]
+        for dim_map in loop_dim_maps(kernel, operand)
+        if [dim_map.loop] == sums[:1]
         and operand.tensor in shardings
-        and (cut := shardings[operand.tensor].cuts[link.dim])
+        and (cut := shardings[operand.tensor].cuts[dim_map.dim])
     }
     fetched = sum(split.needs[operand].window.volumes.max() * operand.tensor.itemsize for operand in cuts)
     if not cuts or not (decisions.low_memory or (len(cuts) > 1 and fetched >= _LEAST_BYTES)):

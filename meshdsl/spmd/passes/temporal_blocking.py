@@ -1,6 +1,6 @@
-"""Let a time loop make several steps in a pass. Ranks fetch a deeper halo, and recompute in it.
+"""Temporal blocking: ranks exchange a deeper halo once for several time steps, and recompute in it.
 
-for t in range(10):            for _ in range(2):                  # Passes of 4 steps
+for t in range(10):            for _ in range(2):                  # Blocks of 4 steps
     halo(u, 1); step(u)    →       halo(u, 4); step(u) × 4
                                for t in range(8, 10):
                                    halo(u, 1); step(u)
@@ -22,10 +22,10 @@ from meshdsl.schedule.handles import find_loops
 from meshdsl.sharding.boxes import Boxes, uncovered
 from meshdsl.spmd.decisions import Decisions
 from meshdsl.spmd.ir import SpmdProgram
-from meshdsl.spmd.kernel_partition import ReadSet, Split
+from meshdsl.spmd.kernel_partition import KernelSplit, ReadSet
 from meshdsl.spmd.machine import Machine
 from meshdsl.spmd.passes.blocking_depth import best_depth, in_cache, is_unsplit_stencil
-from meshdsl.spmd.passes.ghost_zones import LiveElements, is_periodic, widened, wrapping
+from meshdsl.spmd.passes.ghost_zones import LiveElements, is_periodic, marked_periodic, widened
 from meshdsl.spmd.passes.unrolling import UnrolledIteration
 from meshdsl.spmd.steps import ControlStep, KernelStep
 
@@ -42,7 +42,7 @@ def forced_depths(description: ProgramInfo, directives: Sequence[Directive]) -> 
         loops = [loop for _, loop in found if loop in controls and _body(controls[loop])]
         if not loops and directive.steps > 1:
             raise Error(
-                f'"{found[0][1].name}" at {found[0][1].location} can\'t make several steps in a pass. '
+                f'"{found[0][1].name}" at {found[0][1].location} can\'t be temporally blocked. '
                 "Name a loop around kernels, with no branch, assertion, renamed tensor or other loop in it.",
                 directive.location,
             )
@@ -73,24 +73,24 @@ def blocked(graph: Graph, decisions: Decisions, depths: Depths) -> tuple[Graph, 
 
     def rewritten(step: Node) -> list[Node]:
         if isinstance(step, Control) and step.loop and depths.get(step.loop, 1) > 1:
-            return _in_passes(step, depths[step.loop], decisions)
+            return _blocked_loop(step, depths[step.loop], decisions)
         return [step]
 
     return replace(graph, nodes=source.rewrite(graph.nodes, rewritten)), decisions
 
 
 def _body(loop: Control) -> list[Kernel | Read]:
-    """Nothing, if the loop can't be unrolled."""
+    """The loop's body, or nothing if it can't be unrolled."""
     steps = loop.blocks[0].nodes
     kernels = [step for step in steps if isinstance(step, Kernel) and not isinstance(step.body, OpaqueBody)]
     plain = [step for step in steps if isinstance(step, Read | Kernel)]
     return plain if kernels and len(plain) == len(steps) else []
 
 
-def _in_passes(loop: Control, depth: int, decisions: Decisions) -> list[Node]:
+def _blocked_loop(loop: Control, depth: int, decisions: Decisions) -> list[Node]:
     (lower, upper), (block,) = loop.scalars, loop.blocks
     assert loop.induction
-    passes, number = binary("arith.maxsi", upper - lower, 0) // depth, Symbol("index", "pass")
+    blocks, number = binary("arith.maxsi", upper - lower, 0) // depth, Symbol("index", "pass")
     parameters, results = ([decisions.clone(each) for each in block.parameters] for _ in range(2))
     steps: list[Kernel | Read] = []
     carried, periodic = parameters, is_periodic(step for step in block.nodes if isinstance(step, Kernel))
@@ -100,13 +100,13 @@ def _in_passes(loop: Control, depth: int, decisions: Decisions) -> list[Node]:
         )
         iteration.add(_body(loop))
         copies = {
-            old: wrapping(new) if periodic and isinstance(new, Kernel) else new
+            old: marked_periodic(new) if periodic and isinstance(new, Kernel) else new
             for old, new in iteration.steps.items()
         }
         decisions.extend_to(copies, iteration.tensors)
         steps += copies.values()
         carried = [iteration[each] for each in block.yields]
-    steps = _side_steps_first(steps, parameters)
+    steps = _hoist_scalars(steps, parameters)
     _widen(
         [step for step in steps if isinstance(step, Kernel)],
         dict(zip(parameters, carried, strict=True)),
@@ -116,31 +116,31 @@ def _in_passes(loop: Control, depth: int, decisions: Decisions) -> list[Node]:
     exact = not (left or loop.estimated)
     main = replace(
         loop,
-        scalars=(constant(0), passes),
+        scalars=(constant(0), blocks),
         blocks=(Block(parameters, [*steps], carried),),
         results=loop.results if exact else results,
         repeats=whole,
         induction=number,
         depth=depth,
     )
-    rest = replace(loop, scalars=(lower + passes * depth, upper), inits=results, repeats=left)
+    rest = replace(loop, scalars=(lower + blocks * depth, upper), inits=results, repeats=left)
     return [main] if exact else [main, rest]
 
 
-def _side_steps_first(steps: list[Kernel | Read], parameters: list[Tensor]) -> list[Kernel | Read]:
-    """A scalar that each step reads from a table would otherwise stand between the sweeps."""
+def _hoist_scalars(steps: list[Kernel | Read], parameters: list[Tensor]) -> list[Kernel | Read]:
+    """Hoists the scalars that each time step reads from a table, so that the sweeps are adjacent."""
     changing, needed = set[object](parameters), set[object]()
     for step in steps:
         if not changing.isdisjoint(_uses(step)):
             changing.update(_definitions(step))
-    side: list[Kernel | Read] = []
+    hoisted: list[Kernel | Read] = []
     for step in reversed(steps):
         is_scalar = isinstance(step, Read) or all(each.result.shape == (1,) for each in step.outputs)
         feeds_scalar = is_scalar or not needed.isdisjoint(_definitions(step))
         if feeds_scalar and changing.isdisjoint(_definitions(step)):
             needed.update(_uses(step))
-            side.insert(0, step)
-    return side + [step for step in steps if step not in side]
+            hoisted.insert(0, step)
+    return hoisted + [step for step in steps if step not in hoisted]
 
 
 def _uses(step: Kernel | Read) -> list[object]:
@@ -152,19 +152,19 @@ def _definitions(step: Kernel | Read) -> list[object]:
 
 
 def _widen(kernels: list[Kernel], yields: Mapping[Tensor, Tensor], decisions: Decisions) -> None:
-    wanted = LiveElements()
-    splits = in_cache(widened([decisions.splits[kernel] for kernel in kernels], wanted))
+    live = LiveElements()
+    splits = in_cache(widened([decisions.splits[kernel] for kernel in kernels], live))
     decisions.splits.update(zip(kernels, splits, strict=True))
     decisions.prefetches[kernels[0]] = {
-        tensor: ReadSet(tuple(parts), reduce(Boxes.hull, parts)) for tensor, parts in wanted.items() if parts
+        tensor: ReadSet(tuple(parts), reduce(Boxes.hull, parts)) for tensor, parts in live.items() if parts
     }
     for parameter, final in yields.items():
-        halo = uncovered(wanted.get(parameter, ()), [decisions.homes[parameter].owned])
+        halo = uncovered(live.get(parameter, ()), [decisions.homes[parameter].owned])
         if halo and _survives(halo, parameter, final, splits):
             decisions.carried_halos[parameter] = halo
 
 
-def _survives(halo: list[Boxes], tensor: Tensor, final: Tensor, splits: Sequence[Split]) -> bool:
+def _survives(halo: list[Boxes], tensor: Tensor, final: Tensor, splits: Sequence[KernelSplit]) -> bool:
     """Whether the final value is an update of the tensor that leaves the halo, such as a boundary, alone."""
     for split in splits:
         for output in (each for each in split.kernel.outputs if each.tensor is tensor):

@@ -1,4 +1,4 @@
-"""Several iterations of a loop, one after another, as kernels and tensors of their own."""
+"""Unroll a loop's body, with new kernels and tensors for each iteration."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -11,7 +11,7 @@ from meshdsl.scalar.expressions import Scalar, substitute
 
 @dataclass
 class UnrolledIteration:
-    """What one iteration makes of the body's tensors and scalars. Those from outside stand for themselves."""
+    """Maps the body's tensors, scalars and nodes to their copies. Those from outside map to themselves."""
 
     tensors: dict[Tensor, Tensor]
     scalars: dict[Scalar, Scalar]
