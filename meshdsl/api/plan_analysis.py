@@ -150,4 +150,4 @@ class PlanAnalysis:
     @cached_property
     def _facts(self) -> Facts:
         network = self.mesh.machine.network
-        return Facts.of(self._data.spmd, self.mesh, network, self.communication, self.cost, self.gap)
+        return Facts(self._data.spmd, self.mesh, network, self.communication, self.cost, self.gap)

@@ -2,11 +2,11 @@
 
 import argparse
 import math
-import os
 from pathlib import Path
 from typing import Any
 
-from meshdsl.errors import Error, Location
+from meshdsl.cli.output_files import check_writable
+from meshdsl.errors import Error
 from meshdsl.runtime.calibration.driver import calibrate
 from meshdsl.runtime.local.launcher import LocalLaunch, cores
 from meshdsl.runtime.mpi.detect import under_launcher
@@ -39,7 +39,7 @@ def _calibrate(options: argparse.Namespace) -> None:
     if under_launcher():
         _measure(options)
     else:
-        _check_writable(options.output)
+        _check_output(options.output)
         _launch(options)
 
 
@@ -47,7 +47,7 @@ def _measure(options: argparse.Namespace) -> None:
     comm = world()
     if options.ranks not in (None, comm.size):
         raise Error(f"The launcher started {comm.size} ranks, but -n asks for {options.ranks}. Leave -n out.")
-    on_all_ranks(comm, lambda: _check_writable(options.output if comm.rank == 0 else None))
+    on_all_ranks(comm, lambda: _check_output(options.output if comm.rank == 0 else None))
     with time_limit(options.timeout):
         cluster = calibrate(comm, progress=not options.quiet)
     text = _HEADING + cluster.to_yaml()
@@ -65,17 +65,11 @@ def _launch(options: argparse.Namespace) -> None:
             raise Error("The calibration failed, for the reason above.")
 
 
-def _check_writable(file: str | None) -> None:
+def _check_output(file: str | None) -> None:
     """Check before measuring, so that the measurements aren't lost."""
-    if file is None:
-        return
-    output = Path(file)
-    place = output if output.exists() else output.parent
-    if output.is_dir() or not output.parent.is_dir() or not os.access(place, os.W_OK):
-        raise Error(
-            "Can't write this file. Name one in a folder that you can write to.", Location(str(output))
-        )
-    outputs.check(output, outputs.TOPOLOGY)
+    if file is not None:
+        check_writable(file)
+        outputs.check(file, outputs.TOPOLOGY)
 
 
 def _write(text: str, output: str | None) -> None:

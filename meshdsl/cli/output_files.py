@@ -7,6 +7,7 @@ from pathlib import Path
 
 from meshdsl.errors import Error, Location
 from meshdsl.support import outputs
+from meshdsl.support.files import write_error
 
 STANDARD_OUTPUT = "-"
 OUTPUTS = {"output": outputs.RESULTS, "json": outputs.JSON, "html": outputs.HTML, "trace": outputs.TRACE}
@@ -20,12 +21,18 @@ def chosen_targets(options: argparse.Namespace, *flags: str) -> dict[str, str]:
         if (place := os.path.realpath(target)) in taken:
             where = Location("standard output" if target == STANDARD_OUTPUT else target)
             raise Error(f"this is taken by --{taken[place]}. Give --{flag} another file.", where)
-        if not Path(place).parent.is_dir() and not Path(target).exists():
-            raise Error(
-                "can't write this file: there is no such folder. Choose another path.", Location(target)
-            )
+        if target != STANDARD_OUTPUT:
+            check_writable(target)
         taken[place] = flag
     return targets
+
+
+def check_writable(file: str) -> None:
+    path = Path(file) if Path(file).exists() else Path(os.path.realpath(file)).parent
+    if not Path(file).exists() and not path.is_dir():
+        raise write_error(file, "there is no such folder")
+    if Path(file).is_dir() or not os.access(path, os.W_OK):
+        raise write_error(file, "it is a folder, or you have no permission")
 
 
 def check_targets(targets: Mapping[str, str]) -> None:

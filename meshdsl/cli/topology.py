@@ -15,7 +15,7 @@ from meshdsl.topology.simgrid import to_simgrid
 from meshdsl.topology.summary import summarise
 from meshdsl.topology.units import BANDWIDTH, COMPUTE, SIZE, TIME
 
-_WRITERS: dict[str, tuple[outputs.Output, Callable[[Cluster], str]]] = {
+_WRITERS: dict[str, tuple[outputs.OutputKind, Callable[[Cluster], str]]] = {
     "summary": (outputs.SUMMARY, summarise),
     "yaml": (outputs.TOPOLOGY, Cluster.to_yaml),
     "simgrid": (outputs.SIMGRID, lambda cluster: to_simgrid(cluster.select(range(cluster.size)))),

@@ -61,7 +61,9 @@ def sections(facts: Facts) -> dict[str, Section]:
             [each.seconds for each in facts.kernels],
         ),
         "Loops that run whole": [f"{_at(each)}: {each.reason}" for each in facts.whole_loops],
-        "Temporal blocking": [f"{_at(each)} makes {each.steps} steps a pass" for each in facts.deep_halos],
+        "Temporal blocking": [
+            f"{_at(each)} makes {each.steps} steps a pass" for each in facts.temporal_blocks
+        ],
     }
     exchanges = TextTable(
         _EXCHANGE_HEADINGS,
@@ -91,7 +93,7 @@ def optimality(facts: Facts) -> str:
     if facts.gap == 1:
         return "not known to be the best plan for this topology"
     claim = f"no other plan is faster by more than {facts.gap:.2%}" if facts.gap else "proven optimal"
-    is_rewritten = bool(facts.cost.overlap_seconds or facts.deep_halos)
+    is_rewritten = bool(facts.cost.overlap_seconds or facts.temporal_blocks)
     return claim + ", before temporal blocking and overlap" * is_rewritten
 
 

@@ -93,41 +93,24 @@ class TemporalBlock:
     steps: int
 
 
-@dataclass(frozen=True)
 class Facts:
-    name: str
-    grid: Grid
-    tensors: list[TensorFacts]
-    kernels: list[KernelFacts]
-    whole_loops: list[WholeLoop]
-    deep_halos: list[TemporalBlock]
-    exchanges: Sequence[Communication]
-    cost: Cost
-    gap: float
-
-    @classmethod
-    def of(
-        cls,
-        schedule: SpmdProgram,
+    def __init__(
+        self,
+        program: SpmdProgram,
         grid: Grid,
         network: Network,
         exchanges: Sequence[Communication],
         cost: Cost,
         gap: float,
-    ) -> Self:
-        steps = [step for step, _, _ in walk(schedule.steps)]
-        tensors = (TensorFacts.of(*pair) for pair in schedule.shardings.items() if not pair[0].fill)
-        return cls(
-            schedule.name,
-            grid,
-            list(dict.fromkeys(tensors)),
-            _kernels(schedule, network),
-            list(dict.fromkeys(WholeLoop(*_place(loop), loop.reason) for loop in _sequential_loops(steps))),
-            list(dict.fromkeys(_deep_halos(steps))),
-            exchanges,
-            cost,
-            gap,
-        )
+    ) -> None:
+        self.name, self.grid, self.exchanges, self.cost, self.gap = program.name, grid, exchanges, cost, gap
+        steps = [step for step, _, _ in walk(program.steps)]
+        tensors = (TensorFacts.of(*pair) for pair in program.shardings.items() if not pair[0].fill)
+        whole_loops = (WholeLoop(*_place(loop), loop.reason) for loop in _sequential_loops(steps))
+        self.tensors = list(dict.fromkeys(tensors))
+        self.kernels = _kernels(program, network)
+        self.whole_loops = list(dict.fromkeys(whole_loops))
+        self.temporal_blocks = list(dict.fromkeys(_temporal_blocks(steps)))
 
 
 def _kernels(schedule: SpmdProgram, network: Network) -> list[KernelFacts]:
@@ -147,7 +130,7 @@ def _sequential_loops(steps: Sequence[SpmdStep]) -> Iterator[Loop]:
             yield step.control.loop
 
 
-def _deep_halos(steps: Sequence[SpmdStep]) -> Iterator[TemporalBlock]:
+def _temporal_blocks(steps: Sequence[SpmdStep]) -> Iterator[TemporalBlock]:
     for control in (step.control for step in steps if isinstance(step, ControlStep)):
         if control.loop and control.depth > 1:
             yield TemporalBlock(*_place(control.loop), control.depth)

@@ -27,7 +27,7 @@ def document(facts: Facts, links: LinkLoads) -> dict[str, Any]:
         "tensors": facts.tensors,
         "kernels": facts.kernels,
         "whole_loops": facts.whole_loops,
-        "deep_halos": facts.deep_halos,
+        "deep_halos": facts.temporal_blocks,
         "communication": list(map(_exchange, facts.exchanges)),
         "links": [_link(links, channel) for channel in links.busiest()],
     }

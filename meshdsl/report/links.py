@@ -68,11 +68,6 @@ class LinkLoads(Plottable):
         """A channel's ends, as text."""
         return self.network.describe(channel)
 
-    def by_link(self) -> dict[tuple[str, str], float]:
-        """The busy seconds of each direction of the graph's links."""
-        busy = self.seconds[: len(self.network.routes.tails)].tolist()
-        return {self.ends(channel): time for channel, time in enumerate(busy)}
-
     def _picture(self) -> tuple[object, ...]:
         return "links", self
 

@@ -58,6 +58,10 @@ def normalize_newlines(text: str) -> str:
     return text.lstrip("\ufeff").removesuffix("\x1a").replace("\r\n", "\n").replace("\r", "\n")
 
 
+def write_error(path: str | os.PathLike[str], cause: str | None) -> Error:
+    return Error(f"can't write this file: {cause}. Choose another path.", Location(str(path)))
+
+
 @contextmanager
 def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     """Write to a temporary file, which replaces `path` only once it is complete."""
@@ -76,9 +80,7 @@ def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
             temporary.chmod(target.stat().st_mode)
         temporary.replace(target)
     except OSError as error:
-        raise Error(
-            f"can't write this file: {error.strerror}. Choose another path.", Location(str(path))
-        ) from None
+        raise write_error(path, error.strerror) from None
     finally:
         with suppress(OSError):
             temporary.unlink()

@@ -10,10 +10,10 @@ from typing import BinaryIO, NamedTuple
 
 from meshdsl.errors import Error, Location
 from meshdsl.support import inputs
-from meshdsl.support.files import atomic_write, user_path
+from meshdsl.support.files import atomic_write, user_path, write_error
 
 
-class Output(NamedTuple):
+class OutputKind(NamedTuple):
     """A kind of file that meshdsl writes."""
 
     name: str
@@ -28,28 +28,28 @@ class Output(NamedTuple):
 # A plan is read in any form of Unicode and with its keys in any order, as an editor may leave it.
 _PLAN = rb"[\0\s\xbb\xbf\xef\xfe\xff]*\{.*?" + r"\0*".join('"meshdsl plan"').encode()
 
-PLAN = Output("saved plan", _PLAN, (".json",), round_trips=True)
-WEIGHTS = Output("weights file", rb'.{8}\{"__metadata__": \{"meshdsl\.', round_trips=True)
-ARRAY = Output("array", rb"\x93NUMPY", (".npy",), round_trips=True)
-RESULTS = Output("file of results", rb"\x93NUMPY|PK\x05\x06|PK\x03\x04.{26,280}\.npy", (".npy", ".npz"))
-HTML = Output("HTML report", rb'<!DOCTYPE html>\n.{,200}"default-src \'none\'; img-src data:', (".html",))
-JSON = Output("JSON report", rb'\{\s*"format": "meshdsl report"', (".json",))
-TRACE = Output("trace", rb'\{"traceEvents": \[', (".json",))
-HOST_FILE = Output("host file", rb"(?:(?:rank \d+=)?[\w.:-]+(?: slots?=[\d-]+)?\n)++\Z")
-MLIR = Output("emitted payload or script", rb'.*?[{ "@]meshdsl[._]\w')
-SPMD = Output("emitted SPMD program", rb"(?=#|module).*?\n  shard\.grid @mesh\(")
-OBJECT = Output("object file", rb"\x7fELF.*?_meshdsl_constants")
-INTERFACE = Output("interface to an object file", rb"(/\*|!) The interface of \w+\.o")
-TOPOLOGY = Output(
+PLAN = OutputKind("saved plan", _PLAN, (".json",), round_trips=True)
+WEIGHTS = OutputKind("weights file", rb'.{8}\{"__metadata__": \{"meshdsl\.', round_trips=True)
+ARRAY = OutputKind("array", rb"\x93NUMPY", (".npy",), round_trips=True)
+RESULTS = OutputKind("file of results", rb"\x93NUMPY|PK\x05\x06|PK\x03\x04.{26,280}\.npy", (".npy", ".npz"))
+HTML = OutputKind("HTML report", rb'<!DOCTYPE html>\n.{,200}"default-src \'none\'; img-src data:', (".html",))
+JSON = OutputKind("JSON report", rb'\{\s*"format": "meshdsl report"', (".json",))
+TRACE = OutputKind("trace", rb'\{"traceEvents": \[', (".json",))
+HOST_FILE = OutputKind("host file", rb"(?:(?:rank \d+=)?[\w.:-]+(?: slots?=[\d-]+)?\n)++\Z")
+MLIR = OutputKind("emitted payload or script", rb'.*?[{ "@]meshdsl[._]\w')
+SPMD = OutputKind("emitted SPMD program", rb"(?=#|module).*?\n  shard\.grid @mesh\(")
+OBJECT = OutputKind("object file", rb"\x7fELF.*?_meshdsl_constants")
+INTERFACE = OutputKind("interface to an object file", rb"(/\*|!) The interface of \w+\.o")
+TOPOLOGY = OutputKind(
     "generated topology", rb"(# Measured by meshdsl[^\n]*\n)?version: 1\nnodes:\n- ", round_trips=True
 )
-SUMMARY = Output("summary", rb"[\d,]+ ranks? on ")
-SVG = Output("drawing", rb'<svg [^>]*style="font: 11px monospace', (".svg",))
-DOT = Output("graph of a cluster", rb"graph cluster \{\n  node ")
-SIMGRID = Output("generated platform", rb'<\?xml .{,200}\n  <zone id="cluster" routing="Full">')
+SUMMARY = OutputKind("summary", rb"[\d,]+ ranks? on ")
+SVG = OutputKind("drawing", rb'<svg [^>]*style="font: 11px monospace', (".svg",))
+DOT = OutputKind("graph of a cluster", rb"graph cluster \{\n  node ")
+SIMGRID = OutputKind("generated platform", rb'<\?xml .{,200}\n  <zone id="cluster" routing="Full">')
 
 
-def check(path: str | os.PathLike[str], output: Output) -> None:
+def check(path: str | os.PathLike[str], output: OutputKind) -> None:
     """Refuse to overwrite an input, or a file that is not an earlier output of this kind."""
     try:
         if not Path(path).is_file() or not Path(path).stat().st_size:
@@ -63,9 +63,7 @@ def check(path: str | os.PathLike[str], output: Output) -> None:
             is_earlier = bool(re.match(output.signature, old, re.DOTALL))
             is_plan = not is_earlier and bool(re.match(_PLAN, old, re.DOTALL))
     except OSError as error:
-        raise Error(
-            f"can't write this file: {error.strerror}. Choose another path.", Location(str(path))
-        ) from None
+        raise write_error(path, error.strerror) from None
     if was_read and not (is_earlier and output.round_trips):
         raise Error("this is an input. Give the output another path.", Location(str(path)))
     if not is_earlier and (is_plan or Path(path).resolve().suffix.lower() not in output.suffixes):
@@ -77,18 +75,18 @@ def check(path: str | os.PathLike[str], output: Output) -> None:
 
 
 @contextmanager
-def writing(path: str | os.PathLike[str], output: Output) -> Iterator[BinaryIO]:
+def writing(path: str | os.PathLike[str], output: OutputKind) -> Iterator[BinaryIO]:
     check(path, output)
     with atomic_write(path) as stream:
         yield stream
 
 
-def write_text(path: str | os.PathLike[str], output: Output, pieces: Iterable[str]) -> None:
+def write_text(path: str | os.PathLike[str], output: OutputKind, pieces: Iterable[str]) -> None:
     with writing(user_path(path), output) as stream:
         stream.writelines(piece.encode() for piece in pieces)
 
 
-def write_folder(folder: Path, files: dict[str, tuple[Output, bytes]]) -> list[Path]:
+def write_folder(folder: Path, files: dict[str, tuple[OutputKind, bytes]]) -> list[Path]:
     """Write all the files, or none if one is refused. An input that would not change is left alone."""
     same = {name for name, (_, contents) in files.items() if _holds(folder / name, contents)}
     for name, (output, _) in files.items():

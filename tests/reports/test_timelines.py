@@ -49,7 +49,8 @@ def test_an_overlapped_exchange_lies_beside_compute():
 def test_links_carry_a_plans_transfers():
     plan = example("overlap")
     sent = sum(each.nbytes for each in transfers(plan) if each.source == 0) * 10
-    assert plan.links.by_link()["n1", "hub"] == pytest.approx(sent / 100e6)
+    busy = {plan.links.ends(channel): plan.links.seconds[channel] for channel in plan.links.busiest()}
+    assert busy["n1", "hub"] == pytest.approx(sent / 100e6)
     assert plan.links.nbytes.sum() == 2 * plan.cost.bytes_sent
     assert example("library").links.nbytes.any()
     assert example("one rank").links.bottleneck is None

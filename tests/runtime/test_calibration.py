@@ -105,8 +105,8 @@ def test_the_launcher_decides_the_ranks():
     [
         ("-n 0", "no number of ranks"),
         ("--timeout 0", "positive"),
-        ("-o absent/t.yaml", "Can't write"),
-        ("-o .", "Can't write"),
+        ("-o absent/t.yaml", "can't write"),
+        ("-o .", "can't write"),
     ],
 )
 def test_mistakes_are_refused_before_measuring(flags, message, capsys, tmp_path, monkeypatch):
