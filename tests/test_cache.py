@@ -170,6 +170,6 @@ def test_a_second_process_compiles_nothing_until_meshdsl_changes(folder, tmp_pat
         return subprocess.check_output(command, cwd=tmp_path, text=True, timeout=TIME_LIMIT).split()
 
     assert [children(), children()] == [["2", "1", "1"], ["0", "0", "1"]]
-    with (tmp_path / "meshdsl/lowering/support/support.mlir").open("a") as source:
+    with (tmp_path / "meshdsl/lowering/rtlib/support.mlir").open("a") as source:
         source.write("\n")
     assert children() == ["2", "1", "1"]

@@ -2,7 +2,7 @@
 
 from meshdsl.frontends.programs import ProgramForm
 from meshdsl.lowering.scalars import floats
-from meshdsl.lowering.scripts import write_script
+from meshdsl.lowering.script_text import write_script
 from meshdsl.runtime.job import Threads
 from meshdsl.schedule.codegen_options import SHARING_STEPS, CodegenOptions
 from meshdsl.schedule.directives import MOST_THREADS
@@ -27,4 +27,4 @@ def lowering_script(
 def _freedoms(demands: CodegenOptions, program: ProgramForm) -> tuple[str, ...]:
     if demands.exact_floats:
         return (floats.WIDEN,) if program.has_unordered_sums else ()
-    return floats.USUAL + floats.FAST * demands.fast_floats
+    return floats.DEFAULT + floats.FAST * demands.fast_floats

@@ -1,1 +1,1 @@
-"""Optimise the local program of each rank, and compile it to native code."""
+"""Compile one rank's SPMD program to native code. `stages.py` has the order, and `passes.py` the passes."""

@@ -1,4 +1,4 @@
-"""From loops on memrefs to an object file for this machine's processor."""
+"""Convert loops on memrefs to LLVM IR, optimise it with `opt`, and compile it with `llc`."""
 
 from functools import cache
 
@@ -43,7 +43,7 @@ def to_object_file(loops_ir: str) -> bytes:
 
 
 def _translated(loops_ir: str) -> tuple[str, str]:
-    """LLVM IR, and where it may be given fused multiply-adds: "on" is just where the ops ask for them."""
+    """LLVM IR, and the value for `-fp-contract`: "on" fuses only the ops that have the `contract` flag."""
     with mlir_context():
         pipeline = PassManager.parse(f"builtin.module({','.join(_TO_LLVM_DIALECT)})")
         try:

@@ -1,4 +1,4 @@
-"""Compile in a child process, which a failed assertion inside MLIR can kill without harm."""
+"""The compiler's entry points. It runs in a child process, so that a crash in MLIR can't end the caller."""
 
 import os
 from functools import cache, lru_cache
@@ -15,14 +15,14 @@ _STAGES = IsolatedModule("meshdsl.lowering.stages", "The compiler")
 
 
 @cache
-def usual_script() -> str:
-    """The lowering script with every step, and no directive written in."""
+def default_script() -> str:
+    """The lowering script with every pass, before a plan's directives are written in."""
     return Path(__file__).with_name("script.mlir").read_text(encoding="utf-8")
 
 
 def compile_spmd(spmd_ir: str, entry: str, variant: Variant = PLAIN, script: str | None = None) -> NativeCode:
     """Native code for this machine's processor."""
-    return _compile((str(spmd_ir), entry, variant, script or usual_script()), os.environ.get(PRINT_IR, ""))
+    return _compile((str(spmd_ir), entry, variant, script or default_script()), os.environ.get(PRINT_IR, ""))
 
 
 @lru_cache(maxsize=32)
@@ -47,10 +47,10 @@ def _compile(request: tuple[str, str, Variant, str], print_ir: str) -> NativeCod
 
 @lru_cache(maxsize=8)
 def check_script(text: str) -> None:
-    """Refuse what can be refused in a lowering script without a program."""
+    """Raises the errors in a lowering script that can be found without a program."""
     cached(["sound script", text], lambda: _STAGES.call("check_script", text) or b"")
 
 
 def start_compiler() -> None:
-    """Its imports take as long as a small program's compilation."""
+    """Starts the child early, since its imports take as long as compiling a small program."""
     _STAGES.start()

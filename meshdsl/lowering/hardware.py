@@ -14,7 +14,7 @@ class Hardware(NamedTuple):
     vector_bytes: int
     registers: int
     cache_bytes: int
-    """The second-level cache of one core."""
+    """The L2 cache of one core."""
 
 
 @cache

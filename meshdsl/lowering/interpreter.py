@@ -24,7 +24,9 @@ _MAIN = "__transform_main"
 _FILE = "the lowering script"
 
 
-class Script:
+class ScriptInterpreter:
+    """Parses and checks a script. It runs in two parts, divided at the first pass on kernels."""
+
     def __init__(self, text: str) -> None:
         try:
             self._module = ir.Operation.parse(text, source_name=_FILE).operation
@@ -67,6 +69,7 @@ class Script:
                 run_pass(name.replace("_", "-"), PASSES[name], program)
 
     def _interpret(self, ops: list[ir.Operation], program: ir.Operation) -> None:
+        """Copies upstream ops into a sequence of their own, and applies that to the program."""
         self._check_kernels_exist(ops, program)
         handle = transform.AnyOpType.get()
         with ir.InsertionPoint(body(self._module)):
@@ -87,6 +90,7 @@ class Script:
         sequence.erase()
 
     def _outer_handles(self, root: ir.Operation, known: dict[ir.Value, ir.Value]) -> list[ir.Value]:
+        """The handles that an op uses from earlier segments. Only the program's is still valid."""
         operands = (value for op in (root, *nested(root)) for value in op.operands if value not in known)
         earlier = [
             each for each in operands if not is_inside(producer(each) or each.owner.owner.operation, root)
@@ -100,7 +104,10 @@ class Script:
         return earlier
 
     def _is_program(self, handle: ir.Value, arguments: list[bool] | None = None) -> bool:
-        """`arguments` says which of its sequence's arguments are the program, unless that is the main one."""
+        """Whether a handle stands for the whole module.
+
+        In an included sequence, `arguments` says this for each of the sequence's arguments.
+        """
         op = producer(handle)
         if op is None:
             return arguments[handle.arg_number] if arguments else bool(handle.owner == body(self._main))
@@ -125,7 +132,7 @@ class Script:
             raise Error(f'there is no pass "{name}". {suggest(name, known)}', _where(op.location))
 
     def _check_kernels_exist(self, ops: list[ir.Operation], program: ir.Operation) -> None:
-        """Upstream would match nothing, and go on without a word."""
+        """Upstream's match would silently give an empty handle."""
         for op in (each for root in ops for each in (root, *nested(root))):
             if op.name == "transform.include" and (callee := self._callee(op)):
                 self._check_kernels_exist([callee], program)
@@ -148,7 +155,7 @@ def _wanted_kernel(op: ir.Operation) -> str | None:
 
 
 def _failure(report: str) -> Error:
-    """The bindings join all diagnostics into one text, in which the first gives the cause."""
+    """The bindings join all diagnostics into one text. The first one gives the cause."""
     line = re.search(rf'loc\("{_FILE}":(\d+)', report)
     _, cause, *_ = *re.split(r"at loc\(.*?\): ", report), report
     return Error(
@@ -173,7 +180,7 @@ def _has_tensors(program: ir.Operation) -> bool:
 
 
 def _where(location: ir.Location) -> Location | None:
-    """Only a line of the script would mean anything to the user."""
+    """A location in the script. Any other would mean nothing to the user."""
     return (
         Location(_FILE, location.start_line) if location.is_a_file() and location.filename == _FILE else None
     )

@@ -30,10 +30,10 @@ FORM_TEAM, HELP, DISMISS_TEAM = "meshdsl_form_team", "meshdsl_help", "meshdsl_di
 EXPORTED = (BIND, MAIN, RECORD_IN, FORM_TEAM, HELP, DISMISS_TEAM)
 
 RECORD = [("runs", "i8"), ("nbytes", "i8"), ("waiting", "f8"), ("seconds", "f8")]
-"""A `Record`, as NumPy describes it."""
+"""The NumPy dtype of a `Record`: one exchange's totals."""
 
 STAMP = [("order", "i8"), ("arrival", "f8"), ("start", "f8"), ("end", "f8")]
-"""A `Stamp`, likewise. Its times are those of `MPI_Wtime`."""
+"""The NumPy dtype of a `Stamp`: one run of an exchange, with times from `MPI_Wtime`."""
 
 VECTOR_MATH = "libmvec.so.1"
 """glibc's vector versions of `exp` and the like, which the code calls if the machine has them."""
@@ -48,7 +48,7 @@ Donation = tuple[int, int | None]
 
 @dataclass(frozen=True)
 class Variant:
-    """One of the ways to compile a program."""
+    """The options of one compilation."""
 
     donations: tuple[Donation, ...] = ()
     profiled: bool = False
@@ -62,11 +62,11 @@ PROFILED = Variant(profiled=True)
 class NativeCode:
     object_file: bytes
     messages: tuple[str, ...]
-    """What each of the program's assertions says when it fails."""
+    """The message of each of the program's assertions."""
     groups: int = 0
-    """How many communicators it may split off."""
+    """The number of communicators that it may create with `MPI_Comm_split`."""
     records: int = 0
-    """How many exchanges it records."""
+    """The number of exchanges that it profiles."""
     threaded: bool = False
 
     def to_bytes(self) -> bytes:

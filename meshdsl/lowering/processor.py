@@ -1,4 +1,4 @@
-"""What native code depends on in the machine that it is compiled for."""
+"""Identify the target processor, for LLVM and for the cache of native code."""
 
 import ctypes
 import os
@@ -14,12 +14,12 @@ _LEVELS = {
     "x86-64-v3": ["+sse2", "+sse4.2", "+avx", "+avx2", "+fma"],
     "x86-64-v4": ["+sse2", "+sse4.2", "+avx", "+avx2", "+fma", "+avx512f"],
 }
-"""With those of their features that the lowering asks about."""
+"""The x86-64 microarchitecture levels, with the features that lowering tests for."""
 
 
 @cache
 def target_cpu() -> str:
-    """As LLVM's tools call it."""
+    """The value for LLVM's `-mcpu`."""
     name = os.environ.get("MESHDSL_CPU") or "native"
     known = ["native", *_LEVELS] if platform.machine() == "x86_64" else ["native"]
     if name not in known:

@@ -1,7 +1,7 @@
 // The lowering script: from one rank's program on tensors to loops and calls on buffers.
 //
-// An annotation "meshdsl.NAME" on the program in the main sequence calls for one of meshdsl's own rewrites.
-// Other handles than the program's don't outlive it. All the rest is upstream's transform dialect.
+// An annotation "meshdsl.NAME" on the program in the main sequence runs one of meshdsl's own passes, which
+// invalidates every handle but the program's. All the rest is upstream's transform dialect.
 
 !op = !transform.any_op
 
@@ -39,7 +39,7 @@ module attributes {transform.with_named_sequence} {
     // Exchanges that the plan overlaps with kernels
     transform.annotate %buffers "meshdsl.allow_overlap" : !op
 
-    // Time loops that make several sweeps a pass over memory, and neither allocate nor copy
+    // Time loops: skew their sweeps, and remove their allocations and copies
     transform.annotate %buffers "meshdsl.skew_sweeps" : !op
     %skewed = transform.include @tidy failures(propagate) (%buffers) : (!op) -> !op
     %loops = transform.apply_registered_pass "loop-invariant-code-motion" to %skewed : (!op) -> !op
@@ -87,7 +87,7 @@ module attributes {transform.with_named_sequence} {
     } to %1 : (!op) -> !op
     %3 = transform.apply_registered_pass "canonicalize" to %2 : (!op) -> !op
     %4 = transform.apply_registered_pass "drop-equivalent-buffer-results" to %3 : (!op) -> !op
-    // Once equal windows are one value, the copies between them fold away.
+    // Once CSE has merged equal subviews, the copies between them fold away.
     %5 = transform.include @tidy failures(propagate) (%4) : (!op) -> !op
     %6 = transform.apply_registered_pass "canonicalize" to %5 : (!op) -> !op
     transform.yield %6 : !op

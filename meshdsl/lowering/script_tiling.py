@@ -20,7 +20,7 @@ def with_tiling(script: str, tiles: Tiles) -> str:
 
 
 def _filled(text: str, name: str, tiles: Tiles, build: Callable[[ir.Value, Sequence[int]], None]) -> str:
-    """Put ops for each kernel into a sequence that was empty."""
+    """Fills the empty sequence `name` with a match of each kernel, and what `build` does to it."""
     [empty] = re.findall(rf"transform\.named_sequence @{name}\(.*?\n  }}", text, re.DOTALL)
     with mlir_context():
         module = ir.Module.parse(

@@ -1,6 +1,6 @@
-"""The stages from an SPMD program to native code.
+"""The pipeline from an SPMD program to native code.
 
-The lowering script does the optimising. Here is what has to happen before and after any script.
+The lowering script holds the optimisations. The passes here are required before and after any script.
 """
 
 import os
@@ -14,11 +14,12 @@ from mlir import ir
 
 from meshdsl.errors import Error
 from meshdsl.lowering.backend import to_object_file
-from meshdsl.lowering.compiler import usual_script
-from meshdsl.lowering.interpreter import Script
+from meshdsl.lowering.compiler import default_script
+from meshdsl.lowering.interpreter import ScriptInterpreter
 from meshdsl.lowering.kernels import dispatch
 from meshdsl.lowering.native import PLAIN, NativeCode, Variant
 from meshdsl.lowering.passes import Pass
+from meshdsl.lowering.rtlib import linking, mpi, probes
 from meshdsl.lowering.scalars import floats
 from meshdsl.lowering.scalars.approximations import approximate
 from meshdsl.lowering.scalars.booleans import widen_booleans
@@ -26,16 +27,15 @@ from meshdsl.lowering.scalars.complex_functions import lower_complex_functions
 from meshdsl.lowering.scalars.expansions import expand_math, scalarise_vector_math
 from meshdsl.lowering.scalars.libm import call_libm
 from meshdsl.lowering.scalars.powers import expand_powers
-from meshdsl.lowering.support import linking, mpi, probes
 from meshdsl.lowering.tensors.donation import donate
-from meshdsl.lowering.threads.background import send_in_background
-from meshdsl.lowering.threads.tasks import make_tasks
+from meshdsl.lowering.threads.parallel_loops import outline_parallel_loops
+from meshdsl.lowering.threads.progress_thread import outline_async_exchanges
 from meshdsl.mlir.context import mlir_context
 from meshdsl.mlir.stage import run_pass
 from meshdsl.mlir.traversal import nested
 
 _AFTER_THE_SCRIPT: dict[str, Pass] = {
-    "lower-remaining-kernels": dispatch.lower_plainly,
+    "lower-remaining-kernels": dispatch.lower_remaining_kernels,
     "lower-rank": mpi.lower_rank,
     "scalarise-vector-math": scalarise_vector_math,
     "expand-math": expand_math,
@@ -43,12 +43,12 @@ _AFTER_THE_SCRIPT: dict[str, Pass] = {
     "expand-powers": expand_powers,
     "approximate-math": approximate,
     "call-libm": call_libm,
-    "strip-fastmath-flags": floats.withdraw_flags,
+    "strip-fastmath-flags": floats.strip_fastmath_flags,
 }
 
 
-class Loops(NamedTuple):
-    """A module of loops and calls that stands alone, and what `NativeCode` has to say about it."""
+class LoweredModule(NamedTuple):
+    """A self-contained module of loops and calls, with the metadata of its `NativeCode`."""
 
     text: str
     messages: tuple[str, ...]
@@ -73,33 +73,41 @@ def to_native_code(spmd_ir: str, entry: str, variant: Variant, script: str) -> N
 
 def check_script(text: str) -> None:
     with _parsed(""):
-        Script(text)
+        ScriptInterpreter(text)
 
 
 def bufferize(spmd_ir: str, entry: str, variant: Variant = PLAIN, script: str | None = None) -> str:
-    """The optimised program on memrefs, with its allocations and copies in plain sight."""
+    """Runs the script up to its passes on kernels. The result is linalg on memrefs, with explicit copies."""
     with _parsed(spmd_ir) as module:
         run_pass("prepare", partial(_prepare, entry, variant), module)
-        Script(script or usual_script()).run_up_to_kernels(module)
+        ScriptInterpreter(script or default_script()).run_up_to_kernels(module)
         return str(module)
 
 
-def lower_to_loops(buffers_ir: str, variant: Variant = PLAIN, script: str | None = None) -> Loops:
+def lower_to_loops(buffers_ir: str, variant: Variant = PLAIN, script: str | None = None) -> LoweredModule:
+    """Runs the rest of the script on the result of `bufferize`, and links in the runtime library."""
     with _parsed(buffers_ir) as module:
-        Script(script or usual_script()).run_on_kernels(module)
+        ScriptInterpreter(script or default_script()).run_on_kernels(module)
         for name, rewrite in _AFTER_THE_SCRIPT.items():
             run_pass(name, rewrite, module)
         messages = run_pass("lower-assertions", linking.lower_assertions, module)
-        groups = run_pass("number-communicators", mpi.number_groups, module)
+        groups = run_pass("number-communicators", mpi.number_communicators, module)
         records = run_pass("insert-probes", probes.insert_probes, module) if variant.profiled else 0
-        threaded = run_pass("outline-parallel-loops", make_tasks, module)
-        overlaps = not variant.profiled and run_pass("outline-async-exchanges", send_in_background, module)
+        threaded = run_pass("outline-parallel-loops", outline_parallel_loops, module)
+        overlaps = not variant.profiled and run_pass(
+            "outline-async-exchanges", outline_async_exchanges, module
+        )
         run_pass("add-main", linking.add_main, module)
         run_pass("widen-booleans", widen_booleans, module)
-        parts = {"support": True, "probes": variant.profiled, "threads": threaded, "background": overlaps}
+        parts = {
+            "support": True,
+            "probes": variant.profiled,
+            "threads": threaded,
+            "progress_thread": overlaps,
+        }
         files = [f"{name}.mlir" for name, needed in parts.items() if needed]
         run_pass("link", partial(linking.link, files=files), module)
-        return Loops(_text(module), messages, groups, records, threaded)
+        return LoweredModule(_text(module), messages, groups, records, threaded)
 
 
 def _prepare(entry: str, variant: Variant, module: ir.Operation) -> None:
@@ -123,5 +131,5 @@ def _parsed(text: str) -> Iterator[ir.Operation]:
 
 
 def _text(module: ir.Operation) -> str:
-    """The generic form can be printed unverified. The tool that reads it verifies it anyway."""
+    """Prints the generic form, which needs no verification. The parser that reads it verifies it."""
     return str(module.get_asm(print_generic_op_form=True, assume_verified=True))

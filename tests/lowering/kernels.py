@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from meshdsl.lowering import hardware
-from meshdsl.lowering.compiler import usual_script
+from meshdsl.lowering.compiler import default_script
 from meshdsl.lowering.stages import bufferize, lower_to_loops, to_native_code
 from meshdsl.runtime import run as running
 from meshdsl.support.element_types import DTYPES
@@ -133,7 +133,7 @@ def compile_for(monkeypatch, features):
             with pytest.MonkeyPatch.context() as patch:
                 patch.setattr(hardware, "processor", lambda: features)
                 patch.setattr(hardware, "_cache_bytes", lambda: 2**15)
-                return to_native_code(spmd_ir, entry, variant, script or usual_script())
+                return to_native_code(spmd_ir, entry, variant, script or default_script())
         finally:
             hardware.hardware.cache_clear()
 

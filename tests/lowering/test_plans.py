@@ -7,10 +7,10 @@ import pytest
 from mlir import ir
 
 import meshdsl as md
-from meshdsl.lowering.scalars.floats import FAST, USUAL
-from meshdsl.lowering.scripts import write_script
+from meshdsl.lowering.rtlib.linking import entry_function
+from meshdsl.lowering.scalars.floats import DEFAULT, FAST
+from meshdsl.lowering.script_text import write_script
 from meshdsl.lowering.stages import bufferize, lower_to_loops
-from meshdsl.lowering.support.linking import entry_function
 from meshdsl.mlir.traversal import nested
 from tests.harness import ROOT, TIME_LIMIT, check_plan, fast_links, mesh_of
 from tests.lowering.stencils import programs
@@ -23,7 +23,7 @@ STENCILS = programs(13)
 def buffers(plan):
     """The exchanges keep their scratch to themselves here, so that only arrays show in the entry function."""
     return bufferize(
-        plan.spmd_ir, plan.job.entry, script=write_script({}, USUAL, without=["meshdsl.lend_scratch"])
+        plan.spmd_ir, plan.job.entry, script=write_script({}, DEFAULT, without=["meshdsl.lend_scratch"])
     )
 
 
@@ -104,7 +104,7 @@ def test_nests_that_are_products_are_lowered_as_such(name, routines):
 
 def test_blas_takes_a_factor_only_under_fast_floats():
     plan, _ = polybench("gemver")
-    fast = bufferize(plan.spmd_ir, plan.job.entry, script=write_script({}, USUAL + FAST, without=()))
+    fast = bufferize(plan.spmd_ir, plan.job.entry, script=write_script({}, DEFAULT + FAST, without=()))
     assert lower_to_loops(fast).text.count("callee = @scipy_cblas_dgemv") == 2
 
 

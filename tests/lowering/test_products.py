@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from meshdsl.lowering.compiler import usual_script
+from meshdsl.lowering.compiler import default_script
 from meshdsl.lowering.stages import bufferize, lower_to_loops
 from meshdsl.runtime.run import run
 from meshdsl.support.element_types import DTYPES
@@ -19,7 +19,7 @@ def loops(job):
 
 
 def by_blas(job):
-    return replace(job, script=usual_script().replace("meshdsl.lower_products", "meshdsl.lower_to_blas"))
+    return replace(job, script=default_script().replace("meshdsl.lower_products", "meshdsl.lower_to_blas"))
 
 
 def product(maps, element="f32", sizes=SIZES, start="0.0"):

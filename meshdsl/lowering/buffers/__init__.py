@@ -1,1 +1,1 @@
-"""Rewrites that spare a program on memrefs its allocations and copies."""
+"""Passes that remove allocations and copies from a program on memrefs."""

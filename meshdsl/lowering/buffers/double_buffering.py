@@ -1,16 +1,16 @@
-"""Spare a loop the copy of a temporary back into its array, which a stencil onto its own input needs.
+"""Double buffering, for a stencil that updates its own input in a loop.
 
-The temporary becomes the same window of a twin of the array. The rim around the window is copied to the twin,
-and the two trade places.
+Such a stencil writes a temporary and copies it back. Instead, it writes the same window of a second buffer.
+Only the boundary around the window is copied, and the two buffers are swapped.
 """
 
 from mlir import ir
 from mlir.dialects import arith, memref
 
-from meshdsl.lowering.buffers.hoisting import release_of
-from meshdsl.lowering.support.mpi import SYNCHRONOUS
-from meshdsl.lowering.tensors.rotation import ROTATION, can_rename, rotate, same_view
-from meshdsl.lowering.threads.background import IN_FLIGHT
+from meshdsl.lowering.buffers.hoisting import dealloc_of
+from meshdsl.lowering.buffers.rotation import ROTATION, can_rotate, rotate, same_view
+from meshdsl.lowering.rtlib.mpi import SYNCHRONOUS
+from meshdsl.lowering.threads.progress_thread import IN_FLIGHT
 from meshdsl.mlir.build import copy_into
 from meshdsl.mlir.control import if_else
 from meshdsl.mlir.indices import DYNAMIC, index, is_less
@@ -19,7 +19,7 @@ from meshdsl.mlir.traversal import is_invariant, is_one_of, nested, producer, us
 
 
 def double_buffer(entry: ir.Operation) -> None:
-    if SYNCHRONOUS not in entry.attributes:  # A message in flight would land in the wrong twin.
+    if SYNCHRONOUS not in entry.attributes:  # A pending receive would write to the wrong buffer.
         return
     for copy in nested(entry, "memref.copy", "linalg.copy"):
         (temporary, target), loop = copy.operands, copy.parent
@@ -27,28 +27,28 @@ def double_buffer(entry: ir.Operation) -> None:
         array = window.operands[0] if window else target
         if (
             loop.name in ("scf.for", "scf.while")
-            and _ends_with(temporary, copy)
-            and (_may_fill(window, temporary, loop) if window else temporary.type == array.type)
-            and can_rename(array, loop)
+            and _dies_with(temporary, copy)
+            and (_can_replace(window, temporary, loop) if window else temporary.type == array.type)
+            and can_rotate(array, loop)
             and not any(mark in user.attributes for user in users(array) for mark in (ROTATION, IN_FLIGHT))
         ):
-            _use_twin(copy, array, window)
+            _use_second_buffer(copy, array, window)
 
 
 def _allocation(temporary: ir.Value) -> ir.Value:
-    """The buffer itself, if the temporary is the only window of it in use."""
+    """The allocation behind a temporary, if the temporary is its only subview in use."""
     window = producer(temporary, "memref.subview")
     return window.operands[0] if window and len(users(window.operands[0])) == 2 else temporary
 
 
-def _ends_with(temporary: ir.Value, copy: ir.Operation) -> bool:
-    """Whether it is allocated in this iteration, and freed right after the copy."""
-    release = release_of(_allocation(temporary))
-    return release is not None and ir.InsertionPoint.after(copy).ref_operation == release
+def _dies_with(temporary: ir.Value, copy: ir.Operation) -> bool:
+    """Whether the temporary is allocated in this iteration, and freed right after the copy."""
+    dealloc = dealloc_of(_allocation(temporary))
+    return dealloc is not None and ir.InsertionPoint.after(copy).ref_operation == dealloc
 
 
-def _may_fill(window: ir.Operation, temporary: ir.Value, loop: ir.Operation) -> bool:
-    """Whether the window can stand in for the temporary, and may be most of its array."""
+def _can_replace(window: ir.Operation, temporary: ir.Value, loop: ir.Operation) -> bool:
+    """Whether the window can replace the temporary, and may cover most of its array."""
     shape, whole = window.result.type.shape, window.operands[0].type.shape
     any_layout = all(is_one_of(user, "linalg", "memref.copy", "memref.dealloc") for user in users(temporary))
     return (
@@ -61,12 +61,12 @@ def _may_fill(window: ir.Operation, temporary: ir.Value, loop: ir.Operation) -> 
     )
 
 
-def _use_twin(copy: ir.Operation, array: ir.Value, window: ir.Operation | None) -> None:
+def _use_second_buffer(copy: ir.Operation, array: ir.Value, window: ir.Operation | None) -> None:
     temporary, loop = copy.operands[0], copy.parent
     with ir.InsertionPoint(loop):
-        twin = allocate_like(array, array.type)
-        stand_in = same_view(copy.operands[1], twin)
-    memref.DeallocOp(twin, ip=ir.InsertionPoint.after(loop))
+        second = allocate_like(array, array.type)
+        stand_in = same_view(copy.operands[1], second)
+    memref.DeallocOp(second, ip=ir.InsertionPoint.after(loop))
     unused = dict.fromkeys([temporary, _allocation(temporary)])
     ir.InsertionPoint.after(copy).ref_operation.erase()
     temporary.replace_all_uses_with(stand_in)
@@ -74,20 +74,20 @@ def _use_twin(copy: ir.Operation, array: ir.Value, window: ir.Operation | None) 
         each.owner.erase()
     if window is None:
         with ir.InsertionPoint(copy):
-            rotate([array, twin])
+            rotate([array, second])
         copy.erase()
         return
-    with ir.InsertionPoint(copy):  # Only at run time is it known how much of its array the window is.
-        rim = arith.subi(volume(array), volume(window.result))
-        is_mostly_window, otherwise = if_else(is_less(rim, volume(window.result)))
+    with ir.InsertionPoint(copy):  # The window's share of its array is known only at run time.
+        boundary = arith.subi(volume(array), volume(window.result))
+        is_mostly_window, otherwise = if_else(is_less(boundary, volume(window.result)))
     with is_mostly_window:
-        _copy_rim(window, twin)
-        rotate([array, twin])
+        _copy_boundary(window, second)
+        rotate([array, second])
     copy.move_before(otherwise.ref_operation)
 
 
-def _copy_rim(window: ir.Operation, twin: ir.Value) -> None:
-    """Two slabs for each dimension, which leave out what those of earlier dimensions cover."""
+def _copy_boundary(window: ir.Operation, second: ir.Value) -> None:
+    """Copies two slabs in each dimension, without what those of earlier dimensions cover."""
     array, lows = window.operands[0], list(map(index, offsets_of(window)))
     inner, outer = sizes_of(window.result), sizes_of(array)
     for dim in range(len(lows)):
@@ -95,4 +95,4 @@ def _copy_rim(window: ir.Operation, twin: ir.Value) -> None:
         for start, size in ((index(0), lows[dim]), (high, arith.subi(outer[dim], high))):
             offsets = [*lows[:dim], start, *(index(0) for _ in lows[dim + 1 :])]
             sizes = [*inner[:dim], size, *outer[dim + 1 :]]
-            copy_into(subview(array, offsets, sizes), subview(twin, offsets, sizes))
+            copy_into(subview(array, offsets, sizes), subview(second, offsets, sizes))

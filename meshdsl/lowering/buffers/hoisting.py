@@ -1,4 +1,4 @@
-"""Take out of loops what upstream leaves in them: a rank's own sizes, and the buffers that have them."""
+"""Hoist what upstream leaves in loops: reads of per-rank tables, and allocations with those sizes."""
 
 from mlir import ir
 from mlir.dialects import memref
@@ -8,7 +8,7 @@ from meshdsl.mlir.traversal import blocks, body, is_invariant, nested, producer,
 
 
 def hoist_rank_values(function: ir.Operation) -> None:
-    """Read the per-rank tables at the function's start. Once they are memrefs, their reads can't be moved."""
+    """Moves the reads of per-rank tables to the function's start. On memrefs, they couldn't be moved."""
     for rank in nested(function, "shard.process_linear_index"):
         reads = [op for op in users(rank.result) if op.name == "tensor.extract" and len(op.operands) == 2]
         tables = {read: table for read in reads if (table := producer(read.operands[0], "arith.constant"))}
@@ -18,7 +18,7 @@ def hoist_rank_values(function: ir.Operation) -> None:
 
 
 def hoist_temporaries(module: ir.Operation) -> None:
-    """Allocate a loop's temporaries once. Those of one size whose lives don't overlap share a buffer."""
+    """Allocates a loop's temporaries once. Those of one size with disjoint lifetimes share a buffer."""
     for loop in nested(module, "scf.for", "scf.while"):
         for block in blocks(loop):
             hoisted: list[ir.Value] = []
@@ -38,17 +38,17 @@ def hoist_temporaries(module: ir.Operation) -> None:
                 memref.DeallocOp(buffer, ip=ir.InsertionPoint.after(loop))
 
 
-def release_of(buffer: ir.Value) -> ir.Operation | None:
-    """The op that frees a buffer in the block that allocates it."""
+def dealloc_of(buffer: ir.Value) -> ir.Operation | None:
+    """The `memref.dealloc` of a buffer, if that is in the block that allocates it."""
     allocation = producer(buffer, "memref.alloc")
-    releases = (op for op in users(buffer) if op.name == "memref.dealloc")
-    return next((op for op in releases if allocation and op.block == allocation.block), None)
+    deallocs = (op for op in users(buffer) if op.name == "memref.dealloc")
+    return next((op for op in deallocs if allocation and op.block == allocation.block), None)
 
 
 def _can_hoist(op: ir.Operation, loop: ir.Operation) -> bool:
     return (
         op.name == "memref.alloc"
-        and release_of(op.result) is not None
+        and dealloc_of(op.result) is not None
         and all(is_invariant(size, loop) for size in op.operands)
     )
 

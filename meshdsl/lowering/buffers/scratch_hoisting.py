@@ -1,4 +1,4 @@
-"""Lend the exchanges inside a loop their scratch, so that they don't allocate it in every step."""
+"""Hoist the scratch buffers of exchanges out of loops, by passing them as arguments."""
 
 from collections import defaultdict
 from functools import reduce
@@ -6,9 +6,9 @@ from functools import reduce
 from mlir import ir
 from mlir.dialects import arith, func, memref
 
-from meshdsl.lowering.buffers.hoisting import release_of
-from meshdsl.lowering.support.linking import entry_function
-from meshdsl.lowering.threads.background import IN_FLIGHT
+from meshdsl.lowering.buffers.hoisting import dealloc_of
+from meshdsl.lowering.rtlib.linking import entry_function
+from meshdsl.lowering.threads.progress_thread import IN_FLIGHT
 from meshdsl.mlir.indices import DYNAMIC, index
 from meshdsl.mlir.marks import EXCHANGE
 from meshdsl.mlir.memrefs import allocate
@@ -16,19 +16,19 @@ from meshdsl.mlir.rewrite import replace_op, substitute
 from meshdsl.mlir.traversal import body, is_within, nested, producer
 
 
-def lend_scratch(module: ir.Operation) -> None:
-    """A loop's exchanges take turns with one buffer. Only one that overlaps with others has its own."""
+def hoist_exchange_scratch(module: ir.Operation) -> None:
+    """A loop's exchanges share one buffer for each type. An asynchronous one gets its own."""
     functions, entry = ir.SymbolTable(module), entry_function(module)
-    borrowers: dict[ir.Operation, str] = {}
+    clones: dict[ir.Operation, str] = {}
     for outer in [op.operation for op in body(entry).operations]:
         groups = defaultdict(list)
         for call in nested(outer, "func.call"):
             callee = functions[call.opview.callee.value].operation
             if is_within(call, "scf.for", "scf.while") and (scratch := _scratch_of(callee)):
-                if callee not in borrowers:
-                    borrowers[callee] = _borrowing_twin(callee)
-                turn = call if IN_FLIGHT in call.attributes else scratch.result.type.element_type
-                groups[turn].append((call, borrowers[callee], scratch))
+                if callee not in clones:
+                    clones[callee] = _clone_with_scratch_argument(callee)
+                key = call if IN_FLIGHT in call.attributes else scratch.result.type.element_type
+                groups[key].append((call, clones[callee], scratch))
         for group in groups.values():
             with ir.InsertionPoint(outer):
                 size = reduce(arith.maxsi, [_size(scratch) for _, _, scratch in group])
@@ -39,9 +39,9 @@ def lend_scratch(module: ir.Operation) -> None:
 
 
 def _scratch_of(function: ir.Operation) -> ir.Operation | None:
-    """An exchange allocates nothing else."""
+    """The allocation of an exchange's scratch. An exchange allocates nothing else."""
     allocations = nested(function, "memref.alloc") if EXCHANGE in function.attributes else []
-    return next((op for op in allocations if op.parent == function and release_of(op.result)), None)
+    return next((op for op in allocations if op.parent == function and dealloc_of(op.result)), None)
 
 
 def _size(scratch: ir.Operation) -> ir.Value:
@@ -49,7 +49,7 @@ def _size(scratch: ir.Operation) -> ir.Value:
 
 
 def _recomputed(value: ir.Value) -> ir.Value:
-    """A size follows from constants and the rank alone."""
+    """Clones the ops that compute a size, which depends only on constants and the rank."""
     op = producer(value)
     assert op
     operands = {each: _recomputed(each) for each in op.operands}
@@ -57,22 +57,22 @@ def _recomputed(value: ir.Value) -> ir.Value:
     return copy.result
 
 
-def _borrowing_twin(function: ir.Operation) -> str:
-    """The same function, with its scratch as a last argument."""
-    twin = function.clone(ip=ir.InsertionPoint(function)).operation
-    name, scratch = f"{function.opview.name.value}.borrowing", _scratch_of(twin)
-    release = release_of(scratch.result) if scratch else None
-    assert scratch and release
+def _clone_with_scratch_argument(function: ir.Operation) -> str:
+    """Returns the name of a clone that takes its scratch as a last argument."""
+    clone = function.clone(ip=ir.InsertionPoint(function)).operation
+    name, scratch = f"{function.opview.name.value}.with_scratch", _scratch_of(clone)
+    dealloc = dealloc_of(scratch.result) if scratch else None
+    assert scratch and dealloc
     type = scratch.result.type
-    argument = body(twin).add_argument(ir.MemRefType.get([DYNAMIC], type.element_type), scratch.location)
-    release.erase()
+    argument = body(clone).add_argument(ir.MemRefType.get([DYNAMIC], type.element_type), scratch.location)
+    dealloc.erase()
     replace_op(scratch, [memref.cast(type, argument, ip=ir.InsertionPoint(scratch))])
     signature = ir.FunctionType.get(
-        [each.type for each in body(twin).arguments], function.opview.type.results
+        [each.type for each in body(clone).arguments], function.opview.type.results
     )
-    twin.attributes["function_type"] = ir.TypeAttr.get(signature)
-    twin.attributes["sym_name"] = ir.StringAttr.get(name)
-    del twin.attributes["arg_attrs"]
+    clone.attributes["function_type"] = ir.TypeAttr.get(signature)
+    clone.attributes["sym_name"] = ir.StringAttr.get(name)
+    del clone.attributes["arg_attrs"]
     return name
 
 

@@ -1,22 +1,22 @@
-"""Lower each linalg op and each copy on memrefs: to BLAS if it can take it, otherwise to loops."""
+"""The passes that lower linalg ops and copies on memrefs, to BLAS calls or to loops."""
 
 from mlir import ir
 
-from meshdsl.lowering.building.outlining import outline
-from meshdsl.lowering.building.structured import MAY_OVERLAP, Structured, structured_ops
-from meshdsl.lowering.kernels.loops import START, expand, has_window
-from meshdsl.lowering.kernels.merging import merge_rows
-from meshdsl.lowering.kernels.neighbours import constant_fill_before
-from meshdsl.lowering.kernels.transposes import crossing_loop, expand_in_tiles
+from meshdsl.lowering.kernels.loop_collapsing import collapse_inner_loops
+from meshdsl.lowering.kernels.loops import INITIAL_VALUE, has_short_window, lower_to_loop_nest
+from meshdsl.lowering.kernels.prologue_epilogue import constant_fill_before
+from meshdsl.lowering.kernels.transposes import expand_in_tiles, transposed_loop
 from meshdsl.lowering.products.blas import call_blas
 from meshdsl.lowering.scalars import floats
+from meshdsl.lowering.utils.linalg_ops import MAY_OVERLAP, LinalgOp, linalg_ops
+from meshdsl.lowering.utils.outlining import outline
 from meshdsl.mlir.build import copy_into, mark
 from meshdsl.mlir.traversal import body, nested
 
 
 def mark_memref_kernels(module: ir.Operation) -> None:
     """Run this before bufferization, which proves the operands of all other kernels independent."""
-    for op in structured_ops(module):
+    for op in linalg_ops(module):
         if not op.op.results:
             mark(op.op, MAY_OVERLAP)
 
@@ -33,38 +33,44 @@ def lower_copies(module: ir.Operation) -> None:
 def lower_to_blas(module: ir.Operation) -> None:
     if not floats.allowed(module, floats.REASSOCIATE, floats.CONTRACT):
         return
-    for op in structured_ops(module):
+    for op in linalg_ops(module):
         if op.op.name != "linalg.fill" and not op.may_overlap:
             call_blas(module, op)
 
 
 def vectorise(module: ir.Operation) -> None:
-    _take_fills_of_windows(module)
-    for number, op in enumerate(structured_ops(module), len(body(module).operations)):
+    """Outlines each linalg op with `noalias` arguments, as a loop nest that suits LLVM's vectoriser."""
+    _absorb_fills(module)
+    for number, op in enumerate(linalg_ops(module), len(body(module).operations)):
         if op.may_overlap or not op.loops:
-            expand(op, reorder=False)
+            lower_to_loop_nest(op, reorder=False)
             continue
         # An elementwise op may write where it reads. With one output, that store follows the loads.
         noalias = len(op.outputs) == 1 or bool(op.reductions)
         outline(module, op.op, f"meshdsl_kernel_{number}", noalias=noalias)
-        moved = Structured.cast(op.op)
-        if (crossing := crossing_loop(moved)) is not None:
-            expand_in_tiles(moved, crossing)
+        moved = LinalgOp.cast(op.op)
+        if (transposed := transposed_loop(moved)) is not None:
+            expand_in_tiles(moved, transposed)
         else:
-            expand(merge_rows(moved), reorder=True)
+            lower_to_loop_nest(collapse_inner_loops(moved), reorder=True)
 
 
-def _take_fills_of_windows(module: ir.Operation) -> None:
+def _absorb_fills(module: ir.Operation) -> None:
     """An op that writes each element once can start from a constant, in place of a fill with it."""
-    for op in structured_ops(module):
+    for op in linalg_ops(module):
         is_candidate = len(op.outputs) == 1 and not op.may_overlap and op.reductions
-        if is_candidate and op.outputs[0].is_plain and has_window(op) and (found := constant_fill_before(op)):
-            op.op.attributes[START] = found.value
+        if (
+            is_candidate
+            and op.outputs[0].is_projected_permutation
+            and has_short_window(op)
+            and (found := constant_fill_before(op))
+        ):
+            op.op.attributes[INITIAL_VALUE] = found.value
             found.fill.erase()
 
 
-def lower_plainly(module: ir.Operation) -> None:
-    """For whatever the script has left."""
+def lower_remaining_kernels(module: ir.Operation) -> None:
+    """Lowers whatever the script has left, to loops in their original order."""
     lower_copies(module)
-    for op in structured_ops(module):
-        expand(op, reorder=False)
+    for op in linalg_ops(module):
+        lower_to_loop_nest(op, reorder=False)

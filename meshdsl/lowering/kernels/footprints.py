@@ -5,8 +5,8 @@ from typing import NamedTuple, Self
 
 from mlir import ir
 
-from meshdsl.lowering.building.aliasing import root
-from meshdsl.lowering.building.structured import Access, Structured, linear_terms
+from meshdsl.lowering.utils.aliasing import root
+from meshdsl.lowering.utils.linalg_ops import LinalgOp, OpOperand, linear_terms
 from meshdsl.mlir.memrefs import element_bytes
 
 
@@ -20,7 +20,7 @@ class Footprint(NamedTuple):
     strides: list[int]
 
     @classmethod
-    def of(cls, op: Structured, access: Access) -> Self | None:
+    def of(cls, op: LinalgOp, access: OpOperand) -> Self | None:
         strides, start = access.value.type.get_strides_and_offset()
         terms = [linear_terms(subscript) for subscript in access.map.results]
         sizes = [op.static_size(loop) or 0 for loop in op.loops]
@@ -34,7 +34,7 @@ class Footprint(NamedTuple):
         return cls(root(access.value), start + shift, sizes, steps)
 
     def span(self, fixed: Sequence[int] = ()) -> int:
-        """The elements from the first to the last, while some loops stand still."""
+        """The number of elements from the first to the last that it touches, with some loops held fixed."""
         return 1 + sum(
             (self.sizes[x] - 1) * stride for x, stride in enumerate(self.strides) if x not in fixed
         )
@@ -43,7 +43,7 @@ class Footprint(NamedTuple):
         return self.span(fixed) * element_bytes(self.buffer.type.element_type)
 
     def is_partitioned_by(self, loops: Sequence[int]) -> bool:
-        """Whether the loops' strides alone tell which of their iterations touches an element."""
+        """Whether the strides prove that different iterations of these loops touch disjoint elements."""
         outermost_first = sorted(loops, key=lambda loop: -self.strides[loop])
         return self.start >= 0 and all(
             self.strides[loop] >= self.span(outermost_first[: depth + 1])

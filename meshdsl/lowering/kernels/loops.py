@@ -1,4 +1,4 @@
-"""Expand linalg ops on memrefs into loop nests that LLVM's vectoriser does well on."""
+"""Lower linalg ops on memrefs to loop nests that LLVM's vectoriser does well on."""
 
 import math
 from contextlib import ExitStack
@@ -7,81 +7,83 @@ from itertools import product
 from mlir import ir
 from mlir.dialects import arith
 
-from meshdsl.lowering.building.iterations import Positions, compute, enter, load, store
-from meshdsl.lowering.building.structured import Structured, loops_in
-from meshdsl.lowering.kernels.reductions import build_along_rows, build_down_columns
-from meshdsl.lowering.kernels.searches import is_search, search
-from meshdsl.lowering.kernels.totals import updates
-from meshdsl.lowering.scalars.sums import free_order
+from meshdsl.lowering.kernels.argmax import blocked_search, is_argmax_like
+from meshdsl.lowering.kernels.reduction_state import reduction_chains
+from meshdsl.lowering.kernels.reductions import build_inner_reduction, build_outer_reduction
+from meshdsl.lowering.scalars.sums import allow_reassociation
+from meshdsl.lowering.utils.iterations import LoopIndices, enter_loops, inline_body, load, store
+from meshdsl.lowering.utils.linalg_ops import LinalgOp, loops_in
 from meshdsl.mlir.indices import index
 from meshdsl.mlir.traversal import nested
 
-START = "meshdsl.start"
-"""On an op that `has_window`: a constant that stands in for the old elements of its output."""
+INITIAL_VALUE = "meshdsl.start"
+"""On an op that `has_short_window`: a constant that replaces the old elements of its output."""
 
 _SHORT = 8
 """A loop with fewer iterations hardly fills a vector."""
 _LONGEST_UNROLLED = 256
-"""In ops."""
+"""The most ops in an unrolled window."""
 
 
-def expand(op: Structured, *, reorder: bool) -> None:
+def lower_to_loop_nest(op: LinalgOp, *, reorder: bool) -> None:
     """Replace the op by its loops. With `reorder`, its iterations may run in any order."""
     order = loop_order(op) if reorder else list(op.loops)
-    is_reduction = reorder and op.reductions and _has_plain_totals(op)
-    for steps in updates(op) if reorder and op.reductions else ():
-        free_order(steps)
+    is_reduction = reorder and op.reductions and _has_invariant_outputs(op)
+    for steps in reduction_chains(op) if reorder and op.reductions else ():
+        allow_reassociation(steps)
     with ir.InsertionPoint(op.op), op.op.location, ExitStack() as nest:
         if not is_reduction:
-            at = enter(nest, op, order)
-            store(op, at, compute(op, at, [load(access, at) for access in op.accesses]))
-        elif has_window(op):
-            _build_window(op, enter(nest, op, [x for x in order if x not in op.reductions]))
+            at = enter_loops(nest, op, order)
+            store(op, at, inline_body(op, at, [load(access, at) for access in op.accesses]))
+        elif has_short_window(op):
+            _build_window(op, enter_loops(nest, op, [x for x in order if x not in op.reductions]))
         elif order[-1] not in op.reductions:
-            build_down_columns(op, order)
-        elif is_search(op, order[-1]):
-            _build_search(op, enter(nest, op, order[:-1]), order[-1])
+            build_outer_reduction(op, order)
+        elif is_argmax_like(op, order[-1]):
+            _build_search(op, enter_loops(nest, op, order[:-1]), order[-1])
         else:
-            build_along_rows(op, order)
+            build_inner_reduction(op, order)
     op.op.erase()
 
 
-def has_window(op: Structured) -> bool:
-    """Whether its reductions are as short as a pooling's, and can be written out inside a parallel loop."""
+def has_short_window(op: LinalgOp) -> bool:
+    """Whether its reductions are as short as a pooling's, and can be unrolled inside a parallel loop."""
     terms = math.prod(op.static_size(loop) or _LONGEST_UNROLLED + 1 for loop in op.reductions)
     return (
         bool(op.reductions)
         and terms * (len(nested(op.op)) + len(op.inputs)) <= _LONGEST_UNROLLED
         and loop_order(op)[-1] not in op.reductions
-        and _has_plain_totals(op)
+        and _has_invariant_outputs(op)
     )
 
 
-def _has_plain_totals(op: Structured) -> bool:
+def _has_invariant_outputs(op: LinalgOp) -> bool:
     return all(each.used_loops.isdisjoint(op.reductions) for each in op.outputs)
 
 
-def _build_window(op: Structured, at: Positions) -> None:
-    if START in op.op.attributes:
-        totals = [arith.constant(op.op.attributes[START].type, op.op.attributes[START])]
+def _build_window(op: LinalgOp, at: LoopIndices) -> None:
+    if INITIAL_VALUE in op.op.attributes:
+        accumulators = [arith.constant(op.op.attributes[INITIAL_VALUE].type, op.op.attributes[INITIAL_VALUE])]
     else:
-        totals = [load(output, at) for output in op.outputs]
+        accumulators = [load(output, at) for output in op.outputs]
     for corner in product(*(range(op.static_size(loop) or 0) for loop in op.reductions)):
         inside = {**at, **dict(zip(op.reductions, map(index, corner), strict=True))}
-        totals = compute(op, inside, [*(load(access, inside) for access in op.inputs), *totals])
-    store(op, at, totals)
+        accumulators = inline_body(
+            op, inside, [*(load(access, inside) for access in op.inputs), *accumulators]
+        )
+    store(op, at, accumulators)
 
 
-def _build_search(op: Structured, at: Positions, inner: int) -> None:
-    def step(position: ir.Value, totals: list[ir.Value]) -> list[ir.Value]:
+def _build_search(op: LinalgOp, at: LoopIndices, inner: int) -> None:
+    def step(position: ir.Value, accumulators: list[ir.Value]) -> list[ir.Value]:
         inside = {**at, inner: position}
-        return compute(op, inside, [*(load(access, inside) for access in op.inputs), *totals])
+        return inline_body(op, inside, [*(load(access, inside) for access in op.inputs), *accumulators])
 
-    store(op, at, search(op.size(inner), [load(output, at) for output in op.outputs], step))
+    store(op, at, blocked_search(op.size(inner), [load(output, at) for output in op.outputs], step))
 
 
-def loop_order(op: Structured) -> list[int]:
-    """The op's own order, but with the loop that jumps least through memory innermost."""
+def loop_order(op: LinalgOp) -> list[int]:
+    """The op's own order, but with the most contiguous loop innermost."""
 
     def jumps(loop: int) -> int:
         accesses = op.accesses + op.outputs  # A scattered store costs more than a scattered load.

@@ -1,11 +1,11 @@
-"""Tell LLVM what it can't know of a nest's loops: that their arrays are distinct, and which sums are free."""
+"""Tell LLVM that a nest's arrays don't alias, and which of its sums may be reordered."""
 
 from mlir import ir
 
-from meshdsl.lowering.building.outlining import captured_values, outline
-from meshdsl.lowering.kernels.shadows import stays_at_one_element, widen_sums
+from meshdsl.lowering.kernels.wide_sums import has_invariant_address, widen_sums
 from meshdsl.lowering.scalars import floats
-from meshdsl.lowering.scalars.sums import accumulation, free_order
+from meshdsl.lowering.scalars.sums import allow_reassociation, reduction_chain
+from meshdsl.lowering.utils.outlining import captured_values, outline
 from meshdsl.mlir.marks import LONG_SUMS, NEST
 from meshdsl.mlir.traversal import body, is_inside, is_one_of, nested, producer, users
 
@@ -15,7 +15,7 @@ def lower_nests(module: ir.Operation) -> None:
         if NEST not in function.attributes:
             continue
         for store in nested(function, "memref.store"):
-            free_order(_accumulation(store))
+            allow_reassociation(_accumulation(store))
         if LONG_SUMS in function.attributes and floats.may_widen(module):
             widen_sums(function)
         name = function.attributes["sym_name"].value
@@ -35,11 +35,11 @@ def _has_distinct_buffers(op: ir.Operation) -> bool:
 
 
 def _accumulation(store: ir.Operation) -> list[ir.Operation]:
-    """The additions, or the multiplications, that lead from a loop's total to this store of it."""
+    """The chain of additions or multiplications from the load of an accumulator to this store of it."""
     loop, (_, buffer, *indices) = store.parent, store.operands
-    if not stays_at_one_element(store):
+    if not has_invariant_address(store):
         return []
     others = [op for op in users(buffer) if op != store and is_inside(op, loop)]
     if len(others) != 1 or others[0].name != "memref.load" or list(others[0].operands) != [buffer, *indices]:
         return []
-    return accumulation(others[0].result, store)
+    return reduction_chain(others[0].result, store)

@@ -1,4 +1,4 @@
-"""The loops of a reduction, whose totals stay in registers or in the first-level cache."""
+"""The loops of a reduction, whose accumulators stay in registers or in the L1 cache."""
 
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
@@ -6,12 +6,12 @@ from functools import partial, reduce
 
 from mlir import ir
 
-from meshdsl.lowering.building.iterations import Positions, enter
-from meshdsl.lowering.building.structured import Access, Structured, linear_terms, loops_in
-from meshdsl.lowering.kernels.totals import Totals, term_count
+from meshdsl.lowering.kernels.reduction_state import ReductionState, term_count
 from meshdsl.lowering.scalars import floats
-from meshdsl.lowering.scalars.accumulators import CompensatedSum, State, StoredStates, WideSum
+from meshdsl.lowering.scalars.accumulators import CompensatedSum, State, StateBuffers, WideSum
 from meshdsl.lowering.scalars.sums import LANES_BLOCK
+from meshdsl.lowering.utils.iterations import LoopIndices, enter_loops
+from meshdsl.lowering.utils.linalg_ops import LinalgOp, OpOperand, linear_terms, loops_in
 from meshdsl.mlir.control import for_loop, for_with_results, tile_length, tile_loop
 from meshdsl.mlir.indices import index, known, minus, plus, remainder
 from meshdsl.mlir.memrefs import allocate, element_bytes
@@ -21,55 +21,55 @@ OF_SUBTOTALS = "meshdsl.of_subtotals"
 """On an op that adds up a few large terms, whose rounding errors are too few to cancel."""
 
 _STRIP_BYTES = 2**15
-"""So many bytes of totals stay in the first-level cache."""
+"""The bytes of accumulators that stay in the L1 cache."""
 _ROWS = 4
-"""So many are read side by side, where a small body would otherwise wait for loads and stores."""
+"""The unroll-and-jam factor, where a small body would otherwise wait for loads and stores."""
 _SMALL_BODY = 8
-"""In ops."""
-_NOT_WRITTEN_OUT = "#llvm.loop_annotation<unroll = <disable = true>, interleave = <count = 4 : i32>>"
+"""The most ops in such a body."""
+_NO_UNROLL = "#llvm.loop_annotation<unroll = <disable = true>, interleave = <count = 4 : i32>>"
 
 
-def build_along_rows(op: Structured, order: list[int]) -> None:
-    """The innermost loop is a reduction."""
-    totals = Totals.of(op, with_keys=floats.allowed(op.op, floats.REASSOCIATE))
+def build_inner_reduction(op: LinalgOp, order: list[int]) -> None:
+    """For an op whose innermost loop is a reduction."""
+    totals = ReductionState.of(op, with_keys=floats.allowed(op.op, floats.REASSOCIATE))
     parallel, reductions = ([x for x in order if (x in op.reductions) == each] for each in (False, True))
     in_lanes = _may_have_subtotals(op) and _fills_vectors(op, order[-1])
-    in_groups = in_lanes and parallel and _shares_a_long_row(op, parallel[-1], order[-1])
+    is_jammed = in_lanes and parallel and _shares_a_long_row(op, parallel[-1], order[-1])
     # LLVM doesn't vectorise a compensated sum, and widening each term would slow a product with a vector.
-    blocked = WideSum if in_groups else CompensatedSum
+    blocked = WideSum if is_jammed else CompensatedSum
     has_blocks = in_lanes and any(isinstance(each, blocked) for each in totals.accumulators)
     if has_blocks and term_count(op) <= LANES_BLOCK:
         totals = totals.plain(blocked)
-    along = partial(_in_blocks, blocked) if has_blocks else _in_turn
+    along = partial(_in_blocks, blocked) if has_blocks else _sequentially
 
-    def build(places: Sequence[Positions]) -> None:
+    def build(places: Sequence[LoopIndices]) -> None:
         own = totals.at(*places)
-        own.finish(_through(op, reductions[:-1], {}, own.start(), partial(along, own, order[-1])))
+        own.finish(_loop_nest(op, reductions[:-1], {}, own.start(), partial(along, own, order[-1])))
 
     with ExitStack() as nest:
-        if in_groups:
-            _in_groups(op, enter(nest, op, parallel[:-1]), parallel[-1], build)
+        if is_jammed:
+            _unroll_and_jam(op, enter_loops(nest, op, parallel[:-1]), parallel[-1], build)
         else:
-            build([enter(nest, op, parallel)])
+            build([enter_loops(nest, op, parallel)])
 
 
-def build_down_columns(op: Structured, order: list[int]) -> None:
-    """The innermost loop is parallel. It is cut into strips, each of which goes through the reductions."""
+def build_outer_reduction(op: LinalgOp, order: list[int]) -> None:
+    """For an op whose innermost loop is parallel. That is strip-mined, with the reductions inside."""
     *outer, inner = order
-    totals = Totals.of(op, with_keys=False)
+    totals = ReductionState.of(op, with_keys=False)
     types = [kind for each in totals.accumulators for kind in each.types]
     width = min(
         _STRIP_BYTES // sum(map(element_bytes, types)) // 64 * 64 or 1, op.static_size(inner) or 2**31
     )
-    states = StoredStates([allocate([width], kind, on_stack=True) for kind in types])
+    states = StateBuffers([allocate([width], kind, on_stack=True) for kind in types])
     with ExitStack() as nest:
-        at = enter(nest, op, [loop for loop in outer if loop not in op.reductions])
+        at = enter_loops(nest, op, [loop for loop in outer if loop not in op.reductions])
         left, length = nest.enter_context(tile_loop(op.trip_count(inner), width))
 
-        def totals_in(column: ir.Value) -> Totals:
+        def totals_in(column: ir.Value) -> ReductionState:
             return totals.at(at | {inner: index(plus(left, column))})
 
-        def take_in(terms: Sequence[Positions]) -> None:
+        def accumulate(terms: Sequence[LoopIndices]) -> None:
             with for_loop(0, length) as column:
                 state = totals_in(column).with_subtotals(
                     states.load([column]), WideSum, lambda own, start: reduce(own.step, terms, start)
@@ -81,38 +81,44 @@ def build_down_columns(op: Structured, order: list[int]) -> None:
         with ExitStack() as rows:
             reductions = [loop for loop in outer if loop in op.reductions]
             if _may_have_subtotals(op) and _is_small(op):
-                _in_groups(op, enter(rows, op, reductions[:-1]), reductions[-1], take_in)
+                _unroll_and_jam(op, enter_loops(rows, op, reductions[:-1]), reductions[-1], accumulate)
             else:
-                take_in([enter(rows, op, reductions)])
+                accumulate([enter_loops(rows, op, reductions)])
         with for_loop(0, length) as column:
             totals_in(column).finish(states.load([column]))
 
 
-def _through(
-    op: Structured, loops: list[int], at: Positions, state: State, build: Callable[[Positions, State], State]
+def _loop_nest(
+    op: LinalgOp,
+    loops: list[int],
+    at: LoopIndices,
+    state: State,
+    build: Callable[[LoopIndices, State], State],
 ) -> State:
     if not loops:
         return build(at, state)
     loop, *inner = loops
     return for_with_results(
-        0, op.size(loop), state, lambda x, so_far: _through(op, inner, {**at, loop: x}, so_far, build)
+        0, op.size(loop), state, lambda x, so_far: _loop_nest(op, inner, {**at, loop: x}, so_far, build)
     )
 
 
-def _in_turn(totals: Totals, loop: int, at: Positions, state: State) -> State:
+def _sequentially(totals: ReductionState, loop: int, at: LoopIndices, state: State) -> State:
     return for_with_results(
         0, totals.op.size(loop), state, lambda x, so_far: totals.step(so_far, {**at, loop: x})
     )
 
 
-def _in_blocks(kind: type[WideSum], totals: Totals, loop: int, at: Positions, state: State) -> State:
+def _in_blocks(
+    kind: type[WideSum], totals: ReductionState, loop: int, at: LoopIndices, state: State
+) -> State:
     size = totals.op.trip_count(loop)
 
-    def block(first: ir.Value, own: Totals, start: State) -> State:
+    def block(first: ir.Value, own: ReductionState, start: State) -> State:
         end = plus(first, tile_length(first, size, LANES_BLOCK))
         subtotals = for_with_results(first, end, start, lambda x, so_far: own.step(so_far, {**at, loop: x}))
-        # LLVM would write out a short loop before it vectorises, and then add the terms in turn.
-        subtotals[0].owner.attributes["loop_annotation"] = ir.Attribute.parse(_NOT_WRITTEN_OUT)
+        # LLVM would unroll a short loop before it vectorises, and then add sequentially.
+        subtotals[0].owner.attributes["loop_annotation"] = ir.Attribute.parse(_NO_UNROLL)
         return subtotals
 
     def with_block(first: ir.Value, so_far: State) -> State:
@@ -121,10 +127,10 @@ def _in_blocks(kind: type[WideSum], totals: Totals, loop: int, at: Positions, st
     return for_with_results(0, size, state, with_block, step=LANES_BLOCK)
 
 
-def _in_groups(
-    op: Structured, at: Positions, loop: int, build: Callable[[Sequence[Positions]], None]
+def _unroll_and_jam(
+    op: LinalgOp, at: LoopIndices, loop: int, build: Callable[[Sequence[LoopIndices]], None]
 ) -> None:
-    """Build several iterations of a loop at a time, and then those that are left over."""
+    """Builds several iterations of a loop at a time, and then a remainder loop."""
     size = op.trip_count(loop)
     whole = minus(size, remainder(size, _ROWS))
     for first, end, count in (0, whole, _ROWS), (whole, size, 1):
@@ -133,24 +139,24 @@ def _in_groups(
                 build([{**at, loop: index(plus(top, row))} for row in range(count)])
 
 
-def _may_have_subtotals(op: Structured) -> bool:
+def _may_have_subtotals(op: LinalgOp) -> bool:
     return floats.allowed(op.op, floats.REASSOCIATE) and OF_SUBTOTALS not in op.op.attributes
 
 
-def _is_small(op: Structured) -> bool:
+def _is_small(op: LinalgOp) -> bool:
     return len(nested(op.op)) <= _SMALL_BODY
 
 
-def _shares_a_long_row(op: Structured, across: int, along: int) -> bool:
+def _shares_a_long_row(op: LinalgOp, across: int, along: int) -> bool:
     """Whether some input is the same for every row, as the vector of a matrix-vector product is."""
     is_shared = any(along in each.used_loops and across not in each.used_loops for each in op.inputs)
     return is_shared and _is_small(op) and term_count(op) > LANES_BLOCK // 2
 
 
-def _fills_vectors(op: Structured, loop: int) -> bool:
-    """Whether the loop reads elements that lie side by side."""
+def _fills_vectors(op: LinalgOp, loop: int) -> bool:
+    """Whether the loop reads its inputs with unit stride."""
 
-    def suits(access: Access) -> bool:
+    def suits(access: OpOperand) -> bool:
         if loop not in access.used_loops:
             return True
         *outer, last = access.map.results

@@ -1,1 +1,1 @@
-"""Matrix products and convolutions, through the micro-kernel or BLAS."""
+"""Matrix products and convolutions: packing, a macro-kernel and a micro-kernel as in BLIS, or BLAS calls."""

@@ -13,11 +13,11 @@ from mlir import ir
 from mlir.dialects import arith, cf, memref
 from mlir.dialects import math as math_ops
 
-from meshdsl.lowering.building.structured import Access, Structured
-from meshdsl.lowering.kernels.neighbours import zero_fill_before
-from meshdsl.lowering.kernels.totals import term_count
+from meshdsl.lowering.kernels.prologue_epilogue import zero_fill_before
+from meshdsl.lowering.kernels.reduction_state import term_count
 from meshdsl.lowering.products.contractions import loop_roles, scale_of
 from meshdsl.lowering.scalars import floats
+from meshdsl.lowering.utils.linalg_ops import LinalgOp, OpOperand
 from meshdsl.mlir.build import integer
 from meshdsl.mlir.calls import call_external
 from meshdsl.mlir.control import for_loop, if_else
@@ -27,23 +27,23 @@ from meshdsl.mlir.memrefs import address
 _ROW_MAJOR, _AS_STORED, _TRANSPOSED = 101, 111, 112
 _LARGEST = 2**31 - 1
 _DEEPEST_VECTOR = 128
-"""`gemv` adds its terms in turn, and beyond this depth is less accurate than a pairwise sum."""
+"""`gemv` adds its terms sequentially, and beyond this depth is less accurate than a pairwise sum."""
 _PREFIXES = {"f32": "s", "f64": "d"}
 
 
 @dataclass(frozen=True)
-class _Product:
+class _Gemm:
     """`result[row, column] += left[row, depth] * right[depth, column]`. A matvec has no column."""
 
-    left: Access
-    right: Access
-    result: Access
+    left: OpOperand
+    right: OpOperand
+    result: OpOperand
     row: int
     column: int | None
     depth: int
 
 
-def is_product(op: Structured) -> bool:
+def is_blas_product(op: LinalgOp) -> bool:
     """Whether the op adds scaled products of two inputs to its output, in a type that BLAS has."""
     return (
         scale_of(op) is not None
@@ -53,9 +53,9 @@ def is_product(op: Structured) -> bool:
     )
 
 
-def call_blas(module: ir.Operation, op: Structured) -> None:
+def call_blas(module: ir.Operation, op: LinalgOp) -> None:
     """Replace the op by calls if BLAS can take it."""
-    if not is_product(op) or (product := _as_product(op)) is None:
+    if not is_blas_product(op) or (product := _as_gemm(op)) is None:
         return
     scale = scale_of(op)
     if scale is None or (scale.factors and not floats.allowed(module, floats.MOVE_FACTORS)):
@@ -86,17 +86,17 @@ def call_blas(module: ir.Operation, op: Structured) -> None:
         fill.erase()
 
 
-def _is_plain(access: Access) -> bool:
-    """Whether each subscript is a loop of its own, or 0."""
+def _is_plain(access: OpOperand) -> bool:
+    """Whether each subscript is a different loop, or 0."""
     loops = [loop for loop in access.loops if loop is not None]
     zeros = sum(subscript == ir.AffineConstantExpr.get(0) for subscript in access.map.results)
     return isinstance(access.value.type, ir.ShapedType) and len(set(loops)) + zeros == len(access.loops)
 
 
-def _as_product(op: Structured) -> _Product | None:
+def _as_gemm(op: LinalgOp) -> _Gemm | None:
     (left, right), [result] = op.inputs, op.outputs
 
-    def best(loops: list[int], *users: Access) -> int | None:
+    def best(loops: list[int], *users: OpOperand) -> int | None:
         """Prefers a loop along which its two operands are contiguous, then a long one."""
 
         def merit(loop: int) -> tuple[int, float]:
@@ -115,40 +115,40 @@ def _as_product(op: Structured) -> _Product | None:
         _is_unit(result, column) and (_is_unit(right, column) or _is_unit(right, depth))
     ):
         return None
-    return _Product(left, right, result, row, column, depth)
+    return _Gemm(left, right, result, row, column, depth)
 
 
-def _is_unit(access: Access, loop: int) -> bool:
+def _is_unit(access: OpOperand, loop: int) -> bool:
     strides, _ = access.value.type.get_strides_and_offset()
     return bool(strides[access.loops.index(loop)] == 1)
 
 
 def _build_call(
     module: ir.Operation,
-    op: Structured,
-    product: _Product,
+    op: LinalgOp,
+    product: _Gemm,
     positions: dict[int, ir.Value],
     alpha: ir.Value,
     beta: float,
 ) -> None:
-    def stride(access: Access, loop: int) -> ir.Value:
+    def stride(access: OpOperand, loop: int) -> ir.Value:
         return memref.ExtractStridedMetadataOp(access.value).strides[access.loops.index(loop)]
 
-    def start(access: Access) -> ir.Value:
+    def start(access: OpOperand) -> ir.Value:
         skipped = index(0)
         for loop, position in positions.items():
             if loop in access.loops:
                 skipped = arith.addi(skipped, arith.muli(position, stride(access, loop)))
         return address(access.value, skipped)
 
-    def vector(access: Access, loop: int) -> list[ir.Value]:
+    def vector(access: OpOperand, loop: int) -> list[ir.Value]:
         # An empty array may have a stride of 0, which BLAS refuses.
         return [start(access), _int32(arith.maxsi(stride(access, loop), index(1)))]
 
     def flag(value: int) -> ir.Value:
         return arith.constant(integer(32), value)
 
-    def matrix(access: Access, rows: int, columns: int) -> tuple[ir.Value, list[ir.Value]]:
+    def matrix(access: OpOperand, rows: int, columns: int) -> tuple[ir.Value, list[ir.Value]]:
         major, minor = (rows, columns) if _is_unit(access, columns) else (columns, rows)
         leading = arith.maxsi(stride(access, major), arith.maxsi(op.size(minor), index(1)))
         return flag(_AS_STORED if major == rows else _TRANSPOSED), [start(access), _int32(leading)]

@@ -1,4 +1,4 @@
-"""Recognise matrix products, batched products and convolutions, and sort their loops by role."""
+"""Recognise matrix products, batched products and convolutions, and classify their loops."""
 
 from collections.abc import Container
 from dataclasses import dataclass
@@ -9,28 +9,28 @@ from typing import NamedTuple
 from mlir import ir
 from mlir.dialects import arith
 
-from meshdsl.lowering.building import vectors
-from meshdsl.lowering.building.structured import Access, Structured
-from meshdsl.lowering.products.axes import Axis, count, merged, steps_of
+from meshdsl.lowering.products.strided_loops import StridedLoop, collapsed, count, offset_and_strides
 from meshdsl.lowering.scalars import floats
 from meshdsl.lowering.scalars.sums import added_term
+from meshdsl.lowering.utils import vectors
+from meshdsl.lowering.utils.linalg_ops import LinalgOp, OpOperand
 from meshdsl.mlir.indices import Index, known
 from meshdsl.mlir.traversal import body, is_invariant, producer
 
 LEFT, RIGHT, RESULT = range(3)
-"""The first operands of a `Contraction`. Those of the ops before and after it follow."""
+"""The positions of a `Contraction`'s first operands. Those of its prologue and epilogue follow."""
 
-_FAR = 2**62
+_UNKNOWN = 2**62
 """Stands for a size or a stride that is known only at run time."""
 
 
 @dataclass(frozen=True)
 class Scale:
-    """The factors from outside the op that a product's term has, where the source has put them."""
+    """The loop-invariant factors of a product's term, where the source has put them."""
 
     is_negative: bool
     of_inputs: tuple[list[ir.Value], list[ir.Value]]
-    """Each input's, in their order."""
+    """The factors of each input, in the order of their multiplications."""
     of_product: list[ir.Value]
 
     @property
@@ -38,7 +38,7 @@ class Scale:
         return [*self.of_inputs[0], *self.of_inputs[1], *self.of_product]
 
     def build(self, element: ir.Type) -> ir.Value:
-        """All as one, which can overflow where they don't."""
+        """Multiplies all the factors into one, which can overflow where the source doesn't."""
         return reduce(arith.mulf, self.factors, arith.constant(element, -1.0 if self.is_negative else 1.0))
 
 
@@ -48,12 +48,12 @@ class Contraction:
 
     operands: list[ir.Value]
     starts: list[Index]
-    batch: list[Axis]
-    rows: list[Axis]
-    columns: Axis
-    depth: list[Axis]
+    batch: list[StridedLoop]
+    rows: list[StridedLoop]
+    columns: StridedLoop
+    depth: list[StridedLoop]
     factors: list[list[ir.Value]]
-    """What the elements of the left and of the right operand are first multiplied by, in turn."""
+    """The scalars that multiply the left and the right operand's elements, in order."""
 
     @property
     def terms(self) -> Index:
@@ -76,7 +76,7 @@ class LoopRoles(NamedTuple):
     depth: list[int]
 
 
-def loop_roles(op: Structured, left: Access, right: Access) -> LoopRoles:
+def loop_roles(op: LinalgOp, left: OpOperand, right: OpOperand) -> LoopRoles:
     """A loop that only one of the three operands uses has no role."""
     a, b, parallel = left.used_loops, right.used_loops, set(op.loops) - set(op.reductions)
     return LoopRoles(
@@ -84,10 +84,10 @@ def loop_roles(op: Structured, left: Access, right: Access) -> LoopRoles:
     )
 
 
-def scale_of(op: Structured) -> Scale | None:
-    """If the body is `total ± left * right` in f32 or f64, with any further factors from outside the op.
+def scale_of(op: LinalgOp) -> Scale | None:
+    """Matches a body of `total ± left * right` in f32 or f64, with any loop-invariant factors.
 
-    The two may be widened from another type.
+    The two inputs may be extended from a narrower type.
     """
     if len(op.inputs) != 2 or len(op.outputs) != 1 or not op.reductions:
         return None
@@ -108,7 +108,7 @@ def scale_of(op: Structured) -> Scale | None:
 
 
 def _unscaled(value: ir.Value, op: ir.Operation) -> tuple[ir.Value, list[ir.Value]]:
-    """What is multiplied by factors from outside the op to give this value, and those in their order."""
+    """Splits a value into its varying part and its loop-invariant factors, in their order."""
     multiply = None if is_invariant(value, op) else producer(value, "arith.mulf")
     for inner, factor in permutations(multiply.operands) if multiply else ():
         if is_invariant(factor, op):
@@ -122,47 +122,49 @@ def _before_widening(value: ir.Value) -> ir.Value:
     return widening.operands[0] if widening else value
 
 
-def is_contraction(op: Structured) -> bool:
+def is_contraction(op: LinalgOp) -> bool:
     """Whether it is a sum of products, in which each input has loops that the other lacks."""
     if scale_of(op) is None or not all(access.is_linear for access in op.inputs):
         return False
-    if not op.outputs[0].is_plain or 0 in map(op.static_size, op.loops):
+    if not op.outputs[0].is_projected_permutation or 0 in map(op.static_size, op.loops):
         return False
     roles = loop_roles(op, *op.inputs)
     return all(any(op.static_size(loop) != 1 for loop in loops) for loops in (roles.rows, roles.columns))
 
 
-def contraction_of(op: Structured, extras: list[Access]) -> Contraction:
-    """Build the sizes and strides of a contraction on memrefs, and of further operands in its loops."""
+def contraction_of(op: LinalgOp, extras: list[OpOperand]) -> Contraction:
+    """Builds the sizes and strides of a contraction on memrefs, and of further operands in its loops."""
     accesses = [*op.accesses, *extras]
-    starts, strides = zip(*map(steps_of, accesses), strict=True)
+    starts, strides = zip(*map(offset_and_strides, accesses), strict=True)
     sizes = list(map(op.trip_count, op.loops))
-    axes = {x: Axis(sizes[x], tuple(each[x] for each in strides)) for x in op.loops if known(sizes[x]) != 1}
+    axes = {
+        x: StridedLoop(sizes[x], tuple(each[x] for each in strides)) for x in op.loops if known(sizes[x]) != 1
+    }
 
-    def sorted_by_role(order: list[int]) -> Contraction:
-        def along(loops: Container[int]) -> list[Axis]:
+    def with_operands(order: list[int]) -> Contraction:
+        def along(loops: Container[int]) -> list[StridedLoop]:
             return [axis.only(*order) for loop, axis in axes.items() if loop in loops]
 
         roles = loop_roles(op, accesses[order[0]], accesses[order[1]])
         # The left operand is read through a table of offsets, so it can be broadcast along rows.
         rows = set(op.loops).difference(roles.batch, roles.columns, op.reductions)
-        *other_columns, columns = _nested_for(RESULT, along(roles.columns))
+        *other_columns, columns = _sorted_by_stride(RESULT, along(roles.columns))
         return Contraction(
             [accesses[each].value for each in order],
             [starts[each] for each in order],
-            _nested_for(RESULT, along(roles.batch) + other_columns),
-            _nested_for(RESULT, along(rows)),
+            _sorted_by_stride(RESULT, along(roles.batch) + other_columns),
+            _sorted_by_stride(RESULT, along(rows)),
             columns,
-            _nested_for(LEFT, along(op.reductions)) or [Axis(1, (0,) * len(order))],
+            _sorted_by_stride(LEFT, along(op.reductions)) or [StridedLoop(1, (0,) * len(order))],
             _factors(op, *order[:2]),
         )
 
     rest = list(range(RESULT, len(accesses)))
-    return min(map(sorted_by_role, ([0, 1, *rest], [1, 0, *rest])), key=_cycles_a_term)
+    return min(map(with_operands, ([0, 1, *rest], [1, 0, *rest])), key=_cycles_per_term)
 
 
-def _factors(op: Structured, left: int, right: int) -> list[list[ir.Value]]:
-    """The right operand is packed anyway, so it takes all that may be moved there."""
+def _factors(op: LinalgOp, left: int, right: int) -> list[list[ir.Value]]:
+    """The right operand is packed anyway, so it takes all the factors that may be moved."""
     scale, element = scale_of(op), op.outputs[0].value.type.element_type
     assert scale
     if scale.factors and floats.allowed(op.op, floats.MOVE_FACTORS):
@@ -171,20 +173,20 @@ def _factors(op: Structured, left: int, right: int) -> list[list[ir.Value]]:
     return [scale.of_inputs[left], [*scale.of_inputs[right], *sign]]
 
 
-def _nested_for(operand: int, axes: list[Axis]) -> list[Axis]:
-    """In the order that goes through this operand's memory most smoothly."""
+def _sorted_by_stride(operand: int, axes: list[StridedLoop]) -> list[StridedLoop]:
+    """Sorts loops by falling stride in one operand, and collapses those that are contiguous."""
 
-    def distance(axis: Axis) -> int:
+    def distance(axis: StridedLoop) -> int:
         stride = axis.strides[operand]
-        return abs(stride) if isinstance(stride, int) else _FAR
+        return abs(stride) if isinstance(stride, int) else _UNKNOWN
 
-    return merged(sorted(axes, key=distance, reverse=True))
+    return collapsed(sorted(axes, key=distance, reverse=True))
 
 
-def _cycles_a_term(product: Contraction) -> float:
+def _cycles_per_term(product: Contraction) -> float:
     """A rough time for each multiplication, in which a vector instruction counts as 1."""
     rows, columns, depth = (
-        known(count(axes)) or _FAR for axes in (product.rows, [product.columns], product.depth)
+        known(count(axes)) or _UNKNOWN for axes in (product.rows, [product.columns], product.depth)
     )
     lanes = vectors.lanes(product.element)
     padded = -(-columns // lanes) * lanes

@@ -1,7 +1,7 @@
-"""The inner loops of a product, which keep a tile of the result in vector registers.
+"""The micro-kernel: the inner loops of a product, which keep a tile of the result in vector registers.
 
-The left operand is read where it lies, through one table of offsets for its rows and one for its depth. So
-one function serves every layout, and a convolution needs no copy of its windows.
+The left operand is read in place, through one table of offsets for its rows and one for its depth. So one
+function serves every layout, and a convolution needs no im2col copy.
 """
 
 from typing import NamedTuple
@@ -9,10 +9,10 @@ from typing import NamedTuple
 from mlir import ir
 from mlir.dialects import arith, memref, vector
 
-from meshdsl.lowering.building import vectors
 from meshdsl.lowering.hardware import LINE_BYTES, hardware
-from meshdsl.lowering.products.axes import flat
 from meshdsl.lowering.products.prefetch import fetch
+from meshdsl.lowering.products.strided_loops import flat
+from meshdsl.lowering.utils import vectors
 from meshdsl.mlir.calls import call_shared
 from meshdsl.mlir.control import each_branch, for_loop, for_with_results, if_else, if_then
 from meshdsl.mlir.indices import (
@@ -32,11 +32,11 @@ from meshdsl.mlir.memrefs import element_bytes
 _SHAPES = {32: [(6, 4), (8, 3), (12, 2), (12, 1)], 16: [(6, 2), (4, 3), (12, 1)]}
 """By the number of registers: tiles that fit them, as rows and vectors in a row. The best comes first."""
 
-BAND = 48
+ROW_BLOCK = 48
 """The rows of one call: a multiple of each tile's rows, and of each vector's lanes."""
 
 
-class Tile(NamedTuple):
+class RegisterTile(NamedTuple):
     element: ir.Type
     rows: int
     vectors: int
@@ -46,7 +46,7 @@ class Tile(NamedTuple):
         return self.vectors * vectors.lanes(self.element)
 
 
-class Call(NamedTuple):
+class MicrokernelCall(NamedTuple):
     """`result[result_rows[i] + j] (+)= sum(left[left_rows[i] + left_depth[k]] * right[k, j] for each k)`"""
 
     left: ir.Value
@@ -62,27 +62,27 @@ class Call(NamedTuple):
     columns: ir.Value
     depth: ir.Value
     lines: ir.Value
-    """The addresses of a `Lookahead`."""
+    """The addresses of a `PrefetchList`."""
     line_count: ir.Value
 
 
-def choose_tile(element: ir.Type, columns: int | None) -> Tile:
-    """The tile that wastes the fewest lanes, where the gain is worth a worse shape."""
-    tiles = [Tile(element, *shape) for shape in _SHAPES[hardware().registers]]
+def choose_tile(element: ir.Type, columns: int | None) -> RegisterTile:
+    """Weighs the lanes that padding wastes against a narrow tile's extra loads."""
+    tiles = [RegisterTile(element, *shape) for shape in _SHAPES[hardware().registers]]
 
-    def cost(tile: Tile) -> float:
+    def cost(tile: RegisterTile) -> float:
         padded = ceil_div(columns, tile.columns) * tile.columns if columns else 1
         return padded * (1 + 0.5 / tile.vectors)
 
     return min(tiles, key=cost) if columns else tiles[0]
 
 
-def multiply(tile: Tile, call: Call) -> None:
+def multiply(tile: RegisterTile, call: MicrokernelCall) -> None:
     name = f"meshdsl_multiply_{tile.rows}x{tile.columns}x{tile.element}"
-    call_shared(name, call, lambda *arguments: _build_band(tile, Call(*arguments)))
+    call_shared(name, call, lambda *arguments: _build_function(tile, MicrokernelCall(*arguments)))
 
 
-def _build_band(tile: Tile, call: Call) -> None:
+def _build_function(tile: RegisterTile, call: MicrokernelCall) -> None:
     across = ceil_div(call.columns, tile.columns)
     share = minimum(ceil_div(call.line_count, times(ceil_div(call.rows, tile.rows), across)), call.depth)
     with for_loop(0, call.rows, tile.rows) as top:
@@ -111,16 +111,16 @@ def _build_band(tile: Tile, call: Call) -> None:
 
 
 def _accumulate(
-    tile: Tile,
-    call: Call,
+    tile: RegisterTile,
+    call: MicrokernelCall,
     sources: list[ir.Value],
     panel: ir.Value,
     initial: list[ir.Value],
     span: tuple[Index, Index],
     lines: ir.Value | None,
 ) -> list[ir.Value]:
-    """Add the terms in a span of the depth. With `lines`, each step also fetches one."""
-    lanes, kind = vectors.lanes(tile.element), vectors.vector_of(tile.element)
+    """Adds the terms of a range of K. Given `lines`, each iteration also prefetches one of them."""
+    lanes, type = vectors.lanes(tile.element), vectors.vector_of(tile.element)
 
     def step(k: ir.Value, carried: list[ir.Value]) -> list[ir.Value]:
         line, sums = times(k, tile.columns), iter(carried)
@@ -129,18 +129,23 @@ def _accumulate(
         if lines is not None:
             fetch(lines, k)
         offset = memref.load(call.left_depth, [k])
-        lefts = (vector.broadcast(kind, memref.load(source, [offset])) for source in sources)
+        lefts = (vector.broadcast(type, memref.load(source, [offset])) for source in sources)
         return [vector.fma(left, each, next(sums)) for left in lefts for each in right]
 
     return for_with_results(*span, initial, step)
 
 
 def _store(
-    tile: Tile, call: Call, sums: list[ir.Value], starts: list[Index], rows: Index, columns: Index | None
+    tile: RegisterTile,
+    call: MicrokernelCall,
+    sums: list[ir.Value],
+    starts: list[Index],
+    rows: Index,
+    columns: Index | None,
 ) -> None:
     places = range(0, tile.columns, vectors.lanes(tile.element))
     masks = [
-        None if columns is None else vectors.first_lanes(tile.element, minus(columns, x)) for x in places
+        None if columns is None else vectors.prefix_mask(tile.element, minus(columns, x)) for x in places
     ]
     for adds in each_branch(call.adds):
         for row, start in enumerate(starts):

@@ -1,6 +1,6 @@
-"""A list of cache lines that the micro-kernel fetches while it computes, because they are needed next.
+"""A list of the cache lines that are needed next, which the micro-kernel prefetches while it computes.
 
-A processor's own prefetcher doesn't foresee the jump to the next block, whose packing would wait for memory.
+The hardware prefetcher doesn't foresee the jump to the next block, whose packing would wait for memory.
 """
 
 import numpy as np
@@ -8,7 +8,7 @@ from mlir import ir
 from mlir.dialects import arith, llvm, memref, vector
 
 from meshdsl.lowering.hardware import LINE_BYTES
-from meshdsl.lowering.products.axes import Axis
+from meshdsl.lowering.products.strided_loops import StridedLoop
 from meshdsl.mlir.build import integer
 from meshdsl.mlir.control import for_loop
 from meshdsl.mlir.indices import Index, ceil_div, index, known, maximum, minimum, minus, plus, quotient, times
@@ -18,13 +18,13 @@ CAPACITY = 4096
 _AT_ONCE = 8
 
 
-class Lookahead:
+class PrefetchList:
     def __init__(self, addresses: ir.Value) -> None:
         self.addresses = addresses
         self.length: Index = 0
 
-    def add(self, memory: ir.Value, start: Index, sides: list[Axis]) -> None:
-        """List a matrix, as far as there is room. One without contiguous runs is left out."""
+    def add(self, memory: ir.Value, start: Index, sides: list[StridedLoop]) -> None:
+        """Appends a matrix's lines, as far as there is room. One without a unit stride is left out."""
         outer, inner = sorted(sides, key=lambda side: known(side.strides[0]) == 1)
         if known(inner.strides[0]) != 1 or known(outer.strides[0]) == 0:
             return
@@ -32,10 +32,10 @@ class Lookahead:
         lines = maximum(ceil_div(times(inner.size, size), LINE_BYTES), 1)
         runs = minimum(outer.size, quotient(minus(CAPACITY - _AT_ONCE, self.length), lines))
         first, step = address(memory, index(start)), times(outer.strides[0], size)
-        kind = ir.VectorType.get([_AT_ONCE], ir.IndexType.get())
-        ramp = arith.constant(kind, ir.DenseElementsAttr.get(np.arange(_AT_ONCE) * LINE_BYTES, type=kind))
+        type = ir.VectorType.get([_AT_ONCE], ir.IndexType.get())
+        ramp = arith.constant(type, ir.DenseElementsAttr.get(np.arange(_AT_ONCE) * LINE_BYTES, type=type))
         with for_loop(0, runs) as run, for_loop(0, lines, _AT_ONCE) as line:
-            place = vector.broadcast(kind, index(plus(first, times(run, step), times(line, LINE_BYTES))))
+            place = vector.broadcast(type, index(plus(first, times(run, step), times(line, LINE_BYTES))))
             vector.store(
                 arith.addi(place, ramp), self.addresses, [plus(self.length, times(run, lines), line)]
             )
@@ -43,6 +43,6 @@ class Lookahead:
 
 
 def fetch(addresses: ir.Value, position: Index) -> None:
-    """Start to bring one of the lines to the second-level cache. A wrong address does no harm."""
+    """Prefetches one of the lines to the L2 cache. A wrong address does no harm."""
     number = arith.index_cast(integer(64), memref.load(addresses, [index(position)]))
     llvm.intr_prefetch(llvm.inttoptr(llvm.PointerType.get(), number), 0, 2, 1)

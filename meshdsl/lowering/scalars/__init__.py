@@ -1,1 +1,1 @@
-"""Arithmetic on single elements and on their vectors."""
+"""Lowering of scalar arithmetic: accumulators, math functions and floating-point freedoms."""

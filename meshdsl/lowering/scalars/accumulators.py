@@ -1,6 +1,6 @@
-"""The forms in which a reduction carries its total from one term to the next.
+"""Accumulators: the forms in which a reduction carries its running value.
 
-Added in turn in their own type, n terms lose up to n roundings. A sum that is carried wider loses one.
+Added sequentially in their own type, n terms lose up to n roundings. A wide sum loses one.
 """
 
 from collections.abc import Sequence
@@ -18,24 +18,24 @@ State = Sequence[ir.Value]
 
 @dataclass(frozen=True)
 class Accumulator:
-    """It carries the total as it is."""
+    """Carries the value in its own type."""
 
     element: ir.Type
 
     @property
     def types(self) -> list[ir.Type]:
-        """Of the state's parts."""
+        """The types of the state's values."""
         return [self.element]
 
     def start(self, total: ir.Value) -> State:
         return [total]
 
-    def shown(self, state: State) -> ir.Value:
-        """What the reduction's body is given as the total so far."""
+    def argument(self, state: State) -> ir.Value:
+        """What the reduction's body gets as the running value."""
         return self.value(state)
 
-    def updated(self, state: State, shown: ir.Value, result: ir.Value) -> State:
-        """After the body has made this result of what it was shown."""
+    def updated(self, state: State, argument: ir.Value, result: ir.Value) -> State:
+        """The new state, after the body has computed `result` from `argument`."""
         return [result]
 
     def value(self, state: State) -> ir.Value:
@@ -43,7 +43,7 @@ class Accumulator:
 
 
 class WideSum(Accumulator):
-    """The body is shown a zero, and so gives just its term."""
+    """A sum in higher precision. The body gets a zero as the running value, and so yields just its term."""
 
     @staticmethod
     def of(element: ir.Type) -> "WideSum":
@@ -52,21 +52,21 @@ class WideSum(Accumulator):
         return DoubleSum(element) if element.width < 64 else CompensatedSum(element)
 
     def zero(self) -> ir.Value:
-        """The one that leaves any term as it is."""
+        """The additive identity, which is -0."""
         return arith.constant(self.element, -0.0)
 
     def added(self, state: State, term: ir.Value) -> State:
         raise NotImplementedError
 
-    def shown(self, state: State) -> ir.Value:
+    def argument(self, state: State) -> ir.Value:
         return self.zero()
 
-    def updated(self, state: State, shown: ir.Value, result: ir.Value) -> State:
+    def updated(self, state: State, argument: ir.Value, result: ir.Value) -> State:
         return self.added(state, result)
 
 
 class DoubleSum(WideSum):
-    """Of a type that is narrower than f64."""
+    """Accumulates a narrower type in f64."""
 
     @property
     def types(self) -> list[ir.Type]:
@@ -76,7 +76,7 @@ class DoubleSum(WideSum):
         return [arith.extf(ir.F64Type.get(), total)]
 
     def added(self, state: State, term: ir.Value) -> State:
-        return [floats.flagged(arith.addf(*state, *self.start(term)), "reassoc")]
+        return [floats.with_fastmath(arith.addf(*state, *self.start(term)), "reassoc")]
 
     def value(self, state: State) -> ir.Value:
         single = arith.truncf(ir.F32Type.get(), state[0])  # Processors round to 16 bits only from there.
@@ -84,7 +84,7 @@ class DoubleSum(WideSum):
 
 
 class CompensatedSum(WideSum):
-    """A total, and the sum of its rounding errors, each of which Knuth's two-sum finds exactly."""
+    """A sum, and the sum of its rounding errors, each of which Knuth's two-sum finds exactly."""
 
     @property
     def types(self) -> list[ir.Type]:
@@ -123,25 +123,27 @@ class ComplexSum(WideSum):
         return [*self._part.start(complex_ops.re(total)), *self._part.start(complex_ops.im(total))]
 
     def added(self, state: State, term: ir.Value) -> State:
-        real, imaginary = divided(state, [self._part] * 2)
+        real, imaginary = split_states(state, [self._part] * 2)
         return [
             *self._part.added(real, complex_ops.re(term)),
             *self._part.added(imaginary, complex_ops.im(term)),
         ]
 
     def value(self, state: State) -> ir.Value:
-        return complex_ops.create_(self.element, *map(self._part.value, divided(state, [self._part] * 2)))
+        return complex_ops.create_(
+            self.element, *map(self._part.value, split_states(state, [self._part] * 2))
+        )
 
 
-def divided(values: State, accumulators: Sequence[Accumulator]) -> list[State]:
-    """Each one's state, from all their parts in a row."""
+def split_states(values: State, accumulators: Sequence[Accumulator]) -> list[State]:
+    """Splits a flat list of values into each accumulator's state."""
     parts = iter(values)
     return [[next(parts) for _ in each.types] for each in accumulators]
 
 
 @dataclass(frozen=True)
-class StoredStates:
-    """The states of many totals, with a buffer for each part."""
+class StateBuffers:
+    """The states of many accumulators, with a buffer for each of a state's values."""
 
     buffers: Sequence[ir.Value]
 

@@ -84,7 +84,7 @@ def _squared_norm(x: ir.Value, y: ir.Value) -> ir.Value:
 
 
 def _unless_infinite(size: ir.Value, *parts: ir.Value) -> ir.Value:
-    """An infinite part outweighs a NaN."""
+    """Infinity if either part is infinite, even if the other is NaN."""
     infinity = _float(math.inf)
     is_infinite = arith.ori(*(_is("OEQ", math_ops.absf(each), infinity) for each in parts))
     return arith.select(is_infinite, infinity, size)
@@ -101,7 +101,7 @@ def _expm1(z: ir.Value) -> ir.Value:
 
 
 def _log1p(z: ir.Value) -> ir.Value:
-    """What rounding takes from `1 + z` is given back to first order."""
+    """Corrects the rounding error of `1 + z` to first order."""
     x, y = _parts(z)
     shifted = arith.addf(x, _float(1))
     real, imaginary = _parts(_from_libm("clog", _complex(shifted, y)))
@@ -111,7 +111,7 @@ def _log1p(z: ir.Value) -> ir.Value:
 
 
 def _pow(base: ir.Value, exponent: ir.Value) -> ir.Value:
-    """C leaves open the powers of 0, and those with the exponent 0."""
+    """Handles a base or an exponent of 0, for which C doesn't define `cpow`."""
     vanishes = arith.andi(complex_ops.eq(base, _constant(0)), _is("OGT", complex_ops.re(exponent), _float(0)))
     power = arith.select(vanishes, _constant(0), _from_libm("cpow", base, exponent))
     return arith.select(complex_ops.eq(exponent, _constant(0)), _constant(1), power)

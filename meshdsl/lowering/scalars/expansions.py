@@ -1,4 +1,4 @@
-"""Spell out the `math` ops that upstream doesn't lower to LLVM, or lowers to calls that don't vectorise."""
+"""Expand the `math` ops that upstream doesn't lower to LLVM, or lowers badly."""
 
 from mlir import ir
 from mlir.dialects import arith, llvm, math, vector

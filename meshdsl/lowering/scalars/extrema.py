@@ -1,6 +1,6 @@
-"""Take the maximum or minimum of floats as that of integers, which LLVM vectorises.
+"""Reduce the maximum or minimum of floats through integer keys, which LLVM vectorises.
 
-The integers sort as the floats do, with -0 below +0. A NaN becomes the one that always wins or always loses.
+The keys sort as the floats do, with -0 below +0. A NaN becomes the key that always wins or always loses.
 """
 
 from dataclasses import dataclass
@@ -28,7 +28,7 @@ class Extremum(Accumulator):
 
     @classmethod
     def of(cls, total: ir.Value, updated: ir.Value) -> Self | None:
-        """If the only thing that a body does with this total is to update it so."""
+        """`None` unless the body's only use of the accumulator is one maximum or minimum."""
         op = producer(updated, *_KINDS)
         if op is None or users(total) != [op] or len(users(updated)) != 1 or total.type.width > 64:
             return None
@@ -41,18 +41,18 @@ class Extremum(Accumulator):
     def start(self, total: ir.Value) -> State:
         return [self._key(total)]
 
-    def updated(self, state: State, shown: ir.Value, result: ir.Value) -> State:
-        [element] = (each for each in result.owner.operands if each != shown)
+    def updated(self, state: State, argument: ir.Value, result: ir.Value) -> State:
+        [element] = (each for each in result.owner.operands if each != argument)
         return [_KINDS[self.name][0](*state, self._key(element))]
 
     def value(self, state: State) -> ir.Value:
         return arith.bitcast(self.element, _mirrored(*state))
 
     def _key(self, value: ir.Value) -> ir.Value:
-        kind, largest = integer(self.element.width), 2 ** (self.element.width - 1) - 1
-        for_nan = arith.constant(kind, largest if _KINDS[self.name][1] else ~largest)
+        type, largest = integer(self.element.width), 2 ** (self.element.width - 1) - 1
+        for_nan = arith.constant(type, largest if _KINDS[self.name][1] else ~largest)
         is_nan = arith.cmpf(arith.CmpFPredicate.UNO, value, value)
-        return arith.select(is_nan, for_nan, _mirrored(arith.bitcast(kind, value)))
+        return arith.select(is_nan, for_nan, _mirrored(arith.bitcast(type, value)))
 
 
 def _mirrored(bits: ir.Value) -> ir.Value:

@@ -1,4 +1,4 @@
-"""The freedoms with floating-point arithmetic that the lowering script grants, as marks on the program."""
+"""The floating-point freedoms that a lowering script grants, as attributes of the module."""
 
 from mlir import ir
 
@@ -17,9 +17,9 @@ CONTRACT_ANYWHERE = "meshdsl.may_contract_anywhere"
 MOVE_FACTORS = "meshdsl.may_move_factors"
 """Factors may be multiplied in another order, although that can overflow."""
 
-USUAL = (CONTRACT, REASSOCIATE, APPROXIMATE)
+DEFAULT = (CONTRACT, REASSOCIATE, APPROXIMATE)
 FAST = (CONTRACT_ANYWHERE, MOVE_FACTORS)
-FREEDOMS = (*USUAL, WIDEN, *FAST)
+FREEDOMS = (*DEFAULT, WIDEN, *FAST)
 
 
 def allowed(op: ir.Operation, *freedoms: str) -> bool:
@@ -29,18 +29,18 @@ def allowed(op: ir.Operation, *freedoms: str) -> bool:
 
 
 def may_widen(op: ir.Operation) -> bool:
-    """A sum that has given up its order has no roundings to keep."""
+    """A sum that may be reassociated may also be widened."""
     return allowed(op, WIDEN) or allowed(op, REASSOCIATE)
 
 
-def flagged(value: ir.Value, *flags: str) -> ir.Value:
-    """Give the op that makes this value these `fastmath` flags too."""
+def with_fastmath(value: ir.Value, *flags: str) -> ir.Value:
+    """Adds `fastmath` flags to the op that defines a value."""
     _set_flags(value.owner, _flags(value.owner).union(flags))
     return value
 
 
-def withdraw_flags(module: ir.Operation) -> None:
-    """Unless the script grants every freedom, no op may keep `fastmath` flags that claim a withheld one."""
+def strip_fastmath_flags(module: ir.Operation) -> None:
+    """Removes the `fastmath` flags that claim a freedom which the script withholds."""
     claims = {
         CONTRACT: ("contract", "fast"),
         REASSOCIATE: ("reassoc", "fast"),

@@ -24,7 +24,7 @@ _FUNCTIONS = {f"math.{name}": name for name in [*_NAMES.split(), "erf", "erfc", 
     "math.powf": "pow"
 }
 _KEPT_SCALAR = ("log10", "cbrt", "cbrtf")
-"""Their vector versions miss whole results, such as that of `log10(1e7)`, which `ceil` would show."""
+"""Their vector versions miss exact results, such as that of `log10(1e7)`, which `ceil` would show."""
 
 _VECTOR_UNITS = {"+avx512f": ("e", 512), "+avx2": ("d", 256), "+sse4.2": ("b", 128)}
 """By processor flag: the letter in the names of glibc's vector functions, and the bits in a vector."""
@@ -55,8 +55,8 @@ def call_libm(module: ir.Operation) -> None:
             _keep(kept)
 
 
-def declare_pure(name: str, kind: ir.Type, arity: int, result: ir.Type | None = None) -> llvm.LLVMFuncOp:
-    signature = ir.Type.parse(f"!llvm.func<{result or kind} ({', '.join([str(kind)] * arity)})>")
+def declare_pure(name: str, type: ir.Type, arity: int, result: ir.Type | None = None) -> llvm.LLVMFuncOp:
+    signature = ir.Type.parse(f"!llvm.func<{result or type} ({', '.join([str(type)] * arity)})>")
     pure = ir.ArrayAttr.get([ir.StringAttr.get("nounwind"), ir.StringAttr.get("willreturn")])
     function = llvm.LLVMFuncOp(name, ir.TypeAttr.get(signature), passthrough=pure)
     places = ("other", "argMem", "inaccessibleMem", "errnoMem", "targetMem0", "targetMem1")
@@ -65,33 +65,33 @@ def declare_pure(name: str, kind: ir.Type, arity: int, result: ir.Type | None = 
     return function
 
 
-def _declare_variants(name: str, kind: ir.Type, arity: int) -> dict[str, int]:
+def _declare_variants(name: str, type: ir.Type, arity: int) -> dict[str, int]:
     """The vector versions that this machine can run, and their lanes."""
     variants = {}
     for letter, bits in _vector_units():
-        lanes = bits // kind.width
+        lanes = bits // type.width
         symbol = f"_ZGV{letter}N{lanes}{'v' * arity}_{name}"
         if hasattr(ctypes.CDLL(VECTOR_MATH), symbol):
-            declare_pure(symbol, ir.VectorType.get([lanes], kind), arity)
+            declare_pure(symbol, ir.VectorType.get([lanes], type), arity)
             variants[symbol] = lanes
     return variants
 
 
-def _define_wrapper(name: str, kind: ir.Type, arity: int, variants: dict[str, int]) -> str:
+def _define_wrapper(name: str, type: ir.Type, arity: int, variants: dict[str, int]) -> str:
     """LLVM would make a direct call an intrinsic, which forgets the vector versions."""
-    declare_pure(name, kind, arity)
+    declare_pure(name, type, arity)
     if not variants:
         return name
     wrapper = f"meshdsl_{name}"
-    function = declare_pure(wrapper, kind, arity)
+    function = declare_pure(wrapper, type, arity)
     listed = ",".join(
         f"_ZGV_LLVM_N{lanes}{'v' * arity}_{wrapper}({each})" for each, lanes in variants.items()
     )
     pair = ir.ArrayAttr.get([ir.StringAttr.get("vector-function-abi-variant"), ir.StringAttr.get(listed)])
     function.attributes["passthrough"] += [pair, ir.StringAttr.get("noinline")]
-    block = function.regions[0].blocks.append(*[kind] * arity)
+    block = function.regions[0].blocks.append(*[type] * arity)
     with ir.InsertionPoint(block):
-        llvm.ReturnOp(arg=call_pure(name, kind, list(block.arguments)))
+        llvm.ReturnOp(arg=call_pure(name, type, list(block.arguments)))
     return wrapper
 
 
@@ -100,10 +100,10 @@ def call_pure(name: str, result: ir.Type, arguments: list[ir.Value]) -> ir.Value
 
 
 def _keep(symbols: list[str]) -> None:
-    """Have LLVM leave these functions as they are.
+    """Lists these functions in `llvm.compiler.used`.
 
-    It would drop the vector versions, which nothing calls until the vectoriser has run, and fold a constant
-    argument into a wrapper, whose vector versions would then no longer fit it.
+    LLVM would drop the vector versions, which nothing calls until the vectoriser has run. It would also fold
+    a constant argument into a wrapper, whose vector versions would then no longer fit it.
     """
     table = ir.Type.parse(f"!llvm.array<{len(symbols)} x ptr>")
     linkage = ir.Attribute.parse("#llvm.linkage<appending>")

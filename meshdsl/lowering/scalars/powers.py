@@ -1,4 +1,4 @@
-"""Spell out powers with the usual constant exponents. The C library's `pow` is slow, above all below zero."""
+"""Expand powers with common constant exponents. The C library's `pow` is slow, above all below zero."""
 
 import math
 from collections.abc import Callable
@@ -16,9 +16,9 @@ from meshdsl.mlir.traversal import producer
 
 _LARGEST_EXPONENT = 16
 
-Factor = TypeVar("Factor")
-Pair = tuple[ir.Value, ir.Value | None]
-"""A float, and what rounding has taken from it."""
+Base = TypeVar("Base")
+DoubleDouble = tuple[ir.Value, ir.Value | None]
+"""A float, and its rounding error."""
 
 
 def _inverse(x: ir.Value) -> ir.Value:
@@ -31,13 +31,13 @@ def _root(x: ir.Value) -> ir.Value:
     return math_ops.absf(arith.select(is_lowest, x, math_ops.sqrt(x)))
 
 
-def _whole_power(exponent: int, x: ir.Value) -> ir.Value:
-    """With twice the digits of `x`, so that it is rounded once, as by `pow`."""
+def _integer_power(exponent: int, x: ir.Value) -> ir.Value:
+    """Computes in twice the precision of `x`, so that the result is rounded once, as by `pow`."""
     if x.type.width < 64:
         wide = arith.extf(ir.F64Type.get(), x)
         power = _by_squaring(wide, abs(exponent), arith.mulf)
         return arith.truncf(x.type, power if exponent > 0 else _inverse(power))
-    base: Pair = (x, None)
+    base: DoubleDouble = (x, None)
     if exponent < 0:
         inverse = _inverse(x)
         base = inverse, arith.mulf(math_ops.fma(arith.negf(inverse), x, arith.constant(x.type, 1.0)), inverse)
@@ -47,14 +47,14 @@ def _whole_power(exponent: int, x: ir.Value) -> ir.Value:
     return arith.select(is_usual, arith.addf(power, error), power)
 
 
-def _by_squaring(base: Factor, exponent: int, times: Callable[[Factor, Factor], Factor]) -> Factor:
+def _by_squaring(base: Base, exponent: int, times: Callable[[Base, Base], Base]) -> Base:
     if exponent == 1:
         return base
     half = _by_squaring(base, exponent // 2, times)
     return times(times(half, half), base) if exponent % 2 else times(half, half)
 
 
-def _compensated_product(a: Pair, b: Pair) -> Pair:
+def _compensated_product(a: DoubleDouble, b: DoubleDouble) -> DoubleDouble:
     product = arith.mulf(a[0], b[0])
     error = math_ops.fma(a[0], b[0], arith.negf(product))
     for (_, lost), (other, _) in ((a, b), (b, a)):
@@ -63,7 +63,7 @@ def _compensated_product(a: Pair, b: Pair) -> Pair:
 
 
 _POWERS: dict[float, Callable[[ir.Value], ir.Value]] = {
-    **{n: partial(_whole_power, n) for n in range(-_LARGEST_EXPONENT, _LARGEST_EXPONENT + 1) if n},
+    **{n: partial(_integer_power, n) for n in range(-_LARGEST_EXPONENT, _LARGEST_EXPONENT + 1) if n},
     1: lambda x: x,
     2: lambda x: arith.mulf(x, x),
     -1: _inverse,

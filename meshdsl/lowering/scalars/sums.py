@@ -1,4 +1,4 @@
-"""Follow a running total through the additions, or the multiplications, that update it."""
+"""Match reduction chains: the additions, or the multiplications, that update an accumulator."""
 
 from mlir import ir
 
@@ -6,9 +6,9 @@ from meshdsl.lowering.scalars import floats
 from meshdsl.mlir.traversal import producer, users
 
 FEW_TERMS = 8
-"""NumPy too adds so many in turn."""
+"""Up to this many terms are added sequentially, as NumPy does."""
 LANES_BLOCK = 256
-"""In vectors, so many terms leave each lane no more than the 16 that NumPy's pairwise sum takes in turn."""
+"""In vectors, so many terms give each lane at most the 16 that NumPy's pairwise sum adds sequentially."""
 
 _SUBTRACTIONS = ("arith.subf", "complex.sub")
 _KINDS = {
@@ -17,8 +17,8 @@ _KINDS = {
 }
 
 
-def accumulation(total: ir.Value, last_user: ir.Operation) -> list[ir.Operation]:
-    """The ops that lead from the total to this user. None do, if anything else looks at it on the way."""
+def reduction_chain(total: ir.Value, last_user: ir.Operation) -> list[ir.Operation]:
+    """The ops from an accumulator to this user. Empty if anything else uses a value on the way."""
     steps = []
     while len(following := users(total)) == 1 and following[0].name in _KINDS:
         if following[0].name in _SUBTRACTIONS and following[0].operands[0] != total:
@@ -40,14 +40,14 @@ def is_sum(steps: list[ir.Operation]) -> bool:
     return bool(steps) and _KINDS[steps[0].name] == "sum"
 
 
-def free_order(steps: list[ir.Operation]) -> None:
-    """Let a total be accumulated in vector lanes, and a sum take in a product without rounding it."""
+def allow_reassociation(steps: list[ir.Operation]) -> None:
+    """Sets the `fastmath` flags that let LLVM vectorise a chain, and fuse multiplications into a sum."""
     for step in steps:
         if is_sum(steps):
-            floats.flagged(step.result, "reassoc", "contract")
+            floats.with_fastmath(step.result, "reassoc", "contract")
             for term in step.operands:
                 if producer(term, "arith.mulf"):
-                    floats.flagged(term, "contract")
+                    floats.with_fastmath(term, "contract")
         # A lane of a product could overflow, where the factors in their order don't.
         elif floats.allowed(step, floats.MOVE_FACTORS):
-            floats.flagged(step.result, "reassoc")
+            floats.with_fastmath(step.result, "reassoc")

@@ -1,1 +1,1 @@
-"""Sweeps over shifted windows: several in one pass over memory, and in aligned vectors."""
+"""Stencil sweeps: time skewing for the cache, and aligned vector code for their rows."""

@@ -1,4 +1,4 @@
-"""Run a series of sweeps tile by tile, so that each finds in the cache what the last one wrote.
+"""Time skewing: run consecutive sweeps tile by tile, so that each finds in the cache what the last wrote.
 
 Each sweep lags behind those before it by just enough that it reads what they have written, and overwrites
 only what they have read. The lags follow from the windows' offsets, which differ by rank, so the code
@@ -15,19 +15,19 @@ from typing import NamedTuple
 from mlir import ir
 from mlir.dialects import arith
 
-from meshdsl.lowering.building.slices import shift_indices
-from meshdsl.lowering.building.structured import generic_on
+from meshdsl.lowering.stencils.sweeps import BufferWindow, Sweep
 from meshdsl.lowering.stencils.temporaries import share_temporaries
 from meshdsl.lowering.stencils.tile_sizes import fits_the_cache, tile_sizes
-from meshdsl.lowering.stencils.windows import Sweep, Window
-from meshdsl.lowering.threads.tasks import has_threads, mark_parallel, thread_count
+from meshdsl.lowering.threads.parallel_loops import has_threads, mark_parallel, thread_count
+from meshdsl.lowering.utils.linalg_ops import generic_on
+from meshdsl.lowering.utils.slicing import shift_indices
 from meshdsl.mlir.build import copy_into
 from meshdsl.mlir.control import for_loop, if_then
 from meshdsl.mlir.indices import Index, ceil_div, is_less, maximum, minimum, minus, plus, times
 from meshdsl.mlir.marks import KEEP
 from meshdsl.mlir.traversal import blocks, function_with_argument, is_one_of, nested, producer, users
 
-_NO_OBSTACLE = (
+_SKIPPED_OPS = (
     "arith",
     *(f"memref.{name}" for name in ("subview", "cast", "dim", "get_global", "alloc", "dealloc")),
 )
@@ -41,87 +41,87 @@ class _Span(NamedTuple):
 
 def skew_sweeps(function: ir.Operation) -> None:
     for block in [block for op in (function, *nested(function, "scf")) for block in blocks(op)]:
-        for series in list(_series(block)):
-            if sum(each.is_stencil for each in series) > 1 and not fits_the_cache(series):
-                _skew(function.parent, series)
+        for sweeps in list(_consecutive_sweeps(block)):
+            if sum(each.is_stencil for each in sweeps) > 1 and not fits_the_cache(sweeps):
+                _skew(function.parent, sweeps)
 
 
-def _series(block: ir.Block) -> Iterator[list[Sweep]]:
-    series: list[Sweep] = []
-    for op in [each.operation for each in block.operations if not is_one_of(each.operation, *_NO_OBSTACLE)]:
+def _consecutive_sweeps(block: ir.Block) -> Iterator[list[Sweep]]:
+    sweeps: list[Sweep] = []
+    for op in [each.operation for each in block.operations if not is_one_of(each.operation, *_SKIPPED_OPS)]:
         if op.name == "memref.copy" and op.operands[0].type.rank:
             with ir.InsertionPoint(op):
                 op, old = copy_into(*op.operands), op
             old.erase()
         sweep = None if KEEP in op.attributes else Sweep.of(op)
-        if sweep and _march_together([*series, sweep]):
-            series.append(sweep)
+        if sweep and _can_skew_together([*sweeps, sweep]):
+            sweeps.append(sweep)
         else:
-            yield series
-            series = [sweep] if sweep and _march_together([sweep]) else []
+            yield sweeps
+            sweeps = [sweep] if sweep and _can_skew_together([sweep]) else []
 
 
-def _march_together(series: Sequence[Sweep]) -> bool:
+def _can_skew_together(sweeps: Sequence[Sweep]) -> bool:
     """Whether each sweep moves through all the buffers that change as it does through its own output."""
-    written = {window.buffer for sweep in series for window in sweep.outputs}
+    written = {window.buffer for sweep in sweeps for window in sweep.outputs}
     return len({buffer.type.rank for buffer in written}) == 1 and all(
-        _has_one_name(window.buffer)
+        _is_unaliased(window.buffer)
         and (window.buffer not in written or window.loops == sweep.outputs[0].loops)
-        for sweep in series
+        for sweep in sweeps
         for window in sweep.windows
     )
 
 
-def _has_one_name(buffer: ir.Value) -> bool:
+def _is_unaliased(buffer: ir.Value) -> bool:
     return bool(function_with_argument(buffer) or producer(buffer, "memref.alloc", "memref.get_global"))
 
 
-def _skew(module: ir.Operation, series: Sequence[Sweep]) -> None:
-    last = series[-1].op.op
+def _skew(module: ir.Operation, sweeps: Sequence[Sweep]) -> None:
+    last = sweeps[-1].op.op
     with ir.InsertionPoint(last), ExitStack() as nest:
-        series = share_temporaries(series)
-        tiles = tile_sizes(series)
-        sizes = [[sweep.op.size(loop) for loop in sweep.op.loops] for sweep in series]
-        lags, spans = [_lags(series, dim) for dim in range(len(tiles))], []
+        sweeps = share_temporaries(sweeps)
+        tiles = tile_sizes(sweeps)
+        sizes = [[sweep.op.size(loop) for loop in sweep.op.loops] for sweep in sweeps]
+        lags, spans = [_lags(sweeps, dim) for dim in range(len(tiles))], []
         for dim, own in enumerate(lags):
-            counts = [_count(sweep, size, dim) for sweep, size in zip(series, sizes, strict=True)]
+            counts = [_count(sweep, size, dim) for sweep, size in zip(sweeps, sizes, strict=True)]
             spans.append(_Span(reduce(minimum, own), reduce(maximum, map(plus, own, counts)), tiles[dim]))
         limits: list[tuple[Index, Index]] = []
         if has_threads(module):
-            slopes = list(map(plus, lags[0], _lags(series, 0, direction=-1)))
-            spans[0], limits = _enter_bands(nest, spans[0], slopes, thread_count(module))
+            slopes = list(map(plus, lags[0], _lags(sweeps, 0, direction=-1)))
+            spans[0], limits = _enter_split_tiles(nest, spans[0], slopes, thread_count(module))
         corner = [nest.enter_context(for_loop(*span)) for span in spans[::-1]][::-1]
-        for at, sweep in enumerate(series):
+        for at, sweep in enumerate(sweeps):
             ranges = [(start, plus(start, size)) for start, size in zip(corner, tiles, strict=True)]
             if limits:
                 ranges[0] = maximum(ranges[0][0], limits[at][0]), minimum(ranges[0][1], limits[at][1])
             _build_tile(sweep, sizes[at], ranges, [own[at] for own in lags])
-    # Whatever the series used is now in use until its end.
-    for buffer in dict.fromkeys(window.buffer for sweep in series for window in sweep.windows):
-        for release in users(buffer):
+    # Every buffer that a sweep used is now live until the last sweep ends.
+    for buffer in dict.fromkeys(window.buffer for sweep in sweeps for window in sweep.windows):
+        for dealloc in users(buffer):
             if (
-                release.name == "memref.dealloc"
-                and release.block == last.block
-                and release.is_before_in_block(last)
+                dealloc.name == "memref.dealloc"
+                and dealloc.block == last.block
+                and dealloc.is_before_in_block(last)
             ):
-                release.move_after(last)
-    for sweep in series:
+                dealloc.move_after(last)
+    for sweep in sweeps:
         sweep.op.op.erase()
 
 
-def _enter_bands(
+def _enter_split_tiles(
     nest: ExitStack, layers: _Span, slopes: Sequence[Index], threads: Index
 ) -> tuple[_Span, list[tuple[Index, Index]]]:
-    """Give each thread a band of layers. Returns those, and where each sweep begins and ends among them.
+    """Split tiling: gives each thread a range of layers. Returns it, and each sweep's limits in it.
 
-    A sweep's first `slope` layers depend on the band before. They wait for a second round.
+    A sweep's first `slope` layers depend on the range before, and wait for a second round.
     """
     extent, steepest = minus(layers.end, layers.first), reduce(maximum, slopes)
     height = maximum(maximum(ceil_div(extent, threads), steepest), 1)
     is_first_round = minus(1, nest.enter_context(for_loop(0, 2)))
-    band = nest.enter_context(for_loop(0, ceil_div(extent, height)))
-    mark_parallel(band)
-    top = plus(layers.first, times(band, height))
+    tile = nest.enter_context(for_loop(0, ceil_div(extent, height)))
+    mark_parallel(tile)
+    top = plus(layers.first, times(tile, height))
 
     def limits(slope: Index) -> tuple[Index, Index]:
         end = plus(slope, times(minus(height, slope), is_first_round))
@@ -135,14 +135,14 @@ def _count(sweep: Sweep, sizes: Sequence[Index], dim: int) -> Index:
     return 1 if loop is None else sizes[loop]
 
 
-def _lags(series: Sequence[Sweep], dim: int, direction: int = 1) -> list[Index]:
+def _lags(sweeps: Sequence[Sweep], dim: int, direction: int = 1) -> list[Index]:
     """Iteration `i` of a sweep runs in the tile that holds `direction * i + lag`."""
-    written = {window.buffer for sweep in series for window in sweep.outputs}
+    written = {window.buffer for sweep in sweeps for window in sweep.outputs}
     # Element `e` of a buffer has been written, or touched at all, by the tile that holds `e + delay`.
     write_delays: dict[ir.Value, Index] = {}
     touch_delays: dict[ir.Value, Index] = {}
     lags = []
-    for sweep in series:
+    for sweep in sweeps:
         uses = dict.fromkeys(
             (x.buffer, x.subscripts[dim], x in sweep.outputs) for x in sweep.windows if x.buffer in written
         )
@@ -169,7 +169,7 @@ def _build_tile(
         if (loop := sweep.outputs[0].loops[dim]) is not None:
             firsts[loop], counts[loop] = first, minus(end, first)
     with if_then(reduce(arith.andi, present)):
-        windows: list[Window | None] = [*sweep.inputs, *sweep.outputs]
+        windows: list[BufferWindow | None] = [*sweep.inputs, *sweep.outputs]
         accesses = [
             new.access(firsts, counts) if new else old
             for new, old in zip(windows, sweep.op.accesses, strict=True)

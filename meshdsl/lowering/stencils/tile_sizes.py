@@ -1,7 +1,7 @@
-"""The tiles in which a series of sweeps keeps its data in the cache.
+"""Choose the tiles in which skewed sweeps keep their data in the cache.
 
-The sweeps march along the first dimension, a few layers at a time. The layers from the first sweep
-back to the last must stay in the cache. Where those are too large, they are cut along the second dimension.
+The sweeps advance along the first dimension, a few layers at a time. The layers from the first sweep back to
+the last must stay in the cache. Where those are too large, they are cut along the second dimension.
 """
 
 import math
@@ -11,43 +11,43 @@ from functools import reduce
 from mlir.dialects import memref
 
 from meshdsl.lowering.hardware import hardware
-from meshdsl.lowering.stencils.windows import Sweep
+from meshdsl.lowering.stencils.sweeps import Sweep
 from meshdsl.mlir.indices import Index, ceil_div, index, maximum, plus, quotient, times
 from meshdsl.mlir.memrefs import element_bytes
 
 _STEP_BYTES = 2**15
-"""Of one sweep's output in one tile. With less, starting it would take a notable part of the time."""
+"""The bytes that one sweep writes in one tile. With fewer, the loop overhead would show."""
 _CACHES = 3
-"""A tile that spills into the shared cache loses less than a narrow one does at its edges."""
+"""A tile's size in L2 caches. Spilling into the shared cache costs less than a narrow tile's edges."""
 
 
-def fits_the_cache(series: Sequence[Sweep]) -> bool:
-    kinds = [buffer.type for buffer in dict.fromkeys(x.buffer for sweep in series for x in sweep.windows)]
-    sizes = (math.prod(kind.shape) * element_bytes(kind.element_type) for kind in kinds)
-    return all(kind.has_static_shape for kind in kinds) and sum(sizes) <= hardware().cache_bytes
+def fits_the_cache(sweeps: Sequence[Sweep]) -> bool:
+    types = [buffer.type for buffer in dict.fromkeys(x.buffer for sweep in sweeps for x in sweep.windows)]
+    sizes = (math.prod(type.shape) * element_bytes(type.element_type) for type in types)
+    return all(type.has_static_shape for type in types) and sum(sizes) <= hardware().cache_bytes
 
 
-def tile_sizes(series: Sequence[Sweep]) -> list[Index]:
-    """Along the first dimension, and any second. Sizes that differ by rank are computed at run time."""
-    output = series[-1].outputs[0].buffer
+def tile_sizes(sweeps: Sequence[Sweep]) -> list[Index]:
+    """The sizes in the first dimension, and in any second. Those that differ by rank are dynamic."""
+    output = sweeps[-1].outputs[0].buffer
     sizes = [
         memref.dim(output, index(dim)) if size < 0 else size for dim, size in enumerate(output.type.shape)
     ]
     row = maximum(reduce(times, sizes[2:], element_bytes(output.type.element_type)), 1)
     if len(sizes) == 1:
         return [ceil_div(_STEP_BYTES // 2, row)]
-    arrays = len({x.buffer for sweep in series for x in sweep.windows if x.buffer.type.rank == len(sizes)})
-    layers = arrays * (_lag(series, 0) + 2)
-    widest = maximum(quotient(_CACHES * hardware().cache_bytes, times(layers, row)), 4 * _lag(series, 1) + 1)
-    rows = plus(sizes[1], _lag(series, 1) + 1)
+    arrays = len({x.buffer for sweep in sweeps for x in sweep.windows if x.buffer.type.rank == len(sizes)})
+    layers = arrays * (_lag(sweeps, 0) + 2)
+    widest = maximum(quotient(_CACHES * hardware().cache_bytes, times(layers, row)), 4 * _lag(sweeps, 1) + 1)
+    rows = plus(sizes[1], _lag(sweeps, 1) + 1)
     width = ceil_div(rows, ceil_div(rows, widest))
     return [ceil_div(_STEP_BYTES, times(width, row)), width]
 
 
-def _lag(series: Sequence[Sweep], dim: int) -> int:
+def _lag(sweeps: Sequence[Sweep], dim: int) -> int:
     """About how far the last sweep is behind the first."""
     total = 0
-    for sweep in series:
+    for sweep in sweeps:
         shifts: dict[object, list[int]] = {}
         for window in sweep.windows:
             shifts.setdefault(window.unshifted, []).extend(window.shifts[dim : dim + 1] or [0])

@@ -1,1 +1,1 @@
-"""Rewrites of a program on tensors: fusion, and what makes bufferization work in place."""
+"""Passes on tensors: fusion, and preparation for in-place bufferization."""

@@ -1,14 +1,14 @@
-"""Choose where fresh tensors are written, so that bufferization needs few buffers and no copies.
+"""Choose the destinations of fresh tensors, so that bufferization needs few buffers and no copies.
 
-A `tensor.empty` has no contents, so any tensor of its shape can stand in for it. A poor choice costs an
+A `tensor.empty` has no contents, so any tensor of its shape can replace it. A poor choice costs an
 allocation, which the `tensor.empty` would have cost too, and never changes a result.
 """
 
 from mlir import ir
 from mlir.dialects import tensor
 
-from meshdsl.lowering.building.structured import Structured, structured_ops
-from meshdsl.lowering.tensors.storage import VIEWS, AliasSets
+from meshdsl.lowering.tensors.alias_sets import VIEWS, AliasSets
+from meshdsl.lowering.utils.linalg_ops import LinalgOp, linalg_ops
 from meshdsl.mlir.build import copy_into
 from meshdsl.mlir.traversal import nested, ops_after, producer, users, uses_through
 
@@ -23,13 +23,13 @@ def separate_fresh_tensors(module: ir.Operation) -> None:
             for user, position in [(use.owner, use.operand_number) for use in cast.result.uses]:
                 user.operands[position] = cast.clone(ip=ir.InsertionPoint(user)).result
             cast.erase()
-    storage = AliasSets(module)
+    aliases = AliasSets(module)
     for name in ("linalg.fill", "tensor.empty"):
         for op in nested(module, name):
             if not op.results or not producer(_start(op), "tensor.empty"):
                 continue
             uses = [(use.owner.operation, use.operand_number) for use in op.result.uses]
-            returning = [(user, window) for user, at in uses if (window := _taken_from(storage, user, at))]
+            returning = [(user, window) for user, at in uses if (window := _taken_from(aliases, user, at))]
             for user, position in uses:
                 wants_own = name == "tensor.empty" or user.block == op.block or _writes(user, position)
                 if wants_own and not any(user == insertion for insertion, _ in returning):
@@ -52,36 +52,36 @@ def delay_insertions(module: ir.Operation) -> None:
 
 def overwrite_dead_inputs(module: ir.Operation) -> None:
     """Let an elementwise op write over a temporary that it is the last to read."""
-    storage = AliasSets(module)
-    for op in structured_ops(module):
+    aliases = AliasSets(module)
+    for op in linalg_ops(module):
         inputs = _dead_inputs(op)
-        temporaries = [each for each in inputs if producer(storage.origin(each), "tensor.empty")]
+        temporaries = [each for each in inputs if producer(aliases.origin(each), "tensor.empty")]
         # An input that is no temporary may be where the result has to end up.
-        if temporaries and not any(_is_kept(storage.origin(each)) for each in inputs):
+        if temporaries and not any(_is_writable_argument(aliases.origin(each)) for each in inputs):
             op.op.operands[len(op.inputs)] = temporaries[0]
 
 
 def write_results_in_place(module: ir.Operation) -> None:
     """Compute what is copied to one of the caller's buffers in that buffer."""
-    storage = AliasSets(module)
+    aliases = AliasSets(module)
     for copy in nested(module, "linalg.copy"):
         value, target = copy.operands
-        opening = producer(target, "bufferization.to_tensor")
-        if opening and value.type == target.type and opening.operands[0].owner == opening.block:
-            if opening != opening.block.operations[0]:
-                opening.move_before(opening.block.operations[0])
-            steer(storage, value, target)
-            _update_a_copy_in(storage, value, target)
+        to_tensor = producer(target, "bufferization.to_tensor")
+        if to_tensor and value.type == target.type and to_tensor.operands[0].owner == to_tensor.block:
+            if to_tensor != to_tensor.block.operations[0]:
+                to_tensor.move_before(to_tensor.block.operations[0])
+            redirect_destination(aliases, value, target)
+            _update_a_copy_in(aliases, value, target)
 
 
-def steer(storage: AliasSets, value: ir.Value, target: ir.Value) -> None:
+def redirect_destination(aliases: AliasSets, value: ir.Value, target: ir.Value) -> None:
     """If `value` is computed in a fresh tensor, compute it in `target`, which has its shape."""
-    first = storage.first_write(value)
+    first = aliases.first_write(value)
     if first is None or not producer(first[0].operands[first[1]], "tensor.empty"):
         return
     writer, position = first
-    op = Structured.of(writer)
-    updates = [each for each in _dead_inputs(op) if storage.origin(each) == target] if op else []
+    op = LinalgOp.of(writer)
+    updates = [each for each in _dead_inputs(op) if aliases.origin(each) == target] if op else []
     if updates:
         writer.operands[position] = updates[0]
     elif writer.block == _block(target) and (op or not _is_read(target)):
@@ -90,23 +90,27 @@ def steer(storage: AliasSets, value: ir.Value, target: ir.Value) -> None:
             writer.operands[position] = target if target.type == wanted else tensor.cast(wanted, target)
 
 
-def _update_a_copy_in(storage: AliasSets, value: ir.Value, target: ir.Value) -> None:
+def _update_a_copy_in(aliases: AliasSets, value: ir.Value, target: ir.Value) -> None:
     """An input that must survive is copied before it is updated. Make that copy where the result ends up."""
-    first = storage.first_write(value)
+    first = aliases.first_write(value)
     if first is None or _is_read(target):
         return
     writer, position = first
     source = writer.operands[position]
-    if producer(source, "bufferization.to_tensor") and not _is_kept(source) and source.type == target.type:
+    if (
+        producer(source, "bufferization.to_tensor")
+        and not _is_writable_argument(source)
+        and source.type == target.type
+    ):
         with ir.InsertionPoint(writer):
             writer.operands[position] = copy_into(source, target).result
 
 
-def _taken_from(storage: AliasSets, op: ir.Operation, position: int) -> ir.Operation | None:
-    """If `op` puts an updated window back into the tensor that it came from, the op that took it."""
+def _taken_from(aliases: AliasSets, op: ir.Operation, position: int) -> ir.Operation | None:
+    """If `op` inserts an updated slice into the tensor that it came from, the op that extracted it."""
     if op.name != "tensor.insert_slice" or position != 1:
         return None
-    window = producer(storage.origin(op.operands[0]), "tensor.extract_slice")
+    window = producer(aliases.origin(op.operands[0]), "tensor.extract_slice")
     return window if window and window.block == op.block and window.operands[0] == op.operands[1] else None
 
 
@@ -120,7 +124,7 @@ def _ancestor_in(block: ir.Block, op: ir.Operation) -> ir.Operation | None:
     return op if op.block == block else None
 
 
-def _dead_inputs(op: Structured) -> list[ir.Value]:
+def _dead_inputs(op: LinalgOp) -> list[ir.Value]:
     """The inputs that an elementwise op with a fresh output could overwrite."""
     output = op.outputs[0]
     if not op.is_elementwise or op.op.name == "linalg.copy" or not producer(output.value, "tensor.empty"):
@@ -145,13 +149,13 @@ def _is_read(value: ir.Value) -> bool:
     return any(user.name != "linalg.copy" for user in users(value))
 
 
-def _is_kept(origin: ir.Value) -> bool:
-    opening = producer(origin, "bufferization.to_tensor")
-    return "writable" in opening.attributes if opening else producer(origin) is None
+def _is_writable_argument(origin: ir.Value) -> bool:
+    to_tensor = producer(origin, "bufferization.to_tensor")
+    return "writable" in to_tensor.attributes if to_tensor else producer(origin) is None
 
 
 def _writes(op: ir.Operation, position: int) -> bool:
-    structured = Structured.of(op)
+    structured = LinalgOp.of(op)
     return position >= len(structured.inputs) if structured else op.name == "tensor.insert_slice"
 
 

@@ -1,4 +1,4 @@
-"""Let the program overwrite the inputs that its caller gives up."""
+"""Buffer donation: let the program overwrite the inputs that its caller gives up."""
 
 from collections.abc import Sequence
 
@@ -14,15 +14,15 @@ def donate(entry: ir.Operation, donations: Sequence[Donation]) -> None:
     """A result that takes over an input's buffer makes it an argument that is updated in place."""
     buffers = body(entry).arguments
     for given, result in donations:
-        opening = _opening(buffers[given])
-        if opening is not None:
-            mark(opening, "writable")
+        tensor = _to_tensor(buffers[given])
+        if tensor is not None:
+            mark(tensor, "writable")
         if result is None:
             continue
-        if opening is not None and (replaced := _opening(buffers[result])) is not None:
-            replace_op(replaced, opening.results)
+        if tensor is not None and (replaced := _to_tensor(buffers[result])) is not None:
+            replace_op(replaced, tensor.results)
         buffers[result].replace_all_uses_with(buffers[given])
 
 
-def _opening(buffer: ir.Value) -> ir.Operation | None:
+def _to_tensor(buffer: ir.Value) -> ir.Operation | None:
     return next((op for op in users(buffer) if op.name == "bufferization.to_tensor"), None)

@@ -1,6 +1,6 @@
-"""Put a product on tensors between the op that sets its output and the op that reads it.
+"""Move a product on tensors next to the op that initialises its output, and to its consumer.
 
-Side by side and in the same layout, the three can then run as one kernel.
+Adjacent and in the same layout, the three can later be fused as prologue, product and epilogue.
 """
 
 from collections.abc import Sequence
@@ -8,41 +8,39 @@ from collections.abc import Sequence
 from mlir import ir
 from mlir.dialects import linalg
 
-from meshdsl.lowering.building.structured import Access, Structured, structured_ops
 from meshdsl.lowering.products.contractions import is_contraction
-from meshdsl.lowering.tensors.storage import AliasSets, is_updated_between
+from meshdsl.lowering.tensors.alias_sets import AliasSets, is_updated_between
+from meshdsl.lowering.utils.linalg_ops import LinalgOp, OpOperand, linalg_ops
 from meshdsl.mlir.marks import KEEP, NEST
 from meshdsl.mlir.rewrite import replace_op
 from meshdsl.mlir.traversal import is_one_of, module_of, nested, ops_between, producer, users
 
 
-def gather_around_products(module: ir.Operation) -> None:
-    storage = AliasSets(module)
-    for op in [each.op for each in structured_ops(module) if each.op.results and is_contraction(each)]:
-        product, consumer = Structured.cast(op), _only_reader(op)
-        if consumer and consumer.is_elementwise and _sink(storage, product, consumer.op):
-            order = _turned_order(consumer, product)
-            product = _turn(consumer, product, order) if order else product
-        first = Structured.of(producer(product.outputs[0].value))
+def group_with_products(module: ir.Operation) -> None:
+    aliases = AliasSets(module)
+    for op in [each.op for each in linalg_ops(module) if each.op.results and is_contraction(each)]:
+        product, consumer = LinalgOp.cast(op), _only_reader(op)
+        if consumer and consumer.is_elementwise and _sink(aliases, product, consumer.op):
+            order = _transposed_order(consumer, product)
+            product = _absorb_transpose(consumer, product, order) if order else product
+        first = LinalgOp.of(producer(product.outputs[0].value))
         if first and first.is_elementwise and _only_reader(first.op):
-            _sink(storage, first, product.op)
+            _sink(aliases, first, product.op)
 
 
-def _only_reader(op: ir.Operation) -> Structured | None:
+def _only_reader(op: ir.Operation) -> LinalgOp | None:
     first, *others = users(op.result) or [None]
     return (
-        Structured.of(first)
-        if first and first.block == op.block and all(x == first for x in others)
-        else None
+        LinalgOp.of(first) if first and first.block == op.block and all(x == first for x in others) else None
     )
 
 
-def _sink(storage: AliasSets, op: Structured, reader: ir.Operation) -> bool:
+def _sink(aliases: AliasSets, op: LinalgOp, reader: ir.Operation) -> bool:
     """Move the op to just before its reader, unless that would delay it past an exchange or force a copy."""
     crossed = ops_between(op.op, reader)
     if not all(is_one_of(each, "linalg", "tensor", "arith") or _is_nest(each) for each in crossed):
         return False
-    if is_updated_between(storage, [each.value for each in op.accesses], op.op, reader):
+    if is_updated_between(aliases, [each.value for each in op.accesses], op.op, reader):
         return False
     op.op.move_before(reader)
     return True
@@ -54,8 +52,8 @@ def _is_nest(op: ir.Operation) -> bool:
     return NEST in ir.SymbolTable(module_of(op))[op.attributes["callee"].value].attributes
 
 
-def _turned_order(consumer: Structured, product: Structured) -> list[int | None] | None:
-    """If the consumer transposes the product, and the product could do that: the loops of its new output."""
+def _transposed_order(consumer: LinalgOp, product: LinalgOp) -> list[int | None] | None:
+    """If the consumer transposes the product, and the product can do so itself: its new output's loops."""
     read, *others = (each for each in consumer.accesses if each.value == product.op.result)
     [output], [wanted] = product.outputs, consumer.outputs
     is_transposed = not others and read.map.is_permutation and read.map != wanted.map
@@ -69,18 +67,18 @@ def _turned_order(consumer: Structured, product: Structured) -> list[int | None]
     return None if is_batch else order
 
 
-def _turn(consumer: Structured, product: Structured, order: list[int | None]) -> Structured:
+def _absorb_transpose(consumer: LinalgOp, product: LinalgOp, order: list[int | None]) -> LinalgOp:
     [wanted], fill = consumer.outputs, product.outputs[0].value.owner
     with ir.InsertionPoint(product.op), product.op.location:
         start = linalg.fill(fill.operands[0], outs=[wanted.value.owner.clone().result])
-    new = _rebuilt(product, product.inputs, [Access(start, _map_of(product, order))])
+    new = _rebuilt(product, product.inputs, [OpOperand(start, _map_of(product, order))])
     inputs = [
-        Access(new.op.result, wanted.map) if each.value == product.op.result else each
+        OpOperand(new.op.result, wanted.map) if each.value == product.op.result else each
         for each in consumer.inputs
     ]
     # Bufferization lets an op write over its input only if both have the loops' own order.
     renumbered = _map_of(consumer, [wanted.loops.index(loop) for loop in consumer.loops])
-    reader = _rebuilt(consumer, [each.through(renumbered) for each in inputs], [wanted.through(renumbered)])
+    reader = _rebuilt(consumer, [each.composed(renumbered) for each in inputs], [wanted.composed(renumbered)])
     replace_op(consumer.op, reader.op.results)
     product.op.erase()
     if not users(fill.result):
@@ -88,11 +86,11 @@ def _turn(consumer: Structured, product: Structured, order: list[int | None]) ->
     return new
 
 
-def _map_of(op: Structured, loops: Sequence[int | None]) -> ir.AffineMap:
+def _map_of(op: LinalgOp, loops: Sequence[int | None]) -> ir.AffineMap:
     return ir.AffineMap.get(len(op.loops), 0, list(map(ir.AffineDimExpr.get, loops)))
 
 
-def _rebuilt(op: Structured, inputs: list[Access], outputs: list[Access]) -> Structured:
-    """It takes the body out of the old op."""
+def _rebuilt(op: LinalgOp, inputs: list[OpOperand], outputs: list[OpOperand]) -> LinalgOp:
+    """A generic with these operands, which takes the body out of the old op."""
     op.move_body_to(new := op.rebuilt(inputs, outputs))
-    return Structured(new, inputs, outputs)
+    return LinalgOp(new, inputs, outputs)

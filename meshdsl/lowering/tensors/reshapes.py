@@ -28,10 +28,10 @@ def _before_casts(value: ir.Value) -> ir.Value:
     return _before_casts(cast.operands[0]) if cast and not value.type.has_static_shape else value
 
 
-def _reshaped(value: ir.Value, kind: ir.RankedTensorType) -> ir.Value:
+def _reshaped(value: ir.Value, type: ir.RankedTensorType) -> ir.Value:
     if value.type.rank > 1:
-        line = ir.RankedTensorType.get([math.prod(kind.shape)], kind.element_type)
+        line = ir.RankedTensorType.get([math.prod(type.shape)], type.element_type)
         value = tensor.collapse_shape(line, value, [list(range(value.type.rank))])
     return (
-        tensor.expand_shape(kind, value, [list(range(kind.rank))], [], kind.shape) if kind.rank > 1 else value
+        tensor.expand_shape(type, value, [list(range(type.rank))], [], type.shape) if type.rank > 1 else value
     )

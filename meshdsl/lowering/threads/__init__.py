@@ -1,1 +1,1 @@
-"""Threads within a rank: the team that shares its kernels, and the courier of overlapped exchanges."""
+"""Threads within a rank: the team that runs parallel loops, and the progress thread of exchanges."""

@@ -1,69 +1,69 @@
-"""Let each piece of a reduction accumulate on its own, and combine the pieces' results in their order."""
+"""Parallel reductions: each chunk accumulates a partial result, and those are combined in their order."""
 
 import math
 
 from mlir import ir
 from mlir.dialects import arith, linalg, memref
 
-from meshdsl.lowering.building.structured import Structured
+from meshdsl.lowering.kernels.argmax import EXTREMA
 from meshdsl.lowering.kernels.reductions import OF_SUBTOTALS
-from meshdsl.lowering.kernels.searches import EXTREMA
 from meshdsl.lowering.scalars import floats
+from meshdsl.lowering.utils.linalg_ops import LinalgOp
 from meshdsl.mlir.build import copy_into, create, generic, mark
 from meshdsl.mlir.memrefs import element_bytes, subview
 from meshdsl.mlir.traversal import body, producer, users
 
 _IDENTITIES = {"arith.addf": -0.0, "arith.mulf": 1.0, "arith.addi": 0, "arith.muli": 1, "arith.xori": 0}
 _IDEMPOTENT = (*EXTREMA, "arith.andi", "arith.ori")
-"""Every piece may start from what the output holds."""
+"""With these combiners, every chunk may start from the output's contents."""
 _STACK_BYTES = 2**17
 
 
-def most_partial_results(op: Structured) -> int:
-    """How many fit on the stack. It is 0 for an op whose terms must be taken in turn."""
-    kinds = [output.value.type for output in op.outputs]
-    if not all(_combiners(op)) or not all(kind.has_static_shape for kind in kinds):
+def max_partial_results(op: LinalgOp) -> int:
+    """How many fit on the stack. It is 0 for an op whose terms must be taken in order."""
+    types = [output.value.type for output in op.outputs]
+    if not all(_combiners(op)) or not all(type.has_static_shape for type in types):
         return 0
     if not all(set(output.loops).isdisjoint([None, *op.reductions]) for output in op.outputs):
         return 0
-    return _STACK_BYTES // max(sum(math.prod(x.shape) * element_bytes(x.element_type) for x in kinds), 1)
+    return _STACK_BYTES // max(sum(math.prod(x.shape) * element_bytes(x.element_type) for x in types), 1)
 
 
-def _combiners(op: Structured) -> list[ir.Operation | None]:
-    """For each output, the op that adds a term to it, if nothing else looks at the total."""
+def _combiners(op: LinalgOp) -> list[ir.Operation | None]:
+    """For each output, the op that combines a term with it, if nothing else uses the accumulator."""
     free = floats.allowed(op.op, floats.REASSOCIATE)
     found = []
-    for total, value in zip(op.accumulators, op.yielded, strict=True):
+    for total, value in zip(op.output_arguments, op.yielded, strict=True):
         combiner = producer(value, *_IDENTITIES, *_IDEMPOTENT)
-        is_plain = combiner is not None and users(total) == [combiner] and len(users(value)) == 1
-        found.append(combiner if is_plain and (free or not isinstance(value.type, ir.FloatType)) else None)
+        is_only_use = combiner is not None and users(total) == [combiner] and len(users(value)) == 1
+        found.append(combiner if is_only_use and (free or not isinstance(value.type, ir.FloatType)) else None)
     return found
 
 
 class PartialResults:
-    def __init__(self, op: Structured, most: int) -> None:
+    def __init__(self, op: LinalgOp, limit: int) -> None:
         self._op = op
         self._combiners = [each.name for each in _combiners(op) if each]
         self._outputs = [output.value for output in op.outputs]
         self._stacks = [
-            memref.alloca(ir.MemRefType.get([most, *each.type.shape], each.type.element_type), [], [])
+            memref.alloca(ir.MemRefType.get([limit, *each.type.shape], each.type.element_type), [], [])
             for each in self._outputs
         ]
 
-    def redirect(self, piece: ir.Value) -> None:
-        """Have the op accumulate in this piece's results."""
+    def redirect(self, chunk: ir.Value) -> None:
+        """Makes the op accumulate in this chunk's partial results."""
         with ir.InsertionPoint(self._op.op):
             for at, (output, stack) in enumerate(zip(self._outputs, self._stacks, strict=True)):
-                own = self._op.op.operands[len(self._op.inputs) + at] = _layer(stack, piece)
+                own = self._op.op.operands[len(self._op.inputs) + at] = _layer(stack, chunk)
                 if self._combiners[at] in _IDEMPOTENT:
                     copy_into(output, own)
                 else:
                     identity = arith.constant(own.type.element_type, _IDENTITIES[self._combiners[at]])
                     linalg.fill_builtin_region(linalg.FillOp([], [identity], [own]).operation)
 
-    def combine(self, pieces: ir.Value) -> None:
+    def combine(self, chunks: ir.Value) -> None:
         for output, stack, name in zip(self._outputs, self._stacks, self._combiners, strict=True):
-            _accumulate(subview(stack, [0] * stack.type.rank, [pieces, *output.type.shape]), output, name)
+            _accumulate(subview(stack, [0] * stack.type.rank, [chunks, *output.type.shape]), output, name)
 
 
 def _layer(stack: ir.Value, number: ir.Value) -> ir.Value:

@@ -1,1 +1,0 @@
-"""Tools for reading and building IR, which all the rewrites share."""

@@ -1,1 +1,0 @@
-"""The functions, written in MLIR, that join a program to MPI and to the runtime."""

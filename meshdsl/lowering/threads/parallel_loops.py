@@ -1,0 +1,123 @@
+"""Outline the loops that are marked as parallel, for the thread team in `threads.mlir`."""
+
+from mlir import ir
+from mlir.dialects import arith, llvm, memref
+
+from meshdsl.lowering.utils.aliasing import ALLOCATIONS, root
+from meshdsl.lowering.utils.closures import Closure
+from meshdsl.lowering.utils.outlining import captured_values, outline
+from meshdsl.mlir.build import integer, mark
+from meshdsl.mlir.calls import call_external
+from meshdsl.mlir.control import execute_region
+from meshdsl.mlir.indices import index
+from meshdsl.mlir.marks import PARALLEL, SCRATCH
+from meshdsl.mlir.rewrite import substitute
+from meshdsl.mlir.traversal import body, is_inside, nested, producer, terminator
+
+_THREADED = "meshdsl.threaded"
+"""Marks a program whose script asks for threads. Without it, parallel loops run sequentially."""
+
+
+def allow_threads(module: ir.Operation) -> None:
+    mark(module, _THREADED)
+
+
+def has_threads(module: ir.Operation) -> bool:
+    return _THREADED in module.attributes
+
+
+def mark_parallel(variable: ir.Value) -> None:
+    """Marks the loop of this induction variable as parallel."""
+    mark(variable.owner.owner, PARALLEL)
+
+
+def thread_count(module: ir.Operation) -> ir.Value:
+    """Builds the team's size. Only a program with a parallel loop may use it."""
+    return arith.index_cast(ir.IndexType.get(), *call_external(module, "meshdsl_threads", [], [integer(64)]))
+
+
+def ops_in_parallel_loops(module: ir.Operation) -> set[ir.Operation]:
+    """The ops inside parallel loops, and inside the functions that those call."""
+    symbols, found = ir.SymbolTable(module), set()
+    pending = [op for op in nested(module, "scf.for") if PARALLEL in op.attributes and not op.results]
+    while pending:
+        inside = [op for op in nested(pending.pop()) if op not in found]
+        found.update(inside)
+        pending += [symbols[op.opview.callee.value].operation for op in inside if op.name == "func.call"]
+    return found
+
+
+def parallelise_nests(module: ir.Operation) -> None:
+    """Privatises the scratch buffers of each nest's parallel loop."""
+    allow_threads(module)
+    for loop in _parallel_loops(module):
+        for buffer in captured_values(loop):
+            if (allocation := producer(buffer)) and SCRATCH in allocation.attributes:
+                own = allocation.clone(ip=ir.InsertionPoint.at_block_begin(body(loop)))
+                substitute(loop, {buffer: own.result})
+                if own.name == "memref.alloc":
+                    memref.DeallocOp(own.result, ip=ir.InsertionPoint(terminator(body(loop))))
+
+
+def outline_parallel_loops(module: ir.Operation) -> bool:
+    """Returns whether there are any."""
+    loops = _parallel_loops(module) if has_threads(module) else []
+    for number, loop in enumerate(loops):
+        _outline_loop(module, loop, f"meshdsl_task_{number}")
+    return bool(loops)
+
+
+def _parallel_loops(module: ir.Operation) -> list[ir.Operation]:
+    marked = [op for op in nested(module, "scf.for") if PARALLEL in op.attributes and not op.results]
+    return [op for op in marked if not any(is_inside(op.parent, other) for other in marked)]
+
+
+def _outline_loop(module: ir.Operation, loop: ir.Operation, name: str) -> None:
+    """Moves the loop to a function `void (closure, first, end)`, which runs a range of its iterations."""
+    lower, upper, step = loop.operands
+    captured = captured_values(loop)
+    noalias = _are_distinct([each for each in captured if isinstance(each.type, ir.MemRefType)])
+    closure = Closure(loop)
+    with ir.InsertionPoint(loop), loop.location:
+        trips = arith.ceildivsi(arith.maxsi(arith.subi(upper, lower), index(0)), step)
+        task = llvm.mlir_addressof(llvm.PointerType.get(), name)
+        call_external(
+            module, "meshdsl_parallel_for", [task, closure.pack(), arith.index_cast(integer(64), trips)]
+        )
+
+    signature = ir.TypeAttr.get(ir.Type.parse("!llvm.func<void (ptr, i64, i64)>"))
+    function = llvm.LLVMFuncOp(name, signature, ip=ir.InsertionPoint(body(module)))
+    block = function.regions[0].blocks.append(llvm.PointerType.get(), integer(64), integer(64))
+    with ir.InsertionPoint(block):
+        inside = closure.unpack(block.arguments[0])
+        bounds = [
+            arith.addi(inside[lower], arith.muli(arith.index_cast(step.type, trip), inside[step]))
+            for trip in list(block.arguments)[1:]
+        ]
+        region = execute_region(loop)
+        llvm.ReturnOp()
+    substitute(loop, inside)
+    loop.operands[0], loop.operands[1] = bounds
+    _hoist_scratch(loop)
+    outline(module, region, f"{name}.trips", noalias=noalias)
+
+
+def _hoist_scratch(loop: ir.Operation) -> None:
+    """The iterations that one thread runs in a row can share their scratch again."""
+    for op in nested(loop, "memref.alloc", "memref.alloca", "memref.dealloc"):
+        allocation = producer(op.operands[0]) if op.name == "memref.dealloc" else op
+        if allocation and SCRATCH in allocation.attributes:
+            op.move_before(loop) if op == allocation else op.move_after(loop)
+
+
+def _are_distinct(buffers: list[ir.Value]) -> bool:
+    """Whether each is a view of another allocation, or of another `noalias` argument."""
+    roots = {root(each, ["memref"]) for each in buffers}
+    return len(roots) == len(buffers) and all(map(_is_noalias, roots))
+
+
+def _is_noalias(buffer: ir.Value) -> bool:
+    if op := producer(buffer):
+        return op.name in ALLOCATIONS
+    marks = buffer.owner.owner.attributes
+    return "arg_attrs" in marks and "llvm.noalias" in marks["arg_attrs"][buffer.arg_number]

@@ -1,0 +1,1 @@
+"""Analyses and builders that the lowering passes share."""
