@@ -56,6 +56,18 @@ def test_integers_never_pass_through_floats():
         plan.run(a, b - 1, timeout=TIME_LIMIT)
 
 
+@pytest.mark.filterwarnings("ignore:Casting complex values")
+def test_a_complex_number_is_cast_by_pytorchs_rules():
+    check(lambda z: (z.bool(), z.to(torch.uint8)), torch.tensor([1j, 0, -2 + 1j, 300]))
+
+
+def test_a_reduction_keeps_the_names_of_its_loops():
+    mesh, x = mesh_of(x=2), normal(4, 6)
+    program = md.from_torch(lambda x: x.sum(1, keepdim=True), x)
+    plan = md.plan(program, mesh, mesh.split("d1", "x"))
+    assert "d1@x (reduction)" in str(plan.explain())
+
+
 def test_negative_indices_count_from_the_end_where_pytorch_allows_them():
     def function(x, wrapping, plain):
         stored, masked = x.clone(), x.clone()

@@ -2,6 +2,7 @@
 
 A front end marks its module with `meshdsl.located`, and gives ops and block arguments locations such as
 `loc("%h"("mlp.py":12:0))`. The outer name begins with `%`, and has commas between the results of an op.
+Any further names are for its block's arguments, since `scf.for` prints no location for its variable.
 """
 
 from collections.abc import Iterator, Sequence

@@ -66,10 +66,8 @@ class ParsedSource:
         line, column = _position(value.location)
         if not line:
             return ""
-        given = self._origins[line, column].names if (line, column) in self._origins else ()
-        at = 0 if isinstance(value, ir.BlockArgument) else value.result_number
-        if at < len(given) and given[at]:
-            return unquote(given[at]) if self.is_exported else given[at]
+        if self._origins and (given := self._given_name(value)):
+            return unquote(given) if self.is_exported else given
         if isinstance(value, ir.BlockArgument):
             match = re.match(_NAME, self._lines[line - 1][column - 1 :])
             return match[1] if match else ""
@@ -81,6 +79,16 @@ class ParsedSource:
             for number in range(int(count or 1))
         ]
         return str(names[value.result_number]) if value.result_number < len(names) else ""
+
+    def _given_name(self, value: ir.Value) -> str:
+        def name_at(where: ir.Location, at: int) -> str:
+            found = self._origins.get(_position(where))
+            return found.names[at] if found and at < len(found.names) else ""
+
+        if not isinstance(value, ir.BlockArgument):
+            return name_at(value.location, value.result_number)
+        op = value.owner.owner
+        return name_at(value.location, 0) or name_at(op.location, len(op.results) + value.arg_number)
 
     def _parse(self, text: str) -> ir.Module:
         try:

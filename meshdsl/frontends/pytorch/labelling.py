@@ -11,14 +11,15 @@ from meshdsl.errors import Error
 from meshdsl.frontends.mlir.locations import mark_converted, mlir_location, origin
 from meshdsl.frontends.mlir.signature import write_preconditions
 from meshdsl.frontends.pytorch.exporting import Model
-from meshdsl.frontends.pytorch.kernels.numbers import element_of
+from meshdsl.frontends.pytorch.kernels.operands import dtype_of
 from meshdsl.frontends.pytorch.kernels.rules import expand, rule_of
 from meshdsl.frontends.pytorch.linalg import NODES, refusal
 from meshdsl.frontends.pytorch.naming import names_of, owner
-from meshdsl.frontends.stablehlo.building import tensor_type
 from meshdsl.graph.signature import Preconditions
+from meshdsl.mlir.build import tensor_type
 from meshdsl.mlir.context import mlir_context
 from meshdsl.mlir.traversal import operations, terminator
+from meshdsl.tensor.ir import boundary_type
 
 
 def labelled(text: str, model: Model, nodes: Sequence[Node], parameters: Collection[str]) -> str:
@@ -68,11 +69,24 @@ def _node(location: ir.Location, nodes: Sequence[Node]) -> Node | None:
 
 def _expand_calls(module: ir.Module, nodes: Sequence[Node]) -> None:
     function, *callees = module.body.operations
-    for op in [view.operation for view in function.regions[0].blocks[0].operations]:
+    block, lowered = function.regions[0].blocks[0], set()
+    for op in [view.operation for view in block.operations]:
         if op.name == "func.call" and (node := _node(op.location, nodes)) and (rule := rule_of(node)):
             expand(op, node, rule)
+        else:
+            lowered.add(op)
     for callee in callees:
         callee.erase()
+    for view in block.operations:
+        if view.operation not in lowered and _is_hoisted_scalar(view.operation):
+            view.operation.location = ir.Location.unknown()
+
+
+def _is_hoisted_scalar(op: ir.Operation) -> bool:
+    """Such a part of a kernel takes no number among its module's values. What fills a tensor takes one."""
+    if len(op.results) != 1 or isinstance(op.result.type, ir.ShapedType):
+        return False
+    return all(use.owner.operation.name != "tensor.yield" for use in op.result.uses)
 
 
 def _read_buffers_last(block: ir.Block) -> None:
@@ -99,13 +113,21 @@ def _label_ops(function: ir.Operation, model: Model, nodes: Sequence[Node]) -> N
         elif node and op.parent == function and op.results and op.name != "tensor.empty":
             counts[owner(node)] += 1
             names = [f"{owner(node)}${counts[owner(node)]}"]
-        op.location = mlir_location(where, [_plain(name) for name in names[:1]])
+        op.location = mlir_location(where, _names_in_location(op, _plain(names[0]) if names else ""))
         for argument in (each for region in op.regions for block in region for each in block.arguments):
             argument.set_location(mlir_location(where))
         for name in names[1:]:
             with ir.InsertionPoint.after(op):
                 at = mlir_location(where, [_plain(name)])
                 ir.Operation.create("tensor.cast", [op.result.type], [op.result], loc=at)
+
+
+def _names_in_location(op: ir.Operation, name: str) -> list[str]:
+    """Those of its results, and then that of a loop's variable, whose own location isn't printed."""
+    names = [f"{name}#{at}" if name and at else name for at in range(len(op.results))]
+    return names + list(
+        origin(op.regions[0].blocks[0].arguments[0].location).names if op.name == "scf.for" else ()
+    )
 
 
 def _has_shape_of(op: ir.Operation, node: Node) -> bool:
@@ -136,7 +158,8 @@ def _argument(block: ir.Block, old: ir.Value, model: Model, position: int) -> ir
 
 def _type_of(node: Node) -> ir.Type:
     """Unlike torch-mlir's, it tells unsigned integers apart."""
-    return tensor_type(node.meta["val"].shape, element_of(node.meta["val"].dtype))
+    example = node.meta["val"]
+    return tensor_type(example.shape, boundary_type(dtype_of(example.dtype)))
 
 
 def _bitcast(value: ir.Value, type: ir.Type) -> ir.Value:

@@ -10,7 +10,7 @@ from meshdsl.tensor.dtypes import BOOL, DType, is_narrow_float, kind
 from meshdsl.tensor.ops.complex_math import COMPLEX_OPS
 from meshdsl.tensor.ops.float_math import FLOAT_OPS
 from meshdsl.tensor.ops.integer_math import INTEGER_OPS
-from meshdsl.tensor.ops.number import Number, ScalarFormula, unchanged
+from meshdsl.tensor.ops.number import Number, ScalarFormula, unchanged, where
 from meshdsl.tensor.ops.policy import Policy
 from meshdsl.tensor.ops.scalars import native_op
 
@@ -32,6 +32,11 @@ def _scalar_power(base: Number, exponent: Number) -> Number:
     if known in base.policy.exact_powers and (base.kind == "f" or (base.kind == "c" and known not in (0, 1))):
         return _EXACT_POWERS[known](base)
     return elementwise("power", base, exponent)
+
+
+def _ignoring_nan(extremum: str, a: Number, b: Number) -> Number:
+    """IEEE 754's `maximumNumber` and `minimumNumber`. Unlike `fmax` and `fmin`, they order -0 before 0."""
+    return where(a.is_nan(), b, where(b.is_nan(), a, a.native(extremum, b)))
 
 
 _ANY_TYPE: dict[str, ScalarFormula] = {
@@ -56,6 +61,8 @@ _REAL: dict[str, ScalarFormula] = {
     "less_equal": lambda a, b: a <= b,
     "greater": lambda a, b: a > b,
     "greater_equal": lambda a, b: a >= b,
+    "maximum_number": lambda a, b: _ignoring_nan("maximum", a, b),
+    "minimum_number": lambda a, b: _ignoring_nan("minimum", a, b),
 }
 
 

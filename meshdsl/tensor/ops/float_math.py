@@ -50,11 +50,6 @@ def _scaled_hypot(a: Number, b: Number) -> Number:
     return where(a.is_infinite() | b.is_infinite(), math.inf, large * (ratio * ratio + 1).native("sqrt"))
 
 
-def _ignoring_nan(extremum: str, a: Number, b: Number) -> Number:
-    """IEEE 754's `maximumNumber` and `minimumNumber`. Unlike `fmax` and `fmin`, they order -0 before 0."""
-    return where(a.is_nan(), b, where(b.is_nan(), a, a.native(extremum, b)))
-
-
 def log_add_exp(
     a: Number, b: Number, exponential: str = "exp", from_natural: ScalarFormula = unchanged
 ) -> Number:
@@ -108,8 +103,6 @@ FLOAT_OPS: dict[str, ScalarFormula] = {
     "power": lambda base, exponent: base.call("math.powf", exponent),
     "hypot": lambda a, b: abs(complex_number(a, b)),
     "scaled_hypot": _scaled_hypot,
-    "maximum_number": lambda a, b: _ignoring_nan("maximum", a, b),
-    "minimum_number": lambda a, b: _ignoring_nan("minimum", a, b),
     "logaddexp": log_add_exp,
     "logaddexp2": lambda a, b: log_add_exp(a, b, "exp2", lambda x: x * math.log2(math.e)),
     "radians": lambda x: x * np.radians(x.dtype.type(1)),

@@ -6,13 +6,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from meshdsl.scalar.expressions import Scalar, binary, compare, select
+from meshdsl.scalar.expressions import Scalar, binary, compare, constant, select
 from meshdsl.tensor import builder
 from meshdsl.tensor.builder import generate
 from meshdsl.tensor.dtypes import INT, DType, kind
-from meshdsl.tensor.elements import variables
+from meshdsl.tensor.elements import variable, variables
 from meshdsl.tensor.ir import Value
 from meshdsl.tensor.ops.creation import cast, element, iota, read_as
+from meshdsl.tensor.ops.policy import XLA, Policy
 from meshdsl.tensor.ops.scalars import compare_floats, every, identity, literal
 
 Scalars = Sequence[Scalar]
@@ -27,6 +28,8 @@ class Reducer:
     starts: Scalars
     dtypes: Sequence[DType]
     """Those of the accumulators, which the inputs are converted to."""
+    policy: Policy = XLA
+    """How a scan rounds its totals to the types of its results."""
 
     def terms(self, inputs: Sequence[Value], indices: Sequence[Scalar | int]) -> list[Scalar]:
         return [read_as(each, indices, dtype) for each, dtype in zip(inputs, self.dtypes, strict=True)]
@@ -35,17 +38,22 @@ class Reducer:
         return [generate(shape, *pair) for pair in zip(self.dtypes, elements, strict=True)]
 
 
-def reduce(inputs: Sequence[Value], reducer: Reducer, dims: Collection[int]) -> list[Value]:
+def reduce(
+    inputs: Sequence[Value], reducer: Reducer, dims: Collection[int], keepdims: bool = False
+) -> list[Value]:
     """The totals over `dims`, in the accumulators' types. The loops are the inputs' dimensions."""
     extents = inputs[0].shape
-    kept = [dim for dim in range(len(extents)) if dim not in dims]
-    shape = [extents[dim] for dim in kept]
+    kept = [dim for dim in range(len(extents)) if keepdims or dim not in dims]
+    shape = [1 if dim in dims else extents[dim] for dim in kept]
     if all(extents[dim] == 1 for dim in dims):
         at = dict(zip(kept, variables(len(kept)), strict=True))
         terms = reducer.terms(inputs, [at.get(dim, 0) for dim in range(len(extents))])
         return reducer.tensors(shape, reducer.combine(reducer.starts, terms))
     terms, starts = reducer.terms(inputs, variables(len(extents))), reducer.tensors(shape, reducer.starts)
-    return builder.reduce(extents, kept, starts, lambda *totals: reducer.combine(totals, terms))
+    indices = [constant(0) if dim in dims else variable(dim) for dim in kept]
+    return builder.scatter(
+        starts, extents, indices, lambda *so_far: reducer.combine(so_far, terms), fusible=True
+    )
 
 
 def reduce_as_tree(inputs: Sequence[Value], reducer: Reducer, rank: int, branching: int) -> list[Value]:
@@ -64,7 +72,7 @@ def reduce_as_tree(inputs: Sequence[Value], reducer: Reducer, rank: int, branchi
     return reduce(inputs, reducer, range(rank, len(inputs[0].shape)))
 
 
-def arg_extremum(source: Value, dim: int, name: str) -> tuple[Value, Value]:
+def arg_extremum(source: Value, dim: int, name: str, keepdims: bool = False) -> tuple[Value, Value]:
     """Where the `maximum` or `minimum` along `dim` first occurs, and its value. The first NaN wins."""
     dtype, relation = source.dtype, "gt" if name == "maximum" else "lt"
     if kind(dtype) in "bu":  # The planner splits only signed comparisons.
@@ -77,7 +85,7 @@ def arg_extremum(source: Value, dim: int, name: str) -> tuple[Value, Value]:
                 else cast(value, to)
             )
 
-        position, best = arg_extremum(flipped(source, INT), dim, name)
+        position, best = arg_extremum(flipped(source, INT), dim, name, keepdims)
         return position, flipped(best, dtype)
 
     def combine(totals: Scalars, terms: Scalars) -> Scalars:
@@ -89,6 +97,6 @@ def arg_extremum(source: Value, dim: int, name: str) -> tuple[Value, Value]:
         return [select(wins, *pair) for pair in zip(terms, totals, strict=True)]
 
     reducer = Reducer(combine, [literal(0, INT), literal(identity(name, dtype), dtype)], [INT, dtype])
-    position, best = reduce([iota(source.shape, dim), source], reducer, [dim])
+    position, best = reduce([iota(source.shape, dim), source], reducer, [dim], keepdims)
     best.label = "extremum"
     return position, best

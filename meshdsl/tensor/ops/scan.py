@@ -12,7 +12,6 @@ from meshdsl.tensor.imperative import StatementBuilder, imperative
 from meshdsl.tensor.ir import EmptyOp, UpdateOp, Value
 from meshdsl.tensor.ops.casts import converted
 from meshdsl.tensor.ops.creation import cast
-from meshdsl.tensor.ops.policy import XLA
 from meshdsl.tensor.ops.reduction import Reducer, Scalars
 
 
@@ -66,7 +65,9 @@ def scan(
                 begins = compare("eq", step % block, 0)
                 so_far = [select(begins, *pair) for pair in zip(reducer.starts, so_far, strict=True)]
             totals[0] = new = reducer.combine(so_far, terms(step))
-            row[step] = [converted(*each, XLA) for each in zip(new, reducer.dtypes, kept, strict=True)]
+            row[step] = [
+                converted(*each, reducer.policy) for each in zip(new, reducer.dtypes, kept, strict=True)
+            ]
         if count > block:
             before = (count - 1) // block
             offsets = _Row(nest, [nest.allocate([before], x.type) for x in reducer.starts], lambda i: [i])

@@ -1,1 +1,1 @@
-"""The ATen ops that meshdsl lowers itself, because torch-mlir's differ from PyTorch's CPU kernels."""
+"""The ATen ops that are built from the op library, because torch-mlir's differ from PyTorch's CPU kernels."""

@@ -1,101 +1,121 @@
-"""Maxima and averages of windows over the last dimensions."""
+"""ATen's max and average pooling, over the last dimensions."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from operator import mul
 from typing import Any, NamedTuple
 
-from mlir import ir
-
-from meshdsl.frontends.pytorch.kernels.building import KernelBuilder, Operand, Rule
-from meshdsl.frontends.pytorch.kernels.numbers import Number, from_index, neutral, where, widened
-from meshdsl.frontends.stablehlo.numbers import clamped, every, within
-from meshdsl.frontends.stablehlo.tensors import dims
+from meshdsl.frontends.pytorch.kernels.operands import (
+    AtenRule,
+    Expected,
+    broadcast_element,
+    element,
+    index_number,
+    number,
+)
 from meshdsl.scalar.expressions import Scalar, binary, compare, constant
+from meshdsl.tensor import builder
+from meshdsl.tensor.dtypes import BOOL, INT, widened
+from meshdsl.tensor.elements import variable, variables
+from meshdsl.tensor.ir import Value
+from meshdsl.tensor.ops.number import Number, where
+from meshdsl.tensor.ops.policy import TORCH
+from meshdsl.tensor.ops.scalars import clamped, every, identity, in_bounds
 
 
-class Window(NamedTuple):
-    """Along one dimension, for the result at `dims(rank)`."""
+class _PoolDim(NamedTuple):
+    """A window along one dimension, for the result at (d0, d1, …). Its loop comes after those."""
 
     steps: int
     tap: Scalar
     """The index that its loop visits."""
-    is_real: Scalar
+    is_inside: Scalar
     """Whether that is in both the window and the input."""
     size: Scalar
-    """What it adds to the divisor of an average, as a factor."""
+    """Its factor in the divisor of an average."""
 
 
-def _sliding(count: int, x: Operand, *options: Sequence[int], counts_padding: bool = True) -> list[Window]:
+def _sliding(count: int, x: Value, *options: Sequence[int], counts_padding: bool = True) -> list[_PoolDim]:
     sizes, strides, margins, dilations = ((list(each) * count)[:count] for each in options)
-    windows = []
+    rank, window = len(x.shape), []
     for at, extent in enumerate(x.shape[-count:]):
-        start = dims(x.rank)[at - count] * (strides or sizes)[at] - margins[at]
-        tap, edge = start + dims(count, x.rank)[at] * dilations[at], margins[at] * counts_padding
+        start = variable(rank - count + at) * (strides or sizes)[at] - margins[at]
+        tap, edge = start + variable(rank + at) * dilations[at], margins[at] * counts_padding
         size = binary("arith.minsi", start + sizes[at], extent + edge) - binary("arith.maxsi", start, -edge)
-        windows.append(Window(sizes[at], tap, within(tap, extent - 1), size))
-    return windows
+        window.append(_PoolDim(sizes[at], tap, in_bounds(tap, extent - 1), size))
+    return window
 
 
-def _adaptive(count: int, builder: KernelBuilder, x: Operand) -> list[Window]:
-    windows = []
-    for at in range(-count, 0):
-        given, made, place = x.shape[at], builder.shape[at], dims(x.rank)[at]
+def _adaptive(count: int, result: Expected, x: Value) -> list[_PoolDim]:
+    rank, window = len(x.shape), []
+    for dim in range(rank - count, rank):
+        given, made, place = x.shape[dim], result.shape[dim], variable(dim)
         steps = max(-(-(each + 1) * given // made) - each * given // made for each in range(made))
         start, end = place * given // made, ((place + 1) * given + made - 1) // made
-        tap = start + dims(count, x.rank)[at]
-        windows.append(Window(steps, tap, compare("slt", tap, end), end - start))
-    return windows
+        tap = start + variable(dim + count)
+        window.append(_PoolDim(steps, tap, compare("slt", tap, end), end - start))
+    return window
 
 
-def _terms(x: Operand, windows: Sequence[Window]) -> tuple[Number, Number]:
-    """The element that the loops visit, and whether it counts."""
-    taps = [clamped(each.tap, x.shape[at] - 1) for at, each in enumerate(windows, -len(windows))]
-    return x.at([*dims(x.rank - len(taps)), *taps]), Number(every(each.is_real for each in windows), "i1")
+def _pooled(
+    result: Expected,
+    x: Value,
+    window: Sequence[_PoolDim],
+    starts: Sequence[Number],
+    step: Callable[..., Sequence[Number]],
+) -> list[Value]:
+    """`step` takes the element that the loops visit, whether it is inside, and the totals."""
+    taps = [clamped(each.tap, x.shape[at] - 1) for at, each in enumerate(window, -len(window))]
+    term = element(x, [*variables(len(x.shape) - len(taps)), *taps])
+    is_inside = Number(every(each.is_inside for each in window), BOOL, TORCH)
+
+    def combine(*totals: Scalar) -> list[Scalar]:
+        numbers = (Number(total, start.dtype, TORCH) for total, start in zip(totals, starts, strict=True))
+        return [each.scalar for each in step(term, is_inside, *numbers)]
+
+    firsts = [builder.generate(result.shape, each.dtype, each.scalar) for each in starts]
+    return builder.reduce([*result.shape, *(x.steps for x in window)], range(len(x.shape)), firsts, combine)
 
 
-def _maxima(builder: KernelBuilder, x: Operand, windows: Sequence[Window]) -> list[ir.Value]:
+def _maxima(result: Expected, x: Value, window: Sequence[_PoolDim]) -> list[Value]:
     """Of several NaNs, PyTorch gives the place of the last."""
-    (term, counts), flat = _terms(x, windows), constant(0)
-    for at, window in enumerate(windows, -len(windows)):
-        flat = flat * x.shape[at] + window.tap
+    flat = constant(0)
+    for at, each in enumerate(window, -len(window)):
+        flat = flat * x.shape[at] + each.tap
 
-    def step(totals: list[Scalar]) -> list[Scalar]:
-        best, place = Number(totals[0], x.element), Number(totals[1], "i64")
-        wins = counts & ((place < 0) | (term > best) | term.is_nan())
-        return [where(wins, term, best).scalar, where(wins, from_index(flat), place).scalar]
+    def step(term: Number, is_inside: Number, best: Number, place: Number) -> list[Number]:
+        wins = is_inside & ((place < 0) | (term > best) | term.is_nan())
+        return [where(wins, term, best), where(wins, index_number(flat), place)]
 
-    starts = [neutral("max", x.element).scalar, constant(-1, "i64")]
-    return list(map(builder.value, builder.reduced(builder.shape, [x.steps for x in windows], starts, step)))
+    return _pooled(result, x, window, [number(identity("maximum", x.dtype), x.dtype), number(-1, INT)], step)
 
 
-def _averages(builder: KernelBuilder, x: Operand, windows: Sequence[Window], divisor: int | None) -> ir.Value:
-    (term, counts), wide = _terms(x, windows), widened(x.element)
-    [sums] = builder.reduced(
-        builder.shape,
-        [each.steps for each in windows],
-        [neutral("add", wide).scalar],
-        lambda totals: [(Number(totals[0], wide) + where(counts, term.to(wide), 0)).scalar],
-    )
-    size = from_index(reduce(mul, (each.size for each in windows))).to(wide)
-    return builder.generated(builder.shape, (Number(sums.expression, wide) / (divisor or size)).to(x.element))
+def _averages(result: Expected, x: Value, window: Sequence[_PoolDim], divisor: int | None) -> Value:
+    wide = widened(x.dtype)
+
+    def step(term: Number, is_inside: Number, total: Number) -> list[Number]:
+        return [total + where(is_inside, term.to(wide), 0)]
+
+    total = broadcast_element(_pooled(result, x, window, [number(0, wide)], step)[0], result.shape)
+    size = total.like(divisor or index_number(reduce(mul, (each.size for each in window))).to(wide))
+    return result.of(total / size if total.kind == "f" else total.call("arith.divsi", size))
 
 
-def _max_pool(count: int, builder: KernelBuilder, x: Operand, *options: Any) -> list[ir.Value]:
-    return _maxima(builder, x, _sliding(count, x, *options[:4]))
+def _max_pool(count: int, result: Expected, x: Value, *options: Any) -> list[Value]:
+    return _maxima(result, x, _sliding(count, x, *options[:4]))
 
 
-def _average_pool(count: int, builder: KernelBuilder, x: Operand, *options: Any) -> ir.Value:
+def _average_pool(count: int, result: Expected, x: Value, *options: Any) -> Value:
     *geometry, _, counts_padding, divisor = options
-    return _averages(builder, x, _sliding(count, x, *geometry, [1], counts_padding=counts_padding), divisor)
+    return _averages(result, x, _sliding(count, x, *geometry, [1], counts_padding=counts_padding), divisor)
 
 
-RULES: dict[str, Rule] = {
+RULES: dict[str, AtenRule] = {
     "max_pool2d_with_indices": partial(_max_pool, 2),
     "max_pool3d_with_indices": partial(_max_pool, 3),
     "avg_pool2d": partial(_average_pool, 2),
     "avg_pool3d": partial(_average_pool, 3),
-    "adaptive_max_pool2d": lambda builder, x, size: _maxima(builder, x, _adaptive(2, builder, x)),
-    "adaptive_max_pool3d": lambda builder, x, size: _maxima(builder, x, _adaptive(3, builder, x)),
-    "_adaptive_avg_pool3d": lambda builder, x, size: _averages(builder, x, _adaptive(3, builder, x), None),
+    "adaptive_max_pool2d": lambda result, x, size: _maxima(result, x, _adaptive(2, result, x)),
+    "adaptive_max_pool3d": lambda result, x, size: _maxima(result, x, _adaptive(3, result, x)),
+    "_adaptive_avg_pool3d": lambda result, x, size: _averages(result, x, _adaptive(3, result, x), None),
 }

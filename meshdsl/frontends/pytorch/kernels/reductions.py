@@ -1,99 +1,132 @@
-"""Reductions over dimensions. A NaN is both the largest and the least."""
+"""ATen's reductions, scans and sorts. A NaN is both the largest and the least, and sorts last."""
 
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from mlir import ir
-
-from meshdsl.frontends.pytorch.kernels.building import KernelBuilder, Operand, Rule, Subscripts
-from meshdsl.frontends.pytorch.kernels.numbers import Number, from_index, neutral, where, widened
-from meshdsl.frontends.stablehlo.numbers import kind
-from meshdsl.scalar.expressions import constant
+from meshdsl.frontends.pytorch.kernels.operands import (
+    AtenRule,
+    Expected,
+    broadcast_element,
+    read_converted,
+)
+from meshdsl.tensor.dtypes import BOOL, FLOAT, INT, DType, kind, widened
+from meshdsl.tensor.ir import Value
+from meshdsl.tensor.ops.creation import iota
+from meshdsl.tensor.ops.elementwise import elementwise
+from meshdsl.tensor.ops.movement import view
+from meshdsl.tensor.ops.number import Number, where
+from meshdsl.tensor.ops.policy import TORCH
+from meshdsl.tensor.ops.reduction import Reducer, Scalars, arg_extremum, reduce
+from meshdsl.tensor.ops.scalars import identity, literal
+from meshdsl.tensor.ops.scan import scan
+from meshdsl.tensor.ops.sort import ascending, sort
 
 Dims = int | Sequence[int] | None
 
 
-def _chosen(x: Operand, dim: Dims) -> set[int]:
-    given = [dim] if isinstance(dim, int) else dim or range(x.rank)
-    return {each % x.rank for each in given} if x.rank else set()
+def reducer(step: Callable[..., Sequence[Number]], *starts: tuple[Any, DType]) -> Reducer:
+    """`step` takes the totals and then the terms."""
+    dtypes = [dtype for _, dtype in starts]
+
+    def combine(totals: Scalars, terms: Scalars) -> Scalars:
+        numbers = (Number(*each, TORCH) for each in zip([*totals, *terms], dtypes * 2, strict=True))
+        return [each.scalar for each in step(*numbers)]
+
+    return Reducer(combine, [literal(*each) for each in starts], dtypes, TORCH)
 
 
-def _reduced(
-    builder: KernelBuilder, x: Operand, dim: Dims, starts: Sequence[Number], step: Callable[..., list[Number]]
-) -> list[ir.Value]:
-    chosen = _chosen(x, dim)
-    written: Subscripts = [None if at in chosen else at for at in range(x.rank)]
-    if len(builder.shape) < x.rank:
-        written = [at for at in written if at is not None]
-    totals = [builder.operand(builder.filled(builder.shape, each), each.element) for each in starts]
-    return builder.generic(x.rank, [(x, range(x.rank))], totals, written, step)
+def _reduced_dims(x: Value, dim: Dims) -> set[int]:
+    rank = len(x.shape)
+    return {each % rank for each in ([dim] if isinstance(dim, int) else dim or range(rank)) if rank}
 
 
-def _totals(builder: KernelBuilder, x: Operand, dim: Dims, combiner: str, wide: str) -> ir.Value:
-    def step(term: Number, total: Number) -> list[Number]:
-        return [term.to(builder.element).to(wide).combine(combiner, total)]
-
-    return _reduced(builder, x, dim, [neutral(combiner, wide)], step)[0]
-
-
-def _fold(combiner: str, builder: KernelBuilder, x: Operand, dim: Dims = None, *options: Any) -> ir.Value:
-    wide = widened(builder.element) if combiner in ("add", "mul") else builder.element
-    return builder.narrowed(_totals(builder, x, dim, combiner, wide), wide)
+def _totals(name: str, result: Expected, x: Value, dim: Dims) -> Value:
+    wide = widened(result.dtype) if name in ("add", "multiply") else result.dtype
+    combining = reducer(lambda total, term: [term.native(name, total)], (identity(name, wide), wide))
+    terms, keepdims = read_converted(x, result.dtype, wide), len(result.shape) == len(x.shape)
+    return reduce([terms], combining, _reduced_dims(x, dim), keepdims)[0]
 
 
-def _mean(builder: KernelBuilder, x: Operand, dim: Dims = None, *options: Any) -> ir.Value:
-    wide, count = widened(builder.element), math.prod(x.shape[at] for at in _chosen(x, dim))
-    totals = builder.operand(_totals(builder, x, dim, "add", wide), wide)
-    return builder.mapped([totals], lambda total: total / count)
+def _reduce(name: str, result: Expected, x: Value, dim: Dims = None, *options: Any) -> Value:
+    return result.converted(_totals(name, result, x, dim))
 
 
-def _truth(combiner: str, builder: KernelBuilder, x: Operand, dim: Dims = None, *options: Any) -> ir.Value:
+def _mean(result: Expected, x: Value, dim: Dims = None, *options: Any) -> Value:
+    count = math.prod(x.shape[at] for at in _reduced_dims(x, dim))
+    return result.of(broadcast_element(_totals("add", result, x, dim), result.shape) / count)
+
+
+def _any_or_all(name: str, result: Expected, x: Value, dim: Dims = None, *options: Any) -> Value:
     if dim == []:
-        return builder.mapped([x], lambda each: each.to("i1"))
-    starts = [neutral(combiner, "i1")]
-    [found] = _reduced(builder, x, dim, starts, lambda term, total: [term.to("i1").combine(combiner, total)])
-    return builder.narrowed(found, "i1")
+        return result.of(broadcast_element(x, x.shape).to(BOOL))
+    return result.converted(_totals(name, result._replace(dtype=BOOL), x, dim))
 
 
-def _search(combiner: str, builder: KernelBuilder, x: Operand, dim: int) -> tuple[ir.Value, str, ir.Value]:
-    """The extrema, their type, and where each first occurs."""
-    # Only a search that compares with signs can be split.
-    wide = "i64" if kind(x.element) in "ub" and x.element != "ui64" else x.element
+def _along(rule: Callable[..., Sequence[Value]], *leading: str) -> AtenRule:
+    """The rule is given a dimension that isn't negative, and a vector of one element for a 0-d tensor."""
 
-    def step(term: Number, best: Number, place: Number) -> list[Number]:
-        term, here = term.to(wide), builder.loop_index(dim % x.rank) if x.rank else constant(0)
-        wins = term.compare("gt" if combiner == "max" else "lt", best)
-        if term.is_float:
-            wins |= term.compare("ne", term) & best.compare("eq", best)
-        return [where(wins, term, best), where(wins, from_index(here), place)]
+    def normalized(result: Expected, x: Value, dim: int, *options: Any) -> Sequence[Value]:
+        if x.shape:
+            return rule(*leading, result, x, dim % len(x.shape), *options)
+        vectors = rule(*leading, result._replace(shape=(1,)), view(x, (1,), []), 0, *options)
+        return [view(each, (), [0]) for each in vectors]
 
-    values, places = _reduced(builder, x, dim, [neutral(combiner, wide), Number.of(0, "i64")], step)
-    return values, wide, places
+    return normalized
 
 
-def _extremum(combiner: str, builder: KernelBuilder, x: Operand, dim: int, keep: bool) -> list[ir.Value]:
-    if not builder.results[1].is_used:
-        return [_fold(combiner, builder, x, dim)]
-    values, wide, places = _search(combiner, builder, x, dim)
-    return [builder.narrowed(values, wide), places]
+def _arg_extremum(name: str, result: Expected, x: Value, dim: int, *options: Any) -> Sequence[Value]:
+    return arg_extremum(x, dim, name, keepdims=len(result.shape) == len(x.shape))[:1]
 
 
-def _place(combiner: str, builder: KernelBuilder, x: Operand, dim: int, keep: bool) -> ir.Value:
-    return _search(combiner, builder, x, dim)[2]
+def _extremum(name: str, result: Expected, x: Value, dim: int, *options: Any) -> Sequence[Value]:
+    if not result.needs_indices:
+        return [_reduce(name, result, x, dim)]
+    return arg_extremum(x, dim, name, keepdims=len(result.shape) == len(x.shape))[::-1]
 
 
-RULES: dict[str, Rule] = {
-    "sum.dim_IntList": partial(_fold, "add"),
-    "prod.default": lambda builder, x, dtype: _fold("mul", builder, x),
-    "prod.dim_int": partial(_fold, "mul"),
-    "mean.default": lambda builder, x, dtype: _mean(builder, x),
+def _cumulative(name: str, result: Expected, x: Value, dim: int, *options: Any) -> Sequence[Value]:
+    """Floats of any width accumulate in float64."""
+    wide = FLOAT if kind(result.dtype) == "f" else result.dtype
+    start = -math.inf if name == "logaddexp" else identity(name, wide)
+    combining = reducer(lambda total, term: [elementwise(name, total, term)], (start, wide))
+    return scan([read_converted(x, result.dtype)], combining, dim, [result.dtype])
+
+
+def _cumulative_extremum(name: str, result: Expected, x: Value, dim: int) -> Sequence[Value]:
+    """The last of equals wins."""
+
+    def step(best: Number, place: Number, term: Number, position: Number) -> list[Number]:
+        wins = term.is_nan() | (term >= best if name == "maximum" else term <= best)
+        return [where(wins, term, best), where(wins, position, place)]
+
+    combining = reducer(step, (identity(name, x.dtype), x.dtype), (0, INT))
+    return scan([x, iota(x.shape, dim)], combining, dim, [x.dtype, INT])
+
+
+def _sort(result: Expected, x: Value, dim: int, descending: bool) -> Sequence[Value]:
+    precedes, inputs = ascending(x.dtype), [x, iota(x.shape, dim)] if result.needs_indices else [x]
+    return sort(inputs, dim, (lambda first, second: precedes(second, first)) if descending else precedes)
+
+
+_EXTREMA = {"max": "maximum", "min": "minimum"}
+RULES: dict[str, AtenRule] = {
+    "sum.dim_IntList": partial(_reduce, "add"),
+    "prod.default": lambda result, x, dtype: _reduce("multiply", result, x),
+    "prod.dim_int": partial(_reduce, "multiply"),
+    "mean.default": lambda result, x, dtype: _mean(result, x),
     "mean.dim": _mean,
-    "any": partial(_truth, "max"),
-    "all": partial(_truth, "min"),
-    **{f"a{name}": partial(_fold, name) for name in ("max", "min")},
-    **{f"{name}.default": partial(_fold, name) for name in ("max", "min")},
-    **{f"{name}.dim": partial(_extremum, name) for name in ("max", "min")},
-    **{f"arg{name}": partial(_place, name) for name in ("max", "min")},
+    "any": partial(_any_or_all, "maximum"),
+    "all": partial(_any_or_all, "minimum"),
+    **{f"a{short}": partial(_reduce, name) for short, name in _EXTREMA.items()},
+    **{f"{short}.default": partial(_reduce, name) for short, name in _EXTREMA.items()},
+    **{f"{short}.dim": _along(_extremum, name) for short, name in _EXTREMA.items()},
+    **{f"arg{short}": _along(_arg_extremum, name) for short, name in _EXTREMA.items()},
+    **{f"cum{short}": _along(_cumulative_extremum, name) for short, name in _EXTREMA.items()},
+    "cumsum": _along(_cumulative, "add"),
+    "cumprod": _along(_cumulative, "multiply"),
+    "logcumsumexp": _along(_cumulative, "logaddexp"),
+    "sort.default": _along(_sort),
+    "sort.stable": lambda result, x, stable, *rest: _along(_sort)(result, x, *rest),
 }

@@ -1,4 +1,4 @@
-"""Find a node's rule, and put its kernels in the place of the call that stood for it in torch-mlir."""
+"""Find the rule for an FX node, and splice what it builds into torch-mlir's output."""
 
 from operator import getitem
 from typing import Any
@@ -8,19 +8,22 @@ from mlir import ir
 from torch.fx import Node
 from torch.fx.node import map_arg
 
-from meshdsl.frontends.pytorch.kernels import lookups, pointwise, pooling, reductions, scans
-from meshdsl.frontends.pytorch.kernels.building import KernelBuilder, Result, Rule
-from meshdsl.frontends.pytorch.kernels.numbers import element_of
+from meshdsl.frontends.mlir.export import splice
+from meshdsl.frontends.mlir.locations import origin
+from meshdsl.frontends.pytorch.kernels import gather_scatter, pointwise, pooling, reductions
+from meshdsl.frontends.pytorch.kernels.operands import AtenRule, Expected, dtype_of
+from meshdsl.tensor.ir import FunctionArgument, Output, TensorBuilder, TensorFunction, Value, building
+from meshdsl.tensor.passes import optimize
 
 aten = torch.ops.aten
 
-_RULES = pointwise.RULES | reductions.RULES | pooling.RULES | scans.RULES | lookups.RULES
+_RULES = pointwise.RULES | reductions.RULES | pooling.RULES | gather_scatter.RULES
 """By the name of an op, or of one of its overloads."""
 _ON_COMPLEX = ("_to_copy", "copy", "full", "full_like", "scalar_tensor", "where", "add", "sub", "mul", "sum")
-"""Beside the loads and stores, these rules take complex numbers."""
+"""Beside the gathers and scatters, these rules take complex numbers."""
 
 
-def rule_of(node: Node) -> Rule | None:
+def rule_of(node: Node) -> AtenRule | None:
     if getattr(node.target, "namespace", None) != "aten":
         return None
     name = node.target.__name__
@@ -29,12 +32,12 @@ def rule_of(node: Node) -> Rule | None:
         return None
     tensors = [*_values(node), *(each.meta["val"] for each in node.all_input_nodes)]
     is_complex = any(each.is_complex() for each in tensors) or complex in map(type, node.args)
-    if is_complex and name.partition(".")[0] not in _ON_COMPLEX and rule not in lookups.RULES.values():
+    if is_complex and name.partition(".")[0] not in _ON_COMPLEX and rule not in gather_scatter.RULES.values():
         return None
     return None if _is_plain_pool(node) else rule
 
 
-def named_rule(overload: str) -> Rule | None:
+def named_rule(overload: str) -> AtenRule | None:
     return _RULES.get(overload) or _RULES.get(overload.partition(".")[0])
 
 
@@ -49,21 +52,22 @@ def _is_plain_pool(node: Node) -> bool:
     return False
 
 
-def expand(call: ir.Operation, node: Node, rule: Rule) -> None:
-    """The call's operands are the node's inputs."""
-    builder = KernelBuilder(
-        [
-            Result(tuple(x.shape), element_of(x.dtype), _is_used(node, at))
-            for at, x in enumerate(_values(node))
-        ]
-    )
-    with ir.InsertionPoint(call), call.location:
-        operands = {
-            each: builder.operand(value, element_of(each.meta["val"].dtype))
-            for each, value in zip(node.all_input_nodes, call.operands, strict=True)
+def expand(call: ir.Operation, node: Node, rule: AtenRule) -> None:
+    """Replaces the call, whose operands are the node's inputs, by the tensor IR that the rule builds."""
+    where, first = origin(call.location).location, _values(node)[0]
+    assert where is not None
+    with building(TensorBuilder(where)) as builder:
+        arguments = {
+            each: FunctionArgument(tuple(each.meta["val"].shape), dtype_of(each.meta["val"].dtype))
+            for each in node.all_input_nodes
         }
-        made = rule(builder, *map_arg(_arguments(node), operands.get))
-    for old, new in zip(call.results, made if isinstance(made, list) else [made], strict=False):
+        expected = Expected(tuple(first.shape), dtype_of(first.dtype), _is_used(node, 1))
+        made = rule(expected, *map_arg(_arguments(node), arguments.get))
+    outputs = [Output(each, each.dtype) for each in ([made] if isinstance(made, Value) else made)]
+    function = TensorFunction(str(node.target), where, list(arguments.values()), builder.blocks[0], outputs)
+    with ir.InsertionPoint(call):
+        results = splice(optimize(function), list(call.operands))
+    for old, new in zip(call.results, results, strict=False):
         old.replace_all_uses_with(new)
     call.erase()
 
