@@ -14,7 +14,8 @@ import numpy as np
 from benchmarks.comparison import Turns, in_turns
 from benchmarks.ranks import ROOT, TIME_LIMIT, judge
 from meshdsl.runtime.local.launcher import launch_command
-from meshdsl.runtime.mpi.world import abort, world
+from meshdsl.runtime.mpi.abort import abort
+from meshdsl.runtime.mpi.world import world
 
 DEVITO = ROOT / ".venv-devito/bin"
 

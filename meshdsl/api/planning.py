@@ -25,8 +25,7 @@ from meshdsl.report.figures.highlighting import Mlir
 from meshdsl.report.profile import Profile
 from meshdsl.runtime.job import Job, Threads
 from meshdsl.runtime.job_builder import job_of
-from meshdsl.runtime.profiling.profile import profile
-from meshdsl.runtime.run import Returned, run
+from meshdsl.runtime.run import Returned, profile, run
 from meshdsl.schedule.codegen_options import CodegenOptions, codegen_options
 from meshdsl.schedule.directives import Directive, Pin, Shard
 from meshdsl.schedule.numbering import Numbering, bare_name

@@ -8,9 +8,10 @@ from typing import Any
 from meshdsl.cli.output_files import check_writable
 from meshdsl.errors import Error
 from meshdsl.runtime.calibration.driver import calibrate
-from meshdsl.runtime.local.launcher import LocalLaunch, cores
+from meshdsl.runtime.local.launcher import LocalLaunch
 from meshdsl.runtime.mpi.detect import under_launcher
 from meshdsl.runtime.mpi.world import on_all_ranks, time_limit, world
+from meshdsl.runtime.quotas import own_cores
 from meshdsl.support import limits, outputs
 from meshdsl.support.files import user_path
 from meshdsl.support.process_group import python_module
@@ -60,7 +61,7 @@ def _launch(options: argparse.Namespace) -> None:
     flags = [f"--timeout={options.timeout}", *["--quiet"] * options.quiet]
     flags += [f"--output={Path(options.output).absolute()}"] if options.output else []
     variables["MPIEXEC_TIMEOUT"] = str(min(math.ceil(options.timeout) + _START_SECONDS, 2**31 - 1))
-    with LocalLaunch(options.ranks or cores()) as ranks:
+    with LocalLaunch(options.ranks or len(own_cores())) as ranks:
         if ranks.launch([*command, "calibrate", *flags], variables).wait():
             raise Error("The calibration failed, for the reason above.")
 

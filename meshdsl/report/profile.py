@@ -9,7 +9,7 @@ from meshdsl.report.measurement import measured_timeline
 from meshdsl.report.tables import TextTable
 from meshdsl.report.text import seconds, size
 from meshdsl.report.timeline import Timeline
-from meshdsl.runtime.profiling.timing import ExchangeTiming, Timing
+from meshdsl.runtime.profiling.timing import CallTiming, ExchangeTiming
 from meshdsl.spmd.analysis.time import Communication, Cost
 
 _NEVER_RUN = ExchangeTiming(runs=0, nbytes=0, seconds=0.0, waiting=0.0)
@@ -47,7 +47,7 @@ class Profile:
     """The quickest instrumented call."""
 
     @classmethod
-    def of(cls, name: str, communication: Sequence[Communication], cost: Cost, timing: Timing) -> Self:
+    def of(cls, name: str, communication: Sequence[Communication], cost: Cost, timing: CallTiming) -> Self:
         pairs = zip_longest(communication, timing.exchanges)
         steps = tuple(_step(predicted, measured or _NEVER_RUN) for predicted, measured in pairs)
         assert timing.recording

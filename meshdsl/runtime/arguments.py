@@ -14,7 +14,7 @@ from meshdsl.support.element_types import Array, as_numpy, custom_semantics
 
 def argument_buffers(job: Job, given: int) -> list[JobBuffer]:
     """The buffers that the caller supplies, provided that there are `given` of them."""
-    buffers = [buffer for buffer in job.buffers if buffer.role in ("input", "mutable")]
+    buffers = job.with_role("input", "mutable")
     if len(buffers) != given:
         wanted = f"{len(buffers)} argument{'' if len(buffers) == 1 else 's'}"
         names = ", ".join(f"{buffer.name}: {type_name(buffer)}" for buffer in buffers)
@@ -25,7 +25,7 @@ def argument_buffers(job: Job, given: int) -> list[JobBuffer]:
 
 
 def flat_arguments(job: Job, args: Sequence[object]) -> Sequence[object]:
-    return as_leaves(args, [buffer.shape for buffer in job.buffers if buffer.role in ("input", "mutable")])
+    return as_leaves(args, [buffer.shape for buffer in job.with_role("input", "mutable")])
 
 
 def check_arguments(job: Job, args: Sequence[object]) -> list[Array]:

@@ -31,7 +31,16 @@ _NEW, _OLD = 1, 2
 
 
 class DistributedArray:
-    """Made by `Executable.place`, or returned by a call."""
+    """An array of which each rank holds a box. `exe.place` and `exe(...)` return these.
+
+    NumPy's functions and Python's operators refuse it: use `local` or `gather()`.
+
+    Example:
+        >>> exe = md.plan(program, topology.mesh(data=1)).compile()
+        >>> y = exe(*exe.place(x, w))
+        >>> y.box, y.local.shape
+        ((range(0, 8), range(0, 6)), (8, 6))
+    """
 
     __slots__ = ("__weakref__", "_storage", "buffer", "checksum", "comm")
 
@@ -44,27 +53,28 @@ class DistributedArray:
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """The shape of the whole array."""
         return self.buffer.shape
 
     @property
     def dtype(self) -> np.dtype[Any]:
+        """The type of its elements."""
         return self.buffer.dtype
 
     @property
     def storage(self) -> Array:
         """The owned box and its halo."""
-        return self.memory().array
+        return self.memory.array
 
+    @property
     def memory(self) -> ShardBuffer:
+        """This rank's buffer, as native code sees it."""
         if self._storage is None:
             raise Error(
                 f'"{self.buffer.name}" was donated to a call, so its contents are gone. '
                 "Use that call's result, or don't donate it."
             )
         return self._storage
-
-    def give_up(self) -> None:
-        self._storage = None
 
     @property
     def box(self) -> Box:
@@ -81,22 +91,14 @@ class DistributedArray:
         view = storage[tuple(slice(own.start - held.start, own.stop - held.start) for own, held in spans)]
         return view if self.shape else view.reshape(())
 
-    def fill_from(self, function: Callable[[Box], object]) -> None:
-        """Copy what the function gives for the owned box. A fresh array is freed as it is copied."""
-        local, given = self.local, function(self.box)
-        as_array(self.buffer, given, local.shape)
-        if isinstance(given, np.ndarray) and given.flags.c_contiguous and local.nbytes > _SLAB_BYTES:
-            rows = max(_SLAB_BYTES * len(local) // local.nbytes, 1)
-            # NumPy refuses to shrink a view, or an array that anything else refers to.
-            with suppress(ValueError):
-                while len(local) > rows:
-                    local[-rows:] = given[-rows:]
-                    given.resize((len(local) - rows, *local.shape[1:]))
-                    local = local[:-rows]
-        local[...] = as_array(self.buffer, given, local.shape)
-
     def gather(self) -> Array:
-        """The whole array, on every rank. All ranks must call this together."""
+        """Collect the whole array on every rank. All ranks must call this together.
+
+        Example:
+            >>> exe = md.plan(program, topology.mesh(data=1)).compile()
+            >>> exe(*exe.place(x, w)).gather().shape
+            (8, 6)
+        """
         whole, local = np.empty(self.shape, self.dtype), self.local
         count_collective_call(self.comm)
         check_agreement([self], self.comm)
@@ -113,7 +115,17 @@ class DistributedArray:
         return whole
 
     def save(self, path: str | PathLike[str]) -> None:
-        """Write a `.npy` file, each rank its own box. All ranks must call this together."""
+        """Write a `.npy` file, each rank its own box. All ranks must call this together.
+
+        Args:
+            path: A file in a folder that all ranks share.
+
+        Example:
+            >>> exe = md.plan(program, topology.mesh(data=1)).compile()
+            >>> exe(*exe.place(x, w)).save("y.npy")
+            >>> np.load("y.npy").shape
+            (8, 6)
+        """
         writes = self.comm.rank in first_owners(self.buffer)
         count_collective_call(self.comm)
         check_agreement([self], self.comm)
@@ -122,13 +134,13 @@ class DistributedArray:
     def __array_function__(self, function: Callable[..., Any], types: Any, args: Any, kwargs: Any) -> Any:
         if function not in _WITHOUT_CONTENTS:
             self._refuse_contents()
-        outlines = (
+        placeholders = (
             np.broadcast_to(np.empty((), each.dtype), each.shape)
             if isinstance(each, DistributedArray)
             else each
             for each in args
         )
-        return function(*outlines, **kwargs)
+        return function(*placeholders, **kwargs)
 
     def _refuse_contents(self, *_: object, **__: object) -> NoReturn:
         """Gathering unasked would hang a job in which only some ranks get here."""
@@ -160,8 +172,23 @@ for _name in (
     setattr(DistributedArray, f"__{_name}__", DistributedArray._refuse_contents)
 
 
+def fill_from(array: DistributedArray, function: Callable[[Box], object]) -> None:
+    """Copy what the function gives for the owned box. A fresh array is freed as it is copied."""
+    local, given = array.local, function(array.box)
+    as_array(array.buffer, given, local.shape)
+    if isinstance(given, np.ndarray) and given.flags.c_contiguous and local.nbytes > _SLAB_BYTES:
+        rows = max(_SLAB_BYTES * len(local) // local.nbytes, 1)
+        # NumPy refuses to shrink a view, or an array that anything else refers to.
+        with suppress(ValueError):
+            while len(local) > rows:
+                local[-rows:] = given[-rows:]
+                given.resize((len(local) - rows, *local.shape[1:]))
+                local = local[:-rows]
+    local[...] = as_array(array.buffer, given, local.shape)
+
+
 def check_agreement(arrays: Sequence[DistributedArray], comm: MPI.Intracomm) -> None:
-    """That the ranks placed the same. Where only some have placed an array anew, its replicas must agree."""
+    """Check that the ranks placed equal arrays. Where only some placed one anew, compare its replicas."""
     from mpi4py import MPI
 
     ages = bytearray(_NEW if each.checksum else _OLD for each in arrays)
@@ -175,6 +202,11 @@ def check_agreement(arrays: Sequence[DistributedArray], comm: MPI.Intracomm) -> 
         check_same_arguments(checksums, comm)
         for each in arrays:
             each.checksum = None
+
+
+def invalidate(array: DistributedArray) -> None:
+    """After it has been donated."""
+    array._storage = None
 
 
 def part(whole: Array, box: Box) -> Array:

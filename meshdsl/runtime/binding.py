@@ -38,10 +38,10 @@ class BoundCode:
         known = [int(MPI.IN_PLACE) if name == "IN_PLACE" else getattr(MPI, name).handle for name in HANDLES]
         self._handles = (ctypes.c_uint64 * (len(known) + code.groups))(*known)
         _Bind(self._loaded.address(BIND))(comm.handle, self._handles, comm.rank, self._handler)
-        self._dismiss = weakref.finalize(
-            self, ThreadTeam(self._loaded, threads if code.threaded else 1).dismiss
+        self._stop_threads = weakref.finalize(
+            self, ThreadTeam(self._loaded, threads if code.threaded else 1).stop
         )
-        self._dismiss.atexit = False
+        self._stop_threads.atexit = False
         self.exchanges = code.records
         """How many it records, if it is profiled."""
 
@@ -58,7 +58,7 @@ class BoundCode:
     def close(self) -> None:
         from mpi4py import MPI
 
-        self._dismiss()
+        self._stop_threads()
         for handle in filter(None, self._handles[len(HANDLES) :]):
             MPI.Comm.fromhandle(handle).Free()
 

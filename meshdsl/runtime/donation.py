@@ -1,4 +1,4 @@
-"""Pair the arguments that a caller gives up with the results that can take their memory."""
+"""Buffer donation: pair donated arguments with the results that can reuse their memory."""
 
 from collections.abc import Collection, Sequence
 
@@ -19,14 +19,14 @@ def donations(
     pairs = []
     for given in sorted({_position(job, placed, each) for each in listed}):
         ours = job.buffers[given]
-        alike = (
+        matching = (
             at
             for at in free
             if (job.buffers[at].element, job.buffers[at].dtype) == (ours.element, ours.dtype)
             and job.buffers[at].stored == ours.stored
         )
-        pairs.append((given, heir := next(alike, None)))
-        free = [at for at in free if at != heir]
+        pairs.append((given, result := next(matching, None)))
+        free = [at for at in free if at != result]
     return tuple(pairs)
 
 

@@ -19,13 +19,14 @@ from meshdsl.runtime.arguments import (
     parameter_array,
     type_name,
 )
-from meshdsl.runtime.array import DistributedArray, check_agreement, part
+from meshdsl.runtime.array import DistributedArray, check_agreement, fill_from, invalidate, part
 from meshdsl.runtime.binding import BoundCode
 from meshdsl.runtime.donation import Donated, donations
 from meshdsl.runtime.job import Job, JobBuffer
+from meshdsl.runtime.mpi.abort import abort
 from meshdsl.runtime.mpi.collective_watchdog import CallCounter, count_collective_call
 from meshdsl.runtime.mpi.plan_check import box_checksum, check_hosts, check_same_plan, whole_checksum
-from meshdsl.runtime.mpi.world import abort, on_all_ranks, world
+from meshdsl.runtime.mpi.world import on_all_ranks, world
 from meshdsl.runtime.npy import mapped
 from meshdsl.runtime.storage import ResultPool, ShardBuffer
 from meshdsl.runtime.threads import thread_count
@@ -38,9 +39,20 @@ T = TypeVar("T")
 
 
 class Executable:
-    """All ranks of `comm`, by default all of the job's, must make it, call it and close it together.
+    """A compiled plan, which runs on arrays that stay distributed. `plan.compile` makes one.
 
-    `compiled` spares the compilation, and `on_failure` gets the message of a failure in native code.
+    All its ranks must make it, call it and close it together.
+
+    Args:
+        job: The SPMD program and its buffers.
+        comm: The ranks to run on. By default, all of the job's.
+        compiled: Native code that has been compiled already, as local ranks are sent it.
+        on_failure: Is called with the message of a failure in native code.
+
+    Example:
+        >>> with md.plan(program, topology.mesh(data=1)).compile() as exe:
+        ...     exe(*exe.place(x, w)).gather()[0]
+        array([4., 4., 4., 4., 4., 4.])
     """
 
     def __init__(
@@ -56,7 +68,7 @@ class Executable:
 
         self.job = job
         self.comm = everyone if comm is None else comm
-        self._attendance = CallCounter() if compiled else count_collective_call(self.comm)
+        self._call_counter = CallCounter() if compiled else count_collective_call(self.comm)
         if not compiled:
             check_same_plan(job, self.comm)
         if self.comm.size != job.ranks:
@@ -76,26 +88,37 @@ class Executable:
         # On a communicator of its own, no message of the program can match one of the caller's.
         self._private = self.comm.Dup()
         self._private.Set_errhandler(MPI.ERRORS_ARE_FATAL)
-        self._plain = self.code(PLAIN)
-        self._parameters = [
-            self._place(each, parameter_array(each)) for each in job.buffers if each.role == "parameter"
-        ]
-        self._parameter_descriptors = b"".join(each.memory().descriptor for each in self._parameters)
-        self._arguments = [each for each in job.buffers if each.role in ("input", "mutable")]
+        self._plain = self._code(PLAIN)
+        self._parameters = [self._place(each, parameter_array(each)) for each in job.with_role("parameter")]
+        self._parameter_descriptors = b"".join(each.memory.descriptor for each in self._parameters)
+        self._arguments = job.with_role("input", "mutable")
         self._results = {
             at: (each, ResultPool(each, self.comm.rank))
             for at, each in enumerate(job.buffers)
             if each.role == "result"
         }
-        self._stored_alike = {each: {each} for each in self._arguments}
+        self._compatible = {each: {each} for each in self._arguments}
         """For each argument, the buffers whose arrays are known to serve as they are."""
 
     def place(self, *args: object) -> tuple[DistributedArray, ...]:
-        """Copy this rank's box of each argument: a whole array, a `.npy` file or a function of a box."""
+        """Distribute the arguments: each rank copies its own box of each.
+
+        Args:
+            *args: For each argument, the whole array, the path of a `.npy` file, or a function that takes
+                a box (a tuple of ranges) and returns its contents.
+
+        Returns:
+            A distributed array for each argument.
+
+        Example:
+            >>> exe = md.plan(program, topology.mesh(data=1)).compile()
+            >>> exe.place(x, lambda box: np.ones([len(span) for span in box]))[1]
+            DistributedArray(shape=(4, 6), dtype=float64, box=(range(0, 4), range(0, 6)))
+        """
         given = flat_arguments(self.job, args)
         buffers = argument_buffers(self.job, len(given))
         return tuple(
-            self._place(*pair, summed=self._may_disagree) for pair in zip(buffers, given, strict=True)
+            self._place(*pair, checksummed=self._may_disagree) for pair in zip(buffers, given, strict=True)
         )
 
     def __call__(
@@ -103,7 +126,17 @@ class Executable:
     ) -> DistributedArray | tuple[DistributedArray, ...] | None:
         """Run the program. Mutable arguments change in place.
 
-        `donate` gives up tensor arguments, as arrays or by name, so that results can take their memory.
+        Args:
+            *placed: The arguments, from `place` or from an earlier call.
+            donate: Tensor arguments, as arrays or by name, whose memory the results may reuse.
+
+        Returns:
+            None, a distributed array or a tuple of them, as the program returns.
+
+        Example:
+            >>> exe = md.plan(program, topology.mesh(data=1)).compile()
+            >>> exe(*exe.place(x, w), donate="x").shape
+            (8, 6)
         """
         return as_returned(self.results(placed, donate))
 
@@ -114,25 +147,36 @@ class Executable:
         *,
         profiled: bool = False,
     ) -> list[DistributedArray]:
-        """A call whose results are always a list."""
+        """Like a call, but the results are always a list.
+
+        Args:
+            placed: The arguments.
+            donate: As in a call.
+            profiled: Whether to run the code that times its exchanges.
+
+        Example:
+            >>> exe = md.plan(program, topology.mesh(data=1)).compile()
+            >>> len(exe.results(exe.place(x, w)))
+            1
+        """
         # A small program takes less time than this method, so the usual call skips what it doesn't need.
         if len(placed) != len(self._arguments):
             argument_buffers(self.job, len(placed))
         arguments = list(map(self._fitted, self._arguments, placed))
-        memories = [array.memory() for array in arguments]
+        memories = [array.memory for array in arguments]
         donated = () if isinstance(donate, tuple) and not donate else donations(self.job, placed, donate)
         if len(set(placed)) < len(placed):  # Different arrays never share memory.
             check_disjoint(self._arguments, [x.storage for x in placed], [given for given, _ in donated])
-        self._attendance.step()
+        self._call_counter.count()
         code = (
-            self.code(Variant(donated, profiled)) if donated or profiled or not self._bound else self._plain
+            self._code(Variant(donated, profiled)) if donated or profiled or not self._bound else self._plain
         )
         if self._may_disagree:
             check_agreement(placed, self._private)
         inherited = {result: memories[given] for given, result in donated} if donated else {}
         results, table = [], b"".join([each.descriptor for each in memories]) + self._parameter_descriptors
-        for position, (buffer, recycler) in self._results.items():
-            memory = inherited.get(position) or recycler.take()
+        for position, (buffer, pool) in self._results.items():
+            memory = inherited.get(position) or pool.take()
             results.append(DistributedArray(buffer, self.comm, memory))
             table += memory.descriptor
         code.call(table)
@@ -141,10 +185,10 @@ class Executable:
                 if buffer.role == "mutable" and argument is not array:
                     array.local[...] = argument.local
         for given, _ in donated:
-            placed[given].give_up()
+            invalidate(placed[given])
         return results
 
-    def code(self, variant: Variant) -> BoundCode:
+    def _code(self, variant: Variant) -> BoundCode:
         """Each variant is compiled when it is first needed."""
         if not self._private:
             raise Error("This executable is closed. Compile the plan again.")
@@ -154,7 +198,14 @@ class Executable:
         return self._bound[variant]
 
     def close(self) -> None:
-        """End the helper threads, and free the private communicators. MPICH has room for about 2,000."""
+        """End the helper threads, and free the private communicators. Leaving a `with` block calls it.
+
+        MPICH has room for about 2,000 communicators.
+
+        Example:
+            >>> exe = md.plan(program, topology.mesh(data=1)).compile()
+            >>> exe.close()
+        """
         while self._bound:
             self._bound.popitem()[1].close()
         self._results.clear()
@@ -170,30 +221,28 @@ class Executable:
     def __reduce__(self) -> NoReturn:
         raise Error("An executable can't be copied or pickled. Pass on its plan, and compile that.", caller())
 
-    def _place(self, buffer: JobBuffer, value: object, *, summed: bool = False) -> DistributedArray:
+    def _place(self, buffer: JobBuffer, value: object, *, checksummed: bool = False) -> DistributedArray:
         if isinstance(value, DistributedArray):
             return self._fitted(buffer, value)
         array = DistributedArray(buffer, self.comm, ShardBuffer(buffer, self.comm.rank))
-        local, summed = array.local, summed and not buffer.is_overwritten
+        local, checksummed = array.local, checksummed and not buffer.is_overwritten
         if isinstance(value, str | PathLike):
             value = mapped(value, buffer)
         if not callable(value):
             whole = as_whole(buffer, value)
-            array.checksum = whole_checksum(whole) if summed else None
+            array.checksum = whole_checksum(whole) if checksummed else None
             copy_in_chunks(local, part(whole, array.box))
             return array
         if local.size:
-            array.fill_from(value)
-        array.checksum = box_checksum(buffer, self.comm.rank, local) if summed else None
+            fill_from(array, value)
+        array.checksum = box_checksum(buffer, self.comm.rank, local) if checksummed else None
         return array
 
     def _fitted(self, buffer: JobBuffer, array: object) -> DistributedArray:
         """The array itself, or a copy with the halo that the buffer needs."""
         if not isinstance(array, DistributedArray):
             problem = f"was given a {type(array).__name__}. Distribute the arguments with place() first"
-        elif (
-            array.comm is self.comm and array.buffer in self._stored_alike[buffer] and _has_right_value(array)
-        ):
+        elif array.comm is self.comm and array.buffer in self._compatible[buffer] and _has_right_value(array):
             return array
         elif array.shape != buffer.shape or array.dtype != buffer.dtype:
             problem = (
@@ -204,11 +253,16 @@ class Executable:
                 "was given an array with another sharding. Shard both alike, or place() what gather() returns"
             )
         elif array.buffer.stored == buffer.stored and buffer.data is None:
-            self._stored_alike[buffer] = {buffer, array.buffer}
+            self._compatible[buffer] = {buffer, array.buffer}
             return array
         else:
             return self._place(buffer, lambda box: array.local)
         raise Error(f'"{buffer.name}" {problem}.', buffer.location)
+
+
+def bound_code(executable: Executable, variant: Variant) -> BoundCode:
+    """For the runtime's own use, so that it is no method that users see."""
+    return executable._code(variant)
 
 
 def _has_right_value(array: DistributedArray) -> bool:
@@ -228,7 +282,7 @@ def _compile_once(job: Job, variant: Variant, comm: MPI.Intracomm) -> NativeCode
         comm,
         lambda: compile_spmd(job.spmd_ir, job.entry, variant, job.script) if comm.rank == compiler else None,
     )
-    alike = comm.Split(compiler, comm.rank)
-    shared: NativeCode = alike.bcast(code, root=0)
-    alike.Free()
+    same_processor = comm.Split(compiler, comm.rank)
+    shared: NativeCode = same_processor.bcast(code, root=0)
+    same_processor.Free()
     return shared

@@ -42,9 +42,9 @@ class JobBuffer:
 
 class Threads(NamedTuple):
     counts: tuple[int, ...] = ()
-    """For each rank. None at all stand for one each."""
+    """For each rank. Empty means one thread each."""
     is_firm: bool = False
-    """Otherwise a rank runs no more than it finds cores for."""
+    """Whether the user set them. Otherwise a rank runs no more threads than it has cores."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,6 +62,9 @@ class Job:
     """The machine that each rank is planned for."""
     origins: Callable[[], Mapping[str, str]] = dict
     """Gives the texts that the plan was made from, by what they are. All ranks must have the same."""
+
+    def with_role(self, *roles: Role) -> list[JobBuffer]:
+        return [buffer for buffer in self.buffers if buffer.role in roles]
 
     @property
     def spmd_ir(self) -> str:

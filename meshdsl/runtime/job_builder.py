@@ -1,4 +1,4 @@
-"""The buffers through which a schedule takes its arguments and gives its results."""
+"""Make the runtime's `Job` from an SPMD program."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace

@@ -43,7 +43,7 @@ def mapped(path: str | os.PathLike[str], buffer: JobBuffer) -> Array:
 def save_boxes(
     path: str | os.PathLike[str], comm: MPI.Intracomm, shape: tuple[int, ...], local: Array, box: Box | None
 ) -> None:
-    """All ranks write into one draft, which takes the old file's place once all have succeeded."""
+    """All ranks write into one temporary file, which replaces the old one once all have succeeded."""
     path = user_path(path)
     with ExitStack() as unfinished:
 
@@ -52,13 +52,15 @@ def save_boxes(
                 return None
             return _begin(unfinished.enter_context(outputs.writing(path, outputs.ARRAY)), path, shape, local)
 
-        draft, start = comm.bcast(on_all_ranks(comm, begin))
-        on_all_ranks(comm, lambda: None if box is None else _write_box(draft, path, start, shape, local, box))
+        temporary, start = comm.bcast(on_all_ranks(comm, begin))
+        on_all_ranks(
+            comm, lambda: None if box is None else _write_box(temporary, path, start, shape, local, box)
+        )
         on_all_ranks(comm, unfinished.close)
 
 
 def _begin(stream: BinaryIO, path: object, shape: tuple[int, ...], local: Array) -> tuple[str, int]:
-    """Gives the draft's name, and where its elements start."""
+    """Returns the temporary file's name, and where its elements start."""
     header = {"descr": np.lib.format.dtype_to_descr(local.dtype), "fortran_order": False, "shape": shape}
     try:
         np.lib.format.write_array_header_1_0(stream, header)
@@ -68,7 +70,9 @@ def _begin(stream: BinaryIO, path: object, shape: tuple[int, ...], local: Array)
     return stream.name, stream.tell()
 
 
-def _write_box(draft: str, path: object, start: int, shape: tuple[int, ...], local: Array, box: Box) -> None:
+def _write_box(
+    temporary: str, path: object, start: int, shape: tuple[int, ...], local: Array, box: Box
+) -> None:
     """With `pwrite`. Through a memory map, hosts would overwrite each other's parts of a shared page."""
     if not shape:
         shape, local, box = (1,), local.reshape(1), (range(1),)
@@ -81,7 +85,7 @@ def _write_box(draft: str, path: object, start: int, shape: tuple[int, ...], loc
     corner = start + sum(span.start * stride for span, stride in zip(box, strides, strict=True))
     rows = max(_LARGEST_WRITE // strides[dim], 1)
     try:
-        with Path(draft).open("r+b", buffering=0) as file:
+        with Path(temporary).open("r+b", buffering=0) as file:
             for outer in np.ndindex(local.shape[:dim]):
                 offset = corner + sum(at * stride for at, stride in zip(outer, strides, strict=False))
                 for row in range(0, local.shape[dim], rows):

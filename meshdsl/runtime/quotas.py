@@ -19,13 +19,24 @@ def core_quota() -> float:
     return math.inf
 
 
-@cache
-def memory_limit() -> int:
-    """The bytes that the machine, or this container, can hold at most, with its swap space."""
+def own_cores() -> set[int]:
+    """The cores that this process may run on."""
+    return os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set(range(os.cpu_count() or 1))
+
+
+def physical_memory() -> int:
+    """The machine's memory in bytes, or this container's limit."""
     limit = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     for name in ("memory.max", "memory/memory.limit_in_bytes"):
         with suppress(OSError, ValueError):
             limit = min(limit, int((_GROUPS / name).read_text()))
-    with suppress(OSError):
-        limit += 1024 * sum(map(int, re.findall(r"SwapTotal:\s*(\d+)", Path("/proc/meminfo").read_text())))
     return limit
+
+
+@cache
+def memory_limit() -> int:
+    """The physical memory and the swap space."""
+    swap = 0
+    with suppress(OSError):
+        swap = 1024 * sum(map(int, re.findall(r"SwapTotal:\s*(\d+)", Path("/proc/meminfo").read_text())))
+    return physical_memory() + swap

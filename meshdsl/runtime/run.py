@@ -11,14 +11,14 @@ from meshdsl.graph.signature import Preconditions
 from meshdsl.lowering.compiler import compile_spmd
 from meshdsl.lowering.native import PLAIN, Variant
 from meshdsl.runtime.arguments import check_arguments, parameter_array
-from meshdsl.runtime.executable import Executable, as_returned
+from meshdsl.runtime.executable import Executable, as_returned, bound_code
 from meshdsl.runtime.job import Job
 from meshdsl.runtime.local.pool import local_ranks
 from meshdsl.runtime.local.protocol import Request, check_room, shared_arrays
 from meshdsl.runtime.mpi.collective_watchdog import count_collective_call
 from meshdsl.runtime.mpi.detect import under_launcher
 from meshdsl.runtime.mpi.world import on_all_ranks, time_limit, world
-from meshdsl.runtime.profiling.timing import Timing, time_calls
+from meshdsl.runtime.profiling.timing import CallTiming, time_calls
 from meshdsl.support.element_types import Array
 from meshdsl.support.process_group import memory_file
 from meshdsl.support.weights import FileRegion, copy_in_chunks
@@ -31,27 +31,37 @@ def run(job: Job, args: Sequence[object], *, timeout: float | None = None) -> Re
 
     `timeout` limits the seconds that the ranks may take, not counting compilation or starting them.
     """
-    return execute(job, args, 0, timeout)[0]
+    return _execute(job, args, 0, timeout)[0]
 
 
 def timed(
     job: Job, args: Sequence[object], repeats: int, *, timeout: float | None = None
 ) -> tuple[Returned, float]:
     """What `run` returns, and the best wall time of `repeats` more calls on placed arguments."""
-    check_repeats(repeats)
-    returned, timing = execute(job, args, repeats, timeout)
+    _check_repeats(repeats)
+    returned, timing = _execute(job, args, repeats, timeout)
     assert timing
     return returned, timing.seconds
 
 
-def check_repeats(repeats: int) -> None:
+def profile(
+    job: Job, args: Sequence[object], *, repeats: int = 5, timeout: float | None = None
+) -> CallTiming:
+    """The best of `repeats` calls, with each exchange timed. The arguments are left as they are."""
+    _check_repeats(repeats)
+    _, timing = _execute(job, args, repeats, timeout, profiled=True)
+    assert timing
+    return timing
+
+
+def _check_repeats(repeats: int) -> None:
     if not isinstance(repeats, Integral) or repeats < 1:
         raise Error(f"A run can't be timed {repeats} times. Ask for at least 1.")
 
 
-def execute(
+def _execute(
     job: Job, args: Sequence[object], repeats: int, timeout: float | None, *, profiled: bool = False
-) -> tuple[Returned, Timing | None]:
+) -> tuple[Returned, CallTiming | None]:
     """Time `repeats` calls on copies of the arguments. Then, unless that was a profile, run the job."""
     if timeout is not None and not timeout > 0:
         raise Error(f"The time limit is {timeout} s. Give a positive number of seconds, or None.")
@@ -70,10 +80,12 @@ def execute(
 
 def _on_launched_ranks(
     job: Job, arrays: list[Array], repeats: int, timeout: float | None, profiled: bool
-) -> tuple[list[Array], Timing | None]:
+) -> tuple[list[Array], CallTiming | None]:
     """The final contents of the mutable arguments and the results, and the timing."""
     with Executable(job) as executable:
-        executable.code(Variant(profiled=profiled))  # Compilation doesn't count towards the time limit.
+        bound_code(
+            executable, Variant(profiled=profiled)
+        )  # Compilation doesn't count towards the time limit.
         with time_limit(timeout):
             timing = time_calls(executable, arrays, repeats, profiled=profiled) if repeats else None
             if profiled:
@@ -85,8 +97,8 @@ def _on_launched_ranks(
 
 def _on_local_ranks(
     job: Job, arrays: list[Array], repeats: int, timeout: float | None, profiled: bool
-) -> tuple[list[Array], Timing | None]:
-    parameters = [parameter_array(buffer) for buffer in job.buffers if buffer.role == "parameter"]
+) -> tuple[list[Array], CallTiming | None]:
+    parameters = [parameter_array(buffer) for buffer in job.with_role("parameter")]
     regions = {at: found for at, each in enumerate(parameters, len(arrays)) if (found := FileRegion.of(each))}
     bare = replace(
         job,

@@ -15,7 +15,7 @@ _ALIGNMENT = 64
 """A cache line, so that no vector load of a row's start straddles two."""
 _LEAST_STAGGERED = 2**21
 _STAGGERS = cycle(range(0, 2**15, 21 * _ALIGNMENT))
-"""Large arrays all start just after a page does. Their rows would compete for the same sets of the cache."""
+"""Offsets against cache aliasing: large arrays would otherwise all start at the same place in a page."""
 
 
 class ShardBuffer:
@@ -51,21 +51,21 @@ class ResultPool:
 
     def take(self) -> ShardBuffer:
         for storage in self._recent:
-            if sys.getrefcount(storage) == _UNCLAIMED and not storage.has_views():
+            if sys.getrefcount(storage) == _UNREFERENCED and not storage.has_views():
                 return storage
         self._recent = [ShardBuffer(self._buffer, self._rank), *self._recent[:1]]
         return self._recent[0]
 
 
 def _count_while_listed() -> int:
-    """What `Recycler.take` finds for an object that only its list holds. That depends on the interpreter."""
+    """What `ResultPool.take` finds for an object that only its list holds. It depends on the interpreter."""
     listed = [object()]
     for each in listed:
         count = sys.getrefcount(each)
     return count
 
 
-_UNCLAIMED = _count_while_listed()
+_UNREFERENCED = _count_while_listed()
 
 
 def _allocate(buffer: JobBuffer, sizes: Sequence[int]) -> Array:

@@ -1,10 +1,9 @@
-"""How many threads each rank runs, and the helpers that join its own."""
+"""How many threads each rank runs, and the helper threads that work beside its main one."""
 
 from __future__ import annotations
 
 import ctypes
 import math
-import os
 import socket
 import threading
 from collections import Counter
@@ -14,7 +13,7 @@ from meshdsl.errors import Error
 from meshdsl.lowering.native import DISMISS_TEAM, FORM_TEAM, HELP
 from meshdsl.runtime.job import Threads
 from meshdsl.runtime.loader import LoadedObject
-from meshdsl.runtime.quotas import core_quota
+from meshdsl.runtime.quotas import core_quota, own_cores
 
 if TYPE_CHECKING:
     from mpi4py import MPI
@@ -26,7 +25,7 @@ def thread_count(wanted: Threads, comm: MPI.Intracomm) -> int:
     """For this rank. All ranks must ask together."""
     if wanted.is_firm or max(wanted.counts, default=1) == 1:
         return wanted.counts[comm.rank] if wanted.counts else 1
-    host, own = socket.gethostname(), _own_cores()
+    host, own = socket.gethostname(), own_cores()
     neighbours = [cores for other, cores in comm.allgather((host, own)) if other == host]
     return min(wanted.counts[comm.rank], fair_share(own, neighbours, core_quota()))
 
@@ -38,12 +37,8 @@ def fair_share(own: set[int], ranks: list[set[int]], quota: float) -> int:
     return max(math.floor(share + 1e-9), 1)
 
 
-def _own_cores() -> set[int]:
-    return os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set(range(os.cpu_count() or 1))
-
-
 class ThreadTeam:
-    """Helpers, which live wholly in native code. The team keeps that loaded until they are dismissed."""
+    """Helper threads, which run only native code. The team keeps that code loaded until they stop."""
 
     def __init__(self, code: LoadedObject, threads: int) -> None:
         self._code = code
@@ -57,11 +52,11 @@ class ThreadTeam:
             try:
                 helper.start()
             except RuntimeError:
-                self.dismiss()
+                self.stop()
                 raise Error(f"{threads} threads could not be started. Ask mesh.threads for fewer.") from None
             self._helpers.append(helper)
 
-    def dismiss(self) -> None:
+    def stop(self) -> None:
         if self._helpers:
             ctypes.CFUNCTYPE(None)(self._code.address(DISMISS_TEAM))()
         while self._helpers:

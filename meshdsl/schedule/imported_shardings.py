@@ -11,10 +11,10 @@ from meshdsl.graph.kernels import Tensor
 from meshdsl.schedule.axes import check_axes
 from meshdsl.schedule.directives import AUTO, Pin, Shard
 from meshdsl.schedule.handles import KernelKey, TensorKey
+from meshdsl.sharding.distribution import Distribution
 from meshdsl.sharding.grid import Grid
 from meshdsl.sharding.notations.importing import Imported
 from meshdsl.sharding.notations.regridding import format_shape, regrid, row_major
-from meshdsl.sharding.sharding import Sharding
 
 Item = TypeVar("Item")
 
@@ -22,14 +22,14 @@ Item = TypeVar("Item")
 def directive_for(
     sharding: Imported, tensor: TensorKey, grid: Grid, at: KernelKey | None, where: Location | None
 ) -> Shard | Pin:
-    if isinstance(sharding, Sharding):
+    if isinstance(sharding, Distribution):
         return _directive(regrid(sharding, grid), tensor, at, where)
     directive = _directive(regrid(sharding.example(grid), grid), tensor, at, where)
-    return directive if isinstance(directive, Pin) else replace(directive, sizes=(), pattern=sharding.pattern)
+    return directive if isinstance(directive, Pin) else replace(directive, sizes=(), pattern=sharding.spec)
 
 
 def _directive(
-    sharding: Sharding, tensor: TensorKey, at: KernelKey | None, where: Location | None
+    sharding: Distribution, tensor: TensorKey, at: KernelKey | None, where: Location | None
 ) -> Shard | Pin:
     if sharding.ranks and sharding.grid.size > 1:
         if at is not None:

@@ -47,7 +47,7 @@ class Boxes:
         return Boxes(np.maximum(self.low, other.low), np.minimum(self.high, other.high))
 
     def hull(self, other: "Boxes") -> "Boxes":
-        """The least boxes that hold both. An empty box adds nothing."""
+        """The bounding boxes of both. An empty box adds nothing."""
         mine, theirs = other.empty[:, None], self.empty[:, None]
         return Boxes(
             np.where(mine, self.low, np.where(theirs, other.low, np.minimum(self.low, other.low))),
@@ -55,7 +55,7 @@ class Boxes:
         )
 
     def __sub__(self, other: "Boxes") -> list["Boxes"]:
-        """Disjoint parts that make up what the other boxes leave of these."""
+        """The set difference, as disjoint boxes."""
         if not (np.maximum(self.low, other.low) < np.minimum(self.high, other.high)).all(axis=1).any():
             return [] if self.empty.all() else [self]
         common = self & other
@@ -112,7 +112,7 @@ def uncovered(wanted: Iterable[Boxes], held: Iterable[Boxes]) -> list[Boxes]:
 
 
 def layers(parts: Sequence[Boxes]) -> list[Boxes]:
-    """The same boxes in as few parts as can be: each rank's first that isn't empty, its second, and so on."""
+    """Compact the parts: the n-th layer has each rank's n-th box that isn't empty."""
     if not parts:
         return []
     order = np.argsort([part.empty for part in parts], axis=0, kind="stable")[:, :, None]

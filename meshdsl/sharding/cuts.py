@@ -1,4 +1,4 @@
-"""Cuts: how one dimension, or one loop, is shared along mesh axes."""
+"""Cuts: how one dimension, or one loop, is partitioned along mesh axes."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -60,7 +60,7 @@ class Cut:
 
 
 def apportion(extent: int, weights: Floats) -> Integers:
-    """Whole shares in proportion to the weights. Equal weights share as `numpy.array_split` does."""
+    """Integer sizes by the largest remainder method. Equal weights share as `numpy.array_split` does."""
     exact = extent * (weights / weights.sum())
     sizes: Integers = np.floor(exact + 1e-9).astype(np.int64)
     most_short = np.argsort(np.round(sizes - exact, 9), kind="stable")

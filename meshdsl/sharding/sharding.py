@@ -1,135 +1,94 @@
-"""Shardings: which box of a tensor each rank owns."""
+"""`md.Sharding`: a tensor's distribution, with its conversions from and to other systems' notations."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from functools import cached_property, lru_cache
 from typing import Any
 
-import numpy as np
-
-from meshdsl.sharding.boxes import Box, Boxes
-from meshdsl.sharding.cuts import Cut
-from meshdsl.sharding.grid import Axes, Grid
+from meshdsl.sharding.distribution import Distribution
+from meshdsl.sharding.grid import Grid
+from meshdsl.sharding.notations import dtensor, hlo, partition_spec, shardy
+from meshdsl.sharding.notations.exporting import Exportable
+from meshdsl.sharding.notations.importing import imported
 from meshdsl.support.display import Plottable
 
 
-@dataclass(frozen=True)
-class Sharding(Plottable):
-    """A cut, or none, for each dimension. The axes that no cut names hold replicas."""
+class Sharding(Distribution, Exportable, Plottable):
+    """Which box of a tensor each rank owns. `plan.sharding` and the `from_` methods make one.
 
-    grid: Grid
-    shape: tuple[int, ...]
-    cuts: tuple[Cut | None, ...]
-    ranks: tuple[int, ...] | None = None
-    """The only ranks that own anything, if not all do."""
-    open: tuple[int, ...] = field(default=(), compare=False)
-    """The dimensions that an import left open. `mesh.shard` leaves those with no cut to the planner."""
+    An import keeps its source's cuts. Without a shape or a mesh it has no boxes, but `mesh.shard` takes it
+    and it can be exported. An export that would change an element's owner is refused.
+
+    Example:
+        >>> rows = plan.sharding("x")
+        >>> rows, rows.boxes[1]
+        (Sharding([8@data, 4]), (range(4, 8), range(0, 4)))
+    """
 
     @classmethod
-    def replicated(cls, grid: Grid, shape: tuple[int, ...]) -> "Sharding":
-        return cls(grid, shape, (None,) * len(shape))
+    def from_hlo(cls, text: str, mesh: Grid | None = None, shape: Sequence[Any] | None = None) -> Any:
+        """Import an XLA sharding, or a tuple of them.
 
-    @property
-    def axes(self) -> Axes:
-        return tuple(axis for cut in self.cuts if cut for axis in cut.axes)
+        Args:
+            text: As HLO writes it. Its devices are ranks.
+            mesh: The mesh to put it on.
+            shape: The tensor's shape, or one for each sharding of a tuple.
 
-    @cached_property
-    def owned(self) -> Boxes:
-        return cut_boxes(self.grid, tuple(map(range, self.shape)), self.cuts, self.ranks)
-
-    @property
-    def boxes(self) -> tuple[Box, ...]:
-        """For each rank, one range a dimension."""
-        return tuple(self.owned)
-
-    # The notations build on this class, and few programs need them, so they are imported when called.
-
-    @staticmethod
-    def from_hlo(text: str, mesh: Grid | None = None, shape: Sequence[Any] | None = None) -> Any:
-        """From XLA's text, whose devices are ranks. A tuple gives a tuple, and takes a shape for each.
-
-        Like every import it keeps its source's cuts. Without a shape it has no boxes, but `mesh.shard`
-        takes it and it can be exported.
+        Example:
+            >>> md.Sharding.from_hlo("{devices=[2,1]0,1}", mesh, (8, 4))
+            Sharding([8@data, 4])
         """
-        from meshdsl.sharding.notations import hlo, importing
+        return imported(hlo.parse(text), mesh, shape, cls)
 
-        return importing.imported(hlo.parse(text), mesh, shape)
+    @classmethod
+    def from_shardy(cls, text: str, mesh: Grid | None = None, shape: Sequence[Any] | None = None) -> Any:
+        """Import a Shardy sharding, or a `sharding_per_value` as a tuple.
 
-    @staticmethod
-    def from_shardy(text: str, mesh: Grid | None = None, shape: Sequence[Any] | None = None) -> Any:
-        """From `#sdy.sharding<…>`. Its mesh is inlined, or an `sdy.mesh` before it, or else `mesh`."""
-        from meshdsl.sharding.notations import importing, shardy
+        Args:
+            text: A `#sdy.sharding<…>`. Its mesh is inlined, or an `sdy.mesh` before it, or else `mesh`.
+            mesh: The mesh to put it on.
+            shape: The tensor's shape, or one for each sharding of a tuple.
 
-        return importing.imported(shardy.parse(text), mesh, shape)
+        Example:
+            >>> md.Sharding.from_shardy('#sdy.sharding<@mesh, [{"data"}, {}]>', mesh, (8, 4))
+            Sharding([8@data, 4])
+        """
+        return imported(shardy.parse(text), mesh, shape, cls)
 
-    @staticmethod
+    @classmethod
     def from_partition_spec(
-        spec: object, mesh: Grid | None = None, shape: Sequence[int] | None = None
+        cls, spec: object, mesh: Grid | None = None, shape: Sequence[int] | None = None
     ) -> Any:
-        """From JAX's `PartitionSpec` or `NamedSharding`, or a spec's text, or a tuple of its entries."""
-        from meshdsl.sharding.notations import importing, partition_spec
+        """Import a JAX sharding.
 
-        return importing.imported(partition_spec.parse(spec), mesh, shape)
+        Args:
+            spec: A `PartitionSpec`, its text, a tuple of its entries, or a `NamedSharding`.
+            mesh: The mesh to put it on.
+            shape: The tensor's shape.
 
-    @staticmethod
-    def from_dtensor(placements: object, mesh: Grid | None = None, shape: Sequence[int] | None = None) -> Any:
-        """From PyTorch's placements, one for each axis of the mesh, or from their text."""
-        from meshdsl.sharding.notations import dtensor, importing
+        Example:
+            >>> md.Sharding.from_partition_spec(("data", None), mesh, (8, 4))
+            Sharding([8@data, 4])
+        """
+        return imported(partition_spec.parse(spec), mesh, shape, cls)
 
-        return importing.imported(dtensor.parse(placements), mesh, shape)
+    @classmethod
+    def from_dtensor(
+        cls, placements: object, mesh: Grid | None = None, shape: Sequence[int] | None = None
+    ) -> Any:
+        """Import a PyTorch DTensor's placements.
 
-    def to_hlo(self) -> str:
-        """With an explicit list of ranks. Any export that would change an element's owner is refused."""
-        from meshdsl.sharding.notations import hlo
+        Args:
+            placements: One for each axis of the mesh, as objects or as text.
+            mesh: The mesh to put it on.
+            shape: The tensor's shape.
 
-        return hlo.write(self)
+        Example:
+            >>> md.Sharding.from_dtensor("[Shard(0)]", mesh, (8, 4))
+            Sharding([8@data, 4])
+        """
+        return imported(dtensor.parse(placements), mesh, shape, cls)
 
-    def to_shardy(self, symbol: str | None = None) -> str:
-        """With the mesh inlined, or referred to as `@symbol`."""
-        from meshdsl.sharding.notations import shardy
-
-        return shardy.write(self, None if symbol is None else str(symbol).removeprefix("@"))
-
-    def to_partition_spec(self) -> Any:
-        """For a JAX mesh with the same axes, whose devices are placed as `mesh.ranks`."""
-        from meshdsl.sharding.notations import partition_spec
-
-        return partition_spec.write(self)
-
-    def to_dtensor(self) -> tuple[Any, ...]:
-        """The placements for a `DeviceMesh` of `mesh.ranks`."""
-        from meshdsl.sharding.notations import dtensor
-
-        return dtensor.write(self)
+    def _distribution(self) -> Distribution:
+        return self
 
     def _picture(self) -> tuple[object, ...]:
         return "tiles", self
-
-    def __str__(self) -> str:
-        dims = ", ".join(
-            f"{extent}@{'×'.join(cut.axes)}" if cut else str(extent)
-            for extent, cut in zip(self.shape, self.cuts, strict=True)
-        )
-        if self.ranks is None:
-            return f"[{dims}]"
-        where = f"rank {self.ranks[0]}" if len(self.ranks) == 1 else f"{len(self.ranks)} ranks"
-        return f"[{dims}] on {where}"
-
-    def __repr__(self) -> str:
-        return f"Sharding({self})"
-
-
-@lru_cache(maxsize=256)
-def cut_boxes(grid: Grid, whole: Box, cuts: tuple[Cut | None, ...], ranks: tuple[int, ...] | None) -> Boxes:
-    """Each rank's piece of a box."""
-    low = np.empty((grid.size, len(whole)), dtype=np.int64)
-    high = np.empty_like(low)
-    for dim, (span, cut) in enumerate(zip(whole, cuts, strict=True)):
-        if cut:
-            starts, stops = cut.pieces(span.start, span.stop)
-            positions = grid.positions(cut.axes)
-            low[:, dim], high[:, dim] = starts[positions], stops[positions]
-        else:
-            low[:, dim], high[:, dim] = span.start, span.stop
-    boxes = Boxes(low, high)
-    return boxes if ranks is None else boxes.only(np.isin(np.arange(grid.size), ranks))

@@ -10,8 +10,9 @@ from meshdsl.graph.analysis.reductions import ARG_REDUCTION, addition, identity,
 from meshdsl.graph.kernels import AccessMap, Kernel, Operand, Output, Subscript, Tensor
 from meshdsl.sharding.boxes import Boxes
 from meshdsl.sharding.cuts import Cut
+from meshdsl.sharding.distribution import cut_boxes
 from meshdsl.sharding.grid import Axes, Grid
-from meshdsl.sharding.sharding import Sharding, cut_boxes
+from meshdsl.sharding.sharding import Sharding
 from meshdsl.spmd.loop_dim_map import LoopDimMap
 from meshdsl.spmd.partial_sums import linear_operands
 from meshdsl.spmd.stencil_accesses import joined

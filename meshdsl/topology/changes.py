@@ -44,10 +44,10 @@ def with_links(
 def with_extra_links(
     graph: TopologyGraph, one: Names, other: Names, figures: Mapping[str, Any]
 ) -> TopologyGraph:
-    wiring = builder_from(graph)
+    builder = builder_from(graph)
     with AtCaller():
-        reader.add_links(wiring, _value({"between": [find(graph, one), find(graph, other)], **figures}))
-    return wiring.finish()
+        reader.add_links(builder, _value({"between": [find(graph, one), find(graph, other)], **figures}))
+    return builder.finish()
 
 
 def without_links(graph: TopologyGraph, one: Names, other: Names | None) -> TopologyGraph:
@@ -112,15 +112,15 @@ def host_of(graph: TopologyGraph, name: str) -> str | None:
 
 def builder_from(graph: TopologyGraph) -> TopologyBuilder:
     """The same hardware, to add to. Calibrated times are left out: they hold only for what was timed."""
-    wiring = TopologyBuilder()
+    builder = TopologyBuilder()
     for name, attributes in graph.nodes.items():
         if attributes["kind"] == "node":
-            wiring.add_node(name, node_at(graph, name), None)
+            builder.add_node(name, node_at(graph, name), None)
         else:
-            wiring.add_switch(name, None)
+            builder.add_switch(name, None)
     for one, other, figures in graph.edges(data=True):
-        wiring.connect(one, other, Link(**figures), None)
-    return wiring
+        builder.connect(one, other, Link(**figures), None)
+    return builder
 
 
 def rebuilt(graph: TopologyGraph) -> TopologyGraph:

@@ -73,10 +73,10 @@ class Cluster:
             4
         """
         ranks = _positive(n)
-        wiring = TopologyBuilder()
+        builder = TopologyBuilder()
         host = ComputeNode({ANY_TYPE: ranks * 50e9}, memory=ranks * 16.0 * 2**30, ranks=ranks, cores=ranks)
-        wiring.add_node("localhost", host, caller())
-        return cls(wiring.finish())
+        builder.add_node("localhost", host, caller())
+        return cls(builder.finish())
 
     @classmethod
     def describe(cls, **sections: Any) -> Self:

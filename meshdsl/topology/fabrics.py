@@ -16,7 +16,7 @@ from meshdsl.topology.hardware import Link, TopologyBuilder
 class FabricBuilder:
     """The nodes that a generator joins, and the graph that it adds to."""
 
-    wiring: TopologyBuilder
+    builder: TopologyBuilder
     nodes: list[str]
     link: Link
     prefix: str
@@ -24,75 +24,76 @@ class FabricBuilder:
 
     def switches(self, stem: str, count: int) -> list[str]:
         for index in range(count):
-            self.wiring.add_switch(f"{self.prefix}{stem}{index}", self.location)
+            self.builder.add_switch(f"{self.prefix}{stem}{index}", self.location)
         return [f"{self.prefix}{stem}{index}" for index in range(count)]
 
     def connect(self, one: str, other: str, link: Link | None = None) -> None:
         if one == other:
             raise Error(f'"{one}" is listed twice. Name each node once.', self.location)
-        self.wiring.connect(one, other, link or self.link, self.location)
+        self.builder.connect(one, other, link or self.link, self.location)
 
 
-def ring(site: FabricBuilder) -> None:
-    torus(site, [len(site.nodes)])
+def ring(fabric: FabricBuilder) -> None:
+    torus(fabric, [len(fabric.nodes)])
 
 
-def torus(site: FabricBuilder, shape: list[int]) -> None:
+def torus(fabric: FabricBuilder, shape: list[int]) -> None:
     """Nodes fill the shape row-major. An axis of 2 has one link a pair, because it has nothing to wrap."""
-    if math.prod(shape) != len(site.nodes):
+    if math.prod(shape) != len(fabric.nodes):
         raise Error(
-            f"The shape {shape} has {math.prod(shape)} places for {len(site.nodes)} nodes. Make them equal.",
-            site.location,
+            f"The shape {shape} has {math.prod(shape)} places for {len(fabric.nodes)} nodes. "
+            "Make them equal.",
+            fabric.location,
         )
-    grid = np.arange(len(site.nodes)).reshape([size for size in shape if size > 1])
+    grid = np.arange(len(fabric.nodes)).reshape([size for size in shape if size > 1])
     for axis, size in enumerate(grid.shape):
         for one, other in zip(grid.flat, np.roll(grid, -1, axis).flat, strict=True):
             if size > 2 or one < other:
-                site.connect(site.nodes[one], site.nodes[other])
+                fabric.connect(fabric.nodes[one], fabric.nodes[other])
 
 
-def fat_tree(site: FabricBuilder, down: list[int], up: list[int], uplink: Link | None = None) -> None:
+def fat_tree(fabric: FabricBuilder, down: list[int], up: list[int], uplink: Link | None = None) -> None:
     """A switch at level l has `down[l]` children and `up[l]` parents. The top level joins the rest."""
     if len(down) != len(up) or not 1 <= len(down) <= 2:
         raise Error(
             '"down" and "up" each need one number for a tree of 2 levels, or two for a tree of 3.',
-            site.location,
+            fabric.location,
         )
-    leaves = site.switches("leaf", math.ceil(len(site.nodes) / down[0]))
-    for index, node in enumerate(site.nodes):
-        site.connect(node, leaves[index // down[0]])
+    leaves = fabric.switches("leaf", math.ceil(len(fabric.nodes) / down[0]))
+    for index, node in enumerate(fabric.nodes):
+        fabric.connect(node, leaves[index // down[0]])
     # A pod is the switches of one level that stand above the same nodes.
     pods = [[leaf] for leaf in leaves]
     for level, (stem, parents) in enumerate(zip(("spine", "core"), up, strict=False), start=1):
         children = down[level] if level < len(down) else len(pods)
         width = len(pods[0]) * parents
-        switches = site.switches(stem, math.ceil(len(pods) / children) * width)
+        switches = fabric.switches(stem, math.ceil(len(pods) / children) * width)
         above = [switches[start : start + width] for start in range(0, len(switches), width)]
         for index, pod in enumerate(pods):
             for place, parent in enumerate(above[index // children]):
-                site.connect(pod[place // parents], parent, uplink)
+                fabric.connect(pod[place // parents], parent, uplink)
         pods = above
 
 
 def dragonfly(
-    site: FabricBuilder, groups: int, routers: int, within: Link | None = None, across: Link | None = None
+    fabric: FabricBuilder, groups: int, routers: int, within: Link | None = None, across: Link | None = None
 ) -> None:
     """A group's routers are all linked. Each pair of groups has one link, dealt to the routers in turn."""
-    if len(site.nodes) % (groups * routers):
+    if len(fabric.nodes) % (groups * routers):
         raise Error(
-            f"{len(site.nodes)} nodes do not divide among {groups} × {routers} routers. Make them fit.",
-            site.location,
+            f"{len(fabric.nodes)} nodes do not divide among {groups} × {routers} routers. Make them fit.",
+            fabric.location,
         )
-    switches = [site.switches(f"group{group}-router", routers) for group in range(groups)]
-    nodes_each = len(site.nodes) // (groups * routers)
-    for index, node in enumerate(site.nodes):
+    switches = [fabric.switches(f"group{group}-router", routers) for group in range(groups)]
+    nodes_each = len(fabric.nodes) // (groups * routers)
+    for index, node in enumerate(fabric.nodes):
         group, router = divmod(index // nodes_each, routers)
-        site.connect(node, switches[group][router])
+        fabric.connect(node, switches[group][router])
     for members in switches:
         for one, other in itertools.combinations(members, 2):
-            site.connect(one, other, within)
+            fabric.connect(one, other, within)
     for low, high in itertools.combinations(range(groups), 2):
-        site.connect(switches[low][(high - 1) % routers], switches[high][low % routers], across)
+        fabric.connect(switches[low][(high - 1) % routers], switches[high][low % routers], across)
 
 
 class FabricKind(NamedTuple):

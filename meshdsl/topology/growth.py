@@ -1,4 +1,4 @@
-"""A larger cluster, by copying a part of it: a node, a host with its devices, or a rack."""
+"""Grow a cluster by copying a part of it: a node, a host with its devices, or a rack."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -15,7 +15,7 @@ _NUMBER = re.compile(r"[0-9]+")
 
 def with_more(graph: TopologyGraph, names: Names, count: int) -> TopologyGraph:
     """Each copy is linked to what the original is linked to."""
-    part, wiring, location = _part(graph, find(graph, names)), builder_from(graph), caller()
+    part, builder, location = _part(graph, find(graph, names)), builder_from(graph), caller()
     if count and not any(other not in part for _, other in graph.edges(part)):
         raise Error(
             f'"{compress(part)}" has no link to anything else, so its copies would have no route to it. '
@@ -29,18 +29,18 @@ def with_more(graph: TopologyGraph, names: Names, count: int) -> TopologyGraph:
         for name in part:
             check_name(copy[name], location)
             if graph.nodes[name]["kind"] == "node":
-                wiring.add_node(copy[name], replace(node_at(graph, name), host=""), location)
+                builder.add_node(copy[name], replace(node_at(graph, name), host=""), location)
             else:
-                wiring.add_switch(copy[name], location)
+                builder.add_switch(copy[name], location)
         for one, other, figures in graph.edges(part, data=True):
-            wiring.connect(copy[one], copy.get(other, other), Link(**figures), location)
+            builder.connect(copy[one], copy.get(other, other), Link(**figures), location)
     # Racks that are linked directly, with no spine above them, stay so.
     for name in part:
         role = _role(graph, name)
         peers = [other for other in graph[name] if other not in copies[0] and _role(graph, other) == role]
         for first, second in combinations(copies, 2) if peers and role != "spine" else ():
-            wiring.connect(first[name], second[name], Link(**graph.edges[name, peers[0]]), location)
-    return wiring.finish()
+            builder.connect(first[name], second[name], Link(**graph.edges[name, peers[0]]), location)
+    return builder.finish()
 
 
 def _role(graph: TopologyGraph, name: str) -> str:

@@ -19,7 +19,7 @@ class Levels(NamedTuple):
 
 
 def prim_order(distances: Floats, seed: int, count: int, *, snake: bool = False) -> tuple[Integers, Floats]:
-    """Prim's order: each next item is the nearest to those before it. Also gives how far away each one was.
+    """Prim's algorithm: each next item is the nearest to those before it. Also gives each one's distance.
 
     It exhausts a cluster before it leaves it. Ties go to the lowest index, or with `snake` to the item
     nearest the last one, which makes the order a short tour.
@@ -43,10 +43,10 @@ def find_levels(network: Network, ranks: Integers, *, snake: bool = False) -> Le
     """Single-linkage clusters, cut where the distance between them jumps most."""
     nodes = network.node_numbers[ranks]
     # A node's only link says nothing about which links it shares, so a slow card does not leave its rack.
-    stubs = network.routes.stubs[nodes]
+    access_lengths = network.routes.access_lengths[nodes]
     distances = network.routes.distances[nodes[:, None], nodes]
-    distances -= stubs
-    distances -= stubs[:, None]
+    distances -= access_lengths
+    distances -= access_lengths[:, None]
     np.maximum(distances, 2, out=distances)
     distances[nodes[:, None] == nodes] = 1
     order, gaps = prim_order(distances, 0, len(ranks), snake=snake)

@@ -1,4 +1,4 @@
-"""Which slot sits at each position of a mesh."""
+"""Rank placement: map a mesh's positions to a cluster's slots, with near slots along the last axes."""
 
 import heapq
 import math
@@ -16,7 +16,7 @@ from meshdsl.topology.levels import prim_order
 
 
 def place(cluster: Cluster, shape: tuple[int, ...]) -> Integers:
-    """Bundle slots into tight rows for the last axis, those rows into planes for the next, and so on."""
+    """Cluster slots into tight rows for the last axis, those rows into planes for the next, and so on."""
     if min(shape, default=1) < 1 or math.prod(shape) > cluster.size:
         raise Error(
             f"A {' × '.join(map(str, shape))} mesh does not fit a topology of {cluster.size} ranks. "
@@ -25,13 +25,13 @@ def place(cluster: Cluster, shape: tuple[int, ...]) -> Integers:
         )
     slots = np.arange(cluster.size)
     distances = cluster.select(range(cluster.size)).distances(slots, slots)
-    bundles, looseness = slots[:, None], np.zeros(cluster.size)
+    bundles, diameters = slots[:, None], np.zeros(cluster.size)
     for size in (size for size in reversed(shape) if size > 1):
         # A loose bundle counts as far from all others, so a mesh that has slots to spare leaves it out.
-        apart = _aligned_distances(distances, bundles) + looseness + looseness[:, None]
+        apart = _aligned_distances(distances, bundles) + diameters + diameters[:, None]
         members, gaps = _bundle(apart, size)
-        bundles, looseness = bundles[members].reshape(len(members), -1), gaps
-    return np.reshape(bundles[int(looseness.argmin()), :], shape)
+        bundles, diameters = bundles[members].reshape(len(members), -1), gaps
+    return np.reshape(bundles[int(diameters.argmin()), :], shape)
 
 
 def slots_after_move(old: Cluster, slots: Sequence[int], new: Cluster) -> list[int]:
@@ -50,14 +50,14 @@ def slots_after_move(old: Cluster, slots: Sequence[int], new: Cluster) -> list[i
         )
     before, after = _slots_by_node(old), _slots_by_node(new)
     common = [name for name in before if name in after]
-    twins = {
-        slot: twin
+    counterparts = {
+        slot: counterpart
         for name in common
         if len(before[name]) == len(after[name])
-        for slot, twin in zip(before[name], after[name], strict=True)
+        for slot, counterpart in zip(before[name], after[name], strict=True)
     }
-    kept = [twins[slot] for slot in slots if slot in twins]
-    if not kept or len(twins) < sum(len(before[name]) for name in common):
+    kept = [counterparts[slot] for slot in slots if slot in counterparts]
+    if not kept or len(counterparts) < sum(len(before[name]) for name in common):
         return list(slots) if slots[-1] < new.size else list(range(len(slots)))
     if len(kept) == len(slots):
         return sorted(kept)

@@ -1,4 +1,4 @@
-"""The topology file, read into a graph."""
+"""Read a topology file into a graph."""
 
 import itertools
 from collections.abc import Callable
@@ -28,15 +28,15 @@ def read_graph(text: str, file: str) -> TopologyGraph:
         raise Error(f"Version {version.text()} is unknown. This meshdsl reads version 1.", version.location)
     if not sections["nodes"].items():
         raise Error('"nodes" is empty. List at least one machine.', sections["nodes"].location)
-    wiring = TopologyBuilder()
+    builder = TopologyBuilder()
     readers = {"nodes": _add_nodes, "switches": _add_switches, "fabrics": _add_fabric, "links": add_links}
     for section, add in readers.items():
         for entry in sections[section].items() if section in sections else ():
-            add(wiring, entry)
+            add(builder, entry)
     if LIBRARY_TIMES in sections:
         timings = [entry.fields(["size", "time"]) for entry in sections[LIBRARY_TIMES].items()]
-        wiring.graph.graph[LIBRARY_TIMES] = sorted(map(_timing, timings))
-    return wiring.finish()
+        builder.graph.graph[LIBRARY_TIMES] = sorted(map(_timing, timings))
+    return builder.finish()
 
 
 def _timing(fields: dict[str, YamlValue]) -> tuple[float, float]:
@@ -79,35 +79,35 @@ NODE_FIGURES: dict[str, Callable[[YamlValue], Any]] = {
 }
 
 
-def _add_nodes(wiring: TopologyBuilder, entry: YamlValue) -> None:
+def _add_nodes(builder: TopologyBuilder, entry: YamlValue) -> None:
     fields = entry.fields(["name", "compute", "memory"], [*NODE_FIGURES, "devices"])
     figures = {key: read(fields[key]) for key, read in NODE_FIGURES.items() if key in fields}
     node = ComputeNode(**{"cores": figures.get("ranks", 1), **figures})
     location = fields["name"].location
     for name in fields["name"].names():
         if "devices" not in fields:
-            wiring.add_node(name, node, location)
+            builder.add_node(name, node, location)
             continue
         # The host is the switch between its devices, and a message crosses two of its links.
-        wiring.add_switch(name, location)
+        builder.add_switch(name, location)
         port = Link(node.local.bandwidth, node.local.latency / 2)
         for device in fields["devices"].names():
-            wiring.add_node(f"{name}/{device}", node, location)
-            wiring.connect(f"{name}/{device}", name, port, location)
+            builder.add_node(f"{name}/{device}", node, location)
+            builder.connect(f"{name}/{device}", name, port, location)
 
 
-def _add_switches(wiring: TopologyBuilder, entry: YamlValue) -> None:
+def _add_switches(builder: TopologyBuilder, entry: YamlValue) -> None:
     for name in entry.names():
-        wiring.add_switch(name, entry.location)
+        builder.add_switch(name, entry.location)
 
 
-def add_links(wiring: TopologyBuilder, entry: YamlValue) -> None:
+def add_links(builder: TopologyBuilder, entry: YamlValue) -> None:
     fields = entry.fields(["between", *Link._fields], ["count"])
     location, ends = fields["between"].location, fields["between"].items()
     if len(ends) != 2:
         raise Error(f'"between" needs 2 ends, not {len(ends)}. Write it like ["cpu[0-3]", leaf0].', location)
     left, right = (list(dict.fromkeys(end.names())) for end in ends)
-    wiring.reserve_links(len(left) * len(right) // 2, location)
+    builder.reserve_links(len(left) * len(right) // 2, location)
     pairs = dict.fromkeys(
         tuple(sorted(pair)) for pair in itertools.product(left, right) if len(set(pair)) == 2
     )
@@ -116,10 +116,10 @@ def add_links(wiring: TopologyBuilder, entry: YamlValue) -> None:
     bandwidth, latency = link(fields)
     count = fields["count"].count() if "count" in fields else 1
     for one, other in pairs:
-        wiring.connect(one, other, Link(count * bandwidth, latency), location)
+        builder.connect(one, other, Link(count * bandwidth, latency), location)
 
 
-def _add_fabric(wiring: TopologyBuilder, entry: YamlValue) -> None:
+def _add_fabric(builder: TopologyBuilder, entry: YamlValue) -> None:
     kinds = entry.fields([], fabrics.KINDS)
     if len(kinds) != 1:
         raise Error(f"A fabric has one key, which is one of {', '.join(fabrics.KINDS)}.", entry.location)
@@ -132,5 +132,5 @@ def _add_fabric(wiring: TopologyBuilder, entry: YamlValue) -> None:
     options |= {key: link(fields[key].fields([], Link._fields), usual) for key in kind.links if key in fields}
     prefix = fields["name"].names()[0] + "-" if "name" in fields else ""
     kind.build(
-        fabrics.FabricBuilder(wiring, fields["nodes"].names(), usual, prefix, body.location), **options
+        fabrics.FabricBuilder(builder, fields["nodes"].names(), usual, prefix, body.location), **options
     )

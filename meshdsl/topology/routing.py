@@ -37,7 +37,7 @@ class Routes:
         self._tabulate_choices()
 
     @cached_property
-    def stubs(self) -> Floats:
+    def access_lengths(self) -> Floats:
         """The length of each node's only link, or 0 where it has several."""
         first = self._first_channel[: self.node_count + 1]
         return np.where(np.diff(first) == 1, np.append(self._lengths, 0)[first[:-1]], 0)
@@ -92,7 +92,7 @@ class Routes:
         return distances
 
     def _tabulate_choices(self) -> None:
-        """A fork is the channels on which shortest routes leave a vertex. Many targets share each one."""
+        """A fork is a vertex's set of equal-cost next hops (ECMP) towards a target. Targets share them."""
         self._forks = np.zeros(self.distances.shape, dtype=np.int32)
         sizes: list[int] = []
         channels = [self.heads[:0]]

@@ -1,4 +1,4 @@
-"""A network, written as a SimGrid platform with the same routes."""
+"""Write a network as a SimGrid platform with the same routes."""
 
 from collections import Counter
 from xml.etree import ElementTree

@@ -1,4 +1,4 @@
-"""A graph, written as a topology file."""
+"""Write a graph as a topology file."""
 
 from collections import defaultdict
 from collections.abc import Mapping

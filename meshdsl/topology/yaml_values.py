@@ -25,7 +25,7 @@ class YamlValue:
     file: str
     label: str
     """What messages call this value."""
-    mentions: hostlist.HostListExpander
+    expander: hostlist.HostListExpander
 
     @property
     def location(self) -> Location:
@@ -67,7 +67,7 @@ class YamlValue:
         """The names in a host list, or in a list of host lists."""
         names: list[str] = []
         for item in self.items() or [self]:
-            names += self.mentions.expand(item.text(), item.location)
+            names += self.expander.expand(item.text(), item.location)
             if len(names) > limits.NAMES:
                 raise Error(f"{self.label} is over the limit of {limits.NAMES:,} names.", self.location)
         return names

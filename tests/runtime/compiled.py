@@ -11,8 +11,8 @@ import numpy as np
 import pytest
 
 import meshdsl as md
-from meshdsl.runtime.local.launcher import cores
 from meshdsl.runtime.mpi.world import world
+from meshdsl.runtime.quotas import own_cores
 from tests.harness import ROOT, mesh_of
 from tests.lowering.stencils import programs
 from tests.polybench.definitions import DEFINITIONS
@@ -300,7 +300,7 @@ def threads_are_capped_by_the_cores_at_hand():
     node = "{name: a, compute: 1 GFLOP/s, memory: 1 GiB, ranks: 3, cores: 3000}"
     mesh = md.Topology.parse(f"nodes: [{node}]").mesh(x=3)
     with md.plan(md.Program.load(ROOT / "schedules/add.mlir"), mesh).compile() as exe:
-        assert 1 <= exe.threads <= max(cores() // 3, 1)
+        assert 1 <= exe.threads <= max(len(own_cores()) // 3, 1)
 
 
 if __name__ == "__main__":

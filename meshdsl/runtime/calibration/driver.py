@@ -1,4 +1,4 @@
-"""The whole calibration: which measurements are made, and in which order."""
+"""Run the measurements of a calibration in order, and build the topology from them."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from tqdm import tqdm
 from meshdsl.runtime.calibration import messages, processors
 from meshdsl.runtime.calibration.to_topology import RankMeasurements, describe
 from meshdsl.runtime.calibration.tree import Subtree, join_hosts, outward_flows
+from meshdsl.runtime.quotas import physical_memory
 from meshdsl.support.element_types import Floats
 from meshdsl.topology.cluster import Cluster
 
@@ -37,23 +38,23 @@ class _Calibration:
 
     def cluster(self) -> Cluster:
         ranks = self._measure_ranks()
-        for host in self._shown("within hosts", [each for each in self._hosts if each.children]):
+        for host in self._with_progress("within hosts", [each for each in self._hosts if each.children]):
             self._measure_within(host, ranks.overhead)
         root = self._measure_between(ranks.overhead)
-        sizes = self._shown("all-reduce", messages.ALL_REDUCE_SIZES if self._comm.size > 1 else [])
+        sizes = self._with_progress("all-reduce", messages.ALL_REDUCE_SIZES if self._comm.size > 1 else [])
         return describe(ranks, root, messages.all_reduce_times(self._comm, sizes))
 
     def _measure_ranks(self) -> RankMeasurements:
         comm, figures = self._comm, []
         rates = [partial(processors.compute_rate, element) for element in processors.ELEMENTS]
         measures: list[Callable[[], float]] = [*rates, processors.memory_bandwidth]
-        for measure in self._shown("ranks", measures):
+        for measure in self._with_progress("ranks", measures):
             comm.Barrier()
             figures.append(np.array(comm.allgather(measure())))
         sharers = next(len(host.ranks) for host in self._hosts if comm.rank in host.ranks)
         return RankMeasurements(
             compute=dict(zip(processors.ELEMENTS, figures, strict=False)),
-            memory=np.array(comm.allgather(processors.host_memory() / sharers)),
+            memory=np.array(comm.allgather(physical_memory() / sharers)),
             memory_bandwidth=figures[-1],
             overhead=messages.overheads(comm) if comm.size > 1 else np.zeros(1),
         )
@@ -69,7 +70,7 @@ class _Calibration:
     def _measure_between(self, overhead: Floats) -> Subtree:
         latency, bulk = np.zeros((2, self._comm.size, self._comm.size))
         rounds = list(messages.tournament([host.ranks[0] for host in self._hosts]))
-        for pairs in self._shown("between hosts", rounds):
+        for pairs in self._with_progress("between hosts", rounds):
             ones, others = np.transpose(pairs)
             latency[ones, others] = latency[others, ones] = messages.latencies(self._comm, pairs)
             bulk[ones, others] = bulk[others, ones] = messages.seconds_a_byte(self._comm, pairs)
@@ -77,11 +78,13 @@ class _Calibration:
         switches = [each for each in (root, *root.descendants()) if each.children and not each.host]
         for switch in switches:
             switch.height = max(switch.height - float(np.median(overhead[switch.ranks])), 0.0)
-        for branch in self._shown("shared links", [child for each in switches for child in each.children]):
+        for branch in self._with_progress(
+            "shared links", [child for each in switches for child in each.children]
+        ):
             branch.bandwidth = messages.total_rate(self._comm, outward_flows(branch, self._hosts, bulk))
         return root
 
-    def _shown(self, stage: str, steps: Sequence[T]) -> Iterable[T]:
+    def _with_progress(self, stage: str, steps: Sequence[T]) -> Iterable[T]:
         return tqdm(steps, desc=f"{stage:<13}", unit="step", disable=not (self._progress and steps))
 
 

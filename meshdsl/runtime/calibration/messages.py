@@ -28,7 +28,7 @@ _LONGEST_ALL_REDUCE = 0.1
 
 
 def tournament(ranks: Sequence[int]) -> Iterator[list[Pair]]:
-    """Rounds in which each rank meets every other once, and none has two meetings at a time."""
+    """A round-robin tournament: rounds of disjoint pairs, in which each rank meets every other once."""
     seats: list[int | None] = [*ranks, *[None] * (len(ranks) % 2)]
     for _ in range(len(seats) - 1 if len(ranks) > 1 else 0):
         facing = zip(seats[: len(seats) // 2], reversed(seats), strict=False)

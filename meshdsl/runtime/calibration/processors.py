@@ -1,11 +1,8 @@
 """What one rank's processor and memory can do. All ranks measure at once, as they will work at once."""
 
 import ctypes
-import os
 import time
 from collections.abc import Callable
-from contextlib import suppress
-from pathlib import Path
 
 import numpy as np
 
@@ -19,7 +16,6 @@ _MATRIX_SIDE = 768
 _STREAM_BYTES = 2**26
 """Of each of three arrays, which together are far larger than a rank's part of any cache."""
 _ROW_MAJOR, _AS_STORED = 101, 111
-_MEMORY_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
 def compute_rate(element: str) -> float:
@@ -35,15 +31,6 @@ def memory_bandwidth() -> float:
     """Bytes read and written a second, in a sum of two arrays."""
     a, b, c = np.ones((3, _STREAM_BYTES // 8))
     return 3 * _STREAM_BYTES * _calls_a_second(lambda: np.add(a, b, out=c))
-
-
-def host_memory() -> int:
-    """The machine's memory, or its container's limit."""
-    sizes = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")]
-    for path in _MEMORY_LIMITS:
-        with suppress(OSError, ValueError):
-            sizes.append(int(Path(path).read_text()))
-    return min(sizes)
 
 
 def _calls_a_second(work: Callable[[], object]) -> float:

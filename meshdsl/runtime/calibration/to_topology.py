@@ -29,30 +29,30 @@ class RankMeasurements:
 
 def describe(ranks: RankMeasurements, root: Subtree, library_times: Sequence[tuple[float, float]]) -> Cluster:
     """Every rank is a node of its own, since a host's ranks need be neither consecutive nor equally fast."""
-    wiring = TopologyBuilder()
+    builder = TopologyBuilder()
     hosts = {rank: each.host for each in (root, *root.descendants()) if each.host for rank in each.ranks}
     for rank, node in enumerate(_nodes(ranks)):
         host = hosts.get(rank, "")
-        wiring.add_node(f"rank{rank}", replace(node, host=host if HOST_NAME.fullmatch(host) else ""), None)
+        builder.add_node(f"rank{rank}", replace(node, host=host if HOST_NAME.fullmatch(host) else ""), None)
     links = _links(root)
     names = _names(root, [end for link in links for end in link[:2]])
     for branch, name in names.items():
         if branch.children:
-            wiring.add_switch(name, None)
-    bandwidths = _levelled([link.bandwidth for *_, link in links], _RATE_NOISE)
-    latencies = _levelled([link.latency for *_, link in links], _TIME_NOISE)
+            builder.add_switch(name, None)
+    bandwidths = _denoised([link.bandwidth for *_, link in links], _RATE_NOISE)
+    latencies = _denoised([link.latency for *_, link in links], _TIME_NOISE)
     for (one, other, _), bandwidth, latency in zip(links, bandwidths, latencies, strict=True):
-        wiring.connect(names[one], names[other], Link(bandwidth, latency), None)
-    graph = wiring.finish()
+        builder.connect(names[one], names[other], Link(bandwidth, latency), None)
+    graph = builder.finish()
     if library_times:
         graph.graph[LIBRARY_TIMES] = tuple((nbytes, _rounded(seconds)) for nbytes, seconds in library_times)
     return Cluster(graph)
 
 
 def _nodes(ranks: RankMeasurements) -> list[ComputeNode]:
-    compute = {element: _levelled(rates.tolist(), _RATE_NOISE) for element, rates in ranks.compute.items()}
-    bandwidth = _levelled(ranks.memory_bandwidth.tolist(), _RATE_NOISE)
-    overhead = _levelled(ranks.overhead.tolist(), _TIME_NOISE)
+    compute = {element: _denoised(rates.tolist(), _RATE_NOISE) for element, rates in ranks.compute.items()}
+    bandwidth = _denoised(ranks.memory_bandwidth.tolist(), _RATE_NOISE)
+    overhead = _denoised(ranks.overhead.tolist(), _TIME_NOISE)
     return [
         ComputeNode(
             {element: rates[rank] for element, rates in compute.items()},
@@ -93,8 +93,8 @@ def _names(root: Subtree, linked: Sequence[Subtree]) -> dict[Subtree, str]:
     return names
 
 
-def _levelled(figures: Sequence[float], noise: float) -> list[float]:
-    """Each figure as the median of those that it can't be told from."""
+def _denoised(figures: Sequence[float], noise: float) -> list[float]:
+    """Replace each figure by the median of those within the noise of it."""
     groups: list[list[float]] = []
     for figure in sorted(figures):
         if not groups or figure > noise * groups[-1][0]:

@@ -13,6 +13,7 @@ from meshdsl.errors import Error
 from meshdsl.runtime.local import tempdirs
 from meshdsl.runtime.local.environment import local_environment
 from meshdsl.runtime.local.loopback import loopback_library
+from meshdsl.runtime.quotas import own_cores
 from meshdsl.support import limits
 from meshdsl.support.process_group import ProcessGroup
 
@@ -41,7 +42,7 @@ def launch_command(ranks: int, holder: int | None = None) -> tuple[list[str], di
         command += ["--mca", "btl", "self,sm" if version >= 5 else "self,vader"]
         if os.geteuid() == 0:
             command.append("--allow-run-as-root")
-    elif ranks > cores():
+    elif ranks > len(own_cores()):
         environment = _MPICH_YIELDS | environment
     return command, environment
 
@@ -75,10 +76,6 @@ class LocalLaunch(ProcessGroup):
     ) -> subprocess.Popen[bytes]:
         environment = {**self._environment, **variables}
         return self.start([*self._prefix, *command], env=environment, stdin=subprocess.DEVNULL, **options)
-
-
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 @cache

@@ -18,7 +18,7 @@ from meshdsl.runtime.local.crashes import recorded_crash
 from meshdsl.runtime.local.launcher import LocalLaunch
 from meshdsl.runtime.local.protocol import Reply, Request, send_request
 from meshdsl.runtime.mpi.detect import under_launcher
-from meshdsl.runtime.profiling.timing import Timing
+from meshdsl.runtime.profiling.timing import CallTiming
 from meshdsl.support.child_errors import describe_signal
 from meshdsl.support.process_group import memory_file, python_module
 
@@ -53,7 +53,7 @@ class RankPool:
         """An idle rank says nothing, so a channel that can be read has been closed."""
         return self._launcher.poll() is None and not wait(self._channels, timeout=0)
 
-    def run(self, request: Request, descriptor: int, timeout: float | None) -> Timing | None:
+    def run(self, request: Request, descriptor: int, timeout: float | None) -> CallTiming | None:
         """Have every rank serve the request, and return what it measured."""
         if not self._channels:
             self._connect()
@@ -71,11 +71,11 @@ class RankPool:
                 reply = self._reply(rank, waiting.pop(rank))
         return reply.timing
 
-    def stop(self, *, gently: bool) -> str:
+    def stop(self, *, graceful: bool) -> str:
         """End the ranks, and return what they and their launcher printed."""
         if self._log.closed:
             return ""
-        if gently:
+        if graceful:
             for channel in self._channels:
                 with contextlib.suppress(OSError):
                     channel.send(None)
@@ -97,7 +97,7 @@ class RankPool:
         by_rank: dict[int, Connection] = {}
         while len(by_rank) < self._ranks:
             if self._launcher.poll() is not None or time.monotonic() > deadline:
-                output = self.stop(gently=False)
+                output = self.stop(graceful=False)
                 cause = _death_by_signal(output) or _excerpt(output)
                 raise Error(f"{self._ranks} local ranks could not be started.\n{cause}".strip())
             for ready in wait([self._listener, *self._channels], timeout=0.1):
@@ -114,7 +114,7 @@ class RankPool:
         try:
             reply: Reply = channel.recv()
         except (EOFError, OSError):
-            crash, output = recorded_crash(self._address.parent), self.stop(gently=False)
+            crash, output = recorded_crash(self._address.parent), self.stop(graceful=False)
             if crash:
                 raise Error(f"Rank {crash[0]} died: {describe_signal(crash[1])}.") from None
             guess = f"Rank {rank} died: it crashed, was killed or ran out of memory.\n{_excerpt(output)}"
@@ -147,21 +147,30 @@ def local_ranks(ranks: int) -> Iterator[RankPool]:
     with _lock:
         pool = _idle.pop(ranks, None)
         if pool and not pool.healthy:
-            pool.stop(gently=False)
+            pool.stop(graceful=False)
             pool = None
         pool = pool or RankPool(ranks)
         try:
             yield pool
         except BaseException:
-            pool.stop(gently=False)
+            pool.stop(graceful=False)
             raise
         _idle[ranks] = pool
         if len(_idle) > MOST_POOLS:
-            _idle.pop(next(iter(_idle))).stop(gently=True)
+            _idle.pop(next(iter(_idle))).stop(graceful=True)
 
 
 def start_ranks(ranks: int) -> None:
-    """Have local ranks start up while this process goes on, so that the first run needn't wait for them."""
+    """Start local ranks in the background, so that the first run needn't wait for them.
+
+    Under a launcher it does nothing.
+
+    Args:
+        ranks: How many. Only a plan for that many ranks uses them.
+
+    Example:
+        >>> md.start_ranks(2)
+    """
     if not isinstance(ranks, Integral) or isinstance(ranks, bool) or ranks < 1:
         raise Error(f"{ranks!r} ranks can't be started. Give a whole number from 1 up.", caller())
     if not under_launcher():
@@ -173,7 +182,7 @@ def start_ranks(ranks: int) -> None:
 def stop_local_ranks() -> None:
     """End all warm ranks. The next run starts new ones."""
     while _idle:
-        _idle.popitem()[1].stop(gently=True)
+        _idle.popitem()[1].stop(graceful=True)
 
 
 def _forget_after_fork() -> None:

@@ -1,4 +1,4 @@
-"""What passes between a Python process and its local ranks.
+"""The protocol between a Python process and its local ranks.
 
 Arrays travel in one memory file. It has no name: only a process that is sent its descriptor can open it,
 and it vanishes with the last of them.
@@ -18,7 +18,7 @@ import numpy as np
 from meshdsl.errors import Error
 from meshdsl.lowering.native import NativeCode, Variant
 from meshdsl.runtime.job import Job, JobBuffer
-from meshdsl.runtime.profiling.timing import Timing
+from meshdsl.runtime.profiling.timing import CallTiming
 from meshdsl.runtime.quotas import memory_limit
 from meshdsl.support.element_types import Array
 from meshdsl.support.weights import FileRegion, MappedFile
@@ -40,7 +40,7 @@ class Request:
 @dataclass(frozen=True)
 class Reply:
     failure: str | None = None
-    timing: Timing | None = None
+    timing: CallTiming | None = None
 
 
 def check_room(buffers: Sequence[JobBuffer], regions: Mapping[int, FileRegion]) -> None:
@@ -48,8 +48,8 @@ def check_room(buffers: Sequence[JobBuffer], regions: Mapping[int, FileRegion]) 
     needed = 0
     for at, buffer in enumerate(buffers):
         on_ranks = sum(math.prod(sizes) for sizes in buffer.owned.sizes.tolist())
-        handed_over = 0 if at in regions else math.prod(buffer.shape)
-        needed += (on_ranks + handed_over) * buffer.dtype.itemsize
+        in_memory_file = 0 if at in regions else math.prod(buffer.shape)
+        needed += (on_ranks + in_memory_file) * buffer.dtype.itemsize
     if needed > (limit := memory_limit()):
         raise Error(
             f"the arguments and results take {needed:,} bytes on local ranks, but this machine has "

@@ -16,9 +16,10 @@ from meshdsl.runtime.executable import Executable
 from meshdsl.runtime.loader import linker
 from meshdsl.runtime.local.crashes import record_crash
 from meshdsl.runtime.local.protocol import Reply, Request, receive_request, shared_arrays, with_regions
+from meshdsl.runtime.mpi.abort import unlink_shared_memory
 from meshdsl.runtime.mpi.init_guard import stop_guarding
-from meshdsl.runtime.mpi.world import unlink_shared_memory, world
-from meshdsl.runtime.profiling.timing import Timing, time_calls
+from meshdsl.runtime.mpi.world import world
+from meshdsl.runtime.profiling.timing import CallTiming, time_calls
 
 
 class Worker:
@@ -56,7 +57,7 @@ class Worker:
         while True:
             self._requests.get()
 
-    def _run(self, request: Request, descriptor: int) -> Timing | None:
+    def _run(self, request: Request, descriptor: int) -> CallTiming | None:
         wholes = with_regions(shared_arrays(request.job.buffers, descriptor), request.regions)
         os.close(descriptor)
         pairs = list(zip(request.job.buffers, wholes, strict=True))

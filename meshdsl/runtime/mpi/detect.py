@@ -50,7 +50,7 @@ def current_launch() -> Launch | None:
 
 def own_task(launch: Launch) -> int | None:
     """The process that the launcher started: this one, or a wrapper around it. A container may hide it."""
-    for pid, parent in procfs.lineage():
+    for pid, parent in procfs.ancestry():
         name = procfs.name(parent)
         if launch.is_srun and name is None:  # /proc may hide root's processes.
             return pid if parent > 1 and pid == _number("SLURM_TASK_PID") else None

@@ -1,4 +1,4 @@
-"""Notices of the ranks that ended before they had a communicator to say so on.
+"""Exit notices: how a rank that ends before it shares a private communicator tells the others.
 
 A message would not do. It could match one of the user's receives, or go to a program that has ended.
 """
@@ -31,7 +31,7 @@ def notice_store() -> NoticeStore:
 
 
 class _NameService:
-    """MPI's own, which the launcher keeps."""
+    """MPI's name service, which the launcher provides."""
 
     def post(self, rank: int, status: int) -> None:
         from mpi4py import MPI
@@ -75,12 +75,12 @@ class SlurmStepFolder:
         home = os.path.expanduser("~")  # noqa: PTH111
         self._folder, self._size = Path(home, ".local/state/meshdsl", f"step-{'-'.join(step)}"), launch.size
 
-    def post(self, rank: int, status: int, *, has_joined: bool = True) -> None:
+    def post(self, rank: int, status: int, *, has_initialised: bool = True) -> None:
         with suppress(OSError):
             with suppress(FileExistsError):
                 self._folder.mkdir(mode=0o700, parents=True)
                 self._remove_old_steps()
-            (self._folder / f"{'joined' if has_joined else 'absent'}-{rank}").symlink_to(str(status))
+            (self._folder / f"{'joined' if has_initialised else 'absent'}-{rank}").symlink_to(str(status))
             if len(list(self._folder.iterdir())) == self._size:
                 shutil.rmtree(self._folder)
 
@@ -89,7 +89,7 @@ class SlurmStepFolder:
             return int((self._folder / f"joined-{rank}").readlink().name)
         return None
 
-    def absentee(self) -> int | None:
+    def uninitialised_rank(self) -> int | None:
         """A rank that ended without `MPI_Init`."""
         with suppress(OSError):
             for notice in self._folder.glob("absent-*"):
@@ -97,7 +97,7 @@ class SlurmStepFolder:
         return None
 
     def _remove_old_steps(self) -> None:
-        """Those that were cut short."""
+        """A step that was killed leaves its folder behind."""
         for other in self._folder.parent.glob("step-*"):
             with suppress(OSError):
                 if other.lstat().st_mtime < time.time() - _KEPT_SECONDS:

@@ -1,6 +1,6 @@
 """End the job when one launched rank fails. Left alone, it and the others would wait for each other forever.
 
-Importing meshdsl imports this module, so it leaves its own imports until a rank fails.
+Importing meshdsl imports this module, so it defers its slow imports until a rank fails.
 """
 
 import atexit
@@ -10,8 +10,11 @@ import sys
 from types import TracebackType
 from typing import Any, NoReturn
 
+from meshdsl.runtime.mpi.abort import abort, report_failure
+from meshdsl.runtime.mpi.detect import current_launch
+
 _GRACE_SECONDS = 3.0
-"""If all ranks fail alike they end in this time, and each has its say."""
+"""If all ranks fail alike they end in this time, and each prints its own error."""
 
 _STANDARD_ERROR = 2
 
@@ -30,8 +33,6 @@ def end_job_on_failure() -> None:
         previous(kind, error, trace)
         _note_status(1)
         if is_in_job():
-            from meshdsl.runtime.mpi.world import abort
-
             abort(f"uncaught {kind.__name__}")
 
     sys.excepthook = report
@@ -47,7 +48,7 @@ class _Exit(SystemExit):
         if name == "code" and value not in (None, 0) and sys._getframe().f_back is None:
             _note_status(value if isinstance(value, int) else 1)
             if is_in_job():
-                _leave_soon()
+                _exit_within_grace_period()
         return value
 
 
@@ -65,22 +66,20 @@ def is_in_job() -> bool:
     return bool(mpi and mpi.Is_initialized() and not mpi.Is_finalized() and mpi.COMM_WORLD.size > 1)
 
 
-def _leave_soon() -> None:
+def _exit_within_grace_period() -> None:
     import ctypes
     import threading
 
     from mpi4py import MPI
 
-    from meshdsl.runtime.mpi.detect import current_launch
     from meshdsl.runtime.mpi.slurm import cancel_step
-    from meshdsl.runtime.mpi.world import last_words
 
-    def give_up(rank: int) -> None:
-        last_words(rank, f"it exited with status {status}")
+    def force_exit(rank: int) -> None:
+        report_failure(rank, f"it exited with status {status}")
         cancel_step(current_launch())
         os._exit(status)
 
-    timer = threading.Timer(_GRACE_SECONDS, give_up, [MPI.COMM_WORLD.rank])
+    timer = threading.Timer(_GRACE_SECONDS, force_exit, [MPI.COMM_WORLD.rank])
     timer.daemon = True
     timer.start()
     # This waits for the other ranks. mpi4py would call it only after the timer's thread has gone.

@@ -1,6 +1,7 @@
 """Keep ranks from waiting in `MPI_Init` for one that has ended without calling it.
 
-On one machine, those that wait see that it has gone. For the others it leaves a notice, or sends a stand-in.
+On one machine, a watchdog of those that wait sees that it has gone. For other machines it posts an exit
+notice, or starts a proxy process that calls `MPI_Init` in its place.
 """
 
 from __future__ import annotations
@@ -18,21 +19,21 @@ from meshdsl.runtime.mpi import failure_hooks, procfs
 from meshdsl.runtime.mpi.detect import Launch, own_task
 
 _MPI = "mpi4py.MPI"
-_STAND_IN = "from mpi4py import MPI; import meshdsl"
+_PROXY = "from mpi4py import MPI; import meshdsl"
 _SECONDS_AFTER_FAILURE = 10
-"""If all ranks fail alike, their stand-ins meet in this time and each rank keeps its status."""
+"""If all ranks fail alike, their proxies meet in this time and each rank keeps its status."""
 
 
 def guard_mpi_init(launch: Launch) -> None:
     if launch.has_pmi and launch.size != 1:
         sys.meta_path.insert(0, _ImportHook(launch))
-        atexit.register(_leave, launch, os.getpid())
-        _start_attendance()
+        atexit.register(_at_exit, launch, os.getpid())
+        _start_collective_watchdog()
 
 
 def stop_guarding() -> None:
     sys.meta_path[:] = [finder for finder in sys.meta_path if not isinstance(finder, _ImportHook)]
-    atexit.unregister(_leave)
+    atexit.unregister(_at_exit)
 
 
 class _ImportHook:
@@ -61,13 +62,13 @@ class _ImportHook:
     def exec_module(self, module: ModuleType) -> None:
         assert module.__spec__
         module.__loader__ = module.__spec__.loader = self._loader
-        with _watchdog(self._launch):
+        with _init_watchdog(self._launch):
             self._loader.exec_module(module)
-        _start_attendance()
+        _start_collective_watchdog()
 
 
 @contextmanager
-def _watchdog(launch: Launch) -> Iterator[None]:
+def _init_watchdog(launch: Launch) -> Iterator[None]:
     """Another process, because `MPI_Init` holds the GIL. Most calls return before it has started."""
     import json
 
@@ -80,30 +81,32 @@ def _watchdog(launch: Launch) -> Iterator[None]:
         yield
 
 
-def _start_attendance() -> None:
+def _start_collective_watchdog() -> None:
     if failure_hooks.is_in_job():
         from meshdsl.runtime.mpi.collective_watchdog import watchdog
 
         watchdog()
 
 
-def _leave(launch: Launch, importer: int) -> None:
+def _at_exit(launch: Launch, importer: int) -> None:
     if os.getpid() != importer:
         return
     if failure_hooks.is_in_job():  # The script may have called MPI.Init itself.
         from meshdsl.runtime.mpi.collective_watchdog import watchdog
 
-        watchdog().leave()
-    has_joined = _MPI in sys.modules and sys.modules[_MPI].Is_initialized()
+        watchdog().at_exit()
+    has_initialised = _MPI in sys.modules and sys.modules[_MPI].Is_initialized()
     is_all_here = launch.size is not None and launch.size == launch.local_size
-    if has_joined or is_all_here or not _is_whole_task(launch):
+    if has_initialised or is_all_here or not _is_whole_task(launch):
         return
     if launch.is_srun:
         from meshdsl.runtime.mpi.exit_notices import SlurmStepFolder
 
-        SlurmStepFolder(launch).post(int(os.environ["SLURM_PROCID"]), failure_hooks.status, has_joined=False)
+        SlurmStepFolder(launch).post(
+            int(os.environ["SLURM_PROCID"]), failure_hooks.status, has_initialised=False
+        )
     else:
-        _send_stand_in()
+        _run_proxy()
 
 
 def _is_whole_task(launch: Launch) -> bool:
@@ -115,7 +118,7 @@ def _is_whole_task(launch: Launch) -> bool:
     return not is_copy and procfs.command_line(task).endswith("\0".join(["", *arguments, ""]))
 
 
-def _send_stand_in() -> None:
+def _run_proxy() -> None:
     """It joins the job and leaves it, as any rank can. In a child, a failure of `MPI_Init` does no harm."""
     import subprocess
 
@@ -126,7 +129,7 @@ def _send_stand_in() -> None:
             stream.flush()
     with suppress(subprocess.TimeoutExpired):
         subprocess.run(
-            [sys.executable, "-P", "-c", _STAND_IN],
+            [sys.executable, "-P", "-c", _PROXY],
             env=os.environ | python_module(__name__)[1],
             close_fds=False,  # PMI may use one.
             stdout=subprocess.DEVNULL,

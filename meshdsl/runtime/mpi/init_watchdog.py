@@ -26,7 +26,7 @@ class _Siblings:
         self._known: set[int] = set()
         self._last_start = time.monotonic()
 
-    def lack_one(self) -> bool:
+    def one_is_missing(self) -> bool:
         if (
             not self._daemon
             or sum(procfs.parent(pid) == self._daemon for pid in self._known) >= self._expected
@@ -38,21 +38,21 @@ class _Siblings:
         return time.monotonic() > self._last_start + _QUIET_SECONDS
 
 
-def _wait_for_absentee(launch: Launch) -> str:
+def _wait_for_missing_rank(launch: Launch) -> str:
     siblings = _Siblings(launch)
-    while not siblings.lack_one():
-        if launch.is_srun and (rank := SlurmStepFolder(launch).absentee()) is not None:
+    while not siblings.one_is_missing():
+        if launch.is_srun and (rank := SlurmStepFolder(launch).uninitialised_rank()) is not None:
             return f"rank {rank}"
         time.sleep(_POLL_SECONDS)
     return f"a rank on {os.uname().nodename}"
 
 
 def _watch(rank_process: int, launch: Launch) -> None:
-    complaint = (
-        f"meshdsl: {_wait_for_absentee(launch)} has ended before joining the others, who wait for it\n"
+    message = (
+        f"meshdsl: {_wait_for_missing_rank(launch)} has ended before joining the others, who wait for it\n"
     )
     with suppress(OSError):
-        os.write(2, complaint.encode())
+        os.write(2, message.encode())
     cancel_step(launch)
     os.kill(rank_process, signal.SIGKILL)
 

@@ -1,5 +1,4 @@
-"""What launched ranks check before they run: that they hold one plan and the same arguments, and are where
-the plan expects them."""
+"""Check that launched ranks have the same plan and arguments, and are on the planned hosts."""
 
 from __future__ import annotations
 
@@ -57,18 +56,18 @@ def _crc(array: Array) -> int:
 
 def _first_difference(checksums: Sequence[Checksum], comm: MPI.Intracomm) -> tuple[int, int, int] | None:
     """The position of an array, and two ranks that differ in it. All ranks get the same answer."""
-    for at, marks in enumerate(zip(*comm.allgather([(x.box, x.quick) for x in checksums]), strict=True)):
-        if _odd_pair(marks) and (
-            pair := _odd_pair(comm.allgather((checksums[at].box, checksums[at].full())))
+    for at, sums in enumerate(zip(*comm.allgather([(x.box, x.quick) for x in checksums]), strict=True)):
+        if _differing_pair(sums) and (
+            pair := _differing_pair(comm.allgather((checksums[at].box, checksums[at].full())))
         ):
             return at, *pair
     return None
 
 
-def _odd_pair(marks: Sequence[tuple[Hashable, Hashable]]) -> tuple[int, int] | None:
+def _differing_pair(sums: Sequence[tuple[Hashable, Hashable]]) -> tuple[int, int] | None:
     firsts: dict[Hashable, int] = {}
-    for rank, (box, mark) in enumerate(marks):
-        if marks[first := firsts.setdefault(box, rank)][1] != mark:
+    for rank, (box, checksum) in enumerate(sums):
+        if sums[first := firsts.setdefault(box, rank)][1] != checksum:
             return first, rank
     return None
 
@@ -109,11 +108,11 @@ def _different_plans(rank: int, part: str) -> Error:
 def check_hosts(job: Job, comm: MPI.Intracomm) -> None:
     """Rank 0 warns. The results are right wherever the ranks run."""
     found = comm.gather(socket.gethostname())
-    if found and job.hosts and (astray := misplaced(job.hosts, found)):
-        listed = [f"rank {rank} is on {found[rank]}, not {job.hosts[rank]}" for rank in astray[:_MOST_LISTED]]
+    if found and job.hosts and (wrong := misplaced(job.hosts, found)):
+        listed = [f"rank {rank} is on {found[rank]}, not {job.hosts[rank]}" for rank in wrong[:_MOST_LISTED]]
         where = caller()
         warnings.warn_explicit(
-            f"{len(astray)} of {comm.size} ranks are on other hosts than planned, so the plan may be slow: "
+            f"{len(wrong)} of {comm.size} ranks are on other hosts than planned, so the plan may be slow: "
             f"{'; '.join(listed)}. Launch with the file from mesh.write_hostfile.",
             UserWarning,
             where.file if where else "meshdsl",

@@ -25,7 +25,7 @@ def children(pid: int) -> set[int]:
     return {each for each in everyone if parent(each) == pid}
 
 
-def lineage() -> Iterator[tuple[int, int]]:
+def ancestry() -> Iterator[tuple[int, int]]:
     """This process and its ancestors, each with its parent."""
     pid = os.getpid()
     while above := parent(pid):

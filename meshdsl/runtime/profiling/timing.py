@@ -9,7 +9,7 @@ import numpy as np
 
 from meshdsl.lowering.native import PROFILED
 from meshdsl.runtime.array import DistributedArray, check_agreement
-from meshdsl.runtime.executable import Executable
+from meshdsl.runtime.executable import Executable, bound_code
 from meshdsl.runtime.profiling.recording import Recording, gather_recording
 from meshdsl.support.element_types import Array
 
@@ -33,7 +33,7 @@ class ExchangeTiming:
 
 
 @dataclass(frozen=True)
-class Timing:
+class CallTiming:
     seconds: float
     """Of the quickest call, on its slowest rank."""
     exchanges: tuple[ExchangeTiming, ...] = ()
@@ -43,15 +43,15 @@ class Timing:
 
 def time_calls(
     executable: Executable, args: Sequence[object], repeats: int, *, profiled: bool = False
-) -> Timing:
+) -> CallTiming:
     """The whole call is always timed in ordinary code, which has no barriers or counters."""
     times = []
-    for placed in _fresh_starts(executable, args, repeats):
+    for placed in _reset_arguments(executable, args, repeats):
         began = time.perf_counter()
         executable.results(placed)
         times.append(time.perf_counter() - began)
     seconds = float(np.max(executable.comm.allgather(times), axis=0).min())
-    return Timing(seconds, *_profile(executable, args, repeats)) if profiled else Timing(seconds)
+    return CallTiming(seconds, *_profile(executable, args, repeats)) if profiled else CallTiming(seconds)
 
 
 def _profile(
@@ -59,10 +59,10 @@ def _profile(
 ) -> tuple[tuple[ExchangeTiming, ...], Recording]:
     from mpi4py import MPI
 
-    code, comm = executable.code(PROFILED), executable.comm
+    code, comm = bound_code(executable, PROFILED), executable.comm
     runs = min(max(_MOST_STAMPS // max(code.exchanges * comm.size, 1), 1), _MOST_RUNS_STAMPED)
     calls, quickest = [], math.inf
-    for placed in _fresh_starts(executable, args, repeats):
+    for placed in _reset_arguments(executable, args, repeats):
         records, stamps = code.start_recording(runs)
         began = MPI.Wtime()
         executable.results(placed, profiled=True)
@@ -84,7 +84,7 @@ def _exchange_timing(records: Array) -> ExchangeTiming:
     )
 
 
-def _fresh_starts(
+def _reset_arguments(
     executable: Executable, args: Sequence[object], repeats: int
 ) -> Iterator[tuple[DistributedArray, ...]]:
     """The same arguments for every call, once all ranks are ready for it."""

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from meshdsl.errors import Error, caller
+from meshdsl.sharding.distribution import Distribution
 from meshdsl.sharding.grid import Grid
 from meshdsl.sharding.notations.regridding import check_on_all_ranks, check_same_owners
 from meshdsl.sharding.notations.scanner import Scanner
 from meshdsl.sharding.notations.spec import ShardingSpec, ceil_cut, check_dimensions, given_mesh
-from meshdsl.sharding.sharding import Sharding
 from meshdsl.support.imports import require
 
 
@@ -26,7 +26,7 @@ class PlacementsSpec(ShardingSpec):
     def needs_mesh(self) -> bool:
         return True
 
-    def fit(self, grid: Grid | None, shape: tuple[int, ...]) -> Sharding:
+    def fit(self, grid: Grid | None, shape: tuple[int, ...]) -> Distribution:
         grid = given_mesh(grid)
         if len(self.dims) != len(grid.axes):
             raise Error(
@@ -41,7 +41,7 @@ class PlacementsSpec(ShardingSpec):
                 axis for axis, dim in zip(grid.axes, self.dims, strict=True) if dim in (at, at - len(shape))
             )
             cuts.append(ceil_cut(axes, extent, *(grid.axes[axis] for axis in axes)))
-        return Sharding(grid, shape, tuple(cuts))
+        return Distribution(grid, shape, tuple(cuts))
 
 
 def parse(placements: object) -> PlacementsSpec:
@@ -55,13 +55,13 @@ def parse(placements: object) -> PlacementsSpec:
     return PlacementsSpec(tuple(dims))
 
 
-def write(sharding: Sharding) -> tuple[Any, ...]:
+def write(sharding: Distribution) -> tuple[Any, ...]:
     check_on_all_ranks(sharding, "DTensor")
     split = {axis: dim for dim, cut in enumerate(sharding.cuts) if cut for axis in cut.axes}
-    pattern = PlacementsSpec(tuple(map(split.get, sharding.grid.axes)))
-    check_same_owners(sharding, pattern.fit(sharding.grid, sharding.shape), "DTensor")
+    spec = PlacementsSpec(tuple(map(split.get, sharding.grid.axes)))
+    check_same_owners(sharding, spec.fit(sharding.grid, sharding.shape), "DTensor")
     tensor = require("torch.distributed.tensor", "torch")
-    return tuple(tensor.Replicate() if dim is None else tensor.Shard(dim) for dim in pattern.dims)
+    return tuple(tensor.Replicate() if dim is None else tensor.Shard(dim) for dim in spec.dims)
 
 
 def _placement(scanner: Scanner) -> int | None:

@@ -7,6 +7,7 @@ from typing import Any, cast
 import numpy as np
 
 from meshdsl.errors import Error, caller
+from meshdsl.sharding.distribution import Distribution
 from meshdsl.sharding.grid import Grid
 from meshdsl.sharding.notations.mesh_axes import (
     MeshLayout,
@@ -20,7 +21,6 @@ from meshdsl.sharding.notations.regridding import DeviceGrid, check_on_all_ranks
 from meshdsl.sharding.notations.scanner import Scanner, check_devices, device_count
 from meshdsl.sharding.notations.spec import ShardingSpec, ceil_cut, check_dimensions
 from meshdsl.sharding.notations.unsharded import UnshardedSpec
-from meshdsl.sharding.sharding import Sharding
 
 _KINDS = '"replicated", "unknown", "maximal device=", "devices=" or "mesh"'
 
@@ -36,10 +36,10 @@ class TiledSpec(ShardingSpec):
     def dimensions(self) -> int:
         return len(self.tiles)
 
-    def fit(self, grid: Grid | None, shape: tuple[int, ...]) -> Sharding:
+    def fit(self, grid: Grid | None, shape: tuple[int, ...]) -> Distribution:
         check_dimensions(len(self.tiles), shape)
         if grid and grid.size != len(self.devices) and max(self.tiles, default=1) == 1:
-            return Sharding.replicated(grid, shape)
+            return Distribution.replicated(grid, shape)
         axes = {f"dim{at}": count for at, count in enumerate(self.tiles) if count > 1}
         if (replicas := len(self.devices) // device_count(self.tiles)) > 1 or not axes:
             axes["replicas"] = replicas
@@ -47,7 +47,7 @@ class TiledSpec(ShardingSpec):
             ceil_cut((f"dim{at}",), extent, count) if count > 1 else None
             for at, (extent, count) in enumerate(zip(shape, self.tiles, strict=True))
         )
-        return Sharding(DeviceGrid(axes, np.array(self.devices)), shape, cuts)
+        return Distribution(DeviceGrid(axes, np.array(self.devices)), shape, cuts)
 
 
 def parse(text: object) -> ShardingSpec | tuple[ShardingSpec, ...]:
@@ -62,7 +62,7 @@ def parse(text: object) -> ShardingSpec | tuple[ShardingSpec, ...]:
     return found
 
 
-def write(sharding: Sharding) -> str:
+def write(sharding: Distribution) -> str:
     grid = sharding.grid
     if sharding.ranks and len(sharding.ranks) == 1 and not sharding.axes:
         return f"{{maximal device={sharding.ranks[0]}}}"
@@ -84,16 +84,16 @@ def write(sharding: Sharding) -> str:
 def _sharding(scanner: Scanner, opening: str) -> ShardingSpec:
     scanner.expect(opening)
     is_named = scanner.sees("mesh") or scanner.sees("maximal_mesh")
-    pattern = _named(scanner) if is_named else _numbered(scanner)
+    spec = _named(scanner) if is_named else _numbered(scanner)
     scanner.expect("}")
-    return pattern
+    return spec
 
 
 def _numbered(scanner: Scanner) -> ShardingSpec:
     """XLA takes the parts in any order."""
 
     def replicated() -> None:
-        _refuse_unshared(scanner)
+        _refuse_manual_or_unreduced(scanner)
         scanner.expect("replicated")
 
     readers: dict[str, Callable[[], Any]] = {
@@ -108,7 +108,7 @@ def _numbered(scanner: Scanner) -> ShardingSpec:
     }
     parts: dict[str, Any] = {}
     while not scanner.sees("}"):
-        _refuse_unshared(scanner)
+        _refuse_manual_or_unreduced(scanner)
         name = next((each for each in readers if each not in parts and scanner.take(each)), None)
         if name is None:
             raise scanner.error('"}"' if parts else _KINDS)
@@ -142,25 +142,24 @@ def _tiled(scanner: Scanner) -> TiledSpec:
 
 
 def _named(scanner: Scanner) -> ShardingSpec:
-    mesh, pattern = _mesh(scanner), NamedSpec(())
+    mesh, spec = _mesh(scanner), NamedSpec(())
     if mesh.axes or not mesh.devices:
-        _refuse_unshared(scanner)
-        pattern = pattern if scanner.take("replicated") else dimensions(scanner)
+        _refuse_manual_or_unreduced(scanner)
+        spec = spec if scanner.take("replicated") else dimensions(scanner)
     while scanner.take(","):
         if scanner.take("metadata"):
             scanner.expect("=")
             scanner.skip_braces()
         elif not scanner.take_match(r"(unreduced|manual)\s*=\s*\{\s*\}"):
-            _refuse_unshared(scanner)
-            pattern = with_replicated_axes(scanner, pattern)
+            _refuse_manual_or_unreduced(scanner)
+            spec = with_replicated_axes(scanner, spec)
     # An axis can also be given by its position.
     names = {str(at): name for at, (name, _) in enumerate(mesh.axes)} | {name: name for name, _ in mesh.axes}
     dims = tuple(
-        tuple(AxisRef(names.get(name, name), before, size) for name, before, size in dim)
-        for dim in pattern.dims
+        tuple(AxisRef(names.get(name, name), before, size) for name, before, size in dim) for dim in spec.dims
     )
     # Without dimensions it replicates a tensor of any shape.
-    return on_mesh(scanner, replace(pattern, dims=dims, padded=not dims), mesh)
+    return on_mesh(scanner, replace(spec, dims=dims, padded=not dims), mesh)
 
 
 def _mesh(scanner: Scanner) -> MeshLayout:
@@ -198,7 +197,7 @@ def _iota(scanner: Scanner) -> list[int]:
     return list(devices.ravel().tolist())
 
 
-def _refuse_unshared(scanner: Scanner) -> None:
+def _refuse_manual_or_unreduced(scanner: Scanner) -> None:
     for kind in ("manual", "unreduced"):
         if scanner.sees(kind):
             raise Error(

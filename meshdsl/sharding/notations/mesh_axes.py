@@ -46,20 +46,20 @@ def dimensions(scanner: Scanner) -> NamedSpec:
     )
 
 
-def with_replicated_axes(scanner: Scanner, pattern: NamedSpec) -> NamedSpec:
+def with_replicated_axes(scanner: Scanner, spec: NamedSpec) -> NamedSpec:
     """The planner could split an open dimension along any axis, so these close them."""
     scanner.expect("replicated", "=")
-    return replace(pattern, open=()) if scanner.items("{", lambda: _axis(scanner), "}") else pattern
+    return replace(spec, open=()) if scanner.items("{", lambda: _axis(scanner), "}") else spec
 
 
-def on_mesh(scanner: Scanner, pattern: NamedSpec, mesh: MeshLayout) -> ShardingSpec:
+def on_mesh(scanner: Scanner, spec: NamedSpec, mesh: MeshLayout) -> ShardingSpec:
     scanner.count_devices([size for _, size in mesh.axes] or [max(mesh.devices, default=0) + 1])
     if mesh.axes:
-        return replace(pattern, mesh=mesh.axes, devices=mesh.devices)
-    if any(pattern.dims):
+        return replace(spec, mesh=mesh.axes, devices=mesh.devices)
+    if any(spec.dims):
         raise Error("this sharding names axes, but its mesh has none. Give the mesh those axes.", caller())
     return UnshardedSpec(
-        min(mesh.devices, default=None), open=bool(pattern.open) and len(pattern.open) == len(pattern.dims)
+        min(mesh.devices, default=None), open=bool(spec.open) and len(spec.open) == len(spec.dims)
     )
 
 

@@ -8,10 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from meshdsl.errors import Error, caller, suggest
+from meshdsl.sharding.distribution import Distribution
 from meshdsl.sharding.grid import Grid
 from meshdsl.sharding.notations.regridding import DeviceGrid, check_on_all_ranks, check_same_owners, row_major
 from meshdsl.sharding.notations.spec import ShardingSpec, ceil_cut, check_dimensions, given_mesh
-from meshdsl.sharding.sharding import Sharding
 
 
 class AxisRef(NamedTuple):
@@ -40,7 +40,7 @@ class NamedSpec(ShardingSpec):
     def needs_mesh(self) -> bool:
         return self.mesh is None
 
-    def fit(self, grid: Grid | None, shape: tuple[int, ...]) -> Sharding:
+    def fit(self, grid: Grid | None, shape: tuple[int, ...]) -> Distribution:
         check_dimensions(len(self.dims), shape, self.padded)
         source = self._source(grid)
         grid, factors = _factored(source, [axis for dim in self.dims for axis in dim])
@@ -49,7 +49,7 @@ class NamedSpec(ShardingSpec):
             raise Error("this sharding names an axis twice. An axis can split only one dimension.", caller())
         dims += [()] * (len(shape) - len(dims))
         cuts = (ceil_cut(axes, extent, grid.extent(axes)) for axes, extent in zip(dims, shape, strict=True))
-        return Sharding(grid, shape, tuple(cuts), open=self.open)
+        return Distribution(grid, shape, tuple(cuts), open=self.open)
 
     def _source(self, grid: Grid | None) -> Grid:
         if self.mesh is None:
@@ -70,13 +70,13 @@ class NamedSpec(ShardingSpec):
         return DeviceGrid(axes, grid.ranks.ravel()) if grid else row_major(axes)
 
 
-def named(sharding: Sharding, notation: str) -> NamedSpec:
-    """The pattern that gives this sharding again."""
+def named(sharding: Distribution, notation: str) -> NamedSpec:
+    """The spec that gives this sharding again."""
     check_on_all_ranks(sharding, notation)
     dims = tuple(tuple(map(AxisRef, cut.axes if cut else ())) for cut in sharding.cuts)
-    pattern = NamedSpec(dims, sharding.open)
-    check_same_owners(sharding, pattern.fit(sharding.grid, sharding.shape), notation)
-    return pattern
+    spec = NamedSpec(dims, sharding.open)
+    check_same_owners(sharding, spec.fit(sharding.grid, sharding.shape), notation)
+    return spec
 
 
 def _factored(grid: Grid, used: list[AxisRef]) -> tuple[Grid, dict[AxisRef, list[str]]]:

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from meshdsl.errors import Error, caller
+from meshdsl.sharding.distribution import Distribution
 from meshdsl.sharding.notations.named import AxisRef, NamedSpec, named
 from meshdsl.sharding.notations.scanner import STRING, Scanner
-from meshdsl.sharding.sharding import Sharding
 from meshdsl.support.imports import require
 
 _EXAMPLE = "PartitionSpec('x', None, ('y', 'z'))"
@@ -28,7 +28,7 @@ def parse(spec: Any) -> NamedSpec:
     return NamedSpec(dims, open_dims, padded=True, mesh=mesh)
 
 
-def write(sharding: Sharding) -> Any:
+def write(sharding: Distribution) -> Any:
     dims = [tuple(axis.name for axis in dim) for dim in named(sharding, "PartitionSpec").dims]
     spec = require("jax.sharding", "jax").PartitionSpec
     return spec(

@@ -1,4 +1,4 @@
-"""Carry a sharding from one grid to another, and check that an export moves no element."""
+"""Move a sharding from one grid to another, and check that an export moves no element."""
 
 from dataclasses import replace
 
@@ -6,8 +6,8 @@ import numpy as np
 
 from meshdsl.errors import Error, caller
 from meshdsl.sharding.cuts import Cut
+from meshdsl.sharding.distribution import Distribution
 from meshdsl.sharding.grid import Grid
-from meshdsl.sharding.sharding import Sharding
 from meshdsl.support.element_types import Integers
 
 _MOST_LISTED = 16
@@ -25,7 +25,7 @@ def is_row_major(grid: Grid) -> bool:
     return bool((grid.ranks.ravel() == np.arange(grid.size)).all())
 
 
-def try_regrid(sharding: Sharding, grid: Grid) -> Sharding | None:
+def try_regrid(sharding: Distribution, grid: Grid) -> Distribution | None:
     """The same cuts on another grid: along the axes of the same names, or else with the same owners."""
     source = sharding.grid
     if sharding.ranks:
@@ -47,8 +47,8 @@ def try_regrid(sharding: Sharding, grid: Grid) -> Sharding | None:
     return replace(sharding, grid=grid, cuts=tuple(cuts))
 
 
-def regrid(sharding: Sharding, grid: Grid, can_place: bool = True) -> Sharding:
-    """`carried`, or an error. `can_place` says whether the remedy may be to place ranks by hand."""
+def regrid(sharding: Distribution, grid: Grid, can_place: bool = True) -> Distribution:
+    """`try_regrid`, or an error. `can_place` says whether the remedy may be to place ranks by hand."""
     if same := try_regrid(sharding, grid):
         return same
     if sharding.ranks:
@@ -72,7 +72,7 @@ def format_shape(grid: Grid) -> str:
     return "x".join(map(str, grid.shape))
 
 
-def check_same_owners(sharding: Sharding, exported: Sharding, notation: str) -> None:
+def check_same_owners(sharding: Distribution, exported: Distribution, notation: str) -> None:
     ours, theirs = sharding.owned, exported.owned
     differs = ((ours.low != theirs.low) | (ours.high != theirs.high)).any(axis=1)
     if (changed := np.flatnonzero(differs & ~(ours.empty & theirs.empty))).size:
@@ -87,7 +87,7 @@ def check_same_owners(sharding: Sharding, exported: Sharding, notation: str) -> 
         )
 
 
-def check_on_all_ranks(sharding: Sharding, notation: str) -> None:
+def check_on_all_ranks(sharding: Distribution, notation: str) -> None:
     if sharding.ranks and len(sharding.ranks) < sharding.grid.size:
         raise Error(
             f"{notation} can't express {sharding}, as it gives every rank a part. "
@@ -114,7 +114,7 @@ def _along_axes(cut: Cut, pieces: Integers, grid: Grid) -> Cut | None:
     return guess if (_piece_numbers(guess, grid) == pieces).all() else None
 
 
-def _row_major_grid_for(sharding: Sharding) -> Grid | None:
+def _row_major_grid_for(sharding: Distribution) -> Grid | None:
     """From the last axis to the first, each is the longest run of ranks with evenly spaced pieces."""
     pieces = np.stack([_piece_numbers(cut, sharding.grid) for cut in sharding.cuts if cut], axis=1)
     shape: list[int] = []

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from meshdsl.errors import Error, caller
+from meshdsl.sharding.distribution import Distribution
 from meshdsl.sharding.grid import Grid
 from meshdsl.sharding.notations.mesh_axes import (
     MeshLayout,
@@ -18,7 +19,6 @@ from meshdsl.sharding.notations.named import named
 from meshdsl.sharding.notations.regridding import is_row_major
 from meshdsl.sharding.notations.scanner import STRING, Scanner, check_devices, device_count
 from meshdsl.sharding.notations.spec import ShardingSpec
-from meshdsl.sharding.sharding import Sharding
 
 SYMBOL = rf"@(?:[\w$.\-]+|{STRING})"
 
@@ -45,7 +45,7 @@ def parse(text: object) -> ShardingSpec | tuple[ShardingSpec, ...]:
     return found
 
 
-def write(sharding: Sharding, symbol: str | None) -> str:
+def write(sharding: Distribution, symbol: str | None) -> str:
     grid = sharding.grid
     if symbol is None and sharding.ranks and len(sharding.ranks) == 1 and not sharding.axes:
         return f"#sdy.sharding<mesh<[], device_ids=[{sharding.ranks[0]}]>, []>"
@@ -71,8 +71,8 @@ def quoted(text: str) -> str:
     return f'"{escaped.decode()}"'
 
 
-def _ascending(sharding: Sharding) -> Sharding:
-    """Shardy deals pieces out from the start, so reversed cuts become reversed devices."""
+def _ascending(sharding: Distribution) -> Distribution:
+    """Shardy assigns pieces in ascending order, so reversed cuts become reversed devices."""
     grid = sharding.grid
     flipped = [
         list(grid.axes).index(axis) for cut in sharding.cuts if cut and cut.descending for axis in cut.axes
@@ -97,10 +97,10 @@ def _sharding(scanner: Scanner, meshes: dict[str, MeshLayout]) -> ShardingSpec:
     scanner.expect("<")
     mesh = _mesh(scanner) if scanner.take("mesh") else meshes.get(scanner.word(SYMBOL, "a mesh"))
     scanner.expect(",")
-    pattern = dimensions(scanner)
+    spec = dimensions(scanner)
     while scanner.take(","):
         if scanner.sees("unreduced"):
             raise Error("an unreduced sum is no sharding. Give that of the reduced tensor.", caller())
-        pattern = with_replicated_axes(scanner, pattern)
+        spec = with_replicated_axes(scanner, spec)
     scanner.expect(">")
-    return pattern if mesh is None else on_mesh(scanner, pattern, mesh)
+    return spec if mesh is None else on_mesh(scanner, spec, mesh)

@@ -1,4 +1,4 @@
-"""Patterns: shardings as other systems write them, which know no tensor's shape and maybe no mesh."""
+"""Sharding specs as other systems write them, without a tensor's shape and perhaps without a mesh."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -6,27 +6,27 @@ from itertools import pairwise
 
 from meshdsl.errors import Error, caller
 from meshdsl.sharding.cuts import Cut
+from meshdsl.sharding.distribution import Distribution
 from meshdsl.sharding.grid import Axes, Grid
-from meshdsl.sharding.sharding import Sharding
 
 
 class ShardingSpec(ABC):
     @property
     @abstractmethod
     def dimensions(self) -> int:
-        """The fewest that a tensor can have."""
+        """The fewest dimensions that the tensor can have."""
 
     @property
     def needs_mesh(self) -> bool:
         return False
 
     @abstractmethod
-    def fit(self, grid: Grid | None, shape: tuple[int, ...]) -> Sharding:
-        """The sharding of a tensor. It is on a grid of its own unless it goes by the given one's axes."""
+    def fit(self, grid: Grid | None, shape: tuple[int, ...]) -> Distribution:
+        """The sharding of a tensor. A spec that lists its own devices or axes gives a grid of its own."""
 
 
 def ceil_cut(axes: Axes, extent: int, *counts: int) -> Cut | None:
-    """Full pieces and then the rest, so 10 in 4 is 3, 3, 3, 1. A further count cuts each piece again."""
+    """Pieces of ceil(extent / count), so 10 in 4 is 3, 3, 3, 1. A further count cuts each piece again."""
     bounds = [0, extent]
     for count in counts:
         starts = [

@@ -1,13 +1,13 @@
-"""The pattern of a tensor that is not split, which both HLO and Shardy can write."""
+"""The spec of a tensor that is not split, which both HLO and Shardy can write."""
 
 from dataclasses import dataclass
 
 from meshdsl.errors import Error, caller
+from meshdsl.sharding.distribution import Distribution
 from meshdsl.sharding.grid import Grid
 from meshdsl.sharding.notations.regridding import row_major
 from meshdsl.sharding.notations.scanner import device_count
 from meshdsl.sharding.notations.spec import ShardingSpec
-from meshdsl.sharding.sharding import Sharding
 
 
 @dataclass(frozen=True)
@@ -23,11 +23,11 @@ class UnshardedSpec(ShardingSpec):
     def dimensions(self) -> int:
         return 0
 
-    def fit(self, grid: Grid | None, shape: tuple[int, ...]) -> Sharding:
+    def fit(self, grid: Grid | None, shape: tuple[int, ...]) -> Distribution:
         least = device_count([(self.device or 0) + 1])
         if grid and grid.size < least:
             raise Error(f"the mesh has no rank {self.device}. Use one of at least {least} ranks.", caller())
-        return Sharding(
+        return Distribution(
             grid or row_major({"devices": least}),
             shape,
             (None,) * len(shape),

@@ -27,7 +27,7 @@ class Assumed:
 
 
 def lines(text: str, file: str) -> Iterator[tuple[str, Location]]:
-    """The lines that say something, without comments, and joined where one ends in a backslash."""
+    """The lines that aren't blank, without comments, and joined where one ends in a backslash."""
     pending, first = [], 0
     for number, line in enumerate([*text.split("\n"), ""], start=1):
         line = line.partition("#")[0].strip()

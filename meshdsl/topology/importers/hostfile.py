@@ -33,10 +33,10 @@ def from_hostfile(text: str, file: str, assumed: Assumed) -> Sections:
     """A host that is listed again gains slots."""
     listed: Counter[str] = Counter()
     excluded: set[str] = set()
-    mentions = hostlist.HostListExpander()
+    expander = hostlist.HostListExpander()
     for line, location in statements(text, file):
         hosts, count = _entry(line.removeprefix("^"), assumed.node.get("ranks", 1), location)
-        names = mentions.expand(hosts, location)
+        names = expander.expand(hosts, location)
         if line.startswith("^"):
             excluded.update(names)
         else:

@@ -19,7 +19,7 @@ def from_slurm(text: str, file: str, assumed: Assumed) -> Sections:
     kind = ""
     units: list[slurm.Switch] = []
     sizes: list[int] = []
-    mentions = hostlist.HostListExpander()
+    expander = hostlist.HostListExpander()
     for line, location in lines(text, file):
         keys = _settings(line, location)
         if written := keys.get("BlockSizes") or keys.get("BlockSize"):
@@ -36,7 +36,7 @@ def from_slurm(text: str, file: str, assumed: Assumed) -> Sections:
         if (kind := kind or named[0]) != named[0]:
             raise Error(f"Slurm reads either {kind} or {named[0]}. Keep one kind of line.", location)
         nodes, below = (
-            mentions.expand(keys[x], location) if x in keys else [] for x in ("Nodes", "Switches")
+            expander.expand(keys[x], location) if x in keys else [] for x in ("Nodes", "Switches")
         )
         units.append(slurm.Switch(hostlist.check_name(keys[kind], location), nodes, below, location))
     if kind == "RingName":

@@ -1,0 +1,82 @@
+"""The data of a sharding: which box of a tensor each rank owns. The notations read and write this."""
+
+from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
+from typing import Self
+
+import numpy as np
+
+from meshdsl.sharding.boxes import Box, Boxes
+from meshdsl.sharding.cuts import Cut
+from meshdsl.sharding.grid import Axes, Grid
+
+
+@dataclass(frozen=True)
+class Distribution:
+    """A cut, or none, for each dimension. The axes that no cut names hold replicas."""
+
+    grid: Grid
+    shape: tuple[int, ...]
+    cuts: tuple[Cut | None, ...]
+    ranks: tuple[int, ...] | None = None
+    """The only ranks that own anything, if not all do."""
+    open: tuple[int, ...] = field(default=(), compare=False)
+    """The dimensions that an import left open. `mesh.shard` leaves those with no cut to the planner."""
+
+    @classmethod
+    def replicated(cls, grid: Grid, shape: tuple[int, ...]) -> Self:
+        """The sharding in which every rank has the whole tensor.
+
+        Args:
+            grid: The mesh.
+            shape: The tensor's shape.
+
+        Example:
+            >>> md.Sharding.replicated(mesh, (8, 4))
+            Sharding([8, 4])
+        """
+        return cls(grid, shape, (None,) * len(shape))
+
+    @property
+    def axes(self) -> Axes:
+        """The mesh axes that split some dimension."""
+        return tuple(axis for cut in self.cuts if cut for axis in cut.axes)
+
+    @cached_property
+    def owned(self) -> Boxes:
+        """`boxes`, as arrays."""
+        return cut_boxes(self.grid, tuple(map(range, self.shape)), self.cuts, self.ranks)
+
+    @property
+    def boxes(self) -> tuple[Box, ...]:
+        """The box that each rank owns, as one range for each dimension."""
+        return tuple(self.owned)
+
+    def __str__(self) -> str:
+        dims = ", ".join(
+            f"{extent}@{'×'.join(cut.axes)}" if cut else str(extent)
+            for extent, cut in zip(self.shape, self.cuts, strict=True)
+        )
+        if self.ranks is None:
+            return f"[{dims}]"
+        where = f"rank {self.ranks[0]}" if len(self.ranks) == 1 else f"{len(self.ranks)} ranks"
+        return f"[{dims}] on {where}"
+
+    def __repr__(self) -> str:
+        return f"Sharding({self})"
+
+
+@lru_cache(maxsize=256)
+def cut_boxes(grid: Grid, whole: Box, cuts: tuple[Cut | None, ...], ranks: tuple[int, ...] | None) -> Boxes:
+    """Each rank's piece of a box."""
+    low = np.empty((grid.size, len(whole)), dtype=np.int64)
+    high = np.empty_like(low)
+    for dim, (span, cut) in enumerate(zip(whole, cuts, strict=True)):
+        if cut:
+            starts, stops = cut.pieces(span.start, span.stop)
+            positions = grid.positions(cut.axes)
+            low[:, dim], high[:, dim] = starts[positions], stops[positions]
+        else:
+            low[:, dim], high[:, dim] = span.start, span.stop
+    boxes = Boxes(low, high)
+    return boxes if ranks is None else boxes.only(np.isin(np.arange(grid.size), ranks))
