@@ -1,1 +1,1 @@
-"""Write the payload, its helper functions and the transform script."""
+"""Emit a plan as MLIR: the payload, and the transform script that turns it into the SPMD program."""

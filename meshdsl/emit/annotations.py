@@ -1,4 +1,4 @@
-"""The `shard` ops that mark the plan in the payload."""
+"""The `shard` ops that annotate the payload with the plan."""
 
 import numpy as np
 from mlir import ir
@@ -14,7 +14,7 @@ def declare_grid(grid: Grid) -> None:
 
 
 def annotate(value: ir.Value, local: SpmdValue, grid: Grid, for_users: bool = False) -> ir.Operation:
-    """For the reader. The helpers go by the exact boxes, which `shard` can't always express."""
+    """A `shard.shard`, for the reader. The helpers use exact boxes, which `shard` can't always express."""
     axes, offsets = _split_axes(local, grid) if value.type.rank == len(local.tensor.shape) else ([[]], [])
     split_axes = ir.Attribute.parse(f"#shard<axisarray{axes}>")
     with ir.Location.name("sharding"):

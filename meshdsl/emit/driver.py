@@ -29,12 +29,12 @@ _EMITTED = Stage[Emitted]("lowering", "// -----\n".join, lambda _: None)
 
 def emit(schedule: SpmdProgram, grid: Grid, labels: Mapping[Kernel, str]) -> Emitted:
     # Imported here because the transform bindings are slow to import, and planning alone doesn't need them.
-    from meshdsl.emit.payload import Payload
+    from meshdsl.emit.payload import PayloadBuilder
     from meshdsl.emit.script import write_script
 
     def build() -> Emitted:
         with mlir_context():
-            payload = Payload(schedule, grid, labels)
+            payload = PayloadBuilder(schedule, grid, labels)
             script = write_script(payload.entry, payload.rewrites)
             return Emitted(_text(payload.module), _text(script))
 

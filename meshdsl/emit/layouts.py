@@ -20,7 +20,7 @@ def allocate(local: SpmdValue) -> ir.Value:
     return empty(columns(local.storage.boxes.sizes), local.tensor.element)
 
 
-class Layouts:
+class LayoutCasts:
     """Each cast carries a token that names its layout, so that only casts between equal layouts cancel."""
 
     def __init__(self) -> None:

@@ -8,19 +8,19 @@ from mlir.dialects import bufferization, scf, tensor
 
 from meshdsl.emit.annotations import annotate, declare_grid
 from meshdsl.emit.communication.functions import exchange, finish
-from meshdsl.emit.kernels import reductions
-from meshdsl.emit.kernels.nests import Nest
-from meshdsl.emit.kernels.opaque import Whole
+from meshdsl.emit.kernels import split_reductions
+from meshdsl.emit.kernels.linalg_ops import LinalgEmitter
+from meshdsl.emit.kernels.nests import NestEmitter
+from meshdsl.emit.kernels.opaque import OpaqueEmitter
 from meshdsl.emit.kernels.statements import write_check
-from meshdsl.emit.kernels.structured import LinalgEmitter
-from meshdsl.emit.layouts import Layouts, allocate, local_type
+from meshdsl.emit.layouts import LayoutCasts, allocate, local_type
 from meshdsl.emit.rank_tables import per_rank
-from meshdsl.emit.rewrites import Localise, Replace, Rewrite
-from meshdsl.emit.symbols import Functions
+from meshdsl.emit.rewrites import LocaliseKernel, ReplaceByCall, Rewrite
+from meshdsl.emit.symbols import ModuleBuilder
 from meshdsl.graph.kernels import Kernel, LinalgBody, NestBody
+from meshdsl.mlir.attributes import KERNEL
 from meshdsl.mlir.build import cast, copy_into, create, empty, identifier, inside, named
 from meshdsl.mlir.indices import index
-from meshdsl.mlir.marks import KERNEL
 from meshdsl.mlir.scalars import Scope
 from meshdsl.sharding.grid import Grid
 from meshdsl.spmd.communication_steps import CommunicationStep, WaitStep
@@ -38,16 +38,18 @@ from meshdsl.spmd.steps import (
 )
 
 
-class Payload:
+class PayloadBuilder:
+    """Builds `module` from an SPMD program, and lists in `rewrites` what the script must do to it."""
+
     def __init__(self, schedule: SpmdProgram, grid: Grid, labels: Mapping[Kernel, str]) -> None:
         # The planner may cut a kernel into several, which share its body.
         self._labels = {kernel.body: label for kernel, label in labels.items()}
         self.module = ir.Module.create()
         self.rewrites: list[Rewrite] = []
-        self._grid, self._functions, self._layouts = grid, Functions(self.module), Layouts()
+        self._grid, self._functions, self._layouts = grid, ModuleBuilder(self.module), LayoutCasts()
         self._values: dict[SpmdValue, ir.Value] = {}
         ports = schedule.ports
-        self._borrowed = {port.given for port in ports if not port.final}
+        self._read_only = {port.given for port in ports if not port.final}
         with ir.InsertionPoint(self.module.body):
             declare_grid(grid)
 
@@ -80,11 +82,13 @@ class Payload:
         self.entry = entry.definition
 
     def _enter(self, locals: Sequence[SpmdValue], values: Sequence[ir.Value]) -> None:
+        """Casts local values to their global types, and records them."""
         for local, value in zip(locals, values, strict=True):
             with named(local.tensor.name):
                 self._values[local] = self._layouts.to_global(value, local)
 
     def _leave(self, locals: Sequence[SpmdValue]) -> list[ir.Value]:
+        """The recorded values, cast to their local types."""
         return [self._layouts.to_local(self._values[local], local) for local in locals]
 
     def _write(self, steps: list[SpmdStep], scope: Scope) -> None:
@@ -99,7 +103,7 @@ class Payload:
     @emit.register
     def _kernel(self, step: KernelStep, scope: Scope) -> None:
         with named(step.name):
-            self._run(step, scope)
+            self._emit_kernel(step, scope)
 
     @emit.register
     def _assert(self, step: AssertStep, scope: Scope) -> None:
@@ -122,21 +126,21 @@ class Payload:
 
     @emit.register
     def _init_identity(self, step: IdentityInitStep, scope: Scope) -> None:
-        self.emit_local("seed", step, lambda values: [reductions.seed(step, *values)])
+        self.emit_local("seed", step, lambda values: [split_reductions.init_identity(step, *values)])
 
     @emit.register
     def _stack(self, step: StackStep, scope: Scope) -> None:
-        self.emit_local("stack", step, lambda values: [reductions.stack(step, *values)])
+        self.emit_local("stack", step, lambda values: [split_reductions.stack(step, *values)])
 
     @emit.register
     def _merge_arg_reduction(self, step: ArgReductionMergeStep, scope: Scope) -> None:
-        self.emit_local("select", step, lambda values: reductions.select(step, values))
+        self.emit_local("select", step, lambda values: split_reductions.merge_selection(step, values))
 
     @emit.register
     def _exchange(self, step: CommunicationStep, scope: Scope) -> None:
         name = f"{step.results[0].tensor.name}.{step.kind}.local"
         self.emit_local(
-            step.kind, step, lambda values: exchange(self._functions, name, step, values, self._borrowed)
+            step.kind, step, lambda values: exchange(self._functions, name, step, values, self._read_only)
         )
 
     @emit.register
@@ -163,64 +167,68 @@ class Payload:
         self._values.update(
             (local, annotation.result) for local, annotation in zip(results, annotations, strict=True)
         )
-        self.rewrites.append(Replace(annotations, function))
+        self.rewrites.append(ReplaceByCall(annotations, function))
 
-    def _run(self, run: KernelStep, scope: Scope) -> None:
-        kernel, layouts, form = run.split.kernel, self._layouts, self._form(run)
+    def _emit_kernel(self, step: KernelStep, scope: Scope) -> None:
+        kernel, layouts, emitter = step.split.kernel, self._layouts, self._emitter_for(step)
         uses = []
-        for local in run.operands:
+        for local in step.operands:
             with named(local.tensor.name):
                 uses.append(annotate(self._values[local], local, self._grid, for_users=True))
-        ranges = form.ranges(identifier(kernel.name))
-        whole, positions, values = form.whole([use.result for use in uses], scope)
-        if isinstance(form, LinalgEmitter):
-            whole.attributes[KERNEL] = ir.StringAttr.get(self._labels.get(kernel.body, kernel.name))
+        ranges = emitter.ranges(identifier(kernel.name))
+        global_op, positions, values = emitter.emit_global([use.result for use in uses], scope)
+        if isinstance(emitter, LinalgEmitter):
+            global_op.attributes[KERNEL] = ir.StringAttr.get(self._labels.get(kernel.body, kernel.name))
         definitions = [
-            annotate(value, local, self._grid) for value, local in zip(values, run.results, strict=True)
+            annotate(value, local, self._grid) for value, local in zip(values, step.results, strict=True)
         ]
         self._values.update(
-            (local, definition.result) for local, definition in zip(run.results, definitions, strict=True)
+            (local, definition.result) for local, definition in zip(step.results, definitions, strict=True)
         )
 
-        types, count = [use.result.type for use in uses], len(run.results)
+        types, count = [use.result.type for use in uses], len(step.results)
         with self._functions.define(
-            f"{kernel.name}.operands", types, [local.tensor.name for local in run.operands]
+            f"{kernel.name}.operands", types, [local.tensor.name for local in step.operands]
         ) as operands:
-            operands.results = form.local_operands(
-                list(map(layouts.to_local, operands.arguments, run.operands))
+            operands.results = emitter.local_operands(
+                list(map(layouts.to_local, operands.arguments, step.operands))
             )
         piece_types = [value.type for value in operands.results[-count:]]
         with self._functions.define(f"{kernel.name}.results", [*piece_types, *types[-count:]]) as results:
-            targets = list(map(layouts.to_local, results.arguments[count:], run.operands[-count:]))
+            targets = list(map(layouts.to_local, results.arguments[count:], step.operands[-count:]))
             results.results = list(
-                map(layouts.to_global, form.local_results(results.arguments[:count], targets), run.results)
+                map(
+                    layouts.to_global, emitter.local_results(results.arguments[:count], targets), step.results
+                )
             )
         self.rewrites.append(
-            Localise(identifier(kernel.name), whole, ranges, uses, positions, operands, definitions, results)
+            LocaliseKernel(
+                identifier(kernel.name), global_op, ranges, uses, positions, operands, definitions, results
+            )
         )
 
-    def _form(self, run: KernelStep) -> LinalgEmitter | Nest | Whole:
-        body = run.split.kernel.body
+    def _emitter_for(self, step: KernelStep) -> LinalgEmitter | NestEmitter | OpaqueEmitter:
+        body = step.split.kernel.body
         if isinstance(body, LinalgBody):
-            return LinalgEmitter(run, body)
+            return LinalgEmitter(step, body)
         return (
-            Nest(run, body, self._functions)
+            NestEmitter(step, body, self._functions)
             if isinstance(body, NestBody)
-            else Whole(run, body, self._functions)
+            else OpaqueEmitter(step, body, self._functions)
         )
 
     @emit.register
-    def _flow(self, flow: ControlStep, scope: Scope) -> None:
-        control, types = flow.control, list(map(local_type, flow.results))
+    def _control_flow(self, step: ControlStep, scope: Scope) -> None:
+        control, types = step.control, list(map(local_type, step.results))
         scalars = (
             []
             if control.kind == "while"
             else [*map(scope, control.scalars), *([index(1)] if control.induction else [])]
         )
         built = create(
-            f"scf.{control.kind}", [*scalars, *self._leave(flow.operands)], types, regions=len(flow.regions)
+            f"scf.{control.kind}", [*scalars, *self._leave(step.operands)], types, regions=len(step.regions)
         )
-        for number, each in enumerate(flow.regions):
+        for number, each in enumerate(step.regions):
             counters = [control.induction] if control.induction else []
             parameter_types = [*(ir.IndexType.get() for _ in counters), *map(local_type, each.parameters)]
             names = [
@@ -235,4 +243,4 @@ class Payload:
                     scf.condition(inner(control.scalars[0]), self._leave(each.yields))
                 else:
                     scf.yield_(self._leave(each.yields))
-        self._enter(flow.results, built.results)
+        self._enter(step.results, built.results)

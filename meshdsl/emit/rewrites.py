@@ -4,20 +4,20 @@ from dataclasses import dataclass
 
 from mlir import ir
 
-from meshdsl.emit.symbols import Function
+from meshdsl.emit.symbols import EmittedFunction
 
 
 @dataclass(frozen=True)
-class Replace:
-    """A call takes the operands of these annotations, and replaces their results."""
+class ReplaceByCall:
+    """Replaces these annotations by one call, which takes their operands."""
 
     annotations: list[ir.Operation]
-    function: Function
+    function: EmittedFunction
 
 
 @dataclass(frozen=True)
-class Range:
-    """The ops that give this rank's part of one of a linalg op's loops."""
+class LocalRange:
+    """The ops that give this rank's range of one of a linalg op's loops."""
 
     loop: int
     begin: ir.Operation
@@ -25,20 +25,20 @@ class Range:
 
 
 @dataclass(frozen=True)
-class Localise:
-    """A kernel is cut down to this rank's piece, and then takes and gives local values."""
+class LocaliseKernel:
+    """Restricts a kernel to this rank's iterations, and makes it take and return local values."""
 
     name: str
     kernel: ir.Operation
-    ranges: list[Range]
+    ranges: list[LocalRange]
     uses: list[ir.Operation]
     """The annotations on its operands, with those on its outputs last."""
     positions: range
-    """Which of its operands `operands` gives anew."""
-    operands: Function
+    """The positions of the operands that the results of `operands` replace."""
+    operands: EmittedFunction
     definitions: list[ir.Operation]
     """The annotations on its results."""
-    results: Function
+    results: EmittedFunction
 
 
-Rewrite = Replace | Localise
+Rewrite = ReplaceByCall | LocaliseKernel

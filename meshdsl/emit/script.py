@@ -7,8 +7,8 @@ from mlir import ir
 from mlir.dialects import transform
 from mlir.dialects.transform import structured, tensor
 
-from meshdsl.emit.rewrites import Localise, Replace, Rewrite
-from meshdsl.emit.symbols import Function
+from meshdsl.emit.rewrites import LocaliseKernel, ReplaceByCall, Rewrite
+from meshdsl.emit.symbols import EmittedFunction
 from meshdsl.mlir.build import create, inside, mark, named
 from meshdsl.mlir.traversal import operations
 
@@ -26,18 +26,23 @@ class _Script:
         self.module = ir.Module.create()
         mark(self.module.operation, "transform.with_named_sequence")
         for loop in sorted(
-            {each.loop for rewrite in rewrites if isinstance(rewrite, Localise) for each in rewrite.ranges}
+            {
+                each.loop
+                for rewrite in rewrites
+                if isinstance(rewrite, LocaliseKernel)
+                for each in rewrite.ranges
+            }
         ):
             self._define_keep_range(loop)
         with self._sequence("__transform_main", {"module": "consumed"}, []) as (module,):
             self._handles = self._match(module, entry, rewrites)
             for rewrite in rewrites:
-                if isinstance(rewrite, Replace):
+                if isinstance(rewrite, ReplaceByCall):
                     self._call(rewrite.function, self._operands(rewrite.annotations), rewrite.annotations)
                 else:
                     with named(rewrite.name):
                         self._localise(rewrite)
-            # Inlining brings the casts together in pairs, and they cancel. Only dead code leaves helpers.
+            # After inlining, the layout casts cancel in pairs. Only dead code leaves helpers.
             for name in ("inline", "cse", "canonicalize", "cse", "canonicalize", "symbol-dce"):
                 module = transform.apply_registered_pass(self._op, module, name)
             transform.yield_()
@@ -47,7 +52,7 @@ class _Script:
     ) -> dict[ir.Operation, ir.Value]:
         """One match finds every op, because each match walks the whole module."""
         for rewrite in rewrites:
-            if isinstance(rewrite, Replace):
+            if isinstance(rewrite, ReplaceByCall):
                 marked = rewrite.annotations
             else:
                 bounds = [bound for each in rewrite.ranges for bound in (each.begin, each.size)]
@@ -63,14 +68,14 @@ class _Script:
             return dict(zip(ops, self._split_handle(found, len(ops)), strict=True))
 
     def _define_keep_range(self, loop: int) -> None:
-        """Splits a loop twice. The middle piece is this rank's, and the others will lose their users."""
+        """Splits a loop twice, and keeps the middle part. The other two become dead code."""
         arguments = {"kernel": "consumed", "begin": "readonly", "size": "readonly"}
         with self._sequence(f"keep_range_of_loop{loop}", arguments, [self._op]) as (kernel, begin, size):
             _, rest = self._split_handle(structured.SplitOp(kernel, loop, begin).result, 2)
             mine, _ = self._split_handle(structured.SplitOp(rest, loop, size).result, 2)
             transform.yield_([mine])
 
-    def _localise(self, rewrite: Localise) -> None:
+    def _localise(self, rewrite: LocaliseKernel) -> None:
         piece, inputs = self._handles[rewrite.kernel], self._operands(rewrite.uses)
         for each in rewrite.ranges:
             piece = transform.include(
@@ -89,14 +94,14 @@ class _Script:
             rewrite.definitions,
         )
 
-    def _call(self, function: Function, inputs: ir.Value, annotations: list[ir.Operation]) -> None:
+    def _call(self, function: EmittedFunction, inputs: ir.Value, annotations: list[ir.Operation]) -> None:
         outputs = transform.get_result(
             self._value, self._merged([self._handles[each] for each in annotations]), [0]
         )
         self._cast_and_call(function, inputs, outputs, annotations[-1])
 
     def _cast_and_call(
-        self, function: Function, inputs: ir.Value, outputs: ir.Value, after: ir.Operation
+        self, function: EmittedFunction, inputs: ir.Value, outputs: ir.Value, after: ir.Operation
     ) -> None:
         # The wheel has no bindings for the transform ops of the func dialect.
         call = create(

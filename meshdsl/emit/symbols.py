@@ -1,4 +1,4 @@
-"""The functions and tables of the module that is being written."""
+"""Define the functions and constant tables of the payload module, under unique names."""
 
 from collections.abc import Container, Iterator, Sequence
 from contextlib import contextmanager
@@ -21,12 +21,12 @@ def unique_name(name: str, taken: Container[str]) -> str:
     return name
 
 
-class Functions:
+class ModuleBuilder:
     def __init__(self, module: ir.Module) -> None:
         self.module = module
         self._taken = {GRID}
         self.exchanges = count()
-        self.shared: dict[object, Function] = {}
+        self.shared: dict[object, EmittedFunction] = {}
         """Functions that many steps call, by what they are specialised to."""
 
     def unique(self, name: str) -> str:
@@ -41,19 +41,19 @@ class Functions:
         names: Sequence[str] = (),
         inline: bool = True,
         public: bool = False,
-    ) -> Iterator["Function"]:
+    ) -> Iterator["EmittedFunction"]:
         with ir.InsertionPoint(self.module.body), ir.Location.unknown():
             visibility = None if public else "private"
             definition = func.FuncOp(self.unique(name), (list(types), []), visibility=visibility)
         definition.no_inline = not inline
         with inside(definition.add_entry_block(), names) as arguments:
-            yield (function := Function(definition.operation, arguments))
+            yield (function := EmittedFunction(definition.operation, arguments))
             func.ReturnOp(function.results)
         signature = ir.FunctionType.get(list(types), [result.type for result in function.results])
         definition.attributes["function_type"] = ir.TypeAttr.get(signature)
 
     def constant(self, name: str, values: Integers) -> ir.Value:
-        """A table in the module's memory, with its rows uncounted."""
+        """Defines a global table, and returns it as a memref with a dynamic number of rows."""
         type, name = ir.MemRefType.get(values.shape, ir.IndexType.get()), self.unique(name)
         with ir.InsertionPoint(self.module.body):
             memref.global_(name, type, sym_visibility="private", initial_value=table(values), constant=True)
@@ -61,8 +61,8 @@ class Functions:
         return memref.cast(rows, memref.get_global(type, name))
 
 
-class Function:
-    """While it is being defined, set `results` to what it returns."""
+class EmittedFunction:
+    """A function of the payload. While it is being defined, set `results` to what it returns."""
 
     def __init__(self, definition: ir.Operation, arguments: list[ir.Value]) -> None:
         self.definition = definition

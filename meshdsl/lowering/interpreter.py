@@ -14,7 +14,7 @@ from mlir.dialects.transform.interpreter import apply_named_sequence
 from meshdsl.errors import Error, Location, suggest
 from meshdsl.lowering.passes import ON_KERNELS, ON_TENSORS, PASSES
 from meshdsl.lowering.scalars.floats import FREEDOMS
-from meshdsl.mlir.marks import KERNEL, PREFIX
+from meshdsl.mlir.attributes import KERNEL, PREFIX
 from meshdsl.mlir.rewrite import substitute
 from meshdsl.mlir.stage import run_pass
 from meshdsl.mlir.traversal import body, is_inside, nested, producer, terminator

@@ -7,9 +7,9 @@ from mlir import ir
 from mlir.dialects import transform
 from mlir.dialects.transform import structured
 
+from meshdsl.mlir.attributes import KEEP, KERNEL
 from meshdsl.mlir.build import named
 from meshdsl.mlir.context import mlir_context
-from meshdsl.mlir.marks import KEEP, KERNEL
 
 Tiles = Mapping[str, Sequence[int]]
 """Tile sizes by kernel name."""

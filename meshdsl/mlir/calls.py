@@ -17,7 +17,7 @@ def define_noinline(module: ir.Operation, name: str, types: list[ir.Type]) -> fu
 
 
 def call_shared(name: str, arguments: Sequence[ir.Value], build: Callable[..., None]) -> None:
-    """Call a function that is built on first use, from its arguments, and that is never inlined."""
+    """Calls a function that is never inlined. On first use, `build` makes its body from its arguments."""
     module = module_of(func.CallOp([], name, list(arguments)).operation)
     if name not in ir.SymbolTable(module):
         with ir.InsertionPoint(block := body(define_noinline(module, name, [x.type for x in arguments]))):
@@ -28,7 +28,7 @@ def call_shared(name: str, arguments: Sequence[ir.Value], build: Callable[..., N
 def call_external(
     module: ir.Operation, name: str, arguments: Sequence[ir.Value], results: Sequence[ir.Type] = ()
 ) -> list[ir.Value]:
-    """Call a function of a library or of `support.mlir`, declaring it on first use."""
+    """Calls a function of a C library or of the runtime library, and declares it on first use."""
     if name not in ir.SymbolTable(module):
         signature = ([argument.type for argument in arguments], list(results))
         func.FuncOp(name, signature, visibility="private", ip=ir.InsertionPoint(body(module)))

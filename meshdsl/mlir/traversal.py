@@ -69,6 +69,7 @@ def producer(value: ir.Value, *names: str) -> ir.Operation | None:
 
 
 def is_inside(op: ir.Operation | None, root: ir.Operation) -> bool:
+    """Whether `op` is `root`, or is nested in it."""
     while op is not None and op != root:
         op = op.parent
     return op is not None
@@ -83,16 +84,17 @@ def module_of(op: ir.Operation) -> ir.Operation:
 
 
 def is_within(op: ir.Operation, *names: str) -> bool:
-    """Whether any op around it is one of these."""
+    """Whether any ancestor of the op is one of these ops, or is of one of these dialects."""
     return op.parent is not None and (is_one_of(op.parent, *names) or is_within(op.parent, *names))
 
 
 def is_invariant(value: ir.Value, loop: ir.Operation) -> bool:
+    """Whether the value is defined outside the loop, or outside any other op with regions."""
     return not is_inside(producer(value) or value.owner.owner.operation, loop)
 
 
 def users(value: ir.Value) -> list[ir.Operation]:
-    """One entry for each use."""
+    """The ops that use the value, once for each use."""
     return [use.owner.operation for use in value.uses]
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import meshdsl as md
-from meshdsl.emit.payload import Payload
+from meshdsl.emit.payload import PayloadBuilder
 from meshdsl.spmd.ir import SpmdStep
 from meshdsl.spmd.passes.overlap import overlapped
 from meshdsl.spmd.printer import show
@@ -33,7 +33,7 @@ class ChecksumStep(SpmdStep):
         return np.array([SCRATCH])
 
 
-@Payload.emit.register
+@PayloadBuilder.emit.register
 def _emit_checksum(payload, step: ChecksumStep, scope):
     payload.emit_local("checksum", step, lambda values: values)
 

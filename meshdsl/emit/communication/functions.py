@@ -11,10 +11,10 @@ from meshdsl.emit.communication.interpreter import define_interpreter, slice_of,
 from meshdsl.emit.communication.tables import tabulate
 from meshdsl.emit.layouts import allocate
 from meshdsl.emit.rank_tables import columns, per_rank
-from meshdsl.emit.symbols import Function, Functions
+from meshdsl.emit.symbols import EmittedFunction, ModuleBuilder
+from meshdsl.mlir.attributes import EXCHANGE, FINISHES
 from meshdsl.mlir.build import create
 from meshdsl.mlir.indices import DYNAMIC, index, slice_arguments
-from meshdsl.mlir.marks import EXCHANGE, FINISHES
 from meshdsl.mlir.traversal import operations
 from meshdsl.spmd.communication_steps import CommunicationStep, ExchangeStep, WaitStep
 from meshdsl.spmd.ir import SpmdValue
@@ -23,7 +23,7 @@ from meshdsl.support.element_types import Integers
 
 
 def exchange(
-    functions: Functions,
+    functions: ModuleBuilder,
     name: str,
     step: CommunicationStep,
     sources: Sequence[ir.Value],
@@ -52,7 +52,7 @@ def exchange(
     return list(function.call(operands).results)
 
 
-def finish(functions: Functions, name: str, step: WaitStep, values: Sequence[ir.Value]) -> list[ir.Value]:
+def finish(functions: ModuleBuilder, name: str, step: WaitStep, values: Sequence[ir.Value]) -> list[ir.Value]:
     """It changes nothing, so the program is right as it stands. Lowering lets the exchanges run up to it."""
     with functions.define(
         name, [each.type for each in values], [x.tensor.name for x in step.operands], inline=False
@@ -63,13 +63,13 @@ def finish(functions: Functions, name: str, step: WaitStep, values: Sequence[ir.
     return list(function.call(values).results)
 
 
-def _mark_accesses(function: Function, accesses: Sequence[str]) -> None:
+def _mark_accesses(function: EmittedFunction, accesses: Sequence[str]) -> None:
     marks = [ir.DictAttr.get({"bufferization.access": ir.StringAttr.get(each)}) for each in accesses]
     function.definition.attributes["arg_attrs"] = ir.ArrayAttr.get(marks)
 
 
 def _interpret_tables(
-    functions: Functions,
+    functions: ModuleBuilder,
     name: str,
     tensors: list[ir.Value],
     moves: Sequence[ExchangeStep],

@@ -7,15 +7,15 @@ from mlir.dialects import arith, memref
 
 from meshdsl.emit.communication import row_compression
 from meshdsl.emit.communication.rank_messages import SCRATCH
-from meshdsl.emit.symbols import Function, Functions
+from meshdsl.emit.symbols import EmittedFunction, ModuleBuilder
 from meshdsl.mlir.build import create
 from meshdsl.mlir.control import each_branch, for_loop
 from meshdsl.mlir.indices import DYNAMIC, index, is_nonzero, slice_arguments
 
 
 def define_interpreter(
-    functions: Functions, types: list[ir.Type], combiner: str | None, sends: bool, width: int
-) -> Function:
+    functions: ModuleBuilder, types: list[ir.Type], combiner: str | None, sends: bool, width: int
+) -> EmittedFunction:
     post = _define_post(functions, [*types[:-5], types[-4], *types[-2:]], width) if sends else None
     words = [
         "run_rounds" if sends else "run_copies",
@@ -63,7 +63,7 @@ def _copy(buffers: Sequence[ir.Value], row: list[ir.Value], combiner: str | None
         elements(to_offset, from_offset, outer, combiner if combining else None)
 
 
-def _define_post(functions: Functions, types: list[ir.Type], width: int) -> Function:
+def _define_post(functions: ModuleBuilder, types: list[ir.Type], width: int) -> EmittedFunction:
     """Posts the first of some messages, calls itself for the rest, and waits. So all travel at once.
 
     Given a width, it leaves out the empty rows of that width.

@@ -1,1 +1,1 @@
-"""Emit each kind of kernel."""
+"""Emit each kind of kernel: linalg ops, loop nests and opaque functions."""

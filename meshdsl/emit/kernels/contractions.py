@@ -1,4 +1,4 @@
-"""Build a box of a nest as one linalg op, on windows of the nest's tensors."""
+"""Emit a rectangular part of a nest as one linalg op, on slices of the nest's tensors."""
 
 from collections.abc import Callable, Mapping, Sequence
 
@@ -21,7 +21,7 @@ def write_contraction(
     tensors: Mapping[Buffer, ir.Value],
     indices: Callable[[Access, Scope], list[ir.Value]],
 ) -> ir.Value:
-    """The output's new value. No loop may be empty."""
+    """Returns the output's new value. No loop may be empty."""
     corner = Scope({loop.variable: scope(loop.lower) for loop in contraction.loops}, scope)
     trips: dict[Scalar, Index] = {}
     for loop in contraction.loops:

@@ -1,4 +1,4 @@
-"""Loop nests: a call whose bounds, origins and windows the script replaces by this rank's."""
+"""Emit a loop nest as a call, whose bounds, origins and windows the script replaces by this rank's."""
 
 import math
 from collections.abc import Sequence
@@ -12,15 +12,15 @@ from meshdsl.emit.kernels.loop_opt.driver import optimize_loops
 from meshdsl.emit.kernels.loop_opt.thread_loops import LEAST_ACCESSES, threaded_loops
 from meshdsl.emit.kernels.reshapes import only_reshapes
 from meshdsl.emit.kernels.statements import StatementWriter
-from meshdsl.emit.kernels.windows import wrapped
+from meshdsl.emit.kernels.windows import extend_periodically
 from meshdsl.emit.rank_tables import per_rank
-from meshdsl.emit.rewrites import Range
-from meshdsl.emit.symbols import Function, Functions
+from meshdsl.emit.rewrites import LocalRange
+from meshdsl.emit.symbols import EmittedFunction, ModuleBuilder
 from meshdsl.graph.kernels import Kernel, NestBody
 from meshdsl.graph.statements import Body, Buffer, For, If, bodies, with_bodies
+from meshdsl.mlir.attributes import LONG_SUMS, NEST, RESHAPE
 from meshdsl.mlir.build import cast, mark, tensor_type
 from meshdsl.mlir.indices import DYNAMIC, index
-from meshdsl.mlir.marks import LONG_SUMS, NEST, RESHAPE
 from meshdsl.mlir.scalars import Scope
 from meshdsl.scalar.expressions import Scalar, Symbol, Variable, as_scalar, binary, compare
 from meshdsl.sharding.boxes import Boxes
@@ -31,7 +31,7 @@ from meshdsl.support.element_types import Integers
 _LONG_SUM = 16
 
 
-class Knob(NamedTuple):
+class RankParameter(NamedTuple):
     """An operand of the nest's function, with its value for the whole nest and for each rank's piece."""
 
     symbol: Symbol
@@ -39,26 +39,28 @@ class Knob(NamedTuple):
     by_rank: Integers
 
 
-class Called:
-    """A kernel that is a call. It takes whole local tensors, and gives its outputs back."""
+class CallEmitter:
+    """For a kernel that is a call, which takes whole local tensors and returns its outputs."""
 
-    def __init__(self, run: KernelStep, functions: Functions) -> None:
+    def __init__(self, run: KernelStep, functions: ModuleBuilder) -> None:
         self._run, self._kernel, self._functions = run, run.split.kernel, functions
 
-    def ranges(self, name: str) -> list[Range]:
+    def ranges(self, name: str) -> list[LocalRange]:
         return []
 
     def local_results(self, pieces: Sequence[ir.Value], targets: Sequence[ir.Value]) -> list[ir.Value]:
         return list(pieces)
 
 
-class Nest(Called):
-    def __init__(self, run: KernelStep, body: NestBody, functions: Functions) -> None:
+class NestEmitter(CallEmitter):
+    def __init__(self, run: KernelStep, body: NestBody, functions: ModuleBuilder) -> None:
         super().__init__(run, functions)
         self._body = body
-        self._knobs: list[Knob] = []
+        self._parameters: list[RankParameter] = []
 
-    def whole(self, tensors: Sequence[ir.Value], scope: Scope) -> tuple[ir.Operation, range, list[ir.Value]]:
+    def emit_global(
+        self, tensors: Sequence[ir.Value], scope: Scope
+    ) -> tuple[ir.Operation, range, list[ir.Value]]:
         """The call on whole tensors, the positions of the operands to replace, and its results."""
         kernel, windows, origins = self._kernel, [], {}
         for tensor, operand, local, buffer in zip(
@@ -67,10 +69,10 @@ class Nest(Called):
             reach = Boxes.whole(buffer.shape, 1)
             for access in operand.reads:
                 reach = reach.hull(KernelSplit.unsplit(kernel).reach(access, buffer.shape))
-            tensor, whole = wrapped(tensor, reach)
+            tensor, whole = extend_periodically(tensor, reach)
             stored = local.storage.boxes
             origins[buffer] = [
-                self._knob(f"{buffer.name}.origin{dim}", int(low), stored.low[:, dim])
+                self._parameter(f"{buffer.name}.origin{dim}", int(low), stored.low[:, dim])
                 for dim, low in enumerate(whole.low[0])
             ]
             shape = np.where((stored.sizes == whole.sizes).all(axis=0), whole.sizes[0], DYNAMIC)
@@ -79,29 +81,33 @@ class Nest(Called):
             optimize_loops(self._restricted()), origins, [window.type for window in windows]
         )
         call = function.call(
-            [*(index(knob.whole) for knob in self._knobs), *windows, *map(scope, kernel.symbols)]
+            [
+                *(index(parameter.whole) for parameter in self._parameters),
+                *windows,
+                *map(scope, kernel.symbols),
+            ]
         )
         results = [
             cast(result, tensor.type)
             for result, tensor in zip(call.results, tensors[len(kernel.inputs) :], strict=True)
         ]
-        return call, range(len(self._knobs) + len(windows)), results
+        return call, range(len(self._parameters) + len(windows)), results
 
     def local_operands(self, tensors: Sequence[ir.Value]) -> list[ir.Value]:
-        return [*(index(per_rank(knob.by_rank)) for knob in self._knobs), *tensors]
+        return [*(index(per_rank(parameter.by_rank)) for parameter in self._parameters), *tensors]
 
-    def _knob(self, name: str, whole: int, by_rank: Integers) -> Scalar:
+    def _parameter(self, name: str, whole: int, by_rank: Integers) -> Scalar:
         if (by_rank == whole).all():
             return as_scalar(whole)
-        self._knobs.append(Knob(Symbol("index", name), whole, by_rank))
-        return self._knobs[-1].symbol
+        self._parameters.append(RankParameter(Symbol("index", name), whole, by_rank))
+        return self._parameters[-1].symbol
 
     def _restricted(self) -> Body:
         split = self._run.split
         limits = {
             variable: (
-                self._knob(f"{loop.name}.lower", loop.span.start, split.pieces.low[:, at]),
-                self._knob(f"{loop.name}.upper", loop.span.stop, split.pieces.high[:, at]),
+                self._parameter(f"{loop.name}.lower", loop.span.start, split.pieces.low[:, at]),
+                self._parameter(f"{loop.name}.upper", loop.span.stop, split.pieces.high[:, at]),
             )
             for at, (variable, loop) in enumerate(zip(self._body.variables, self._kernel.loops, strict=True))
             if loop.splittable
@@ -111,7 +117,7 @@ class Nest(Called):
             return body
         return (
             If(
-                compare("ne", self._knob("active", 1, split.active.astype(np.int64)), 0),
+                compare("ne", self._parameter("active", 1, split.active.astype(np.int64)), 0),
                 body,
                 (),
                 self._kernel.location,
@@ -120,17 +126,17 @@ class Nest(Called):
 
     def _function(
         self, body: Body, origins: dict[Buffer, list[Scalar]], window_types: list[ir.Type]
-    ) -> Function:
-        knobs = [knob.symbol for knob in self._knobs]
+    ) -> EmittedFunction:
+        parameters = [parameter.symbol for parameter in self._parameters]
         buffers = self._body.buffers
         symbols = self._kernel.symbols
         types = [
-            *(ir.IndexType.get() for _ in knobs),
+            *(ir.IndexType.get() for _ in parameters),
             *window_types,
             *(ir.Type.parse(each.type) for each in symbols),
         ]
         names = [
-            *(each.name for each in knobs),
+            *(each.name for each in parameters),
             *(each.name for each in buffers),
             *(each.name for each in symbols),
         ]
@@ -141,7 +147,7 @@ class Nest(Called):
             if only_reshapes(self._run, self._body):
                 mark(function.definition, RESHAPE)
             values = iter(function.arguments)
-            scope = Scope({knob: next(values) for knob in knobs})
+            scope = Scope({parameter: next(values) for parameter in parameters})
             tensors = {buffer: next(values) for buffer in buffers}
             scope.values.update(zip(symbols, values, strict=True))
             shared = threaded_loops(body) if self._kernel.operations >= LEAST_ACCESSES / 4 else ()
@@ -157,7 +163,7 @@ def _has_long_sums(kernel: Kernel) -> bool:
 
 
 def _within(body: Body, limits: dict[Variable, tuple[Scalar, Scalar]]) -> Body:
-    """The body with some of its loops kept between limits."""
+    """The body with some of its loops clamped to limits."""
     result = []
     for statement in body:
         statement = with_bodies(statement, [_within(inner, limits) for inner in bodies(statement)])

@@ -1,12 +1,12 @@
-"""Kernels that are a function of the source, called as it stands on whole tensors."""
+"""Emit an opaque kernel: a call of the source's own function, on whole tensors."""
 
 from collections.abc import Sequence
 
 from mlir import ir
 from mlir.dialects import bufferization, func, memref, tensor
 
-from meshdsl.emit.kernels.nests import Called
-from meshdsl.emit.symbols import Functions
+from meshdsl.emit.kernels.nests import CallEmitter
+from meshdsl.emit.symbols import ModuleBuilder
 from meshdsl.graph.kernels import OpaqueBody
 from meshdsl.mlir.build import cast
 from meshdsl.mlir.indices import index
@@ -15,13 +15,15 @@ from meshdsl.mlir.traversal import operations
 from meshdsl.spmd.steps import KernelStep
 
 
-class Whole(Called):
-    def __init__(self, run: KernelStep, body: OpaqueBody, functions: Functions) -> None:
+class OpaqueEmitter(CallEmitter):
+    def __init__(self, run: KernelStep, body: OpaqueBody, functions: ModuleBuilder) -> None:
         super().__init__(run, functions)
         self._body = body
 
-    def whole(self, tensors: Sequence[ir.Value], scope: Scope) -> tuple[ir.Operation, range, list[ir.Value]]:
-        callee, first_output = self._adopt(), len(self._kernel.inputs)
+    def emit_global(
+        self, tensors: Sequence[ir.Value], scope: Scope
+    ) -> tuple[ir.Operation, range, list[ir.Value]]:
+        callee, first_output = self._import_source(), len(self._kernel.inputs)
         with self._functions.define(
             f"{self._kernel.name}.whole", [each.type for each in tensors], inline=False
         ) as function:
@@ -38,8 +40,8 @@ class Whole(Called):
     def local_operands(self, tensors: Sequence[ir.Value]) -> list[ir.Value]:
         return list(tensors)
 
-    def _adopt(self) -> ir.Operation:
-        """Brings the source's functions and globals into the module, under names of their own."""
+    def _import_source(self) -> ir.Operation:
+        """Clones the source's functions and globals under unique names, and returns its entry function."""
         source = ir.Module.parse(self._body.module)
         symbols = {
             each.attributes["sym_name"].value: each

@@ -1,4 +1,4 @@
-"""Build the loops of a nest, on tensors."""
+"""Emit the statements of a loop nest, on tensors."""
 
 from collections.abc import Collection, Mapping, Sequence
 from functools import reduce
@@ -24,9 +24,9 @@ from meshdsl.graph.statements import (
     walk,
     written,
 )
+from meshdsl.mlir.attributes import PARALLEL, SCRATCH
 from meshdsl.mlir.build import inside, mark
 from meshdsl.mlir.indices import index
-from meshdsl.mlir.marks import PARALLEL, SCRATCH
 from meshdsl.mlir.scalars import Scope
 from meshdsl.scalar.expressions import Scalar, binary, compare
 
@@ -42,7 +42,7 @@ class StatementWriter:
         self, body: Body, origins: Mapping[Buffer, Sequence[Scalar | int]], shared: Collection[For] = ()
     ) -> None:
         self._origins, self._shared = origins, shared
-        # Iterations take turns with a scratch buffer, so one serves them all.
+        # The iterations run sequentially, so they can share one scratch buffer.
         buffers = dict.fromkeys(each.buffer for each in walk(body) if isinstance(each, Declare))
         self._scratch = {buffer: _scratch(buffer) for buffer in buffers}
 

@@ -1,4 +1,4 @@
-"""Windows: the part of a tensor that a linalg op, or one rank's piece of it, takes as an operand."""
+"""Windows: the slice of a tensor that a linalg op, or one rank's part of it, takes as an operand."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -100,7 +100,7 @@ class Window:
         return slice_arguments(offsets(self._offsets(stored)), columns(self._sizes), strides)
 
 
-def wrapped(tensor: ir.Value, reach: Boxes) -> tuple[ir.Value, Boxes]:
+def extend_periodically(tensor: ir.Value, reach: Boxes) -> tuple[ir.Value, Boxes]:
     """A whole tensor, extended periodically as far as one box reaches, with the box that it then covers."""
     shape = list(tensor.type.shape)
     stored = Boxes.whole(shape, 1)

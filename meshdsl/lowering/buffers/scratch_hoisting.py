@@ -9,8 +9,8 @@ from mlir.dialects import arith, func, memref
 from meshdsl.lowering.buffers.hoisting import dealloc_of
 from meshdsl.lowering.rtlib.linking import entry_function
 from meshdsl.lowering.threads.progress_thread import IN_FLIGHT
+from meshdsl.mlir.attributes import EXCHANGE
 from meshdsl.mlir.indices import DYNAMIC, index
-from meshdsl.mlir.marks import EXCHANGE
 from meshdsl.mlir.memrefs import allocate
 from meshdsl.mlir.rewrite import replace_op, substitute
 from meshdsl.mlir.traversal import body, is_within, nested, producer

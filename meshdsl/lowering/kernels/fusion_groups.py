@@ -13,7 +13,7 @@ from meshdsl.lowering.kernels.prologue_epilogue import has_effect
 from meshdsl.lowering.products.contractions import is_contraction
 from meshdsl.lowering.utils.aliasing import may_alias
 from meshdsl.lowering.utils.linalg_ops import LinalgOp
-from meshdsl.mlir.marks import KEEP
+from meshdsl.mlir.attributes import KEEP
 
 
 @dataclass(eq=False)

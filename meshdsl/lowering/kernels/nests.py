@@ -6,7 +6,7 @@ from meshdsl.lowering.kernels.wide_sums import has_invariant_address, widen_sums
 from meshdsl.lowering.scalars import floats
 from meshdsl.lowering.scalars.sums import allow_reassociation, reduction_chain
 from meshdsl.lowering.utils.outlining import captured_values, outline
-from meshdsl.mlir.marks import LONG_SUMS, NEST
+from meshdsl.mlir.attributes import LONG_SUMS, NEST
 from meshdsl.mlir.traversal import body, is_inside, is_one_of, nested, producer, users
 
 

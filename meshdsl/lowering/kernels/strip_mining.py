@@ -16,10 +16,10 @@ from meshdsl.lowering.products.strided_loops import StridedLoop, advance_nest, c
 from meshdsl.lowering.threads.parallel_loops import mark_parallel
 from meshdsl.lowering.utils.aliasing import VIEWS
 from meshdsl.lowering.utils.slicing import shift_indices
+from meshdsl.mlir.attributes import SCRATCH
 from meshdsl.mlir.build import mark
 from meshdsl.mlir.control import for_loop
 from meshdsl.mlir.indices import DYNAMIC, Index, index, plus, times
-from meshdsl.mlir.marks import SCRATCH
 from meshdsl.mlir.memrefs import allocate, reinterpret
 from meshdsl.mlir.traversal import blocks, nested, producer, users, uses_through
 

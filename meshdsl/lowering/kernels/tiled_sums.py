@@ -12,8 +12,8 @@ from meshdsl.lowering.scalars import floats
 from meshdsl.lowering.scalars.accumulators import WideSum
 from meshdsl.lowering.scalars.sums import FEW_TERMS, is_sum
 from meshdsl.lowering.utils.linalg_ops import linalg_ops
+from meshdsl.mlir.attributes import KEEP
 from meshdsl.mlir.indices import index, plus
-from meshdsl.mlir.marks import KEEP
 from meshdsl.mlir.memrefs import offsets_of
 from meshdsl.mlir.traversal import body, is_inside, is_invariant, producer
 

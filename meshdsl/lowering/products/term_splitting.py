@@ -7,7 +7,7 @@ from mlir.dialects import arith, linalg
 
 from meshdsl.lowering.scalars import floats
 from meshdsl.lowering.utils.linalg_ops import LinalgOp, OpOperand, linalg_ops
-from meshdsl.mlir.marks import PREFIX
+from meshdsl.mlir.attributes import PREFIX
 from meshdsl.mlir.traversal import body, is_invariant, producer
 
 Term = tuple[bool, ir.Value]

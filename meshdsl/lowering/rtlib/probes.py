@@ -3,9 +3,9 @@
 from mlir import ir
 from mlir.dialects import arith
 
+from meshdsl.mlir.attributes import EXCHANGE
 from meshdsl.mlir.build import integer
 from meshdsl.mlir.calls import call_external
-from meshdsl.mlir.marks import EXCHANGE
 from meshdsl.mlir.traversal import body, nested
 
 

@@ -21,10 +21,10 @@ from meshdsl.lowering.stencils.tile_sizes import fits_the_cache, tile_sizes
 from meshdsl.lowering.threads.parallel_loops import has_threads, mark_parallel, thread_count
 from meshdsl.lowering.utils.linalg_ops import generic_on
 from meshdsl.lowering.utils.slicing import shift_indices
+from meshdsl.mlir.attributes import KEEP
 from meshdsl.mlir.build import copy_into
 from meshdsl.mlir.control import for_loop, if_then
 from meshdsl.mlir.indices import Index, ceil_div, is_less, maximum, minimum, minus, plus, times
-from meshdsl.mlir.marks import KEEP
 from meshdsl.mlir.traversal import blocks, function_with_argument, is_one_of, nested, producer, users
 
 _SKIPPED_OPS = (

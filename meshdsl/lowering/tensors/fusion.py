@@ -11,7 +11,7 @@ from meshdsl.lowering.products.blas import is_blas_product
 from meshdsl.lowering.products.contractions import is_contraction
 from meshdsl.lowering.tensors.alias_sets import AliasSets, is_updated_between
 from meshdsl.lowering.utils.linalg_ops import LinalgOp, OpOperand, linalg_ops, loops_in
-from meshdsl.mlir.marks import KEEP
+from meshdsl.mlir.attributes import KEEP
 from meshdsl.mlir.rewrite import inline, replace_op
 from meshdsl.mlir.traversal import body, nested, producer, users
 

@@ -11,7 +11,7 @@ from mlir.dialects import linalg
 from meshdsl.lowering.products.contractions import is_contraction
 from meshdsl.lowering.tensors.alias_sets import AliasSets, is_updated_between
 from meshdsl.lowering.utils.linalg_ops import LinalgOp, OpOperand, linalg_ops
-from meshdsl.mlir.marks import KEEP, NEST
+from meshdsl.mlir.attributes import KEEP, NEST
 from meshdsl.mlir.rewrite import replace_op
 from meshdsl.mlir.traversal import is_one_of, module_of, nested, ops_between, producer, users
 

@@ -5,7 +5,7 @@ import math
 from mlir import ir
 from mlir.dialects import tensor
 
-from meshdsl.mlir.marks import RESHAPE
+from meshdsl.mlir.attributes import RESHAPE
 from meshdsl.mlir.rewrite import replace_op
 from meshdsl.mlir.traversal import body, producer
 

@@ -6,11 +6,11 @@ from mlir.dialects import arith, llvm, memref
 from meshdsl.lowering.utils.aliasing import ALLOCATIONS, root
 from meshdsl.lowering.utils.closures import Closure
 from meshdsl.lowering.utils.outlining import captured_values, outline
+from meshdsl.mlir.attributes import PARALLEL, SCRATCH
 from meshdsl.mlir.build import integer, mark
 from meshdsl.mlir.calls import call_external
 from meshdsl.mlir.control import execute_region
 from meshdsl.mlir.indices import index
-from meshdsl.mlir.marks import PARALLEL, SCRATCH
 from meshdsl.mlir.rewrite import substitute
 from meshdsl.mlir.traversal import body, is_inside, nested, producer, terminator
 

@@ -10,10 +10,10 @@ from meshdsl.lowering.rtlib.linking import entry_function
 from meshdsl.lowering.utils.aliasing import root
 from meshdsl.lowering.utils.closures import Closure
 from meshdsl.lowering.utils.outlining import outline
+from meshdsl.mlir.attributes import EXCHANGE, FINISHES
 from meshdsl.mlir.build import mark
 from meshdsl.mlir.calls import call_external
 from meshdsl.mlir.control import execute_region
-from meshdsl.mlir.marks import EXCHANGE, FINISHES
 from meshdsl.mlir.rewrite import replace_op, substitute
 from meshdsl.mlir.traversal import body, is_one_of, is_within, nested, ops_between
 

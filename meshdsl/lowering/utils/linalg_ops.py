@@ -7,9 +7,9 @@ from typing import Self
 from mlir import ir
 from mlir.dialects import linalg, memref
 
+from meshdsl.mlir.attributes import KEEP, KERNEL
 from meshdsl.mlir.build import generic
 from meshdsl.mlir.indices import Index, index
-from meshdsl.mlir.marks import KEEP, KERNEL
 from meshdsl.mlir.rewrite import inline
 from meshdsl.mlir.traversal import body, is_one_of, nested, terminator
 

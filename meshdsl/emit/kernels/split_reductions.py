@@ -1,4 +1,4 @@
-"""The local work around a split reduction, other than its exchange."""
+"""The local work before and after the exchange of a reduction that is split among ranks."""
 
 from collections.abc import Sequence
 
@@ -15,7 +15,8 @@ from meshdsl.sharding.boxes import Boxes
 from meshdsl.spmd.steps import ArgReductionMergeStep, IdentityInitStep, StackStep
 
 
-def seed(step: IdentityInitStep, value: ir.Value) -> ir.Value:
+def init_identity(step: IdentityInitStep, value: ir.Value) -> ir.Value:
+    """Fills the accumulator with the identity on all ranks but the first, so that it counts once."""
     stored = step.result.storage.boxes
     others = Window.dense(step.result.valid[0].only(~step.first))
     start = Scope()(identity(step.combiner, step.result.tensor.element))
@@ -23,12 +24,13 @@ def seed(step: IdentityInitStep, value: ir.Value) -> ir.Value:
 
 
 def stack(step: StackStep, value: ir.Value) -> ir.Value:
+    """Puts this rank's candidate into its layer of a stacked tensor."""
     part = Window.dense(step.source.valid[0]).extract(value, step.source.storage.boxes)
     return _layer(step.result.valid[0]).insert(part, allocate(step.result), step.result.storage.boxes)
 
 
-def select(step: ArgReductionMergeStep, layers: Sequence[ir.Value]) -> list[ir.Value]:
-    """Starts from the first layer, and offers each later one to the kernel's own body."""
+def merge_selection(step: ArgReductionMergeStep, layers: Sequence[ir.Value]) -> list[ir.Value]:
+    """Reduces the ranks' stacked candidates with the kernel's own body, starting from the first."""
     body, stored = step.kernel.body, step.operands[0].storage.boxes
     assert isinstance(body, LinalgBody)
     low, high = stored.low.copy(), stored.high.copy()

@@ -1,4 +1,4 @@
-"""Kernels that are linalg ops: the op in the payload, and the helpers that give a rank its windows."""
+"""Emit a kernel that is a linalg op: the op in the payload, and the helpers that slice a rank's operands."""
 
 from collections.abc import Sequence
 
@@ -6,9 +6,9 @@ import numpy as np
 from mlir import ir
 from mlir.dialects import arith, linalg
 
-from meshdsl.emit.kernels.windows import Window, wrapped
+from meshdsl.emit.kernels.windows import Window, extend_periodically
 from meshdsl.emit.rank_tables import look_up
-from meshdsl.emit.rewrites import Range
+from meshdsl.emit.rewrites import LocalRange
 from meshdsl.graph.kernels import AccessMap, Kernel, LinalgBody, Output
 from meshdsl.mlir.build import create, fill, generic, inside, named
 from meshdsl.mlir.indices import index
@@ -27,7 +27,7 @@ class LinalgEmitter:
         ]
         self._first_output = len(self._kernel.inputs)
 
-    def ranges(self, name: str) -> list[Range]:
+    def ranges(self, name: str) -> list[LocalRange]:
         """Where a rank is idle every loop is empty, so that no window is larger than what the rank holds."""
         split = self._run.split
         starts = np.array([loop.span.start for loop in self._kernel.loops])
@@ -39,17 +39,21 @@ class LinalgEmitter:
                 with named(f"{name}.{loop.name}.begin"):
                     begin = look_up(begins[:, at])
                 with named(f"{name}.{loop.name}.size"):
-                    ranges.append(Range(at, begin.owner.operation, look_up(sizes[:, at]).owner.operation))
+                    ranges.append(
+                        LocalRange(at, begin.owner.operation, look_up(sizes[:, at]).owner.operation)
+                    )
         return ranges
 
-    def whole(self, tensors: Sequence[ir.Value], scope: Scope) -> tuple[ir.Operation, range, list[ir.Value]]:
+    def emit_global(
+        self, tensors: Sequence[ir.Value], scope: Scope
+    ) -> tuple[ir.Operation, range, list[ir.Value]]:
         """The op on whole tensors, the positions of its tensor operands, and its whole results."""
         unsplit = KernelSplit.unsplit(self._kernel)
         windows, operands = self._windows(unsplit), []
         for at, (tensor, access) in enumerate(zip(tensors, self._maps, strict=True)):
             stored = Boxes.whole(tensor.type.shape, 1)
             if any(subscript.periodic for subscript in access):
-                tensor, stored = wrapped(tensor, windows[at].boxes)
+                tensor, stored = extend_periodically(tensor, windows[at].boxes)
             operands.append(self._extract(at, windows[at], tensor, stored))
         if self._is_fill():
             kernel, positions = fill(scope(self._body.values[0]), operands[0]).owner.operation, range(1, 2)
