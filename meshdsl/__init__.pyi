@@ -17,6 +17,7 @@ from .api.sweeps import sweep_links as sweep_links
 from .api.sweeps import sweep_messages as sweep_messages
 from .api.tracing import trace as trace
 from .errors import Error as Error
+from .frontends.numpy.control import cond as cond
 from .frontends.numpy.control import loop as loop
 from .frontends.numpy.control import scan as scan
 from .frontends.numpy.control import while_loop as while_loop

@@ -8,8 +8,18 @@ from meshdsl.frontends.stablehlo.functions import from_function
 
 
 def from_jax(function: Callable[..., Any], *args: Any) -> Program:
-    """The program that `jax.jit(function)` runs on such arguments, with their pytrees' leaves as its own.
+    """Make a program of what `jax.jit(function)` runs. JAX's shardings become directives.
 
-    A leaf is an array, a `jax.ShapeDtypeStruct` or an `md.spec`. JAX's shardings become directives.
+    Args:
+        function: Anything that `jax.jit` takes, or its result.
+        *args: An example of each argument, as a pytree of arrays, `jax.ShapeDtypeStruct`s or `md.spec`s.
+
+    Returns:
+        A program whose arguments and results are the leaves of those pytrees.
+
+    Example:
+        >>> import jax
+        >>> md.from_jax(jax.nn.relu, md.spec((8,), "float32")).results[0].shape
+        (8,)
     """
     return Program(from_function(function, args))

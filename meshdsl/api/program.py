@@ -28,7 +28,14 @@ from meshdsl.tensor.ir import TensorFunction
 
 
 class Program(Plottable):
-    """A sequential MLIR function. Get one from `Program.load` or `Program.parse`."""
+    """A sequential function, which `md.plan` spreads over a mesh.
+
+    Get one from `md.trace`, `md.from_jax`, `md.from_torch`, `Program.load` or `Program.parse`.
+
+    Example:
+        >>> [each.name for each in program.args]
+        ['x', 'w']
+    """
 
     def __init__(
         self,
@@ -47,11 +54,32 @@ class Program(Plottable):
 
     @classmethod
     def load(cls, path: str | PathLike[str], entry: str | None = None) -> "Program":
-        """Read MLIR text or bytecode. `entry` names the function, where the file has several."""
+        """Read a file of MLIR, as text or bytecode. It may be StableHLO or TOSA.
+
+        Args:
+            path: The file.
+            entry: The function's name, if the file has several.
+
+        Example:
+            >>> from pathlib import Path
+            >>> _ = Path("same.mlir").write_text("func.func @same(%a: f32) -> f32 { return %a : f32 }")
+            >>> md.Program.load("same.mlir")
+            <Program same(a) from same.mlir>
+        """
         return cls(formats.load(user_path(path), entry))
 
     @classmethod
     def parse(cls, text: str, entry: str | None = None) -> "Program":
+        """Read MLIR from a string.
+
+        Args:
+            text: A module or a function.
+            entry: The function's name, if there are several.
+
+        Example:
+            >>> md.Program.parse("func.func @same(%a: f32) -> f32 { return %a : f32 }").name
+            'same'
+        """
         if not isinstance(text, str):
             raise Error(
                 f"parse() takes MLIR text, not {type(text).__name__}. For a file, use Program.load.", caller()
@@ -59,14 +87,31 @@ class Program(Plottable):
         return cls(formats.converted(Source(text, "<program>", entry)))
 
     def specialize(self, *args: Any, keep: Collection[str | TensorHandle] = ()) -> "Program":
-        """Fix dynamic shapes to those of `args`, and integer scalars too, unless they are in `keep`."""
+        """Give the program with its dynamic shapes and its integer scalars fixed.
+
+        Args:
+            *args: An array, an `md.spec` or a number for each argument.
+            keep: The integer arguments that may still differ from run to run.
+
+        Example:
+            >>> text = "func.func @f(%a: tensor<?xf32>) -> tensor<?xf32> { return %a : tensor<?xf32> }"
+            >>> md.Program.parse(text).specialize(md.spec((8,), "float32")).args[0].shape
+            (8,)
+        """
         keys = keep if isinstance(keep, Collection) and not isinstance(keep, str) else [keep]
         kept = [label(arguments.tensor_key(each)) for each in keys]
         formals = specialized(self.formals, args, kept, caller() or Location(self.file))
         return Program(self.form, formals, self.with_shardings)
 
     def without_shardings(self) -> "Program":
-        """The program without the shardings of its source."""
+        """Give the program without the shardings that its source states, so that the planner is free.
+
+        Example:
+            >>> bound = md.trace(lambda x: mesh.shard(x, "data", None) + 1, x)
+            >>> free = md.plan(bound.without_shardings(), mesh, mesh.shard("x", None, "data"))
+            >>> free.sharding("x").boxes[0]
+            (range(0, 8), range(0, 2))
+        """
         return Program(self.form, self.formals, with_shardings=False)
 
     @property
@@ -76,12 +121,14 @@ class Program(Plottable):
 
     @property
     def args(self) -> tuple[TensorHandle, ...]:
+        """A handle for each argument, with its name, shape and type. Directives take it for a name."""
         return tuple(
             TensorHandle(each.name, each.shape, each.element, at) for at, each in enumerate(self.formals)
         )
 
     @property
     def results(self) -> tuple[TensorHandle, ...]:
+        """A handle for each result, like those of `args`."""
         shapes = [each.shape for each in self.form.results]
         if all(formal.static for formal in self.formals):
             shapes = [
@@ -95,10 +142,19 @@ class Program(Plottable):
 
     @property
     def kernels(self) -> tuple[KernelHandle, ...]:
+        """A handle for each kernel, in order, with its name, its line and its loops."""
         return tuple(dict.fromkeys(map(_handle, kernels(self.description().graph))))
 
     def kernel(self, name: str) -> KernelHandle:
-        """The kernel that defines a value, or writes a memref. Add `:line` where a name is ambiguous."""
+        """Find the kernel that defines a value, or writes a memref.
+
+        Args:
+            name: The value's name. Add `:line` where that is ambiguous.
+
+        Example:
+            >>> [loop.kind for loop in program.kernel("y").loops]
+            ['parallel', 'parallel', 'reduction']
+        """
         return _handle(
             max(
                 find_kernels(self.description(), arguments.kernel_key(name), caller()),
@@ -107,14 +163,30 @@ class Program(Plottable):
         )
 
     def loops(self, name: str) -> tuple[LoopHandle, ...]:
-        """Every loop whose variable has this name."""
+        """Find every loop whose variable has a name.
+
+        Args:
+            name: The variable's name. Add `:line` to choose among several.
+
+        Example:
+            >>> program.loops("d2")[0].kind
+            'reduction'
+        """
         found = find_loops(self.description(), name, caller())
         return tuple(
             {loop.location: LoopHandle(loop.name, loop.kind, loop.location) for _, loop in found}.values()
         )
 
     def description(self, needed: Collection[str] = ()) -> ProgramInfo:
-        """The program as kernels, with a tensor of its own for each of the needed names."""
+        """Give the program's kernel graph, with its names and its own shardings.
+
+        Args:
+            needed: The names that must have a tensor of their own, and not be fused into their users.
+
+        Example:
+            >>> program.description().graph.name
+            'layer'
+        """
         usual = self._describe(frozenset())
         lacking = {
             each.name for each in usual.names if not (each.buffer and usual.graph.versions.get(each.buffer))
@@ -164,7 +236,16 @@ def _handle(kernel: Kernel) -> KernelHandle:
 
 
 def spec(shape: Sequence[int], dtype: DTypeLike) -> Spec:
-    """Stands for an array in `program.specialize`."""
+    """Describe an array without making one, for `md.trace`, `md.from_jax` or `program.specialize`.
+
+    Args:
+        shape: Its extents. With `()`, it stands for a scalar that may differ from run to run.
+        dtype: Anything that `np.dtype` takes.
+
+    Example:
+        >>> md.trace(np.sum, md.spec((10**6, 10**3), "float32")).args[0].shape
+        (1000000, 1000)
+    """
     try:
         if len(extents := tuple(shape)) > limits.DIMENSIONS:
             raise Error(

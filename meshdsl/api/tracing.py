@@ -15,10 +15,21 @@ from meshdsl.schedule.directives import AUTO, Shard
 
 
 def trace(function: Callable[..., Any], *args: Any) -> Program:
-    """The program that a NumPy function is, for arguments like these.
+    """Make a program of a NumPy function, by calling it on arrays that record what is done to them.
 
-    An argument is an array, `md.spec(shape, dtype)` or a number, or a tuple, list or dictionary of them.
-    Integers are fixed to their values, as by `program.specialize`.
+    Args:
+        function: It returns its results, or updates its arguments in place.
+        *args: An example of each argument: an array, `md.spec(shape, dtype)` or a number, or a tuple, list or
+            dictionary of them. Integers are fixed to their values, as by `program.specialize`.
+
+    Returns:
+        The program for arguments of these shapes and types.
+
+    Example:
+        >>> def energy(u):
+        ...     return (u * u).sum()
+        >>> md.trace(energy, md.spec((1000,), "float32"))
+        <Program energy(u) from ...>
     """
     if not callable(function):
         raise Error(

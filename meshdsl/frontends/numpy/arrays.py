@@ -11,7 +11,7 @@ from meshdsl.frontends.numpy.dispatch import Function, Recorded, is_traced, reco
 from meshdsl.frontends.numpy.frames import variable_where
 from meshdsl.frontends.numpy.operators import Methods
 from meshdsl.frontends.numpy.recording import CLOSURES, Origins, current, refuse, retrace_with
-from meshdsl.frontends.numpy.storage import AliasCell, Lens
+from meshdsl.frontends.numpy.storage import AliasCell
 from meshdsl.scalar.expressions import Scalar, constant
 from meshdsl.support import limits
 from meshdsl.support.element_types import custom_semantics
@@ -186,6 +186,27 @@ def check_dtype(dtype: DType) -> None:
     """The tensor IR also has bfloat16, for which NumPy has no rules of its own."""
     if element_type(dtype) == "bf16":
         raise TypeError(f"{dtype} is no type of number that can be compiled")
+
+
+class Lens(AliasCell):
+    """The elements of another array in another form, such as a new shape. Updates go back to that array."""
+
+    def __init__(
+        self, parent: Traced, forward: Callable[[Value], Value], backward: Callable[[Value], Value]
+    ) -> None:
+        super().__init__(forward(parent.value()))
+        self.parent, self._forward, self._backward = parent, forward, backward
+        self._seen = parent.storage.get()
+
+    def get(self) -> Value:
+        now = self.parent.storage.get()
+        if now is not self._seen or self.held.block not in current().blocks:
+            self.held, self._seen = self._forward(self.parent.value()), now
+        return self.held
+
+    def set(self, value: Value) -> None:
+        self.parent.overwrite(self._backward(value))
+        self.held, self._seen = value, self.parent.storage.get()
 
 
 def is_python_number(thing: Any) -> bool:

@@ -1,9 +1,10 @@
-"""Loops that stay loops in a program. Outside a trace they are plain Python, with the same meaning.
+"""Loops and branches that stay such in a program. Outside a trace they are plain Python, and mean the same.
 
-The state is passed by value. An array of it that the body returns in its own place is updated in place.
+A loop's state is passed by value. An array of it that the body returns in its own place is updated in place.
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,8 @@ import numpy as np
 from meshdsl.errors import Error
 from meshdsl.frontends.numpy import trees
 from meshdsl.frontends.numpy.arrays import Traced
+from meshdsl.frontends.numpy.branching import BranchTracer
+from meshdsl.frontends.numpy.dispatch import is_traced
 from meshdsl.frontends.numpy.frames import here
 from meshdsl.frontends.numpy.iteration import Iteration, next_state
 from meshdsl.frontends.numpy.recording import active, noted
@@ -20,9 +23,20 @@ _NO_STATE: Any = object()
 
 
 def loop(count: Any, body: Callable[..., Any], state: Any = _NO_STATE) -> Any:
-    """Runs `state = body(i, state)` for each `i` in `range(count)`, or in a range, and gives the last state.
+    """Run `state = body(i, state)` for each `i` in `range(count)`, as a loop that `md.trace` keeps.
 
-    Without a state it runs `body(i)`, which updates arrays in place.
+    Args:
+        count: An integer, which may be traced, or a `range`.
+        body: It takes the index and the state, and gives the next state. Without a state it takes only the
+            index, and updates arrays in place.
+        state: An array or a number, or a tuple, list or dictionary of them. It keeps its shapes and types.
+
+    Returns:
+        The last state.
+
+    Example:
+        >>> md.loop(3, lambda i, x: 2 * x + i, np.ones(2))
+        array([12., 12.])
     """
     stateless = state is _NO_STATE
     steps = count if isinstance(count, range) else range(0) if _is_traced_count(count) else range(count)
@@ -49,7 +63,20 @@ def loop(count: Any, body: Callable[..., Any], state: Any = _NO_STATE) -> Any:
 
 
 def while_loop(condition: Callable[[Any], Any], body: Callable[[Any], Any], state: Any) -> Any:
-    """Runs `state = body(state)` while `condition(state)`, and gives the last state."""
+    """Run `state = body(state)` while `condition(state)`, as a loop that `md.trace` keeps.
+
+    Args:
+        condition: It takes the state, and gives one boolean.
+        body: It takes the state, and gives the next.
+        state: An array or a number, or a tuple, list or dictionary of them. It keeps its shapes and types.
+
+    Returns:
+        The last state.
+
+    Example:
+        >>> md.while_loop(lambda x: x.max() > 1, lambda x: x / 2, np.array([8.0, 2.0]))
+        array([1.  , 0.25])
+    """
     if active():
         return Iteration("md.while_loop", body, state, "", *parameter_names(body, 1)).conditional(
             condition, body
@@ -61,9 +88,20 @@ def while_loop(condition: Callable[[Any], Any], body: Callable[[Any], Any], stat
 
 
 def scan(body: Callable[[Any, Any], Any], state: Any, xs: Any = None, length: int | None = None) -> Any:
-    """Runs `state, y = body(state, x)` for each `x` along the first dimension of `xs`, or `length` times.
+    """Run `state, y = body(state, x)` for each `x` of `xs`, as a loop that `md.trace` keeps.
 
-    It gives the last state, and the `y`s stacked.
+    Args:
+        body: It takes the state and one row of `xs`, and gives the next state and a `y`, which may be None.
+        state: An array or a number, or a tuple, list or dictionary of them. It keeps its shapes and types.
+        xs: Arrays whose first dimensions are stepped through together.
+        length: The number of steps, if there are no `xs`.
+
+    Returns:
+        The last state, and the `y`s stacked.
+
+    Example:
+        >>> md.scan(lambda total, x: (total + x, total), 0.0, np.arange(4.0))[1]
+        array([0., 0., 1., 3.])
     """
     lengths = {np.shape(leaf)[:1] for _, leaf in trees.leaves(xs)} | (
         {(length,)} if length is not None else set()
@@ -94,6 +132,32 @@ def scan(body: Callable[[Any, Any], Any], state: Any, xs: Any = None, length: in
         rows.append([np.array(leaf) for _, leaf in trees.leaves(ys)])
         plain.advance(new)
     return plain.finish(), trees.rebuilt(ys, map(np.stack, zip(*rows, strict=True)))
+
+
+def cond(test: Any, if_true: Callable[..., Any], if_false: Callable[..., Any], *state: Any) -> Any:
+    """Run `if_true(*state) if test else if_false(*state)`, as a branch on data that `md.trace` keeps.
+
+    Args:
+        test: One boolean, which may be traced. Then both branches are traced, and a run takes one.
+        if_true: It takes the state, and may update arrays in place.
+        if_false: The same. It must return the same structure, shapes and types as `if_true`.
+        *state: The arguments of either branch.
+
+    Returns:
+        What the branch returns, with its arrays copied.
+
+    Example:
+        >>> def clipped(g):
+        ...     norm = np.linalg.norm(g)
+        ...     return md.cond(norm > 1, lambda g: g / norm, lambda g: g, g)
+        >>> clipped(np.array([3.0, 4.0]))
+        array([0.6, 0.8])
+    """
+    if not (callable(if_true) and callable(if_false)):
+        raise noted(Error("the branches of md.cond are functions. Write `lambda: value` for each.", here()))
+    if is_traced(test):
+        return BranchTracer().run(test, partial(if_true, *state), partial(if_false, *state))
+    return trees.mapped_over(_own, (if_true if test else if_false)(*state))
 
 
 def _is_traced_count(count: Any) -> bool:

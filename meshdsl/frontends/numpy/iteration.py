@@ -1,6 +1,6 @@
 """Trace a loop's body once, for all of its iterations."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NoReturn
 
@@ -10,6 +10,7 @@ from meshdsl.frontends.numpy.arrays import PLAIN, Traced, cast, common_type, hol
 from meshdsl.frontends.numpy.frames import assigned_variable, here
 from meshdsl.frontends.numpy.recording import DATA, calling, current, noted
 from meshdsl.frontends.numpy.state.side_effects import changes_value, snapshot_of
+from meshdsl.frontends.numpy.storage import AliasCell, CapturingBlock
 from meshdsl.frontends.python_state.closure_scan import Reach
 from meshdsl.frontends.python_state.places import UNBOUND
 from meshdsl.scalar.expressions import Scalar, Symbol, constant
@@ -123,7 +124,7 @@ class Iteration:
         """`step` gives the next state, and whether to go on if there is a `flag` to begin with."""
         with self._recording():
             starts = [each.value() for each in self._firsts]
-            self._trace.blocks.append(block := Block())
+            self._trace.blocks.append(block := CapturingBlock())
             carried = [IterArg(each.shape, each.dtype, each) for each in starts]
             given = [holding(value, first.kind) for value, first in zip(carried, self._firsts, strict=True)]
         for array, name in zip(given, self._names, strict=True):
@@ -148,12 +149,16 @@ class Iteration:
             if flag:
                 carried.insert(0, IterArg((), BOOL, flag, going_on))
             self._trace.blocks.pop()
+            arguments = {each.cell: each.argument for each in block.captures}
+            updates = block.release(self._trace.blocks[-1])
             if is_settled:
-                results = self._close(block, index, count, carried)
+                for cell, final in updates.items():
+                    arguments[cell].final = final
+                results = self._build(block, index, count, [*carried, *arguments.values()])
+                for cell in updates:
+                    cell.set(results[arguments[cell]])
                 ends = zip(self._firsts, self._names, carried[bool(flag) :], given, returned, strict=True)
-                return trees.rebuilt(self._state, [self._last(block, results, *each) for each in ends])
-            for storage, value, writes in self._trace.captures[block]:
-                storage.held, storage.block, storage.writes = value.source, self._trace.blocks[-1], writes
+                return trees.rebuilt(self._state, [self._last(updates, results, *each) for each in ends])
             self._firsts = [cast(first, dtype) if dtype else first for first, dtype in self._promotions]
         return self._run(step, index, count, flag)
 
@@ -174,15 +179,11 @@ class Iteration:
             self._promotions.append((first, dtype))
         return all(dtype is None for _, dtype in self._promotions)
 
-    def _close(
-        self, body: Block, index: Symbol | None, count: Scalar | None, state: list[IterArg]
+    def _build(
+        self, body: Block, index: Symbol | None, count: Scalar | None, arguments: list[IterArg]
     ) -> dict[Value, Value]:
-        """Builds the loop, which carries what changes, and gives the result for each."""
-        captures = self._trace.captures[body]
-        for storage, value, writes in captures:
-            value.final = storage.held if storage.writes > writes else None
-            storage.held, storage.block = value.source, self._trace.blocks[-1]
-        carried = [each for each in (*state, *(each.carried for each in captures)) if each.final]
+        """Builds the loop, which carries the arguments that change, and gives the result for each."""
+        carried = [each for each in arguments if each.final]
         lasts = results_like(carried)
         if index and count:
             ForOp(lasts, carried, body, index, count)
@@ -191,15 +192,11 @@ class Iteration:
             lasts[0].label = "condition"
         for result in lasts:
             result.is_update = True
-        results: dict[Value, Value] = dict(zip(carried, lasts, strict=True))
-        for storage, value, _ in captures:
-            if value.final:
-                storage.set(results[value])
-        return results
+        return dict(zip(carried, lasts, strict=True))
 
     def _last(
         self,
-        block: Block,
+        updated: Container[AliasCell],
         results: dict[Value, Value],
         first: Traced,
         name: str,
@@ -212,7 +209,7 @@ class Iteration:
             last.name = first.storage.name if "." in name and first.storage.name else name
         if returned is not given or first.kind != "array" or first.read_only not in ("", PLAIN):
             return holding(last, first.kind)
-        if any(each.storage is first.storage and each.carried.final for each in self._trace.captures[block]):
+        if first.storage in updated:
             self._refuse(f'the body updates "{name}" behind the back of its state. Leave it out of the state')
         if value.final:
             first.overwrite(last)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from meshdsl.frontends.numpy.arrays import cast, common_type, lift
-from meshdsl.frontends.numpy.dispatch import Function, dispatch, is_traced, record
+from meshdsl.frontends.numpy.dispatch import Function, dispatch, implements, is_traced, record
 from meshdsl.frontends.numpy.frames import user_frames
 from meshdsl.frontends.numpy.library.creation import CREATORS, grid
 from meshdsl.frontends.numpy.recording import active
@@ -101,3 +101,9 @@ vars(NAMESPACE).update(
 )
 STAND_INS[id(np)] = NAMESPACE
 STAND_INS |= clocks.STAND_INS
+
+
+@implements(np.ndarray.__array_namespace__)
+def _array_namespace(api_version: Any) -> Any:
+    np.empty(0).__array_namespace__(api_version=api_version)  # NumPy checks the version.
+    return NAMESPACE

@@ -68,7 +68,8 @@ class Operators(Recorded):
 
     def __bool__(self) -> NoReturn:
         refuse(
-            "this branches on data, which has no value while tracing. Use np.where or md.while_loop.",
+            "this branches on data, which has no value while tracing. Use np.where, md.cond or "
+            "md.while_loop.",
             self.origins(),
         )
 
@@ -143,10 +144,7 @@ class Methods(Operators):
         record("assignment", IMPLEMENTATIONS[operator.setitem], self, key, value)
 
     def __array_namespace__(self, api_version: str | None = None) -> Any:
-        from meshdsl.frontends.numpy.namespace import NAMESPACE  # It is built from this class.
-
-        np.empty(0).__array_namespace__(api_version=api_version)  # type: ignore[arg-type]
-        return NAMESPACE
+        return IMPLEMENTATIONS[np.ndarray.__array_namespace__](api_version)
 
     def to_device(self, device: str, stream: None = None) -> Any:
         return self

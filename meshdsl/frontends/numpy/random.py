@@ -41,20 +41,51 @@ def _drawing(function: Callable[Arguments, Any]) -> Callable[Arguments, Any]:
 
 @_drawing
 def bits(key: Any, shape: Shape = ()) -> Any:
-    """64 random bits for each element."""
+    """Draw 64 random bits for each element.
+
+    Args:
+        key: An integer or a tuple of integers, traced or not. Equal keys give equal numbers.
+        shape: That of the result.
+
+    Example:
+        >>> md.random.bits((7, 0), 3).dtype
+        dtype('uint64')
+    """
     return _bits(_key(key), shape)
 
 
 @_drawing
 def uniform(key: Any, shape: Shape = (), dtype: DTypeLike = np.float64) -> Any:
-    """From 0 up to, but without, 1."""
+    """Draw floats uniformly from [0, 1).
+
+    Args:
+        key: An integer or a tuple of integers, traced or not. Equal keys give equal numbers.
+        shape: That of the result.
+        dtype: `float16`, `float32` or `float64`.
+
+    Example:
+        >>> float(md.random.uniform(7, 10_000).mean().round(1))
+        0.5
+    """
     digits = np.finfo(_float_type(dtype)).nmant + 1
     return ((bits(key, shape) >> (64 - digits)).astype(np.int64) / 2.0**digits).astype(dtype)
 
 
 @_drawing
 def integers(key: Any, low: int, high: int, shape: Shape = (), dtype: Any = np.int64) -> Any:
-    """From `low` up to, but without, `high`."""
+    """Draw integers uniformly from `range(low, high)`.
+
+    Args:
+        key: An integer or a tuple of integers, traced or not. Equal keys give equal numbers.
+        low: The least value.
+        high: One more than the greatest, and at most 2**48 above `low`.
+        shape: That of the result.
+        dtype: An integer type that holds the range.
+
+    Example:
+        >>> np.unique(md.random.integers(7, 1, 7, 1000))
+        array([1, 2, 3, 4, 5, 6])
+    """
     limits = np.iinfo(np.dtype(dtype)) if np.dtype(dtype).kind in "iu" else None
     if not limits or not limits.min <= low < high <= min(limits.max + 1, low + 2**48):
         raise Error(
@@ -67,7 +98,17 @@ def integers(key: Any, low: int, high: int, shape: Shape = (), dtype: Any = np.i
 
 @_drawing
 def normal(key: Any, shape: Shape = (), dtype: DTypeLike = np.float64) -> Any:
-    """With mean 0 and variance 1, by the method of Box and Muller."""
+    """Draw floats from the standard normal distribution, by the Box-Muller transform.
+
+    Args:
+        key: An integer or a tuple of integers, traced or not. Equal keys give equal numbers.
+        shape: That of the result.
+        dtype: `float16`, `float32` or `float64`.
+
+    Example:
+        >>> float(md.random.normal(7, 10_000).std().round(1))
+        1.0
+    """
     words = _key(key)
     first, second = _bits(words, shape), _bits(threefry(words, (np.uint32(0), np.uint32(_PARITY))), shape)
     tangent = _continued(_inside(second) * (math.pi / 4), lambda term: 1)

@@ -1,22 +1,18 @@
 """The state of a trace in progress."""
 
 import logging
-from collections import defaultdict
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from types import CodeType
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 
 from meshdsl.errors import Error, Location
 from meshdsl.frontends.numpy.frames import here
-from meshdsl.tensor.ir import Block, TensorBuilder, building
-
-if TYPE_CHECKING:
-    from meshdsl.frontends.numpy.storage import Capture
+from meshdsl.tensor.ir import TensorBuilder, building
 
 Origins = frozenset[Hashable]
 """What an array's contents follow from: `DATA`, or things that could also be computed while tracing."""
@@ -36,8 +32,6 @@ class Retrace(BaseException):
 class Trace(TensorBuilder):
     decisions: Origins
     """The origins that stay plain NumPy."""
-    captures: dict[Block, list["Capture"]] = field(default_factory=lambda: defaultdict(list))
-    """The arrays from outside that each region uses."""
     masks: dict[Hashable, Any] = field(default_factory=dict)
     constants: dict[Hashable, Any] = field(default_factory=dict)
     lifted: list[Any] = field(default_factory=list)

@@ -1,8 +1,7 @@
 """`mesh.shard` on a traced array."""
 
-from meshdsl.frontends.numpy.arrays import Traced
+from meshdsl.frontends.numpy.arrays import Lens, Traced
 from meshdsl.frontends.numpy.recording import DATA, current
-from meshdsl.frontends.numpy.storage import Lens
 from meshdsl.tensor.ir import AnnotateOp, FunctionArgument, Value
 
 

@@ -1,26 +1,42 @@
 """The memory that arrays share: a cell whose value is replaced at each update."""
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 from meshdsl.frontends.numpy.dispatch import Recorded
 from meshdsl.frontends.numpy.frames import variable_where
 from meshdsl.frontends.numpy.recording import Origins, current, refuse
-from meshdsl.tensor.ir import IterArg, Value
-
-if TYPE_CHECKING:
-    from meshdsl.frontends.numpy.arrays import Traced
+from meshdsl.tensor.ir import Block, IterArg, Value
 
 
 class Capture(NamedTuple):
-    """A loop's body uses a storage from outside, which had been written so often before."""
+    """A region's use of a cell from outside."""
 
-    storage: "AliasCell"
-    carried: IterArg
+    cell: "AliasCell"
+    argument: IterArg
+    """What the region sees of the cell's value."""
     writes: int
+    """How often the cell had been written before the region."""
+
+
+@dataclass(eq=False)
+class CapturingBlock(Block):
+    """A loop's body or a branch, while it is being traced."""
+
+    captures: list[Capture] = field(default_factory=list)
+
+    def release(self, outer: Block) -> dict["AliasCell", Value]:
+        """Resets the captured cells to their state before the block, and gives what it wrote to them."""
+        updates = {cell: cell.held for cell, _, writes in self.captures if cell.writes > writes}
+        for cell, argument, writes in self.captures:
+            cell.held, cell.block, cell.writes = argument.source, outer, writes
+        self.captures = []
+        return updates
 
 
 class AliasCell:
+    """Holds the current SSA value of an array and of all its views."""
+
     def __init__(self, value: Value, is_constant: bool = False) -> None:
         trace = current()
         self.held, self.block, self.is_constant = value, trace.blocks[-1], is_constant
@@ -34,14 +50,15 @@ class AliasCell:
         trace.origins |= self.origins
         if self.block not in trace.blocks:
             refuse(
-                "this array was made in a loop's body that has ended, or in another trace. "
-                "Pass it on in the loop's state."
+                "this array was made in a loop's body or a branch that has ended, or in another trace. "
+                "Pass it on in the loop's state, or return it from the branch."
             )
         # Whether the body will update it is not known yet.
         for block in () if self.is_constant else trace.blocks[trace.blocks.index(self.block) + 1 :]:
             self.held = carried = IterArg(self.held.shape, self.dtype, self.held)
             self.block = carried.block = block
-            trace.captures[block].append(Capture(self, carried, self.writes))
+            assert isinstance(block, CapturingBlock)
+            block.captures.append(Capture(self, carried, self.writes))
         return self.held
 
     def set(self, value: Value) -> None:
@@ -55,24 +72,3 @@ class AliasCell:
     def _is_all_of(self, thing: Any) -> bool:
         parts = vars(thing) if isinstance(thing, Recorded) else {}
         return parts.get("storage") is self and not parts["locate"]
-
-
-class Lens(AliasCell):
-    """The elements of another array in another form, such as a new shape. Updates go back to that array."""
-
-    def __init__(
-        self, parent: "Traced", forward: Callable[[Value], Value], backward: Callable[[Value], Value]
-    ) -> None:
-        super().__init__(forward(parent.value()))
-        self.parent, self._forward, self._backward = parent, forward, backward
-        self._seen = parent.storage.get()
-
-    def get(self) -> Value:
-        now = self.parent.storage.get()
-        if now is not self._seen or self.held.block not in current().blocks:
-            self.held, self._seen = self._forward(self.parent.value()), now
-        return self.held
-
-    def set(self, value: Value) -> None:
-        self.parent.overwrite(self._backward(value))
-        self.held, self._seen = value, self.parent.storage.get()

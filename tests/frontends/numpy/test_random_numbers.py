@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import meshdsl as md
+from meshdsl.frontends.numpy.random import threefry
 from tests.harness import TIME_LIMIT, mesh_of
 
 
@@ -27,8 +28,8 @@ def test_the_bits_are_threefrys():
     """The known answers of Random123."""
     ones, digits = np.uint32([2**32 - 1] * 2), np.uint32([0x243F6A88, 0x85A308D3, 0x13198A2E, 0x03707344])
     with np.errstate(over="ignore"):
-        assert md.random.threefry(ones, ones) == (0x1CB996FC, 0xBB002BE7)
-        assert md.random.threefry(digits[2:], digits[:2]) == (0xC4923A9C, 0x483DF7A0)
+        assert threefry(ones, ones) == (0x1CB996FC, 0xBB002BE7)
+        assert threefry(digits[2:], digits[:2]) == (0xC4923A9C, 0x483DF7A0)
 
 
 def test_they_follow_their_distributions():

@@ -1,0 +1,105 @@
+"""Trace both sides of `md.cond` into an `IfOp`."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple, NoReturn
+
+from meshdsl.errors import Error
+from meshdsl.frontends.numpy import trees
+from meshdsl.frontends.numpy.arrays import Traced, cast, common_type, holding, lift
+from meshdsl.frontends.numpy.frames import assigned_variable, here
+from meshdsl.frontends.numpy.recording import DATA, calling, current, noted
+from meshdsl.frontends.numpy.state.side_effects import changes_value, snapshot_of
+from meshdsl.frontends.numpy.storage import AliasCell, CapturingBlock
+from meshdsl.frontends.python_state.closure_scan import Reach
+from meshdsl.tensor.builder import results_like
+from meshdsl.tensor.dtypes import BOOL, DType
+from meshdsl.tensor.ir import IfOp, Value
+
+
+class _Branch(NamedTuple):
+    block: CapturingBlock
+    returned: Any
+    """With copies of the arrays, which later updates don't reach."""
+    updates: dict[AliasCell, Value]
+    """What it leaves in the arrays from outside that it writes."""
+
+
+class BranchTracer:
+    def __init__(self) -> None:
+        self._location, self._trace, self._variable = here(), current(), assigned_variable()
+
+    def run(self, test: Any, if_true: Callable[[], Any], if_false: Callable[[], Any]) -> Any:
+        with self._recording():
+            flag = cast(test, BOOL)
+            if flag.size != 1:
+                self._refuse(f"the test has the shape {flag.shape}. Reduce it with .any() or .all()")
+            condition = flag.reshape(()).element(())
+        branches = first, second = self._branch(if_true), self._branch(if_false)
+        leaves, others = (
+            trees.leaves(first.returned, "result"),
+            trees.matching(first.returned, second.returned),
+        )
+        if others is None:
+            self._refuse("the branches return different structures. Return the same arrays from both")
+        with self._recording():
+            pairs = [(leaf, other) for (_, leaf), other in zip(leaves, others, strict=True)]
+            dtypes = [self._result_type(path, *pair) for (path, _), pair in zip(leaves, pairs, strict=True)]
+            starts = {cell: cell.get() for cell in first.updates | second.updates}
+            yields = []
+            for side, branch in enumerate(branches):
+                with self._trace.inside(branch.block):
+                    values = [
+                        cast(pair[side], dtype).value() for pair, dtype in zip(pairs, dtypes, strict=True)
+                    ]
+                yields.append([*values, *(starts | branch.updates).values()])
+            results = IfOp(results_like(yields[0]), condition, [first.block, second.block], yields).results
+            for cell, result in zip(starts, results[len(pairs) :], strict=True):
+                cell.set(result)
+            arrays = [_result(*each) for each in zip(results, pairs, strict=False)]
+        for (path, _), array in zip(trees.leaves(first.returned, self._variable), arrays, strict=True):
+            array.christen(path if self._variable else "")
+        return trees.rebuilt(first.returned, arrays)
+
+    @contextmanager
+    def _recording(self) -> Iterator[None]:
+        with calling("md.cond", self._location):
+            self._trace.origins = frozenset([DATA])
+            yield
+
+    def _refuse(self, message: str) -> NoReturn:
+        raise noted(Error(f"{message}.", self._location))
+
+    def _branch(self, function: Callable[[], Any]) -> _Branch:
+        before = None if self._trace.is_repeating else snapshot_of(Reach(function))
+        with self._trace.inside(block := CapturingBlock()):
+            try:
+                returned = function()
+            except Exception as error:
+                noted(error)  # A handler would run whichever way the test turns out.
+                raise
+            with self._recording():
+                copies = trees.mapped_over(lambda leaf: holding((x := lift(leaf)).value(), x.kind), returned)
+        for change in filter(changes_value, before.changes() if before else ()):
+            self._refuse(
+                f'a branch changes "{change.name}", but both branches are traced, whichever will run. '
+                "Return the new value, or update an array that the function makes in place"
+            )
+        return _Branch(block, copies, block.release(self._trace.blocks[-1]))
+
+    def _result_type(self, path: str, first: Traced, second: Traced) -> DType:
+        """A Python number takes the type that the other branch gives."""
+        dtype = common_type(first, second)
+        if first.shape != second.shape or any(
+            x.kind != "python" and x.dtype != dtype for x in (first, second)
+        ):
+            self._refuse(
+                f"one branch returns {first.dtype}{list(first.shape)} for {path}, and the other "
+                f"{second.dtype}{list(second.shape)}. Give both one shape and type"
+            )
+        return dtype
+
+
+def _result(value: Value, pair: Sequence[Traced]) -> Traced:
+    kinds = {each.kind for each in pair}
+    return holding(value, "array" if "array" in kinds else "scalar" if "scalar" in kinds else "python")
