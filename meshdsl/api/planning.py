@@ -27,8 +27,8 @@ from meshdsl.runtime.job import Job, Threads
 from meshdsl.runtime.job_builder import job_of
 from meshdsl.runtime.run import Returned, profile, run
 from meshdsl.schedule.codegen_options import CodegenOptions, codegen_options
-from meshdsl.schedule.directives import Directive, Pin, Shard
-from meshdsl.schedule.numbering import Numbering, bare_name
+from meshdsl.schedule.directives import Directive
+from meshdsl.schedule.numbering import Numbering, tensor_names
 from meshdsl.spmd import printer
 from meshdsl.spmd.analysis.peak_memory import peak_memory
 from meshdsl.support import outputs
@@ -66,8 +66,7 @@ def plan(program: Program, mesh: Mesh, *directives: Directive) -> "Plan":
             caller(),
         )
     check_directives(directives)
-    names = [each.tensor for each in directives if isinstance(each, Shard | Pin)]
-    description = program.description([bare_name(name) for name in names if isinstance(name, str)])
+    description = program.description(tensor_names(directives))
     codegen_options(description, directives)  # Refuse early.
     with reporting_resource_limits(program.file):
         return Plan(program, mesh, find_plan(description, mesh.machine, directives), mesh)

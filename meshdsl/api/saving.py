@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, cast
@@ -20,7 +20,10 @@ from meshdsl.frontends.mlir import formats
 from meshdsl.frontends.mlir.locations import UNORDERED_SUMS
 from meshdsl.frontends.mlir.preverify import preverified
 from meshdsl.frontends.mlir.source import Source
+from meshdsl.frontends.programs import TensorProgram
+from meshdsl.graph.printer import show_graph
 from meshdsl.schedule.directives import AUTO, Directive
+from meshdsl.schedule.numbering import tensor_names
 from meshdsl.schedule.python_text import as_call
 from meshdsl.support import limits, outputs
 from meshdsl.support.files import read_text
@@ -77,7 +80,7 @@ def save(path: str | os.PathLike[str], program: Program, mesh: Mesh, directives:
         slots=np.array(mesh.slots)[mesh.ranks].ravel().tolist(),
         directives=list(map(_as_entry, directives)),
         topology=mesh.topology.to_yaml().splitlines(),
-        file=program.source.file,
+        file=program.file,
         entry=program.name,
         with_shardings=program.with_shardings,
         simplified=True,
@@ -85,8 +88,21 @@ def save(path: str | os.PathLike[str], program: Program, mesh: Mesh, directives:
     )
     _store_program(saved, program, plan_file.parent)
     outputs.check(path, outputs.PLAN)
+    if isinstance(program.form, TensorProgram):
+        _check_reads_back(program, tensor_names(directives))
     with saving_weights(plan_file, program.source.parameters) as (saved.weights_file, saved.weights_sha256):
         outputs.write_text(path, outputs.PLAN, [_as_json(msgspec.to_builtins(saved))])
+
+
+def _check_reads_back(program: Program, needed: Collection[str]) -> None:
+    """The file holds a traced program as MLIR, and its directives name the kernels that come of that."""
+    again = Program(program.source, program.formals, program.with_shardings)
+    if show_graph(again.description(needed).graph) != show_graph(program.description(needed).graph):
+        raise Error(
+            "this plan can't be saved, because its program's MLIR gives other kernels than were planned. "
+            "That is a fault of meshdsl. Plan md.Program(program.source) instead.",
+            caller(),
+        )
 
 
 def _store_program(saved: SavedPlan, program: Program, folder: Path) -> None:

@@ -1,7 +1,7 @@
 """The two forms in which a front end hands a program over: as MLIR text, or as tensor IR."""
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Protocol
 
 from meshdsl.frontends.mlir.export import exported_source
@@ -11,7 +11,7 @@ from meshdsl.frontends.mlir.signature import formal_arguments, formal_results
 from meshdsl.frontends.mlir.source import Source, SourceModule
 from meshdsl.graph.info import ProgramInfo
 from meshdsl.graph.limits import reporting_resource_limits
-from meshdsl.graph.pipeline import to_graph
+from meshdsl.graph.pipeline import FUNCTION_STAGE, to_graph
 from meshdsl.graph.signature import Formal
 from meshdsl.mlir.context import mlir_context
 from meshdsl.tensor.bufferization import bufferize
@@ -75,4 +75,5 @@ class TensorProgram:
             return exported_source(self._function)
 
     def to_graph(self, formals: Sequence[Formal], with_shardings: bool, kept: frozenset[str]) -> ProgramInfo:
-        return to_graph(bufferize(self._function, formals, with_shardings, kept))
+        lower = partial(bufferize, self._function, formals, with_shardings, kept)
+        return to_graph(FUNCTION_STAGE.run("bufferize", lower))

@@ -36,15 +36,15 @@ from meshdsl.scalar.printer import Names, print_scalars, show_name, show_scalar
 
 
 def show_function(function: Function) -> str:
-    printer = _Printer()
+    printer = GraphPrinter()
     arguments = ", ".join(map(printer.declaration, function.arguments))
     body = [f"constant {printer.declaration(each)}" for each in function.parameters]
     body += [*printer.statements(function.body), f"return {printer.listed(function.results)}".rstrip()]
-    return "\n".join(_region(f"func @{show_name(function.name)}({arguments})", body))
+    return "\n".join(region(f"func @{show_name(function.name)}({arguments})", body))
 
 
 def show_graph(graph: Graph) -> str:
-    printer = _Printer()
+    printer = GraphPrinter()
     arguments = ", ".join(printer.declaration(each.tensor) for each in graph.arguments)
     body = [f"constant {printer.declaration(each.tensor)}" for each in graph.parameters]
     body += printer.nodes(graph.nodes)
@@ -54,25 +54,23 @@ def show_graph(graph: Graph) -> str:
         if each.final
     ]
     body.append(f"return {printer.listed(graph.results)}".rstrip())
-    return "\n".join(_region(f"graph @{show_name(graph.name)}({arguments})", body))
+    return "\n".join(region(f"graph @{show_name(graph.name)}({arguments})", body))
 
 
 def show_statements(body: Body) -> str:
-    return "\n".join(_Printer().statements(body))
+    return "\n".join(GraphPrinter().statements(body))
 
 
 def show_kernel(kernel: Kernel) -> str:
-    return "\n".join(_Printer().nodes([kernel]))
+    return "\n".join(GraphPrinter().nodes([kernel]))
 
 
-class _Printer:
+class GraphPrinter:
     def __init__(self) -> None:
-        self._names = Names(temporary="s")
+        self.names = Names(temporary="s")
 
     def name(self, value: Buffer | Tensor) -> str:
-        return (
-            "undefined" if isinstance(value, Tensor) and value.undefined else self._names(value, value.name)
-        )
+        return "undefined" if isinstance(value, Tensor) and value.undefined else self.names(value, value.name)
 
     def listed(self, values: Iterable[Buffer | Tensor]) -> str:
         return ", ".join(map(self.name, values))
@@ -81,16 +79,16 @@ class _Printer:
         return f"{self.name(value)}: {'x'.join([*map(str, value.shape), value.element])}"
 
     def _scalar(self, scalar: Scalar) -> str:
-        return show_scalar(scalar, self._names)
+        return show_scalar(scalar, self.names)
 
     def statements(self, body: Body) -> Iterator[str]:
         for statement in body:
             # The condition of a `While` follows the loads of its first region.
             if isinstance(statement, While):
                 test = [*self.statements(statement.before), f"condition {self._scalar(statement.condition)}"]
-                yield from _region("while", test, "do", [*self.statements(statement.body)])
+                yield from region("while", test, "do", [*self.statements(statement.body)])
             else:
-                shared, texts = print_scalars(operands(statement), self._names)
+                shared, texts = print_scalars(operands(statement), self.names)
                 yield from (*shared, *self._statement(statement, texts))
 
     def _statement(self, statement: Statement, texts: list[str]) -> Iterator[str]:
@@ -99,11 +97,11 @@ class _Printer:
             case Load(buffer=buffer, indices=indices):
                 outside = f" padding {texts[-1]}" if statement.padding else " periodic" * statement.periodic
                 element = f"{self.name(buffer)}[{', '.join(texts[: len(indices)])}]"
-                yield f"{self._names(statement)} = load {element}{outside}"
+                yield f"{self.names(statement)} = load {element}{outside}"
             case Store(buffer):
                 yield f"store {self.name(buffer)}[{', '.join(texts[:-1])}] = {texts[-1]}"
             case Check(_, message):
-                yield f"check {texts[0]}, {_quoted(message)}"
+                yield f"check {texts[0]}, {quoted(message)}"
             case Declare(buffer):
                 yield f"declare {self.declaration(buffer)}"
             case Assign(targets, sources):
@@ -112,9 +110,9 @@ class _Printer:
                 head = f"for {show_name(variable.name)} in {texts[0]} .. {texts[1]}"
                 head += f" within {_span(statement.values)}" if statement.values is not None else ""
                 head += f" as {statement.named.name}" if statement.named else ""
-                yield from _region(head, [*self.statements(body)])
+                yield from region(head, [*self.statements(body)])
             case If(_, body, otherwise):
-                yield from _region(
+                yield from region(
                     f"if {texts[0]}", [*self.statements(body)], "else", [*self.statements(otherwise)]
                 )
 
@@ -138,15 +136,15 @@ class _Printer:
         if node.induction:
             head += f" {self._scalar(node.induction)} in {' .. '.join(map(self._scalar, node.scalars))}"
         if node.kind == "if":
-            return _region(
+            return region(
                 f"{head} {self._scalar(node.scalars[0])}", self._block(first), "else", self._block(last)
             )
         pairs = zip(first.parameters, node.inits, strict=True)
         head += f" ({', '.join(f'{self.name(inner)} = {self.name(init)}' for inner, init in pairs)})"
         if node.kind == "for":
-            return _region(head, [*([f"// {node.loop.reason}"] if node.loop else []), *self._block(first)])
+            return region(head, [*([f"// {node.loop.reason}"] if node.loop else []), *self._block(first)])
         test = self._block(first, *node.scalars)
-        return _region(head, test, f"do ({self.listed(last.parameters)})", self._block(last))
+        return region(head, test, f"do ({self.listed(last.parameters)})", self._block(last))
 
     def _block(self, block: Block, *conditions: Scalar) -> list[str]:
         lines = [*self.nodes(block.nodes), *(f"condition {self._scalar(each)}" for each in conditions)]
@@ -160,8 +158,8 @@ class _Printer:
             kind = body.named.name if body.named else "linalg.generic"
             for load, access in zip(body.arguments, accesses, strict=True):
                 padding = f" padding {self._scalar(load.padding)}" if load and load.padding else ""
-                lines.append(access + padding + (f" as {self._names(load)}" if load else ""))
-            shared, values = print_scalars(body.values, self._names)
+                lines.append(access + padding + (f" as {self.names(load)}" if load else ""))
+            shared, values = print_scalars(body.values, self.names)
             lines += [*shared, f"yield {', '.join(values)}"]
         elif isinstance(body, NestBody):
             kind = "nest"
@@ -171,7 +169,7 @@ class _Printer:
             lines += self.statements(body.statements)
         else:
             kind, lines = f"opaque @{show_name(body.entry)}", lines + accesses
-        return _region(f"{results} = kernel {_quoted(kernel.name)} {kind}", lines)
+        return region(f"{results} = kernel {quoted(kernel.name)} {kind}", lines)
 
     def _operand(self, operand: Operand, loops: Sequence[Loop]) -> str:
         def shown(*maps: AccessMap) -> str:
@@ -188,7 +186,7 @@ class _Printer:
         return text + (f" lastprivate({private})" if private else "")
 
 
-def _region(head: str, body: Sequence[str], middle: str = "", rest: Sequence[str] = ()) -> list[str]:
+def region(head: str, body: Sequence[str], middle: str = "", rest: Sequence[str] = ()) -> list[str]:
     second = [f"}} {middle} {{", *(indent(line, "  ") for line in rest)] if rest else []
     return [f"{head} {{", *(indent(line, "  ") for line in body), *second, "}"]
 
@@ -217,5 +215,5 @@ def _span(span: range) -> str:
     return f"{span.start} .. {span.stop}"
 
 
-def _quoted(text: str) -> str:
+def quoted(text: str) -> str:
     return json.dumps(text, ensure_ascii=False)

@@ -8,6 +8,8 @@ from meshdsl.scalar import evaluation
 
 Attributes = tuple[tuple[str, str], ...]
 """An op's attributes by name, as MLIR prints them."""
+READ = "read"
+"""The tensor IR's op for an element. Its operands are a reference to the tensor, and the subscripts."""
 
 
 @dataclass(frozen=True, eq=False)

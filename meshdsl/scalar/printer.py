@@ -6,8 +6,11 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Iterable
 from itertools import count
 
+import numpy as np
+
 from meshdsl.scalar.evaluation import FLOAT_PREDICATES, INTEGER_PREDICATES
-from meshdsl.scalar.expressions import Apply, Scalar, Symbol, Variable, post_order
+from meshdsl.scalar.expressions import READ, Apply, Scalar, Symbol, Variable, post_order
+from meshdsl.support.element_types import DTYPES
 
 _SELECT, _COMPARISON, _BITWISE, _SUM, _PRODUCT, _ATOM = range(6)
 """Precedences, from the loosest."""
@@ -69,7 +72,7 @@ def print_scalars(
     for each in order:
         if isinstance(each, Apply):
             text, _ = printed[each] = _applied(each, [printed[operand] for operand in each.operands])
-            is_trivial = each.type == "index" and len(text) < _LONGEST_INLINE // 4
+            is_trivial = each.name == READ or (each.type == "index" and len(text) < _LONGEST_INLINE // 4)
             if each.operands and not is_trivial and (uses[each] > 1 or len(text) > _LONGEST_INLINE):
                 printed[each] = names(object()), _ATOM
                 lines.append(f"{printed[each][0]} = {text}")
@@ -100,7 +103,12 @@ def _applied(op: Apply, operands: list[tuple[str, int]]) -> tuple[str, int]:
     name, attributes = op.name.partition(".")[2], dict(op.attributes)
     if op.name == "arith.constant":
         text = attributes["value"].partition(" : ")[0]
+        if text.startswith("0x") and op.type in DTYPES:
+            dtype = DTYPES[op.type]
+            return str(np.array(int(text, 16), f"u{dtype.itemsize}").view(dtype)[()]), _ATOM
         return repr(float(text)) if re.fullmatch(r"-?\d\.\d+e[+-]\d+", text) else text, _ATOM
+    if op.name == READ:
+        return f"{operands[0][0]}[{', '.join(text for text, _ in operands[1:])}]", _ATOM
     if op.name == "arith.select":
         return "{} ? {} : {}".format(*(operand(at, _COMPARISON) for at in range(3))), _SELECT
     if op.name in ("arith.cmpi", "arith.cmpf"):

@@ -10,6 +10,7 @@ from meshdsl.errors import Error, Location, suggest
 from meshdsl.graph.info import ProgramInfo
 from meshdsl.graph.ir import Alias, Control, kernels, walk
 from meshdsl.graph.kernels import Kernel, Tensor
+from meshdsl.schedule.directives import Directive, Pin, Shard
 from meshdsl.schedule.handles import KernelKey, TensorKey, find_kernels, find_tensors, label
 
 Named = TypeVar("Named", Kernel, Tensor)
@@ -55,6 +56,12 @@ class Numbering:
         if isinstance(key, str) and _is_numbered(key, lambda: self.kernels):
             return [_entry(self.kernels, "kernel", key, where)]
         return find_kernels(self._description, key, where)
+
+
+def tensor_names(directives: Iterable[Directive]) -> list[str]:
+    """The tensors that directives are about, by their names in the source."""
+    keys = [each.tensor for each in directives if isinstance(each, Shard | Pin)]
+    return [bare_name(key) for key in keys if isinstance(key, str)]
 
 
 def bare_name(key: str) -> str:

@@ -3,11 +3,8 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
 
-from meshdsl.scalar.expressions import Apply, Scalar, Variable, apply, as_scalar, post_order, substitute
+from meshdsl.scalar.expressions import READ, Apply, Scalar, Variable, apply, as_scalar, post_order, substitute
 from meshdsl.tensor.ir import FunctionArgument, GenerateOp, Indices, TensorRef, Value
-
-READ = "read"
-"""The scalar op for an element of a tensor. Its operands are a `TensorRef` and the subscripts."""
 
 
 @cache

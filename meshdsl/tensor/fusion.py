@@ -87,6 +87,8 @@ class _Fuser:
             return None
         ((group, indices),) = self._uses[op]
         user = group.consumer
+        # Only an assignment is kept from reading what it has just written, by `assign_in_place`.
+        last_read = group.position + (isinstance(user, UpdateOp) and not user.is_assignment)
         fits = (
             user.block is op.block
             and (isinstance(user, GenerateOp) or user.fusible)
@@ -96,8 +98,7 @@ class _Fuser:
             and group.names < _MOST_NAMES
             and sum(bool(value.shape) for value, _ in group.reads) < _MOST_READS
             and all(
-                updated_at.get(root(value), math.inf) >= group.position
-                for value in tensors_in([op.expression])
+                updated_at.get(root(value), math.inf) >= last_read for value in tensors_in([op.expression])
             )
         )
         return (group, indices) if fits else None

@@ -7,6 +7,7 @@ from functools import partial
 
 from meshdsl.scalar.expressions import Scalar, Symbol, substitute
 from meshdsl.scalar.quasi_affine import value_range
+from meshdsl.support.passes import Stage
 from meshdsl.tensor.elements import evaluated, read, reads, reads_arrays, tensors_in, variable, variables
 from meshdsl.tensor.fusion import fuse
 from meshdsl.tensor.hoisting import hoist_invariants
@@ -15,7 +16,6 @@ from meshdsl.tensor.ir import (
     Block,
     GenerateOp,
     Indices,
-    IterArg,
     Op,
     ReshapeOp,
     ScalarOp,
@@ -26,9 +26,11 @@ from meshdsl.tensor.ir import (
     WhileOp,
     building,
 )
+from meshdsl.tensor.printer import show_tensor_function
 from meshdsl.tensor.reassociation import reassociation
 from meshdsl.tensor.traversal import (
     expressions,
+    forwarded,
     map_expressions,
     map_operands,
     operands,
@@ -37,6 +39,7 @@ from meshdsl.tensor.traversal import (
     root,
     walk,
 )
+from meshdsl.tensor.verifier import verify_tensor_function
 
 
 def eliminate_dead_code(function: TensorFunction) -> TensorFunction:
@@ -48,7 +51,7 @@ def eliminate_dead_code(function: TensorFunction) -> TensorFunction:
         for op in reversed(block.ops):
             if isinstance(op, AssertOp) or not live.isdisjoint(results(op)):
                 kept.append(op)
-                live.update(map(_forwarded, (*operands(op), *tensors_in(expressions(op)))))
+                live.update(map(forwarded, (*operands(op), *tensors_in(expressions(op)))))
                 for region in reversed(regions(op)):
                     sweep(region)
         block.ops = kept[::-1]
@@ -61,15 +64,9 @@ def forward_invariants(function: TensorFunction) -> TensorFunction:
     """Has a region use a value from outside directly, if it carries that value without changing it."""
     for holder in function.body.ops:
         for op in walk(Block([holder])) if regions(holder) else ():
-            map_operands(op, _forwarded)
-            _replace_reads(op, {each: _forwarded(each) for each in tensors_in(expressions(op))})
+            map_operands(op, forwarded)
+            _replace_reads(op, {each: forwarded(each) for each in tensors_in(expressions(op))})
     return function
-
-
-def _forwarded(value: Value) -> Value:
-    while isinstance(value, IterArg) and not value.final:
-        value = value.source
-    return value
 
 
 def _replace_reads(op: Op, new: dict[Value, Value]) -> None:
@@ -133,7 +130,11 @@ def split_reshapes(function: TensorFunction) -> TensorFunction:
         if isinstance(op, ReshapeOp):
             old = op.source.shape
             flat = tuple(math.prod(old[dim] for dim in dims) for dims, _ in reassociation(old, op.shape))
-            if len(flat) < min(len(old), len(op.shape)):
+            if len(flat) >= min(len(old), len(op.shape)):
+                return
+            if isinstance(op.source, ReshapeOp) and op.source.source.shape == flat:
+                op.source = op.source.source
+            else:
                 op.source = ReshapeOp(flat, op.dtype, op.source)
                 op.source.label = f"{op.name or op.label}.flat"
 
@@ -187,6 +188,7 @@ def assign_names(function: TensorFunction) -> TensorFunction:
     return function
 
 
+TENSOR_STAGE = Stage("tensor", show_tensor_function, verify_tensor_function)
 PASSES = {
     "eliminate-dead-code": eliminate_dead_code,
     "forward-invariants": forward_invariants,
@@ -201,6 +203,4 @@ PASSES = {
 
 def optimize(function: TensorFunction) -> TensorFunction:
     """What a front end runs on the function that it has built."""
-    for each in PASSES.values():
-        function = each(function)
-    return function
+    return TENSOR_STAGE.run_all(PASSES, function)

@@ -138,6 +138,13 @@ def _mapped(
     return tuple(result)
 
 
+def forwarded(value: Value) -> Value:
+    """The value from outside, if this one is only carried into a region and never changed there."""
+    while isinstance(value, IterArg) and not value.final:
+        value = value.source
+    return value
+
+
 def root(value: Value) -> Value:
     """The value whose memory it may share."""
     while isinstance(value, Derived) or (isinstance(value, IterArg) and not value.final):

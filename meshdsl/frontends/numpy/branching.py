@@ -82,7 +82,7 @@ class BranchTracer:
                 copies = trees.mapped_over(lambda leaf: holding((x := lift(leaf)).value(), x.kind), returned)
         for change in filter(changes_value, before.changes() if before else ()):
             self._refuse(
-                f'a branch changes "{change.name}", but both branches are traced, whichever will run. '
+                f'a branch changes "{change.path}", but both branches are traced, whichever will run. '
                 "Return the new value, or update an array that the function makes in place"
             )
         return _Branch(block, copies, block.release(self._trace.blocks[-1]))

@@ -14,6 +14,7 @@ from tests.frontends.numpy.checking import check_traced
 from tests.frontends.numpy.random_numpy import RandomNumpy
 from tests.harness import fast_links
 from tests.programs.test_random import MESHES, SEEDS, random_sharding
+from tests.tensor.functions import assert_reads_back
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -26,6 +27,7 @@ def test_equals_numpy(seed):
         written.text, {name: (each.shape, each.dtype) for name, each in written.args.items()}, mesh, sep="\n"
     )
     exec(written.text, scope := {"np": np, "md": md})
-    check_traced(
+    plan = check_traced(
         scope["function"], *written.args.values(), mesh=mesh, directives=directives[: rng.randint(1, 3)]
     )
+    assert_reads_back(plan.program)
