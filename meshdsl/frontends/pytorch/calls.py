@@ -1,4 +1,4 @@
-"""A call of a module, as a function from a list of tensors to a list of tensors."""
+"""Flatten a call of a module into a function from a list of tensors to a list of tensors."""
 
 import copy
 import dataclasses
@@ -16,12 +16,12 @@ from torch.utils import _pytree as pytree
 
 from meshdsl.errors import Error, Location, caller
 from meshdsl.frontends.python_state.places import global_generators
-from meshdsl.frontends.pytorch.snapshots import DeepSnapshot
+from meshdsl.frontends.pytorch.deep_snapshot import DeepSnapshot
 from meshdsl.graph.signature import Spec
 from meshdsl.support.element_types import DTYPES
 
 PREFIX = "called."
-"""What the names of the module's parameters start with, inside a `Call`."""
+"""What the names of the module's parameters start with, inside a `FlatCall`."""
 KEEPS_NOTHING = (
     "but a program keeps nothing between calls. "
     "Pass it as a tensor argument, and return its new value or change it in place."
@@ -30,7 +30,7 @@ _IN_PLACE = re.compile(r"(?!requires_grad)\w*[a-z]_(\.\w+)?|__i(add|sub|mul|div|
 
 
 @dataclasses.dataclass
-class Outcome:
+class CallOutcome:
     """What the export learns by running a call."""
 
     result_names: list[str] = dataclasses.field(default_factory=list)
@@ -38,18 +38,18 @@ class Outcome:
     """The paths of the Python state that it changed, outside its arguments."""
     refusal: Error | None = None
 
-    def __deepcopy__(self, memo: object) -> "Outcome":
+    def __deepcopy__(self, memo: object) -> "CallOutcome":
         return self
 
 
-class Call(torch.nn.Module):  # type: ignore[misc]
-    """Whatever in the arguments is no tensor is fixed, and whatever in the results is none is dropped."""
+class FlatCall(torch.nn.Module):  # type: ignore[misc]
+    """Arguments that aren't tensors become constants, and results that aren't tensors are dropped."""
 
     def __init__(
         self, called: Callable[..., object], args: Sequence[object], kwargs: Mapping[str, object]
     ) -> None:
         super().__init__()
-        self.called, self.outcome = called, Outcome()
+        self.called, self.outcome = called, CallOutcome()
         function = getattr(called, "forward", called)
         self.title = getattr(called, "__name__", type(called).__name__).strip("<>")
         self.location = _definition(function)
@@ -61,13 +61,13 @@ class Call(torch.nn.Module):  # type: ignore[misc]
         self.argument_names = [name for name, _ in arrays]
         self.examples = tuple(_example(name, array) for name, array in arrays)
 
-    def surroundings(self) -> DeepSnapshot:
+    def snapshot_state(self) -> DeepSnapshot:
         """The state that outlives the call, and that no argument of the program stands for."""
         fixed = [(name, leaf) for name, leaf in self._leaves if not (_is_array(leaf) or _is_cache(leaf))]
         return DeepSnapshot([("", self.called), *fixed, *global_generators().items()])
 
     def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        before = self.surroundings()
+        before = self.snapshot_state()
         try:
             results = self.run(tensors, before)
             self.outcome.changed = [each.path for each in before.changes()]
@@ -77,16 +77,16 @@ class Call(torch.nn.Module):  # type: ignore[misc]
         return tuple(tensor for _, tensor in results)
 
     def run(
-        self, tensors: Sequence[torch.Tensor], surroundings: DeepSnapshot
+        self, tensors: Sequence[torch.Tensor], outer_state: DeepSnapshot
     ) -> list[tuple[str, torch.Tensor]]:
         """The results by name, and then the tensors that it has put in a cache."""
         given = iter(tensors)
-        leaves = [(name, _holding(name, leaf, given)) for name, leaf in self._leaves]
+        leaves = [(name, _with_tensors(name, leaf, given)) for name, leaf in self._leaves]
         values = pytree.tree_unflatten([leaf for _, leaf in leaves], self._structure)
-        caches = DeepSnapshot([(name, leaf) for name, leaf in leaves if _is_cache(leaf)], surroundings)
+        caches = DeepSnapshot([(name, leaf) for name, leaf in leaves if _is_cache(leaf)], outer_state)
         containers = DeepSnapshot(zip(self._names, values, strict=True), caches)
         count = len(values) - len(self._keywords)
-        with _Guard(self):
+        with _MutationGuard(self):
             returned = self.called(*values[:count], **dict(zip(self._keywords, values[count:], strict=True)))
         results = list(_tensors(returned, ""))
         for is_cache, snapshot in ((True, caches), (False, containers)):
@@ -111,10 +111,10 @@ class Call(torch.nn.Module):  # type: ignore[misc]
         self.outcome.refusal = self.outcome.refusal or Error(f"{self.title} {problem}", self.location)
 
 
-class _Guard(TorchFunctionMode):  # type: ignore[misc]
+class _MutationGuard(TorchFunctionMode):  # type: ignore[misc]
     """The export misses a change through `.data`, and would carry out `w -= 1` on the user's own tensor."""
 
-    def __init__(self, call: Call) -> None:
+    def __init__(self, call: FlatCall) -> None:
         super().__init__()
         self._call = call
 
@@ -127,14 +127,14 @@ class _Guard(TorchFunctionMode):  # type: ignore[misc]
         written = args[0] if args and _IN_PLACE.fullmatch(function.__name__) else kwargs.get("out")
         for tensor in pytree.tree_leaves(written):
             if isinstance(tensor, torch.Tensor) and not is_fake(tensor):
-                paths = (f'"{path}"' for path, each in self._call.surroundings().tensors if each is tensor)
+                paths = (f'"{path}"' for path, each in self._call.snapshot_state().tensors if each is tensor)
                 self._call.refuse(f"changes {next(paths, 'a tensor')}, {KEEPS_NOTHING}")
                 return written
         return function(*args, **kwargs)
 
 
 def _is_cache(leaf: object) -> bool:
-    """One of Hugging Face's, of keys and values."""
+    """Whether it is a Hugging Face key-value cache."""
     return isinstance(leaf, getattr(sys.modules.get("transformers.cache_utils"), "Cache", ()))
 
 
@@ -145,10 +145,10 @@ def _arrays(name: str, leaf: object) -> list[tuple[str, Any]]:
     return [(name, leaf)] if _is_array(leaf) else []
 
 
-def _holding(name: str, leaf: object, tensors: Iterator[torch.Tensor]) -> object:
+def _with_tensors(name: str, leaf: object, tensors: Iterator[torch.Tensor]) -> object:
     """The leaf, or a copy of it, with the next tensors in the place of its arrays."""
-    twins = {id(array): next(tensors) for _, array in _arrays(name, leaf)}
-    return copy.deepcopy(leaf, twins) if _is_cache(leaf) else twins.get(id(leaf), leaf)
+    replacements = {id(array): next(tensors) for _, array in _arrays(name, leaf)}
+    return copy.deepcopy(leaf, replacements) if _is_cache(leaf) else replacements.get(id(leaf), leaf)
 
 
 def _tensors(value: object, name: str) -> Iterator[tuple[str, torch.Tensor]]:

@@ -10,38 +10,40 @@ import numpy as np
 from meshdsl.errors import Error, caller, suggest
 from meshdsl.frontends.pytorch.calls import PREFIX
 from meshdsl.frontends.pytorch.checkpoint_files import open_checkpoint
-from meshdsl.frontends.pytorch.exporting import Held, Model
+from meshdsl.frontends.pytorch.exporting import ExportedModel, LiftedTensor
 from meshdsl.support.element_types import Array, as_numpy
 from meshdsl.support.files import user_path
 
 Weights = str | PathLike[str] | Mapping[str, object] | None
 
 
-def parameter_arrays(model: Model, weights: Weights) -> dict[str, Array]:
+def parameter_arrays(model: ExportedModel, weights: Weights) -> dict[str, Array]:
     """By the first name of each. Nothing is copied. One that is unused may be missing."""
     checkpoint = None if weights is None else _open(weights)
     saved = {name.removeprefix(PREFIX) for name in model.call.state_dict()}
     # Hugging Face's checkpoints are saved with or without the name of the model's trunk.
     trunk = f"{getattr(model.call.called, 'base_model_prefix', '')}."
     arrays = {}
-    for node, held in model.held.items():
-        keys = [*held.names, *(key for x in held.names for key in (x.removeprefix(trunk), trunk + x))]
+    for node, lifted in model.lifted.items():
+        keys = [*lifted.names, *(key for x in lifted.names for key in (x.removeprefix(trunk), trunk + x))]
         stored = next((key for key in keys if key in (checkpoint or ())), None)
-        if held.is_constant and not node.users:
+        if lifted.is_constant and not node.users:
             continue
-        if checkpoint and stored and not held.is_constant:
-            arrays[held.names[0]] = _matching(held, checkpoint[stored])
-        elif checkpoint is not None and node.users and held.names[0] in saved:
-            raise Error(f'the weights have no "{held.names[0]}". {suggest(keys[0], checkpoint)}', caller())
-        elif not held.tensor.is_meta:
-            arrays[held.names[0]] = _array(held.names[0], held.tensor)
+        if checkpoint and stored and not lifted.is_constant:
+            arrays[lifted.names[0]] = _matching(lifted, checkpoint[stored])
+        elif checkpoint is not None and node.users and lifted.names[0] in saved:
+            raise Error(f'the weights have no "{lifted.names[0]}". {suggest(keys[0], checkpoint)}', caller())
+        elif not lifted.tensor.is_meta:
+            arrays[lifted.names[0]] = _array(lifted.names[0], lifted.tensor)
         elif node.users:
             remedy = (
                 'Pass weights="model.safetensors"'
-                if held.names[0] in saved
+                if lifted.names[0] in saved
                 else "No checkpoint holds it, so make it on the CPU"
             )
-            raise Error(f'"{held.names[0]}" is on the meta device, and has no contents. {remedy}.', caller())
+            raise Error(
+                f'"{lifted.names[0]}" is on the meta device, and has no contents. {remedy}.', caller()
+            )
     return arrays
 
 
@@ -57,11 +59,11 @@ def _open(weights: Weights) -> Mapping[str, Any]:
     return open_checkpoint(Path(user_path(weights)))
 
 
-def _matching(held: Held, stored: object) -> Array:
-    name, array = held.names[0], _array(held.names[0], stored)
-    wanted = f"{str(held.tensor.dtype).removeprefix('torch.')}{list(held.tensor.shape)}"
+def _matching(lifted: LiftedTensor, stored: object) -> Array:
+    name, array = lifted.names[0], _array(lifted.names[0], stored)
+    wanted = f"{str(lifted.tensor.dtype).removeprefix('torch.')}{list(lifted.tensor.shape)}"
     if wanted != (found := f"{array.dtype}{list(array.shape)}"):
-        same_shape = array.shape == tuple(held.tensor.shape)
+        same_shape = array.shape == tuple(lifted.tensor.shape)
         remedy = f"Use module.to(torch.{array.dtype})" if same_shape else "Check the module's sizes"
         raise Error(f'"{name}" is {wanted} in the module, but {found} in the weights. {remedy}.', caller())
     return array

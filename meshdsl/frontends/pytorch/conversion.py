@@ -1,4 +1,4 @@
-"""The steps from a module to a source."""
+"""The PyTorch front end's pipeline: export a call, simplify its FX graph, and lower that to MLIR."""
 
 from collections.abc import Callable, Mapping, Sequence
 
@@ -6,14 +6,18 @@ from torch.jit import ScriptModule
 
 from meshdsl.errors import Error, caller
 from meshdsl.frontends.mlir.source import Source
-from meshdsl.frontends.pytorch.calls import Call
+from meshdsl.frontends.pytorch.calls import FlatCall
 from meshdsl.frontends.pytorch.checkpoints import Weights, parameter_arrays
+from meshdsl.frontends.pytorch.constant_indexing import index_by_slices
 from meshdsl.frontends.pytorch.exporting import export
-from meshdsl.frontends.pytorch.folding import fold_constants, merge_repeats, skip_copies
-from meshdsl.frontends.pytorch.indexing import index_by_slices
-from meshdsl.frontends.pytorch.labelling import labelled
-from meshdsl.frontends.pytorch.linalg import as_linalg
 from meshdsl.frontends.pytorch.naming import name_values
+from meshdsl.frontends.pytorch.postprocessing import postprocessed
+from meshdsl.frontends.pytorch.simplification import (
+    eliminate_common_subexpressions,
+    eliminate_copies,
+    fold_constants,
+)
+from meshdsl.frontends.pytorch.to_linalg import as_linalg
 
 
 def source_of(
@@ -28,13 +32,13 @@ def source_of(
         raise Error(
             "a TorchScript module can't be exported. Give the module that it was made from.", caller()
         )
-    model = export(Call(module, args, kwargs))
+    model = export(FlatCall(module, args, kwargs))
     name_values(model)
-    skip_copies(model)
+    eliminate_copies(model)
     fold_constants(model)
-    merge_repeats(model)
+    eliminate_common_subexpressions(model)
     index_by_slices(model)
     parameters = parameter_arrays(model, weights)
     nodes = list(model.graph.nodes)
-    text = labelled(as_linalg(model, nodes), model, nodes, parameters)
+    text = postprocessed(as_linalg(model, nodes), model, nodes, parameters)
     return Source(text, model.location.file, parameters=parameters)

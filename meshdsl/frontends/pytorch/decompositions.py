@@ -1,4 +1,4 @@
-"""Ops in terms of simpler ones, where torch-mlir's own are missing, slow or hard to distribute."""
+"""Decompose ATen ops into simpler ones, where torch-mlir's are missing, slow or hard to distribute."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -14,9 +14,9 @@ from meshdsl.frontends.pytorch import determinants, losses, resampling
 aten = torch.ops.aten
 
 _SUM, _MEAN = 0, 1
-_KEPT = ("fft_", "stft", "istft", "index_add", "index_copy", "index_fill", "logaddexp")
-"""The starts of the names of ops that have a rule, or that torch-mlir knows only whole."""
-_PYTORCHS = (
+_NOT_DECOMPOSED = ("fft_", "stft", "istft", "index_add", "index_copy", "index_fill", "logaddexp")
+"""Prefixes of the names of ops that have a rule, or that torch-mlir knows only whole."""
+_NON_CORE = (
     "addmm addmv _adaptive_avg_pool2d _euclidean_dist _log_softmax logsumexp diag dist "
     "_native_batch_norm_legit _native_batch_norm_legit_functional _native_batch_norm_legit_no_training "
     "upsample_nearest1d upsample_nearest2d upsample_nearest3d "
@@ -29,35 +29,35 @@ _PYTORCHS = (
 def _table() -> dict[object, Callable[..., object]]:
     core = torch.export.default_decompositions().materialize()
     return {
-        **{op: rule for op, rule in core.items() if not op.__name__.startswith(_KEPT)},
-        **get_decompositions([aten.squeeze.dims, *(getattr(aten, name) for name in _PYTORCHS.split())]),
+        **{op: rule for op, rule in core.items() if not op.__name__.startswith(_NOT_DECOMPOSED)},
+        **get_decompositions([aten.squeeze.dims, *(getattr(aten, name) for name in _NON_CORE.split())]),
         aten.scaled_dot_product_attention.default: _attention,
         aten._softmax.default: _softmax,
         aten.native_layer_norm.default: _layer_norm,
         aten.native_group_norm.default: _group_norm,
-        aten.abs.default: _magnitude,
-        aten._cdist_forward.default: _distances,
-        aten._embedding_bag.default: _bags,
-        aten._embedding_bag_forward_only.default: _bags,
-        aten.var_mean.correction: _variance_and_mean,
-        aten.var.correction: lambda *args, **kwargs: _variance_and_mean(*args, **kwargs)[0],
-        aten.std_mean.correction: _deviation_and_mean,
-        aten.std.correction: lambda *args, **kwargs: _deviation_and_mean(*args, **kwargs)[0],
-        aten.argmax.default: partial(_place_of, torch.argmax),
-        aten.argmin.default: partial(_place_of, torch.argmin),
-        aten.topk.default: _top,
-        aten.kthvalue.default: _kth,
-        aten.cat.default: _joined,
-        aten.addbmm.default: _summed_products,
+        aten.abs.default: _complex_abs,
+        aten._cdist_forward.default: _cdist,
+        aten._embedding_bag.default: _embedding_bag,
+        aten._embedding_bag_forward_only.default: _embedding_bag,
+        aten.var_mean.correction: _var_mean,
+        aten.var.correction: lambda *args, **kwargs: _var_mean(*args, **kwargs)[0],
+        aten.std_mean.correction: _std_mean,
+        aten.std.correction: lambda *args, **kwargs: _std_mean(*args, **kwargs)[0],
+        aten.argmax.default: partial(_flat_arg_extremum, torch.argmax),
+        aten.argmin.default: partial(_flat_arg_extremum, torch.argmin),
+        aten.topk.default: _topk,
+        aten.kthvalue.default: _kthvalue,
+        aten.cat.default: _cat,
+        aten.addbmm.default: _addbmm,
         aten.bilinear.default: _bilinear,
         **resampling.DECOMPOSITIONS,
         **losses.DECOMPOSITIONS,
         **determinants.DECOMPOSITIONS,
         aten.take.default: lambda x, index: aten.index(x.flatten(), [index]),
         aten.one_hot.default: _one_hot,
-        aten.index_put.default: _masked_store,
-        aten.scatter_reduce.two: partial(_scattered_mean, torch.scatter_reduce),
-        aten.index_reduce.default: partial(_scattered_mean, torch.index_reduce),
+        aten.index_put.default: _masked_index_put,
+        aten.scatter_reduce.two: partial(_scatter_mean, torch.scatter_reduce),
+        aten.index_reduce.default: partial(_scatter_mean, torch.index_reduce),
     }
 
 
@@ -111,7 +111,7 @@ def _attention(
     return (shares @ _widened(value)).to(query.dtype)
 
 
-def _variance_and_mean(
+def _var_mean(
     x: Tensor, dim: Sequence[int] | None = None, *, correction: float | None = None, keepdim: bool = False
 ) -> tuple[Tensor, Tensor]:
     """In f64, as PyTorch has it."""
@@ -125,10 +125,10 @@ def _variance_and_mean(
     return variance.to(x.dtype), mean.reshape(variance.shape).to(x.dtype)
 
 
-def _deviation_and_mean(x: Tensor, *args: Any, **kwargs: Any) -> tuple[Tensor, Tensor]:
+def _std_mean(x: Tensor, *args: Any, **kwargs: Any) -> tuple[Tensor, Tensor]:
     if x.is_complex():
         return NotImplemented  # type: ignore[no-any-return]
-    variance, mean = _variance_and_mean(x.double(), *args, **kwargs)
+    variance, mean = _var_mean(x.double(), *args, **kwargs)
     return variance.sqrt().to(x.dtype), mean.to(x.dtype)
 
 
@@ -157,18 +157,18 @@ def _group_norm(
     return result.to(x.dtype), mean.reshape(n, groups).to(x.dtype), scale.reshape(n, groups).to(x.dtype)
 
 
-def _magnitude(x: Tensor) -> Tensor:
+def _complex_abs(x: Tensor) -> Tensor:
     if not x.is_complex():
         return NotImplemented
     parts = torch.view_as_real(x)
     return parts.double().square().sum(-1).sqrt().to(parts.dtype)
 
 
-def _distances(x: Tensor, y: Tensor, p: float, mode: int | None) -> Tensor:
+def _cdist(x: Tensor, y: Tensor, p: float, mode: int | None) -> Tensor:
     return torch.linalg.vector_norm(_widened(x).unsqueeze(-2) - _widened(y).unsqueeze(-3), p, -1).to(x.dtype)
 
 
-def _bags(
+def _embedding_bag(
     table: Tensor,
     keys: Tensor,
     offsets: Tensor,
@@ -192,20 +192,22 @@ def _bags(
     return totals[: len(offsets) - has_last_offset].to(table.dtype), bags, offsets, offsets
 
 
-def _place_of(search: Callable[..., Tensor], x: Tensor, dim: int | None = None, keep: bool = False) -> Tensor:
+def _flat_arg_extremum(
+    search: Callable[..., Tensor], x: Tensor, dim: int | None = None, keep: bool = False
+) -> Tensor:
     return search(x.flatten(), 0).reshape([1] * x.dim() * keep) if dim is None else NotImplemented
 
 
-def _top(x: Tensor, k: int, dim: int = -1, largest: bool = True, ordered: bool = True) -> tuple[Tensor, ...]:
+def _topk(x: Tensor, k: int, dim: int = -1, largest: bool = True, ordered: bool = True) -> tuple[Tensor, ...]:
     return tuple(each.narrow(dim, 0, k) if x.dim() else each for each in x.sort(dim, largest))
 
 
-def _kth(x: Tensor, k: int, dim: int = -1, keep: bool = False) -> tuple[Tensor, ...]:
+def _kthvalue(x: Tensor, k: int, dim: int = -1, keep: bool = False) -> tuple[Tensor, ...]:
     parts = [each.narrow(dim, k - 1, 1) if x.dim() else each for each in x.sort(dim)]
     return tuple(each if keep else each.squeeze(dim) for each in parts)
 
 
-def _joined(parts: Sequence[Tensor], dim: int = 0) -> Tensor:
+def _cat(parts: Sequence[Tensor], dim: int = 0) -> Tensor:
     """torch-mlir would forget a sign as it converts."""
     dtype = reduce(torch.promote_types, (each.dtype for each in parts))
     if all(each.dtype == dtype for each in parts):
@@ -213,7 +215,7 @@ def _joined(parts: Sequence[Tensor], dim: int = 0) -> Tensor:
     return torch.cat([each.to(dtype) for each in parts], dim)
 
 
-def _summed_products(x: Tensor, lefts: Tensor, rights: Tensor, **factors: float) -> Tensor:
+def _addbmm(x: Tensor, lefts: Tensor, rights: Tensor, **factors: float) -> Tensor:
     return torch.addmm(x, lefts.transpose(0, 1).flatten(1), rights.flatten(0, 1), **factors)
 
 
@@ -224,7 +226,7 @@ def _bilinear(x: Tensor, y: Tensor, weight: Tensor, bias: Tensor | None = None) 
 
 
 def _one_hot(keys: Tensor, count: int = -1) -> Tensor:
-    """The look-up stops the run at a key that is no class."""
+    """The gather stops the run at a key that is no class."""
     classes = torch.arange(int(keys.max()) + 1 if count == -1 else count)
     return (classes.index_select(0, keys.flatten()).view(*keys.shape, 1) == classes).long()
 
@@ -233,7 +235,9 @@ def is_mask(index: Tensor) -> bool:
     return index.dtype in (torch.bool, torch.uint8)
 
 
-def _masked_store(x: Tensor, indices: Sequence[Tensor | None], values: Tensor, adds: bool = False) -> Tensor:
+def _masked_index_put(
+    x: Tensor, indices: Sequence[Tensor | None], values: Tensor, adds: bool = False
+) -> Tensor:
     """`x[mask] = values`, whose shapes don't depend on the data."""
     (first, mask), *others = [(dim, index) for dim, index in enumerate(indices) if index is not None]
     if others or not is_mask(mask):
@@ -252,7 +256,7 @@ def _masked_store(x: Tensor, indices: Sequence[Tensor | None], values: Tensor, a
     )
 
 
-def _scattered_mean(
+def _scatter_mean(
     scatter: Callable[..., Tensor],
     x: Tensor,
     dim: int,

@@ -8,7 +8,7 @@ from torch import Tensor
 aten = torch.ops.aten
 
 
-def _factors(x: Tensor) -> Tensor:
+def _signed_pivots(x: Tensor) -> Tensor:
     """The pivots, each negated if its row was exchanged."""
     factors = [x.new_ones(*x.shape[:-2], 1)]
     for size in range(x.size(-1), 0, -1):
@@ -21,18 +21,18 @@ def _factors(x: Tensor) -> Tensor:
     return torch.cat(factors, -1)
 
 
-def _sign_and_log(x: Tensor) -> tuple[Tensor, Tensor]:
-    factors = _factors(x)
+def _slogdet(x: Tensor) -> tuple[Tensor, Tensor]:
+    factors = _signed_pivots(x)
     return factors.sign().prod(-1), factors.abs().log().sum(-1)
 
 
-def _log(x: Tensor) -> Tensor:
-    sign, log = _sign_and_log(x)
+def _logdet(x: Tensor) -> Tensor:
+    sign, log = _slogdet(x)
     return torch.where(sign < 0, torch.nan, log)
 
 
 DECOMPOSITIONS: dict[object, Callable[..., object]] = {
-    **dict.fromkeys((aten.linalg_det.default, aten.det.default), lambda x: _factors(x).prod(-1)),
-    **dict.fromkeys((aten.linalg_slogdet.default, aten.slogdet.default), _sign_and_log),
-    aten.logdet.default: _log,
+    **dict.fromkeys((aten.linalg_det.default, aten.det.default), lambda x: _signed_pivots(x).prod(-1)),
+    **dict.fromkeys((aten.linalg_slogdet.default, aten.slogdet.default), _slogdet),
+    aten.logdet.default: _logdet,
 }

@@ -18,9 +18,9 @@ from torch.export.graph_signature import InputKind, OutputKind
 from torch.fx import Graph, Node
 
 from meshdsl.errors import Error, Location, caller
-from meshdsl.frontends.pytorch.calls import KEEPS_NOTHING, PREFIX, Call, is_storable
+from meshdsl.frontends.pytorch.calls import KEEPS_NOTHING, PREFIX, FlatCall, is_storable
 from meshdsl.frontends.pytorch.decompositions import decompositions, is_mask
-from meshdsl.frontends.pytorch.repetition import Twice, check_repeatable
+from meshdsl.frontends.pytorch.repeatability import CalledTwice, check_repeatable
 
 _LIBRARIES = (Path(torch.__file__).parent, Path(__file__).parents[2])
 _RUNNING_AVERAGES = ("running_mean", "running_var", "num_batches_tracked")
@@ -30,8 +30,8 @@ _PREEMPTED = (torch.ops.aten.multi_margin_loss.default,)
 _FRAME = re.compile(r'File "([^"]+)", line (\d+)')
 
 
-class Held(NamedTuple):
-    """A parameter, a buffer or a constant."""
+class LiftedTensor(NamedTuple):
+    """A parameter, a buffer or a constant, which the export lifts to a placeholder."""
 
     names: tuple[str, ...]
     """Tied weights have several."""
@@ -41,12 +41,12 @@ class Held(NamedTuple):
 
 
 @dataclass
-class Model:
-    call: Call
+class ExportedModel:
+    call: FlatCall
     graph: Graph
-    """Its placeholders are the arguments and what is held, in any order."""
+    """Its placeholders are the arguments and the lifted tensors, in any order."""
     arguments: list[Node]
-    held: dict[Node, Held]
+    lifted: dict[Node, LiftedTensor]
     updated: list[int]
     """The arguments that change in place. Their final values are the graph's last results."""
 
@@ -63,11 +63,11 @@ class Model:
         return _users_line(Location(file, int(line)) for file, line in frames) or self.location
 
 
-def export(call: Call) -> Model:
-    twin = _off_meta(call)
-    program = _exported(call, twin, call.examples, decompositions())
+def export(call: FlatCall) -> ExportedModel:
+    on_cpu = _off_meta(call)
+    program = _exported(call, on_cpu, call.examples, decompositions())
     if call.outcome.changed:
-        twice = Twice(twin)
+        twice = CalledTwice(on_cpu)
         check_repeatable(twice, _exported(call, twice, twice.examples, {}))
     graph, signature = program.graph, program.graph_signature
     inputs = dict(zip(graph.find_nodes(op="placeholder"), signature.input_specs, strict=True))
@@ -85,7 +85,9 @@ def export(call: Call) -> Model:
         del inputs[node]
 
     targets = {node: spec.target for node, spec in inputs.items() if node not in arguments}
-    model = Model(call, graph, arguments, _held(call, graph, targets, program.constants), updated)
+    model = ExportedModel(
+        call, graph, arguments, _lifted_tensors(call, graph, targets, program.constants), updated
+    )
     changed = {spec.target for _, spec in outputs if spec.kind is not OutputKind.USER_INPUT_MUTATION}
     _check_state(model, {targets[node].removeprefix(PREFIX) for node in targets if targets[node] in changed})
     for node in graph.nodes:
@@ -94,7 +96,10 @@ def export(call: Call) -> Model:
 
 
 def _exported(
-    call: Call, module: torch.nn.Module, examples: tuple[torch.Tensor, ...], table: Mapping[object, object]
+    call: FlatCall,
+    module: torch.nn.Module,
+    examples: tuple[torch.Tensor, ...],
+    table: Mapping[object, object],
 ) -> ExportedProgram:
     try:
         with _quietly(), _leaving_intact(call), torch.no_grad():
@@ -110,9 +115,9 @@ def _exported(
 
 
 @contextmanager
-def _leaving_intact(call: Call) -> Iterator[None]:
+def _leaving_intact(call: FlatCall) -> Iterator[None]:
     """The export itself puts copies in the place of a module's lists and dicts."""
-    before = call.surroundings()
+    before = call.snapshot_state()
     flags = [(tensor, tensor.requires_grad, tensor.grad) for _, tensor in before.tensors if tensor.is_leaf]
     try:
         with torch.random.fork_rng(devices=[]):
@@ -124,9 +129,9 @@ def _leaving_intact(call: Call) -> Iterator[None]:
                 tensor.requires_grad, tensor.grad = requires_grad, grad
 
 
-def _held(
-    call: Call, graph: Graph, targets: dict[Node, str], constants: dict[str, torch.Tensor]
-) -> dict[Node, Held]:
+def _lifted_tensors(
+    call: FlatCall, graph: Graph, targets: dict[Node, str], constants: dict[str, torch.Tensor]
+) -> dict[Node, LiftedTensor]:
     """The placeholders of tied weights become one."""
     state = dict(
         [*call.named_parameters(remove_duplicate=False), *call.named_buffers(remove_duplicate=False)]
@@ -134,18 +139,18 @@ def _held(
     names: dict[int, list[str]] = {}
     for name, tensor in state.items():
         names.setdefault(id(tensor), []).append(name.removeprefix(PREFIX))
-    held: dict[Node, Held] = {}
+    lifted: dict[Node, LiftedTensor] = {}
     first: dict[int, Node] = {}
     for node, target in targets.items():
         if target not in state:
             name = target.removeprefix(PREFIX)
-            held[node] = Held((name,), constants[target], is_constant=True)
-        elif (twin := first.setdefault(id(state[target]), node)) is node:
-            held[node] = Held(tuple(names[id(state[target])]), state[target])
+            lifted[node] = LiftedTensor((name,), constants[target], is_constant=True)
+        elif (earlier := first.setdefault(id(state[target]), node)) is node:
+            lifted[node] = LiftedTensor(tuple(names[id(state[target])]), state[target])
         else:
-            node.replace_all_uses_with(twin)
+            node.replace_all_uses_with(earlier)
             graph.erase_node(node)
-    return held
+    return lifted
 
 
 def _drop_unused(graph: Graph) -> None:
@@ -155,13 +160,13 @@ def _drop_unused(graph: Graph) -> None:
             graph.erase_node(node)
 
 
-def _check_state(model: Model, changed: set[str]) -> None:
-    for node, held in model.held.items():
-        if changed.isdisjoint(held.names):
+def _check_state(model: ExportedModel, changed: set[str]) -> None:
+    for node, lifted in model.lifted.items():
+        if changed.isdisjoint(lifted.names):
             continue
-        if node.users or held.names[0].rpartition(".")[2] not in _RUNNING_AVERAGES:
+        if node.users or lifted.names[0].rpartition(".")[2] not in _RUNNING_AVERAGES:
             raise Error(
-                f'this changes "{held.names[0]}", but a program keeps nothing between calls. '
+                f'this changes "{lifted.names[0]}", but a program keeps nothing between calls. '
                 "Call module.eval(), or pass it as an argument.",
                 model.line_of(next(iter(node.users), node)),
             )
@@ -173,7 +178,7 @@ def _check_state(model: Model, changed: set[str]) -> None:
         )
 
 
-def _check_op(model: Model, node: Node) -> None:
+def _check_op(model: ExportedModel, node: Node) -> None:
     value = node.meta.get("val")
     if torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ()):
         in_training = any(each.training for each in list(model.call.modules())[1:])
@@ -194,17 +199,17 @@ def _check_op(model: Model, node: Node) -> None:
     raise Error(problem, model.line_of(node))
 
 
-def _off_meta(call: Call) -> Call:
-    """A twin whose tensors on the meta device are on the CPU. They are never touched, so take no memory."""
+def _off_meta(call: FlatCall) -> FlatCall:
+    """A copy whose tensors on the meta device are on the CPU. They are never touched, so take no memory."""
     tensors = [*call.parameters(), *call.buffers()]
     if not any(tensor.is_meta for tensor in tensors):
         return call
-    twins = {id(tensor): tensor for tensor in (*tensors, *call.examples)}
+    replacements = {id(tensor): tensor for tensor in (*tensors, *call.examples)}
     for tensor in filter(lambda each: each.is_meta, tensors):
         blank = torch.empty_like(tensor, device="cpu")
         is_parameter = isinstance(tensor, torch.nn.Parameter)
-        twins[id(tensor)] = torch.nn.Parameter(blank, requires_grad=False) if is_parameter else blank
-    return copy.deepcopy(call, twins)
+        replacements[id(tensor)] = torch.nn.Parameter(blank, requires_grad=False) if is_parameter else blank
+    return copy.deepcopy(call, replacements)
 
 
 @contextmanager
@@ -220,7 +225,7 @@ def _quietly() -> Iterator[None]:
         logging.disable(disabled)
 
 
-def _refusal(call: Call, error: Exception) -> Error:
+def _refusal(call: FlatCall, error: Exception) -> Error:
     frames = traceback.extract_tb(error.__traceback__)
     where = _users_line((Location(each.filename, each.lineno or 0) for each in frames), or_torch=False)
     if "DataDependent" in type(error).__name__:

@@ -17,7 +17,7 @@ def _reduced(terms: Tensor, x: Tensor, reduction: int) -> Tensor:
     return losses.mean() if reduction == _MEAN else losses.sum()
 
 
-def _one_class(
+def _multi_margin_loss(
     x: Tensor,
     target: Tensor,
     p: float = 1,
@@ -34,7 +34,7 @@ def _one_class(
     return losses.reshape(target.shape) if reduction == _NONE else losses
 
 
-def _several_classes(x: Tensor, target: Tensor, reduction: int) -> tuple[Tensor, Tensor]:
+def _multilabel_margin_loss(x: Tensor, target: Tensor, reduction: int) -> tuple[Tensor, Tensor]:
     """A row's classes end at its first negative one."""
     rows, classes = torch.atleast_2d(x), torch.atleast_2d(target)
     counts = (classes < 0).cumsum(1) == 0
@@ -45,6 +45,6 @@ def _several_classes(x: Tensor, target: Tensor, reduction: int) -> tuple[Tensor,
 
 
 DECOMPOSITIONS: dict[object, Callable[..., object]] = {
-    aten.multi_margin_loss.default: _one_class,
-    aten.multilabel_margin_loss_forward.default: _several_classes,
+    aten.multi_margin_loss.default: _multi_margin_loss,
+    aten.multilabel_margin_loss_forward.default: _multilabel_margin_loss,
 }

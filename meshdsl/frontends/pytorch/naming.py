@@ -6,7 +6,7 @@ from torch import Tensor
 from torch.fx import Node
 
 from meshdsl.frontends.pytorch.calls import PREFIX
-from meshdsl.frontends.pytorch.exporting import Model
+from meshdsl.frontends.pytorch.exporting import ExportedModel
 
 _NAMES = "meshdsl.names"
 
@@ -21,9 +21,9 @@ def owner(node: Node) -> str:
     return next(reversed(_calls(node).values()), "")
 
 
-def name_values(model: Model) -> None:
+def name_values(model: ExportedModel) -> None:
     """A module's only result gets the module's name, and one of the model's results its key."""
-    taken = {*model.call.argument_names, *(name for held in model.held.values() for name in held.names)}
+    taken = {*model.call.argument_names, *(name for lifted in model.lifted.values() for name in lifted.names)}
     leaving: dict[tuple[str, str], list[Node]] = defaultdict(list)
     for node in model.graph.nodes:
         if node.op == "call_function" and isinstance(node.meta.get("val"), Tensor):

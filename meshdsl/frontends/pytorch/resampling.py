@@ -35,13 +35,13 @@ def _linear(x: Tensor, sizes: Sequence[int], aligned: bool, *scales: float | Non
     return result.to(x.dtype, copy=True)
 
 
-def _linear_by_either(
+def _linear_by_size_or_scale(
     x: Tensor, sizes: Sequence[int] | None, aligned: bool, scales: Sequence[float] | None
 ) -> Tensor:
     return _linear(x, upsample_compute_output_size(x.size(), sizes, scales), aligned, *scales or ())
 
 
-def _sampled(image: Tensor, grid: Tensor, interpolation: int, padding: int, aligned: bool) -> Tensor:
+def _grid_sample(image: Tensor, grid: Tensor, interpolation: int, padding: int, aligned: bool) -> Tensor:
     if padding != _ZEROS and interpolation != _BICUBIC:
         grid = torch.where(~grid.isfinite() if padding == _REFLECTION else grid.isnan(), -1, grid)
     elif interpolation != _NEAREST:
@@ -53,6 +53,6 @@ def _sampled(image: Tensor, grid: Tensor, interpolation: int, padding: int, alig
 _LINEAR = (aten.upsample_linear1d, aten.upsample_bilinear2d, aten.upsample_trilinear3d)
 DECOMPOSITIONS: dict[object, Callable[..., object]] = {
     **{op.default: _linear for op in _LINEAR},
-    **{op.vec: _linear_by_either for op in _LINEAR},
-    aten.grid_sampler_2d.default: _sampled,
+    **{op.vec: _linear_by_size_or_scale for op in _LINEAR},
+    aten.grid_sampler_2d.default: _grid_sample,
 }

@@ -14,17 +14,17 @@ from torch.fx import Node
 from torch.fx.node import map_arg
 
 from meshdsl.errors import Error
-from meshdsl.frontends.pytorch.calls import KEEPS_NOTHING, Call
-from meshdsl.frontends.pytorch.snapshots import DeepSnapshot
+from meshdsl.frontends.pytorch.calls import KEEPS_NOTHING, FlatCall
+from meshdsl.frontends.pytorch.deep_snapshot import DeepSnapshot
 
 Effects = list[tuple[str, object]]
 """What a call has returned and stored, by path. `torch.Tensor` stands for the next result of the graph."""
 
 
-class Twice(torch.nn.Module):  # type: ignore[misc]
+class CalledTwice(torch.nn.Module):  # type: ignore[misc]
     """Each of the two calls has arguments of its own."""
 
-    def __init__(self, call: Call) -> None:
+    def __init__(self, call: FlatCall) -> None:
         super().__init__()
         self.call = call
         self.examples = tuple(map(torch.empty_like, call.examples * 2))
@@ -33,7 +33,7 @@ class Twice(torch.nn.Module):  # type: ignore[misc]
         self._report, self.effects = effects.append, effects.copy
 
     def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        before, outputs, half = self.call.surroundings(), [], len(tensors) // 2
+        before, outputs, half = self.call.snapshot_state(), [], len(tensors) // 2
         try:
             for given in (tensors[:half], tensors[half:]):
                 results = [*(tensor for _, tensor in self.call.run(given, before)), *given]
@@ -46,13 +46,13 @@ class Twice(torch.nn.Module):  # type: ignore[misc]
         return tuple(outputs)
 
 
-def check_repeatable(twice: Twice, program: ExportedProgram) -> None:
+def check_repeatable(twice: CalledTwice, program: ExportedProgram) -> None:
     call, signature = twice.call, program.graph_signature
     nodes = {node.name: node for node in program.graph.nodes}
     arguments, outputs = (
         [nodes[x] for x in names] for names in (signature.user_inputs, signature.user_outputs)
     )
-    numbering, half, remaining = _Numbering(program), len(arguments) // 2, iter(outputs)
+    numbering, half, remaining = _ValueNumbering(program), len(arguments) // 2, iter(outputs)
     first, second = (
         [(path, numbers[next(remaining)] if leaf is torch.Tensor else repr(leaf)) for path, leaf in effects]
         for effects, numbers in zip(
@@ -68,7 +68,7 @@ def check_repeatable(twice: Twice, program: ExportedProgram) -> None:
         warnings.warn(f'the program won\'t set "{lost[0]}" as {call.title} does. Return it.', stacklevel=5)
 
 
-class _Numbering:
+class _ValueNumbering:
     """Value numbering: nodes get the same number if they compute the same from the call's arguments."""
 
     def __init__(self, program: ExportedProgram) -> None:

@@ -1,4 +1,4 @@
-"""Take out of a graph what needn't be done on every call."""
+"""Simplify an FX graph: copy elimination, constant folding and common subexpression elimination."""
 
 from collections.abc import Mapping
 
@@ -7,20 +7,20 @@ from torch.fx import Node
 from torch.fx.node import map_arg
 
 from meshdsl.errors import Error
-from meshdsl.frontends.pytorch.exporting import Held, Model
+from meshdsl.frontends.pytorch.exporting import ExportedModel, LiftedTensor
+from meshdsl.frontends.pytorch.fx_nodes import replace_node
 from meshdsl.frontends.pytorch.naming import names_of
-from meshdsl.frontends.pytorch.nodes import supersede
 
 aten = torch.ops.aten
 
 _COPIES = (aten.clone.default, aten.alias.default, aten.detach.default, aten.lift_fresh_copy.default)
 _MAY_BE_COPIES = (aten._to_copy.default, aten.expand.default, aten.view.default)
 _FREE = (aten.expand.default, aten.full.default, aten.full_like.default, aten.scalar_tensor.default)
-"""These make nothing that a rank would have to hold."""
+"""These stay unfolded, since a rank needs no memory for them."""
 _MOST_FOLDED_ELEMENTS = 2**20
 
 
-def skip_copies(model: Model) -> None:
+def eliminate_copies(model: ExportedModel) -> None:
     """A copy's names pass to its source. torch-mlir would drop both."""
     if any(node.target is aten.as_strided.default for node in model.graph.nodes):
         return  # It sees how a copy lies in memory.
@@ -29,13 +29,15 @@ def skip_copies(model: Model) -> None:
             node.target is aten.mul.Tensor and node.args[1] == 1 and node.all_input_nodes
         )
         if node.target in _COPIES or (may_copy and _type(node) == _type(node.args[0])):
-            supersede(node, node.args[0])
+            replace_node(node, node.args[0])
 
 
-def fold_constants(model: Model) -> None:
-    """PyTorch works out what depends on no argument and no weight, such as positions and causal masks."""
+def fold_constants(model: ExportedModel) -> None:
+    """PyTorch evaluates what depends on no argument and no weight, such as positions and causal masks."""
     known = {
-        node: held.tensor for node, held in model.held.items() if held.is_constant and not held.tensor.is_meta
+        node: lifted.tensor
+        for node, lifted in model.lifted.items()
+        if lifted.is_constant and not lifted.tensor.is_meta
     }
     for node in model.graph.nodes:
         if isinstance(value := node.meta.get("val"), torch.Tensor) and not value.numel():
@@ -51,22 +53,24 @@ def fold_constants(model: Model) -> None:
             with model.graph.inserting_before(next(iter(model.graph.nodes))):
                 constant = model.graph.placeholder(f"{node.name}_folded")
             constant.meta = node.meta
-            model.held[constant] = Held((f"constant${len(model.held)}",), known[node], is_constant=True)
+            model.lifted[constant] = LiftedTensor(
+                (f"constant${len(model.lifted)}",), known[node], is_constant=True
+            )
             node.replace_all_uses_with(constant)
         model.graph.erase_node(node)
 
 
-def merge_repeats(model: Model) -> None:
-    """Common subexpression elimination. A value with a name of its own stays."""
+def eliminate_common_subexpressions(model: ExportedModel) -> None:
+    """A value with a name of its own stays."""
     first: dict[str, Node] = {}
     for node in list(model.graph.nodes):
         if node.op == "call_function" and not names_of(node):
-            twin = first.setdefault(f"{node.target} {node.args} {node.kwargs}", node)
-            if twin is not node:
-                supersede(node, twin)
+            earlier = first.setdefault(f"{node.target} {node.args} {node.kwargs}", node)
+            if earlier is not node:
+                replace_node(node, earlier)
 
 
-def _evaluated(model: Model, node: Node, known: Mapping[Node, object]) -> object:
+def _evaluated(model: ExportedModel, node: Node, known: Mapping[Node, object]) -> object:
     # The copy that made a view possible has been skipped.
     function = aten.reshape.default if node.target is aten.view.default else node.target
     try:

@@ -1,4 +1,4 @@
-"""Give torch-mlir's function the model's names and lines, and turn its weights into parameters."""
+"""Finish torch-mlir's output: splice in meshdsl's kernels, name the values, and make weights parameters."""
 
 import re
 from collections import Counter
@@ -10,11 +10,11 @@ from torch.fx import Node
 from meshdsl.errors import Error
 from meshdsl.frontends.mlir.locations import mark_converted, mlir_location, origin
 from meshdsl.frontends.mlir.signature import write_preconditions
-from meshdsl.frontends.pytorch.exporting import Model
+from meshdsl.frontends.pytorch.exporting import ExportedModel
 from meshdsl.frontends.pytorch.kernels.operands import dtype_of
 from meshdsl.frontends.pytorch.kernels.rules import expand, rule_of
-from meshdsl.frontends.pytorch.linalg import NODES, refusal
 from meshdsl.frontends.pytorch.naming import names_of, owner
+from meshdsl.frontends.pytorch.to_linalg import NODES, refusal
 from meshdsl.graph.signature import Preconditions
 from meshdsl.mlir.build import tensor_type
 from meshdsl.mlir.context import mlir_context
@@ -22,7 +22,7 @@ from meshdsl.mlir.traversal import operations, terminator
 from meshdsl.tensor.ir import boundary_type
 
 
-def labelled(text: str, model: Model, nodes: Sequence[Node], parameters: Collection[str]) -> str:
+def postprocessed(text: str, model: ExportedModel, nodes: Sequence[Node], parameters: Collection[str]) -> str:
     with mlir_context():
         module = _parsed(text, model, nodes)
         function = module.body.operations[0].operation
@@ -33,9 +33,9 @@ def labelled(text: str, model: Model, nodes: Sequence[Node], parameters: Collect
         _label_ops(function, model, nodes)
         with ir.InsertionPoint.at_block_begin(block):
             arguments = [_argument(block, values[node], model, at) for at, node in enumerate(model.arguments)]
-            for node, held in model.held.items():
-                if held.names[0] in parameters:
-                    values[node].replace_all_uses_with(_parameter(values[node].type, held.names))
+            for node, lifted in model.lifted.items():
+                if lifted.names[0] in parameters:
+                    values[node].replace_all_uses_with(_parameter(values[node].type, lifted.names))
         for _ in values:
             block.erase_argument(0)
         _return_unsigned(block, model.results)
@@ -50,7 +50,7 @@ def labelled(text: str, model: Model, nodes: Sequence[Node], parameters: Collect
         return str(module.operation.get_asm(enable_debug_info=True))
 
 
-def _parsed(text: str, model: Model, nodes: Sequence[Node]) -> ir.Module:
+def _parsed(text: str, model: ExportedModel, nodes: Sequence[Node]) -> ir.Module:
     try:
         return ir.Module.parse(text)
     except ir.MLIRError as error:
@@ -100,8 +100,8 @@ def _read_buffers_last(block: ir.Block) -> None:
             op.move_after(last)
 
 
-def _label_ops(function: ir.Operation, model: Model, nodes: Sequence[Node]) -> None:
-    """The last value that a node makes is its own. Those on the way are numbered within their module."""
+def _label_ops(function: ir.Operation, model: ExportedModel, nodes: Sequence[Node]) -> None:
+    """A node's last value gets the node's name. Intermediate values are numbered within their module."""
     made = [(op, _node(op.location, nodes)) for op in operations(function)]
     lines = {node: model.line_of(node) for node in nodes}
     finals = {node: op for op, node in made if node and op.parent == function and _has_shape_of(op, node)}
@@ -143,7 +143,7 @@ def _plain(name: str) -> str:
     return re.sub(r"[,:/]", "_", name)
 
 
-def _argument(block: ir.Block, old: ir.Value, model: Model, position: int) -> ir.Value:
+def _argument(block: ir.Block, old: ir.Value, model: ExportedModel, position: int) -> ir.Value:
     """One that the module changes in place is a memref."""
     where = mlir_location(model.location, [_plain(model.call.argument_names[position])])
     type = _type_of(model.arguments[position])

@@ -1,4 +1,4 @@
-"""Lower a graph to linalg with torch-mlir. Each op's line is then the number of its node."""
+"""Lower a graph to linalg with torch-mlir. The line in each op's location is its FX node's number."""
 
 import re
 import subprocess
@@ -13,7 +13,7 @@ from torch_mlir.dialects.torch import register_dialect
 from torch_mlir.extras.fx_importer import FxImporter
 
 from meshdsl.errors import Error
-from meshdsl.frontends.pytorch.exporting import Model
+from meshdsl.frontends.pytorch.exporting import ExportedModel
 from meshdsl.frontends.pytorch.kernels.rules import rule_of
 from meshdsl.support.child_errors import TIME_LIMIT, describe_signal, first_diagnostics
 from meshdsl.support.process_group import run_in_group
@@ -36,10 +36,10 @@ _PIPELINE = (
 torch.library.define("meshdsl::one", "(Tensor[] inputs) -> Tensor")
 torch.library.define("meshdsl::two", "(Tensor[] inputs) -> (Tensor, Tensor)")
 _STAND_INS = (torch.ops.meshdsl.one.default, torch.ops.meshdsl.two.default)
-"""For the ops that have a rule of meshdsl's, by their number of results."""
+"""Opaque ops that take the place of those with a rule in `kernels`, by their number of results."""
 
 
-def as_linalg(model: Model, nodes: list[Node]) -> str:
+def as_linalg(model: ExportedModel, nodes: list[Node]) -> str:
     done = _lowered(model, text := _imported(model, nodes))
     if not done.returncode:
         return done.stdout.decode()
@@ -56,7 +56,7 @@ def as_linalg(model: Model, nodes: list[Node]) -> str:
     raise Error(f"torch-mlir can't lower {model.call.title}: {cause}. Use other ops.", model.location)
 
 
-def _lowered(model: Model, text: str, *flags: str) -> subprocess.CompletedProcess[bytes]:
+def _lowered(model: ExportedModel, text: str, *flags: str) -> subprocess.CompletedProcess[bytes]:
     # Its passes run in a child, because a failed assertion in them would kill this process.
     tool = Path(next(iter(torch_mlir.__path__)), "_mlir_libs", "torch-mlir-opt")
     pipeline = f"--pass-pipeline=builtin.module({','.join(_PIPELINE)})"
@@ -67,14 +67,14 @@ def _lowered(model: Model, text: str, *flags: str) -> subprocess.CompletedProces
         raise Error(f"torch-mlir did not finish within {TIME_LIMIT:g} s.", model.location) from None
 
 
-def refusal(model: Model, node: Node, cause: str) -> Error:
+def refusal(model: ExportedModel, node: Node, cause: str) -> Error:
     return Error(
         f"{node.target} can't be compiled (torch-mlir: {cause:.200}). Write it with other ops.",
         model.line_of(node),
     )
 
 
-def _imported(model: Model, nodes: list[Node]) -> str:
+def _imported(model: ExportedModel, nodes: list[Node]) -> str:
     originals = [(node.meta.get("stack_trace"), node.target, node.args, node.kwargs) for node in nodes]
     for number, node in enumerate(nodes, 1):
         node.meta["stack_trace"] = f'File "{NODES}", line {number},'

@@ -1,4 +1,4 @@
-"""Add nodes to an exported graph, with the types and lines that the export gives its own."""
+"""Add nodes to an exported FX graph, with the types and lines that the export gives its own."""
 
 from typing import Any
 
@@ -8,7 +8,7 @@ from torch.fx.node import map_arg
 from meshdsl.frontends.pytorch.naming import names_of
 
 
-def call(like: Node, target: Any, *args: object, **kwargs: object) -> Node:
+def insert_call(like: Node, target: Any, *args: object, **kwargs: object) -> Node:
     """A new node, which goes before `like` and is on its line."""
     with like.graph.inserting_before(like):
         node = like.graph.call_function(target, args, kwargs)
@@ -18,7 +18,7 @@ def call(like: Node, target: Any, *args: object, **kwargs: object) -> Node:
     return node
 
 
-def supersede(old: Node, new: Node) -> None:
+def replace_node(old: Node, new: Node) -> None:
     names_of(new).extend(names_of(old))
     old.replace_all_uses_with(new)
     old.graph.erase_node(old)
