@@ -152,10 +152,10 @@ def test_each_step_of_a_pass_has_its_own_counter():
     check(text, mesh, mesh.shard("A", "x", None), mesh.deepen("t", 3))
 
 
-def test_a_loop_that_cant_make_passes_is_refused():
+def test_a_loop_that_cant_be_blocked_is_refused():
     mesh, grid = mesh_of(x=2), md.spec((9, 9), "float64")
     program = md.Program.load(ROOT / "schedules/polybench/jacobi-2d.mlir").specialize(4, 9, grid, grid)
-    with pytest.raises(md.Error, match=r'"i" at .*jacobi-2d.mlir:7 can\'t make several steps'):
+    with pytest.raises(md.Error, match=r'"i" at .*jacobi-2d.mlir:7 can\'t be temporally blocked'):
         md.plan(program, mesh, mesh.deepen("i", 2))
     with pytest.raises(md.Error, match="two depths"):
         md.plan(program, mesh, mesh.deepen("t", 2), mesh.deepen("t", 3))

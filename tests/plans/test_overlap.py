@@ -88,7 +88,7 @@ def test_a_gradient_is_reduced_beside_the_next_product():
     assert sum(step.measured_bytes for step in profile.steps) == plan.cost.bytes_sent
 
 
-def test_clashing_wishes_are_refused():
+def test_clashing_directives_are_refused():
     mesh = mesh_of(x=2)
     with pytest.raises(md.Error, match="clashes with the overlap"):
         md.plan(md.Program.parse(time_loop((9, 9), STAR, 2)), mesh, mesh.overlap(), mesh.overlap(False))
