@@ -8,7 +8,7 @@ from tests.harness import TIME_LIMIT, check, fast_links, mesh_of
 from tests.programs.texts import function, generic
 
 
-def test_a_look_up_at_a_fixed_subscript_of_a_split_dimension_takes_no_unreduced_terms():
+def test_a_look_up_at_a_fixed_subscript_of_a_split_dimension_takes_no_partial_sums():
     body = """%a = arith.remui %i, %c4 : index
         %b = arith.remui %j, %c4 : index
         %element = tensor.extract %x[%a, %b, %c3] : tensor<4x4x6xf32>"""
@@ -16,7 +16,7 @@ def test_a_look_up_at_a_fixed_subscript_of_a_split_dimension_takes_no_unreduced_
         function("%x: tensor<4x4x6xf32>, %i: index, %j: index", body, "%element : f32")
     )
     mesh = fast_links(4).mesh(x=2, y=2)
-    with pytest.raises(md.Error, match="terms"):
+    with pytest.raises(md.Error, match="partial sums"):
         md.plan(program, mesh, mesh.distribute("x[…]/3", "x", "y", points={1: [3]}, partial=("x", "y")))
 
 
