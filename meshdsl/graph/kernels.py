@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from meshdsl.errors import Location
-from meshdsl.graph.statements import Body, Buffer, Load, NamedOp, operands, walk
+from meshdsl.graph.statements import Body, Buffer, Load, NamedOp, all_operands
 from meshdsl.scalar.expressions import Scalar, Symbol, Variable, post_order
 from meshdsl.support.element_types import DTYPES
 
@@ -175,5 +175,5 @@ class Kernel:
         if isinstance(self.body, LinalgBody):
             scalars = list(self.body.values)
         elif isinstance(self.body, NestBody):
-            scalars = [operand for statement in walk(self.body.statements) for operand in operands(statement)]
+            scalars = all_operands(self.body.statements)
         return [scalar for scalar in post_order(scalars) if isinstance(scalar, Symbol)]

@@ -171,6 +171,14 @@ def walk(body: Iterable[Statement]) -> Iterator[Statement]:
             yield from walk(inner)
 
 
+def for_loops(body: Iterable[Statement]) -> list[For]:
+    return [statement for statement in walk(body) if isinstance(statement, For)]
+
+
+def all_operands(body: Iterable[Statement]) -> list[Scalar]:
+    return [operand for statement in walk(body) for operand in operands(statement)]
+
+
 def stores(body: Iterable[Statement]) -> list[Store]:
     return [statement for statement in walk(body) if isinstance(statement, Store)]
 
@@ -245,15 +253,22 @@ def band(body: Body) -> list[For]:
 def with_innermost(body: Body, new: Body) -> Body:
     """The nest with other statements inside the last loop of its band."""
     innermost = band(body)[-1]
-    return replaced(body, innermost, (replace(innermost, body=new),))
+    return replaced(body, {innermost: (replace(innermost, body=new),)})
 
 
-def replaced(body: Body, old: Statement, new: Body) -> Body:
-    """The body with other statements in the place of one, at any depth."""
+def replaced(body: Body, new: Mapping[Statement, Body]) -> Body:
+    """The body with other statements in the place of some, at any depth."""
     result: list[Statement] = []
     for each in body:
-        result += new if each is old else [with_bodies(each, [replaced(x, old, new) for x in bodies(each)])]
+        result += new[each] if each in new else [with_bodies(each, [replaced(x, new) for x in bodies(each)])]
     return tuple(result)
+
+
+def map_statements(body: Body, change: Callable[[Statement], Statement]) -> Body:
+    """Applies `change` to every statement, inner ones first."""
+    return tuple(
+        change(with_bodies(each, [map_statements(x, change) for x in bodies(each)])) for each in body
+    )
 
 
 def spans_over(shape: Sequence[int]) -> dict[Variable, range]:

@@ -18,7 +18,8 @@ from typing import NamedTuple
 
 from meshdsl.errors import Error, Location
 from meshdsl.frontends.mlir.locations import LOCATED
-from meshdsl.frontends.mlir.source import STRING_OR_COMMENT, Source, invalid_mlir, without_locations
+from meshdsl.frontends.mlir.source import Source, invalid_mlir, without_locations
+from meshdsl.frontends.mlir.syntax import STRING_OR_COMMENT, line_of
 from meshdsl.mlir.cache import cached
 from meshdsl.mlir.tools import toolchain_file
 from meshdsl.support import limits
@@ -71,7 +72,7 @@ def check_nesting(text: str, file: str) -> None:
         if depth > limits.PROGRAM_NESTING:
             raise Error(
                 f"nesting is over the limit of {limits.PROGRAM_NESTING} levels. Flatten this.",
-                Location(file, text.count("\n", 0, token.start()) + 1),
+                Location(file, line_of(token)),
             )
 
 

@@ -12,12 +12,12 @@ from meshdsl.errors import Error, Location, suggest
 from meshdsl.frontends.mlir.complex_folds import prevent_folding
 from meshdsl.frontends.mlir.locations import EXPORTED, LOCATED, Origin, locations, origin
 from meshdsl.frontends.mlir.sharding_attributes import SHARDING_ATTRIBUTES, protect_shardings
+from meshdsl.frontends.mlir.syntax import STRING_OR_COMMENT
 from meshdsl.mlir.traversal import operations
 from meshdsl.support import limits
 from meshdsl.support.element_types import Array
 from meshdsl.support.files import normalize_newlines
 
-STRING_OR_COMMENT = r'"(?:[^"\\\n]++|\\.)*+"|//[^\n]*'
 _NAME = r"%([\w$.\-]+)"
 _RESULTS = re.compile(rf"(?:{_NAME}(?::\d+)?\s*,\s*)*{_NAME}(?::\d+)?\s*=\s*$")
 _LONGEST_RESULT_LIST = 2000

@@ -6,13 +6,15 @@ from collections.abc import Callable, Iterator
 STRING = r'"(?:[^"\\\n]++|\\.)*+"'
 VALUE = r"%[\w$.\-]+(?:#\d+)?"
 WORD_START = r"(?<![\w$.%@#!^\-])"
-_SKIPPED = rf"{STRING}|//[^\n]*"
-_BRACKETS = re.compile(rf"{_SKIPPED}|->|[<\[({{}})\]>]")
+STRING_OR_COMMENT = rf"{STRING}|//[^\n]*"
+_BRACKETS = re.compile(rf"{STRING_OR_COMMENT}|->|[<\[({{}})\]>]")
 
 
 def find(pattern: str, text: str) -> Iterator[re.Match[str]]:
     """The matches that begin outside strings and comments."""
-    return (match for match in re.finditer(rf"(?P<found>{pattern})|{_SKIPPED}", text) if match["found"])
+    return (
+        match for match in re.finditer(rf"(?P<found>{pattern})|{STRING_OR_COMMENT}", text) if match["found"]
+    )
 
 
 def has_ops(text: str, *dialects: str) -> bool:

@@ -13,7 +13,7 @@ from meshdsl.frontends.mlir.source import ParsedSource, Source, without_location
 from meshdsl.frontends.mlir.syntax import after, rewrite
 from meshdsl.mlir.context import mlir_context
 from meshdsl.mlir.tools import run_tool
-from meshdsl.mlir.traversal import operations
+from meshdsl.mlir.traversal import blocks, operations
 from meshdsl.support.child_errors import ToolError
 
 # Upstream's own pipeline also checks a profile's limits, and its `cse` and `canonicalize` lose names.
@@ -72,9 +72,7 @@ def _locate(listing: ParsedSource) -> None:
     root = listing.module.operation
     mark_converted(root)
     for op in list(operations(root)):
-        for argument in (
-            each for region in op.regions for block in region.blocks for each in block.arguments
-        ):
+        for argument in (each for block in blocks(op) for each in block.arguments):
             argument.set_location(mlir_location(listing.location(argument), [listing.name(argument)]))
         op.location = mlir_location(listing.location(op), [listing.name(each) for each in op.results])
         if op.name == "tensor.cast" or op.name.startswith("tosa."):
@@ -97,7 +95,7 @@ def _tell_names_apart(parent: ir.Operation, taken: set[str], counts: Counter[str
         numbers = range(counts[names[0]] - len(values), counts[names[0]])
         return mlir_location(where, [f"{names[0]}.{number + 1}" for number in numbers])
 
-    for block in (block for region in parent.regions for block in region.blocks):
+    for block in blocks(parent):
         for argument in block.arguments:
             if str(argument.location) in taken:
                 argument.set_location(renamed(argument.location, [argument]))

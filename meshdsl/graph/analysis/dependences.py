@@ -1,5 +1,6 @@
 """Which executions of a nest's loads and stores touch the same element, and in what order."""
 
+from collections import defaultdict
 from dataclasses import dataclass
 from functools import cache, reduce
 from itertools import takewhile
@@ -35,23 +36,17 @@ class Dependences:
     def __init__(self, body: Body) -> None:
         self.space = iteration_space(body)
         self.sites = {site.access: site for site in find_sites(self.space, body, self.space.context)}
-        for site in self.sites.values():
+        self._sites_of: dict[tuple[Buffer, type], list[AccessSite]] = defaultdict(list)
+        for access, site in self.sites.items():
             self._locate(site)
+            self._sites_of[access.buffer, type(access)].append(site)
         self.between = cache(self._between)
 
     def writes(self, buffer: Buffer) -> list[AccessSite]:
-        return [
-            site
-            for access, site in self.sites.items()
-            if access.buffer is buffer and isinstance(access, Store)
-        ]
+        return self._sites_of[buffer, Store]
 
     def reads(self, buffer: Buffer) -> list[AccessSite]:
-        return [
-            site
-            for access, site in self.sites.items()
-            if access.buffer is buffer and isinstance(access, Load)
-        ]
+        return self._sites_of[buffer, Load]
 
     def sees_writes(self, load: Load) -> bool:
         return any(not self.between(write, self.sites[load]).is_empty() for write in self.writes(load.buffer))

@@ -19,7 +19,18 @@ from meshdsl.graph.kernels import (
     Subscript,
     Tensor,
 )
-from meshdsl.graph.statements import Access, Buffer, For, declared, loads, rewrite, stores, walk, written
+from meshdsl.graph.statements import (
+    Access,
+    Buffer,
+    For,
+    declared,
+    for_loops,
+    loads,
+    rewrite,
+    stores,
+    walk,
+    written,
+)
 
 _FARTHEST_NEIGHBOUR = 16
 """A load that is farther than this from the stores to its buffer reads from a window of its own."""
@@ -82,17 +93,13 @@ def as_nest_kernel(nest: NestAnalysis, tensor_of: Callable[[Buffer], Tensor]) ->
         tuple(outputs),
         work.operations(nest.body),
         NestBody(band_variables, (*inputs, *writes), statements),
-        tuple(
-            _inner_loop(each, nest)
-            for each in walk(nest.body)
-            if isinstance(each, For) and each not in nest.band
-        ),
+        tuple(_inner_loop(each, nest) for each in for_loops(nest.body) if each not in nest.band),
         _RECURRENCE if _has_recurrence(nest) else 1.0,
     )
 
 
 def _has_recurrence(nest: NestAnalysis) -> bool:
-    loops = [each for each in walk(nest.body) if isinstance(each, For) and stores([each]) and not each.values]
+    loops = [each for each in for_loops(nest.body) if stores([each]) and not each.values]
     innermost = [loop for loop in loops if not any(each in loops for each in walk(loop.body))]
     return any(LoopDependences(loop, nest.dependences).is_recurrence() for loop in innermost)
 

@@ -15,9 +15,10 @@ from meshdsl.graph.statements import (
     Statement,
     Store,
     accesses,
+    all_operands,
     defined,
+    for_loops,
     loads,
-    operands,
     replaced,
     rewrite,
     static_span,
@@ -32,12 +33,12 @@ from meshdsl.scalar.linear import linear, same_indices
 
 def forward_accumulator(nest: For) -> Body | None:
     """The nest with one scratch buffer fewer, if it has such a one."""
-    for loop in (each for each in walk([nest]) if isinstance(each, For)):
+    for loop in for_loops([nest]):
         inner = stores(each for each in loop.body if isinstance(each, For))
         for scratch in (each.buffer for each in loop.body if isinstance(each, Declare)):
             is_total = any(store.buffer is scratch and adds_product(store) for store in inner)
             if is_total and (body := _without(scratch, loop.body)):
-                return replaced((nest,), loop, (replace(loop, body=body),))
+                return replaced((nest,), {loop: (replace(loop, body=body),)})
     return None
 
 
@@ -70,7 +71,7 @@ def _without(scratch: Buffer, body: Body) -> Body | None:
         return None
     reading = loads(body[last:end]) if isinstance(body[last], Load) else []
     rest = (*body[:first], *body[first + is_idle : last], *reading, *body[end:])
-    needed = transitive_leaves(operand for each in walk(rest) for operand in operands(each))
+    needed = transitive_leaves(all_operands(rest))
     return rewrite((each for each in rest if not isinstance(each, Load) or each in needed), {}, redirect)
 
 

@@ -3,7 +3,7 @@
 Each check stands as far out as it can be decided, so a slice at a run-time offset is checked once.
 """
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 import islpy as isl
@@ -20,9 +20,11 @@ from meshdsl.graph.statements import (
     Load,
     Statement,
     Store,
+    all_operands,
     bodies,
     iteration_space,
     operands,
+    replaced,
     transitive_leaves,
     walk,
     with_bodies,
@@ -73,7 +75,7 @@ def resolve_view_checks(body: Body) -> Body:
                 if site.certain and (fine := _avoids(space, site.domain.params())):
                     result.append(Check(fine, check.message))
                     checks.remove(check)
-            alone = _with_checks_as(alone, {each: () for each in possible if each not in checks})
+            alone = replaced(alone, {each: () for each in possible if each not in checks})
         result += alone
     return tuple(result)
 
@@ -82,25 +84,15 @@ def failing_iterations(space: Space, body: Body, checks: Collection[Check]) -> d
     """The iterations in which each check may fail."""
     nowhere = Location("")
     marks = {Store(Buffer("", (), "i1", nowhere), (), check.condition, nowhere): check for check in checks}
-    branches: dict[Check, Body] = {
+    branches: dict[Statement, Body] = {
         check: (If(check.condition, (), (mark,), nowhere),) for mark, check in marks.items()
     }
-    sites = find_sites(space, _with_checks_as(body, branches), space.context)
+    sites = find_sites(space, replaced(body, branches), space.context)
     return {
         marks[site.access]: replace(site, domain=site.domain & space.context)
         for site in sites
         if isinstance(site.access, Store) and site.access in marks
     }
-
-
-def _with_checks_as(body: Body, new: Mapping[Check, Body]) -> Body:
-    result: list[Statement] = []
-    for each in body:
-        if isinstance(each, Check):
-            result += new.get(each, (each,))
-        else:
-            result.append(with_bodies(each, [_with_checks_as(inner, new) for inner in bodies(each)]))
-    return tuple(result)
 
 
 def hoisted_checks(statement: Statement, facts: Sequence[Scalar]) -> list[Check]:
@@ -152,7 +144,7 @@ def _decide(
     """The checks to make ahead of the statement, and the places whose checks belong inside it."""
     space = iteration_space((statement,))
     domain = space.context
-    used = transitive_leaves(operand for each in walk([statement]) for operand in operands(each))
+    used = transitive_leaves(all_operands([statement]))
     for fact in reversed(facts):
         if fact.leaves & used and (holds := space.function(fact, domain)) is not None:
             used |= fact.leaves

@@ -20,7 +20,9 @@ from meshdsl.graph.statements import (
     Store,
     While,
     bodies,
+    for_loops,
     iteration_space,
+    map_statements,
     operands,
     replaced,
     rewrite,
@@ -37,12 +39,12 @@ _FALSE, _TRUE = constant(0, "i1"), constant(1, "i1")
 def skipped_checks(body: Body, spans: Mapping[Variable, range]) -> list[Body]:
     """For each check that may fail outside a loop's span: those iterations, with nothing but that check."""
     found: list[Body] = []
-    for loop in walk(body):
-        if isinstance(loop, For) and (span := spans.get(loop.variable)) is not None:
+    for loop in for_loops(body):
+        if (span := spans.get(loop.variable)) is not None:
             before = replace(loop, upper=binary("arith.minsi", loop.upper, span.start))
             after = replace(loop, lower=binary("arith.maxsi", loop.lower, span.stop))
             for outside in (before, after):
-                found += check_slices(replaced(body, loop, (outside,)), among=(outside,))
+                found += check_slices(replaced(body, {loop: (outside,)}), among=(outside,))
     return found
 
 
@@ -59,14 +61,13 @@ def check_slices(body: Body, among: Body) -> Iterator[Body]:
 
 
 def clip_loops(body: Body, spans: Mapping[Variable, range]) -> Body:
-    result = []
-    for each in body:
-        each = with_bodies(each, [clip_loops(inner, spans) for inner in bodies(each)])
-        if isinstance(each, For) and (span := spans.get(each.variable)) is not None:
-            lower = binary("arith.maxsi", each.lower, span.start)
-            each = replace(each, lower=lower, upper=binary("arith.minsi", each.upper, span.stop))
-        result.append(each)
-    return tuple(result)
+    def clipped(each: Statement) -> Statement:
+        if not isinstance(each, For) or (span := spans.get(each.variable)) is None:
+            return each
+        lower = binary("arith.maxsi", each.lower, span.start)
+        return replace(each, lower=lower, upper=binary("arith.minsi", each.upper, span.stop))
+
+    return map_statements(body, clipped)
 
 
 def check_as_reduction(alone: Body, location: Location) -> Statement:
@@ -81,7 +82,7 @@ def check_as_reduction(alone: Body, location: Location) -> Statement:
     statements = (
         Declare(flag),
         Store(flag, at, _FALSE, location),
-        *_renamed(replaced(alone, check, (so_far, update))),
+        *_renamed(replaced(alone, {check: (so_far, update)})),
         failed,
         Check(_negated(failed), check.message),
     )
@@ -114,8 +115,7 @@ def _renamed(body: Body) -> Body:
     new = {each: Variable(each.type, f"{each.name} out of range") for each in loops}
 
     def relabelled(each: Statement) -> Statement:
-        each = with_bodies(each, [tuple(map(relabelled, inner)) for inner in bodies(each)])
         return replace(each, variable=new[each.variable]) if isinstance(each, For | While) else each
 
     replacements: dict[Scalar, Scalar] = dict(new.items())
-    return tuple(map(relabelled, rewrite(body, replacements)))
+    return map_statements(rewrite(body, replacements), relabelled)

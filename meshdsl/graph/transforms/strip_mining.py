@@ -27,7 +27,7 @@ def strip_mine(body: Body, loop: For) -> Body | None:
         middle = constant(strips[1] * width - shift)
         second = Variable("index", loop.variable.name)
         rest = For(second, middle, loop.upper, rewrite(loop.body, {loop.variable: second}), loop.location)
-        return replaced(body, loop, (replace(loop, upper=middle), rest))
+        return replaced(body, {loop: (replace(loop, upper=middle), rest)})
 
     strip, within = Variable("index", loop.variable.name), Variable("index", f"{loop.variable.name}.within")
     first, lower, upper = strip * width - shift, constant(0), constant(width)
@@ -37,7 +37,7 @@ def strip_mine(body: Body, loop: For) -> Body | None:
         upper = binary("arith.minsi", loop.upper - first, upper)
     inner = For(within, lower, upper, rewrite(loop.body, {loop.variable: first + within}), loop.location)
     outer = For(strip, constant(strips.start), constant(strips.stop), (inner,), loop.location)
-    return replaced(body, loop, (outer,))
+    return replaced(body, {loop: (outer,)})
 
 
 def _period(loop: For) -> tuple[int, int] | None:

@@ -16,8 +16,8 @@ from meshdsl.graph.statements import (
     accesses,
     bodies,
     declared,
+    for_loops,
     stores,
-    walk,
     with_bodies,
 )
 
@@ -47,7 +47,7 @@ class _LoopOptimizer:
     def _loop(self, loop: For) -> Body | None:
         if boxes := self._boxes(loop):
             return boxes
-        inner = [each for each in walk(loop.body) if isinstance(each, For)]
+        inner = for_loops(loop.body)
         if not inner:
             return None if loop.values is not None else promote_accumulator(self._facts(loop))
         width = self._width(loop)
@@ -62,7 +62,7 @@ class _LoopOptimizer:
             return None
         if not (contraction := ContractionNest.of(loop) or untiled(loop)):
             return None
-        iterations = math.prod(self._facts(each).most_trips for each in walk([loop]) if isinstance(each, For))
+        iterations = math.prod(self._facts(each).most_trips for each in for_loops([loop]))
         return cover_with_boxes(contraction) if iterations >= SMALLEST_CONTRACTION else None
 
     def _width(self, loop: For) -> int | None:

@@ -20,9 +20,10 @@ from meshdsl.graph.statements import (
     Statement,
     Store,
     accesses,
+    all_operands,
     declared,
     defined,
-    operands,
+    for_loops,
     rewrite,
     transitive_leaves,
     walk,
@@ -155,7 +156,7 @@ def _runs(body: Body, varying: set[Scalar]) -> Iterator[Body]:
 
 def _innermost(body: Body, varying: set[Scalar]) -> Iterator[For]:
     for part in _parts(body, varying):
-        if isinstance(part, For) and any(isinstance(each, For) for each in walk(part.body)):
+        if isinstance(part, For) and for_loops(part.body):
             yield from _innermost(part.body, varying)
         elif isinstance(part, For) and part.values is None and accesses([part]):
             yield part
@@ -163,7 +164,7 @@ def _innermost(body: Body, varying: set[Scalar]) -> Iterator[For]:
 
 def _borrowed(run: Body) -> list[Load]:
     """The loads that the statements use, but don't make."""
-    own, scalars = defined(run), (operand for each in walk(run) for operand in operands(each))
+    own, scalars = defined(run), all_operands(run)
     return [each for each in post_order(scalars) if isinstance(each, Load) and each not in own]
 
 

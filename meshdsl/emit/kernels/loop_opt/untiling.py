@@ -8,7 +8,7 @@ from dataclasses import replace
 import islpy as isl
 
 from meshdsl.emit.kernels.loop_opt.contractions import ContractionNest
-from meshdsl.graph.statements import For, accesses, replaced, rewrite, stores, walk
+from meshdsl.graph.statements import For, accesses, for_loops, replaced, rewrite, stores
 from meshdsl.scalar.expressions import Scalar, Variable, constant, substitute
 from meshdsl.scalar.linear import linear
 from meshdsl.scalar.quasi_affine import Space
@@ -16,10 +16,10 @@ from meshdsl.scalar.quasi_affine import Space
 
 def untiled(loop: For) -> ContractionNest | None:
     """The nest without its loops over tiles, if that is a contraction whose one reduction keeps its order."""
-    loops = [each for each in walk([loop]) if isinstance(each, For)]
+    loops = for_loops([loop])
     for tiles in reversed(loops):
         if joined := _joined(tiles):
-            (rest,) = replaced((loop,), tiles, (joined,))
+            (rest,) = replaced((loop,), {tiles: (joined,)})
             assert isinstance(rest, For)
             found = ContractionNest.of(rest) or untiled(rest)
             return found if found and len(found.reductions) == 1 else None
@@ -28,7 +28,7 @@ def untiled(loop: For) -> ContractionNest | None:
 
 def _joined(tiles: For) -> For | None:
     """The body, with one loop in it running through all of the tiles."""
-    tile, loops = tiles.variable, [each for each in walk(tiles.body) if isinstance(each, For)]
+    tile, loops = tiles.variable, for_loops(tiles.body)
     holds_one_loop = len(tiles.body) == 1 and isinstance(tiles.body[0], For)
     if not holds_one_loop or any(each.values is not None for each in (tiles, *loops)):
         return None
@@ -43,7 +43,7 @@ def _joined(tiles: For) -> For | None:
         lower, upper = tile * pitch + points.lower, tile * pitch + points.upper
         start, stop = substitute(lower, {tile: tiles.lower}), substitute(upper, {tile: tiles.upper - 1})
         if _adjoin(tiles, replace(points, lower=lower, upper=upper), start, stop):
-            whole = replaced(tiles.body, points, (replace(points, lower=start, upper=stop),))
+            whole = replaced(tiles.body, {points: (replace(points, lower=start, upper=stop),)})
             (result,) = rewrite(whole, {tile: constant(0)})
             assert isinstance(result, For)
             return result

@@ -8,7 +8,7 @@ from mlir.dialects import arith, cf
 
 from meshdsl.errors import Error
 from meshdsl.frontends.mlir.opaque.vector_checks import CONDITIONS, Condition, extent_of
-from meshdsl.frontends.mlir.reading.attributes import integers, segments
+from meshdsl.frontends.mlir.reading.attributes import mixed_lists
 from meshdsl.frontends.mlir.source import SourceModule
 from meshdsl.graph.transforms.bounds_checks import index_message
 from meshdsl.mlir.indices import index
@@ -83,8 +83,5 @@ def _element(op: ir.Operation, position: int) -> list[tuple[ir.Value, ...]]:
 
 
 def _slice(op: ir.Operation) -> list[tuple[ir.Value, ...]]:
-    columns = []
-    for name, values in zip(("offsets", "sizes", "strides"), map(iter, segments(op)[-3:]), strict=True):
-        numbers = integers(op, f"static_{name}")
-        columns.append([next(values) if ir.ShapedType.is_dynamic_size(n) else index(n) for n in numbers])
+    columns = [list(map(index, each)) for each in mixed_lists(op, "offsets", "sizes", "strides")]
     return list(zip(*columns, strict=True))

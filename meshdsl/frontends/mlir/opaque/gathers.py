@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from mlir import ir
 from mlir.dialects import arith, scf, tensor
 
-from meshdsl.frontends.mlir.reading.attributes import integers
+from meshdsl.frontends.mlir.reading.attributes import gather_address, integers
 from meshdsl.frontends.mlir.source import SourceModule
 from meshdsl.mlir.indices import index
 from meshdsl.mlir.traversal import operations
@@ -55,10 +55,8 @@ def _addressed(
     table: ir.Value, coordinates: ir.Value, dims: list[int], at: Sequence[ir.Value]
 ) -> list[ir.Value]:
     """The element of the table that goes with the element `at` of the other side."""
-    batch, rest = at[: coordinates.type.rank - 1], list(at[coordinates.type.rank - 1 :])
-    if len(rest) == table.type.rank:
-        rest = [each for dim, each in enumerate(rest) if dim not in dims]
+    batch = at[: coordinates.type.rank - 1]
     keys = [tensor.extract(coordinates, [*batch, index(n)]) for n in range(len(dims))]
     if not isinstance(coordinates.type.element_type, ir.IndexType):
         keys = [arith.index_cast(ir.IndexType.get(), key) for key in keys]
-    return [keys[dims.index(dim)] if dim in dims else rest.pop(0) for dim in range(table.type.rank)]
+    return gather_address(table.type.rank, dims, keys, at[len(batch) :])

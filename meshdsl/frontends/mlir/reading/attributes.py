@@ -2,17 +2,20 @@
 
 import math
 import re
+from collections.abc import Sequence
+from typing import TypeVar
 
 import numpy as np
 from mlir import ir
 
 from meshdsl.errors import Error, Location
-from meshdsl.frontends.mlir.reading.reader import MlirReader
 from meshdsl.frontends.mlir.source import SourceModule
 from meshdsl.graph.building.views import Indices
+from meshdsl.mlir.indices import Index
 from meshdsl.scalar.expressions import Attributes, Scalar, binary, constant
 from meshdsl.support.element_types import DTYPES, Array
 
+_T = TypeVar("_T")
 _RESOURCE_HEADER_DIGITS = 8  # A blob starts with its alignment.
 
 
@@ -30,10 +33,24 @@ def segments(op: ir.Operation) -> list[list[ir.Value]]:
     return [[next(operands) for _ in range(size)] for size in op.attributes["operandSegmentSizes"]]
 
 
-def mixed(reader: MlirReader, numbers: list[int], values: list[ir.Value]) -> Indices:
-    """A list in which the dynamic entries come from operands."""
-    dynamic = iter(reader.scalars(values))
-    return tuple(next(dynamic) if ir.ShapedType.is_dynamic_size(each) else constant(each) for each in numbers)
+def mixed(numbers: Sequence[int], values: Sequence[ir.Value]) -> list[Index]:
+    """A list of static numbers, with its dynamic entries taken from operands."""
+    dynamic = iter(values)
+    return [next(dynamic) if ir.ShapedType.is_dynamic_size(each) else each for each in numbers]
+
+
+def mixed_lists(op: ir.Operation, *names: str) -> list[list[Index]]:
+    """The `static_NAME` attributes, with their dynamic entries from the op's last operand segments."""
+    dynamic = segments(op)[-len(names) :]
+    return [
+        mixed(integers(op, f"static_{name}"), values) for name, values in zip(names, dynamic, strict=True)
+    ]
+
+
+def gather_address(table_rank: int, dims: list[int], keys: Sequence[_T], rest: Sequence[_T]) -> list[_T]:
+    """The table's element for `tensor.gather` or `tensor.scatter`: `keys` along `dims`, and else `rest`."""
+    others = (each for dim, each in enumerate(rest) if len(rest) < table_rank or dim not in dims)
+    return [keys[dims.index(dim)] if dim in dims else next(others) for dim in range(table_rank)]
 
 
 def reassociation(op: ir.Operation) -> list[list[int]]:

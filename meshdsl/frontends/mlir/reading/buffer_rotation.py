@@ -13,6 +13,7 @@ from meshdsl.frontends.mlir.reading.in_place import is_over_before
 from meshdsl.frontends.mlir.reading.reader import UNKNOWN_MEMREF, MlirReader
 from meshdsl.graph.building.views import Irregular, View
 from meshdsl.graph.statements import Assign, Buffer, If
+from meshdsl.mlir.traversal import users
 from meshdsl.scalar.expressions import compare, constant
 
 Role = TypeVar("Role")
@@ -57,9 +58,7 @@ class BufferRotation:
     def _may_move(self, buffers: set[Buffer]) -> bool:
         """Whether the loop runs once, and from its start on nothing knows the buffers by their old names."""
         views = [view for view in self.views if view.buffer in buffers]
-        users = [
-            use.owner.operation for value, buffer in self.aliases if buffer in buffers for use in value.uses
-        ]
+        ops = [user for value, buffer in self.aliases if buffer in buffers for user in users(value)]
         return (
             self.loop.parent == self.reader.module.entry
             and buffers.isdisjoint([*self.reader.read_only, *self.reader.scratch_globals.values()])
@@ -69,6 +68,6 @@ class BufferRotation:
                 user == self.loop
                 or user.name in ("memref.dealloc", "memref.dim")
                 or is_over_before(user, self.loop)
-                for user in users
+                for user in ops
             )
         )

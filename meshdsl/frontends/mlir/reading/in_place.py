@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 
 from mlir import ir
 
-from meshdsl.mlir.traversal import terminator
+from meshdsl.mlir.traversal import blocks, terminator, users
 
 _INSERTIONS = ("tensor.insert", "tensor.insert_slice")
 
@@ -18,14 +18,14 @@ def is_last_use(tensor: ir.Value, op: ir.Operation, shares_buffer: Callable[[ir.
         if each.parent.name != "scf.if":
             return False
 
-    users = [use.owner.operation for use in tensor.uses]
-    users.remove(op)
-    while users:
-        user = users.pop()
+    pending = users(tensor)
+    pending.remove(op)
+    while pending:
+        user = pending.pop()
         if not is_over_before(user, op):
             return False
         results = user.parent.results if user.name == "scf.yield" else user.results
-        users += [use.owner.operation for view in filter(shares_buffer, results) for use in view.uses]
+        pending += [each for view in filter(shares_buffer, results) for each in users(view)]
     return True
 
 
@@ -62,14 +62,8 @@ def walks_over_tiles(loop: ir.Operation) -> bool:
             return False
         op = value.owner.operation
         if op.name in ("scf.for", "scf.if"):
-            return any(
-                is_tile_update(_yields(region.blocks[0])[value.result_number]) for region in op.regions
-            )
+            return any(is_tile_update(terminator(each).operands[value.result_number]) for each in blocks(op))
         return op.name in _INSERTIONS and not derived.isdisjoint(op.operands[2:])
 
-    tensors = [each for each in _yields(block) if isinstance(each.type, ir.RankedTensorType)]
+    tensors = [each for each in terminator(block).operands if isinstance(each.type, ir.RankedTensorType)]
     return bool(tensors) and all(map(is_tile_update, tensors))
-
-
-def _yields(block: ir.Block) -> list[ir.Value]:
-    return list(terminator(block).operands)

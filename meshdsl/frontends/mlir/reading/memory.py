@@ -7,7 +7,7 @@ from mlir import ir
 
 from meshdsl.errors import Error
 from meshdsl.frontends.mlir.locations import FUSED
-from meshdsl.frontends.mlir.reading.attributes import integers, mixed
+from meshdsl.frontends.mlir.reading.attributes import gather_address, integers, mixed
 from meshdsl.frontends.mlir.reading.elementwise import constant_view
 from meshdsl.frontends.mlir.reading.movement import region_element
 from meshdsl.frontends.mlir.reading.reader import Handler, MlirReader
@@ -21,9 +21,8 @@ _ATOMIC_KINDS = ("addf", "addi", "andi", "assign", "maximumf", "maxnumf", "maxsi
 
 
 def _shape(reader: MlirReader, op: ir.Operation, first_size: int = 0) -> Indices:
-    return mixed(
-        reader, op.result.type.shape, [each for each in op.operands[first_size:] if str(each.type) == "index"]
-    )
+    sizes = [each for each in op.operands[first_size:] if str(each.type) == "index"]
+    return reader.scalars(mixed(op.result.type.shape, sizes))
 
 
 def _allocate(reader: MlirReader, op: ir.Operation) -> View:
@@ -35,7 +34,7 @@ def _allocate(reader: MlirReader, op: ir.Operation) -> View:
 
 def _splat(reader: MlirReader, op: ir.Operation) -> View:
     value, shape = reader.scalar(op.operands[0]), _shape(reader, op, first_size=1)
-    return reader.generate(reader.module.name(op.result), shape, value.type, lambda _: value)
+    return reader.generate_result(op.result, shape, lambda _: value)
 
 
 def _generate(reader: MlirReader, op: ir.Operation) -> View:
@@ -105,11 +104,9 @@ def _addressed(
     reader: MlirReader, table: View, coordinates: View, dims: list[int], at: Indices
 ) -> list[Scalar]:
     """The element of the table that a gather or a scatter pairs with the element `at` of its other side."""
-    batch, rest = at[: len(coordinates.shape) - 1], list(at[len(coordinates.shape) - 1 :])
-    if len(rest) == len(table.shape):
-        rest = [index for dim, index in enumerate(rest) if dim not in dims]
-    looked_up = {dim: as_index(reader.load(coordinates, (*batch, constant(n)))) for n, dim in enumerate(dims)}
-    return [looked_up[dim] if dim in dims else rest.pop(0) for dim in range(len(table.shape))]
+    batch = at[: len(coordinates.shape) - 1]
+    keys = [as_index(reader.load(coordinates, (*batch, constant(n)))) for n in range(len(dims))]
+    return gather_address(len(table.shape), dims, keys, at[len(batch) :])
 
 
 def _gather(reader: MlirReader, op: ir.Operation) -> View:

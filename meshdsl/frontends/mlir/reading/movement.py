@@ -6,7 +6,7 @@ from functools import partial
 
 from mlir import ir
 
-from meshdsl.frontends.mlir.reading.attributes import integers, mixed, reassociation, segments
+from meshdsl.frontends.mlir.reading.attributes import integers, mixed, mixed_lists, reassociation
 from meshdsl.frontends.mlir.reading.reader import Handler, MlirReader, is_tensor
 from meshdsl.graph.building.movement import checked_slice, collapsed, concatenated, expanded, padded
 from meshdsl.graph.building.views import Indices, Irregular, View
@@ -15,11 +15,7 @@ from meshdsl.scalar.expressions import Scalar, Variable, constant
 
 def slice_of(reader: MlirReader, op: ir.Operation, whole: View, part_type: ir.Type) -> View:
     """The slice that an op's offsets, sizes and strides describe."""
-    names = ("static_offsets", "static_sizes", "static_strides")
-    offsets, sizes, strides = (
-        mixed(reader, integers(op, name), values)
-        for name, values in zip(names, segments(op)[-3:], strict=True)
-    )
+    offsets, sizes, strides = map(reader.scalars, mixed_lists(op, "offsets", "sizes", "strides"))
     remaining, kept = list(part_type.shape), []
     for dim, size in enumerate(integers(op, "static_sizes")):
         if remaining and size == remaining[0]:
@@ -39,7 +35,7 @@ def _insert_slice(reader: MlirReader, op: ir.Operation) -> View:
 
 
 def _expand(reader: MlirReader, op: ir.Operation) -> View:
-    shape = mixed(reader, integers(op, "static_output_shape"), list(op.operands[1:]))
+    shape = reader.scalars(mixed(integers(op, "static_output_shape"), op.operands[1:]))
     return expanded(
         reader, reader.view(op.operands[0]), reassociation(op), shape, _copy_name(reader, op.result)
     )
@@ -67,10 +63,7 @@ def _reinterpret(reader: MlirReader, op: ir.Operation) -> View:
     source = reader.view(op.operands[0])
     if not source.plain or "strided" in str(op.operands[0].type):
         raise Irregular(f"{op.name} depends on how a view lies in memory")
-    (offset,), sizes, strides = (
-        mixed(reader, integers(op, f"static_{name}"), values)
-        for name, values in zip(("offsets", "sizes", "strides"), segments(op)[1:], strict=True)
-    )
+    (offset,), sizes, strides = map(reader.scalars, mixed_lists(op, "offsets", "sizes", "strides"))
     flat = source.collapsed([range(len(source.shape))])
     return flat.through(sizes, lambda at: [sum((i * by for i, by in zip(at, strides, strict=True)), offset)])
 
@@ -84,10 +77,7 @@ def _transpose(reader: MlirReader, op: ir.Operation) -> View:
 
 def _pad(reader: MlirReader, op: ir.Operation) -> View:
     source = reader.view(op.operands[0])
-    low, high = (
-        mixed(reader, integers(op, name), values)
-        for name, values in zip(("static_low", "static_high"), segments(op)[1:], strict=True)
-    )
+    low, high = map(reader.scalars, mixed_lists(op, "low", "high"))
     extents = [before + extent + after for before, extent, after in zip(low, source.shape, high, strict=True)]
     shape = known_shape(op.result, extents)
     probes = tuple(Variable("index", "probe") for _ in shape)
@@ -95,9 +85,7 @@ def _pad(reader: MlirReader, op: ir.Operation) -> View:
         value = region_element(reader, op, probes)
     if not effects and value.leaves.isdisjoint(probes):
         return padded(reader, source, low, shape, value)
-    result = reader.generate(
-        reader.module.name(op.result), shape, value.type, partial(region_element, reader, op)
-    )
+    result = reader.generate_result(op.result, shape, partial(region_element, reader, op))
     reader.copy(source, result.shifted(low, source.shape))
     return result
 

@@ -12,6 +12,7 @@ from meshdsl.frontends.mlir.reading.movement import slice_of
 from meshdsl.frontends.mlir.reading.reader import Handler, MlirReader
 from meshdsl.graph.building.control_flow import read_slot, strided_loop, write_slots
 from meshdsl.graph.building.views import ScalarOrView, View
+from meshdsl.mlir.indices import Index
 from meshdsl.mlir.traversal import terminator
 from meshdsl.scalar.expressions import (
     Scalar,
@@ -19,10 +20,10 @@ from meshdsl.scalar.expressions import (
 
 
 @contextmanager
-def _parallel_loops(reader: MlirReader, block: ir.Block, *bounds: Sequence[Scalar]) -> Iterator[list[Scalar]]:
+def _parallel_loops(reader: MlirReader, block: ir.Block, *bounds: Sequence[Index]) -> Iterator[list[Scalar]]:
     with reader.in_one_kernel(), ExitStack() as loops:
         yield [
-            loops.enter_context(strided_loop(reader, reader.module.name(induction), *limits))
+            loops.enter_context(strided_loop(reader, reader.module.name(induction), *reader.scalars(limits)))
             for induction, *limits in zip(block.arguments, *bounds, strict=False)
         ]
 
@@ -32,7 +33,7 @@ def _parallel(reader: MlirReader, op: ir.Operation) -> list[ScalarOrView]:
     block = op.regions[0].blocks[0]
     starts = [reader.meanings[init] for init in inits]
     totals = filled_slots(reader, list(op.results), starts)
-    with _parallel_loops(reader, block, *map(reader.scalars, bounds)) as indices:
+    with _parallel_loops(reader, block, *bounds) as indices:
         terms = reader.read_block(block, indices)
         combiners = terminator(block).regions
         so_far = [read_slot(reader, *pair) for pair in zip(totals, starts, strict=True)]
@@ -47,7 +48,7 @@ def _parallel(reader: MlirReader, op: ir.Operation) -> list[ScalarOrView]:
 def _forall(reader: MlirReader, op: ir.Operation) -> list[View]:
     *dynamic, inits = segments(op)
     names = ("staticLowerBound", "staticUpperBound", "staticStep")
-    bounds = [mixed(reader, integers(op, name), values) for name, values in zip(names, dynamic, strict=True)]
+    bounds = [mixed(integers(op, name), values) for name, values in zip(names, dynamic, strict=True)]
     block, starts = op.regions[0].blocks[0], list(map(reader.view, inits))
     results = [
         reader.duplicate(start, reader.module.name(value))

@@ -12,7 +12,8 @@ from meshdsl.graph.building.builder import FunctionBuilder
 from meshdsl.graph.building.control_flow import new_slot
 from meshdsl.graph.building.views import Indices, Irregular, ScalarOrView, View
 from meshdsl.graph.ir import ShardingAttribute
-from meshdsl.scalar.expressions import Scalar
+from meshdsl.mlir.indices import Index
+from meshdsl.scalar.expressions import Scalar, constant
 
 UNKNOWN_MEMREF = "which memref is used depends on values at run time"
 
@@ -36,8 +37,8 @@ class MlirReader(FunctionBuilder):
         assert isinstance(meaning, Scalar)
         return meaning
 
-    def scalars(self, values: Sequence[ir.Value]) -> Indices:
-        return tuple(map(self.scalar, values))
+    def scalars(self, values: Sequence[Index]) -> Indices:
+        return tuple(constant(each) if isinstance(each, int) else self.scalar(each) for each in values)
 
     def view(self, value: ir.Value) -> View:
         meaning = self.meanings[value]
@@ -92,6 +93,11 @@ class MlirReader(FunctionBuilder):
 
     def declare_result(self, value: ir.Value, shape: Sequence[Scalar]) -> View:
         return self.declare(self.module.name(value), shape, str(value.type.element_type))
+
+    def generate_result(
+        self, value: ir.Value, shape: Sequence[Scalar], at: Callable[[Indices], Scalar]
+    ) -> View:
+        return self.generate(self.module.name(value), shape, str(value.type.element_type), at)
 
     def slot_for(self, value: ir.Value, like: ScalarOrView) -> View:
         """A buffer for a value that flows out of a region."""

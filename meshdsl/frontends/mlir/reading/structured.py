@@ -63,9 +63,8 @@ def _softmax(reader: MlirReader, op: ir.Operation) -> list[View]:
         return indices[:dim] + indices[dim + 1 :]
 
     def reduced(view: View, combiner: str, label: str) -> View:
-        total = reader.declare(f"{name}.{label}", without(view.shape), element)
-        with reader.loops(total.shape) as at:
-            reader.store(total, at, identity(combiner, element))
+        start = identity(combiner, element)
+        total = reader.generate(f"{name}.{label}", without(view.shape), element, lambda _: start)
         with reader.loops(view.shape) as at:
             term = reader.load(view, at)
             reader.store(total, without(at), binary(combiner, term, reader.load(total, without(at))))
@@ -97,7 +96,7 @@ def _tiling(
     reader: MlirReader, op: ir.Operation, sizes: list[ir.Value], rank: int
 ) -> tuple[list[int], dict[int, Scalar]]:
     """The order of the outer dimensions, and the tile size of each dimension that has one."""
-    tiles = mixed(reader, integers(op, "static_inner_tiles"), sizes)
+    tiles = reader.scalars(mixed(integers(op, "static_inner_tiles"), sizes))
     order = integers(op, "outer_dims_perm") or list(range(rank))
     return order, dict(zip(integers(op, "inner_dims_pos"), tiles, strict=True))
 
