@@ -1,1 +1,1 @@
-"""Load MLIR and describe it as kernels on tensors."""
+"""The graph stage: from loops over buffers to an SSA graph of kernels on tensors. See pipeline.py."""

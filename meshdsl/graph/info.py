@@ -1,4 +1,4 @@
-"""What is known of a program before it is planned: its graph, its names and its own shardings."""
+"""The result of the graph stage: the kernel graph, with the source's names and shardings."""
 
 from dataclasses import dataclass
 

@@ -1,4 +1,4 @@
-"""A program as the planner sees it: kernels on tensors, inside control flow."""
+"""The kernel graph: an SSA program of kernels on tensors, inside structured control flow."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
@@ -13,7 +13,7 @@ from meshdsl.support.element_types import Array
 
 @dataclass(frozen=True, eq=False)
 class Read:
-    """Every rank takes the one element of a tensor as a scalar."""
+    """Turns a tensor with one element into a scalar that every rank has."""
 
     tensor: Tensor
     symbol: Symbol
@@ -35,7 +35,7 @@ class Block:
 
 
 class Join(NamedTuple):
-    """Where values meet: each target is one of the sources, so the targets share one sharding."""
+    """A phi: each target takes the value of one of the sources, so the targets share one sharding."""
 
     sources: tuple[Tensor, ...]
     targets: tuple[Tensor, ...]
@@ -52,7 +52,7 @@ class Control:
     blocks: tuple[Block, ...]
     results: list[Tensor]
     repeats: float
-    """How often a block runs for each run of this node."""
+    """The trip count, or for an `if` the probability of each side."""
     estimated: bool
     induction: Symbol | None = None
     loop: Loop | None = None
@@ -104,7 +104,7 @@ class GridSplit(NamedTuple):
 
 
 class ShardingAttribute(NamedTuple):
-    """A sharding attribute. It is read when a plan is made, so that a bad one can still be dropped."""
+    """A sharding attribute as text. It is parsed only when planning, so a bad one can still be ignored."""
 
     attribute: str
     text: str
@@ -135,7 +135,7 @@ class Graph:
 
 
 def walk(nodes: list[Node], count: float = 1) -> Iterator[tuple[Node, float]]:
-    """Every node at any depth, with how often it runs."""
+    """Every node in pre-order, with its execution count."""
     for node in nodes:
         yield node, count
         if isinstance(node, Control):
@@ -144,7 +144,7 @@ def walk(nodes: list[Node], count: float = 1) -> Iterator[tuple[Node, float]]:
 
 
 def rewrite(nodes: list[Node], change: Callable[[Node], list[Node]]) -> list[Node]:
-    """Each node, at any depth and inner ones first, gives way to what `change` makes of it."""
+    """Replaces each node, at any depth and inner ones first, by the nodes that `change` gives."""
     result = []
     for node in nodes:
         if isinstance(node, Control):

@@ -48,7 +48,7 @@ from meshdsl.scalar.expressions import Variable
 from meshdsl.scalar.quasi_affine import induction_symbol
 from meshdsl.support.passes import Stage
 
-_LEAST_INNER_WORK = 8
+_MIN_INNER_WORK = 8
 """A loop that indexes an array isn't kept sequential for an inner loop with fewer operations than this."""
 _SELF_CHECKING = "whether its subscripts are in range depends on what it writes"
 
@@ -149,8 +149,12 @@ def _keep_sequential(nest: _Candidate) -> SequentialLoop | None:
     loop, analysis = nest.statement, nest.analysis
     if not isinstance(loop, For) or _distributes(analysis) or not _holds_kernels(loop):
         return None
-    obstacles = dict(zip((each.variable for each in analysis.band), analysis.obstacles, strict=True))
-    return SequentialLoop(loop, obstacles[loop.variable] or "its iterations all work on the same elements")
+    sequential_reasons = dict(
+        zip((each.variable for each in analysis.band), analysis.sequential_reasons, strict=True)
+    )
+    return SequentialLoop(
+        loop, sequential_reasons[loop.variable] or "its iterations all work on the same elements"
+    )
 
 
 def _peel_checks(nest: _Candidate) -> Formed | None:
@@ -228,7 +232,7 @@ def _holds_kernels(loop: For) -> bool:
     for inner in _outermost_loops(
         rewrite(loop.body, {loop.variable: induction_symbol(loop.variable.name, loop.lower, loop.upper)})
     ):
-        if along_array and static_span(inner) is not None and operations((inner,)) < _LEAST_INNER_WORK:
+        if along_array and static_span(inner) is not None and operations((inner,)) < _MIN_INNER_WORK:
             continue
         for piece in filter(written, fission(inner) if stores([inner]) else []):
             nest = NestAnalysis(piece)
@@ -251,10 +255,10 @@ def _outermost_loops(body: Body) -> Iterator[For]:
 
 def _unowned_dims(nest: NestAnalysis) -> list[int]:
     """The dimensions of the one written buffer that no loop owns, and that run-time values index."""
-    if len(nest.roles) != 1:
+    if len(nest.patterns) != 1:
         return []
-    ((buffer, roles),) = nest.roles.items()
-    owned = {dim for dim, _ in roles.slabs.values()}
+    ((buffer, pattern),) = nest.patterns.items()
+    owned = {dim for dim, _ in pattern.slabs.values()}
     indices = nest.dependences.writes(buffer)[0].access.indices
     return [
         dim

@@ -14,13 +14,13 @@ Kind = Literal["parallel", "reduction", "sequential"]
 
 @dataclass(eq=False)
 class Tensor:
-    """A value, which never changes. A memref of the source is a series of them."""
+    """An SSA value. A memref of the source becomes a series of them."""
 
     buffer: Buffer
     undefined: bool = False
-    """It has no contents, so any rank can have any part of it for nothing."""
+    """Like `tensor.empty`, it has no contents, so it takes any sharding without communication."""
     fill: Scalar | None = None
-    """What every element is, if that is known."""
+    """The value of every element, if it is a known splat."""
 
     @property
     def name(self) -> str:
@@ -54,7 +54,7 @@ class Loop:
     work_profile: tuple[float, ...] = ()
     """The relative work of evenly spaced iterations, if that varies."""
     guard: bool = False
-    """Only one of its iterations runs at a time, so splitting it shares out data but not time."""
+    """A guard loop runs for one value at a time, so splitting it distributes data but saves no time."""
 
     @property
     def splittable(self) -> bool:
@@ -71,7 +71,7 @@ class Subscript:
     high: int
     divisor: int = 1
     periodic: bool = False
-    """Indices outside the tensor stand for those at its other end."""
+    """Indices outside the tensor wrap around."""
 
 
 AccessMap = tuple[Subscript, ...]
@@ -89,7 +89,7 @@ class Operand:
 
 @dataclass(frozen=True, eq=False)
 class Output(Operand):
-    """An operand whose elements the kernel replaces, some or all, to make `result`.
+    """A destination operand: `result` is `tensor` with some or all of its elements replaced.
 
     Each splittable loop either owns a dimension of it, or is in `lastprivate`, or reduces with `combiner`.
     """
@@ -102,6 +102,7 @@ class Output(Operand):
     """Every element is written."""
     combiner: str | None = None
     lastprivate: frozenset[int] = frozenset()
+    """As in OpenMP: loops whose last iteration leaves the result, and whose others pass nothing on."""
 
     @property
     def keeps_contents(self) -> bool:
@@ -118,7 +119,7 @@ class LinalgBody:
     values: tuple[Scalar, ...]
     named: NamedOp | None
     candidates: tuple[Scalar, ...] = ()
-    """In a selection such as argmax, what each iteration offers to each output."""
+    """In an arg-reduction such as argmax, each iteration's term for each output."""
 
     @property
     def is_uniform(self) -> bool:
@@ -137,7 +138,7 @@ class NestBody:
 
 @dataclass(frozen=True, eq=False)
 class OpaqueBody:
-    """A function of the source that is called as it stands."""
+    """An MLIR function that is called unchanged, on unsplit operands."""
 
     module: str
     entry: str

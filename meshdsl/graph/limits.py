@@ -1,4 +1,4 @@
-"""Refuse a program that is too much for Python or for isl."""
+"""Report the exhaustion of Python's stack, of memory or of isl as an error in the user's program."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -1,4 +1,4 @@
-"""The arguments of a program, and fixing their dynamic sizes."""
+"""A program's formal arguments, and their specialisation to static shapes and fixed integers."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
@@ -28,7 +28,7 @@ class Preconditions(NamedTuple):
     strides: tuple[int, ...] | None = None
     """In elements. With others, the source would have had a view for a copy, or a copy for a view."""
     value: int | None = None
-    """That of a scalar, which the program has built in."""
+    """The value of a scalar that tracing has made a constant."""
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,7 @@ class Formal:
 
 
 def retracing_advice(dtype: object) -> str:
-    """For an integer that was built in with another value."""
+    """The remedy for an integer argument that tracing has fixed to another value."""
     return f'Trace the function again: with that value, or with md.spec((), "{dtype}") to let it vary.'
 
 

@@ -1,4 +1,4 @@
-"""Statements on buffers: the form in which every source op is analysed, and in which nests are kept."""
+"""Statements on buffers: the imperative IR that all programs are analysed in, and that nest kernels keep."""
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -46,9 +46,9 @@ class Load(Scalar):
     indices: tuple[Scalar, ...]
     location: Location
     padding: Scalar | None = None
-    """What lies outside the buffer."""
+    """The value at indices outside the buffer."""
     periodic: bool = False
-    """Indices outside the buffer stand for those at its other end."""
+    """Indices outside the buffer wrap around."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,14 +67,14 @@ class Check:
 
 @dataclass(frozen=True, eq=False)
 class Declare:
-    """A buffer begins here, with undefined contents."""
+    """Allocates a buffer, with undefined contents."""
 
     buffer: Buffer
 
 
 @dataclass(frozen=True, eq=False)
 class Assign:
-    """Whole buffers take the contents of others, all at once. Between kernels this copies nothing."""
+    """A parallel assignment of whole buffers. Between kernels it is only a renaming, and copies nothing."""
 
     targets: tuple[Buffer, ...]
     sources: tuple[Buffer, ...]
@@ -82,7 +82,7 @@ class Assign:
 
 @dataclass(frozen=True)
 class NamedOp:
-    """The named linalg op that a nest stands for, which the payload shows if it still fits."""
+    """The named linalg op that a nest came from. It is emitted again if the nest still matches it."""
 
     name: str
     attributes: Attributes
@@ -99,7 +99,7 @@ class For:
     body: "Body"
     location: Location
     values: range | None = None
-    """The only values for which the body runs, whatever the bounds."""
+    """Of a guard loop: the only values for which the body runs, whatever the bounds."""
     named: NamedOp | None = None
 
 
@@ -222,7 +222,7 @@ def iteration_space(body: Body) -> Space:
 
 
 def transitive_leaves(scalars: Iterable[Scalar]) -> set[Scalar]:
-    """The leaves that the scalars are computed from, with those of their loads' subscripts."""
+    """The leaves that the scalars depend on, also through the subscripts of loads."""
     found: set[Scalar] = set()
     pending = list(scalars)
     while pending:
@@ -238,7 +238,7 @@ def static_span(loop: For) -> range | None:
 
 
 def band(body: Body) -> list[For]:
-    """The loops that hold all of the body's stores, outermost first. Only these can be split."""
+    """The loops that each enclose all of the body's stores, outermost first. Only these can be split."""
     holders = [statement for statement in body if stores([statement])]
     if len(holders) != 1 or any(isinstance(statement, Declare) for statement in body):
         return []

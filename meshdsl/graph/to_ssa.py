@@ -90,10 +90,10 @@ class _SsaBuilder:
         self.nodes: list[Node] = []
         self.contents: dict[Buffer, Tensor | _Splat] = {}
         self.versions: dict[Buffer, list[Tensor]] = defaultdict(list)
-        self.facts: list[Scalar] = []
+        self.assumptions: list[Scalar] = []
         """Conditions that hold at this point."""
         self.known: dict[Scalar, Scalar] = {}
-        """What the loads and variables outside kernels stand for."""
+        """The symbol or constant for each load and loop variable outside kernels."""
 
     def define(self, tensor: Tensor) -> Tensor:
         self.contents[tensor.buffer] = tensor
@@ -190,7 +190,7 @@ class _SsaBuilder:
             and not load.padding
         }
         if splats:
-            *ahead, resolved = insert_checks_of(resolved, splats, self.facts)
+            *ahead, resolved = insert_checks_of(resolved, splats, self.assumptions)
             self.run(tuple(ahead))
             (resolved,) = rewrite([resolved], {}, lambda old, new: splats.get(old, new))
         assert isinstance(resolved, For | Store)
@@ -204,10 +204,10 @@ class _SsaBuilder:
                 self.run(simpler)
 
     def _check(self, statement: For | Store) -> None:
-        for check in hoisted_checks(statement, self.facts):
-            if check.condition not in self.facts:
+        for check in hoisted_checks(statement, self.assumptions):
+            if check.condition not in self.assumptions:
                 self.nodes.append(check)
-                self.facts.append(check.condition)
+                self.assumptions.append(check.condition)
 
     def _add(self, kernel: Kernel) -> None:
         output, body = kernel.outputs[0], kernel.body
@@ -229,15 +229,19 @@ class _SsaBuilder:
 
     @contextmanager
     def _block(
-        self, carried: Sequence[Buffer], *facts: Scalar, with_parameters: bool = True
+        self, carried: Sequence[Buffer], *assumptions: Scalar, with_parameters: bool = True
     ) -> Iterator[Block]:
-        outer = self.nodes, self.contents, self.facts
+        outer = self.nodes, self.contents, self.assumptions
         block = Block()
-        self.nodes, self.contents, self.facts = block.nodes, dict(self.contents), [*self.facts, *facts]
+        self.nodes, self.contents, self.assumptions = (
+            block.nodes,
+            dict(self.contents),
+            [*self.assumptions, *assumptions],
+        )
         block.parameters = [self.define(Tensor(buffer)) for buffer in carried if with_parameters]
         yield block
         block.yields = [self.tensor(buffer) for buffer in carried]
-        self.nodes, self.contents, self.facts = outer
+        self.nodes, self.contents, self.assumptions = outer
 
     def _results(self, carried: Sequence[Buffer]) -> list[Tensor]:
         return [self.define(Tensor(buffer)) for buffer in carried]

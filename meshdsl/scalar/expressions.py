@@ -14,7 +14,7 @@ READ = "read"
 
 @dataclass(frozen=True, eq=False)
 class Scalar:
-    """Equal expressions are the same object, so `is` compares them."""
+    """Expressions are hash-consed: equal ones are the same object, so `is` compares them."""
 
     type: str
 

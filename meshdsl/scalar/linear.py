@@ -1,4 +1,4 @@
-"""Subscripts that are plainly linear, which need no integer-set analysis."""
+"""Linear forms of subscripts, found syntactically and without isl."""
 
 from typing import NamedTuple
 

@@ -26,7 +26,7 @@ _INFIX = {
 }
 _RELATIONS = {"eq": "==", "ne": "!=", "slt": "<", "sle": "<=", "sgt": ">", "sge": ">=",
               "oeq": "==", "une": "!=", "olt": "<", "ole": "<=", "ogt": ">", "oge": ">="}  # fmt: skip
-_LONGEST_INLINE = 72
+_MAX_INLINE = 72
 """A subexpression with more characters gets a name, even if it is used once."""
 
 
@@ -72,8 +72,8 @@ def print_scalars(
     for each in order:
         if isinstance(each, Apply):
             text, _ = printed[each] = _applied(each, [printed[operand] for operand in each.operands])
-            is_trivial = each.name == READ or (each.type == "index" and len(text) < _LONGEST_INLINE // 4)
-            if each.operands and not is_trivial and (uses[each] > 1 or len(text) > _LONGEST_INLINE):
+            is_trivial = each.name == READ or (each.type == "index" and len(text) < _MAX_INLINE // 4)
+            if each.operands and not is_trivial and (uses[each] > 1 or len(text) > _MAX_INLINE):
                 printed[each] = names(object()), _ATOM
                 lines.append(f"{printed[each][0]} = {text}")
         elif isinstance(each, Variable):

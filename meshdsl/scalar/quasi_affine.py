@@ -25,11 +25,11 @@ _LOGICAL = {
     "arith.ori": isl.PwAff.max,
     "arith.xori": lambda a, b: a.ne_set(b).indicator_function(),
 }
-_MOST_PIECES = 32
-_MOST_PERIODS = 2
+_MAX_PIECES = 32
+_MAX_PERIODS = 2
 """Of one value, not counting those that divide another. isl can take hours to relate `t % 5`, `t % 7` and
 `t % 12`, so further ones count as unknown."""
-_MOST_STEPS = 10_000
+_MAX_STEPS = 10_000
 """Of isl, for one difference of sets with periods. It counts steps and not time, so plans don't vary."""
 
 _parsed = lru_cache(maxsize=4096)(isl.PwAff)
@@ -69,12 +69,12 @@ class Space:
         return range(int(str(low)), int(str(high)) + 1) if low.is_int() and high.is_int() else None
 
     def rest(self, whole: isl.Set, part: isl.Set) -> isl.Set:
-        """What the part may leave of the whole: all of it, if the difference is too hard to find."""
+        """The set difference, or all of `whole` if isl can't find that within its budget."""
         if not any(self._periods.values()):
             return whole - part
         context = whole.get_ctx()
         context.reset_operations()
-        context.set_max_operations(_MOST_STEPS)
+        context.set_max_operations(_MAX_STEPS)
         try:
             return whole - part
         except isl.Error:
@@ -109,7 +109,7 @@ class Space:
 
     def _exact(self, op: Apply, operands: list[isl.PwAff], domain: isl.Set) -> isl.PwAff | None:
         result = self._unbounded(op, operands, domain)
-        if result is None or result.n_piece() > _MOST_PIECES:
+        if result is None or result.n_piece() > _MAX_PIECES:
             return None
         if op.name in (
             "arith.addi",
@@ -154,10 +154,10 @@ class Space:
         return None
 
     def _admits(self, leaves: frozenset[Scalar], divisors: set[int]) -> bool:
-        """Whether the leaves can have these periods too, which they then have."""
+        """Whether the leaves can take these periods within the limit. If so, it records them."""
         periods = {leaf: divisors.union(self._periods.get(leaf, ())) for leaf in leaves}
         for each in periods.values():
-            if sum(all(other % period for other in each - {period}) for period in each) > _MOST_PERIODS:
+            if sum(all(other % period for other in each - {period}) for period in each) > _MAX_PERIODS:
                 return False
         self._periods |= periods
         return True
@@ -215,6 +215,6 @@ def is_within(index: Scalar, extent: int) -> bool:
 
 
 def induction_symbol(name: str, lower: Scalar, upper: Scalar) -> Symbol:
-    """A loop's variable as its body sees it, when the loop is no part of a kernel."""
+    """A symbol with the range of a loop's variable, for a loop that is control flow around kernels."""
     firsts, ends = value_range(lower), value_range(upper)
     return Symbol("index", name, range(firsts[0], ends[-1]) if firsts and ends else None)

@@ -26,7 +26,7 @@ def tiny_blocks(monkeypatch):
     monkeypatch.setattr(unroll_and_jam, "NARROW", 2)
     monkeypatch.setattr(unroll_and_jam, "WIDE", 3)
     monkeypatch.setattr(contractions, "BLOCKS", (5, 2, 1))
-    monkeypatch.setattr(driver, "SMALLEST_CONTRACTION", 1)
+    monkeypatch.setattr(driver, "MIN_CONTRACTION", 1)
 
 
 def on_three_ranks(body):

@@ -9,7 +9,7 @@ import numpy as np
 from mlir import ir
 
 from meshdsl.emit.kernels.loop_opt.driver import optimize_loops
-from meshdsl.emit.kernels.loop_opt.thread_loops import LEAST_ACCESSES, threaded_loops
+from meshdsl.emit.kernels.loop_opt.thread_loops import MIN_ACCESSES, threaded_loops
 from meshdsl.emit.kernels.reshapes import only_reshapes
 from meshdsl.emit.kernels.statements import StatementWriter
 from meshdsl.emit.kernels.windows import extend_periodically
@@ -150,7 +150,7 @@ class NestEmitter(CallEmitter):
             scope = Scope({parameter: next(values) for parameter in parameters})
             tensors = {buffer: next(values) for buffer in buffers}
             scope.values.update(zip(symbols, values, strict=True))
-            shared = threaded_loops(body) if self._kernel.operations >= LEAST_ACCESSES / 4 else ()
+            shared = threaded_loops(body) if self._kernel.operations >= MIN_ACCESSES / 4 else ()
             StatementWriter(body, origins, shared).write(body, scope, tensors)
             function.results = [tensors[buffer] for buffer in buffers[len(self._kernel.inputs) :]]
         return function

@@ -1,4 +1,4 @@
-"""Bring a file or a text of any form that meshdsl reads into the dialects that it compiles."""
+"""Detect a program's format, and convert it to the dialects that meshdsl compiles."""
 
 import re
 from collections.abc import Callable
@@ -41,10 +41,10 @@ def load(path: str | PathLike[str], entry: str | None) -> Source:
 
 
 def converted(source: Source) -> Source:
-    for form in _FORMATS:
-        if form.recognises(source.text):
+    for format in _FORMATS:
+        if format.recognises(source.text):
             check_nesting(source.text, source.file)
-            source = import_module(form.module).convert(source)
+            source = import_module(format.module).convert(source)
     return preverified(source)
 
 

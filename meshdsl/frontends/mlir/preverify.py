@@ -1,4 +1,4 @@
-"""Have a child `mlir-opt` go through a text before this process does.
+"""Verify MLIR in a subprocess, so that a crash can't end this process.
 
 MLIR overflows its stack on deep nesting, and aborts on some malformed ops. The bindings also abort
 if a pass reports an error and then succeeds.
@@ -86,7 +86,7 @@ def _preverify(text: str, file: str) -> None:
             _refuse_failure(located, file)
         return b""
 
-    cached(["rehearsal", text], passes)
+    cached(["preverify", text], passes)
 
 
 def _refuse_failure(text: str, file: str) -> None:
@@ -116,7 +116,7 @@ def _run(text: str, *flags: str) -> _Outcome:
             stdout=subprocess.DEVNULL,
             stderr=subprocess.PIPE,
         )
-        _confine(child.pid, len(data))
+        _limit_resources(child.pid, len(data))
         try:
             messages = child.communicate(data, TIME_LIMIT)[1]
         except subprocess.TimeoutExpired:
@@ -124,8 +124,8 @@ def _run(text: str, *flags: str) -> _Outcome:
     return _Outcome(child.returncode, messages.decode(errors="replace"))
 
 
-def _confine(child: int, nbytes: int) -> None:
-    """It is still waiting for its input. A limit that is lower already stays."""
+def _limit_resources(child: int, nbytes: int) -> None:
+    """The child is still waiting for its input. A limit that is already lower stays."""
     if sys.platform == "linux":
         for kind, most in (
             (resource.RLIMIT_STACK, _STACK_BYTES),
@@ -138,7 +138,7 @@ def _confine(child: int, nbytes: int) -> None:
 
 
 def _crashing_line(text: str) -> int:
-    """That of the first op whose presence makes MLIR crash, or 0 if that takes a pass.
+    """Bisects for the line of the first op that makes MLIR crash. It is 0 if only a pass crashes.
 
     A text that lacks ops is invalid, and gets no further than the verifier unless that is turned off.
     """

@@ -20,8 +20,8 @@ from meshdsl.support.files import normalize_newlines
 
 _NAME = r"%([\w$.\-]+)"
 _RESULTS = re.compile(rf"(?:{_NAME}(?::\d+)?\s*,\s*)*{_NAME}(?::\d+)?\s*=\s*$")
-_LONGEST_RESULT_LIST = 2000
-_LONGEST_DIAGNOSTIC = 1000
+_MAX_RESULT_LIST = 2000
+_MAX_DIAGNOSTIC = 1000
 _DIALECTS = ("affine", "arith", "bufferization", "builtin", "cf", "complex", "func", "index", "linalg",
              "math", "memref", "scf", "shard", "tensor", "ub", "vector")  # fmt: skip
 _SYMBOLS = ("func.func", "memref.global", "shard.grid")
@@ -72,7 +72,7 @@ class ParsedSource:
             match = re.match(_NAME, self._lines[line - 1][column - 1 :])
             return match[1] if match else ""
         before = " ".join([*self._lines[max(0, line - 2) : line - 1], self._lines[line - 1][: column - 1]])
-        match = _RESULTS.search(before[-_LONGEST_RESULT_LIST:])
+        match = _RESULTS.search(before[-_MAX_RESULT_LIST:])
         names = [
             f"{name}#{number}" if count else name
             for name, count in re.findall(rf"{_NAME}(?::(\d+))?", match[0] if match else "")
@@ -99,7 +99,7 @@ class ParsedSource:
 
 
 class SourceModule(ParsedSource):
-    """A listing that can be compiled, with its entry function found and its affine ops lowered."""
+    """A parsed source that can be compiled, with its entry function found and its affine ops lowered."""
 
     def __init__(self, source: Source) -> None:
         super().__init__(source)
@@ -183,7 +183,7 @@ def invalid_mlir(diagnostic: str, text: str, file: str, line: int, column: int) 
     if "unregistered dialect" in diagnostic:
         names = re.findall(r'"(\w+\.[\w.]+)"', shown)
         return Error(_uncompilable(names[0] if names else "this op"), Location(file, line))
-    message = f"{diagnostic.strip()[:_LONGEST_DIAGNOSTIC]}. Mend the MLIR, which must be that of LLVM 22."
+    message = f"{diagnostic.strip()[:_MAX_DIAGNOSTIC]}. Mend the MLIR, which must be that of LLVM 22."
     if 0 < len(shown) < 200:
         message += f"\n  {shown}\n  {' ' * (column - 1)}^"
     return Error(message, Location(file, line))

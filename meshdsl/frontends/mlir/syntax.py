@@ -1,4 +1,4 @@
-"""Find and rewrite parts of MLIR text that the parser doesn't know, keeping every line in its place."""
+"""Find and rewrite MLIR text that the parser doesn't know, without changing its line numbers."""
 
 import re
 from collections.abc import Callable, Iterator

@@ -34,10 +34,10 @@ def convert(source: Source) -> Source:
     source = replace(source, text=rewrite(source.text, _QUANTISED, _storage_type))
     _mlir_opt(without_locations(source.text), source, "Mend the TOSA, which must be that of LLVM 22.")
     with mlir_context():
-        listing = ParsedSource(source)
-        _locate(listing)
+        parsed = ParsedSource(source)
+        _locate(parsed)
         lowered = _mlir_opt(
-            listing.module.operation.get_asm(enable_debug_info=True),
+            parsed.module.operation.get_asm(enable_debug_info=True),
             source,
             "Write this op with others, or give it static shapes.",
             f"--pass-pipeline=builtin.module(func.func({','.join(_PASSES)}))",
@@ -47,7 +47,7 @@ def convert(source: Source) -> Source:
         for op in list(operations(module.operation)):
             if op.name == "tosa.const_shape" and not any(op.result.uses):
                 op.erase()
-        _tell_names_apart(module.operation, set(), Counter())
+        _uniquify_names(module.operation, set(), Counter())
         return replace(source, text=module.operation.get_asm(enable_debug_info=True))
 
 
@@ -67,14 +67,14 @@ def _mlir_opt(text: str, source: Source, remedy: str, *flags: str) -> str:
         raise Error(f"this TOSA can't be lowered: {cause} {remedy}", Location(source.file)) from None
 
 
-def _locate(listing: ParsedSource) -> None:
+def _locate(parsed: ParsedSource) -> None:
     """Puts names and lines into locations, which the passes hand on."""
-    root = listing.module.operation
+    root = parsed.module.operation
     mark_converted(root)
     for op in list(operations(root)):
         for argument in (each for block in blocks(op) for each in block.arguments):
-            argument.set_location(mlir_location(listing.location(argument), [listing.name(argument)]))
-        op.location = mlir_location(listing.location(op), [listing.name(each) for each in op.results])
+            argument.set_location(mlir_location(parsed.location(argument), [parsed.name(argument)]))
+        op.location = mlir_location(parsed.location(op), [parsed.name(each) for each in op.results])
         if op.name == "tensor.cast" or op.name.startswith("tosa."):
             if len(op.results) > 1 and shardings(op.attributes):
                 raise Error(
@@ -84,7 +84,7 @@ def _locate(listing: ParsedSource) -> None:
             protect_shardings(op)
 
 
-def _tell_names_apart(parent: ir.Operation, taken: set[str], counts: Counter[str]) -> None:
+def _uniquify_names(parent: ir.Operation, taken: set[str], counts: Counter[str]) -> None:
     """One op became several. The last keeps its name, `h`, and the others are `h.1`, `h.2` and so on."""
 
     def renamed(location: ir.Location, values: list[ir.Value]) -> ir.Location:
@@ -104,4 +104,4 @@ def _tell_names_apart(parent: ir.Operation, taken: set[str], counts: Counter[str
         for op, key in ops:
             if key in taken or last.get(key) is not op:
                 op.location = renamed(op.location, list(op.results))
-            _tell_names_apart(op, taken | {key}, counts)
+            _uniquify_names(op, taken | {key}, counts)

@@ -1,1 +1,1 @@
-"""Find out which loops of a nest can be split, and what each iteration touches."""
+"""Dependence analysis of loop nests, and their description as kernels."""

@@ -1,7 +1,7 @@
-"""Recognise reductions that choose among their terms, such as argmax, and test that they may be split.
+"""Recognise arg-reductions, such as argmax, and prove by enumeration that they are associative.
 
-A body that only compares and selects can't tell its values apart except by their order. So trying it on a
-few values, in every order and with NaN and both zeros, tries it on all.
+A body that only compares and selects depends only on the order of its values. So a test on a few values,
+in every order and with NaN and both zeros, covers all inputs.
 """
 
 from collections.abc import Sequence
@@ -16,7 +16,7 @@ from meshdsl.scalar.expressions import Apply, Scalar, apply, as_integer, post_or
 
 _FLOATS = (np.nan, -0.0, 0.0, 1.0, 2.0, 3.0)
 _INTEGERS = (0.0, 1.0, 2.0, 3.0)
-_MOST_RESULTS = 2
+_MAX_RESULTS = 2
 
 
 def _extremum(larger: bool, ignores_nan: bool) -> evaluation.Operation:
@@ -44,49 +44,49 @@ _LOGIC: dict[str, evaluation.Operation] = {
 
 
 def distinct_copy(term: Scalar) -> Scalar:
-    """The same value as another scalar, for a kernel that offers one term to two accumulators."""
+    """The same value as a different scalar, for a kernel that gives one term to two accumulators."""
     return apply("arith.bitcast", [term], term.type)
 
 
 def candidates(
     values: Sequence[Scalar], accumulators: Sequence[Scalar], fills: Sequence[Scalar | None]
 ) -> tuple[Scalar, ...]:
-    """What an iteration offers to each accumulator, if pieces can be merged by offering their results.
+    """Each accumulator's incoming term, if partial results can be merged by feeding them in as terms.
 
     `fills` has what each accumulator starts from, where that is known.
     """
-    offers = [
-        _offers(value, accumulator, set(accumulators))
+    incoming = [
+        _incoming_terms(value, accumulator, set(accumulators))
         for value, accumulator in zip(values, accumulators, strict=True)
     ]
-    if any(len(offer) != 1 for offer in offers):
+    if any(len(found) != 1 for found in incoming):
         return ()
-    offered = tuple(offer.pop() for offer in offers)
-    echoes = [
-        (at, offered.index(distinct_copy(each)))
-        for at, each in enumerate(offered)
-        if distinct_copy(each) in offered
+    inputs = tuple(found.pop() for found in incoming)
+    copies = [
+        (at, inputs.index(distinct_copy(each)))
+        for at, each in enumerate(inputs)
+        if distinct_copy(each) in inputs
     ]
-    if len(values) - len(echoes) > _MOST_RESULTS or len(echoes) > 1:
+    if len(values) - len(copies) > _MAX_RESULTS or len(copies) > 1:
         return ()
-    leaves = (*accumulators, *offered)
-    if not all(each.leaves.isdisjoint(accumulators) for each in offered) or len(set(leaves)) < len(leaves):
+    leaves = (*accumulators, *inputs)
+    if not all(each.leaves.isdisjoint(accumulators) for each in inputs) or len(set(leaves)) < len(leaves):
         return ()
-    if not all(map(_only_chooses, post_order(values, leaves.__contains__))):
+    if not all(map(_is_compare_or_select, post_order(values, leaves.__contains__))):
         return ()
     infinities = {at: limit for at, fill in enumerate(fills) if fill and (limit := _infinity(fill))}
     floats = (*_FLOATS, *set(infinities.values()))
     domains = [_INTEGERS if evaluation.is_integer(each.type) else floats for each in values]
     states = np.array(list(product(*domains)))
-    before, offer = np.broadcast_arrays(states[:, None], states[None, :])
-    columns = [*np.moveaxis(before, -1, 0), *np.moveaxis(offer, -1, 0)]
+    before, given = np.broadcast_arrays(states[:, None], states[None, :])
+    columns = [*np.moveaxis(before, -1, 0), *np.moveaxis(given, -1, 0)]
     after = np.stack(_evaluate(values, dict(zip(leaves, columns, strict=True))), axis=-1).astype(np.float64)
     # Each state is one of the few, so a step is a table of their numbers.
     step = (after.view(np.int64)[:, :, None] == states.view(np.int64)).all(axis=-1).argmax(axis=-1)
     bits = states.view(np.int64)
-    terms = [at for at, state in enumerate(bits) if all(state[a] == state[b] for a, b in echoes)]
+    terms = [at for at, state in enumerate(bits) if all(state[a] == state[b] for a, b in copies)]
     starts = [term for term in terms if all(states[term, at] == limit for at, limit in infinities.items())]
-    return offered if starts and all(_merges(step, terms, start) for start in starts) else ()
+    return inputs if starts and all(_is_mergeable(step, terms, start) for start in starts) else ()
 
 
 def _infinity(scalar: Scalar) -> float | None:
@@ -99,8 +99,8 @@ def _infinity(scalar: Scalar) -> float | None:
     return limits.get(scalar)
 
 
-def _merges(step: Any, terms: list[int], start: int) -> bool:
-    """Whether a run from `start`, offered as one term, does what its terms would have done."""
+def _is_mergeable(step: Any, terms: list[int], start: int) -> bool:
+    """Whether the transition table `step` is associative, and has `start` as its identity."""
     reached = np.array([start])
     while len(wider := np.union1d(reached, step[reached][:, terms])) > len(reached):
         reached = wider
@@ -109,15 +109,17 @@ def _merges(step: Any, terms: list[int], start: int) -> bool:
     return bool(associative.all() and (step[reached, start] == reached).all())
 
 
-def _offers(value: Scalar, accumulator: Scalar, accumulators: set[Scalar]) -> set[Scalar]:
+def _incoming_terms(value: Scalar, accumulator: Scalar, accumulators: set[Scalar]) -> set[Scalar]:
     if value is accumulator:
         return set()
     if value.leaves.isdisjoint(accumulators) or not (isinstance(value, Apply) and value.name in _CHOICES):
         return {value}
-    return {offer for option in value.operands[-2:] for offer in _offers(option, accumulator, accumulators)}
+    return {
+        term for option in value.operands[-2:] for term in _incoming_terms(option, accumulator, accumulators)
+    }
 
 
-def _only_chooses(scalar: Scalar) -> bool:
+def _is_compare_or_select(scalar: Scalar) -> bool:
     if not isinstance(scalar, Apply):
         return False
     if scalar.name == "arith.cmpi":

@@ -1,4 +1,4 @@
-"""From a set of values of a space's parameters back to a scalar."""
+"""Convert an isl set of parameter values to a scalar condition."""
 
 from functools import partial, reduce
 

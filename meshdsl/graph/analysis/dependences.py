@@ -1,4 +1,4 @@
-"""Which executions of a nest's loads and stores touch the same element, and in what order."""
+"""Memory-based dependence analysis of a nest's loads and stores, in isl."""
 
 from collections import defaultdict
 from dataclasses import dataclass
@@ -15,21 +15,21 @@ from meshdsl.scalar.quasi_affine import Space
 
 @dataclass(eq=False)
 class AccessSite:
-    """A load or a store, with the iterations in which it runs."""
+    """A load or a store, with its iteration domain and its access relation."""
 
     access: Access
     order: int
     loops: tuple[Variable, ...]
     domain: isl.Set
-    certain: bool
-    """It runs in all of the domain, and not only in some of it."""
+    unconditional: bool
+    """It runs in every iteration of the domain: a must-access, not a may-access."""
     subscripts: list[isl.PwAff | None]
     elements: isl.Map = None
     """From each iteration to the elements that it may touch."""
 
     @property
     def exact(self) -> bool:
-        return self.certain and all(subscript is not None for subscript in self.subscripts)
+        return self.unconditional and all(subscript is not None for subscript in self.subscripts)
 
 
 class Dependences:
@@ -51,12 +51,12 @@ class Dependences:
     def sees_writes(self, load: Load) -> bool:
         return any(not self.between(write, self.sites[load]).is_empty() for write in self.writes(load.buffer))
 
-    def crosses(self, first: AccessSite, second: AccessSite, loop: Variable) -> bool:
-        """Whether the second follows the first at an element, in another iteration of the loop."""
+    def is_carried(self, first: AccessSite, second: AccessSite, loop: Variable) -> bool:
+        """Whether the loop carries a dependence from the first access to the second."""
         return not self.between(first, second).is_subset(self.pairs(equal=(loop,)))
 
     def is_covered(self, read: AccessSite, loops: tuple[Variable, ...]) -> bool:
-        """Whether it only reads what was surely written in the same iteration of these loops."""
+        """Whether the read only sees must-writes of the same iteration of these loops."""
         if not set(loops) <= set(read.loops) or any(subscript is None for subscript in read.subscripts):
             return False
         uncovered = read.domain
@@ -67,7 +67,7 @@ class Dependences:
         return bool(uncovered.is_empty())
 
     def overwrites(self, buffer: Buffer) -> bool:
-        """Whether every element is surely written."""
+        """Whether must-writes cover the whole buffer."""
         left = box(buffer).intersect_params(self.space.context.params())
         for write in self.writes(buffer):
             if write.exact:
@@ -83,7 +83,7 @@ class Dependences:
         return isl.Map(f"{{ {self.space.tuple} -> {second} : {' and '.join(constraints) or 'true'} }}")
 
     def _between(self, first: AccessSite, second: AccessSite) -> isl.Map:
-        """The pairs of iterations in which the second site touches an element after the first did."""
+        """The dependence relation: the pairs of iterations in which the second access follows the first."""
         shared = takewhile(lambda pair: pair[0] is pair[1], zip(first.loops, second.loops, strict=False))
         common = tuple(loop for loop, _ in shared)
         orders = [self.pairs(common[:depth], less=loop) for depth, loop in enumerate(common)]
@@ -115,12 +115,12 @@ class Dependences:
 def find_sites(space: Space, body: Body, domain: isl.Set) -> list[AccessSite]:
     sites: list[AccessSite] = []
 
-    def visit(body: Body, loops: tuple[Variable, ...], domain: isl.Set, certain: bool) -> None:
+    def visit(body: Body, loops: tuple[Variable, ...], domain: isl.Set, unconditional: bool) -> None:
         for statement in body:
             match statement:
                 case Load() | Store():
                     subscripts = [space.function(index, domain) for index in statement.indices]
-                    sites.append(AccessSite(statement, len(sites), loops, domain, certain, subscripts))
+                    sites.append(AccessSite(statement, len(sites), loops, domain, unconditional, subscripts))
                 case For():
                     index = space.variable(statement.variable)
                     lower, upper = (
@@ -132,18 +132,18 @@ def find_sites(space: Space, body: Body, domain: isl.Set) -> list[AccessSite]:
                     inside = inside if lower is None else inside & index.ge_set(lower)
                     inside = inside if upper is None else inside & index.lt_set(upper)
                     bounded = lower is not None and upper is not None
-                    visit(statement.body, (*loops, statement.variable), inside, certain and bounded)
+                    visit(statement.body, (*loops, statement.variable), inside, unconditional and bounded)
                 case If():
                     condition = space.function(statement.condition, domain)
                     if condition is None:
-                        visit(statement.body + statement.otherwise, loops, domain, certain=False)
+                        visit(statement.body + statement.otherwise, loops, domain, unconditional=False)
                     else:
-                        visit(statement.body, loops, domain & condition.non_zero_set(), certain)
-                        visit(statement.otherwise, loops, domain & condition.zero_set(), certain)
+                        visit(statement.body, loops, domain & condition.non_zero_set(), unconditional)
+                        visit(statement.otherwise, loops, domain & condition.zero_set(), unconditional)
                 case While():
                     visit(statement.before + statement.body, (*loops, statement.variable), domain, False)
 
-    visit(body, (), domain, certain=True)
+    visit(body, (), domain, unconditional=True)
     return sites
 
 

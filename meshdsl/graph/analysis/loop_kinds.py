@@ -1,4 +1,4 @@
-"""What each loop of a nest is to each buffer that the nest writes."""
+"""Classify each loop of a nest's band as parallel, reduction or sequential, from how it writes buffers."""
 
 from dataclasses import dataclass, field
 from functools import reduce
@@ -16,84 +16,84 @@ from meshdsl.scalar.linear import same_indices
 
 @dataclass
 class WritePattern:
-    """For one buffer. Loops go by their position in the band."""
+    """How a nest writes one buffer. Loops are given by their position in the band."""
 
     combiner: str | None
     slabs: dict[int, tuple[int, Subscript]] = field(default_factory=dict)
-    """The loops that own a dimension, with the dimension and what one iteration writes of it."""
+    """For each loop whose iterations write disjoint slabs: their dimension, and one iteration's slab."""
     lastprivate: set[int] = field(default_factory=set)
 
 
 class NestAnalysis:
-    """A body with the verdict on each loop of its band."""
+    """A nest with its dependences, and the classification of each loop of its band."""
 
     def __init__(self, body: Body) -> None:
         self.body = body
         self.band = band(body)
         self.dependences = Dependences(body)
-        self.roles = {buffer: WritePattern(self._combiner(buffer)) for buffer in written(body)}
+        self.patterns = {buffer: WritePattern(self._combiner(buffer)) for buffer in written(body)}
         self.spans = [self._span(loop.variable) for loop in self.band]
-        self.obstacles = [self._classify(at) for at in range(len(self.band))]
-        """Why each loop can't be split, or nothing."""
+        self.sequential_reasons = [self._classify(at) for at in range(len(self.band))]
+        """Why each loop can't be split, or an empty string."""
 
     @property
     def splittable(self) -> dict[Variable, int]:
-        return {loop.variable: at for at, loop in enumerate(self.band) if not self.obstacles[at]}
+        return {loop.variable: at for at, loop in enumerate(self.band) if not self.sequential_reasons[at]}
 
     def is_parallel(self, loop: int) -> bool:
-        roles = self.roles.values()
-        return any(loop in each.slabs for each in roles) and all(
-            loop in {*each.slabs, *each.lastprivate} for each in roles
+        patterns = self.patterns.values()
+        return any(loop in each.slabs for each in patterns) and all(
+            loop in {*each.slabs, *each.lastprivate} for each in patterns
         )
 
     def carries_dependence(self, loop: Variable) -> bool:
-        return any(self._flow(buffer, loop) for buffer in self.roles)
+        return any(self._flow_dependence(buffer, loop) for buffer in self.patterns)
 
     def private_buffers(self) -> list[Buffer]:
         """The buffers from outside that every iteration fills before it reads them."""
         variables, dependences = tuple(self.splittable), self.dependences
         return [
             buffer
-            for buffer, roles in self.roles.items()
-            if len(roles.lastprivate) == len(self.band)
+            for buffer, pattern in self.patterns.items()
+            if len(pattern.lastprivate) == len(self.band)
             and dependences.overwrites(buffer)
             and all(dependences.is_covered(read, variables) for read in dependences.reads(buffer))
         ]
 
     def _span(self, variable: Variable) -> range | None:
-        sites = [site for buffer in self.roles for site in self.dependences.writes(buffer)]
+        sites = [site for buffer in self.patterns for site in self.dependences.writes(buffer)]
         space = self.dependences.space
         return space.bounds(space.variable(variable), reduce(isl.Set.union, [site.domain for site in sites]))
 
     def _classify(self, loop: int) -> str:
         variable = self.band[loop].variable
         slabs, private = {}, []
-        for buffer, roles in self.roles.items():
-            flow = self._flow(buffer, variable)
+        for buffer, pattern in self.patterns.items():
+            flow = self._flow_dependence(buffer, variable)
             if not flow and (slab := self._slab(buffer, loop)):
                 slabs[buffer] = slab
             elif self._is_private(buffer, loop):
                 private.append(buffer)
-            elif not roles.combiner:
+            elif not pattern.combiner:
                 return (
                     flow or f'its iterations don\'t write "{buffer.name}" in separate slabs of one dimension'
                 )
         if not self.spans[loop]:
             return "nothing bounds it before the program runs"
         for buffer, slab in slabs.items():
-            self.roles[buffer].slabs[loop] = slab
+            self.patterns[buffer].slabs[loop] = slab
         for buffer in private:
-            self.roles[buffer].lastprivate.add(loop)
+            self.patterns[buffer].lastprivate.add(loop)
         return ""
 
-    def _flow(self, buffer: Buffer, loop: Variable) -> str:
-        """Names a value that one iteration writes and another reads.
+    def _flow_dependence(self, buffer: Buffer, loop: Variable) -> str:
+        """Describes a flow dependence that the loop carries, if there is one.
 
-        Overwriting what an earlier iteration read is no obstacle: each rank has its own old copy.
+        Anti-dependences don't matter, as each rank has its own copy of the old values.
         """
         for write in self.dependences.writes(buffer):
             for read in self.dependences.reads(buffer):
-                if self.dependences.crosses(write, read, loop):
+                if self.dependences.is_carried(write, read, loop):
                     return (
                         f'it carries a dependence on "{buffer.name}": line {read.access.location.line} reads '
                         f"what line {write.access.location.line} wrote in another iteration"
@@ -101,7 +101,7 @@ class NestAnalysis:
         return ""
 
     def _slab(self, buffer: Buffer, loop: int) -> tuple[int, Subscript] | None:
-        taken = [dim for dim, _ in self.roles[buffer].slabs.values()]
+        taken = [dim for dim, _ in self.patterns[buffer].slabs.values()]
         alone = {self.band[loop].variable: loop}
         for dim in (dim for dim in range(len(buffer.shape)) if dim not in taken):
             parts = [
@@ -119,13 +119,13 @@ class NestAnalysis:
         return None
 
     def _is_private(self, buffer: Buffer, loop: int) -> bool:
-        """Whether iterations pass nothing on through the buffer, and the last leaves what all would."""
+        """Whether the buffer is lastprivate: nothing flows between iterations, and the last rewrites it."""
         dependences, span = self.dependences, self.spans[loop]
         *outer, variable = (each.variable for each in self.band[: loop + 1])
         writes = dependences.writes(buffer)
 
         def independent(read: AccessSite) -> bool:
-            unseen = not any(dependences.crosses(write, read, variable) for write in writes)
+            unseen = not any(dependences.is_carried(write, read, variable) for write in writes)
             return unseen or dependences.is_covered(read, (*outer, variable))
 
         if not span or not all(map(independent, dependences.reads(buffer))):
@@ -138,7 +138,7 @@ class NestAnalysis:
         return all(write.elements.is_subset(final) for write in writes)
 
     def _combiner(self, buffer: Buffer) -> str | None:
-        """The op by which every store adds to what it replaces, if nothing else reads the buffer."""
+        """The buffer's reduction op, if every store is an update by that op and nothing else reads it."""
         combiners = set()
         statements = list(walk(self.body))
         for block in (self.body, *(inner for statement in statements for inner in bodies(statement))):

@@ -1,4 +1,4 @@
-"""Describe any nest as a kernel."""
+"""Describe any loop nest as a kernel with a `NestBody`."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -8,17 +8,7 @@ from meshdsl.graph.analysis.dependences import AccessSite
 from meshdsl.graph.analysis.loop_dependences import LoopDependences
 from meshdsl.graph.analysis.loop_kinds import NestAnalysis
 from meshdsl.graph.analysis.subscripts import bound_subscript, width
-from meshdsl.graph.kernels import (
-    AccessMap,
-    Kernel,
-    Kind,
-    Loop,
-    NestBody,
-    Operand,
-    Output,
-    Subscript,
-    Tensor,
-)
+from meshdsl.graph.kernels import AccessMap, Kernel, Kind, Loop, NestBody, Operand, Output, Subscript, Tensor
 from meshdsl.graph.statements import (
     Access,
     Buffer,
@@ -32,15 +22,15 @@ from meshdsl.graph.statements import (
     written,
 )
 
-_FARTHEST_NEIGHBOUR = 16
+_MAX_NEIGHBOUR = 16
 """A load that is farther than this from the stores to its buffer reads from a window of its own."""
 _RECURRENCE = 8.0
-"""The slowdown of an inner loop whose iterations wait for each other, and so fill no vectors."""
+"""The slowdown of an inner loop with a recurrence, which can't be vectorised."""
 
 
 def as_nest_kernel(nest: NestAnalysis, tensor_of: Callable[[Buffer], Tensor]) -> Kernel:
     dependences, local = nest.dependences, declared(nest.body)
-    writes = {buffer: _writes(nest, buffer) for buffer in nest.roles}
+    writes = {buffer: _writes(nest, buffer) for buffer in nest.patterns}
     band_variables = tuple(loop.variable for loop in nest.band)
     guards = {at for at, loop in enumerate(nest.band) if loop.values is not None}
     reads: dict[Buffer, list[AccessMap]] = {buffer: [] for buffer in writes}
@@ -68,9 +58,9 @@ def as_nest_kernel(nest: NestAnalysis, tensor_of: Callable[[Buffer], Tensor]) ->
         if buffer not in writes
     }
     outputs = []
-    for buffer, roles in nest.roles.items():
-        owners = {loop: dim for loop, (dim, _) in roles.slabs.items()}
-        combiner = roles.combiner if _reduces(nest, buffer) else None
+    for buffer, pattern in nest.patterns.items():
+        owners = {loop: dim for loop, (dim, _) in pattern.slabs.items()}
+        combiner = pattern.combiner if _reduces(nest, buffer) else None
         outputs.append(
             Output(
                 tensor_of(buffer),
@@ -80,7 +70,7 @@ def as_nest_kernel(nest: NestAnalysis, tensor_of: Callable[[Buffer], Tensor]) ->
                 owners,
                 dependences.overwrites(buffer),
                 combiner,
-                frozenset(roles.lastprivate),
+                frozenset(pattern.lastprivate),
             )
         )
 
@@ -105,8 +95,10 @@ def _has_recurrence(nest: NestAnalysis) -> bool:
 
 
 def _reduces(nest: NestAnalysis, buffer: Buffer) -> bool:
-    roles = nest.roles[buffer]
-    return any(loop not in roles.slabs and loop not in roles.lastprivate for loop in nest.splittable.values())
+    pattern = nest.patterns[buffer]
+    return any(
+        loop not in pattern.slabs and loop not in pattern.lastprivate for loop in nest.splittable.values()
+    )
 
 
 def _access_map(nest: NestAnalysis, site: AccessSite) -> AccessMap:
@@ -117,7 +109,7 @@ def _access_map(nest: NestAnalysis, site: AccessSite) -> AccessMap:
 
 
 def _writes(nest: NestAnalysis, buffer: Buffer) -> AccessMap:
-    slabs = dict(nest.roles[buffer].slabs.values())
+    slabs = dict(nest.patterns[buffer].slabs.values())
     subscripts = []
     for dim in range(len(buffer.shape)):
         parts = [
@@ -130,29 +122,31 @@ def _writes(nest: NestAnalysis, buffer: Buffer) -> AccessMap:
 
 
 def _is_far(read: AccessMap, write: AccessMap, guards: set[int]) -> bool:
-    """Not if one row is computed from many, as in an elimination: each row would copy all the others."""
+    """Whether a read is too far from the writes for a halo.
+
+    Not if one row is computed from many, as in an elimination: each row would copy all the others.
+    """
     return any(
         theirs.terms
-        and not (theirs.terms[0][0] in guards and width(mine) > _FARTHEST_NEIGHBOUR)
+        and not (theirs.terms[0][0] in guards and width(mine) > _MAX_NEIGHBOUR)
         and (
-            mine.terms != theirs.terms
-            or max(theirs.low - mine.low, mine.high - theirs.high) > _FARTHEST_NEIGHBOUR
+            mine.terms != theirs.terms or max(theirs.low - mine.low, mine.high - theirs.high) > _MAX_NEIGHBOUR
         )
         for mine, theirs in zip(read, write, strict=True)
     )
 
 
 def _loop(nest: NestAnalysis, at: int) -> Loop:
-    loop, span, obstacle = nest.band[at], nest.spans[at] or range(1), nest.obstacles[at]
-    kind: Kind = "sequential" if obstacle else "parallel" if nest.is_parallel(at) else "reduction"
-    work_profile = () if obstacle or loop.values else work.work_profile(nest.body, loop.variable, span)
+    loop, span, reason = nest.band[at], nest.spans[at] or range(1), nest.sequential_reasons[at]
+    kind: Kind = "sequential" if reason else "parallel" if nest.is_parallel(at) else "reduction"
+    work_profile = () if reason or loop.values else work.work_profile(nest.body, loop.variable, span)
     return Loop(
-        loop.variable.name, span, kind, loop.location, obstacle, work_profile, guard=loop.values is not None
+        loop.variable.name, span, kind, loop.location, reason, work_profile, guard=loop.values is not None
     )
 
 
 def _inner_loop(loop: For, nest: NestAnalysis) -> Loop:
-    reason = NestAnalysis((loop,)).obstacles[0] if written([loop]) else ""
+    reason = NestAnalysis((loop,)).sequential_reasons[0] if written([loop]) else ""
     around = f'the loop "{nest.band[-1].variable.name}"' if nest.band else "its nest"
     return Loop(
         loop.variable.name,

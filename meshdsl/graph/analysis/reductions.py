@@ -1,4 +1,4 @@
-"""Recognise the updates that may be reordered, and so split: sums, products, extrema and bit operations."""
+"""Recognise reductions by associative ops, and give their identities: sums, products, extrema, bit ops."""
 
 import math
 
@@ -9,7 +9,7 @@ from meshdsl.scalar.expressions import Apply, Scalar, apply, constant
 from meshdsl.support.element_types import DTYPES
 
 ARG_REDUCTION = "selection"
-"""The combiner of a kernel such as argmax, whose own body merges the pieces, in order."""
+"""The combiner of a kernel such as argmax, whose own body merges the partial results, in order."""
 
 # Adding 0.0 would turn -0.0 into 0.0, and only NaN leaves every operand of maxnumf as it is.
 _FLOAT_IDENTITIES = {
@@ -55,7 +55,7 @@ def addition(element: str) -> str | None:
 
 
 def is_idempotent_init(combiner: str, start: Scalar) -> bool:
-    """Whether all pieces of a reduction may begin with this value, and it still counts only once."""
+    """Whether every partial reduction may start from this value without changing the combined result."""
     if any(word in combiner for word in ("min", "max", ".andi", ".ori", ARG_REDUCTION)):
         return True
     if combiner == "arith.addf" and isinstance(start, Apply) and start.name == "arith.constant":

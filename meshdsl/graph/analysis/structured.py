@@ -1,4 +1,4 @@
-"""Describe a perfect rectangular nest with plain subscripts as a linalg op."""
+"""Describe a perfect rectangular nest with linear subscripts as a kernel with a `LinalgBody`."""
 
 import math
 from collections.abc import Callable, Iterable, Sequence
@@ -45,7 +45,7 @@ def as_linalg_kernel(body: Body, tensor_of: Callable[[Buffer], Tensor]) -> Kerne
     variables = [loop.variable for loop in nest]
     maps = {access: _access_map(access, variables, spans) for access in accesses(body)}
     accumulators = _accumulators(body, nest[-1].body)
-    if None in maps.values() or _sized(maps.values()) < len(nest) or accumulators is None:
+    if None in maps.values() or _count_sized_loops(maps.values()) < len(nest) or accumulators is None:
         return None
     writes = [maps[store] or () for store in all_stores]
     owners = [
@@ -85,13 +85,15 @@ def as_linalg_kernel(body: Body, tensor_of: Callable[[Buffer], Tensor]) -> Kerne
     ]
     loops = []
     for at, (loop, span) in enumerate(zip(nest, spans, strict=True)):
-        reason = _obstacle(at, outputs, earlier=[len(spans[each]) for each in reducing if each < at])
+        reason = _sequential_reason(at, outputs, earlier=[len(spans[each]) for each in reducing if each < at])
         kind: Kind = "sequential" if reason else "reduction" if at in reducing else "parallel"
         loops.append(Loop(loop.variable.name, span, kind, loop.location, reason))
 
     read = [load for load in loads(body) if load not in accumulators]
     named = _still_named(nest[0].named, [*read, *all_stores])
-    if not named and _sized([maps[each] for each in maps if each in used or each in all_stores]) == len(nest):
+    if not named and _count_sized_loops(
+        [maps[each] for each in maps if each in used or each in all_stores]
+    ) == len(nest):
         read = [load for load in read if load in used]
     # What is left of the unused operands, such as a pooling window, only gives loops their extents.
     inputs = tuple(
@@ -139,7 +141,7 @@ def _access_map(access: Access, variables: Sequence[Scalar], spans: Sequence[ran
     return tuple(subscripts)
 
 
-def _sized(maps: Iterable[AccessMap | None]) -> int:
+def _count_sized_loops(maps: Iterable[AccessMap | None]) -> int:
     """How many loops index some dimension alone, which is where a linalg op takes their extents from."""
     return len({each.terms[0][0] for access_map in maps for each in access_map or () if len(each.terms) == 1})
 
@@ -172,13 +174,13 @@ def _combiners(
         not all(combiners)
         and same_maps
         and len(used) == len(values)
-        and (offers := arg_reductions.candidates(values, used, fills))
+        and (terms := arg_reductions.candidates(values, used, fills))
     ):
-        return [ARG_REDUCTION] * len(values), offers
+        return [ARG_REDUCTION] * len(values), terms
     return combiners, ()
 
 
-def _obstacle(loop: int, outputs: list[Output], earlier: list[int]) -> str:
+def _sequential_reason(loop: int, outputs: list[Output], earlier: list[int]) -> str:
     for output in outputs:
         if loop in output.owners or loop in output.lastprivate:
             continue

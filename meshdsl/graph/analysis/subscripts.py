@@ -1,4 +1,4 @@
-"""Bound each subscript by a linear function of the loops that may be split."""
+"""Bound subscripts by linear functions of the splittable loops, and rewrite them as linear where they are."""
 
 import math
 from collections.abc import Mapping
@@ -18,7 +18,7 @@ Slopes = dict[Variable, Fraction]
 
 
 def bound_subscript(space: Space, site: AccessSite, dim: int, loops: Mapping[Variable, int]) -> Subscript:
-    """The tightest of the bounds that follow one piece of the subscript. `loops` gives their positions."""
+    """The tightest bound with the slopes of one piece of the subscript. `loops` gives their positions."""
     extent, function = site.access.buffer.shape[dim], site.subscripts[dim]
     periodic = isinstance(site.access, Load) and site.access.periodic
     found = []
@@ -30,8 +30,8 @@ def bound_subscript(space: Space, site: AccessSite, dim: int, loops: Mapping[Var
             if rest := space.bounds(_remainder(space, function, divisor, terms), site.domain):
                 positions = tuple((loops[loop], coefficient) for loop, coefficient in terms.items())
                 found.append(Subscript(positions, rest[0], rest[-1], divisor, periodic))
-    whole = Subscript((), 0, extent - 1)
-    return min(found if periodic and found else [*found, whole], key=width)
+    everything = Subscript((), 0, extent - 1)
+    return min(found if periodic and found else [*found, everything], key=width)
 
 
 def width(subscript: Subscript) -> int:
@@ -60,46 +60,48 @@ def _remainder(space: Space, function: isl.PwAff, divisor: int, terms: Mapping[V
 
 
 def linearize_subscripts(body: Body) -> Body:
-    """The body with linear subscripts wherever that means the same, if need be by making a load periodic.
+    """Rewrites quasi-affine subscripts as linear ones, and makes a load periodic if that is needed.
 
     So `A[(i + n - 1) mod n]` becomes `A[i - 1]`, and the neighbour at the far end becomes a halo.
     """
     variables = {each for each in defined(body) if isinstance(each, Variable)}
     stored = {store.buffer for store in stores(body)}
-    bent = {
+    nonlinear = {
         access
         for access in accesses(body)
         if any(not linear(index).terms.keys() <= variables for index in access.indices)
     }
-    if not bent:
+    if not nonlinear:
         return body
     dependences = Dependences(body)
-    if unsure := {access for access in bent if not dependences.sites[access].certain}:
-        # A line that fits where a subscript is in range may hide that it leaves its array elsewhere.
+    if unsure := {access for access in nonlinear if not dependences.sites[access].unconditional}:
+        # A form that is exact where a subscript is in bounds may hide that it is out of bounds elsewhere.
         space = dependences.space
         for site in find_sites(space, body, space.context):
             if site.access in unsure and _is_narrowed(site, dependences):
-                bent.remove(site.access)
+                nonlinear.remove(site.access)
 
-    def straighten(old: Access, new: Access) -> Access:
-        if old not in bent or (isinstance(new, Load) and new.padding):
+    def linearize(old: Access, new: Access) -> Access:
+        if old not in nonlinear or (isinstance(new, Load) and new.padding):
             return new
         site, indices, periodic = dependences.sites[old], list(new.indices), False
         for dim in range(len(indices)):
-            if (line := _line(dependences.space, site, dim)) and not (line[1] and new.buffer in stored):
-                indices[dim], periodic = line[0], periodic or line[1]
+            if (form := _linear_form(dependences.space, site, dim)) and not (
+                form[1] and new.buffer in stored
+            ):
+                indices[dim], periodic = form[0], periodic or form[1]
         new = replace(new, indices=tuple(indices))
         return replace(new, periodic=True) if periodic and isinstance(new, Load) else new
 
-    return rewrite(body, {}, straighten)
+    return rewrite(body, {}, linearize)
 
 
 def _is_narrowed(site: AccessSite, dependences: Dependences) -> bool:
     return not (site.domain & dependences.space.context).is_subset(dependences.sites[site.access].domain)
 
 
-def _line(space: Space, site: AccessSite, dim: int) -> tuple[Scalar, bool] | None:
-    """A linear index that is the subscript, and whether that holds only modulo the dimension's extent."""
+def _linear_form(space: Space, site: AccessSite, dim: int) -> tuple[Scalar, bool] | None:
+    """The subscript as a linear index, and whether that holds only modulo the dimension's extent."""
     extent, function = site.access.buffer.shape[dim], site.subscripts[dim]
     if function is None:
         return None
@@ -108,12 +110,12 @@ def _line(space: Space, site: AccessSite, dim: int) -> tuple[Scalar, bool] | Non
             continue
         terms = {loop: int(slope) for loop, slope in slopes.items()}
         remainder = _remainder(space, function, 1, terms)
-        line = sum((loop * coefficient for loop, coefficient in terms.items()), constant(0))
+        form = sum((loop * coefficient for loop, coefficient in terms.items()), constant(0))
         if (offsets := space.bounds(remainder, site.domain)) and len(offsets) == 1:
-            return line + offsets[0], False
+            return form + offsets[0], False
         offsets = space.bounds(remainder.mod_val(isl.Val(str(extent))), site.domain)
         reach = space.bounds(function.sub(remainder), site.domain)
         if offsets and reach and len(offsets) == 1 and len(reach) <= 2 * extent:
             middle = (reach[0] + reach[-1]) // 2 + offsets[0]
-            return line + (offsets[0] - middle // extent * extent), True
+            return form + (offsets[0] - middle // extent * extent), True
     return None

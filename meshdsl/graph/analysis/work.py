@@ -17,7 +17,7 @@ UNKNOWN_TRIPS = 10
 """How often a loop is taken to run when nothing says."""
 
 _SAMPLES = 256
-_KNOTS = 64
+_PROFILE_POINTS = 64
 _GENERATORS = (1, 99, 27, 69, 47, 113)
 """Multiples of these, modulo the samples, form a lattice that fills a cube evenly."""
 
@@ -34,9 +34,9 @@ def operations(body: Body) -> float:
 
 
 def work_profile(body: Body, variable: Variable, span: range) -> tuple[float, ...]:
-    """The relative work at evenly spaced values of a loop, or nothing if it is the same at all."""
-    knots = np.linspace(span[0], span[-1], min(len(span), _KNOTS)).round()[:, None]
-    work = (_work(body, {}, {variable: knots}, 0) + np.zeros((len(knots), _SAMPLES))).mean(axis=1)
+    """The relative work at evenly spaced values of a loop. It is empty if the work is uniform."""
+    points = np.linspace(span[0], span[-1], min(len(span), _PROFILE_POINTS)).round()[:, None]
+    work = (_work(body, {}, {variable: points}, 0) + np.zeros((len(points), _SAMPLES))).mean(axis=1)
     return () if np.allclose(work, work[0]) else tuple(work.tolist())
 
 

@@ -16,8 +16,8 @@ from meshdsl.scalar.expressions import Scalar, Variable, as_integer, binary, con
 from meshdsl.scalar.quasi_affine import induction_symbol, value_range
 from meshdsl.support.element_types import DTYPES, Array
 
-_ALWAYS_ROOM_FOR = 4096
-"""Beyond this many elements, the room for a varying size must not outgrow the largest array."""
+_SMALL_CAPACITY = 4096
+"""Beyond this many elements, a buffer with dynamic sizes must not be larger than the largest array."""
 
 
 @dataclass
@@ -43,7 +43,7 @@ class FunctionBuilder:
     """What is left to do once the results are known."""
     _formulas: dict[Buffer, Callable[[Indices], Scalar]] = field(default_factory=dict)
     """Buffers that never exist, with what computes an element where it is read."""
-    _around: list[tuple[Variable, Scalar, Scalar]] = field(default_factory=list)
+    _enclosing: list[tuple[Variable, Scalar, Scalar]] = field(default_factory=list)
     """The enclosing loops, with their bounds."""
     _copies: bool = False
     _loaded: dict[object, Scalar] = field(default_factory=dict)
@@ -139,10 +139,10 @@ class FunctionBuilder:
     @contextmanager
     def loop(self, name: str, lower: Scalar, upper: Scalar) -> Iterator[Variable]:
         variable, location = Variable("index", name), self.location
-        self._around.append((variable, lower, upper))
+        self._enclosing.append((variable, lower, upper))
         with self.nested() as body:
             yield variable
-        self._around.pop()
+        self._enclosing.pop()
         self.emit(For(variable, lower, upper, tuple(body), location))
 
     @contextmanager
@@ -199,24 +199,24 @@ class FunctionBuilder:
             self.store(target, indices, self.load(source, indices))
 
     def declare(self, name: str, shape: Sequence[Scalar], element: str) -> View:
-        """A new buffer. Sizes that vary get room for their largest values, and a view of the part in use."""
-        room = self._room_for(shape)
-        buffer = Buffer.of_shape(name, static(room), storable(element), self.location)
+        """A new buffer. Dynamic sizes get their upper bounds, and the view is of the part in use."""
+        capacity = self._capacity_for(shape)
+        buffer = Buffer.of_shape(name, static(capacity), storable(element), self.location)
         self.emit(Declare(buffer))
-        return View.of(buffer) if room == tuple(shape) else View.of(buffer).through(shape, lambda at: at)
+        return View.of(buffer) if capacity == tuple(shape) else View.of(buffer).through(shape, lambda at: at)
 
-    def _room_for(self, shape: Sequence[Scalar]) -> Indices:
+    def _capacity_for(self, shape: Sequence[Scalar]) -> Indices:
         if all(as_integer(size) is not None for size in shape):
             return tuple(shape)
         ranges: dict[Scalar, Scalar] = {}
-        for variable, *bounds in self._around:
+        for variable, *bounds in self._enclosing:
             ranges[variable] = induction_symbol(variable.name, *(substitute(each, ranges) for each in bounds))
         sizes = [value_range(binary("arith.maxsi", substitute(size, ranges), 1)) for size in shape]
         largest = max((each.buffer.size for each in self.names if each.buffer), default=0)
-        room = [each[-1] for each in sizes if each]
-        if len(room) < len(shape) or math.prod(room) > max(largest, _ALWAYS_ROOM_FOR):
+        capacity = [each[-1] for each in sizes if each]
+        if len(capacity) < len(shape) or math.prod(capacity) > max(largest, _SMALL_CAPACITY):
             raise Irregular("a size depends on values at run time")
-        return tuple(map(constant, room))
+        return tuple(map(constant, capacity))
 
     def generate(
         self, name: str, shape: Sequence[Scalar], element: str, value_at: Callable[[Indices], Scalar]
@@ -261,7 +261,7 @@ class FunctionBuilder:
 
     @contextmanager
     def in_one_kernel(self, wanted: bool = True) -> Iterator[None]:
-        """For a loop whose iterations should be shared out. Inside it, tensors are copied, not renamed."""
+        """For a loop that should become one kernel. Inside it, `assign` copies and doesn't rename."""
         outer, self._copies = self._copies, self._copies or wanted
         yield
         self._copies = outer

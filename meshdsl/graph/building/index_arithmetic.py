@@ -6,7 +6,7 @@ from meshdsl.scalar.expressions import Scalar, as_integer, binary
 from meshdsl.scalar.linear import linear
 
 _SHIFTS = {"arith.shli": "arith.muli", "arith.shrsi": "arith.floordivsi", "arith.shrui": "arith.divui"}
-_WIDEST_SHIFT = 31
+_MAX_SHIFT = 31
 
 
 def without_bit_tricks(name: str, operands: Sequence[Scalar]) -> Scalar | None:
@@ -15,14 +15,12 @@ def without_bit_tricks(name: str, operands: Sequence[Scalar]) -> Scalar | None:
     if number is None or number < 0:
         return None
     index = operands[0]
-    if name in _SHIFTS and number < _WIDEST_SHIFT:
+    if name in _SHIFTS and number < _MAX_SHIFT:
         return binary(_SHIFTS[name], index, 1 << number)
-    if name == "arith.andi" and number & (number + 1) == 0 and number < 1 << _WIDEST_SHIFT:
+    if name == "arith.andi" and number & (number + 1) == 0 and number < 1 << _MAX_SHIFT:
         return index % (number + 1)
     if name == "arith.ori":
         form, unit = linear(index), 1 << number.bit_length()
-        if number < 1 << _WIDEST_SHIFT and all(
-            each % unit == 0 for each in (form.offset, *form.terms.values())
-        ):
+        if number < 1 << _MAX_SHIFT and all(each % unit == 0 for each in (form.offset, *form.terms.values())):
             return index + number
     return None

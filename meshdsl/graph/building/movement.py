@@ -34,7 +34,7 @@ def checked_slice(
 
 
 def _bounded(builder: FunctionBuilder, what: str, size: Scalar, extent: Scalar, dim: int) -> Scalar:
-    """A size that is data can't exceed the whole's, which says how much room the slice's users need."""
+    """Clamps a data-dependent size to the extent, which bounds the buffers that the slice's users need."""
     if not any(isinstance(leaf, Load) for leaf in size.leaves):
         return size
     if not is_within(size, (as_integer(extent) or 0) + 1):

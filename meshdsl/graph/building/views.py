@@ -1,4 +1,4 @@
-"""Views: how slices, reshapes and padding find their elements in a buffer."""
+"""Views: lazy slices, reshapes and padding, as index maps into a buffer."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -12,7 +12,7 @@ Indices = tuple[Scalar, ...]
 
 
 class Irregular(Exception):
-    """The source does something that has no description as kernels, so its function must run whole."""
+    """The source does something that has no form as kernels, so its function becomes one opaque kernel."""
 
     location: Location
     """The front end sets it as the exception passes."""
@@ -25,7 +25,7 @@ class View:
     locate: Callable[[Indices], Indices]
     padding: Scalar | None = None
     plain: bool = False
-    """It is the whole buffer, as it lies."""
+    """It is the identity view of the whole buffer."""
 
     @classmethod
     def of(cls, buffer: Buffer) -> "View":
@@ -33,12 +33,12 @@ class View:
         return cls(buffer, shape, lambda indices: indices or (constant(0),), plain=True)
 
     def fixed(self) -> "View":
-        """The view itself, for a use that needs its sizes before the program runs."""
+        """The view itself, after a check that its shape is static."""
         static(self.shape)
         return self
 
     def through(self, shape: Sequence[Scalar], locate: Callable[[Indices], Sequence[Scalar]]) -> "View":
-        """A view of this view."""
+        """A view of this view. `locate` maps its indices to this one's."""
         return View(self.buffer, tuple(shape), lambda at: self.locate(tuple(locate(at))), self.padding)
 
     def sliced(self, offsets: Indices, sizes: Indices, strides: Indices, kept: Sequence[int]) -> "View":

@@ -1,1 +1,1 @@
-"""Undo the detours that exporters take: flattened batches, and transposed copies of weights."""
+"""Simplifications of exported programs: they undo flattened batches and transposed copies of weights."""

@@ -1,4 +1,4 @@
-"""Find the dimensions and loops that are several in disguise, such as a batch times its heads."""
+"""Find the dimensions and loops that are several flattened into one, such as batch times heads."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable
@@ -13,23 +13,23 @@ DimOrLoop = tuple[Buffer, int] | Scalar
 """A dimension, or a loop's variable."""
 
 _FIXED = Variable("index", "fixed")
-"""Whatever runs together with this stays as it is."""
+"""The class of this member is never unflattened."""
 
 
 def flattened_strides(body: Body, fixed: Collection[Buffer]) -> dict[DimOrLoop, list[int]]:
-    """For each place that is best taken apart, the strides of its parts, largest first.
+    """For each dimension or loop that should be unflattened, the strides of its parts, largest first.
 
-    Places that run together are taken apart together, where all the reshapes that touch them agree.
+    Those that index each other form a class, which is split at the strides on which all its reshapes agree.
     """
-    survey = _DimClasses()
-    survey.fix(fixed)
+    classes = _DimClasses()
+    classes.fix(fixed)
     for statement in body:
-        survey.add(statement)
-    together, found = survey.together, defaultdict(list)
-    for place, strides in survey.reshaped:
+        classes.add(statement)
+    together, found = classes.together, defaultdict(list)
+    for place, strides in classes.reshaped:
         found[together[place]].append(strides)
     # A dimension that is never expanded again is what the program wants.
-    wanted = {together[place] for place in survey.expanded} - {together[_FIXED]}
+    wanted = {together[place] for place in classes.expanded} - {together[_FIXED]}
     common = {root: sorted(set.intersection(*found[root]), reverse=True) for root in wanted}
     return {place: common[together[place]] for place in list(together) if common.get(together[place], [])[1:]}
 

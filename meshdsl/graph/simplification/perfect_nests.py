@@ -1,18 +1,8 @@
-"""Perfect nests, which are all that the simplifications change."""
+"""Recognise perfect rectangular nests, the only statements that the simplifications change."""
 
 from typing import NamedTuple
 
-from meshdsl.graph.statements import (
-    Access,
-    Body,
-    Check,
-    For,
-    Load,
-    Statement,
-    Store,
-    static_span,
-    stores,
-)
+from meshdsl.graph.statements import Access, Body, Check, For, Load, Statement, Store, static_span, stores
 from meshdsl.scalar.expressions import Scalar, Variable
 from meshdsl.scalar.linear import linear
 
@@ -49,7 +39,7 @@ class PerfectNest(NamedTuple):
             return None if load.buffer is store.buffer or load.padding or load.periodic else load
         return None
 
-    def is_whole(self, access: Access) -> bool:
+    def covers(self, access: Access) -> bool:
         """Whether each iteration touches another element, with a loop for each dimension."""
         return len(self.extents) == len(access.indices) and self.extents == dict(
             zip(access.indices, access.buffer.shape, strict=True)

@@ -1,8 +1,8 @@
-"""Give flattened tensors their dimensions back, so that each can be split. The reshapes then vanish.
+"""Unflatten collapsed dimensions, so that each part can be split. The reshapes then vanish.
 
     f[b * H + h] = q[b, h];  g[i] = exp(f[i]);  s[b, h] = g[b * H + h]    becomes    s[b, h] = exp(q[b, h])
 
-No box of `f` holds some of the heads of every batch.
+A split of `q` by heads is no block sharding of `f`.
 """
 
 from collections.abc import Collection, Iterator, Mapping
@@ -35,9 +35,9 @@ def unflatten_dims(function: Function) -> Function:
     body, fixed = function.body, function.observable_buffers()
     if not any(map(_expands, body)):
         return function
-    current = tuple(_with_own_blanks(body, fixed))
+    current = tuple(_with_own_inits(body, fixed))
     while strides := flattened_strides(current, fixed):
-        body = current = tuple(map(_Refinement(strides, fixed).of, current))
+        body = current = tuple(map(_DimSplitter(strides, fixed).of, current))
     return replace(function, body=body)
 
 
@@ -46,15 +46,15 @@ def _expands(statement: Statement) -> bool:
     return bool(nest and nest.copied and any(len(index.leaves) > 1 for index in nest.copied.indices))
 
 
-def _with_own_blanks(body: Body, fixed: Collection[Buffer]) -> Iterator[Statement]:
+def _with_own_inits(body: Body, fixed: Collection[Buffer]) -> Iterator[Statement]:
     """Exporters start all ops of one shape from one empty or filled tensor, which would tie them together."""
-    blanks: dict[Buffer, Store | None] = {}
+    inits: dict[Buffer, Store | None] = {}
     for statement in body:
         match statement:
-            case Assign((target,), (source,)) if source in blanks and source not in fixed:
-                blanks[target], own = blanks[source], replace(source)
+            case Assign((target,), (source,)) if source in inits and source not in fixed:
+                inits[target], own = inits[source], replace(source)
                 yield Declare(own)
-                if fill := blanks[source]:
+                if fill := inits[source]:
                     spans = spans_over(own.shape)
                     yield from perfect_nest(
                         spans, (replace(fill, buffer=own, indices=tuple(spans)),), fill.location
@@ -62,17 +62,17 @@ def _with_own_blanks(body: Body, fixed: Collection[Buffer]) -> Iterator[Statemen
                 yield Assign((target,), (own,))
                 continue
             case Declare(buffer):
-                blanks[buffer] = None
+                inits[buffer] = None
             case _:
                 for buffer in written([statement]):
-                    blanks.pop(buffer, None)
+                    inits.pop(buffer, None)
                 nest = PerfectNest.of(statement)
-                if nest and (store := nest.store) and not store.value.leaves and nest.is_whole(store):
-                    blanks[store.buffer] = store
+                if nest and (store := nest.store) and not store.value.leaves and nest.covers(store):
+                    inits[store.buffer] = store
         yield statement
 
 
-class _Refinement:
+class _DimSplitter:
     def __init__(self, strides: Mapping[DimOrLoop, list[int]], fixed: Collection[Buffer]) -> None:
         self._strides, self._fixed = strides, fixed
         self._buffers: dict[Buffer, Buffer] = {}
@@ -126,7 +126,7 @@ class _Refinement:
         nest = PerfectNest.of(statement)
         if not (nest and (load := nest.copied) and (store := nest.store) and load.indices == store.indices):
             return statement
-        if not (nest.is_whole(load) and nest.is_whole(store)):
+        if not (nest.covers(load) and nest.covers(store)):
             return statement
         if store.buffer in self._fixed and load.buffer not in self._fixed:
             load.buffer.name = store.buffer.name

@@ -1,4 +1,4 @@
-"""Read a weight where it lies, instead of through a transposed, broadcast or widened copy.
+"""Forward a constant to the users of its transposed, broadcast or widened copy.
 
 t[k, n] = w[n, k];  y[m, n] += x[m, k] * t[k, n]    becomes    y[m, n] += x[m, k] * w[n, k]
 """
@@ -49,7 +49,7 @@ def forward_weights(function: Function) -> Function:
 
 
 def _copy(nest: PerfectNest) -> _WeightCopy | None:
-    if not (store := nest.store) or not nest.is_whole(store):
+    if not (store := nest.store) or not nest.covers(store):
         return None
     value = store.value
     load = value.operands[0] if isinstance(value, Apply) and value.name == "arith.extf" else value

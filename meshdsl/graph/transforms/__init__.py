@@ -1,1 +1,1 @@
-"""Rewrites that turn loop nests into kernels that can be split."""
+"""Loop transformations that kernel formation applies, bounds checks, and dead-code elimination."""

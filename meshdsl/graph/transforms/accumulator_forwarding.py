@@ -1,4 +1,4 @@
-"""Accumulate a product where it ends up, and not in a scratch scalar or tile that is then copied there.
+"""Accumulate a product in its destination, and not in a scratch scalar or tile that is then copied there.
 
 `s = C[i, j]; for k: s += …; C[i, j] = s` becomes `for k: C[i, j] += …`, which is a perfect nest.
 """
@@ -36,8 +36,8 @@ def forward_accumulator(nest: For) -> Body | None:
     for loop in for_loops([nest]):
         inner = stores(each for each in loop.body if isinstance(each, For))
         for scratch in (each.buffer for each in loop.body if isinstance(each, Declare)):
-            is_total = any(store.buffer is scratch and adds_product(store) for store in inner)
-            if is_total and (body := _without(scratch, loop.body)):
+            is_accumulator = any(store.buffer is scratch and adds_product(store) for store in inner)
+            if is_accumulator and (body := _without(scratch, loop.body)):
                 return replaced((nest,), {loop: (replace(loop, body=body),)})
     return None
 
@@ -51,8 +51,8 @@ def _without(scratch: Buffer, body: Body) -> Body | None:
         return None
     variables, store = found
     target = store.buffer
-    is_bent = any(load.padding or load.periodic for load in loads(body) if load.buffer is scratch)
-    if is_bent or any(
+    is_padded = any(load.padding or load.periodic for load in loads(body) if load.buffer is scratch)
+    if is_padded or any(
         leaf in defined(body) and leaf not in variables for leaf in transitive_leaves(store.indices)
     ):
         return None

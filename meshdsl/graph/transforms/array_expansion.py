@@ -1,4 +1,4 @@
-"""Give a scratch accumulator an element for each iteration, so that fission can free a matrix product."""
+"""Array expansion: give an accumulator an element for each iteration, so that fission isolates a product."""
 
 from collections.abc import Collection
 from dataclasses import replace
@@ -25,7 +25,7 @@ from meshdsl.graph.statements import (
 from meshdsl.scalar.expressions import Apply, Scalar, Variable, constant, substitute
 from meshdsl.scalar.quasi_affine import induction_symbol
 
-_MOST_GROWTH = 4
+_MAX_GROWTH = 4
 """How much larger than the nest's largest buffer the expanded one may be."""
 
 
@@ -52,7 +52,7 @@ def expand_accumulator(body: Body, private: Collection[Buffer]) -> Body | None:
     scratch, location = products[0], loops[0].location
     own_shape = () if scratch.dimensionless else scratch.shape
     array = Buffer(scratch.name, (*map(len, spans.values()), *own_shape), scratch.element, scratch.location)
-    if array.size > _MOST_GROWTH * max(access.buffer.size for access in accesses(body)):
+    if array.size > _MAX_GROWTH * max(access.buffer.size for access in accesses(body)):
         return None
     iteration = tuple(variable - span.start for variable, span in spans.items())
 

@@ -1,6 +1,6 @@
-"""Check, at run time, the subscripts that are not known to stay inside their buffers.
+"""Insert run-time bounds checks for the subscripts that can't be proved to be in bounds.
 
-Each check stands as far out as it can be decided, so a slice at a run-time offset is checked once.
+Each check is hoisted as far as it can be decided, so a slice at a run-time offset is checked once.
 """
 
 from collections.abc import Collection, Sequence
@@ -47,11 +47,11 @@ def index_message(extent: int | None, name: str, dim: int, location: Location) -
 
 
 class ViewCheck(Check):
-    """Of a subscript that follows from loops alone. Most can be proved, once those have been read."""
+    """A check against a view's bounds that depends only on loop variables. Most are proved later."""
 
 
 def view_check(index: Scalar, extent: Scalar, name: str, dim: int, location: Location) -> Check | None:
-    """A subscript may leave a view and yet stay in its buffer, where no later check would see it."""
+    """A subscript may leave a view and yet stay in its buffer, where the buffer's check would miss it."""
     check = index_check(index, extent, name, dim, location)
     if any(isinstance(leaf, Load) for leaf in index.leaves):
         return None if is_within(index, as_integer(extent) or 0) else check
@@ -60,7 +60,7 @@ def view_check(index: Scalar, extent: Scalar, name: str, dim: int, location: Loc
 
 
 def resolve_view_checks(body: Body) -> Body:
-    """Drops those that hold, and moves others ahead of their loops where that decides the same."""
+    """Drops each `ViewCheck` that always holds, and hoists others out of their loops where that is exact."""
     result: list[Statement] = []
     for statement in body:
         alone: Body = (statement,)
@@ -72,8 +72,8 @@ def resolve_view_checks(body: Body) -> Body:
             possible = failing_iterations(snapshot, alone, checks)
             checks = {check for check, site in possible.items() if not site.domain.is_empty()}
             for check, site in failing_iterations(space, alone, checks).items():
-                if site.certain and (fine := _avoids(space, site.domain.params())):
-                    result.append(Check(fine, check.message))
+                if site.unconditional and (in_bounds := _complement(space, site.domain.params())):
+                    result.append(Check(in_bounds, check.message))
                     checks.remove(check)
             alone = replaced(alone, {each: () for each in possible if each not in checks})
         result += alone
@@ -95,27 +95,27 @@ def failing_iterations(space: Space, body: Body, checks: Collection[Check]) -> d
     }
 
 
-def hoisted_checks(statement: Statement, facts: Sequence[Scalar]) -> list[Check]:
-    """Those that can be decided before the statement runs. `facts` are conditions that hold there."""
-    steering = (
+def hoisted_checks(statement: Statement, assumptions: Sequence[Scalar]) -> list[Check]:
+    """The checks that can be made before the statement runs. The assumptions are known to hold there."""
+    controlling = (
         scalar
         for each in walk([statement])
         for scalar in (each.indices if isinstance(each, Load | Store) else operands(each))
     )
-    if not any(isinstance(leaf, Symbol | Load) for scalar in steering for leaf in scalar.leaves):
+    if not any(isinstance(leaf, Symbol | Load) for scalar in controlling for leaf in scalar.leaves):
         return []
-    return _decide(statement, None, facts)[0]
+    return _decide(statement, None, assumptions)[0]
 
 
-def insert_checks_of(statement: Statement, loads: Collection[Access], facts: Sequence[Scalar]) -> Body:
-    """With all the checks of some loads, which are about to be folded away."""
+def insert_checks_of(statement: Statement, loads: Collection[Access], assumptions: Sequence[Scalar]) -> Body:
+    """The statement with all the checks of some loads, which are about to be folded away."""
     places = {(load, dim) for load in loads for dim in range(len(load.indices))}
-    ahead, rest = _decide(statement, places, facts)
+    ahead, rest = _decide(statement, places, assumptions)
     return (*ahead, _checked_inside(statement, rest, ()))
 
 
 def insert_inner_checks(body: Body, *, of_loaded: bool) -> Body:
-    """Adds those that `checks_ahead` can't make. Without `of_loaded`, none for subscripts that it loads."""
+    """Adds the checks that can't be hoisted. Without `of_loaded`, it skips indirect subscripts."""
     present = {each.condition for each in walk(body) if isinstance(each, Check)}
 
     def wanted(place: SubscriptRef) -> bool:
@@ -139,15 +139,15 @@ def _checked_inside(
 
 
 def _decide(
-    statement: Statement, places: Collection[SubscriptRef] | None, facts: Sequence[Scalar] = ()
+    statement: Statement, places: Collection[SubscriptRef] | None, assumptions: Sequence[Scalar] = ()
 ) -> tuple[list[Check], set[SubscriptRef]]:
     """The checks to make ahead of the statement, and the places whose checks belong inside it."""
     space = iteration_space((statement,))
     domain = space.context
     used = transitive_leaves(all_operands([statement]))
-    for fact in reversed(facts):
-        if fact.leaves & used and (holds := space.function(fact, domain)) is not None:
-            used |= fact.leaves
+    for assumption in reversed(assumptions):
+        if assumption.leaves & used and (holds := space.function(assumption, domain)) is not None:
+            used |= assumption.leaves
             domain &= holds.non_zero_set()
     checks: dict[Scalar, Check] = {}
     rest = set()
@@ -158,20 +158,20 @@ def _decide(
         for dim, (index, extent) in enumerate(zip(access.indices, buffer.shape, strict=True)):
             if places is not None and (access, dim) not in places:
                 continue
-            straying = _straying(space, site, dim)
-            if is_within(index, extent) if straying is None else straying.is_empty():
+            outside = _out_of_bounds(space, site, dim)
+            if is_within(index, extent) if outside is None else outside.is_empty():
                 continue
             check = index_check(index, extent, buffer.name, dim, access.location)
             if access is statement:
                 checks.setdefault(check.condition, check)
-            elif site.certain and straying is not None and (fine := _avoids(space, straying)):
-                checks.setdefault(fine, Check(fine, check.message))
+            elif site.unconditional and outside is not None and (in_bounds := _complement(space, outside)):
+                checks.setdefault(in_bounds, Check(in_bounds, check.message))
             else:
                 rest.add((access, dim))
     return list(checks.values()), rest
 
 
-def _straying(space: Space, site: AccessSite, dim: int) -> isl.Set | None:
+def _out_of_bounds(space: Space, site: AccessSite, dim: int) -> isl.Set | None:
     """The values of the parameters for which the subscript may leave its dimension, if it is quasi-affine."""
     if (subscript := site.subscripts[dim]) is None:
         return None
@@ -179,7 +179,7 @@ def _straying(space: Space, site: AccessSite, dim: int) -> isl.Set | None:
     return ((site.domain & space.context) - inside).params()
 
 
-def _avoids(space: Space, values: isl.Set) -> Scalar | None:
-    """Nothing if computing it out here might divide by zero."""
+def _complement(space: Space, values: isl.Set) -> Scalar | None:
+    """The condition that the parameters lie outside the set, or None if computing it might divide by zero."""
     condition = compare("eq", as_condition(values, space), 0)
     return condition if is_speculatable(condition) else None

@@ -49,7 +49,7 @@ def skipped_checks(body: Body, spans: Mapping[Variable, range]) -> list[Body]:
 
 
 def check_slices(body: Body, among: Body) -> Iterator[Body]:
-    """The body once for each of some checks that may fail, with only what that needs."""
+    """For each check `among` some statements that may fail, its backward slice of the body."""
     for check in walk(among):
         if isinstance(check, Check):
             alone = _slice(body, check, set())
@@ -71,7 +71,7 @@ def clip_loops(body: Body, spans: Mapping[Variable, range]) -> Body:
 
 
 def check_as_reduction(alone: Body, location: Location) -> Statement:
-    """A lone check as a reduction of its failures, which ranks can share, and a check of that.
+    """Turns a check's slice into an or-reduction of failures, which can be split, and one check of that.
 
     It runs only if the bounds of its loops let it fail.
     """
@@ -110,7 +110,7 @@ def _slice(body: Body, check: Check, needed: set[Scalar]) -> Body:
 
 
 def _renamed(body: Body) -> Body:
-    """With loops of its own, which no directive on the source's is about."""
+    """With new loop names, so that directives on the source's loops don't match them."""
     loops = [each.variable for each in walk(body) if isinstance(each, For | While)]
     new = {each: Variable(each.type, f"{each.name} out of range") for each in loops}
 

@@ -1,4 +1,4 @@
-"""Break a loop into as many loops as its dependences allow."""
+"""Loop fission: one loop for each strongly connected component of the stores' dependence graph."""
 
 from collections.abc import Iterator
 from itertools import combinations, product

@@ -1,6 +1,6 @@
-"""Fetch the elements that a nest reads at run-time subscripts ahead of it, so that the table stays split.
+"""Hoist a nest's indirect loads into gathers ahead of it, so that the table can stay sharded.
 
-The look-up is a reduction over the table: the owner of each element adds it to a buffer of zeros.
+A gather is a reduction over the table: the owner of each element adds it to a buffer of zeros.
 """
 
 import math
@@ -32,52 +32,52 @@ from meshdsl.graph.transforms.bounds_checks import index_check
 from meshdsl.graph.transforms.guard_loops import guard, guard_variable
 from meshdsl.scalar.expressions import Scalar, Variable, as_integer, binary, constant, substitute
 
-_WIDEST_HALO = 4
-"""A subscript that wanders no farther than this is served by a halo."""
-_MOST_GROWTH = 4
-"""How much larger than the nest's largest buffer the fetched elements may be."""
+_MAX_HALO = 4
+"""A subscript that varies by no more than this is served by a halo."""
+_MAX_GROWTH = 4
+"""How much larger than the nest's largest buffer a gather's result may be."""
 
 
 def hoist_gathers(body: Body) -> Body | None:
     """The gathers, followed by the body, which now reads their results. None if there is nothing to hoist."""
     dependences = Dependences(body)
-    fetches: dict[object, tuple[Buffer, Body]] = {}
+    gathers: dict[object, tuple[Buffer, Body]] = {}
 
     def redirect(old: Access, new: Access) -> Access:
-        if not isinstance(old, Load) or not (found := _wandering(old, body, dependences)):
+        if not isinstance(old, Load) or not (found := _indirect_dims(old, body, dependences)):
             return new
         dims, spans = found
-        # The other dimensions are fetched whole, so that neighbouring loads share one look-up.
-        whole = [
+        # The other dimensions are gathered in full, so that neighbouring loads share one gather.
+        full = [
             dim
             for dim, index in enumerate(old.indices)
             if dim not in dims and as_integer(index) is None and transitive_leaves([index]).isdisjoint(spans)
         ]
-        shape = (*map(len, spans.values()), *(old.buffer.shape[dim] for dim in whole))
-        if math.prod(shape) > _MOST_GROWTH * max(access.buffer.size for access in dependences.sites):
+        shape = (*map(len, spans.values()), *(old.buffer.shape[dim] for dim in full))
+        if math.prod(shape) > _MAX_GROWTH * max(access.buffer.size for access in dependences.sites):
             return new
-        # Only a subscript that varies is checked, so only its fetch must keep to the load's branches.
+        # Only a subscript that varies is checked, so only its gather must keep to the load's branches.
         varies = not transitive_leaves(old.indices[dim] for dim in dims).isdisjoint(dependences.space.varying)
         sides = tuple((each.condition, old in loads(each.body)) for each in _branches(old, body) if varies)
-        key = (old.buffer, sides, *(None if dim in whole else index for dim, index in enumerate(old.indices)))
-        if key not in fetches:
+        key = (old.buffer, sides, *(None if dim in full else index for dim, index in enumerate(old.indices)))
+        if key not in gathers:
             buffer = Buffer.of_shape(f"{old.buffer.name}[…]", shape, old.type, old.location)
-            fetches[key] = buffer, _fetch(old, buffer, spans, whole, sides, body)
+            gathers[key] = buffer, _gather(old, buffer, spans, full, sides, body)
         indices = (
             *(variable - span.start for variable, span in spans.items()),
-            *(new.indices[dim] for dim in whole),
+            *(new.indices[dim] for dim in full),
         )
-        return replace(new, buffer=fetches[key][0], indices=indices or (constant(0),))
+        return replace(new, buffer=gathers[key][0], indices=indices or (constant(0),))
 
     redirected = rewrite(body, {}, redirect)
-    hoisted = tuple(statement for _, statements in fetches.values() for statement in statements)
+    hoisted = tuple(statement for _, statements in gathers.values() for statement in statements)
     return hoisted + redirected if hoisted else None
 
 
-def _wandering(
+def _indirect_dims(
     load: Load, body: Body, dependences: Dependences
 ) -> tuple[list[int], dict[Variable, range]] | None:
-    """If the load can be fetched: its dimensions with run-time subscripts, and the loops they depend on."""
+    """If the load can be hoisted: its dimensions with run-time subscripts, and the loops they depend on."""
     site, varying = dependences.sites[load], dependences.space.varying
     positions = {loop: at for at, loop in enumerate(site.loops)}
     widths = [
@@ -89,7 +89,7 @@ def _wandering(
         dim
         for dim, index in enumerate(load.indices)
         if not index.leaves <= set(site.loops)
-        and widths[dim] > (_WIDEST_HALO if in_place or not index.leaves.isdisjoint(site.loops) else 1)
+        and widths[dim] > (_MAX_HALO if in_place or not index.leaves.isdisjoint(site.loops) else 1)
     ]
     if not dims or load.padding or load.periodic or not addition(load.type):
         return None
@@ -111,7 +111,7 @@ def _wandering(
         return None
     around = [each for each in walk(body) if isinstance(each, For | If | While) and load in loads([each])]
     spans = {each.variable: static_span(each) for each in around if isinstance(each, For)}
-    # The fetch runs for every value of its loops, so the load must too, but for the branches that it repeats.
+    # The gather runs in every iteration, so the load must too, except under the branches that are copied.
     if needed and not all(
         isinstance(each, If)
         or (isinstance(each, For) and (static_span(each) or _is_fixed_guard(each, needed, varying)))
@@ -132,25 +132,25 @@ def _is_fixed_guard(loop: For, needed: set[Scalar], varying: set[Scalar]) -> boo
     return loop.values is not None and loop.variable not in needed and varying.isdisjoint(loop.lower.leaves)
 
 
-def _fetch(
+def _gather(
     load: Load,
     buffer: Buffer,
     spans: dict[Variable, range],
-    whole: list[int],
+    full: list[int],
     sides: Sequence[tuple[Scalar, bool]],
     body: Body,
 ) -> Body:
     """`sides` has the conditions around the load, each with the value for which it runs."""
     table, location, combiner = load.buffer, load.location, addition(load.type) or ""
     columns = {dim: guard_variable(table, dim) for dim in range(len(table.shape))}
-    column_spans = {columns[dim]: range(table.shape[dim]) for dim in whole}
+    column_spans = {columns[dim]: range(table.shape[dim]) for dim in full}
     guarded = [
         dim
         for dim, index in enumerate(load.indices)
-        if dim not in whole and (as_integer(index) is None or not spans)
+        if dim not in full and (as_integer(index) is None or not spans)
     ]
     at = (*(variable - span.start for variable, span in spans.items()), *column_spans) or (constant(0),)
-    where = tuple(columns[dim] if dim in whole + guarded else index for dim, index in enumerate(load.indices))
+    where = tuple(columns[dim] if dim in full + guarded else index for dim, index in enumerate(load.indices))
 
     copies: dict[Scalar, Scalar] = {}
     needed = transitive_leaves(

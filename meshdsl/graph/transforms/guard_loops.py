@@ -1,4 +1,4 @@
-"""Give a loop to a subscript that has none, so that its dimension can be split like any other.
+"""Guard loops: a one-iteration loop for a subscript that has none, so that its dimension can be split.
 
 `H[x] += 1` becomes `for g in [x, x + 1): H[g] += 1`. With `g` split, only the owner of `H[x]` does anything.
 """
@@ -68,7 +68,7 @@ def guard_dims(body: Body, dims: Collection[int]) -> Body:
     return body
 
 
-def _inserted(body: Body, store: Store, dim: int, awaited: frozenset[Scalar]) -> Body | None:
+def _inserted(body: Body, store: Store, dim: int, pending: frozenset[Scalar]) -> Body | None:
     """The body with the guard as early as its index is known, if that is ahead of all stores."""
     index, variable = store.indices[dim], guard_variable(store.buffer, dim)
 
@@ -78,16 +78,16 @@ def _inserted(body: Body, store: Store, dim: int, awaited: frozenset[Scalar]) ->
         return replace(access, indices=(*access.indices[:dim], variable, *access.indices[dim + 1 :]))
 
     for at, statement in enumerate(body):
-        if not awaited:
+        if not pending:
             return body[:at] + guard(
                 variable, index, store.buffer, dim, rewrite(body[at:], {}, use_variable), store.location
             )
         if isinstance(statement, Load):
-            awaited -= {statement}
+            pending -= {statement}
         elif stores([statement]):
             if not isinstance(statement, For | If) or len(stores(statement.body)) < len(stores(body)):
                 return None
             known = {statement.variable} if isinstance(statement, For) else set()
-            inner = _inserted(statement.body, store, dim, awaited - known)
+            inner = _inserted(statement.body, store, dim, pending - known)
             return inner and (*body[:at], replace(statement, body=inner), *body[at + 1 :])
     return None

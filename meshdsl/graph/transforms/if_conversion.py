@@ -1,4 +1,4 @@
-"""Turn the branches around an accumulator into selects, so that its updates are seen as a reduction."""
+"""If-conversion: turn the branches around an accumulator into selects, which reveals a reduction."""
 
 from dataclasses import replace
 
@@ -43,7 +43,7 @@ def if_convert(body: Body) -> Body | None:
         return None
 
     first_loads: list[Load] = []
-    meanings: dict[Scalar, Scalar] = {}
+    values: dict[Scalar, Scalar] = {}
 
     def loaded(access: Access) -> Load:
         padding = access.padding if isinstance(access, Load) else None
@@ -63,12 +63,12 @@ def if_convert(body: Body) -> Body | None:
     def run(statements: Body, held: dict[Buffer, Scalar]) -> dict[Buffer, Scalar]:
         for each in statements:
             if isinstance(each, Load):
-                meanings[each] = held.get(each.buffer) or loaded(each)
+                values[each] = held.get(each.buffer) or loaded(each)
             elif isinstance(each, Store):
-                held = held | {each.buffer: substitute(each.value, meanings)}
+                held = held | {each.buffer: substitute(each.value, values)}
             elif isinstance(each, If):
                 condition, sides = (
-                    substitute(each.condition, meanings),
+                    substitute(each.condition, values),
                     (run(each.body, held), run(each.otherwise, held)),
                 )
                 held = held | {

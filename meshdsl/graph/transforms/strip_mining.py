@@ -1,4 +1,4 @@
-"""Cut a loop into strips, so that a store through `floordiv` or `mod` gets plain subscripts.
+"""Strip-mine a loop, so that a store through `floordiv` or `mod` gets linear subscripts.
 
 `for i: A[i floordiv 4, i mod 4] = …` becomes `for i: for r in 0 to 4: A[i, r] = …`.
 """
@@ -10,8 +10,8 @@ from meshdsl.scalar.expressions import Apply, Variable, as_integer, binary, cons
 from meshdsl.scalar.linear import linear
 
 _DIVISIONS = ("arith.floordivsi", "arith.divsi", "arith.divui", "arith.remsi", "arith.remui")
-_MOST_UNROLLED = 2
-"""So few strips, as in a rotation, become a loop each."""
+_MAX_UNROLLED = 2
+"""Up to this many strips, as in a rotation, each become a loop: index-set splitting."""
 
 
 def strip_mine(body: Body, loop: For) -> Body | None:
@@ -23,7 +23,7 @@ def strip_mine(body: Body, loop: For) -> Body | None:
     strips = range((span[0] + shift) // width, (span[-1] + shift) // width + 1)
     if len(strips) == 1:
         return None
-    if len(strips) <= _MOST_UNROLLED:
+    if len(strips) <= _MAX_UNROLLED:
         middle = constant(strips[1] * width - shift)
         second = Variable("index", loop.variable.name)
         rest = For(second, middle, loop.upper, rewrite(loop.body, {loop.variable: second}), loop.location)

@@ -1,4 +1,4 @@
-"""Split the argmax that PyTorch writes, with `maximumf` for the value and a comparison for the index."""
+"""Make PyTorch's argmax splittable. It has `maximumf` for the value and a comparison for the index."""
 
 from dataclasses import replace
 
@@ -23,9 +23,9 @@ from meshdsl.scalar.expressions import Apply, apply, select
 
 
 def track_argmax_value(loop: For) -> Body | None:
-    """An argmax whose maximum keeps NaN, with a third result: the value at the index that it chose.
+    """Adds a third result to the argmax: the value at the chosen index.
 
-    After a NaN the maximum no longer says what the index stands for, which merging pieces needs to know.
+    After a NaN, the maximum is no longer that value, which the merging of partial results needs.
     """
     loops, pair = band((loop,)), stores([loop])
     if len(pair) != 2 or not loops or not set(pair) <= set(loops[-1].body):
@@ -51,15 +51,15 @@ def track_argmax_value(loop: For) -> Body | None:
         return None
 
     term = value.operands[value.operands[0] is held[0]]
-    echo = arg_reductions.distinct_copy(term)
-    compared = [echo if each is term else each for each in wins.operands]
+    copy = arg_reductions.distinct_copy(term)
+    compared = [copy if each is term else each for each in wins.operands]
     wins = apply(wins.name, compared, *wins.types, attributes=wins.attributes)
     buffer = replace(extremum.buffer, name=f"{extremum.buffer.name}.chosen")
-    witness = replace(held[0], buffer=buffer)
-    values = [value, select(wins, *choice.operands[1:]), select(wins, echo, witness)]
+    chosen = replace(held[0], buffer=buffer)
+    values = [value, select(wins, *choice.operands[1:]), select(wins, copy, chosen)]
     updates = (
         *(replace(place, value=values[1]) if each is place else each for each in innermost),
-        witness,
+        chosen,
         replace(extremum, buffer=buffer, value=values[2]),
     )
     nest = with_innermost((loop,), updates)

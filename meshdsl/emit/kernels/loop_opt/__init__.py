@@ -1,1 +1,1 @@
-"""Reorder one rank's piece of a nest for speed, without changing a bit of its results."""
+"""Loop optimisations of one rank's part of a nest kernel. They keep its results bit for bit."""

@@ -1,4 +1,4 @@
-"""Find the products inside a nest, and cut them into boxes, which as linalg ops are fast."""
+"""Find the contractions inside a nest, and cover their domains with boxes, each a fast linalg op."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -15,7 +15,7 @@ BLOCKS = (128, 16, 1)
 
 @dataclass(frozen=True, eq=False)
 class ContractionBox(For):
-    """The first loop of a `Contraction` whose loops aren't empty, and don't depend on each other."""
+    """The outer loop of a `ContractionNest` whose domain is rectangular and not empty."""
 
 
 class _Bounds(NamedTuple):
@@ -47,7 +47,7 @@ class ContractionNest:
         if not is_perfect or len(totals) != 1:
             return None
         found = cls(loops, [load for load in loads if load is not totals[0]], totals[0], store)
-        return found if found._is_plain() else None
+        return found if found._has_simple_accesses() else None
 
     @property
     def variables(self) -> list[Variable]:
@@ -67,7 +67,7 @@ class ContractionNest:
         terms = [linear(index).terms for index in access.indices]
         return {dim: each for dim, own in enumerate(terms) for each in self.variables if each in own}
 
-    def _is_plain(self) -> bool:
+    def _has_simple_accesses(self) -> bool:
         varying = defined(self.loops[:1])
         accesses: list[Access] = [*self.loads, self.store]
 

@@ -1,4 +1,4 @@
-"""Choose what to do with each loop of a nest, from the outside in."""
+"""Choose an optimisation for each loop of a nest, from the outside in."""
 
 import math
 from functools import cached_property
@@ -21,7 +21,7 @@ from meshdsl.graph.statements import (
     with_bodies,
 )
 
-SMALLEST_CONTRACTION = 512
+MIN_CONTRACTION = 512
 """With fewer iterations, a call costs more than it saves."""
 
 
@@ -49,24 +49,24 @@ class _LoopOptimizer:
             return boxes
         inner = for_loops(loop.body)
         if not inner:
-            return None if loop.values is not None else promote_accumulator(self._facts(loop))
+            return None if loop.values is not None else promote_accumulator(self._deps(loop))
         width = self._width(loop)
         if not width or any(map(self._boxes, inner)):
             return None
         if width == unroll_and_jam.NARROW and unroll_and_jam.WIDE in map(self._width, inner):
             return None
-        return unroll_and_jam.unroll_and_jam(self._facts(loop), width)
+        return unroll_and_jam.unroll_and_jam(self._deps(loop), width)
 
     def _boxes(self, loop: For) -> Body | None:
         if len(stores([loop])) != 1 or any(each.buffer in self._scratch for each in accesses([loop])):
             return None
         if not (contraction := ContractionNest.of(loop) or untiled(loop)):
             return None
-        iterations = math.prod(self._facts(each).most_trips for each in for_loops([loop]))
-        return cover_with_boxes(contraction) if iterations >= SMALLEST_CONTRACTION else None
+        iterations = math.prod(self._deps(each).max_trips for each in for_loops([loop]))
+        return cover_with_boxes(contraction) if iterations >= MIN_CONTRACTION else None
 
     def _width(self, loop: For) -> int | None:
         return unroll_and_jam.best_width(loop, self._dependences)
 
-    def _facts(self, loop: For) -> LoopDependences:
+    def _deps(self, loop: For) -> LoopDependences:
         return LoopDependences(loop, self._dependences)

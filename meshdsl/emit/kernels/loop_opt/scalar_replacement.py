@@ -1,4 +1,4 @@
-"""Keep a total out of its array while a loop adds to it, as in `for k: x[i] -= L[i, k] * x[k]`.
+"""Scalar replacement of an accumulator, as of `x[i]` in `for k: x[i] -= L[i, k] * x[k]`.
 
 LLVM can't tell that `x[k]` is never `x[i]`, so it would store the total in every iteration.
 """
@@ -10,16 +10,16 @@ from meshdsl.graph.statements import Access, Body, Buffer, Declare, If, Load, St
 from meshdsl.scalar.expressions import compare, constant
 
 
-def promote_accumulator(facts: LoopDependences) -> Body | None:
-    for load, store in facts.updates():
-        others = [each for each in facts.accesses_of(store.buffer) if each not in (load, store)]
-        if others and not load.padding and not any(facts.meet(store, other) for other in others):
-            return _set_apart(facts, load, store)
+def promote_accumulator(deps: LoopDependences) -> Body | None:
+    for load, store in deps.updates():
+        others = [each for each in deps.accesses_of(store.buffer) if each not in (load, store)]
+        if others and not load.padding and not any(deps.may_alias(store, other) for other in others):
+            return _promote(deps, load, store)
     return None
 
 
-def _set_apart(facts: LoopDependences, load: Load, store: Store) -> Body:
-    loop, only = facts.loop, (constant(0),)
+def _promote(deps: LoopDependences, load: Load, store: Store) -> Body:
+    loop, only = deps.loop, (constant(0),)
     total = Buffer.of_shape(f"{store.buffer.name}.total", (), load.type, store.location)
 
     def redirect(old: Access, new: Access) -> Access:

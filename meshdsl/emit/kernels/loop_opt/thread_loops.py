@@ -1,4 +1,4 @@
-"""Find the loops of a nest whose iterations a rank's threads may share out."""
+"""Choose the loops of a nest that a rank's threads run in parallel."""
 
 from collections.abc import Iterator
 
@@ -8,7 +8,7 @@ from meshdsl.graph.analysis.dependences import Dependences
 from meshdsl.graph.analysis.loop_dependences import LoopDependences
 from meshdsl.graph.statements import Body, For, Statement, accesses, bodies, declared
 
-LEAST_ACCESSES = 2**16
+MIN_ACCESSES = 2**16
 """With fewer in one run of a loop, handing out its iterations takes as long as it saves."""
 
 
@@ -27,16 +27,20 @@ def threaded_loops(body: Body) -> set[For]:
 
     def trips(statement: Statement) -> float:
         if isinstance(statement, For) and accesses([statement]):
-            return max(LoopDependences(statement, dependences).most_trips, 1)
+            return max(LoopDependences(statement, dependences).max_trips, 1)
         return 1
 
     def is_shared(loop: For) -> bool:
-        borrowed = scratch.intersection(each.buffer for each in accesses([loop])).difference(declared([loop]))
-        return not borrowed and trips(loop) > 1 and not LoopDependences(loop, dependences).shared_buffers()
+        shared_scratch = scratch.intersection(each.buffer for each in accesses([loop])).difference(
+            declared([loop])
+        )
+        return (
+            not shared_scratch and trips(loop) > 1 and not LoopDependences(loop, dependences).shared_buffers()
+        )
 
     def search(part: Body) -> Iterator[For]:
         for each in part:
-            if isinstance(each, ContractionBox | UnrolledFor) or work((each,)) < LEAST_ACCESSES:
+            if isinstance(each, ContractionBox | UnrolledFor) or work((each,)) < MIN_ACCESSES:
                 continue
             if isinstance(each, For) and is_shared(each):
                 yield each

@@ -1,4 +1,4 @@
-"""Run several iterations of an outer loop side by side, as the lanes of each statement inside it.
+"""Unroll and jam: run several iterations of an outer loop as the lanes of each statement inside it.
 
 `for i: for j: S(i, j)` becomes `for strip: for j: for lane: S(strip * width + lane, j)`. That turns a walk
 down columns into one along rows, and lets a recurrence in `j` fill vectors, or at least the pipelines.
@@ -36,21 +36,21 @@ WIDE = 2048
 NARROW = 8
 """Lanes in different rows: enough to hide an operation's latency, and few enough for registers."""
 
-_LARGEST_TEMPORARY = 16
+_MAX_TEMPORARY = 16
 
 
 @dataclass(frozen=True, eq=False)
 class UnrolledFor(For):
-    """A loop to be written out. LLVM would vectorise it with gathers, which are slower than single loads."""
+    """A loop to unroll fully. LLVM would vectorise it with gathers, which are slower than single loads."""
 
 
 def best_width(loop: For, dependences: Dependences) -> int | None:
     """How many lanes the loop should have, if it may have them and gains by them."""
     innermost, local = list(_innermost(loop.body, _per_lane(loop))), declared([loop])
-    if loop.values is not None or not innermost or any(each.size > _LARGEST_TEMPORARY for each in local):
+    if loop.values is not None or not innermost or any(each.size > _MAX_TEMPORARY for each in local):
         return None
     steps = [
-        (_step(access, loop.variable), _step(access, inner.variable))
+        (_stride(access, loop.variable), _stride(access, inner.variable))
         for inner in innermost
         for access in accesses([inner])
         if access.buffer not in local
@@ -58,14 +58,14 @@ def best_width(loop: For, dependences: Dependences) -> int | None:
     gains = (1, None) in steps or any(
         LoopDependences(each, dependences).is_recurrence() for each in innermost
     )
-    facts = LoopDependences(loop, dependences)
-    if not gains or facts.most_trips < NARROW or not all(map(facts.is_temporary, facts.shared_buffers())):
+    deps = LoopDependences(loop, dependences)
+    if not gains or deps.max_trips < NARROW or not all(map(deps.is_temporary, deps.shared_buffers())):
         return None
     return NARROW if any(across is None for across, _ in steps) else WIDE
 
 
-def unroll_and_jam(facts: LoopDependences, width: int) -> Body:
-    loop, temporaries = facts.loop, facts.shared_buffers()
+def unroll_and_jam(deps: LoopDependences, width: int) -> Body:
+    loop, temporaries = deps.loop, deps.shared_buffers()
     # The last iteration stays as it is, and so leaves the right values in the temporaries.
     count = binary("arith.maxsi", loop.upper - loop.lower - int(bool(temporaries)), 0)
     strips = count // width if width == NARROW else (count + (width - 1)) // width
@@ -74,7 +74,7 @@ def unroll_and_jam(facts: LoopDependences, width: int) -> Body:
     kind = UnrolledFor if width == NARROW else For
     lanes = _Lanes(kind(lane, constant(0), used, (), loop.location), width)
     private = [*temporaries, *(each.buffer for each in walk([loop]) if isinstance(each, Declare))]
-    body = lanes.spread(loop.body, {loop.variable: loop.lower + strip * width + lane}, private)
+    body = lanes.jam(loop.body, {loop.variable: loop.lower + strip * width + lane}, private)
     main = For(strip, constant(0), strips, body, loop.location)
     if width == WIDE and not temporaries:
         return (main,)
@@ -86,9 +86,9 @@ class _Lanes:
 
     def __init__(self, loop: For, width: int) -> None:
         self._loop, self._width = loop, width
-        self._kept: dict[Load, Buffer] = {}
+        self._spilled: dict[Load, Buffer] = {}
 
-    def spread(self, body: Body, replacements: dict[Scalar, Scalar], private: list[Buffer]) -> Body:
+    def jam(self, body: Body, replacements: dict[Scalar, Scalar], private: list[Buffer]) -> Body:
         copies = {buffer: self._for_each_lane(buffer) for buffer in private}
 
         def redirect(_: Access, access: Access) -> Access:
@@ -100,33 +100,33 @@ class _Lanes:
         body = rewrite(body, replacements, redirect)
         varying = _per_lane(replace(self._loop, body=body))
         for run in _runs(body, varying):
-            self._kept |= {
+            self._spilled |= {
                 load: Buffer(load.buffer.name, (self._width,), load.type, load.location)
-                for load in _borrowed(run)
+                for load in _live_in_loads(run)
                 if load in varying
             }
-        return *map(Declare, [*copies.values(), *self._kept.values()]), *self._sunk(body, varying)
+        return *map(Declare, [*copies.values(), *self._spilled.values()]), *self._sink(body, varying)
 
     def _for_each_lane(self, buffer: Buffer) -> Buffer:
         return Buffer(buffer.name, (*buffer.shape, self._width), buffer.element, buffer.location)
 
-    def _sunk(self, body: Body, varying: set[Scalar]) -> Body:
+    def _sink(self, body: Body, varying: set[Scalar]) -> Body:
         result: list[Statement] = []
         for part in _parts(body, varying):
             if isinstance(part, For):
-                result.append(replace(part, body=self._sunk(part.body, varying)))
+                result.append(replace(part, body=self._sink(part.body, varying)))
             else:
-                result.append(replace(self._loop, body=self._standing_alone(part)))
+                result.append(replace(self._loop, body=self._with_spills(part)))
         return tuple(result)
 
-    def _standing_alone(self, run: Body) -> Body:
-        """What one run loads and a later one uses goes through a buffer."""
+    def _with_spills(self, run: Body) -> Body:
+        """A value that one run of statements loads and a later one uses is spilled to a buffer."""
         at, location = (self._loop.variable,), self._loop.location
-        saves = [Store(buffer, at, load, location) for load, buffer in self._kept.items() if load in run]
+        saves = [Store(buffer, at, load, location) for load, buffer in self._spilled.items() if load in run]
         again: dict[Scalar, Scalar] = {}
         loads = []
-        for load in filter(self._kept.__contains__, _borrowed(run)):
-            again[load] = restored = Load(load.type, self._kept[load], at, location)
+        for load in filter(self._spilled.__contains__, _live_in_loads(run)):
+            again[load] = restored = Load(load.type, self._spilled[load], at, location)
             loads.append(restored)
         return *loads, *rewrite([*run, *saves], again)
 
@@ -162,14 +162,14 @@ def _innermost(body: Body, varying: set[Scalar]) -> Iterator[For]:
             yield part
 
 
-def _borrowed(run: Body) -> list[Load]:
+def _live_in_loads(run: Body) -> list[Load]:
     """The loads that the statements use, but don't make."""
     own, scalars = defined(run), all_operands(run)
     return [each for each in post_order(scalars) if isinstance(each, Load) and each not in own]
 
 
-def _step(access: Access, variable: Variable) -> int | None:
-    """0 if the loop stays at one element, 1 if it goes on to a neighbour, and None if it jumps."""
+def _stride(access: Access, variable: Variable) -> int | None:
+    """0 if the access is invariant in the loop, 1 for a unit stride, and None for any other."""
     moving = [dim for dim, index in enumerate(access.indices) if variable in transitive_leaves([index])]
     if not moving:
         return 0

@@ -1,1 +1,1 @@
-"""Functions that have no description as kernels, and are called as they stand."""
+"""Opaque kernels: functions that have no form as kernels, and are called unchanged on unsplit operands."""

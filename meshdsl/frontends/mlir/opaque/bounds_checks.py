@@ -1,4 +1,4 @@
-"""Check the arguments, subscripts and slices of a function that is called as it stands."""
+"""Check the layouts, subscripts and slices of an opaque function."""
 
 import math
 from collections.abc import Iterator
@@ -30,7 +30,7 @@ _CLOSED_REGIONS = ("vector.mask", "scf.forall.in_parallel")
 
 
 def check_layouts(module: SourceModule, reason: str) -> None:
-    """It gets contiguous memrefs. `reason` says why it runs whole."""
+    """The function gets contiguous memrefs. `reason` says why it is opaque."""
     for argument in module.entry.regions[0].blocks[0].arguments:
         if isinstance(argument.type, ir.MemRefType) and not _may_be_contiguous(argument.type):
             raise Error(

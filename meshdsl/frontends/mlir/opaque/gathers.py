@@ -1,4 +1,4 @@
-"""Write out gathers and scatters by the element, in a function that is called as it stands.
+"""Expand `tensor.gather` and `tensor.scatter` in an opaque function into loops.
 
 Upstream has no lowering for them.
 """

@@ -22,30 +22,30 @@ from meshdsl.mlir.traversal import operations
 
 
 def as_opaque_program(
-    module: SourceModule, formals: Sequence[Formal], with_shardings: bool, obstacle: Irregular
+    module: SourceModule, formals: Sequence[Formal], with_shardings: bool, cause: Irregular
 ) -> ProgramInfo:
     results = formal_results(module)
     if not all(result.static for result in results):
         raise Error(
-            f"the shape of a result is not known, as {obstacle}. Give the result a static type.",
-            obstacle.location,
+            f"the shape of a result is not known, as {cause}. Give the result a static type.",
+            cause.location,
         )
     if any(op.name == "shard.shard" for op in operations(module.module.operation)):
-        raise Error(f"the shard ops can't be met, as {obstacle}. Remove them.", obstacle.location)
+        raise Error(f"the shard ops can't be met, as {cause}. Remove them.", cause.location)
 
     given = [Tensor(formal.buffer()) for formal in formals]
     memrefs = [tensor for tensor, formal in zip(given, formals, strict=True) if formal.kind == "memref"]
-    check_layouts(module, str(obstacle))
+    check_layouts(module, str(cause))
     expand_gathers(module)
     check_subscripts(module)
-    lifted = lift_parameters(module, str(obstacle))
+    lifted = lift_parameters(module, str(cause))
     parameters = tuple(Argument(Tensor(buffer), data=data) for buffer, data in lifted.parameters.items())
     passed = [*given, *(each.tensor for each in parameters)]
     inputs = [Operand(tensor, (full_map(tensor.shape),)) for tensor in passed if tensor not in memrefs]
     made = [Tensor(result.buffer(), undefined=True) for result in results]
     # A kernel needs an output, even if it only checks its arguments.
     written = [*memrefs, *made] or [
-        Tensor(Buffer.of_shape("checked", (), "i1", obstacle.location), undefined=True)
+        Tensor(Buffer.of_shape("checked", (), "i1", cause.location), undefined=True)
     ]
     outputs = [
         Output(
@@ -60,10 +60,10 @@ def as_opaque_program(
     ]
     name, operands = module.entry.attributes["sym_name"].value, [each.tensor for each in (*inputs, *outputs)]
     body = OpaqueBody(module.module.operation.get_asm(), name, tuple(map(operands.index, passed)))
-    loop = Loop(name, range(1), "sequential", obstacle.location, str(obstacle))
+    loop = Loop(name, range(1), "sequential", cause.location, str(cause))
     kernel = Kernel(
         name,
-        obstacle.location,
+        cause.location,
         (loop,),
         tuple(inputs),
         tuple(outputs),
@@ -86,10 +86,10 @@ def as_opaque_program(
     )
     names = [NamedValue(buffer.name, buffer.location, buffer) for buffer in versions]
     program = ProgramInfo(graph, tuple(dict.fromkeys([*names, *lifted.names])), ())
-    return _with_boundary_shardings(program, module, obstacle) if with_shardings else program
+    return _with_boundary_shardings(program, module, cause) if with_shardings else program
 
 
-def _with_boundary_shardings(program: ProgramInfo, module: SourceModule, obstacle: Irregular) -> ProgramInfo:
+def _with_boundary_shardings(program: ProgramInfo, module: SourceModule, cause: Irregular) -> ProgramInfo:
     """An opaque kernel can meet the shardings of its arguments and results, and no others."""
     sides = {
         "arg_attrs": [each.tensor for each in program.graph.arguments],
@@ -98,7 +98,7 @@ def _with_boundary_shardings(program: ProgramInfo, module: SourceModule, obstacl
     for op in operations(module.module.operation):
         inner = [each for side in sides if side in op.attributes for each in op.attributes[side]]
         if op != module.entry and any(map(shardings, [op.attributes, *inner])):
-            message = f"this sharding can't be met, as {obstacle}. Use program.without_shardings()."
+            message = f"this sharding can't be met, as {cause}. Use program.without_shardings()."
             return replace(program, refusal=Error(message, module.location(op)))
     annotations = tuple(
         Annotation(tensor.buffer, each, tensor.buffer.location)

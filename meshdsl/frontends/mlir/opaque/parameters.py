@@ -1,4 +1,4 @@
-"""Pass parameters as arguments, to a function that is called as it stands."""
+"""Lift the weights of an opaque function, which are kept outside its IR, to arguments."""
 
 from typing import NamedTuple
 
@@ -20,7 +20,7 @@ class Lifted(NamedTuple):
 
 
 def lift_parameters(module: SourceModule, reason: str) -> Lifted:
-    """Changes the module's entry function. `reason` says why it runs whole."""
+    """Changes the module's entry function. `reason` says why it is opaque."""
     entry, every = module.entry, list(operations(module.module.operation))
     block, inside = entry.regions[0].blocks[0], set(operations(entry))
     is_called = any(

@@ -1,1 +1,1 @@
-"""Read each op of a source function as statements on buffers."""
+"""Convert MLIR ops to statements on buffers. Each module has a table `HANDLERS`, by op or by dialect."""

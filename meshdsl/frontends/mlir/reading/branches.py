@@ -11,10 +11,7 @@ from meshdsl.frontends.mlir.reading.reader import Handler, MlirReader
 from meshdsl.graph.building.control_flow import branch
 from meshdsl.graph.building.views import ScalarOrView, View
 from meshdsl.mlir.traversal import terminator
-from meshdsl.scalar.expressions import (
-    Scalar,
-    compare,
-)
+from meshdsl.scalar.expressions import Scalar, compare
 
 
 def _if(reader: MlirReader, op: ir.Operation) -> list[ScalarOrView]:
@@ -34,10 +31,10 @@ def _switch(reader: MlirReader, op: ir.Operation, case: int = 0) -> list[ScalarO
 def _branch(
     reader: MlirReader, op: ir.Operation, condition: Scalar, sides: Sequence[Callable[[], list[ScalarOrView]]]
 ) -> list[ScalarOrView]:
-    return branch(reader, condition, sides, lambda at, yields: _meeting_place(reader, op.results[at], yields))
+    return branch(reader, condition, sides, lambda at, yields: _result_slot(reader, op.results[at], yields))
 
 
-def _meeting_place(reader: MlirReader, result: ir.Value, yields: list[list[ScalarOrView]]) -> View:
+def _result_slot(reader: MlirReader, result: ir.Value, yields: list[list[ScalarOrView]]) -> View:
     """Where the branches leave a result: in a new buffer, unless they update one in place."""
     at = result.result_number
     first, second = (values[at] for values in yields)

@@ -1,6 +1,6 @@
-"""Memrefs that swap roles in a loop whose length is known only at run time.
+"""Memrefs that rotate through a loop's arguments, as in double buffering, when its trip count is dynamic.
 
-Each role keeps its buffer, and the contents move, which between kernels copies nothing. They move back when
+Each argument keeps its buffer, and the contents move by `Assign`, which copies nothing. They move back when
 the function ends.
 """
 
@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from mlir import ir
 
-from meshdsl.frontends.mlir.reading.in_place import is_over_before
+from meshdsl.frontends.mlir.reading.in_place import ends_before
 from meshdsl.frontends.mlir.reading.reader import UNKNOWN_MEMREF, MlirReader
 from meshdsl.graph.building.views import Irregular, View
 from meshdsl.graph.statements import Assign, Buffer, If
@@ -31,12 +31,12 @@ class BufferRotation:
     def __init__(self, reader: MlirReader, loop: ir.Operation, views: Sequence[View]) -> None:
         self.reader, self.loop, self.views = reader, loop, list(views)
         self.aliases = [
-            (value, meaning.buffer) for value, meaning in reader.meanings.items() if isinstance(meaning, View)
+            (value, known.buffer) for value, known in reader.lowered.items() if isinstance(known, View)
         ]
         self.turns = reader.declare("turns", (), "index")
         reader.store(self.turns, (), constant(0))
 
-    def hand_over(self, yields: Sequence[View]) -> None:
+    def rotate(self, yields: Sequence[View]) -> None:
         """At the end of an iteration, which gives these memrefs to the next."""
         moves = {
             old.buffer: new.buffer for old, new in zip(self.views, yields, strict=True) if old is not new
@@ -67,7 +67,7 @@ class BufferRotation:
             and all(
                 user == self.loop
                 or user.name in ("memref.dealloc", "memref.dim")
-                or is_over_before(user, self.loop)
+                or ends_before(user, self.loop)
                 for user in ops
             )
         )

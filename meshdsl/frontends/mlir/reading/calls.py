@@ -1,4 +1,4 @@
-"""Calls, and regions that run once. Both are read in place."""
+"""Inline calls, and regions that run once."""
 
 from collections.abc import Sequence
 
@@ -24,14 +24,14 @@ def _call(reader: MlirReader, op: ir.Operation) -> list[ScalarOrView]:
     reader.calls.append(name)
     function = reader.module.symbols[name]
     arguments = [
-        reader.sharded(reader.meanings[each], each, boundary_shardings(function, "arg_attrs", at))
+        reader.sharded(reader.lowered[each], each, boundary_shardings(function, "arg_attrs", at))
         for at, each in enumerate(op.operands)
     ]
     results = inline(reader, function.regions[0], arguments)
     reader.calls.pop()
     return [
-        reader.sharded(meaning, op.results[at], boundary_shardings(function, "res_attrs", at))
-        for at, meaning in enumerate(results)
+        reader.sharded(result, op.results[at], boundary_shardings(function, "res_attrs", at))
+        for at, result in enumerate(results)
     ]
 
 

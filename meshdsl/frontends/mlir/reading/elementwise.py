@@ -27,7 +27,7 @@ _AS_ARITH = {
 def _elementwise(reader: MlirReader, op: ir.Operation) -> list[ScalarOrView]:
     if any(isinstance(value.type, ir.MemRefType | ir.VectorType) for value in op.results):
         raise Irregular(f"{op.name} gives a {op.results[0].type}")
-    operands = [reader.meanings[operand] for operand in op.operands]
+    operands = [reader.lowered[operand] for operand in op.operands]
     views = [operand for operand in operands if isinstance(operand, View)]
     if not views:
         return [*_applied(op, list(reader.scalars(op.operands)), [str(value.type) for value in op.results])]

@@ -51,11 +51,10 @@ def read_function(
             raise Irregular("it jumps between blocks")
         for at, buffer in enumerate(buffers):
             reader.annotate(buffer, boundary_shardings(module.entry, "arg_attrs", at), buffer.location)
-        meanings = reader.read_block(blocks[0], arguments)
+        lowered = reader.read_block(blocks[0], arguments)
         values = terminator(blocks[0]).operands
         results = tuple(
-            reader.result(module.name(value), meaning)
-            for meaning, value in zip(meanings, values, strict=True)
+            reader.result(module.name(value), item) for item, value in zip(lowered, values, strict=True)
         )
         shardings = [boundary_shardings(module.entry, "res_attrs", at) for at in range(len(results))]
         annotated = reader.annotated_results(results, shardings)

@@ -1,4 +1,4 @@
-"""When an op may change a tensor's buffer in place, and which loops only update parts of their tensors."""
+"""In-place analysis: when an op may update a tensor's buffer, and which loops only update tiles."""
 
 from collections.abc import Callable, Iterator
 
@@ -22,7 +22,7 @@ def is_last_use(tensor: ir.Value, op: ir.Operation, shares_buffer: Callable[[ir.
     pending.remove(op)
     while pending:
         user = pending.pop()
-        if not is_over_before(user, op):
+        if not ends_before(user, op):
             return False
         results = user.parent.results if user.name == "scf.yield" else user.results
         pending += [each for view in filter(shares_buffer, results) for each in users(view)]
@@ -35,7 +35,7 @@ def _outwards(op: ir.Operation) -> Iterator[ir.Operation]:
         op = op.parent
 
 
-def is_over_before(user: ir.Operation, op: ir.Operation) -> bool:
+def ends_before(user: ir.Operation, op: ir.Operation) -> bool:
     """Whether the user comes first, or lies in the other branch of an `scf.if`."""
     for theirs, ours in zip([*_outwards(user)][::-1], [*_outwards(op)][::-1], strict=False):
         if theirs != ours:

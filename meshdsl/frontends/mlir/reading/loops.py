@@ -11,10 +11,7 @@ from meshdsl.graph.building.control_flow import read_slot, strided_loop, write_s
 from meshdsl.graph.building.views import Irregular, ScalarOrView, View, static
 from meshdsl.graph.statements import While
 from meshdsl.mlir.traversal import terminator
-from meshdsl.scalar.expressions import (
-    Scalar,
-    as_integer,
-)
+from meshdsl.scalar.expressions import Scalar, as_integer
 
 
 def filled_slots(reader: MlirReader, values: Sequence[ir.Value], inits: Sequence[ScalarOrView]) -> list[View]:
@@ -26,7 +23,7 @@ def filled_slots(reader: MlirReader, values: Sequence[ir.Value], inits: Sequence
 def _for(reader: MlirReader, op: ir.Operation) -> list[ScalarOrView]:
     block, (lower, upper, step) = op.regions[0].blocks[0], reader.scalars(op.operands[:3])
     _, *parameters = block.arguments
-    inits = [reader.meanings[each] for each in op.operands[3:]]
+    inits = [reader.lowered[each] for each in op.operands[3:]]
     memrefs = {at: reader.view(op.operands[3 + at]) for at, each in enumerate(parameters) if is_memref(each)}
     slots = {
         at: reader.updated(op.operands[3 + at], result)
@@ -47,18 +44,18 @@ def _for(reader: MlirReader, op: ir.Operation) -> list[ScalarOrView]:
 
     def iterate(index: Scalar) -> None:
         # A needless load of a scalar would look like a dependence between the iterations.
-        unread = [not list(each.uses) or _is_left_to_inner_loop(each) for each in parameters]
+        unread = [not list(each.uses) or _is_forwarded_to_inner_loop(each) for each in parameters]
         yields = reader.read_block(block, [index, *current(unread)])
         write_slots(reader, list(slots.values()), [yields[at] for at in slots])
-        if swap:
-            swap.hand_over(_views(yields, memrefs))
+        if rotation:
+            rotation.rotate(_views(yields, memrefs))
         else:
             memrefs.update(zip(list(memrefs), _views(yields, memrefs), strict=True))
 
     # Memrefs that swap roles are back in place after `period` iterations, so those are unrolled.
-    period, swap = _rotation_period(block, list(memrefs)), None
+    period, rotation = _rotation_period(block, list(memrefs)), None
     if period > 1 and None in map(as_integer, (lower, upper, step)):
-        period, swap = 1, BufferRotation(reader, op, list(memrefs.values()))
+        period, rotation = 1, BufferRotation(reader, op, list(memrefs.values()))
     trips = len(range(*static([lower, upper, step]))) if period > 1 else 0
     end = lower + step * (trips - trips % period) if period > 1 else upper
     with (
@@ -72,11 +69,11 @@ def _for(reader: MlirReader, op: ir.Operation) -> list[ScalarOrView]:
     return current([isinstance(init, View) for init in inits])
 
 
-def _views(meanings: Sequence[ScalarOrView], positions: Iterable[int]) -> list[View]:
-    return [view for at in positions if isinstance(view := meanings[at], View)]
+def _views(lowered: Sequence[ScalarOrView], positions: Iterable[int]) -> list[View]:
+    return [view for at in positions if isinstance(view := lowered[at], View)]
 
 
-def _is_left_to_inner_loop(parameter: ir.BlockArgument) -> bool:
+def _is_forwarded_to_inner_loop(parameter: ir.BlockArgument) -> bool:
     """Whether a carried value only goes through an inner loop, which can then keep it in the same buffer."""
     use, *others = parameter.uses
     inner, at = use.owner.operation, use.operand_number - 3
@@ -96,17 +93,17 @@ def _rotation_period(block: ir.Block, positions: list[int]) -> int:
 
 def _while(reader: MlirReader, op: ir.Operation) -> list[ScalarOrView]:
     before, after = (region.blocks[0] for region in op.regions)
-    parameters, inits = list(before.arguments), [reader.meanings[each] for each in op.operands]
+    parameters, inits = list(before.arguments), [reader.lowered[each] for each in op.operands]
     memrefs = [at for at, each in enumerate(parameters) if is_memref(each)]
-    swap = BufferRotation(reader, op, _views(inits, memrefs)) if memrefs else None
+    rotation = BufferRotation(reader, op, _views(inits, memrefs)) if memrefs else None
 
-    def slots_for(values: Sequence[ir.Value], meanings: Sequence[ScalarOrView]) -> dict[int, View]:
+    def slots_for(values: Sequence[ir.Value], lowered: Sequence[ScalarOrView]) -> dict[int, View]:
         return {
-            at: reader.slot_for(each, meanings[at]) for at, each in enumerate(values) if not is_memref(each)
+            at: reader.slot_for(each, lowered[at]) for at, each in enumerate(values) if not is_memref(each)
         }
 
-    def put(slots: dict[int, View], meanings: Sequence[ScalarOrView]) -> None:
-        write_slots(reader, list(slots.values()), [meanings[at] for at in slots])
+    def put(slots: dict[int, View], lowered: Sequence[ScalarOrView]) -> None:
+        write_slots(reader, list(slots.values()), [lowered[at] for at in slots])
 
     def get(slots: dict[int, View], given: Sequence[ScalarOrView]) -> list[ScalarOrView]:
         return [read_slot(reader, slots[at], each) if at in slots else each for at, each in enumerate(given)]
@@ -124,8 +121,8 @@ def _while(reader: MlirReader, op: ir.Operation) -> list[ScalarOrView]:
     with reader.nested() as body:
         yields = reader.read_block(after, get(results, passed))
         put(state, yields)
-        if swap:
-            swap.hand_over(_views(yields, memrefs))
+        if rotation:
+            rotation.rotate(_views(yields, memrefs))
     assert isinstance(condition, Scalar)
     reader.emit(While((*test, *passing), condition, tuple(body), reader.location))
     return get(results, passed)

@@ -14,9 +14,7 @@ from meshdsl.graph.building.control_flow import read_slot, strided_loop, write_s
 from meshdsl.graph.building.views import ScalarOrView, View
 from meshdsl.mlir.indices import Index
 from meshdsl.mlir.traversal import terminator
-from meshdsl.scalar.expressions import (
-    Scalar,
-)
+from meshdsl.scalar.expressions import Scalar
 
 
 @contextmanager
@@ -31,7 +29,7 @@ def _parallel_loops(reader: MlirReader, block: ir.Block, *bounds: Sequence[Index
 def _parallel(reader: MlirReader, op: ir.Operation) -> list[ScalarOrView]:
     *bounds, inits = segments(op)
     block = op.regions[0].blocks[0]
-    starts = [reader.meanings[init] for init in inits]
+    starts = [reader.lowered[init] for init in inits]
     totals = filled_slots(reader, list(op.results), starts)
     with _parallel_loops(reader, block, *bounds) as indices:
         terms = reader.read_block(block, indices)

@@ -26,40 +26,40 @@ class MlirReader(FunctionBuilder):
     handlers: Mapping[str, Handler]
     """By the name of an op, or else of its dialect."""
 
-    meanings: dict[ir.Value, ScalarOrView] = field(default_factory=dict)
+    lowered: dict[ir.Value, ScalarOrView] = field(default_factory=dict)
     calls: list[str] = field(default_factory=list)
     linalg_indices: Indices = ()
     carried: set[ir.Value] = field(default_factory=set)
     """Tensors that alone hold the buffer of a loop-carried value."""
 
     def scalar(self, value: ir.Value) -> Scalar:
-        meaning = self.meanings[value]
-        assert isinstance(meaning, Scalar)
-        return meaning
+        item = self.lowered[value]
+        assert isinstance(item, Scalar)
+        return item
 
     def scalars(self, values: Sequence[Index]) -> Indices:
         return tuple(constant(each) if isinstance(each, int) else self.scalar(each) for each in values)
 
     def view(self, value: ir.Value) -> View:
-        meaning = self.meanings[value]
-        assert isinstance(meaning, View)
-        return meaning
+        item = self.lowered[value]
+        assert isinstance(item, View)
+        return item
 
-    def define(self, value: ir.Value, meaning: ScalarOrView) -> None:
-        if isinstance(meaning, View):
+    def define(self, value: ir.Value, item: ScalarOrView) -> None:
+        if isinstance(item, View):
             name = self.module.name(value)
-            if name in self.kept and not meaning.plain and is_tensor(value):
-                meaning = self.materialise(meaning, name)
+            if name in self.kept and not item.plain and is_tensor(value):
+                item = self.materialise(item, name)
             # A callee's parameter is only another name, which must not compete with the caller's.
             is_parameter = self.calls and isinstance(value, ir.BlockArgument)
             if not (is_parameter and any(each.name == name for each in self.names)):
-                self.record_name(name, meaning, self.module.location(value))
-        self.meanings[value] = meaning
+                self.record_name(name, item, self.module.location(value))
+        self.lowered[value] = item
 
     def read_block(self, block: ir.Block, arguments: Sequence[ScalarOrView] = ()) -> list[ScalarOrView]:
         """Reads all but the terminator, and gives the terminator's operands."""
-        for argument, meaning in zip(block.arguments, arguments, strict=True):
-            self.define(argument, meaning)
+        for argument, item in zip(block.arguments, arguments, strict=True):
+            self.define(argument, item)
         *body, terminator = (view.operation for view in block.operations)
         outer = self.location
         for op in body:
@@ -69,27 +69,25 @@ class MlirReader(FunctionBuilder):
             if handler is None or any(len(region.blocks) > 1 for region in op.regions):
                 raise Irregular(f"{op.name} has no description as a kernel")
             results = handler(self, op) or ()
-            for value, meaning in zip(
+            for value, item in zip(
                 op.results, results if isinstance(results, Sequence) else [results], strict=True
             ):
-                self.define(
-                    value, self.sharded(meaning, value, shardings(op.attributes, value.result_number))
-                )
+                self.define(value, self.sharded(item, value, shardings(op.attributes, value.result_number)))
         self.location = outer
-        return [self.meanings[operand] for operand in terminator.operands]
+        return [self.lowered[operand] for operand in terminator.operands]
 
     def sharded(
-        self, meaning: ScalarOrView, value: ir.Value, written: Sequence[ShardingAttribute]
+        self, item: ScalarOrView, value: ir.Value, written: Sequence[ShardingAttribute]
     ) -> ScalarOrView:
         """The value as a tensor of its own with these shardings. Every rank has each scalar."""
-        if not (written and self.with_shardings and isinstance(meaning, View)):
-            return meaning
+        if not (written and self.with_shardings and isinstance(item, View)):
+            return item
         if is_tensor(value):
-            return self.sharded_copy(meaning, self.module.name(value), written)
-        if not meaning.plain:
+            return self.sharded_copy(item, self.module.name(value), written)
+        if not item.plain:
             raise Irregular("a view of a memref has a sharding of its own")
-        self.annotate(meaning.buffer, written, self.location)
-        return meaning
+        self.annotate(item.buffer, written, self.location)
+        return item
 
     def declare_result(self, value: ir.Value, shape: Sequence[Scalar]) -> View:
         return self.declare(self.module.name(value), shape, str(value.type.element_type))
@@ -110,8 +108,8 @@ class MlirReader(FunctionBuilder):
         view, name = self.view(tensor), self.module.name(result)
 
         def shares_buffer(value: ir.Value) -> bool:
-            meaning = self.meanings.get(value)
-            return isinstance(meaning, View) and meaning.buffer is view.buffer
+            item = self.lowered.get(value)
+            return isinstance(item, View) and item.buffer is view.buffer
 
         if (
             tensor in self.carried

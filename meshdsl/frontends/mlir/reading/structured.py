@@ -19,7 +19,7 @@ def _structured(reader: MlirReader, op: ir.Operation) -> list[View]:
     if not op.regions or (attribute := linalg.get_indexing_maps(op)) is None:
         raise Irregular(f"{op.name} has no description as a kernel")
     maps, block = [each.value for each in attribute], op.regions[0].blocks[0]
-    operands = [reader.meanings[operand] for operand in op.operands]
+    operands = [reader.lowered[operand] for operand in op.operands]
     first_output = len(operands) - len(terminator(block).operands)
     outputs = [reader.view(operand) for operand in op.operands[first_output:]]
     if op.results:
