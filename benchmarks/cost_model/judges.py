@@ -27,13 +27,13 @@ class SimGrid:
         (self.folder / "platform.xml").write_text(to_simgrid(network))
 
     def time_rounds(self, schedules):
-        """The seconds that each sequence of rounds takes."""
+        """The seconds that each sequence of rounds takes. A pair's segments go back to back, as one flow."""
         lines = [f"{len(self.hosts)} {' '.join(self.hosts)}"]
         for rounds in schedules:
             transfers = [
                 f"{index} {source} {target} {nbytes}"
                 for index, each in enumerate(rounds)
-                for source, target, nbytes in zip(each.sources, each.targets, each.nbytes, strict=True)
+                for source, target, nbytes in zip(*each.load()[:3], strict=True)
             ]
             lines += [str(len(transfers)), *transfers]
         done = self._run(["./replay", "platform.xml", *MODEL], input="\n".join(lines), check=True)

@@ -125,9 +125,8 @@ class SegmentedRound:
         partners = np.full(len(hosts), -1)
         partners[sources] = targets
         in_pairs = (partners[sources] == targets).all() and (partners[targets] == sources).all()
-        if (chunks <= 1 and not in_pairs) or (
-            payloads := _equal_or_disjoint(*self._whole.block_runs())
-        ) is None:
+        payloads = _equal_or_disjoint(*self._whole.block_runs()) if chunks > 1 or in_pairs else None
+        if payloads is None:
             return 1, False
         sent = np.zeros_like(partners)
         sent[sources] = payloads

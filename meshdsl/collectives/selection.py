@@ -20,7 +20,7 @@ _TIE = 1e-9
 
 @dataclass(frozen=True, eq=False)
 class Exchange(Plottable):
-    """A spec, implemented by one algorithm and priced. What only a report needs is computed on demand."""
+    """A spec, implemented by one algorithm and priced. What only a report needs is computed lazily."""
 
     kind: str
     algorithm: str

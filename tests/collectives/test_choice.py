@@ -6,7 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from meshdsl.collectives.algorithms.registry import ALGORITHMS
+from meshdsl.collectives.algorithms.registry import ALGORITHMS, Algorithm
+from meshdsl.collectives.candidates import candidates
+from meshdsl.collectives.problem import CommProblem
 from meshdsl.collectives.selection import choose
 from meshdsl.collectives.spec import CommSpec, Piece
 from meshdsl.collectives.standard import KINDS, collective_spec
@@ -102,6 +104,18 @@ def test_no_alternative_is_cheaper(kind, nbytes):
     seconds = [other.seconds for other in best.alternatives]
     assert seconds == sorted(seconds)
     assert best.seconds <= seconds[0] * (1 + 1e-9)
+
+
+def test_a_registered_algorithm_says_when_it_is_a_candidate(monkeypatch):
+    added = Algorithm(ALGORITHMS["ring"].build, {"gather"}, when=lambda problem: problem.nbytes > 100)
+    monkeypatch.setitem(ALGORITHMS, "added", added)
+
+    def is_candidate(kind, nbytes):
+        return "added" in candidates(CommProblem(ONE_HOST, collective_spec(kind, [range(8)], nbytes)))
+
+    assert is_candidate("gather", 800)
+    assert not is_candidate("gather", 80)
+    assert not is_candidate("scatter", 800)
 
 
 def test_ties_go_to_fewer_rounds():

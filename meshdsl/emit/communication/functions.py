@@ -5,10 +5,9 @@ from collections.abc import Collection, Sequence
 from mlir import ir
 from mlir.dialects import arith, bufferization, memref
 
-from meshdsl.collectives.algorithms.sparse import SparseExchange
 from meshdsl.collectives.selection import Exchange
 from meshdsl.emit.communication.interpreter import define_interpreter, slice_of, world
-from meshdsl.emit.communication.tables import tabulate
+from meshdsl.emit.communication.tables import row_width, tabulate
 from meshdsl.emit.layouts import allocate
 from meshdsl.emit.rank_tables import columns, per_rank
 from meshdsl.emit.symbols import EmittedFunction, ModuleBuilder
@@ -29,7 +28,7 @@ def exchange(
     sources: Sequence[ir.Value],
     borrowed: Collection[SpmdValue],
 ) -> list[ir.Value]:
-    """Gives the local values that a step's moves leave.
+    """Emit an exchange's function and a call to it. Returns the local values that it defines.
 
     For a `borrowed` argument, bufferization is told that nothing is written. That holds for its halo, which
     is no part of the caller's array, and it saves a copy of the whole argument.
@@ -53,7 +52,7 @@ def exchange(
 
 
 def finish(functions: ModuleBuilder, name: str, step: WaitStep, values: Sequence[ir.Value]) -> list[ir.Value]:
-    """It changes nothing, so the program is right as it stands. Lowering lets the exchanges run up to it."""
+    """Emit a call to an identity function. Lowering makes it the wait for the asynchronous exchanges."""
     with functions.define(
         name, [each.type for each in values], [x.tensor.name for x in step.operands], inline=False
     ) as function:
@@ -81,10 +80,7 @@ def _interpret_tables(
         functions.constant(f"{name}.{key}", getattr(tables, key)) for key in ("copies", "messages", "stages")
     ]
     first, end = (index(per_rank(each)) for each in (tables.first_stages[:-1], tables.first_stages[1:]))
-    arguments, width = (
-        [*tensors, scratch, *rows],
-        exchange.width if isinstance(exchange, SparseExchange) else 0,
-    )
+    arguments, width = [*tensors, scratch, *rows], row_width(exchange)
     key = (*(str(each.type) for each in arguments), combiner, bool(exchange), width)
     if key not in functions.shared:
         functions.shared[key] = define_interpreter(

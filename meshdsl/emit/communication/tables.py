@@ -80,19 +80,20 @@ def tabulate(moves: Sequence[ExchangeStep], exchange: Exchange | None) -> Messag
     )
 
 
+def row_width(exchange: Exchange | None) -> int:
+    """The length of the rows by which its messages are compressed, or 0 if they aren't."""
+    return exchange.width if isinstance(exchange, SparseExchange) else 0
+
+
 def _add_rounds(ranks: Sequence[RankMessages], exchange: Exchange) -> None:
-    rounds, width = (
-        ([exchange.uncompressed()], exchange.width)
-        if isinstance(exchange, SparseExchange)
-        else (exchange.rounds, 0)
-    )
+    rounds = [exchange.uncompressed()] if isinstance(exchange, SparseExchange) else exchange.rounds
     for transfers in rounds:
         involved = defaultdict(list)
         for transfer in transfers:
             involved[transfer.source].append(transfer)
             involved[transfer.target].append(transfer)
         for each, own in involved.items():
-            ranks[each].add_round(own, exchange.spec.itemsize, width)
+            ranks[each].add_round(own, exchange.spec.itemsize, row_width(exchange))
 
 
 def _copy_row(combines: bool, to: FlatRegion, source: FlatRegion) -> list[int]:
