@@ -13,7 +13,7 @@ from meshdsl.collectives.algorithms import mpi_allreduce
 from meshdsl.collectives.algorithms.registry import ALGORITHMS
 from meshdsl.collectives.standard import KINDS
 from meshdsl.errors import Error, caller
-from meshdsl.frontends.numpy.dispatch import Recorded
+from meshdsl.frontends.numpy.dispatch import TracedBase
 from meshdsl.lowering.compiler import check_script
 from meshdsl.schedule.axes import check_axes, check_rank
 from meshdsl.schedule.directives import (
@@ -98,7 +98,7 @@ class DirectiveMaker(Grid):
             dim if dim is AUTO else () if dim is None else arguments.axis_names(dim) for dim in dims
         )
         check_axes([axis for entry in entries if entry is not AUTO for axis in entry], self, caller())
-        is_traced = isinstance(tensor, Recorded)
+        is_traced = isinstance(tensor, TracedBase)
         if isinstance(tensor, np.ndarray | np.generic) and not is_traced:
             return tensor
         kernel = None if at is None else arguments.kernel_key(at)
@@ -125,7 +125,7 @@ class DirectiveMaker(Grid):
             sizes = dict(directive.sizes)
             array: Array = tensor
             return self.shard(array, *directive.dims, sizes=sizes, at=at, reverse=directive.reverse)
-        if isinstance(tensor, Recorded) or not isinstance(tensor, np.ndarray):
+        if isinstance(tensor, TracedBase) or not isinstance(tensor, np.ndarray):
             raise Error(
                 "only a named tensor can be on one rank. Pass mesh.pin(name, rank) to md.plan.", caller()
             )

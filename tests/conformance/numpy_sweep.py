@@ -13,7 +13,7 @@ import numpy as np
 from scipy import special
 
 import meshdsl as md
-from meshdsl.frontends.numpy.tracer import traced_source
+from meshdsl.frontends.numpy.tracer import traced_function
 from meshdsl.support.child_errors import ToolError
 from tests.conformance.numpy_cases import DTYPES, all_cases, arrays
 from tests.frontends.numpy.checking import flat, on_numpy
@@ -138,7 +138,7 @@ def outcomes(cases):
         for case in group:
             function, given = program_of([case])
             try:
-                on_numpy(traced_source, function, list(given.values()))
+                on_numpy(traced_function, function, list(given.values()))
             except Exception as error:
                 yield failure(case, error)
                 continue

@@ -1,1 +1,1 @@
-"""Programs from NumPy code, which runs once on arrays that record what is done to them."""
+"""Programs from NumPy code, which runs on arrays that record what is done to them."""

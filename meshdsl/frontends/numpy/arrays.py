@@ -7,9 +7,9 @@ import numpy as np
 
 from meshdsl.frontends.numpy import integers, layouts
 from meshdsl.frontends.numpy.aliasing import AliasSet
-from meshdsl.frontends.numpy.dispatch import Function, Recorded, is_traced, record, recorded_in
+from meshdsl.frontends.numpy.dispatch import Function, TracedBase, is_traced, record, traced_in
 from meshdsl.frontends.numpy.frames import variable_where
-from meshdsl.frontends.numpy.operators import Methods
+from meshdsl.frontends.numpy.operators import ArrayMethods
 from meshdsl.frontends.numpy.recording import CLOSURES, Origins, current, refuse, retrace_with
 from meshdsl.frontends.numpy.storage import AliasCell
 from meshdsl.scalar.expressions import Scalar, constant
@@ -27,13 +27,15 @@ Kind = Literal["array", "scalar", "python"]
 """What it stands for. Scalars never change, and Python's take the type of the arrays that they meet."""
 Locate = Callable[[Indices], Sequence[Scalar]]
 PYTHON_NUMBERS = (bool, int, float, complex)
-PLAIN = "a plain array, which a program can't change. Pass it as an argument, or copy it with np.array()"
+PLAIN_ARRAY = (
+    "a plain array, which a program can't change. Pass it as an argument, or copy it with np.array()"
+)
 _KEEP_BOOLEANS = (np.bitwise_and, np.bitwise_or, np.bitwise_xor)
 _CONTIGUOUS = (np.ascontiguousarray, np.asfortranarray, np.require)
 _CONVERSIONS = (np.array, np.asarray, np.asanyarray, np.astype)
 
 
-class Traced(Methods):
+class Traced(ArrayMethods):
     def __init__(
         self,
         storage: AliasCell,
@@ -48,7 +50,7 @@ class Traced(Methods):
             refuse(f"this array is over the limit of {limits.DIMENSIONS} dimensions. Merge some.")
         check_dtype(storage.dtype)
         self.storage, self.shape, self.dtype, self.kind = storage, shape, storage.dtype, kind
-        self.steps = strides
+        self.element_strides = strides
         """NumPy's strides, in elements. They only decide whether a reshape is a view."""
         self.locate = locate
         """From its subscripts to the storage's, unless it is all of that."""
@@ -75,10 +77,10 @@ class Traced(Methods):
     def origins(self) -> Origins:
         return self.storage.parent.origins() if isinstance(self.storage, Lens) else self.storage.origins
 
-    def christen(self, name: str) -> None:
+    def set_name(self, name: str) -> None:
         if not (self.locate or self.storage.name):
             self.storage.name = name
-            self.storage.held.name = self.storage.held.name or name
+            self.storage.current.name = self.storage.current.name or name
 
     def note_layout(self, function: Function, options: Mapping[str, Any], result: Any) -> None:
         if not isinstance(result, Traced) or not (arguments := self.aliases.laid_out_by):
@@ -106,7 +108,7 @@ class Traced(Methods):
             counts = ufunc not in _KEEP_BOOLEANS
             numbers = [cast(each, int) if counts and lift(each).dtype == BOOL else each for each in operands]
             results = ufunc(*numbers)
-            for result in recorded_in(results):
+            for result in traced_in(results):
                 assert isinstance(result, Traced)
                 result.kind = "python"
             integers.check_operation(ufunc, operands, results)
@@ -137,12 +139,14 @@ class Traced(Methods):
 
     def alias(self, aliases: AliasSet) -> "Traced":
         """A view of all of it."""
-        return Traced(self.storage, self.shape, self.steps, self.locate, "array", self.read_only, aliases)
+        return Traced(
+            self.storage, self.shape, self.element_strides, self.locate, "array", self.read_only, aliases
+        )
 
-    def through(self, shape: Sequence[int], strides: Sequence[int], locate: Locate) -> "Traced":
-        """A view of it."""
+    def index_view(self, shape: Sequence[int], strides: Sequence[int], locate: Locate) -> "Traced":
+        """A view whose subscripts `locate` maps to this array's."""
         if self.kind != "array":
-            return holding(self.value(), "array").through(shape, strides, locate)
+            return wrap_value(self.value(), "array").index_view(shape, strides, locate)
         return Traced(
             self.storage,
             tuple(shape),
@@ -156,13 +160,13 @@ class Traced(Methods):
     def lens(
         self, forward: Callable[[Value], Value], backward: Callable[[Value], Value], strides: Shape
     ) -> "Traced":
-        """A view that no subscripts describe."""
+        """A view that is no index map, such as a reshape. `backward` turns its updates into this array's."""
         if self.kind != "array":
-            return holding(self.value(), "array").lens(forward, backward, strides)
+            return wrap_value(self.value(), "array").lens(forward, backward, strides)
         storage = Lens(
             self.alias(AliasSet()), forward, backward
         )  # What the lens does is no use of this array.
-        return Traced(storage, storage.held.shape, strides, read_only=self.read_only, aliases=self.aliases)
+        return Traced(storage, storage.current.shape, strides, read_only=self.read_only, aliases=self.aliases)
 
     def check_writable(self) -> None:
         if self.kind != "array" or self.read_only:
@@ -200,13 +204,13 @@ class Lens(AliasCell):
 
     def get(self) -> Value:
         now = self.parent.storage.get()
-        if now is not self._seen or self.held.block not in current().blocks:
-            self.held, self._seen = self._forward(self.parent.value()), now
-        return self.held
+        if now is not self._seen or self.current.block not in current().blocks:
+            self.current, self._seen = self._forward(self.parent.value()), now
+        return self.current
 
     def set(self, value: Value) -> None:
         self.parent.overwrite(self._backward(value))
-        self.held, self._seen = value, self.parent.storage.get()
+        self.current, self._seen = value, self.parent.storage.get()
 
 
 def is_python_number(thing: Any) -> bool:
@@ -221,8 +225,8 @@ def broadcast_indices(shape: Shape, target: Shape, indices: Indices) -> Indices:
     )
 
 
-def holding(value: Value, kind: Kind | None = None, strides: Shape | None = None) -> Traced:
-    """A new array. Without dimensions it is a scalar, as NumPy's results are."""
+def wrap_value(value: Value, kind: Kind | None = None, strides: Shape | None = None) -> Traced:
+    """A new array with this value. Without dimensions it is a scalar, as NumPy's results are."""
     kind = kind or ("array" if value.shape else "scalar")
     storage = AliasCell(value, is_constant=kind != "array")
     return Traced(storage, value.shape, strides or layouts.row_major(value.shape), kind=kind)
@@ -231,7 +235,7 @@ def holding(value: Value, kind: Kind | None = None, strides: Shape | None = None
 def generated(
     shape: Sequence[int], dtype: DType, element: Callable[[Indices], Scalar], moves: bool = False
 ) -> Any:
-    return holding(generate(tuple(shape), dtype, element(variables(len(shape))), moves))
+    return wrap_value(generate(tuple(shape), dtype, element(variables(len(shape))), moves))
 
 
 def mapped(dtype: DType, function: Callable[..., Scalar], *arrays: Traced) -> Any:
@@ -245,14 +249,16 @@ def from_elements(shape: Shape, dtype: DType, expression: Scalar, arrays: Sequen
     value: Value = generate(shape, dtype, expression)
     if dtype == BOOL:  # Two selections by `x > 0` must be seen to have one mask.
         value = current().masks.setdefault((value.block, shape, expression), value)
-    return holding(value, strides=layouts.like(shape, [(each.shape, each.steps) for each in arrays]))
+    return wrap_value(
+        value, strides=layouts.like(shape, [(each.shape, each.element_strides) for each in arrays])
+    )
 
 
 def cast(thing: Any, dtype: Any) -> Any:
-    """The thing itself, if it is a traced array of this type."""
+    """Converts to a traced array of this type. One that is that already is not copied."""
     dtype = np.dtype(dtype)
     if type(thing) in PYTHON_NUMBERS:
-        return holding(generate((), dtype, literal(np.array(thing, dtype), dtype)))
+        return wrap_value(generate((), dtype, literal(np.array(thing, dtype), dtype)))
     array = lift(thing)
     if array.dtype == dtype and array.kind != "python":
         return array
@@ -277,7 +283,7 @@ def lift(thing: Any) -> Any:
     """Anything that NumPy takes as an array, as a traced one."""
     if isinstance(thing, Traced):
         return thing
-    if isinstance(thing, Recorded):
+    if isinstance(thing, TracedBase):
         return thing.as_array()
     if is_traced(thing):
         return np.stack([lift(each) for each in thing])
@@ -290,8 +296,8 @@ def lift(thing: Any) -> Any:
     if type(base) is np.ndarray and not array.flags.c_contiguous and _place(base.T) == _place(array):
         return lift(base).T
     current().lifted.append(array)
-    lifted = holding(_constant(array, thing), "python" if type(thing) in PYTHON_NUMBERS else None)
-    lifted.read_only = PLAIN
+    lifted = wrap_value(_constant(array, thing), "python" if type(thing) in PYTHON_NUMBERS else None)
+    lifted.read_only = PLAIN_ARRAY
     return lifted
 
 

@@ -1,4 +1,4 @@
-"""Call a function on traced arrays: twice, to see that one program can stand for every call."""
+"""Call a function on traced arrays, and again to verify that it is pure and deterministic."""
 
 import time
 from collections.abc import Callable, Sequence
@@ -9,12 +9,18 @@ import numpy as np
 
 from meshdsl.errors import Error, Location
 from meshdsl.frontends.numpy import trees
-from meshdsl.frontends.numpy.arrays import PYTHON_NUMBERS, Traced, check_dtype, holding, lift
+from meshdsl.frontends.numpy.arrays import PYTHON_NUMBERS, Traced, check_dtype, lift, wrap_value
 from meshdsl.frontends.numpy.dispatch import origins_of
 from meshdsl.frontends.numpy.layouts import row_major
-from meshdsl.frontends.numpy.recording import DATA, calling, current, retrace_with, unswallowed
+from meshdsl.frontends.numpy.recording import (
+    DATA,
+    current,
+    recording_call,
+    reraising_uncatchable,
+    retrace_with,
+)
 from meshdsl.frontends.numpy.state.equivalence import assertions, first_difference
-from meshdsl.frontends.numpy.state.numpy_patching import ONE_AT_A_TIME, standing_in
+from meshdsl.frontends.numpy.state.numpy_patching import TRACE_LOCK, patching_numpy
 from meshdsl.frontends.numpy.state.side_effects import changes_value, newly_traced, snapshot_of
 from meshdsl.frontends.python_state.closure_scan import Reach
 from meshdsl.frontends.python_state.places import UNBOUND
@@ -28,14 +34,14 @@ from meshdsl.tensor.ops.scalars import compare_floats, literal
 
 _ENTROPY = ("Random", "SystemRandom", "RandomState", "SeedSequence", "MT19937", "PCG64", "PCG64DXSM",
             "Philox", "SFC64", "urandom", "secrets", "uuid4")  # fmt: skip
-"""A function that uses these may toss a coin, which can fall alike in two calls."""
+"""A function that uses these may be random, and yet agree in two calls. So it is called more often."""
 _MOST_REPEATS = 24
 _SECONDS_OF_REPEATS = 1.0
 _ARITHMETIC_ERRORS = ("ZeroDivisionError", "FloatingPointError", "ArithmeticError", "Exception")
 
 
 @dataclass
-class Input:
+class TracedInput:
     argument: FunctionArgument
     given: Any
     """What the function gets."""
@@ -44,16 +50,16 @@ class Input:
     @property
     def final(self) -> Value | None:
         updated = isinstance(self.given, Traced) and self.given.storage.writes
-        return self.given.storage.held if updated else None
+        return self.given.storage.current if updated else None
 
     def preconditions(self, fixed_layouts: frozenset[str]) -> Preconditions:
-        strides = self.given.steps if self.argument.name in fixed_layouts else None
+        strides = self.given.element_strides if self.argument.name in fixed_layouts else None
         return Preconditions(self.argument.dtype.name, strides, self.fixed)
 
 
 @dataclass
-class Call:
-    inputs: list[Input]
+class TracedCall:
+    inputs: list[TracedInput]
     results: list[Value]
     assertions: list[Op]
 
@@ -64,9 +70,9 @@ class Call:
 
 def recorded_call(
     function: Callable[..., Any], args: Sequence[Any], names: Sequence[str], where: Location
-) -> Call:
+) -> TracedCall:
     """A function that is refused, or must be traced anew, leaves its surroundings as they were."""
-    with ONE_AT_A_TIME:
+    with TRACE_LOCK:
         before = snapshot_of(reach := Reach(function))
         current().memoized = reach.memoized
         current().catches_arithmetic = reach.mentions(_ARITHMETIC_ERRORS)
@@ -91,24 +97,24 @@ def recorded_call(
 
 def _call(
     function: Callable[..., Any], args: Sequence[Any], names: Sequence[str], where: Location, reach: Reach
-) -> Call:
+) -> TracedCall:
     steps = current().blocks[0].ops
     start = len(steps)
-    with calling("md.trace", where):
+    with recording_call("md.trace", where):
         inputs = [_input(*leaf) for leaf in trees.named_leaves(names, args)]
     given = trees.rebuilt(args, (each.given for each in inputs))
-    with standing_in(reach), unswallowed():
+    with patching_numpy(reach), reraising_uncatchable():
         returned = function(*given)
     _check_containers(inputs, dict(trees.named_leaves(names, given)), where)
-    with calling("result", where):
+    with recording_call("result", where):
         results = [lift(leaf).value() for _, leaf in trees.leaves(returned)]
         for each in inputs:
             if isinstance(each.given, Traced):
                 each.given.aliases.read()  # The caller does.
-    return Call(inputs, results, assertions(steps[start:]))
+    return TracedCall(inputs, results, assertions(steps[start:]))
 
 
-def _repeat(first: Call, call: Callable[[], Call], between: Snapshot, where: Location) -> None:
+def _repeat(first: TracedCall, call: Callable[[], TracedCall], between: Snapshot, where: Location) -> None:
     """The first call may fill caches. The second must change nothing, and record the same."""
     trace = current()
     block, trace.is_repeating = trace.blocks[0], True
@@ -162,7 +168,7 @@ def _refuse_variation(what: str, where: Location) -> NoReturn:
     )
 
 
-def _check_containers(inputs: Sequence[Input], after: dict[str, Any], where: Location) -> None:
+def _check_containers(inputs: Sequence[TracedInput], after: dict[str, Any], where: Location) -> None:
     """A run takes the leaves of a list or a dictionary, and can't put others in their place."""
     before = {each.argument.name: each.given for each in inputs}
     for name in before | after:
@@ -174,7 +180,7 @@ def _check_containers(inputs: Sequence[Input], after: dict[str, Any], where: Loc
             )
 
 
-def _input(name: str, example: Any) -> Input:
+def _input(name: str, example: Any) -> TracedInput:
     trace, like = current(), example if isinstance(example, Spec) else np.asarray(example)
     check_dtype(like.dtype)
     element, is_number = element_type(like.dtype), not isinstance(example, np.ndarray | Spec)
@@ -184,23 +190,25 @@ def _input(name: str, example: Any) -> Input:
     )
     argument.name, argument.label = name, f"{name}#1"
     if is_number and like.dtype.kind in "biu":
-        return Input(argument, example, wrapped(int(example), element))
+        return TracedInput(argument, example, wrapped(int(example), element))
     origin = ("argument", name) if is_number and like.dtype.kind == "f" else DATA
     if argument.symbol and origin in trace.decisions:
         same = compare_floats("oeq", argument.symbol, literal(example, like.dtype))
         message = f'the function was traced for "{name}" = {example}, whose value it needs. Trace it again'
         AssertOp(same, message)
-        return Input(argument, example)
+        return TracedInput(argument, example)
     trace.origins = frozenset([origin])
     if argument.symbol:
         value = GenerateOp((), like.dtype, argument.symbol, inline=True)
-        return Input(argument, holding(value, "python" if type(example) in PYTHON_NUMBERS else "scalar"))
-    array = holding(argument, "array", _steps(example))
+        return TracedInput(
+            argument, wrap_value(value, "python" if type(example) in PYTHON_NUMBERS else "scalar")
+        )
+    array = wrap_value(argument, "array", _element_strides(example))
     array.storage.name, array.aliases.laid_out_by = name, frozenset([name] if array.size > 1 else [])
-    return Input(argument, array)
+    return TracedInput(argument, array)
 
 
-def _steps(example: Any) -> tuple[int, ...]:
+def _element_strides(example: Any) -> tuple[int, ...]:
     """The example's layout decides whether reshaping it gives a view."""
     if not isinstance(example, np.ndarray):
         return row_major(example.shape)

@@ -12,11 +12,11 @@ import numpy as np
 from meshdsl.errors import Error
 from meshdsl.frontends.numpy import trees
 from meshdsl.frontends.numpy.arrays import Traced
-from meshdsl.frontends.numpy.branching import BranchTracer
+from meshdsl.frontends.numpy.branch_tracer import BranchTracer
 from meshdsl.frontends.numpy.dispatch import is_traced
 from meshdsl.frontends.numpy.frames import here
-from meshdsl.frontends.numpy.iteration import Iteration, next_state
-from meshdsl.frontends.numpy.recording import active, noted
+from meshdsl.frontends.numpy.loop_tracer import LoopTracer, next_state
+from meshdsl.frontends.numpy.recording import active, uncatchable
 from meshdsl.frontends.numpy.state.numpy_patching import parameter_names
 
 _NO_STATE: Any = object()
@@ -45,7 +45,7 @@ def loop(count: Any, body: Callable[..., Any], state: Any = _NO_STATE) -> Any:
         if not stateless:
             return body(index, now)
         if body(index) is not None:
-            raise noted(
+            raise uncatchable(
                 Error("this loop has no state for what its body returns. Give md.loop a first state.", here())
             )
 
@@ -55,8 +55,8 @@ def loop(count: Any, body: Callable[..., Any], state: Any = _NO_STATE) -> Any:
         for index in steps:
             plain.advance(step(index, plain.now))
         return plain.finish()
-    iteration = Iteration("md.loop", body, state, *parameter_names(body, 2))
-    return iteration.counted(
+    tracer = LoopTracer("md.loop", body, state, *parameter_names(body, 2))
+    return tracer.trace_for(
         count if isinstance(count, Traced) else len(steps),
         lambda at, now: step(at * steps.step + steps.start, now),
     )
@@ -78,7 +78,7 @@ def while_loop(condition: Callable[[Any], Any], body: Callable[[Any], Any], stat
         array([1.  , 0.25])
     """
     if active():
-        return Iteration("md.while_loop", body, state, "", *parameter_names(body, 1)).conditional(
+        return LoopTracer("md.while_loop", body, state, "", *parameter_names(body, 1)).trace_while(
             condition, body
         )
     plain = _PlainState(state)
@@ -107,7 +107,7 @@ def scan(body: Callable[[Any, Any], Any], state: Any, xs: Any = None, length: in
         {(length,)} if length is not None else set()
     )
     if len(lengths) != 1 or not (count := next(iter(lengths))) or count[0] < 1:
-        raise noted(
+        raise uncatchable(
             Error(
                 "md.scan needs one length, from 1 up. Give xs whose first dimensions agree, or else length=.",
                 here(),
@@ -117,13 +117,13 @@ def scan(body: Callable[[Any, Any], Any], state: Any, xs: Any = None, length: in
     def step(index: Any, now: Any, sequences: Any) -> tuple[Any, Any]:
         pair = body(now, trees.mapped_over(lambda each: each[index], sequences))
         if not isinstance(pair, tuple) or len(pair) != 2:
-            raise noted(
+            raise uncatchable(
                 Error("the body of md.scan must give a pair. Write `return state, y`; y may be None.", here())
             )
         return pair
 
     if active():
-        return Iteration("md.scan", body, state, "step", *parameter_names(body, 1)).stacking(
+        return LoopTracer("md.scan", body, state, "step", *parameter_names(body, 1)).trace_scan(
             count[0], step, xs
         )
     plain, rows = _PlainState(state), []
@@ -154,27 +154,33 @@ def cond(test: Any, if_true: Callable[..., Any], if_false: Callable[..., Any], *
         array([0.6, 0.8])
     """
     if not (callable(if_true) and callable(if_false)):
-        raise noted(Error("the branches of md.cond are functions. Write `lambda: value` for each.", here()))
+        raise uncatchable(
+            Error("the branches of md.cond are functions. Write `lambda: value` for each.", here())
+        )
     if is_traced(test):
-        return BranchTracer().run(test, partial(if_true, *state), partial(if_false, *state))
-    return trees.mapped_over(_own, (if_true if test else if_false)(*state))
+        return BranchTracer("md.cond").trace(test, partial(if_true, *state), partial(if_false, *state))
+    return trees.mapped_over(_copied, (if_true if test else if_false)(*state))
 
 
 def _is_traced_count(count: Any) -> bool:
     like = count if isinstance(count, Traced) else np.asarray(count)
     if like.shape or like.dtype.kind not in "iu":
-        raise noted(Error(f"md.loop can't count to {count!r}. Give it an integer or a range.", here()))
+        raise uncatchable(Error(f"md.loop can't count to {count!r}. Give it an integer or a range.", here()))
     return isinstance(count, Traced)
 
 
 class _PlainState:
+    """A loop's state outside a trace, with the same by-value meaning as inside."""
+
     def __init__(self, state: Any) -> None:
-        self._first, self.now = state, trees.mapped_over(_own, state)
+        self._first, self.now = state, trees.mapped_over(_copied, state)
         self._copies = [leaf for _, leaf in trees.leaves(self.now)]
 
     def advance(self, new: Any) -> None:
         pairs = zip(trees.leaves(self.now), next_state(self.now, new), strict=True)
-        self.now = trees.rebuilt(self.now, [leaf if leaf is old else _own(leaf) for (_, old), leaf in pairs])
+        self.now = trees.rebuilt(
+            self.now, [leaf if leaf is old else _copied(leaf) for (_, old), leaf in pairs]
+        )
 
     def finish(self) -> Any:
         results = []
@@ -188,5 +194,5 @@ class _PlainState:
         return trees.rebuilt(self._first, results)
 
 
-def _own(leaf: Any) -> Any:
+def _copied(leaf: Any) -> Any:
     return leaf.copy() if isinstance(leaf, np.ndarray) else leaf

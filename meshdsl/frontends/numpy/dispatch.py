@@ -8,7 +8,7 @@ from typing import Any, NoReturn, TypeVar
 import numpy as np
 
 from meshdsl.frontends.numpy.frames import assigned_variable
-from meshdsl.frontends.numpy.recording import Origins, calling, current, refuse
+from meshdsl.frontends.numpy.recording import Origins, current, recording_call, refuse
 
 Function = Callable[..., Any]
 Implementation = TypeVar("Implementation", bound=Function)
@@ -17,8 +17,8 @@ IMPLEMENTATIONS: dict[Function, Function] = {}
 _signature = cache(inspect.signature)
 
 
-class Recorded:
-    """What stands for an array while tracing."""
+class TracedBase:
+    """The base of all that stands for an array while tracing: arrays, and selections by a mask."""
 
     def origins(self) -> Origins:
         raise NotImplementedError
@@ -26,11 +26,11 @@ class Recorded:
     def as_array(self) -> Any:
         return self
 
-    def christen(self, name: str) -> None:
-        """Tells it the variable that it is assigned to."""
+    def set_name(self, name: str) -> None:
+        """Names it after the variable that it is assigned to."""
 
     def note_layout(self, function: Function, options: Mapping[str, Any], result: Any) -> None:
-        """Tells it of the user's call of a function on it, whose result may depend on its layout."""
+        """Records that a function was called on it, whose result may depend on its memory layout."""
 
 
 def implements(*functions: Function) -> Callable[[Implementation], Implementation]:
@@ -43,10 +43,10 @@ def implements(*functions: Function) -> Callable[[Implementation], Implementatio
 
 def record(name: str, function: Function, /, *args: Any, **kwargs: Any) -> Any:
     """Runs a function as one call of the user's, whose result gets the name of its variable."""
-    with calling(name) as outermost:
+    with recording_call(name) as outermost:
         result = function(*args, **kwargs)
-        if outermost and isinstance(result, Recorded) and (variable := assigned_variable()):
-            result.christen(variable)
+        if outermost and isinstance(result, TracedBase) and (variable := assigned_variable()):
+            result.set_name(variable)
         return result
 
 
@@ -65,15 +65,15 @@ def dispatch(function: Function, args: Sequence[Any], kwargs: Mapping[str, Any])
 
     def run() -> Any:
         result = implementation(*args, **options)
-        if args and isinstance(args[0], Recorded) and current().call == name:
+        if args and isinstance(args[0], TracedBase) and current().call == name:
             bound.apply_defaults()
             args[0].note_layout(function, bound.arguments, result)
-        return result if out is None else deliver(out, result)
+        return result if out is None else write_out(out, result)
 
     return record(name, run)
 
 
-def deliver(out: Any, result: Any) -> Any:
+def write_out(out: Any, result: Any) -> Any:
     """Writes a result to `out=`."""
     if np.broadcast_shapes(out.shape, result.shape) != out.shape:
         raise ValueError(f"a result of shape {result.shape} doesn't fit an output of shape {out.shape}")
@@ -90,18 +90,18 @@ def unsupported(name: str, *operands: Any) -> NoReturn:
 
 
 def origins_of(operands: Any) -> Origins:
-    return frozenset().union(*(each.origins() for each in recorded_in(operands)))
+    return frozenset().union(*(each.origins() for each in traced_in(operands)))
 
 
-def recorded_in(nested: Any) -> Iterator[Recorded]:
-    if isinstance(nested, Recorded):
+def traced_in(nested: Any) -> Iterator[TracedBase]:
+    if isinstance(nested, TracedBase):
         yield nested
     elif isinstance(nested, slice):
-        yield from recorded_in((nested.start, nested.stop, nested.step))
+        yield from traced_in((nested.start, nested.stop, nested.step))
     elif isinstance(nested, list | tuple | dict):
         for each in nested.values() if isinstance(nested, dict) else nested:
-            yield from recorded_in(each)
+            yield from traced_in(each)
 
 
 def is_traced(nested: Any) -> bool:
-    return any(True for _ in recorded_in(nested))
+    return any(True for _ in traced_in(nested))

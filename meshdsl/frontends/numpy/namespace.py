@@ -83,24 +83,22 @@ class _Namespace(ModuleType):
         return getattr(np, name)
 
 
-def _stand_in(function: Function) -> Function:
+def _proxy(function: Function) -> Function:
     return _creating(function, lambda *args, **kwargs: dispatch(function, args, kwargs))
 
 
-STAND_INS: dict[int, Any] = {id(each): _stand_in(each) for each in CREATORS}
-"""By the identity of what they stand in for."""
-STAND_INS |= {id(each): _Grid(each) for each in (np.mgrid, np.ogrid)}
-STAND_INS |= {id(getattr(np, name)): _lifting(getattr(np, name)) for name in _REDUCTIONS}
-STAND_INS[id(np.r_)] = _Joiner(np.r_, lambda parts: np.concatenate(list(map(np.atleast_1d, parts))))
-STAND_INS[id(np.c_)] = _Joiner(np.c_, _as_columns)
-STAND_INS |= np_random.STAND_INS
+PROXIES: dict[int, Any] = {id(each): _proxy(each) for each in CREATORS}
+"""By the `id` of the function or module that each replaces."""
+PROXIES |= {id(each): _Grid(each) for each in (np.mgrid, np.ogrid)}
+PROXIES |= {id(getattr(np, name)): _lifting(getattr(np, name)) for name in _REDUCTIONS}
+PROXIES[id(np.r_)] = _Joiner(np.r_, lambda parts: np.concatenate(list(map(np.atleast_1d, parts))))
+PROXIES[id(np.c_)] = _Joiner(np.c_, _as_columns)
+PROXIES |= np_random.PROXIES
 
 NAMESPACE: Any = _Namespace("numpy")
-vars(NAMESPACE).update(
-    {name: STAND_INS[id(each)] for name, each in vars(np).items() if id(each) in STAND_INS}
-)
-STAND_INS[id(np)] = NAMESPACE
-STAND_INS |= clocks.STAND_INS
+vars(NAMESPACE).update({name: PROXIES[id(each)] for name, each in vars(np).items() if id(each) in PROXIES})
+PROXIES[id(np)] = NAMESPACE
+PROXIES |= clocks.PROXIES
 
 
 @implements(np.ndarray.__array_namespace__)

@@ -11,7 +11,7 @@ import numpy as np
 from meshdsl.frontends.numpy.dispatch import (
     IMPLEMENTATIONS,
     Function,
-    Recorded,
+    TracedBase,
     dispatch,
     record,
     unsupported,
@@ -32,7 +32,7 @@ _METHODS = ("all", "any", "argmax", "argmin", "conj", "conjugate", "cumprod", "c
             "swapaxes", "take", "trace", "var", "choose", "nonzero", "argsort")  # fmt: skip
 
 
-class Operators(Recorded):
+class ArrayOperators(TracedBase):
     """Subclasses give `operate`, and NumPy's two protocols."""
 
     def operate(self, ufunc: np.ufunc, *operands: Any) -> Any:
@@ -47,7 +47,7 @@ class Operators(Recorded):
         return dispatch(function, args, kwargs)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
-        if any(isinstance(each, Recorded) and type(each) is not type(self) for each in inputs):
+        if any(isinstance(each, TracedBase) and type(each) is not type(self) for each in inputs):
             return NotImplemented
         name = f"np.{ufunc.__name__}" + f".{method}" * (method != "__call__")
         if (implementation := IMPLEMENTATIONS.get(getattr(np.ufunc, method))) is None:
@@ -93,17 +93,17 @@ class Operators(Recorded):
 
 
 def _install(name: str, ufunc: np.ufunc) -> None:
-    setattr(Operators, f"__{name}__", lambda self, *other: self.operate(ufunc, self, *other))
+    setattr(ArrayOperators, f"__{name}__", lambda self, *other: self.operate(ufunc, self, *other))
     if name in _ARITHMETIC:
-        setattr(Operators, f"__r{name}__", lambda self, other: self.operate(ufunc, other, self))
-        setattr(Operators, f"__i{name}__", lambda self, other: self.update(ufunc, other))
+        setattr(ArrayOperators, f"__r{name}__", lambda self, other: self.operate(ufunc, other, self))
+        setattr(ArrayOperators, f"__i{name}__", lambda self, other: self.update(ufunc, other))
 
 
 for _name, _ufunc in (_ARITHMETIC | _OTHERS).items():
     _install(_name, _ufunc)
 
 
-class Methods(Operators):
+class ArrayMethods(ArrayOperators):
     """What an array has once its shape is known."""
 
     shape: tuple[int, ...]

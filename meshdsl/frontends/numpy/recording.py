@@ -15,14 +15,14 @@ from meshdsl.frontends.numpy.frames import here
 from meshdsl.tensor.ir import TensorBuilder, building
 
 Origins = frozenset[Hashable]
-"""What an array's contents follow from: `DATA`, or things that could also be computed while tracing."""
+"""The provenance of an array: `DATA`, or sources that plain NumPy could also evaluate while tracing."""
 DATA = "data"
 CLOSURES: Origins = frozenset(["closures"])
 """Among a trace's decisions, it says that closed-over arrays are traced too."""
 
 
 class Retrace(BaseException):
-    """The function needs contents that can be had by tracing it again, with these decisions added."""
+    """The function needs a concrete value. It gets one if it is traced again with these decisions added."""
 
     def __init__(self, decisions: Origins) -> None:
         self.decisions = decisions
@@ -31,20 +31,22 @@ class Retrace(BaseException):
 @dataclass(eq=False, kw_only=True)
 class Trace(TensorBuilder):
     decisions: Origins
-    """The origins that stay plain NumPy."""
+    """The origins that are evaluated by plain NumPy, as earlier attempts found necessary."""
     masks: dict[Hashable, Any] = field(default_factory=dict)
+    """Boolean values by their expressions, so that equal masks are one value."""
     constants: dict[Hashable, Any] = field(default_factory=dict)
+    """The `ConstantOp` for each plain array, by its address and layout."""
     lifted: list[Any] = field(default_factory=list)
     """The plain arrays whose contents the program has taken."""
     memoized: set[CodeType] = field(default_factory=set)
-    """The functions that make plain arrays, since they keep them."""
+    """Cached functions. They get plain arrays, since their results outlive the trace."""
     fixed_layouts: frozenset[str] = frozenset()
     """The arguments whose layouts in memory decide what is computed."""
     catches_arithmetic: bool = False
     """The function may handle the errors of arithmetic, which a program doesn't raise."""
     is_repeating: bool = False
     """The function is being called again, to compare what it records."""
-    interruption: BaseException | None = None
+    fatal_error: BaseException | None = None
     """The first refusal or `Retrace` that was raised into the user's code."""
 
     # These are about the user's call that is being recorded.
@@ -78,8 +80,8 @@ def recording(trace: Trace) -> Iterator[None]:
 
 
 @contextmanager
-def calling(name: str, location: Location | None = None) -> Iterator[bool]:
-    """Records a call. Gives whether it is the user's own, and not a part of another."""
+def recording_call(name: str, location: Location | None = None) -> Iterator[bool]:
+    """Sets the location and label for a NumPy call. Yields whether it is the outermost, the user's own."""
     trace = current()
     if trace.call:
         yield False
@@ -92,44 +94,44 @@ def calling(name: str, location: Location | None = None) -> Iterator[bool]:
         yield True
     except (ValueError, TypeError, IndexError, OverflowError) as error:
         reason = str(error).strip().rstrip(".")
-        raise noted(Error(f"{name} fails: {reason}. Check its operands.", trace.location)) from error
+        raise uncatchable(Error(f"{name} fails: {reason}. Check its operands.", trace.location)) from error
     except Exception as error:
-        noted(error)
+        uncatchable(error)
         raise
     finally:
         trace.call = trace.label = ""
 
 
-def noted(error: BaseException) -> BaseException:
-    """An exception that NumPy wouldn't raise, so that the function must not handle it."""
+def uncatchable(error: BaseException) -> BaseException:
+    """Marks an exception that plain NumPy wouldn't raise. It ends the trace even if the user catches it."""
     # A message that logging fails to format changes no result.
     is_logged = (where := here()) and where.file == logging.__file__
-    if (trace := active()) and trace.interruption is None and not is_logged:
-        trace.interruption = error
+    if (trace := active()) and trace.fatal_error is None and not is_logged:
+        trace.fatal_error = error
     return error
 
 
 @contextmanager
-def unswallowed() -> Iterator[None]:
-    """Raises what the user's code has caught, and whatever its handlers did is void."""
+def reraising_uncatchable() -> Iterator[None]:
+    """Re-raises an `uncatchable` exception that the user's code has caught."""
     trace = current()
     try:
         yield
     except Exception:
-        if trace.interruption is None:
+        if trace.fatal_error is None:
             raise
-    if trace.interruption is not None:
-        raise trace.interruption
+    if trace.fatal_error is not None:
+        raise trace.fatal_error
 
 
 def retrace_with(decisions: Origins) -> None:
     """Starts over, unless these decisions have been tried, or would leave data to plain NumPy."""
     if DATA not in decisions and decisions - current().decisions:
-        raise noted(Retrace(decisions))
+        raise uncatchable(Retrace(decisions))
 
 
 def refuse(message: str, origins: Origins = frozenset()) -> NoReturn:
-    """Gives up, unless NumPy itself can do what is asked of these origins."""
+    """Raises an error at the user's line, unless a retrace can leave these origins to plain NumPy."""
     retrace_with(origins)
     trace = current()
-    raise noted(Error(message, trace.location if trace.call else here()))
+    raise uncatchable(Error(message, trace.location if trace.call else here()))

@@ -24,11 +24,11 @@ def annotated(array: Traced, sharding: str) -> Traced:
     if not array.shape:
         return array
     if array.locate or isinstance(array.storage, Lens):
-        return array.lens(annotate, lambda value: value, array.steps)
+        return array.lens(annotate, lambda value: value, array.element_strides)
     held = array.storage.get()
     array.storage.origins = current().origins
     if isinstance(held, FunctionArgument) and held.shardings in ({}, shardings):
         held.shardings = shardings
     else:
-        array.storage.held = annotate(held)
+        array.storage.current = annotate(held)
     return array

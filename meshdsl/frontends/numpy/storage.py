@@ -1,9 +1,9 @@
-"""The memory that arrays share: a cell whose value is replaced at each update."""
+"""Mutation in SSA form: aliasing arrays share a cell, whose value is replaced at each update."""
 
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from meshdsl.frontends.numpy.dispatch import Recorded
+from meshdsl.frontends.numpy.dispatch import TracedBase
 from meshdsl.frontends.numpy.frames import variable_where
 from meshdsl.frontends.numpy.recording import Origins, current, refuse
 from meshdsl.tensor.ir import Block, IterArg, Value
@@ -27,9 +27,9 @@ class CapturingBlock(Block):
 
     def release(self, outer: Block) -> dict["AliasCell", Value]:
         """Resets the captured cells to their state before the block, and gives what it wrote to them."""
-        updates = {cell: cell.held for cell, _, writes in self.captures if cell.writes > writes}
+        updates = {cell: cell.current for cell, _, writes in self.captures if cell.writes > writes}
         for cell, argument, writes in self.captures:
-            cell.held, cell.block, cell.writes = argument.source, outer, writes
+            cell.current, cell.block, cell.writes = argument.source, outer, writes
         self.captures = []
         return updates
 
@@ -39,7 +39,7 @@ class AliasCell:
 
     def __init__(self, value: Value, is_constant: bool = False) -> None:
         trace = current()
-        self.held, self.block, self.is_constant = value, trace.blocks[-1], is_constant
+        self.current, self.block, self.is_constant = value, trace.blocks[-1], is_constant
         self.dtype = value.dtype
         self.origins: Origins = trace.origins
         self.name = ""
@@ -55,20 +55,20 @@ class AliasCell:
             )
         # Whether the body will update it is not known yet.
         for block in () if self.is_constant else trace.blocks[trace.blocks.index(self.block) + 1 :]:
-            self.held = carried = IterArg(self.held.shape, self.dtype, self.held)
+            self.current = carried = IterArg(self.current.shape, self.dtype, self.current)
             self.block = carried.block = block
             assert isinstance(block, CapturingBlock)
             block.captures.append(Capture(self, carried, self.writes))
-        return self.held
+        return self.current
 
     def set(self, value: Value) -> None:
         self.get()
-        self.held, self.origins = value, current().origins
+        self.current, self.origins = value, current().origins
         self.writes += 1
-        self.name = self.name or variable_where(self._is_all_of)
+        self.name = self.name or variable_where(self._is_whole_view)
         if self.name and not value.name:
             value.name, value.is_update = self.name, True
 
-    def _is_all_of(self, thing: Any) -> bool:
-        parts = vars(thing) if isinstance(thing, Recorded) else {}
+    def _is_whole_view(self, thing: Any) -> bool:
+        parts = vars(thing) if isinstance(thing, TracedBase) else {}
         return parts.get("storage") is self and not parts["locate"]

@@ -9,7 +9,7 @@ import numpy as np
 from meshdsl.errors import Error, Location
 from meshdsl.frontends.numpy import trees
 from meshdsl.frontends.numpy.arrays import PYTHON_NUMBERS
-from meshdsl.frontends.numpy.calls import Input, recorded_call
+from meshdsl.frontends.numpy.calls import TracedInput, recorded_call
 from meshdsl.frontends.numpy.frames import here
 from meshdsl.frontends.numpy.recording import Origins, Retrace, Trace, recording
 from meshdsl.frontends.numpy.state.numpy_patching import code_of, parameter_names
@@ -78,7 +78,7 @@ def _check_argument(name: str, arg: Any) -> None:
 
 
 def _function(
-    name: str, where: Location, trace: Trace, inputs: list[Input], results: list[Value]
+    name: str, where: Location, trace: Trace, inputs: list[TracedInput], results: list[Value]
 ) -> TensorFunction:
     for each in inputs:
         each.argument.final, each.argument.preconditions = each.final, each.preconditions(trace.fixed_layouts)

@@ -83,7 +83,7 @@ def handling(x):
 @pytest.mark.parametrize(
     ("function", "message"),
     [
-        (lambda x: md.cond(x > 0, lambda: x, lambda: -x), r"the test has the shape \(3,\)"),
+        (lambda x: md.cond(x > 0, lambda: x, lambda: -x), r"the condition has the shape \(3,\)"),
         (lambda x: md.cond(x[0] > 0, x, -x), "the branches of md.cond are functions"),
         (lambda x: md.cond(x[0] > 0, lambda: (x, x), lambda: x), "different structures"),
         (lambda x: md.cond(x[0] > 0, lambda: x, lambda: x[1:]), r"float64\[3\] for result, .* float64\[2\]"),

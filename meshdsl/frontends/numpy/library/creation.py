@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from meshdsl.frontends.numpy import layouts
-from meshdsl.frontends.numpy.arrays import Traced, cast, common_type, generated, holding, lift
+from meshdsl.frontends.numpy.arrays import Traced, cast, common_type, generated, lift, wrap_value
 from meshdsl.frontends.numpy.dispatch import Function, implements, is_traced, unsupported
 from meshdsl.frontends.numpy.library.elementwise import fitted, strides_for
 from meshdsl.frontends.numpy.library.shapes import as_shape, dummy
@@ -32,7 +32,7 @@ def positions(shape: Shape) -> Any:
 
 
 def _new(array: Any, order: str | None = "C") -> Any:
-    return holding(array.value(), "array", strides_for(array, order))
+    return wrap_value(array.value(), "array", strides_for(array, order))
 
 
 @_creates(np.full)
@@ -43,7 +43,7 @@ def full(shape: Any, fill_value: Any, dtype: Any = None, order: str = "C", *, de
 
 @_creates(np.empty)
 def empty(shape: Any, dtype: Any = None, order: str = "C", *, device: Any = None) -> Any:
-    return _new(holding(EmptyOp(dummy(as_shape(shape)).shape, np.dtype(dtype))), order)
+    return _new(wrap_value(EmptyOp(dummy(as_shape(shape)).shape, np.dtype(dtype))), order)
 
 
 def _filled(number: int) -> Function:
@@ -63,7 +63,7 @@ def _like(make: Function) -> Function:
         model = a if isinstance(a, np.ndarray) else lift(a)
         result = make(model.shape if shape is None else shape, model.dtype if dtype is None else dtype)
         if shape is None and isinstance(a, Traced):
-            result.steps = strides_for(a, order)
+            result.element_strides = strides_for(a, order)
         return result
 
     return make_like
@@ -97,9 +97,9 @@ def array(
         return plain if shares or plain.dtype.kind not in "biufc" else _new(lift(plain), order)
     source = lift(object)
     result = cast(source, source.dtype if dtype is None else dtype)
-    in_order = order in ("K", "A", None) or layouts.reshaped(source.shape, source.steps, (source.size,)) == (
-        1,
-    )
+    in_order = order in ("K", "A", None) or layouts.reshaped(
+        source.shape, source.element_strides, (source.size,)
+    ) == (1,)
     if copy or result.kind != "array" or not in_order or (order == "F" and source.ndim > 1):
         result = _new(np.copy(result), order)
     return result[(*[None] * (ndmin - result.ndim), ...)] if ndmin > result.ndim else result

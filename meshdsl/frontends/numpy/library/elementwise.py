@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from meshdsl.frontends.numpy import layouts
-from meshdsl.frontends.numpy.arrays import Traced, cast, common_type, from_elements, holding, lift, mapped
+from meshdsl.frontends.numpy.arrays import Traced, cast, common_type, from_elements, lift, mapped, wrap_value
 from meshdsl.frontends.numpy.dispatch import implements, unsupported
 from meshdsl.scalar.expressions import apply, select
 from meshdsl.tensor.builder import generate
@@ -39,7 +39,7 @@ def required(array: Any, condition: Any, message: str) -> Any:
 def strides_for(array: Traced, order: str | None) -> tuple[int, ...]:
     """Those of a copy in this order."""
     if order in ("K", "A", None):
-        return layouts.like(array.shape, [(array.shape, array.steps)])
+        return layouts.like(array.shape, [(array.shape, array.element_strides)])
     return layouts.in_order(array.shape, range(array.ndim)[:: -1 if order == "F" else 1])
 
 
@@ -50,7 +50,7 @@ def copy(a: Any, order: str | None = "K", subok: bool = False) -> Any:
     # Read late, a part would keep the old contents of its whole array alive.
     if array.locate and isinstance(value, GenerateOp):
         value.inline &= not reads_arrays(value.expression)
-    return holding(value, "array" if array.kind == "array" else "scalar", strides_for(array, order))
+    return wrap_value(value, "array" if array.kind == "array" else "scalar", strides_for(array, order))
 
 
 @implements(np.astype)
@@ -64,7 +64,7 @@ def astype(
         return array
     result = cast(array, dtype)
     return (
-        holding(result.value(), "array")
+        wrap_value(result.value(), "array")
         if array.kind == "array" and not array.shape
         else np.copy(result, order)
     )
@@ -89,7 +89,7 @@ def view(array: Traced, dtype: Any) -> Any:
     result = array.lens(
         lambda value: reinterpreted(value, np.dtype(dtype)),
         lambda value: reinterpreted(value, array.dtype),
-        array.steps,
+        array.element_strides,
     )
     return result if array.kind == "array" else result[()]
 
@@ -188,11 +188,15 @@ def _part(array: Traced, name: str) -> Any:
         return generate(value.shape, dtype, parts(read(value, variables(array.ndim)))[name == "im"])
 
     def joined(value: Value) -> Value:
-        both = (holding(value), array.imag) if name == "re" else (array.real, holding(value))
+        both = (wrap_value(value), array.imag) if name == "re" else (array.real, wrap_value(value))
         whole: Traced = complex_of(*both)
         return whole.value()
 
-    return array.lens(taken, joined, array.steps) if array.kind == "array" else holding(taken(array.value()))
+    return (
+        array.lens(taken, joined, array.element_strides)
+        if array.kind == "array"
+        else wrap_value(taken(array.value()))
+    )
 
 
 @implements(np.real)

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from meshdsl.frontends.numpy import layouts
-from meshdsl.frontends.numpy.arrays import Traced, cast, holding
+from meshdsl.frontends.numpy.arrays import Traced, cast, wrap_value
 from meshdsl.frontends.numpy.dispatch import implements
 from meshdsl.frontends.numpy.library.joining import along
 from meshdsl.frontends.numpy.library.shapes import every_axis
@@ -34,8 +34,8 @@ def _transform(name: str, a: Traced, n: int | None = None, axis: int = -1, norm:
     if norm == "ortho" or inverse != (norm == "forward"):
         count = np.array(n, np.result_type(real_type(a.dtype), 1.0))
         result = fft.scaled(result, float(np.reciprocal(np.sqrt(count) if norm == "ortho" else count)))
-    strides = layouts.like(result.shape, [(a.shape, a.steps)])
-    return holding(cast(holding(result), dtype).value(), strides=strides)
+    strides = layouts.like(result.shape, [(a.shape, a.element_strides)])
+    return wrap_value(cast(wrap_value(result), dtype).value(), strides=strides)
 
 
 def _resized(array: Any, dim: int, length: int) -> Any:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from meshdsl.frontends.numpy.arrays import cast, common_type, holding, is_python_number, lift
+from meshdsl.frontends.numpy.arrays import cast, common_type, is_python_number, lift, wrap_value
 from meshdsl.frontends.numpy.dispatch import implements, unsupported
 from meshdsl.frontends.numpy.library.creation import full, linspace
 from meshdsl.frontends.numpy.library.elementwise import required
@@ -103,7 +103,7 @@ def _keys(values: Any, edges: Any) -> Any:
 
 def _keys_of_equal_bins(values: Any, edges: Any) -> Any:
     """As in NumPy, a quotient finds the bin or a neighbour, and the edges decide between them."""
-    edges, last = holding(stored(edges.value())), len(edges) - 2
+    edges, last = wrap_value(stored(edges.value())), len(edges) - 2
     low, high = cast(edges[0], FLOAT), cast(edges[-1], FLOAT)
     guess = cast(np.fmin(np.fmax((values - low) / (high - low) * (last + 1), 0), last), INT)
     return np.clip(guess - (values < edges[guess]) + (values >= edges[guess + 1]), 0, last)

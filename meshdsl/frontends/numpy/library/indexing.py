@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from meshdsl.frontends.numpy.arrays import Traced, common_type, holding, lift
+from meshdsl.frontends.numpy.arrays import Traced, common_type, lift, wrap_value
 from meshdsl.frontends.numpy.dispatch import implements, unsupported
 from meshdsl.frontends.numpy.library.elementwise import copyto, fitted
 from meshdsl.frontends.numpy.library.masks import Selection, with_masks
@@ -43,7 +43,7 @@ class _Addresses:
         assert self.strides is not None
         if self.shape == array.shape and self.subscripts == variables(array.ndim) and array.kind == "array":
             return array.alias(array.aliases)
-        return array.through(
+        return array.index_view(
             self.shape, self.strides, lambda at: [evaluated(each, at) for each in self.subscripts]
         )
 
@@ -56,7 +56,7 @@ def _addresses(array: Traced, parts: Sequence[Any]) -> _Addresses:
     first = picking[0] if picking and picking[-1] - picking[0] < len(picking) else 0
     shape: list[int] = []
     strides, subscripts = [], []
-    dims = iter(zip(array.shape, array.steps, strict=True))
+    dims = iter(zip(array.shape, array.element_strides, strict=True))
     for at, part in enumerate(parts):
         if at == first:
             loops = variables(len(shape) + len(common))[len(shape) :]
@@ -105,7 +105,7 @@ def getitem(array: Traced, key: Any) -> Any:
     parts = parts_of(with_masks(key), array.shape)
     if masked := _masked(array, parts):
         view, mask, place = masked
-        snapshot = holding(mask.value())
+        snapshot = wrap_value(mask.value())
         snapshot.storage.origins = mask.origins()
         return Selection(view.copy(), snapshot, place)
     addresses = _addresses(array, parts)
@@ -117,7 +117,7 @@ def getitem(array: Traced, key: Any) -> Any:
         and (addresses.shape or any(each is Ellipsis for each in parts))
     ):
         return addresses.view_of(array)
-    return holding(gather(array.value(), addresses.shape, addresses.subscripts))
+    return wrap_value(gather(array.value(), addresses.shape, addresses.subscripts))
 
 
 @implements(operator.setitem)

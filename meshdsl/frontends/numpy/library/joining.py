@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from meshdsl.frontends.numpy.arrays import Traced, cast, common_type, generated, holding, lift
+from meshdsl.frontends.numpy.arrays import Traced, cast, common_type, generated, lift, wrap_value
 from meshdsl.frontends.numpy.dispatch import implements, unsupported
 from meshdsl.frontends.numpy.library.shapes import as_shape
 from meshdsl.scalar.expressions import Scalar
@@ -35,7 +35,7 @@ def concatenate(arrays: Any, axis: int | None = 0, *, dtype: Any = None, casting
     for part in parts:
         if not np.can_cast(part.dtype, dtype, casting):
             raise TypeError(f"{part.dtype} can't be cast to {dtype} by the rule {casting!r}")
-    return holding(movement.concatenate([cast(part, dtype).value() for part in parts], dim))
+    return wrap_value(movement.concatenate([cast(part, dtype).value() for part in parts], dim))
 
 
 @implements(np.stack)
@@ -180,8 +180,8 @@ def pad(
     if mode == "constant":
         pairs = _pairs(constant_values, array.ndim)
         fillers = [[cast(each, array.dtype).element(()) for each in pair] for pair in pairs]
-        return holding(movement.padded_copy(array.value(), widths, fillers), "array")
-    result = holding(movement.padded_copy(array.value(), widths), "array")
+        return wrap_value(movement.padded_copy(array.value(), widths, fillers), "array")
+    result = wrap_value(movement.padded_copy(array.value(), widths), "array")
     inside = [slice(start, start + size) for start, size in zip(low, array.shape, strict=True)]
     for dim in range(array.ndim):
         _fill_margins(np.moveaxis(result[(..., *inside[dim + 1 :])], dim, 0), inside[dim], mode)

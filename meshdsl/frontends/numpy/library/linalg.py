@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from meshdsl.frontends.numpy.arrays import Traced, cast, holding
+from meshdsl.frontends.numpy.arrays import Traced, cast, wrap_value
 from meshdsl.frontends.numpy.dispatch import implements
 from meshdsl.frontends.numpy.recording import retrace_with
 from meshdsl.tensor.dtypes import FLOAT
@@ -19,4 +19,4 @@ def cholesky(a: Traced, /, *, upper: bool = False) -> Any:
         raise ValueError(f"it takes square matrices, not the shape {a.shape}")
     dtype = np.linalg.cholesky(np.ones((1, 1), a.dtype)).dtype
     factor = linalg.cholesky(cast(a, np.promote_types(dtype, FLOAT)).value(), bool(upper), "stop")
-    return cast(holding(factor), dtype)
+    return cast(wrap_value(factor), dtype)

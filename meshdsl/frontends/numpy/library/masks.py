@@ -9,7 +9,7 @@ from meshdsl.frontends.numpy.arrays import Traced, generated, is_python_number, 
 from meshdsl.frontends.numpy.dispatch import Function, implements, origins_of, record
 from meshdsl.frontends.numpy.library.reductions import identity_of
 from meshdsl.frontends.numpy.library.shapes import every_axis
-from meshdsl.frontends.numpy.operators import Operators
+from meshdsl.frontends.numpy.operators import ArrayOperators
 from meshdsl.frontends.numpy.recording import Origins, refuse, retrace_with
 from meshdsl.tensor.dtypes import INT
 from meshdsl.tensor.elements import variables
@@ -20,7 +20,7 @@ _REDUCTIONS = (np.sum, np.prod, np.mean, np.var, np.std, np.any, np.all)
 _EXTREMA = {np.max: np.maximum, np.amax: np.maximum, np.min: np.minimum, np.amin: np.minimum}
 
 
-class Selection(Operators):
+class Selection(ArrayOperators):
     """It can be computed with, reduced over its length, and assigned under the same mask."""
 
     def __init__(self, values: Traced, mask: Traced, place: int) -> None:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from meshdsl.frontends.numpy.arrays import Traced, cast, holding, lift
+from meshdsl.frontends.numpy.arrays import Traced, cast, lift, wrap_value
 from meshdsl.frontends.numpy.dispatch import implements, unsupported
 from meshdsl.frontends.numpy.library.shapes import dummy
 from meshdsl.tensor.dtypes import DType, widened
@@ -24,7 +24,7 @@ def contract(factors: Sequence[Factor], output: Labels, dtype: DType | None = No
     """The sum of the factors' products over the labels that the output lacks. Sizes of 1 broadcast."""
     dtype = dtype or np.result_type(*(array.dtype for array, _ in factors))
     values = [(cast(cast(array, dtype), widened(dtype)).value(), labels) for array, labels in factors]
-    return cast(holding(contraction.contract(values, output, widened(dtype))), dtype)
+    return cast(wrap_value(contraction.contract(values, output, widened(dtype))), dtype)
 
 
 def _check_agree(a: Traced, b: Traced, ours: Sequence[int], theirs: Sequence[int]) -> None:
@@ -130,9 +130,10 @@ def _rearranged(array: Traced, labels: Labels, output: Labels) -> Traced:
     """A view, as in NumPy."""
     shape = [array.shape[labels.index(label)] for label in output]
     strides = [
-        sum(step for step, own in zip(array.steps, labels, strict=True) if own == label) for label in output
+        sum(step for step, own in zip(array.element_strides, labels, strict=True) if own == label)
+        for label in output
     ]
-    return array.through(shape, strides, lambda at: [at[output.index(label)] for label in labels])
+    return array.index_view(shape, strides, lambda at: [at[output.index(label)] for label in labels])
 
 
 @implements(np.kron)

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from meshdsl.frontends.numpy.arrays import Traced, cast, holding, lift
-from meshdsl.frontends.numpy.dispatch import Function, deliver, implements, unsupported
+from meshdsl.frontends.numpy.arrays import Traced, cast, lift, wrap_value
+from meshdsl.frontends.numpy.dispatch import Function, implements, unsupported, write_out
 from meshdsl.frontends.numpy.library.shapes import every_axis
 from meshdsl.frontends.numpy.library.ufuncs import op_of
 from meshdsl.scalar.expressions import Scalar, binary, select
@@ -88,8 +88,8 @@ def reduce(
     start = (neutral if initial is None else cast(initial, wide)).element(())
     reducer = reduction.Reducer(lambda totals, new: [_combined(name, *totals, *new)], [start], [wide])
     (total,) = reduction.reduce([terms.value()], reducer, axes)
-    result = with_dims(cast(holding(total), dtype), array.shape, axes, keepdims)
-    return deliver(out[0], result) if out else result
+    result = with_dims(cast(wrap_value(total), dtype), array.shape, axes, keepdims)
+    return write_out(out[0], result) if out else result
 
 
 @implements(np.ufunc.accumulate)
@@ -97,7 +97,7 @@ def accumulate(ufunc: np.ufunc, array: Any, axis: int = 0, dtype: Any = None, ou
     array = lift(array)
     dim, (name, dtype) = normalize_axis_index(axis, array.ndim), _combiner(ufunc, array, dtype, out)
     value = scan_in_place(cast(array, dtype).value(), dim, partial(binary, name))
-    return deliver(out[0], holding(value)) if out else holding(value)
+    return write_out(out[0], wrap_value(value)) if out else wrap_value(value)
 
 
 def _arg_extremum(ufunc: np.ufunc, a: Traced, axis: int | None = None, *, keepdims: bool = False) -> Any:
@@ -108,7 +108,7 @@ def _arg_extremum(ufunc: np.ufunc, a: Traced, axis: int | None = None, *, keepdi
     if not array.shape[dim]:
         raise ValueError("an empty sequence has no extremum")
     position, _ = reduction.arg_extremum(array.value(), dim, ufunc.__name__)
-    return with_dims(holding(position), a.shape, every_axis(axis, a.ndim), keepdims)
+    return with_dims(wrap_value(position), a.shape, every_axis(axis, a.ndim), keepdims)
 
 
 def _summing(ufunc: np.ufunc, nan: int | None = None) -> Function:

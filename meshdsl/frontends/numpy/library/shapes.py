@@ -44,9 +44,9 @@ def transpose(a: Traced, axes: Any = None) -> Any:
     order = tuple(range(a.ndim))[::-1] if axes is None else normalize_axis_tuple(axes, a.ndim)
     if order == tuple(range(a.ndim)):
         return _unchanged(a)
-    return a.through(
+    return a.index_view(
         [a.shape[dim] for dim in order],
-        [a.steps[dim] for dim in order],
+        [a.element_strides[dim] for dim in order],
         lambda at: [at[order.index(dim)] for dim in range(a.ndim)],
     )
 
@@ -91,7 +91,7 @@ def reshape(a: Traced, shape: Any, order: str = "C", *, copy: bool | None = None
         return reshape(a.T, new[::-1], copy=copy).T
     if order != "C":
         unsupported(f"reshaping in the order {order!r}", a)
-    strides = layouts.reshaped(a.shape, a.steps, new)
+    strides = layouts.reshaped(a.shape, a.element_strides, new)
     if strides is None and copy is False:
         raise ValueError("this shape needs a copy")
     if strides is None or copy:
@@ -99,22 +99,22 @@ def reshape(a: Traced, shape: Any, order: str = "C", *, copy: bool | None = None
     if new == a.shape:
         return _unchanged(a)
     if movement.without_units(new) == movement.without_units(a.shape):
-        return a.through(new, strides, lambda at: movement.with_units(at, new, a.shape))
+        return a.index_view(new, strides, lambda at: movement.with_units(at, new, a.shape))
     return a.lens(partial(movement.reshape, shape=new), partial(movement.reshape, shape=a.shape), strides)
 
 
 @implements(np.ravel)
 def ravel(a: Traced, order: str = "C") -> Any:
     flat = reshape(a, -1, order)
-    return flat if flat.steps == (1,) or flat.size < 2 else flat.copy()
+    return flat if flat.element_strides == (1,) or flat.size < 2 else flat.copy()
 
 
 @implements(np.broadcast_to)
 def broadcast_to(array: Any, shape: Any, subok: bool = False) -> Any:
     source = lift(array)
     new = np.broadcast_to(dummy(source.shape), as_shape(shape)).shape
-    own = [step * (extent != 1) for step, extent in zip(source.steps, source.shape, strict=True)]
-    view = source.through(
+    own = [step * (extent != 1) for step, extent in zip(source.element_strides, source.shape, strict=True)]
+    view = source.index_view(
         new, [0] * (len(new) - source.ndim) + own, lambda at: broadcast_indices(source.shape, new, at)
     )
     view.read_only = _SHARED
@@ -145,9 +145,9 @@ def rot90(m: Traced, k: int = 1, axes: tuple[int, int] = (0, 1)) -> Any:
 def diagonal(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Any:
     shape = dummy(a.shape).diagonal(offset, axis1, axis2).shape
     last: Any = np.moveaxis(a, (axis1, axis2), (-2, -1))
-    view = last.through(
+    view = last.index_view(
         shape,
-        (*last.steps[:-2], sum(last.steps[-2:])),
+        (*last.element_strides[:-2], sum(last.element_strides[-2:])),
         lambda at: (*at[:-1], at[-1] + max(-offset, 0), at[-1] + max(offset, 0)),
     )
     view.read_only = "a diagonal, which NumPy makes read-only. Use np.fill_diagonal"
@@ -163,7 +163,7 @@ def windows(x: Traced, window_shape: Any, axis: Any = None) -> Any:
         inner = list(zip(axes, at[x.ndim :], strict=True))
         return [sum((index for own, index in inner if own == dim), at[dim]) for dim in range(x.ndim)]
 
-    view = x.through(shape, (*x.steps, *(x.steps[dim] for dim in axes)), locate)
+    view = x.index_view(shape, (*x.element_strides, *(x.element_strides[dim] for dim in axes)), locate)
     view.read_only = _SHARED
     return view
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from meshdsl.frontends.numpy.arrays import Traced, holding
+from meshdsl.frontends.numpy.arrays import Traced, wrap_value
 from meshdsl.frontends.numpy.dispatch import implements
 from meshdsl.frontends.numpy.library.elementwise import strides_for
 from meshdsl.frontends.numpy.recording import retrace_with
@@ -25,7 +25,7 @@ def _rows(a: Traced, axis: int | None, **options: Any) -> tuple[Any, int]:
 def sort(a: Traced, axis: int | None = -1, kind: Any = None, order: Any = None, *, stable: Any = None) -> Any:
     array, dim = _rows(a, axis, kind=kind, order=order, stable=stable)
     (values,) = ops.sort([array.value()], dim, ops.ascending(a.dtype))
-    return holding(values, strides=strides_for(array, "K"))
+    return wrap_value(values, strides=strides_for(array, "K"))
 
 
 @implements(np.argsort)
@@ -35,4 +35,4 @@ def argsort(
     array, dim = _rows(a if a.ndim else a.ravel(), axis, kind=kind, order=order, stable=stable)
     values, indices = ops.sort([array.value(), iota(array.shape, dim)], dim, ops.ascending(a.dtype))
     values.label = "sorted"
-    return holding(indices)
+    return wrap_value(indices)

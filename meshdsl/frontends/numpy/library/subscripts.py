@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from meshdsl.frontends.numpy.arrays import Traced, holding, lift
-from meshdsl.frontends.numpy.dispatch import Recorded, is_traced, origins_of
+from meshdsl.frontends.numpy.arrays import Traced, lift, wrap_value
+from meshdsl.frontends.numpy.dispatch import TracedBase, is_traced, origins_of
 from meshdsl.frontends.numpy.recording import refuse
 from meshdsl.scalar.expressions import Scalar, Symbol, compare, constant, select
 from meshdsl.scalar.linear import linear
@@ -54,7 +54,7 @@ def dimensions_of(part: Any) -> int:
 
 def window(part: slice, extent: int) -> tuple[Scalar, int, int]:
     """The start, the length and the step."""
-    if not any(isinstance(each, Recorded) for each in (part.start, part.stop)):
+    if not any(isinstance(each, TracedBase) for each in (part.start, part.stop)):
         span = range(*part.indices(extent))
         return constant(span.start if span else 0), len(span), span.step
     step = 1 if part.step is None else operator.index(part.step)
@@ -99,4 +99,4 @@ def positions_in(index: Any, extent: int) -> Any:
                 checked_index(given, extent - 1, f"an index is out of bounds for a dimension of {extent}"),
                 is_data or bool(index.shape),
             )
-    return holding(GenerateOp(index.shape, INT, from_index(given), inline=not is_data, fusible=False))
+    return wrap_value(GenerateOp(index.shape, INT, from_index(given), inline=not is_data, fusible=False))

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from meshdsl.frontends.numpy.arrays import Traced, cast, holding, is_python_number, lift
-from meshdsl.frontends.numpy.dispatch import IMPLEMENTATIONS, deliver, implements, unsupported
+from meshdsl.frontends.numpy.arrays import Traced, cast, is_python_number, lift, wrap_value
+from meshdsl.frontends.numpy.dispatch import IMPLEMENTATIONS, implements, unsupported, write_out
 from meshdsl.frontends.numpy.library.elementwise import applied
 from meshdsl.tensor.dtypes import BOOL, INT, DType
 from meshdsl.tensor.ops.elementwise import formula_of
@@ -50,7 +50,7 @@ def call(
     for at, target in enumerate(outs):
         if target is not None:
             new = results[at] if where is True else np.where(where, cast(results[at], target.dtype), target)
-            results[at] = deliver(target, new)
+            results[at] = write_out(target, new)
     return results[0] if ufunc.nout == 1 else tuple(results)
 
 
@@ -60,7 +60,7 @@ def _type_of(operand: Any) -> DType | type:
 
 
 def _new(result: Traced) -> Traced:
-    return result if result.shape or result.kind == "scalar" else holding(result.value())
+    return result if result.shape or result.kind == "scalar" else wrap_value(result.value())
 
 
 def _library_name(ufunc: np.ufunc) -> str:

@@ -16,10 +16,10 @@ def _later(clock: Callable[[], float], ticks: int) -> Callable[[], float]:
     return wraps(clock)(lambda: clock() + (ticks if (trace := active()) and trace.is_repeating else 0))
 
 
-STAND_INS: dict[int, Any] = {
+PROXIES: dict[int, Any] = {
     id(clock := getattr(time, name + unit)): _later(clock, _SECONDS * ticks)
     for name in _CLOCKS
     for unit, ticks in (("", 1), ("_ns", 10**9))
 }
-STAND_INS[id(time)] = _module = ModuleType("time")
-vars(_module).update({name: STAND_INS.get(id(each), each) for name, each in vars(time).items()})
+PROXIES[id(time)] = _module = ModuleType("time")
+vars(_module).update({name: PROXIES.get(id(each), each) for name, each in vars(time).items()})

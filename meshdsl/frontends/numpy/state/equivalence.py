@@ -13,15 +13,15 @@ from meshdsl.tensor.traversal import walk
 
 
 def first_difference(first: Sequence[Any], second: Sequence[Any], block: Block) -> list[Op] | None:
-    """Compares all that two lists of steps need. Gives the steps around a difference, if there is one.
+    """Compares the use-def graphs of two lists of ops. Gives the op at which they differ, if they do.
 
-    The order of the steps doesn't count, as the second call may reuse arrays that the first has cached.
+    The order of the ops doesn't count, as the second call may reuse arrays that the first has cached.
     """
-    makers: dict[Op, tuple[Op, int]] = {
-        result: (step, at)
-        for step in walk(block)
-        if isinstance(step, MultiResultOp)
-        for at, result in enumerate(step.results)
+    owners: dict[Op, tuple[Op, int]] = {
+        result: (op, at)
+        for op in walk(block)
+        if isinstance(op, MultiResultOp)
+        for at, result in enumerate(op.results)
     }
     pending: list[tuple[Any, Any, list[Op]]] = [(first, second, [])]
     seen: set[tuple[Op | Scalar, Op | Scalar]] = set()
@@ -40,23 +40,23 @@ def first_difference(first: Sequence[Any], second: Sequence[Any], block: Block) 
                 continue
             seen.add((a, b))
         around = [a] if isinstance(a, Op) else around
-        ours, theirs = _parts(a, makers), _parts(b, makers)
+        ours, theirs = _parts(a, owners), _parts(b, owners)
         if len(ours) != len(theirs):
             return around
         pending += [(*pair, around) for pair in zip(ours, theirs, strict=True)]
     return None
 
 
-def assertions(steps: Sequence[Op]) -> list[Op]:
-    return [each for each in steps if isinstance(each, AssertOp)]
+def assertions(ops: Sequence[Op]) -> list[Op]:
+    return [each for each in ops if isinstance(each, AssertOp)]
 
 
-def _parts(thing: Any, makers: dict[Op, tuple[Op, int]]) -> Sequence[Any]:
+def _parts(thing: Any, owners: dict[Op, tuple[Op, int]]) -> Sequence[Any]:
     match thing:
         case FunctionArgument():
             return [thing.name, thing.shardings]
         case Op():
-            return [*(getattr(thing, x.name) for x in fields(thing)), makers.get(thing)]
+            return [*(getattr(thing, x.name) for x in fields(thing)), owners.get(thing)]
         case Block():
             return assertions(thing.ops)
         case Apply():

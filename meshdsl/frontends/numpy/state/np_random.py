@@ -12,8 +12,8 @@ from meshdsl.frontends.numpy.frames import user_frames
 from meshdsl.frontends.numpy.recording import CLOSURES, active, refuse
 
 
-class Generator(np.random.Generator):
-    """It shares the state of the one that it stands in for."""
+class GeneratorProxy(np.random.Generator):
+    """A proxy, which shares the bit generator of the user's own."""
 
     _is_unseeded = False
 
@@ -36,7 +36,7 @@ def _drawing(plain: Function) -> Function:
             )
         result = plain(*args, **kwargs)
         if type(result) is np.random.Generator:
-            generator = Generator(result.bit_generator)
+            generator = GeneratorProxy(result.bit_generator)
             generator._is_unseeded = all(each is None for each in (*args, *kwargs.values()))
             return generator
         origin = (plain.__name__, *((frame.f_code, frame.f_lineno) for frame in user_frames()))
@@ -65,6 +65,6 @@ def _shuffle(plain: Function, x: Any, axis: int = 0) -> None:
 _FUNCTIONS = {
     name: each for name in np.random.__all__ if not isinstance(each := getattr(np.random, name), type)
 }
-STAND_INS: dict[int, Any] = {id(each): _drawing(each) for each in _FUNCTIONS.values()}
-STAND_INS[id(np.random)] = _module = ModuleType("numpy.random")
-vars(_module).update({name: STAND_INS.get(id(each), each) for name, each in vars(np.random).items()})
+PROXIES: dict[int, Any] = {id(each): _drawing(each) for each in _FUNCTIONS.values()}
+PROXIES[id(np.random)] = _module = ModuleType("numpy.random")
+vars(_module).update({name: PROXIES.get(id(each), each) for name, each in vars(np.random).items()})

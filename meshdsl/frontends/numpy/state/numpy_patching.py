@@ -1,7 +1,7 @@
-"""The variables around a function, through which it reaches NumPy and closed-over arrays.
+"""Patch the variables through which a function reaches NumPy and closed-over arrays.
 
 `np.zeros(n)` has no traced operand for NumPy to dispatch on. So while a function is traced, the user's own
-variables that hold `numpy` hold a namespace that stands in for it. NumPy itself is never changed: compiled
+variables that hold `numpy` hold a proxy namespace. NumPy itself is never changed: compiled
 code that calls it must get real arrays.
 """
 
@@ -16,13 +16,13 @@ from typing import Any
 import numpy as np
 
 from meshdsl.frontends.numpy.arrays import Traced, lift
-from meshdsl.frontends.numpy.namespace import STAND_INS
-from meshdsl.frontends.numpy.recording import CLOSURES, calling, current
-from meshdsl.frontends.numpy.state.np_random import Generator
+from meshdsl.frontends.numpy.namespace import PROXIES
+from meshdsl.frontends.numpy.recording import CLOSURES, current, recording_call
+from meshdsl.frontends.numpy.state.np_random import GeneratorProxy
 from meshdsl.frontends.python_state.closure_scan import Reach, unwrapped
 from meshdsl.frontends.python_state.places import Binding, entry
 
-ONE_AT_A_TIME = threading.RLock()
+TRACE_LOCK = threading.RLock()
 
 
 def code_of(function: Any) -> CodeType | None:
@@ -44,28 +44,28 @@ def parameter_names(function: Callable[..., Any], count: int) -> list[str]:
 
 
 @contextmanager
-def standing_in(reach: Reach) -> Iterator[None]:
+def patching_numpy(reach: Reach) -> Iterator[None]:
     scopes = [vars(each) for each in list(sys.modules.values()) if type(each) is ModuleType]
     far = [
         entry(name, each, name)
         for each in scopes
         if each.get("__file__") and reach.is_users(each)
         for name, held in list(each.items())
-        if id(held) in STAND_INS
+        if id(held) in PROXIES
     ]
     with ExitStack() as undo:
         for variable in reach.variables + far:
             old = variable.get()
-            if (new := _stand_in(variable)) is not None:
+            if (new := _proxy(variable)) is not None:
                 variable.set(new)
                 undo.callback(_restore, variable, old, new)
         yield
 
 
-def _stand_in(variable: Binding) -> Any:
+def _proxy(variable: Binding) -> Any:
     if type(held := variable.get()) is np.random.Generator:
-        return Generator(held.bit_generator)
-    return STAND_INS[id(held)] if id(held) in STAND_INS else _lifted(variable)
+        return GeneratorProxy(held.bit_generator)
+    return PROXIES[id(held)] if id(held) in PROXIES else _lifted(variable)
 
 
 def _lifted(variable: Binding) -> Traced | None:
@@ -73,10 +73,10 @@ def _lifted(variable: Binding) -> Traced | None:
     is_numbers = type(array) is np.ndarray and array.ndim and array.dtype.kind in "biufc"
     if not is_numbers or CLOSURES.isdisjoint(trace.decisions) or origin in trace.decisions:
         return None
-    with calling("constant"):
+    with recording_call("constant"):
         trace.origins = frozenset([origin])
         lifted: Traced = lift(array)
-        lifted.storage.held.name, lifted.storage.is_constant = variable.name, True
+        lifted.storage.current.name, lifted.storage.is_constant = variable.name, True
     return lifted
 
 

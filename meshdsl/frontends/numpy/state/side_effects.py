@@ -6,7 +6,7 @@ from contextlib import suppress
 from types import FunctionType, ModuleType
 from typing import Any
 
-from meshdsl.frontends.numpy.dispatch import Recorded, is_traced, recorded_in
+from meshdsl.frontends.numpy.dispatch import TracedBase, is_traced, traced_in
 from meshdsl.frontends.python_state.closure_scan import Reach
 from meshdsl.frontends.python_state.places import UNBOUND, table
 from meshdsl.frontends.python_state.snapshot import Change, Snapshot
@@ -24,7 +24,7 @@ def changes_value(change: Change) -> bool:
     return change.old is UNBOUND or old.data is None or old.data != new.data
 
 
-def newly_traced(change: Change) -> list[Recorded]:
+def newly_traced(change: Change) -> list[TracedBase]:
     """The traced arrays that the new value holds, and the old one didn't."""
     old = _Pickled(change.old).traced
     return [each for key, each in _Pickled(change.new).traced.items() if key not in old]
@@ -35,14 +35,14 @@ class _Pickled(pickle.Pickler):
 
     def __init__(self, thing: Any) -> None:
         super().__init__(stream := io.BytesIO())
-        self.traced: dict[int, Recorded] = {}
+        self.traced: dict[int, TracedBase] = {}
         self.data: bytes | None = None
         with suppress(Exception):  # An object that can't be pickled may raise anything.
-            self.dump([*recorded_in(thing), thing])
+            self.dump([*traced_in(thing), thing])
             self.data = stream.getvalue()
 
     def persistent_id(self, thing: Any) -> int | None:
         kind = type(thing)
-        if issubclass(kind, Recorded):
+        if issubclass(kind, TracedBase):
             self.traced[id(thing)] = thing
-        return id(thing) if issubclass(kind, Recorded | type | FunctionType | ModuleType) else None
+        return id(thing) if issubclass(kind, TracedBase | type | FunctionType | ModuleType) else None

@@ -1,19 +1,19 @@
 """Trace both sides of `md.cond` into an `IfOp`."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from typing import Any, NamedTuple, NoReturn
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
-from meshdsl.errors import Error
 from meshdsl.frontends.numpy import trees
-from meshdsl.frontends.numpy.arrays import Traced, cast, common_type, holding, lift
-from meshdsl.frontends.numpy.frames import assigned_variable, here
-from meshdsl.frontends.numpy.recording import DATA, calling, current, noted
+from meshdsl.frontends.numpy.arrays import Traced, cast, common_type, lift, wrap_value
+from meshdsl.frontends.numpy.frames import assigned_variable
+from meshdsl.frontends.numpy.recording import uncatchable
+from meshdsl.frontends.numpy.region_tracer import RegionTracer
 from meshdsl.frontends.numpy.state.side_effects import changes_value, snapshot_of
 from meshdsl.frontends.numpy.storage import AliasCell, CapturingBlock
 from meshdsl.frontends.python_state.closure_scan import Reach
 from meshdsl.tensor.builder import results_like
-from meshdsl.tensor.dtypes import BOOL, DType
+from meshdsl.tensor.dtypes import DType
+from meshdsl.tensor.elements import read
 from meshdsl.tensor.ir import IfOp, Value
 
 
@@ -25,16 +25,9 @@ class _Branch(NamedTuple):
     """What it leaves in the arrays from outside that it writes."""
 
 
-class BranchTracer:
-    def __init__(self) -> None:
-        self._location, self._trace, self._variable = here(), current(), assigned_variable()
-
-    def run(self, test: Any, if_true: Callable[[], Any], if_false: Callable[[], Any]) -> Any:
-        with self._recording():
-            flag = cast(test, BOOL)
-            if flag.size != 1:
-                self._refuse(f"the test has the shape {flag.shape}. Reduce it with .any() or .all()")
-            condition = flag.reshape(()).element(())
+class BranchTracer(RegionTracer):
+    def trace(self, test: Any, if_true: Callable[[], Any], if_false: Callable[[], Any]) -> Any:
+        variable, condition = assigned_variable(), read(self._condition(test), ())
         branches = first, second = self._branch(if_true), self._branch(if_false)
         leaves, others = (
             trees.leaves(first.returned, "result"),
@@ -57,18 +50,9 @@ class BranchTracer:
             for cell, result in zip(starts, results[len(pairs) :], strict=True):
                 cell.set(result)
             arrays = [_result(*each) for each in zip(results, pairs, strict=False)]
-        for (path, _), array in zip(trees.leaves(first.returned, self._variable), arrays, strict=True):
-            array.christen(path if self._variable else "")
+        for (path, _), array in zip(trees.leaves(first.returned, variable), arrays, strict=True):
+            array.set_name(path if variable else "")
         return trees.rebuilt(first.returned, arrays)
-
-    @contextmanager
-    def _recording(self) -> Iterator[None]:
-        with calling("md.cond", self._location):
-            self._trace.origins = frozenset([DATA])
-            yield
-
-    def _refuse(self, message: str) -> NoReturn:
-        raise noted(Error(f"{message}.", self._location))
 
     def _branch(self, function: Callable[[], Any]) -> _Branch:
         before = None if self._trace.is_repeating else snapshot_of(Reach(function))
@@ -76,10 +60,12 @@ class BranchTracer:
             try:
                 returned = function()
             except Exception as error:
-                noted(error)  # A handler would run whichever way the test turns out.
+                uncatchable(error)  # A handler would run whichever way the test turns out.
                 raise
             with self._recording():
-                copies = trees.mapped_over(lambda leaf: holding((x := lift(leaf)).value(), x.kind), returned)
+                copies = trees.mapped_over(
+                    lambda leaf: wrap_value((x := lift(leaf)).value(), x.kind), returned
+                )
         for change in filter(changes_value, before.changes() if before else ()):
             self._refuse(
                 f'a branch changes "{change.path}", but both branches are traced, whichever will run. '
@@ -102,4 +88,4 @@ class BranchTracer:
 
 def _result(value: Value, pair: Sequence[Traced]) -> Traced:
     kinds = {each.kind for each in pair}
-    return holding(value, "array" if "array" in kinds else "scalar" if "scalar" in kinds else "python")
+    return wrap_value(value, "array" if "array" in kinds else "scalar" if "scalar" in kinds else "python")

@@ -1,14 +1,14 @@
 """Trace a loop's body once, for all of its iterations."""
 
-from collections.abc import Callable, Container, Iterator, Sequence
-from contextlib import contextmanager
-from typing import Any, NoReturn
+from collections.abc import Callable, Container, Sequence
+from typing import Any
 
 from meshdsl.errors import Error
 from meshdsl.frontends.numpy import trees
-from meshdsl.frontends.numpy.arrays import PLAIN, Traced, cast, common_type, holding, lift
+from meshdsl.frontends.numpy.arrays import PLAIN_ARRAY, Traced, cast, common_type, lift, wrap_value
 from meshdsl.frontends.numpy.frames import assigned_variable, here
-from meshdsl.frontends.numpy.recording import DATA, calling, current, noted
+from meshdsl.frontends.numpy.recording import uncatchable
+from meshdsl.frontends.numpy.region_tracer import RegionTracer
 from meshdsl.frontends.numpy.state.side_effects import changes_value, snapshot_of
 from meshdsl.frontends.numpy.storage import AliasCell, CapturingBlock
 from meshdsl.frontends.python_state.closure_scan import Reach
@@ -27,7 +27,7 @@ _MOST_ITERATIONS = 2**53
 
 def next_state(state: Any, new: Any) -> list[Any]:
     if (leaves := trees.matching(state, new)) is None:
-        raise noted(
+        raise uncatchable(
             Error(
                 f"the loop's state has {len(trees.leaves(state))} arrays, and its body returns "
                 f"{len(trees.leaves(new))}, or in another structure. Return a state like the first.",
@@ -37,28 +37,28 @@ def next_state(state: Any, new: Any) -> list[Any]:
     return leaves
 
 
-class Iteration:
+class LoopTracer(RegionTracer):
     def __init__(
         self, call: str, body: Callable[..., Any], state: Any, index_name: str, state_name: str
     ) -> None:
-        self._call, self._functions, self._state, self._index_name = call, [body], state, index_name
-        self._location, self._trace = here(), current()
+        super().__init__(call)
+        self._functions, self._state, self._index_name = [body], state, index_name
         self._runs_again = self._trace.is_repeating
-        """The repeated call keeps the body's second run, so that it shows if that differs from the first."""
+        """In the verifying call the body is traced twice, so that a body that varies is noticed."""
         variable = assigned_variable() if call != "md.scan" else ""
         self._names = [path for path, _ in trees.leaves(state, variable or state_name)]
         self._promotions: list[tuple[Traced, DType | None]] = []
         with self._recording():
-            self._firsts: list[Traced] = [lift(leaf) for _, leaf in trees.leaves(state)]
+            self._inits: list[Traced] = [lift(leaf) for _, leaf in trees.leaves(state)]
 
-    def counted(self, count: Any, step: Callable[[Any, Any], Any]) -> Any:
+    def trace_for(self, count: Any, step: Callable[[Any, Any], Any]) -> Any:
         with self._recording():
             trips = to_index(cast(count, INT).element(()))
         index = induction_symbol(self._index_name, constant(0), trips)
 
         def numbered(state: Any) -> tuple[Any, None]:
             with self._recording():
-                number = holding(generate((), INT, from_index(index)), "python")
+                number = wrap_value(generate((), INT, from_index(index)), "python")
                 number.value_range = range(
                     min(index.values.stop, _MOST_ITERATIONS) if index.values else _MOST_ITERATIONS
                 )
@@ -66,24 +66,15 @@ class Iteration:
 
         return self._run(numbered, index, trips)
 
-    def conditional(self, condition: Callable[[Any], Any], body: Callable[[Any], Any]) -> Any:
-        def test(state: Any) -> Value:
-            answer = condition(state)
-            with self._recording():
-                flag = cast(answer, BOOL)
-                if flag.size != 1:
-                    self._refuse(f"the condition has the shape {flag.shape}. Reduce it with .any() or .all()")
-                value: Value = flag.reshape(()).value()
-            return value
-
+    def trace_while(self, condition: Callable[[Any], Any], body: Callable[[Any], Any]) -> Any:
         def tested(state: Any) -> tuple[Any, Value]:
             new = body(state)
-            return new, test(trees.rebuilt(state, next_state(state, new)))
+            return new, self._condition(condition(trees.rebuilt(state, next_state(state, new))))
 
         self._functions.append(condition)
-        return self._run(tested, flag=test(self._state))
+        return self._run(tested, flag=self._condition(condition(self._state)))
 
-    def stacking(
+    def trace_scan(
         self, count: int, step: Callable[[Any, Any, Any], tuple[Any, Any]], xs: Any
     ) -> tuple[Any, Any]:
         outer, stacks = self._trace.blocks[-1], []
@@ -93,7 +84,7 @@ class Iteration:
         def stack(index: Any, y: Any) -> Traced:
             row = lift(y)
             with self._trace.inside(outer):
-                rows = holding(EmptyOp((count, *row.shape), row.dtype))
+                rows = wrap_value(EmptyOp((count, *row.shape), row.dtype))
             rows[index] = row
             return rows
 
@@ -103,16 +94,7 @@ class Iteration:
                 stacks.append(trees.mapped_over(lambda y: stack(index, y), ys))
             return new
 
-        return self.counted(count, stacked), stacks[-1]
-
-    @contextmanager
-    def _recording(self) -> Iterator[None]:
-        with calling(self._call, self._location):
-            self._trace.origins = frozenset([DATA])
-            yield
-
-    def _refuse(self, message: str) -> NoReturn:
-        raise noted(Error(f"{message}.", self._location))
+        return self.trace_for(count, stacked), stacks[-1]
 
     def _run(
         self,
@@ -121,12 +103,12 @@ class Iteration:
         count: Scalar | None = None,
         flag: Value | None = None,
     ) -> Any:
-        """`step` gives the next state, and whether to go on if there is a `flag` to begin with."""
+        """Traces the body and builds the loop. For a while loop, `step` also gives the next `flag`."""
         with self._recording():
-            starts = [each.value() for each in self._firsts]
+            starts = [each.value() for each in self._inits]
             self._trace.blocks.append(block := CapturingBlock())
             carried = [IterArg(each.shape, each.dtype, each) for each in starts]
-            given = [holding(value, first.kind) for value, first in zip(carried, self._firsts, strict=True)]
+            given = [wrap_value(value, first.kind) for value, first in zip(carried, self._inits, strict=True)]
         for array, name in zip(given, self._names, strict=True):
             array.storage.name, array.aliases.laid_out_by = name, frozenset()
         before = None if self._trace.is_repeating else snapshot_of(Reach(*self._functions))
@@ -143,7 +125,7 @@ class Iteration:
             is_settled = self._settle_types([lift(each) for each in returned])
             if is_settled and self._runs_again:
                 is_settled = self._runs_again = False
-            for value, first, leaf in zip(carried, self._firsts, returned, strict=True):
+            for value, first, leaf in zip(carried, self._inits, returned, strict=True):
                 final = cast(leaf, first.dtype).value()
                 value.final = None if final is value or not is_settled else final
             if flag:
@@ -157,15 +139,15 @@ class Iteration:
                 results = self._build(block, index, count, [*carried, *arguments.values()])
                 for cell in updates:
                     cell.set(results[arguments[cell]])
-                ends = zip(self._firsts, self._names, carried[bool(flag) :], given, returned, strict=True)
+                ends = zip(self._inits, self._names, carried[bool(flag) :], given, returned, strict=True)
                 return trees.rebuilt(self._state, [self._last(updates, results, *each) for each in ends])
-            self._firsts = [cast(first, dtype) if dtype else first for first, dtype in self._promotions]
+            self._inits = [cast(first, dtype) if dtype else first for first, dtype in self._promotions]
         return self._run(step, index, count, flag)
 
     def _settle_types(self, returned: Sequence[Traced]) -> bool:
         """Whether the state keeps its types. If a Python number doesn't, the body is traced again."""
         self._promotions = []
-        for first, new, name in zip(self._firsts, returned, self._names, strict=True):
+        for first, new, name in zip(self._inits, returned, self._names, strict=True):
             promoted = first.kind == "python" and (new.kind != "python" or new.dtype != first.dtype)
             fits = new.dtype == first.dtype or (
                 new.kind == "python" and common_type(first, new) == first.dtype
@@ -207,8 +189,8 @@ class Iteration:
         last = results.get(value, value.source)
         if value.final:
             last.name = first.storage.name if "." in name and first.storage.name else name
-        if returned is not given or first.kind != "array" or first.read_only not in ("", PLAIN):
-            return holding(last, first.kind)
+        if returned is not given or first.kind != "array" or first.read_only not in ("", PLAIN_ARRAY):
+            return wrap_value(last, first.kind)
         if first.storage in updated:
             self._refuse(f'the body updates "{name}" behind the back of its state. Leave it out of the state')
         if value.final:

@@ -1,0 +1,35 @@
+"""What tracing a loop and tracing a branch have in common."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NoReturn
+
+from meshdsl.errors import Error
+from meshdsl.frontends.numpy.arrays import cast
+from meshdsl.frontends.numpy.frames import here
+from meshdsl.frontends.numpy.recording import DATA, current, recording_call, uncatchable
+from meshdsl.tensor.dtypes import BOOL
+from meshdsl.tensor.ir import Value
+
+
+class RegionTracer:
+    def __init__(self, call: str) -> None:
+        self._call, self._location, self._trace = call, here(), current()
+
+    @contextmanager
+    def _recording(self) -> Iterator[None]:
+        """For the ops that belong to the call itself, and not to the user's code inside it."""
+        with recording_call(self._call, self._location):
+            self._trace.origins = frozenset([DATA])
+            yield
+
+    def _refuse(self, message: str) -> NoReturn:
+        raise uncatchable(Error(f"{message}.", self._location))
+
+    def _condition(self, answer: Any) -> Value:
+        with self._recording():
+            flag = cast(answer, BOOL)
+            if flag.size != 1:
+                self._refuse(f"the condition has the shape {flag.shape}. Reduce it with .any() or .all()")
+            value: Value = flag.reshape(()).value()
+        return value
