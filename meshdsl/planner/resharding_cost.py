@@ -71,8 +71,8 @@ class ReshardingCosts:
             )
         lacking = uncovered(operand.parts, [sharding.owned])
         deliveries.append(resharding.fetching(sharding, lacking, self._itemsize))
-        demands = [each.demand for each in deliveries if each and each.demand.pieces]
-        self.least[row, column] = sum(choose(self._machine.network, demand).seconds for demand in demands)
+        specs = [each.spec for each in deliveries if each and each.spec.pieces]
+        self.least[row, column] = sum(choose(self._machine.network, spec).seconds for spec in specs)
 
     def _estimate_fetching(self) -> None:
         machine, shape = self._machine, self._values[0].sharding.shape

@@ -63,20 +63,16 @@ class ExchangeStep(CommunicationStep):
     def kind(self) -> str:
         if self.is_halo:
             return "halo"
-        return self.exchange.kind if self.exchange else "exchange" if self.delivery.demand.pieces else "copy"
+        return self.exchange.kind if self.exchange else "exchange" if self.delivery.spec.pieces else "copy"
 
     def scratch_bytes(self) -> Integers:
         """What each rank packs, or receives before it combines it."""
         source, target, delivery = self.source.storage.boxes, self.result.storage.boxes, self.delivery
-        elements = _packed([piece.holders for piece in delivery.demand.pieces], delivery.boxes, source)
+        elements = _packed([piece.holders for piece in delivery.spec.pieces], delivery.boxes, source)
         elements += _packed(
             [each.ranks for each in delivery.arrivals], [each.box for each in delivery.arrivals], target
         )
-        if (
-            self.exchange
-            and delivery.demand.reduces
-            and (first := next(self.exchange.rounds.payloads(), None))
-        ):
+        if self.exchange and delivery.spec.reduces and (first := next(self.exchange.rounds.payloads(), None)):
             np.add.at(elements, first.targets, first.sizes)
         return elements * self.result.tensor.itemsize
 

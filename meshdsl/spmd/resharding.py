@@ -27,9 +27,9 @@ class Landing(NamedTuple):
 
 @dataclass(frozen=True)
 class Delivery:
-    demand: CommSpec
+    spec: CommSpec
     boxes: tuple[Box, ...]
-    """What each piece of the demand is of the tensor."""
+    """What each piece of the spec is of the tensor."""
     arrivals: tuple[Landing, ...] = ()
     copies: tuple[Landing, ...] = ()
     """What ranks take from their own shards."""

@@ -68,7 +68,7 @@ def exchanging_moves(plan):
 
 def check_tables(move, tables):
     """Every term is a random number, so a sum shows whether each was counted once."""
-    source, result, reduces = move.source, move.result, move.delivery.demand.reduces
+    source, result, reduces = move.source, move.result, move.delivery.spec.reduces
     ranks, shape = len(tables.scratch), source.tensor.shape
     terms = np.random.default_rng(0).integers(2**63, size=(ranks if reduces else 1, *shape), dtype=np.uint64)
     held = [part(terms[rank * reduces], box).flatten() for rank, box in enumerate(source.storage.boxes)]
@@ -89,8 +89,8 @@ def test_every_send_has_its_receive_and_every_element_arrives(ranks):
     assert len(moves) == 2 * (ranks > 1)
     for algorithm in names if os.environ.get("MESHDSL_EVERY_ALGORITHM") else [names[ranks % len(names)]]:
         for move in moves:
-            exchange = choose(plan.mesh.machine.network, move.delivery.demand, algorithm)
-            check(move.delivery.demand, exchange.rounds, ranks)
+            exchange = choose(plan.mesh.machine.network, move.delivery.spec, algorithm)
+            check(move.delivery.spec, exchange.rounds, ranks)
             check_tables(move, tabulate([move], exchange))
 
 
@@ -103,7 +103,7 @@ def test_every_send_has_its_receive_and_every_element_arrives(ranks):
     ],
 )
 def test_the_simulator_finds_faults(table, column, change, fault):
-    [move] = [each for each in exchanging_moves(planned(3)) if each.delivery.demand.reduces]
+    [move] = [each for each in exchanging_moves(planned(3)) if each.delivery.spec.reduces]
     tables = tabulate([move], move.exchange)
     rows = getattr(tables, table)
     rows[np.argmax(rows[:, 0] == (change < 0)), column] += change

@@ -12,6 +12,7 @@ from tests.harness import fast_links, mesh_of
 from tests.plans.generated import layers
 from tests.plans.programs import jacobi, mlp, product
 from tests.plans.test_capacities import FAST, SLOW, cluster
+from tests.plans.test_deep_halos import time_loop
 
 
 def traced(scale=1.0):
@@ -45,6 +46,14 @@ def test_a_plan_equals_one_made_separately_or_copied(name, tmp_path):
         assert (other.program, other.mesh) == (plan.program, plan.mesh)
         assert other == plan
         assert hash(other) == hash(plan)
+
+
+def test_a_blocked_loop_replays_without_resharding_between_its_steps():
+    program, mesh = md.Program.parse(time_loop((24,), [(-1,), (1,)], 4)), fast_links(2).mesh(x=2)
+    schedule = [mesh.split("i", "x"), mesh.deepen("t", 2)]
+    plan = md.plan(program, mesh, mesh.shard("A/1", None), *schedule)
+    assert [step.kind for step in plan.communication if step.tensor == "A"].count("all_gather") == 1
+    assert md.plan(program, mesh, *plan.directives) == plan
 
 
 def test_each_decision_tells_plans_apart():

@@ -48,7 +48,7 @@ def test_each_lacking_element_arrives_once_from_its_owners(dims):
             lacks = {x for part in wanted for x in product(*part[rank])} - {*product(*sharding.owned[rank])}
             landings = [each for each in (*found.arrivals, *found.copies) if rank in each.ranks]
             assert sorted(x for each in landings for x in product(*each.place)) == sorted(lacks)
-        for piece, box in zip(found.demand.pieces, found.boxes, strict=True):
+        for piece, box in zip(found.spec.pieces, found.boxes, strict=True):
             assert all({*product(*box)} <= {*product(*sharding.owned[rank])} for rank in piece.holders)
             assert piece.receivers == tuple(
                 sorted({r for x in found.arrivals if x.box == box for r in x.ranks})

@@ -36,7 +36,7 @@ def tabulate(moves: Sequence[ExchangeStep], exchange: Exchange | None) -> Messag
     pieces = [
         (part, *each)
         for part in parts
-        for each in zip(part.move.delivery.demand.pieces, part.move.delivery.boxes, strict=True)
+        for each in zip(part.move.delivery.spec.pieces, part.move.delivery.boxes, strict=True)
     ]
     starts = np.cumsum([0, *(piece.size for _, piece, _ in pieces)])
     ranks = [RankMessages(rank, pieces, starts) for rank in range(len(moves[0].source.storage.boxes))]

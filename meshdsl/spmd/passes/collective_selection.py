@@ -51,21 +51,21 @@ class CollectiveSelector:
         if not isinstance(step, ExchangeStep):
             return step
         tensor, delivery = step.source.tensor, step.delivery
-        exchange = self.choose(tensor, delivery.demand, step.is_halo, delivery.combiner, step.row_width)
+        exchange = self.choose(tensor, delivery.spec, step.is_halo, delivery.combiner, step.row_width)
         return replace(step, exchange=exchange)
 
     def choose(
         self,
         tensor: Tensor,
-        demand: CommSpec,
+        spec: CommSpec,
         is_halo: bool = False,
         combiner: str | None = None,
         row_width: int = 0,
     ) -> Exchange | None:
         """None if there is nothing to send. With a row width, it may send only the rows that are not zero."""
-        if not demand.pieces:
+        if not spec.pieces:
             return None
-        cheapest = choose(self._network, demand)
+        cheapest = choose(self._network, spec)
         kind = "halo" if is_halo else cheapest.kind
         self._seen[f'{kind} of "{tensor.name}"'] = None
         forces = [
@@ -73,8 +73,8 @@ class CollectiveSelector:
             for force in self._forces
             if force.kind in (None, kind) and tensor.buffer in self._buffers.get(force, [tensor.buffer])
         ]
-        suits_library = kind == "all_reduce" and _suits_library(tensor, demand, combiner)
-        if not forces and _suits_sparse(tensor, demand, row_width):
+        suits_library = kind == "all_reduce" and _suits_library(tensor, spec, combiner)
+        if not forces and _suits_sparse(tensor, spec, row_width):
             return min(
                 cheapest, SparseExchange.instead_of(cheapest, row_width), key=lambda each: each.seconds
             )
@@ -89,7 +89,7 @@ class CollectiveSelector:
                     force.location,
                 )
         if forces[0].algorithm != mpi_allreduce.LIBRARY:
-            return choose(self._network, demand, forces[0].algorithm)
+            return choose(self._network, spec, forces[0].algorithm)
         if not suits_library:
             raise Error(
                 f'the MPI library can\'t do the {kind} of "{tensor.name}". '
@@ -113,12 +113,12 @@ class CollectiveSelector:
             )
 
 
-def _suits_library(tensor: Tensor, demand: CommSpec, combiner: str | None) -> bool:
-    countable = all(piece.size < 2**31 for piece in demand.pieces)
+def _suits_library(tensor: Tensor, spec: CommSpec, combiner: str | None) -> bool:
+    countable = all(piece.size < 2**31 for piece in spec.pieces)
     return countable and combiner in MPI_OPERATIONS and tensor.element in _MPI_ELEMENTS
 
 
-def _suits_sparse(tensor: Tensor, demand: CommSpec, row_width: int) -> bool:
+def _suits_sparse(tensor: Tensor, spec: CommSpec, row_width: int) -> bool:
     """Each pair's rows must go in one message."""
-    in_one = all(piece.size * demand.itemsize <= 2**29 for piece in demand.pieces)
+    in_one = all(piece.size * spec.itemsize <= 2**29 for piece in spec.pieces)
     return row_width > 1 and in_one and not tensor.element.startswith("complex")

@@ -75,9 +75,9 @@ def _combine(parts: list[ExchangeStep], selector: CollectiveSelector) -> Combine
     if len(parts) < 2:
         return None
     first = parts[0]
-    pieces = tuple(piece for part in parts for piece in part.delivery.demand.pieces)
-    demand = CommSpec(pieces, first.delivery.demand.itemsize, first.delivery.demand.reduces)
-    exchange = selector.choose(first.result.tensor, demand, first.is_halo)
+    pieces = tuple(piece for part in parts for piece in part.delivery.spec.pieces)
+    spec = CommSpec(pieces, first.delivery.spec.itemsize, first.delivery.spec.reduces)
+    exchange = selector.choose(first.result.tensor, spec, first.is_halo)
     separately = sum(part.exchange.seconds for part in parts if part.exchange)
     if not exchange or exchange.seconds >= separately:
         return None

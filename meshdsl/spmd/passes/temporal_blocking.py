@@ -103,7 +103,9 @@ def _blocked_loop(loop: Control, depth: int, decisions: Decisions) -> list[Node]
             old: marked_periodic(new) if periodic and isinstance(new, Kernel) else new
             for old, new in iteration.steps.items()
         }
-        decisions.extend_to(copies, iteration.tensors)
+        # Within a block, carried values stay where the last time step left them.
+        defined = {old: new for old, new in iteration.tensors.items() if old not in block.parameters}
+        decisions.extend_to(copies, defined)
         steps += copies.values()
         carried = [iteration[each] for each in block.yields]
     steps = _hoist_scalars(steps, parameters)
