@@ -121,7 +121,8 @@ def _is_its_file(source: Source) -> bool:
         return (
             not source.parameters
             and Path(source.file).is_file()
-            and formats.load(source.file, source.entry).text == source.text
+            and isinstance(loaded := formats.load(source.file, source.entry), Source)
+            and loaded.text == source.text
         )
     except (Error, OSError):
         return False
@@ -202,11 +203,10 @@ def _load_program(saved: SavedPlan, where: Location) -> Program:
     else:
         if not (path := plan_file.parent / saved.program_file).is_file():
             raise Error(f"its program, {path}, is missing. Keep the two together.", where)
-        source = formats.load(path, saved.entry)
-        if saved.program_sha256 != _digest(source.text):
-            raise Error(
-                f"{source.file} has changed since this plan was saved. Restore it, or plan anew.", where
-            )
+        loaded = formats.load(path, saved.entry)
+        if not isinstance(loaded, Source) or saved.program_sha256 != _digest(loaded.text):
+            raise Error(f"{path} has changed since this plan was saved. Restore it, or plan anew.", where)
+        source = loaded
     parameters = saved_weights(plan_file, saved.weights_file, saved.weights_sha256)
     program = Program(replace(source, parameters=parameters), with_shardings=saved.with_shardings)
     given = zip(program.formals, saved.arguments, strict=True)

@@ -45,7 +45,13 @@ from meshdsl.tensor.ir import (
     WhileOp,
     boundary_type,
 )
-from meshdsl.tensor.nests import LinalgProduct, as_linalg_product, loop_extents, unguarded_reads
+from meshdsl.tensor.nests import (
+    LinalgProduct,
+    as_linalg_product,
+    loop_extents,
+    unguarded_reads,
+    window_extents,
+)
 from meshdsl.tensor.normal_form import normalized
 from meshdsl.tensor.ops.scalars import CHECKED
 from meshdsl.tensor.reassociation import reassociation
@@ -260,8 +266,12 @@ class _Bufferizer(FunctionBuilder):
 
         targets = [self._buffer_for(*pair, op) for pair in pairs]
         self.views.update(zip(op.results, targets, strict=True))
+        if taps := window_extents(op):
+            window = self.declare(f"{op.results[0].name}.window", list(map(constant, taps.values())), "f32")
 
         def store() -> list[ScalarOrView]:
+            if taps:
+                self.load(window, self._lower(list(taps), known))
             elements, where = self._lower(op.expressions, known), self._lower(op.indices, known)
             for target, element in zip(targets, elements, strict=True):
                 self.store(target, where, element)

@@ -89,10 +89,11 @@ class _Fuser:
         user = group.consumer
         # Only an assignment is kept from reading what it has just written, by `assign_in_place`.
         last_read = group.position + (isinstance(user, UpdateOp) and not user.is_assignment)
+        iterations = user.size / user.recomputes if isinstance(user, GenerateOp) else math.prod(user.extents)
         fits = (
             user.block is op.block
             and (isinstance(user, GenerateOp) or user.fusible)
-            and math.prod(user.shape if isinstance(user, GenerateOp) else user.extents) <= op.size
+            and iterations <= op.size
             and not any(map(reads_arrays, indices))
             and group.producers < _MOST_PRODUCERS
             and group.names < _MOST_NAMES

@@ -166,6 +166,8 @@ class GenerateOp(Value):
     inline: bool = False
     """Whether it is so cheap that `read` gives its expression, as for a view."""
     fusible: bool = True
+    recomputes: int = 1
+    """How often it may compute each element of a producer that is fused into it."""
     is_fused: bool = False
     """Its reader computes its elements. It remains for its name, and is stored if a directive uses that."""
 

@@ -3,7 +3,8 @@
 from typing import NamedTuple
 
 from meshdsl.scalar.expressions import Apply, Scalar, Variable, post_order
-from meshdsl.tensor.elements import as_read, tensors_in, variable, variables
+from meshdsl.scalar.linear import linear
+from meshdsl.tensor.elements import as_read, reads, tensors_in, variable, variables
 from meshdsl.tensor.ir import ContractOp, Op, UpdateOp, Value
 
 
@@ -11,6 +12,20 @@ def loop_extents(op: UpdateOp) -> dict[Variable, int]:
     """Without loops of one iteration, which might index nothing, so that linalg couldn't size them."""
     loops = {variable(dim): extent for dim, extent in enumerate(op.extents) if extent != 1}
     return loops or ({variable(0): 1} if op.guard else {})
+
+
+def window_extents(op: UpdateOp) -> dict[Variable, int]:
+    """The loops of a pooling window, which occur only in subscripts such as `2 * d0 + d2`.
+
+    Linalg can't size those, so the nest also loads from an empty tensor with their extents.
+    """
+    loops = loop_extents(op)
+    if op.guard or not all(isinstance(index, Variable) or not index.leaves for index in op.indices):
+        return {}
+    subscripts = [linear(index).terms.keys() for _, indices in reads(op.expressions) for index in indices]
+    summed = {term for terms in subscripts if len(terms) > 1 and terms <= loops.keys() for term in terms}
+    summed -= {*op.indices, *(term for terms in subscripts if len(terms) == 1 for term in terms)}
+    return {loop: extent for loop, extent in loops.items() if loop in summed}
 
 
 def unguarded_reads(op: UpdateOp) -> list[Scalar]:

@@ -21,7 +21,7 @@ from meshdsl.errors import Location
 from meshdsl.frontends.stablehlo import reading
 from meshdsl.frontends.stablehlo.conversion import converted, entry_function
 from meshdsl.frontends.stablehlo.elementwise import array
-from meshdsl.frontends.stablehlo.ops import Block, Function
+from meshdsl.frontends.stablehlo.hlo import HloBlock, HloFunction
 from meshdsl.mlir.context import mlir_context
 from meshdsl.support.element_types import DTYPES
 from tests.harness import as_tuple, fast_links
@@ -40,7 +40,7 @@ UNLIKE_XLA = "reduce_precision_op_test_f64_zero_mantissa_bits"
 @dataclass
 class Case:
     name: str
-    body: Block
+    body: HloBlock
     inputs: list
     checks: list
     """For each result, the kind of check and the expected array."""
@@ -82,7 +82,9 @@ def case_of(name, functions, entry):
     _, body = entry_function(functions, name, entry)
     checks = [op for op in body.ops if op.attributes.get("call_target_name", "").startswith("check.")]
     rest = [op for op in body.ops if op not in checks]
-    function = replace(functions[entry], body=Block(body.arguments, rest, [op.operands[0] for op in checks]))
+    function = replace(
+        functions[entry], body=HloBlock(body.arguments, rest, [op.operands[0] for op in checks])
+    )
     case = Case(name, entry_function({entry: function}, name, entry)[1], [], [])
     source_of([case])
     case.inputs = [contents(functions["inputs"].body, each) for each in inputs]
@@ -115,7 +117,7 @@ def cases_in(checkout, pattern, report):
 
 
 def source_of(cases):
-    body = Block(
+    body = HloBlock(
         *([each for case in cases for each in getattr(case.body, part)] for part in vars(cases[0].body))
     )
     for at, argument in enumerate(body.arguments):
@@ -124,7 +126,7 @@ def source_of(cases):
         for value in op.results:
             value.name = ""
     taken, given = len(body.arguments), len(body.returned)
-    function = Function("main", body, [""] * given, [{}] * taken, [{}] * given, Location("suite"), True)
+    function = HloFunction("main", body, [""] * given, [{}] * taken, [{}] * given, Location("suite"), True)
     return converted(function, body, "suite")
 
 

@@ -40,7 +40,13 @@ from meshdsl.tensor.ir import (
     WhileOp,
     boundary_type,
 )
-from meshdsl.tensor.nests import LinalgProduct, as_linalg_product, loop_extents, unguarded_reads
+from meshdsl.tensor.nests import (
+    LinalgProduct,
+    as_linalg_product,
+    loop_extents,
+    unguarded_reads,
+    window_extents,
+)
 from meshdsl.tensor.ops.scalars import CHECKED
 from meshdsl.tensor.reassociation import reassociation
 from meshdsl.tensor.traversal import finals, results
@@ -256,7 +262,13 @@ class _Exporter:
         return [made.result]
 
     def _update(self, op: UpdateOp) -> list[ir.Value]:
+        if taps := window_extents(op):
+            where = mlir_location(op.location, [f"{op.results[0].name}.window"])
+            window = tensor.empty(list(taps.values()), ir.F32Type.get(), loc=where)
+
         def store(tensors: list[ir.Value]) -> list[ir.Value]:
+            if taps:
+                tensor.extract(window, self.scalars(list(taps)))
             self._define(op.results, tensors)
             elements, where = self.scalars(op.expressions), self.scalars(op.indices)
             return [tensor.insert(*pair, where) for pair in zip(elements, tensors, strict=True)]

@@ -12,6 +12,7 @@ from meshdsl.frontends.mlir.source import Source
 from meshdsl.frontends.mlir.syntax import has_ops
 from meshdsl.support import limits
 from meshdsl.support.files import decode_text, read_bytes
+from meshdsl.tensor.ir import TensorFunction
 
 _BYTECODE = b"ML\xefR"
 _STABLEHLO = "meshdsl.frontends.stablehlo.conversion"
@@ -25,22 +26,25 @@ class _Format(NamedTuple):
 
 # Each one that applies gets what those above it made.
 _FORMATS = (
-    _Format(lambda text: has_ops(text, "stablehlo", "chlo", "vhlo"), _STABLEHLO),
     _Format(lambda text: "sdy." in text, "meshdsl.frontends.mlir.shardy"),
     _Format(lambda text: has_ops(text, "mesh"), "meshdsl.frontends.mlir.old_mesh"),
     _Format(lambda text: has_ops(text, "tosa"), "meshdsl.frontends.mlir.tosa"),
 )
 
 
-def load(path: str | PathLike[str], entry: str | None) -> Source:
+def load(path: str | PathLike[str], entry: str | None) -> Source | TensorFunction:
     data = read_bytes(path, limits.PROGRAM_BYTES)
     if data.startswith(_BYTECODE) and re.search(rb"(vhlo|stablehlo)\0", data):
-        source: Source = import_module(_STABLEHLO).from_stablehlo(data, str(path), entry)
-        return source
+        function: TensorFunction = import_module(_STABLEHLO).from_stablehlo(data, str(path), entry)
+        return function
     return converted(Source(_text(data, str(path)), str(path), entry))
 
 
-def converted(source: Source) -> Source:
+def converted(source: Source) -> Source | TensorFunction:
+    if has_ops(source.text, "stablehlo", "chlo", "vhlo"):
+        check_nesting(source.text, source.file)
+        function: TensorFunction = import_module(_STABLEHLO).convert(source)
+        return function
     for format in _FORMATS:
         if format.recognises(source.text):
             check_nesting(source.text, source.file)

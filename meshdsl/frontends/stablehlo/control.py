@@ -1,58 +1,34 @@
-"""Loops and branches. A loop that counts becomes an `scf.for`, so that the planner knows its trips."""
+"""Loops and branches. A loop that counts becomes a `ForOp`, so that the planner knows its trip count."""
 
 from collections.abc import Sequence
+from functools import partial
 
-from mlir import ir
-
-from meshdsl.frontends.mlir.locations import mlir_location
-from meshdsl.frontends.stablehlo.building import tensor_type
 from meshdsl.frontends.stablehlo.converter import Converter, Handler
 from meshdsl.frontends.stablehlo.elementwise import array
-from meshdsl.frontends.stablehlo.numbers import bits, call, kind, number, to_index
-from meshdsl.frontends.stablehlo.ops import Block, Op, Value
-from meshdsl.frontends.stablehlo.tensors import Tensor, signless
-from meshdsl.mlir.build import create
+from meshdsl.frontends.stablehlo.hlo import HloBlock, HloOp, HloValue
 from meshdsl.scalar.expressions import Scalar, as_integer, binary, compare, constant
+from meshdsl.tensor.builder import branch, for_loop, generate, while_loop
+from meshdsl.tensor.dtypes import bits
+from meshdsl.tensor.ir import Value
+from meshdsl.tensor.ops.creation import element
+from meshdsl.tensor.ops.scalars import call, literal, to_index
 
 LOOP_NAME = "step"
 
 
-def _types(values: Sequence[Value]) -> list[ir.Type]:
-    """A tensor without dimensions flows as a scalar."""
-    return [
-        tensor_type(each.shape, signless(each.element))
-        if each.shape
-        else ir.Type.parse(signless(each.element))
-        for each in values
-    ]
-
-
-def _passed(converter: Converter, tensors: Sequence[Tensor]) -> list[ir.Value]:
-    return [converter.value(each) if each.shape else converter.scalar(each.expression) for each in tensors]
-
-
-def _received(converter: Converter, values: Sequence[ir.Value]) -> list[Tensor]:
-    return [
-        converter.tensor(each)
-        if isinstance(each.type, ir.RankedTensorType)
-        else Tensor((), converter.symbol(each))
-        for each in values
-    ]
-
-
-def _invariant(converter: Converter, block: Block, value: Value) -> Scalar | None:
+def _invariant(converter: Converter, block: HloBlock, value: HloValue) -> Scalar | None:
     """An integer that is a constant, or comes from outside the block."""
     if op := block.definition(value):
-        return number(array(op["value"]), value.element) if op.name == "constant" else None
-    return None if value in block.arguments else converter.meanings[value].expression
+        return literal(array(op["value"]), value.dtype) if op.name == "constant" else None
+    return None if value in block.arguments else element(converter.values[value])
 
 
-def _increments(converter: Converter, body: Block) -> dict[int, Scalar]:
-    """The carried integers that each iteration changes by the same amount, by position."""
+def _increments(converter: Converter, body: HloBlock) -> dict[int, Scalar]:
+    """The induction variables, by position: carried integers that each iteration changes by one amount."""
     found = {}
     for at, (old, new) in enumerate(zip(body.arguments, body.returned, strict=True)):
         op = body.definition(new)
-        if old.shape or kind(old.element) not in "iu" or not op or op.name not in ("add", "subtract"):
+        if old.shape or old.dtype.kind not in "iu" or not op or op.name not in ("add", "subtract"):
             continue
         first, second = op.operands[::-1] if op.name == "add" and op.operands[1] is old else op.operands
         if first is old and (amount := _invariant(converter, body, second)):
@@ -60,8 +36,8 @@ def _increments(converter: Converter, body: Block) -> dict[int, Scalar]:
     return found
 
 
-def _trips(
-    converter: Converter, test: Block, starts: Sequence[Tensor], increments: dict[int, Scalar]
+def _trip_count(
+    converter: Converter, test: HloBlock, starts: Sequence[Value], increments: dict[int, Scalar]
 ) -> Scalar | None:
     """How often a loop runs, if it only compares a counter with a fixed bound."""
     op = test.definition(test.returned[0])
@@ -76,72 +52,52 @@ def _trips(
     step = as_integer(increments[at]) or 0
     if not step or relation[0] != ("L" if step > 0 else "G"):
         return None
-    if bits(counter.element) < 32 and abs(step) > 1:  # It may jump over its bound, and wrap around.
+    if bits(counter.dtype) < 32 and abs(step) > 1:  # It may jump over its bound, and wrap around.
         return None
-    first, last = (to_index(each, counter.element) for each in (starts[at].expression, bound))
+    first, last = (to_index(each, counter.dtype) for each in (element(starts[at]), bound))
     distance = (last - first if step > 0 else first - last) + int(relation[1] == "E")
     return binary("arith.maxsi", binary("arith.ceildivsi", distance, abs(step)), 0)
 
 
-def _while(converter: Converter, op: Op, *starts: Tensor) -> list[Tensor]:
+def _while(converter: Converter, op: HloOp, *starts: Value) -> list[Value]:
     test, body = op.regions
     increments = _increments(converter, body)
-    if trips := _trips(converter, test, starts, increments):
-        return _for(converter, op, starts, increments, trips)
-    types = _types(op.results)
-    loop = create("scf.while", _passed(converter, starts), types, 2)
-    with converter.region(loop, 0, types) as state:
-        (condition,) = converter.block(test, _received(converter, state))
-        create("scf.condition", [converter.scalar(condition.expression), *state], [])
-    with converter.region(loop, 1, types) as state:
-        create("scf.yield", _passed(converter, converter.block(body, _received(converter, state))), [])
-    return _received(converter, loop.results)
-
-
-def _for(
-    converter: Converter, op: Op, starts: Sequence[Tensor], increments: dict[int, Scalar], trips: Scalar
-) -> list[Tensor]:
+    if not (count := _trip_count(converter, test, starts, increments)):
+        return while_loop(
+            starts, lambda state: element(converter.block(test, state)[0]), partial(converter.block, body)
+        )
     carried = [at for at in range(len(starts)) if at not in increments]
 
-    def state(iterations: Scalar, values: Sequence[ir.Value]) -> list[Tensor]:
-        known = dict(zip(carried, _received(converter, values), strict=True))
+    def state(iterations: Scalar, values: Sequence[Value]) -> list[Value]:
+        known = dict(zip(carried, values, strict=True))
         for at, amount in increments.items():
-            count = call("arith.index_cast", iterations, type=amount.type)
-            known[at] = Tensor((), starts[at].expression + count * amount)
+            distance = call("arith.index_cast", iterations, type=amount.type) * amount
+            known[at] = generate((), starts[at].dtype, element(starts[at]) + distance)
         return [known[at] for at in range(len(starts))]
 
-    types = _types([op.results[at] for at in carried])
-    operands = [*converter.scalars([0, trips, 1]), *_passed(converter, [starts[at] for at in carried])]
-    loop = create("scf.for", operands, types, 1)
-    with converter.region(loop, 0, [ir.IndexType.get(), *types]) as (index, *values):
-        index.set_location(mlir_location(converter.location, [LOOP_NAME]))
-        results = converter.block(op.regions[1], state(converter.symbol(index), values))
-        create("scf.yield", _passed(converter, [results[at] for at in carried]), [])
-    return state(trips, loop.results)
+    def iterate(index: Scalar, values: Sequence[Value]) -> list[Value]:
+        results = converter.block(body, state(index, values))
+        return [results[at] for at in carried]
+
+    return state(count, for_loop(count, [starts[at] for at in carried], iterate, LOOP_NAME))
 
 
-def _branch(
-    converter: Converter, op: Op, conditions: Sequence[Scalar], regions: Sequence[Block]
-) -> list[Tensor]:
+def _branch(converter: Converter, conditions: Sequence[Scalar], regions: Sequence[HloBlock]) -> list[Value]:
     """The first region whose condition holds, or else the last."""
+    first = partial(converter.block, regions[0], ())
     if not conditions or as_integer(conditions[0]) == 1:
-        return converter.block(regions[0], ())
-    if as_integer(conditions[0]) == 0:
-        return _branch(converter, op, conditions[1:], regions[1:])
-    choice = create("scf.if", [converter.scalar(conditions[0])], _types(op.results), 2)
-    for side, rest in enumerate([([], regions), (conditions[1:], regions[1:])]):
-        with converter.region(choice, side, []):
-            create("scf.yield", _passed(converter, _branch(converter, op, *rest)), [])
-    return _received(converter, choice.results)
+        return first()
+    others = partial(_branch, converter, conditions[1:], regions[1:])
+    return others() if as_integer(conditions[0]) == 0 else branch(conditions[0], first, others)
 
 
-def _case(converter: Converter, op: Op, index: Tensor) -> list[Tensor]:
-    conditions = [compare("eq", index.expression, at) for at in range(len(op.regions) - 1)]
-    return _branch(converter, op, conditions, op.regions)
+def _case(converter: Converter, op: HloOp, index: Value) -> list[Value]:
+    conditions = [compare("eq", element(index), at) for at in range(len(op.regions) - 1)]
+    return _branch(converter, conditions, op.regions)
 
 
 HANDLERS: dict[str, Handler] = {
     "while": _while,
     "case": _case,
-    "if": lambda converter, op, condition: _branch(converter, op, [condition.expression], op.regions),
+    "if": lambda converter, op, condition: _branch(converter, [element(condition)], op.regions),
 }

@@ -1,58 +1,44 @@
-"""From a StableHLO module to a source that the rest of meshdsl reads."""
+"""From a StableHLO module to a function of the tensor IR."""
 
 import re
 from collections.abc import Mapping
 
-from mlir import ir
-from mlir.dialects import bufferization
-
 from meshdsl.errors import Error, Location, suggest
-from meshdsl.frontends.mlir.locations import mark_converted, mlir_location
-from meshdsl.frontends.mlir.signature import write_preconditions
 from meshdsl.frontends.mlir.source import Source
 from meshdsl.frontends.mlir.syntax import has_ops
 from meshdsl.frontends.stablehlo import (
-    algebra,
+    batch_norm,
     control,
-    dynamic,
     elementwise,
-    fourier,
     indexing,
+    linalg,
     movement,
-    normalisation,
-    products,
-    sorting,
-    windows,
+    reductions,
 )
-from meshdsl.frontends.stablehlo.building import tensor_type
-from meshdsl.frontends.stablehlo.converter import Converter, check_type
+from meshdsl.frontends.stablehlo.converter import Converter, check_type, set_name
+from meshdsl.frontends.stablehlo.hlo import HloBlock, HloFunction, HloValue
 from meshdsl.frontends.stablehlo.inlining import flattened
 from meshdsl.frontends.stablehlo.naming import dotted
-from meshdsl.frontends.stablehlo.ops import Block, Function, Value
 from meshdsl.frontends.stablehlo.parsing import parse
-from meshdsl.frontends.stablehlo.tensors import Tensor, signless
 from meshdsl.graph.signature import Preconditions
-from meshdsl.mlir.build import create
 from meshdsl.mlir.context import mlir_context
-from meshdsl.support.element_types import DTYPES
+from meshdsl.tensor.ir import (
+    FunctionArgument,
+    Output,
+    Shardings,
+    TensorBuilder,
+    TensorFunction,
+    Value,
+    building,
+)
+from meshdsl.tensor.passes import optimize
 
 _OP = re.compile(r"\b(stable|c|v)hlo\.\w+")
-_HANDLERS = (
-    algebra.HANDLERS
-    | control.HANDLERS
-    | dynamic.HANDLERS
-    | fourier.HANDLERS
-    | elementwise.HANDLERS
-    | indexing.HANDLERS
-    | movement.HANDLERS
-    | normalisation.HANDLERS
-    | products.HANDLERS
-    | sorting.HANDLERS
-    | windows.HANDLERS
-)
+_MODULES = (batch_norm, control, elementwise, indexing, linalg, movement, reductions)
+_HANDLERS = {name: handler for module in _MODULES for name, handler in module.HANDLERS.items()}
 
 
-def convert(source: Source) -> Source:
+def convert(source: Source) -> TensorFunction:
     if has_ops(source.text, "linalg"):
         lines = enumerate(source.text.split("\n"), start=1)
         line, name = next((at, found[0]) for at, text in lines if (found := _OP.search(text)))
@@ -63,12 +49,14 @@ def convert(source: Source) -> Source:
     return from_stablehlo(source.text.encode(errors="replace"), source.file, source.entry)
 
 
-def from_stablehlo(data: bytes, file: str, entry: str | None) -> Source:
+def from_stablehlo(data: bytes, file: str, entry: str | None) -> TensorFunction:
     """`data` is text, bytecode or a portable artifact."""
     return converted(*entry_function(parse(data, file), file, entry), file)
 
 
-def entry_function(functions: Mapping[str, Function], file: str, entry: str | None) -> tuple[Function, Block]:
+def entry_function(
+    functions: Mapping[str, HloFunction], file: str, entry: str | None
+) -> tuple[HloFunction, HloBlock]:
     """The function, and its body without calls."""
     if entry is None:
         public = [name for name, function in functions.items() if function.public] or list(functions)
@@ -90,62 +78,30 @@ def entry_function(functions: Mapping[str, Function], file: str, entry: str | No
     return functions[entry], body
 
 
-def converted(function: Function, body: Block, file: str) -> Source:
+def converted(function: HloFunction, body: HloBlock, file: str) -> TensorFunction:
     where = function.location
     for argument in body.arguments:
         check_type(argument, f'"{argument.name}"', where)
-    with mlir_context(), mlir_location(where):
-        module, converter = ir.Module.create(), Converter(_HANDLERS, where)
-        mark_converted(module.operation)
-        with ir.InsertionPoint(module.body):
-            op = create("func.func", [], [], 1, sym_name=ir.StringAttr.get(function.name))
-        with converter.region(op, 0, list(map(_type, body.arguments))) as arguments:
-            given = [_argument(converter, *pair) for pair in zip(body.arguments, arguments, strict=True)]
-            converter.block(body, given)
-            paths = zip(body.returned, function.result_names, strict=True)
-            results = [_result(converter, body, *pair) for pair in paths]
-            create("func.return", results, [])
-        signature = ir.FunctionType.get([each.type for each in arguments], [each.type for each in results])
-        op.attributes["function_type"] = ir.TypeAttr.get(signature)
-        op.attributes["arg_attrs"] = _shardings(body.arguments, function.argument_shardings)
-        write_preconditions(op, [Preconditions(DTYPES[each.element].name) for each in body.arguments])
-        op.attributes["res_attrs"] = _shardings(body.returned, function.result_shardings)
-        # Only the generic form keeps the name of a loop's variable.
-        text = module.operation.get_asm(enable_debug_info=True, print_generic_op_form=True)
-        return Source(text, file, parameters=converter.parameters)
+    # The context is for parsing dense attributes.
+    with mlir_context(), building(TensorBuilder(where)) as builder:
+        arguments = list(map(_argument, body.arguments, function.argument_shardings))
+        results = Converter(_HANDLERS).block(body, arguments)
+    outputs = list(map(_output, results, function.result_names, function.result_shardings))
+    home = where if where.file == file else Location(file)
+    return optimize(TensorFunction(function.name, home, arguments, builder.blocks[0], outputs))
 
 
-def _type(value: Value) -> ir.Type:
-    return tensor_type(value.shape, value.element)
-
-
-def _retyped(value: ir.Value, element: str) -> ir.Value:
-    type = tensor_type(value.type.shape, element)
-    return value if value.type == type else create("tensor.bitcast", [value], [type]).result
-
-
-def _argument(converter: Converter, formal: Value, value: ir.Value) -> Tensor:
-    value.set_location(mlir_location(converter.location, [formal.name]))
-    with mlir_location(converter.location, [f"{formal.name}.bits"]):
-        tensor = converter.tensor(_retyped(value, signless(formal.element)))
-        if not tensor.shape:
-            converter.scalar(tensor.expression)
-    return tensor
-
-
-def _result(converter: Converter, body: Block, formal: Value, path: str) -> ir.Value:
-    name, tensor, maker = dotted(path), converter.meanings[formal], body.definition(formal)
-    with mlir_location((maker and maker.location) or converter.location, [name]):
-        value = _retyped(converter.value(tensor), formal.element)
-        converter.name(tensor, name)
-        # The copy is never made. It gives a tensor that has a name already its path as a second one.
-        return bufferization.alloc_tensor(value.type, [], copy=value) if name else value
-
-
-def _shardings(values: list[Value], shardings: list[dict[str, str]]) -> ir.Attribute:
-    return ir.ArrayAttr.get(
-        [
-            ir.DictAttr.get({name: ir.StringAttr.get(text) for name, text in each.items() if value.shape})
-            for value, each in zip(values, shardings, strict=True)
-        ]
+def _argument(formal: HloValue, shardings: Shardings) -> FunctionArgument:
+    argument = FunctionArgument(
+        formal.shape,
+        formal.dtype,
+        shardings=shardings if formal.shape else {},
+        preconditions=Preconditions(formal.dtype.name),
     )
+    argument.name, argument.label = formal.name, f"{formal.name}.bits"
+    return argument
+
+
+def _output(value: Value, path: str, shardings: Shardings) -> Output:
+    set_name(value, dotted(path))
+    return Output(value, value.dtype, dotted(path), shardings if value.shape else {})

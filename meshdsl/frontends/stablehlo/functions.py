@@ -13,22 +13,22 @@ from typing import Any
 import numpy as np
 
 from meshdsl.errors import Error, Location, caller
-from meshdsl.frontends.mlir.source import Source
 from meshdsl.frontends.python_code import codes_in, is_in_site_packages
 from meshdsl.frontends.stablehlo.conversion import converted, entry_function
+from meshdsl.frontends.stablehlo.hlo import HloBlock, walk
 from meshdsl.frontends.stablehlo.naming import dotted, name_assigned_values
-from meshdsl.frontends.stablehlo.ops import Block, walk
 from meshdsl.frontends.stablehlo.parsing import parse
 from meshdsl.frontends.stablehlo.state import refuse_references, unchanged
 from meshdsl.graph.signature import Spec
 from meshdsl.support.element_types import Array
 from meshdsl.support.imports import require
+from meshdsl.tensor.ir import TensorFunction
 
 _PLATFORM = "meshdsl"
 """JAX lowers for a platform that it doesn't know with its portable rules, and so calls no LAPACK."""
 
 
-def from_function(function: Callable[..., Any], args: Sequence[Any]) -> Source:
+def from_function(function: Callable[..., Any], args: Sequence[Any]) -> TensorFunction:
     jax = require("jax", "jax")
     if not callable(function):
         raise Error(
@@ -89,7 +89,7 @@ def _definition(function: Callable[..., Any]) -> Location:
     return caller() or Location("<jax>")
 
 
-def _name_constants(body: Block, arrays: Sequence[tuple[str, Array]]) -> None:
+def _name_constants(body: HloBlock, arrays: Sequence[tuple[str, Array]]) -> None:
     """A constant is named after the closed-over array that it equals."""
     taken = {argument.name for argument in body.arguments}
     for op in walk(body):

@@ -4,28 +4,33 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from meshdsl.errors import Error
-from meshdsl.frontends.stablehlo.ops import Block, Function, Op, Value, captured, walk
+from meshdsl.frontends.stablehlo.hlo import HloBlock, HloFunction, HloOp, HloValue, captured, walk
 
 
-def flattened(function: Function, functions: Mapping[str, Function]) -> Block:
-    body = _Inliner(functions, function.name).region(function.body, {}, Op("", [], []))
+def flattened(function: HloFunction, functions: Mapping[str, HloFunction]) -> HloBlock:
+    body = _Inliner(functions, function.name).region(function.body, {}, HloOp("", [], []))
     _hoist_invariants(body)
     _prune(body)
     return body
 
 
 class _Inliner:
-    def __init__(self, functions: Mapping[str, Function], entry: str) -> None:
+    def __init__(self, functions: Mapping[str, HloFunction], entry: str) -> None:
         self.functions, self.active = functions, [entry]
 
-    def region(self, block: Block, known: dict[Value, Value], call: Op) -> Block:
-        copy = Block([replace(each) for each in block.arguments], [], [])
+    def region(self, block: HloBlock, known: dict[HloValue, HloValue], call: HloOp) -> HloBlock:
+        copy = HloBlock([replace(each) for each in block.arguments], [], [])
         copy.returned = self._splice(block, copy.arguments, known, call, copy.ops)
         return copy
 
     def _splice(
-        self, block: Block, arguments: Sequence[Value], known: dict[Value, Value], call: Op, ops: list[Op]
-    ) -> list[Value]:
+        self,
+        block: HloBlock,
+        arguments: Sequence[HloValue],
+        known: dict[HloValue, HloValue],
+        call: HloOp,
+        ops: list[HloOp],
+    ) -> list[HloValue]:
         known.update(zip(block.arguments, arguments, strict=True))
         for source in block.ops:
             outer = [frame for frame in call.frames if frame not in source.frames]
@@ -49,7 +54,7 @@ class _Inliner:
                 known[old], new.name = new, new.name or old.name
         return [known[each] for each in block.returned]
 
-    def _call(self, op: Op, ops: list[Op]) -> list[Value]:
+    def _call(self, op: HloOp, ops: list[HloOp]) -> list[HloValue]:
         name = op["callee"]
         if name not in self.functions:
             raise Error(f'"{name}" is an external function. Give it a body.', op.location)
@@ -61,11 +66,11 @@ class _Inliner:
         return results
 
 
-def _hoist_invariants(block: Block) -> None:
+def _hoist_invariants(block: HloBlock) -> None:
     """JAX passes everything that a loop reads through it."""
-    same: dict[Value, Value] = {}
+    same: dict[HloValue, HloValue] = {}
 
-    def visit(block: Block) -> None:
+    def visit(block: HloBlock) -> None:
         for op in block.ops:
             op.operands = [same.get(each, each) for each in op.operands]
             if op.name == "while":
@@ -82,11 +87,11 @@ def _hoist_invariants(block: Block) -> None:
     visit(block)
 
 
-def _prune(block: Block) -> None:
+def _prune(block: HloBlock) -> None:
     """Ops with side effects stay, so that they are refused."""
     live, kept = set(block.returned), []
     for op in reversed(block.ops):
-        if not live.isdisjoint(op.results) or any(map(_has_effects, walk(Block([], [op], [])))):
+        if not live.isdisjoint(op.results) or any(map(_has_effects, walk(HloBlock([], [op], [])))):
             for region in op.regions:
                 _prune(region)
             live.update(op.operands, captured(op))
@@ -94,6 +99,6 @@ def _prune(block: Block) -> None:
     block.ops = kept[::-1]
 
 
-def _has_effects(op: Op) -> bool:
+def _has_effects(op: HloOp) -> bool:
     is_call = op.name == "custom_call" and bool(op.attributes.get("has_side_effect"))
     return is_call or op.name in ("infeed", "outfeed", "send", "recv", "sdy.sharding_group")

@@ -12,7 +12,7 @@ from itertools import pairwise
 from types import CodeType
 
 from meshdsl.frontends.python_code import codes_in, is_in_site_packages
-from meshdsl.frontends.stablehlo.ops import Block, Frame, Op, Value, walk
+from meshdsl.frontends.stablehlo.hlo import Frame, HloBlock, HloOp, HloValue, walk
 
 Stack = tuple[Frame, ...]
 
@@ -23,13 +23,13 @@ def dotted(path: str) -> str:
     return re.sub(r"[^\w.\-]+", "_", path).strip(".")
 
 
-def name_assigned_values(body: Block, codes: Sequence[CodeType]) -> None:
+def name_assigned_values(body: HloBlock, codes: Sequence[CodeType]) -> None:
     """An assignment names the value that its expression hands to the rest of the forward pass.
 
     `codes` stand in for source that is in no file, as at a prompt.
     """
     targets = cache(lambda file: _targets(file, codes))
-    users: dict[Value, list[Op | None]] = defaultdict(list)
+    users: dict[HloValue, list[HloOp | None]] = defaultdict(list)
     ops = [op for op in walk(body) if not op.backward]
     for op in ops:
         for value in op.operands:
@@ -38,7 +38,7 @@ def name_assigned_values(body: Block, codes: Sequence[CodeType]) -> None:
         for value in block.returned:
             users[value].append(None)
 
-    assigned: dict[Stack, list[Value]] = defaultdict(list)
+    assigned: dict[Stack, list[HloValue]] = defaultdict(list)
     for op, inside in _with_surroundings(body, ()):
         for depth, frame in enumerate(() if op.backward else op.frames):
             stack = op.frames[depth:]
@@ -58,7 +58,7 @@ def name_assigned_values(body: Block, codes: Sequence[CodeType]) -> None:
                 value.name = f"{name}.{frame.line}" if name in taken else name
 
 
-def _with_surroundings(block: Block, around: Stack) -> Iterator[tuple[Op, Stack]]:
+def _with_surroundings(block: HloBlock, around: Stack) -> Iterator[tuple[HloOp, Stack]]:
     """Each op, with the frames of the op whose region it lies in."""
     for op in block.ops:
         yield op, around

@@ -5,13 +5,13 @@ import pickle
 import subprocess
 
 from meshdsl.errors import Error, Location
-from meshdsl.frontends.stablehlo.ops import Function
+from meshdsl.frontends.stablehlo.hlo import HloFunction
 from meshdsl.support.child_errors import TIME_LIMIT, first_diagnostics
 from meshdsl.support.imports import require
 from meshdsl.support.process_group import python_module, run_in_group
 
 
-def parse(data: bytes, file: str) -> dict[str, Function]:
+def parse(data: bytes, file: str) -> dict[str, HloFunction]:
     """The functions in text, bytecode or a portable artifact."""
     require("jaxlib", "jax")
     command, variables = python_module("meshdsl.frontends.stablehlo.reading")
@@ -24,7 +24,7 @@ def parse(data: bytes, file: str) -> dict[str, Function]:
             f"jaxlib crashed on this StableHLO. Export it again.\n{first_diagnostics(done.stderr)}",
             Location(file),
         )
-    answer: dict[str, Function] | Error = pickle.loads(done.stdout)
+    answer: dict[str, HloFunction] | Error = pickle.loads(done.stdout)
     if isinstance(answer, Error):
         raise answer
     return answer

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 
 from meshdsl.errors import Error
-from meshdsl.frontends.stablehlo.ops import Op
+from meshdsl.frontends.stablehlo.hlo import HloOp
 from meshdsl.scalar.expressions import Scalar
 from meshdsl.support.element_types import DTYPES
 from meshdsl.tensor.ops import scalars
@@ -39,23 +39,19 @@ _LIBRARY_NAMES = {
 }
 
 
-def arithmetic(name: str, element: str, *operands: Scalar) -> Scalar:
-    return scalars.arithmetic(name, DTYPES[element], *operands)
-
-
-def _library_op(name: str, op: Op, *operands: Number) -> Number:
+def _library_op(name: str, op: HloOp, *operands: Number) -> Number:
     if (formula := formula_of(name, operands[0].dtype, XLA)) is None:
         raise Error(f"stablehlo.{op.name} can't be converted for {op.operands[0].element}. Use another type.")
     return formula(*operands)
 
 
-def _compare(op: Op, a: Number, b: Number) -> Number:
+def _compare(op: HloOp, a: Number, b: Number) -> Number:
     if a.kind == "f" and op.attributes.get("compare_type") == "TOTALORDER":
         a, b = total_order_key(a), total_order_key(b)
     return a.compare(op["comparison_direction"].lower(), b)
 
 
-def _bitcast(op: Op, x: Number) -> Number:
+def _bitcast(op: HloOp, x: Number) -> Number:
     dtype = DTYPES[op.result.element]
     return Number(scalars.bitcast(x.scalar, dtype), dtype, XLA)
 
@@ -76,7 +72,7 @@ _RULES: dict[str, Callable[..., Number]] = {
 }
 
 
-def _on_scalars(op: Op, *elements: Scalar) -> Scalar:
+def _on_scalars(op: HloOp, *elements: Scalar) -> Scalar:
     pairs = zip(elements, op.operands, strict=True)
     return _RULES[op.name](op, *(Number(x, DTYPES[operand.element], XLA) for x, operand in pairs)).scalar
 

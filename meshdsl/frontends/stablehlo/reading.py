@@ -16,8 +16,8 @@ from jaxlib.mlir._mlir_libs import _jax_mlir_ext
 from jaxlib.mlir.dialects import chlo, sdy, stablehlo
 
 from meshdsl.errors import Error, Location
+from meshdsl.frontends.stablehlo.hlo import CONSTRAINT, Frame, HloBlock, HloFunction, HloOp, HloValue
 from meshdsl.frontends.stablehlo.legalisation import legalise
-from meshdsl.frontends.stablehlo.ops import CONSTRAINT, Block, Frame, Function, Op, Value
 from meshdsl.frontends.stablehlo.tuples import for_each_tensor, members, tensor_types
 from meshdsl.support.element_types import DTYPES
 
@@ -40,7 +40,7 @@ class Reader:
         is_bytecode = data.startswith(b"ML\xefR")
         self.lines = [] if is_bytecode else data.decode(errors="replace").split("\n")
         self.module = self._parsed(data)
-        self.values: dict[Any, list[Value]] = {}
+        self.values: dict[Any, list[HloValue]] = {}
         """A tuple is read as its tensors, and a token as none."""
         self.meshes = {
             op.attributes["sym_name"].value: str(op.attributes["mesh"]).removeprefix("#sdy.")
@@ -49,7 +49,7 @@ class Reader:
         partitions = _attributes(self.module.operation).get("mhlo.num_partitions")
         self.on_one_device = partitions is not None and partitions.value == 1
 
-    def functions(self) -> dict[str, Function]:
+    def functions(self) -> dict[str, HloFunction]:
         found = [self._function(op) for op in self._top("func.func") if op.regions[0].blocks]
         return {function.name: function for function in found}
 
@@ -72,7 +72,7 @@ class Reader:
             raise Error(message, self._location(ir.Location.from_attr(first.location.attr))) from None
         return module
 
-    def _function(self, op: Any) -> Function:
+    def _function(self, op: Any) -> HloFunction:
         attributes, body = _attributes(op), self._block(op.regions[0])
         signature = attributes["function_type"].value
         arguments, results = (
@@ -88,7 +88,7 @@ class Reader:
             name = named or self._spelling(argument.location, r"^%([\w.$]+)") or f"arg{at}"
             for place, value in enumerate(self.values[argument]):
                 value.name = f"{name}.{place}" if isinstance(argument.type, ir.TupleType) else name
-        return Function(
+        return HloFunction(
             attributes["sym_name"].value,
             body,
             [each.get("jax.result_info", "") for each in results],
@@ -98,7 +98,7 @@ class Reader:
             "sym_visibility" not in attributes or attributes["sym_visibility"].value == "public",
         )
 
-    def _block(self, region: Any) -> Block:
+    def _block(self, region: Any) -> HloBlock:
         arguments = self._define(region.blocks[0].arguments)
         *body, terminator = (view.operation for view in region.blocks[0].operations)
         if len(region.blocks) > 1:
@@ -107,12 +107,12 @@ class Reader:
                 self._location(terminator.location),
             )
         ops = [each for op in body for each in self._ops(op)]
-        return Block(arguments, ops, self._used(terminator.operands))
+        return HloBlock(arguments, ops, self._used(terminator.operands))
 
-    def _ops(self, source: Any) -> Iterator[Op]:
+    def _ops(self, source: Any) -> Iterator[HloOp]:
         """The op, and then a constraint for each result that carries a sharding."""
         attributes, frames = _attributes(source), tuple(self._frames(source.location))
-        op = Op(
+        op = HloOp(
             source.name.removeprefix("stablehlo."),
             self._used(source.operands),
             self._define(source.results),
@@ -134,23 +134,23 @@ class Reader:
             for at, value in enumerate(values):
                 if sharding := self._sharding(next(remarks)):
                     values[at] = replace(value)
-                    yield Op(CONSTRAINT, [value], [values[at]], dict(sharding), [], frames, op.backward)
+                    yield HloOp(CONSTRAINT, [value], [values[at]], dict(sharding), [], frames, op.backward)
         if len(op.results) == 1 and self.lines and len(frames) == 1 and frames[0].file == self.file:
             written = re.match(r"\s*%(?!cst|c\b|c_\d)([A-Za-z][\w.$]*)\s*=", self.lines[frames[0].line - 1])
             self._used(source.results)[0].name = written[1] if written else ""
 
-    def _define(self, sources: Iterable[Any]) -> list[Value]:
+    def _define(self, sources: Iterable[Any]) -> list[HloValue]:
         sources = list(sources)
         for source in sources:
             self.values[source] = [
-                Value(tuple(type.shape), str(type.element_type))
+                HloValue(tuple(type.shape), str(type.element_type))
                 if isinstance(type, ir.RankedTensorType) and type.has_static_shape
-                else Value((), str(type))
+                else HloValue((), str(type))
                 for type in tensor_types([source.type])
             ]
         return self._used(sources)
 
-    def _used(self, sources: Iterable[Any]) -> list[Value]:
+    def _used(self, sources: Iterable[Any]) -> list[HloValue]:
         return [value for source in sources for value in self.values[source]]
 
     def _plain(self, attribute: Any) -> Any:

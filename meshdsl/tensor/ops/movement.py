@@ -1,13 +1,14 @@
 """Ops that only move elements. Most are views, which rewrite their readers' subscripts and copy nothing."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from meshdsl.graph.building.views import flatten, unflatten
-from meshdsl.scalar.expressions import Scalar, as_scalar, constant
+from meshdsl.scalar.expressions import Scalar, as_scalar, compare, constant, select
 from meshdsl.tensor.builder import assign, generate, stored
 from meshdsl.tensor.elements import as_read, read, reads_arrays, variables
 from meshdsl.tensor.ir import EmptyOp, GenerateOp, Indices, PadOp, ReshapeOp, Shape, Value
 from meshdsl.tensor.ops.creation import element, zeros
+from meshdsl.tensor.ops.scalars import clamped, every, in_bounds
 from meshdsl.tensor.reassociation import reassociation
 
 Index = Scalar | int
@@ -65,7 +66,10 @@ def broadcast(source: Value, shape: Shape, dims: Sequence[int]) -> Value:
 
 def _slice_indices(shape: Sequence[int], starts: Sequence[Index], strides: Sequence[int]) -> list[Scalar]:
     each = zip(variables(len(shape)), shape, starts, strides or [1] * len(shape), strict=True)
-    return [as_scalar(start) if extent == 1 else at * stride + start for at, extent, start, stride in each]
+    return [
+        start if extent == 1 and isinstance(start, Scalar) else at * stride + start
+        for at, extent, start, stride in each
+    ]
 
 
 def extract_slice(
@@ -79,6 +83,21 @@ def insert_slice(part: Value, target: Value, starts: Sequence[Index], strides: S
     if part.shape == target.shape:
         return part
     return assign(target, part.shape, _slice_indices(part.shape, starts, strides), element(part))
+
+
+def update_slice(
+    targets: Sequence[Value],
+    shape: Shape,
+    starts: Sequence[Scalar],
+    update: Callable[..., Sequence[Scalar]],
+    condition: Scalar,
+) -> list[Value]:
+    """If the condition holds, the same slice of each target gets what `update` makes of their elements."""
+    old = [element(extract_slice(each, shape, starts)) for each in targets]
+    return [
+        insert_slice(generate(shape, target.dtype, select(condition, *pair)), target, starts)
+        for target, pair in zip(targets, zip(update(*old), old, strict=True), strict=True)
+    ]
 
 
 def concatenate(parts: Sequence[Value], dim: int) -> Value:
@@ -145,6 +164,20 @@ def pad(source: Value, filler: Scalar, padding: Padding, dilations: Sequence[int
         source = PadOp(_padded_shape(spread, added), source.dtype, source, lows, filler)
     at = zip(variables(len(shape)), padding, strict=True)
     return view(source, shape, [index + max(-low, 0) for index, (low, _) in at])
+
+
+def dynamic_pad(
+    source: Value, filler: Scalar, shape: Shape, lows: Sequence[Scalar], dilations: Sequence[Scalar]
+) -> Value:
+    """As `pad`, with offsets and dilations that are known only at run time."""
+    if not source.size:
+        return generate(shape, source.dtype, filler)
+    indices, conditions = [], []
+    for at, low, step, extent in zip(variables(len(shape)), lows, dilations, source.shape, strict=True):
+        index = (at - low) // step
+        indices.append(clamped(index, extent - 1))
+        conditions += [in_bounds(index, extent - 1), compare("eq", index * step + low, at)]
+    return generate(shape, source.dtype, select(every(conditions), read(source, indices), filler))
 
 
 def padded_copy(source: Value, padding: Padding, fillers: Sequence[Sequence[Scalar]] = ()) -> Value:

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 from meshdsl.errors import Location
 from meshdsl.frontends.python_code import is_in_site_packages
-
-Shape = tuple[int, ...]
+from meshdsl.support.element_types import DTYPES
+from meshdsl.tensor.dtypes import DType
 
 CONSTRAINT = "sharding_constraint"
 """The op that stands for every spelling of a sharding on a value. Its attributes are meshdsl's."""
@@ -25,11 +25,15 @@ class Frame(NamedTuple):
 
 
 @dataclass(eq=False)
-class Value:
-    shape: Shape
+class HloValue:
+    shape: tuple[int, ...]
     element: str
     name: str = ""
     """What the user calls it."""
+
+    @property
+    def dtype(self) -> DType:
+        return DTYPES[self.element]
 
     @property
     def size(self) -> int:
@@ -37,13 +41,13 @@ class Value:
 
 
 @dataclass(eq=False)
-class Op:
+class HloOp:
     name: str
     """Without the prefix, if its dialect is StableHLO."""
-    operands: list[Value]
-    results: list[Value]
+    operands: list[HloValue]
+    results: list[HloValue]
     attributes: dict[str, Any] = field(default_factory=dict)
-    regions: list["Block"] = field(default_factory=list)
+    regions: list["HloBlock"] = field(default_factory=list)
     frames: tuple[Frame, ...] = ()
     """The call stack that made it, from the inside out."""
     backward: bool = False
@@ -53,7 +57,7 @@ class Op:
         return self.attributes[name]
 
     @property
-    def result(self) -> Value:
+    def result(self) -> HloValue:
         return self.results[0]
 
     @property
@@ -64,19 +68,19 @@ class Op:
 
 
 @dataclass(eq=False)
-class Block:
-    arguments: list[Value]
-    ops: list[Op]
-    returned: list[Value]
+class HloBlock:
+    arguments: list[HloValue]
+    ops: list[HloOp]
+    returned: list[HloValue]
 
-    def definition(self, value: Value) -> Op | None:
+    def definition(self, value: HloValue) -> HloOp | None:
         return next((op for op in reversed(self.ops) if value in op.results), None)
 
 
 @dataclass(eq=False)
-class Function:
+class HloFunction:
     name: str
-    body: Block
+    body: HloBlock
     result_names: list[str]
     argument_shardings: list[dict[str, str]]
     result_shardings: list[dict[str, str]]
@@ -84,14 +88,14 @@ class Function:
     public: bool
 
 
-def walk(block: Block) -> Iterator[Op]:
+def walk(block: HloBlock) -> Iterator[HloOp]:
     for op in block.ops:
         yield op
         for region in op.regions:
             yield from walk(region)
 
 
-def captured(op: Op) -> Iterator[Value]:
+def captured(op: HloOp) -> Iterator[HloValue]:
     """Every value that the op's regions use."""
     for region in op.regions:
         yield from region.returned
