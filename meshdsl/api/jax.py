@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from meshdsl.api.program import Program
-from meshdsl.frontends.stablehlo.functions import from_function
+from meshdsl.frontends.stablehlo.jax_lowering import from_function
 
 
 def from_jax(function: Callable[..., Any], *args: Any) -> Program:

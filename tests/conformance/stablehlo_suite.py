@@ -18,10 +18,10 @@ from ml_dtypes import finfo
 
 import meshdsl as md
 from meshdsl.errors import Location
-from meshdsl.frontends.stablehlo import reading
-from meshdsl.frontends.stablehlo.conversion import converted, entry_function
-from meshdsl.frontends.stablehlo.elementwise import array
+from meshdsl.frontends.stablehlo import jaxlib_reader
+from meshdsl.frontends.stablehlo.elementwise import dense_array
 from meshdsl.frontends.stablehlo.hlo import HloBlock, HloFunction
+from meshdsl.frontends.stablehlo.importer import entry_function, import_function
 from meshdsl.mlir.context import mlir_context
 from meshdsl.support.element_types import DTYPES
 from tests.harness import as_tuple, fast_links
@@ -66,7 +66,7 @@ def without_check_dialect(text):
 
 def contents(body, value):
     with mlir_context():
-        data = array(body.definition(value)["value"]) if value.size else np.zeros(0)
+        data = dense_array(body.definition(value)["value"]) if value.size else np.zeros(0)
     return np.array(np.broadcast_to(data, value.shape) if data.size else data.reshape(value.shape)).astype(
         DTYPES[value.element]
     )
@@ -86,7 +86,7 @@ def case_of(name, functions, entry):
         functions[entry], body=HloBlock(body.arguments, rest, [op.operands[0] for op in checks])
     )
     case = Case(name, entry_function({entry: function}, name, entry)[1], [], [])
-    source_of([case])
+    function_of([case])
     case.inputs = [contents(functions["inputs"].body, each) for each in inputs]
     case.checks = [(op, contents(body, op.operands[1])) for op in checks]
     if entry == UNLIKE_XLA:
@@ -95,7 +95,7 @@ def case_of(name, functions, entry):
 
 
 def cases_in(checkout, pattern, report):
-    context = reading.context()
+    context = jaxlib_reader.context()
     for path in (path for folder in FOLDERS for path in sorted((checkout / folder).rglob("*.mlir"))):
         label = str(path.relative_to(checkout / "stablehlo"))
         for text in re.split(r"^// -----", path.read_text(), flags=re.M) if re.search(pattern, label) else ():
@@ -106,7 +106,9 @@ def cases_in(checkout, pattern, report):
                 name = f"{label}:{entry}"
                 try:
                     with context, ir.Location.unknown():
-                        functions = reading.Reader(without_check_dialect(text).encode(), name).functions()
+                        functions = jaxlib_reader.JaxlibReader(
+                            without_check_dialect(text).encode(), name
+                        ).functions()
                     if entry not in functions:
                         raise md.Error("the test is a module of several processes")
                     yield case_of(name, functions, entry)
@@ -116,7 +118,7 @@ def cases_in(checkout, pattern, report):
                     report("wrong", name, repr(error))
 
 
-def source_of(cases):
+def function_of(cases):
     body = HloBlock(
         *([each for case in cases for each in getattr(case.body, part)] for part in vars(cases[0].body))
     )
@@ -127,7 +129,7 @@ def source_of(cases):
             value.name = ""
     taken, given = len(body.arguments), len(body.returned)
     function = HloFunction("main", body, [""] * given, [{}] * taken, [{}] * given, Location("suite"), True)
-    return converted(function, body, "suite")
+    return import_function(function, body, "suite")
 
 
 def last_places(actual, expected):
@@ -166,7 +168,7 @@ def is_close(actual, expected, bad):
 
 def run(cases, report):
     try:
-        plan = md.plan(md.Program(source_of(cases)), fast_links(2).mesh(x=2))
+        plan = md.plan(md.Program(function_of(cases)), fast_links(2).mesh(x=2))
         results = iter(as_tuple(plan.run(*(each for case in cases for each in case.inputs), timeout=900)))
     except Exception as error:
         if len(cases) == 1:

@@ -257,6 +257,20 @@ def test_the_rows_of_a_sort_stay_on_their_ranks():
     assert not plan.communication
 
 
+def test_the_rounds_of_a_key_split_are_one_kernel():
+    program = md.from_jax(lambda key: jax.random.split(key, 3), np.uint32([1, 2]))
+    assert [kernel.name for kernel in program.kernels if len(kernel.loops) == 2] == ["result"]
+    assert len(program.kernels) <= 4
+
+
+def test_pooling_stays_one_linalg_op_also_in_the_exported_mlir():
+    program = md.from_jax(lambda x: lax.reduce_window(x, -np.inf, lax.max, (1, 2), (1, 2), "VALID"), X)
+    for each in (program, md.Program(program.source)):
+        payload = md.plan(each, mesh_of(x=1)).payload_ir
+        assert '["parallel", "parallel", "reduction"]' in payload
+        assert "scf.for" not in payload
+
+
 def test_pytrees_and_typed_keys_are_taken_as_they_are():
     def noisy(key, params, scale):
         return params["w"][0] * scale[0] + jax.random.uniform(key, W.shape) - params["b"]

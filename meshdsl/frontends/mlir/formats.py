@@ -15,7 +15,7 @@ from meshdsl.support.files import decode_text, read_bytes
 from meshdsl.tensor.ir import TensorFunction
 
 _BYTECODE = b"ML\xefR"
-_STABLEHLO = "meshdsl.frontends.stablehlo.conversion"
+_STABLEHLO = "meshdsl.frontends.stablehlo.importer"
 
 
 class _Format(NamedTuple):

@@ -16,7 +16,7 @@ from meshdsl.errors import Error
 from meshdsl.frontends.numpy.arrays import Traced, cast
 from meshdsl.frontends.numpy.dispatch import record
 from meshdsl.frontends.numpy.frames import here
-from meshdsl.frontends.numpy.library.creation import positions
+from meshdsl.frontends.numpy.library.creation import flat_iota
 from meshdsl.frontends.numpy.recording import DATA, active
 
 Shape = int | Sequence[int]
@@ -148,7 +148,7 @@ def _bits(words: tuple[Any, Any], shape: Shape) -> Any:
     extents = np.broadcast_shapes(shape)
     if trace := active():
         trace.origins |= {DATA}
-        counters = cast(positions(extents), np.uint64)
+        counters = cast(flat_iota(extents), np.uint64)
     else:
         counters = np.arange(math.prod(extents), dtype=np.uint64).reshape(extents)
     high, low = threefry(words, _halves(counters))

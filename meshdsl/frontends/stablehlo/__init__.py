@@ -1,1 +1,1 @@
-"""StableHLO, as JAX writes it, to linalg on tensors. jaxlib only parses it."""
+"""StableHLO, as JAX writes it, to the tensor IR. jaxlib only parses it, and `tensor.ops` builds each op."""

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from meshdsl.frontends.stablehlo.converter import Converter, Handler
-from meshdsl.frontends.stablehlo.elementwise import array
+from meshdsl.frontends.stablehlo.elementwise import dense_array
 from meshdsl.frontends.stablehlo.hlo import HloBlock, HloOp, HloValue
 from meshdsl.scalar.expressions import Scalar, as_integer, binary, compare, constant
 from meshdsl.tensor.builder import branch, for_loop, generate, while_loop
@@ -19,7 +19,7 @@ LOOP_NAME = "step"
 def _invariant(converter: Converter, block: HloBlock, value: HloValue) -> Scalar | None:
     """An integer that is a constant, or comes from outside the block."""
     if op := block.definition(value):
-        return literal(array(op["value"]), value.dtype) if op.name == "constant" else None
+        return literal(dense_array(op["value"]), value.dtype) if op.name == "constant" else None
     return None if value in block.arguments else element(converter.values[value])
 
 

@@ -24,7 +24,7 @@ from meshdsl.tensor.ops.scalars import bitcast, call, literal, parts
 LONGEST_INDEX_VECTOR = 8
 
 
-def array(attribute: Array | str) -> Array:
+def dense_array(attribute: Array | str) -> Array:
     """The contents of a dense attribute. A splat has no dimensions."""
     if not isinstance(attribute, str):
         return attribute
@@ -48,7 +48,7 @@ def index_vector(op: HloOp, dim: int, entries: Sequence[Scalar]) -> Value:
 
 
 def _constant(converter: Converter, op: HloOp) -> Value:
-    data, shape, dtype = array(op["value"]), op.result.shape, op.result.dtype
+    data, shape, dtype = dense_array(op["value"]), op.result.shape, op.result.dtype
     if not data.shape:
         return generate(shape, dtype, literal(data, dtype))
     if data.ndim > 1 or data.size > LONGEST_INDEX_VECTOR or dtype.kind not in "iu" or op.result.name:

@@ -11,7 +11,7 @@ from meshdsl.support.element_types import DTYPES
 from meshdsl.tensor.dtypes import DType
 
 CONSTRAINT = "sharding_constraint"
-"""The op that stands for every spelling of a sharding on a value. Its attributes are meshdsl's."""
+"""The one op for Shardy's and GSPMD's sharding constraints. Its attributes are those that meshdsl reads."""
 
 
 class Frame(NamedTuple):

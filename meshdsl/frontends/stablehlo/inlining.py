@@ -1,4 +1,4 @@
-"""Bring a function into one block without calls, loop invariants that are carried, or unused ops."""
+"""Inline all calls, stop loops from carrying invariants, and remove dead ops."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -7,10 +7,10 @@ from meshdsl.errors import Error
 from meshdsl.frontends.stablehlo.hlo import HloBlock, HloFunction, HloOp, HloValue, captured, walk
 
 
-def flattened(function: HloFunction, functions: Mapping[str, HloFunction]) -> HloBlock:
+def inline_calls(function: HloFunction, functions: Mapping[str, HloFunction]) -> HloBlock:
     body = _Inliner(functions, function.name).region(function.body, {}, HloOp("", [], []))
     _hoist_invariants(body)
-    _prune(body)
+    _remove_dead_ops(body)
     return body
 
 
@@ -67,7 +67,7 @@ class _Inliner:
 
 
 def _hoist_invariants(block: HloBlock) -> None:
-    """JAX passes everything that a loop reads through it."""
+    """JAX makes all that a loop reads part of its carried state."""
     same: dict[HloValue, HloValue] = {}
 
     def visit(block: HloBlock) -> None:
@@ -87,13 +87,13 @@ def _hoist_invariants(block: HloBlock) -> None:
     visit(block)
 
 
-def _prune(block: HloBlock) -> None:
+def _remove_dead_ops(block: HloBlock) -> None:
     """Ops with side effects stay, so that they are refused."""
     live, kept = set(block.returned), []
     for op in reversed(block.ops):
         if not live.isdisjoint(op.results) or any(map(_has_effects, walk(HloBlock([], [op], [])))):
             for region in op.regions:
-                _prune(region)
+                _remove_dead_ops(region)
             live.update(op.operands, captured(op))
             kept.append(op)
     block.ops = kept[::-1]

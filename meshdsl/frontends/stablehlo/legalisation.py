@@ -15,11 +15,11 @@ _PASSES = (
 
 
 def legalise(module: Any) -> None:
-    module.operation.walk(_turn_forwards)
+    module.operation.walk(_make_scan_forward)
     PassManager.parse(f"builtin.module({','.join(_PASSES)})").run(module.operation)
 
 
-def _turn_forwards(op: Any) -> Any:
+def _make_scan_forward(op: Any) -> Any:
     """jaxlib's pass overlooks `is_reverse`, so such a scan gets its inputs and outputs reversed instead."""
     if op.name == "chlo.scan" and "is_reverse" in op.attributes and op.attributes["is_reverse"].value:
         del op.attributes["is_reverse"]

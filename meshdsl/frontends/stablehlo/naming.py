@@ -18,13 +18,13 @@ Stack = tuple[Frame, ...]
 
 
 def dotted(path: str) -> str:
-    """`params['layers'][0].w` as `params.layers.0.w`, without what means something else in a name."""
+    """`params['layers'][0].w` as `params.layers.0.w`, without the characters that are special in names."""
     path = re.sub(r"""\[(?:<flat index )?['"]?(.*?)['"]?>?\]""", r".\1", path)
     return re.sub(r"[^\w.\-]+", "_", path).strip(".")
 
 
 def name_assigned_values(body: HloBlock, codes: Sequence[CodeType]) -> None:
-    """An assignment names the value that its expression hands to the rest of the forward pass.
+    """After `h = expression`, the values of the expression that the forward pass uses elsewhere are `h`.
 
     `codes` stand in for source that is in no file, as at a prompt.
     """
@@ -39,7 +39,7 @@ def name_assigned_values(body: HloBlock, codes: Sequence[CodeType]) -> None:
             users[value].append(None)
 
     assigned: dict[Stack, list[HloValue]] = defaultdict(list)
-    for op, inside in _with_surroundings(body, ()):
+    for op, inside in _with_parent_frames(body, ()):
         for depth, frame in enumerate(() if op.backward else op.frames):
             stack = op.frames[depth:]
             if frame in targets(frame.file) and frame not in inside:
@@ -50,7 +50,7 @@ def name_assigned_values(body: HloBlock, codes: Sequence[CodeType]) -> None:
                 ]
 
     taken = {argument.name for argument in body.arguments}
-    # The outermost assignment has the last word.
+    # The outermost assignment wins.
     for (frame, *_), values in sorted(assigned.items(), key=lambda item: -len(item[0])):
         if len({value.shape for value in values}) == 1:
             name = targets(frame.file)[frame]
@@ -58,12 +58,12 @@ def name_assigned_values(body: HloBlock, codes: Sequence[CodeType]) -> None:
                 value.name = f"{name}.{frame.line}" if name in taken else name
 
 
-def _with_surroundings(block: HloBlock, around: Stack) -> Iterator[tuple[HloOp, Stack]]:
+def _with_parent_frames(block: HloBlock, around: Stack) -> Iterator[tuple[HloOp, Stack]]:
     """Each op, with the frames of the op whose region it lies in."""
     for op in block.ops:
         yield op, around
         for region in op.regions:
-            yield from _with_surroundings(region, op.frames)
+            yield from _with_parent_frames(region, op.frames)
 
 
 def _targets(file: str, known: Sequence[CodeType]) -> dict[Frame, str]:

@@ -14,7 +14,7 @@ from meshdsl.support.process_group import python_module, run_in_group
 def parse(data: bytes, file: str) -> dict[str, HloFunction]:
     """The functions in text, bytecode or a portable artifact."""
     require("jaxlib", "jax")
-    command, variables = python_module("meshdsl.frontends.stablehlo.reading")
+    command, variables = python_module("meshdsl.frontends.stablehlo.jaxlib_reader")
     try:
         done = run_in_group([*command, file], data, TIME_LIMIT, env=os.environ | variables)
     except subprocess.TimeoutExpired:

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from meshdsl.frontends.stablehlo.converter import Converter, Handler
-from meshdsl.frontends.stablehlo.elementwise import array
+from meshdsl.frontends.stablehlo.elementwise import dense_array
 from meshdsl.frontends.stablehlo.hlo import HloBlock, HloOp, HloValue
 from meshdsl.frontends.stablehlo.pointwise import POINTWISE
 from meshdsl.scalar.expressions import Scalar
@@ -103,7 +103,9 @@ def window_of(op: HloOp, sizes: Sequence[int], dilations: str, input_dilations: 
     """The last two are the names of attributes."""
     names, count = ("window_strides", dilations, input_dilations), len(sizes)
     strides, *gaps = (op.attributes.get(name, [1] * count) for name in names)
-    padding = np.broadcast_to(array(op["padding"]) if "padding" in op.attributes and count else 0, (count, 2))
+    padding = np.broadcast_to(
+        dense_array(op["padding"]) if "padding" in op.attributes and count else 0, (count, 2)
+    )
     return list(map(WindowDim, sizes, strides, padding.tolist(), *gaps))
 
 

@@ -1,4 +1,4 @@
-"""See through tuples and tokens, in the child process: a value is the list of its tensors."""
+"""Flatten tuples and drop tokens, in the child process: a value is the list of its tensors."""
 
 import re
 from collections.abc import Iterable, Iterator

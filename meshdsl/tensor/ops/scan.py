@@ -27,7 +27,7 @@ def scan_in_place(source: Value, dim: int, combine: Callable[[Scalar, Scalar], S
 
 
 @dataclass(frozen=True)
-class _Row:
+class _ScanRow:
     """One line through each of some buffers."""
 
     nest: StatementBuilder
@@ -55,9 +55,9 @@ def scan(
     block = block or length
     kept = reducer.dtypes if length > block else dtypes
 
-    def scan_row(terms: Callable[[Scalar], Scalars], row: _Row, count: int) -> None:
+    def scan_row(terms: Callable[[Scalar], Scalars], row: _ScanRow, count: int) -> None:
         """Within each block first. Then a block gets the total of those before it, from another scan."""
-        totals = _Row(nest, [nest.allocate((), start.type) for start in reducer.starts], lambda _: ())
+        totals = _ScanRow(nest, [nest.allocate((), start.type) for start in reducer.starts], lambda _: ())
         totals[0] = reducer.starts
         with nest.loop(0, count) as step:
             so_far = totals[0]
@@ -70,7 +70,7 @@ def scan(
             ]
         if count > block:
             before = (count - 1) // block
-            offsets = _Row(nest, [nest.allocate([before], x.type) for x in reducer.starts], lambda i: [i])
+            offsets = _ScanRow(nest, [nest.allocate([before], x.type) for x in reducer.starts], lambda i: [i])
             scan_row(lambda index: row[index * block + (block - 1)], offsets, before)
             with nest.loop(block, count) as step:
                 row[step] = reducer.combine(offsets[step // block - 1], row[step])
@@ -83,5 +83,5 @@ def scan(
         def at(step: Scalar) -> list[Scalar]:
             return [*others[:dim], constant(length - 1) - step if reverse else step, *others[dim:]]
 
-        scan_row(lambda step: reducer.terms(inputs, at(step)), _Row(nest, nest.buffers, at), length)
+        scan_row(lambda step: reducer.terms(inputs, at(step)), _ScanRow(nest, nest.buffers, at), length)
     return list(map(cast, nest.results, dtypes))

@@ -8,9 +8,9 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from meshdsl.frontends.numpy.arrays import Traced, cast, common_type, lift
 from meshdsl.frontends.numpy.dispatch import implements, unsupported
-from meshdsl.frontends.numpy.library.creation import positions
-from meshdsl.frontends.numpy.library.joining import along
-from meshdsl.frontends.numpy.library.shapes import every_axis
+from meshdsl.frontends.numpy.library.creation import flat_iota
+from meshdsl.frontends.numpy.library.joining import slice_along
+from meshdsl.frontends.numpy.library.shapes import normalize_axes
 
 
 @implements(np.diff)
@@ -25,14 +25,14 @@ def diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = 
         array = np.concatenate([each if each.shape else np.broadcast_to(each, slab) for each in parts], dim)
     difference = np.not_equal if array.dtype.kind == "b" else np.subtract
     for _ in range(n):
-        array = difference(along(array, dim, 1, None), along(array, dim, None, -1))
+        array = difference(slice_along(array, dim, 1, None), slice_along(array, dim, None, -1))
     return array
 
 
 @implements(np.gradient)
 def gradient(f: Any, *varargs: Any, axis: Any = None, edge_order: int = 1) -> Any:
     array = cast(f, common_type(lift(f), 0.0))
-    axes = every_axis(axis, array.ndim)
+    axes = normalize_axes(axis, array.ndim)
     spacings = (varargs or (1.0,)) * (len(axes) if len(varargs) < 2 else 1)
     if any(np.ndim(each) for each in spacings):
         unsupported("np.gradient with coordinates", f, varargs)
@@ -88,7 +88,7 @@ def _correlated(signal: Any, weights: Any, mode: str, centre: int) -> Any:
     if weights.dtype.kind in "fc":  # A margin's zero times an infinite weight is NaN, but no term of the sum.
         before, after = margins[mode]
         for start, count in ((0, before), (len(result) - after, after)):
-            at = positions((count, 1)) + positions((len(weights),)) + (start - before)
+            at = flat_iota((count, 1)) + flat_iota((len(weights),)) + (start - before)
             terms = windows[start : start + count] * weights
             result[start : start + count] = terms.sum(1, where=(at >= 0) & (at < len(signal)))
     return result

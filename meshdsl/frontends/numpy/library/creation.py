@@ -11,14 +11,14 @@ from meshdsl.frontends.numpy import layouts
 from meshdsl.frontends.numpy.arrays import Traced, cast, common_type, generated, lift, wrap_value
 from meshdsl.frontends.numpy.dispatch import Function, implements, is_traced, unsupported
 from meshdsl.frontends.numpy.library.elementwise import fitted, strides_for
-from meshdsl.frontends.numpy.library.shapes import as_shape, dummy
+from meshdsl.frontends.numpy.library.shapes import as_shape, shape_only
 from meshdsl.tensor.dtypes import FLOAT, INT, DType
 from meshdsl.tensor.ir import EmptyOp, Shape
 from meshdsl.tensor.ops.movement import flat_index
 from meshdsl.tensor.ops.scalars import from_index
 
 CREATORS: list[Function] = []
-"""Those that NumPy doesn't dispatch, or not if all operands are plain."""
+"""They need stand-ins while tracing, since NumPy dispatches only calls that have a traced operand."""
 
 
 def _creates(*functions: Function) -> Callable[[Function], Function]:
@@ -26,8 +26,8 @@ def _creates(*functions: Function) -> Callable[[Function], Function]:
     return implements(*functions)
 
 
-def positions(shape: Shape) -> Any:
-    """Each element's number, in row-major order."""
+def flat_iota(shape: Shape) -> Any:
+    """Each element is its index in row-major order."""
     return generated(shape, INT, lambda at: from_index(flat_index(at, shape)))
 
 
@@ -38,12 +38,12 @@ def _new(array: Any, order: str | None = "C") -> Any:
 @_creates(np.full)
 def full(shape: Any, fill_value: Any, dtype: Any = None, order: str = "C", *, device: Any = None) -> Any:
     dtype = lift(fill_value).dtype if dtype is None else np.dtype(dtype)
-    return _new(fitted(fill_value, dummy(as_shape(shape)).shape, dtype), order)
+    return _new(fitted(fill_value, shape_only(as_shape(shape)).shape, dtype), order)
 
 
 @_creates(np.empty)
 def empty(shape: Any, dtype: Any = None, order: str = "C", *, device: Any = None) -> Any:
-    return _new(wrap_value(EmptyOp(dummy(as_shape(shape)).shape, np.dtype(dtype))), order)
+    return _new(wrap_value(EmptyOp(shape_only(as_shape(shape)).shape, np.dtype(dtype))), order)
 
 
 def _filled(number: int) -> Function:
@@ -125,7 +125,7 @@ def arange(
     count = len(range(start, stop, step)) if whole else max(math.ceil((stop - start) / step), 0)
     # NumPy steps by the difference of the first two elements.
     first, second = np.array([start, start + step if count > 1 else start]).astype(dtype)
-    at, wide = positions((count,)), np.promote_types(dtype, np.float32) if dtype.kind == "f" else dtype
+    at, wide = flat_iota((count,)), np.promote_types(dtype, np.float32) if dtype.kind == "f" else dtype
     points = cast(cast(at, wide) * np.subtract(second, first, dtype=wide) + first, dtype)
     if dtype.kind in "fc" and (first + (second - first) != second or (first == 0 and np.signbit(first.real))):
         points = np.select([at == 0, at == 1], [first, second], points)
@@ -146,7 +146,7 @@ def linspace(
 ) -> Any:
     inexact, gaps = common_type(start, stop, 0.0), operator.index(num) - bool(endpoint)
     first, last = np.broadcast_arrays(cast(start, inexact), cast(stop, inexact))
-    at = positions(dummy([num]).shape)[(..., *[None] * first.ndim)]
+    at = flat_iota(shape_only([num]).shape)[(..., *[None] * first.ndim)]
     span, counts = last - first, cast(at, inexact)
     step = span / (gaps if gaps > 0 else math.nan)
     if gaps <= 0:
@@ -177,7 +177,7 @@ def logspace(
 
 def _from_diagonal(rows: int, columns: int | None) -> Any:
     """How far right of the diagonal each element is."""
-    shape = dummy([rows, rows if columns is None else columns]).shape
+    shape = shape_only([rows, rows if columns is None else columns]).shape
     return generated(shape, INT, lambda at: from_index(at[1] - at[0]))
 
 
@@ -191,14 +191,14 @@ implements(np.triu)(lambda m, k=0: np.where(_from_diagonal(*(m.shape * 2)[-2:]) 
 @implements(np.diag)
 def diag(v: Any, k: int = 0) -> Any:
     if v.ndim != 1:
-        return v.diagonal(k) if v.ndim == 2 else np.diag(dummy(v.shape))
+        return v.diagonal(k) if v.ndim == 2 else np.diag(shape_only(v.shape))
     columns = np.pad(v, (max(k, 0), max(-k, 0)))
     return np.where(_from_diagonal(len(columns), None) == k, columns, v.dtype.type(0))
 
 
-implements(np.diag_indices_from)(lambda arr: np.diag_indices_from(dummy(arr.shape)))
-implements(np.tril_indices_from)(lambda arr, k=0: np.tril_indices_from(dummy(arr.shape), k))
-implements(np.triu_indices_from)(lambda arr, k=0: np.triu_indices_from(dummy(arr.shape), k))
+implements(np.diag_indices_from)(lambda arr: np.diag_indices_from(shape_only(arr.shape)))
+implements(np.tril_indices_from)(lambda arr, k=0: np.tril_indices_from(shape_only(arr.shape), k))
+implements(np.triu_indices_from)(lambda arr, k=0: np.triu_indices_from(shape_only(arr.shape), k))
 
 
 @implements(np.fill_diagonal)
@@ -212,7 +212,9 @@ def fill_diagonal(a: Traced, val: Any) -> None:
 @implements(np.meshgrid)
 def meshgrid(*xi: Any, copy: bool = True, sparse: bool = False, indexing: Any = "xy") -> Any:
     vectors = [lift(each).ravel() for each in xi]
-    models = np.meshgrid(*(dummy(each.shape) for each in vectors), copy=False, sparse=True, indexing=indexing)
+    models = np.meshgrid(
+        *(shape_only(each.shape) for each in vectors), copy=False, sparse=True, indexing=indexing
+    )
     grids = [each.reshape(model.shape) for each, model in zip(vectors, models, strict=True)]
     return tuple(_new(each) if copy else each for each in (grids if sparse else np.broadcast_arrays(*grids)))
 
@@ -245,12 +247,12 @@ def _ticks(span: slice) -> Any:
         step = (span.stop - start) / (count - 1) if count != 1 else 1.0
     else:
         count = max(math.ceil((span.stop - start) / step), 0)
-    return _new(cast(positions((count,)), common_type(0, start, span.stop, step)) * step + start)
+    return _new(cast(flat_iota((count,)), common_type(0, start, span.stop, step)) * step + start)
 
 
 def _stacked(grids: Any) -> Any:
     """As one expression, so that each grid is still computed where it is read."""
-    which = positions((len(grids),))[(..., *[None] * len(grids))]
+    which = flat_iota((len(grids),))[(..., *[None] * len(grids))]
     return np.select([which == at for at in range(len(grids))], grids, grids[0])
 
 

@@ -10,8 +10,8 @@ from numpy.lib.array_utils import normalize_axis_index
 from meshdsl.frontends.numpy import layouts
 from meshdsl.frontends.numpy.arrays import Traced, cast, wrap_value
 from meshdsl.frontends.numpy.dispatch import implements
-from meshdsl.frontends.numpy.library.joining import along
-from meshdsl.frontends.numpy.library.shapes import every_axis
+from meshdsl.frontends.numpy.library.joining import slice_along
+from meshdsl.frontends.numpy.library.shapes import normalize_axes
 from meshdsl.frontends.numpy.recording import retrace_with
 from meshdsl.tensor.dtypes import real_type
 from meshdsl.tensor.ops import fft
@@ -41,7 +41,7 @@ def _transform(name: str, a: Traced, n: int | None = None, axis: int = -1, norm:
 def _resized(array: Any, dim: int, length: int) -> Any:
     """Cropped, or padded with zeros."""
     widths = [(0, max(length - size, 0) * (each == dim)) for each, size in enumerate(array.shape)]
-    return np.pad(along(array, dim, 0, length), widths)
+    return np.pad(slice_along(array, dim, 0, length), widths)
 
 
 def _transform_axes(name: str, a: Traced, s: Any = None, axes: Any = None, norm: Any = None) -> Any:
@@ -62,7 +62,7 @@ def _transform_axes(name: str, a: Traced, s: Any = None, axes: Any = None, norm:
 
 def _shift(sign: int, x: Traced, axes: Any = None) -> Any:
     retrace_with(x.origins())
-    dims = every_axis(axes, x.ndim)
+    dims = normalize_axes(axes, x.ndim)
     return np.roll(x, [sign * (x.shape[dim] // 2) for dim in dims], dims)
 
 

@@ -13,11 +13,11 @@ from meshdsl.frontends.numpy.library.elementwise import copyto, fitted
 from meshdsl.frontends.numpy.library.masks import Selection, with_masks
 from meshdsl.frontends.numpy.library.subscripts import (
     dimensions_of,
+    expand_index,
     is_array,
     is_mask,
-    parts_of,
-    positions_in,
-    window,
+    normalize_indices,
+    slice_bounds,
 )
 from meshdsl.frontends.numpy.library.ufuncs import op_of
 from meshdsl.scalar.expressions import Scalar, binary
@@ -63,9 +63,9 @@ def _addresses(array: Traced, parts: Sequence[Any]) -> _Addresses:
             shape += common
         extent, stride = next(dims) if dimensions_of(part) else (1, 0)
         if is_array(part):
-            subscripts.append(to_index(positions_in(part, extent).broadcast_element(common, loops)))
+            subscripts.append(to_index(normalize_indices(part, extent).broadcast_element(common, loops)))
         elif part is not Ellipsis:
-            start, length, step = window(part or slice(None), extent)
+            start, length, step = slice_bounds(part or slice(None), extent)
             subscripts += [variable(len(shape)) * step + start] if part else []
             shape.append(length)
             strides.append(stride * step)
@@ -102,7 +102,7 @@ def _masked(array: Traced, parts: Sequence[Any]) -> tuple[Traced, Traced, int] |
 
 @implements(operator.getitem)
 def getitem(array: Traced, key: Any) -> Any:
-    parts = parts_of(with_masks(key), array.shape)
+    parts = expand_index(with_masks(key), array.shape)
     if masked := _masked(array, parts):
         view, mask, place = masked
         snapshot = wrap_value(mask.value())
@@ -123,7 +123,7 @@ def getitem(array: Traced, key: Any) -> Any:
 @implements(operator.setitem)
 def setitem(array: Traced, key: Any, value: Any) -> None:
     array.check_writable()
-    parts = parts_of(with_masks(key), array.shape)
+    parts = expand_index(with_masks(key), array.shape)
     if masked := _masked(array, parts):
         view, mask, place = masked
         selection = Selection(view, mask, place)
@@ -142,7 +142,7 @@ def at(ufunc: np.ufunc, array: Any, key: Any, operand: Any = None) -> None:
     dtype = array.dtype if operand is None else common_type(array, operand)
     if operand is None or not (name := op_of(ufunc, dtype)):
         unsupported(f"np.{ufunc.__name__}.at of {dtype}", array, key, operand)
-    parts = parts_of(with_masks(key), array.shape)
+    parts = expand_index(with_masks(key), array.shape)
     if _masked(array, parts):
         array[key] = ufunc(array[key], operand)
         return

@@ -19,7 +19,7 @@ _MOST_RUNS = 4
 _FROM_STATISTICS: dict[str, Any] = {"maximum": np.max, "minimum": np.min, "mean": np.mean}
 
 
-def along(array: Traced, dim: int, start: int | None, stop: int | None, step: int = 1) -> Any:
+def slice_along(array: Traced, dim: int, start: int | None, stop: int | None, step: int = 1) -> Any:
     return array[(*[slice(None)] * dim, slice(start, stop, step))]
 
 
@@ -81,7 +81,7 @@ def delete(arr: Any, obj: Any, axis: int | None = None) -> Any:
     runs = np.split(kept, np.flatnonzero(np.diff(kept) > 1) + 1)
     if not len(kept) or len(runs) > _MOST_RUNS:
         return np.take(array, kept, dim)
-    return concatenate([along(array, dim, run[0], run[-1] + 1) for run in runs], dim)
+    return concatenate([slice_along(array, dim, run[0], run[-1] + 1) for run in runs], dim)
 
 
 @implements(np.insert)
@@ -95,7 +95,7 @@ def insert(arr: Any, obj: Any, values: Any, axis: int | None = None) -> Any:
     new = cast(values, array.dtype)
     new = np.moveaxis(new[(*[None] * (array.ndim - new.ndim), ...)], 0, dim)
     new = np.broadcast_to(new, (*array.shape[:dim], new.shape[dim], *array.shape[dim + 1 :]))
-    return concatenate([along(array, dim, None, at), new, along(array, dim, at, None)], dim)
+    return concatenate([slice_along(array, dim, None, at), new, slice_along(array, dim, at, None)], dim)
 
 
 def _periodic(array: Traced, shape: Shape, shifts: Sequence[int]) -> Any:

@@ -1,4 +1,4 @@
-"""Functions that read or count at positions that are data."""
+"""Gathers, searches and counts, whose indices depend on data."""
 
 import math
 import operator

@@ -1,4 +1,4 @@
-"""`a[mask]`, whose length depends on data. It is kept as all of `a` beside the mask."""
+"""Boolean indexing. The length of `a[mask]` depends on data, so it is kept as all of `a` and the mask."""
 
 import math
 from typing import Any, NoReturn
@@ -8,7 +8,7 @@ import numpy as np
 from meshdsl.frontends.numpy.arrays import Traced, generated, is_python_number, lift, mapped
 from meshdsl.frontends.numpy.dispatch import Function, implements, origins_of, record
 from meshdsl.frontends.numpy.library.reductions import identity_of
-from meshdsl.frontends.numpy.library.shapes import every_axis
+from meshdsl.frontends.numpy.library.shapes import normalize_axes
 from meshdsl.frontends.numpy.operators import ArrayOperators
 from meshdsl.frontends.numpy.recording import Origins, refuse, retrace_with
 from meshdsl.tensor.dtypes import INT
@@ -113,7 +113,7 @@ class Selection(ArrayOperators):
         return record(name, self._reduced, function, *args[1:], **kwargs)
 
     def _reduced(self, function: Function, axis: Any = None, **options: Any) -> Any:
-        axes, place, width = every_axis(axis, self.ndim), self._place, self._mask.ndim
+        axes, place, width = normalize_axes(axis, self.ndim), self._place, self._mask.ndim
         own = [dim if dim < place else dim + width - 1 for dim in axes if dim != place]
         if place not in axes and not options.get("keepdims"):
             values = function(self._values, axis=tuple(own), **options)
@@ -132,7 +132,7 @@ class Selection(ArrayOperators):
 
 
 class Positions(Selection):
-    """Where a mask is true, along one of its dimensions."""
+    """One result of `np.nonzero`: the indices along one dimension where a mask is true."""
 
     def __init__(self, mask: Traced, dim: int) -> None:
         super().__init__(generated(mask.shape, INT, lambda at: from_index(at[dim])), mask, 0)
@@ -156,7 +156,7 @@ implements(np.flatnonzero)(lambda a: nonzero(lift(a).ravel())[0])
 
 
 def with_masks(key: Any) -> tuple[Any, ...]:
-    """The index, with each mask in place of all its positions."""
+    """The index, with a mask in place of the complete results of `np.nonzero(mask)`."""
     parts = list(key) if isinstance(key, tuple) else [key]
     for at, first in enumerate(parts):
         if isinstance(first, Positions):

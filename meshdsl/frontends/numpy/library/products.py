@@ -12,7 +12,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from meshdsl.frontends.numpy.arrays import Traced, cast, lift, wrap_value
 from meshdsl.frontends.numpy.dispatch import implements, unsupported
-from meshdsl.frontends.numpy.library.shapes import dummy
+from meshdsl.frontends.numpy.library.shapes import shape_only
 from meshdsl.tensor.dtypes import DType, widened
 from meshdsl.tensor.ops import contraction
 from meshdsl.tensor.ops.contraction import Labels, einsum_labels
@@ -87,7 +87,7 @@ def einsum(
     subscripts, *given = operands if isinstance(operands[0], str) else _with_subscripts(operands)
     arrays = list(map(lift, given))
     (_, *path), _ = np.einsum_path(
-        subscripts, *(dummy(each.shape) for each in arrays), optimize=("greedy", 2**62)
+        subscripts, *(shape_only(each.shape) for each in arrays), optimize=("greedy", 2**62)
     )
     inputs, arrow, output = subscripts.replace(" ", "").partition("->")
     factors: list[Factor] = [

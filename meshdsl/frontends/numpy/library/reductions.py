@@ -9,7 +9,7 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from meshdsl.frontends.numpy.arrays import Traced, cast, lift, wrap_value
 from meshdsl.frontends.numpy.dispatch import Function, implements, unsupported, write_out
-from meshdsl.frontends.numpy.library.shapes import every_axis
+from meshdsl.frontends.numpy.library.shapes import normalize_axes
 from meshdsl.frontends.numpy.library.ufuncs import op_of
 from meshdsl.scalar.expressions import Scalar, binary, select
 from meshdsl.tensor.dtypes import DType, widened
@@ -29,7 +29,7 @@ def identity_of(ufunc: np.ufunc, dtype: DType) -> Any:
     return identity(ufunc.__name__, dtype)
 
 
-def with_dims(result: Any, shape: Shape, axes: Sequence[int], keepdims: bool) -> Any:
+def keep_dims(result: Any, shape: Shape, axes: Sequence[int], keepdims: bool) -> Any:
     return (
         result.reshape([1 if dim in axes else size for dim, size in enumerate(shape)]) if keepdims else result
     )
@@ -75,7 +75,7 @@ def reduce(
 ) -> Any:
     array = lift(array)
     axes, (name, dtype) = (
-        every_axis(_unless_scalar(axis, array), array.ndim),
+        normalize_axes(_unless_scalar(axis, array), array.ndim),
         _combiner(ufunc, array, dtype, out),
     )
     is_empty = any(not array.shape[dim] for dim in axes)
@@ -88,7 +88,7 @@ def reduce(
     start = (neutral if initial is None else cast(initial, wide)).element(())
     reducer = reduction.Reducer(lambda totals, new: [_combined(name, *totals, *new)], [start], [wide])
     (total,) = reduction.reduce([terms.value()], reducer, axes)
-    result = with_dims(cast(wrap_value(total), dtype), array.shape, axes, keepdims)
+    result = keep_dims(cast(wrap_value(total), dtype), array.shape, axes, keepdims)
     return write_out(out[0], result) if out else result
 
 
@@ -108,10 +108,10 @@ def _arg_extremum(ufunc: np.ufunc, a: Traced, axis: int | None = None, *, keepdi
     if not array.shape[dim]:
         raise ValueError("an empty sequence has no extremum")
     position, _ = reduction.arg_extremum(array.value(), dim, ufunc.__name__)
-    return with_dims(wrap_value(position), a.shape, every_axis(axis, a.ndim), keepdims)
+    return keep_dims(wrap_value(position), a.shape, normalize_axes(axis, a.ndim), keepdims)
 
 
-def _summing(ufunc: np.ufunc, nan: int | None = None) -> Function:
+def _sum_like(ufunc: np.ufunc, nan: int | None = None) -> Function:
     def total(
         a: Any,
         axis: Any = None,
@@ -126,7 +126,7 @@ def _summing(ufunc: np.ufunc, nan: int | None = None) -> Function:
     return total
 
 
-def _choosing(ufunc: np.ufunc) -> Function:
+def _max_like(ufunc: np.ufunc) -> Function:
     def choice(
         a: Any, axis: Any = None, *, keepdims: bool = False, initial: Any = None, where: Any = True
     ) -> Any:
@@ -135,7 +135,7 @@ def _choosing(ufunc: np.ufunc) -> Function:
     return choice
 
 
-def _running(ufunc: np.ufunc, nan: int | None = None) -> Function:
+def _cumsum_like(ufunc: np.ufunc, nan: int | None = None) -> Function:
     def totals(a: Any, axis: int | None = None, dtype: Any = None, *, include_initial: bool = False) -> Any:
         axis = _unless_scalar(axis, a)
         array, dim = _without_nan(a.ravel() if axis is None else a, nan), axis or 0
@@ -150,18 +150,18 @@ def _without_nan(a: Any, replacement: int | None) -> Any:
     return a if replacement is None or a.dtype.kind not in "fc" else np.where(a != a, replacement, a)
 
 
-implements(np.sum)(_summing(np.add))
-implements(np.prod)(_summing(np.multiply))
-implements(np.nansum)(_summing(np.add, nan=0))
-implements(np.nanprod)(_summing(np.multiply, nan=1))
-implements(np.max, np.amax)(_choosing(np.maximum))
-implements(np.min, np.amin)(_choosing(np.minimum))
-implements(np.nanmax)(_choosing(np.fmax))
-implements(np.nanmin)(_choosing(np.fmin))
-implements(np.any)(_choosing(np.logical_or))
-implements(np.all)(_choosing(np.logical_and))
-implements(np.cumsum, getattr(np, "cumulative_sum", np.cumsum))(_running(np.add))
-implements(np.cumprod, getattr(np, "cumulative_prod", np.cumprod))(_running(np.multiply))
-implements(np.nancumsum)(_running(np.add, nan=0))
+implements(np.sum)(_sum_like(np.add))
+implements(np.prod)(_sum_like(np.multiply))
+implements(np.nansum)(_sum_like(np.add, nan=0))
+implements(np.nanprod)(_sum_like(np.multiply, nan=1))
+implements(np.max, np.amax)(_max_like(np.maximum))
+implements(np.min, np.amin)(_max_like(np.minimum))
+implements(np.nanmax)(_max_like(np.fmax))
+implements(np.nanmin)(_max_like(np.fmin))
+implements(np.any)(_max_like(np.logical_or))
+implements(np.all)(_max_like(np.logical_and))
+implements(np.cumsum, getattr(np, "cumulative_sum", np.cumsum))(_cumsum_like(np.add))
+implements(np.cumprod, getattr(np, "cumulative_prod", np.cumprod))(_cumsum_like(np.multiply))
+implements(np.nancumsum)(_cumsum_like(np.add, nan=0))
 implements(np.argmax)(partial(_arg_extremum, np.maximum))
 implements(np.argmin)(partial(_arg_extremum, np.minimum))

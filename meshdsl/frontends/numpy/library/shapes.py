@@ -1,4 +1,4 @@
-"""Functions that give views: other shapes, orders and windows of the same elements."""
+"""Functions that give views: reshapes, transpositions, broadcasts, splits and sliding windows."""
 
 import math
 import operator
@@ -20,7 +20,7 @@ from meshdsl.tensor.ops import movement
 _SHARED = "a view whose elements overlap. Update a copy"
 
 
-def dummy(shape: Sequence[int]) -> Any:
+def shape_only(shape: Sequence[int]) -> Any:
     """An array that takes no memory, for NumPy to check arguments and work out shapes with."""
     return np.broadcast_to(False, tuple(shape))
 
@@ -29,7 +29,7 @@ def as_shape(shape: Any) -> Shape:
     return tuple(map(operator.index, shape)) if np.iterable(shape) else (operator.index(shape),)
 
 
-def every_axis(axis: Any, ndim: int) -> tuple[int, ...]:
+def normalize_axes(axis: Any, ndim: int) -> tuple[int, ...]:
     return tuple(range(ndim)) if axis is None else normalize_axis_tuple(axis, ndim)
 
 
@@ -40,7 +40,7 @@ def _unchanged(array: Traced) -> Any:
 
 @implements(np.transpose)
 def transpose(a: Traced, axes: Any = None) -> Any:
-    dummy(a.shape).transpose(axes)
+    shape_only(a.shape).transpose(axes)
     order = tuple(range(a.ndim))[::-1] if axes is None else normalize_axis_tuple(axes, a.ndim)
     if order == tuple(range(a.ndim)):
         return _unchanged(a)
@@ -52,7 +52,7 @@ def transpose(a: Traced, axes: Any = None) -> Any:
 
 
 def _permuting(function: Function) -> None:
-    """NumPy's own function shows the order, on an array whose strides are all different."""
+    """Reads the permutation from what NumPy's own function does to an array with distinct strides."""
 
     def permute(a: Traced, *args: Any, **kwargs: Any) -> Any:
         marked = np.lib.stride_tricks.as_strided(np.empty(0, np.int8), (0,) * a.ndim, range(1, a.ndim + 1))
@@ -63,13 +63,13 @@ def _permuting(function: Function) -> None:
 
 def _reshaping(function: Function) -> None:
     implements(function)(
-        lambda a, *args, **kwargs: reshape(a, function(dummy(a.shape), *args, **kwargs).shape)
+        lambda a, *args, **kwargs: reshape(a, function(shape_only(a.shape), *args, **kwargs).shape)
     )
 
 
 def _reshaping_each(function: Function) -> None:
     def reshape_each(*arys: Any) -> Any:
-        results = tuple(reshape(array, function(dummy(array.shape)).shape) for array in map(lift, arys))
+        results = tuple(reshape(array, function(shape_only(array.shape)).shape) for array in map(lift, arys))
         return results[0] if len(results) == 1 else results
 
     implements(function)(reshape_each)
@@ -86,7 +86,7 @@ for _function in (np.atleast_1d, np.atleast_2d, np.atleast_3d):
 
 @implements(np.reshape)
 def reshape(a: Traced, shape: Any, order: str = "C", *, copy: bool | None = None) -> Any:
-    new = dummy(a.shape).reshape(as_shape(shape)).shape
+    new = shape_only(a.shape).reshape(as_shape(shape)).shape
     if order == "F":
         return reshape(a.T, new[::-1], copy=copy).T
     if order != "C":
@@ -112,7 +112,7 @@ def ravel(a: Traced, order: str = "C") -> Any:
 @implements(np.broadcast_to)
 def broadcast_to(array: Any, shape: Any, subok: bool = False) -> Any:
     source = lift(array)
-    new = np.broadcast_to(dummy(source.shape), as_shape(shape)).shape
+    new = np.broadcast_to(shape_only(source.shape), as_shape(shape)).shape
     own = [step * (extent != 1) for step, extent in zip(source.element_strides, source.shape, strict=True)]
     view = source.index_view(
         new, [0] * (len(new) - source.ndim) + own, lambda at: broadcast_indices(source.shape, new, at)
@@ -130,7 +130,7 @@ def broadcast_arrays(*args: Any, subok: bool = False) -> Any:
 
 @implements(np.flip)
 def flip(m: Traced, axis: Any = None) -> Any:
-    axes = every_axis(axis, m.ndim)
+    axes = normalize_axes(axis, m.ndim)
     return m[tuple(slice(None, None, -1 if dim in axes else 1) for dim in range(m.ndim))]
 
 
@@ -143,7 +143,7 @@ def rot90(m: Traced, k: int = 1, axes: tuple[int, int] = (0, 1)) -> Any:
 
 @implements(np.diagonal)
 def diagonal(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Any:
-    shape = dummy(a.shape).diagonal(offset, axis1, axis2).shape
+    shape = shape_only(a.shape).diagonal(offset, axis1, axis2).shape
     last: Any = np.moveaxis(a, (axis1, axis2), (-2, -1))
     view = last.index_view(
         shape,
@@ -156,7 +156,7 @@ def diagonal(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Any:
 
 @implements(sliding_window_view)
 def windows(x: Traced, window_shape: Any, axis: Any = None) -> Any:
-    shape = sliding_window_view(dummy(x.shape), window_shape, axis).shape
+    shape = sliding_window_view(shape_only(x.shape), window_shape, axis).shape
     axes = range(x.ndim) if axis is None else normalize_axis_tuple(axis, x.ndim, allow_duplicate=True)
 
     def locate(at: Indices) -> list[Scalar]:
@@ -172,7 +172,7 @@ def windows(x: Traced, window_shape: Any, axis: Any = None) -> Any:
 def array_split(ary: Traced, indices_or_sections: Any, axis: int = 0) -> Any:
     dim, points = normalize_axis_index(axis, ary.ndim), indices_or_sections
     if not np.iterable(points):
-        points = np.cumsum([len(each) for each in np.array_split(dummy([ary.shape[dim]]), points)])[:-1]
+        points = np.cumsum([len(each) for each in np.array_split(shape_only([ary.shape[dim]]), points)])[:-1]
     return [
         ary[(*[slice(None)] * dim, slice(*pair))] for pair in zip([0, *points], [*points, None], strict=True)
     ]
@@ -180,7 +180,7 @@ def array_split(ary: Traced, indices_or_sections: Any, axis: int = 0) -> Any:
 
 @implements(np.split)
 def split(ary: Traced, indices_or_sections: Any, axis: int = 0) -> Any:
-    np.split(dummy(ary.shape), indices_or_sections, axis)
+    np.split(shape_only(ary.shape), indices_or_sections, axis)
     return array_split(ary, indices_or_sections, axis)
 
 
@@ -191,6 +191,6 @@ implements(np.flipud)(lambda m: flip(m, 0))
 implements(np.linalg.diagonal)(lambda x, offset=0: diagonal(x, offset, -2, -1))
 implements(np.shape)(lambda a: a.shape)
 implements(np.ndim)(lambda a: a.ndim)
-implements(np.size)(lambda a, axis=None: math.prod(a.shape[dim] for dim in every_axis(axis, a.ndim)))
+implements(np.size)(lambda a, axis=None: math.prod(a.shape[dim] for dim in normalize_axes(axis, a.ndim)))
 if hasattr(np, "unstack"):  # From NumPy 2.1.
     implements(np.unstack)(lambda x, axis=0: tuple(np.moveaxis(x, axis, 0)))

@@ -1,4 +1,4 @@
-"""Means, spreads and norms."""
+"""Means, variances, covariances and norms."""
 
 import math
 from typing import Any
@@ -8,8 +8,8 @@ import numpy as np
 from meshdsl.frontends.numpy.arrays import Traced, cast, lift
 from meshdsl.frontends.numpy.dispatch import implements, unsupported
 from meshdsl.frontends.numpy.library.elementwise import complex_of, required
-from meshdsl.frontends.numpy.library.reductions import with_dims
-from meshdsl.frontends.numpy.library.shapes import every_axis
+from meshdsl.frontends.numpy.library.reductions import keep_dims
+from meshdsl.frontends.numpy.library.shapes import normalize_axes
 from meshdsl.tensor.dtypes import FLOAT, DType, real_type, widened
 
 
@@ -19,9 +19,9 @@ def _inexact(dtype: DType) -> DType:
 
 def _count(a: Traced, axis: Any, keepdims: bool, where: Any) -> Any:
     if where is True:
-        return math.prod(a.shape[dim] for dim in every_axis(axis, a.ndim))
+        return math.prod(a.shape[dim] for dim in normalize_axes(axis, a.ndim))
     mask = lift(where)[(*[None] * (a.ndim - lift(where).ndim), ...)]
-    axes = every_axis(axis, a.ndim)
+    axes = normalize_axes(axis, a.ndim)
     repeats = math.prod(a.shape[dim] for dim in axes if mask.shape[dim] == 1)
     return mask.sum(axes, keepdims=keepdims) * repeats
 
@@ -134,13 +134,13 @@ def vector_norm(x: Any, *, axis: Any = None, keepdims: bool = False, ord: Any = 
 
 @implements(np.linalg.norm)
 def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
-    axes = every_axis(axis, x.ndim)
+    axes = normalize_axes(axis, x.ndim)
     if ord is None or len(axes) == 1 or (ord == "fro" and len(axes) == 2):
         return vector_norm(x, axis=axes, keepdims=keepdims, ord=2 if ord in (None, "fro") else ord)
     if len(axes) != 2 or ord not in (1, -1, math.inf, -math.inf):
         unsupported(f"the matrix norm {ord!r}", x)
     sums = abs(cast(x, _inexact(x.dtype))).sum(axes[abs(ord) != 1], keepdims=True)
-    return with_dims((np.max if ord > 0 else np.min)(sums, axes), x.shape, axes, keepdims)
+    return keep_dims((np.max if ord > 0 else np.min)(sums, axes), x.shape, axes, keepdims)
 
 
 implements(np.linalg.matrix_norm)(lambda x, keepdims=False, ord="fro": norm(x, ord, (-2, -1), keepdims))

@@ -1,4 +1,4 @@
-"""What the parts of an index stand for: slices, positions and arrays of positions."""
+"""Normalise and check the parts of an index: slices, integers, integer arrays and masks."""
 
 import operator
 from typing import Any
@@ -18,8 +18,8 @@ from meshdsl.tensor.ops.policy import NUMPY
 from meshdsl.tensor.ops.scalars import checked_index, from_index, is_surely_in, to_index
 
 
-def parts_of(key: Any, shape: Shape) -> list[Any]:
-    """With no ellipsis but an empty one, and with every dimension. Arrays are NumPy's or traced."""
+def expand_index(key: Any, shape: Shape) -> list[Any]:
+    """Adds a full slice for each omitted dimension, after any ellipsis. Integers become 0-d arrays."""
     parts = [_part(each) for each in (key if isinstance(key, tuple) else (key,))]
     gaps = [at for at, each in enumerate(parts) if each is Ellipsis]
     missing = len(shape) - sum(map(dimensions_of, parts))
@@ -52,7 +52,7 @@ def dimensions_of(part: Any) -> int:
     return int(part.ndim) if is_mask(part) else int(part is not None and part is not Ellipsis)
 
 
-def window(part: slice, extent: int) -> tuple[Scalar, int, int]:
+def slice_bounds(part: slice, extent: int) -> tuple[Scalar, int, int]:
     """The start, the length and the step."""
     if not any(isinstance(each, TracedBase) for each in (part.start, part.stop)):
         span = range(*part.indices(extent))
@@ -81,8 +81,8 @@ def _index(number: Traced) -> Scalar:
     return to_index(converted(number.element(()), number.dtype, INT, NUMPY))
 
 
-def positions_in(index: Any, extent: int) -> Any:
-    """Integers as positions from 0 up, checked while tracing or else when the program runs."""
+def normalize_indices(index: Any, extent: int) -> Any:
+    """Wraps negative indices, and checks the bounds while tracing or else when the program runs."""
     if not isinstance(index, Traced):
         if index.size and not -extent <= index.min() <= index.max() < extent:
             raise IndexError(f"an index is out of bounds for a dimension of {extent}")

@@ -34,7 +34,7 @@ _RESOURCE = re.compile(r'^\s*(\S+): "0x[0-9A-F]{8}([0-9A-F]*)"', re.MULTILINE)
 _UNNAMED_FILE = "-"
 
 
-class Reader:
+class JaxlibReader:
     def __init__(self, data: bytes, file: str) -> None:
         self.file = file
         is_bytecode = data.startswith(b"ML\xefR")
@@ -85,7 +85,7 @@ class Reader:
         )
         for at, argument in enumerate(op.regions[0].blocks[0].arguments):
             named = isinstance(argument.location, ir.NameLoc) and argument.location.name_str
-            name = named or self._spelling(argument.location, r"^%([\w.$]+)") or f"arg{at}"
+            name = named or self._name_in_text(argument.location, r"^%([\w.$]+)") or f"arg{at}"
             for place, value in enumerate(self.values[argument]):
                 value.name = f"{name}.{place}" if isinstance(argument.type, ir.TupleType) else name
         return HloFunction(
@@ -129,10 +129,10 @@ class Reader:
             if "sharding" in attributes:
                 attributes["sdy.sharding"] = attributes["sharding"]
         yield op
-        remarks = iter(for_each_tensor(attributes, [each.type for each in source.results]))
+        annotations = iter(for_each_tensor(attributes, [each.type for each in source.results]))
         for values in (self.values[each] for each in source.results):
             for at, value in enumerate(values):
-                if sharding := self._sharding(next(remarks)):
+                if sharding := self._sharding(next(annotations)):
                     values[at] = replace(value)
                     yield HloOp(CONSTRAINT, [value], [values[at]], dict(sharding), [], frames, op.backward)
         if len(op.results) == 1 and self.lines and len(frames) == 1 and frames[0].file == self.file:
@@ -166,16 +166,16 @@ class Reader:
     def _resources(self) -> dict[str, str]:
         return dict(_RESOURCE.findall(str(self.module).partition("dialect_resources")[2]))
 
-    def _sharding(self, remarks: dict[str, str]) -> dict[str, str]:
-        """What JAX says of an array on its one default device is no wish about a mesh."""
-        if "sdy.sharding" in remarks:
-            name, _, rest = remarks["sdy.sharding"].removeprefix("#sdy.sharding<@").partition(",")
+    def _sharding(self, annotations: dict[str, str]) -> dict[str, str]:
+        """JAX also annotates arrays on its one default device. That is no constraint."""
+        if "sdy.sharding" in annotations:
+            name, _, rest = annotations["sdy.sharding"].removeprefix("#sdy.sharding<@").partition(",")
             mesh = self.meshes[name.strip('"')]
             return {} if mesh.startswith("mesh<[]") else {"meshdsl.shardy": f"<{mesh},{rest}"}
-        text = remarks.get("mhlo.sharding")
+        text = annotations.get("mhlo.sharding")
         return {"mhlo.sharding": text} if text and not self.on_one_device else {}
 
-    def _spelling(self, location: Any, pattern: str) -> str:
+    def _name_in_text(self, location: Any, pattern: str) -> str:
         if not (
             self.lines and isinstance(location, ir.FileLineColLoc) and location.filename == _UNNAMED_FILE
         ):
@@ -261,7 +261,7 @@ def context() -> Any:
 def main() -> None:
     with context(), ir.Location.unknown():
         try:
-            answer: object = Reader(sys.stdin.buffer.read(), sys.argv[1]).functions()
+            answer: object = JaxlibReader(sys.stdin.buffer.read(), sys.argv[1]).functions()
         except Error as error:
             answer = error
     pickle.dump(answer, sys.stdout.buffer)

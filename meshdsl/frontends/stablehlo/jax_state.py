@@ -12,7 +12,7 @@ from meshdsl.frontends.python_state.snapshot import Snapshot
 
 
 @contextmanager
-def unchanged(jax: Any, roots: Sequence[Any], where: Location) -> Iterator[None]:
+def preserving_state(jax: Any, roots: Sequence[Any], where: Location) -> Iterator[None]:
     """Afterwards, all that can be reached from the roots is as it was."""
 
     def holds(thing: Any, kinds: Any) -> bool:

@@ -14,11 +14,11 @@ import numpy as np
 
 from meshdsl.errors import Error, Location, caller
 from meshdsl.frontends.python_code import codes_in, is_in_site_packages
-from meshdsl.frontends.stablehlo.conversion import converted, entry_function
 from meshdsl.frontends.stablehlo.hlo import HloBlock, walk
+from meshdsl.frontends.stablehlo.importer import entry_function, import_function
+from meshdsl.frontends.stablehlo.jax_state import preserving_state, refuse_references
 from meshdsl.frontends.stablehlo.naming import dotted, name_assigned_values
 from meshdsl.frontends.stablehlo.parsing import parse
-from meshdsl.frontends.stablehlo.state import refuse_references, unchanged
 from meshdsl.graph.signature import Spec
 from meshdsl.support.element_types import Array
 from meshdsl.support.imports import require
@@ -45,7 +45,7 @@ def from_function(function: Callable[..., Any], args: Sequence[Any]) -> TensorFu
     name_assigned_values(body, [each.__code__ for each in reachable])
     _name_constants(body, [pair for each in reachable for pair in _closed_over(jax, each)])
     name = dotted(getattr(function, "__name__", "main")).strip("_") or "main"
-    return converted(replace(main, name=name, location=where), body, where.file)
+    return import_function(replace(main, name=name, location=where), body, where.file)
 
 
 def _lowered(jax: Any, function: Callable[..., Any], args: Sequence[Any], where: Location) -> Any:
@@ -61,7 +61,7 @@ def _lowered(jax: Any, function: Callable[..., Any], args: Sequence[Any], where:
     static = getattr(getattr(function, "_jit_info", None), "static_argnums", ())
     given = [each if at in static else jax.tree.map(abstract, each) for at, each in enumerate(args)]
     try:
-        with unchanged(jax, [function, *args], where):
+        with preserving_state(jax, [function, *args], where):
             # A program takes all its arguments, whether it uses them or not.
             traced = jax.jit(anew, keep_unused=True, static_argnums=static).trace(*given)
         refuse_references(jax, traced, where)

@@ -17,7 +17,7 @@ from meshdsl.frontends.stablehlo import (
 )
 from meshdsl.frontends.stablehlo.converter import Converter, check_type, set_name
 from meshdsl.frontends.stablehlo.hlo import HloBlock, HloFunction, HloValue
-from meshdsl.frontends.stablehlo.inlining import flattened
+from meshdsl.frontends.stablehlo.inlining import inline_calls
 from meshdsl.frontends.stablehlo.naming import dotted
 from meshdsl.frontends.stablehlo.parsing import parse
 from meshdsl.graph.signature import Preconditions
@@ -51,7 +51,7 @@ def convert(source: Source) -> TensorFunction:
 
 def from_stablehlo(data: bytes, file: str, entry: str | None) -> TensorFunction:
     """`data` is text, bytecode or a portable artifact."""
-    return converted(*entry_function(parse(data, file), file, entry), file)
+    return import_function(*entry_function(parse(data, file), file, entry), file)
 
 
 def entry_function(
@@ -72,13 +72,13 @@ def entry_function(
         entry = "main" if "main" in public else public[0]
     if entry not in functions:
         raise Error(f'there is no function "{entry}". {suggest(entry, functions)}', Location(file))
-    body = flattened(functions[entry], functions)
+    body = inline_calls(functions[entry], functions)
     for argument in body.arguments:
         argument.name = dotted(argument.name)
     return functions[entry], body
 
 
-def converted(function: HloFunction, body: HloBlock, file: str) -> TensorFunction:
+def import_function(function: HloFunction, body: HloBlock, file: str) -> TensorFunction:
     where = function.location
     for argument in body.arguments:
         check_type(argument, f'"{argument.name}"', where)
