@@ -295,13 +295,14 @@ class Plan(PlanFigures):
 
     @cached_property
     def _key(self) -> tuple[object, ...]:
-        return self.program, self.mesh, printer.show(self._data.spmd, causes=False), self._codegen
+        """The program comes after what is quicker to compare than its weights."""
+        return self._codegen, self.mesh, printer.show(self._data.spmd, causes=False), self.program
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Plan) and self._key == other._key
 
     def __hash__(self) -> int:
-        return hash(self._key[:3])
+        return hash(self._key[1:])
 
     def __reduce__(self) -> tuple[object, ...]:
         """As in a saved plan, the complete schedule stands for the decisions."""

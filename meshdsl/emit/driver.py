@@ -27,22 +27,22 @@ _EMITTED = Stage[Emitted]("lowering", "// -----\n".join, lambda _: None)
 """`_text` has verified both modules."""
 
 
-def emit(schedule: SpmdProgram, grid: Grid, labels: Mapping[Kernel, str]) -> Emitted:
+def emit(program: SpmdProgram, grid: Grid, labels: Mapping[Kernel, str]) -> Emitted:
     # Imported here because the transform bindings are slow to import, and planning alone doesn't need them.
     from meshdsl.emit.payload import PayloadBuilder
     from meshdsl.emit.script import write_script
 
     def build() -> Emitted:
         with mlir_context():
-            payload = PayloadBuilder(schedule, grid, labels)
+            payload = PayloadBuilder(program, grid, labels)
             script = write_script(payload.entry, payload.rewrites)
             return Emitted(_text(payload.module), _text(script))
 
     return _EMITTED.run("emit-payload", build)
 
 
-def entry_name(schedule: SpmdProgram) -> str:
-    return unique_name(schedule.name, {GRID})
+def entry_name(program: SpmdProgram) -> str:
+    return unique_name(program.name, {GRID})
 
 
 def _text(module: ir.Module) -> str:

@@ -41,34 +41,34 @@ from meshdsl.spmd.steps import (
 class PayloadBuilder:
     """Builds `module` from an SPMD program, and lists in `rewrites` what the script must do to it."""
 
-    def __init__(self, schedule: SpmdProgram, grid: Grid, labels: Mapping[Kernel, str]) -> None:
+    def __init__(self, program: SpmdProgram, grid: Grid, labels: Mapping[Kernel, str]) -> None:
         # The planner may cut a kernel into several, which share its body.
         self._labels = {kernel.body: label for kernel, label in labels.items()}
         self.module = ir.Module.create()
         self.rewrites: list[Rewrite] = []
         self._grid, self._functions, self._layouts = grid, ModuleBuilder(self.module), LayoutCasts()
         self._values: dict[SpmdValue, ir.Value] = {}
-        ports = schedule.ports
+        ports = program.ports
         self._read_only = {port.given for port in ports if not port.final}
         with ir.InsertionPoint(self.module.body):
             declare_grid(grid)
 
         buffers = [
             *((port.given, port.final) for port in ports),
-            *((result, result) for result in schedule.results),
+            *((result, result) for result in program.results),
         ]
         types = [
             ir.MemRefType.get(type.shape, type.element_type)
             for type in (local_type(local) for local, _ in buffers)
         ]
         names = [f"{local.tensor.name}.buffer" for local, _ in buffers]
-        with self._functions.define(schedule.name, types, names, public=True) as entry:
+        with self._functions.define(program.name, types, names, public=True) as entry:
             tensors = [
                 bufferization.to_tensor(local_type(local), buffer, restrict=True, writable=bool(final))
                 for buffer, (local, final) in zip(entry.arguments, buffers, strict=True)
             ]
             self._enter([port.given for port in ports], tensors[: len(ports)])
-            self._write(schedule.steps, Scope())
+            self._write(program.steps, Scope())
             # Every copy comes before the first buffer is given back, in case arguments have swapped contents.
             changed = [
                 (buffer, value, final)

@@ -113,10 +113,10 @@ class Facts:
         self.temporal_blocks = list(dict.fromkeys(_temporal_blocks(steps)))
 
 
-def _kernels(schedule: SpmdProgram, network: Network) -> list[KernelFacts]:
+def _kernels(program: SpmdProgram, network: Network) -> list[KernelFacts]:
     """Temporal blocking and overlap make copies of a kernel, which count as one."""
     times: dict[KernelFacts, float] = defaultdict(float)
-    for step, count in schedule.find(KernelStep):
+    for step, count in program.find(KernelStep):
         if not step.results[0].tensor.fill:
             times[KernelFacts.of(step.split)] += count * roofline.seconds(step.split, network)
     return [replace(kernel, seconds=seconds) for kernel, seconds in times.items()]

@@ -12,7 +12,7 @@ from meshdsl.spmd.ir import SpmdArgument, SpmdProgram, SpmdValue
 
 
 def job_of(
-    schedule: SpmdProgram,
+    program: SpmdProgram,
     formals: Sequence[Formal],
     graph: Graph,
     spmd: Callable[[], str],
@@ -28,12 +28,12 @@ def job_of(
                 preconditions=formal.preconditions,
                 is_overwritten=argument.tensor in overwritten,
             )
-            for port, formal, argument in zip(schedule.arguments, formals, graph.arguments, strict=True)
+            for port, formal, argument in zip(program.arguments, formals, graph.arguments, strict=True)
         ),
-        *(_buffer(port.given, "parameter", port) for port in schedule.parameters),
-        *(_buffer(result, "result") for result in schedule.results),
+        *(_buffer(port.given, "parameter", port) for port in program.parameters),
+        *(_buffer(result, "result") for result in program.results),
     ]
-    return Job(spmd, entry_name(schedule), tuple(buffers), ranks, script, threads)
+    return Job(spmd, entry_name(program), tuple(buffers), ranks, script, threads)
 
 
 def _buffer(local: SpmdValue, role: Role, port: SpmdArgument | None = None) -> JobBuffer:

@@ -11,7 +11,7 @@ from meshdsl.collectives.algorithms.mpi_allreduce import repriced
 from meshdsl.collectives.algorithms.sparse import SparseExchange
 from meshdsl.collectives.spec import Group
 from meshdsl.sharding.boxes import Box, Boxes
-from meshdsl.spmd.ir import SpmdStep, Values
+from meshdsl.spmd.ir import SpmdStep, SpmdValues
 from meshdsl.spmd.resharding import Delivery
 from meshdsl.support.element_types import Integers
 from meshdsl.topology.network import Network
@@ -37,7 +37,7 @@ class CommunicationStep(SpmdStep):
         return [combiner, *chosen] if combiner else chosen
 
     @property
-    def tied(self) -> Values:
+    def tied(self) -> SpmdValues:
         return self.operands if self.parts[0].in_place else ()
 
     @property
@@ -91,7 +91,7 @@ class CombinedExchangeStep(CommunicationStep):
     def kind(self) -> str:
         return self.members[0].kind
 
-    def with_values(self, operands: Values, results: Values) -> Self:
+    def with_values(self, operands: SpmdValues, results: SpmdValues) -> Self:
         members = map(ExchangeStep.with_values, self.members, zip(operands), zip(results))
         return replace(self, operands=operands, results=results, members=tuple(members))
 
@@ -107,7 +107,7 @@ class WaitStep(SpmdStep):
     overwrites = ()
 
     @property
-    def tied(self) -> Values:
+    def tied(self) -> SpmdValues:
         return self.operands
 
     @property

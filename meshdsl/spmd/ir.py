@@ -66,7 +66,7 @@ class SpmdValue:
     """The mesh axes along which the ranks hold partial sums."""
 
 
-Values = tuple[SpmdValue, ...]
+SpmdValues = tuple[SpmdValue, ...]
 
 
 @dataclass(eq=False)
@@ -83,8 +83,8 @@ class SpmdStep:
     By default a step costs nothing, and puts its results in new buffers.
     """
 
-    operands: Values
-    results: Values
+    operands: SpmdValues
+    results: SpmdValues
     _: KW_ONLY
     regions: tuple[SpmdRegion, ...] = ()
     exchange: Exchange | None = None
@@ -128,7 +128,7 @@ class SpmdStep:
         return result
 
     @property
-    def reads(self) -> Values:
+    def reads(self) -> SpmdValues:
         return self.operands + tuple(value for region in self.regions for value in region.yields)
 
     @property
@@ -147,12 +147,12 @@ class SpmdStep:
         return ()
 
     @property
-    def tied(self) -> Values:
+    def tied(self) -> SpmdValues:
         """For each result, the operand whose buffer it takes over. Empty if the results get new buffers."""
         return ()
 
     @property
-    def overwrites(self) -> Values:
+    def overwrites(self) -> SpmdValues:
         return self.tied
 
     @property
@@ -160,7 +160,7 @@ class SpmdStep:
         """The earlier steps that run asynchronously until this one."""
         return ()
 
-    def with_values(self, operands: Values, results: Values) -> Self:
+    def with_values(self, operands: SpmdValues, results: SpmdValues) -> Self:
         return replace(self, operands=operands, results=results)
 
     @property

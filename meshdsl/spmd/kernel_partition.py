@@ -37,6 +37,8 @@ class ReadSet(NamedTuple):
 
 @dataclass(frozen=True)
 class KernelSplit:
+    """A kernel's sharding strategy: how each of its loops is cut along the axes of the mesh."""
+
     grid: Grid
     kernel: Kernel
     cuts: tuple[Cut | None, ...]

@@ -27,6 +27,8 @@ class Landing(NamedTuple):
 
 @dataclass(frozen=True)
 class Delivery:
+    """What an exchange must communicate, and where in the tensor each piece comes from and goes."""
+
     spec: CommSpec
     boxes: tuple[Box, ...]
     """What each piece of the spec is of the tensor."""

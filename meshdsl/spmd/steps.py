@@ -8,7 +8,7 @@ from meshdsl.graph.kernels import Kernel
 from meshdsl.graph.statements import Check
 from meshdsl.scalar.expressions import Scalar, Symbol
 from meshdsl.spmd.analysis import roofline
-from meshdsl.spmd.ir import SpmdStep, Values
+from meshdsl.spmd.ir import SpmdStep, SpmdValues
 from meshdsl.spmd.kernel_partition import KernelSplit, ReadSet
 from meshdsl.spmd.printer import show_cut, show_sizes
 from meshdsl.support.element_types import Floats, Mask
@@ -28,7 +28,7 @@ class RelabelStep(SpmdStep):
     overwrites = ()
 
     @property
-    def tied(self) -> Values:
+    def tied(self) -> SpmdValues:
         return self.operands
 
 
@@ -63,7 +63,7 @@ class KernelStep(SpmdStep):
         return [self.split.needs[operand] for operand in self.split.kernel.operands]
 
     @property
-    def tied(self) -> Values:
+    def tied(self) -> SpmdValues:
         return self.operands[-len(self.results) :]
 
     def compute_seconds(self, network: Network) -> Floats:
@@ -86,7 +86,7 @@ class IdentityInitStep(SpmdStep):
         return [self.combiner]
 
     @property
-    def tied(self) -> Values:
+    def tied(self) -> SpmdValues:
         return self.operands
 
 
@@ -104,7 +104,7 @@ class ArgReductionMergeStep(SpmdStep):
     kind = "merge_arg_reduction"
 
     @property
-    def tied(self) -> Values:
+    def tied(self) -> SpmdValues:
         return self.operands
 
 

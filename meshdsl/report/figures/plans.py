@@ -34,37 +34,37 @@ def overview(timeline: Timeline, held: MemoryUse, loads: LinkLoads) -> Figure:
     return figure
 
 
-def tiles(schedule: SpmdProgram, tensors: Sequence[Tensor]) -> Figure:
+def tiles(program: SpmdProgram, tensors: Sequence[Tensor]) -> Figure:
     """Draw these tensors, or else the largest arguments and results, sharded ones first."""
     if tensors:
-        return draw_all([tiled(schedule, tensor) for tensor in tensors])
-    ends = [*(port.given for port in (*schedule.arguments, *schedule.parameters)), *schedule.results]
+        return draw_all([tiled(program, tensor) for tensor in tensors])
+    ends = [*(port.given for port in (*program.arguments, *program.parameters)), *program.results]
     every = list(
-        {each.tensor.buffer: each.tensor for each in ends if each.tensor in schedule.shardings}.values()
+        {each.tensor.buffer: each.tensor for each in ends if each.tensor in program.shardings}.values()
     )
     every = [each for each in every if not each.buffer.dimensionless] or every
-    ranked = sorted(every, key=lambda each: (not schedule.shardings[each].axes, -each.buffer.size))
-    shown = [tiled(schedule, tensor) for tensor in every if tensor in ranked[:_MOST_TENSORS]]
+    ranked = sorted(every, key=lambda each: (not program.shardings[each].axes, -each.buffer.size))
+    shown = [tiled(program, tensor) for tensor in every if tensor in ranked[:_MOST_TENSORS]]
     note = f"{len(shown)} of {len(every)} arguments and results. plan.plot_tiles(name) draws others."
     return draw_all(shown, note * (len(shown) < len(every)))
 
 
-def tiled(schedule: SpmdProgram, tensor: Tensor) -> TiledTensor:
-    sharding = schedule.shardings[tensor]
+def tiled(program: SpmdProgram, tensor: Tensor) -> TiledTensor:
+    sharding = program.shardings[tensor]
     if tensor.buffer.dimensionless:
         return TiledTensor(Sharding(sharding.grid, (), (), sharding.ranks), tensor.name, tensor.element)
-    return TiledTensor(sharding, tensor.name, tensor.element, _with_halo(schedule, tensor))
+    return TiledTensor(sharding, tensor.name, tensor.element, _with_halo(program, tensor))
 
 
-def _with_halo(schedule: SpmdProgram, tensor: Tensor) -> Boxes | None:
+def _with_halo(program: SpmdProgram, tensor: Tensor) -> Boxes | None:
     """Each rank's box with its halo. A loop's carried values share it with their initial value."""
-    given = {port.given.storage.root for port in schedule.arguments if port.given.tensor is tensor}
+    given = {port.given.storage.root for port in program.arguments if port.given.tensor is tensor}
     halos = (
         move.result.storage.boxes
-        for step, _ in schedule.find(CommunicationStep)
+        for step, _ in program.find(CommunicationStep)
         for move in step.parts
         if move.is_halo
         and (move.result.tensor.buffer is tensor.buffer or move.result.storage.root in given)
-        and move.source.sharding == schedule.shardings[tensor]
+        and move.source.sharding == program.shardings[tensor]
     )
     return max(halos, key=lambda boxes: int(boxes.volumes.sum()), default=None)

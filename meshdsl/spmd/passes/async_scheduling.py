@@ -36,6 +36,8 @@ class _BufferState:
 
 
 class AsyncWindow:
+    """The steps between the start of some exchanges and their wait."""
+
     def __init__(
         self, exchanges: Sequence[CommunicationStep], outlives: Callable[[SpmdValue, SpmdStep], bool]
     ) -> None:

@@ -44,7 +44,7 @@ def _bounds(
     if split.reduced_axes(output) or split.computed or any(use[0] is kernel for use in decisions.uses):
         return None
     sums = [at for at, loop in enumerate(kernel.loops) if loop.kind == "reduction" and len(loop.span) > 1]
-    # Only the outermost sum, so that its terms stay in order.
+    # Only the outermost sum, so that the order of summation stays.
     cuts = {
         operand: dim_map.to_loop(cut)
         for operand in kernel.inputs
