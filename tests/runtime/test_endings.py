@@ -46,7 +46,9 @@ def has_mapped(pid, word):
 
 
 def ranks_of(pid):
-    return [each for each in running(descendants(pid), "runtime.worker") if not running([each], "--bind-to")]
+    return [
+        each for each in running(descendants(pid), "runtime.local.worker") if not running([each], "--bind-to")
+    ]
 
 
 STAGES = {

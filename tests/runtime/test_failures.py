@@ -54,7 +54,7 @@ def wait_until(condition, pause=0.05):
 
 def rank_process(rank):
     names = [f"OMPI_COMM_WORLD_RANK={rank}", f"PMI_RANK={rank}"]
-    for pid in running(descendants(os.getpid()), "runtime.worker"):
+    for pid in running(descendants(os.getpid()), "runtime.local.worker"):
         if set(names) & set(Path(f"/proc/{pid}/environ").read_text().split("\0")):
             return pid
     raise LookupError(rank)
@@ -104,7 +104,7 @@ def test_a_failed_run_leaves_nothing_behind(
     monkeypatch.setenv("TMPDIR", str(folder))
     monkeypatch.setattr("tempfile.tempdir", str(folder))
     add_one()
-    processes = running(descendants(os.getpid()), "runtime.worker")
+    processes = running(descendants(os.getpid()), "runtime.local.worker")
     segments = shared_memory(processes)
     u = np.zeros((8, 2), np.int32)
     if disturb:
