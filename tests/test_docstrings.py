@@ -53,6 +53,8 @@ def test_an_example_runs(name, predefined, tmp_path, monkeypatch):
     source = "".join(example.source for example in EXAMPLES[name].examples)
     for framework in re.findall(r"(?m)^(?:import|from) (torch|jax)\b", source):
         pytest.importorskip(framework)
+    if ".plot" in source:
+        pytest.importorskip("matplotlib")
     monkeypatch.chdir(tmp_path)
     if ".compile(" in source:  # It starts MPI, which must stay out of this process.
         monkeypatch.setenv("PYTHONPATH", str(ROOT))

@@ -52,10 +52,10 @@ def test_a_finding_names_its_pass_and_is_looked_for_only_on_request(monkeypatch)
 
 
 def test_the_flag_prints_the_named_stages_and_warns_of_a_name_that_is_none():
-    command = [sys.executable, "-m", "meshdsl", "explain", "schedules/add.mlir"]
-    command += ["--print-ir", "spmd,spdm"]
+    command = [sys.executable, "-m", "meshdsl", "run", "schedules/add.mlir", "-n", "1"]
+    command += ["--print-ir", "graph,lowering,spdm"]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=TIME_LIMIT)
     assert done.returncode == 0, done.stderr
-    assert {stage for stage, _, _ in printed(done.stderr)} == {"spmd"}
+    assert {stage for stage, _, _ in printed(done.stderr)} == {"graph", "lowering"}
     assert re.findall(r'"(\w+)", but no such .* Did you mean "(\w+)"', done.stderr) == [("spdm", "spmd")]
     assert "IR after" not in done.stdout
