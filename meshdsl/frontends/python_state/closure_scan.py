@@ -123,7 +123,7 @@ class Reach:
     def is_users(self, scope: dict[str, Any]) -> bool:
         """An installed package counts only if the function is from it."""
         package = str(scope.get("__name__")).partition(".")[0]
-        if package in ("numpy", "meshdsl", *sys.builtin_module_names):
+        if package in ("numpy", "jax", "meshdsl", *sys.builtin_module_names):
             return False
         return package in self._packages or not is_library(str(scope.get("__file__")))
 
