@@ -48,19 +48,29 @@ def predefined():
     return run_first_example()
 
 
-@pytest.mark.parametrize("name", EXAMPLES)
+def source_of(name):
+    return "".join(example.source for example in EXAMPLES[name].examples)
+
+
+STARTING_MPI = [name for name in EXAMPLES if ".compile(" in source_of(name)]
+
+
+@pytest.mark.parametrize("name", [name for name in EXAMPLES if name not in STARTING_MPI])
 def test_an_example_runs(name, predefined, tmp_path, monkeypatch):
-    source = "".join(example.source for example in EXAMPLES[name].examples)
-    for framework in re.findall(r"(?m)^(?:import|from) (torch|jax)\b", source):
+    for framework in re.findall(r"(?m)^(?:import|from) (torch|jax)\b", source_of(name)):
         pytest.importorskip(framework)
-    if ".plot" in source:
+    if ".plot" in source_of(name):
         pytest.importorskip("matplotlib")
     monkeypatch.chdir(tmp_path)
-    if ".compile(" in source:  # It starts MPI, which must stay out of this process.
-        monkeypatch.setenv("PYTHONPATH", str(ROOT))
-        subprocess.run([sys.executable, "-m", "tests.test_docstrings", name], check=True, timeout=TIME_LIMIT)
-    else:
-        run(EXAMPLES[name], predefined)
+    run(EXAMPLES[name], predefined)
+
+
+def test_the_examples_that_start_mpi_run_in_a_process_of_their_own(tmp_path, monkeypatch):
+    assert STARTING_MPI
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    subprocess.run(
+        [sys.executable, "-m", "tests.test_docstrings"], cwd=tmp_path, check=True, timeout=TIME_LIMIT
+    )
 
 
 def public_names():
@@ -102,4 +112,6 @@ def test_every_public_name_has_its_arguments_and_an_example():
 
 
 if __name__ == "__main__":
-    run(EXAMPLES[sys.argv[1]], run_first_example())
+    first_names = run_first_example()
+    for each in STARTING_MPI:
+        run(EXAMPLES[each], first_names)
