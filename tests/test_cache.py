@@ -158,7 +158,7 @@ plan = md.plan(md.Program.load(sys.argv[1]), md.Topology.uniform(2).mesh(x=2))
 a, b, c = (np.ones(100, np.float32) for _ in range(3))
 plan.run(a, b, c, timeout=60)
 assert (c == 2).all()
-print(*(sum(name in each for each in started) for name in ("mlir-opt", "lowering.stages", "runtime.worker")))
+print(*(sum(name in each for each in started) for name in ("mlir-opt", "lowering.stages", "local.worker")))
 """
 
 

@@ -104,9 +104,7 @@ def _loop_nest(
 
 
 def _sequentially(totals: ReductionState, loop: int, at: LoopIndices, state: State) -> State:
-    return for_with_results(
-        0, totals.op.size(loop), state, lambda x, so_far: totals.step(so_far, {**at, loop: x})
-    )
+    return _loop_nest(totals.op, [loop], at, state, lambda term, so_far: totals.step(so_far, term))
 
 
 def _in_blocks(

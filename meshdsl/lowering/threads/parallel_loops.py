@@ -80,15 +80,9 @@ def _outline_loop(module: ir.Operation, loop: ir.Operation, name: str) -> None:
     closure = Closure(loop)
     with ir.InsertionPoint(loop), loop.location:
         trips = arith.ceildivsi(arith.maxsi(arith.subi(upper, lower), index(0)), step)
-        task = llvm.mlir_addressof(llvm.PointerType.get(), name)
-        call_external(
-            module, "meshdsl_parallel_for", [task, closure.pack(), arith.index_cast(integer(64), trips)]
-        )
-
-    signature = ir.TypeAttr.get(ir.Type.parse("!llvm.func<void (ptr, i64, i64)>"))
-    function = llvm.LLVMFuncOp(name, signature, ip=ir.InsertionPoint(body(module)))
-    block = function.regions[0].blocks.append(llvm.PointerType.get(), integer(64), integer(64))
-    with ir.InsertionPoint(block):
+        task, captures = llvm.mlir_addressof(llvm.PointerType.get(), name), closure.pack()
+        call_external(module, "meshdsl_parallel_for", [task, captures, arith.index_cast(integer(64), trips)])
+    with ir.InsertionPoint(block := closure.define(name, "void", integer(64), integer(64))):
         inside = closure.unpack(block.arguments[0])
         bounds = [
             arith.addi(inside[lower], arith.muli(arith.index_cast(step.type, trip), inside[step]))

@@ -89,14 +89,9 @@ def _start_on_thread(module: ir.Operation, calls: list[ir.Operation], name: str)
         region = execute_region(*calls)
     closure, pointer = Closure(region), llvm.PointerType.get()
     with ir.InsertionPoint(region):
-        call_external(
-            module, "meshdsl_start_progress_thread", [llvm.mlir_addressof(pointer, name), closure.pack()]
-        )
-    signature = ir.TypeAttr.get(ir.Type.parse("!llvm.func<ptr (ptr)>"))
-    block = (
-        llvm.LLVMFuncOp(name, signature, ip=ir.InsertionPoint(body(module))).regions[0].blocks.append(pointer)
-    )
-    with ir.InsertionPoint(block):
+        arguments = [llvm.mlir_addressof(pointer, name), closure.pack()]
+        call_external(module, "meshdsl_start_progress_thread", arguments)
+    with ir.InsertionPoint(block := closure.define(name, "ptr")):
         substitute(region, closure.unpack(block.arguments[0]))
         block.append(region)
         call_external(module, "meshdsl_signal_posted", [])  # A rank may have had nothing to wait for.

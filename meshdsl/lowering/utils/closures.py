@@ -6,7 +6,7 @@ from mlir.dialects import arith, builtin, llvm
 from meshdsl.lowering.utils.outlining import split_captures
 from meshdsl.mlir.build import integer
 from meshdsl.mlir.memrefs import descriptor_type
-from meshdsl.mlir.traversal import body, function_of
+from meshdsl.mlir.traversal import body, function_of, module_of
 
 
 class Closure:
@@ -14,6 +14,13 @@ class Closure:
         self._constants, self._passed = split_captures(op)
         self._layout = llvm.StructType.get_literal([_stored_type(value.type) for value in self._passed])
         self._function = function_of(op)
+
+    def define(self, name: str, result: str, *parameters: ir.Type) -> ir.Block:
+        """Defines the thread's function, which takes the struct's address first. Returns its empty body."""
+        types = [llvm.PointerType.get(), *parameters]
+        signature = ir.TypeAttr.get(ir.Type.parse(f"!llvm.func<{result} ({', '.join(map(str, types))})>"))
+        function = llvm.LLVMFuncOp(name, signature, ip=ir.InsertionPoint(body(module_of(self._function))))
+        return function.regions[0].blocks.append(*types)
 
     def pack(self) -> ir.Value:
         """Stores the captured values on the stack, and returns the struct's address."""
