@@ -13,8 +13,7 @@ from meshdsl.errors import Error, Location, caller
 from meshdsl.frontends.mlir import formats
 from meshdsl.frontends.mlir.source import Source
 from meshdsl.frontends.programs import MlirProgram, ProgramForm, TensorProgram
-from meshdsl.graph.info import ProgramInfo
-from meshdsl.graph.ir import kernels
+from meshdsl.graph.ir import ProgramInfo, kernels
 from meshdsl.graph.kernels import Kernel
 from meshdsl.graph.limits import reporting_resource_limits
 from meshdsl.graph.signature import Formal, Spec, specialized

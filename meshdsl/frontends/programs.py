@@ -9,7 +9,7 @@ from meshdsl.frontends.mlir.importer import import_program
 from meshdsl.frontends.mlir.locations import UNORDERED_SUMS
 from meshdsl.frontends.mlir.signature import formal_arguments, formal_results
 from meshdsl.frontends.mlir.source import Source, SourceModule
-from meshdsl.graph.info import ProgramInfo
+from meshdsl.graph.ir import ProgramInfo
 from meshdsl.graph.limits import reporting_resource_limits
 from meshdsl.graph.pipeline import FUNCTION_STAGE, to_graph
 from meshdsl.graph.signature import Formal

@@ -2,10 +2,8 @@
 
 import re
 from dataclasses import dataclass
-from typing import NamedTuple
 
-from meshdsl.errors import Location
-from meshdsl.graph.ir import Annotation
+from meshdsl.graph.ir import Annotation, NamedValue
 from meshdsl.graph.signature import Formal
 from meshdsl.graph.statements import Body, Buffer
 from meshdsl.support.element_types import Array
@@ -14,14 +12,6 @@ _GENERATED_NAME = re.compile(
     r"(\d+(#\d+)?|(collapsed|expanded|transposed|broadcasted|extracted_slice|cst)(_\d+)?|.*\$\d+)?"
 )
 """The names that MLIR's printer and the front ends give to what the user hasn't named."""
-
-
-class NamedValue(NamedTuple):
-    """A tensor or a memref of the source. One that is only a view of another has no buffer."""
-
-    name: str
-    location: Location
-    buffer: Buffer | None
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple, TypeAlias
 
-from meshdsl.errors import Location
+from meshdsl.errors import Error, Location
 from meshdsl.graph.kernels import Kernel, Loop, Tensor
 from meshdsl.graph.statements import Buffer, Check
 from meshdsl.scalar.expressions import Scalar, Symbol
@@ -28,7 +28,7 @@ class Alias:
 
 
 @dataclass(eq=False)
-class Block:
+class GraphBlock:
     parameters: list[Tensor] = field(default_factory=list)
     nodes: list["Node"] = field(default_factory=list)
     yields: list[Tensor] = field(default_factory=list)
@@ -49,7 +49,7 @@ class Control:
     scalars: tuple[Scalar, ...]
     """The bounds, or the condition."""
     inits: list[Tensor]
-    blocks: tuple[Block, ...]
+    blocks: tuple[GraphBlock, ...]
     results: list[Tensor]
     repeats: float
     """The trip count, or for an `if` the probability of each side."""
@@ -132,6 +132,25 @@ class Graph:
     """The SSA values of each memref or tensor of the source."""
     last_contents: dict[Buffer, Tensor] = field(default_factory=dict)
     """Until dead code is eliminated: what each buffer holds at the end, which may be another's value."""
+
+
+class NamedValue(NamedTuple):
+    """A tensor or a memref of the source. One that is only a view of another has no buffer."""
+
+    name: str
+    location: Location
+    buffer: Buffer | None
+
+
+@dataclass(frozen=True)
+class ProgramInfo:
+    """The result of the graph stage: the kernel graph, with the source's names and shardings."""
+
+    graph: Graph
+    names: tuple[NamedValue, ...]
+    annotations: tuple[Annotation, ...]
+    refusal: Error | None = None
+    """Why no plan can meet the source's shardings."""
 
 
 def walk(nodes: list[Node], count: float = 1) -> Iterator[tuple[Node, float]]:

@@ -88,7 +88,7 @@ class Operand:
 
 
 @dataclass(frozen=True, eq=False)
-class Output(Operand):
+class KernelOutput(Operand):
     """A destination operand: `result` is `tensor` with some or all of its elements replaced.
 
     Each splittable loop either owns a dimension of it, or is in `lastprivate`, or reduces with `combiner`.
@@ -152,7 +152,7 @@ class Kernel:
     location: Location
     loops: tuple[Loop, ...]
     inputs: tuple[Operand, ...]
-    outputs: tuple[Output, ...]
+    outputs: tuple[KernelOutput, ...]
     operations: float
     """How many scalar operations one run takes."""
     body: LinalgBody | NestBody | OpaqueBody = field(repr=False)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from meshdsl.graph.function import Function
-from meshdsl.graph.info import ProgramInfo
+from meshdsl.graph.ir import ProgramInfo
 from meshdsl.graph.printer import show_function, show_graph
 from meshdsl.graph.simplification.unflattening import unflatten_dims
 from meshdsl.graph.simplification.weight_forwarding import forward_weights

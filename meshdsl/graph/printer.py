@@ -5,15 +5,15 @@ from collections.abc import Iterable, Iterator, Sequence
 from textwrap import indent
 
 from meshdsl.graph.function import Function
-from meshdsl.graph.ir import Alias, Block, Control, Graph, Node, Read
+from meshdsl.graph.ir import Alias, Control, Graph, GraphBlock, Node, Read
 from meshdsl.graph.kernels import (
     AccessMap,
     Kernel,
+    KernelOutput,
     LinalgBody,
     Loop,
     NestBody,
     Operand,
-    Output,
     Subscript,
     Tensor,
 )
@@ -146,7 +146,7 @@ class GraphPrinter:
         test = self._block(first, *node.scalars)
         return region(head, test, f"do ({self.listed(last.parameters)})", self._block(last))
 
-    def _block(self, block: Block, *conditions: Scalar) -> list[str]:
+    def _block(self, block: GraphBlock, *conditions: Scalar) -> list[str]:
         lines = [*self.nodes(block.nodes), *(f"condition {self._scalar(each)}" for each in conditions)]
         return [*lines, f"yield {self.listed(block.yields)}".rstrip()]
 
@@ -177,7 +177,7 @@ class GraphPrinter:
                 f"[{', '.join(_subscript(x, loops) for x in each)}]" for each in dict.fromkeys(maps)
             )
 
-        if not isinstance(operand, Output):
+        if not isinstance(operand, KernelOutput):
             return f"in {self.name(operand.tensor)}{shown(*operand.reads)}"
         text = f"out {self.name(operand.tensor)}{shown(operand.writes)}"
         text += f" reads {shown(*operand.reads)}" if operand.reads else ""

@@ -14,7 +14,7 @@ from meshdsl.graph.analysis import work
 from meshdsl.graph.analysis.reductions import zero
 from meshdsl.graph.analysis.structured import as_linalg_kernel
 from meshdsl.graph.function import Function
-from meshdsl.graph.ir import Alias, Argument, Block, Control, Graph, Node, Read
+from meshdsl.graph.ir import Alias, Argument, Control, Graph, GraphBlock, Node, Read
 from meshdsl.graph.kernel_formation import SequentialLoop, form_kernel
 from meshdsl.graph.kernels import Kernel, LinalgBody, Loop, Tensor
 from meshdsl.graph.statements import (
@@ -230,9 +230,9 @@ class _SsaBuilder:
     @contextmanager
     def _block(
         self, carried: Sequence[Buffer], *assumptions: Scalar, with_parameters: bool = True
-    ) -> Iterator[Block]:
+    ) -> Iterator[GraphBlock]:
         outer = self.nodes, self.contents, self.assumptions
-        block = Block()
+        block = GraphBlock()
         self.nodes, self.contents, self.assumptions = (
             block.nodes,
             dict(self.contents),

@@ -6,8 +6,7 @@ from functools import cached_property
 from time import perf_counter
 from typing import NamedTuple, Self
 
-from meshdsl.graph.info import ProgramInfo
-from meshdsl.graph.ir import Graph
+from meshdsl.graph.ir import Graph, ProgramInfo
 from meshdsl.planner.constraints import Constraints
 from meshdsl.schedule.directives import Directive
 from meshdsl.spmd.analysis.peak_memory import PeakMemory, peak_memory

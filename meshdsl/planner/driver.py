@@ -12,7 +12,7 @@ from itertools import pairwise
 import numpy as np
 
 from meshdsl.errors import Error
-from meshdsl.graph.info import ProgramInfo
+from meshdsl.graph.ir import ProgramInfo
 from meshdsl.graph.kernels import Tensor
 from meshdsl.planner.binding.resolution import constrain
 from meshdsl.planner.branch_and_bound import BranchAndBound

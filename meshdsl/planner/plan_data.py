@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from meshdsl.graph.info import ProgramInfo
+from meshdsl.graph.ir import ProgramInfo
 from meshdsl.graph.kernels import Tensor
 from meshdsl.planner.constraints import Constraints
 from meshdsl.schedule.directives import Directive

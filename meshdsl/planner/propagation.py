@@ -8,7 +8,7 @@ from itertools import count
 from typing import NamedTuple, TypeVar
 
 from meshdsl.graph.ir import Alias, Control, Graph, walk
-from meshdsl.graph.kernels import Kernel, Operand, Output, Subscript, Tensor
+from meshdsl.graph.kernels import Kernel, KernelOutput, Operand, Subscript, Tensor
 from meshdsl.planner.constraints import ShardingConstraint
 from meshdsl.schedule.directives import AUTO
 from meshdsl.sharding.cuts import Cut
@@ -68,15 +68,15 @@ class PropagationGraph:
             found = list(loop_dim_maps(kernel, operand))
             # A tensor that is only overwritten neither constrains the kernel's neighbours nor follows them.
             unread = (
-                isinstance(operand, Output)
+                isinstance(operand, KernelOutput)
                 and not operand.keeps_contents
                 and tensor.buffer is not operand.result.buffer
             )
             for dim_map in found:
-                priority = 0 if dim_map.is_identity else 1 if isinstance(operand, Output) else 2
+                priority = 0 if dim_map.is_identity else 1 if isinstance(operand, KernelOutput) else 2
                 # One slice of a stencil may start at 0 by chance, so a part of an input counts for least.
                 is_whole = kernel.loops[dim_map.loop].span == range(tensor.shape[dim_map.dim])
-                is_preferred = isinstance(operand, Output) or (dim_map.is_identity and is_whole)
+                is_preferred = isinstance(operand, KernelOutput) or (dim_map.is_identity and is_whole)
                 forwards = priority if is_preferred else 3 + priority
                 self.edges[tensor, dim_map.dim].append(
                     PropagationEdge(dim_map, (kernel, dim_map.loop), forwards)
@@ -97,7 +97,7 @@ class PropagationGraph:
 def _is_elementwise(kernel: Kernel, operand: Operand) -> bool:
     shape = operand.tensor.shape
     identity = tuple(Subscript(((dim, 1),), 0, 0) for dim in range(len(shape)))
-    accesses = {*operand.reads, *([operand.writes] if isinstance(operand, Output) else [])}
+    accesses = {*operand.reads, *([operand.writes] if isinstance(operand, KernelOutput) else [])}
     spans = [loop.span for loop in kernel.loops if loop.kind == "parallel"]
     return accesses == {identity} and spans == list(map(range, shape)) and len(spans) == len(kernel.loops)
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from meshdsl.errors import Error
-from meshdsl.graph.info import ProgramInfo
+from meshdsl.graph.ir import ProgramInfo
 from meshdsl.graph.kernels import Kernel, LinalgBody
 from meshdsl.schedule.directives import Directive, ExactFloats, FastFloats, LowerWith, Tile, UseThreads
 from meshdsl.schedule.numbering import Numbering

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from meshdsl.errors import Error, Location, suggest
-from meshdsl.graph.info import ProgramInfo
-from meshdsl.graph.ir import Control, kernels, walk
+from meshdsl.graph.ir import Control, ProgramInfo, kernels, walk
 from meshdsl.graph.kernels import Kernel, Loop, Tensor
 
 

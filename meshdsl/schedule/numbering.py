@@ -7,8 +7,7 @@ from functools import cached_property
 from typing import TypeVar
 
 from meshdsl.errors import Error, Location, suggest
-from meshdsl.graph.info import ProgramInfo
-from meshdsl.graph.ir import Alias, Control, kernels, walk
+from meshdsl.graph.ir import Alias, Control, ProgramInfo, kernels, walk
 from meshdsl.graph.kernels import Kernel, Tensor
 from meshdsl.schedule.directives import Directive, Pin, Shard
 from meshdsl.schedule.handles import KernelKey, TensorKey, find_kernels, find_tensors, label

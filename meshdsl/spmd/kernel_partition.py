@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from meshdsl.graph.analysis.reductions import ARG_REDUCTION, addition, identity, is_idempotent_init
-from meshdsl.graph.kernels import AccessMap, Kernel, Operand, Output, Subscript, Tensor
+from meshdsl.graph.kernels import AccessMap, Kernel, KernelOutput, Operand, Subscript, Tensor
 from meshdsl.sharding.boxes import Boxes
 from meshdsl.sharding.cuts import Cut
 from meshdsl.sharding.distribution import cut_boxes
@@ -112,12 +112,12 @@ class KernelSplit:
         if (
             len(operand.reads) != 1
             or not self.active.all()
-            or (isinstance(operand, Output) and self.needs_identity_init(operand))
+            or (isinstance(operand, KernelOutput) and self.needs_identity_init(operand))
         ):
             return None
         shape = operand.tensor.shape
         if not (loops := self.plain_loops(operand.reads[0], shape)) or (
-            isinstance(operand, Output) and operand.reads[0] != operand.writes
+            isinstance(operand, KernelOutput) and operand.reads[0] != operand.writes
         ):
             return None
         return Sharding(self.grid, shape, tuple(self.cuts[loop] for loop in loops))
@@ -137,7 +137,7 @@ class KernelSplit:
         shape = operand.tensor.shape
         parts = [self.reach(access, shape) for access in joined(operand.reads)]
         window = Boxes.whole(shape, self.grid.size).only(np.zeros(self.grid.size, bool))
-        if isinstance(operand, Output):
+        if isinstance(operand, KernelOutput):
             window = Sharding(self.grid, shape, self._result_cuts(operand), self.ranks).owned
             if self.computed:
                 window = window.hull(self.reach(operand.writes, shape))
@@ -149,17 +149,17 @@ class KernelSplit:
             window = window.hull(part)
         return ReadSet(() if operand.tensor.undefined else tuple(parts), window)
 
-    def written(self, output: Output) -> Boxes:
+    def written(self, output: KernelOutput) -> Boxes:
         """What any rank writes. Along a periodic dimension, that includes every image of it."""
         reach = KernelSplit.unsplit(self.kernel).reach(output.writes, output.result.shape)
         return _with_images(reach, output.writes)
 
-    def unwritten(self, output: Output, boxes: Boxes) -> list[Boxes]:
+    def unwritten(self, output: KernelOutput, boxes: Boxes) -> list[Boxes]:
         """The parts of the boxes that keep their values."""
         whole = _with_images(Boxes.whole(output.result.shape, self.grid.size), output.writes)
         return (boxes & whole) - self.written(output)
 
-    def result(self, output: Output) -> Sharding:
+    def result(self, output: KernelOutput) -> Sharding:
         """The result's sharding after the kernel, and before any reduction across ranks."""
         final = self._allowed
         for loop in output.lastprivate:
@@ -168,7 +168,7 @@ class KernelSplit:
         ranks = None if final.all() else tuple(np.flatnonzero(final).tolist())
         return Sharding(self.grid, output.result.shape, self._result_cuts(output), ranks)
 
-    def _result_cuts(self, output: Output) -> tuple[Cut | None, ...]:
+    def _result_cuts(self, output: KernelOutput) -> tuple[Cut | None, ...]:
         cuts: list[Cut | None] = [None] * len(output.writes)
         for loop, dim in output.owners.items():
             if cut := self.cuts[loop]:
@@ -176,7 +176,7 @@ class KernelSplit:
                 cuts[dim] = dim_map.to_tensor(cut).clipped(output.result.shape[dim])
         return tuple(cuts)
 
-    def reduced_axes(self, output: Output) -> Axes:
+    def reduced_axes(self, output: KernelOutput) -> Axes:
         """The mesh axes along which ranks hold partial results."""
         return (
             tuple(sorted({*self._own_reduced_axes(output), *self.partial}, key=list(self.grid.axes).index))
@@ -184,7 +184,7 @@ class KernelSplit:
             else self._own_reduced_axes(output)
         )
 
-    def _own_reduced_axes(self, output: Output) -> Axes:
+    def _own_reduced_axes(self, output: KernelOutput) -> Axes:
         reducing = (
             cut for loop, cut in enumerate(self.cuts) if loop not in {*output.owners, *output.lastprivate}
         )
@@ -207,7 +207,7 @@ class KernelSplit:
         )
         return bool(only_guards and from_nothing and along_rows and along_rows[0] > max(summed))
 
-    def needs_identity_init(self, output: Output) -> bool:
+    def needs_identity_init(self, output: KernelOutput) -> bool:
         """Whether all ranks but the first must start from the identity, so the initial value counts once."""
         if (
             not output.combiner

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from meshdsl.graph.kernels import Kernel, Operand, Output, Subscript
+from meshdsl.graph.kernels import Kernel, KernelOutput, Operand, Subscript
 from meshdsl.sharding.cuts import Cut
 
 
@@ -49,7 +49,7 @@ class LoopDimMap(NamedTuple):
 
 def loop_dim_maps(kernel: Kernel, operand: Operand) -> Iterator[LoopDimMap]:
     """The maps from the kernel's splittable loops to the operand's dimensions."""
-    if isinstance(operand, Output):
+    if isinstance(operand, KernelOutput):
         for loop, dim in operand.owners.items():
             if kernel.loops[loop].splittable:
                 yield LoopDimMap.through(kernel, operand.writes[dim], loop, dim)

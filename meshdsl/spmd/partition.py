@@ -6,7 +6,7 @@ from dataclasses import replace
 from meshdsl.graph import ir as source
 from meshdsl.graph.analysis.reductions import ARG_REDUCTION, addition
 from meshdsl.graph.ir import Alias, Argument, Control, Graph, Read
-from meshdsl.graph.kernels import Kernel, Operand, Output, Tensor
+from meshdsl.graph.kernels import Kernel, KernelOutput, Operand, Tensor
 from meshdsl.graph.statements import Check
 from meshdsl.sharding.boxes import Boxes
 from meshdsl.sharding.grid import Grid
@@ -195,7 +195,7 @@ class _Partitioner:
         self._residency.define(stand_in := self._residency.rename(value, replace(tensor)))
         return stand_in.tensor
 
-    def _destination(self, split: KernelSplit, output: Output, tensor: Tensor, cause: str) -> SpmdValue:
+    def _destination(self, split: KernelSplit, output: KernelOutput, tensor: Tensor, cause: str) -> SpmdValue:
         """The destination operand, which the kernel writes into."""
         need = split.needs[output]
         if not output.keeps_contents and not (
@@ -222,7 +222,7 @@ class _Partitioner:
         return self._residency.copy_locally(value, split.needs[operand], cause)
 
 
-def _result(split: KernelSplit, output: Output, target: SpmdValue) -> SpmdValue:
+def _result(split: KernelSplit, output: KernelOutput, target: SpmdValue) -> SpmdValue:
     sharding, partial, shape = split.result(output), split.reduced_axes(output), output.result.shape
     valid = [split.reach(output.writes, shape)] if split.computed else []
     if not partial and not output.overwrites:

@@ -143,6 +143,6 @@ def test_an_analysis_that_gives_out(monkeypatch, failure, message):
     def fail(*_, **__):
         raise failure
 
-    monkeypatch.setattr("meshdsl.graph.to_ssa.Assembler.run", fail)
+    monkeypatch.setattr("meshdsl.graph.to_ssa._SsaBuilder.run", fail)
     with pytest.raises(md.Error, match=f"<program>: .*{message}"):
         md.Program.parse(function())

@@ -9,7 +9,7 @@ from mlir.dialects import arith, linalg
 from meshdsl.emit.kernels.windows import Window, extend_periodically
 from meshdsl.emit.rank_tables import look_up
 from meshdsl.emit.rewrites import LocalRange
-from meshdsl.graph.kernels import AccessMap, Kernel, LinalgBody, Output
+from meshdsl.graph.kernels import AccessMap, Kernel, KernelOutput, LinalgBody
 from meshdsl.mlir.build import create, fill, generic, inside, named
 from meshdsl.mlir.indices import index
 from meshdsl.mlir.scalars import Scope, parse_attributes
@@ -23,7 +23,7 @@ class LinalgEmitter:
     def __init__(self, run: KernelStep, body: LinalgBody) -> None:
         self._run, self._body, self._kernel = run, body, run.split.kernel
         self._maps = [
-            each.writes if isinstance(each, Output) else each.reads[0] for each in self._kernel.operands
+            each.writes if isinstance(each, KernelOutput) else each.reads[0] for each in self._kernel.operands
         ]
         self._first_output = len(self._kernel.inputs)
 

@@ -6,7 +6,7 @@ from meshdsl.frontends.mlir.opaque.kernel import as_opaque_program
 from meshdsl.frontends.mlir.reading.function import read_function
 from meshdsl.frontends.mlir.source import Source, SourceModule
 from meshdsl.graph.building.views import Irregular
-from meshdsl.graph.info import ProgramInfo
+from meshdsl.graph.ir import ProgramInfo
 from meshdsl.graph.pipeline import FUNCTION_STAGE, to_graph
 from meshdsl.graph.signature import Formal
 from meshdsl.mlir.context import mlir_context

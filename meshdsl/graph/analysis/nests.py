@@ -8,7 +8,17 @@ from meshdsl.graph.analysis.dependences import AccessSite
 from meshdsl.graph.analysis.loop_dependences import LoopDependences
 from meshdsl.graph.analysis.loop_kinds import NestAnalysis
 from meshdsl.graph.analysis.subscripts import bound_subscript, width
-from meshdsl.graph.kernels import AccessMap, Kernel, Kind, Loop, NestBody, Operand, Output, Subscript, Tensor
+from meshdsl.graph.kernels import (
+    AccessMap,
+    Kernel,
+    KernelOutput,
+    Kind,
+    Loop,
+    NestBody,
+    Operand,
+    Subscript,
+    Tensor,
+)
 from meshdsl.graph.statements import (
     Access,
     Buffer,
@@ -62,7 +72,7 @@ def as_nest_kernel(nest: NestAnalysis, tensor_of: Callable[[Buffer], Tensor]) ->
         owners = {loop: dim for loop, (dim, _) in pattern.slabs.items()}
         combiner = pattern.combiner if _reduces(nest, buffer) else None
         outputs.append(
-            Output(
+            KernelOutput(
                 tensor_of(buffer),
                 tuple(reads[buffer]),
                 Tensor(buffer),

@@ -9,11 +9,11 @@ from meshdsl.graph.analysis.work import arithmetic_in
 from meshdsl.graph.kernels import (
     AccessMap,
     Kernel,
+    KernelOutput,
     Kind,
     LinalgBody,
     Loop,
     Operand,
-    Output,
     Subscript,
     Tensor,
 )
@@ -69,7 +69,7 @@ def as_linalg_kernel(body: Body, tensor_of: Callable[[Buffer], Tensor]) -> Kerne
     )
     reducing = [at for at in range(len(nest)) if any(at not in owner for owner in owners)]
     outputs = [
-        Output(
+        KernelOutput(
             tensors[store],
             (write,) if argument else (),
             Tensor(store.buffer),
@@ -180,7 +180,7 @@ def _combiners(
     return combiners, ()
 
 
-def _sequential_reason(loop: int, outputs: list[Output], earlier: list[int]) -> str:
+def _sequential_reason(loop: int, outputs: list[KernelOutput], earlier: list[int]) -> str:
     for output in outputs:
         if loop in output.owners or loop in output.lastprivate:
             continue

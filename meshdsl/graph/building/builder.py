@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 
 from meshdsl.errors import Error, Location
 from meshdsl.graph.building.views import Indices, Irregular, ScalarOrView, View, static
-from meshdsl.graph.function import Function, NamedValue
-from meshdsl.graph.ir import Annotation, ShardingAttribute
+from meshdsl.graph.function import Function
+from meshdsl.graph.ir import Annotation, NamedValue, ShardingAttribute
 from meshdsl.graph.signature import Formal
 from meshdsl.graph.statements import Assign, Buffer, Declare, For, Load, Statement, Store, written
 from meshdsl.graph.transforms.bounds_checks import ViewCheck, view_check

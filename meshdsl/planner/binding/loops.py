@@ -3,8 +3,7 @@
 from dataclasses import replace
 
 from meshdsl.errors import Error, Location
-from meshdsl.graph.info import ProgramInfo
-from meshdsl.graph.ir import GridSplit, kernels
+from meshdsl.graph.ir import GridSplit, ProgramInfo, kernels
 from meshdsl.graph.kernels import Loop
 from meshdsl.planner.constraints import Constraints
 from meshdsl.planner.load_balance import Shares

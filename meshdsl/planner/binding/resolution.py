@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from meshdsl.graph.info import ProgramInfo
+from meshdsl.graph.ir import ProgramInfo
 from meshdsl.planner.binding.loops import bind_kernel, bind_loops, bind_partials
 from meshdsl.planner.binding.tensors import bind_annotations, bind_tensors, bind_tie
 from meshdsl.planner.constraints import Constraints

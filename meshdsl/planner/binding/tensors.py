@@ -3,8 +3,7 @@
 from dataclasses import replace
 
 from meshdsl.errors import Error, suggest
-from meshdsl.graph.info import ProgramInfo
-from meshdsl.graph.ir import Graph
+from meshdsl.graph.ir import Graph, ProgramInfo
 from meshdsl.graph.kernels import Tensor
 from meshdsl.planner.constraints import Constraints, ShardingConstraint
 from meshdsl.planner.load_balance import Shares

@@ -8,7 +8,7 @@ from meshdsl.collectives.algorithms.sparse import SparseExchange
 from meshdsl.collectives.selection import Exchange, choose
 from meshdsl.collectives.spec import CommSpec
 from meshdsl.errors import Error
-from meshdsl.graph.info import ProgramInfo
+from meshdsl.graph.ir import ProgramInfo
 from meshdsl.graph.kernels import Tensor
 from meshdsl.schedule.directives import Directive, Force
 from meshdsl.schedule.handles import label

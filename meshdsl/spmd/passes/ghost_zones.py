@@ -6,7 +6,7 @@ from functools import reduce
 
 import numpy as np
 
-from meshdsl.graph.kernels import AccessMap, Kernel, LinalgBody, Output, Tensor
+from meshdsl.graph.kernels import AccessMap, Kernel, KernelOutput, LinalgBody, Tensor
 from meshdsl.sharding.boxes import Boxes, uncovered
 from meshdsl.spmd.kernel_partition import KernelSplit
 
@@ -37,7 +37,7 @@ def marked_periodic(kernel: Kernel) -> Kernel:
     counted = frozenset[object]().union(*(value.leaves for value in body.values))
     loops = {at for at, variable in enumerate(body.variables) if variable not in counted}
     for operand in kernel.operands:
-        for access in (*operand.reads, *([operand.writes] if isinstance(operand, Output) else [])):
+        for access in (*operand.reads, *([operand.writes] if isinstance(operand, KernelOutput) else [])):
             for subscript, extent in zip(access, operand.tensor.shape, strict=True):
                 loops -= {at for at, _ in subscript.terms if len(kernel.loops[at].span) != extent}
 

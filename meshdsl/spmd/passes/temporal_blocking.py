@@ -13,8 +13,7 @@ from itertools import dropwhile
 
 from meshdsl.errors import Error
 from meshdsl.graph import ir as source
-from meshdsl.graph.info import ProgramInfo
-from meshdsl.graph.ir import Block, Control, Graph, Node, Read
+from meshdsl.graph.ir import Control, Graph, GraphBlock, Node, ProgramInfo, Read
 from meshdsl.graph.kernels import Kernel, Loop, OpaqueBody, Tensor
 from meshdsl.scalar.expressions import Symbol, binary, constant
 from meshdsl.schedule.directives import Deepen, Directive
@@ -119,7 +118,7 @@ def _blocked_loop(loop: Control, depth: int, decisions: Decisions) -> list[Node]
     main = replace(
         loop,
         scalars=(constant(0), blocks),
-        blocks=(Block(parameters, [*steps], carried),),
+        blocks=(GraphBlock(parameters, [*steps], carried),),
         results=loop.results if exact else results,
         repeats=whole,
         induction=number,

@@ -11,10 +11,8 @@ from meshdsl.frontends.mlir.sharding_attributes import boundary_shardings, shard
 from meshdsl.frontends.mlir.signature import formal_results
 from meshdsl.frontends.mlir.source import SourceModule
 from meshdsl.graph.building.views import Irregular
-from meshdsl.graph.function import NamedValue
-from meshdsl.graph.info import ProgramInfo
-from meshdsl.graph.ir import Annotation, Argument, Graph
-from meshdsl.graph.kernels import Kernel, Loop, OpaqueBody, Operand, Output, Tensor, full_map
+from meshdsl.graph.ir import Annotation, Argument, Graph, NamedValue, ProgramInfo
+from meshdsl.graph.kernels import Kernel, KernelOutput, Loop, OpaqueBody, Operand, Tensor, full_map
 from meshdsl.graph.pipeline import GRAPH_STAGE
 from meshdsl.graph.signature import Formal
 from meshdsl.graph.statements import Buffer
@@ -48,7 +46,7 @@ def as_opaque_program(
         Tensor(Buffer.of_shape("checked", (), "i1", cause.location), undefined=True)
     ]
     outputs = [
-        Output(
+        KernelOutput(
             tensor,
             () if tensor.undefined else (full_map(tensor.shape),),
             Tensor(tensor.buffer),

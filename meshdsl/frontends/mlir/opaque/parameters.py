@@ -7,7 +7,7 @@ from mlir import ir
 from meshdsl.errors import Error
 from meshdsl.frontends.mlir.reading.attributes import resource_key
 from meshdsl.frontends.mlir.source import SourceModule
-from meshdsl.graph.function import NamedValue
+from meshdsl.graph.ir import NamedValue
 from meshdsl.graph.statements import Buffer
 from meshdsl.mlir.traversal import operations
 from meshdsl.support.element_types import Array
