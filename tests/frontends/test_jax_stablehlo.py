@@ -5,6 +5,7 @@ import pytest
 
 import meshdsl as md
 from tests.harness import TIME_LIMIT, assert_same, fast_links, mesh_of, sizes
+from tests.tensor.functions import assert_reads_back
 
 pytest.importorskip("jax")
 
@@ -174,6 +175,7 @@ def test_static_ops_give_what_the_specification_says():
         + f"\nreturn {', '.join(f'%r{at}' for at in range(len(CASES)))} : {types}\n}}\n"
         + f'{{-# dialect_resources: {{builtin: {{weights: "0x04000000{V.tobytes().hex()}"}}}} #-}}'
     )
+    assert_reads_back(program)
     results = md.plan(program, fast_links(2).mesh(x=2)).run(X, V, Z, N, BITS, timeout=TIME_LIMIT)
     for actual, (_, _, expected) in zip(results, CASES, strict=True):
         assert actual.dtype == expected.dtype
