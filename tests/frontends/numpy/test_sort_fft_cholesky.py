@@ -56,6 +56,16 @@ def test_transforms_have_numpys_lengths_norms_and_types():
     )
 
 
+def test_all_three_work_inside_a_loop():
+    def iterate(a, u):
+        def step(t):
+            u[...] = np.fft.irfft(np.fft.rfft(np.sort(u * a[t])) / 2) @ np.linalg.cholesky(a)
+
+        md.loop(3, step)
+
+    check_traced(iterate, np.eye(4) + 0.5, RANDOM.normal(size=(5, 4)))
+
+
 def test_what_depends_on_no_argument_is_still_left_to_numpy():
     program = md.trace(lambda x: x + np.sort(np.fft.fft(np.arange(4099)).real), np.ones(4099))
     assert len(program.kernels) == 1
