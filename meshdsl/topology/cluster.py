@@ -10,7 +10,7 @@ from typing import Any, Self
 from meshdsl.errors import AtCaller, Error, caller
 from meshdsl.support import limits
 from meshdsl.support.files import read_text, user_path
-from meshdsl.topology import changes, growth
+from meshdsl.topology import changes
 from meshdsl.topology.changes import Names
 from meshdsl.topology.hardware import ANY_TYPE, ComputeNode, TopologyBuilder, TopologyGraph, names_of
 from meshdsl.topology.network import Network
@@ -184,7 +184,8 @@ class Cluster:
             >>> faster = ring.with_links("node0", "node1", bandwidth="100 Gb/s")
         """
         figures = {"bandwidth": bandwidth, "latency": latency, "speed": speed}
-        return type(self)(changes.with_links(self.graph, one, other, figures))
+        with AtCaller():
+            return type(self)(changes.with_links(self.graph, one, other, figures))
 
     def with_extra_links(
         self, one: Names, other: Names, *, bandwidth: str, latency: str, count: int = 1
@@ -202,7 +203,8 @@ class Cluster:
             >>> chord = ring.with_extra_links("node0", "node2", **link)
         """
         figures = {"bandwidth": bandwidth, "latency": latency, "count": count}
-        return type(self)(changes.with_extra_links(self.graph, one, other, figures))
+        with AtCaller():
+            return type(self)(changes.with_extra_links(self.graph, one, other, figures))
 
     def without_links(self, one: Names, other: Names | None = None) -> Self:
         """A copy in which some links have failed.
@@ -214,7 +216,8 @@ class Cluster:
         Example:
             >>> chain = ring.without_links("node0", "node1")
         """
-        return type(self)(changes.without_links(self.graph, one, other))
+        with AtCaller():
+            return type(self)(changes.without_links(self.graph, one, other))
 
     def with_nodes(self, names: Names | None = None, **figures: Any) -> Self:
         """A copy with other figures for some nodes.
@@ -226,7 +229,8 @@ class Cluster:
         Example:
             >>> straggler = ring.with_nodes("node3", speed=0.5)
         """
-        return type(self)(changes.with_nodes(self.graph, names, figures))
+        with AtCaller():
+            return type(self)(changes.with_nodes(self.graph, names, figures))
 
     def without_nodes(self, names: Names) -> Self:
         """A copy in which some nodes are lost.
@@ -238,7 +242,8 @@ class Cluster:
             >>> ring.without_nodes("node3").size
             3
         """
-        return type(self)(changes.without_nodes(self.graph, names))
+        with AtCaller():
+            return type(self)(changes.without_nodes(self.graph, names))
 
     def with_more(self, names: Names, count: int = 1) -> Self:
         """A copy with more of a node, of a host with its devices, or of a switch with its nodes.
@@ -253,7 +258,8 @@ class Cluster:
         """
         if isinstance(count, bool) or not isinstance(count, Integral) or int(count) < 0:
             raise Error(f"{count!r} copies can't be added. Give a whole number from 0 up.", caller())
-        return type(self)(growth.with_more(self.graph, names, int(count)))
+        with AtCaller():
+            return type(self)(changes.with_more(self.graph, names, int(count)))
 
     def to_yaml(self) -> str:
         """The text of a topology file for this cluster, with its generators written out as links.

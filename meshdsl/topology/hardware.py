@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import networkx as nx
 
@@ -10,10 +10,7 @@ from meshdsl.errors import Error, Location, suggest
 from meshdsl.support import limits
 from meshdsl.support.element_types import DTYPES
 
-if TYPE_CHECKING:
-    TopologyGraph = nx.Graph[str]
-else:
-    TopologyGraph = nx.Graph
+TopologyGraph: TypeAlias = "nx.Graph[str]"
 
 ANY_TYPE = "any"
 LIBRARY_TIMES = "library_all_reduce"
@@ -56,9 +53,8 @@ class ComputeNode:
 
 
 def node_at(graph: TopologyGraph, name: str) -> ComputeNode:
-    return ComputeNode(
-        **{key: value for key, value in graph.nodes[name].items() if key in ComputeNode.__annotations__}
-    )
+    attributes = graph.nodes[name].items()
+    return ComputeNode(**{key: value for key, value in attributes if key in ComputeNode.__annotations__})
 
 
 def names_of(graph: TopologyGraph, kind: str) -> list[str]:
@@ -75,13 +71,13 @@ class TopologyBuilder:
         self._ranks = 0
         self._links = 0
 
-    def add_node(self, name: str, node: ComputeNode, location: Location | None) -> None:
+    def add_node(self, name: str, node: ComputeNode, location: Location | None = None) -> None:
         self._ranks += node.ranks
         if self._ranks > limits.RANKS:
             raise Error(f"The cluster has more than {limits.RANKS:,} ranks, which is the limit.", location)
         self._add(name, location, kind="node", **vars(node))
 
-    def add_switch(self, name: str, location: Location | None) -> None:
+    def add_switch(self, name: str, location: Location | None = None) -> None:
         self._add(name, location, kind="switch", forwards=True)
 
     def _add(self, name: str, location: Location | None, **attributes: object) -> None:
@@ -98,7 +94,7 @@ class TopologyBuilder:
         if self._links + count > limits.LINKS:
             raise Error(f"Links are over the limit of {limits.LINKS:,}. Join nodes by switches.", location)
 
-    def connect(self, one: str, other: str, link: Link, location: Location | None) -> None:
+    def connect(self, one: str, other: str, link: Link, location: Location | None = None) -> None:
         """Parallel links act as one, with the sum of their bandwidths and the longest of their latencies."""
         for name in (one, other):
             if name not in self.graph:

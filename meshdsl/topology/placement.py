@@ -16,7 +16,7 @@ from meshdsl.topology.levels import prim_order
 
 
 def place(cluster: Cluster, shape: tuple[int, ...]) -> Integers:
-    """Cluster slots into tight rows for the last axis, those rows into planes for the next, and so on."""
+    """Group slots into tight rows for the last axis, those rows into planes for the next, and so on."""
     if min(shape, default=1) < 1 or math.prod(shape) > cluster.size:
         raise Error(
             f"A {' × '.join(map(str, shape))} mesh does not fit a topology of {cluster.size} ranks. "
@@ -25,13 +25,13 @@ def place(cluster: Cluster, shape: tuple[int, ...]) -> Integers:
         )
     slots = np.arange(cluster.size)
     distances = cluster.select(range(cluster.size)).distances(slots, slots)
-    bundles, diameters = slots[:, None], np.zeros(cluster.size)
+    bundles, widest_gaps = slots[:, None], np.zeros(cluster.size)
     for size in (size for size in reversed(shape) if size > 1):
         # A loose bundle counts as far from all others, so a mesh that has slots to spare leaves it out.
-        apart = _aligned_distances(distances, bundles) + diameters + diameters[:, None]
-        members, gaps = _bundle(apart, size)
-        bundles, diameters = bundles[members].reshape(len(members), -1), gaps
-    return np.reshape(bundles[int(diameters.argmin()), :], shape)
+        apart = _aligned_distances(distances, bundles) + widest_gaps + widest_gaps[:, None]
+        members, widest_gaps = _bundle(apart, size)
+        bundles = bundles[members].reshape(len(members), -1)
+    return np.reshape(bundles[int(widest_gaps.argmin()), :], shape)
 
 
 def slots_after_move(old: Cluster, slots: Sequence[int], new: Cluster) -> list[int]:

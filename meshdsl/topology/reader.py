@@ -131,6 +131,5 @@ def _add_fabric(builder: TopologyBuilder, entry: YamlValue) -> None:
     options |= {key: [item.count() for item in fields[key].items()] for key in kind.lists}
     options |= {key: link(fields[key].fields([], Link._fields), usual) for key in kind.links if key in fields}
     prefix = fields["name"].names()[0] + "-" if "name" in fields else ""
-    kind.build(
-        fabrics.FabricBuilder(builder, fields["nodes"].names(), usual, prefix, body.location), **options
-    )
+    fabric = fabrics.FabricBuilder(builder, fields["nodes"].names(), usual, prefix, body.location)
+    kind.build(fabric, **options)

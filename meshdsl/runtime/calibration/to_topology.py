@@ -33,16 +33,16 @@ def describe(ranks: RankMeasurements, root: Subtree, library_times: Sequence[tup
     hosts = {rank: each.host for each in (root, *root.descendants()) if each.host for rank in each.ranks}
     for rank, node in enumerate(_nodes(ranks)):
         host = hosts.get(rank, "")
-        builder.add_node(f"rank{rank}", replace(node, host=host if HOST_NAME.fullmatch(host) else ""), None)
+        builder.add_node(f"rank{rank}", replace(node, host=host if HOST_NAME.fullmatch(host) else ""))
     links = _links(root)
     names = _names(root, [end for link in links for end in link[:2]])
-    for branch, name in names.items():
-        if branch.children:
-            builder.add_switch(name, None)
+    for subtree, name in names.items():
+        if subtree.children:
+            builder.add_switch(name)
     bandwidths = _denoised([link.bandwidth for *_, link in links], _RATE_NOISE)
     latencies = _denoised([link.latency for *_, link in links], _TIME_NOISE)
     for (one, other, _), bandwidth, latency in zip(links, bandwidths, latencies, strict=True):
-        builder.connect(names[one], names[other], Link(bandwidth, latency), None)
+        builder.connect(names[one], names[other], Link(bandwidth, latency))
     graph = builder.finish()
     if library_times:
         graph.graph[LIBRARY_TIMES] = tuple((nbytes, _rounded(seconds)) for nbytes, seconds in library_times)
@@ -82,14 +82,14 @@ def _links(root: Subtree) -> list[tuple[Subtree, Subtree, Link]]:
 def _names(root: Subtree, linked: Sequence[Subtree]) -> dict[Subtree, str]:
     names: dict[Subtree, str] = {}
     switches = 0
-    for branch in dict.fromkeys(linked or [root]):
-        if not branch.children:
-            names[branch] = f"rank{branch.ranks[0]}"
-        elif branch.host is None:
-            names[branch], switches = f"switch{switches}", switches + 1
+    for subtree in dict.fromkeys(linked or [root]):
+        if not subtree.children:
+            names[subtree] = f"rank{subtree.ranks[0]}"
+        elif subtree.host is None:
+            names[subtree], switches = f"switch{switches}", switches + 1
         else:  # Containers on different machines can have one name.
-            name = "host/" + re.sub(r"[^\w.-]", "_", branch.host)[:64]
-            names[branch] = f"{name}@{branch.ranks[0]}" if name in names.values() else name
+            name = "host/" + re.sub(r"[^\w.-]", "_", subtree.host)[:64]
+            names[subtree] = f"{name}@{subtree.ranks[0]}" if name in names.values() else name
     return names
 
 

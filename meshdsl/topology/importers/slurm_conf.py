@@ -41,9 +41,9 @@ def from_slurm(text: str, file: str, assumed: Assumed) -> Sections:
         units.append(slurm.Switch(hostlist.check_name(keys[kind], location), nodes, below, location))
     if kind == "RingName":
         return slurm.toruses([slurm.Torus.ring(each.nodes, each.location) for each in units], file, assumed)
-    return (
-        slurm.blocks(units, sizes, file, assumed) if kind == "BlockName" else slurm.tree(units, file, assumed)
-    )
+    if kind == "BlockName":
+        return slurm.blocks(units, sizes, file, assumed)
+    return slurm.tree(units, file, assumed)
 
 
 def _settings(line: str, location: Location) -> dict[str, str]:
