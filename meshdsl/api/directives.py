@@ -38,7 +38,7 @@ from meshdsl.schedule.directives import (
 from meshdsl.schedule.handles import KernelKey, LoopKey, TensorKey
 from meshdsl.schedule.imported_shardings import directive_for
 from meshdsl.sharding.grid import Grid
-from meshdsl.sharding.notations.importing import Imported, UnboundSharding
+from meshdsl.sharding.sharding import Imported, UnboundSharding
 from meshdsl.support.element_types import Array
 from meshdsl.support.files import read_text, user_path
 

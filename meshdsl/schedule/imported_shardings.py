@@ -13,8 +13,10 @@ from meshdsl.schedule.directives import AUTO, Pin, Shard
 from meshdsl.schedule.handles import KernelKey, TensorKey
 from meshdsl.sharding.distribution import Distribution
 from meshdsl.sharding.grid import Grid
-from meshdsl.sharding.notations.importing import Imported
+from meshdsl.sharding.notations import hlo, shardy
 from meshdsl.sharding.notations.regridding import format_shape, regrid, row_major
+from meshdsl.sharding.notations.spec import UnshardedSpec
+from meshdsl.sharding.sharding import Imported
 
 Item = TypeVar("Item")
 
@@ -81,9 +83,6 @@ def _shape(tensor: Tensor) -> tuple[int, ...]:
 
 def _from_notation(written: ShardingAttribute, tensor: Tensor, grid: Grid) -> Shard | Pin:
     """A program is written before its ranks are placed, so its devices are the mesh's positions."""
-    from meshdsl.sharding.notations import hlo, shardy
-    from meshdsl.sharding.notations.unsharded import UnshardedSpec
-
     pattern = (hlo if written.attribute == "mhlo.sharding" else shardy).parse(written.text)
     if isinstance(pattern, tuple):
         if written.position >= len(pattern):

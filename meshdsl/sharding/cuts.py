@@ -35,9 +35,8 @@ class Cut:
 
     def is_even(self, span: range) -> bool:
         """Whether it shares the span as `numpy.array_split` does."""
-        return self == Cut.of_sizes(
-            self.axes, apportion(len(span), np.ones(len(self.points) + 1)), span.start
-        )
+        sizes = apportion(len(span), np.ones(len(self.points) + 1))
+        return self == Cut.of_sizes(self.axes, sizes, span.start)
 
     def clipped(self, extent: int) -> "Cut":
         if not self.points or (self.points[0] >= 0 and self.points[-1] <= extent):

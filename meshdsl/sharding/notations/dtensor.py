@@ -17,14 +17,11 @@ from meshdsl.support.imports import require
 class PlacementsSpec(ShardingSpec):
     dims: tuple[int | None, ...]
     """For each axis of the mesh, the dimension that it splits. A negative one counts from the end."""
+    needs_mesh = True
 
     @property
     def dimensions(self) -> int:
         return max((-dim if dim < 0 else dim + 1 for dim in self.dims if dim is not None), default=0)
-
-    @property
-    def needs_mesh(self) -> bool:
-        return True
 
     def fit(self, grid: Grid | None, shape: tuple[int, ...]) -> Distribution:
         grid = given_mesh(grid)

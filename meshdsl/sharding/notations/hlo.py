@@ -9,18 +9,11 @@ import numpy as np
 from meshdsl.errors import Error, caller
 from meshdsl.sharding.distribution import Distribution
 from meshdsl.sharding.grid import Grid
-from meshdsl.sharding.notations.mesh_axes import (
-    MeshLayout,
-    dimensions,
-    on_mesh,
-    sized_axes,
-    with_replicated_axes,
-)
+from meshdsl.sharding.notations import mesh_axes
 from meshdsl.sharding.notations.named import AxisRef, NamedSpec
 from meshdsl.sharding.notations.regridding import DeviceGrid, check_on_all_ranks, check_same_owners
 from meshdsl.sharding.notations.scanner import Scanner, check_devices, device_count
-from meshdsl.sharding.notations.spec import ShardingSpec, ceil_cut, check_dimensions
-from meshdsl.sharding.notations.unsharded import UnshardedSpec
+from meshdsl.sharding.notations.spec import ShardingSpec, UnshardedSpec, ceil_cut, check_dimensions
 
 _KINDS = '"replicated", "unknown", "maximal device=", "devices=" or "mesh"'
 
@@ -145,38 +138,38 @@ def _named(scanner: Scanner) -> ShardingSpec:
     mesh, spec = _mesh(scanner), NamedSpec(())
     if mesh.axes or not mesh.devices:
         _refuse_manual_or_unreduced(scanner)
-        spec = spec if scanner.take("replicated") else dimensions(scanner)
+        spec = spec if scanner.take("replicated") else mesh_axes.dimensions(scanner)
     while scanner.take(","):
         if scanner.take("metadata"):
             scanner.expect("=")
             scanner.skip_braces()
         elif not scanner.take_match(r"(unreduced|manual)\s*=\s*\{\s*\}"):
             _refuse_manual_or_unreduced(scanner)
-            spec = with_replicated_axes(scanner, spec)
+            spec = mesh_axes.with_replicated_axes(scanner, spec)
     # An axis can also be given by its position.
     names = {str(at): name for at, (name, _) in enumerate(mesh.axes)} | {name: name for name, _ in mesh.axes}
     dims = tuple(
         tuple(AxisRef(names.get(name, name), before, size) for name, before, size in dim) for dim in spec.dims
     )
     # Without dimensions it replicates a tensor of any shape.
-    return on_mesh(scanner, replace(spec, dims=dims, padded=not dims), mesh)
+    return mesh_axes.on_mesh(scanner, replace(spec, dims=dims, padded=not dims), mesh)
 
 
-def _mesh(scanner: Scanner) -> MeshLayout:
+def _mesh(scanner: Scanner) -> mesh_axes.MeshLayout:
     if scanner.take("maximal_mesh"):
         scanner.expect("[", "device_id", "=")
         device = scanner.number()
         scanner.expect("]")
-        return MeshLayout((), (device,))
+        return mesh_axes.MeshLayout((), (device,))
     scanner.expect("mesh")
-    axes, devices = sized_axes(scanner), []
+    axes, devices = mesh_axes.sized_axes(scanner), []
     if scanner.take(",") and axes and scanner.take("device_ids"):
         scanner.expect("=", "(")
         devices = _iota(scanner) if scanner.sees("[") else _listed(scanner)
         check_devices(devices, device_count([size for _, size in axes]))
         scanner.expect(")")
         scanner.take(",")
-    return MeshLayout(axes, tuple(devices))
+    return mesh_axes.MeshLayout(axes, tuple(devices))
 
 
 def _listed(scanner: Scanner) -> list[int]:

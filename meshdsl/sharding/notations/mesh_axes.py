@@ -7,8 +7,7 @@ from typing import NamedTuple
 from meshdsl.errors import Error, caller
 from meshdsl.sharding.notations.named import AxisRef, NamedSpec
 from meshdsl.sharding.notations.scanner import STRING, Scanner, device_count
-from meshdsl.sharding.notations.spec import ShardingSpec
-from meshdsl.sharding.notations.unsharded import UnshardedSpec
+from meshdsl.sharding.notations.spec import ShardingSpec, UnshardedSpec
 
 _ESCAPES = {b"n": b"\n", b"t": b"\t"}
 

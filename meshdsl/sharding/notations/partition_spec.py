@@ -31,12 +31,8 @@ def parse(spec: Any) -> NamedSpec:
 def write(sharding: Distribution) -> Any:
     dims = [tuple(axis.name for axis in dim) for dim in named(sharding, "PartitionSpec").dims]
     spec = require("jax.sharding", "jax").PartitionSpec
-    return spec(
-        *(
-            dim if len(dim) > 1 else dim[0] if dim else spec.UNCONSTRAINED if at in sharding.open else None
-            for at, dim in enumerate(dims)
-        )
-    )
+    unsplit = [spec.UNCONSTRAINED if at in sharding.open else None for at in range(len(dims))]
+    return spec(*(dim[0] if len(dim) == 1 else dim or unsplit[at] for at, dim in enumerate(dims)))
 
 
 def _is_unconstrained(entry: object) -> bool:

@@ -44,10 +44,10 @@ class Scanner:
             self._move_to(self._at + len(literal))
         return found
 
-    def take_match(self, pattern: str) -> bool:
+    def take_match(self, pattern: str) -> re.Match[str] | None:
         if match := re.compile(pattern).match(self._text, self._at):
             self._move_to(match.end())
-        return bool(match)
+        return match
 
     def expect(self, *literals: str) -> None:
         for literal in literals:
@@ -55,9 +55,8 @@ class Scanner:
                 raise self.error(f'"{literal}"')
 
     def word(self, pattern: str, wanted: str) -> str:
-        if not (match := re.compile(pattern).match(self._text, self._at)):
+        if not (match := self.take_match(pattern)):
             raise self.error(wanted)
-        self._move_to(match.end())
         return match[0]
 
     def number(self) -> int:

@@ -8,13 +8,7 @@ import numpy as np
 from meshdsl.errors import Error, caller
 from meshdsl.sharding.distribution import Distribution
 from meshdsl.sharding.grid import Grid
-from meshdsl.sharding.notations.mesh_axes import (
-    MeshLayout,
-    dimensions,
-    on_mesh,
-    sized_axes,
-    with_replicated_axes,
-)
+from meshdsl.sharding.notations import mesh_axes
 from meshdsl.sharding.notations.named import named
 from meshdsl.sharding.notations.regridding import is_row_major
 from meshdsl.sharding.notations.scanner import STRING, Scanner, check_devices, device_count
@@ -40,7 +34,7 @@ def parse(text: object) -> ShardingSpec | tuple[ShardingSpec, ...]:
         scanner.expect(">")
     else:
         scanner.take("#sdy.sharding")
-        found = dimensions(scanner) if scanner.sees("[") else _sharding(scanner, meshes)
+        found = mesh_axes.dimensions(scanner) if scanner.sees("[") else _sharding(scanner, meshes)
     scanner.end()
     return found
 
@@ -52,9 +46,8 @@ def write(sharding: Distribution, symbol: str | None) -> str:
     if symbol is None:
         sharding = _ascending(sharding)
         axes = ", ".join(f"{quoted(name)}={size}" for name, size in grid.axes.items())
-        devices = (
-            "" if is_row_major(sharding.grid) else f", device_ids={sharding.grid.ranks.ravel().tolist()}"
-        )
+        ranks = sharding.grid.ranks.ravel().tolist()
+        devices = "" if is_row_major(sharding.grid) else f", device_ids={ranks}"
         mesh = f"mesh<[{axes}]{devices}>"
     else:
         mesh = f"@{symbol if re.fullmatch(r'[A-Za-z_][A-Za-z0-9_$.]*', symbol) else quoted(symbol)}"
@@ -81,26 +74,26 @@ def _ascending(sharding: Distribution) -> Distribution:
     return replace(sharding, grid=Grid(grid.axes, np.flip(grid.ranks, tuple(flipped)).ravel()), cuts=cuts)
 
 
-def _mesh(scanner: Scanner) -> MeshLayout:
+def _mesh(scanner: Scanner) -> mesh_axes.MeshLayout:
     scanner.expect("<")
-    axes, devices = sized_axes(scanner), []
+    axes, devices = mesh_axes.sized_axes(scanner), []
     if scanner.take(","):
         scanner.expect("device_ids", "=")
         devices = scanner.items("[", scanner.number, "]")
         if axes or len(devices) != 1:
             check_devices(devices, device_count([size for _, size in axes]))
     scanner.expect(">")
-    return MeshLayout(axes, tuple(devices))
+    return mesh_axes.MeshLayout(axes, tuple(devices))
 
 
-def _sharding(scanner: Scanner, meshes: dict[str, MeshLayout]) -> ShardingSpec:
+def _sharding(scanner: Scanner, meshes: dict[str, mesh_axes.MeshLayout]) -> ShardingSpec:
     scanner.expect("<")
     mesh = _mesh(scanner) if scanner.take("mesh") else meshes.get(scanner.word(SYMBOL, "a mesh"))
     scanner.expect(",")
-    spec = dimensions(scanner)
+    spec = mesh_axes.dimensions(scanner)
     while scanner.take(","):
         if scanner.sees("unreduced"):
             raise Error("an unreduced sum is no sharding. Give that of the reduced tensor.", caller())
-        spec = with_replicated_axes(scanner, spec)
+        spec = mesh_axes.with_replicated_axes(scanner, spec)
     scanner.expect(">")
-    return spec if mesh is None else on_mesh(scanner, spec, mesh)
+    return spec if mesh is None else mesh_axes.on_mesh(scanner, spec, mesh)

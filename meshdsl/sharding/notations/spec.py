@@ -2,12 +2,15 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from dataclasses import dataclass
 from itertools import pairwise
 
 from meshdsl.errors import Error, caller
 from meshdsl.sharding.cuts import Cut
 from meshdsl.sharding.distribution import Distribution
 from meshdsl.sharding.grid import Axes, Grid
+from meshdsl.sharding.notations.regridding import row_major
+from meshdsl.sharding.notations.scanner import device_count
 
 
 class ShardingSpec(ABC):
@@ -23,6 +26,29 @@ class ShardingSpec(ABC):
     @abstractmethod
     def fit(self, grid: Grid | None, shape: tuple[int, ...]) -> Distribution:
         """The sharding of a tensor. A spec that lists its own devices or axes gives a grid of its own."""
+
+
+@dataclass(frozen=True)
+class UnshardedSpec(ShardingSpec):
+    """A tensor that is not split: it is on one device, or on all."""
+
+    device: int | None = None
+    open: bool = False
+    group: int | None = None
+    """XLA's `shard_as`: an open tensor must be split as the others of its group are."""
+    dimensions = 0
+
+    def fit(self, grid: Grid | None, shape: tuple[int, ...]) -> Distribution:
+        least = device_count([(self.device or 0) + 1])
+        if grid and grid.size < least:
+            raise Error(f"the mesh has no rank {self.device}. Use one of at least {least} ranks.", caller())
+        return Distribution(
+            grid or row_major({"devices": least}),
+            shape,
+            (None,) * len(shape),
+            None if self.device is None else (self.device,),
+            tuple(range(len(shape))) if self.open else (),
+        )
 
 
 def ceil_cut(axes: Axes, extent: int, *counts: int) -> Cut | None:
