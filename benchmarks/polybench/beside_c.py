@@ -13,7 +13,7 @@ from benchmarks import c_peers, programs
 from benchmarks.comparison import Turns
 from benchmarks.polybench.sizes import SIZES
 from benchmarks.ranks import finish, join, judge
-from meshdsl.runtime.array import part
+from meshdsl.runtime.array import box_view
 from meshdsl.runtime.calibration.driver import calibrate
 from meshdsl.runtime.mpi.world import world
 from tests.polybench.kernels import KERNELS, source
@@ -30,7 +30,7 @@ class Ours:
         """Of one call on the original arguments, on the slowest rank."""
         for array, original in zip(self.placed, self.args, strict=True):
             if original.ndim:
-                array.local[...] = part(original, array.box)
+                array.local[...] = box_view(original, array.box)
         world().Barrier()
         began = time.perf_counter()
         self.exe(*self.placed)

@@ -11,7 +11,7 @@ from meshdsl.topology.network import Network
 
 def threads_of(demands: CodegenOptions, network: Network) -> Threads:
     if demands.threads:
-        return Threads((demands.threads.count,) * len(network.cores), is_firm=True)
+        return Threads((demands.threads.count,) * len(network.cores), is_explicit=True)
     return Threads(tuple(min(max(int(cores), 1), MOST_THREADS) for cores in network.cores))
 
 

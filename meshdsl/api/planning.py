@@ -14,7 +14,7 @@ from meshdsl.api.lowering import lowering_script, threads_of
 from meshdsl.api.mesh import Mesh
 from meshdsl.api.plan_figures import PlanFigures
 from meshdsl.api.program import Program
-from meshdsl.emit.driver import Emitted, apply_script, emit
+from meshdsl.emit.driver import Emitted, apply_script, emit, entry_name
 from meshdsl.errors import Error, caller
 from meshdsl.frontends.mlir.source import without_locations
 from meshdsl.graph.limits import reporting_resource_limits
@@ -24,7 +24,7 @@ from meshdsl.planner.memory_errors import out_of_memory
 from meshdsl.report.figures.highlighting import Mlir
 from meshdsl.report.profile import Profile
 from meshdsl.runtime.job import Job, Threads
-from meshdsl.runtime.job_builder import job_of
+from meshdsl.runtime.job_buffers import job_buffers
 from meshdsl.runtime.run import Returned, profile, run
 from meshdsl.schedule.codegen_options import CodegenOptions, codegen_options
 from meshdsl.schedule.directives import Directive
@@ -265,11 +265,11 @@ class Plan(PlanFigures):
         """What the runtime needs to compile and run the plan."""
         # A program that is new to the cache will need the compiler next.
         spmd = cache(lambda: apply_script(self._emitted, on_miss=start_compiler))
-        formals, graph = self.program.formals, self._data.description.graph
-        job = job_of(
-            self._data.spmd, formals, graph, spmd, self.mesh.size, str(self.lowering_ir), self._threads
+        entry, script = entry_name(self._data.spmd), str(self.lowering_ir)
+        buffers = job_buffers(self._data.spmd, self.program.formals, self._data.description.graph)
+        return Job(
+            spmd, entry, buffers, self.mesh.size, script, self._threads, self.mesh.hosts, self._origins
         )
-        return replace(job, hosts=self.mesh.hosts, origins=self._origins)
 
     def _origins(self) -> dict[str, str]:
         sizes = [(each.shape, each.value) for each in self.program.formals]

@@ -7,7 +7,7 @@ import numpy as np
 from meshdsl.report.forecast import exchange_span, name_of
 from meshdsl.report.text import counted
 from meshdsl.report.timeline import Span, Timeline
-from meshdsl.runtime.profiling.recording import Recording
+from meshdsl.runtime.profiling import Recording
 from meshdsl.spmd.analysis.time import Communication
 from meshdsl.support.element_types import Floats
 

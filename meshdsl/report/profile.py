@@ -9,7 +9,7 @@ from meshdsl.report.measurement import measured_timeline
 from meshdsl.report.tables import TextTable
 from meshdsl.report.text import seconds, size
 from meshdsl.report.timeline import Timeline
-from meshdsl.runtime.profiling.timing import CallTiming, ExchangeTiming
+from meshdsl.runtime.profiling import CallTiming, ExchangeTiming
 from meshdsl.spmd.analysis.time import Communication, Cost
 
 _NEVER_RUN = ExchangeTiming(runs=0, nbytes=0, seconds=0.0, waiting=0.0)

@@ -1,11 +1,9 @@
 """An array of which each rank holds a box."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from os import PathLike
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -14,16 +12,14 @@ from meshdsl.runtime.arguments import as_array
 from meshdsl.runtime.job import JobBuffer
 from meshdsl.runtime.mpi.collective_watchdog import count_collective_call
 from meshdsl.runtime.mpi.plan_check import Checksum, box_checksum, check_same_arguments
+from meshdsl.runtime.mpi.world import Communicator
 from meshdsl.runtime.npy import save_boxes
 from meshdsl.runtime.storage import ShardBuffer
 from meshdsl.sharding.boxes import Box
 from meshdsl.support.element_types import Array
 
-if TYPE_CHECKING:
-    from mpi4py import MPI
-
 _LARGEST_MESSAGE = 2**30
-_SLAB_BYTES = 2**21
+_CHUNK_BYTES = 2**21
 _WITHOUT_CONTENTS = (np.shape, np.ndim, np.size, np.result_type, np.iscomplexobj, np.isrealobj)
 
 _NEW, _OLD = 1, 2
@@ -44,7 +40,7 @@ class DistributedArray:
 
     __slots__ = ("__weakref__", "_storage", "buffer", "checksum", "comm")
 
-    def __init__(self, buffer: JobBuffer, comm: MPI.Intracomm, storage: ShardBuffer) -> None:
+    def __init__(self, buffer: JobBuffer, comm: Communicator, storage: ShardBuffer) -> None:
         self.buffer = buffer
         self.comm = comm
         self._storage: ShardBuffer | None = storage
@@ -103,7 +99,7 @@ class DistributedArray:
         count_collective_call(self.comm)
         check_agreement([self], self.comm)
         for owner in first_owners(self.buffer):
-            window = part(whole, self.buffer.owned[owner])
+            window = box_view(whole, self.buffer.owned[owner])
             piece = window if window.flags.c_contiguous else np.empty_like(window)
             if owner == self.comm.rank:
                 piece[...] = local
@@ -176,8 +172,8 @@ def fill_from(array: DistributedArray, function: Callable[[Box], object]) -> Non
     """Copy what the function gives for the owned box. A fresh array is freed as it is copied."""
     local, given = array.local, function(array.box)
     as_array(array.buffer, given, local.shape)
-    if isinstance(given, np.ndarray) and given.flags.c_contiguous and local.nbytes > _SLAB_BYTES:
-        rows = max(_SLAB_BYTES * len(local) // local.nbytes, 1)
+    if isinstance(given, np.ndarray) and given.flags.c_contiguous and local.nbytes > _CHUNK_BYTES:
+        rows = max(_CHUNK_BYTES * len(local) // local.nbytes, 1)
         # NumPy refuses to shrink a view, or an array that anything else refers to.
         with suppress(ValueError):
             while len(local) > rows:
@@ -187,7 +183,7 @@ def fill_from(array: DistributedArray, function: Callable[[Box], object]) -> Non
     local[...] = as_array(array.buffer, given, local.shape)
 
 
-def check_agreement(arrays: Sequence[DistributedArray], comm: MPI.Intracomm) -> None:
+def check_agreement(arrays: Sequence[DistributedArray], comm: Communicator) -> None:
     """Check that the ranks placed equal arrays. Where only some placed one anew, compare its replicas."""
     from mpi4py import MPI
 
@@ -205,11 +201,11 @@ def check_agreement(arrays: Sequence[DistributedArray], comm: MPI.Intracomm) -> 
 
 
 def invalidate(array: DistributedArray) -> None:
-    """After it has been donated."""
+    """Make every later use of a donated array an error."""
     array._storage = None
 
 
-def part(whole: Array, box: Box) -> Array:
+def box_view(whole: Array, box: Box) -> Array:
     """A view of one box of a whole array. That of a scalar is the scalar."""
     return whole[tuple(slice(span.start, span.stop) for span in box)] if whole.ndim else whole
 

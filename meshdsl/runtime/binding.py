@@ -1,22 +1,18 @@
 """Native code, loaded into this process and bound to a communicator."""
 
-from __future__ import annotations
-
 import ctypes
 import weakref
 from collections.abc import Callable
 from functools import cache
-from typing import TYPE_CHECKING, NoReturn
+from typing import NoReturn
 
 import numpy as np
 
 from meshdsl.lowering.native import BIND, HANDLES, MAIN, RECORD, RECORD_IN, STAMP, NativeCode
 from meshdsl.runtime.loader import LoadedObject
+from meshdsl.runtime.mpi.world import Communicator
 from meshdsl.runtime.threads import ThreadTeam
 from meshdsl.support.element_types import Array
-
-if TYPE_CHECKING:
-    from mpi4py import MPI
 
 _Handler = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64)
 _Bind = ctypes.CFUNCTYPE(None, ctypes.c_uint64, ctypes.c_void_p, ctypes.c_int64, _Handler)
@@ -26,7 +22,7 @@ _RecordIn = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_in
 
 class BoundCode:
     def __init__(
-        self, code: NativeCode, comm: MPI.Intracomm, threads: int, on_failure: Callable[[str], NoReturn]
+        self, code: NativeCode, comm: Communicator, threads: int, on_failure: Callable[[str], NoReturn]
     ) -> None:
         from mpi4py import MPI
 
@@ -38,9 +34,8 @@ class BoundCode:
         known = [int(MPI.IN_PLACE) if name == "IN_PLACE" else getattr(MPI, name).handle for name in HANDLES]
         self._handles = (ctypes.c_uint64 * (len(known) + code.groups))(*known)
         _Bind(self._loaded.address(BIND))(comm.handle, self._handles, comm.rank, self._handler)
-        self._stop_threads = weakref.finalize(
-            self, ThreadTeam(self._loaded, threads if code.threaded else 1).stop
-        )
+        team = ThreadTeam(self._loaded, threads if code.threaded else 1)
+        self._stop_threads = weakref.finalize(self, team.stop)
         self._stop_threads.atexit = False
         self.exchanges = code.records
         """How many it records, if it is profiled."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Collection, Mapping, Sequence
 from os import PathLike
-from typing import TYPE_CHECKING, NoReturn, Self, TypeVar
+from typing import NoReturn, Self, TypeVar
 
 from meshdsl.errors import Error, caller
 from meshdsl.lowering.compiler import compile_spmd
@@ -19,21 +19,18 @@ from meshdsl.runtime.arguments import (
     parameter_array,
     type_name,
 )
-from meshdsl.runtime.array import DistributedArray, check_agreement, fill_from, invalidate, part
+from meshdsl.runtime.array import DistributedArray, box_view, check_agreement, fill_from, invalidate
 from meshdsl.runtime.binding import BoundCode
 from meshdsl.runtime.donation import Donated, donations
 from meshdsl.runtime.job import Job, JobBuffer
 from meshdsl.runtime.mpi.abort import abort
 from meshdsl.runtime.mpi.collective_watchdog import CallCounter, count_collective_call
 from meshdsl.runtime.mpi.plan_check import box_checksum, check_hosts, check_same_plan, whole_checksum
-from meshdsl.runtime.mpi.world import on_all_ranks, world
+from meshdsl.runtime.mpi.world import Communicator, on_all_ranks, world
 from meshdsl.runtime.npy import mapped
 from meshdsl.runtime.storage import ResultPool, ShardBuffer
 from meshdsl.runtime.threads import thread_count
 from meshdsl.support.weights import copy_in_chunks
-
-if TYPE_CHECKING:
-    from mpi4py import MPI
 
 T = TypeVar("T")
 
@@ -45,8 +42,8 @@ class Executable:
 
     Args:
         job: The SPMD program and its buffers.
-        comm: The ranks to run on. By default, all of the job's.
-        compiled: Native code that has been compiled already, as local ranks are sent it.
+        comm: The ranks to run on. By default `MPI.COMM_WORLD`.
+        compiled: Native code for each variant. Local ranks get it from their parent, and compile nothing.
         on_failure: Is called with the message of a failure in native code.
 
     Example:
@@ -58,7 +55,7 @@ class Executable:
     def __init__(
         self,
         job: Job,
-        comm: MPI.Intracomm | None = None,
+        comm: Communicator | None = None,
         *,
         compiled: Mapping[Variant, NativeCode] | None = None,
         on_failure: Callable[[str], NoReturn] = abort,
@@ -231,7 +228,7 @@ class Executable:
         if not callable(value):
             whole = as_whole(buffer, value)
             array.checksum = whole_checksum(whole) if checksummed else None
-            copy_in_chunks(local, part(whole, array.box))
+            copy_in_chunks(local, box_view(whole, array.box))
             return array
         if local.size:
             fill_from(array, value)
@@ -261,7 +258,7 @@ class Executable:
 
 
 def bound_code(executable: Executable, variant: Variant) -> BoundCode:
-    """For the runtime's own use, so that it is no method that users see."""
+    """Compile and load a variant. It is a function, to keep it out of the class's public methods."""
     return executable._code(variant)
 
 
@@ -275,7 +272,7 @@ def as_returned(results: Sequence[T]) -> T | tuple[T, ...] | None:
     return tuple(results) if len(results) > 1 else results[0] if results else None
 
 
-def _compile_once(job: Job, variant: Variant, comm: MPI.Intracomm) -> NativeCode:
+def _compile_once(job: Job, variant: Variant, comm: Communicator) -> NativeCode:
     """The first rank with each kind of processor compiles for the others of its kind."""
     compiler = comm.allgather(on_all_ranks(comm, processor)).index(processor())
     code = on_all_ranks(

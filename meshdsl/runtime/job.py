@@ -43,7 +43,7 @@ class JobBuffer:
 class Threads(NamedTuple):
     counts: tuple[int, ...] = ()
     """For each rank. Empty means one thread each."""
-    is_firm: bool = False
+    is_explicit: bool = False
     """Whether the user set them. Otherwise a rank runs no more threads than it has cores."""
 
 

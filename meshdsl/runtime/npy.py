@@ -1,25 +1,20 @@
 """`.npy` files of which each rank reads or writes only its own box."""
 
-from __future__ import annotations
-
 import math
 import os
 from contextlib import ExitStack
 from pathlib import Path
-from typing import TYPE_CHECKING, BinaryIO
+from typing import BinaryIO
 
 import numpy as np
 
 from meshdsl.errors import Error, Location
 from meshdsl.runtime.job import JobBuffer
-from meshdsl.runtime.mpi.world import on_all_ranks
+from meshdsl.runtime.mpi.world import Communicator, on_all_ranks
 from meshdsl.sharding.boxes import Box
 from meshdsl.support import inputs, outputs
 from meshdsl.support.element_types import DTYPES, Array
 from meshdsl.support.files import user_path
-
-if TYPE_CHECKING:
-    from mpi4py import MPI
 
 _LARGEST_WRITE = 2**24
 """In bytes. Rows with a halo between them are copied together first."""
@@ -41,7 +36,7 @@ def mapped(path: str | os.PathLike[str], buffer: JobBuffer) -> Array:
 
 
 def save_boxes(
-    path: str | os.PathLike[str], comm: MPI.Intracomm, shape: tuple[int, ...], local: Array, box: Box | None
+    path: str | os.PathLike[str], comm: Communicator, shape: tuple[int, ...], local: Array, box: Box | None
 ) -> None:
     """All ranks write into one temporary file, which replaces the old one once all have succeeded."""
     path = user_path(path)

@@ -18,7 +18,7 @@ from meshdsl.runtime.local.protocol import Request, check_room, shared_arrays
 from meshdsl.runtime.mpi.collective_watchdog import count_collective_call
 from meshdsl.runtime.mpi.detect import under_launcher
 from meshdsl.runtime.mpi.world import on_all_ranks, time_limit, world
-from meshdsl.runtime.profiling.timing import CallTiming, time_calls
+from meshdsl.runtime.profiling import CallTiming, time_calls
 from meshdsl.support.element_types import Array
 from meshdsl.support.process_group import memory_file
 from meshdsl.support.weights import FileRegion, copy_in_chunks
@@ -83,9 +83,7 @@ def _on_launched_ranks(
 ) -> tuple[list[Array], CallTiming | None]:
     """The final contents of the mutable arguments and the results, and the timing."""
     with Executable(job) as executable:
-        bound_code(
-            executable, Variant(profiled=profiled)
-        )  # Compilation doesn't count towards the time limit.
+        bound_code(executable, Variant(profiled=profiled))  # Compile before the time limit starts.
         with time_limit(timeout):
             timing = time_calls(executable, arrays, repeats, profiled=profiled) if repeats else None
             if profiled:
@@ -100,16 +98,12 @@ def _on_local_ranks(
 ) -> tuple[list[Array], CallTiming | None]:
     parameters = [parameter_array(buffer) for buffer in job.with_role("parameter")]
     regions = {at: found for at, each in enumerate(parameters, len(arrays)) if (found := FileRegion.of(each))}
-    bare = replace(
-        job,
-        spmd="",
-        script=None,
-        origins=dict,
-        buffers=tuple(
-            replace(each, data=None, preconditions=Preconditions(each.preconditions.dtype))
-            for each in job.buffers
-        ),
+    # The ranks get native code and checked arrays, so they need neither the IR nor the preconditions.
+    buffers = tuple(
+        replace(each, data=None, preconditions=Preconditions(each.preconditions.dtype))
+        for each in job.buffers
     )
+    bare = replace(job, spmd="", script=None, origins=dict, buffers=buffers)
     check_room(job.buffers, regions)
     with memory_file() as file:
         wholes = shared_arrays(job.buffers, file.fileno())

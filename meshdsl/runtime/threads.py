@@ -1,29 +1,24 @@
 """How many threads each rank runs, and the helper threads that work beside its main one."""
 
-from __future__ import annotations
-
 import ctypes
 import math
 import socket
 import threading
 from collections import Counter
-from typing import TYPE_CHECKING
 
 from meshdsl.errors import Error
 from meshdsl.lowering.native import DISMISS_TEAM, FORM_TEAM, HELP
 from meshdsl.runtime.job import Threads
 from meshdsl.runtime.loader import LoadedObject
+from meshdsl.runtime.mpi.world import Communicator
 from meshdsl.runtime.quotas import core_quota, own_cores
-
-if TYPE_CHECKING:
-    from mpi4py import MPI
 
 _TakesNumber = ctypes.CFUNCTYPE(None, ctypes.c_int64)
 
 
-def thread_count(wanted: Threads, comm: MPI.Intracomm) -> int:
+def thread_count(wanted: Threads, comm: Communicator) -> int:
     """For this rank. All ranks must ask together."""
-    if wanted.is_firm or max(wanted.counts, default=1) == 1:
+    if wanted.is_explicit or max(wanted.counts, default=1) == 1:
         return wanted.counts[comm.rank] if wanted.counts else 1
     host, own = socket.gethostname(), own_cores()
     neighbours = [cores for other, cores in comm.allgather((host, own)) if other == host]

@@ -12,7 +12,7 @@ import meshdsl as md
 from meshdsl.collectives.algorithms.registry import ALGORITHMS
 from meshdsl.collectives.selection import choose
 from meshdsl.emit.communication.tables import tabulate
-from meshdsl.runtime.array import part
+from meshdsl.runtime.array import box_view
 from meshdsl.spmd.communication_steps import ExchangeStep
 from tests.collectives.checker import check
 from tests.collectives.simulator import simulate
@@ -71,15 +71,15 @@ def check_tables(move, tables):
     source, result, reduces = move.source, move.result, move.delivery.spec.reduces
     ranks, shape = len(tables.scratch), source.tensor.shape
     terms = np.random.default_rng(0).integers(2**63, size=(ranks if reduces else 1, *shape), dtype=np.uint64)
-    held = [part(terms[rank * reduces], box).flatten() for rank, box in enumerate(source.storage.boxes)]
+    held = [box_view(terms[rank * reduces], box).flatten() for rank, box in enumerate(source.storage.boxes)]
     targets = held if move.in_place else [np.zeros(size, np.uint64) for size in result.storage.boxes.volumes]
     simulate(tables, list(zip(held, targets, strict=True)))
     wanted = result.sharding.owned if result.sharding else result.storage.boxes
     for target, stored, owned in zip(targets, result.storage.boxes, wanted, strict=True):
         if all(owned):
             inside = [range(x.start - y.start, x.stop - y.start) for x, y in zip(owned, stored, strict=True)]
-            found = part(target.reshape([len(span) for span in stored]), inside)
-            assert (found == part(terms.sum(0), owned)).all(), "an element is wrong"
+            found = box_view(target.reshape([len(span) for span in stored]), inside)
+            assert (found == box_view(terms.sum(0), owned)).all(), "an element is wrong"
 
 
 @pytest.mark.parametrize("ranks", range(1, 71))

@@ -1,10 +1,8 @@
 """Run the measurements of a calibration in order, and build the topology from them."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 import numpy as np
 from tqdm import tqdm
@@ -12,17 +10,15 @@ from tqdm import tqdm
 from meshdsl.runtime.calibration import messages, processors
 from meshdsl.runtime.calibration.to_topology import RankMeasurements, describe
 from meshdsl.runtime.calibration.tree import Subtree, join_hosts, outward_flows
+from meshdsl.runtime.mpi.world import Communicator
 from meshdsl.runtime.quotas import physical_memory
 from meshdsl.support.element_types import Floats
 from meshdsl.topology.cluster import Cluster
 
-if TYPE_CHECKING:
-    from mpi4py import MPI
-
 T = TypeVar("T")
 
 
-def calibrate(comm: MPI.Intracomm, *, progress: bool = True) -> Cluster:
+def calibrate(comm: Communicator, *, progress: bool = True) -> Cluster:
     """All ranks must call this together, and all get the same topology. Rank 0 shows the progress."""
     private = comm.Dup()
     try:
@@ -32,7 +28,7 @@ def calibrate(comm: MPI.Intracomm, *, progress: bool = True) -> Cluster:
 
 
 class _Calibration:
-    def __init__(self, comm: MPI.Intracomm, progress: bool) -> None:
+    def __init__(self, comm: Communicator, progress: bool) -> None:
         self._comm, self._progress = comm, progress
         self._hosts = _find_hosts(comm)
 
@@ -78,17 +74,16 @@ class _Calibration:
         switches = [each for each in (root, *root.descendants()) if each.children and not each.host]
         for switch in switches:
             switch.height = max(switch.height - float(np.median(overhead[switch.ranks])), 0.0)
-        for branch in self._with_progress(
-            "shared links", [child for each in switches for child in each.children]
-        ):
-            branch.bandwidth = messages.total_rate(self._comm, outward_flows(branch, self._hosts, bulk))
+        subtrees = [child for each in switches for child in each.children]
+        for subtree in self._with_progress("shared links", subtrees):
+            subtree.bandwidth = messages.total_rate(self._comm, outward_flows(subtree, self._hosts, bulk))
         return root
 
     def _with_progress(self, stage: str, steps: Sequence[T]) -> Iterable[T]:
         return tqdm(steps, desc=f"{stage:<13}", unit="step", disable=not (self._progress and steps))
 
 
-def _find_hosts(comm: MPI.Intracomm) -> list[Subtree]:
+def _find_hosts(comm: Communicator) -> list[Subtree]:
     """The groups of ranks that share memory."""
     from mpi4py import MPI
 

@@ -1,17 +1,12 @@
 """Timed patterns of messages. All ranks call each function together, and all get its answer."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
+from meshdsl.runtime.mpi.world import Communicator
 from meshdsl.support.element_types import Floats
-
-if TYPE_CHECKING:
-    from mpi4py import MPI
 
 Pair = tuple[int, int]
 
@@ -36,12 +31,12 @@ def tournament(ranks: Sequence[int]) -> Iterator[list[Pair]]:
         seats.insert(1, seats.pop())
 
 
-def latencies(comm: MPI.Intracomm, pairs: Sequence[Pair]) -> Floats:
+def latencies(comm: Communicator, pairs: Sequence[Pair]) -> Floats:
     """For each of some disjoint pairs, the one-way time of a tiny message."""
     return _one_way_times(comm, pairs, 8, trips=100)
 
 
-def seconds_a_byte(comm: MPI.Intracomm, pairs: Sequence[Pair]) -> Floats:
+def seconds_a_byte(comm: Communicator, pairs: Sequence[Pair]) -> Floats:
     """For each of some disjoint pairs, with messages that are long beside a scheduler's delays."""
     nbytes = 2**16
     while nbytes < _LARGEST_MESSAGE and _one_way_times(comm, pairs, nbytes, trips=2).min() < _LONG_MESSAGE:
@@ -49,7 +44,7 @@ def seconds_a_byte(comm: MPI.Intracomm, pairs: Sequence[Pair]) -> Floats:
     return _one_way_times(comm, pairs, nbytes, trips=4) / nbytes
 
 
-def overheads(comm: MPI.Intracomm) -> Floats:
+def overheads(comm: Communicator) -> Floats:
     """For each rank, its time for one message in a burst of tiny ones to the next rank."""
     data = np.zeros((2, _BURST, 8), np.uint8)
     sends = [comm.Send_init(each, (comm.rank + 1) % comm.size) for each in data[0]]
@@ -67,7 +62,7 @@ def overheads(comm: MPI.Intracomm) -> Floats:
     return _from_all(comm, min(times) / _BURST)
 
 
-def total_rate(comm: MPI.Intracomm, flows: Sequence[Pair]) -> float:
+def total_rate(comm: Communicator, flows: Sequence[Pair]) -> float:
     """The bytes a second that these flows, each from a source to a target, carry together."""
     targets = [target for source, target in flows if source == comm.rank]
     sources = [source for source, target in flows if target == comm.rank]
@@ -88,7 +83,7 @@ def total_rate(comm: MPI.Intracomm, flows: Sequence[Pair]) -> float:
     return len(flows) * nbytes / min(seconds, *(_slowest(comm, stream, nbytes) for _ in range(2)))
 
 
-def all_reduce_times(comm: MPI.Intracomm, sizes: Iterable[int]) -> list[tuple[float, float]]:
+def all_reduce_times(comm: Communicator, sizes: Iterable[int]) -> list[tuple[float, float]]:
     """Bytes and seconds of the library's in-place sum of f32 over all ranks."""
     from mpi4py import MPI
 
@@ -99,7 +94,7 @@ def all_reduce_times(comm: MPI.Intracomm, sizes: Iterable[int]) -> list[tuple[fl
 
     too_long = False
     for nbytes in sizes:
-        if too_long:
+        if too_long:  # No `break`, so that a progress bar over the sizes reaches its end.
             continue
         is_long = _slowest(comm, all_reduce, nbytes) > _LONGEST_ALL_REDUCE
         runs = [_slowest(comm, all_reduce, nbytes) for _ in range(3 if is_long else 9)]
@@ -108,7 +103,7 @@ def all_reduce_times(comm: MPI.Intracomm, sizes: Iterable[int]) -> list[tuple[fl
     return times
 
 
-def _one_way_times(comm: MPI.Intracomm, pairs: Sequence[Pair], nbytes: int, trips: int) -> Floats:
+def _one_way_times(comm: Communicator, pairs: Sequence[Pair], nbytes: int, trips: int) -> Floats:
     """Half of each pair's quickest round trip."""
     data, times = np.zeros(nbytes, np.uint8), [np.inf]
     for one, other in pairs:
@@ -124,14 +119,14 @@ def _one_way_times(comm: MPI.Intracomm, pairs: Sequence[Pair], nbytes: int, trip
     return _from_all(comm, min(times) / 2)[[one for one, _ in pairs]]
 
 
-def _slowest(comm: MPI.Intracomm, action: Callable[[int], None], nbytes: int) -> float:
+def _slowest(comm: Communicator, action: Callable[[int], None], nbytes: int) -> float:
     comm.Barrier()
     began = time.perf_counter()
     action(nbytes)
     return float(_from_all(comm, time.perf_counter() - began).max())
 
 
-def _from_all(comm: MPI.Intracomm, figure: float) -> Floats:
+def _from_all(comm: Communicator, figure: float) -> Floats:
     """A rank that is done early sleeps, in case it shares a core with one that is still being timed."""
     own, figures = np.array([figure]), np.empty(comm.size)
     request = comm.Iallgather(own, figures)

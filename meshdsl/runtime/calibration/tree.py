@@ -3,11 +3,11 @@
 from dataclasses import dataclass, field
 from itertools import combinations, cycle, pairwise
 
-import networkx as nx
 import numpy as np
 
 from meshdsl.runtime.calibration.messages import Pair
 from meshdsl.support.element_types import Floats
+from meshdsl.topology.levels import prim_order
 
 _SMALLEST_JUMP = 1.3
 """Times that differ by less are taken for noise."""
@@ -44,23 +44,18 @@ def join_hosts(hosts: list[Subtree], latency: Floats, bulk: Floats) -> Subtree:
     return Subtree(ranks, children, height=float(np.median(across)) / 2)
 
 
-def outward_flows(branch: Subtree, hosts: list[Subtree], bulk: Floats) -> list[Pair]:
-    """From each of the branch's ranks to one of the nearest outside it. Together they fill its link."""
-    inside = [host.ranks[0] for host in hosts if host.ranks[0] in branch.ranks]
+def outward_flows(subtree: Subtree, hosts: list[Subtree], bulk: Floats) -> list[Pair]:
+    """From each of the subtree's ranks to one of the nearest outside it. Together they fill its link."""
+    inside = [host.ranks[0] for host in hosts if host.ranks[0] in subtree.ranks]
     outside = [host for host in hosts if host.ranks[0] not in inside]
     outside.sort(key=lambda host: bulk[inside, host.ranks[0]].min())
-    return list(zip(branch.ranks, cycle(rank for host in outside for rank in host.ranks)))
+    return list(zip(subtree.ranks, cycle(rank for host in outside for rank in host.ranks)))
 
 
 def _split(hosts: list[Subtree], times: Floats) -> list[list[Subtree]]:
     """Single-linkage clusters, cut at the highest clear jump. There are none without such a jump."""
-    graph: nx.Graph[int] = nx.Graph()
-    for one, other in combinations(range(len(hosts)), 2):
-        graph.add_edge(one, other, weight=times[hosts[one].ranks[0], hosts[other].ranks[0]])
-    spanning = nx.minimum_spanning_tree(graph)
-    edges = sorted((data["weight"], one, other) for one, other, data in spanning.edges(data=True))
-    jumps = [high for (low, *_), (high, *_) in pairwise(edges) if high > _SMALLEST_JUMP * low]
-    if not jumps:
-        return []
-    spanning.remove_edges_from([(one, other) for weight, one, other in edges if weight >= jumps[-1]])
-    return [[hosts[at] for at in sorted(each)] for each in sorted(nx.connected_components(spanning), key=min)]
+    firsts = [host.ranks[0] for host in hosts]
+    order, gaps = prim_order(times[np.ix_(firsts, firsts)], 0, len(hosts))
+    jumps = [high for low, high in pairwise(sorted(gaps[1:])) if high > _SMALLEST_JUMP * low]
+    clusters = np.split(order, np.flatnonzero(gaps >= jumps[-1])) if jumps else []
+    return [[hosts[at] for at in sorted(cluster)] for cluster in sorted(clusters, key=min)]

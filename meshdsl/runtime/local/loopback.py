@@ -85,10 +85,8 @@ def shared_object(machine: str) -> bytes:
 
 def _link(text: bytes, architecture: _Architecture) -> bytes:
     """The wheels have no linker. This is an ELF file of one segment, with the tables that a loader needs."""
-    segments_at, dynamic_at, hash_at, symbols_at, names_at, relocation_at, text_at = (
-        64,
-        *range(256, 1792, 256),
-    )
+    segments_at = 64  # Straight after the ELF header.
+    dynamic_at, hash_at, symbols_at, names_at, relocation_at, text_at = range(256, 1792, 256)
     size, names = text_at + len(text), b"\0bind\0syscall\0"
     global_function = 0x12
     segments = [

@@ -18,7 +18,7 @@ from meshdsl.runtime.local.crashes import recorded_crash
 from meshdsl.runtime.local.launcher import LocalLaunch
 from meshdsl.runtime.local.protocol import Reply, Request, send_request
 from meshdsl.runtime.mpi.detect import under_launcher
-from meshdsl.runtime.profiling.timing import CallTiming
+from meshdsl.runtime.profiling import CallTiming
 from meshdsl.support.child_errors import describe_signal
 from meshdsl.support.process_group import memory_file, python_module
 

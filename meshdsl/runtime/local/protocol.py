@@ -18,7 +18,7 @@ import numpy as np
 from meshdsl.errors import Error
 from meshdsl.lowering.native import NativeCode, Variant
 from meshdsl.runtime.job import Job, JobBuffer
-from meshdsl.runtime.profiling.timing import CallTiming
+from meshdsl.runtime.profiling import CallTiming
 from meshdsl.runtime.quotas import memory_limit
 from meshdsl.support.element_types import Array
 from meshdsl.support.weights import FileRegion, MappedFile

@@ -11,7 +11,7 @@ from typing import NoReturn
 
 from meshdsl.errors import Error
 from meshdsl.lowering.native import PROFILED
-from meshdsl.runtime.array import first_owners, part
+from meshdsl.runtime.array import box_view, first_owners
 from meshdsl.runtime.executable import Executable
 from meshdsl.runtime.loader import linker
 from meshdsl.runtime.local.crashes import record_crash
@@ -19,7 +19,7 @@ from meshdsl.runtime.local.protocol import Reply, Request, receive_request, shar
 from meshdsl.runtime.mpi.abort import unlink_shared_memory
 from meshdsl.runtime.mpi.init_guard import stop_guarding
 from meshdsl.runtime.mpi.world import world
-from meshdsl.runtime.profiling.timing import CallTiming, time_calls
+from meshdsl.runtime.profiling import CallTiming, time_calls
 
 
 class Worker:
@@ -73,13 +73,11 @@ class Worker:
             timing = time_calls(executable, args, request.repeats) if request.repeats else None
             placed = executable.place(*args)
             world().Barrier()  # Every replica has read its mutable arguments before one overwrites them.
-            written = [array for array in placed if array.buffer.role == "mutable"] + executable.results(
-                placed
-            )
+            written = [each for each in placed if each.buffer.role == "mutable"] + executable.results(placed)
         targets = [whole for buffer, whole in pairs if buffer.role in ("mutable", "result")]
         for array, whole in zip(written, targets, strict=True):
             if world().rank in first_owners(array.buffer):
-                part(whole, array.box)[...] = array.local
+                box_view(whole, array.box)[...] = array.local
         return timing
 
 

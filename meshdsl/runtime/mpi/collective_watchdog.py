@@ -4,14 +4,12 @@ Ranks count their collective calls. One that exits sends its count to the next i
 listens. Forming a ring is itself collective, so until one spans the job, a rank posts an exit notice.
 """
 
-from __future__ import annotations
-
 import atexit
 import os
 import threading
 import time
 from functools import cache
-from typing import TYPE_CHECKING, NoReturn
+from typing import NoReturn
 
 import numpy as np
 
@@ -20,10 +18,7 @@ from meshdsl.runtime.mpi.abort import abort
 from meshdsl.runtime.mpi.detect import current_launch
 from meshdsl.runtime.mpi.exit_notices import NoticeStore, SlurmStepFolder, notice_store
 from meshdsl.runtime.mpi.slurm import cancel_step_on_death
-from meshdsl.runtime.mpi.world import world
-
-if TYPE_CHECKING:
-    from mpi4py import MPI
+from meshdsl.runtime.mpi.world import Communicator, world
 
 _WATCH_SECONDS = 1.0
 _EXIT_POLL_SECONDS = 0.002
@@ -31,13 +26,13 @@ _DUP_POLL_SECONDS = 0.0001
 
 
 class CallCounter:
-    """This base counts nothing. It serves where no rank can be left waiting."""
+    """Counts nothing, for where no rank can be left waiting. The rings are the counters that do."""
 
     def count(self) -> None:
         """Call this just before each collective call."""
 
 
-def count_collective_call(comm: MPI.Intracomm) -> CallCounter:
+def count_collective_call(comm: Communicator) -> CallCounter:
     """Count a collective call that all of these ranks are about to make."""
     ring = watchdog().ring(comm) if comm.size > 1 else CallCounter()
     ring.count()
@@ -55,11 +50,10 @@ def _check_notice(notices: NoticeStore, rank: int) -> None:
         _abort_for_early_exit(rank)
 
 
-def _duplicate(comm: MPI.Intracomm, neighbour: int) -> MPI.Intracomm:
+def _duplicate(comm: Communicator, neighbour: int) -> Communicator:
     """Aborts if the neighbour has exited, and so never will take part."""
-    if isinstance(
-        notices := notice_store(), SlurmStepFolder
-    ):  # Slurm lets a rank end, and a message to it is fatal.
+    notices = notice_store()
+    if isinstance(notices, SlurmStepFolder):  # Slurm lets a rank end, and a message to it is fatal.
         _check_notice(notices, neighbour)
     private, request = comm.Idup()
     next_look = time.monotonic() + _WATCH_SECONDS
@@ -72,7 +66,7 @@ def _duplicate(comm: MPI.Intracomm, neighbour: int) -> MPI.Intracomm:
 
 
 class _Ring(CallCounter):
-    def __init__(self, comm: MPI.Intracomm, members: tuple[int, ...]) -> None:
+    def __init__(self, comm: Communicator, members: tuple[int, ...]) -> None:
         self._neighbour = members[comm.rank - 1]
         self._comm = _duplicate(comm, self._neighbour)
         self._calls, self._neighbours_calls = 0, np.zeros(1, np.int64)
@@ -120,7 +114,7 @@ class _Watchdog:
         # A script may call MPI.Finalize itself, which begins by deleting these attributes.
         MPI.COMM_SELF.Set_attr(MPI.Comm.Create_keyval(delete_fn=lambda *_: self.at_exit()), True)
 
-    def ring(self, comm: MPI.Intracomm) -> _Ring:
+    def ring(self, comm: Communicator) -> _Ring:
         """Communicators of the same ranks share one."""
         own, everyone = comm.Get_group(), world().Get_group()
         members = tuple(own.Translate_ranks(None, everyone))
@@ -137,6 +131,7 @@ class _Watchdog:
             self._all_have_exited()
 
     def _all_have_exited(self) -> bool:
+        # A list, because `all` would not test the rings after the first whose neighbour is alive.
         answers = [ring.neighbour_has_exited() for ring in list(self._rings.values())]
         return all(answers)
 

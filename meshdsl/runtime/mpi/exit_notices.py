@@ -3,8 +3,6 @@
 A message would not do. It could match one of the user's receives, or go to a program that has ended.
 """
 
-from __future__ import annotations
-
 import os
 import shutil
 import time

@@ -4,8 +4,6 @@ On one machine, a watchdog of those that wait sees that it has gone. For other m
 notice, or starts a proxy process that calls `MPI_Init` in its place.
 """
 
-from __future__ import annotations
-
 import atexit
 import os
 import sys
@@ -102,9 +100,8 @@ def _at_exit(launch: Launch, importer: int) -> None:
     if launch.is_srun:
         from meshdsl.runtime.mpi.exit_notices import SlurmStepFolder
 
-        SlurmStepFolder(launch).post(
-            int(os.environ["SLURM_PROCID"]), failure_hooks.status, has_initialised=False
-        )
+        rank = int(os.environ["SLURM_PROCID"])
+        SlurmStepFolder(launch).post(rank, failure_hooks.status, has_initialised=False)
     else:
         _run_proxy()
 

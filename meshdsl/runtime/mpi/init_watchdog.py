@@ -48,9 +48,8 @@ def _wait_for_missing_rank(launch: Launch) -> str:
 
 
 def _watch(rank_process: int, launch: Launch) -> None:
-    message = (
-        f"meshdsl: {_wait_for_missing_rank(launch)} has ended before joining the others, who wait for it\n"
-    )
+    missing = _wait_for_missing_rank(launch)
+    message = f"meshdsl: {missing} has ended before joining the others, who wait for it\n"
     with suppress(OSError):
         os.write(2, message.encode())
     cancel_step(launch)

@@ -1,7 +1,5 @@
 """Check that launched ranks have the same plan and arguments, and are on the planned hosts."""
 
-from __future__ import annotations
-
 import hashlib
 import ipaddress
 import socket
@@ -9,17 +7,15 @@ import warnings
 import zlib
 from collections.abc import Callable, Hashable, Sequence
 from functools import reduce
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from meshdsl.errors import Error, caller
 from meshdsl.runtime.job import Job, JobBuffer
+from meshdsl.runtime.mpi.world import Communicator
 from meshdsl.support.element_types import Array
 from meshdsl.support.weights import byte_chunks, file_position
-
-if TYPE_CHECKING:
-    from mpi4py import MPI
 
 _MOST_LISTED = 4
 
@@ -51,10 +47,10 @@ def box_checksum(buffer: JobBuffer, rank: int, local: Array) -> Checksum:
 def _crc(array: Array) -> int:
     if array.flags.c_contiguous and not file_position(array):
         return zlib.crc32(array.reshape(-1).view(np.uint8).data)
-    return reduce(lambda crc, slab: zlib.crc32(slab, crc), byte_chunks(array), 0)
+    return reduce(lambda crc, chunk: zlib.crc32(chunk, crc), byte_chunks(array), 0)
 
 
-def _first_difference(checksums: Sequence[Checksum], comm: MPI.Intracomm) -> tuple[int, int, int] | None:
+def _first_difference(checksums: Sequence[Checksum], comm: Communicator) -> tuple[int, int, int] | None:
     """The position of an array, and two ranks that differ in it. All ranks get the same answer."""
     for at, sums in enumerate(zip(*comm.allgather([(x.box, x.quick) for x in checksums]), strict=True)):
         if _differing_pair(sums) and (
@@ -72,7 +68,7 @@ def _differing_pair(sums: Sequence[tuple[Hashable, Hashable]]) -> tuple[int, int
     return None
 
 
-def check_same_arguments(arguments: Sequence[tuple[JobBuffer, Checksum]], comm: MPI.Intracomm) -> None:
+def check_same_arguments(arguments: Sequence[tuple[JobBuffer, Checksum]], comm: Communicator) -> None:
     if found := _first_difference([checksum for _, checksum in arguments], comm):
         at, first, second = found
         raise Error(
@@ -84,7 +80,7 @@ def check_same_arguments(arguments: Sequence[tuple[JobBuffer, Checksum]], comm: 
         )
 
 
-def check_same_plan(job: Job, comm: MPI.Intracomm) -> None:
+def check_same_plan(job: Job, comm: Communicator) -> None:
     if comm.size == 1:
         return
     parts = {name: text.encode(errors="replace") for name, text in job.origins().items()}
@@ -105,7 +101,7 @@ def _different_plans(rank: int, part: str) -> Error:
     )
 
 
-def check_hosts(job: Job, comm: MPI.Intracomm) -> None:
+def check_hosts(job: Job, comm: Communicator) -> None:
     """Rank 0 warns. The results are right wherever the ranks run."""
     found = comm.gather(socket.gethostname())
     if found and job.hosts and (wrong := misplaced(job.hosts, found)):

@@ -31,6 +31,5 @@ def cancel_step_on_death(launch: Launch | None) -> Callable[[], object]:
 
 def _cancellation(launch: Launch | None) -> list[str] | None:
     job, step = os.environ.get("SLURM_JOB_ID"), os.environ.get("SLURM_STEP_ID")
-    return (
-        ["scancel", "--signal=KILL", f"{job}.{step}"] if launch and launch.is_srun and job and step else None
-    )
+    is_step = launch and launch.is_srun and job and step
+    return ["scancel", "--signal=KILL", f"{job}.{step}"] if is_step else None

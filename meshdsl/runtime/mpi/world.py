@@ -1,13 +1,11 @@
 """Initialise MPI, and keep one rank's error or timeout from hanging the others."""
 
-from __future__ import annotations
-
 import os
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from functools import cache
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, TypeAlias, TypeVar
 
 from meshdsl.errors import Error
 from meshdsl.runtime.local.environment import local_environment
@@ -18,11 +16,13 @@ from meshdsl.runtime.mpi.failure_hooks import end_job_on_failure
 if TYPE_CHECKING:
     from mpi4py import MPI
 
+Communicator: TypeAlias = "MPI.Intracomm"
+"""For annotations alone, because importing `mpi4py.MPI` initialises MPI."""
 T = TypeVar("T")
 
 
 @cache
-def world() -> MPI.Intracomm:
+def world() -> Communicator:
     """Initialise MPI. From then on an uncaught exception ends the job instead of hanging it."""
     try:
         with nullcontext() if under_launcher() else _singleton_environment():
@@ -72,7 +72,7 @@ def _refuse_singletons(size: int, library: str) -> None:
     )
 
 
-def on_all_ranks(comm: MPI.Intracomm, step: Callable[[], T]) -> T:
+def on_all_ranks(comm: Communicator, step: Callable[[], T]) -> T:
     """Run a local step. If it raises `Error` on any rank, raise that on all, so that none is left waiting."""
     outcome, failure = [], None
     try:

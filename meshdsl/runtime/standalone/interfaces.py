@@ -88,24 +88,18 @@ class Interface:
         )
 
     def fortran_module(self) -> str:
-        arguments = self._arguments
+        enumerators = [
+            f"integer(c_int), parameter :: {name} = {at}  ! {kind}" for name, at, kind in self._enumerators()
+        ]
+        declarations = [
+            f"{_TYPES[buffer.element][1]} :: {name}{'(*)' * bool(buffer.shape)}"
+            for buffer, name in self._arguments.items()
+        ]
         return self._filled(
             "module.f90",
-            enumerators=_lines(
-                (
-                    f"integer(c_int), parameter :: {name} = {at}  ! {kind}"
-                    for name, at, kind in self._enumerators()
-                ),
-                2,
-            ),
-            passed=", &\n        ".join(arguments.values()),
-            declarations=_lines(
-                (
-                    f"{_TYPES[buffer.element][1]} :: {name}{'(*)' * bool(buffer.shape)}"
-                    for buffer, name in arguments.items()
-                ),
-                6,
-            ),
+            enumerators=_lines(enumerators, indent=2),
+            passed=", &\n        ".join(self._arguments.values()),
+            declarations=_lines(declarations, indent=6),
         )
 
     def _enumerators(self) -> list[tuple[str, int, str]]:
@@ -137,13 +131,9 @@ def _c_pointer(buffer: JobBuffer) -> str:
 
 def _c_boxes(buffer: JobBuffer) -> str:
     def box(owned: Box, stored: Box) -> str:
-        ends = [
-            [span.start for span in owned],
-            map(len, owned),
-            [span.start for span in stored],
-            map(len, stored),
-        ]
-        return _braced([len(owned), *map(_braced, ends), math.prod(map(len, stored))])
+        starts, stored_starts = ([span.start for span in each] for each in (owned, stored))
+        rows = starts, map(len, owned), stored_starts, map(len, stored)
+        return _braced([len(owned), *map(_braced, rows), math.prod(map(len, stored))])
 
     return _braced(map(box, buffer.owned, buffer.stored)) + ","
 

@@ -10,7 +10,7 @@ from meshdsl.lowering.compiler import compile_spmd
 from meshdsl.lowering.native import EXPORTED, PLAIN
 from meshdsl.mlir.tools import run_binary_tool, toolchain_library
 from meshdsl.runtime.arguments import parameter_array
-from meshdsl.runtime.array import part
+from meshdsl.runtime.array import box_view
 from meshdsl.runtime.job import Job, JobBuffer
 from meshdsl.runtime.loader import HELPERS
 from meshdsl.runtime.standalone.interfaces import Interface, identifier
@@ -56,7 +56,7 @@ def _stored(buffer: JobBuffer, owned: Box, stored: Box) -> bytes:
     array = np.zeros([len(span) for span in stored], whole.dtype)
     if all(owned):
         inside = (range(x.start - y.start, x.stop - y.start) for x, y in zip(owned, stored, strict=True))
-        part(array, tuple(inside))[...] = part(whole, owned)
+        box_view(array, tuple(inside))[...] = box_view(whole, owned)
     return array.tobytes()
 
 

@@ -10,8 +10,8 @@ import numpy as np
 from meshdsl.lowering.native import PROFILED
 from meshdsl.runtime.array import DistributedArray, check_agreement
 from meshdsl.runtime.executable import Executable, bound_code
-from meshdsl.runtime.profiling.recording import Recording, gather_recording
-from meshdsl.support.element_types import Array
+from meshdsl.runtime.mpi.world import Communicator
+from meshdsl.support.element_types import Array, Floats, Integers
 
 _MOST_RUNS_STAMPED = 1000
 """Of each exchange."""
@@ -30,6 +30,25 @@ class ExchangeTiming:
     """On the rank that took longest, from when all ranks had arrived."""
     waiting: float
     """The longest that a rank waited for the others to arrive."""
+
+
+@dataclass(frozen=True, eq=False)
+class Recording:
+    """One profiled call of all ranks, on one clock. The last axis of each array of seconds is the rank."""
+
+    hosts: tuple[str, ...]
+    began: Floats
+    ended: Floats
+    waiting: Floats
+    exchanging: Floats
+    runs: int
+    """Of all exchanges. Only the first of each are stamped."""
+    exchanges: Integers
+    """For each stamped run, in order: the exchange's place in `plan.communication`."""
+    orders: Integers
+    """How many runs came before it."""
+    times: Floats
+    """Its arrival, start and end."""
 
 
 @dataclass(frozen=True)
@@ -71,7 +90,7 @@ def _profile(
         if (seconds := comm.allreduce(ended - began, MPI.MAX)) < quickest:
             quickest, kept = seconds, (records, stamps, began, ended)
     by_exchange = np.array(comm.allgather(np.array(calls))).transpose(2, 1, 0)
-    return tuple(map(_exchange_timing, by_exchange)), gather_recording(comm, *kept)
+    return tuple(map(_exchange_timing, by_exchange)), _gather_recording(comm, *kept)
 
 
 def _exchange_timing(records: Array) -> ExchangeTiming:
@@ -81,6 +100,37 @@ def _exchange_timing(records: Array) -> ExchangeTiming:
         nbytes=int(records["nbytes"][-1].sum()),
         seconds=float(records["seconds"].max(axis=1).min()),
         waiting=float(records["waiting"].max(axis=1).min()),
+    )
+
+
+def _gather_recording(
+    comm: Communicator, records: Array, stamps: Array, began: float, ended: float
+) -> Recording:
+    """The ranks of a host share its clock. Hosts are aligned by the barrier before the call."""
+    from mpi4py import MPI
+
+    exchanges, runs = np.nonzero(np.arange(stamps.shape[1]) < records["runs"][:, None])
+    in_order = np.argsort(stamps[exchanges, runs]["order"])
+    stamped = stamps[exchanges, runs][in_order]
+    # MPI's clock may start anew in each process. Being put to sleep between two readings only adds.
+    to_host = min(-MPI.Wtime() + time.monotonic() for _ in range(5))
+    starts = comm.allgather((host := MPI.Get_processor_name(), began + to_host))
+    origin = min(start for name, start in starts if name == host) - to_host
+    origin = min(origin, began)  # Against rounding.
+
+    def gathered(seconds: float | Floats) -> Floats:
+        return np.stack(comm.allgather(seconds), axis=-1)
+
+    return Recording(
+        hosts=tuple(name for name, _ in starts),
+        began=gathered(began - origin),
+        ended=gathered(ended - origin),
+        waiting=gathered(records["waiting"].sum()),
+        exchanging=gathered(records["seconds"].sum()),
+        runs=int(records["runs"].sum()),
+        exchanges=exchanges[in_order],
+        orders=stamped["order"],
+        times=gathered(np.column_stack([stamped[each] for each in ("arrival", "start", "end")]) - origin),
     )
 
 

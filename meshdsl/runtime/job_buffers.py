@@ -1,0 +1,32 @@
+"""Describe an SPMD program's arguments, parameters and results to the runtime."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from meshdsl.graph.ir import Graph
+from meshdsl.graph.signature import Formal
+from meshdsl.graph.transforms.dead_code import overwritten_arguments
+from meshdsl.runtime.job import JobBuffer, Role
+from meshdsl.spmd.ir import SpmdProgram, SpmdValue
+from meshdsl.support.element_types import Array
+
+
+def job_buffers(program: SpmdProgram, formals: Sequence[Formal], graph: Graph) -> tuple[JobBuffer, ...]:
+    overwritten = overwritten_arguments(graph)
+    arguments = [
+        replace(
+            _buffer(each.given, "mutable" if each.final else "input", each.argument.data),
+            preconditions=formal.preconditions,
+            is_overwritten=argument.tensor in overwritten,
+        )
+        for each, formal, argument in zip(program.arguments, formals, graph.arguments, strict=True)
+    ]
+    parameters = [_buffer(each.given, "parameter", each.argument.data) for each in program.parameters]
+    return *arguments, *parameters, *(_buffer(each, "result") for each in program.results)
+
+
+def _buffer(value: SpmdValue, role: Role, data: Array | None = None) -> JobBuffer:
+    assert value.sharding
+    source, owned, stored = value.tensor.buffer, value.sharding.owned, value.storage.boxes
+    shape = () if source.dimensionless else source.shape
+    return JobBuffer(source.name, role, shape, source.element, owned, stored, source.location, data)
