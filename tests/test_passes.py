@@ -34,6 +34,12 @@ def test_the_variable_selects_stages_and_passes(names, shown, monkeypatch, capsy
     assert printed(capsys.readouterr().err) == [every[at] for at in shown]
 
 
+def test_a_pass_that_changes_nothing_says_so(monkeypatch, capsys):
+    monkeypatch.setenv(PRINT_IR, "all")
+    NUMBER.run_all({"double": PASSES["double"], "absolute": abs}, 7)
+    assert [text for _, _, text in printed(capsys.readouterr().err)] == ["value 14", "// unchanged"]
+
+
 def test_dumps_are_recorded_only_inside_the_context():
     with recorded_dumps() as dumps:
         NUMBER.run_all(PASSES, 4)

@@ -1,6 +1,5 @@
 """Read users' files within a size limit, and write files atomically."""
 
-import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -11,6 +10,18 @@ from meshdsl.errors import Error, Location, caller
 from meshdsl.support import inputs, limits
 
 _PIECE_BYTES = 2**20
+_ENCODINGS = (
+    "utf-8",
+    "utf-8-sig",
+    "utf-16",
+    "utf-16-le",
+    "utf-16-be",
+    "utf-32",
+    "utf-32-le",
+    "utf-32-be",
+    "cp1252",
+)
+"""With one legacy encoding among them, nothing is left to statistics, which misread short files."""
 
 
 def user_path(given: object) -> str:
@@ -45,11 +56,12 @@ def read_bytes(path: str | os.PathLike[str], most_bytes: int) -> bytes:
 
 
 def decode_text(data: bytes, where: Location) -> str:
-    """Decode UTF-8, -16 or -32, or else Windows-1252. Statistical detectors misread short files."""
-    for encoding in (json.detect_encoding(data), "cp1252"):
-        with suppress(UnicodeDecodeError):
-            if "\0" not in (text := data.decode(encoding)):
-                return normalize_newlines(text)
+    import chardet  # Ranks read no text, and start sooner without it.
+
+    found = chardet.detect(data.removesuffix(b"\x1a"), include_encodings=_ENCODINGS, max_bytes=len(data) + 1)
+    with suppress(UnicodeDecodeError):
+        if found["encoding"] and "\0" not in (text := data.decode(found["encoding"])):
+            return normalize_newlines(text)
     raise Error("This is not a text file. Save it as UTF-8.", where)
 
 

@@ -35,6 +35,7 @@ class Dump(NamedTuple):
 _RECORDED: ContextVar[list[Dump] | None] = ContextVar("dumps", default=None)
 _HEADING = re.compile(r"^// ----- (\S+) IR after (\S+) ", re.MULTILINE)
 _names_run: dict[str, None] = {}
+_last_printed: Dump | None = None
 
 
 @contextmanager
@@ -52,6 +53,14 @@ def forward_dumps(text: str) -> None:
     """Prints what the passes of a child process have printed."""
     _names_run.update((name, None) for names in _HEADING.findall(text) for name in names)
     print(text, end="", file=sys.stderr, flush=True)
+
+
+def _print(dump: Dump) -> None:
+    global _last_printed
+    last, _last_printed = _last_printed, dump
+    is_unchanged = last and last.after != dump.after and last.text == dump.text
+    heading = f"// ----- {dump.stage} IR after {dump.after} ({1e3 * dump.seconds:.1f} ms) -----"
+    print(heading, "// unchanged" if is_unchanged else dump.text, sep="\n", file=sys.stderr, flush=True)
 
 
 def _requested_names() -> list[str]:
@@ -89,8 +98,7 @@ class Stage(Generic[IR]):
         _names_run.update(dict.fromkeys((self.name, name)))
         is_printed = not {"all", self.name, name}.isdisjoint(_requested_names())
         if is_printed:
-            heading = f"// ----- {self.name} IR after {name} ({1e3 * seconds:.1f} ms) -----"
-            print(heading, self.show(result), sep="\n", file=sys.stderr, flush=True)
+            _print(Dump(self.name, name, seconds, self.show(result)))
         if (dumps := _RECORDED.get()) is not None:
             dumps.append(Dump(self.name, name, seconds, self.show(result)))
         if is_printed or os.environ.get(VERIFY_IR):
