@@ -6,6 +6,7 @@ import pytest
 
 import meshdsl as md
 from meshdsl.api.directives import DirectiveMaker
+from meshdsl.support.passes import recorded_dumps
 from tests.harness import ROOT
 from tests.runtime.launching import launch
 
@@ -38,6 +39,25 @@ def test_examples_run(page, monkeypatch, tmp_path):
     exec("\n".join(examples), {})
 
 
+def test_the_architecture_page_shows_its_program_in_every_ir():
+    with recorded_dumps() as dumps:
+        exec(*blocks("docs/architecture.md", "python"), variables := {})
+    plan = variables["plan"]
+    texts = [*(each.text for each in dumps), plan.payload_ir, plan.transform_ir, plan.spmd_ir]
+    shown = blocks("docs/architecture.md", "mlir")
+    assert len(shown) >= 5
+    for block in shown:
+        pieces = [re.escape(" ".join(each.split())) for each in block.split("…")]
+        assert any(re.search(".*?".join(pieces), " ".join(text.split())) for text in texts), block
+
+
+def test_the_contributors_guide_names_files_that_exist():
+    for page in ("CONTRIBUTING.md", "docs/architecture.md"):
+        paths = re.findall(r"`([a-z_]+/[a-z_/]*(?:\.py|\.mlir|/))`", (ROOT / page).read_text())
+        assert paths
+        assert [each for each in paths if not ((ROOT / each).exists() or (ROOT / "meshdsl" / each).exists())] == []
+
+
 def test_the_examples_for_a_launcher_run_after_the_readmes(tmp_path):
     done = launch(4, "tests.runtime.manual", tmp_path)
     assert done.stdout.count("passed") == 4, done.stderr
@@ -51,7 +71,7 @@ def test_the_readme_shows_what_its_example_prints(monkeypatch, capsys):
 
 
 @pytest.mark.parametrize(
-    "page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name
+    "page", [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name
 )
 def test_links_lead_to_pages_and_headings(page):
     for file, anchor in re.findall(

@@ -1,6 +1,7 @@
 """Lowering passes one at a time, and the IR that is printed and verified after them."""
 
 import re
+from itertools import accumulate
 
 import pytest
 from mlir import ir
@@ -80,7 +81,8 @@ def compile_square(script=None):
 
 def dumps(capsys):
     _, *parts = re.split(r"// ----- lowering IR after (\S+) \([\d.]+ ms\) -----\n", capsys.readouterr().err)
-    return dict(zip(parts[::2], parts[1::2], strict=True))
+    texts = accumulate(parts[1::2], lambda before, text: before if text == "// unchanged\n" else text)
+    return dict(zip(parts[::2], texts, strict=True))
 
 
 def test_the_ir_reaches_stderr_despite_the_caches_and_a_warm_child(monkeypatch, capsys):
