@@ -1,16 +1,20 @@
 # Every target sets up its own virtualenv first, so Python and make are all that a machine needs.
 
 PYTHON ?= python3
-FRAMEWORK_TESTS = $(wildcard tests/frontends/test_jax*.py tests/frontends/test_pytorch*.py) tests/frontends/test_parameters.py tests/frontends/test_framework_sums.py tests/notations
+FRAMEWORK_TESTS = $(wildcard tests/frontends/test_jax*.py tests/frontends/test_pytorch*.py) tests/frontends/test_parameters.py tests/frontends/test_framework_sums.py tests/notations tests/test_docstrings.py
+# In the order of the folders. By default, the long files that hold few tests would all wait until the end.
+PARALLEL = --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
-.PHONY: demo test test-frameworks test-mpich lint bench
+.PHONY: demo test test-slow test-frameworks test-mpich lint bench
 
 demo: .venv/installed
 	.venv/bin/meshdsl run schedules/mlp.py
 
-# In the order of the folders. By default, the slow files that hold few tests would all wait until the end.
 test: .venv/installed
-	.venv/bin/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
+	.venv/bin/pytest $(PARALLEL) -m "not slow"
+
+test-slow: .venv/installed
+	.venv/bin/pytest $(PARALLEL) -m slow
 
 test-frameworks: .venv-frameworks/installed
 	.venv-frameworks/bin/pytest --numprocesses 2 --dist loadfile $(FRAMEWORK_TESTS)

@@ -55,7 +55,9 @@ def test_the_contributors_guide_names_files_that_exist():
     for page in ("CONTRIBUTING.md", "docs/architecture.md"):
         paths = re.findall(r"`([a-z_]+/[a-z_/]*(?:\.py|\.mlir|/))`", (ROOT / page).read_text())
         assert paths
-        assert [each for each in paths if not ((ROOT / each).exists() or (ROOT / "meshdsl" / each).exists())] == []
+        assert [
+            each for each in paths if not ((ROOT / each).exists() or (ROOT / "meshdsl" / each).exists())
+        ] == []
 
 
 def test_the_examples_for_a_launcher_run_after_the_readmes(tmp_path):
@@ -71,7 +73,9 @@ def test_the_readme_shows_what_its_example_prints(monkeypatch, capsys):
 
 
 @pytest.mark.parametrize(
-    "page", [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name
+    "page",
+    [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))],
+    ids=lambda page: page.name,
 )
 def test_links_lead_to_pages_and_headings(page):
     for file, anchor in re.findall(
