@@ -24,21 +24,21 @@ from meshdsl.tensor.in_place import Liveness, walks_over_tiles
 from meshdsl.tensor.ir import (
     AnnotateOp,
     AssertOp,
-    Block,
     ConstantOp,
     EmptyOp,
     ForOp,
     FunctionArgument,
+    FunctionResult,
     GenerateOp,
     IfOp,
     ImperativeOp,
     Indices,
     Op,
-    Output,
     PadOp,
     ReshapeOp,
     ScalarOp,
     Shardings,
+    TensorBlock,
     TensorFunction,
     UpdateOp,
     Value,
@@ -75,7 +75,9 @@ def bufferize(
         builder.block(function.body)
         for argument, value in zip(function.arguments, given, strict=True):
             if argument.final and isinstance(value, View):
-                _, final = builder.output(Output(argument.final, argument.dtype), f"{argument.name}.bits")
+                _, final = builder.output(
+                    FunctionResult(argument.final, argument.dtype), f"{argument.name}.bits"
+                )
                 builder.overwrite(value, final)
         named = [builder.output(each, f"result{at}") for at, each in enumerate(function.outputs)]
     buffers = [builder.result(*each) for each in named]
@@ -109,7 +111,7 @@ class _Bufferizer(FunctionBuilder):
             view = self._named(argument.label, self.duplicate(view, argument.label))
         self.views[argument] = self._cast(view, argument.element, argument.label)
 
-    def output(self, output: Output, label: str) -> tuple[str, View]:
+    def output(self, output: FunctionResult, label: str) -> tuple[str, View]:
         value, outer = output.value, self.location
         self._move_to(value)
         view = self._cast(self.views[value], boundary_type(output.dtype), output.name or label)
@@ -144,7 +146,7 @@ class _Bufferizer(FunctionBuilder):
         if op.location and op.location.line:
             self.location = op.location
 
-    def block(self, block: Block, yields: Sequence[Value] = ()) -> list[View]:
+    def block(self, block: TensorBlock, yields: Sequence[Value] = ()) -> list[View]:
         outer = self.location
         for op in block.ops:
             self._move_to(op)

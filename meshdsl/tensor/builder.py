@@ -9,7 +9,6 @@ from meshdsl.scalar.quasi_affine import induction_symbol
 from meshdsl.tensor.dtypes import DType
 from meshdsl.tensor.elements import read, reads_arrays, variables
 from meshdsl.tensor.ir import (
-    Block,
     ContractOp,
     ForOp,
     GenerateOp,
@@ -18,6 +17,7 @@ from meshdsl.tensor.ir import (
     OpResult,
     ScalarOp,
     Shape,
+    TensorBlock,
     UpdateOp,
     Value,
     WhileOp,
@@ -118,7 +118,7 @@ def for_loop(
     """`body` gets the index, which has this name, and the state, and gives the next state."""
     index, builder = induction_symbol(name, constant(0), count), current_builder()
     location, label = builder.location, builder.label
-    with builder.inside(Block()) as block:
+    with builder.inside(TensorBlock()) as block:
         state = [IterArg(each.shape, each.dtype, each) for each in starts]
         ends = body(index, state)
     builder.location, builder.label = location, label
@@ -133,10 +133,10 @@ def while_loop(
 ) -> list[Value]:
     builder = current_builder()
     location, label = builder.location, builder.label
-    with builder.inside(Block()) as before:
+    with builder.inside(TensorBlock()) as before:
         state = [IterArg(each.shape, each.dtype, each) for each in starts]
         condition = test(state)
-    with builder.inside(Block()) as block:
+    with builder.inside(TensorBlock()) as block:
         ends = body(state)
     builder.location, builder.label = location, label
     carried = _carry(state, ends)
@@ -158,7 +158,7 @@ def _last(state: Sequence[IterArg], loop: ForOp | WhileOp) -> list[Value]:
 def branch(
     condition: Scalar, if_true: Callable[[], Sequence[Value]], if_false: Callable[[], Sequence[Value]]
 ) -> list[Value]:
-    builder, blocks, yields = current_builder(), [Block(), Block()], []
+    builder, blocks, yields = current_builder(), [TensorBlock(), TensorBlock()], []
     location, label = builder.location, builder.label
     for block, side in zip(blocks, (if_true, if_false), strict=True):
         with builder.inside(block):

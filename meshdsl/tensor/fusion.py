@@ -8,12 +8,12 @@ from dataclasses import dataclass, field
 from meshdsl.scalar.expressions import Scalar
 from meshdsl.tensor.elements import as_read, evaluated, reads, reads_arrays, rewritten, tensors_in
 from meshdsl.tensor.ir import (
-    Block,
     GenerateOp,
     IfOp,
     ImperativeOp,
     Indices,
     LoopOp,
+    TensorBlock,
     TensorFunction,
     UpdateOp,
     Value,
@@ -49,7 +49,7 @@ class _Fuser:
         self._in_memory = set(live_out)
         self._uses: dict[Value, set[tuple[_Group, Indices]]] = defaultdict(set)
 
-    def visit(self, block: Block) -> Iterable[Value]:
+    def visit(self, block: TensorBlock) -> Iterable[Value]:
         """Goes backwards, so that all uses of a value are known when it is reached. Gives what it updates."""
         updated_at: dict[Value, int] = {}
         for position, op in reversed(list(enumerate(block.ops))):
@@ -105,7 +105,7 @@ class _Fuser:
         return (group, indices) if fits else None
 
 
-def _substitute(block: Block) -> None:
+def _substitute(block: TensorBlock) -> None:
     """Moves the expressions of the fused producers that have no name into their readers."""
     gone: dict[Value, Scalar] = {}
 

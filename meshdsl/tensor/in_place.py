@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from meshdsl.scalar.expressions import Scalar
 from meshdsl.tensor.elements import tensors_in
-from meshdsl.tensor.ir import Block, ForOp, IfOp, LoopOp, Op, ScalarOp, UpdateOp, Value, WhileOp
+from meshdsl.tensor.ir import ForOp, IfOp, LoopOp, Op, ScalarOp, TensorBlock, UpdateOp, Value, WhileOp
 from meshdsl.tensor.nests import as_linalg_product, loop_extents
 from meshdsl.tensor.traversal import expressions, finals, operands, regions, results, walk
 
@@ -22,7 +22,7 @@ class Liveness:
         """Where each is used, and the values that may take over its buffer there."""
         self._visit(loop.body, (), loop, finals(loop))
 
-    def _visit(self, block: Block, outer: Position, owner: Op, yields: Iterable[Value]) -> None:
+    def _visit(self, block: TensorBlock, outer: Position, owner: Op, yields: Iterable[Value]) -> None:
         for number, op in enumerate(block.ops):
             here = self._positions[op] = (*outer, number)
             is_read_inside = isinstance(op, WhileOp) or (isinstance(op, UpdateOp) and loop_extents(op))

@@ -28,7 +28,7 @@ def boundary_type(dtype: DType) -> str:
 
 
 @dataclass(eq=False)
-class Block:
+class TensorBlock:
     """The ops of a function, of a loop's body or of a branch, in order."""
 
     ops: list["Op"] = field(default_factory=list)
@@ -41,11 +41,11 @@ class TensorBuilder:
     location: Location | None = None
     label: str = ""
     """What new values are called if they get no name."""
-    blocks: list[Block] = field(default_factory=lambda: [Block()])
+    blocks: list[TensorBlock] = field(default_factory=lambda: [TensorBlock()])
     """From the function's body to the innermost open region."""
 
     @contextmanager
-    def inside(self, block: Block) -> Iterator[Block]:
+    def inside(self, block: TensorBlock) -> Iterator[TensorBlock]:
         self.blocks.append(block)
         try:
             yield block
@@ -76,7 +76,7 @@ class Op:
         self.location = builder.location
         self.block = self._insert(builder.blocks)
 
-    def _insert(self, blocks: Sequence[Block]) -> Block:
+    def _insert(self, blocks: Sequence[TensorBlock]) -> TensorBlock:
         blocks[-1].ops.append(self)
         return blocks[-1]
 
@@ -114,7 +114,7 @@ class TensorRef(Scalar):
 class Implicit(Value):
     """A value that is no op of a block: an argument of a function or a region, or a result of an op."""
 
-    def _insert(self, blocks: Sequence[Block]) -> Block:
+    def _insert(self, blocks: Sequence[TensorBlock]) -> TensorBlock:
         return blocks[-1]
 
 
@@ -150,7 +150,7 @@ class ConstantOp(Value):
     def signless_data(self) -> Array:
         return self.data.view(f"i{self.data.itemsize}") if self.data.dtype.kind == "u" else self.data
 
-    def _insert(self, blocks: Sequence[Block]) -> Block:
+    def _insert(self, blocks: Sequence[TensorBlock]) -> TensorBlock:
         return super()._insert(blocks[:1])
 
 
@@ -243,7 +243,7 @@ class ImperativeOp(MultiResultOp):
 @dataclass(eq=False)
 class LoopOp(MultiResultOp):
     carried: Sequence[IterArg]
-    body: Block
+    body: TensorBlock
 
 
 @dataclass(eq=False)
@@ -256,14 +256,14 @@ class ForOp(LoopOp):
 class WhileOp(LoopOp):
     """Runs `test`, and while that leaves `condition` true, the body. Both see the carried values."""
 
-    test: Block
+    test: TensorBlock
     condition: Scalar
 
 
 @dataclass(eq=False)
 class IfOp(MultiResultOp):
     condition: Scalar
-    branches: Sequence[Block]
+    branches: Sequence[TensorBlock]
     """For a true condition, and for a false one."""
     yields: Sequence[Sequence[Value]]
     """The results, as each branch gives them."""
@@ -278,7 +278,7 @@ class AssertOp(Op):
 
 
 @dataclass(eq=False)
-class Output:
+class FunctionResult:
     """A result of a function."""
 
     value: Value
@@ -294,8 +294,8 @@ class TensorFunction:
     name: str
     location: Location
     arguments: Sequence[FunctionArgument]
-    body: Block
-    outputs: Sequence[Output]
+    body: TensorBlock
+    outputs: Sequence[FunctionResult]
 
     @property
     def live_out(self) -> list[Value]:

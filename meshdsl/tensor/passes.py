@@ -13,12 +13,12 @@ from meshdsl.tensor.fusion import fuse
 from meshdsl.tensor.hoisting import hoist_invariants
 from meshdsl.tensor.ir import (
     AssertOp,
-    Block,
     GenerateOp,
     Indices,
     Op,
     ReshapeOp,
     ScalarOp,
+    TensorBlock,
     TensorBuilder,
     TensorFunction,
     UpdateOp,
@@ -46,7 +46,7 @@ def eliminate_dead_code(function: TensorFunction) -> TensorFunction:
     """Removes the ops that neither a result nor an assertion depends on."""
     live = set(function.live_out)
 
-    def sweep(block: Block) -> None:
+    def sweep(block: TensorBlock) -> None:
         kept = []
         for op in reversed(block.ops):
             if isinstance(op, AssertOp) or not live.isdisjoint(results(op)):
@@ -63,7 +63,7 @@ def eliminate_dead_code(function: TensorFunction) -> TensorFunction:
 def forward_invariants(function: TensorFunction) -> TensorFunction:
     """Has a region use a value from outside directly, if it carries that value without changing it."""
     for holder in function.body.ops:
-        for op in walk(Block([holder])) if regions(holder) else ():
+        for op in walk(TensorBlock([holder])) if regions(holder) else ():
             map_operands(op, forwarded)
             _replace_reads(op, {each: forwarded(each) for each in tensors_in(expressions(op))})
     return function
@@ -175,7 +175,7 @@ def assign_names(function: TensorFunction) -> TensorFunction:
         counts[name] += 1
         return f"{name}#{count}" if count and (value.is_update or name in arguments) else name
 
-    def visit(block: Block) -> None:
+    def visit(block: TensorBlock) -> None:
         for op in block.ops:
             for each, result in zip(op.carried, op.results, strict=True) if isinstance(op, WhileOp) else ():
                 each.name = each.name or numbered(result)

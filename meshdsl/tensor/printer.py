@@ -8,7 +8,6 @@ from meshdsl.tensor.elements import reads
 from meshdsl.tensor.ir import (
     AnnotateOp,
     AssertOp,
-    Block,
     ConstantOp,
     ContractOp,
     ForOp,
@@ -23,6 +22,7 @@ from meshdsl.tensor.ir import (
     ReshapeOp,
     ScalarOp,
     Shardings,
+    TensorBlock,
     TensorFunction,
     UpdateOp,
     Value,
@@ -72,7 +72,7 @@ class _TensorPrinter(GraphPrinter):
             return f"{self.names(argument.symbol, argument.name)}: scalar {boundary_type(argument.dtype)}"
         return self._typed(argument) + _shardings(argument.shardings)
 
-    def ops(self, block: Block) -> Iterator[str]:
+    def ops(self, block: TensorBlock) -> Iterator[str]:
         for op in block.ops:
             for each in (*operands(op), *(value for value, _ in reads(expressions(op)))):
                 yield from self._invariant(each)
@@ -142,5 +142,5 @@ class _TensorPrinter(GraphPrinter):
         )
         return f"({', '.join(pairs)})"
 
-    def _yielding(self, block: Block, yields: Sequence[Value]) -> list[str]:
+    def _yielding(self, block: TensorBlock, yields: Sequence[Value]) -> list[str]:
         return [*self.ops(block), f"yield {self._values(yields)}".rstrip()]

@@ -7,7 +7,6 @@ from meshdsl.graph import statements
 from meshdsl.scalar.expressions import Scalar, substitute
 from meshdsl.tensor.ir import (
     AssertOp,
-    Block,
     Derived,
     ForOp,
     GenerateOp,
@@ -19,6 +18,7 @@ from meshdsl.tensor.ir import (
     Op,
     PadOp,
     ScalarOp,
+    TensorBlock,
     UpdateOp,
     Value,
     WhileOp,
@@ -29,7 +29,7 @@ def results(op: Op) -> Sequence[Value]:
     return op.results if isinstance(op, MultiResultOp) else [op] if isinstance(op, Value) else []
 
 
-def regions(op: Op) -> Sequence[Block]:
+def regions(op: Op) -> Sequence[TensorBlock]:
     match op:
         case ForOp():
             return [op.body]
@@ -40,7 +40,7 @@ def regions(op: Op) -> Sequence[Block]:
     return []
 
 
-def walk(block: Block) -> Iterator[Op]:
+def walk(block: TensorBlock) -> Iterator[Op]:
     """The ops at any depth, each after those in its regions."""
     for op in block.ops:
         for region in regions(op):

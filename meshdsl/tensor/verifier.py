@@ -10,7 +10,6 @@ from meshdsl.support.passes import InvalidIR
 from meshdsl.tensor.elements import reads, variables
 from meshdsl.tensor.ir import (
     AssertOp,
-    Block,
     ContractOp,
     Derived,
     ForOp,
@@ -22,6 +21,7 @@ from meshdsl.tensor.ir import (
     PadOp,
     ReshapeOp,
     ScalarOp,
+    TensorBlock,
     TensorFunction,
     TensorRef,
     UpdateOp,
@@ -76,7 +76,7 @@ def _use(scalars: Sequence[Scalar], defined: Defined, *own: Scalar) -> None:
         _check(types == ["index"] * len(value.shape), f"{_name(value)} is read with the subscripts {types}")
 
 
-def _verify_block(block: Block, defined: Defined) -> None:
+def _verify_block(block: TensorBlock, defined: Defined) -> None:
     for op in block.ops:
         _verify_op(op, defined)
         for value in results(op):

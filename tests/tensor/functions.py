@@ -7,7 +7,7 @@ from meshdsl.errors import Location
 from meshdsl.graph.printer import show_graph
 from meshdsl.tensor.builder import generate
 from meshdsl.tensor.elements import read, variables
-from meshdsl.tensor.ir import FunctionArgument, Output, TensorBuilder, TensorFunction, building
+from meshdsl.tensor.ir import FunctionArgument, FunctionResult, TensorBuilder, TensorFunction, building
 from meshdsl.tensor.ops.scalars import arithmetic
 
 F32 = np.dtype(np.float32)
@@ -17,7 +17,7 @@ def built(body, **shapes):
     """`body` takes an f32 tensor for each shape, and gives the results."""
     with building(TensorBuilder(label="t")) as builder:
         arguments = [named(name, FunctionArgument(shape, F32)) for name, shape in shapes.items()]
-        outputs = [Output(each, each.dtype) for each in body(*arguments)]
+        outputs = [FunctionResult(each, each.dtype) for each in body(*arguments)]
     return TensorFunction(body.__name__, Location("built.py", 1), arguments, builder.blocks[0], outputs)
 
 

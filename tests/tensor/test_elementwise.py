@@ -7,7 +7,7 @@ import meshdsl as md
 from meshdsl.errors import Location
 from meshdsl.tensor.builder import generate
 from meshdsl.tensor.elements import read, variables
-from meshdsl.tensor.ir import FunctionArgument, Output, TensorBuilder, TensorFunction, building
+from meshdsl.tensor.ir import FunctionArgument, FunctionResult, TensorBuilder, TensorFunction, building
 from meshdsl.tensor.ops.elementwise import elementwise, formula_of
 from meshdsl.tensor.ops.number import Number
 from meshdsl.tensor.ops.policy import NUMPY, TORCH, XLA
@@ -64,7 +64,9 @@ def test_special_values_follow_the_policy():
         argument = FunctionArgument(data.shape, data.dtype)
         argument.name = "x"
         numbers = [op(Number(read(argument, variables(1)), data.dtype, policy)) for policy, op, _ in cases]
-        outputs = [Output(generate(data.shape, each.dtype, each.scalar), each.dtype) for each in numbers]
+        outputs = [
+            FunctionResult(generate(data.shape, each.dtype, each.scalar), each.dtype) for each in numbers
+        ]
     program = md.Program(optimize(TensorFunction("cases", where, [argument], builder.blocks[0], outputs)))
     results = md.plan(program, mesh_of(x=1)).run(data, timeout=TIME_LIMIT)
     for result, (_, _, expected) in zip(results, cases, strict=True):

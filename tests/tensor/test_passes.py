@@ -54,7 +54,8 @@ def hoist_invariants(x):
     first = named("first", generate((), F32, read(x, [0])))
     factor = checked(read(first, ()), compare_floats("ogt", read(first, ()), 0), "x[0] must be positive")
     scaled = generate(x.shape, F32, arithmetic("multiply", F32, read(x, [D0]), factor))
-    return [scaled, elementwise("add", x, first)]
+    stored = named("stored", assign(x, (), [constant(1)], read(scaled, [2])))
+    return [scaled, elementwise("add", stored, first), generate(x.shape, F32, read(stored, [1]))]
 
 
 def assign_names(x):

@@ -20,20 +20,20 @@ from meshdsl.tensor.elements import as_read, variables
 from meshdsl.tensor.ir import (
     AnnotateOp,
     AssertOp,
-    Block,
     ConstantOp,
     EmptyOp,
     ForOp,
     FunctionArgument,
+    FunctionResult,
     GenerateOp,
     IfOp,
     ImperativeOp,
     Op,
-    Output,
     PadOp,
     ReshapeOp,
     ScalarOp,
     Shardings,
+    TensorBlock,
     TensorFunction,
     UpdateOp,
     Value,
@@ -66,7 +66,7 @@ def exported_source(function: TensorFunction) -> Source:
             exporter.block(function.body)
             for each, buffer in zip(arguments, given, strict=True):
                 if each.final:
-                    final = exporter.output(Output(each.final, each.dtype), f"{each.name}.bits")
+                    final = exporter.output(FunctionResult(each.final, each.dtype), f"{each.name}.bits")
                     bufferization.materialize_in_destination(None, final, buffer, writable=True)
             returned = [exporter.output(each, f"result{at}") for at, each in enumerate(function.outputs)]
             create("func.return", returned)
@@ -169,13 +169,13 @@ class _Exporter:
             yield list(block.arguments)
         self.scope = outer
 
-    def output(self, output: Output, label: str) -> ir.Value:
+    def output(self, output: FunctionResult, label: str) -> ir.Value:
         with _location(output.value.location, output.name or label):
             value = _cast(self.known[output.value.ref], boundary_type(output.dtype))
             # This copy is never made. It only gives the tensor a second name.
             return bufferization.alloc_tensor(value.type, [], copy=value) if output.name else value
 
-    def block(self, block: Block) -> None:
+    def block(self, block: TensorBlock) -> None:
         outer = self.scope
         for op in block.ops:
             self.scope = _Scope(outer=self._globals)
@@ -316,7 +316,11 @@ class _Exporter:
         return list(choice.results)
 
     def _yielding(
-        self, block: Block, arguments: Sequence[Value], given: Sequence[ir.Value], yields: Sequence[Value]
+        self,
+        block: TensorBlock,
+        arguments: Sequence[Value],
+        given: Sequence[ir.Value],
+        yields: Sequence[Value],
     ) -> None:
         self._define(arguments, given)
         self.block(block)

@@ -8,7 +8,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 
 from meshdsl.frontends.numpy.recording import current
-from meshdsl.tensor.ir import Block
+from meshdsl.tensor.ir import TensorBlock
 
 
 @dataclass(eq=False)
@@ -17,7 +17,7 @@ class _MayAlias:
 
     arguments: frozenset[str] = frozenset()
     writes: int = 0
-    readers: dict[Block, set["AliasSet"]] = field(default_factory=lambda: defaultdict(set))
+    readers: dict[TensorBlock, set["AliasSet"]] = field(default_factory=lambda: defaultdict(set))
     """Those from outside each loop that its body has read."""
 
 

@@ -18,7 +18,7 @@ from meshdsl.scalar.quasi_affine import induction_symbol
 from meshdsl.tensor.builder import generate, results_like
 from meshdsl.tensor.dtypes import BOOL, INT, DType
 from meshdsl.tensor.elements import read
-from meshdsl.tensor.ir import Block, EmptyOp, ForOp, IterArg, Value, WhileOp
+from meshdsl.tensor.ir import EmptyOp, ForOp, IterArg, TensorBlock, Value, WhileOp
 from meshdsl.tensor.ops.scalars import from_index, to_index
 
 _MOST_ITERATIONS = 2**53
@@ -162,7 +162,7 @@ class LoopTracer(RegionTracer):
         return all(dtype is None for _, dtype in self._promotions)
 
     def _build(
-        self, body: Block, index: Symbol | None, count: Scalar | None, arguments: list[IterArg]
+        self, body: TensorBlock, index: Symbol | None, count: Scalar | None, arguments: list[IterArg]
     ) -> dict[Value, Value]:
         """Builds the loop, which carries the arguments that change, and gives the result for each."""
         carried = [each for each in arguments if each.final]
@@ -170,7 +170,7 @@ class LoopTracer(RegionTracer):
         if index and count:
             ForOp(lasts, carried, body, index, count)
         else:
-            WhileOp(lasts, carried, body, Block(), read(carried[0], ()))
+            WhileOp(lasts, carried, body, TensorBlock(), read(carried[0], ()))
             lasts[0].label = "condition"
         for result in lasts:
             result.is_update = True

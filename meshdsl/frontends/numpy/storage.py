@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from meshdsl.frontends.numpy.dispatch import TracedBase
 from meshdsl.frontends.numpy.frames import variable_where
 from meshdsl.frontends.numpy.recording import Origins, current, refuse
-from meshdsl.tensor.ir import Block, IterArg, Value
+from meshdsl.tensor.ir import IterArg, TensorBlock, Value
 
 
 class Capture(NamedTuple):
@@ -20,12 +20,12 @@ class Capture(NamedTuple):
 
 
 @dataclass(eq=False)
-class CapturingBlock(Block):
+class CapturingBlock(TensorBlock):
     """A loop's body or a branch, while it is being traced."""
 
     captures: list[Capture] = field(default_factory=list)
 
-    def release(self, outer: Block) -> dict["AliasCell", Value]:
+    def release(self, outer: TensorBlock) -> dict["AliasCell", Value]:
         """Resets the captured cells to their state before the block, and gives what it wrote to them."""
         updates = {cell: cell.current for cell, _, writes in self.captures if cell.writes > writes}
         for cell, argument, writes in self.captures:

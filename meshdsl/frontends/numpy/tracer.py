@@ -15,7 +15,7 @@ from meshdsl.frontends.numpy.recording import Origins, Retrace, Trace, recording
 from meshdsl.frontends.numpy.state.numpy_patching import code_of, parameter_names
 from meshdsl.graph.signature import Spec
 from meshdsl.support.element_types import custom_semantics
-from meshdsl.tensor.ir import Output, TensorFunction, Value
+from meshdsl.tensor.ir import FunctionResult, TensorFunction, Value
 from meshdsl.tensor.passes import optimize
 
 
@@ -82,5 +82,5 @@ def _function(
 ) -> TensorFunction:
     for each in inputs:
         each.argument.final, each.argument.preconditions = each.final, each.preconditions(trace.fixed_layouts)
-    outputs = [Output(each, each.dtype) for each in results]
+    outputs = [FunctionResult(each, each.dtype) for each in results]
     return optimize(TensorFunction(name, where, [each.argument for each in inputs], trace.blocks[0], outputs))

@@ -24,7 +24,7 @@ from meshdsl.graph.signature import Preconditions
 from meshdsl.mlir.context import mlir_context
 from meshdsl.tensor.ir import (
     FunctionArgument,
-    Output,
+    FunctionResult,
     Shardings,
     TensorBuilder,
     TensorFunction,
@@ -102,6 +102,6 @@ def _argument(formal: HloValue, shardings: Shardings) -> FunctionArgument:
     return argument
 
 
-def _output(value: Value, path: str, shardings: Shardings) -> Output:
+def _output(value: Value, path: str, shardings: Shardings) -> FunctionResult:
     set_name(value, dotted(path))
-    return Output(value, value.dtype, dotted(path), shardings if value.shape else {})
+    return FunctionResult(value, value.dtype, dotted(path), shardings if value.shape else {})

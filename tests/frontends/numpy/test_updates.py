@@ -192,3 +192,20 @@ def test_strided_rows_of_which_each_rank_has_one():
 
     mesh = fast_links(3).mesh(x=3)
     check_traced(function, GENERATOR.normal(size=(6, 2, 5)), directives=[mesh.shard("cube", "x", None, None)])
+
+
+def test_single_elements_are_read_after_they_are_stored():
+    def function(x, k, u):
+        k[k[0]] = 3
+        for i in range(4):
+            x[i + 1] = x[i] * 2 + x[i + 1]
+
+        def step(t):
+            u[t] = u[t] + x[1]
+            u[t + 1] = u[t] * 3
+            u[0] = u[t + 1] - u[0]
+
+        md.loop(4, step)
+        return k[k[0]], x[2] + u
+
+    check_traced(function, np.arange(6.0) + 1, np.array([0, 5, 6, 7]), np.arange(6.0))

@@ -8,11 +8,11 @@ import numpy as np
 
 from meshdsl.graph.statements import Buffer, Statement
 from meshdsl.scalar.expressions import Apply, Scalar, Symbol, Variable
-from meshdsl.tensor.ir import AssertOp, Block, FunctionArgument, MultiResultOp, Op, TensorRef
+from meshdsl.tensor.ir import AssertOp, FunctionArgument, MultiResultOp, Op, TensorBlock, TensorRef
 from meshdsl.tensor.traversal import walk
 
 
-def first_difference(first: Sequence[Any], second: Sequence[Any], block: Block) -> list[Op] | None:
+def first_difference(first: Sequence[Any], second: Sequence[Any], block: TensorBlock) -> list[Op] | None:
     """Compares the use-def graphs of two lists of ops. Gives the op at which they differ, if they do.
 
     The order of the ops doesn't count, as the second call may reuse arrays that the first has cached.
@@ -31,7 +31,7 @@ def first_difference(first: Sequence[Any], second: Sequence[Any], block: Block) 
             continue
         if type(a) is not type(b):
             return around
-        if not isinstance(a, Op | Scalar | Block | Statement | Buffer | list | tuple):
+        if not isinstance(a, Op | Scalar | TensorBlock | Statement | Buffer | list | tuple):
             if not _are_equal(a, b):
                 return around
             continue
@@ -57,7 +57,7 @@ def _parts(thing: Any, owners: dict[Op, tuple[Op, int]]) -> Sequence[Any]:
             return [thing.name, thing.shardings]
         case Op():
             return [*(getattr(thing, x.name) for x in fields(thing)), owners.get(thing)]
-        case Block():
+        case TensorBlock():
             return assertions(thing.ops)
         case Apply():
             return [thing.name, thing.types, thing.attributes, thing.position, *thing.operands]

@@ -12,7 +12,7 @@ from meshdsl.frontends.mlir.export import splice
 from meshdsl.frontends.mlir.locations import origin
 from meshdsl.frontends.pytorch.kernels import gather_scatter, pointwise, pooling, reductions
 from meshdsl.frontends.pytorch.kernels.operands import AtenRule, Expected, dtype_of
-from meshdsl.tensor.ir import FunctionArgument, Output, TensorBuilder, TensorFunction, Value, building
+from meshdsl.tensor.ir import FunctionArgument, FunctionResult, TensorBuilder, TensorFunction, Value, building
 from meshdsl.tensor.passes import optimize
 
 aten = torch.ops.aten
@@ -63,7 +63,7 @@ def expand(call: ir.Operation, node: Node, rule: AtenRule) -> None:
         }
         expected = Expected(tuple(first.shape), dtype_of(first.dtype), _is_used(node, 1))
         made = rule(expected, *map_arg(_arguments(node), arguments.get))
-    outputs = [Output(each, each.dtype) for each in ([made] if isinstance(made, Value) else made)]
+    outputs = [FunctionResult(each, each.dtype) for each in ([made] if isinstance(made, Value) else made)]
     function = TensorFunction(str(node.target), where, list(arguments.values()), builder.blocks[0], outputs)
     with ir.InsertionPoint(call):
         results = splice(optimize(function), list(call.operands))
