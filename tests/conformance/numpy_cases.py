@@ -142,7 +142,8 @@ _CALLS = {
         np.reshape(e, (3, 0)); np.ravel(s, 'F'); np.permute_dims(t, (2, 0, 1)); np.matrix_transpose(t)
         np.moveaxis(t, 0, 2); np.flip(s); np.squeeze(a[:1]); np.expand_dims(e, 1); np.broadcast_to(v, (0, 6))
         np.broadcast_arrays(a, v); np.rot90(s); np.unstack(b, axis=1); np.array_split(v, 4); s[::-2, 30:3:-4]
-        np.linalg.diagonal(t); x.view(f'u{x.itemsize}')
+        np.linalg.diagonal(t); x.view(f'u{x.itemsize}'); np.vander(x, 5); np.vander(v, increasing=True)
+        np.vander(v, 0); np.vander(v, 1); np.vander(x, 2); np.vander(x, 3); np.vander(e.ravel(), 3)
     """,
     "ulps": """
         x ** 3 @biuf; x ** 4 @biuf; x ** 7 @biuf; x ** 12 @biuf; x ** -2 @f; x ** -5.0 @biuf; x ** -0.5 @biuf
@@ -150,7 +151,7 @@ _CALLS = {
         np.sinc(a / 9) @biuf; np.expm1(x).imag @c; np.expm1(a / 1e6) @c; np.exp(np.log(a * 0 - 1)) @c
         special.erf(x) @f; special.expit(x) @f; special.log_expit(x) @f; special.logit(x) @f
         special.xlogy(x, y) @f; np.logaddexp(0, x) @f; np.logaddexp2(x, 0) @f; np.logspace(0, 2, 5, dtype=T)
-        np.log(np.exp(a + 9j)).imag @c
+        np.log(np.exp(a + 9j)).imag @c; special.entr(x) @biuf; special.xlog1py(x, y) @biuf
     """,
     "signless": """
         np.clip(x, 0, 1); np.clip(x, y, 3); np.clip(x, max=y); np.clip(x, -1000, 1000); np.max(s, 1)

@@ -63,6 +63,12 @@ def _logit(x: Number) -> Number:
     return where(x < 0.25, (x / (1 - x)).native("log"), ((x * 2 - 1) / (1 - x)).native("log1p"))
 
 
+def _entr(x: Number) -> Number:
+    """As in SciPy, it is computed in double precision."""
+    wide = x.to(FLOAT)
+    return where(x < 0, -math.inf, where(x.eq(0), 0, (-wide * wide.native("log")).to(x.dtype)))
+
+
 def _tanh_gelu(x: Number) -> Number:
     return x * 0.5 * (((x + x * x * x * 0.044715) * math.sqrt(2 / math.pi)).native("tanh") + 1)
 
@@ -111,6 +117,8 @@ FLOAT_OPS: dict[str, ScalarFormula] = {
     "log_expit": lambda x: -log_add_exp(x.like(0), -x),
     "logit": _logit,
     "xlogy": lambda x, y: where(x.eq(0) & y.eq(y), 0, x * y.native("log")),
+    "xlog1py": lambda x, y: where(x.eq(0) & y.eq(y), 0, x * y.native("log1p")),
+    "entr": _entr,
     "gelu": lambda x: x * 0.5 * ((x * math.sqrt(0.5)).native("erf") + 1),
     "tanh_gelu": _tanh_gelu,
 }

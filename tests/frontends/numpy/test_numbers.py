@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy import special
 
 import meshdsl as md
 from tests.frontends.numpy.checking import flat, on_numpy
@@ -103,3 +104,34 @@ def test_grids_and_booleans():
         return np.mgrid[0.1:2:0.3, 0:1:7j], m**2, np.angle(m), np.pad(m, 1, "mean")
 
     check_equal(function, np.array([True, False, False, False]))
+
+
+def test_entr_and_xlog1py_have_scipys_types_and_special_values():
+    def function(x, i):
+        operands = (x, x.astype("f4"), x.astype("f2"), i, i.astype("i1"), i > 0)
+        return [
+            (special.entr(each), special.xlog1py(each[:, None], each), special.xlog1py(each, 2.0))
+            for each in operands
+        ]
+
+    args = np.array([0, -0.0, 1, -1, -2, 0.3, 1e-30, np.inf, -np.inf, np.nan]), np.arange(-2, 4)
+    for actual, expected in zip(run(function, *args), flat(on_numpy(function, *args)), strict=True):
+        np.testing.assert_allclose(actual, expected, rtol=4 * np.finfo(expected.dtype).eps, strict=True)
+        np.testing.assert_array_equal(np.signbit(actual[expected == 0]), np.signbit(expected[expected == 0]))
+
+
+def test_vander_rounds_and_overflows_as_numpy_does():
+    def function(x, i, z):
+        return (
+            [np.vander(each) for each in (x, x.astype("f4"), i, i.astype("i1"), i > 0, z)],
+            [np.vander(x, columns, increasing=True) for columns in (0, 1, 2, 30)],
+        )
+
+    x = np.array([0, -0.0, 0.1, -1.7, 1e30, np.inf, -np.inf, np.nan])
+    check_equal(function, x, np.array([0, -3, 100, 2**40 + 1]), GENERATOR.normal(size=12).view(complex))
+
+
+@pytest.mark.parametrize(("shape", "columns"), [((), 2), ((2, 2), 2), ((2,), -1), ((2,), 1.5)])
+def test_vander_takes_a_vector_and_a_count(shape, columns):
+    with pytest.raises(md.Error, match="vander"):
+        md.trace(lambda x: np.vander(x, columns), np.ones(shape))

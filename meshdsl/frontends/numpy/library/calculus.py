@@ -8,9 +8,10 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from meshdsl.frontends.numpy.arrays import Traced, cast, common_type, lift
 from meshdsl.frontends.numpy.dispatch import implements, unsupported
-from meshdsl.frontends.numpy.library.creation import flat_iota
+from meshdsl.frontends.numpy.library.creation import flat_iota, full
 from meshdsl.frontends.numpy.library.joining import slice_along
 from meshdsl.frontends.numpy.library.shapes import normalize_axes
+from meshdsl.tensor.dtypes import INT
 
 
 @implements(np.diff)
@@ -100,3 +101,14 @@ def polyval(p: Any, x: Any) -> Any:
     for coefficient in p if isinstance(p, Traced) else np.asarray(p):
         result = result * x + coefficient
     return result
+
+
+@implements(np.vander)
+def vander(x: Traced, N: int | None = None, increasing: bool = False) -> Any:
+    """The powers are running products, which round and overflow as NumPy's do."""
+    if x.ndim != 1:
+        raise ValueError(f"it takes a vector, not the shape {x.shape}")
+    powers = full((len(x), len(x) if N is None else N), 1, np.promote_types(x.dtype, INT))
+    powers[:, 1:] = x[:, None]
+    powers[:, 1:] = np.multiply.accumulate(powers[:, 1:], axis=1)
+    return powers if increasing else powers[:, ::-1].copy()

@@ -16,7 +16,7 @@ from meshdsl.tensor.ops.policy import NUMPY, NUMPY_SCALARS
 from meshdsl.tensor.ops.scalars import native_op
 
 _COMPARISONS = (np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal)
-_FROM_SCIPY = ("erf", "erfc", "ndtr", "expit", "log_expit", "logit", "xlogy")
+_FROM_SCIPY = ("erf", "erfc", "ndtr", "expit", "log_expit", "logit", "xlogy", "xlog1py", "entr")
 _RENAMED = {"fabs": "absolute", "float_power": "power", "deg2rad": "radians", "rad2deg": "degrees"}
 _SEVERAL_OUTPUTS = {"divmod": ["floor_divide", "remainder"], "modf": ["fraction", "trunc"]}
 
