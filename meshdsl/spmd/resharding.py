@@ -1,4 +1,7 @@
-"""The communication of a resharding or a reduction: which elements each rank lacks, and who has them."""
+"""Who sends which elements to whom, in a halo exchange, a resharding or a reduction.
+
+`residency` finds the elements that each rank lacks.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
