@@ -28,8 +28,7 @@ from meshdsl.graph.statements import (
     stores,
     written,
 )
-from meshdsl.graph.transforms.accumulator_forwarding import forward_accumulator
-from meshdsl.graph.transforms.array_expansion import expand_accumulator
+from meshdsl.graph.transforms.accumulators import expand_accumulator, forward_accumulator
 from meshdsl.graph.transforms.bounds_checks import insert_inner_checks
 from meshdsl.graph.transforms.check_peeling import (
     check_as_reduction,
@@ -149,12 +148,8 @@ def _keep_sequential(nest: _Candidate) -> SequentialLoop | None:
     loop, analysis = nest.statement, nest.analysis
     if not isinstance(loop, For) or _distributes(analysis) or not _holds_kernels(loop):
         return None
-    sequential_reasons = dict(
-        zip((each.variable for each in analysis.band), analysis.sequential_reasons, strict=True)
-    )
-    return SequentialLoop(
-        loop, sequential_reasons[loop.variable] or "its iterations all work on the same elements"
-    )
+    reason = analysis.sequential_reasons[[each.variable for each in analysis.band].index(loop.variable)]
+    return SequentialLoop(loop, reason or "its iterations all work on the same elements")
 
 
 def _peel_checks(nest: _Candidate) -> Formed | None:

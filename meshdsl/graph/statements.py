@@ -191,6 +191,10 @@ def accesses(body: Iterable[Statement]) -> list[Access]:
     return [statement for statement in walk(body) if isinstance(statement, Load | Store)]
 
 
+def touches(body: Iterable[Statement], buffer: Buffer) -> bool:
+    return any(isinstance(each, Load | Store) and each.buffer is buffer for each in walk(body))
+
+
 def declared(body: Iterable[Statement]) -> set[Buffer]:
     return {statement.buffer for statement in walk(body) if isinstance(statement, Declare)}
 
@@ -230,6 +234,11 @@ def transitive_leaves(scalars: Iterable[Scalar]) -> set[Scalar]:
         found |= new
         pending += [operand for leaf in new if isinstance(leaf, Load) for operand in operands(leaf)]
     return found
+
+
+def is_padded(access: Access) -> bool:
+    """Whether it is a load whose indices may leave the buffer, to read padding or to wrap around."""
+    return isinstance(access, Load) and bool(access.padding or access.periodic)
 
 
 def static_span(loop: For) -> range | None:
@@ -319,3 +328,17 @@ def rewrite(
             case _:
                 result.append(statement)
     return tuple(result)
+
+
+def redirected(
+    body: Iterable[Statement],
+    old: Buffer,
+    new: Buffer,
+    locate: Callable[[Sequence[Scalar]], tuple[Scalar, ...]],
+) -> Body:
+    """The body with the accesses to one buffer moved to another. `locate` maps their indices."""
+
+    def redirect(_: Access, access: Access) -> Access:
+        return replace(access, buffer=new, indices=locate(access.indices)) if access.buffer is old else access
+
+    return rewrite(body, {}, redirect)

@@ -210,6 +210,7 @@ class _SsaBuilder:
                 self.assumptions.append(check.condition)
 
     def _add(self, kernel: Kernel) -> None:
+        """A kernel that only fills a buffer is remembered as a splat, and not emitted."""
         output, body = kernel.outputs[0], kernel.body
         if (
             isinstance(body, LinalgBody)
@@ -259,19 +260,10 @@ class _SsaBuilder:
             self.run(loop.body)
         del self.known[loop.variable]
         source_loop = Loop(name, induction.values or range(0), "sequential", loop.location, reason)
-        estimated = static_span(bounds) is None
+        trips, estimated = work.trips(bounds), static_span(bounds) is None
+        results = self._results(carried)
         self.nodes.append(
-            Control(
-                "for",
-                (lower, upper),
-                inits,
-                (block,),
-                self._results(carried),
-                work.trips(bounds),
-                estimated,
-                induction,
-                source_loop,
-            )
+            Control("for", (lower, upper), inits, (block,), results, trips, estimated, induction, source_loop)
         )
 
     def _while(self, loop: While) -> None:
@@ -281,17 +273,9 @@ class _SsaBuilder:
             self.run(loop.before)
         with self._block(carried) as after:
             self.run(loop.body)
-        condition = self._resolved(loop.condition)
+        condition, results = self._resolved(loop.condition), self._results(carried)
         self.nodes.append(
-            Control(
-                "while",
-                (condition,),
-                inits,
-                (before, after),
-                self._results(carried),
-                work.UNKNOWN_TRIPS,
-                True,
-            )
+            Control("while", (condition,), inits, (before, after), results, work.UNKNOWN_TRIPS, True)
         )
 
     def _if(self, branch: If) -> None:

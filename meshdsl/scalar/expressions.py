@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from typing import TypeGuard
 from weakref import WeakValueDictionary
 
 from meshdsl.scalar import evaluation
@@ -91,6 +92,11 @@ def apply(
 def constant(value: int, type: str = "index") -> Scalar:
     text = ("false", "true")[value] if type == "i1" else f"{value} : {type}"
     return apply("arith.constant", (), type, attributes=(("value", text),))
+
+
+def is_op(scalar: Scalar, *names: str) -> TypeGuard[Apply]:
+    """Whether it is the result of one of these ops."""
+    return isinstance(scalar, Apply) and scalar.name in names
 
 
 def as_scalar(value: Scalar | int, type: str = "index") -> Scalar:

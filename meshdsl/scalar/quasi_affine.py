@@ -6,7 +6,7 @@ from functools import lru_cache
 import islpy as isl
 
 from meshdsl.scalar import evaluation
-from meshdsl.scalar.expressions import Apply, Scalar, Symbol, Variable, as_integer, compare, select
+from meshdsl.scalar.expressions import Apply, Scalar, Symbol, Variable, as_integer, compare, is_op, select
 
 _BINARY = {
     "arith.addi": isl.PwAff.add,
@@ -25,6 +25,7 @@ _LOGICAL = {
     "arith.ori": isl.PwAff.max,
     "arith.xori": lambda a, b: a.ne_set(b).indicator_function(),
 }
+_MAY_OVERFLOW = ("arith.addi", "arith.subi", "arith.muli", *evaluation.CASTS, *evaluation.UNSIGNED_CASTS)
 _MAX_PIECES = 32
 _MAX_PERIODS = 2
 """Of one value, not counting those that divide another. isl can take hours to relate `t % 5`, `t % 7` and
@@ -68,7 +69,7 @@ class Space:
             return range(0)
         return range(int(str(low)), int(str(high)) + 1) if low.is_int() and high.is_int() else None
 
-    def rest(self, whole: isl.Set, part: isl.Set) -> isl.Set:
+    def difference(self, whole: isl.Set, part: isl.Set) -> isl.Set:
         """The set difference, or all of `whole` if isl can't find that within its budget."""
         if not any(self._periods.values()):
             return whole - part
@@ -111,13 +112,7 @@ class Space:
         result = self._unbounded(op, operands, domain)
         if result is None or result.n_piece() > _MAX_PIECES:
             return None
-        if op.name in (
-            "arith.addi",
-            "arith.subi",
-            "arith.muli",
-            *evaluation.CASTS,
-            *evaluation.UNSIGNED_CASTS,
-        ):
+        if op.name in _MAY_OVERFLOW:
             values, fitting = self.bounds(result, domain), evaluation.integer_range(op.type)
             if values is None:
                 return result if op.type in ("index", "i64") else None
@@ -177,8 +172,7 @@ class Space:
 
 def _as_modulo(scalar: Scalar) -> Scalar | None:
     """MLIR writes `mod` as a remainder that is corrected by its sign. Each would double isl's cases."""
-    remainder = scalar.operands[2] if isinstance(scalar, Apply) and scalar.name == "arith.select" else None
-    if not (isinstance(remainder, Apply) and remainder.name == "arith.remsi"):
+    if not (is_op(scalar, "arith.select") and is_op(remainder := scalar.operands[2], "arith.remsi")):
         return None
     dividend, divisor = remainder.operands
     corrected = select(compare("slt", remainder, 0), remainder + divisor, remainder)
@@ -196,7 +190,7 @@ def _divisors(function: isl.PwAff) -> set[int]:
 
 def _remainders(scalar: Scalar) -> range | None:
     """The values that it can take, if it is the remainder by a positive constant."""
-    if not (isinstance(scalar, Apply) and scalar.name in ("arith.remui", "arith.remsi")):
+    if not is_op(scalar, "arith.remui", "arith.remsi"):
         return None
     divisor = as_integer(scalar.operands[1]) or 0
     return range(0 if scalar.name == "arith.remui" else 1 - divisor, divisor) if divisor > 0 else None

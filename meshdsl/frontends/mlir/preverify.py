@@ -14,7 +14,6 @@ from bisect import bisect_left
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import lru_cache, partial
-from typing import NamedTuple
 
 from meshdsl.errors import Error, Location
 from meshdsl.frontends.mlir.locations import LOCATED
@@ -50,15 +49,6 @@ _STRUCTURE = re.compile(
 _TERMINATOR = "\nllvm.unreachable\n"
 
 
-class _Outcome(NamedTuple):
-    status: int
-    messages: str
-
-    @property
-    def ran_out_of_time(self) -> bool:
-        return self.status in (-signal.SIGXCPU, -signal.SIGKILL)
-
-
 def preverified(source: Source) -> Source:
     """The same source, once it is known to be safe to parse, verify, lower from affine and print."""
     _preverify(source.text, source.file)
@@ -90,15 +80,15 @@ def _preverify(text: str, file: str) -> None:
 
 
 def _refuse_failure(text: str, file: str) -> None:
-    outcome = _run(text, "--lower-affine")
-    if outcome.ran_out_of_time:
+    status, messages = _run(text, "--lower-affine")
+    if status in (-signal.SIGXCPU, -signal.SIGKILL):
         raise Error(
             "MLIR ran over its time limit on this. Look for aliases that repeat each other.", Location(file)
         )
-    if found := _DIAGNOSTIC.search(outcome.messages):
+    if found := _DIAGNOSTIC.search(messages):
         raise invalid_mlir(found[3], text, file, int(found[1] or 0), int(found[2] or 0))
-    if outcome.status:
-        assertion = _ASSERTION.search(outcome.messages)
+    if status:
+        assertion = _ASSERTION.search(messages)
         cause = assertion[1] or assertion[2] if assertion else "it may be nested too deeply"
         raise Error(
             f"MLIR crashes on this ({cause}). Check the op's types and attributes, or write it another way.",
@@ -106,7 +96,8 @@ def _refuse_failure(text: str, file: str) -> None:
         )
 
 
-def _run(text: str, *flags: str) -> _Outcome:
+def _run(text: str, *flags: str) -> tuple[int, str]:
+    """The exit status and the diagnostics of `mlir-opt`."""
     data = text.encode(errors="replace")
     with ProcessGroup() as group:
         child = group.start(
@@ -120,8 +111,8 @@ def _run(text: str, *flags: str) -> _Outcome:
         try:
             messages = child.communicate(data, TIME_LIMIT)[1]
         except subprocess.TimeoutExpired:
-            return _Outcome(-signal.SIGXCPU, "")
-    return _Outcome(child.returncode, messages.decode(errors="replace"))
+            return -signal.SIGXCPU, ""
+    return child.returncode, messages.decode(errors="replace")
 
 
 def _limit_resources(child: int, nbytes: int) -> None:
@@ -145,7 +136,8 @@ def _crashing_line(text: str) -> int:
     starts = [token.start() for token in _STRUCTURE.finditer(text) if token["op"] is not None]
 
     def crashes(flags: Sequence[str], cut: int) -> bool:
-        return _run(_without_ops_from(cut, text), *flags).status < 0
+        status, _ = _run(_without_ops_from(cut, text), *flags)
+        return status < 0
 
     for flags in (_ONLY_PARSING, ()):
         if crashes(flags, len(text)):

@@ -3,6 +3,7 @@
 from mlir import ir
 
 from meshdsl.graph.ir import ShardingAttribute
+from meshdsl.mlir.rewrite import replace_op
 
 SHARDING_ATTRIBUTES = ("mhlo.sharding", "meshdsl.shardy", "meshdsl.shard")
 
@@ -26,9 +27,8 @@ def protect_shardings(op: ir.Operation) -> None:
     """Moves an op's shardings to a copy of its result, which no pass folds as it would a cast."""
     if len(op.results) != 1 or not isinstance(op.result.type, ir.RankedTensorType):
         return
-    if not (
-        attributes := {name: op.attributes[name] for name in SHARDING_ATTRIBUTES if name in op.attributes}
-    ):
+    attributes = {name: op.attributes[name] for name in SHARDING_ATTRIBUTES if name in op.attributes}
+    if not attributes:
         return
     copy = ir.Operation.create(
         "bufferization.alloc_tensor",
@@ -41,6 +41,9 @@ def protect_shardings(op: ir.Operation) -> None:
     op.result.replace_all_uses_except(copy.result, copy)
     for name in attributes:
         del op.attributes[name]
-    if op.name == "tensor.cast" and op.operands[0].type == op.result.type:
-        op.result.replace_all_uses_with(op.operands[0])
-        op.erase()
+    if is_idle_cast(op):
+        replace_op(op, [op.operands[0]])
+
+
+def is_idle_cast(op: ir.Operation) -> bool:
+    return bool(op.name == "tensor.cast" and op.operands[0].type == op.result.type)

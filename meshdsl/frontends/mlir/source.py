@@ -11,7 +11,7 @@ from mlir.passmanager import PassManager
 from meshdsl.errors import Error, Location, suggest
 from meshdsl.frontends.mlir.complex_folds import prevent_folding
 from meshdsl.frontends.mlir.locations import EXPORTED, LOCATED, Origin, locations, origin
-from meshdsl.frontends.mlir.sharding_attributes import SHARDING_ATTRIBUTES, protect_shardings
+from meshdsl.frontends.mlir.sharding_attributes import SHARDING_ATTRIBUTES, is_idle_cast, protect_shardings
 from meshdsl.frontends.mlir.syntax import STRING_OR_COMMENT
 from meshdsl.mlir.traversal import operations
 from meshdsl.support import limits
@@ -108,7 +108,7 @@ class SourceModule(ParsedSource):
         self.entry = self._find_entry(source.entry)
         self._refuse_what_cannot_compile(self.entry, {})
         if any(name in source.text for name in SHARDING_ATTRIBUTES):
-            for cast in [op for op in operations(self.module.operation) if _is_idle_cast(op)]:
+            for cast in [op for op in operations(self.module.operation) if is_idle_cast(op)]:
                 protect_shardings(cast)
         for op in list(operations(self.module.operation)) if "complex." in source.text else ():
             prevent_folding(op)
@@ -192,10 +192,6 @@ def invalid_mlir(diagnostic: str, text: str, file: str, line: int, column: int) 
 def _is_public(function: ir.Operation) -> bool:
     attributes = function.attributes
     return "sym_visibility" not in attributes or attributes["sym_visibility"].value == "public"
-
-
-def _is_idle_cast(op: ir.Operation) -> bool:
-    return bool(op.name == "tensor.cast" and op.operands[0].type == op.result.type)
 
 
 def _uncompilable(name: str) -> str:

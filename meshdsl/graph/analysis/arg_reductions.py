@@ -12,7 +12,7 @@ import numpy as np
 
 from meshdsl.graph.analysis.reductions import identity
 from meshdsl.scalar import evaluation
-from meshdsl.scalar.expressions import Apply, Scalar, apply, as_integer, post_order
+from meshdsl.scalar.expressions import Apply, Scalar, apply, as_integer, is_op, post_order
 
 _FLOATS = (np.nan, -0.0, 0.0, 1.0, 2.0, 3.0)
 _INTEGERS = (0.0, 1.0, 2.0, 3.0)
@@ -81,9 +81,9 @@ def candidates(
     before, given = np.broadcast_arrays(states[:, None], states[None, :])
     columns = [*np.moveaxis(before, -1, 0), *np.moveaxis(given, -1, 0)]
     after = np.stack(_evaluate(values, dict(zip(leaves, columns, strict=True))), axis=-1).astype(np.float64)
-    # Each state is one of the few, so a step is a table of their numbers.
-    step = (after.view(np.int64)[:, :, None] == states.view(np.int64)).all(axis=-1).argmax(axis=-1)
+    # The body only selects, so each result is again a state: `step[state, term]` is its number.
     bits = states.view(np.int64)
+    step = (after.view(np.int64)[:, :, None] == bits).all(axis=-1).argmax(axis=-1)
     terms = [at for at, state in enumerate(bits) if all(state[a] == state[b] for a, b in copies)]
     starts = [term for term in terms if all(states[term, at] == limit for at, limit in infinities.items())]
     return inputs if starts and all(_is_mergeable(step, terms, start) for start in starts) else ()
@@ -112,7 +112,7 @@ def _is_mergeable(step: Any, terms: list[int], start: int) -> bool:
 def _incoming_terms(value: Scalar, accumulator: Scalar, accumulators: set[Scalar]) -> set[Scalar]:
     if value is accumulator:
         return set()
-    if value.leaves.isdisjoint(accumulators) or not (isinstance(value, Apply) and value.name in _CHOICES):
+    if value.leaves.isdisjoint(accumulators) or not is_op(value, *_CHOICES):
         return {value}
     return {
         term for option in value.operands[-2:] for term in _incoming_terms(option, accumulator, accumulators)

@@ -8,7 +8,18 @@ from itertools import takewhile
 import islpy as isl
 
 from meshdsl.errors import Error
-from meshdsl.graph.statements import Access, Body, Buffer, For, If, Load, Store, While, iteration_space
+from meshdsl.graph.statements import (
+    Access,
+    Body,
+    Buffer,
+    For,
+    If,
+    Load,
+    Store,
+    While,
+    is_padded,
+    iteration_space,
+)
 from meshdsl.scalar.expressions import Variable
 from meshdsl.scalar.quasi_affine import Space
 
@@ -63,7 +74,7 @@ class Dependences:
         for write in self.writes(read.access.buffer):
             if write.exact:
                 covered = (self.between(write, read) & self.pairs(equal=loops)).range()
-                uncovered = self.space.rest(uncovered, covered)
+                uncovered = self.space.difference(uncovered, covered)
         return bool(uncovered.is_empty())
 
     def overwrites(self, buffer: Buffer) -> bool:
@@ -71,7 +82,7 @@ class Dependences:
         left = box(buffer).intersect_params(self.space.context.params())
         for write in self.writes(buffer):
             if write.exact:
-                left = self.space.rest(left, write.elements.range())
+                left = self.space.difference(left, write.elements.range())
         return bool(left.is_empty())
 
     def pairs(self, equal: tuple[Variable, ...], less: Variable | None = None) -> isl.Map:
@@ -97,7 +108,7 @@ class Dependences:
         dims = [anywhere if each is None else isl.Map.from_pw_aff(each) for each in site.subscripts]
         reached = reduce(isl.Map.flat_range_product, dims).intersect_domain(site.domain & self.space.context)
         site.elements = reached.intersect_range(box(access.buffer))
-        if isinstance(access, Load) and (access.padding or access.periodic):
+        if is_padded(access):
             site.domain &= self.space.context
             return
         if site.exact and not reached.dim(isl.dim_type.param) and not reached.is_subset(site.elements):

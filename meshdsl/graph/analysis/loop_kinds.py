@@ -1,5 +1,6 @@
 """Classify each loop of a nest's band as parallel, reduction or sequential, from how it writes buffers."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import reduce
 
@@ -9,7 +10,7 @@ from meshdsl.graph.analysis.dependences import AccessSite, Dependences
 from meshdsl.graph.analysis.reductions import combiner_of
 from meshdsl.graph.analysis.subscripts import bound_subscript
 from meshdsl.graph.kernels import Subscript
-from meshdsl.graph.statements import Body, Buffer, Load, Store, band, bodies, operands, walk, written
+from meshdsl.graph.statements import Body, Buffer, Load, Store, band, bodies, operands, touches, walk, written
 from meshdsl.scalar.expressions import Variable
 from meshdsl.scalar.linear import same_indices
 
@@ -60,6 +61,14 @@ class NestAnalysis:
             and all(dependences.is_covered(read, variables) for read in dependences.reads(buffer))
         ]
 
+    def bound_writes(self, buffer: Buffer, dim: int, loops: Mapping[Variable, int]) -> Subscript | None:
+        """One bound for the subscripts of all stores, if they have the same whole slopes in these loops."""
+        space = self.dependences.space
+        parts = [bound_subscript(space, site, dim, loops) for site in self.dependences.writes(buffer)]
+        if any((part.terms, part.divisor) != (parts[0].terms, 1) for part in parts):
+            return None
+        return Subscript(parts[0].terms, min(part.low for part in parts), max(part.high for part in parts))
+
     def _span(self, variable: Variable) -> range | None:
         sites = [site for buffer in self.patterns for site in self.dependences.writes(buffer)]
         space = self.dependences.space
@@ -104,18 +113,9 @@ class NestAnalysis:
         taken = [dim for dim, _ in self.patterns[buffer].slabs.values()]
         alone = {self.band[loop].variable: loop}
         for dim in (dim for dim in range(len(buffer.shape)) if dim not in taken):
-            parts = [
-                bound_subscript(self.dependences.space, site, dim, alone)
-                for site in self.dependences.writes(buffer)
-            ]
-            if (
-                len({part.terms for part in parts}) == 1
-                and parts[0].terms
-                and all(part.divisor == 1 for part in parts)
-            ):
-                low, high = min(part.low for part in parts), max(part.high for part in parts)
-                if high - low < abs(parts[0].terms[0][1]):
-                    return dim, Subscript(parts[0].terms, low, high)
+            bound = self.bound_writes(buffer, dim, alone)
+            if bound and bound.terms and bound.high - bound.low < abs(bound.terms[0][1]):
+                return dim, bound
         return None
 
     def _is_private(self, buffer: Buffer, loop: int) -> bool:
@@ -142,11 +142,7 @@ class NestAnalysis:
         combiners = set()
         statements = list(walk(self.body))
         for block in (self.body, *(inner for statement in statements for inner in bodies(statement))):
-            own = [
-                each
-                for each in block
-                if any(isinstance(part, Load | Store) and part.buffer is buffer for part in walk([each]))
-            ]
+            own = [each for each in block if touches([each], buffer)]
             while own:
                 load = own.pop(0)
                 if not isinstance(load, Load | Store):

@@ -8,17 +8,7 @@ from meshdsl.graph.analysis.dependences import AccessSite
 from meshdsl.graph.analysis.loop_dependences import LoopDependences
 from meshdsl.graph.analysis.loop_kinds import NestAnalysis
 from meshdsl.graph.analysis.subscripts import bound_subscript, width
-from meshdsl.graph.kernels import (
-    AccessMap,
-    Kernel,
-    KernelOutput,
-    Kind,
-    Loop,
-    NestBody,
-    Operand,
-    Subscript,
-    Tensor,
-)
+from meshdsl.graph.kernels import AccessMap, Kernel, KernelOutput, Kind, Loop, NestBody, Operand, Tensor
 from meshdsl.graph.statements import (
     Access,
     Buffer,
@@ -34,8 +24,8 @@ from meshdsl.graph.statements import (
 
 _MAX_NEIGHBOUR = 16
 """A load that is farther than this from the stores to its buffer reads from a window of its own."""
-_RECURRENCE = 8.0
-"""The slowdown of an inner loop with a recurrence, which can't be vectorised."""
+_RECURRENCE_SLOWDOWN = 8.0
+"""Of an inner loop with a recurrence, which can't be vectorised."""
 
 
 def as_nest_kernel(nest: NestAnalysis, tensor_of: Callable[[Buffer], Tensor]) -> Kernel:
@@ -67,22 +57,19 @@ def as_nest_kernel(nest: NestAnalysis, tensor_of: Callable[[Buffer], Tensor]) ->
         for buffer, maps in reads.items()
         if buffer not in writes
     }
-    outputs = []
-    for buffer, pattern in nest.patterns.items():
-        owners = {loop: dim for loop, (dim, _) in pattern.slabs.items()}
-        combiner = pattern.combiner if _reduces(nest, buffer) else None
-        outputs.append(
-            KernelOutput(
-                tensor_of(buffer),
-                tuple(reads[buffer]),
-                Tensor(buffer),
-                writes[buffer],
-                owners,
-                dependences.overwrites(buffer),
-                combiner,
-                frozenset(pattern.lastprivate),
-            )
+    outputs = [
+        KernelOutput(
+            tensor_of(buffer),
+            tuple(reads[buffer]),
+            Tensor(buffer),
+            writes[buffer],
+            owners={loop: dim for loop, (dim, _) in pattern.slabs.items()},
+            overwrites=dependences.overwrites(buffer),
+            combiner=pattern.combiner if _reduces(nest, buffer) else None,
+            lastprivate=frozenset(pattern.lastprivate),
         )
+        for buffer, pattern in nest.patterns.items()
+    ]
 
     statements = rewrite(nest.body, {}, lambda old, new: replace(new, buffer=redirected.get(old, old.buffer)))
     return Kernel(
@@ -94,7 +81,7 @@ def as_nest_kernel(nest: NestAnalysis, tensor_of: Callable[[Buffer], Tensor]) ->
         work.operations(nest.body),
         NestBody(band_variables, (*inputs, *writes), statements),
         tuple(_inner_loop(each, nest) for each in for_loops(nest.body) if each not in nest.band),
-        _RECURRENCE if _has_recurrence(nest) else 1.0,
+        _RECURRENCE_SLOWDOWN if _has_recurrence(nest) else 1.0,
     )
 
 
@@ -122,12 +109,9 @@ def _writes(nest: NestAnalysis, buffer: Buffer) -> AccessMap:
     slabs = dict(nest.patterns[buffer].slabs.values())
     subscripts = []
     for dim in range(len(buffer.shape)):
-        parts = [
-            bound_subscript(nest.dependences.space, site, dim, {}) for site in nest.dependences.writes(buffer)
-        ]
-        subscripts.append(
-            slabs.get(dim) or Subscript((), min(part.low for part in parts), max(part.high for part in parts))
-        )
+        subscript = slabs.get(dim) or nest.bound_writes(buffer, dim, {})
+        assert subscript  # With no loops, there are no slopes that could differ.
+        subscripts.append(subscript)
     return tuple(subscripts)
 
 
@@ -158,10 +142,5 @@ def _loop(nest: NestAnalysis, at: int) -> Loop:
 def _inner_loop(loop: For, nest: NestAnalysis) -> Loop:
     reason = NestAnalysis((loop,)).sequential_reasons[0] if written([loop]) else ""
     around = f'the loop "{nest.band[-1].variable.name}"' if nest.band else "its nest"
-    return Loop(
-        loop.variable.name,
-        range(0),
-        "sequential",
-        loop.location,
-        reason or f"other statements of {around} depend on it",
-    )
+    reason = reason or f"other statements of {around} depend on it"
+    return Loop(loop.variable.name, range(0), "sequential", loop.location, reason)

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from meshdsl.scalar.evaluation import integer_range
-from meshdsl.scalar.expressions import Apply, Scalar, apply, constant
+from meshdsl.scalar.expressions import Apply, Scalar, apply, constant, is_op
 from meshdsl.support.element_types import DTYPES
 
 ARG_REDUCTION = "selection"
@@ -58,7 +58,7 @@ def is_idempotent_init(combiner: str, start: Scalar) -> bool:
     """Whether every partial reduction may start from this value without changing the combined result."""
     if any(word in combiner for word in ("min", "max", ".andi", ".ori", ARG_REDUCTION)):
         return True
-    if combiner == "arith.addf" and isinstance(start, Apply) and start.name == "arith.constant":
+    if combiner == "arith.addf" and is_op(start, "arith.constant"):
         return start.attributes[0][1].startswith(("0.000000e+00", "-0.000000e+00"))
     return start is identity(combiner, start.type)
 

@@ -26,6 +26,7 @@ from meshdsl.graph.statements import (
     Store,
     accesses,
     band,
+    is_padded,
     loads,
     static_span,
     stores,
@@ -51,13 +52,8 @@ def as_linalg_kernel(body: Body, tensor_of: Callable[[Buffer], Tensor]) -> Kerne
     owners = [
         {loop: dim for dim, subscript in enumerate(write) for loop, _ in subscript.terms} for write in writes
     ]
-    for write, owner in zip(writes, owners, strict=True):
-        if (
-            not len(owner)
-            == sum(len(each.terms) for each in write)
-            == sum(bool(each.terms) for each in write)
-        ):
-            return None
+    if not all(map(_is_projected_permutation, writes)):
+        return None
 
     values = [store.value for store in all_stores]
     used = frozenset[Scalar]().union(*(value.leaves for value in values))
@@ -128,17 +124,17 @@ def _access_map(access: Access, variables: Sequence[Scalar], spans: Sequence[ran
         )
         first, last = (form.offset + sum(scale * spans[at][end] for at, scale in terms) for end in (0, -1))
         outside = first < 0 or last >= extent
-        if outside and not (isinstance(access, Load) and (access.padding or access.periodic)):
+        if outside and not is_padded(access):
             return None
-        subscripts.append(
-            Subscript(
-                terms,
-                form.offset,
-                form.offset,
-                periodic=outside and isinstance(access, Load) and access.periodic,
-            )
-        )
+        wraps = outside and isinstance(access, Load) and access.periodic
+        subscripts.append(Subscript(terms, form.offset, form.offset, periodic=wraps))
     return tuple(subscripts)
+
+
+def _is_projected_permutation(access_map: AccessMap) -> bool:
+    """Whether each dimension follows one loop at most, and each loop one dimension at most."""
+    loops = [loop for subscript in access_map for loop, _ in subscript.terms]
+    return len(set(loops)) == len(loops) and all(len(subscript.terms) <= 1 for subscript in access_map)
 
 
 def _count_sized_loops(maps: Iterable[AccessMap | None]) -> int:

@@ -97,6 +97,7 @@ def linearize_subscripts(body: Body) -> Body:
 
 
 def _is_narrowed(site: AccessSite, dependences: Dependences) -> bool:
+    """Whether the analysis has dropped iterations of the site, on the grounds that they are out of bounds."""
     return not (site.domain & dependences.space.context).is_subset(dependences.sites[site.access].domain)
 
 

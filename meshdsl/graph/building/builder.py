@@ -198,6 +198,12 @@ class FunctionBuilder:
         with self.loops(source.shape) as indices:
             self.store(target, indices, self.load(source, indices))
 
+    def fill(self, target: View, value_at: Callable[[Indices], Scalar]) -> View:
+        """Emits a nest that computes each element of the target from its indices."""
+        with self.loops(target.shape) as indices:
+            self.store(target, indices, value_at(indices))
+        return target
+
     def declare(self, name: str, shape: Sequence[Scalar], element: str) -> View:
         """A new buffer. Dynamic sizes get their upper bounds, and the view is of the part in use."""
         capacity = self._capacity_for(shape)
@@ -221,11 +227,8 @@ class FunctionBuilder:
     def generate(
         self, name: str, shape: Sequence[Scalar], element: str, value_at: Callable[[Indices], Scalar]
     ) -> View:
-        """A new buffer, with a nest that computes each element from its indices."""
-        result = self.declare(name, shape, element)
-        with self.loops(result.shape) as indices:
-            self.store(result, indices, value_at(indices))
-        return result
+        """A new buffer, and the nest that fills it."""
+        return self.fill(self.declare(name, shape, element), value_at)
 
     def formula(self, name: str, shape: Indices, element: str, value_at: Callable[[Indices], Scalar]) -> View:
         """Like `generate`, but fused into its users: an element is computed wherever it is loaded."""

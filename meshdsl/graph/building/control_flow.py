@@ -1,21 +1,11 @@
-"""Loops and branches, and slots: the buffers that hold the values which flow in and out of their regions."""
+"""Branches, and slots: the buffers that hold the values which flow in and out of regions."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 
 from meshdsl.graph.building.builder import FunctionBuilder
 from meshdsl.graph.building.views import Irregular, ScalarOrView, View
 from meshdsl.graph.statements import If
-from meshdsl.scalar.expressions import (
-    Scalar,
-    apply,
-    as_index,
-    as_integer,
-    binary,
-    constant,
-    is_speculatable,
-    select,
-)
+from meshdsl.scalar.expressions import Scalar, as_integer, is_speculatable, select
 
 
 def new_slot(builder: FunctionBuilder, name: str, like: ScalarOrView) -> View:
@@ -36,20 +26,6 @@ def write_slots(builder: FunctionBuilder, slots: Sequence[View], values: Sequenc
 
 def read_slot(builder: FunctionBuilder, slot: View, like: ScalarOrView) -> ScalarOrView:
     return slot if isinstance(like, View) else builder.load(slot)
-
-
-@contextmanager
-def strided_loop(
-    builder: FunctionBuilder, name: str, lower: Scalar, upper: Scalar, step: Scalar
-) -> Iterator[Scalar]:
-    """Emits a loop in steps of one, and gives the source's induction variable, with the type of `lower`."""
-    type = lower.type
-    lower, upper, step = map(as_index, (lower, upper, step))
-    unit = as_integer(step) == 1
-    bounds = (lower, upper) if unit else (constant(0), binary("arith.ceildivsi", upper - lower, step))
-    with builder.loop(name, *bounds) as variable:
-        index = variable if unit else lower + variable * step
-        yield index if type == "index" else apply("arith.index_cast", [index], type)
 
 
 def branch(

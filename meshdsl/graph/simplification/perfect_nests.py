@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from meshdsl.graph.statements import Access, Body, Check, For, Load, Statement, Store, static_span, stores
+from meshdsl.graph.statements import Access, Body, Check, For, Load, Statement, Store, is_padded, static_span
 from meshdsl.scalar.expressions import Scalar, Variable
 from meshdsl.scalar.linear import linear
 
@@ -29,18 +29,18 @@ class PerfectNest(NamedTuple):
     def store(self) -> Store | None:
         """Its only effect, if it has just one."""
         effects = [each for each in self.body if not isinstance(each, Load)]
-        return stores(effects)[0] if len(effects) == 1 and stores(effects) else None
+        return effects[0] if len(effects) == 1 and isinstance(effects[0], Store) else None
 
     @property
     def copied(self) -> Load | None:
         """What it stores, if it only moves elements from one buffer to another."""
         store = self.store
         if store and isinstance(load := store.value, Load) and load in self.body:
-            return None if load.buffer is store.buffer or load.padding or load.periodic else load
+            return None if load.buffer is store.buffer or is_padded(load) else load
         return None
 
     def covers(self, access: Access) -> bool:
-        """Whether each iteration touches another element, with a loop for each dimension."""
+        """Whether each iteration touches a different element, with a loop for each dimension."""
         return len(self.extents) == len(access.indices) and self.extents == dict(
             zip(access.indices, access.buffer.shape, strict=True)
         )

@@ -5,30 +5,42 @@
 A split of `q` by heads is no block sharding of `f`.
 """
 
-from collections.abc import Collection, Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 from itertools import pairwise
 
+from networkx.utils import UnionFind
+
 from meshdsl.graph.function import Function
-from meshdsl.graph.simplification.flattened_dims import DimOrLoop, flattened_strides
 from meshdsl.graph.simplification.perfect_nests import PerfectNest
 from meshdsl.graph.statements import (
     Access,
     Assign,
     Body,
     Buffer,
+    Check,
     Declare,
     For,
+    Load,
     Statement,
     Store,
     accesses,
+    is_padded,
     perfect_nest,
     rewrite,
     spans_over,
+    walk,
     written,
 )
 from meshdsl.scalar.expressions import Scalar, Variable, constant
 from meshdsl.scalar.linear import linear
+
+_DimOrLoop = tuple[Buffer, int] | Scalar
+"""A dimension, or a loop's variable."""
+
+_FIXED = Variable("index", "fixed")
+"""The class of this member is never unflattened."""
 
 
 def unflatten_dims(function: Function) -> Function:
@@ -36,7 +48,7 @@ def unflatten_dims(function: Function) -> Function:
     if not any(map(_expands, body)):
         return function
     current = tuple(_with_own_inits(body, fixed))
-    while strides := flattened_strides(current, fixed):
+    while strides := _flattened_strides(current, fixed):
         body = current = tuple(map(_DimSplitter(strides, fixed).of, current))
     return replace(function, body=body)
 
@@ -72,8 +84,73 @@ def _with_own_inits(body: Body, fixed: Collection[Buffer]) -> Iterator[Statement
         yield statement
 
 
+def _flattened_strides(body: Body, fixed: Collection[Buffer]) -> dict[_DimOrLoop, list[int]]:
+    """For each dimension or loop that should be unflattened, the strides of its parts, largest first.
+
+    Each of the `_DimClasses` is split at the strides on which all its reshapes agree.
+    """
+    classes = _DimClasses()
+    classes.fix(fixed)
+    for statement in body:
+        classes.add(statement)
+    together, found = classes.together, defaultdict(list)
+    for place, strides in classes.reshaped:
+        found[together[place]].append(strides)
+    # A dimension that is never expanded again is what the program wants.
+    wanted = {together[place] for place in classes.expanded} - {together[_FIXED]}
+    common = {root: sorted(set.intersection(*found[root]), reverse=True) for root in wanted}
+    return {place: common[together[place]] for place in list(together) if common.get(together[place], [])[1:]}
+
+
+class _DimClasses:
+    """Equivalence classes of the dimensions and loops that index each other."""
+
+    def __init__(self) -> None:
+        self.together: UnionFind[_DimOrLoop] = UnionFind()
+        self.reshaped: list[tuple[_DimOrLoop, set[int]]] = []
+        self.expanded: list[_DimOrLoop] = []
+
+    def fix(self, buffers: Iterable[Buffer]) -> None:
+        self.together.union(_FIXED, *((each, dim) for each in buffers for dim in range(len(each.shape))))
+
+    def add(self, statement: Statement) -> None:
+        if isinstance(statement, Assign):
+            for target, source in zip(statement.targets, statement.sources, strict=True):
+                if target.shape != source.shape:
+                    self.fix([target, source])
+                for dim in range(len(target.shape)):
+                    self.together.union((target, dim), (source, dim))
+        elif nest := PerfectNest.of(statement):
+            self._add_nest(nest)
+        else:
+            self.fix(access.buffer for access in accesses([statement]))
+            for inner in walk([statement]):
+                self.fix((*inner.targets, *inner.sources) if isinstance(inner, Assign) else ())
+
+    def _add_nest(self, nest: PerfectNest) -> None:
+        for each in nest.body:
+            if isinstance(each, Store | Check):
+                self._fix_loops(each.value if isinstance(each, Store) else each.condition)
+        for access in accesses(nest.body):
+            if is_padded(access):
+                self.fix([access.buffer])
+            for dim, (index, extent) in enumerate(zip(access.indices, access.buffer.shape, strict=True)):
+                place = (access.buffer, dim)
+                if isinstance(index, Variable) and nest.extents.get(index) == extent:
+                    self.together.union(place, index)
+                elif nest.copied and (strides := nest.strides(index, extent)):
+                    self.reshaped.append((place, strides))
+                    self.expanded += [place] if isinstance(access, Load) else []
+                else:
+                    self.together.union(_FIXED, place)
+                    self._fix_loops(index)
+
+    def _fix_loops(self, scalar: Scalar) -> None:
+        self.together.union(_FIXED, *(leaf for leaf in scalar.leaves if isinstance(leaf, Variable)))
+
+
 class _DimSplitter:
-    def __init__(self, strides: Mapping[DimOrLoop, list[int]], fixed: Collection[Buffer]) -> None:
+    def __init__(self, strides: Mapping[_DimOrLoop, list[int]], fixed: Collection[Buffer]) -> None:
         self._strides, self._fixed = strides, fixed
         self._buffers: dict[Buffer, Buffer] = {}
 
@@ -90,7 +167,7 @@ class _DimSplitter:
     def _changes(self, nest: PerfectNest) -> bool:
         return any(self._buffer(access.buffer) is not access.buffer for access in accesses(nest.body))
 
-    def _parts(self, place: DimOrLoop, extent: int) -> list[int]:
+    def _parts(self, place: _DimOrLoop, extent: int) -> list[int]:
         return [outer // inner for outer, inner in pairwise([extent, *self._strides.get(place, [1])])]
 
     def _buffer(self, old: Buffer) -> Buffer:

@@ -21,7 +21,7 @@ from meshdsl.graph.statements import (
     rewrite,
     written,
 )
-from meshdsl.scalar.expressions import Apply, Scalar, substitute
+from meshdsl.scalar.expressions import Scalar, is_op, substitute
 
 
 class _WeightCopy(NamedTuple):
@@ -52,14 +52,11 @@ def _copy(nest: PerfectNest) -> _WeightCopy | None:
     if not (store := nest.store) or not nest.covers(store):
         return None
     value = store.value
-    load = value.operands[0] if isinstance(value, Apply) and value.name == "arith.extf" else value
+    load = value.operands[0] if is_op(value, "arith.extf") else value
     if not isinstance(load, Load) or load not in nest.body or load.padding:
         return None
-    return (
-        _WeightCopy(load, store)
-        if all(each in nest.extents or not each.leaves for each in load.indices)
-        else None
-    )
+    has_plain_indices = all(each in nest.extents or not each.leaves for each in load.indices)
+    return _WeightCopy(load, store) if has_plain_indices else None
 
 
 def _reading_through(body: Body, copies: Mapping[Buffer, _WeightCopy]) -> Body:

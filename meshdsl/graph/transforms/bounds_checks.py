@@ -22,6 +22,7 @@ from meshdsl.graph.statements import (
     Store,
     all_operands,
     bodies,
+    is_padded,
     iteration_space,
     operands,
     replaced,
@@ -104,13 +105,13 @@ def hoisted_checks(statement: Statement, assumptions: Sequence[Scalar]) -> list[
     )
     if not any(isinstance(leaf, Symbol | Load) for scalar in controlling for leaf in scalar.leaves):
         return []
-    return _decide(statement, None, assumptions)[0]
+    return _place_checks(statement, None, assumptions)[0]
 
 
 def insert_checks_of(statement: Statement, loads: Collection[Access], assumptions: Sequence[Scalar]) -> Body:
     """The statement with all the checks of some loads, which are about to be folded away."""
     places = {(load, dim) for load in loads for dim in range(len(load.indices))}
-    ahead, rest = _decide(statement, places, assumptions)
+    ahead, rest = _place_checks(statement, places, assumptions)
     return (*ahead, _checked_inside(statement, rest, ()))
 
 
@@ -121,7 +122,9 @@ def insert_inner_checks(body: Body, *, of_loaded: bool) -> Body:
     def wanted(place: SubscriptRef) -> bool:
         return of_loaded or not any(isinstance(leaf, Load) for leaf in place[0].indices[place[1]].leaves)
 
-    return tuple(_checked_inside(each, set(filter(wanted, _decide(each, None)[1])), present) for each in body)
+    return tuple(
+        _checked_inside(each, set(filter(wanted, _place_checks(each, None)[1])), present) for each in body
+    )
 
 
 def _checked_inside(
@@ -130,7 +133,7 @@ def _checked_inside(
     def checked(statements: Body) -> Body:
         result: list[Statement] = []
         for each in statements:
-            checks, rest = _decide(each, places)
+            checks, rest = _place_checks(each, places)
             result += [check for check in checks if check.condition not in present]
             result.append(_checked_inside(each, rest, present))
         return tuple(result)
@@ -138,7 +141,7 @@ def _checked_inside(
     return with_bodies(statement, list(map(checked, bodies(statement)))) if places else statement
 
 
-def _decide(
+def _place_checks(
     statement: Statement, places: Collection[SubscriptRef] | None, assumptions: Sequence[Scalar] = ()
 ) -> tuple[list[Check], set[SubscriptRef]]:
     """The checks to make ahead of the statement, and the places whose checks belong inside it."""
@@ -153,7 +156,7 @@ def _decide(
     rest = set()
     for site in find_sites(space, (statement,), domain):
         access, buffer = site.access, site.access.buffer
-        if isinstance(access, Load) and (access.padding or access.periodic):
+        if is_padded(access):
             continue
         for dim, (index, extent) in enumerate(zip(access.indices, buffer.shape, strict=True)):
             if places is not None and (access, dim) not in places:

@@ -18,6 +18,7 @@ from meshdsl.graph.statements import (
     declared,
     operands,
     stores,
+    touches,
     transitive_leaves,
     with_bodies,
 )
@@ -62,6 +63,7 @@ def fission(loop: For) -> list[Body]:
 
 
 def _effects(body: Body, around: Body) -> Iterator[tuple[Statement, Body]]:
+    """Each store and check, with the statements that enclose it."""
     for statement in body:
         if isinstance(statement, Store | Check):
             yield statement, around
@@ -73,7 +75,7 @@ def _pruned(body: Body, kept: set[Statement]) -> Body:
     result: list[Statement] = []
     for statement in body:
         if isinstance(statement, Declare):
-            if any(isinstance(each, Load | Store) and each.buffer is statement.buffer for each in kept):
+            if touches(kept, statement.buffer):
                 result.append(statement)
         elif any(inner := [_pruned(each, kept) for each in bodies(statement)]) or statement in kept:
             result.append(with_bodies(statement, inner))

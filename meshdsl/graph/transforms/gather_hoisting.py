@@ -21,6 +21,7 @@ from meshdsl.graph.statements import (
     Store,
     While,
     declared,
+    is_padded,
     loads,
     perfect_nest,
     rewrite,
@@ -91,7 +92,7 @@ def _indirect_dims(
         if not index.leaves <= set(site.loops)
         and widths[dim] > (_MAX_HALO if in_place or not index.leaves.isdisjoint(site.loops) else 1)
     ]
-    if not dims or load.padding or load.periodic or not addition(load.type):
+    if not dims or is_padded(load) or not addition(load.type):
         return None
     needed = transitive_leaves(load.indices[dim] for dim in dims) & varying
     if needed:

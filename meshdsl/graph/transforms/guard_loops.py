@@ -3,12 +3,11 @@
 `H[x] += 1` becomes `for g in [x, x + 1): H[g] += 1`. With `g` split, only the owner of `H[x]` does anything.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from meshdsl.errors import Location
 from meshdsl.graph.statements import (
-    Access,
     Body,
     Buffer,
     Check,
@@ -18,7 +17,7 @@ from meshdsl.graph.statements import (
     Store,
     band,
     defined,
-    rewrite,
+    redirected,
     stores,
     walk,
     written,
@@ -72,16 +71,14 @@ def _inserted(body: Body, store: Store, dim: int, pending: frozenset[Scalar]) ->
     """The body with the guard as early as its index is known, if that is ahead of all stores."""
     index, variable = store.indices[dim], guard_variable(store.buffer, dim)
 
-    def use_variable(_: Access, access: Access) -> Access:
-        if access.buffer is not store.buffer or linear(access.indices[dim]) != linear(index):
-            return access
-        return replace(access, indices=(*access.indices[:dim], variable, *access.indices[dim + 1 :]))
+    def use_variable(indices: Sequence[Scalar]) -> tuple[Scalar, ...]:
+        is_guarded = linear(indices[dim]) == linear(index)
+        return *indices[:dim], variable if is_guarded else indices[dim], *indices[dim + 1 :]
 
     for at, statement in enumerate(body):
         if not pending:
-            return body[:at] + guard(
-                variable, index, store.buffer, dim, rewrite(body[at:], {}, use_variable), store.location
-            )
+            rest = redirected(body[at:], store.buffer, store.buffer, use_variable)
+            return body[:at] + guard(variable, index, store.buffer, dim, rest, store.location)
         if isinstance(statement, Load):
             pending -= {statement}
         elif stores([statement]):

@@ -52,13 +52,10 @@ def if_convert(body: Body) -> Body | None:
                 load.indices, access.indices
             ):
                 return load
-        fresh = (
-            access
-            if isinstance(access, Load)
-            else Load(access.value.type, access.buffer, access.indices, access.location)
-        )
-        first_loads.append(fresh)
-        return fresh
+        if isinstance(access, Store):
+            access = Load(access.value.type, access.buffer, access.indices, access.location)
+        first_loads.append(access)
+        return access
 
     def run(statements: Body, held: dict[Buffer, Scalar]) -> dict[Buffer, Scalar]:
         for each in statements:
@@ -67,10 +64,8 @@ def if_convert(body: Body) -> Body | None:
             elif isinstance(each, Store):
                 held = held | {each.buffer: substitute(each.value, values)}
             elif isinstance(each, If):
-                condition, sides = (
-                    substitute(each.condition, values),
-                    (run(each.body, held), run(each.otherwise, held)),
-                )
+                condition = substitute(each.condition, values)
+                sides = run(each.body, held), run(each.otherwise, held)
                 held = held | {
                     buffer: select(condition, *(side.get(buffer) or loaded(cells[buffer]) for side in sides))
                     for buffer in written([each])

@@ -6,7 +6,7 @@
 from dataclasses import replace
 
 from meshdsl.graph.statements import Body, For, replaced, rewrite, static_span, stores
-from meshdsl.scalar.expressions import Apply, Variable, as_integer, binary, constant, post_order
+from meshdsl.scalar.expressions import Variable, as_integer, binary, constant, is_op, post_order
 from meshdsl.scalar.linear import linear
 
 _DIVISIONS = ("arith.floordivsi", "arith.divsi", "arith.divui", "arith.remsi", "arith.remui")
@@ -44,7 +44,7 @@ def _period(loop: For) -> tuple[int, int] | None:
     """The largest `width`, and its `shift`, for which a store computes `(variable + shift) / width`."""
     found = []
     for part in post_order(index for store in stores(loop.body) for index in store.indices):
-        if isinstance(part, Apply) and part.name in _DIVISIONS:
+        if is_op(part, *_DIVISIONS):
             dividend, width = linear(part.operands[0]), as_integer(part.operands[1]) or 0
             if dividend.terms == {loop.variable: 1} and width > 1:
                 found.append((width, dividend.offset))

@@ -19,7 +19,7 @@ from meshdsl.graph.statements import (
     stores,
     with_innermost,
 )
-from meshdsl.scalar.expressions import Apply, apply, select
+from meshdsl.scalar.expressions import Apply, apply, is_op, select
 
 
 def track_argmax_value(loop: For) -> Body | None:
@@ -33,12 +33,7 @@ def track_argmax_value(loop: For) -> Body | None:
     innermost = loops[-1].body
     extremum, place = sorted(pair, key=lambda store: store.value.type[0] == "i")
     value, choice = extremum.value, place.value
-    if not (
-        isinstance(value, Apply)
-        and value.name in ("arith.maximumf", "arith.minimumf")
-        and isinstance(choice, Apply)
-        and choice.name == "arith.select"
-    ):
+    if not (is_op(value, "arith.maximumf", "arith.minimumf") and is_op(choice, "arith.select")):
         return None
     held = [load for store in (extremum, place) for load in loads(innermost) if load.buffer is store.buffer]
     wins, _, otherwise = choice.operands

@@ -3,10 +3,9 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial, reduce
-from typing import NamedTuple
 
 from meshdsl.graph.statements import Access, Body, For, If, Load, Store, defined, walk
-from meshdsl.scalar.expressions import Apply, Scalar, Variable, binary, compare, constant, substitute
+from meshdsl.scalar.expressions import Scalar, Variable, binary, compare, constant, is_op, substitute
 from meshdsl.scalar.linear import linear, same_indices
 
 BLOCKS = (128, 16, 1)
@@ -16,11 +15,6 @@ BLOCKS = (128, 16, 1)
 @dataclass(frozen=True, eq=False)
 class ContractionBox(For):
     """The outer loop of a `ContractionNest` whose domain is rectangular and not empty."""
-
-
-class _Bounds(NamedTuple):
-    lower: Scalar
-    upper: Scalar
 
 
 @dataclass(frozen=True)
@@ -90,7 +84,7 @@ class ContractionNest:
             and 0 < len(self.reductions) < len(self.loops)
         )
 
-    def box(self, spans: Mapping[Variable, _Bounds]) -> If:
+    def box(self, spans: Mapping[Variable, tuple[Scalar, Scalar]]) -> If:
         """The nest with some other bounds, if it then has any iterations."""
         body: Body = (*self.loads, self.total, self.store)
         filled = []
@@ -139,13 +133,13 @@ def _in_bands(contraction: ContractionNest, outer: For, inner: For, heights: Seq
     low, high = tightest("arith.maxsi", inner.lower), tightest("arith.minsi", inner.upper)
     before = replace(inner, upper=binary("arith.minsi", inner.upper, low))
     after = replace(inner, lower=binary("arith.maxsi", low, high))
-    box = contraction.box({outer.variable: _Bounds(first, end), inner.variable: _Bounds(low, high)})
+    box = contraction.box({outer.variable: (first, end), inner.variable: (low, high)})
     body = (*rest(inner.lower, before), box, *rest(inner.upper, after))
     return For(band, constant(0), (outer.upper - outer.lower + (height - 1)) // height, body, outer.location)
 
 
 def _is_extreme(bound: Scalar, extreme: str, variable: Variable) -> bool:
     """Whether the bound is the largest, or the least, of some linear functions of the variable."""
-    if isinstance(bound, Apply) and bound.name == extreme:
+    if is_op(bound, extreme):
         return all(_is_extreme(each, extreme, variable) for each in bound.operands)
     return all(term is variable or variable not in term.leaves for term in linear(bound).terms)

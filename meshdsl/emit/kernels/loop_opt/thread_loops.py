@@ -15,7 +15,7 @@ MIN_ACCESSES = 2**16
 def threaded_loops(body: Body) -> set[For]:
     """The outermost loops with enough work, whose iterations are independent and share no scratch."""
     every = accesses(body)
-    if len(set(every)) < len(every):  # Dependences would take two places for one.
+    if len(set(every)) < len(every):  # `Dependences` can't tell apart two uses of one statement.
         return set()
     dependences, scratch = Dependences(body), declared(body)
 
@@ -30,19 +30,17 @@ def threaded_loops(body: Body) -> set[For]:
             return max(LoopDependences(statement, dependences).max_trips, 1)
         return 1
 
-    def is_shared(loop: For) -> bool:
-        shared_scratch = scratch.intersection(each.buffer for each in accesses([loop])).difference(
-            declared([loop])
-        )
-        return (
-            not shared_scratch and trips(loop) > 1 and not LoopDependences(loop, dependences).shared_buffers()
-        )
+    def is_parallel(loop: For) -> bool:
+        outer_scratch = scratch - declared([loop])
+        if any(each.buffer in outer_scratch for each in accesses([loop])):
+            return False
+        return trips(loop) > 1 and not LoopDependences(loop, dependences).shared_buffers()
 
     def search(part: Body) -> Iterator[For]:
         for each in part:
             if isinstance(each, ContractionBox | UnrolledFor) or work((each,)) < MIN_ACCESSES:
                 continue
-            if isinstance(each, For) and is_shared(each):
+            if isinstance(each, For) and is_parallel(each):
                 yield each
             else:
                 for inner in bodies(each):

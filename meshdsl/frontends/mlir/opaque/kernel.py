@@ -36,8 +36,7 @@ def as_opaque_program(
     check_layouts(module, str(cause))
     expand_gathers(module)
     check_subscripts(module)
-    lifted = lift_parameters(module, str(cause))
-    parameters = tuple(Argument(Tensor(buffer), data=data) for buffer, data in lifted.parameters.items())
+    parameters, parameter_names = lift_parameters(module, str(cause))
     passed = [*given, *(each.tensor for each in parameters)]
     inputs = [Operand(tensor, (full_map(tensor.shape),)) for tensor in passed if tensor not in memrefs]
     made = [Tensor(result.buffer(), undefined=True) for result in results]
@@ -45,29 +44,12 @@ def as_opaque_program(
     written = [*memrefs, *made] or [
         Tensor(Buffer.of_shape("checked", (), "i1", cause.location), undefined=True)
     ]
-    outputs = [
-        KernelOutput(
-            tensor,
-            () if tensor.undefined else (full_map(tensor.shape),),
-            Tensor(tensor.buffer),
-            full_map(tensor.shape),
-            {},
-            True,
-        )
-        for tensor in written
-    ]
+    outputs = list(map(_whole_output, written))
     name, operands = module.entry.attributes["sym_name"].value, [each.tensor for each in (*inputs, *outputs)]
     body = OpaqueBody(module.module.operation.get_asm(), name, tuple(map(operands.index, passed)))
     loop = Loop(name, range(1), "sequential", cause.location, str(cause))
-    kernel = Kernel(
-        name,
-        cause.location,
-        (loop,),
-        tuple(inputs),
-        tuple(outputs),
-        sum(each.buffer.size for each in operands),
-        body,
-    )
+    work = sum(each.buffer.size for each in operands)
+    kernel = Kernel(name, cause.location, (loop,), tuple(inputs), tuple(outputs), work, body)
 
     finals = {output.tensor: output.result for output in outputs}
     arguments = tuple(
@@ -80,11 +62,17 @@ def as_opaque_program(
     }
     returned = tuple(each.result for each in outputs if each.tensor in made)
     graph = GRAPH_STAGE.run(
-        "form-opaque-kernel", lambda: Graph(name, arguments, parameters, [kernel], returned, versions)
+        "form-opaque-kernel", lambda: Graph(name, arguments, tuple(parameters), [kernel], returned, versions)
     )
     names = [NamedValue(buffer.name, buffer.location, buffer) for buffer in versions]
-    program = ProgramInfo(graph, tuple(dict.fromkeys([*names, *lifted.names])), ())
+    program = ProgramInfo(graph, tuple(dict.fromkeys([*names, *parameter_names])), ())
     return _with_boundary_shardings(program, module, cause) if with_shardings else program
+
+
+def _whole_output(tensor: Tensor) -> KernelOutput:
+    everything = full_map(tensor.shape)
+    reads = () if tensor.undefined else (everything,)
+    return KernelOutput(tensor, reads, Tensor(tensor.buffer), everything, owners={}, overwrites=True)
 
 
 def _with_boundary_shardings(program: ProgramInfo, module: SourceModule, cause: Irregular) -> ProgramInfo:

@@ -1,26 +1,18 @@
 """Lift the weights of an opaque function, which are kept outside its IR, to arguments."""
 
-from typing import NamedTuple
-
 from mlir import ir
 
 from meshdsl.errors import Error
 from meshdsl.frontends.mlir.reading.attributes import resource_key
 from meshdsl.frontends.mlir.source import SourceModule
-from meshdsl.graph.ir import NamedValue
+from meshdsl.graph.ir import Argument, NamedValue
+from meshdsl.graph.kernels import Tensor
 from meshdsl.graph.statements import Buffer
 from meshdsl.mlir.traversal import operations
-from meshdsl.support.element_types import Array
 
 
-class Lifted(NamedTuple):
-    parameters: dict[Buffer, Array]
-    """In the order of the new arguments, which follow the function's own."""
-    names: list[NamedValue]
-
-
-def lift_parameters(module: SourceModule, reason: str) -> Lifted:
-    """Changes the module's entry function. `reason` says why it is opaque."""
+def lift_parameters(module: SourceModule, reason: str) -> tuple[list[Argument], list[NamedValue]]:
+    """The arguments that it adds to the entry function, and their names. `reason` says why it is opaque."""
     entry, every = module.entry, list(operations(module.module.operation))
     block, inside = entry.regions[0].blocks[0], set(operations(entry))
     is_called = any(
@@ -49,7 +41,8 @@ def lift_parameters(module: SourceModule, reason: str) -> Lifted:
     if found and "arg_attrs" in entry.attributes:
         blanks = [ir.DictAttr.get({})] * len(found)
         entry.attributes["arg_attrs"] = ir.ArrayAttr.get([*entry.attributes["arg_attrs"], *blanks])
-    return Lifted({buffer: module.parameters[key] for key, (buffer, _) in found.items()}, names)
+    lifted = [Argument(Tensor(buffer), data=module.parameters[key]) for key, (buffer, _) in found.items()]
+    return lifted, names
 
 
 def _key(op: ir.Operation) -> str:

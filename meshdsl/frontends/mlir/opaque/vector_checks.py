@@ -43,7 +43,7 @@ def _indexed(op: ir.Operation) -> Iterator[Condition]:
     for start, extent in zip(starts, extents, strict=True):
         first = arith.addi(arith.muli(first, extent), start)
     if not isinstance(offsets.type.element_type, ir.IndexType):
-        offsets = arith.index_cast(ir.VectorType.get(offsets.type.shape, ir.IndexType.get()), offsets)
+        offsets = arith.index_cast(_index_vector(offsets.type.shape), offsets)
     yield array, 0, _inside(first, offsets, reduce(arith.muli, extents, index(1)), mask)
 
 
@@ -64,11 +64,8 @@ def _transfer(op: ir.Operation) -> Iterator[Condition]:
         if masks:  # Its dimensions are in the order of the array's.
             mask = masks[0]
             steps = _lanes(mask.type.shape, sorted(along).index(dim)) if dim in along else None
-        yield (
-            array,
-            dim,
-            _inside(start, steps, extent_of(array, dim) if is_promised else index(2**63 - 1), mask),
-        )
+        limit = extent_of(array, dim) if is_promised else index(2**63 - 1)
+        yield array, dim, _inside(start, steps, limit, mask)
 
 
 def _position(op: ir.Operation) -> Iterator[Condition]:
@@ -82,20 +79,21 @@ def _position(op: ir.Operation) -> Iterator[Condition]:
 
 def _lanes(shape: list[int], dim: int) -> ir.Value:
     """Each lane's position along a dimension."""
-    numbers = ir.VectorType.get([shape[dim]], ir.IndexType.get())
-    column = ir.VectorType.get(
-        [size if at == dim else 1 for at, size in enumerate(shape)], ir.IndexType.get()
-    )
+    column = _index_vector([size if at == dim else 1 for at, size in enumerate(shape)])
     return vector.broadcast(
-        ir.VectorType.get(shape, ir.IndexType.get()), vector.shape_cast(column, vector.step(numbers))
+        _index_vector(shape), vector.shape_cast(column, vector.step(_index_vector([shape[dim]])))
     )
+
+
+def _index_vector(shape: list[int]) -> ir.VectorType:
+    return ir.VectorType.get(shape, ir.IndexType.get())
 
 
 def _inside(start: ir.Value, steps: ir.Value | None, extent: ir.Value, mask: ir.Value | None) -> ir.Value:
     """Whether each lane that the mask lets through is below the extent, and not below 0."""
     like = mask if steps is None else steps
     assert like is not None
-    type = ir.VectorType.get(like.type.shape, ir.IndexType.get())
+    type = _index_vector(like.type.shape)
     at = vector.broadcast(type, start)
     at = at if steps is None else arith.addi(at, steps)
     outside = arith.cmpi(_Predicate.uge, at, vector.broadcast(type, extent))

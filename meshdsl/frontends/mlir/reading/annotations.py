@@ -17,6 +17,8 @@ PARTIAL = "meshdsl.partial"
 
 def _shard(reader: MlirReader, op: ir.Operation) -> View:
     view, name = reader.view(op.operands[0]), reader.module.name(op.result)
+    if not reader.with_shardings:
+        return view
     if not view.plain:
         view = reader.materialise(view.fixed(), name)
     elif "annotate_for_users" in op.attributes:
@@ -48,9 +50,8 @@ def _refuse(reader: MlirReader, op: ir.Operation) -> None:
 
 
 # A sharding is read where it is used, so its value only needs a stand-in.
-IGNORING_HANDLERS: dict[str, Handler] = {
+HANDLERS: dict[str, Handler] = {
     "shard": _refuse,
     "shard.sharding": lambda *_: constant(0),
-    "shard.shard": lambda reader, op: reader.view(op.operands[0]),
+    "shard.shard": _shard,
 }
-HANDLERS = IGNORING_HANDLERS | {"shard.shard": _shard}

@@ -1,4 +1,4 @@
-"""Branches: `scf.if` and `scf.index_switch`."""
+"""Regions that run at most once: branches, and calls, which are inlined."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -6,25 +6,24 @@ from functools import partial
 from mlir import ir
 
 from meshdsl.frontends.mlir.reading.attributes import integers
-from meshdsl.frontends.mlir.reading.calls import inline
 from meshdsl.frontends.mlir.reading.reader import Handler, MlirReader
+from meshdsl.frontends.mlir.sharding_attributes import boundary_shardings
 from meshdsl.graph.building.control_flow import branch
-from meshdsl.graph.building.views import ScalarOrView, View
+from meshdsl.graph.building.views import Irregular, ScalarOrView, View
 from meshdsl.mlir.traversal import terminator
 from meshdsl.scalar.expressions import Scalar, compare
 
 
 def _if(reader: MlirReader, op: ir.Operation) -> list[ScalarOrView]:
-    return _branch(
-        reader, op, reader.scalar(op.operands[0]), [partial(inline, reader, region) for region in op.regions]
-    )
+    sides = [partial(reader.read_region, region) for region in op.regions]
+    return _branch(reader, op, reader.scalar(op.operands[0]), sides)
 
 
 def _switch(reader: MlirReader, op: ir.Operation, case: int = 0) -> list[ScalarOrView]:
     cases, (default, *regions) = integers(op, "cases"), op.regions
     if case == len(cases):
-        return inline(reader, default)
-    sides = partial(inline, reader, regions[case]), partial(_switch, reader, op, case + 1)
+        return reader.read_region(default)
+    sides = partial(reader.read_region, regions[case]), partial(_switch, reader, op, case + 1)
     return _branch(reader, op, compare("eq", reader.scalar(op.operands[0]), cases[case]), sides)
 
 
@@ -58,4 +57,28 @@ def _result_slot(reader: MlirReader, result: ir.Value, yields: list[list[ScalarO
     return reader.slot_for(result, first)
 
 
-HANDLERS: dict[str, Handler] = {"scf.if": _if, "scf.index_switch": _switch}
+def _call(reader: MlirReader, op: ir.Operation) -> list[ScalarOrView]:
+    name = op.attributes["callee"].value
+    if name in reader.calls:
+        raise Irregular(f'"{name}" is recursive')
+    reader.calls.append(name)
+    function = reader.module.symbols[name]
+    arguments = [
+        reader.sharded(reader.lowered[each], each, boundary_shardings(function, "arg_attrs", at))
+        for at, each in enumerate(op.operands)
+    ]
+    results = reader.read_region(function.regions[0], arguments)
+    reader.calls.pop()
+    return [
+        reader.sharded(result, op.results[at], boundary_shardings(function, "res_attrs", at))
+        for at, result in enumerate(results)
+    ]
+
+
+HANDLERS: dict[str, Handler] = {
+    "scf.if": _if,
+    "scf.index_switch": _switch,
+    "scf.execute_region": lambda reader, op: reader.read_region(op.regions[0]),
+    "memref.alloca_scope": lambda reader, op: reader.read_region(op.regions[0]),
+    "func.call": _call,
+}

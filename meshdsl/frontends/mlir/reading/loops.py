@@ -1,20 +1,40 @@
-"""Sequential loops: `scf.for` and `scf.while`."""
+"""Loops: `scf.for`, `scf.while`, `scf.parallel` and `scf.forall`."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 
 from mlir import ir
 
+from meshdsl.frontends.mlir.reading.attributes import integers, mixed, segments
 from meshdsl.frontends.mlir.reading.buffer_rotation import BufferRotation, period_of
 from meshdsl.frontends.mlir.reading.in_place import walks_over_tiles
+from meshdsl.frontends.mlir.reading.movement import slice_of
 from meshdsl.frontends.mlir.reading.reader import UNKNOWN_MEMREF, Handler, MlirReader, is_memref, is_tensor
-from meshdsl.graph.building.control_flow import read_slot, strided_loop, write_slots
+from meshdsl.graph.building.control_flow import read_slot, write_slots
 from meshdsl.graph.building.views import Irregular, ScalarOrView, View, static
 from meshdsl.graph.statements import While
+from meshdsl.mlir.indices import Index
 from meshdsl.mlir.traversal import terminator
-from meshdsl.scalar.expressions import Scalar, as_integer
+from meshdsl.scalar.expressions import Scalar, apply, as_index, as_integer, binary, constant
 
 
-def filled_slots(reader: MlirReader, values: Sequence[ir.Value], inits: Sequence[ScalarOrView]) -> list[View]:
+@contextmanager
+def _strided_loop(
+    reader: MlirReader, induction: ir.Value, lower: Scalar, upper: Scalar, step: Scalar
+) -> Iterator[Scalar]:
+    """Emits a loop in steps of one, and gives the source's induction variable."""
+    type = lower.type
+    lower, upper, step = map(as_index, (lower, upper, step))
+    unit = as_integer(step) == 1
+    bounds = (lower, upper) if unit else (constant(0), binary("arith.ceildivsi", upper - lower, step))
+    with reader.loop(reader.module.name(induction), *bounds) as variable:
+        index = variable if unit else lower + variable * step
+        yield index if type == "index" else apply("arith.index_cast", [index], type)
+
+
+def _filled_slots(
+    reader: MlirReader, values: Sequence[ir.Value], inits: Sequence[ScalarOrView]
+) -> list[View]:
     slots = [reader.slot_for(*pair) for pair in zip(values, inits, strict=True)]
     write_slots(reader, slots, inits)
     return slots
@@ -30,7 +50,7 @@ def _for(reader: MlirReader, op: ir.Operation) -> list[ScalarOrView]:
         if is_tensor(result)
         else init
         if isinstance(init, View)
-        else filled_slots(reader, [result], [init])[0]
+        else _filled_slots(reader, [result], [init])[0]
         for at, (init, result) in enumerate(zip(inits, op.results, strict=True))
         if at not in memrefs
     }
@@ -60,7 +80,7 @@ def _for(reader: MlirReader, op: ir.Operation) -> list[ScalarOrView]:
     end = lower + step * (trips - trips % period) if period > 1 else upper
     with (
         reader.in_one_kernel(walks_over_tiles(op)),
-        strided_loop(reader, reader.module.name(block.arguments[0]), lower, end, step * period) as index,
+        _strided_loop(reader, block.arguments[0], lower, end, step * period) as index,
     ):
         for turn in range(period):
             iterate(index + step * turn if turn else index)
@@ -128,4 +148,52 @@ def _while(reader: MlirReader, op: ir.Operation) -> list[ScalarOrView]:
     return get(results, passed)
 
 
-HANDLERS: dict[str, Handler] = {"scf.for": _for, "scf.while": _while}
+@contextmanager
+def _parallel_loops(reader: MlirReader, block: ir.Block, *bounds: Sequence[Index]) -> Iterator[list[Scalar]]:
+    with reader.in_one_kernel(), ExitStack() as loops:
+        yield [
+            loops.enter_context(_strided_loop(reader, induction, *reader.scalars(limits)))
+            for induction, *limits in zip(block.arguments, *bounds, strict=False)
+        ]
+
+
+def _parallel(reader: MlirReader, op: ir.Operation) -> list[ScalarOrView]:
+    *bounds, inits = segments(op)
+    block = op.regions[0].blocks[0]
+    starts = [reader.lowered[init] for init in inits]
+    totals = _filled_slots(reader, list(op.results), starts)
+    with _parallel_loops(reader, block, *bounds) as indices:
+        terms = reader.read_block(block, indices)
+        combiners = terminator(block).regions
+        so_far = [read_slot(reader, *pair) for pair in zip(totals, starts, strict=True)]
+        new = [
+            reader.read_region(each, pair)[0] for each, *pair in zip(combiners, so_far, terms, strict=True)
+        ]
+        write_slots(reader, totals, new)
+    return [read_slot(reader, *pair) for pair in zip(totals, starts, strict=True)]
+
+
+def _forall(reader: MlirReader, op: ir.Operation) -> list[View]:
+    *dynamic, inits = segments(op)
+    names = ("staticLowerBound", "staticUpperBound", "staticStep")
+    bounds = [mixed(integers(op, name), values) for name, values in zip(names, dynamic, strict=True)]
+    block, starts = op.regions[0].blocks[0], list(map(reader.view, inits))
+    results = [
+        reader.duplicate(start, reader.module.name(value))
+        for start, value in zip(starts, op.results, strict=True)
+    ]
+    with _parallel_loops(reader, block, *bounds) as indices:
+        reader.read_block(block, [*indices, *starts])
+        for insert in terminator(block).regions[0].blocks[0].operations:
+            part, shared = insert.operands[0], insert.operands[1]
+            result = results[shared.arg_number - len(indices)]
+            reader.copy(reader.view(part), slice_of(reader, insert.operation, result, part.type))
+    return results
+
+
+HANDLERS: dict[str, Handler] = {
+    "scf.for": _for,
+    "scf.while": _while,
+    "scf.parallel": _parallel,
+    "scf.forall": _forall,
+}

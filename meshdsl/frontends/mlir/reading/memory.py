@@ -9,7 +9,6 @@ from meshdsl.errors import Error
 from meshdsl.frontends.mlir.locations import FUSED
 from meshdsl.frontends.mlir.reading.attributes import gather_address, integers, mixed
 from meshdsl.frontends.mlir.reading.elementwise import constant_view
-from meshdsl.frontends.mlir.reading.movement import region_element
 from meshdsl.frontends.mlir.reading.reader import Handler, MlirReader
 from meshdsl.graph.building.builder import storable
 from meshdsl.graph.building.views import Indices, View, flatten, static
@@ -34,13 +33,13 @@ def _allocate(reader: MlirReader, op: ir.Operation) -> View:
 
 def _splat(reader: MlirReader, op: ir.Operation) -> View:
     value, shape = reader.scalar(op.operands[0]), _shape(reader, op, first_size=1)
-    return reader.generate_result(op.result, shape, lambda _: value)
+    return reader.fill(reader.declare_result(op.result, shape), lambda _: value)
 
 
 def _generate(reader: MlirReader, op: ir.Operation) -> View:
     name, element = reader.module.name(op.result), str(op.result.type.element_type)
     make = reader.formula if FUSED in op.attributes and name not in reader.kept else reader.generate
-    return make(name, _shape(reader, op), element, partial(region_element, reader, op))
+    return make(name, _shape(reader, op), element, partial(reader.region_scalar, op))
 
 
 def _from_elements(reader: MlirReader, op: ir.Operation) -> View:
@@ -59,9 +58,7 @@ def _bitcast(reader: MlirReader, op: ir.Operation) -> View:
     result = reader.declare_result(op.result, source.shape)
     signed = any(view.buffer.element[0] in "su" for view in (source, result))
     name = "builtin.unrealized_conversion_cast" if signed else "arith.bitcast"
-    with reader.loops(source.shape) as indices:
-        reader.store(result, indices, apply(name, [reader.load(source, indices)], result.buffer.element))
-    return result
+    return reader.fill(result, lambda at: apply(name, [reader.load(source, at)], result.buffer.element))
 
 
 def _checked(reader: MlirReader, array: ir.Value, indices: Sequence[Scalar]) -> Sequence[Scalar]:
@@ -94,9 +91,7 @@ def _atomic(reader: MlirReader, op: ir.Operation) -> Scalar:
 def _generic_atomic(reader: MlirReader, op: ir.Operation) -> Scalar:
     view, indices = _element(reader, op.operands)
     old = reader.load(view, indices)
-    (new,) = reader.read_block(op.regions[0].blocks[0], [old])
-    assert isinstance(new, Scalar)
-    reader.store(view, indices, new)
+    reader.store(view, indices, reader.region_scalar(op, [old]))
     return old
 
 

@@ -8,20 +8,50 @@ from mlir import ir
 
 from meshdsl.frontends.mlir.reading.attributes import integers, mixed, mixed_lists, reassociation
 from meshdsl.frontends.mlir.reading.reader import Handler, MlirReader, is_tensor
-from meshdsl.graph.building.movement import checked_slice, collapsed, concatenated, expanded, padded
-from meshdsl.graph.building.views import Indices, Irregular, View
-from meshdsl.scalar.expressions import Scalar, Variable, constant
+from meshdsl.graph.building.movement import collapsed, expanded, padded
+from meshdsl.graph.building.views import Indices, Irregular, View, static
+from meshdsl.graph.statements import Check, Load
+from meshdsl.graph.transforms.bounds_checks import view_check
+from meshdsl.scalar.expressions import Scalar, Variable, as_integer, binary, compare, constant
+from meshdsl.scalar.quasi_affine import is_within
 
 
 def slice_of(reader: MlirReader, op: ir.Operation, whole: View, part_type: ir.Type) -> View:
     """The slice that an op's offsets, sizes and strides describe."""
     offsets, sizes, strides = map(reader.scalars, mixed_lists(op, "offsets", "sizes", "strides"))
+    sizes = tuple(
+        _bounded(reader, op, *pair, dim) for dim, pair in enumerate(zip(sizes, whole.shape, strict=True))
+    )
+    if not whole.plain:
+        _check_inside_view(reader, whole, offsets, sizes, strides)
     remaining, kept = list(part_type.shape), []
     for dim, size in enumerate(integers(op, "static_sizes")):
         if remaining and size == remaining[0]:
             kept.append(dim)
             remaining.pop(0)
-    return checked_slice(reader, whole, offsets, sizes, strides, kept, op.name)
+    is_dense = {*offsets} <= {constant(0)} and {*strides} <= {constant(1)}
+    if is_dense and len(kept) == len(sizes) and sizes == whole.shape:
+        return whole
+    return whole.sliced(offsets, sizes, strides, kept)
+
+
+def _bounded(reader: MlirReader, op: ir.Operation, size: Scalar, extent: Scalar, dim: int) -> Scalar:
+    """Clamps a data-dependent size to the extent, which bounds the buffers that the slice's users need."""
+    if not any(isinstance(leaf, Load) for leaf in size.leaves):
+        return size
+    if not is_within(size, (as_integer(extent) or 0) + 1):
+        message = f"{reader.location}: the size of {op.name} in dimension {dim} is negative or too large"
+        reader.emit(Check(compare("ule", size, extent), message))
+    return binary("arith.minsi", size, extent)
+
+
+def _check_inside_view(reader: MlirReader, view: View, *slices: Indices) -> None:
+    """Checks both ends of each dimension that isn't empty. `slices` has the offsets, sizes and strides."""
+    for dim, (extent, offset, size, stride) in enumerate(zip(view.shape, *slices, strict=True)):
+        for end in dict.fromkeys((offset, offset + (size - 1) * stride)):
+            if check := view_check(end, extent, view.buffer.name, dim, reader.location):
+                is_empty = compare("eq", size, 0)
+                reader.emit(replace(check, condition=binary("arith.ori", check.condition, is_empty)))
 
 
 def _slice(reader: MlirReader, op: ir.Operation) -> View:
@@ -79,18 +109,18 @@ def _pad(reader: MlirReader, op: ir.Operation) -> View:
     source = reader.view(op.operands[0])
     low, high = map(reader.scalars, mixed_lists(op, "low", "high"))
     extents = [before + extent + after for before, extent, after in zip(low, source.shape, high, strict=True)]
-    shape = known_shape(op.result, extents)
+    shape = _known_shape(op.result, extents)
     probes = tuple(Variable("index", "probe") for _ in shape)
     with reader.nested() as effects:
-        value = region_element(reader, op, probes)
+        value = reader.region_scalar(op, probes)
     if not effects and value.leaves.isdisjoint(probes):
         return padded(reader, source, low, shape, value)
-    result = reader.generate_result(op.result, shape, partial(region_element, reader, op))
+    result = reader.fill(reader.declare_result(op.result, shape), partial(reader.region_scalar, op))
     reader.copy(source, result.shifted(low, source.shape))
     return result
 
 
-def known_shape(value: ir.Value, extents: Sequence[Scalar]) -> Indices:
+def _known_shape(value: ir.Value, extents: Sequence[Scalar]) -> Indices:
     """The extents that the value's type states, and the given ones where it is silent."""
     return tuple(
         extent if stated < 0 else constant(stated)
@@ -98,23 +128,22 @@ def known_shape(value: ir.Value, extents: Sequence[Scalar]) -> Indices:
     )
 
 
-def region_element(reader: MlirReader, op: ir.Operation, indices: Indices) -> Scalar:
-    """The element that the op's region computes from these indices."""
-    (value,) = reader.read_block(op.regions[0].blocks[0], indices)
-    assert isinstance(value, Scalar)
-    return value
-
-
 def _concat(reader: MlirReader, op: ir.Operation) -> View:
-    parts = list(map(reader.view, op.operands))
-    return concatenated(reader, parts, op.attributes["dim"].value, reader.module.name(op.result))
+    parts, dim = list(map(reader.view, op.operands)), op.attributes["dim"].value
+    shape, offsets = list(parts[0].shape), [constant(0)] * len(parts[0].shape)
+    shape[dim] = constant(sum(static([part.shape[dim] for part in parts])))
+    result = reader.declare_result(op.result, shape)
+    for part in parts:
+        reader.copy(part, result.shifted(tuple(offsets), part.shape))
+        offsets[dim] += part.shape[dim]
+    return result
 
 
 def _cast(reader: MlirReader, op: ir.Operation) -> View:
     source = reader.view(op.operands[0])
     if not op.result.type.has_rank:
         raise Irregular(f"{op.name} gives a value of unknown rank")
-    shape = known_shape(op.result, source.shape)
+    shape = _known_shape(op.result, source.shape)
     return source if shape == source.shape else replace(source, shape=shape)
 
 

@@ -69,12 +69,23 @@ class MlirReader(FunctionBuilder):
             if handler is None or any(len(region.blocks) > 1 for region in op.regions):
                 raise Irregular(f"{op.name} has no description as a kernel")
             results = handler(self, op) or ()
-            for value, item in zip(
-                op.results, results if isinstance(results, Sequence) else [results], strict=True
-            ):
+            items = results if isinstance(results, Sequence) else [results]
+            for value, item in zip(op.results, items, strict=True):
                 self.define(value, self.sharded(item, value, shardings(op.attributes, value.result_number)))
         self.location = outer
         return [self.lowered[operand] for operand in terminator.operands]
+
+    def read_region(self, region: ir.Region, arguments: Sequence[ScalarOrView] = ()) -> list[ScalarOrView]:
+        """Inlines a region. An empty one, such as a missing `else`, gives nothing."""
+        if len(region.blocks) > 1:
+            raise Irregular("it jumps between blocks")
+        return self.read_block(region.blocks[0], arguments) if region.blocks else []
+
+    def region_scalar(self, op: ir.Operation, arguments: Sequence[Scalar]) -> Scalar:
+        """The one scalar that the op's region computes from these arguments."""
+        (value,) = self.read_region(op.regions[0], arguments)
+        assert isinstance(value, Scalar)
+        return value
 
     def sharded(
         self, item: ScalarOrView, value: ir.Value, written: Sequence[ShardingAttribute]
@@ -91,11 +102,6 @@ class MlirReader(FunctionBuilder):
 
     def declare_result(self, value: ir.Value, shape: Sequence[Scalar]) -> View:
         return self.declare(self.module.name(value), shape, str(value.type.element_type))
-
-    def generate_result(
-        self, value: ir.Value, shape: Sequence[Scalar], at: Callable[[Indices], Scalar]
-    ) -> View:
-        return self.generate(self.module.name(value), shape, str(value.type.element_type), at)
 
     def slot_for(self, value: ir.Value, like: ScalarOrView) -> View:
         """A buffer for a value that flows out of a region."""

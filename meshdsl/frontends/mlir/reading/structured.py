@@ -78,9 +78,8 @@ def _softmax(reader: MlirReader, op: ir.Operation) -> list[View]:
     sums = reduced(powers, "arith.addf", "sum")
     result = _destination(reader, op, source.shape)
     with reader.loops(source.shape) as at:
-        reader.store(
-            result, at, binary("arith.divf", reader.load(powers, at), reader.load(sums, without(at)))
-        )
+        quotient = binary("arith.divf", reader.load(powers, at), reader.load(sums, without(at)))
+        reader.store(result, at, quotient)
     return [result] if op.results else []
 
 
