@@ -143,3 +143,21 @@ def test_a_reduction_not_known_to_be_associative_is_not_split(step):
     assert "not known to be associative" in plan.explain()
     with pytest.raises(md.Error, match="not known to be associative"):
         md.plan(plan.program, mesh, mesh.split(plan.program.kernel("r").loops[0], "x"))
+
+
+def test_a_total_that_is_carried_through_two_loops_is_one_reduction():
+    text = """func.func @f(%a: memref<8x6xf64>) -> f64 {
+      %zero = arith.constant 0.0 : f64
+      %total = affine.for %i = 0 to 8 iter_args(%outer = %zero) -> f64 {
+        %row = affine.for %j = 0 to 6 iter_args(%inner = %outer) -> f64 {
+          %term = affine.load %a[%i, %j] : memref<8x6xf64>
+          %sum = arith.addf %inner, %term : f64
+          affine.yield %sum : f64
+        }
+        affine.yield %row : f64
+      }
+      return %total : f64
+    }"""
+    mesh = mesh_of(x=2)
+    plan = check(text, mesh, mesh.shard("a", None, "x"))
+    assert [loop.kind for name in "ij" for loop in plan.program.loops(name)] == ["reduction"] * 2

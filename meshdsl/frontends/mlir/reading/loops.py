@@ -57,9 +57,10 @@ def _for(reader: MlirReader, op: ir.Operation) -> list[ScalarOrView]:
     reader.carried.update(parameters[at] for at in slots)
 
     def current(unread: Sequence[bool]) -> list[ScalarOrView]:
+        """An unread scalar stays in its slot, which an inner loop then gets as its init."""
         return [
-            memrefs.get(at) or (slots[at] if unread[at] else read_slot(reader, slots[at], init))
-            for at, init in enumerate(inits)
+            memrefs.get(at) or (slots[at] if unread[at] or is_tensor(each) else reader.load(slots[at]))
+            for at, each in enumerate(parameters)
         ]
 
     def iterate(index: Scalar) -> None:
