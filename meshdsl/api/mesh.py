@@ -163,10 +163,17 @@ class Mesh(DirectiveMaker, Plottable):
     @cached_property
     def _key(self) -> str:
         """A string, because that keeps its hash, and every sharding hashes its mesh."""
-        return f"{self.axes} {self.slots} {self.ranks.tolist()} {self.topology.to_yaml()}"
+        return f"{self.axes} {self.slots} {self.ranks.tolist()}"
+
+    @cached_property
+    def _topology_text(self) -> str:
+        """It takes seconds for a large cluster, so it stays out of the hash."""
+        return self.topology.to_yaml()
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Mesh) and self._key == other._key
+        if not isinstance(other, Mesh) or self._key != other._key:
+            return False
+        return self.topology is other.topology or self._topology_text == other._topology_text
 
     def __hash__(self) -> int:
         return hash(self._key)

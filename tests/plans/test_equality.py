@@ -121,3 +121,10 @@ def test_a_plan_holds_nothing_of_the_search():
     layers_of_search = ("meshdsl.planner", "meshdsl.solver", "meshdsl.spmd.passes")
     held = {kind.__name__ for kind in kinds if kind.__module__.startswith(layers_of_search)}
     assert held - {"ShardingConstraint"} == {"PlanData", "Constraints"}
+
+
+def test_planning_does_not_write_out_the_topology(monkeypatch):
+    """That takes seconds for a large cluster, and a search makes many meshes."""
+    monkeypatch.setattr(md.Topology, "to_yaml", lambda _: pytest.fail("the topology was written out"))
+    topology = md.Topology.uniform(2)
+    assert md.plan(mlp(), topology.mesh(x=2)).mesh == topology.mesh(x=2)
