@@ -2,19 +2,19 @@
 
 from . import random as random
 from .api.comparing import compare as compare
-from .api.jax import from_jax as from_jax
 from .api.mesh import Mesh as Mesh
 from .api.mesh import Topology as Topology
 from .api.planning import Plan as Plan
 from .api.planning import plan as plan
 from .api.program import Program as Program
 from .api.program import spec as spec
-from .api.pytorch import from_torch as from_torch
 from .api.scaling import sweep_ranks as sweep_ranks
 from .api.searching import search as search
 from .api.sweeps import sweep as sweep
 from .api.sweeps import sweep_links as sweep_links
 from .api.sweeps import sweep_messages as sweep_messages
+from .api.tracing import from_jax as from_jax
+from .api.tracing import from_torch as from_torch
 from .api.tracing import trace as trace
 from .errors import Error as Error
 from .frontends.numpy.control import cond as cond

@@ -124,10 +124,10 @@ class Mesh(DirectiveMaker, Plottable):
             2097152
         """
         check_axes(arguments.axis_names(axes), self, caller())
-        demand = collective_spec(kind, self.groups(arguments.axis_names(axes)).tolist(), nbytes)
+        spec = collective_spec(kind, self.groups(arguments.axis_names(axes)).tolist(), nbytes)
         if algorithm not in (None, mpi_allreduce.LIBRARY):
-            return choose(self.machine.network, demand, algorithm)
-        cheapest = choose(self.machine.network, demand)
+            return choose(self.machine.network, spec, algorithm)
+        cheapest = choose(self.machine.network, spec)
         return mpi_allreduce.by_library(cheapest) if algorithm else mpi_allreduce.fastest(cheapest)
 
     @property

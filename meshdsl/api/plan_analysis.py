@@ -14,7 +14,7 @@ from meshdsl.planner.export import complete_directives
 from meshdsl.planner.plan_data import PlanData
 from meshdsl.planner.provenance import origin
 from meshdsl.report.explanation import explain, explain_tensor, under_first
-from meshdsl.report.facts import Facts
+from meshdsl.report.facts import Facts, as_declared
 from meshdsl.report.forecast import Forecast
 from meshdsl.report.json_report import document
 from meshdsl.report.links import LinkLoads
@@ -50,8 +50,7 @@ class PlanAnalysis:
             ((range(0, 4), range(0, 4)), (range(4, 8), range(0, 4)))
         """
         found = self._find(tensor)
-        sharding = self._data.spmd.shardings[found]
-        return Sharding(sharding.grid, (), (), sharding.ranks) if found.buffer.dimensionless else sharding
+        return as_declared(found, self._data.spmd.shardings[found])
 
     def _find(self, key: TensorKey) -> Tensor:
         for tensor in Numbering(self._data.description).find_tensors(arguments.tensor_key(key), caller()):

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from meshdsl.api import saving
-from meshdsl.api.lowering import lowering_script, threads_of
 from meshdsl.api.mesh import Mesh
 from meshdsl.api.plan_figures import PlanFigures
 from meshdsl.api.program import Program
@@ -19,6 +18,8 @@ from meshdsl.errors import Error, caller
 from meshdsl.frontends.mlir.source import without_locations
 from meshdsl.graph.limits import reporting_resource_limits
 from meshdsl.lowering.compiler import start_compiler
+from meshdsl.lowering.scalars import floats
+from meshdsl.lowering.script_text import write_script
 from meshdsl.planner.driver import find_plan
 from meshdsl.planner.memory_errors import out_of_memory
 from meshdsl.report.figures.highlighting import Mlir
@@ -26,8 +27,8 @@ from meshdsl.report.profile import Profile
 from meshdsl.runtime.job import Job, Threads
 from meshdsl.runtime.job_buffers import job_buffers
 from meshdsl.runtime.run import Returned, profile, run
-from meshdsl.schedule.codegen_options import CodegenOptions, codegen_options
-from meshdsl.schedule.directives import Directive
+from meshdsl.schedule.codegen_options import SHARING_STEPS, CodegenOptions, codegen_options
+from meshdsl.schedule.directives import MOST_THREADS, Directive
 from meshdsl.schedule.numbering import Numbering, tensor_names
 from meshdsl.spmd import printer
 from meshdsl.spmd.analysis.peak_memory import peak_memory
@@ -175,7 +176,7 @@ class Plan(PlanFigures):
     @cached_property
     def lowering_ir(self) -> str:
         """The transform script that optimises each rank's code. `mesh.lower_with` takes an edited one."""
-        return Mlir(lowering_script(self._codegen, self._threads, self.program.form))
+        return Mlir(self._lowering_script())
 
     def emit(self, folder: str | PathLike[str]) -> list[Path]:
         """Write `payload.mlir`, `schedule.mlir`, `spmd.mlir` and `lowering.mlir`, and give their paths.
@@ -207,10 +208,8 @@ class Plan(PlanFigures):
         """
         from meshdsl.runtime.standalone.library import write_library
 
-        script = lowering_script(self._codegen, self._threads, self.program.form, with_blas=False)
-        return write_library(
-            replace(self.job, script=script), Path(user_path(folder)), name, self.program.name
-        )
+        job = replace(self.job, script=self._lowering_script("meshdsl.lower_to_blas"))
+        return write_library(job, Path(user_path(folder)), name, self.program.name)
 
     def run(self, *args: object, timeout: float | None = None) -> Returned:
         """Run on whole NumPy arrays: on the launcher's ranks if there is one, and else on local ranks.
@@ -239,12 +238,8 @@ class Plan(PlanFigures):
         Example:
             >>> profile = plan.profile(x, w, repeats=1)
         """
-        return Profile.of(
-            self._data.spmd.name,
-            self.communication,
-            self.cost,
-            profile(self.job, args, repeats=repeats, timeout=timeout),
-        )
+        timing = profile(self.job, args, repeats=repeats, timeout=timeout)
+        return Profile.of(self._data.spmd.name, self.communication, self.cost, timing)
 
     def compile(self, comm: "MPI.Intracomm | None" = None) -> "Executable":
         """An executable for distributed arrays. Every rank of an MPI job must call this.
@@ -286,7 +281,21 @@ class Plan(PlanFigures):
 
     @property
     def _threads(self) -> Threads:
-        return threads_of(self._codegen, self.mesh.machine.network)
+        cores = self.mesh.machine.network.cores
+        if self._codegen.threads:
+            return Threads((self._codegen.threads.count,) * len(cores), is_explicit=True)
+        return Threads(tuple(min(max(int(each), 1), MOST_THREADS) for each in cores))
+
+    def _lowering_script(self, *omitted_steps: str) -> str:
+        options = self._codegen
+        if options.script:
+            return options.script.text
+        if max(self._threads.counts) == 1:
+            omitted_steps += SHARING_STEPS
+        freedoms: tuple[str, ...] = floats.DEFAULT + floats.FAST * options.fast_floats
+        if options.exact_floats:
+            freedoms = (floats.WIDEN,) if self.program.form.has_unordered_sums else ()
+        return write_script(options.tiles, freedoms, omitted_steps)
 
     @cached_property
     def _emitted(self) -> Emitted:

@@ -1,10 +1,14 @@
-"""Saved plans: a JSON file with the program, the topology, the mesh and a complete schedule."""
+"""Saved plans: a JSON file with the program, the topology, the mesh and a complete schedule.
+
+The program's parameters are in a safetensors file beside it.
+"""
 
 import hashlib
 import json
 import os
 from collections import Counter
 from collections.abc import Collection, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, cast
@@ -14,7 +18,6 @@ import numpy as np
 
 from meshdsl.api.mesh import Mesh, Topology
 from meshdsl.api.program import Program, spec
-from meshdsl.api.saved_weights import saved_weights, saving_weights
 from meshdsl.errors import Error, Location, caller, suggest
 from meshdsl.frontends.mlir import formats
 from meshdsl.frontends.mlir.locations import UNORDERED_SUMS
@@ -26,13 +29,16 @@ from meshdsl.schedule.directives import AUTO, Directive
 from meshdsl.schedule.numbering import tensor_names
 from meshdsl.schedule.python_text import as_call
 from meshdsl.support import limits, outputs
+from meshdsl.support.element_types import Array
 from meshdsl.support.files import read_text
+from meshdsl.support.weights import read_safetensors, weights_digest, write_safetensors
 
 FORMAT = "meshdsl plan"
 VERSION = 1
 
 _LARGEST_EMBEDDED_PARAMETERS = 2**20
 """In bytes. A program with more weights than this stays in its own file, which the plan refers to."""
+_WEIGHTS_DIGEST = "meshdsl.sha256"
 _AUTO = {"auto": True}
 _METHODS = (
     "shard",
@@ -90,7 +96,14 @@ def save(path: str | os.PathLike[str], program: Program, mesh: Mesh, directives:
     outputs.check(path, outputs.PLAN)
     if isinstance(program.form, TensorProgram):
         _check_reads_back(program, tensor_names(directives))
-    with saving_weights(plan_file, program.source.parameters) as (saved.weights_file, saved.weights_sha256):
+    with ExitStack() as pending:  # The old weights stay until the plan is written.
+        if parameters := program.source.parameters:
+            saved.weights_file = f"{plan_file.name}.safetensors"
+            saved.weights_sha256 = weights_digest(parameters)
+            weights = outputs.writing(plan_file.with_name(saved.weights_file), outputs.WEIGHTS)
+            stream = pending.enter_context(weights)
+            write_safetensors(stream, parameters, {_WEIGHTS_DIGEST: saved.weights_sha256})
+            stream.flush()
         outputs.write_text(path, outputs.PLAN, [_as_json(msgspec.to_builtins(saved))])
 
 
@@ -207,7 +220,7 @@ def _load_program(saved: SavedPlan, where: Location) -> Program:
         if not isinstance(loaded, Source) or saved.program_sha256 != _digest(loaded.text):
             raise Error(f"{path} has changed since this plan was saved. Restore it, or plan anew.", where)
         source = loaded
-    parameters = saved_weights(plan_file, saved.weights_file, saved.weights_sha256)
+    parameters = _load_weights(saved, plan_file) if saved.weights_file else {}
     program = Program(replace(source, parameters=parameters), with_shardings=saved.with_shardings)
     given = zip(program.formals, saved.arguments, strict=True)
     return program.specialize(
@@ -216,6 +229,20 @@ def _load_program(saved: SavedPlan, where: Location) -> Program:
             for formal, (shape, value) in given
         )
     )
+
+
+def _load_weights(saved: SavedPlan, plan_file: Path) -> dict[str, Array]:
+    """Map the weights. Their file states its digest, so that the pair is checked without reading them."""
+    path = plan_file.parent / saved.weights_file
+    if not path.is_file():
+        raise Error(f"its weights, {path}, are missing. Keep the two together.", Location(str(plan_file)))
+    parameters, metadata = read_safetensors(path)
+    if metadata.get(_WEIGHTS_DIGEST) != saved.weights_sha256:
+        raise Error(
+            f"{path} holds other weights than this plan was saved with. Restore it, or save the plan again.",
+            Location(str(plan_file)),
+        )
+    return parameters
 
 
 def _digest(text: str) -> str:

@@ -9,9 +9,8 @@ from meshdsl.api.comparing import Comparison
 from meshdsl.api.mesh import Mesh
 from meshdsl.api.planning import Plan, check_directives, plan
 from meshdsl.api.program import Program
-from meshdsl.api.sweep_points import attempt
+from meshdsl.api.sweep_points import attempts
 from meshdsl.errors import Error, caller
-from meshdsl.report.sweeps.progress import map_with_progress
 from meshdsl.report.text import axis_sizes
 from meshdsl.schedule.directives import Directive, named_axes
 from meshdsl.sharding.grid import Axes
@@ -62,13 +61,8 @@ def search(
         for count in counts
         for mesh in _meshes(topology, names, int(count), symmetric)
     }
-
-    def planned(mesh: Mesh) -> Plan | Error:
-        return attempt(lambda: plan(program, mesh, *directives))
-
-    found = dict(
-        zip(meshes, map_with_progress(planned, [*meshes.values()], "planning", progress), strict=True)
-    )
+    results = attempts(lambda mesh: plan(program, mesh, *directives), [*meshes.values()], progress)
+    found = dict(zip(meshes, results, strict=True))
     plans = [(name, each) for name, each in found.items() if isinstance(each, Plan)]
     refused = {name: each for name, each in found.items() if isinstance(each, Error)}
     if not plans:

@@ -17,16 +17,16 @@ from meshdsl.report.text import axis_sizes
 Result = TypeVar("Result")
 
 
-def attempt(make: Callable[[], Result]) -> Result | Error:
+def attempt(make: Callable[[Any], Result], point: object) -> Result | Error:
     try:
-        return make()
+        return make(point)
     except Error as refusal:
         return refusal
 
 
 def attempts(make: Callable[[Any], object], points: Sequence[Any], progress: bool) -> list[object]:
     """Each point's result or error. An error that all points share is raised."""
-    results = map_with_progress(lambda point: attempt(partial(make, point)), points, "planning", progress)
+    results = map_with_progress(partial(attempt, make), points, "planning", progress)
     messages = {each.message if isinstance(each, Error) else None for each in results}
     if len(results) > 1 and len(messages) == 1 and isinstance(results[0], Error):
         raise results[0]
@@ -34,25 +34,25 @@ def attempts(make: Callable[[Any], object], points: Sequence[Any], progress: boo
 
 
 def result_row(result: object) -> Row:
+    if isinstance(result, Error):
+        return {"seconds": None, "reason": result.message}
+    return _figures(result) | {"reason": None}
+
+
+def _figures(result: object) -> Row:
     match result:
-        case Error():
-            return {"seconds": None, "reason": result.message}
         case Plan():
-            return {
-                "mesh": axis_sizes(result.mesh.axes),
-                "ranks": result.mesh.size,
-                **cost_row(result),
-                "reason": None,
-            }
+            return {"mesh": axis_sizes(result.mesh.axes), "ranks": result.mesh.size, **cost_row(result)}
         case Exchange():
-            row = {
+            return {
                 "algorithm": result.algorithm,
                 "seconds": result.seconds,
                 "lower_bound": result.lower_bound,
+                "bytes_sent": result.nbytes,
+                "bottleneck": result.bottleneck,
             }
-            return row | {"bytes_sent": result.nbytes, "bottleneck": result.bottleneck, "reason": None}
         case Mapping():
-            return {str(name): value for name, value in result.items()} | {"reason": None}
+            return {str(name): value for name, value in result.items()}
     raise Error(
         f"the function gave {type(result).__name__}. Return a plan, a collective, a search or a dict.",
         caller(),

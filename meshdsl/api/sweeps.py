@@ -154,7 +154,7 @@ def sweep_messages(
 
     def priced(nbytes: int) -> dict[str, Exchange | Error]:
         if names:
-            return {name: attempt(partial(mesh.collective, kind, along, nbytes, name)) for name in names}
+            return {name: attempt(partial(mesh.collective, kind, along, nbytes), name) for name in names}
         chosen = mesh.collective(kind, along, nbytes)
         ours = choose(chosen.network, chosen.spec)
         timed = [mpi_allreduce.by_library(ours)] if mpi_allreduce.timed_seconds(ours) else []
@@ -162,12 +162,10 @@ def sweep_messages(
 
     rows: list[Row] = []
     results: list[object] = []
-    for nbytes, found in zip(
-        every_size, map_with_progress(priced, every_size, "pricing", progress), strict=True
-    ):
-        best = min(
-            (x for x in found.values() if isinstance(x, Exchange)), key=lambda x: x.seconds, default=None
-        )
+    prices = map_with_progress(priced, every_size, "pricing", progress)
+    for nbytes, found in zip(every_size, prices, strict=True):
+        feasible = (each for each in found.values() if isinstance(each, Exchange))
+        best = min(feasible, key=lambda each: each.seconds, default=None)
         for name, each in found.items():
             row = {"nbytes": nbytes, "algorithm": name, "seconds": None, "over_best": None}
             if best and isinstance(each, Exchange):

@@ -1,7 +1,8 @@
-"""Programs from NumPy code."""
+"""Programs from NumPy, JAX and PyTorch code."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from os import PathLike
 from typing import Any
 
 from meshdsl.api.program import Program
@@ -12,6 +13,7 @@ from meshdsl.frontends.numpy.recording import refuse
 from meshdsl.frontends.numpy.sharding import annotated
 from meshdsl.frontends.numpy.tracer import traced_function
 from meshdsl.schedule.directives import AUTO, Shard
+from meshdsl.support.imports import require
 
 
 def trace(function: Callable[..., Any], *args: Any) -> Program:
@@ -36,6 +38,64 @@ def trace(function: Callable[..., Any], *args: Any) -> Program:
             f"md.trace takes a function, not {type(function).__name__}. Write md.trace(f, x).", caller()
         )
     return Program(traced_function(function, args))
+
+
+def from_jax(function: Callable[..., Any], *args: Any) -> Program:
+    """Make a program of what `jax.jit(function)` runs. JAX's shardings become directives.
+
+    Args:
+        function: Anything that `jax.jit` takes, or its result.
+        *args: An example of each argument, as a pytree of arrays, `jax.ShapeDtypeStruct`s or `md.spec`s.
+
+    Returns:
+        A program whose arguments and results are the leaves of those pytrees.
+
+    Example:
+        >>> import jax
+        >>> md.from_jax(jax.nn.relu, md.spec((8,), "float32")).results[0].shape
+        (8,)
+    """
+    from meshdsl.frontends.stablehlo.jax_lowering import from_function
+
+    return Program(from_function(function, args))
+
+
+def from_torch(
+    module: Callable[..., object],
+    /,
+    *args: object,
+    weights: str | PathLike[str] | Mapping[str, object] | None = None,
+    **kwargs: object,
+) -> Program:
+    """Export a call of a PyTorch module or function as a program.
+
+    Parameters and buffers keep their PyTorch names, such as `"fc1.weight"`, and stay outside the IR.
+    The module and the arguments are left as they were.
+
+    Args:
+        module: A `torch.nn.Module`, or a function on tensors.
+        *args: Examples of its positional arguments. Each tensor, NumPy array or `md.spec` among them becomes
+            an argument of the program, with that shape and type. Anything else is a constant.
+        weights: A state dict, or the path of a checkpoint, to use in place of the module's own weights.
+            The module may then be on the meta device.
+        **kwargs: Examples of its keyword arguments. Their tensors follow the positional ones.
+
+    Returns:
+        The program that computes `module(*args, **kwargs)`.
+
+    Example:
+        >>> import torch
+        >>> model = torch.nn.Linear(4, 6)
+        >>> exported = md.from_torch(model, torch.ones(8, 4))
+        >>> by_features = md.plan(exported, mesh, mesh.shard("weight", "data", None))
+        >>> [len(box[0]) for box in by_features.sharding("bias").boxes]
+        [3, 3]
+    """
+    for package in ("torch", "torch_mlir"):
+        require(package, "torch")
+    from meshdsl.frontends.pytorch.conversion import source_of
+
+    return Program(source_of(module, args, kwargs, weights))
 
 
 def shard_traced(array: Traced, directive: Shard) -> Any:

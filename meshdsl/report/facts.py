@@ -16,6 +16,11 @@ from meshdsl.spmd.steps import ControlStep, KernelStep
 from meshdsl.topology.network import Network
 
 
+def as_declared(tensor: Tensor, sharding: Sharding) -> Sharding:
+    """A scalar is planned as a vector of one element, but is shown with no dimensions."""
+    return replace(sharding, shape=(), cuts=()) if tensor.buffer.dimensionless else sharding
+
+
 @dataclass(frozen=True)
 class DimensionFacts:
     extent: int
@@ -36,7 +41,7 @@ class TensorFacts:
 
     @classmethod
     def of(cls, tensor: Tensor, sharding: Sharding) -> Self:
-        shown = replace(sharding, shape=(), cuts=()) if tensor.buffer.dimensionless else sharding
+        shown = as_declared(tensor, sharding)
         dimensions = []
         for cut, extent in zip(shown.cuts, shown.shape, strict=True):
             if cut:

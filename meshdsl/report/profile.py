@@ -1,16 +1,19 @@
 """A plan's measured times and bytes, beside the predicted ones."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import zip_longest
 from typing import Self
 
-from meshdsl.report.measurement import measured_timeline
+import numpy as np
+
+from meshdsl.report.forecast import exchange_span, name_of
 from meshdsl.report.tables import TextTable
-from meshdsl.report.text import seconds, size
-from meshdsl.report.timeline import Timeline
-from meshdsl.runtime.profiling import CallTiming, ExchangeTiming
+from meshdsl.report.text import counted, seconds, size
+from meshdsl.report.timeline import Span, Timeline
+from meshdsl.runtime.profiling import CallTiming, ExchangeTiming, Recording
 from meshdsl.spmd.analysis.time import Communication, Cost
+from meshdsl.support.element_types import Floats
 
 _NEVER_RUN = ExchangeTiming(runs=0, nbytes=0, seconds=0.0, waiting=0.0)
 
@@ -51,9 +54,8 @@ class Profile:
         pairs = zip_longest(communication, timing.exchanges)
         steps = tuple(_step(predicted, measured or _NEVER_RUN) for predicted, measured in pairs)
         assert timing.recording
-        return cls(
-            cost.seconds, timing.seconds, steps, measured_timeline(name, communication, timing.recording)
-        )
+        timeline = _measured_timeline(name, communication, timing.recording)
+        return cls(cost.seconds, timing.seconds, steps, timeline)
 
     @property
     def table(self) -> TextTable:
@@ -102,3 +104,47 @@ def _row(step: ExchangeProfile) -> tuple[str, ...]:
         f"{seconds(step.measured_seconds)} ({about}{seconds(step.predicted_seconds)})",
         seconds(step.waiting_seconds),
     )
+
+
+def _measured_timeline(name: str, exchanges: Sequence[Communication], recording: Recording) -> Timeline:
+    """Lowering fuses kernels, so one span covers all the work between two exchanges."""
+    spans, ends = zip(*_spans_with_ends(exchanges, recording), strict=True)
+    edges = np.array([np.zeros(len(recording.hosts)), *ends])
+    end = float(recording.ended.max())
+    computing = recording.ended - recording.began - recording.waiting - recording.exchanging
+    return Timeline(
+        name,
+        measured=True,
+        seconds=end,
+        hosts=recording.hosts,
+        spans=spans,
+        starts=edges[:-1],
+        stops=edges[1:],
+        totals={
+            "compute": computing,
+            "communication": recording.exchanging,
+            "waiting": end - computing - recording.exchanging,
+            "overlapped": np.zeros_like(computing),
+        },
+    )
+
+
+def _spans_with_ends(
+    exchanges: Sequence[Communication], recording: Recording
+) -> Iterator[tuple[Span, Floats]]:
+    yield Span("waiting", "before the call", {}), recording.began
+    done = 0
+    stamped = zip(recording.exchanges.tolist(), recording.orders.tolist(), recording.times, strict=True)
+    for number, order, (arrival, start, end) in stamped:
+        yield _between(order - done), arrival
+        yield Span("waiting", f"before {name_of(exchanges[number])}", {}), start
+        yield exchange_span("communication", number, exchanges[number]), end
+        done = order + 1
+    yield _between(recording.runs - done), recording.ended
+    yield Span("waiting", "after the call", {}), np.full_like(recording.ended, recording.ended.max())
+
+
+def _between(skipped: int) -> Span:
+    if skipped:
+        return Span("summary", f"{counted(skipped, 'more exchange')}, with kernels", {"exchanges": skipped})
+    return Span("compute", "compute", {})

@@ -18,7 +18,7 @@ class TextTable:
     headings: Sequence[str]
     rows: Sequence[Sequence[str]]
     weights: Sequence[float] = ()
-    """How much each row matters, such as its time."""
+    """How much each row matters, such as its time. `shortened` needs them."""
     measure: str = "time"
     """What the weights are."""
     foldable: Sequence[str] = ()
@@ -29,17 +29,12 @@ class TextTable:
         """Keep the `most` rows of highest weight, in their order."""
         if most is None or len(self.rows) <= most:
             return self
-        weights = self.weights or [1.0] * len(self.rows)
-        kept = sorted(sorted(range(len(weights)), key=lambda at: -weights[at])[:most])
+        kept = sorted(sorted(range(len(self.rows)), key=lambda at: -self.weights[at])[:most])
+        rows, weights = [self.rows[at] for at in kept], [self.weights[at] for at in kept]
         note = f"and {len(self.rows) - most} more"
         if total := sum(self.weights):
-            note += f", with {1 - sum(weights[at] for at in kept) / total:.0%} of the {self.measure}"
-        return replace(
-            self,
-            rows=[self.rows[at] for at in kept],
-            weights=[self.weights[at] for at in kept if self.weights],
-            note=note,
-        )
+            note += f", with {1 - sum(weights) / total:.0%} of the {self.measure}"
+        return replace(self, rows=rows, weights=weights, note=note)
 
     @property
     def columns(self) -> list[list[str]]:

@@ -25,18 +25,13 @@ def watched() -> Iterator[None]:
     """Clear the record, and add every file that Python code opens inside, by an audit hook."""
     _add_hook()
     _read.clear()
-    with _watch(True):
+    with watching(True):
         yield
 
 
 @contextmanager
-def unwatched() -> Iterator[None]:
-    with _watch(False):
-        yield
-
-
-@contextmanager
-def _watch(wanted: bool) -> Iterator[None]:
+def watching(wanted: bool) -> Iterator[None]:
+    """Turn the audit hook's recording on or off inside."""
     _watching.append(wanted)
     try:
         yield

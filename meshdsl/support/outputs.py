@@ -56,7 +56,7 @@ def check(path: str | os.PathLike[str], output: OutputKind) -> None:
             return
         was_read = inputs.was_read(path)
         with (
-            inputs.unwatched(),
+            inputs.watching(False),
             Path(path).open("rb") as stream,
             mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as old,
         ):
@@ -106,6 +106,6 @@ def write_folder(folder: Path, files: dict[str, tuple[OutputKind, bytes]]) -> li
 
 
 def _holds(path: Path, contents: bytes) -> bool:
-    with suppress(OSError), inputs.unwatched():
+    with suppress(OSError), inputs.watching(False):
         return path.is_file() and path.stat().st_size == len(contents) and path.read_bytes() == contents
     return False

@@ -49,7 +49,9 @@ def _draw_algorithms(exchange: Exchange, others: Sequence[Exchange], ax: Axes) -
         ax.bar_label(bars, list(map(duration, times)), padding=3, fontsize=7.5)
         if bound:
             ax.axvline(bound, color=INK, linewidth=0.8, linestyle="--", gid="bound")
-        _rows(ax, [each.algorithm for each in algorithms])
+        ax.set_yticks(range(len(algorithms)), [each.algorithm for each in algorithms], color=INK)
+        ax.set_ylim(len(algorithms) - 0.4, -0.6)
+        ax.tick_params(axis="y", length=0)
         if times[-1] > _WIDEST_LINEAR_RANGE * times[0] > 0:
             ax.set_xscale("log")
             ax.set_xlim((bound or times[0]) / 2, times[-1] * (times[-1] / times[0]) ** 0.2)
@@ -58,9 +60,3 @@ def _draw_algorithms(exchange: Exchange, others: Sequence[Exchange], ax: Axes) -
         time_axis(ax.xaxis)
         heading(ax, "Algorithms", f"None can beat {duration(bound)}, the dashed line." * bool(bound))
     return figure
-
-
-def _rows(ax: Axes, names: list[str]) -> None:
-    ax.set_yticks(range(len(names)), names, color=INK)
-    ax.set_ylim(max(len(names), 1) - 0.4, -0.6)
-    ax.tick_params(axis="y", length=0)

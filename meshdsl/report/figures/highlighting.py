@@ -17,27 +17,23 @@ class Mlir(str):
     __slots__ = ()
 
     def _repr_html_(self) -> str:
-        return highlighted(self, _MOST_CHARACTERS)
+        """With its styles inline. It has no colours without Pygments."""
+        shown = self[:_MOST_CHARACTERS]
+        try:
+            from pygments import highlight
+            from pygments.formatters import HtmlFormatter
+        except ImportError:
+            body = html.escape(shown)
+        else:
+            body = highlight(shown, _lexer(), HtmlFormatter(nowrap=True, noclasses=True))
+        return _preformatted(body + _rest(self))
 
     def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
-        printer.text(self[:_MOST_CHARACTERS] + _rest(self, _MOST_CHARACTERS))
+        printer.text(self[:_MOST_CHARACTERS] + _rest(self))
 
     def __reduce__(self) -> tuple[type[str], tuple[str]]:
         """Ranks get a plain string, and need not import this module."""
         return str, (str(self),)
-
-
-def highlighted(text: str, most_characters: int | None = None) -> str:
-    """A `pre` element with its styles inline. It has no colours without Pygments."""
-    shown = text[:most_characters]
-    try:
-        from pygments import highlight
-        from pygments.formatters import HtmlFormatter
-    except ImportError:
-        body = html.escape(shown)
-    else:
-        body = highlight(shown, _lexer(), HtmlFormatter(nowrap=True, noclasses=True))
-    return _preformatted(body + _rest(text, len(shown)))
 
 
 def plain(text: str) -> str:
@@ -53,8 +49,9 @@ def _preformatted(body: str) -> str:
     return f'<pre class="tex2jax_ignore mathjax_ignore" style="{_BOX}">{body}</pre>'
 
 
-def _rest(text: str, shown: int) -> str:
-    return f"\n… and {len(text) - shown:,} more characters, which print() shows" * (len(text) > shown)
+def _rest(text: str) -> str:
+    hidden = len(text) - _MOST_CHARACTERS
+    return f"\n… and {hidden:,} more characters, which print() shows" if hidden > 0 else ""
 
 
 @cache

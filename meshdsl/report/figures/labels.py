@@ -96,9 +96,10 @@ class LabelGroup(Artist):
     ) -> None:
         super().__init__()
         self._ax, self._texts, self._margin, self._obstacles = ax, texts, margin, obstacles
-        self._choices = [(8.0, 0), (7.0, 0), (6.0, 0), *[(7.0, 90), (6.0, 90)] * may_turn, (5.0, 0)][
-            bool(obstacles) :
-        ]
+        turned = [(7.0, 90), (6.0, 90)] if may_turn else []
+        largest = [] if obstacles else [(8.0, 0)]
+        self._choices = [*largest, (7.0, 0), (6.0, 0), *turned, (5.0, 0)]
+        """Font sizes and angles, in order of preference."""
         self.set_in_layout(False)
         for text in texts:
             text.set_in_layout(False)

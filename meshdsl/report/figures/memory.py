@@ -1,6 +1,7 @@
 """Memory use during a call."""
 
 from collections import Counter
+from typing import Any
 
 import numpy as np
 from matplotlib.artist import Artist
@@ -25,30 +26,22 @@ def draw(memory: MemoryUse, timeline: Timeline | None = None, ax: Axes | None = 
     least = int(held.max(axis=0).argmin())
     peak, capacity = int(held[:, rank].max()), float(memory.capacity[rank])
     with canvas(ax, height=2.4) as (figure, ax):
-        key: list[tuple[Artist, str]] = []
         for start, stop, _ in (squeezed := summaries(timeline) if timeline else []):
             ax.axvspan(start, stop, facecolor=SUMMARY, gid="summary")
         ax.fill_between(times, held[:, rank], step="post", color=PALETTE[2], alpha=0.2, linewidth=0)
+        key: list[tuple[Artist, str]] = []
+
+        def line(which: int, word: str, **look: Any) -> None:
+            (drawn,) = ax.step(times, held[:, which], where="post", gid=word, **look)
+            key.append((drawn, f"rank {which}, {word}"))
+
+        line(rank, "fullest", color=PALETTE[2], linewidth=1.3, clip_on=False)
         others = {int(held.max(axis=0).argmax()): "most", least: "least"}
-        (line,) = ax.step(
-            times, held[:, rank], where="post", color=PALETTE[2], linewidth=1.3, gid="fullest", clip_on=False
-        )
-        key.append((line, f"rank {rank}, fullest"))
         for (other, word), dashes in zip(others.items(), (":", "--"), strict=False):
             if (held[:, other] != held[:, rank]).any():
-                (line,) = ax.step(
-                    times,
-                    held[:, other],
-                    where="post",
-                    color=tint(INK, 0.7),
-                    linewidth=0.8,
-                    linestyle=dashes,
-                    gid=word,
-                )
-                key.append((line, f"rank {other}, {word}"))
-        (dot,) = ax.plot(
-            times[held[:, rank].argmax()], peak, "o", color=INK, markersize=3.5, clip_on=False, gid="peak"
-        )
+                line(other, word, color=tint(INK, 0.7), linewidth=0.8, linestyle=dashes)
+        when = times[held[:, rank].argmax()]
+        (dot,) = ax.plot(when, peak, "o", color=INK, markersize=3.5, clip_on=False, gid="peak")
         key.append((dot, "peak"))
         top = float(held.max())
         if capacity <= 2 * top:

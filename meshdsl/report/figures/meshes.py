@@ -5,7 +5,6 @@ from itertools import product
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.collections import PolyCollection
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
@@ -21,46 +20,31 @@ from meshdsl.topology.units import BANDWIDTH
 
 
 def draw(grid: Grid, network: Network, ax: Axes | None = None) -> Figure:
-    panels, names = (
-        Panels([np.arange(extent + 1) for extent in grid.shape]),
-        [short(name, 16) for name in grid.axes],
-    )
+    panels = Panels([np.arange(extent + 1) for extent in grid.shape])
+    names = [short(name, 16) for name in grid.axes]
     notes = [_worst_path(grid, network, axis) for axis, extent in grid.axes.items() if extent > 1]
     groups = _rank_groups(network)
     width, height = panels.inches
-    with canvas(
-        ax,
-        min(max(width, 3.4) + 2, 8),
-        max(height, 0.16 * min(len(groups), len(PASTELS))) + 0.7 + 0.14 * len(notes),
-    ) as (figure, ax):
+    height = max(height, 0.16 * min(len(groups), len(PASTELS))) + 0.7 + 0.14 * len(notes)
+    with canvas(ax, min(max(width, 3.4) + 2, 8), height) as (figure, ax):
         ranks = grid.ranks.ravel().tolist()
         near, far = panels.cells(np.indices(grid.shape).reshape(len(names), -1).T)
         colour = {rank: PASTELS[at % len(PASTELS)] for at, group in enumerate(groups) for rank in group}
-        cells = PolyCollection(
-            rectangles(near, far),
-            edgecolors="white",
-            linewidths=panels.line_width,
-            gid="ranks",
-        )
+        cells = rectangles(near, far, edgecolors="white", linewidths=panels.line_width, gid="ranks")
         cells.set_facecolor([colour[rank] for rank in ranks])
         ax.add_collection(cells)
-        for rank, corner, room in (
-            zip(ranks, near, far - near, strict=True) if grid.size <= MOST_LABELLED else ()
-        ):
-            FittedLabel(
-                ax, corner, room, f"rank {rank}\n{short(network.nodes[rank], 20)}", str(rank), gid="rank"
-            )
+        if grid.size <= MOST_LABELLED:
+            for rank, corner, room in zip(ranks, near, far - near, strict=True):
+                with_host = f"rank {rank}\n{short(network.nodes[rank], 20)}"
+                FittedLabel(ax, corner, room, with_host, str(rank), gid="rank")
         captions = [
             ", ".join(f"{names[dim]}={at}" for dim, at in zip(panels.sliced, position, strict=True))
             for position in product(*map(range, panels.shape))
         ]
         panels.frame(ax, [[each, re.sub(r"[^ ]*=", "", each)] for each in captions], centred=True)
         ax.set(xlabel=names[panels.across or 0], ylabel="" if panels.down is None else names[panels.down])
-        heading(
-            ax,
-            short(", ".join(f"{name}={extent}" for name, extent in zip(names, grid.shape, strict=True)), 70),
-            *notes,
-        )
+        title = ", ".join(f"{name}={extent}" for name, extent in zip(names, grid.shape, strict=True))
+        heading(ax, short(title, 70), *notes)
         hosts = [
             short(compress(list(dict.fromkeys(network.nodes[rank] for rank in group))), 24)
             for group in groups

@@ -1,6 +1,6 @@
 """Draw a network's nodes, switches, ranks and links, in the caller's colours."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -96,11 +96,9 @@ class NetworkDiagram:
     def draw_vertices(self, ax: Axes, colours: Mapping[str, Colour]) -> None:
         """Draw each as a dot, covered by its name if the row has room for names."""
         graph, layout = self.network.graph, self.layout
-        rows: dict[tuple[bool, float], list[str]] = {}
+        rows = defaultdict(list)
         for name, point in layout.points.items():
-            rows.setdefault((graph.nodes[name]["kind"] == "switch", point[1] * layout.in_rows), []).append(
-                name
-            )
+            rows[graph.nodes[name]["kind"] == "switch", point[1] * layout.in_rows].append(name)
         for (is_switch, _), names in rows.items():
             fills = [SWITCH if is_switch else colours.get(name, UNUSED) for name in names]
             points = [layout.points[name] for name in names]
@@ -120,39 +118,18 @@ class NetworkDiagram:
         side = float(np.clip((400 if self.layout.in_rows else 700) / len(points), 2.2, 6))
         crowded = side < 3 and self.layout.in_rows
         x, y = np.transpose(points)
-        edges: dict[str, Any] = {"linewidths": 0.4 * (not crowded), "edgecolors": MUTED}
-        ax.scatter(
-            x,
-            y,
-            side**2,
-            [MUTED if crowded and each != UNUSED else each for each in fills],
-            marker=marker,
-            zorder=3,
-            **edges,
-        )
-        if len(names) <= _MOST_NAMED:
-            box = {
-                "boxstyle": "circle,pad=0.2" if marker == "o" else "round,pad=0.3",
-                "edgecolor": MUTED,
-                "linewidth": 0.6,
-            }
-            texts = [
-                _text(
-                    ax,
-                    point,
-                    name,
-                    bbox={**box, "facecolor": fill},
-                    color=MUTED if fill == UNUSED else INK,
-                    gid="name",
-                )
-                for point, name, fill in zip(points, names, fills, strict=True)
-            ]
-            LabelGroup(
-                ax,
-                texts,
-                margin=0.8 if self.layout.in_rows or marker == "o" else 1.1,
-                may_turn=self.layout.in_rows and marker != "o",
-            )
+        dots = [MUTED if crowded and each != UNUSED else each for each in fills]
+        outline = 0 if crowded else 0.4
+        ax.scatter(x, y, side**2, dots, marker=marker, zorder=3, linewidths=outline, edgecolors=MUTED)
+        if len(names) > _MOST_NAMED:
+            return
+        is_round, in_rows = marker == "o", self.layout.in_rows
+        texts = []
+        for point, name, fill in zip(points, names, fills, strict=True):
+            shape = "circle,pad=0.2" if is_round else "round,pad=0.3"
+            box = {"boxstyle": shape, "edgecolor": MUTED, "linewidth": 0.6, "facecolor": fill}
+            texts.append(_text(ax, point, name, bbox=box, color=MUTED if fill == UNUSED else INK, gid="name"))
+        LabelGroup(ax, texts, margin=0.8 if in_rows or is_round else 1.1, may_turn=in_rows and not is_round)
 
 
 def _text(ax: Axes, point: Floats, words: str, **style: Any) -> Any:

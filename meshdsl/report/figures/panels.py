@@ -2,9 +2,11 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.collections import PolyCollection
 
 from meshdsl.report.figures.labels import FittedLabel
 from meshdsl.report.figures.style import MUTED
@@ -116,5 +118,6 @@ def _thinned(places: Floats, least_gap: float) -> list[int]:
     return kept
 
 
-def rectangles(near: Floats, far: Floats) -> list[Floats]:
-    return list(np.stack([near, np.c_[far[:, 0], near[:, 1]], far, np.c_[near[:, 0], far[:, 1]]], axis=1))
+def rectangles(near: Floats, far: Floats, **style: Any) -> PolyCollection:
+    corners = [near, np.c_[far[:, 0], near[:, 1]], far, np.c_[near[:, 0], far[:, 1]]]
+    return PolyCollection(list(np.stack(corners, axis=1)), **style)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from matplotlib.figure import Figure
 
 from meshdsl.graph.kernels import Tensor
+from meshdsl.report.facts import as_declared
 from meshdsl.report.figures import links, memory, timelines
 from meshdsl.report.figures.network_diagram import NetworkDiagram
 from meshdsl.report.figures.style import WIDTH, house_style, new_figure
@@ -13,7 +14,6 @@ from meshdsl.report.links import LinkLoads
 from meshdsl.report.memory import MemoryUse
 from meshdsl.report.timeline import Timeline
 from meshdsl.sharding.boxes import Boxes
-from meshdsl.sharding.sharding import Sharding
 from meshdsl.spmd.communication_steps import CommunicationStep
 from meshdsl.spmd.ir import SpmdProgram
 
@@ -38,7 +38,7 @@ def tiles(program: SpmdProgram, tensors: Sequence[Tensor]) -> Figure:
     """Draw these tensors, or else the largest arguments and results, sharded ones first."""
     if tensors:
         return draw_all([tiled(program, tensor) for tensor in tensors])
-    ends = [*(port.given for port in (*program.arguments, *program.parameters)), *program.results]
+    ends = [*(port.given for port in program.ports), *program.results]
     every = list(
         {each.tensor.buffer: each.tensor for each in ends if each.tensor in program.shardings}.values()
     )
@@ -50,10 +50,8 @@ def tiles(program: SpmdProgram, tensors: Sequence[Tensor]) -> Figure:
 
 
 def tiled(program: SpmdProgram, tensor: Tensor) -> TiledTensor:
-    sharding = program.shardings[tensor]
-    if tensor.buffer.dimensionless:
-        return TiledTensor(Sharding(sharding.grid, (), (), sharding.ranks), tensor.name, tensor.element)
-    return TiledTensor(sharding, tensor.name, tensor.element, _with_halo(program, tensor))
+    stored = None if tensor.buffer.dimensionless else _with_halo(program, tensor)
+    return TiledTensor(as_declared(tensor, program.shardings[tensor]), tensor.name, tensor.element, stored)
 
 
 def _with_halo(program: SpmdProgram, tensor: Tensor) -> Boxes | None:

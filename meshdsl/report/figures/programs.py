@@ -38,34 +38,16 @@ def draw(graph: Graph, ax: Axes | None = None) -> Figure:
         longest = max([4, *(b - a for a, b in spans)])
         for a, b in spans:
             reach = 1.9 * _DOTS * ((b - a) / longest) ** 0.7
-            ax.add_patch(
-                Arc(
-                    (_DOTS, (a + b) / 2),
-                    reach,
-                    b - a,
-                    theta1=90,
-                    theta2=270,
-                    color=tint(MUTED, 0.6),
-                    linewidth=0.7,
-                    gid="flow",
-                )
-            )
+            arc = Arc((_DOTS, (a + b) / 2), reach, b - a, theta1=90, theta2=270, gid="flow")
+            arc.set(color=tint(MUTED, 0.6), linewidth=0.7)
+            ax.add_patch(arc)
         for y, (tensor, kernel, operations) in enumerate(rows):
             colour = _KINDS[_kind(kernel)][1] if kernel else "white"
             ax.plot(_DOTS, y, "o", markersize=4.5, color=colour, markeredgecolor=INK, markeredgewidth=0.5)
             shape = "" if tensor.buffer.dimensionless else ", ".join(map(str, tensor.shape))
-            ax.text(
-                _DOTS + 0.015, y, short(kernel.name if kernel else tensor.name, 20), va="center", gid="name"
-            )
-            ax.text(
-                _BARS - 0.01,
-                y,
-                short(f"{tensor.element}[{shape}]", 26),
-                va="center",
-                ha="right",
-                color=MUTED,
-                size=7,
-            )
+            name, type_ = short((kernel or tensor).name, 20), short(f"{tensor.element}[{shape}]", 26)
+            ax.text(_DOTS + 0.015, y, name, va="center", gid="name")
+            ax.text(_BARS - 0.01, y, type_, va="center", ha="right", color=MUTED, size=7)
             if kernel:
                 bar = ax.barh(y, _LONGEST_BAR * operations / most, 0.65, left=_BARS, color=colour)
                 ax.bar_label(bar, [_in_words(operations)], padding=3, color=MUTED, size=7)

@@ -7,7 +7,6 @@ from typing import NamedTuple
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
-from matplotlib.collections import PolyCollection
 from matplotlib.colors import LinearSegmentedColormap, Normalize
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
@@ -28,7 +27,7 @@ from meshdsl.report.figures.style import (
 )
 from meshdsl.sharding.boxes import Boxes
 from meshdsl.sharding.sharding import Sharding
-from meshdsl.support.element_types import Floats, Integers
+from meshdsl.support.element_types import Integers
 
 _MOST_HATCHED = 64
 _RAMP = LinearSegmentedColormap.from_list("ranks", [tint(PALETTE[at], 0.65) for at in (6, 0, 2, 1, 5)])
@@ -56,16 +55,19 @@ def draw(subject: TiledTensor | Sharding, ax: Axes | None = None) -> Figure:
             return figure
         panels, firsts = _panels(tensor.sharding), [ranks[0] for ranks in owners]
         near, far = panels.cells(owned.low[firsts])
-        colours, line = _colours(ax, firsts, len(owned)), panels.line_width
+        colours = _colours(ax, firsts, len(owned))
+        borders = {"edgecolors": "white", "linewidths": panels.line_width}
         if tensor.stored:
-            halos = _patches(near, far, [tint(colour, 0.4) for colour in colours], line, "halos")
+            pale = [tint(colour, 0.4) for colour in colours]
+            halos = rectangles(near, far, facecolors=pale, gid="halos", **borders)
             halos.set(hatch="//////" * (len(owners) <= _MOST_HATCHED), hatchcolor=MUTED)
             ax.add_collection(halos)
             below, above = (_sides(panels, each[firsts]) > 0 for each in _halo(tensor))
             inch = np.divide((panels.columns, panels.rows), panels.inches)
             rim = np.minimum(0.16 * (far - near).min(axis=0), 0.11 * inch)
-            near, far, line = near + rim * below, far - rim * above, 0
-        ax.add_collection(_patches(near, far, colours, line, "tiles"))
+            near, far = near + rim * below, far - rim * above
+            borders["linewidths"] = 0
+        ax.add_collection(rectangles(near, far, facecolors=colours, gid="tiles", **borders))
         if len(owners) <= MOST_LABELLED:
             for ranks, corner, room in zip(owners, near, far - near, strict=True):
                 FittedLabel(ax, corner, room, *_wordings(ranks, owned.sizes[ranks[0]]), gid="owners")
@@ -121,12 +123,6 @@ def _panels(sharding: Sharding) -> Panels:
     )
 
 
-def _patches(near: Floats, far: Floats, colours: list[Colour], line: float, gid: str) -> PolyCollection:
-    return PolyCollection(
-        rectangles(near, far), facecolors=colours, edgecolors="white", linewidths=line, gid=gid
-    )
-
-
 def _wordings(ranks: list[int], sizes: Integers) -> tuple[str, ...]:
     named, shape = ranks_named(ranks), " × ".join(map(str, sizes)) + " long" * (len(sizes) == 1)
     return f"{named}\n{shape}".strip(), named, listed(ranks), f"{ranks[0]}{'+' * (len(ranks) > 1)}"
@@ -153,13 +149,8 @@ def _halo(tensor: TiledTensor) -> tuple[Integers, Integers]:
 
 
 def _sides(panels: Panels, depths: Integers) -> Integers:
-    return np.stack(
-        [
-            np.zeros(len(depths), np.int64) if dim is None else depths[:, dim]
-            for dim in (panels.across, panels.down)
-        ],
-        axis=1,
-    )
+    none = np.zeros(len(depths), np.int64)
+    return np.column_stack([none if dim is None else depths[:, dim] for dim in (panels.across, panels.down)])
 
 
 def _captions(panels: Panels) -> Iterator[tuple[str, ...]]:

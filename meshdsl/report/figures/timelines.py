@@ -5,7 +5,6 @@ import textwrap
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.collections import PolyCollection
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
@@ -55,7 +54,7 @@ def draw(timeline: Timeline, ax: Axes | None = None) -> Figure:
         key = []
         for activity, (words, colour) in _LOOKS.items():
             if (chosen := activities == activity).any():
-                bars = PolyCollection(rectangles(near[chosen], far[chosen]), facecolors=colour, gid=activity)
+                bars = rectangles(near[chosen], far[chosen], facecolors=colour, gid=activity)
                 bars.set(linewidth=0, antialiased=lanes, rasterized=len(spans) > _MOST_VECTORS)
                 ax.add_collection(bars)
                 key.append((Patch(facecolor=colour), words))

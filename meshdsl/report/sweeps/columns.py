@@ -34,7 +34,7 @@ class Column(NamedTuple):
     show: Callable[[Any], str] = plain
 
 
-_COLUMNS = {
+FIGURES = {
     "seconds": Column("time", seconds),
     "over_best": Column("of the best", ratio),
     "speedup": Column("speed-up", ratio),
@@ -45,10 +45,6 @@ _COLUMNS = {
     "bytes_sent": Column("sent", size),
     "memory": Column("memory a rank", size),
 }
-
-
-def column_for(name: str) -> Column:
-    return _COLUMNS.get(name, Column(name))
 
 
 def parameter(name: str, values: list[Any]) -> tuple[Column, list[Any]]:

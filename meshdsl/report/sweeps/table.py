@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 from meshdsl.errors import Error, caller, suggest
-from meshdsl.report.sweeps.columns import Column, Row, column_for
+from meshdsl.report.sweeps.columns import FIGURES, Column, Row
 from meshdsl.report.tables import TextTable
 from meshdsl.report.text import counted
 from meshdsl.support.display import figures
@@ -45,7 +45,8 @@ class Table(Sequence[Any]):
     ) -> None:
         names = dict.fromkeys([*parameters, *(name for row in rows for name in row)])
         in_order = sorted(names, key=lambda name: name == "reason")
-        self.columns = {name: parameters.get(name) or column_for(name) for name in in_order}
+        known = {**FIGURES, **parameters}
+        self.columns = {name: known.get(name, Column(name)) for name in in_order}
         self.parameters = tuple(parameters)
         self.rows: list[Row] = [{name: row.get(name) for name in self.columns} for row in rows]
         self.results = list(results or [None] * len(rows))
