@@ -45,7 +45,7 @@ class Distribution:
     @cached_property
     def owned(self) -> Boxes:
         """`boxes`, as arrays."""
-        return cut_boxes(self.grid, tuple(map(range, self.shape)), self.cuts, self.ranks)
+        return cut_boxes(self.grid.geometry, tuple(map(range, self.shape)), self.cuts, self.ranks)
 
     @property
     def boxes(self) -> tuple[Box, ...]:

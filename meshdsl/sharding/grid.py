@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from functools import cached_property
 
 import numpy as np
 
@@ -22,6 +23,11 @@ class Grid:
         self.ranks.flags.writeable = False
         positions = np.indices(self.shape).reshape(len(self.shape), self.size)
         self._coordinates = dict(zip(axes, positions[:, np.argsort(ranks, axis=None)], strict=True))
+
+    @cached_property
+    def geometry(self) -> "Grid":
+        """Only the axes and the ranks, as a key for caches. A mesh would compare its whole topology."""
+        return Grid(self.axes, self.ranks)
 
     def extent(self, axes: Axes) -> int:
         return math.prod(self.axes[axis] for axis in axes)

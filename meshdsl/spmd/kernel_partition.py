@@ -61,7 +61,8 @@ class KernelSplit:
     def pieces(self) -> Boxes:
         if self.computed:
             return self.computed
-        return cut_boxes(self.grid, tuple(loop.span for loop in self.kernel.loops), self.cuts, self.ranks)
+        spans = tuple(loop.span for loop in self.kernel.loops)
+        return cut_boxes(self.grid.geometry, spans, self.cuts, self.ranks)
 
     @cached_property
     def active(self) -> Mask:

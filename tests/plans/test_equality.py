@@ -126,5 +126,7 @@ def test_a_plan_holds_nothing_of_the_search():
 def test_planning_does_not_write_out_the_topology(monkeypatch):
     """That takes seconds for a large cluster, and a search makes many meshes."""
     monkeypatch.setattr(md.Topology, "to_yaml", lambda _: pytest.fail("the topology was written out"))
-    topology = md.Topology.uniform(2)
-    assert md.plan(mlp(), topology.mesh(x=2)).mesh == topology.mesh(x=2)
+    topology = cluster(FAST, SLOW)
+    plan = md.plan(mlp(), topology.mesh(x=2))
+    assert plan.mesh == topology.mesh(x=2)
+    assert md.sweep_links(plan, speed=[1, 2], progress=False)["reason"] == [None] * 4
