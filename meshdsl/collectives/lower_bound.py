@@ -70,10 +70,8 @@ def _partitions(network: Network, ranks: Integers) -> Iterator[tuple[dict[int, i
             part_of_node[order] = starts.searchsorted(np.arange(len(order)), side="right") - 1
             sides = (part_of_node == part for part in range(len(starts)))
             capacities = [_minimum_cut(network, distinct[side], distinct[~side]) for side in sides]
-            yield (
-                dict(zip(ranks.tolist(), part_of_node[node_of_rank].tolist(), strict=True)),
-                np.array(capacities),
-            )
+            parts = dict(zip(ranks.tolist(), part_of_node[node_of_rank].tolist(), strict=True))
+            yield parts, np.array(capacities)
 
 
 def _minimum_cut(network: Network, inside: Integers, outside: Integers) -> float:
@@ -94,21 +92,15 @@ def _minimum_cut(network: Network, inside: Integers, outside: Integers) -> float
 def _latency_bound(network: Network, needs: _Needs, reduces: bool) -> float:
     """A receiver must hear from some holder, and in a reduction from all of them."""
     seconds = 0.0
-    sampled = list(dict.fromkeys(receiver for _, receivers in needs for receiver in receivers))[
-        :_MOST_SEARCHES
-    ]
-    for receiver in sampled:
-        apart = nx.single_source_dijkstra_path_length(
-            network.graph, network.nodes[receiver], weight="latency"
-        )
-        latency = np.array([apart[node] for node in network.nodes], dtype=float)
+    every_receiver = list(dict.fromkeys(receiver for _, receivers in needs for receiver in receivers))
+    for receiver in every_receiver[:_MOST_SEARCHES]:
+        node = network.nodes[receiver]
+        apart = nx.single_source_dijkstra_path_length(network.graph, node, weight="latency")
+        latency = np.array([apart[each] for each in network.nodes], dtype=float)
         # A node's own ranks may be nearer by way of a neighbour than directly.
-        detour = min(
-            (2 * link["latency"] for link in network.graph[network.nodes[receiver]].values()), default=np.inf
-        )
-        latency[network.node_numbers == network.node_numbers[receiver]] = min(
-            network.local_latency[receiver], detour
-        )
+        detour = min((2 * link["latency"] for link in network.graph[node].values()), default=np.inf)
+        on_node = network.node_numbers == network.node_numbers[receiver]
+        latency[on_node] = min(network.local_latency[receiver], detour)
         latency[receiver] = 0
         for holders in {holders for holders, receivers in needs if receiver in receivers}:
             seconds = max(seconds, (np.max if reduces else np.min)(latency[list(holders)]))

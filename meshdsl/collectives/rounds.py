@@ -1,6 +1,6 @@
 """Rounds of transfers: the one form in which communication is priced, compiled and shown."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, overload
 
@@ -69,6 +69,3 @@ class Round(Sequence[Transfer]):
         return Transfer(
             int(self.sources[at]), int(self.targets[at]), int(self.nbytes[at]), spans, self.combines
         )
-
-    def __iter__(self) -> Iterator[Transfer]:
-        return (self[at] for at in range(len(self)))

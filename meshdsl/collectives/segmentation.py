@@ -4,14 +4,16 @@ Chunking makes one round several: a large reduction within hosts goes a cache-si
 Segmentation makes one transfer several, posted together, each short enough for MPI's eager protocol.
 """
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
 from functools import cached_property
+from itertools import accumulate
+from typing import overload
 
 import numpy as np
 
 from meshdsl.collectives import runs
-from meshdsl.collectives.patterns.sizing import SizedRound
+from meshdsl.collectives.patterns.pattern import Phase
+from meshdsl.collectives.patterns.sizing import Payloads, SizedRound
 from meshdsl.collectives.rounds import Round, RoundLoad
 from meshdsl.support.element_types import Integers
 from meshdsl.topology.network import Network
@@ -33,35 +35,84 @@ _Slice = tuple[Integers, Integers, bool]
 """For each pair of ranks the start and stop of a part of its payload, and whether the target combines it."""
 
 
-@dataclass(frozen=True)
-class Segmenter:
-    """Chooses the length of an exchange's messages."""
+class CollectiveRounds(Sequence[Round]):
+    """An algorithm's rounds, cut to suit `network` and built on demand. Empty rounds are left out."""
 
-    network: Network
-    itemsize: int
-    is_small: Callable[[], bool]
-    """Whether the whole exchange fits in `MOST_TRANSFERS` eager TCP messages."""
-    is_enabled: bool
-    """A message whose length is known only at run time can't be segmented."""
+    def __init__(
+        self, phases: Sequence[Phase[SizedRound]], network: Network, itemsize: int, *, segments: bool = True
+    ) -> None:
+        """`segments` is False for messages whose lengths are known only at run time."""
+        self.phases, self.network, self.itemsize = phases, network, itemsize
+        self._segments = segments
 
-    def lengths(self, sources: Integers, targets: Integers, sizes: Integers) -> Integers:
+    def segmented(self, whole: SizedRound) -> "SegmentedRound":
+        return SegmentedRound(whole, self)
+
+    def message_lengths(self, sources: Integers, targets: Integers, sizes: Integers) -> Integers:
         """The most elements in a message, for payloads of these sizes."""
-        if not self.is_enabled:
+        if not self._segments:
             return sizes
         nbytes, hosts = sizes * self.itemsize, self.network.node_numbers
         local = hosts[sources] == hosts[targets]
         limits = np.where(local & (nbytes <= _LATENCY_BOUND_BYTES), EAGER_IN_A_HOST, LARGEST_MESSAGE)
         long = ~local & (nbytes > EAGER_OVER_TCP)
-        if long.any() and self.network.capacity.min() < _SLOW_LINK and self.is_small():
+        if long.any() and self.network.capacity.min() < _SLOW_LINK and self._is_small:
             limits[long & (self.network.bandwidth(sources, targets) < _SLOW_LINK)] = EAGER_OVER_TCP
         return np.asarray(np.maximum(limits // self.itemsize, 1))
+
+    def _whole_rounds(self) -> Iterator[SizedRound]:
+        return (each for phase in self.phases for each in phase.rounds)
+
+    def payloads(self) -> Iterator[Payloads]:
+        """What each of the algorithm's rounds sends, before it is cut."""
+        return (payloads for each in self._whole_rounds() if len((payloads := each.payloads()).sizes))
+
+    @cached_property
+    def _is_small(self) -> bool:
+        """Whether it all fits in `MOST_TRANSFERS` eager TCP messages. A large ring fails early."""
+        totals = accumulate(int(each.sizes.sum()) * self.itemsize for each in self.payloads())
+        return all(total <= MOST_TRANSFERS * EAGER_OVER_TCP for total in totals)
+
+    @cached_property
+    def _contents(self) -> tuple[list[tuple[SizedRound, int]], int]:
+        """Each round as a whole one and an index into that, and the bytes of them all."""
+        places, nbytes = [], 0
+        for whole in self._whole_rounds():
+            segmented = self.segmented(whole)
+            places += [(whole, at) for at in range(len(segmented))]
+            nbytes += segmented.nbytes
+        return places, nbytes
+
+    @property
+    def nbytes(self) -> int:
+        return self._contents[1]
+
+    def __len__(self) -> int:
+        return len(self._contents[0])
+
+    @overload
+    def __getitem__(self, index: int) -> Round: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[Round]: ...
+    def __getitem__(self, index: int | slice) -> Round | list[Round]:
+        if isinstance(index, slice):
+            return [self[each] for each in range(len(self))[index]]
+        whole, at = self._contents[0][index]
+        return self.segmented(whole).build(at)
+
+    def __iter__(self) -> Iterator[Round]:
+        for segmented in map(self.segmented, self._whole_rounds()):
+            yield from map(segmented.build, range(len(segmented)))
+
+    def __repr__(self) -> str:
+        return f"<{len(self)} rounds>"
 
 
 class SegmentedRound:
     """One round of an algorithm, as the rounds that run. They are priced without being built."""
 
-    def __init__(self, whole: SizedRound, segmenter: Segmenter) -> None:
-        self._whole, self._segmenter, self._itemsize = whole, segmenter, segmenter.itemsize
+    def __init__(self, whole: SizedRound, rounds: CollectiveRounds) -> None:
+        self._whole, self._rounds, self._itemsize = whole, rounds, rounds.itemsize
         self._sources, self._targets, self._sizes = whole.payloads()
         self._chunks, self._is_swap = self._chunking()
 
@@ -81,7 +132,7 @@ class SegmentedRound:
             sent = stop > start
             sources, targets, sizes = self._sources[sent], self._targets[sent], (stop - start)[sent]
             chunk = -(-sizes // self._chunks)
-            segments = -(-chunk // self._segmenter.lengths(sources, targets, chunk))
+            segments = -(-chunk // self._rounds.message_lengths(sources, targets, chunk))
             messages = segments * self._chunks if segments.max() > 1 else None
             yield RoundLoad(sources, targets, sizes * self._itemsize, messages, self._chunks)
 
@@ -89,7 +140,7 @@ class SegmentedRound:
         chunk, half = divmod(index, 1 + self._is_swap)
         bounds = (self._sizes * at // self._chunks for at in (chunk, chunk + 1))
         start, stop, combines = self._halved(*bounds)[half]
-        lengths = self._segmenter.lengths(self._sources, self._targets, stop - start)
+        lengths = self._rounds.message_lengths(self._sources, self._targets, stop - start)
         pair, segment = runs.expand(np.zeros_like(start), -((start - stop) // lengths))
         first = start[pair] + segment * lengths[pair]
         end = np.minimum(first + lengths[pair], stop[pair])
@@ -117,7 +168,7 @@ class SegmentedRound:
 
         Between hosts each chunk would pay the latency again, so those rounds stay whole.
         """
-        sources, targets, hosts = self._sources, self._targets, self._segmenter.network.node_numbers
+        sources, targets, hosts = self._sources, self._targets, self._rounds.network.node_numbers
         largest = int(self._sizes.max(initial=0)) if self._whole.combines else 0
         if largest * self._itemsize <= _LATENCY_BOUND_BYTES or (hosts[sources] != hosts[targets]).any():
             return 1, False

@@ -4,12 +4,11 @@ import math
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 
-from meshdsl.collectives.algorithms.registry import ALGORITHMS
-from meshdsl.collectives.candidates import candidates
+from meshdsl.collectives.algorithms.registry import ALGORITHMS, candidates
 from meshdsl.collectives.lower_bound import lower_bound
 from meshdsl.collectives.problem import CommProblem
-from meshdsl.collectives.round_sequence import CollectiveRounds
-from meshdsl.collectives.simulation.pricing import busiest_channel, price
+from meshdsl.collectives.segmentation import CollectiveRounds
+from meshdsl.collectives.simulation.pricing import carried_bytes, price
 from meshdsl.collectives.spec import CommSpec
 from meshdsl.errors import Error, caller, suggest
 from meshdsl.support.display import Plottable
@@ -53,9 +52,10 @@ class Exchange(Plottable):
     @cached_property
     def bottleneck(self) -> str | None:
         """The link that is busy for longest, such as "leaf0 → leaf1". None if it has no rounds."""
-        return (
-            self.network.describe(busiest_channel(self.network, self.rounds)) if self.rounds.phases else None
-        )
+        if not self.rounds.phases:
+            return None
+        busy_seconds = carried_bytes(self.network, self.rounds) / self.network.capacity
+        return self.network.describe(int(busy_seconds.argmax()))
 
     def _picture(self) -> tuple[object, ...]:
         return "collectives", self, self.alternatives

@@ -49,26 +49,21 @@ class Elimination:
         self._order = order
         self._buckets: list[list[CostTable]] = [[] for _ in range(len(order) + 1)]
 
-        def file(table: CostTable) -> None:
-            self._buckets[
-                min((turns.get(each, len(order)) for each in table.variables), default=len(order))
-            ].append(table)
+        def place(table: CostTable) -> None:
+            """In the bucket of its first variable to be eliminated, or else in the last."""
+            turn = min((turns.get(each, len(order)) for each in table.variables), default=len(order))
+            self._buckets[turn].append(table)
 
         for table in tables:
-            file(table)
+            place(table)
         for variable, bucket in zip(order, self._buckets, strict=False):
             variables = sorted({variable, *(each for table in bucket for each in table.variables)})
             total = np.zeros([sizes[each] if each == variable else 1 for each in variables])
             for table in sorted(bucket, key=lambda each: each.costs.size):
-                total = total + table.costs.reshape(
-                    [sizes[each] if each in table.variables else 1 for each in variables]
-                )
-            file(
-                CostTable(
-                    tuple(each for each in variables if each != variable),
-                    total.min(axis=variables.index(variable)),
-                )
-            )
+                shape = [sizes[each] if each in table.variables else 1 for each in variables]
+                total = total + table.costs.reshape(shape)
+            others = tuple(each for each in variables if each != variable)
+            place(CostTable(others, total.min(axis=variables.index(variable))))
         self.rest = self._buckets[-1]
         """Tables over the variables that are left, with the same least sum."""
 

@@ -6,8 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from meshdsl.collectives.algorithms.registry import ALGORITHMS, Algorithm
-from meshdsl.collectives.candidates import candidates
+from meshdsl.collectives.algorithms.registry import ALGORITHMS, Algorithm, candidates
 from meshdsl.collectives.problem import CommProblem
 from meshdsl.collectives.selection import choose
 from meshdsl.collectives.spec import CommSpec, Piece

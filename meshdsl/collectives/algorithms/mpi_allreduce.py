@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from meshdsl.collectives.round_sequence import CollectiveRounds
+from meshdsl.collectives.segmentation import CollectiveRounds
 from meshdsl.collectives.selection import Exchange, choose
 from meshdsl.collectives.simulation.pricing import price
 from meshdsl.topology.hardware import LIBRARY_TIMES, names_of

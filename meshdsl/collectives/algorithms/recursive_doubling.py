@@ -10,9 +10,8 @@ import numpy as np
 
 from meshdsl.collectives.algorithms.multilevel import multilevel
 from meshdsl.collectives.patterns import all_gathers, rank_trees
-from meshdsl.collectives.patterns.block_layout import BlockLayout
 from meshdsl.collectives.patterns.pattern import PatternRound, Phase, phase_of_hops
-from meshdsl.collectives.patterns.sizing import SizedPhases, as_reduction, sized
+from meshdsl.collectives.patterns.sizing import BlockLayout, SizedPhases, as_reduction, sized
 from meshdsl.collectives.problem import CommProblem
 
 halving_doubling = multilevel(rank_trees.halves, all_gathers.BRUCK)

@@ -78,3 +78,14 @@ ALGORITHMS = {
         synthesis.synthesised, _ANY, lambda x: _pipelines(x) and synthesis.is_worthwhile(x)
     ),
 }
+
+
+def candidates(problem: CommProblem) -> list[str]:
+    """The algorithms that are worth pricing. Of those that tie in time, bytes and rounds, the first wins."""
+    kind = problem.kind
+    can_relay = kind == "all_reduce" or any(len(group) > 2 for group in problem.groups)
+    # Relaying pieces that involve only some of their group takes a table of all pairs.
+    if not can_relay or not (problem.is_dense or problem.has_few_pairs):
+        return ["direct"]
+    names = [name for name, each in ALGORITHMS.items() if kind in each.kinds and each.when(problem)]
+    return sorted(names, key=lambda name: kind == "all_reduce" and not ALGORITHMS[name].wins_ties)

@@ -6,8 +6,8 @@ from functools import cached_property
 
 from meshdsl.collectives.algorithms.direct import direct
 from meshdsl.collectives.problem import CommProblem
-from meshdsl.collectives.round_sequence import CollectiveRounds
 from meshdsl.collectives.rounds import Transfer
+from meshdsl.collectives.segmentation import CollectiveRounds
 from meshdsl.collectives.selection import Exchange
 from meshdsl.collectives.simulation.pricing import price
 from meshdsl.collectives.spec import CommSpec, Piece

@@ -11,10 +11,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from meshdsl.collectives.round_sequence import CollectiveRounds
 from meshdsl.collectives.rounds import Round, RoundLoad
+from meshdsl.collectives.segmentation import CollectiveRounds
 from meshdsl.collectives.simulation import link_sharing
-from meshdsl.collectives.simulation.traffic import RoundPaths, find_paths
+from meshdsl.collectives.simulation.link_sharing import RoundPaths, find_paths
 from meshdsl.support.element_types import Floats, Integers
 from meshdsl.topology.network import Network
 
@@ -47,10 +47,6 @@ def finish_times(network: Network, rounds: Sequence[Round], limit: float = math.
             pace = (times[-1] - times[-1 - _WARM_UP_ROUNDS]) / _WARM_UP_ROUNDS
             clocks.skip(pace * (len(phase.rounds) - len(times)))
     return clocks.ranks
-
-
-def busiest_channel(network: Network, rounds: CollectiveRounds) -> int:
-    return int((carried_bytes(network, rounds) / network.capacity).argmax())
 
 
 def carried_bytes(network: Network, rounds: CollectiveRounds) -> Floats:
@@ -86,29 +82,29 @@ class _Clocks:
         sources, targets, nbytes, messages, rounds = load
         if not len(sources):
             return
-        traffic, began = find_paths(self.network, sources, targets), self.ranks
-        clocks = began + rounds * traffic.sending
-        flowing = np.maximum(clocks[sources], began[targets]) + rounds * traffic.latency
-        ends = self._carry(traffic, flowing[traffic.messages], nbytes)
-        np.maximum.at(clocks, sources[traffic.messages], ends)
-        np.maximum.at(clocks, targets[traffic.messages], ends)
-        self.ranks = clocks + rounds * traffic.receiving
+        paths, began = find_paths(self.network, sources, targets), self.ranks
+        clocks = began + rounds * paths.sending
+        flowing = np.maximum(clocks[sources], began[targets]) + rounds * paths.latency
+        ends = self._carry(paths, flowing[paths.messages], nbytes)
+        np.maximum.at(clocks, sources[paths.messages], ends)
+        np.maximum.at(clocks, targets[paths.messages], ends)
+        self.ranks = clocks + rounds * paths.receiving
         if messages is not None:
             handled = np.bincount(sources, messages, len(began)) + np.bincount(targets, messages, len(began))
             self.ranks = np.maximum(self.ranks, began + handled * self.network.overhead)
 
-    def _carry(self, traffic: RoundPaths, arrivals: Floats, nbytes: Integers) -> Floats:
+    def _carry(self, paths: RoundPaths, arrivals: Floats, nbytes: Integers) -> Floats:
         """When each hop ends."""
-        channels, work = traffic.channels, nbytes[traffic.messages] / traffic.capacity
+        channels, work = paths.channels, nbytes[paths.messages] / paths.capacity
         free = self.free[channels]
         # Without a barrier an earlier round may come later in time, so a wait is no longer than its work.
         starts = np.minimum(np.maximum(arrivals, free), arrivals + self.busy[channels])
         np.add.at(self.busy, channels, work)
         drained: Floats = starts + work
         ends = drained
-        if traffic.is_shared:
-            drained = link_sharing.drain_times(traffic, starts, work)[traffic.queue_of_hop]
-            ends = np.minimum(starts + link_sharing.fair_durations(traffic, work), drained)
-            ends += link_sharing.stalls(traffic, nbytes)[traffic.messages]
+        if paths.is_shared:
+            drained = link_sharing.drain_times(paths, starts, work)[paths.queue_of_hop]
+            ends = np.minimum(starts + link_sharing.fair_durations(paths, work), drained)
+            ends += link_sharing.stalls(paths, nbytes)[paths.messages]
         self.free[channels] = np.maximum(free, drained)
         return ends

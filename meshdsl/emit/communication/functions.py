@@ -75,7 +75,9 @@ def _interpret_tables(
     exchange: Exchange | None,
 ) -> None:
     tables, combiner = tabulate(moves, exchange), moves[0].delivery.combiner
-    scratch = _scratch(tensors[0].type, tables.scratch) if tables.scratch.any() else tensors[0]
+    scratch = tensors[0]
+    if tables.scratch.any():
+        scratch = memref.alloc(tensors[0].type, [index(per_rank(tables.scratch))], [], alignment=64)
     rows = [
         functions.constant(f"{name}.{key}", getattr(tables, key)) for key in ("copies", "messages", "stages")
     ]
@@ -94,10 +96,6 @@ def _interpret_tables(
     functions.shared[key].call([*arguments, first, end])
     if tables.scratch.any():
         memref.dealloc(scratch)
-
-
-def _scratch(type: ir.Type, sizes: Integers) -> ir.Value:
-    return memref.alloc(type, [index(per_rank(sizes))], [], alignment=64)
 
 
 def _all_reduce(buffers: Sequence[ir.Value], collective: Integers, move: ExchangeStep) -> None:

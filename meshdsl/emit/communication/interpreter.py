@@ -66,7 +66,7 @@ def _copy(buffers: Sequence[ir.Value], row: list[ir.Value], combiner: str | None
 def _define_post(functions: ModuleBuilder, types: list[ir.Type], width: int) -> EmittedFunction:
     """Posts the first of some messages, calls itself for the rest, and waits. So all travel at once.
 
-    Given a width, it leaves out the empty rows of that width.
+    Given a width, it compresses each message by rows of that width.
     """
     key = ("post", str(types[0]), len(types), width)
     if key in functions.shared:
@@ -81,22 +81,17 @@ def _define_post(functions: ModuleBuilder, types: list[ir.Type], width: int) -> 
             run = slice_of(buffers, buffer, offset, count)
             word = ir.IntegerType.get_signless(32)
             envelope = [arith.constant(word, 0), arith.index_cast(word, peer), world()]
-            whole = (
-                slice_of(buffers[SCRATCH:], buffer, room, row_compression.longest(run, width))
-                if width
-                else run
-            )
+            whole = run
+            if width:
+                whole = slice_of(buffers[SCRATCH:], buffer, room, row_compression.longest(run, width))
             for sending in each_branch(is_nonzero(sends)):
-                message = (
-                    slice_of([whole], index(0), index(0), row_compression.compress(run, whole, width))
-                    if width and sending
-                    else whole
-                )
-                request = create(
-                    "mpi.isend" if sending else "mpi.irecv",
-                    [message, *envelope],
-                    [ir.Type.parse("!mpi.request")],
-                )
+                message = whole
+                if width and sending:
+                    message = slice_of(
+                        [whole], index(0), index(0), row_compression.compress(run, whole, width)
+                    )
+                post = "mpi.isend" if sending else "mpi.irecv"
+                request = create(post, [message, *envelope], [ir.Type.parse("!mpi.request")])
                 function.call([*buffers, messages, arith.addi(first, index(1)), end])
                 create("mpi.wait", [request.result])
                 if width and not sending:

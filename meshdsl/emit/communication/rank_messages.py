@@ -3,18 +3,17 @@
 Every buffer is flat here. A piece that lies in one run is sent and received in place, without packing.
 """
 
+from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import chain, groupby
+from math import prod
 from typing import NamedTuple
-
-import numpy as np
 
 from meshdsl.collectives.rounds import Transfer
 from meshdsl.collectives.spec import Piece
 from meshdsl.sharding.boxes import Box
 from meshdsl.spmd.communication_steps import ExchangeStep
-from meshdsl.support.element_types import Integers
 
 BufferIndex = int
 """A buffer: the position of one of the exchange's tensors, or one of these."""
@@ -34,12 +33,8 @@ class FlatRegion(NamedTuple):
 
     @classmethod
     def dense(cls, buffer: BufferIndex, offset: int, counts: Sequence[int]) -> "FlatRegion":
-        return cls(
-            buffer,
-            offset,
-            tuple(counts),
-            tuple(int(np.prod(counts[dim + 1 :])) for dim in range(len(counts))),
-        )
+        strides = tuple(prod(counts[dim + 1 :]) for dim in range(len(counts)))
+        return cls(buffer, offset, tuple(counts), strides)
 
     @classmethod
     def of(cls, buffer: BufferIndex, box: Box, stored: Box) -> "FlatRegion":
@@ -52,14 +47,12 @@ class FlatRegion(NamedTuple):
 
     @property
     def size(self) -> int:
-        return int(np.prod(self.counts))
+        return prod(self.counts)
 
     @property
     def is_contiguous(self) -> bool:
-        return (
-            sum((count - 1) * stride for count, stride in zip(self.counts, self.strides, strict=True))
-            < self.size
-        )
+        last = sum((count - 1) * stride for count, stride in zip(self.counts, self.strides, strict=True))
+        return last < self.size
 
 
 class MoveBuffers(NamedTuple):
@@ -85,7 +78,7 @@ _Message = tuple[bool, int, FlatRegion, int]
 class RankMessages:
     """Built round by round. The prologue packs strided pieces, and the epilogue unpacks them."""
 
-    def __init__(self, rank: int, pieces: list[tuple[MoveBuffers, Piece, Box]], starts: Integers) -> None:
+    def __init__(self, rank: int, pieces: list[tuple[MoveBuffers, Piece, Box]], starts: list[int]) -> None:
         """`starts` has the position of each piece's first element in the spec, and of the end."""
         self._rank, self._pieces, self._starts = rank, pieces, starts
         self._locations: dict[int, FlatRegion] = {}
@@ -153,20 +146,16 @@ class RankMessages:
         starts = self._starts
         runs: list[FlatRegion] = []
         for span in spans:
-            for piece in range(
-                int(starts.searchsorted(span.start, "right")) - 1, int(starts.searchsorted(span.stop))
-            ):
-                first, end = max(span.start, int(starts[piece])), min(span.stop, int(starts[piece + 1]))
-                location = self._locations.get(piece) or self._locations.setdefault(
-                    piece, self._locate(piece)
-                )
-                offset = location.offset + first - int(starts[piece])
-                if runs and runs[-1].buffer == location.buffer and runs[-1].offset + runs[-1].size == offset:
-                    runs[-1] = FlatRegion.dense(
-                        location.buffer, runs[-1].offset, [runs[-1].size + end - first]
-                    )
-                else:
-                    runs.append(FlatRegion.dense(location.buffer, offset, [end - first]))
+            for piece in range(bisect_right(starts, span.start) - 1, bisect_left(starts, span.stop)):
+                if piece not in self._locations:
+                    self._locations[piece] = self._locate(piece)
+                buffer, offset = self._locations[piece][:2]
+                first, end = max(span.start, starts[piece]), min(span.stop, starts[piece + 1])
+                offset, size = offset + first - starts[piece], end - first
+                if runs and runs[-1].buffer == buffer and runs[-1].offset + runs[-1].size == offset:
+                    earlier = runs.pop()
+                    offset, size = earlier.offset, earlier.size + size
+                runs.append(FlatRegion.dense(buffer, offset, [size]))
         return runs
 
     def _locate(self, number: int) -> FlatRegion:

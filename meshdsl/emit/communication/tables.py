@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from itertools import chain
+from itertools import accumulate, chain
 from typing import NamedTuple
 
 import numpy as np
@@ -17,9 +17,12 @@ from meshdsl.support.element_types import Integers
 
 class MessageTables(NamedTuple):
     copies: Integers
-    """Combines?, the target's and the source's buffer and offset, run; then counts and strides."""
+    """Whether it combines, target buffer and offset, source buffer and offset, and contiguous length.
+
+    A count, a target stride and a source stride follow for each outer dimension.
+    """
     messages: Integers
-    """Sends?, peer, buffer, offset, count; and where in the scratch there is room to compress it."""
+    """Whether it is a send, peer, buffer, offset, count, and the scratch offset at which to compress it."""
     stages: Integers
     """How many copies and messages lie before each stage. A stage makes its copies, and then its messages."""
     first_stages: Integers
@@ -38,7 +41,7 @@ def tabulate(moves: Sequence[ExchangeStep], exchange: Exchange | None) -> Messag
         for part in parts
         for each in zip(part.move.delivery.spec.pieces, part.move.delivery.boxes, strict=True)
     ]
-    starts = np.cumsum([0, *(piece.size for _, piece, _ in pieces)])
+    starts = [0, *accumulate(piece.size for _, piece, _ in pieces)]
     ranks = [RankMessages(rank, pieces, starts) for rank in range(len(moves[0].source.storage.boxes))]
     for part in parts:
         for group, box, place in part.move.delivery.copies:
