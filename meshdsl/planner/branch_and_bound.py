@@ -84,7 +84,7 @@ class BranchAndBound:
 
         Equal layers would all switch at one multiplier, so only the `prefix` of the program pays that one.
         """
-        costs, unary, length = self._costs, list(self._unary), self._costs.steps + 1
+        costs, unary, length = self._costs, list(self._unary), self._costs.position + 1
         first_users = {use.producer: use.user for use in reversed(costs.uses)}
         order = sorted(costs.layout_variables, key=lambda each: first_users.get(each, each.variable))
         rates = {}

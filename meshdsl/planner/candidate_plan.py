@@ -12,7 +12,7 @@ from meshdsl.schedule.directives import Directive
 from meshdsl.spmd.analysis.peak_memory import PeakMemory, peak_memory
 from meshdsl.spmd.analysis.time import Timing
 from meshdsl.spmd.decisions import Decisions
-from meshdsl.spmd.ir import SpmdProgram, walk
+from meshdsl.spmd.ir import SpmdProgram
 from meshdsl.spmd.machine import Machine
 from meshdsl.spmd.partition import partition
 from meshdsl.spmd.passes.collective_selection import CollectiveSelector
@@ -100,4 +100,4 @@ class CandidatePlan:
     def hides_latency(self) -> bool:
         """Whether it has overlap or temporal blocking."""
         is_blocked = any(step.control.depth > 1 for step, _ in self.spmd.find(ControlStep))
-        return is_blocked or any(step.awaited for step, _, _ in walk(self.spmd.steps))
+        return is_blocked or bool(self.spmd.asynchronous)

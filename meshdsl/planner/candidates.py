@@ -61,7 +61,7 @@ class Candidates:
         }
 
     def splits(self, kernel: Kernel) -> list[tuple[KernelSplit, bool]]:
-        """Each with whether it departs from the annotations that reach the kernel."""
+        """The kernel's strategies, each with whether it departs from the annotations that reach it."""
         grid = self._machine.grid
         if split := self._constraints.kernels.get(kernel):
             if not self._can_take_partial_sums(split):
@@ -71,24 +71,19 @@ class Candidates:
                 )
             return [(split, False)]
         splits = self._reduced_splits(kernel)
-        if any(
-            operand.tensor in self._partial_sums for operand in kernel.operands
-        ) and not has_inexact_factor(kernel):
-            unreduced = (
-                (replace(split, partial=axes), departs)
-                for split, departs in splits
-                if not split.ranks
-                for axes in partial_options(kernel, split.cuts, grid)
-            )
-            return splits + [option for option in unreduced if self._can_take_partial_sums(option[0])]
-        return splits
+        given_sums = any(operand.tensor in self._partial_sums for operand in kernel.operands)
+        if not given_sums or has_inexact_factor(kernel):
+            return splits
+        unreduced = (
+            (replace(split, partial=axes), departs)
+            for split, departs in splits
+            if not split.ranks
+            for axes in partial_options(kernel, split.cuts, grid)
+        )
+        return splits + [option for option in unreduced if self._can_take_partial_sums(option[0])]
 
     def _can_take_partial_sums(self, split: KernelSplit) -> bool:
-        return all(
-            each.tensor in self._partial_sums
-            for each in split.kernel.operands
-            if split.takes_partial_sums(each)
-        )
+        return all(each.tensor in self._partial_sums for each in split.partial_operands)
 
     def _reduced_splits(self, kernel: Kernel) -> list[tuple[KernelSplit, bool]]:
         grid = self._machine.grid
@@ -104,11 +99,8 @@ class Candidates:
         kept = self._extended(kernel, following)
         others = [] if max(guards) else self._extended(kernel, _combinations(start, annotated))
         generates = not kernel.inputs and not any(output.keeps_contents for output in kernel.outputs)
-        pinned = (
-            []
-            if any(start)
-            else [(KernelSplit(grid, kernel, start, ranks), False) for ranks in self._pins_at(kernel)]
-        )
+        pins = [] if any(start) else self._pins_at(kernel)
+        pinned = [(KernelSplit(grid, kernel, start, ranks), False) for ranks in pins]
         return pinned + [
             (KernelSplit(grid, kernel, cuts), cuts not in kept and not generates)
             for cuts in kept | dict.fromkeys(others)
@@ -131,11 +123,11 @@ class Candidates:
             for cuts in self._extended(tensor, _combinations(whole, annotated))
         ]
 
-    def _extended(self, node: Vertex, bases: Iterable[Cuts]) -> dict[Cuts, None]:
+    def _extended(self, vertex: Vertex, bases: Iterable[Cuts]) -> dict[Cuts, None]:
         """The bases, and the ways to add even cuts to them along the axes that they leave free."""
         options = dict.fromkeys(islice(bases, _MOST_CANDIDATES))
         for base in list(options):
-            even = [self._even.cuts[node, at] for at in range(len(base))]
+            even = [self._even.cuts[vertex, at] for at in range(len(base))]
             # If there are too many, those that use the most axes are the likeliest to be good.
             ways = sorted(
                 islice(_combinations(base, even), 100 * _MOST_CANDIDATES),
@@ -144,8 +136,8 @@ class Candidates:
             options |= dict.fromkeys(ways[: max(1, _MOST_CANDIDATES - len(options))])
         return options
 
-    def _pins_at(self, node: Vertex) -> list[tuple[int, ...]]:
-        return [ranks for ranks, reached in self._pins.items() if node in reached]
+    def _pins_at(self, vertex: Vertex) -> list[tuple[int, ...]]:
+        return [ranks for ranks, reached in self._pins.items() if vertex in reached]
 
     def _bound_cuts(self, kernel: Kernel) -> Cuts:
         """What `split` and `at=` fix of the kernel's loops."""
@@ -211,9 +203,9 @@ def _is_worth_sharing(graph: Graph, machine: Machine) -> bool:
     """Whether the whole program takes longer than the message that would start a second rank."""
     least = min(_NEGLIGIBLE_SECONDS, machine.channel(machine.axes).latency)
     times = (
-        count * roofline.seconds(KernelSplit.unsplit(step), machine.network)
-        for step, count in walk(graph.nodes)
-        if isinstance(step, Kernel)
+        count * roofline.seconds(KernelSplit.unsplit(node), machine.network)
+        for node, count in walk(graph.nodes)
+        if isinstance(node, Kernel)
     )
     return any(total > least for total in accumulate(times))
 

@@ -52,7 +52,7 @@ class LayoutVariable:
     """How often the tensor is made. Its exchanges run as often, however deep in loops its users are."""
     first: int
     last: int
-    """The steps that make it and that last use it."""
+    """The positions, among the graph's nodes, of its definition and its last use."""
 
 
 class UseEdge(NamedTuple):
@@ -86,7 +86,8 @@ class CostNetwork:
         self.uses: list[UseEdge] = []
         self.producers: dict[Tensor, LayoutVariable] = {}
         self.layout_variables: list[LayoutVariable] = []
-        self.steps = 0
+        self.position = 0
+        """How many of the graph's nodes have been added."""
         self._machine, self._constraints = machine, constraints
         self._locations: dict[Tensor | TensorUse, Location | None] = {
             **{tensor: each.location for tensor, each in constraints.tensors.items()},
@@ -103,7 +104,7 @@ class CostNetwork:
         given = [argument.tensor for argument in (*graph.arguments, *graph.parameters)]
         for tensor in given:
             self.producers[tensor] = self._homes[tensor] = self._home(tensor, 1)
-        self._add_steps(graph.nodes, 1)
+        self._add_nodes(graph.nodes, 1)
         for argument in graph.arguments:
             if argument.final:
                 self._deliver(argument.final, self._homes[argument.tensor])
@@ -112,7 +113,7 @@ class CostNetwork:
             self._use(tensor, end, [OperandLayout(())])
         for tensor in (*given, *graph.results):
             if not tensor.undefined:
-                self.producers[tensor].first, self.producers[tensor].last = 0, self.steps
+                self.producers[tensor].first, self.producers[tensor].last = 0, self.position
         self.users = Counter(use.producer for use in self.uses)
 
     def decisions(self, options: Sequence[int]) -> Decisions:
@@ -149,7 +150,7 @@ class CostNetwork:
         self, variable: int, layouts: Sequence[ValueLayout], tensor: Tensor, runs: float
     ) -> LayoutVariable:
         self.layout_variables.append(
-            LayoutVariable(variable, layouts, tensor.itemsize, runs, self.steps, self.steps)
+            LayoutVariable(variable, layouts, tensor.itemsize, runs, self.position, self.position)
         )
         return self.layout_variables[-1]
 
@@ -179,25 +180,25 @@ class CostNetwork:
             self._connect(self.producers[tensor], user, operand_layouts)
 
     def _connect(self, producer: LayoutVariable, user: int, operand_layouts: Sequence[OperandLayout]) -> None:
-        producer.last = self.steps
+        producer.last = self.position
         (layouts, rows), (distinct, columns) = _distinct(producer.layouts), _distinct(operand_layouts)
         costs = self._resharding_costs(layouts, distinct, producer.itemsize)
         self.uses.append(UseEdge(producer, user, costs, rows, columns))
 
-    def _add_steps(self, steps: list[Node], runs: float) -> None:
-        for step in steps:
-            self.steps += 1
-            match step:
+    def _add_nodes(self, nodes: list[Node], runs: float) -> None:
+        for node in nodes:
+            self.position += 1
+            match node:
                 case Kernel():
-                    self._add_kernel(step, runs)
+                    self._add_kernel(node, runs)
                 case Alias():
-                    producer = self.producers.get(step.source) or self._home(step.result, runs)
-                    self._define(step.result, producer)
+                    producer = self.producers.get(node.source) or self._home(node.result, runs)
+                    self._define(node.result, producer)
                 case Read():
-                    everywhere = Sharding.replicated(self._machine.grid, step.tensor.shape)
-                    self._use(step.tensor, self._add([0.0], [0.0]), [OperandLayout.of(everywhere)])
+                    everywhere = Sharding.replicated(self._machine.grid, node.tensor.shape)
+                    self._use(node.tensor, self._add([0.0], [0.0]), [OperandLayout.of(everywhere)])
                 case Control():
-                    self._add_control(step, runs)
+                    self._add_control(node, runs)
 
     def _add_control(self, control: Control, runs: float) -> None:
         inside = runs * control.repeats
@@ -207,9 +208,9 @@ class CostNetwork:
                 self._homes[target] = home
                 self._define(target, replace(home, runs=runs if target in control.results else inside))
         for block in control.blocks:
-            self._add_steps(block.nodes, inside)
+            self._add_nodes(block.nodes, inside)
         for join, home in zip(control.joins, homes, strict=True):
-            home.last = self.steps
+            home.last = self.position
             for source in join.sources:
                 self._deliver(source, home)
 

@@ -20,7 +20,7 @@ _MOST_SPEEDS_DROPPED = 3
 
 
 class Shares:
-    """`weights` has one entry a rank. `axes` are those that the plan is expected to split along."""
+    """Makes cuts in proportion to a weight for each rank, for a plan that splits along `axes`."""
 
     def __init__(self, machine: Machine, weights: Floats, axes: Collection[str]) -> None:
         self._machine, self._weights, self._axes = machine, weights, axes
@@ -62,9 +62,9 @@ def program_speeds(graph: Graph, machine: Machine) -> Floats:
     """How fast each rank would run the whole program alone, as a fraction of all ranks' speed."""
     seconds = np.zeros(machine.grid.size)
     if not machine.is_uniform:
-        for step, count in walk(graph.nodes):
-            if isinstance(step, Kernel):
-                seconds += count * roofline.seconds_by_rank(KernelSplit.unsplit(step), machine.network)
+        for node, count in walk(graph.nodes):
+            if isinstance(node, Kernel):
+                seconds += count * roofline.seconds_by_rank(KernelSplit.unsplit(node), machine.network)
     return _speeds(seconds)
 
 

@@ -41,13 +41,13 @@ class PropagationGraph:
         for argument in graph.arguments:
             if argument.final:
                 self._equate([argument.tensor, argument.final])
-        for step, _ in walk(graph.nodes):
-            if isinstance(step, Kernel):
-                self._connect(step)
-            elif isinstance(step, Alias):
-                self._equate([step.result, step.source])
-            elif isinstance(step, Control):
-                for join in step.joins:
+        for node, _ in walk(graph.nodes):
+            if isinstance(node, Kernel):
+                self._connect(node)
+            elif isinstance(node, Alias):
+                self._equate([node.result, node.source])
+            elif isinstance(node, Control):
+                for join in node.joins:
                     self._equate(
                         [*join.targets, *(source for source in join.sources if not source.undefined)]
                     )
@@ -65,27 +65,24 @@ class PropagationGraph:
         ]
         elementwise = []
         for operand, tensor in pairs:
-            found = list(loop_dim_maps(kernel, operand))
             # A tensor that is only overwritten neither constrains the kernel's neighbours nor follows them.
             unread = (
                 isinstance(operand, KernelOutput)
                 and not operand.keeps_contents
                 and tensor.buffer is not operand.result.buffer
             )
-            for dim_map in found:
+            is_linked = not (tensor.undefined or unread)
+            for dim_map in loop_dim_maps(kernel, operand):
                 priority = 0 if dim_map.is_identity else 1 if isinstance(operand, KernelOutput) else 2
                 # One slice of a stencil may start at 0 by chance, so a part of an input counts for least.
                 is_whole = kernel.loops[dim_map.loop].span == range(tensor.shape[dim_map.dim])
                 is_preferred = isinstance(operand, KernelOutput) or (dim_map.is_identity and is_whole)
                 forwards = priority if is_preferred else 3 + priority
-                self.edges[tensor, dim_map.dim].append(
-                    PropagationEdge(dim_map, (kernel, dim_map.loop), forwards)
-                )
-                if not (tensor.undefined or unread):
-                    self.edges[kernel, dim_map.loop].append(
-                        PropagationEdge(dim_map, (tensor, dim_map.dim), priority)
-                    )
-            if not (tensor.undefined or unread):
+                dim, loop = (tensor, dim_map.dim), (kernel, dim_map.loop)
+                self.edges[dim].append(PropagationEdge(dim_map, loop, forwards))
+                if is_linked:
+                    self.edges[loop].append(PropagationEdge(dim_map, dim, priority))
+            if is_linked:
                 self.neighbours[tensor].append(kernel)
                 self.neighbours[kernel].append(tensor)
                 if _is_elementwise(kernel, operand):
@@ -119,24 +116,21 @@ class CutPropagation:
                 continue
             visited.add(site)
             self.cuts[site].append(cut)
-            for dim_map, (node, at), priority in self._edges.get(site, ()):
-                if (node, at) not in visited:
+            for dim_map, (vertex, at), priority in self._edges.get(site, ()):
+                if (vertex, at) not in visited:
                     moved = (
                         dim_map.to_loop(cut)
-                        if isinstance(node, Kernel)
-                        else dim_map.to_tensor(cut).clipped(node.shape[at])
+                        if isinstance(vertex, Kernel)
+                        else dim_map.to_tensor(cut).clipped(vertex.shape[at])
                     )
-                    heapq.heappush(pending, (priority, next(order), (node, at), moved))
+                    heapq.heappush(pending, (priority, next(order), (vertex, at), moved))
 
     def _admits(self, site: CutSite, cut: Cut, always: bool) -> bool:
-        node, at = site
+        vertex, at = site
         if cut in self.cuts[site]:
             return False
-        if (
-            isinstance(node, Tensor)
-            and (required := self._required.get(node))
-            and required.cuts[at] not in (AUTO, cut)
-        ):
+        required = self._required.get(vertex) if isinstance(vertex, Tensor) else None
+        if required and required.cuts[at] not in (AUTO, cut):
             return False
         return always or sum(each.axes == cut.axes for each in self.cuts[site]) < _MOST_CUTS
 

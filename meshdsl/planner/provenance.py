@@ -31,7 +31,7 @@ def origin(tensor: Tensor, plan: PlanData) -> str:
             other: required.location for other, required in constraints.tensors.items() if not sources
         }
     if path := _path(tensor, adjacency, sources):
-        neighbour = next((node for node in path if isinstance(node, Tensor)), path[-1])
+        neighbour = next((vertex for vertex in path if isinstance(vertex, Tensor)), path[-1])
         what = "kernel" if isinstance(neighbour, Kernel) else "neighbour"
         return f'its {what} "{neighbour.name}", which follows the directive at {sources[path[-1]]}'
     return "the planner, which found nothing faster"

@@ -48,7 +48,7 @@ class StrategyTables:
 def _operand_layout(split: KernelSplit, operands: list[Operand]) -> OperandLayout:
     if operands[0].tensor.undefined:
         return OperandLayout(())
-    partial = split.partial if split.takes_partial_sums(operands[0]) else ()
+    partial = split.partial if operands[0] in split.partial_operands else ()
     if len(operands) == 1 and (sharding := split.wanted_sharding(operands[0])):
         return OperandLayout((sharding.owned,), sharding, partial)
     return OperandLayout(

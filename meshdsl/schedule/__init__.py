@@ -1,1 +1,1 @@
-"""What the user asks for: directives, and the constraints that they put on a program."""
+"""What the user asks for: directives, and the handles by which they name parts of a program."""

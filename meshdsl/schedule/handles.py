@@ -84,11 +84,11 @@ def find_loops(
 ) -> list[tuple[Kernel | None, Loop]]:
     """Each loop with its kernel. A loop around kernels has none."""
     every: list[tuple[Kernel | None, Loop]] = []
-    for step, _ in walk(description.graph.nodes):
-        if isinstance(step, Kernel):
-            every += [(step, loop) for loop in (*step.loops, *step.inner_loops)]
-        elif isinstance(step, Control) and step.loop:
-            every.append((None, step.loop))
+    for node, _ in walk(description.graph.nodes):
+        if isinstance(node, Kernel):
+            every += [(node, loop) for loop in (*node.loops, *node.inner_loops)]
+        elif isinstance(node, Control) and node.loop:
+            every.append((None, node.loop))
     if not isinstance(key, str | LoopHandle):
         raise Error(f"{type(key).__name__} is no loop. Give a name, or a handle from program.loops().", where)
     name, _, line = label(key).partition(":")
@@ -115,10 +115,8 @@ def _named(
         raise Error(
             f'there is no {what} "{label(key)}". {suggest(name, [each[0] for each in entries])}', where
         )
-    things, lines = (
-        list(dict.fromkeys(thing for _, thing in matches)),
-        sorted({place.line for place, _ in matches}),
-    )
+    things = list(dict.fromkeys(thing for _, thing in matches))
+    lines = sorted({place.line for place, _ in matches})
     if len(things) > 1 and len(lines) > 1:
         choices = ", ".join(f'"{name}:{each}"' for each in lines)
         raise Error(f'more than one {what} is called "{name}". Add the line, as in one of {choices}.', where)

@@ -1,9 +1,10 @@
 """Shardings from a source file or another system, as the directives that ask for them."""
 
-import json
 from dataclasses import replace
 from itertools import pairwise
-from typing import TypeVar
+from typing import Annotated
+
+import msgspec
 
 from meshdsl.errors import Error, Location
 from meshdsl.graph.ir import Annotation, GridSplit, ShardingAttribute
@@ -17,8 +18,6 @@ from meshdsl.sharding.notations import hlo, shardy
 from meshdsl.sharding.notations.regridding import format_shape, regrid, row_major
 from meshdsl.sharding.notations.spec import UnshardedSpec
 from meshdsl.sharding.sharding import Imported
-
-Item = TypeVar("Item")
 
 
 def directive_for(
@@ -96,28 +95,27 @@ def _from_notation(written: ShardingAttribute, tensor: Tensor, grid: Grid) -> Sh
     return _directive(replace(sharding, grid=grid, ranks=ranks), tensor.name, None, None)
 
 
+class _JsonSharding(msgspec.Struct):
+    """A `meshdsl.shard` attribute. None leaves a dimension to the planner."""
+
+    dims: list[tuple[str, ...] | None]
+    sizes: dict[int, tuple[Annotated[int, msgspec.Meta(ge=0)], ...]] = msgspec.field(default_factory=dict)
+    reverse: tuple[int, ...] = ()
+
+
 def _from_json(text: str, tensor: Tensor, grid: Grid) -> Shard:
     try:
-        call = json.loads(text)
-        dims = tuple(AUTO if dim is None else tuple(_listed(dim, str)) for dim in call["dims"])
-        sizes = {int(dim): tuple(_listed(each, int)) for dim, each in call.get("sizes", {}).items()}
-        reverse = tuple(_listed(call.get("reverse", []), int))
-        split = {at for at, dim in enumerate(dims) if dim not in (AUTO, ())}
-        if not split.issuperset([*sizes, *reverse]) or any(
-            size < 0 for each in sizes.values() for size in each
+        written = msgspec.json.decode(text, type=_JsonSharding)
+        if not {at for at, dim in enumerate(written.dims) if dim}.issuperset(
+            [*written.sizes, *written.reverse]
         ):
             raise ValueError
-    except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
+    except (msgspec.DecodeError, ValueError, RecursionError):
         example = '{"dims": [["x"], [], null], "sizes": {"0": [2, 3]}, "reverse": [0]}'
         raise Error(f"this meshdsl.shard attribute is no sharding. Write JSON such as {example}.") from None
-    check_axes([axis for dim in dims if dim is not AUTO for axis in dim], grid, None)
-    return Shard(tensor.name, dims, tuple(sorted(sizes.items())), reverse=reverse)
-
-
-def _listed(items: list[Item], kind: type[Item]) -> list[Item]:
-    if not isinstance(items, list) or not all(type(item) is kind for item in items):
-        raise TypeError
-    return items
+    check_axes([axis for dim in written.dims if dim for axis in dim], grid, None)
+    dims = tuple(AUTO if dim is None else dim for dim in written.dims)
+    return Shard(tensor.name, dims, tuple(sorted(written.sizes.items())), reverse=written.reverse)
 
 
 def _from_shard_dialect(split: GridSplit, tensor: Tensor, grid: Grid) -> Shard:

@@ -37,13 +37,13 @@ class Numbering:
     def tensors(self) -> dict[str, Tensor]:
         graph = self._description.graph
         tensors = [argument.tensor for argument in (*graph.arguments, *graph.parameters)]
-        for step, _ in walk(graph.nodes):
-            if isinstance(step, Kernel):
-                tensors += [output.result for output in step.outputs]
-            elif isinstance(step, Alias):
-                tensors.append(step.result)
-            elif isinstance(step, Control):
-                tensors += [target for join in step.joins for target in join.targets]
+        for node, _ in walk(graph.nodes):
+            if isinstance(node, Kernel):
+                tensors += [output.result for output in node.outputs]
+            elif isinstance(node, Alias):
+                tensors.append(node.result)
+            elif isinstance(node, Control):
+                tensors += [target for join in node.joins for target in join.targets]
         return _numbered(tensors)
 
     def find_tensors(self, key: TensorKey, where: Location | None) -> list[Tensor]:

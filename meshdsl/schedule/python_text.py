@@ -40,11 +40,8 @@ class Directives(tuple[Directive, ...]):
 def as_call(directive: Directive) -> MeshCall:
     match directive:
         case Shard(tensor, dims, sizes, at, reverse):
-            return (
-                "shard",
-                [_key(tensor), *_entries(dims)],
-                _given(sizes=dict(sizes), at=at and _key(at), reverse=reverse),
-            )
+            keywords = _given(sizes=dict(sizes), at=at and _key(at), reverse=reverse)
+            return "shard", [_key(tensor), *_entries(dims)], keywords
         case Pin(tensor, rank):
             return "pin", [_key(tensor), rank], {}
         case Tie(result, argument):
@@ -52,9 +49,9 @@ def as_call(directive: Directive) -> MeshCall:
         case SplitLoops(loops, axes):
             return "split", [list(map(_key, loops)), *_entries([axes])], {}
         case Distribute(kernel, loops, points, reverse, rank, partial):
-            keywords = _given(points=dict(points), reverse=reverse, partial=partial) | (
-                {} if rank is None else {"rank": rank}
-            )
+            keywords = _given(points=dict(points), reverse=reverse, partial=partial)
+            if rank is not None:
+                keywords["rank"] = rank
             return "distribute", [_key(kernel), *_entries(loops)], keywords
         case Force(algorithm, tensor, kind):
             return "force", [algorithm], _given(tensor=tensor and _key(tensor), kind=kind)

@@ -104,11 +104,8 @@ class WaitStep(SpmdStep):
     beside: tuple[SpmdStep, ...]
     """The kernels that run while they are in flight."""
     kind = "wait"
+    reuses_buffers = True
     overwrites = ()
-
-    @property
-    def tied(self) -> SpmdValues:
-        return self.operands
 
     @property
     def awaited(self) -> tuple[SpmdStep, ...]:

@@ -42,10 +42,10 @@ class Decisions:
         return clone
 
     def extend_to(
-        self, steps: Mapping[Kernel | Read, Kernel | Read], tensors: Mapping[Tensor, Tensor]
+        self, nodes: Mapping[Kernel | Read, Kernel | Read], tensors: Mapping[Tensor, Tensor]
     ) -> None:
-        """Decides the same for the copies of some steps and tensors."""
-        for old, new in steps.items():
+        """Gives the copies of some nodes and tensors the decisions of their originals."""
+        for old, new in nodes.items():
             if isinstance(old, Kernel) and isinstance(new, Kernel):
                 self.splits[new] = replace(self.splits[old], kernel=new)
                 for before, after in zip(old.operands, new.operands, strict=True):

@@ -1,8 +1,10 @@
 """The SPMD IR: the steps that every rank runs, in order, on its own part of each tensor.
 
-Values are in SSA form, and control flow has regions, as in MLIR. The kinds of step are in `steps.py`.
+Values are in SSA form, and control flow has regions, as in MLIR. The kinds of step are in `steps.py`
+and `communication_steps.py`.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import ClassVar, Self, TypeVar
@@ -94,6 +96,8 @@ class SpmdStep:
 
     is_barrier: ClassVar[bool] = False
     """No step may be moved past it."""
+    reuses_buffers: ClassVar[bool] = False
+    """Each result takes over the buffer of the operand at its position."""
     copies_on_write: ClassVar[bool] = True
     """It works on a copy, rather than overwrite a read-only argument."""
 
@@ -149,7 +153,7 @@ class SpmdStep:
     @property
     def tied(self) -> SpmdValues:
         """For each result, the operand whose buffer it takes over. Empty if the results get new buffers."""
-        return ()
+        return self.operands if self.reuses_buffers else ()
 
     @property
     def overwrites(self) -> SpmdValues:
@@ -191,6 +195,8 @@ class SpmdStep:
 
 
 StepT = TypeVar("StepT", bound=SpmdStep)
+Users = dict[SpmdValue, set[SpmdStep | None]]
+"""The steps that read each value. None stands for the caller."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -220,6 +226,20 @@ class SpmdProgram:
         """The whole program as a region, which yields the changed arguments and the results."""
         changed = [port.final for port in self.ports if port.final]
         return SpmdRegion([port.given for port in self.ports], self.steps, changed + self.results)
+
+    @property
+    def asynchronous(self) -> set[SpmdStep]:
+        """The steps that complete only at a later wait."""
+        return {each for step, _, _ in walk(self.steps) for each in step.awaited}
+
+    def users(self) -> Users:
+        users: Users = defaultdict(set)
+        for step, _, _ in walk(self.steps):
+            for value in step.reads:
+                users[value].add(step)
+        for value in self.body.yields:
+            users[value].add(None)
+        return users
 
     def find(self, kind: type[StepT]) -> list[tuple[StepT, float]]:
         """The steps of one kind at any depth, each with how often it runs."""

@@ -70,24 +70,19 @@ class KernelSplit:
 
     @cached_property
     def _allowed(self) -> Mask:
-        return (
-            np.ones(self.grid.size, bool)
-            if self.ranks is None
-            else np.isin(np.arange(self.grid.size), self.ranks)
-        )
+        if self.ranks is None:
+            return np.ones(self.grid.size, bool)
+        return np.isin(np.arange(self.grid.size), self.ranks)
 
     def reach(self, access: AccessMap, shape: tuple[int, ...], clipped: bool = True) -> Boxes:
         """The elements that each rank's iterations touch through one access."""
         first, last = self.pieces.low, self.pieces.high - 1
         low, high = ends = np.empty((2, self.grid.size, len(shape)), np.int64)
         for dim, each in enumerate(access):
-            least = (
-                sum(scale * (first if scale > 0 else last)[:, loop] for loop, scale in each.terms) + each.low
-            )
-            most = (
-                sum(scale * (last if scale > 0 else first)[:, loop] for loop, scale in each.terms) + each.high
-            )
-            low[:, dim], high[:, dim] = -(-least // each.divisor), most // each.divisor + 1
+            least = sum(scale * (first if scale > 0 else last)[:, loop] for loop, scale in each.terms)
+            most = sum(scale * (last if scale > 0 else first)[:, loop] for loop, scale in each.terms)
+            low[:, dim] = -(-(least + each.low) // each.divisor)
+            high[:, dim] = (most + each.high) // each.divisor + 1
             if clipped and not each.periodic:
                 ends[..., dim] = np.minimum(np.maximum(ends[..., dim], 0), shape[dim])
         return Boxes(low, high).only(self.active)
@@ -110,29 +105,25 @@ class KernelSplit:
 
     def wanted_sharding(self, operand: Operand) -> Sharding | None:
         """The sharding in which ranks own exactly what they read of an operand, for a plain access."""
-        if (
-            len(operand.reads) != 1
-            or not self.active.all()
-            or (isinstance(operand, KernelOutput) and self.needs_identity_init(operand))
+        if len(operand.reads) != 1 or not self.active.all():
+            return None
+        (access,), shape = operand.reads, operand.tensor.shape
+        if isinstance(operand, KernelOutput) and (
+            access != operand.writes or self.needs_identity_init(operand)
         ):
             return None
-        shape = operand.tensor.shape
-        if not (loops := self.plain_loops(operand.reads[0], shape)) or (
-            isinstance(operand, KernelOutput) and operand.reads[0] != operand.writes
-        ):
-            return None
-        return Sharding(self.grid, shape, tuple(self.cuts[loop] for loop in loops))
+        loops = self.plain_loops(access, shape)
+        return Sharding(self.grid, shape, tuple(self.cuts[loop] for loop in loops)) if loops else None
 
-    def takes_partial_sums(self, operand: Operand) -> bool:
-        """Whether this operand arrives as partial sums."""
+    @property
+    def partial_operands(self) -> tuple[Operand, ...]:
+        """The operands that arrive as partial sums."""
         if not self.partial:
-            return False
+            return ()
         output = self.kernel.outputs[0]
-        return (
-            operand is output
-            if set(self.partial) == set(self._own_reduced_axes(output))
-            else operand in linear_operands(self.kernel)
-        )
+        if set(self.partial) == set(self._own_reduced_axes(output)):
+            return (output,)
+        return linear_operands(self.kernel)
 
     def need(self, operand: Operand) -> ReadSet:
         shape = operand.tensor.shape
@@ -179,11 +170,10 @@ class KernelSplit:
 
     def reduced_axes(self, output: KernelOutput) -> Axes:
         """The mesh axes along which ranks hold partial results."""
-        return (
-            tuple(sorted({*self._own_reduced_axes(output), *self.partial}, key=list(self.grid.axes).index))
-            if output.combiner != ARG_REDUCTION
-            else self._own_reduced_axes(output)
-        )
+        own = self._own_reduced_axes(output)
+        if output.combiner == ARG_REDUCTION:
+            return own
+        return tuple(sorted({*own, *self.partial}, key=list(self.grid.axes).index))
 
     def _own_reduced_axes(self, output: KernelOutput) -> Axes:
         reducing = (
@@ -210,12 +200,9 @@ class KernelSplit:
 
     def needs_identity_init(self, output: KernelOutput) -> bool:
         """Whether all ranks but the first must start from the identity, so the initial value counts once."""
-        if (
-            not output.combiner
-            or output.combiner == ARG_REDUCTION
-            or not self.reduced_axes(output)
-            or self.takes_partial_sums(output)
-        ):
+        if not output.combiner or output.combiner == ARG_REDUCTION:
+            return False
+        if not self.reduced_axes(output) or output in self.partial_operands:
             return False
         return not (output.tensor.fill and is_idempotent_init(output.combiner, output.tensor.fill))
 
@@ -223,11 +210,8 @@ class KernelSplit:
         """Each dimension's loop, if the access is a projected permutation that covers the tensor."""
         loops = [each.terms[0][0] for each in access if each.terms]
         plain = access == tuple(Subscript(((loop, 1),), 0, 0) for loop in dict.fromkeys(loops))
-        return (
-            loops
-            if plain and [self.kernel.loops[loop].span for loop in loops] == list(map(range, shape))
-            else None
-        )
+        spans = [self.kernel.loops[loop].span for loop in loops]
+        return loops if plain and spans == list(map(range, shape)) else None
 
 
 def _with_images(boxes: Boxes, access: AccessMap) -> Boxes:

@@ -50,10 +50,6 @@ class Machine:
         if groups.shape[1] == 1:
             return Channel(0.0, 0.0)
         pairs = list(zip(groups.ravel().tolist(), np.roll(groups, 1, axis=1).ravel().tolist(), strict=True))
-        small, large = (
-            choose(
-                self.network, CommSpec(tuple(Piece(size, (a,), (b,)) for a, b in pairs), 1), "direct"
-            ).seconds
-            for size in (1, _PROBE_BYTES)
-        )
+        probes = (CommSpec(tuple(Piece(size, (a,), (b,)) for a, b in pairs), 1) for size in (1, _PROBE_BYTES))
+        small, large = (choose(self.network, probe, "direct").seconds for probe in probes)
         return Channel(small, (large - small) / _PROBE_BYTES)

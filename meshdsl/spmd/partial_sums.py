@@ -21,12 +21,12 @@ _SUMS = ("arith.addf", "arith.subf", "arith.negf", "arith.addi", "arith.subi")
 def possible_partial_sums(graph: Graph, bound: Collection[Tensor]) -> set[Tensor]:
     """The tensors that could stay partial sums: those with one use, which no directive binds."""
     uses = Counter([*graph.results, *bound, *(each.final for each in graph.arguments if each.final)])
-    for step, _ in walk(graph.nodes):
-        match step:
+    for node, _ in walk(graph.nodes):
+        match node:
             case Kernel():
-                uses.update(operand.tensor for operand in step.operands)
+                uses.update(operand.tensor for operand in node.operands)
             case Control():
-                uses.update(source for join in step.joins for source in join.sources)
+                uses.update(source for join in node.joins for source in join.sources)
             case Alias(tensor) | Read(tensor):
                 uses[tensor] += 1
     sums: set[Tensor] = set()
@@ -51,27 +51,22 @@ def partial_options(kernel: Kernel, cuts: Sequence[Cut | None], grid: Grid) -> l
     return options
 
 
+def _overwrites_sole_output(kernel: Kernel) -> bool:
+    output, *others = kernel.outputs
+    return not others and output.overwrites and not output.lastprivate
+
+
 def _continues_sum(kernel: Kernel) -> bool:
     """Whether it only adds to its one output, all over, as a matrix product does."""
-    output, *others = kernel.outputs
-    return (
-        not others
-        and output.overwrites
-        and not output.lastprivate
-        and output.combiner == addition(output.result.element)
-        and bool(output.combiner)
-    )
+    output = kernel.outputs[0]
+    adds = bool(output.combiner) and output.combiner == addition(output.result.element)
+    return adds and _overwrites_sole_output(kernel)
 
 
 def linear_operands(kernel: Kernel) -> tuple[Operand, ...]:
     """The operands that the kernel adds up, with constant factors, if it does nothing else."""
     body, output = kernel.body, kernel.outputs[0]
-    if (
-        not isinstance(body, LinalgBody)
-        or len(kernel.outputs) > 1
-        or not output.overwrites
-        or output.lastprivate
-    ):
+    if not isinstance(body, LinalgBody) or not _overwrites_sole_output(kernel):
         return ()
     if output.result.element[0] not in "fi" or any(load and load.padding for load in body.arguments):
         return ()

@@ -3,9 +3,8 @@
 from collections import defaultdict
 from dataclasses import replace
 
-from meshdsl.graph import ir as source
 from meshdsl.graph.analysis.reductions import ARG_REDUCTION, addition
-from meshdsl.graph.ir import Alias, Argument, Control, Graph, Read
+from meshdsl.graph.ir import Alias, Argument, Control, Graph, Node, Read
 from meshdsl.graph.kernels import Kernel, KernelOutput, Operand, Tensor
 from meshdsl.graph.statements import Check
 from meshdsl.sharding.boxes import Boxes
@@ -34,12 +33,7 @@ class _Partitioner:
                 if (kernel, tensor) not in decisions.uses and kernel not in decisions.panels:
                     needs[tensor].append(need)
         self._residency = ResidencyTracker(needs, decisions.low_memory)
-        self._partial_sums = {
-            each.tensor
-            for split in decisions.splits.values()
-            for each in split.kernel.operands
-            if split.takes_partial_sums(each)
-        }
+        self._partial_sums = {x.tensor for split in decisions.splits.values() for x in split.partial_operands}
         self._wanted = sole_use_shardings(graph, decisions)
         self._shardings: dict[Tensor, Sharding] = {}
 
@@ -48,16 +42,13 @@ class _Partitioner:
         given = {each.tensor: self._at_home(each.tensor) for each in (*graph.arguments, *graph.parameters)}
         for value in given.values():
             self._define(value)
-        self._add_steps(graph.nodes)
+        self._add_nodes(graph.nodes)
 
         def port(argument: Argument) -> SpmdArgument:
-            value, cause = given[argument.tensor], "written back to the argument"
+            value, final, cause = given[argument.tensor], None, "written back to the argument"
             assert value.sharding
-            final = (
-                self._residency.deliver(argument.final, value.sharding, value.storage, cause)
-                if argument.final
-                else None
-            )
+            if argument.final:
+                final = self._residency.deliver(argument.final, value.sharding, value.storage, cause)
             return SpmdArgument(argument, value, final)
 
         arguments, parameters = list(map(port, graph.arguments)), list(map(port, graph.parameters))
@@ -86,21 +77,21 @@ class _Partitioner:
         locations = self._decisions.locations
         return f"the directive at {locations[bound]}" if bound in locations else otherwise
 
-    def _add_steps(self, steps: list[source.Node]) -> None:
-        for step in steps:
-            match step:
+    def _add_nodes(self, nodes: list[Node]) -> None:
+        for node in nodes:
+            match node:
                 case Kernel():
-                    self._add_kernel(self._decisions.splits[step])
+                    self._add_kernel(self._decisions.splits[node])
                 case Alias():
-                    self._add_alias(step)
+                    self._add_alias(node)
                 case Read():
                     whole = ReadSet.of(Boxes.whole((1,), self._grid.size))
-                    scalar = self._residency.fetch(step.tensor, whole, "read as a scalar")
-                    self._residency.steps.append(ReadScalarStep((scalar,), (), step.symbol))
+                    scalar = self._residency.fetch(node.tensor, whole, "read as a scalar")
+                    self._residency.steps.append(ReadScalarStep((scalar,), (), node.symbol))
                 case Check():
-                    self._residency.steps.append(AssertStep((), (), step))
+                    self._residency.steps.append(AssertStep((), (), node))
                 case Control():
-                    self._add_control(step)
+                    self._add_control(node)
 
     def _add_alias(self, alias: Alias) -> None:
         sharding = self._decisions.required.get(alias.result) or self._shardings.get(alias.source)
@@ -112,11 +103,8 @@ class _Partitioner:
 
     def _add_control(self, control: Control) -> None:
         residency, outer = self._residency, self._residency.steps
-        cause = (
-            f'carried by the loop "{control.loop.name}"'
-            if control.loop
-            else f"carried by an scf.{control.kind}"
-        )
+        carrier = f'the loop "{control.loop.name}"' if control.loop else f"an scf.{control.kind}"
+        cause = f"carried by {carrier}"
         storages: dict[Tensor, Allocation] = {}
         for join in control.joins:
             storages |= dict.fromkeys(join.targets, Allocation(self._decisions.homes[join.targets[0]].owned))
@@ -135,13 +123,12 @@ class _Partitioner:
 
         regions = []
         for block in control.blocks:
-            regions.append(
-                region := SpmdRegion([self._at_home(each, storages[each]) for each in block.parameters])
-            )
+            region = SpmdRegion([self._at_home(each, storages[each]) for each in block.parameters])
+            regions.append(region)
             residency.steps = region.steps
             for value in region.parameters:
                 self._define(value)
-            self._add_steps(block.nodes)
+            self._add_nodes(block.nodes)
             region.yields = delivered(block.yields)
         residency.steps = outer
         inits = tuple(delivered(control.inits))
@@ -181,10 +168,8 @@ class _Partitioner:
             if value.partial and output.result not in self._partial_sums:
                 combiner = output.combiner or addition(output.result.element)
                 assert combiner
-                wanted = [self._wanted[output.result]] if output.result in self._wanted else []
-                value = residency.reduce(
-                    value, combiner, wanted, f'"{kernel.name}" splits a reduction', split.looks_up_rows
-                )
+                wanted, why = self._wanted.get(output.result), f'"{kernel.name}" splits a reduction'
+                value = residency.reduce(value, combiner, wanted, why, split.looks_up_rows)
             self._define(value)
 
     def _as_used(self, kernel: Kernel, tensor: Tensor) -> Tensor:

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from meshdsl.scalar.printer import Names, show_scalar
 from meshdsl.sharding.boxes import Boxes
 from meshdsl.sharding.cuts import Cut
-from meshdsl.spmd.ir import SpmdProgram, SpmdRegion, SpmdStep, SpmdValue, walk
+from meshdsl.spmd.ir import SpmdProgram, SpmdRegion, SpmdStep, SpmdValue
 from meshdsl.support.terminal import printable
 
 
@@ -51,7 +51,7 @@ def _type(value: SpmdValue) -> str:
 class _Printer:
     def __init__(self, program: SpmdProgram, causes: bool) -> None:
         self._causes = causes
-        self._asynchronous = {each for step, _, _ in walk(program.steps) for each in step.awaited}
+        self._asynchronous = program.asynchronous
         self._names = Names()
 
     def region(self, region: SpmdRegion, terminator: str = "yield") -> Iterator[str]:

@@ -65,16 +65,13 @@ class ResidencyTracker:
             if value.storage.boxes.covers(need.window) and not uncovered(need.parts, value.valid):
                 return value
         if need.separate or not self._extends(owner, need.window):
-            self._copies[tensor].append(
-                self.copy(owner, need, cause, self.steps if self._low_memory else self._scopes[tensor])
-            )
+            steps = self.steps if self._low_memory else self._scopes[tensor]
+            self._copies[tensor].append(self.copy(owner, need, cause, steps))
             return self._copies[tensor][-1]
         # One exchange serves every stencil that reads this tensor.
         is_halo = self._is_halo(owner, need)
-        needs = [
-            need,
-            *(each for each in self._future_needs.get(tensor, ()) if is_halo and self._is_halo(owner, each)),
-        ]
+        others = self._future_needs.get(tensor, ()) if is_halo else ()
+        needs = [need, *(each for each in others if self._is_halo(owner, each))]
         for each in needs:
             owner.storage.include(each.window)
         if lacking := uncovered([part for each in needs for part in each.parts], owner.valid):
@@ -131,11 +128,11 @@ class ResidencyTracker:
         return result
 
     def reduce(
-        self, partial: SpmdValue, combiner: str, choices: Sequence[Sharding], cause: str, by_rows: bool
+        self, partial: SpmdValue, combiner: str, wanted: Sharding | None, cause: str, by_rows: bool
     ) -> SpmdValue:
-        """Reduces straight into the first of the shardings that allows it, and otherwise all-reduces."""
+        """Reduce-scatters into the wanted sharding if that is possible, and otherwise all-reduces."""
         assert partial.sharding
-        for sharding in (*choices, partial.sharding):
+        for sharding in (wanted or partial.sharding, partial.sharding):
             if delivery := resharding.reducing(
                 partial.sharding, partial.partial, sharding.owned, combiner, partial.tensor.itemsize
             ):

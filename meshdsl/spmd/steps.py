@@ -25,11 +25,8 @@ class RelabelStep(SpmdStep):
     """The same elements in the same buffer, under another name or with other owners."""
 
     kind = "relabel"
+    reuses_buffers = True
     overwrites = ()
-
-    @property
-    def tied(self) -> SpmdValues:
-        return self.operands
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,14 +77,11 @@ class IdentityInitStep(SpmdStep):
     first: Mask
     combiner: str
     kind = "init_identity"
+    reuses_buffers = True
 
     @property
     def attributes(self) -> list[str]:
         return [self.combiner]
-
-    @property
-    def tied(self) -> SpmdValues:
-        return self.operands
 
 
 class StackStep(SpmdStep):
@@ -102,10 +96,7 @@ class ArgReductionMergeStep(SpmdStep):
 
     kernel: Kernel
     kind = "merge_arg_reduction"
-
-    @property
-    def tied(self) -> SpmdValues:
-        return self.operands
+    reuses_buffers = True
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,11 +3,11 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from meshdsl.graph import ir as source
-from meshdsl.graph.ir import Alias, Control, Graph, Read
-from meshdsl.graph.kernels import Kernel, Tensor
+from meshdsl.graph.ir import Alias, Control, Graph, Read, walk
+from meshdsl.graph.kernels import Kernel, Operand, Tensor
 from meshdsl.sharding.sharding import Sharding
 from meshdsl.spmd.decisions import Decisions
+from meshdsl.spmd.kernel_partition import KernelSplit
 from meshdsl.spmd.loop_dim_map import loop_dim_maps
 
 
@@ -23,30 +23,27 @@ def sole_use_shardings(graph: Graph, decisions: Decisions) -> dict[Tensor, Shard
 def _use_shardings(graph: Graph, decisions: Decisions) -> Iterator[tuple[Tensor, Sharding | None]]:
     yield from ((each.final, decisions.homes[each.tensor]) for each in graph.arguments if each.final)
     yield from ((tensor, None) for tensor in graph.results)
-    for step, _ in source.walk(graph.nodes):
-        match step:
+    for node, _ in walk(graph.nodes):
+        match node:
             case Kernel():
-                split = decisions.splits[step]
-                for operand in step.operands:
-                    shape = operand.tensor.shape
-                    cuts = {
-                        dim_map.dim: dim_map.to_tensor(cut).clipped(shape[dim_map.dim])
-                        for dim_map in loop_dim_maps(step, operand)
-                        if (cut := split.cuts[dim_map.loop])
-                    }
-                    sharding = Sharding(
-                        split.grid, shape, tuple(map(cuts.get, range(len(shape)))), split.ranks
-                    )
-                    distinct = len(set(sharding.axes)) == len(sharding.axes)
-                    yield (
-                        operand.tensor,
-                        sharding if distinct and sharding.owned == split.needs[operand].window else None,
-                    )
+                yield from ((each.tensor, _read_as(decisions.splits[node], each)) for each in node.operands)
             case Alias():
-                yield step.source, decisions.required.get(step.result)
+                yield node.source, decisions.required.get(node.result)
             case Read():
-                yield step.tensor, None
+                yield node.tensor, None
             case Control():
-                yield from (
-                    (each, decisions.homes[join.targets[0]]) for join in step.joins for each in join.sources
-                )
+                for join in node.joins:
+                    yield from ((each, decisions.homes[join.targets[0]]) for each in join.sources)
+
+
+def _read_as(split: KernelSplit, operand: Operand) -> Sharding | None:
+    """The sharding, if there is one, in which each rank owns just what it reads of the operand."""
+    shape = operand.tensor.shape
+    cuts = {
+        dim_map.dim: dim_map.to_tensor(cut).clipped(shape[dim_map.dim])
+        for dim_map in loop_dim_maps(split.kernel, operand)
+        if (cut := split.cuts[dim_map.loop])
+    }
+    sharding = Sharding(split.grid, shape, tuple(map(cuts.get, range(len(shape)))), split.ranks)
+    distinct = len(set(sharding.axes)) == len(sharding.axes)
+    return sharding if distinct and sharding.owned == split.needs[operand].window else None

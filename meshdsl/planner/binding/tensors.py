@@ -43,9 +43,8 @@ def bind_tensors(directive: Shard | Pin, names: Numbering, shares: Shares, const
             f'the kernel "{label(directive.at)}" does not use "{name}". {suggest(name, operands)}', where
         )
     for use in uses:
-        constraints.uses[use] = _merged(
-            constraints.uses.get(use), _requirement(directive, use[1], shares), name
-        )
+        required = _requirement(directive, use[1], shares)
+        constraints.uses[use] = _merged(constraints.uses.get(use), required, name)
 
 
 def bind_tie(directive: Tie, names: Numbering, graph: Graph, constraints: Constraints) -> None:

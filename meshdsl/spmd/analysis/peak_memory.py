@@ -1,6 +1,5 @@
 """Each rank's peak memory, from the live ranges of its buffers."""
 
-from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import zip_longest
@@ -10,7 +9,7 @@ import numpy as np
 
 from meshdsl.graph.kernels import LinalgBody
 from meshdsl.spmd.communication_steps import CommunicationStep
-from meshdsl.spmd.ir import SpmdProgram, SpmdStep, SpmdValue, walk
+from meshdsl.spmd.ir import SpmdProgram, SpmdStep, SpmdValue
 from meshdsl.spmd.steps import KernelStep
 from meshdsl.support.element_types import Integers
 
@@ -59,7 +58,7 @@ class _LiveRanges:
         self.allocations: list[LiveRange] = []
         self._of: dict[SpmdValue, LiveRange] = {}
         self._scratch: dict[SpmdStep, LiveRange] = {}
-        self._users = _users(spmd)
+        self._users = spmd.users()
         self._overwritable: list[tuple[LiveRange, list[LiveRange], int]] = []
         for port in spmd.ports:
             self._allocate(port.given).writable = port.final is not None
@@ -95,17 +94,12 @@ class _LiveRanges:
         kernel, target, (result, *others) = step.split.kernel, self._of[step.operands[-1]], step.results
         if not isinstance(kernel.body, LinalgBody) or others:
             return
-        inputs = self._stored(step.operands[:-1])
+        inputs, output = self._stored(step.operands[:-1]), kernel.outputs[0]
         if target in inputs and any(self._of[each].fused for each in step.operands[:-1]):
             # A stencil that reads the array that it writes needs a second buffer.
             self.allocations.append(LiveRange(target.name, target.nbytes, self.now, self.now))
-        elif (
-            inputs
-            and not kernel.outputs[0].keeps_contents
-            and target.first == self.now - 1
-            and not kernel.outputs[0].combiner
-        ):
-            if len(users := self._users[result]) == 1 and _is_fused_into(users[0], result):
+        elif inputs and target.first == self.now - 1 and not (output.keeps_contents or output.combiner):
+            if len(users := self._users[result]) == 1 and _is_fused_into(next(iter(users)), result):
                 target.nbytes, target.fused = np.zeros_like(target.nbytes), inputs
             else:
                 self._overwritable.append((target, inputs, self.now))
@@ -155,16 +149,6 @@ class _LiveRanges:
                 each.last = self.now
         for source, result in zip(step.regions[0].yields, step.results, strict=True):
             self._of[result] = self._of[source]
-
-
-def _users(spmd: SpmdProgram) -> dict[SpmdValue, list[SpmdStep | None]]:
-    users: dict[SpmdValue, list[SpmdStep | None]] = defaultdict(list)
-    for step, _, _ in walk(spmd.steps):
-        for value in dict.fromkeys(step.reads):
-            users[value].append(step)
-    for value in spmd.body.yields:
-        users[value].append(None)
-    return users
 
 
 def _is_fused_into(user: SpmdStep | None, value: SpmdValue) -> bool:

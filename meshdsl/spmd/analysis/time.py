@@ -111,9 +111,8 @@ class Timing:
         self.spmd, self.network = spmd, network
         self.steps: dict[SpmdStep, StepTime] = {}
         self.exchanges: dict[SpmdStep, Communication] = {}
-        steps = list(walk(spmd.steps))
-        asynchronous = {each for step, _, _ in steps for each in step.awaited}
-        for position, (step, runs, estimated) in enumerate(steps):
+        asynchronous = spmd.asynchronous
+        for position, (step, runs, estimated) in enumerate(walk(spmd.steps)):
             self.steps[step] = StepTime(
                 position, runs, step.compute_seconds(network), step.hidden_seconds(network)
             )

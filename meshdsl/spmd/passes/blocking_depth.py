@@ -71,12 +71,11 @@ def best_depth(loop: ControlStep, runs: float, machine: Machine) -> int:
     most_sweeps = _MOST_SWEEPS * (2 if _fits_the_cache(splits) else 1)
     for depth in range(1, min(trips, most_sweeps // sweeps, _MOST_KERNELS // len(splits)) + 1):
         blocked = widened(splits, live) + blocked
-        if depth > 1 and not _has_room(loop, live):
-            break
         if depth > 1:
-            totals[depth] = (
-                trips // depth * (_seconds(blocked, machine, skewed=True) + latency) + trips % depth * plain
-            )
+            if not _has_room(loop, live):
+                break
+            each_block = _seconds(blocked, machine, skewed=True) + latency
+            totals[depth] = trips // depth * each_block + trips % depth * plain
         earlier, live = live, LiveElements()
         for parameter, source in zip(block.parameters, block.yields, strict=True):
             live[source] = [*live.get(source, []), *earlier.get(parameter, [])]

@@ -34,10 +34,9 @@ class CollectiveSelector:
     def __init__(self, description: ProgramInfo, network: Network, directives: Sequence[Directive]) -> None:
         self._network = network
         self._forces = [each for each in directives if isinstance(each, Force)]
+        names = Numbering(description)
         self._buffers = {
-            force: {
-                tensor.buffer for tensor in Numbering(description).find_tensors(force.tensor, force.location)
-            }
+            force: {tensor.buffer for tensor in names.find_tensors(force.tensor, force.location)}
             for force in self._forces
             if force.tensor is not None
         }
@@ -75,9 +74,8 @@ class CollectiveSelector:
         ]
         suits_library = kind == "all_reduce" and _suits_library(tensor, spec, combiner)
         if not forces and _suits_sparse(tensor, spec, row_width):
-            return min(
-                cheapest, SparseExchange.instead_of(cheapest, row_width), key=lambda each: each.seconds
-            )
+            sparse = SparseExchange.instead_of(cheapest, row_width)
+            return sparse if sparse.seconds < cheapest.seconds else cheapest
         if not forces:
             return mpi_allreduce.fastest(cheapest) if suits_library else cheapest
         for force in forces:

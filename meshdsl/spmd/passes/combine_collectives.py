@@ -62,10 +62,9 @@ def _predecessors(steps: list[SpmdStep]) -> dict[SpmdStep, list[SpmdStep]]:
 
 
 def _is_small(part: ExchangeStep, selector: CollectiveSelector) -> bool:
-    if (
-        not (part.exchange and (part.is_halo or part.delivery.combiner))
-        or part.exchange.algorithm not in ALGORITHMS
-    ):
+    if not part.exchange or part.exchange.algorithm not in ALGORITHMS:
+        return False
+    if not (part.is_halo or part.delivery.combiner):
         return False
     ranks = len(part.source.storage.boxes)
     return not selector.is_forced(part.result.tensor) and part.exchange.nbytes <= _SMALL_BYTES_A_RANK * ranks

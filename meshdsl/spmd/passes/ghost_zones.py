@@ -76,11 +76,10 @@ def _widened(split: KernelSplit, live: LiveElements) -> KernelSplit:
                 live, output.tensor, (rest for part in parts for rest in split.unwritten(output, part))
             )
     split = replace(split, computed=computed) if _may_widen(split) else split
-    for tensor, need in (
-        *split.input_needs.items(),
-        *((x.tensor, split.needs[x]) for x in split.kernel.outputs),
-    ):
+    for tensor, need in split.input_needs.items():
         _mark_live(live, tensor, need.parts)
+    for output in split.kernel.outputs:
+        _mark_live(live, output.tensor, split.needs[output].parts)
     return split
 
 
@@ -103,9 +102,8 @@ def _writers(split: KernelSplit, writes: AccessMap, elements: Boxes) -> Boxes:
     )
     for dim, subscript in enumerate(writes):
         for loop, _ in subscript.terms:
-            low[:, loop], high[:, loop] = (
-                ends[:, dim] - subscript.low for ends in (elements.low, elements.high)
-            )
+            low[:, loop] = elements.low[:, dim] - subscript.low
+            high[:, loop] = elements.high[:, dim] - subscript.low
     return Boxes(low, high).only(~elements.empty)
 
 

@@ -1,7 +1,6 @@
 """Overlap communication with computation: choose which exchanges run asynchronously, and beside what."""
 
 import math
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -15,7 +14,7 @@ from meshdsl.spmd.communication_steps import (
     hidden_seconds,
     hideable_seconds,
 )
-from meshdsl.spmd.ir import SpmdProgram, SpmdRegion, SpmdStep, SpmdValue, walk
+from meshdsl.spmd.ir import SpmdProgram, SpmdRegion, SpmdStep, SpmdValue, Users
 from meshdsl.spmd.passes.async_scheduling import AsyncWindow, MovableStep
 from meshdsl.spmd.steps import KernelStep
 from meshdsl.topology.network import Network
@@ -26,9 +25,6 @@ _MOST_AT_ONCE = 8
 _LOOKAHEAD = 16
 _SAFETY_FACTOR = 1.5
 """Kernels may be faster than predicted, so this much more of them is set beside an exchange."""
-
-Readers = dict[SpmdValue, set[SpmdStep | None]]
-"""None stands for the caller."""
 
 
 def forced_overlap(directives: Sequence[Directive]) -> bool | None:
@@ -45,20 +41,14 @@ def overlapped(spmd: SpmdProgram, network: Network, always: bool) -> SpmdProgram
     """Within a node the processors themselves move the bytes, so there it is done only if asked for."""
     if not always and len(set(network.nodes)) == 1:
         return spmd
-    readers: Readers = defaultdict(set)
-    for step, _, _ in walk(spmd.steps):
-        for value in step.reads:
-            readers[value].add(step)
-    for value in spmd.body.yields:
-        readers[value].add(None)
-    return spmd.rewritten(_Overlapper(network, always, readers).rewrite)
+    return spmd.rewritten(_Overlapper(network, always, spmd.users()).rewrite)
 
 
 @dataclass(frozen=True)
 class _Overlapper:
     network: Network
     always: bool
-    readers: Readers
+    users: Users
 
     def rewrite(self, region: SpmdRegion) -> list[SpmdStep]:
         steps = region.steps
@@ -90,9 +80,7 @@ class _Overlapper:
         places |= {step: number for number, step in enumerate(following)}
 
         def outlives(value: SpmdValue, step: SpmdStep) -> bool:
-            return value not in own or any(
-                places.get(x, math.inf) > places[step] for x in self.readers[value]
-            )
+            return value not in own or any(places.get(x, math.inf) > places[step] for x in self.users[value])
 
         taken = self._useful_steps(AsyncWindow(exchanges, outlives), following, needed)
         window = AsyncWindow(exchanges, outlives)
@@ -104,10 +92,10 @@ class _Overlapper:
         new = window.finish()
         for step in (*exchanges, *following[:taken]):
             for value in step.reads:
-                self.readers[value].discard(step)
+                self.users[value].discard(step)
         for step in new:
             for value in step.reads:
-                self.readers[value].add(step)
+                self.users[value].add(step)
         steps[start:] = [*new, *following[taken:]]
         return start + next(number for number, step in enumerate(new, 1) if step.awaited)
 

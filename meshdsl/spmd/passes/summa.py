@@ -22,16 +22,16 @@ def split_into_panels(
     """The graph with a kernel for each panel, if any product would gain by it."""
     splits, panels = dict(decisions.splits), set[Kernel]()
 
-    def rewritten(step: Node) -> list[Node]:
-        if not (isinstance(step, Kernel) and (found := _bounds(splits[step], decisions, shardings))):
-            return [step]
-        split, parts = splits.pop(step), _kernels(step, *found)
+    def rewritten(node: Node) -> list[Node]:
+        if not (isinstance(node, Kernel) and (found := _bounds(splits[node], decisions, shardings))):
+            return [node]
+        split, parts = splits.pop(node), _kernels(node, *found)
         splits.update((part, replace(split, kernel=part)) for part in parts)
         panels.update(parts)
         return [*parts]
 
-    steps = rewrite(graph.nodes, rewritten)
-    return (replace(graph, nodes=steps), replace(decisions, splits=splits, panels=panels)) if panels else None
+    nodes = rewrite(graph.nodes, rewritten)
+    return (replace(graph, nodes=nodes), replace(decisions, splits=splits, panels=panels)) if panels else None
 
 
 def _bounds(
@@ -70,17 +70,9 @@ def _kernels(kernel: Kernel, loop: int, bounds: list[int]) -> list[Kernel]:
     so_far = output.tensor
     for start, stop in pairwise(bounds):
         result = output.result if stop == bounds[-1] else Tensor(output.result.buffer)
-        parts.append(
-            replace(
-                kernel,
-                loops=(
-                    *kernel.loops[:loop],
-                    replace(whole, span=range(start, stop)),
-                    *kernel.loops[loop + 1 :],
-                ),
-                outputs=(replace(output, tensor=so_far, result=result),),
-                operations=kernel.operations * (stop - start) / len(whole.span),
-            )
-        )
+        loops = (*kernel.loops[:loop], replace(whole, span=range(start, stop)), *kernel.loops[loop + 1 :])
+        outputs = (replace(output, tensor=so_far, result=result),)
+        operations = kernel.operations * (stop - start) / len(whole.span)
+        parts.append(replace(kernel, loops=loops, outputs=outputs, operations=operations))
         so_far = result
     return parts

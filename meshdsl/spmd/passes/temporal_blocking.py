@@ -12,8 +12,7 @@ from functools import reduce
 from itertools import dropwhile
 
 from meshdsl.errors import Error
-from meshdsl.graph import ir as source
-from meshdsl.graph.ir import Control, Graph, GraphBlock, Node, ProgramInfo, Read
+from meshdsl.graph.ir import Control, Graph, GraphBlock, Node, ProgramInfo, Read, rewrite, walk
 from meshdsl.graph.kernels import Kernel, Loop, OpaqueBody, Tensor
 from meshdsl.scalar.expressions import Symbol, binary, constant
 from meshdsl.schedule.directives import Deepen, Directive
@@ -32,9 +31,7 @@ Depths = Mapping[Loop, int]
 
 
 def forced_depths(description: ProgramInfo, directives: Sequence[Directive]) -> Depths:
-    controls = {
-        step.loop: step for step, _ in source.walk(description.graph.nodes) if isinstance(step, Control)
-    }
+    controls = {node.loop: node for node, _ in walk(description.graph.nodes) if isinstance(node, Control)}
     depths: dict[Loop, int] = {}
     for directive in (each for each in directives if isinstance(each, Deepen)):
         found = find_loops(description, directive.loop, directive.location)
@@ -70,20 +67,20 @@ def _time_loops(spmd: SpmdProgram) -> list[tuple[Loop, ControlStep, float]]:
 def blocked(graph: Graph, decisions: Decisions, depths: Depths) -> tuple[Graph, Decisions]:
     decisions = decisions.copy()
 
-    def rewritten(step: Node) -> list[Node]:
-        if isinstance(step, Control) and step.loop and depths.get(step.loop, 1) > 1:
-            return _blocked_loop(step, depths[step.loop], decisions)
-        return [step]
+    def rewritten(node: Node) -> list[Node]:
+        if isinstance(node, Control) and node.loop and depths.get(node.loop, 1) > 1:
+            return _blocked_loop(node, depths[node.loop], decisions)
+        return [node]
 
-    return replace(graph, nodes=source.rewrite(graph.nodes, rewritten)), decisions
+    return replace(graph, nodes=rewrite(graph.nodes, rewritten)), decisions
 
 
 def _body(loop: Control) -> list[Kernel | Read]:
     """The loop's body, or nothing if it can't be unrolled."""
-    steps = loop.blocks[0].nodes
-    kernels = [step for step in steps if isinstance(step, Kernel) and not isinstance(step.body, OpaqueBody)]
-    plain = [step for step in steps if isinstance(step, Read | Kernel)]
-    return plain if kernels and len(plain) == len(steps) else []
+    nodes = loop.blocks[0].nodes
+    kernels = [node for node in nodes if isinstance(node, Kernel) and not isinstance(node.body, OpaqueBody)]
+    plain = [node for node in nodes if isinstance(node, Read | Kernel)]
+    return plain if kernels and len(plain) == len(nodes) else []
 
 
 def _blocked_loop(loop: Control, depth: int, decisions: Decisions) -> list[Node]:
@@ -91,8 +88,8 @@ def _blocked_loop(loop: Control, depth: int, decisions: Decisions) -> list[Node]
     assert loop.induction
     blocks, number = binary("arith.maxsi", upper - lower, 0) // depth, Symbol("index", "pass")
     parameters, results = ([decisions.clone(each) for each in block.parameters] for _ in range(2))
-    steps: list[Kernel | Read] = []
-    carried, periodic = parameters, is_periodic(step for step in block.nodes if isinstance(step, Kernel))
+    nodes: list[Kernel | Read] = []
+    carried, periodic = parameters, is_periodic(node for node in block.nodes if isinstance(node, Kernel))
     for turn in range(depth):
         iteration = UnrolledIteration(
             dict(zip(block.parameters, carried, strict=True)), {loop.induction: lower + number * depth + turn}
@@ -100,25 +97,22 @@ def _blocked_loop(loop: Control, depth: int, decisions: Decisions) -> list[Node]
         iteration.add(_body(loop))
         copies = {
             old: marked_periodic(new) if periodic and isinstance(new, Kernel) else new
-            for old, new in iteration.steps.items()
+            for old, new in iteration.nodes.items()
         }
         # Within a block, carried values stay where the last time step left them.
         defined = {old: new for old, new in iteration.tensors.items() if old not in block.parameters}
         decisions.extend_to(copies, defined)
-        steps += copies.values()
+        nodes += copies.values()
         carried = [iteration[each] for each in block.yields]
-    steps = _hoist_scalars(steps, parameters)
-    _widen(
-        [step for step in steps if isinstance(step, Kernel)],
-        dict(zip(parameters, carried, strict=True)),
-        decisions,
-    )
+    nodes = _hoist_scalars(nodes, parameters)
+    kernels = [node for node in nodes if isinstance(node, Kernel)]
+    _widen(kernels, dict(zip(parameters, carried, strict=True)), decisions)
     whole, left = divmod(loop.repeats, depth)
     exact = not (left or loop.estimated)
     main = replace(
         loop,
         scalars=(constant(0), blocks),
-        blocks=(GraphBlock(parameters, [*steps], carried),),
+        blocks=(GraphBlock(parameters, [*nodes], carried),),
         results=loop.results if exact else results,
         repeats=whole,
         induction=number,
@@ -128,28 +122,28 @@ def _blocked_loop(loop: Control, depth: int, decisions: Decisions) -> list[Node]
     return [main] if exact else [main, rest]
 
 
-def _hoist_scalars(steps: list[Kernel | Read], parameters: list[Tensor]) -> list[Kernel | Read]:
+def _hoist_scalars(nodes: list[Kernel | Read], parameters: list[Tensor]) -> list[Kernel | Read]:
     """Hoists the scalars that each time step reads from a table, so that the sweeps are adjacent."""
     changing, needed = set[object](parameters), set[object]()
-    for step in steps:
-        if not changing.isdisjoint(_uses(step)):
-            changing.update(_definitions(step))
+    for node in nodes:
+        if not changing.isdisjoint(_uses(node)):
+            changing.update(_definitions(node))
     hoisted: list[Kernel | Read] = []
-    for step in reversed(steps):
-        is_scalar = isinstance(step, Read) or all(each.result.shape == (1,) for each in step.outputs)
-        feeds_scalar = is_scalar or not needed.isdisjoint(_definitions(step))
-        if feeds_scalar and changing.isdisjoint(_definitions(step)):
-            needed.update(_uses(step))
-            hoisted.insert(0, step)
-    return hoisted + [step for step in steps if step not in hoisted]
+    for node in reversed(nodes):
+        is_scalar = isinstance(node, Read) or all(each.result.shape == (1,) for each in node.outputs)
+        feeds_scalar = is_scalar or not needed.isdisjoint(_definitions(node))
+        if feeds_scalar and changing.isdisjoint(_definitions(node)):
+            needed.update(_uses(node))
+            hoisted.insert(0, node)
+    return hoisted + [node for node in nodes if node not in hoisted]
 
 
-def _uses(step: Kernel | Read) -> list[object]:
-    return [step.tensor] if isinstance(step, Read) else [*(x.tensor for x in step.operands), *step.symbols]
+def _uses(node: Kernel | Read) -> list[object]:
+    return [node.tensor] if isinstance(node, Read) else [*(x.tensor for x in node.operands), *node.symbols]
 
 
-def _definitions(step: Kernel | Read) -> list[object]:
-    return [step.symbol] if isinstance(step, Read) else [each.result for each in step.outputs]
+def _definitions(node: Kernel | Read) -> list[object]:
+    return [node.symbol] if isinstance(node, Read) else [each.result for each in node.outputs]
 
 
 def _widen(kernels: list[Kernel], yields: Mapping[Tensor, Tensor], decisions: Decisions) -> None:

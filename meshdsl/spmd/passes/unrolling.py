@@ -15,18 +15,18 @@ class UnrolledIteration:
 
     tensors: dict[Tensor, Tensor]
     scalars: dict[Scalar, Scalar]
-    steps: dict[Kernel | Read, Kernel | Read] = field(default_factory=dict)
+    nodes: dict[Kernel | Read, Kernel | Read] = field(default_factory=dict)
 
     def __getitem__(self, tensor: Tensor) -> Tensor:
         return self.tensors.get(tensor, tensor)
 
-    def add(self, steps: Sequence[Kernel | Read]) -> None:
-        for step in steps:
-            if isinstance(step, Read):
-                symbol = self.scalars[step.symbol] = replace(step.symbol)
-                self.steps[step] = Read(self[step.tensor], symbol)
+    def add(self, nodes: Sequence[Kernel | Read]) -> None:
+        for node in nodes:
+            if isinstance(node, Read):
+                symbol = self.scalars[node.symbol] = replace(node.symbol)
+                self.nodes[node] = Read(self[node.tensor], symbol)
             else:
-                self.steps[step] = self._kernel(step)
+                self.nodes[node] = self._kernel(node)
 
     def _kernel(self, kernel: Kernel) -> Kernel:
         for result in (output.result for output in kernel.outputs):
