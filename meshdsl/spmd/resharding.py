@@ -20,7 +20,7 @@ from meshdsl.sharding.sharding import Sharding
 from meshdsl.support.element_types import Mask
 
 
-class Landing(NamedTuple):
+class BoxPlacement(NamedTuple):
     """Some ranks put a box of the tensor at `place`, which differs from the box only in a periodic halo."""
 
     ranks: tuple[int, ...]
@@ -35,8 +35,8 @@ class Delivery:
     spec: CommSpec
     boxes: tuple[Box, ...]
     """What each piece of the spec is of the tensor."""
-    arrivals: tuple[Landing, ...] = ()
-    copies: tuple[Landing, ...] = ()
+    arrivals: tuple[BoxPlacement, ...] = ()
+    copies: tuple[BoxPlacement, ...] = ()
     """What ranks take from their own shards."""
     combiner: str | None = None
 
@@ -68,10 +68,10 @@ def fetching(sharding: Sharding, lacking: Sequence[Boxes], itemsize: int) -> Del
                     cell, others = tuple(map(common, box, boxes[shard])), ranks
                     place = tuple(map(_shifted, cell, shift)) if any(shift) else cell
                     if own := owners.get(shard):
-                        copies.append(Landing(tuple(own), cell, place))
+                        copies.append(BoxPlacement(tuple(own), cell, place))
                         others = tuple(rank for rank in ranks if shard_of.get(rank) != shard)
                     if others:
-                        arrivals.append(Landing(others, cell, place))
+                        arrivals.append(BoxPlacement(others, cell, place))
                         earlier = wanters.setdefault((cell, shard), others)
                         if earlier is not others:
                             wanters[cell, shard] = tuple(sorted({*earlier, *others}))
@@ -83,7 +83,7 @@ def fetching(sharding: Sharding, lacking: Sequence[Boxes], itemsize: int) -> Del
 
 def copying(parts: Sequence[Boxes], itemsize: int) -> Delivery:
     """A local copy, in which each rank takes the boxes from its own buffer."""
-    copies = (Landing(ranks, box, box) for part in parts for box, ranks in _ranks_by_box(part).items())
+    copies = (BoxPlacement(ranks, box, box) for part in parts for box, ranks in _ranks_by_box(part).items())
     return Delivery(CommSpec((), itemsize), (), copies=tuple(copies))
 
 
