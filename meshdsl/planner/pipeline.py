@@ -12,7 +12,6 @@ from meshdsl.spmd.verifier import verify
 from meshdsl.support.passes import Stage
 
 SPMD = Stage("spmd", show, verify)
-_UNCHANGED = replace(SPMD, show=lambda _: "// unchanged", verify=lambda _: None)
 
 _SUMMA_SLOWDOWN = 1.03
 """SUMMA saves memory, and may cost this much time. Overlap must gain as much to hold two panels at once."""
@@ -77,7 +76,5 @@ def optimised(plan: CandidatePlan) -> CandidatePlan:
 
 def report_passes(plan: CandidatePlan) -> None:
     """Prints and verifies the IR after each pass. Only the plan that the search chooses gets here."""
-    before = None
-    for name, seconds, spmd in plan.history:
-        (_UNCHANGED if spmd is before else SPMD).report(name, seconds, spmd)
-        before = spmd
+    for record in plan.history:
+        SPMD.report(*record)

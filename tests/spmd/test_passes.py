@@ -2,6 +2,7 @@
 
 import re
 from functools import partial
+from itertools import groupby
 
 import pytest
 
@@ -27,7 +28,7 @@ def test_a_pass(case, golden):
     with recorded_dumps() as dumps:
         make()
     texts = {dump.after: dump.text for dump in dumps if dump.stage == "spmd"}
-    changed = [each for each, text in texts.items() if text != "// unchanged"]
+    changed = [next(same) for _, same in groupby(texts, key=texts.get)]
     shown = changed[: changed.index(name) + 1][-2:]
     text = "\n".join(f"// after {each}\n{texts[each]}" for each in shown)
     golden(f"{case}.txt", re.sub(r"at \S+programs\.py:\d+", "at programs.py", text))
@@ -39,3 +40,9 @@ def test_only_the_chosen_plan_is_printed(monkeypatch, capsys):
     plan.explain("a")
     headings = re.findall(r"spmd IR after (\S+)", capsys.readouterr().err)
     assert headings == ["partition", "select-collectives", *PASSES]
+
+
+def test_a_pass_that_changes_nothing_is_printed_when_asked_for_alone(monkeypatch, capsys):
+    monkeypatch.setenv("MESHDSL_PRINT_IR", "summa")
+    programs.perceptron()
+    assert "spmd @" in capsys.readouterr().err
