@@ -12,10 +12,6 @@ def local_type(local: SpmdValue) -> ir.Type:
     return tensor_type(common_shape(local.storage.boxes.sizes), local.tensor.element)
 
 
-def global_type(local: SpmdValue) -> ir.Type:
-    return tensor_type(local.tensor.shape, local.tensor.element)
-
-
 def allocate(local: SpmdValue) -> ir.Value:
     return empty(columns(local.storage.boxes.sizes), local.tensor.element)
 
@@ -28,7 +24,8 @@ class LayoutCasts:
 
     def to_global(self, value: ir.Value, local: SpmdValue, type: ir.Type | None = None) -> ir.Value:
         token = builtin.unrealized_conversion_cast([self._token(local)], [])
-        return builtin.unrealized_conversion_cast([type or global_type(local)], [value, token])
+        type = type or tensor_type(local.tensor.shape, local.tensor.element)
+        return builtin.unrealized_conversion_cast([type], [value, token])
 
     def to_local(self, value: ir.Value, local: SpmdValue) -> ir.Value:
         return builtin.unrealized_conversion_cast([local_type(local), self._token(local)], [value])[0]

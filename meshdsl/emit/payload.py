@@ -53,10 +53,7 @@ class PayloadBuilder:
         with ir.InsertionPoint(self.module.body):
             declare_grid(grid)
 
-        buffers = [
-            *((port.given, port.final) for port in ports),
-            *((result, result) for result in program.results),
-        ]
+        buffers = [(port.given, port.final) for port in ports] + [(each, each) for each in program.results]
         types = [
             ir.MemRefType.get(type.shape, type.element_type)
             for type in (local_type(local) for local, _ in buffers)
@@ -70,14 +67,12 @@ class PayloadBuilder:
             self._enter([port.given for port in ports], tensors[: len(ports)])
             self._write(program.steps, Scope())
             # Every copy comes before the first buffer is given back, in case arguments have swapped contents.
-            changed = [
-                (buffer, value, final)
-                for buffer, value, (_, final) in zip(entry.arguments, tensors, buffers, strict=True)
+            copies = [
+                (copy_into(self._leave([final])[0], own).result, buffer)
+                for buffer, own, (_, final) in zip(entry.arguments, tensors, buffers, strict=True)
                 if final
             ]
-            for buffer, value in [
-                (buffer, copy_into(self._leave([final])[0], own).result) for buffer, own, final in changed
-            ]:
+            for value, buffer in copies:
                 bufferization.materialize_in_destination(None, value, buffer, writable=True)
         self.entry = entry.definition
 
@@ -90,6 +85,14 @@ class PayloadBuilder:
     def _leave(self, locals: Sequence[SpmdValue]) -> list[ir.Value]:
         """The recorded values, cast to their local types."""
         return [self._layouts.to_local(self._values[local], local) for local in locals]
+
+    def _annotate(self, locals: Sequence[SpmdValue], values: Sequence[ir.Value]) -> list[ir.Operation]:
+        """Annotates global values, and records the annotations' results."""
+        annotations = []
+        for local, value in zip(locals, values, strict=True):
+            annotations.append(annotate(value, local, self._grid))
+            self._values[local] = annotations[-1].result
+        return annotations
 
     def _write(self, steps: list[SpmdStep], scope: Scope) -> None:
         for step in steps:
@@ -155,81 +158,57 @@ class PayloadBuilder:
         sources, results = step.operands, step.results
         name, values = results[0].tensor.name, [self._values[local] for local in sources or results]
         with named(name):
-            annotations = [
-                annotate(value, local, self._grid) for value, local in zip(values, results, strict=True)
-            ]
+            annotations = self._annotate(results, values)
         with self._functions.define(f"{name}.{verb}", [value.type for value in values]) as function:
             computed = compute(list(map(self._layouts.to_local, function.arguments, sources)))
             function.results = [
                 self._layouts.to_global(cast(value, local_type(local)), local, argument.type)
                 for value, local, argument in zip(computed, results, function.arguments, strict=True)
             ]
-        self._values.update(
-            (local, annotation.result) for local, annotation in zip(results, annotations, strict=True)
-        )
         self.rewrites.append(ReplaceByCall(annotations, function))
 
     def _emit_kernel(self, step: KernelStep, scope: Scope) -> None:
         kernel, layouts, emitter = step.split.kernel, self._layouts, self._emitter_for(step)
-        uses = []
+        name, uses = identifier(kernel.name), []
         for local in step.operands:
             with named(local.tensor.name):
                 uses.append(annotate(self._values[local], local, self._grid, for_users=True))
-        ranges = emitter.ranges(identifier(kernel.name))
+        ranges = emitter.ranges(name)
         global_op, positions, values = emitter.emit_global([use.result for use in uses], scope)
         if isinstance(emitter, LinalgEmitter):
             global_op.attributes[KERNEL] = ir.StringAttr.get(self._labels.get(kernel.body, kernel.name))
-        definitions = [
-            annotate(value, local, self._grid) for value, local in zip(values, step.results, strict=True)
-        ]
-        self._values.update(
-            (local, definition.result) for local, definition in zip(step.results, definitions, strict=True)
-        )
+        definitions = self._annotate(step.results, values)
 
         types, count = [use.result.type for use in uses], len(step.results)
-        with self._functions.define(
-            f"{kernel.name}.operands", types, [local.tensor.name for local in step.operands]
-        ) as operands:
-            operands.results = emitter.local_operands(
-                list(map(layouts.to_local, operands.arguments, step.operands))
-            )
+        names = [local.tensor.name for local in step.operands]
+        with self._functions.define(f"{kernel.name}.operands", types, names) as operands:
+            local_values = list(map(layouts.to_local, operands.arguments, step.operands))
+            operands.results = emitter.local_operands(local_values)
         piece_types = [value.type for value in operands.results[-count:]]
         with self._functions.define(f"{kernel.name}.results", [*piece_types, *types[-count:]]) as results:
             targets = list(map(layouts.to_local, results.arguments[count:], step.operands[-count:]))
-            results.results = list(
-                map(
-                    layouts.to_global, emitter.local_results(results.arguments[:count], targets), step.results
-                )
-            )
+            local_values = emitter.local_results(results.arguments[:count], targets)
+            results.results = list(map(layouts.to_global, local_values, step.results))
         self.rewrites.append(
-            LocaliseKernel(
-                identifier(kernel.name), global_op, ranges, uses, positions, operands, definitions, results
-            )
+            LocaliseKernel(name, global_op, ranges, uses, positions, operands, definitions, results)
         )
 
     def _emitter_for(self, step: KernelStep) -> LinalgEmitter | NestEmitter | OpaqueEmitter:
         body = step.split.kernel.body
         if isinstance(body, LinalgBody):
             return LinalgEmitter(step, body)
-        return (
-            NestEmitter(step, body, self._functions)
-            if isinstance(body, NestBody)
-            else OpaqueEmitter(step, body, self._functions)
-        )
+        if isinstance(body, NestBody):
+            return NestEmitter(step, body, self._functions)
+        return OpaqueEmitter(step, body, self._functions)
 
     @emit.register
     def _control_flow(self, step: ControlStep, scope: Scope) -> None:
         control, types = step.control, list(map(local_type, step.results))
-        scalars = (
-            []
-            if control.kind == "while"
-            else [*map(scope, control.scalars), *([index(1)] if control.induction else [])]
-        )
-        built = create(
-            f"scf.{control.kind}", [*scalars, *self._leave(step.operands)], types, regions=len(step.regions)
-        )
+        counters = [control.induction] if control.induction else []
+        scalars = [] if control.kind == "while" else list(map(scope, control.scalars))
+        operands = [*scalars, *(index(1) for _ in counters), *self._leave(step.operands)]
+        built = create(f"scf.{control.kind}", operands, types, regions=len(step.regions))
         for number, each in enumerate(step.regions):
-            counters = [control.induction] if control.induction else []
             parameter_types = [*(ir.IndexType.get() for _ in counters), *map(local_type, each.parameters)]
             names = [
                 *(counter.name for counter in counters),

@@ -25,14 +25,8 @@ class _Script:
         self._op, self._value = transform.AnyOpType.get(), transform.AnyValueType.get()
         self.module = ir.Module.create()
         mark(self.module.operation, "transform.with_named_sequence")
-        for loop in sorted(
-            {
-                each.loop
-                for rewrite in rewrites
-                if isinstance(rewrite, LocaliseKernel)
-                for each in rewrite.ranges
-            }
-        ):
+        kernels = [each for each in rewrites if isinstance(each, LocaliseKernel)]
+        for loop in sorted({each.loop for kernel in kernels for each in kernel.ranges}):
             self._define_keep_range(loop)
         with self._sequence("__transform_main", {"module": "consumed"}, []) as (module,):
             self._handles = self._match(module, entry, rewrites)
@@ -88,16 +82,11 @@ class _Script:
         self._cast_and_call(rewrite.operands, inputs, replaced, rewrite.uses[-1])
         count = len(rewrite.definitions)
         targets = inputs if count == len(rewrite.uses) else self._operands(rewrite.uses[-count:])
-        self._call(
-            rewrite.results,
-            self._merged([transform.get_result(self._value, piece, range(count)), targets]),
-            rewrite.definitions,
-        )
+        pieces = transform.get_result(self._value, piece, range(count))
+        self._call(rewrite.results, transform.merge_handles([pieces, targets]), rewrite.definitions)
 
     def _call(self, function: EmittedFunction, inputs: ir.Value, annotations: list[ir.Operation]) -> None:
-        outputs = transform.get_result(
-            self._value, self._merged([self._handles[each] for each in annotations]), [0]
-        )
+        outputs = transform.get_result(self._value, self._handle_to(annotations), [0])
         self._cast_and_call(function, inputs, outputs, annotations[-1])
 
     def _cast_and_call(
@@ -117,11 +106,10 @@ class _Script:
             tensor.TypeConversionCastShapeDynamicDimsOp(ignore_dynamic_info=True)
 
     def _operands(self, annotations: list[ir.Operation]) -> ir.Value:
-        return transform.get_operand(
-            self._value, self._merged([self._handles[each] for each in annotations]), [0]
-        )
+        return transform.get_operand(self._value, self._handle_to(annotations), [0])
 
-    def _merged(self, handles: list[ir.Value]) -> ir.Value:
+    def _handle_to(self, ops: list[ir.Operation]) -> ir.Value:
+        handles = [self._handles[each] for each in ops]
         return handles[0] if len(handles) == 1 else transform.merge_handles(handles)
 
     def _split_handle(self, handle: ir.Value, count: int) -> list[ir.Value]:

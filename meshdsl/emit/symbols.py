@@ -10,6 +10,7 @@ from mlir.dialects import func, memref
 from meshdsl.emit.rank_tables import GRID, table
 from meshdsl.mlir.build import identifier, inside
 from meshdsl.mlir.indices import DYNAMIC
+from meshdsl.mlir.rewrite import set_signature
 from meshdsl.support.element_types import Integers
 
 
@@ -49,8 +50,7 @@ class ModuleBuilder:
         with inside(definition.add_entry_block(), names) as arguments:
             yield (function := EmittedFunction(definition.operation, arguments))
             func.ReturnOp(function.results)
-        signature = ir.FunctionType.get(list(types), [result.type for result in function.results])
-        definition.attributes["function_type"] = ir.TypeAttr.get(signature)
+        set_signature(definition, types, [result.type for result in function.results])
 
     def constant(self, name: str, values: Integers) -> ir.Value:
         """Defines a global table, and returns it as a memref with a dynamic number of rows."""

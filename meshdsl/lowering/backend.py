@@ -6,8 +6,8 @@ from mlir import ir
 from mlir.dialects import llvm
 from mlir.passmanager import PassManager
 
+from meshdsl.lowering.hardware import target_cpu
 from meshdsl.lowering.native import EXPORTED
-from meshdsl.lowering.processor import target_cpu
 from meshdsl.lowering.scalars import floats
 from meshdsl.mlir.context import mlir_context
 from meshdsl.mlir.stage import TEXT, run_pass

@@ -5,8 +5,8 @@ from functools import cache, lru_cache
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 
+from meshdsl.lowering.hardware import processor
 from meshdsl.lowering.native import PLAIN, NativeCode, Variant
-from meshdsl.lowering.processor import processor
 from meshdsl.mlir.cache import cached
 from meshdsl.support.isolated_call import IsolatedModule
 from meshdsl.support.passes import PRINT_IR, VERIFY_IR, forward_dumps

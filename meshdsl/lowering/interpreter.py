@@ -17,7 +17,7 @@ from meshdsl.lowering.scalars.floats import FREEDOMS
 from meshdsl.mlir.attributes import KERNEL, PREFIX
 from meshdsl.mlir.rewrite import substitute
 from meshdsl.mlir.stage import run_pass
-from meshdsl.mlir.traversal import body, is_inside, nested, producer, terminator
+from meshdsl.mlir.traversal import body, is_invariant, nested, ops_in, producer, terminator
 from meshdsl.support.child_errors import first_diagnostics
 
 _MAIN = "__transform_main"
@@ -42,7 +42,7 @@ class ScriptInterpreter:
                 f"there is no @{_MAIN} of one argument. Start from plan.lowering_ir.", Location(_FILE)
             )
         self._main = main
-        self._ops = [op.operation for op in body(main).operations][:-1]
+        self._ops = ops_in(body(main))[:-1]
         for op in nested(self._module, "transform.annotate"):
             self._check_annotation(op)
         self._first_on_kernels = next(
@@ -92,9 +92,7 @@ class ScriptInterpreter:
     def _outer_handles(self, root: ir.Operation, known: dict[ir.Value, ir.Value]) -> list[ir.Value]:
         """The handles that an op uses from earlier segments. Only the program's is still valid."""
         operands = (value for op in (root, *nested(root)) for value in op.operands if value not in known)
-        earlier = [
-            each for each in operands if not is_inside(producer(each) or each.owner.owner.operation, root)
-        ]
+        earlier = [each for each in operands if is_invariant(each, root)]
         if not all(map(self._is_program, earlier)):
             raise Error(
                 "this uses a handle from before one of meshdsl's passes, which may have replaced its ops. "
@@ -123,10 +121,7 @@ class ScriptInterpreter:
     def _check_annotation(self, op: ir.Operation) -> None:
         name, on_program = op.attributes["name"].value, op in self._ops and self._is_program(op.operands[0])
         if _pass_name(op) and not on_program:
-            raise Error(
-                f'"{name}" takes the whole program, in @{_MAIN}. Move it there.',
-                _where(op.location),
-            )
+            raise Error(f'"{name}" takes the whole program, in @{_MAIN}. Move it there.', _where(op.location))
         known = [*FREEDOMS, *(PREFIX + each for each in PASSES)]
         if on_program and name.startswith(PREFIX) and name not in known:
             raise Error(f'there is no pass "{name}". {suggest(name, known)}', _where(op.location))

@@ -103,6 +103,13 @@ def generic(
     return op.operation
 
 
+def reduce_layers(stacks: Sequence[ir.Value], totals: Sequence[ir.Value]) -> ir.Operation:
+    """A `generic` that reduces the first dimension of its inputs."""
+    rank = stacks[0].type.rank
+    maps = [ir.AffineMap.get_minor_identity(rank, each.type.rank) for each in (*stacks, *totals)]
+    return generic(stacks, totals, maps, [loop == 0 for loop in range(rank)])
+
+
 def element_type(type: ir.Type) -> ir.Type:
     """A scalar type is its own element type."""
     return type.element_type if isinstance(type, ir.ShapedType) else type

@@ -1,7 +1,7 @@
 """Builders for `scf.for` and `scf.if`."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 from mlir import ir
 from mlir.dialects import scf
@@ -23,6 +23,13 @@ def for_loop(first: Index, end: Index, step: Index = 1, *, name: str = "") -> It
         loop.induction_variable.set_location(named(name))
     with before_yield(loop.body):
         yield loop.induction_variable
+
+
+@contextmanager
+def loop_nest(sizes: Sequence[Index]) -> Iterator[list[ir.Value]]:
+    """Builds inside one loop from 0 for each size, outermost first. Yields their induction variables."""
+    with ExitStack() as nest:
+        yield [nest.enter_context(for_loop(0, size)) for size in sizes]
 
 
 def for_with_results(

@@ -24,6 +24,10 @@ class StridedMetadata(NamedTuple):
     strides: list[Index]
 
 
+def is_memref(value: ir.Value) -> bool:
+    return isinstance(value.type, ir.MemRefType)
+
+
 def metadata(buffer: ir.Value) -> StridedMetadata:
     op, (strides, offset) = memref.ExtractStridedMetadataOp(buffer), buffer.type.get_strides_and_offset()
 

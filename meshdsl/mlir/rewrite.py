@@ -62,4 +62,8 @@ def retype(module: ir.Operation, types: Mapping[ir.Type, ir.Type]) -> None:
         if op.name == "func.func":
             old = op.opview.type
             inputs, results = ([types.get(each, each) for each in side] for side in (old.inputs, old.results))
-            op.attributes["function_type"] = ir.TypeAttr.get(ir.FunctionType.get(inputs, results))
+            set_signature(op, inputs, results)
+
+
+def set_signature(function: ir.Operation, inputs: Sequence[ir.Type], results: Sequence[ir.Type]) -> None:
+    function.attributes["function_type"] = ir.TypeAttr.get(ir.FunctionType.get(list(inputs), list(results)))

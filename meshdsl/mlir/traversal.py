@@ -37,6 +37,19 @@ def nested(root: ir.Operation, *names: str) -> list[ir.Operation]:
     return [op for op in found if op != root]
 
 
+def marked(root: ir.Operation, name: str, attribute: str) -> list[ir.Operation]:
+    """The ops of this name inside `root` that have the attribute."""
+    return [op for op in nested(root, name) if attribute in op.attributes]
+
+
+def calls_to(root: ir.Operation, function: str) -> list[ir.Operation]:
+    return [op for op in nested(root, "func.call") if op.opview.callee.value == function]
+
+
+def callee(symbols: ir.SymbolTable, call: ir.Operation) -> ir.Operation:
+    return symbols[call.opview.callee.value].operation
+
+
 def ops_after(op: ir.Operation) -> Iterator[ir.Operation]:
     """The ops that follow `op` in its block, the nearest first."""
     while (following := ir.InsertionPoint.after(op).ref_operation) is not None:
@@ -56,6 +69,10 @@ def blocks(op: ir.Operation) -> list[ir.Block]:
     return [block for region in op.regions for block in region.blocks]
 
 
+def ops_in(block: ir.Block) -> list[ir.Operation]:
+    return [view.operation for view in block.operations]
+
+
 def terminator(block: ir.Block) -> ir.Operation:
     return block.operations[len(block.operations) - 1].operation
 
@@ -68,11 +85,21 @@ def producer(value: ir.Value, *names: str) -> ir.Operation | None:
     return op if not names or is_one_of(op, *names) else None
 
 
-def is_inside(op: ir.Operation | None, root: ir.Operation) -> bool:
+def constant_of(value: ir.Value) -> ir.Attribute | None:
+    """The attribute of the `arith.constant` that defines `value`, if one does."""
+    op = producer(value, "arith.constant")
+    return op.attributes["value"] if op else None
+
+
+def ancestors(op: ir.Operation) -> Iterator[ir.Operation]:
+    """The ops around `op`, the nearest first."""
+    while (op := op.parent) is not None:
+        yield op
+
+
+def is_inside(op: ir.Operation, root: ir.Operation) -> bool:
     """Whether `op` is `root`, or is nested in it."""
-    while op is not None and op != root:
-        op = op.parent
-    return op is not None
+    return op == root or root in ancestors(op)
 
 
 def function_of(op: ir.Operation) -> ir.Operation:
@@ -85,12 +112,16 @@ def module_of(op: ir.Operation) -> ir.Operation:
 
 def is_within(op: ir.Operation, *names: str) -> bool:
     """Whether any ancestor of the op is one of these ops, or is of one of these dialects."""
-    return op.parent is not None and (is_one_of(op.parent, *names) or is_within(op.parent, *names))
+    return any(is_one_of(each, *names) for each in ancestors(op))
 
 
 def is_invariant(value: ir.Value, loop: ir.Operation) -> bool:
     """Whether the value is defined outside the loop, or outside any other op with regions."""
     return not is_inside(producer(value) or value.owner.owner.operation, loop)
+
+
+def uses_of(value: ir.Value) -> list[Use]:
+    return [(use.owner.operation, use.operand_number) for use in value.uses]
 
 
 def users(value: ir.Value) -> list[ir.Operation]:
@@ -114,6 +145,5 @@ def function_with_argument(value: ir.Value) -> ir.Operation | None:
 
 def uses_through(value: ir.Value, views: Sequence[str]) -> Iterator[Use]:
     """The uses of a value, where a use by one of the `views` ops counts as the uses of its result."""
-    for use in value.uses:
-        user = use.owner.operation
-        yield from uses_through(user.result, views) if user.name in views else [(user, use.operand_number)]
+    for user, position in uses_of(value):
+        yield from uses_through(user.result, views) if user.name in views else [(user, position)]

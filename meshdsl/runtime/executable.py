@@ -9,8 +9,8 @@ from typing import NoReturn, Self, TypeVar
 
 from meshdsl.errors import Error, caller
 from meshdsl.lowering.compiler import compile_spmd
+from meshdsl.lowering.hardware import processor
 from meshdsl.lowering.native import PLAIN, NativeCode, Variant
-from meshdsl.lowering.processor import processor
 from meshdsl.runtime.arguments import (
     argument_buffers,
     as_whole,

@@ -39,9 +39,8 @@ class LinalgEmitter:
                 with named(f"{name}.{loop.name}.begin"):
                     begin = look_up(begins[:, at])
                 with named(f"{name}.{loop.name}.size"):
-                    ranges.append(
-                        LocalRange(at, begin.owner.operation, look_up(sizes[:, at]).owner.operation)
-                    )
+                    size = look_up(sizes[:, at])
+                ranges.append(LocalRange(at, begin.owner.operation, size.owner.operation))
         return ranges
 
     def emit_global(
@@ -59,14 +58,10 @@ class LinalgEmitter:
             kernel, positions = fill(scope(self._body.values[0]), operands[0]).owner.operation, range(1, 2)
         else:
             kernel, positions = self._linalg(operands, scope), range(len(operands))
-        targets = zip(
-            kernel.results, windows[self._first_output :], tensors[self._first_output :], strict=True
-        )
-        return (
-            kernel,
-            positions,
-            [window.insert(part, to, Boxes.whole(to.type.shape, 1)) for part, window, to in targets],
-        )
+        outputs = slice(self._first_output, None)
+        targets = zip(kernel.results, windows[outputs], tensors[outputs], strict=True)
+        results = [window.insert(part, to, Boxes.whole(to.type.shape, 1)) for part, window, to in targets]
+        return kernel, positions, results
 
     def local_operands(self, tensors: Sequence[ir.Value]) -> list[ir.Value]:
         windows = self._windows(self._run.split)
@@ -108,9 +103,8 @@ class LinalgEmitter:
             is_reduction = [
                 any(at not in output.owners for output in kernel.outputs) for at in range(len(kernel.loops))
             ]
-            result = generic(
-                inputs, outputs, [_indexing_map(each, kernel) for each in self._maps], is_reduction
-            )
+            maps = [_indexing_map(each, kernel) for each in self._maps]
+            result = generic(inputs, outputs, maps, is_reduction)
         with inside(result.regions[0].blocks[0]) as arguments:
             inner = Scope(
                 {load: value for load, value in zip(body.arguments, arguments, strict=True) if load}, scope

@@ -19,7 +19,7 @@ from meshdsl.emit.symbols import EmittedFunction, ModuleBuilder
 from meshdsl.graph.kernels import Kernel, NestBody
 from meshdsl.graph.statements import Body, Buffer, For, If, bodies, with_bodies
 from meshdsl.mlir.attributes import LONG_SUMS, NEST, RESHAPE
-from meshdsl.mlir.build import cast, mark, tensor_type
+from meshdsl.mlir.build import as_type, cast, mark, tensor_type
 from meshdsl.mlir.indices import DYNAMIC, index
 from meshdsl.mlir.scalars import Scope
 from meshdsl.scalar.expressions import Scalar, Symbol, Variable, as_scalar, binary, compare
@@ -77,16 +77,10 @@ class NestEmitter(CallEmitter):
             ]
             shape = np.where((stored.sizes == whole.sizes).all(axis=0), whole.sizes[0], DYNAMIC)
             windows.append(cast(tensor, tensor_type(shape.tolist(), buffer.element)))
-        function = self._function(
-            optimize_loops(self._restricted()), origins, [window.type for window in windows]
-        )
-        call = function.call(
-            [
-                *(index(parameter.whole) for parameter in self._parameters),
-                *windows,
-                *map(scope, kernel.symbols),
-            ]
-        )
+        body = optimize_loops(self._restricted())
+        function = self._function(body, origins, [window.type for window in windows])
+        parameters = [index(parameter.whole) for parameter in self._parameters]
+        call = function.call([*parameters, *windows, *map(scope, kernel.symbols)])
         results = [
             cast(result, tensor.type)
             for result, tensor in zip(call.results, tensors[len(kernel.inputs) :], strict=True)
@@ -115,31 +109,16 @@ class NestEmitter(CallEmitter):
         body = _within(self._body.statements, limits)
         if split.active.all():
             return body
-        return (
-            If(
-                compare("ne", self._parameter("active", 1, split.active.astype(np.int64)), 0),
-                body,
-                (),
-                self._kernel.location,
-            ),
-        )
+        is_active = compare("ne", self._parameter("active", 1, split.active.astype(np.int64)), 0)
+        return (If(is_active, body, (), self._kernel.location),)
 
     def _function(
         self, body: Body, origins: dict[Buffer, list[Scalar]], window_types: list[ir.Type]
     ) -> EmittedFunction:
         parameters = [parameter.symbol for parameter in self._parameters]
-        buffers = self._body.buffers
-        symbols = self._kernel.symbols
-        types = [
-            *(ir.IndexType.get() for _ in parameters),
-            *window_types,
-            *(ir.Type.parse(each.type) for each in symbols),
-        ]
-        names = [
-            *(each.name for each in parameters),
-            *(each.name for each in buffers),
-            *(each.name for each in symbols),
-        ]
+        buffers, symbols = self._body.buffers, self._kernel.symbols
+        types = [*(as_type(x.type) for x in parameters), *window_types, *(as_type(x.type) for x in symbols)]
+        names = [each.name for group in (parameters, buffers, symbols) for each in group]
         with self._functions.define(f"{self._kernel.name}.nest", types, names, inline=False) as function:
             mark(function.definition, NEST)
             if _has_long_sums(self._kernel):

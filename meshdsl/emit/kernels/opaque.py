@@ -8,8 +8,9 @@ from mlir.dialects import bufferization, func, memref, tensor
 from meshdsl.emit.kernels.nests import CallEmitter
 from meshdsl.emit.symbols import ModuleBuilder
 from meshdsl.graph.kernels import OpaqueBody
-from meshdsl.mlir.build import cast
+from meshdsl.mlir.build import cast, tensor_type
 from meshdsl.mlir.indices import index
+from meshdsl.mlir.memrefs import is_memref
 from meshdsl.mlir.scalars import Scope
 from meshdsl.mlir.traversal import operations
 from meshdsl.spmd.steps import KernelStep
@@ -31,7 +32,7 @@ class OpaqueEmitter(CallEmitter):
             given = [function.arguments[at] for at in self._body.arguments]
             arguments = list(map(_as_argument, given, signature.inputs))
             call = func.CallOp(signature.results, callee.attributes["sym_name"].value, arguments)
-            values = [*(each for each in arguments if isinstance(each.type, ir.MemRefType)), *call.results]
+            values = [*(each for each in arguments if is_memref(each)), *call.results]
             types = [each.type for each in tensors[first_output:]]
             function.results = list(map(_as_tensor, values, types)) or function.arguments[first_output:]
         call = function.call(tensors)
@@ -62,9 +63,7 @@ def _as_argument(value: ir.Value, type: ir.Type) -> ir.Value:
     if not isinstance(type, ir.ShapedType):
         return tensor.extract(value, [index(0)])
     if type.rank == 0:
-        value = tensor.from_elements(
-            ir.RankedTensorType.get([], type.element_type), [tensor.extract(value, [index(0)])]
-        )
+        value = tensor.from_elements(tensor_type([], type.element_type), [tensor.extract(value, [index(0)])])
     if isinstance(type, ir.RankedTensorType):
         return cast(value, type)
     own = ir.MemRefType.get(value.type.shape, type.element_type, memory_space=type.memory_space)
@@ -74,11 +73,10 @@ def _as_argument(value: ir.Value, type: ir.Type) -> ir.Value:
 
 
 def _as_tensor(value: ir.Value, type: ir.Type) -> ir.Value:
-    if isinstance(value.type, ir.MemRefType):
+    if is_memref(value):
         view = ir.RankedTensorType.get(value.type.shape, type.element_type)
         value = bufferization.to_tensor(view, value, restrict=True)
     if isinstance(value.type, ir.ShapedType) and value.type.rank > 0:
         return cast(value, type)
-    return tensor.from_elements(
-        type, [tensor.extract(value, []) if isinstance(value.type, ir.ShapedType) else value]
-    )
+    scalar = tensor.extract(value, []) if isinstance(value.type, ir.ShapedType) else value
+    return tensor.from_elements(type, [scalar])

@@ -50,11 +50,8 @@ def _in_order(indices: Sequence[Scalar], variables: Sequence[Scalar], pieces: Bo
     subscripts, counts, shape = list(map(linear, indices)), pieces.sizes[0].tolist(), stored.sizes[0].tolist()
     if not (subscripts and variables) or any(each.terms.keys() - set(variables) for each in subscripts):
         return False
-    if (
-        (pieces.sizes != counts).any()
-        or (stored.sizes != shape).any()
-        or math.prod(counts) != math.prod(shape)
-    ):
+    is_uniform = (pieces.sizes == counts).all() and (stored.sizes == shape).all()
+    if not is_uniform or math.prod(counts) != math.prod(shape):
         return False
     factors = np.array([[each.terms.get(variable, 0) for each in subscripts] for variable in variables])
     corners, steps = pieces.low @ factors + [each.offset for each in subscripts], factors @ _strides(shape)

@@ -9,7 +9,7 @@ from meshdsl.emit.kernels.windows import Window
 from meshdsl.emit.layouts import allocate
 from meshdsl.graph.analysis.reductions import identity
 from meshdsl.graph.kernels import LinalgBody
-from meshdsl.mlir.build import fill, generic, inside
+from meshdsl.mlir.build import fill, inside, reduce_layers
 from meshdsl.mlir.scalars import Scope
 from meshdsl.sharding.boxes import Boxes
 from meshdsl.spmd.steps import ArgReductionMergeStep, IdentityInitStep, StackStep
@@ -38,11 +38,7 @@ def merge_selection(step: ArgReductionMergeStep, layers: Sequence[ir.Value]) -> 
     firsts = [_layer(Boxes(stored.low, high)).extract(each, stored) for each in layers]
     rests = [Window.dense(Boxes(low, stored.high)).extract(each, stored) for each in layers]
 
-    count = low.shape[1]
-    maps = [ir.AffineMap.get_identity(count)] * len(rests) + [
-        ir.AffineMap.get_minor_identity(count, count - 1)
-    ] * len(firsts)
-    merge = generic(rests, firsts, maps, [loop == 0 for loop in range(count)])
+    merge = reduce_layers(rests, firsts)
     with inside(merge.regions[0].blocks[0]) as arguments:
         meanings = [*body.candidates, *filter(None, body.arguments[-len(firsts) :])]
         linalg.YieldOp(list(map(Scope(dict(zip(meanings, arguments, strict=True))), body.values)))

@@ -31,10 +31,8 @@ class Window:
     @classmethod
     def of(cls, boxes: Boxes, access: AccessMap) -> "Window":
         """The stride of a subscript with one loop goes into the window, and out of the op's map."""
-        return cls(
-            boxes,
-            tuple(each.terms[0][1] if len(each.terms) == 1 else min(len(each.terms), 1) for each in access),
-        )
+        strides = (each.terms[0][1] if len(each.terms) == 1 else min(len(each.terms), 1) for each in access)
+        return cls(boxes, tuple(strides))
 
     def extract(self, tensor: ir.Value, stored: Boxes) -> ir.Value:
         if self._is_all_of(stored):
@@ -52,9 +50,8 @@ class Window:
             return cast(part, tensor.type)
         if steps := self._in_two_steps():
             dense, strided = steps
-            return dense.insert(
-                strided.insert(part, dense.extract(tensor, stored), strided.boxes), tensor, stored
-            )
+            updated = strided.insert(part, dense.extract(tensor, stored), strided.boxes)
+            return dense.insert(updated, tensor, stored)
         return insert_slice(part, tensor, *self._slice(stored))
 
     def extract_padded(
@@ -78,12 +75,8 @@ class Window:
         kept = np.array(self.strides) > 0
         if kept.all() or max(self.strides) == 1 or 1 not in common_shape(self._sizes[:, kept]):
             return None
-        return (
-            Window(self.boxes, tuple(map(int, kept))),
-            Window(
-                Boxes(self.boxes.low[:, kept], self.boxes.high[:, kept]), tuple(filter(None, self.strides))
-            ),
-        )
+        reduced = Boxes(self.boxes.low[:, kept], self.boxes.high[:, kept])
+        return Window(self.boxes, tuple(map(int, kept))), Window(reduced, tuple(filter(None, self.strides)))
 
     def _is_all_of(self, stored: Boxes) -> bool:
         return (

@@ -4,7 +4,7 @@ from mlir import ir
 from mlir.dialects import memref
 
 from meshdsl.mlir.rewrite import replace_op
-from meshdsl.mlir.traversal import blocks, body, is_invariant, nested, producer, users
+from meshdsl.mlir.traversal import blocks, body, is_invariant, nested, ops_in, producer, users
 
 
 def hoist_rank_values(function: ir.Operation) -> None:
@@ -23,7 +23,7 @@ def hoist_temporaries(module: ir.Operation) -> None:
         for block in blocks(loop):
             hoisted: list[ir.Value] = []
             idle: list[ir.Value] = []
-            for op in [each.operation for each in block.operations]:
+            for op in ops_in(block):
                 if op.name == "memref.dealloc" and op.operands[0] in hoisted:
                     idle.append(op.operands[0])
                     op.erase()
@@ -46,11 +46,8 @@ def dealloc_of(buffer: ir.Value) -> ir.Operation | None:
 
 
 def _can_hoist(op: ir.Operation, loop: ir.Operation) -> bool:
-    return (
-        op.name == "memref.alloc"
-        and dealloc_of(op.result) is not None
-        and all(is_invariant(size, loop) for size in op.operands)
-    )
+    is_temporary = op.name == "memref.alloc" and dealloc_of(op.result) is not None
+    return is_temporary and all(is_invariant(size, loop) for size in op.operands)
 
 
 def _is_like(buffer: ir.Value, allocation: ir.Operation) -> bool:

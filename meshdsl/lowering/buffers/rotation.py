@@ -9,17 +9,17 @@ from collections.abc import Sequence
 from mlir import ir
 from mlir.dialects import arith, linalg, memref
 
-from meshdsl.lowering.utils.aliasing import SHAPE_VIEWS
+from meshdsl.lowering.utils.aliasing import SHAPE_VIEWS, is_whole_buffer
 from meshdsl.mlir.build import generic, mark
 from meshdsl.mlir.control import for_loop
 from meshdsl.mlir.indices import index, is_equal
+from meshdsl.mlir.memrefs import is_memref
 from meshdsl.mlir.traversal import (
     body,
     function_of,
-    function_with_argument,
     is_inside,
     is_invariant,
-    nested,
+    marked,
     producer,
     terminator,
     uses_through,
@@ -39,7 +39,7 @@ def rotate(arrays: Sequence[ir.Value]) -> ir.Operation:
 
 
 def rotate_buffers(entry: ir.Operation) -> None:
-    for op in [each for each in nested(entry, "linalg.generic") if ROTATION in each.attributes]:
+    for op in marked(entry, "linalg.generic", ROTATION):
         loop, buffers = op.parent, list(op.operands)
         while loop.name == "scf.if":
             loop = loop.parent
@@ -51,7 +51,7 @@ def rotate_buffers(entry: ir.Operation) -> None:
 def can_rotate(buffer: ir.Value, loop: ir.Operation) -> bool:
     """Whether the buffer outlives the loop, and is used only through views that can be replayed."""
     return (
-        bool(function_with_argument(buffer) or producer(buffer, "memref.alloc"))
+        is_whole_buffer(buffer, "memref.alloc")
         and is_invariant(buffer, loop)
         and not any(_escapes_through(user) for user, _ in uses_through(buffer, SHAPE_VIEWS))
     )
@@ -77,9 +77,8 @@ def _select_by_counter(rotation: ir.Operation, loop: ir.Operation, buffers: list
     with ir.InsertionPoint.after(loop), for_loop(0, memref.load(counter, [])):
         rotate(buffers)
     with ir.InsertionPoint(rotation):
-        memref.store(
-            arith.remui(arith.addi(memref.load(counter, []), index(1)), index(len(buffers))), counter, []
-        )
+        count = arith.addi(memref.load(counter, []), index(1))
+        memref.store(arith.remui(count, index(len(buffers))), counter, [])
     rotation.erase()
 
     uses = [(at, *use) for at, each in enumerate(buffers) for use in uses_through(each, SHAPE_VIEWS)]
@@ -92,4 +91,4 @@ def _select_by_counter(rotation: ir.Operation, loop: ir.Operation, buffers: list
 
 
 def _escapes_through(op: ir.Operation) -> bool:
-    return op == terminator(op.block) or any(isinstance(each.type, ir.MemRefType) for each in op.results)
+    return op == terminator(op.block) or any(map(is_memref, op.results))

@@ -12,23 +12,23 @@ from meshdsl.lowering.threads.progress_thread import IN_FLIGHT
 from meshdsl.mlir.attributes import EXCHANGE
 from meshdsl.mlir.indices import DYNAMIC, index
 from meshdsl.mlir.memrefs import allocate
-from meshdsl.mlir.rewrite import replace_op, substitute
-from meshdsl.mlir.traversal import body, is_within, nested, producer
+from meshdsl.mlir.rewrite import replace_op, set_signature, substitute
+from meshdsl.mlir.traversal import body, callee, is_within, nested, ops_in, producer
 
 
 def hoist_exchange_scratch(module: ir.Operation) -> None:
     """A loop's exchanges share one buffer for each type. An asynchronous one gets its own."""
     functions, entry = ir.SymbolTable(module), entry_function(module)
     clones: dict[ir.Operation, str] = {}
-    for outer in [op.operation for op in body(entry).operations]:
+    for outer in ops_in(body(entry)):
         groups = defaultdict(list)
         for call in nested(outer, "func.call"):
-            callee = functions[call.opview.callee.value].operation
-            if is_within(call, "scf.for", "scf.while") and (scratch := _scratch_of(callee)):
-                if callee not in clones:
-                    clones[callee] = _clone_with_scratch_argument(callee)
+            function = callee(functions, call)
+            if is_within(call, "scf.for", "scf.while") and (scratch := _scratch_of(function)):
+                if function not in clones:
+                    clones[function] = _clone_with_scratch_argument(function)
                 key = call if IN_FLIGHT in call.attributes else scratch.result.type.element_type
-                groups[key].append((call, clones[callee], scratch))
+                groups[key].append((call, clones[function], scratch))
         for group in groups.values():
             with ir.InsertionPoint(outer):
                 size = reduce(arith.maxsi, [_size(scratch) for _, _, scratch in group])
@@ -67,10 +67,7 @@ def _clone_with_scratch_argument(function: ir.Operation) -> str:
     argument = body(clone).add_argument(ir.MemRefType.get([DYNAMIC], type.element_type), scratch.location)
     dealloc.erase()
     replace_op(scratch, [memref.cast(type, argument, ip=ir.InsertionPoint(scratch))])
-    signature = ir.FunctionType.get(
-        [each.type for each in body(clone).arguments], function.opview.type.results
-    )
-    clone.attributes["function_type"] = ir.TypeAttr.get(signature)
+    set_signature(clone, [each.type for each in body(clone).arguments], function.opview.type.results)
     clone.attributes["sym_name"] = ir.StringAttr.get(name)
     del clone.attributes["arg_attrs"]
     return name

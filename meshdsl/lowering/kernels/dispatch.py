@@ -11,7 +11,8 @@ from meshdsl.lowering.scalars import floats
 from meshdsl.lowering.utils.linalg_ops import MAY_OVERLAP, LinalgOp, linalg_ops
 from meshdsl.lowering.utils.outlining import outline
 from meshdsl.mlir.build import copy_into, mark
-from meshdsl.mlir.traversal import body, nested
+from meshdsl.mlir.memrefs import is_memref
+from meshdsl.mlir.traversal import body, constant_of, nested
 
 
 def mark_memref_kernels(module: ir.Operation) -> None:
@@ -24,7 +25,7 @@ def mark_memref_kernels(module: ir.Operation) -> None:
 def lower_copies(module: ir.Operation) -> None:
     """Upstream copies all but static, contiguous memrefs element by element. LLVM makes rows `memcpy`."""
     for copy in nested(module, "memref.copy"):
-        if all(isinstance(each.type, ir.MemRefType) for each in copy.operands):
+        if all(map(is_memref, copy.operands)):
             with ir.InsertionPoint(copy), copy.location:
                 copy_into(*copy.operands)
             copy.erase()
@@ -58,15 +59,11 @@ def vectorise(module: ir.Operation) -> None:
 def _absorb_fills(module: ir.Operation) -> None:
     """An op that writes each element once can start from a constant, in place of a fill with it."""
     for op in linalg_ops(module):
-        is_candidate = len(op.outputs) == 1 and not op.may_overlap and op.reductions
-        if (
-            is_candidate
-            and op.outputs[0].is_projected_permutation
-            and has_short_window(op)
-            and (found := constant_fill_before(op))
-        ):
-            op.op.attributes[INITIAL_VALUE] = found.value
-            found.fill.erase()
+        if len(op.outputs) != 1 or op.may_overlap or not op.outputs[0].is_projected_permutation:
+            continue
+        if has_short_window(op) and (fill := constant_fill_before(op)):
+            op.op.attributes[INITIAL_VALUE] = constant_of(fill.operands[0])
+            fill.erase()
 
 
 def lower_remaining_kernels(module: ir.Operation) -> None:

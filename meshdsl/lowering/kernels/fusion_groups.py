@@ -3,17 +3,59 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby, takewhile
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from mlir import ir
 
 from meshdsl.lowering.hardware import hardware
-from meshdsl.lowering.kernels.footprints import Footprint
 from meshdsl.lowering.kernels.prologue_epilogue import has_effect
 from meshdsl.lowering.products.contractions import is_contraction
-from meshdsl.lowering.utils.aliasing import may_alias
-from meshdsl.lowering.utils.linalg_ops import LinalgOp
+from meshdsl.lowering.utils.aliasing import may_alias, root
+from meshdsl.lowering.utils.linalg_ops import LinalgOp, OpOperand, linear_terms
 from meshdsl.mlir.attributes import KEEP
+from meshdsl.mlir.memrefs import element_bytes, is_memref
+from meshdsl.mlir.traversal import ops_in
+
+
+class Footprint(NamedTuple):
+    """What an op touches of a buffer: in iteration `i`, the element number `start + sum(i * strides)`."""
+
+    buffer: ir.Value
+    start: int
+    """Negative if it is known only at run time."""
+    sizes: list[int]
+    strides: list[int]
+
+    @classmethod
+    def of(cls, op: LinalgOp, access: OpOperand) -> Self | None:
+        strides, start = access.value.type.get_strides_and_offset()
+        terms = [linear_terms(subscript) for subscript in access.map.results]
+        sizes = [op.static_size(loop) or 0 for loop in op.loops]
+        factors = [each for each in terms if each is not None and min(each.values()) >= 0]
+        if len(factors) < len(terms) or min([*sizes, *strides, *access.value.type.shape], default=0) <= 0:
+            return None
+        shift, *steps = (
+            sum(each.get(loop, 0) * stride for each, stride in zip(factors, strides, strict=True))
+            for loop in (None, *op.loops)
+        )
+        return cls(root(access.value), start + shift, sizes, steps)
+
+    def span(self, fixed: Sequence[int] = ()) -> int:
+        """The number of elements from the first to the last that it touches, with some loops held fixed."""
+        return 1 + sum(
+            (self.sizes[x] - 1) * stride for x, stride in enumerate(self.strides) if x not in fixed
+        )
+
+    def nbytes(self, fixed: Sequence[int] = ()) -> int:
+        return self.span(fixed) * element_bytes(self.buffer.type.element_type)
+
+    def is_partitioned_by(self, loops: Sequence[int]) -> bool:
+        """Whether the strides prove that different iterations of these loops touch disjoint elements."""
+        outermost_first = sorted(loops, key=lambda loop: -self.strides[loop])
+        return self.start >= 0 and all(
+            self.strides[loop] >= self.span(outermost_first[: depth + 1])
+            for depth, loop in enumerate(outermost_first)
+        )
 
 
 @dataclass(eq=False)
@@ -26,9 +68,9 @@ class GroupMember:
     def written(self) -> set[ir.Value]:
         return {each.buffer for at, each in self.footprints.items() if at >= len(self.op.inputs)}
 
-    @property
-    def touched(self) -> set[ir.Value]:
-        return {each.buffer for each in self.footprints.values()}
+    def shares_a_buffer(self, other: Self) -> bool:
+        own, others = ({each.buffer for each in member.footprints.values()} for member in (self, other))
+        return other is not self and not own.isdisjoint(others)
 
     @property
     def largest(self) -> Footprint:
@@ -44,7 +86,7 @@ class FusionGroup(NamedTuple):
 
 def find_fusion_groups(block: ir.Block) -> Iterator[FusionGroup]:
     """Each group grows around an anchor: a reduction whose input doesn't fit the cache."""
-    candidates = [_member(op.operation) for op in block.operations if has_effect(op.operation)]
+    candidates = [_member(op) for op in ops_in(block) if has_effect(op)]
     for run in [list(filter(None, each)) for _, each in groupby(candidates, key=bool)]:
         position = 0
         while position < len(run):
@@ -59,7 +101,7 @@ def _member(operation: ir.Operation) -> GroupMember | None:
     op = LinalgOp.of(operation)
     if op is None or KEEP in operation.attributes or op.may_overlap:
         return None
-    in_memory = {at: x for at, x in enumerate(op.accesses) if isinstance(x.value.type, ir.MemRefType)}
+    in_memory = {at: x for at, x in enumerate(op.accesses) if is_memref(x.value)}
     footprints = {at: found for at, access in in_memory.items() if (found := Footprint.of(op, access))}
     is_pure = op.has_only("arith", "math", "linalg")
     return GroupMember(op, footprints) if is_pure and len(footprints) == len(in_memory) else None
@@ -76,9 +118,7 @@ def _around(run: list[GroupMember], position: int) -> FusionGroup | None:
     members = [each for each in run if each in loops]
     # An op at either end that shares nothing with the others belongs to a kernel outside.
     for end in (0, -1):
-        while len(members) > 1 and not any(
-            x.touched & members[end].touched for x in members if x != members[end]
-        ):
+        while len(members) > 1 and not any(map(members[end].shares_a_buffer, members)):
             members.pop(end)
     working = (each for each in members if each.op.op.name != "linalg.fill")
     if sum(each.largest.nbytes() > hardware().cache_bytes for each in working) < 2:

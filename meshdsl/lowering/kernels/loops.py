@@ -1,17 +1,16 @@
 """Lower linalg ops on memrefs to loop nests that LLVM's vectoriser does well on."""
 
 import math
-from contextlib import ExitStack
 from itertools import product
 
 from mlir import ir
 from mlir.dialects import arith
 
-from meshdsl.lowering.kernels.argmax import blocked_search, is_argmax_like
+from meshdsl.lowering.kernels.argmax import build_search, is_argmax_like
 from meshdsl.lowering.kernels.reduction_state import reduction_chains
 from meshdsl.lowering.kernels.reductions import build_inner_reduction, build_outer_reduction
 from meshdsl.lowering.scalars.sums import allow_reassociation
-from meshdsl.lowering.utils.iterations import LoopIndices, enter_loops, inline_body, load, store
+from meshdsl.lowering.utils.iterations import accumulate, inline_body, load, loops_of, store
 from meshdsl.lowering.utils.linalg_ops import LinalgOp, loops_in
 from meshdsl.mlir.indices import index
 from meshdsl.mlir.traversal import nested
@@ -31,16 +30,16 @@ def lower_to_loop_nest(op: LinalgOp, *, reorder: bool) -> None:
     is_reduction = reorder and op.reductions and _has_invariant_outputs(op)
     for steps in reduction_chains(op) if reorder and op.reductions else ():
         allow_reassociation(steps)
-    with ir.InsertionPoint(op.op), op.op.location, ExitStack() as nest:
+    with ir.InsertionPoint(op.op), op.op.location:
         if not is_reduction:
-            at = enter_loops(nest, op, order)
-            store(op, at, inline_body(op, at, [load(access, at) for access in op.accesses]))
+            with loops_of(op, order) as at:
+                store(op, at, inline_body(op, at, [load(access, at) for access in op.accesses]))
         elif has_short_window(op):
-            _build_window(op, enter_loops(nest, op, [x for x in order if x not in op.reductions]))
+            _build_window(op, order)
         elif order[-1] not in op.reductions:
             build_outer_reduction(op, order)
         elif is_argmax_like(op, order[-1]):
-            _build_search(op, enter_loops(nest, op, order[:-1]), order[-1])
+            build_search(op, order)
         else:
             build_inner_reduction(op, order)
     op.op.erase()
@@ -61,25 +60,17 @@ def _has_invariant_outputs(op: LinalgOp) -> bool:
     return all(each.used_loops.isdisjoint(op.reductions) for each in op.outputs)
 
 
-def _build_window(op: LinalgOp, at: LoopIndices) -> None:
-    if INITIAL_VALUE in op.op.attributes:
-        accumulators = [arith.constant(op.op.attributes[INITIAL_VALUE].type, op.op.attributes[INITIAL_VALUE])]
-    else:
-        accumulators = [load(output, at) for output in op.outputs]
-    for corner in product(*(range(op.static_size(loop) or 0) for loop in op.reductions)):
-        inside = {**at, **dict(zip(op.reductions, map(index, corner), strict=True))}
-        accumulators = inline_body(
-            op, inside, [*(load(access, inside) for access in op.inputs), *accumulators]
-        )
-    store(op, at, accumulators)
-
-
-def _build_search(op: LinalgOp, at: LoopIndices, inner: int) -> None:
-    def step(position: ir.Value, accumulators: list[ir.Value]) -> list[ir.Value]:
-        inside = {**at, inner: position}
-        return inline_body(op, inside, [*(load(access, inside) for access in op.inputs), *accumulators])
-
-    store(op, at, blocked_search(op.size(inner), [load(output, at) for output in op.outputs], step))
+def _build_window(op: LinalgOp, order: list[int]) -> None:
+    with loops_of(op, [loop for loop in order if loop not in op.reductions]) as at:
+        if INITIAL_VALUE in op.op.attributes:
+            initial = op.op.attributes[INITIAL_VALUE]
+            accumulators = [arith.constant(initial.type, initial)]
+        else:
+            accumulators = [load(output, at) for output in op.outputs]
+        for corner in product(*(range(op.static_size(loop) or 0) for loop in op.reductions)):
+            term = dict(zip(op.reductions, map(index, corner), strict=True))
+            accumulators = accumulate(op, at | term, accumulators)
+        store(op, at, accumulators)
 
 
 def loop_order(op: LinalgOp) -> list[int]:

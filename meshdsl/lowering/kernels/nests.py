@@ -5,32 +5,27 @@ from mlir import ir
 from meshdsl.lowering.kernels.wide_sums import has_invariant_address, widen_sums
 from meshdsl.lowering.scalars import floats
 from meshdsl.lowering.scalars.sums import allow_reassociation, reduction_chain
-from meshdsl.lowering.utils.outlining import captured_values, outline
+from meshdsl.lowering.utils.outlining import captured_memrefs, outline
 from meshdsl.mlir.attributes import LONG_SUMS, NEST
-from meshdsl.mlir.traversal import body, is_inside, is_one_of, nested, producer, users
+from meshdsl.mlir.traversal import body, is_inside, is_one_of, marked, nested, ops_in, producer, users
 
 
 def lower_nests(module: ir.Operation) -> None:
-    for function in nested(module, "func.func"):
-        if NEST not in function.attributes:
-            continue
+    for function in marked(module, "func.func", NEST):
         for store in nested(function, "memref.store"):
             allow_reassociation(_accumulation(store))
         if LONG_SUMS in function.attributes and floats.may_widen(module):
             widen_sums(function)
         name = function.attributes["sym_name"].value
-        for number, op in enumerate([each.operation for each in body(function).operations]):
-            if (
-                is_one_of(op, "scf")
-                and _has_distinct_buffers(op)
-                and not (op.results or nested(op, "linalg"))
-            ):
+        for number, op in enumerate(ops_in(body(function))):
+            is_loop_code = is_one_of(op, "scf") and not op.results and not nested(op, "linalg")
+            if is_loop_code and _has_distinct_buffers(op):
                 outline(module, op, f"{name}.loops{number}", noalias=True)
 
 
 def _has_distinct_buffers(op: ir.Operation) -> bool:
     """Bufferization never passes a buffer that a function writes as two of its arguments."""
-    buffers = [value for value in captured_values(op) if isinstance(value.type, ir.MemRefType)]
+    buffers = captured_memrefs(op)
     return all(not producer(each) or producer(each, "memref.alloc", "memref.alloca") for each in buffers)
 
 

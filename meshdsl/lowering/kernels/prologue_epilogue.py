@@ -1,7 +1,5 @@
 """Find the ops to fuse with a kernel on memrefs: the one that initialises its output, and its consumer."""
 
-from typing import NamedTuple
-
 from mlir import ir
 
 from meshdsl.lowering.utils.aliasing import VIEWS, may_alias
@@ -30,24 +28,18 @@ def next_effect(op: ir.Operation) -> ir.Operation | None:
     return next(filter(has_effect, ops_after(op)), None)
 
 
-class ConstantFill(NamedTuple):
-    fill: ir.Operation
-    value: ir.Attribute
-
-
-def constant_fill_before(op: LinalgOp) -> ConstantFill | None:
-    fill = _writer_before(op)
-    constant = (
-        producer(fill.inputs[0].value, "arith.constant") if fill and fill.op.name == "linalg.fill" else None
-    )
-    if fill and constant and constant.result.type == op.outputs[0].value.type.element_type:
-        return ConstantFill(fill.op, constant.attributes["value"])
-    return None
+def constant_fill_before(op: LinalgOp) -> ir.Operation | None:
+    """The `linalg.fill` that sets the result to a constant just before."""
+    writer = _writer_before(op)
+    if writer is None or writer.op.name != "linalg.fill":
+        return None
+    value, result = writer.op.operands
+    return writer.op if producer(value, "arith.constant") and value.type == result.type.element_type else None
 
 
 def zero_fill_before(op: LinalgOp) -> ir.Operation | None:
-    found = constant_fill_before(op)
-    return found.fill if found and found.value.value == 0 else None
+    fill = constant_fill_before(op)
+    return fill if fill and fill.operands[0].owner.attributes["value"].value == 0 else None
 
 
 def prologue_of(op: LinalgOp, epilogue: LinalgOp | None) -> LinalgOp | None:
@@ -55,16 +47,13 @@ def prologue_of(op: LinalgOp, epilogue: LinalgOp | None) -> LinalgOp | None:
     writer, result = _writer_before(op), op.outputs[0].value
     if writer is None or not _can_run_by_blocks(writer, result):
         return None
-    written = [each.value for each in epilogue.outputs if each.value != result] if epilogue else []
-    return None if any(may_alias(x, each.value) for x in written for each in writer.inputs) else writer
+    return None if epilogue and _may_overwrite_inputs(epilogue, writer, result) else writer
 
 
 def _writer_before(op: LinalgOp) -> LinalgOp | None:
     result = op.outputs[0].value
-    writers = (
-        each for user in users(result) if (each := LinalgOp.of(user)) and each.outputs[0].value == result
-    )
-    return next((each for each in writers if op.op == (next_effect(each.op) or each.op) != each.op), None)
+    writers = (each for each in map(LinalgOp.of, users(result)) if each and each.outputs[0].value == result)
+    return next((each for each in writers if (after := next_effect(each.op)) and after == op.op), None)
 
 
 def epilogue_of(op: LinalgOp) -> LinalgOp | None:
@@ -72,8 +61,12 @@ def epilogue_of(op: LinalgOp) -> LinalgOp | None:
     consumer, result = LinalgOp.of(next_effect(op.op)), op.outputs[0].value
     if consumer is None or not _can_run_by_blocks(consumer, result):
         return None
-    written = [each.value for each in consumer.outputs if each.value != result]
-    return None if any(may_alias(x, each.value) for x in written for each in op.inputs) else consumer
+    return None if _may_overwrite_inputs(consumer, op, result) else consumer
+
+
+def _may_overwrite_inputs(epilogue: LinalgOp, earlier: LinalgOp, result: ir.Value) -> bool:
+    written = [each.value for each in epilogue.outputs if each.value != result]
+    return any(may_alias(x, each.value) for x in written for each in earlier.inputs)
 
 
 def _can_run_by_blocks(op: LinalgOp, result: ir.Value) -> bool:

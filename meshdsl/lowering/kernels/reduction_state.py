@@ -12,7 +12,7 @@ from meshdsl.lowering.scalars import floats
 from meshdsl.lowering.scalars.accumulators import Accumulator, State, WideSum, split_states
 from meshdsl.lowering.scalars.extrema import Extremum
 from meshdsl.lowering.scalars.sums import FEW_TERMS, is_sum, reduction_chain
-from meshdsl.lowering.utils.iterations import LoopIndices, inline_body, load, store
+from meshdsl.lowering.utils.iterations import LoopIndices, accumulate, load, store
 from meshdsl.lowering.utils.linalg_ops import LinalgOp
 from meshdsl.mlir.traversal import body, terminator
 
@@ -69,7 +69,7 @@ class ReductionState:
         for place in self.places:
             at, own = {**place, **term}, [next(states) for _ in self.accumulators]
             argument = [each.argument(part) for each, part in zip(self.accumulators, own, strict=True)]
-            results = inline_body(self.op, at, [*(load(access, at) for access in self.op.inputs), *argument])
+            results = accumulate(self.op, at, argument)
             updated += [
                 x.updated(*rest) for x, *rest in zip(self.accumulators, own, argument, results, strict=True)
             ]

@@ -1,7 +1,6 @@
 """The loops of a reduction, whose accumulators stay in registers or in the L1 cache."""
 
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
 from functools import partial, reduce
 
 from mlir import ir
@@ -10,7 +9,7 @@ from meshdsl.lowering.kernels.reduction_state import ReductionState, term_count
 from meshdsl.lowering.scalars import floats
 from meshdsl.lowering.scalars.accumulators import CompensatedSum, State, StateBuffers, WideSum
 from meshdsl.lowering.scalars.sums import LANES_BLOCK
-from meshdsl.lowering.utils.iterations import LoopIndices, enter_loops
+from meshdsl.lowering.utils.iterations import LoopIndices, loops_of
 from meshdsl.lowering.utils.linalg_ops import LinalgOp, OpOperand, linear_terms, loops_in
 from meshdsl.mlir.control import for_loop, for_with_results, tile_length, tile_loop
 from meshdsl.mlir.indices import index, known, minus, plus, remainder
@@ -32,7 +31,7 @@ _NO_UNROLL = "#llvm.loop_annotation<unroll = <disable = true>, interleave = <cou
 def build_inner_reduction(op: LinalgOp, order: list[int]) -> None:
     """For an op whose innermost loop is a reduction."""
     totals = ReductionState.of(op, with_keys=floats.allowed(op.op, floats.REASSOCIATE))
-    parallel, reductions = ([x for x in order if (x in op.reductions) == each] for each in (False, True))
+    parallel, reductions = _by_kind(op, order)
     in_lanes = _may_have_subtotals(op) and _fills_vectors(op, order[-1])
     is_jammed = in_lanes and parallel and _shares_a_long_row(op, parallel[-1], order[-1])
     # LLVM doesn't vectorise a compensated sum, and widening each term would slow a product with a vector.
@@ -46,11 +45,7 @@ def build_inner_reduction(op: LinalgOp, order: list[int]) -> None:
         own = totals.at(*places)
         own.finish(_loop_nest(op, reductions[:-1], {}, own.start(), partial(along, own, order[-1])))
 
-    with ExitStack() as nest:
-        if is_jammed:
-            _unroll_and_jam(op, enter_loops(nest, op, parallel[:-1]), parallel[-1], build)
-        else:
-            build([enter_loops(nest, op, parallel)])
+    _unroll_and_jam(op, parallel, build, factor=_ROWS if is_jammed else 1)
 
 
 def build_outer_reduction(op: LinalgOp, order: list[int]) -> None:
@@ -58,13 +53,12 @@ def build_outer_reduction(op: LinalgOp, order: list[int]) -> None:
     *outer, inner = order
     totals = ReductionState.of(op, with_keys=False)
     types = [kind for each in totals.accumulators for kind in each.types]
-    width = min(
-        _STRIP_BYTES // sum(map(element_bytes, types)) // 64 * 64 or 1, op.static_size(inner) or 2**31
-    )
+    fitting = _STRIP_BYTES // sum(map(element_bytes, types)) // 64 * 64 or 1
+    width = min(fitting, op.static_size(inner) or fitting)
     states = StateBuffers([allocate([width], kind, on_stack=True) for kind in types])
-    with ExitStack() as nest:
-        at = enter_loops(nest, op, [loop for loop in outer if loop not in op.reductions])
-        left, length = nest.enter_context(tile_loop(op.trip_count(inner), width))
+    parallel, reductions = _by_kind(op, outer)
+    factor = _ROWS if _may_have_subtotals(op) and _is_small(op) else 1
+    with loops_of(op, parallel) as at, tile_loop(op.trip_count(inner), width) as (left, length):
 
         def totals_in(column: ir.Value) -> ReductionState:
             return totals.at(at | {inner: index(plus(left, column))})
@@ -78,14 +72,14 @@ def build_outer_reduction(op: LinalgOp, order: list[int]) -> None:
 
         with for_loop(0, length) as column:
             states.store(totals_in(column).start(), [column])
-        with ExitStack() as rows:
-            reductions = [loop for loop in outer if loop in op.reductions]
-            if _may_have_subtotals(op) and _is_small(op):
-                _unroll_and_jam(op, enter_loops(rows, op, reductions[:-1]), reductions[-1], accumulate)
-            else:
-                accumulate([enter_loops(rows, op, reductions)])
+        _unroll_and_jam(op, reductions, accumulate, factor=factor)
         with for_loop(0, length) as column:
             totals_in(column).finish(states.load([column]))
+
+
+def _by_kind(op: LinalgOp, loops: list[int]) -> tuple[list[int], list[int]]:
+    """The parallel loops among these, and the reductions."""
+    return [x for x in loops if x not in op.reductions], [x for x in loops if x in op.reductions]
 
 
 def _loop_nest(
@@ -126,15 +120,19 @@ def _in_blocks(
 
 
 def _unroll_and_jam(
-    op: LinalgOp, at: LoopIndices, loop: int, build: Callable[[Sequence[LoopIndices]], None]
+    op: LinalgOp, loops: list[int], build: Callable[[Sequence[LoopIndices]], None], *, factor: int
 ) -> None:
-    """Builds several iterations of a loop at a time, and then a remainder loop."""
-    size = op.trip_count(loop)
-    whole = minus(size, remainder(size, _ROWS))
-    for first, end, count in (0, whole, _ROWS), (whole, size, 1):
-        if known(first) is None or known(first) != known(end):
-            with for_loop(first, end, count) as top:
-                build([{**at, loop: index(plus(top, row))} for row in range(count)])
+    """Builds these loops, with `factor` iterations of the last at a time, and then a remainder loop."""
+    with loops_of(op, loops if factor == 1 else loops[:-1]) as at:
+        if factor == 1:
+            build([at])
+            return
+        size = op.trip_count(loops[-1])
+        whole = minus(size, remainder(size, factor))
+        for first, end, count in (0, whole, factor), (whole, size, 1):
+            if known(first) is None or known(first) != known(end):
+                with for_loop(first, end, count) as top:
+                    build([at | {loops[-1]: index(plus(top, row))} for row in range(count)])
 
 
 def _may_have_subtotals(op: LinalgOp) -> bool:

@@ -7,15 +7,16 @@ from mlir.dialects import memref
 
 from meshdsl.lowering.kernels.prologue_epilogue import has_effect
 from meshdsl.lowering.kernels.reduction_state import reduction_chains
-from meshdsl.lowering.kernels.wide_sums import allocate_wide_sums, each_element
+from meshdsl.lowering.kernels.wide_sums import allocate_wide_sums
 from meshdsl.lowering.scalars import floats
 from meshdsl.lowering.scalars.accumulators import WideSum
 from meshdsl.lowering.scalars.sums import FEW_TERMS, is_sum
 from meshdsl.lowering.utils.linalg_ops import linalg_ops
 from meshdsl.mlir.attributes import KEEP
+from meshdsl.mlir.control import loop_nest
 from meshdsl.mlir.indices import index, plus
-from meshdsl.mlir.memrefs import offsets_of
-from meshdsl.mlir.traversal import body, is_inside, is_invariant, producer
+from meshdsl.mlir.memrefs import offsets_of, sizes_of
+from meshdsl.mlir.traversal import body, constant_of, is_inside, is_invariant, ops_in, producer
 
 
 def widen_tiled_sums(module: ir.Operation) -> None:
@@ -36,8 +37,8 @@ def _tile_loops(op: ir.Operation) -> list[ir.Operation]:
     loop = op.parent
     if loop.name != "scf.for" or loop.results:
         return []
-    others = [each for each in body(loop).operations if each.operation != op][:-1]
-    return [] if any(has_effect(each.operation) for each in others) else [loop, *_tile_loops(loop)]
+    others = [each for each in ops_in(body(loop)) if each != op][:-1]
+    return [] if any(map(has_effect, others)) else [loop, *_tile_loops(loop)]
 
 
 def _revisits(loops: list[ir.Operation], window: ir.Operation | None) -> float:
@@ -45,11 +46,7 @@ def _revisits(loops: list[ir.Operation], window: ir.Operation | None) -> float:
     revisits = 1.0
     for loop in loops:
         if window is None or not any(_depends_on(each, loop) for each in window.opview.offsets):
-            bounds = [
-                x.attributes["value"].value
-                for each in loop.operands
-                if (x := producer(each, "arith.constant"))
-            ]
+            bounds = [each.value for each in map(constant_of, loop.operands) if each is not None]
             revisits *= len(range(*bounds)) if len(bounds) == 3 else math.inf
     return revisits
 
@@ -65,8 +62,8 @@ def _widen_across_tiles(
     buffer, total = window.operands[0] if window else output, WideSum.of(output.type.element_type)
     with op.location:
         states = allocate_wide_sums(buffer, total, ir.InsertionPoint(loop), ir.InsertionPoint.after(loop))
-        with ir.InsertionPoint(op), each_element(output) as at:
+        with ir.InsertionPoint(op), loop_nest(sizes_of(output)) as at:
             memref.store(total.zero(), output, at)
-        with ir.InsertionPoint.after(op), each_element(output) as at:
+        with ir.InsertionPoint.after(op), loop_nest(sizes_of(output)) as at:
             place = [index(plus(*x)) for x in zip(offsets_of(window), at, strict=True)] if window else at
             states.store(total.added(states.load(place), memref.load(output, at)), place)

@@ -12,7 +12,7 @@ from meshdsl.lowering.products.strided_loops import flat, offset_and_strides
 from meshdsl.lowering.utils.iterations import inline_body, load, store
 from meshdsl.lowering.utils.linalg_ops import LinalgOp, OpOperand, linear_terms
 from meshdsl.lowering.utils.vector_transpose import transpose
-from meshdsl.mlir.control import for_loop, tile_loop
+from meshdsl.mlir.control import for_loop, loop_nest, tile_loop
 from meshdsl.mlir.indices import index, plus, times
 from meshdsl.mlir.memrefs import allocate
 
@@ -41,11 +41,10 @@ def expand_in_tiles(op: LinalgOp, outer: int) -> None:
         left, columns = nest.enter_context(tile_loop(sizes[inner], _COLUMNS))
         for access, buffer in buffers.items():
             start, strides = offset_and_strides(access)
-            corner = plus(
-                start, *(times(x, strides[loop]) for loop, x in {**at, outer: top, inner: left}.items())
-            )
-            transpose((flat(access.value, corner), strides[inner]), (buffer, _COLUMNS), columns, rows)
-        row, column = nest.enter_context(for_loop(0, rows)), nest.enter_context(for_loop(0, columns))
+            corner = {**at, outer: top, inner: left}
+            start = plus(start, *(times(x, strides[loop]) for loop, x in corner.items()))
+            transpose((flat(access.value, start), strides[inner]), (buffer, _COLUMNS), columns, rows)
+        row, column = nest.enter_context(loop_nest([rows, columns]))
         at |= {outer: index(plus(top, row)), inner: index(plus(left, column))}
         place = [index(plus(times(row, _COLUMNS), column))]
         elements = [memref.load(buffers[x], place) if x in buffers else load(x, at) for x in op.accesses]

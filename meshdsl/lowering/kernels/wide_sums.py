@@ -1,17 +1,14 @@
 """Accumulate the long sums of a loop nest in higher precision, in buffers beside those of the results."""
 
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-
 from mlir import ir
 from mlir.dialects import memref
 
 from meshdsl.lowering.scalars import floats
 from meshdsl.lowering.scalars.accumulators import CompensatedSum, StateBuffers, WideSum
 from meshdsl.lowering.scalars.sums import LANES_BLOCK, is_sum, reduction_chain
-from meshdsl.mlir.control import for_loop, for_with_results
+from meshdsl.mlir.control import for_loop, for_with_results, loop_nest
 from meshdsl.mlir.indices import minimum, plus, times
-from meshdsl.mlir.memrefs import allocate_like, sizes_of
+from meshdsl.mlir.memrefs import allocate_like, is_memref, sizes_of
 from meshdsl.mlir.rewrite import inline, replace_op
 from meshdsl.mlir.traversal import body, is_invariant, users
 
@@ -22,7 +19,7 @@ Update = tuple[ir.Operation, ir.Operation]
 def widen_sums(function: ir.Operation) -> None:
     """Widens the sums in each argument whose elements the function only adds to."""
     for buffer in body(function).arguments:
-        if isinstance(buffer.type, ir.MemRefType) and (found := _updates(buffer)):
+        if is_memref(buffer) and (found := _updates(buffer)):
             _widen(body(function), buffer, found)
 
 
@@ -33,10 +30,10 @@ def allocate_wide_sums(
     shape = buffer.type.shape
     with start:
         states = StateBuffers([allocate_like(buffer, ir.MemRefType.get(shape, x)) for x in total.types])
-        with each_element(buffer) as at:
+        with loop_nest(sizes_of(buffer)) as at:
             states.store(total.start(memref.load(buffer, at)), at)
     with end:
-        with each_element(buffer) as at:
+        with loop_nest(sizes_of(buffer)) as at:
             memref.store(total.value(states.load(at)), buffer, at)
         for each in states.buffers:
             memref.dealloc(each)
@@ -44,8 +41,9 @@ def allocate_wide_sums(
 
 
 def _widen(block: ir.Block, buffer: ir.Value, found: list[Update]) -> None:
-    total, ends = WideSum.of(buffer.type.element_type), ir.InsertionPoint
-    states = allocate_wide_sums(buffer, total, ends.at_block_begin(block), ends.at_block_terminator(block))
+    total = WideSum.of(buffer.type.element_type)
+    start, end = ir.InsertionPoint.at_block_begin(block), ir.InsertionPoint.at_block_terminator(block)
+    states = allocate_wide_sums(buffer, total, start, end)
     for load, store in found:
         if isinstance(total, CompensatedSum) and len(found) == 1 and _runs_in_lanes(store):
             _add_in_blocks(load, store, total, states)
@@ -66,12 +64,6 @@ def _updates(buffer: ir.Value) -> list[Update]:
         and is_sum(reduction_chain(load.result, store))
     ]
     return found if 2 * len(found) == len(accesses) else []
-
-
-@contextmanager
-def each_element(buffer: ir.Value) -> Iterator[list[ir.Value]]:
-    with ExitStack() as nest:
-        yield [nest.enter_context(for_loop(0, size)) for size in sizes_of(buffer)]
 
 
 def _runs_in_lanes(store: ir.Operation) -> bool:
@@ -109,9 +101,8 @@ def _add_in_blocks(load: ir.Operation, store: ir.Operation, total: WideSum, stat
     with ir.InsertionPoint(loop), loop.location:
         length = times(step, LANES_BLOCK)
         with for_loop(first, end, length) as start:
-            [partial] = for_with_results(
-                start, minimum(plus(start, length), end), [total.zero()], iteration, step
-            )
+            stop = minimum(plus(start, length), end)
+            [partial] = for_with_results(start, stop, [total.zero()], iteration, step)
             states.store(total.added(states.load(at), partial), at)
     loop.erase()
 

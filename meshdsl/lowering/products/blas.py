@@ -55,10 +55,9 @@ def is_blas_product(op: LinalgOp) -> bool:
 
 def call_blas(module: ir.Operation, op: LinalgOp) -> None:
     """Replace the op by calls if BLAS can take it."""
-    if not is_blas_product(op) or (product := _as_gemm(op)) is None:
+    if not is_blas_product(op) or (product := _as_gemm(op)) is None or (scale := scale_of(op)) is None:
         return
-    scale = scale_of(op)
-    if scale is None or (scale.factors and not floats.allowed(module, floats.MOVE_FACTORS)):
+    if scale.factors and not floats.allowed(module, floats.MOVE_FACTORS):
         return
     outer = [loop for loop in op.loops if loop not in (product.row, product.column, product.depth)]
     # With no depth `gemv` leaves its result alone, so only `gemm` can stand in for a fill.
@@ -111,11 +110,9 @@ def _as_gemm(op: LinalgOp) -> _Gemm | None:
         left, right, row, column = right, left, column, row
     if row is None or depth is None or not (_is_unit(left, row) or _is_unit(left, depth)):
         return None
-    if column is not None and not (
-        _is_unit(result, column) and (_is_unit(right, column) or _is_unit(right, depth))
-    ):
-        return None
-    return _Gemm(left, right, result, row, column, depth)
+    if column is None or (_is_unit(result, column) and (_is_unit(right, column) or _is_unit(right, depth))):
+        return _Gemm(left, right, result, row, column, depth)
+    return None
 
 
 def _is_unit(access: OpOperand, loop: int) -> bool:
@@ -167,9 +164,8 @@ def _build_call(
         _, result = matrix(product.result, product.row, product.column)
         head = [left_form, right_form, rows, _int32(op.size(product.column)), depth]
     name = f"scipy_cblas_{_PREFIXES[str(element)]}{routine}"
-    call_external(
-        module, name, [flag(_ROW_MAJOR), *head, alpha, *left, *right, arith.constant(element, beta), *result]
-    )
+    arguments = [flag(_ROW_MAJOR), *head, alpha, *left, *right, arith.constant(element, beta), *result]
+    call_external(module, name, arguments)
 
 
 def _int32(value: ir.Value) -> ir.Value:

@@ -34,13 +34,10 @@ class DeepSums:
         period, depth = _K_BLOCKS_PER_FLUSH * blocking.depth, count(product.depth)
         if isinstance(depth, int) and depth <= period:
             return None
-        total, size = (
-            WideSum.of(product.element),
-            select(is_less(period, depth), times(rows, blocking.columns), 0),
-        )
-        states = StateBuffers(
-            [memref.alloc(ir.MemRefType.get([DYNAMIC], x), [size], []) for x in total.types]
-        )
+        total = WideSum.of(product.element)
+        size = select(is_less(period, depth), times(rows, blocking.columns), 0)
+        types = [ir.MemRefType.get([DYNAMIC], each) for each in total.types]
+        states = StateBuffers([memref.alloc(type, [size], []) for type in types])
         with for_loop(0, size) as at:
             states.store(total.start(total.zero()), [at])
         return cls(total, states, blocking.columns, period, depth)
@@ -52,11 +49,8 @@ class DeepSums:
     def flush(self, block: RowBlock, skipped: Index, done: Index) -> None:
         """Call this after each K block of a row block, which starts `skipped` rows down."""
         is_due = arith.ori(is_less(remainder(done, self.period), 1), is_less(self.depth, plus(done, 1)))
-        with (
-            if_then(arith.andi(is_less(self.period, self.depth), is_due)),
-            block.elements([RESULT]) as element,
-        ):
-            row, column, [place] = element
+        is_deep = is_less(self.period, self.depth)
+        with if_then(arith.andi(is_deep, is_due)), block.elements([RESULT]) as (row, column, [place]):
             at = [index(plus(times(plus(skipped, row), self.columns), column))]
             state = self.total.added(self.states.load(at), memref.load(*place))
             self.states.store(state, at)

@@ -22,6 +22,7 @@ from meshdsl.lowering.utils.linalg_ops import LinalgOp, OpOperand, linalg_ops
 from meshdsl.lowering.utils.outlining import outline
 from meshdsl.mlir.control import execute_region, for_loop, if_else
 from meshdsl.mlir.indices import is_less, known, times
+from meshdsl.mlir.memrefs import is_memref
 from meshdsl.mlir.traversal import body
 
 _MIN_PARALLEL_TERMS = 2**20
@@ -74,7 +75,5 @@ def _fuse(neighbour: LinalgOp, op: LinalgOp, extras: list[OpOperand]) -> FusedOp
     shared = next(each for each in neighbour.accesses if each.value == result.value)
     subscripts = dict(zip(shared.loops, result.map.results, strict=True))
     loops = ir.AffineMap.get(len(op.loops), 0, [subscripts[loop] for loop in neighbour.loops])
-    extras += [
-        each.composed(loops) for each in neighbour.accesses if isinstance(each.value.type, ir.MemRefType)
-    ]
+    extras += [each.composed(loops) for each in neighbour.accesses if is_memref(each.value)]
     return FusedOp(neighbour, range(first, len(op.accesses) + len(extras)))

@@ -90,12 +90,8 @@ class PackedRight:
         store_offsets(self.table, of_operand(RIGHT, product.depth), plus(first, start), length)
         stride, is_contiguous_in_k = product.columns.strides[RIGHT], is_contiguous(RIGHT, product.depth)
         panels = flat(self.panels(first), times(start, width))
-        pack(
-            PackSource(self.memory, self.table, stride, length, self.columns, is_contiguous_in_k),
-            panels,
-            width,
-            depth,
-        )
+        source = PackSource(self.memory, self.table, stride, length, self.columns, is_contiguous_in_k)
+        pack(source, panels, width, depth)
         if factors := product.factors[RIGHT]:
             with for_loop(0, self.columns, width) as column:
                 scale(flat(panels, times(column, depth)), times(length, width), factors)

@@ -61,14 +61,10 @@ class MacroKernel:
         # With unit stride between rows, the stride in K is large, and would thrash a few cache sets.
         # A narrow type is widened as it is packed, and factors are applied there.
         if is_contiguous(LEFT, product.rows) or product.is_narrow(LEFT) or product.factors[LEFT]:
-            self._packed_left = (
-                self._scratch(blocking.depth * ROW_BLOCK, product.element),
-                self._table(blocking.depth),
-            )
+            panel = self._scratch(blocking.depth * ROW_BLOCK, product.element)
+            self._packed_left = panel, (offsets := self._table(blocking.depth))
             store_offsets(self._left_rows, [StridedLoop(ROW_BLOCK, (1,))], 0, ROW_BLOCK)
-            store_offsets(
-                self._packed_left[1], [StridedLoop(blocking.depth, (ROW_BLOCK,))], 0, blocking.depth
-            )
+            store_offsets(offsets, [StridedLoop(blocking.depth, (ROW_BLOCK,))], 0, blocking.depth)
         if not is_contiguous(RESULT, [product.columns]):
             self._dense_result = self._scratch(ROW_BLOCK * blocking.columns, product.element)
             store_offsets(self._result_rows, [StridedLoop(ROW_BLOCK, (blocking.columns,))], 0, ROW_BLOCK)
@@ -105,11 +101,8 @@ class MacroKernel:
         product, (_, down, across) = self._product, self._blocking.grid(self._product)
         column, strip = times(remainder(number, across), self._blocking.columns), quotient(number, across)
         starts = advance_nest(product.starts, product.batch, quotient(strip, down))
-        return (
-            times(remainder(strip, down), self._blocking.rows),
-            column,
-            advance(starts, product.columns, column),
-        )
+        top = times(remainder(strip, down), self._blocking.rows)
+        return top, column, advance(starts, product.columns, column)
 
     def _multiply(
         self, block: RowBlock, panels: ir.Value, depth: Index, adds: ir.Value, prefetches: PrefetchList
@@ -147,20 +140,15 @@ class MacroKernel:
         if len(down) == 1:
             memory, [stride] = flat(self._memory[LEFT], advance([0], down[0], block.top)[0]), down[0].strides
             is_contiguous_in_k = is_contiguous(LEFT, self._product.depth)
-            pack(
-                PackSource(memory, self._left_depth, stride, depth, block.rows, is_contiguous_in_k),
-                panel,
-                ROW_BLOCK,
-                depth,
-            )
+            source = PackSource(memory, self._left_depth, stride, depth, block.rows, is_contiguous_in_k)
+            pack(source, panel, ROW_BLOCK, depth)
             return
         with for_loop(0, block.rows) as row:
             memory = flat(self._memory[LEFT], advance_nest([0], down, plus(block.top, row))[0])
             with for_loop(0, depth) as k:
                 value = memref.load(memory, [memref.load(self._left_depth, [k])])
-                memref.store(
-                    convert_float(value, self._product.element), panel, [plus(times(k, ROW_BLOCK), row)]
-                )
+                value = convert_float(value, self._product.element)
+                memref.store(value, panel, [plus(times(k, ROW_BLOCK), row)])
 
     def _prefetch_left(self, prefetches: PrefetchList, block: RowBlock, done: Index, depth: Index) -> None:
         """Lists the left operand's next row block."""
@@ -168,11 +156,8 @@ class MacroKernel:
         deep, down = (collapsed(of_operand(LEFT, axes)) for axes in (product.depth, product.rows))
         if len(deep) == len(down) == 1:
             [start] = advance(advance([0], deep[0], done), down[0], plus(block.top, ROW_BLOCK))
-            prefetches.add(
-                self._memory[LEFT],
-                start,
-                [StridedLoop(depth, deep[0].strides), StridedLoop(ROW_BLOCK, down[0].strides)],
-            )
+            sides = [StridedLoop(depth, deep[0].strides), StridedLoop(ROW_BLOCK, down[0].strides)]
+            prefetches.add(self._memory[LEFT], start, sides)
 
     def _prefetch_fused_operands(
         self, prefetches: PrefetchList, block: RowBlock, prologue: FusedOp | None, epilogue: FusedOp | None

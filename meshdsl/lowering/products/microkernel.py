@@ -99,7 +99,7 @@ def _build_function(tile: RegisterTile, call: MicrokernelCall) -> None:
                 plus(times(quotient(top, tile.rows), across), quotient(column, tile.columns)), share
             )
             busy = maximum(minimum(share, minus(call.line_count, fetched)), 0)
-            sums = [vectors.zeros(tile.element)] * (tile.rows * tile.vectors)
+            sums = [vectors.zeros(vectors.vector_of(tile.element))] * (tile.rows * tile.vectors)
             sums = _accumulate(tile, call, sources, panel, sums, (0, busy), flat(call.lines, fetched))
             sums = _accumulate(tile, call, sources, panel, sums, (busy, call.depth), None)
             left_over = minus(call.columns, column)

@@ -14,7 +14,7 @@ from meshdsl.mlir.calls import call_external
 from meshdsl.mlir.control import if_then
 from meshdsl.mlir.memrefs import descriptor_type
 from meshdsl.mlir.rewrite import expand_ops, inline
-from meshdsl.mlir.traversal import body, nested, terminator
+from meshdsl.mlir.traversal import body, nested
 
 ENTRY = "meshdsl_entry"
 
@@ -64,11 +64,9 @@ def add_main(module: ir.Operation) -> None:
             descriptor = llvm.load(descriptor_type(argument.type.rank), start)
             buffers.append(builtin.unrealized_conversion_cast([argument.type], [descriptor]))
             position += 3 + 2 * argument.type.rank
-        func.ReturnOp([])
+        end = func.ReturnOp([])
     # The runtime refuses buffers that overlap, unless both are only read.
-    block = call_new_function(
-        module, "meshdsl_program", buffers, ir.InsertionPoint(terminator(main)), noalias=True
-    )
+    block = call_new_function(module, "meshdsl_program", buffers, ir.InsertionPoint(end), noalias=True)
     with ir.InsertionPoint(block):
         inline(body(entry), rebuild_arguments(block, buffers))
         func.ReturnOp([])

@@ -16,7 +16,7 @@ from meshdsl.mlir.calls import call_external
 from meshdsl.mlir.indices import index
 from meshdsl.mlir.memrefs import address, element_bytes, volume
 from meshdsl.mlir.rewrite import expand_ops, replace_op, retype
-from meshdsl.mlir.traversal import defined_values, nested
+from meshdsl.mlir.traversal import calls_to, defined_values, nested
 
 SYNCHRONOUS = "meshdsl.synchronous"
 _TYPES = {"f32": "FLOAT", "f64": "DOUBLE", **{f"i{bits}": f"INT{bits}_T" for bits in (8, 16, 32, 64)}}
@@ -46,7 +46,7 @@ def lower_messages(module: ir.Operation) -> None:
 
 def number_communicators(module: ir.Operation) -> int:
     """Gives each `comm_split` its own slot in the table of handles, and returns their number."""
-    calls = [op for op in nested(module, "func.call") if op.opview.callee.value == "meshdsl_group"]
+    calls = calls_to(module, "meshdsl_group")
     for position, call in enumerate(calls, len(HANDLES)):
         call.operands[0] = arith.constant(integer(64), position, ip=ir.InsertionPoint(call))
     return len(calls)

@@ -10,8 +10,8 @@ from functools import cache
 from mlir import ir
 from mlir.dialects import llvm
 
+from meshdsl.lowering.hardware import processor
 from meshdsl.lowering.native import VECTOR_MATH
-from meshdsl.lowering.processor import processor
 from meshdsl.lowering.scalars import floats
 from meshdsl.mlir.build import convert_float
 from meshdsl.mlir.rewrite import expand_ops

@@ -12,7 +12,7 @@ from mlir.dialects import math as math_ops
 from meshdsl.lowering.scalars import floats
 from meshdsl.mlir.build import convert_float
 from meshdsl.mlir.rewrite import expand_ops
-from meshdsl.mlir.traversal import producer
+from meshdsl.mlir.traversal import constant_of
 
 _LARGEST_EXPONENT = 16
 
@@ -79,7 +79,7 @@ def expand_powers(module: ir.Operation) -> None:
 
 def _expansion(op: ir.Operation) -> list[ir.Value] | None:
     (base, exponent), type = op.operands, op.result.type
-    constant = producer(exponent, "arith.constant") if isinstance(type, ir.FloatType) else None
-    if not constant or not (power := _POWERS.get(constant.attributes["value"].value)):
+    constant = constant_of(exponent) if isinstance(type, ir.FloatType) else None
+    if constant is None or not (power := _POWERS.get(constant.value)):
         return None
     return [convert_float(power(convert_float(base, ir.F32Type.get() if type.width < 32 else type)), type)]

@@ -4,6 +4,7 @@ Most of the inputs' vectors then lie in one too. LLVM's vectoriser would start a
 every load would straddle two.
 """
 
+from collections.abc import Iterable
 from contextlib import ExitStack
 
 from mlir import ir
@@ -74,13 +75,11 @@ class _RowVectoriser:
         self._leaders = {each.unshifted: each for each in sorted(sweep.windows, key=lambda each: each.shifts)}
 
     def build(self) -> ir.Operation:
-        op, strides = self._sweep.op, self._strides
+        op = self._sweep.op
         sizes = [op.size(loop) for loop in op.loops]
-        self._memory = {buffer: _flat(buffer) for buffer in strides}
+        self._memory = {buffer: _flat(buffer) for buffer in self._strides}
         corners = {
-            family: index(
-                plus(*map(times, (each.offset() for each in leader.subscripts), strides[family.buffer]))
-            )
+            family: index(self._offset(family, (each.offset() for each in leader.subscripts)))
             for family, leader in self._leaders.items()
         }
         with ir.InsertionPoint.at_block_begin(body(whole := execute_region())), ExitStack() as nest:
@@ -90,9 +89,7 @@ class _RowVectoriser:
                 loop: nest.enter_context(for_loop(0, sizes[loop])) for loop in outer
             }
             starts = {
-                family: plus(
-                    corner, *map(times, (at.get(x, 0) for x in family.loops), strides[family.buffer])
-                )
+                family: self._offset(family, [at.get(loop, 0) for loop in family.loops], corner)
                 for family, corner in corners.items()
             }
             self._row(starts, sizes[self._along])
@@ -102,10 +99,8 @@ class _RowVectoriser:
         """Builds a masked vector at each end of a row, and whole vectors between."""
         element, lanes = self._element, vectors.lanes(self._element)
         address = memref.extract_aligned_pointer_as_index(self._memory[self._output.buffer])
-        skipped = remainder(
-            plus(arith.divui(address, index(element_bytes(element))), self._start(self._output, starts)),
-            lanes,
-        )
+        base = arith.divui(address, index(element_bytes(element)))
+        skipped = remainder(plus(base, self._start(self._output, starts)), lanes)
         first = minus(0, skipped)
         inside = arith.andi(
             arith.xori(vectors.prefix_mask(element, skipped), vectors.prefix_mask(element, lanes)),
@@ -121,7 +116,11 @@ class _RowVectoriser:
     def _start(self, window: BufferWindow, starts: dict[BufferWindow, Index]) -> Index:
         leader = self._leaders[window.unshifted]
         behind = (own - ahead for own, ahead in zip(window.shifts, leader.shifts, strict=True))
-        return plus(starts[window.unshifted], *map(times, behind, self._strides[window.buffer]))
+        return self._offset(window, behind, starts[window.unshifted])
+
+    def _offset(self, window: BufferWindow, indices: Iterable[Index], start: Index = 0) -> Index:
+        """The position in the window's flat buffer that lies these indices beyond `start`."""
+        return plus(start, *map(times, indices, self._strides[window.buffer]))
 
     def _vector(self, starts: dict[BufferWindow, Index], column: Index, mask: ir.Value | None) -> None:
         sweep, block = self._sweep, body(self._sweep.op.op)
@@ -129,19 +128,16 @@ class _RowVectoriser:
             ahead = plus(starts[family], column, _PREFETCH_BYTES // element_bytes(self._element))
             memref.prefetch(self._memory[family.buffer], [index(ahead)], False, 3, True)
         values = {}
-        for argument, window, access in zip(
-            block.arguments, (*sweep.inputs, *sweep.outputs), sweep.op.accesses, strict=True
-        ):
+        windows = (*sweep.inputs, *sweep.outputs)
+        for argument, window, access in zip(block.arguments, windows, sweep.op.accesses, strict=True):
             if window is None:
                 values[argument] = self._broadcast(access.value)
-            elif window.loops[-1] == self._along:
-                values[argument] = vectors.load(
-                    self._memory[window.buffer], plus(self._start(window, starts), column), mask
-                )
+                continue
+            memory, start = self._memory[window.buffer], self._start(window, starts)
+            if window.loops[-1] == self._along:
+                values[argument] = vectors.load(memory, plus(start, column), mask)
             else:
-                values[argument] = self._broadcast(
-                    memref.load(self._memory[window.buffer], [index(self._start(window, starts))])
-                )
+                values[argument] = self._broadcast(memref.load(memory, [index(start)]))
 
         def widened(value: ir.Value) -> ir.Value:
             return values[value] if value in values else self._broadcast(value)

@@ -19,13 +19,14 @@ from meshdsl.lowering.stencils.sweeps import BufferWindow, Sweep
 from meshdsl.lowering.stencils.temporaries import share_temporaries
 from meshdsl.lowering.stencils.tile_sizes import fits_the_cache, tile_sizes
 from meshdsl.lowering.threads.parallel_loops import has_threads, mark_parallel, thread_count
+from meshdsl.lowering.utils.aliasing import is_whole_buffer
 from meshdsl.lowering.utils.linalg_ops import generic_on
 from meshdsl.lowering.utils.slicing import shift_indices
 from meshdsl.mlir.attributes import KEEP
 from meshdsl.mlir.build import copy_into
 from meshdsl.mlir.control import for_loop, if_then
 from meshdsl.mlir.indices import Index, ceil_div, is_less, maximum, minimum, minus, plus, times
-from meshdsl.mlir.traversal import blocks, function_with_argument, is_one_of, nested, producer, users
+from meshdsl.mlir.traversal import blocks, is_one_of, nested, ops_in, users
 
 _SKIPPED_OPS = (
     "arith",
@@ -48,7 +49,7 @@ def skew_sweeps(function: ir.Operation) -> None:
 
 def _consecutive_sweeps(block: ir.Block) -> Iterator[list[Sweep]]:
     sweeps: list[Sweep] = []
-    for op in [each.operation for each in block.operations if not is_one_of(each.operation, *_SKIPPED_OPS)]:
+    for op in [each for each in ops_in(block) if not is_one_of(each, *_SKIPPED_OPS)]:
         if op.name == "memref.copy" and op.operands[0].type.rank:
             with ir.InsertionPoint(op):
                 op, old = copy_into(*op.operands), op
@@ -65,15 +66,11 @@ def _can_skew_together(sweeps: Sequence[Sweep]) -> bool:
     """Whether each sweep moves through all the buffers that change as it does through its own output."""
     written = {window.buffer for sweep in sweeps for window in sweep.outputs}
     return len({buffer.type.rank for buffer in written}) == 1 and all(
-        _is_unaliased(window.buffer)
+        is_whole_buffer(window.buffer, "memref.alloc", "memref.get_global")
         and (window.buffer not in written or window.loops == sweep.outputs[0].loops)
         for sweep in sweeps
         for window in sweep.windows
     )
-
-
-def _is_unaliased(buffer: ir.Value) -> bool:
-    return bool(function_with_argument(buffer) or producer(buffer, "memref.alloc", "memref.get_global"))
 
 
 def _skew(module: ir.Operation, sweeps: Sequence[Sweep]) -> None:
@@ -98,12 +95,8 @@ def _skew(module: ir.Operation, sweeps: Sequence[Sweep]) -> None:
             _build_tile(sweep, sizes[at], ranges, [own[at] for own in lags])
     # Every buffer that a sweep used is now live until the last sweep ends.
     for buffer in dict.fromkeys(window.buffer for sweep in sweeps for window in sweep.windows):
-        for dealloc in users(buffer):
-            if (
-                dealloc.name == "memref.dealloc"
-                and dealloc.block == last.block
-                and dealloc.is_before_in_block(last)
-            ):
+        for dealloc in [op for op in users(buffer) if op.name == "memref.dealloc"]:
+            if dealloc.block == last.block and dealloc.is_before_in_block(last):
                 dealloc.move_after(last)
     for sweep in sweeps:
         sweep.op.op.erase()

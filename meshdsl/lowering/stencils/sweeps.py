@@ -9,8 +9,8 @@ from mlir import ir
 from meshdsl.lowering.buffers.rotation import ROTATION
 from meshdsl.lowering.utils.linalg_ops import LinalgOp, OpOperand
 from meshdsl.mlir.indices import Index, index, plus
-from meshdsl.mlir.memrefs import offsets_of, subview
-from meshdsl.mlir.traversal import producer
+from meshdsl.mlir.memrefs import is_memref, offsets_of, subview
+from meshdsl.mlir.traversal import constant_of, producer
 
 
 class ShiftedIndex(NamedTuple):
@@ -26,8 +26,8 @@ class ShiftedIndex(NamedTuple):
     def moved(self, by: ir.Value | int) -> "ShiftedIndex":
         if isinstance(by, int):
             return self._replace(shift=self.shift + by)
-        if constant := producer(by, "arith.constant"):
-            return self.moved(constant.attributes["value"].value)
+        if (constant := constant_of(by)) is not None:
+            return self.moved(constant.value)
         if addition := producer(by, "arith.addi"):
             return self.moved(addition.operands[0]).moved(addition.operands[1])
         return self._replace(starts=(*self.starts, by))
@@ -94,7 +94,7 @@ class Sweep:
             return None
         if not found.has_only("arith", "math", "complex", "linalg"):
             return None
-        windows = {x: BufferWindow.of(x) for x in found.accesses if isinstance(x.value.type, ir.MemRefType)}
+        windows = {x: BufferWindow.of(x) for x in found.accesses if is_memref(x.value)}
         if None in windows.values():
             return None
         return cls(

@@ -1,14 +1,12 @@
 """Let the temporaries of consecutive sweeps share buffers. After skewing, all would be live at once."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import reduce
 
 from mlir import ir
 from mlir.dialects import arith, memref
 
 from meshdsl.lowering.stencils.sweeps import BufferWindow, Sweep
-from meshdsl.mlir.indices import DYNAMIC
 from meshdsl.mlir.memrefs import allocate, sizes_of
 from meshdsl.mlir.traversal import producer, uses_through
 
@@ -23,11 +21,7 @@ def share_temporaries(sweeps: Sequence[Sweep]) -> list[Sweep]:
         return window._replace(buffer=shared.get(window.buffer, window.buffer))
 
     return [
-        replace(
-            sweep,
-            inputs=[each and moved(each) for each in sweep.inputs],
-            outputs=list(map(moved, sweep.outputs)),
-        )
+        Sweep(sweep.op, [each and moved(each) for each in sweep.inputs], list(map(moved, sweep.outputs)))
         for sweep in sweeps
     ]
 
@@ -42,19 +36,16 @@ def _sharing_groups(sweeps: Sequence[Sweep]) -> list[list[ir.Value]]:
     for buffer in uses:
         allocation = producer(buffer, "memref.alloc")
         if allocation and allocation.block == ops[0].block and _is_private(buffer, ops):
-            free = (
-                x
-                for x in groups
-                if uses[x[-1]][-1] < uses[buffer][0] and _dynamic_type(x[0]) == _dynamic_type(buffer)
-            )
+            alike = (group for group in groups if _rank_and_element(group[0]) == _rank_and_element(buffer))
+            free = (group for group in alike if uses[group[-1]][-1] < uses[buffer][0])
             if (sharers := next(free, None)) is None:
                 groups.append(sharers := [])
             sharers.append(buffer)
     return groups
 
 
-def _dynamic_type(buffer: ir.Value) -> ir.MemRefType:
-    return ir.MemRefType.get([DYNAMIC] * buffer.type.rank, buffer.type.element_type)
+def _rank_and_element(buffer: ir.Value) -> tuple[int, ir.Type]:
+    return buffer.type.rank, buffer.type.element_type
 
 
 def _is_private(value: ir.Value, ops: Sequence[ir.Operation]) -> bool:

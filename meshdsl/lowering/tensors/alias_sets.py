@@ -6,7 +6,7 @@ The predictions only guide optimisations. Bufferization itself decides what is s
 from mlir import ir
 
 from meshdsl.lowering.utils.linalg_ops import LinalgOp
-from meshdsl.mlir.traversal import Use, body, nested, ops_between, producer, terminator
+from meshdsl.mlir.traversal import Use, blocks, body, nested, ops_between, ops_in, producer, terminator
 
 VIEWS = ("tensor.extract_slice", "tensor.expand_shape", "tensor.collapse_shape", "tensor.reshape")
 _LOOP_BOUNDS = 3
@@ -67,10 +67,9 @@ class AliasSets:
     def _returned_argument(self, name: str, result: int) -> int | None:
         if (name, result) not in self._returned:
             self._returned[name, result] = None  # The answer while a recursive function is looked into.
-            blocks = self._functions[name].regions[0].blocks
-            if len(blocks) == 1:
-                origin = self.origin(terminator(blocks[0]).operands[result])
-                arguments = list(blocks[0].arguments)
+            if len(bodies := blocks(self._functions[name])) == 1:
+                origin = self.origin(terminator(bodies[0]).operands[result])
+                arguments = list(bodies[0].arguments)
                 self._returned[name, result] = arguments.index(origin) if origin in arguments else None
         return self._returned[name, result]
 
@@ -88,6 +87,6 @@ def _updated_tensors(root: ir.Operation) -> list[ir.Value]:
         return [output.value for output in structured.outputs]
     if root.name in (*VIEWS, "tensor.extract", "tensor.dim", "tensor.cast"):
         return []
-    inner = [op for region in root.regions for block in region.blocks for op in block.operations]
+    inner = [op for block in blocks(root) for op in ops_in(block)]
     own = [value for value in root.operands if isinstance(value.type, ir.RankedTensorType)]
-    return own + [value for op in inner for value in _updated_tensors(op.operation)]
+    return own + [value for op in inner for value in _updated_tensors(op)]

@@ -10,7 +10,7 @@ from mlir.dialects import tensor
 from meshdsl.lowering.tensors.alias_sets import VIEWS, AliasSets
 from meshdsl.lowering.utils.linalg_ops import LinalgOp, linalg_ops
 from meshdsl.mlir.build import copy_into
-from meshdsl.mlir.traversal import nested, ops_after, producer, users, uses_through
+from meshdsl.mlir.traversal import nested, ops_after, producer, users, uses_of, uses_through
 
 
 def separate_fresh_tensors(module: ir.Operation) -> None:
@@ -20,7 +20,7 @@ def separate_fresh_tensors(module: ir.Operation) -> None:
     """
     for cast in nested(module, "tensor.cast"):
         if producer(cast.operands[0], "tensor.empty"):
-            for user, position in [(use.owner, use.operand_number) for use in cast.result.uses]:
+            for user, position in uses_of(cast.result):
                 user.operands[position] = cast.clone(ip=ir.InsertionPoint(user)).result
             cast.erase()
     aliases = AliasSets(module)
@@ -28,7 +28,7 @@ def separate_fresh_tensors(module: ir.Operation) -> None:
         for op in nested(module, name):
             if not op.results or not producer(_start(op), "tensor.empty"):
                 continue
-            uses = [(use.owner.operation, use.operand_number) for use in op.result.uses]
+            uses = uses_of(op.result)
             returning = [(user, window) for user, at in uses if (window := _taken_from(aliases, user, at))]
             for user, position in uses:
                 wants_own = name == "tensor.empty" or user.block == op.block or _writes(user, position)
@@ -97,11 +97,8 @@ def _update_a_copy_in(aliases: AliasSets, value: ir.Value, target: ir.Value) -> 
         return
     writer, position = first
     source = writer.operands[position]
-    if (
-        producer(source, "bufferization.to_tensor")
-        and not _is_writable_argument(source)
-        and source.type == target.type
-    ):
+    must_survive = producer(source, "bufferization.to_tensor") and not _is_writable_argument(source)
+    if must_survive and source.type == target.type:
         with ir.InsertionPoint(writer):
             writer.operands[position] = copy_into(source, target).result
 

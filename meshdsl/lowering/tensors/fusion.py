@@ -73,8 +73,7 @@ def _is_free(op: LinalgOp) -> bool:
 
 def _only_moves(op: LinalgOp) -> bool:
     """Whether it is a fill, a broadcast or a transpose."""
-    block = body(op.op)
-    return len(block.operations) == 1 and not op.reads(len(op.inputs))
+    return len(body(op.op).operations) == 1 and not op.reads(len(op.inputs))
 
 
 def _overwritten(aliases: AliasSets, source: LinalgOp, consumer: LinalgOp) -> bool:

@@ -7,7 +7,7 @@ elements. That version then outlives the first update, and bufferization copies 
 from mlir import ir
 from mlir.dialects import tensor
 
-from meshdsl.mlir.traversal import nested
+from meshdsl.mlir.traversal import nested, uses_of
 
 
 def chain_insertions(module: ir.Operation) -> None:
@@ -28,12 +28,8 @@ def _static_numbers(insertion: ir.Operation) -> list[ir.Attribute]:
 def _read_from_result(insertion: ir.Operation) -> None:
     """Later users of what was inserted take it from where it now is."""
     view = insertion.opview
-    later = [
-        (user, use.operand_number)
-        for use in view.source.uses
-        if (user := use.owner.operation).block == insertion.block and insertion.is_before_in_block(user)
-    ]
-    for user, position in later:
-        numbers = (view.offsets, view.sizes, view.strides, *_static_numbers(insertion))
-        window = tensor.ExtractSliceOp(view.source.type, view.result, *numbers, ip=ir.InsertionPoint(user))
-        user.operands[position] = window.result
+    numbers = (view.offsets, view.sizes, view.strides, *_static_numbers(insertion))
+    for user, position in uses_of(view.source):
+        if user.block == insertion.block and insertion.is_before_in_block(user):
+            with ir.InsertionPoint(user):
+                user.operands[position] = tensor.extract_slice(view.source.type, view.result, *numbers)

@@ -13,7 +13,7 @@ from meshdsl.lowering.tensors.alias_sets import AliasSets, is_updated_between
 from meshdsl.lowering.utils.linalg_ops import LinalgOp, OpOperand, linalg_ops
 from meshdsl.mlir.attributes import KEEP, NEST
 from meshdsl.mlir.rewrite import replace_op
-from meshdsl.mlir.traversal import is_one_of, module_of, nested, ops_between, producer, users
+from meshdsl.mlir.traversal import callee, is_one_of, module_of, nested, ops_between, producer, users
 
 
 def group_with_products(module: ir.Operation) -> None:
@@ -29,10 +29,8 @@ def group_with_products(module: ir.Operation) -> None:
 
 
 def _only_reader(op: ir.Operation) -> LinalgOp | None:
-    first, *others = users(op.result) or [None]
-    return (
-        LinalgOp.of(first) if first and first.block == op.block and all(x == first for x in others) else None
-    )
+    readers = set(users(op.result))
+    return LinalgOp.of(*readers) if [each.block for each in readers] == [op.block] else None
 
 
 def _sink(aliases: AliasSets, op: LinalgOp, reader: ir.Operation) -> bool:
@@ -47,9 +45,7 @@ def _sink(aliases: AliasSets, op: LinalgOp, reader: ir.Operation) -> bool:
 
 
 def _is_nest(op: ir.Operation) -> bool:
-    if op.name != "func.call":
-        return False
-    return NEST in ir.SymbolTable(module_of(op))[op.attributes["callee"].value].attributes
+    return op.name == "func.call" and NEST in callee(ir.SymbolTable(module_of(op)), op).attributes
 
 
 def _transposed_order(consumer: LinalgOp, product: LinalgOp) -> list[int | None] | None:

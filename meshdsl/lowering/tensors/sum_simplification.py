@@ -25,9 +25,8 @@ def simplify_sums(module: ir.Operation) -> None:
                 if update.name == "arith.select":
                     _sink_select(update, total)
                 elif update.name == "math.fma" and may_split and update.operands[2] == total:
-                    replace_op(
-                        update, [arith.addf(total, arith.mulf(update.operands[0], update.operands[1]))]
-                    )
+                    left, right, _ = update.operands
+                    replace_op(update, [arith.addf(total, arith.mulf(left, right))])
 
 
 def _sink_select(choice: ir.Operation, total: ir.Value) -> None:

@@ -91,10 +91,8 @@ def _grain(op: LinalgOp, loop: int) -> int:
     followed = [[loops_in(subscript) for subscript in access.map.results] for access in op.accesses]
     if any(len(each) > 1 and loop in each[-1] for each in followed):
         return 256  # Shorter rows would defeat the prefetcher.
-    if (
-        any(len(set().union(*each)) > 1 and all(loop not in x for x in each) for each in followed)
-        and op.reductions
-    ):
+    skips_a_matrix = any(len(used := each.used_loops) > 1 and loop not in used for each in op.accesses)
+    if skips_a_matrix and op.reductions:
         return 128  # Every chunk of a product reads the whole of the other matrix.
     return 16 if any(each and loop in each[-1] for each in followed) else 1
 

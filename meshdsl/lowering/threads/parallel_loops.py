@@ -5,14 +5,14 @@ from mlir.dialects import arith, llvm, memref
 
 from meshdsl.lowering.utils.aliasing import ALLOCATIONS, root
 from meshdsl.lowering.utils.closures import Closure
-from meshdsl.lowering.utils.outlining import captured_values, outline
+from meshdsl.lowering.utils.outlining import captured_memrefs, captured_values, outline
 from meshdsl.mlir.attributes import PARALLEL, SCRATCH
 from meshdsl.mlir.build import integer, mark
 from meshdsl.mlir.calls import call_external
 from meshdsl.mlir.control import execute_region
 from meshdsl.mlir.indices import index
 from meshdsl.mlir.rewrite import substitute
-from meshdsl.mlir.traversal import body, is_inside, nested, producer, terminator
+from meshdsl.mlir.traversal import ancestors, body, callee, marked, nested, producer, terminator
 
 _THREADED = "meshdsl.threaded"
 """Marks a program whose script asks for threads. Without it, parallel loops run sequentially."""
@@ -39,11 +39,11 @@ def thread_count(module: ir.Operation) -> ir.Value:
 def ops_in_parallel_loops(module: ir.Operation) -> set[ir.Operation]:
     """The ops inside parallel loops, and inside the functions that those call."""
     symbols, found = ir.SymbolTable(module), set()
-    pending = [op for op in nested(module, "scf.for") if PARALLEL in op.attributes and not op.results]
+    pending = _parallel_loops(module)
     while pending:
         inside = [op for op in nested(pending.pop()) if op not in found]
         found.update(inside)
-        pending += [symbols[op.opview.callee.value].operation for op in inside if op.name == "func.call"]
+        pending += [callee(symbols, op) for op in inside if op.name == "func.call"]
     return found
 
 
@@ -68,15 +68,15 @@ def outline_parallel_loops(module: ir.Operation) -> bool:
 
 
 def _parallel_loops(module: ir.Operation) -> list[ir.Operation]:
-    marked = [op for op in nested(module, "scf.for") if PARALLEL in op.attributes and not op.results]
-    return [op for op in marked if not any(is_inside(op.parent, other) for other in marked)]
+    """The outermost ones."""
+    loops = dict.fromkeys(op for op in marked(module, "scf.for", PARALLEL) if not op.results)
+    return [op for op in loops if loops.keys().isdisjoint(ancestors(op))]
 
 
 def _outline_loop(module: ir.Operation, loop: ir.Operation, name: str) -> None:
     """Moves the loop to a function `void (closure, first, end)`, which runs a range of its iterations."""
     lower, upper, step = loop.operands
-    captured = captured_values(loop)
-    noalias = _are_distinct([each for each in captured if isinstance(each.type, ir.MemRefType)])
+    noalias = _are_distinct(captured_memrefs(loop))
     closure = Closure(loop)
     with ir.InsertionPoint(loop), loop.location:
         trips = arith.ceildivsi(arith.maxsi(arith.subi(upper, lower), index(0)), step)

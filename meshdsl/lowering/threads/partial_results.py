@@ -9,7 +9,7 @@ from meshdsl.lowering.kernels.argmax import EXTREMA
 from meshdsl.lowering.kernels.reductions import OF_SUBTOTALS
 from meshdsl.lowering.scalars import floats
 from meshdsl.lowering.utils.linalg_ops import LinalgOp
-from meshdsl.mlir.build import copy_into, create, generic, mark
+from meshdsl.mlir.build import copy_into, create, mark, reduce_layers
 from meshdsl.mlir.memrefs import element_bytes, subview
 from meshdsl.mlir.traversal import body, producer, users
 
@@ -72,9 +72,7 @@ def _layer(stack: ir.Value, number: ir.Value) -> ir.Value:
 
 
 def _accumulate(terms: ir.Value, totals: ir.Value, combiner: str) -> None:
-    rank, element = totals.type.rank, totals.type.element_type
-    maps = ir.AffineMap.get_identity(rank + 1), ir.AffineMap.get_minor_identity(rank + 1, rank)
-    op = generic([terms], [totals], maps, [True, *[False] * rank])
+    op, element = reduce_layers([terms], [totals]), totals.type.element_type
     mark(op, OF_SUBTOTALS)
     with ir.InsertionPoint(body(op)):
         linalg.YieldOp([create(combiner, list(body(op).arguments)[::-1], [element]).result])

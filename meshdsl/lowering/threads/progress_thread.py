@@ -15,7 +15,7 @@ from meshdsl.mlir.build import mark
 from meshdsl.mlir.calls import call_external
 from meshdsl.mlir.control import execute_region
 from meshdsl.mlir.rewrite import replace_op, substitute
-from meshdsl.mlir.traversal import body, is_one_of, is_within, nested, ops_between
+from meshdsl.mlir.traversal import body, callee, calls_to, is_one_of, is_within, nested, ops_between
 
 IN_FLIGHT = "meshdsl.in_flight"
 """Marks the call of an exchange that may run asynchronously, until the next `.finish`."""
@@ -27,7 +27,7 @@ def allow_overlap(module: ir.Operation) -> None:
     """Run this on buffers. An exchange whose array is copied before its `.finish` stays synchronous."""
     functions, started = ir.SymbolTable(module), list[ir.Operation]()
     for call in nested(entry_function(module), "func.call"):
-        marks = functions[call.attributes["callee"].value].attributes
+        marks = callee(functions, call).attributes
         if EXCHANGE in marks:
             started.append(call)
         elif FINISHES in marks:
@@ -45,17 +45,16 @@ def outline_async_exchanges(module: ir.Operation) -> bool:
     for call in nested(entry_function(module), "func.call"):
         if IN_FLIGHT in call.attributes:
             started.append(call)
-        elif started and FINISHES in functions[call.attributes["callee"].value].attributes:
+        elif started and FINISHES in callee(functions, call).attributes:
             for op in ops_between(started[-1], call):
                 _insert_yields(module, op)
             _start_on_thread(module, started, f"meshdsl_async_{count}")
             with ir.InsertionPoint(call):
                 call_external(module, "meshdsl_join_progress_thread", [])
             started, count = [], count + 1
-    for call in nested(module, "func.call") if count else ():
-        if call.attributes["callee"].value == "meshdsl_wait":
-            with ir.InsertionPoint(call), call.location:
-                replace_op(call, call_external(module, "meshdsl_wait_with_backoff", list(call.operands)))
+    for call in calls_to(module, "meshdsl_wait") if count else ():
+        with ir.InsertionPoint(call), call.location:
+            replace_op(call, call_external(module, "meshdsl_wait_with_backoff", list(call.operands)))
     return count > 0
 
 
@@ -71,8 +70,7 @@ def _insert_yields(module: ir.Operation, kernel: ir.Operation) -> None:
     """Yields the core in each loop over rows or tiles, that is, around another loop or a call."""
     for op in (kernel, *nested(kernel, "func.call", "scf.for")):
         if op.name == "func.call":
-            callee = ir.SymbolTable(module)[op.attributes["callee"].value].operation
-            for loop in nested(callee, "scf.for"):
+            for loop in nested(callee(ir.SymbolTable(module), op), "scf.for"):
                 if not is_within(loop, "scf.for") and nested(loop, "scf.for"):
                     _yield_in(module, loop)
         elif op.name == "scf.for" and nested(op, "func.call"):

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from mlir import ir
 
 from meshdsl.lowering.rtlib.linking import ENTRY
+from meshdsl.mlir.memrefs import is_memref
 from meshdsl.mlir.traversal import function_with_argument, producer
 
 SHAPE_VIEWS = ("memref.subview", "memref.cast", "memref.expand_shape", "memref.collapse_shape")
@@ -20,9 +21,14 @@ def root(buffer: ir.Value, views: Sequence[str] = VIEWS) -> ir.Value:
     return root(view.operands[0], views) if view and is_view else buffer
 
 
+def is_whole_buffer(buffer: ir.Value, *allocations: str) -> bool:
+    """Whether it is a function's argument, or comes straight from one of these ops."""
+    return bool(function_with_argument(buffer) or producer(buffer, *allocations))
+
+
 def may_alias(first: ir.Value, second: ir.Value) -> bool:
     """Whether two operands may share memory, given that one of them is written."""
-    if not isinstance(first.type, ir.MemRefType) or not isinstance(second.type, ir.MemRefType):
+    if not is_memref(first) or not is_memref(second):
         return False
     first, second = root(first), root(second)
     return first == second or not (_is_distinct(first) and _is_distinct(second))

@@ -1,14 +1,15 @@
 """Build one iteration of a linalg op on memrefs."""
 
-from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 
 from mlir import ir
 from mlir.dialects import affine, memref
 
 from meshdsl.lowering.utils.linalg_ops import LinalgOp, OpOperand
-from meshdsl.mlir.control import for_loop
+from meshdsl.mlir.control import loop_nest
 from meshdsl.mlir.indices import index
+from meshdsl.mlir.memrefs import is_memref
 from meshdsl.mlir.rewrite import inline
 from meshdsl.mlir.traversal import body, nested
 
@@ -16,10 +17,16 @@ LoopIndices = Mapping[int, ir.Value]
 """The index of each loop, by the loop's number."""
 
 
-def enter_loops(nest: ExitStack, op: LinalgOp, loops: Sequence[int]) -> dict[int, ir.Value]:
-    """Opens these loops of the op, and builds inside them until `nest` closes."""
-    sizes = [op.size(loop) for loop in loops]
-    return {loop: nest.enter_context(for_loop(0, size)) for loop, size in zip(loops, sizes, strict=True)}
+@contextmanager
+def loops_of(op: LinalgOp, loops: Sequence[int]) -> Iterator[dict[int, ir.Value]]:
+    """Builds inside these loops of the op, and yields their indices."""
+    with loop_nest([op.size(loop) for loop in loops]) as indices:
+        yield dict(zip(loops, indices, strict=True))
+
+
+def accumulate(op: LinalgOp, positions: LoopIndices, accumulators: Sequence[ir.Value]) -> list[ir.Value]:
+    """One iteration of a reduction: loads its inputs, and returns the new accumulators."""
+    return inline_body(op, positions, [*(load(access, positions) for access in op.inputs), *accumulators])
 
 
 def inline_body(op: LinalgOp, positions: LoopIndices, elements: Sequence[ir.Value]) -> list[ir.Value]:
@@ -34,7 +41,7 @@ def inline_body(op: LinalgOp, positions: LoopIndices, elements: Sequence[ir.Valu
 
 
 def load(access: OpOperand, positions: LoopIndices) -> ir.Value:
-    if not isinstance(access.value.type, ir.MemRefType):
+    if not is_memref(access.value):
         return access.value
     return memref.load(access.value, subscripts(access, positions))
 

@@ -13,6 +13,7 @@ from mlir.dialects import func, memref
 from meshdsl.mlir.build import mark
 from meshdsl.mlir.calls import define_noinline
 from meshdsl.mlir.indices import DYNAMIC
+from meshdsl.mlir.memrefs import is_memref
 from meshdsl.mlir.rewrite import substitute
 from meshdsl.mlir.traversal import body, defined_values, nested, producer
 
@@ -53,7 +54,7 @@ def rebuild_arguments(block: ir.Block, values: Sequence[ir.Value]) -> list[ir.Va
     rebuilt = []
     for value in values:
         argument = next(parts)
-        if isinstance(value.type, ir.MemRefType):
+        if is_memref(value):
             layout = _layout(value.type)
             dynamic = [[next(parts) for entry in entries if entry == DYNAMIC] for entries in layout]
             argument = memref.reinterpret_cast(value.type, argument, *dynamic, *layout)
@@ -62,7 +63,7 @@ def rebuild_arguments(block: ir.Block, values: Sequence[ir.Value]) -> list[ir.Va
 
 
 def _take_apart(value: ir.Value) -> list[ir.Value]:
-    if not isinstance(value.type, ir.MemRefType):
+    if not is_memref(value):
         return [value]
     base, *numbers = memref.ExtractStridedMetadataOp(value).results
     entries = [entry for entries in _layout(value.type) for entry in entries]
@@ -86,3 +87,7 @@ def captured_values(root: ir.Operation) -> list[ir.Value]:
     ops = [root, *nested(root)]
     inner = {value for op in ops for value in defined_values(op)}
     return list(dict.fromkeys(value for op in ops for value in op.operands if value not in inner))
+
+
+def captured_memrefs(op: ir.Operation) -> list[ir.Value]:
+    return list(filter(is_memref, captured_values(op)))

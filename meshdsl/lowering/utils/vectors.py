@@ -1,4 +1,4 @@
-"""Build loads, stores and shuffles of the host's vectors, on flat memory."""
+"""Build loads, stores and masks of the host's vectors, on flat memory."""
 
 import numpy as np
 from mlir import ir
@@ -18,11 +18,7 @@ def vector_of(element: ir.Type) -> ir.VectorType:
     return ir.VectorType.get([lanes(element)], element)
 
 
-def zeros(element: ir.Type) -> ir.Value:
-    return _zeros(vector_of(element))
-
-
-def _zeros(type: ir.VectorType) -> ir.Value:
+def zeros(type: ir.VectorType) -> ir.Value:
     element = type.element_type
     zero = (ir.FloatAttr if isinstance(element, ir.FloatType) else ir.IntegerAttr).get(element, 0)
     return arith.constant(type, ir.DenseElementsAttr.get_splat(type, zero))
@@ -31,9 +27,8 @@ def _zeros(type: ir.VectorType) -> ir.Value:
 def prefix_mask(element: ir.Type, count: Index) -> ir.Value:
     """A mask of the first `count` lanes. The count may be negative, or more than there are lanes."""
     type = ir.VectorType.get([lanes(element)], integer(32))
-    numbers = arith.constant(
-        type, ir.DenseElementsAttr.get(np.arange(lanes(element), dtype=np.int32), type=type)
-    )
+    ramp = np.arange(lanes(element), dtype=np.int32)
+    numbers = arith.constant(type, ir.DenseElementsAttr.get(ramp, type=type))
     limit = vector.broadcast(type, arith.index_cast(integer(32), index(count)))
     return arith.cmpi(arith.CmpIPredicate.slt, numbers, limit)
 
@@ -45,7 +40,7 @@ def load(memory: ir.Value, at: Index, mask: ir.Value | None = None, wide: ir.Typ
     if mask is None:
         loaded = vector.load(type, memory, [index(at)])
     else:
-        loaded = vector.maskedload(type, memory, [index(at)], mask, _zeros(type))
+        loaded = vector.maskedload(type, memory, [index(at)], mask, zeros(type))
     return convert_float(loaded, vector_of(wide or element))
 
 
@@ -54,13 +49,3 @@ def store(value: ir.Value, memory: ir.Value, at: Index, mask: ir.Value | None = 
         vector.store(value, memory, [index(at)])
     else:
         vector.maskedstore(memory, [index(at)], mask, value)
-
-
-def transposed(rows: list[ir.Value]) -> list[ir.Value]:
-    """Transposes a square of vectors. Each round interleaves its upper half with its lower half."""
-    count, half = len(rows), len(rows) // 2
-    order = [lane + side * count for lane in range(count) for side in (0, 1)]
-    for _ in range(half.bit_length()):
-        pairs = zip(rows[:half], rows[half:], strict=True)
-        rows = [vector.shuffle(*pair, part) for pair in pairs for part in (order[:count], order[count:])]
-    return rows
