@@ -68,7 +68,7 @@ class SavedPlan(msgspec.Struct, kw_only=True, omit_defaults=True):
     entry: str
     with_shardings: bool
     simplified: bool = False
-    """Always written as true, which version 0.1.0 needs."""
+    """A key of format version 1, which is always true."""
     arguments: list[tuple[list[int], bool | int | None]]
     program: list[str] | None = None
     program_file: str = ""

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 from meshdsl.errors import Error, Location
 from meshdsl.frontends.stablehlo.hlo import HloBlock, HloOp, HloValue
-from meshdsl.frontends.stablehlo.pointwise import POINTWISE
+from meshdsl.frontends.stablehlo.scalar_rules import POINTWISE
 from meshdsl.scalar.expressions import Scalar, Variable, compare, select, substitute
 from meshdsl.support.element_types import DTYPES
 from meshdsl.tensor.builder import scalar

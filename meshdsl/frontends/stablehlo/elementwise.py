@@ -9,7 +9,7 @@ from meshdsl.errors import Error
 from meshdsl.frontends.mlir.reading.attributes import dense_elements
 from meshdsl.frontends.stablehlo.converter import Converter, Handler
 from meshdsl.frontends.stablehlo.hlo import CONSTRAINT, HloOp
-from meshdsl.frontends.stablehlo.pointwise import POINTWISE
+from meshdsl.frontends.stablehlo.scalar_rules import POINTWISE
 from meshdsl.scalar.expressions import Scalar, binary, compare, constant, select
 from meshdsl.support.element_types import DTYPES, Array
 from meshdsl.tensor.builder import generate

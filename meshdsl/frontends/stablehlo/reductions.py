@@ -9,7 +9,7 @@ import numpy as np
 from meshdsl.frontends.stablehlo.converter import Converter, Handler
 from meshdsl.frontends.stablehlo.elementwise import dense_array
 from meshdsl.frontends.stablehlo.hlo import HloBlock, HloOp, HloValue
-from meshdsl.frontends.stablehlo.pointwise import POINTWISE
+from meshdsl.frontends.stablehlo.scalar_rules import POINTWISE
 from meshdsl.scalar.expressions import Scalar
 from meshdsl.tensor.dtypes import kind
 from meshdsl.tensor.ir import Value

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from meshdsl.graph.analysis import work
+from meshdsl.graph.analysis.dependence_queries import LoopDependences
 from meshdsl.graph.analysis.dependences import AccessSite
-from meshdsl.graph.analysis.loop_dependences import LoopDependences
 from meshdsl.graph.analysis.loop_kinds import NestAnalysis
 from meshdsl.graph.analysis.subscripts import bound_subscript, width
 from meshdsl.graph.kernels import AccessMap, Kernel, KernelOutput, Kind, Loop, NestBody, Operand, Tensor

@@ -7,8 +7,8 @@ from meshdsl.emit.kernels.loop_opt import unroll_and_jam
 from meshdsl.emit.kernels.loop_opt.contractions import ContractionNest, cover_with_boxes
 from meshdsl.emit.kernels.loop_opt.scalar_replacement import promote_accumulator
 from meshdsl.emit.kernels.loop_opt.untiling import untiled
+from meshdsl.graph.analysis.dependence_queries import LoopDependences
 from meshdsl.graph.analysis.dependences import Dependences
-from meshdsl.graph.analysis.loop_dependences import LoopDependences
 from meshdsl.graph.statements import (
     Body,
     For,

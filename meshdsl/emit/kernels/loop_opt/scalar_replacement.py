@@ -5,7 +5,7 @@ LLVM can't tell that `x[k]` is never `x[i]`, so it would store the total in ever
 
 from dataclasses import replace
 
-from meshdsl.graph.analysis.loop_dependences import LoopDependences
+from meshdsl.graph.analysis.dependence_queries import LoopDependences
 from meshdsl.graph.statements import Access, Body, Buffer, Declare, If, Load, Store, rewrite
 from meshdsl.scalar.expressions import compare, constant
 

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from meshdsl.emit.kernels.loop_opt.contractions import ContractionBox
 from meshdsl.emit.kernels.loop_opt.unroll_and_jam import UnrolledFor
+from meshdsl.graph.analysis.dependence_queries import LoopDependences
 from meshdsl.graph.analysis.dependences import Dependences
-from meshdsl.graph.analysis.loop_dependences import LoopDependences
 from meshdsl.graph.statements import Body, For, Statement, accesses, bodies, declared
 
 MIN_ACCESSES = 2**16

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import groupby
 
+from meshdsl.graph.analysis.dependence_queries import LoopDependences
 from meshdsl.graph.analysis.dependences import Dependences
-from meshdsl.graph.analysis.loop_dependences import LoopDependences
 from meshdsl.graph.statements import (
     Access,
     Body,
