@@ -22,6 +22,8 @@ _ENCODINGS = (
     "cp1252",
 )
 """With one legacy encoding among them, nothing is left to statistics, which misread short files."""
+_CONTROLS_AS_SPACES = bytes.maketrans(bytes(range(1, 32)), b" " * 31)
+"""chardet would take a terminal's escape sequences, as in `nvidia-smi`'s output, for a binary file."""
 
 
 def user_path(given: object) -> str:
@@ -58,7 +60,9 @@ def read_bytes(path: str | os.PathLike[str], most_bytes: int) -> bytes:
 def decode_text(data: bytes, where: Location) -> str:
     import chardet  # Ranks read no text, and start sooner without it.
 
-    found = chardet.detect(data.removesuffix(b"\x1a"), include_encodings=_ENCODINGS, max_bytes=len(data) + 1)
+    found = chardet.detect(
+        data.translate(_CONTROLS_AS_SPACES), include_encodings=_ENCODINGS, max_bytes=len(data) + 1
+    )
     with suppress(UnicodeDecodeError):
         if found["encoding"] and "\0" not in (text := data.decode(found["encoding"])):
             return normalize_newlines(text)
