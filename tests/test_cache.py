@@ -121,6 +121,7 @@ def _hammer():
     return all(ask(key, otherwise=data) == data for _ in range(20) for key, data in contents.items())
 
 
+@pytest.mark.slow
 def test_concurrent_jobs_get_whole_entries(folder):
     with ProcessPoolExecutor(3, get_context("spawn")) as jobs:
         assert all(job.result(TIME_LIMIT) for job in [jobs.submit(_hammer) for _ in range(3)])
@@ -162,6 +163,7 @@ print(*(sum(name in each for each in started) for name in ("mlir-opt", "lowering
 """
 
 
+@pytest.mark.slow
 def test_a_second_process_compiles_nothing_until_meshdsl_changes(folder, tmp_path):
     shutil.copytree(ROOT / "meshdsl", tmp_path / "meshdsl")
 

@@ -26,6 +26,7 @@ def test_run_takes_a_schedule_from_flags(capsys):
     assert "matches one rank exactly" in printed
 
 
+@pytest.mark.slow
 def test_run_reads_inputs_and_saves_results(tmp_path):
     x, w1, w2 = (np.arange(m * n, dtype=np.float32).reshape(m, n) - 5 for m, n in [(5, 3), (3, 4), (4, 2)])
     np.savez(tmp_path / "in.npz", w2=w2, x=x, w1=w1)
@@ -92,6 +93,7 @@ def test_a_bad_script_is_one_message(text, message, tmp_path, capsys):
     assert message in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_under_a_launcher_one_rank_speaks(tmp_path):
     done = launched(3, "run", str(ROOT / "schedules/add.py"), "--check", "--trace", str(tmp_path / "t.json"))
     assert done.returncode == 0, done.stderr
@@ -99,6 +101,7 @@ def test_under_a_launcher_one_rank_speaks(tmp_path):
     assert done.stdout.count("matches NumPy") == done.stdout.count("matches one rank") == 1
 
 
+@pytest.mark.slow
 def test_the_wrong_number_of_ranks_is_refused():
     done = launched(2, "run", str(ROOT / "schedules/add.py"))
     assert done.returncode != 0

@@ -15,6 +15,7 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(), re.MULTILINE | re.DOTALL)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "page",
     [
@@ -60,6 +61,7 @@ def test_the_contributors_guide_names_files_that_exist():
         ] == []
 
 
+@pytest.mark.slow
 def test_the_examples_for_a_launcher_run_after_the_readmes(tmp_path):
     done = launch(4, "tests.runtime.manual", tmp_path)
     assert done.stdout.count("passed") == 4, done.stderr

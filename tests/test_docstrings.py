@@ -65,6 +65,7 @@ def test_an_example_runs(name, predefined, tmp_path, monkeypatch):
     run(EXAMPLES[name], predefined)
 
 
+@pytest.mark.slow
 def test_the_examples_that_start_mpi_run_in_a_process_of_their_own(tmp_path, monkeypatch):
     assert STARTING_MPI
     monkeypatch.setenv("PYTHONPATH", str(ROOT))

@@ -9,6 +9,8 @@ from nbclient import NotebookClient
 
 from tests.harness import ROOT
 
+pytestmark = pytest.mark.slow
+
 NOTEBOOKS = sorted((ROOT / "notebooks").glob("*.ipynb"))
 
 

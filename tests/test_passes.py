@@ -57,6 +57,7 @@ def test_a_finding_names_its_pass_and_is_looked_for_only_on_request(monkeypatch)
     assert NUMBER.run_all(PASSES, 1) == -3
 
 
+@pytest.mark.slow
 def test_the_flag_prints_the_named_stages_and_warns_of_a_name_that_is_none():
     command = [sys.executable, "-m", "meshdsl", "run", "schedules/add.mlir", "-n", "1"]
     command += ["--print-ir", "graph,lowering,spdm"]

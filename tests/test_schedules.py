@@ -10,6 +10,8 @@ from meshdsl.cli import main
 from meshdsl.mlir.tools import toolchain_file
 from tests.harness import ROOT, TIME_LIMIT
 
+pytestmark = pytest.mark.slow
+
 SCRIPTS = sorted((ROOT / "schedules").glob("*.py"))
 each_script = pytest.mark.parametrize("script", SCRIPTS, ids=lambda path: path.stem)
 

@@ -4,6 +4,8 @@ import meshdsl as md
 from meshdsl.cli import main
 from meshdsl.runtime.mpi.plan_check import misplaced
 
+pytestmark = pytest.mark.slow
+
 NODE = {"compute": "10 GFLOP/s", "memory": "1 GiB"}
 
 

@@ -14,6 +14,8 @@ from tests import racks
 from tests.harness import ROOT, TIME_LIMIT
 from tests.runtime.launching import launch
 
+pytestmark = pytest.mark.slow
+
 
 def passes(ranks, *scenario):
     done = launch(ranks, "tests.cluster.launched", *scenario)

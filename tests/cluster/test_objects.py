@@ -12,6 +12,8 @@ from meshdsl.cli import main
 from tests.cluster.test_site_mpi import MPICH, OPEN_MPI
 from tests.harness import ROOT, TIME_LIMIT, mesh_of
 
+pytestmark = pytest.mark.slow
+
 HERE = Path(__file__).parent
 LAYER = """func.func @"a layer */"(%x: tensor<3x200000xf32>) -> tensor<200000xf32> {
   %w = arith.constant dense<[1.0, 2.0, 3.0]> : tensor<3xf32>

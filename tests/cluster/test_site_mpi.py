@@ -11,6 +11,8 @@ import pytest
 from tests.harness import ROOT, TIME_LIMIT
 from tests.runtime.test_locality import has_namespaces, listeners
 
+pytestmark = pytest.mark.slow
+
 OPEN_MPI = ["mpiexec.openmpi", "--allow-run-as-root", "--oversubscribe", "-n", "2"]
 MPICH = ["mpiexec.mpich", "-n", "2"]
 needs_debians = pytest.mark.skipif(

@@ -13,10 +13,13 @@ import meshdsl as md
 from tests.cluster.slurm import PATH, PROGRAMS, two_nodes
 from tests.cluster.test_site_mpi import system_library
 
-pytestmark = pytest.mark.skipif(
-    os.geteuid() != 0 or not all(shutil.which(each, path=PATH) for each in (*PROGRAMS, "mpiexec.mpich")),
-    reason="needs root, and Debian's slurm-wlm and mpich",
-)
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(
+        os.geteuid() != 0 or not all(shutil.which(each, path=PATH) for each in (*PROGRAMS, "mpiexec.mpich")),
+        reason="needs root, and Debian's slurm-wlm and mpich",
+    ),
+]
 
 TASKS = f"{sys.executable} -m tests.cluster.tasks"
 EARLY = f"{sys.executable} -m tests.runtime.early"

@@ -10,6 +10,8 @@ from meshdsl.collectives.standard import KINDS, collective_spec
 from tests.collectives.checker import check
 from tests.collectives.clusters import irregular, racks, random_spec
 
+pytestmark = pytest.mark.slow
+
 each_algorithm = pytest.mark.parametrize("algorithm", ALGORITHMS)
 UNEVEN_RACKS = racks([node * node % 7 % 3 for node in range(70)])
 NETWORKS = [racks([0, 1] * 6), racks([0, 0, 1, 2, 1, 0, 0, 2, 0, 1, 0, 3]), irregular(6, 1, "ranks: 2")]

@@ -143,6 +143,7 @@ def test_deep_pipelines_are_correct(algorithm, kind):
     check(spec, rounds, 8)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("reduces", [False, True])
 def test_no_algorithm_beats_the_lower_bound(reduces):
     choice = random.Random(0)

@@ -82,6 +82,7 @@ def check_tables(move, tables):
             assert (found == box_view(terms.sum(0), owned)).all(), "an element is wrong"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ranks", range(1, 71))
 def test_every_send_has_its_receive_and_every_element_arrives(ranks):
     plan, names = planned(ranks), list(ALGORITHMS)

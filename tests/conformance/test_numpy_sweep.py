@@ -8,6 +8,8 @@ import pytest
 from tests.conformance.numpy_cases import Case, all_cases
 from tests.conformance.numpy_sweep import fault, numpys, outcomes
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("dtype", ["i1", "f4", "c8"])
 def test_a_sample_is_right_or_refused(dtype):

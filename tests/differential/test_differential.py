@@ -17,6 +17,8 @@ from tests.harness import TIME_LIMIT, as_tuple, mesh_of
 from tests.runtime.launching import launch
 from tests.sequential import run_sequential
 
+pytestmark = pytest.mark.slow
+
 WIDER = {"f16": "f64", "bf16": "f64", "f32": "f64", "complex<f32>": "complex<f64>"}
 COUNT = int(os.environ.get("MESHDSL_CASES", 0))
 

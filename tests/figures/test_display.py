@@ -46,6 +46,7 @@ def pictured(plan):
     return [mesh.topology, mesh, collective, *parts]
 
 
+@pytest.mark.slow
 def test_objects_display_as_pictures():
     plan = schedule("mlp")
     for thing in [*pictured(plan), plan.plot_links()]:
@@ -95,6 +96,7 @@ def test_long_ir_is_cut_short_in_the_display():
     assert all("160,000 more characters" in shown[kind] for kind in ("text/html", "text/plain"))
 
 
+@pytest.mark.slow
 def test_names_stay_text():
     text = (
         (ROOT / "schedules/mlp.mlir").read_text().replace("@mlp", r'@"<b>$\\frac$&\07"').replace("%h", "%$h$")
@@ -130,6 +132,7 @@ for method in (plan.plot, plan.plot_tiles, plan.plot_memory, plan.plot_links, pl
 """
 
 
+@pytest.mark.slow
 def test_without_the_extra_display_is_text_and_plots_name_the_remedy():
     done = subprocess.run(
         [sys.executable, "-c", WITHOUT_THE_EXTRA],

@@ -64,6 +64,7 @@ def test_uneven_cuts_are_to_scale_and_slivers_can_be_seen():
     assert far[0, 0] > 0.1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("axes", "shape"),
     [
@@ -89,6 +90,7 @@ def test_a_panel_is_captioned_with_the_slice_of_its_tiles():
     assert (near[:, 0] > 1).tolist() == [False] * 9 + [True] * 9
 
 
+@pytest.mark.slow
 def test_halos_are_on_the_sides_that_have_neighbours():
     figure = rendered(schedule("wave").plot_tiles("u"))
     (near, far), (outer_near, outer_far) = corners(figure, "tiles"), corners(figure, "halos")
@@ -104,6 +106,7 @@ def test_periodic_halos_reach_past_the_edge():
     assert (corners(figure, "tiles")[1] < corners(figure, "halos")[1]).all()
 
 
+@pytest.mark.slow
 def test_deep_halos_show_their_depth():
     plan = schedule("wave")
     mesh = plan.mesh

@@ -40,6 +40,7 @@ def test_each_ranks_bars_add_up_to_its_time(ranks):
     assert figure.axes[0].get_xlim() == pytest.approx((0, plan.cost.seconds))
 
 
+@pytest.mark.slow
 def test_a_long_loop_is_squeezed_alike_in_the_timeline_and_the_memory():
     wave = schedule("wave")
     program = md.Program.load(ROOT / "schedules/wave.mlir")

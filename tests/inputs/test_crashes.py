@@ -10,6 +10,8 @@ import pytest
 import meshdsl as md
 from tests.harness import ROOT, TIME_LIMIT, mesh_of
 
+pytestmark = pytest.mark.slow
+
 # A failure here is the end of a process, which must not be that of the tests.
 CHILD = """
 import json, sys

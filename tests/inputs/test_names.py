@@ -86,6 +86,7 @@ def test_the_ir_has_the_same_ops(awkward, plain):
     assert op_names(awkward) == plain
 
 
+@pytest.mark.slow
 def test_it_runs_and_fails_with_its_message(awkward, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     a = check_run(awkward)
@@ -110,6 +111,7 @@ def test_the_header_and_the_module_compile(awkward, tmp_path):
         subprocess.run([*command, "-Werror", "-fsyntax-only"], cwd=tmp_path, check=True, timeout=TIME_LIMIT)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("function", TAKEN)
 def test_a_function_may_have_a_name_that_the_runtime_uses(tmp_path, function):
     check_run(planned(tmp_path, "plain", function))

@@ -64,6 +64,7 @@ def project(plan, tmp_path, monkeypatch):
     plan.save("other.plan.json")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("flags", FLAGS)
 def test_a_command_spares_what_its_script_reads_and_other_sources(project, flags, capsys):
     Path("soft.html").symlink_to("other.py")
@@ -132,6 +133,7 @@ def test_an_edited_lowering_script_stays_in_the_folder_that_it_came_from(project
     assert "shape = 3" in Path("ir/spmd.mlir").read_text()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "flags",
     [

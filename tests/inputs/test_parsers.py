@@ -86,6 +86,7 @@ def exit_status(*words):
         return refusal.code
 
 
+@pytest.mark.slow
 @fuzz(200)
 @given(st.sampled_from(list(UNITS)), st.data())
 def test_a_quantity_that_is_read_can_be_written(attempt, unit, data):
@@ -118,6 +119,7 @@ TOPOLOGIES = [
 ]
 
 
+@pytest.mark.slow
 @fuzz(150)
 @given(st.sampled_from(TOPOLOGIES), st.data())
 def test_a_topology_that_is_read_can_be_used_and_written(attempt, sections, data):
@@ -138,6 +140,7 @@ def test_files_of_any_kind_for_the_topology_command(attempt, tmp_path, contents)
     attempt(command, tmp_path / "input", *flags, "--to", "yaml")
 
 
+@pytest.mark.slow
 @fuzz(60)
 @given(mutations([PRODUCT, NEST, LLVM_19, LLVM_21, SHARDY]))
 def test_a_program_that_is_planned_can_be_emitted(attempt, text):
@@ -153,6 +156,7 @@ def document(tmp_path_factory):
     return json.loads(path.read_text())
 
 
+@pytest.mark.slow
 @fuzz(60)
 @given(st.data())
 def test_saved_plans(attempt, tmp_path, document, data):
@@ -193,6 +197,7 @@ FLAGS = {
 }
 
 
+@pytest.mark.slow
 @fuzz(100)
 @given(st.lists(st.sampled_from(list(FLAGS)), max_size=3), st.data())
 def test_flags(tmp_path, monkeypatch, flags, data):

@@ -24,6 +24,7 @@ def scratch_sizes(plan):
     return [int(size) for size in re.findall(r"memref\.alloc\(\).*memref<(\d+)xf32>", plan.spmd_ir)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("ranks", "algorithm", "count"),
     [
@@ -62,6 +63,7 @@ def allocating_exchanges_in_loops(plan):
     return [name for name in called if "memref.alloc" in bodies[name]]
 
 
+@pytest.mark.slow
 def test_packed_halos_borrow_their_scratch_in_a_time_loop():
     text, plan = stencil(None, "x")
     assert "memref.alloc" in plan.spmd_ir

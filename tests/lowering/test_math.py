@@ -61,11 +61,13 @@ def check(cases, element):
         np.testing.assert_allclose(result.astype(np.float64), expected, rtol=ERRORS[element], err_msg=body)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("element", ERRORS)
 def test_functions(element):
     check({f"%r = math.{name} %a : T": each for name, each in UNARY.items()} | OTHERS | POWERS, element)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("element", ERRORS)
 @pytest.mark.parametrize("operands", ["%a, %k", "%k, %a", "%a, %a"])
 def test_functions_of_two_arguments_of_which_one_may_be_constant(operands, element):

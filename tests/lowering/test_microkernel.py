@@ -38,6 +38,7 @@ def add_product(program, kernel, start, has_epilogue):
     program.expect(name, kernel, total)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("start", "kernels"), [(0.0, KERNELS), (2.0, [KERNELS[x] for x in (0, 5, 7)])])
 def test_layouts_with_an_epilogue(start, kernels):
     program = Program()
@@ -66,6 +67,7 @@ def test_a_shared_broadcast_and_a_transposed_result_take_no_buffer():
     program.check()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("features", ["+avx", "+neon"])
 def test_the_tiles_of_other_processors(features, monkeypatch):
     compile_for(monkeypatch, features)
@@ -89,6 +91,7 @@ def test_an_epilogue_may_not_overwrite_what_the_product_still_reads():
     program.check()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("element", ["bf16", "f16"])
 def test_narrow_factors_are_widened_as_they_are_packed(element):
     program = Program()

@@ -53,6 +53,7 @@ def polybench(name, n=16):
     return md.plan(md.Program.parse(source(name)).specialize(*args), fast_links(2).mesh(x=2)), args
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", STENCILS)
 def test_tensor_stencils_are_right_after_any_number_of_steps(form):
     plan, random = by_rows(STENCILS[form], 3), np.random.default_rng(0)
@@ -61,6 +62,7 @@ def test_tensor_stencils_are_right_after_any_number_of_steps(form):
         check_plan(plan, lambda *args: run_sequential(STENCILS[form], *args), [steps, *arrays], 1e-12)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ranks", [1, 3])
 @pytest.mark.parametrize("form", STENCILS)
 def test_tensor_stencils_neither_allocate_nor_copy_in_a_step(form, ranks):
@@ -86,6 +88,7 @@ def test_the_perceptron_allocates_only_its_hidden_layer():
     assert re.findall(r"memref.alloc.*: (.*)", buffers(plan)) == ["memref<16x64xf32>"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "routines"),
     [

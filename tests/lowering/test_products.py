@@ -36,6 +36,7 @@ def product(maps, element="f32", sizes=SIZES, start="0.0"):
     return by_blas(local_job(code, inputs={"x": x, "w": w}, results={"y": y})), args
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("maps", "element", "routine"),
     [
@@ -66,6 +67,7 @@ def test_only_a_fill_of_zero_is_left_to_blas():
     np.testing.assert_array_equal(run(job, [x, w], timeout=TIME_LIMIT), x @ w + 2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("rows", "depth"), [(4, 3), (1, 1), (0, 3), (4, 0)])
 @pytest.mark.parametrize("routine", ["@scipy_cblas_dgemm", "@meshdsl_multiply"])
 def test_windows_of_any_size(rows, depth, routine):

@@ -132,6 +132,7 @@ class Writer:
         return code, [name], step
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(12))
 def test_random_program(seed):
     writer = Writer(seed)

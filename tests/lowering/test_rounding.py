@@ -54,6 +54,7 @@ SCHEDULES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("dtype", "schedule"),
     [*((dtype, each) for dtype in ("float32", "float64") for each in SCHEDULES), ("complex64", "one rank"),
@@ -70,6 +71,7 @@ def test_tens_of_millions_of_elements():
     check_accuracy(lambda a: {"mean": a.mean(), "deviation": a.std()}, TWO, [TWO.shard("a", "x")], a)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_a_deep_product_has_only_the_error_of_a_shallow_one(dtype):
     """The rows are of uneven length on the ranks, and so known only at run time."""
@@ -82,6 +84,7 @@ def test_a_deep_product_has_only_the_error_of_a_shallow_one(dtype):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("dtype", "axis", "sizes"),
     [("float32", None, (2, 64)), ("float32", 1, (2, 100)), ("float64", 1, (None, 30))],
@@ -127,6 +130,7 @@ def _as_written_arguments():
     return a, a.copy(), np.full(100, 0.3), np.full((64, 64), 1e20, np.float32), np.tile([1e100, 1e-100], 500)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mesh", [ONE, TWO])
 def test_elementwise_arithmetic_rounds_and_overflows_as_written(mesh):
     args = _as_written_arguments()
@@ -135,6 +139,7 @@ def test_elementwise_arithmetic_rounds_and_overflows_as_written(mesh):
         np.testing.assert_allclose(ours, theirs, rtol=1e-5, atol=0)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(hardware().vector_bytes < 32, reason="The processor may have no fused multiply-add.")
 def test_fast_floats_fuse_and_move_factors(tmp_path):
     args = _as_written_arguments()

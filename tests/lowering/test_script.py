@@ -193,6 +193,7 @@ def _exact_cases():
         yield source(name), KERNELS[name](21, random)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("text", "args"), list(_exact_cases()), ids=range(6))
 def test_exact_floats_give_the_sequential_programs_bits(text, args):
     plan = md.plan(md.Program.parse(text).specialize(*args), ONE, ONE.exact_floats())

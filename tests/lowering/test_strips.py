@@ -38,12 +38,14 @@ def test_attention_never_holds_all_its_scores():
     assert 0 < max(np.prod(list(map(int, each.split("x")))) for each in sizes) <= 256 * 1024
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("length", [60, 262, 131])
 def test_attention_in_strips(length, monkeypatch):
     compile_for(monkeypatch, "+avx")
     attention(length).check(1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("reader", ["i,j; j; i,j", "j,i; i; i,j", "i,j; i; i,j"])
 def test_an_op_that_needs_other_rows_waits_for_them(reader, monkeypatch):
     compile_for(monkeypatch, "+avx")

@@ -39,6 +39,7 @@ def reduction(combiner, element, shape=(100_003,), dimensions=(0,)):
     }}"""
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "case",
     [
@@ -103,6 +104,7 @@ def test_products():
     assert tasks(check((ROOT / "schedules/mlp.mlir").read_text(), ONE, args=args)) >= 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "size"), [("adi", 200), ("deriche", 300), ("doitgen", 40), ("syrk", 300), ("jacobi-2d", 400)]
 )

@@ -62,6 +62,7 @@ def read_back(sharding, notation):
     return True
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("importer", SEEDS)
 def test_notations(importer):
     junk = st.recursive(st.none() | st.integers() | st.text("xy", max_size=2), st.lists, max_leaves=4)

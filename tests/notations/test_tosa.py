@@ -9,6 +9,7 @@ from tests.harness import arguments, busiest_share, check_plan, fast_links, mesh
 from tests.notations.tosa_programs import CASES
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CASES)
 def test_tosa_gives_numpys_results_on_shared_work(name):
     text, reference = CASES[name]

@@ -11,6 +11,7 @@ def shares(ranks):
     return [len(part) for part in np.array_split(range(100), ranks)]
 
 
+@pytest.mark.slow
 @each_size
 def test_sharded_arguments_send_nothing(ranks):
     mesh = mesh_of(x=ranks)

@@ -52,6 +52,7 @@ def test_one_slow_rank_does_not_shrink_two_axes():
     assert plan.cost.seconds == pytest.approx(200 / 10e9)
 
 
+@pytest.mark.slow
 def test_memory_caps_a_fast_rank():
     mesh = cluster(FAST | {"memory": "200 kB"}, SLOW, SLOW).mesh(x=3)
     plan = check(product(1000, 100, 100), mesh, mesh.shard("a", "x", None))
@@ -91,6 +92,7 @@ def test_a_collective_can_be_priced_alone():
     assert mesh.collective("all_gather", "y", 2**24, "ring").algorithm == "ring"
 
 
+@pytest.mark.slow
 def test_slow_ranks_stay_idle_where_they_would_cost_more_than_they_add():
     program, topology = (
         md.Program.parse(training_step(512, [512] * 4)),
@@ -105,6 +107,7 @@ def test_slow_ranks_stay_idle_where_they_would_cost_more_than_they_add():
     assert plan.cost.flops[:4] == (0,) * 4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("megabytes", "axes"), [([1, 1, 1, 1000], {"x": 4}), ([1, 1000, 1000, 1], {"x": 2, "y": 2})]
 )

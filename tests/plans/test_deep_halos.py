@@ -49,6 +49,7 @@ def test_a_boundary_that_never_changes_is_sent_before_the_loop():
     assert runs(in_strips(mesh, 30, 8, mesh.deepen("t", 2)), "B") == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dims", [("x", None), ("x", "y")])
 def test_periodic_boundaries_are_recomputed_too(dims):
     mesh, text = mesh_of(x=2, y=2), time_loop((23, 17), STAR, 6, periodic=True)
@@ -90,6 +91,7 @@ def test_arrays_beyond_the_cache_get_deep_passes_if_those_fit():
     assert runs(in_strips(tight, 2048, 24)) == 24
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(8))
 def test_any_stencil_on_any_cuts(seed):
     generator = random.Random(seed)
@@ -104,6 +106,7 @@ def test_any_stencil_on_any_cuts(seed):
     check(text, mesh, shard, mesh.deepen("t", generator.randint(2, 3)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("shape", "offsets", "dims"),
     [
@@ -121,6 +124,7 @@ def test_large_arrays_are_swept_in_skewed_tiles(shape, offsets, dims, threads):
     assert bufferize(plan.spmd_ir, plan.job.entry).count("scf.if") >= 4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", ["one array", "padded", "swapped", "rotated"])
 def test_tensor_stencils_after_any_number_of_steps(form):
     mesh, text = mesh_of(x=2), tensor_stencils(600)[f"for, {form}"]

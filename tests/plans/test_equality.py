@@ -38,6 +38,7 @@ PLANS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", PLANS)
 def test_a_plan_equals_one_made_separately_or_copied(name, tmp_path):
     plan = PLANS[name]()

@@ -42,6 +42,7 @@ def test_plans_are_compared_in_the_order_given():
         md.compare([PROGRAM])
 
 
+@pytest.mark.slow
 def test_search_ranks_shapes_placements_and_counts(capsys):
     topology = racks(2, 4, uplink="10 MB/s")
     mesh = topology.mesh(data=1, model=1)

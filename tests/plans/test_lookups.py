@@ -8,6 +8,7 @@ from tests.harness import TIME_LIMIT, check, mesh_of
 KEYS = {"spread": np.arange(60) * 7 % 100, "all on one rank": np.arange(60) % 9}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("keys", KEYS)
 @pytest.mark.parametrize(
     ("element", "dtype", "result"),

@@ -61,6 +61,7 @@ def every_split(mesh, kernel):
         yield mesh.distribute(kernel, *axes)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(12))
 def test_cost_equals_that_of_exhaustive_search(seed):
     generator = random.Random(seed)
@@ -124,6 +125,7 @@ def test_a_small_batch_is_column_and_row_parallel():
     assert (str(plan.sharding("w1")), str(plan.sharding("w2"))) == ("[4096, 16384@x]", "[16384@x, 4096]")
 
 
+@pytest.mark.slow
 def test_weights_that_do_not_fit_are_sharded():
     program, mesh = md.Program.parse(layers(4096, [1024] * 17)), racks(1, 8, memory="32 MiB").mesh(x=8)
     by_hand = [mesh.shard("x", "x", None), *(mesh.shard(f"w{at}", "x", None) for at in range(16))]
@@ -159,6 +161,7 @@ def test_the_heavy_axis_stays_inside_the_racks():
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("figures", "cut_dims"), [({"overhead": "20 us"}, 1), ({"bandwidth": "100 MB/s"}, 2)]
 )
@@ -189,6 +192,7 @@ def test_work_that_is_too_small_is_not_worth_a_message():
     assert plan.sharding(square).axes == ()
 
 
+@pytest.mark.slow
 def test_a_training_step_with_no_hints_runs():
     text = training_step(24, [6, 10, 7])
     program = md.Program.parse(text)

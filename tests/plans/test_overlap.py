@@ -45,6 +45,7 @@ def test_a_halo_travels_beside_the_interior_where_that_pays():
     assert not overlapped(md.plan(plan.program, mesh_of(x=2), *directives))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(8))
 def test_any_stencil_at_any_depth(seed):
     generator = random.Random(seed)
@@ -57,6 +58,7 @@ def test_any_stencil_at_any_depth(seed):
     assert_in_background(check(text, mesh, *directives))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", ["for, one array", "for, swapped", "while, rotated", "while, until settled"])
 def test_tensor_stencils(form):
     mesh, text = mesh_of(x=3), tensor_stencils(60)[form]
@@ -65,6 +67,7 @@ def test_tensor_stencils(form):
     check_plan(plan, lambda *args: run_sequential(text, *args), [np.int64(5), *arguments(program)[1:]])
 
 
+@pytest.mark.slow
 def test_the_next_weights_are_gathered_beside_the_current_product():
     mesh, text = slow_links(3, "1 GB/s"), layers(96, [256, 384, 256, 384])
     program = md.Program.parse(text)
@@ -75,6 +78,7 @@ def test_the_next_weights_are_gathered_beside_the_current_product():
     assert_in_background(plan)
 
 
+@pytest.mark.slow
 def test_a_gradient_is_reduced_beside_the_next_product():
     mesh, text = slow_links(2, "1 GB/s"), training_step(1024, [256, 256, 256])
     x, *weights = (program := md.Program.parse(text)).args

@@ -83,6 +83,7 @@ def test_axes_combine_major_first():
     assert [box[0].start for box in plan.sharding("y").boxes] == [0, 4, 2, 6]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("size", "distributed"), [(4, False), (512, True)])
 def test_with_no_annotation_a_kernel_is_split_when_that_pays(size, distributed):
     plan = check(product(size, size, size), mesh_of(x=2))
@@ -128,6 +129,7 @@ def test_equal_inputs_give_equal_plans():
     )
 
 
+@pytest.mark.slow
 def test_a_result_can_be_tied_to_an_argument():
     text = training_step(4096, [64, 64])
     program, mesh = md.Program.parse(text), mesh_of(x=4)

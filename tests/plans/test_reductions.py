@@ -6,6 +6,8 @@ from meshdsl.collectives.algorithms.registry import ALGORITHMS
 from tests.harness import arguments, check, check_plan, kinds, mesh_of
 from tests.plans.programs import ROW_SUM, product, sized
 
+pytestmark = pytest.mark.slow
+
 COMBINERS = {
     "f32": ["addf", "mulf", "minimumf", "maximumf", "minnumf", "maxnumf"],
     "i32": ["addi", "muli", "minsi", "maxsi", "minui", "maxui", "andi", "ori", "xori"],

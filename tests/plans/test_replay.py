@@ -57,6 +57,7 @@ def summary(plan):
     return plan.cost, plan.payload_ir, plan.transform_ir
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", PLANS)
 def test_directives_script_and_file_all_make_the_same_plan(name, tmp_path):
     plan = PLANS[name]()

@@ -30,6 +30,7 @@ def elements(box):
     return mask
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(24))
 def test_each_rank_receives_exactly_what_it_lacks(seed):
     generator = random.Random(seed)

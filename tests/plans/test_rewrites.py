@@ -27,6 +27,7 @@ def scaled(writer, value, factor):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "combine",
     [
@@ -45,6 +46,7 @@ def test_sums_stay_partial_through_linear_ops(combine):
     assert md.plan(plan.program, plan.mesh, *plan.directives).payload_ir == plan.payload_ir
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "combine",
     [
@@ -68,6 +70,7 @@ def test_partial_is_refused_where_it_would_be_wrong():
         md.plan(md.Program.parse(product(4, 4, 4)), mesh, mesh.distribute("c", None, None, "x", partial="x"))
 
 
+@pytest.mark.slow
 def test_small_gradients_are_reduced_together():
     mesh = racks(1, 4, latency="20 us").mesh(x=4)
     weights = [mesh.shard(f"w{at}", None, None) for at in range(3)]
@@ -97,6 +100,7 @@ def test_a_cheap_value_is_recomputed_rather_than_sent():
     assert plan.sharding(cheap).axes == ()
 
 
+@pytest.mark.slow
 def test_a_weight_is_gathered_for_each_use_when_memory_is_short():
     writer = Writer(x=(8, 64), u=(64, 64), v=(64, 64), w=(64, 64))
     values = list(accumulate(["%u", "%v", "%w"] * 2, writer.matmul, initial="%x"))

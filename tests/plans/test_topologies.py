@@ -45,6 +45,7 @@ def test_a_small_all_reduce_takes_few_rounds(order):
     assert len(step.rounds) <= 4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("nbytes", [8, 2**22])
 def test_both_run_on_interleaved_racks(nbytes):
     plan = all_reduce(ORDERS[1], nbytes)

@@ -14,12 +14,14 @@ def prepared(name, n):
     return md.Program.parse(source(name)).specialize(*args), args
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", KERNELS)
 def test_is_right_with_no_directives(name):
     program, args = prepared(name, 17)
     check_plan(md.plan(program, fast_links(3).mesh(x=3)), DEFINITIONS[name], args)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", KERNELS)
 def test_is_right_with_every_array_in_blocks(name):
     program, args = prepared(name, 9)
@@ -29,6 +31,7 @@ def test_is_right_with_every_array_in_blocks(name):
     check_plan(md.plan(program, mesh, *blocks), DEFINITIONS[name], args)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", sorted(KERNELS.keys() - SEQUENTIAL))
 def test_no_rank_does_more_than_half_the_work(name):
     program, _ = prepared(name, 30)
@@ -41,6 +44,7 @@ def test_the_rest_name_their_dependence(name):
     assert "it carries a dependence on" in md.plan(program, fast_links(3).mesh(x=3)).explain()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name, sizes", [("jacobi-1d", (500, 2000)), ("adi", (2, 1000))])
 def test_is_shared_out_over_ordinary_links(name, sizes):
     """The one gains only with deep halos, and the other only because recurrences are slow."""

@@ -136,6 +136,7 @@ CASES = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "form", "key"), CASES)
 def test_an_index_outside_its_array_is_an_error(name, form, key):
     text, mesh = PROGRAMS[name], mesh_of(x=2)

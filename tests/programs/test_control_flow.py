@@ -247,6 +247,7 @@ def test_a_switch_with_index_ops_and_an_atomic_update():
     assert sent(plan) == {(0, 1): 8, (1, 2): 8}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("steps", [0, 3, 4])
 @pytest.mark.parametrize("loop", ["for", "while"])
 def test_memrefs_that_swap_a_run_time_number_of_times_stay_split(loop, steps):

@@ -105,6 +105,7 @@ def planned(body):
     return md.plan(program, mesh, *[mesh.split("i", "x")] * is_splittable)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CASES)
 def test_a_store_or_load_out_of_range_stops_the_run(name):
     body, reference, (chosen, n), wrong = CASES[name]
@@ -135,6 +136,7 @@ VECTOR_OPS = [
 ]
 
 
+@pytest.mark.slow
 def test_vector_ops_are_checked_lane_by_lane():
     count = len(VECTOR_OPS)
     start = f"""%one = arith.constant 1.0 : f64 %x = arith.constant dense<1.0> : {V}

@@ -27,6 +27,7 @@ OPS = {
 WITHOUT_ARROW = ("map", "transpose", "broadcast")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("op", OPS, ids=lambda op: op.split()[0])
 def test_a_named_op_follows_its_first_operand(op):
     *inputs, output = types = [shaped("tensor", shape, "f32") for shape in OPS[op]]
@@ -59,6 +60,7 @@ def test_pack_and_unpack_with_a_partial_tile():
     ).communication
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("element", "combiner"),
     [

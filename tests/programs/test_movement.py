@@ -16,6 +16,7 @@ def of_matrix(op, shape, more=""):
     return function(f"%a: {MATRIX}{more}", f"%b = {op} {result}", f"%b : {result}")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("op", "shape", "rows"),
     [

@@ -80,6 +80,7 @@ def check_random_program(seed, writer, refusals):
     check_plan(plan, lambda *args: run_sequential(text, *args), arguments(program, seed))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("writer", [RandomTensors, RandomNests, RandomSteps])
 @pytest.mark.parametrize("seed", SEEDS)
 def test_equals_the_sequential_program(seed, writer, refusals):

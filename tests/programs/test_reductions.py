@@ -49,6 +49,7 @@ def argmax(choice, rows=6, columns=9):
     return function(f"%a: {data}", f"{starts}\n%best:2 = {op}", f"%best#0, %best#1 : {values}, {places}")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("choice", ["first", "pytorch", "jax"])
 def test_argmax_treats_ties_and_nan_as_the_sequential_program_does(choice):
     mesh = mesh_of(x=3)

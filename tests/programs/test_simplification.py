@@ -117,6 +117,7 @@ def typed(array):
     return f"tensor<{'x'.join(map(str, array.shape))}xi64>"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(2))
 def test_random_chains_of_reshapes_match_numpy(seed):
     chain, x = Chain(np.random.default_rng(seed)), np.arange(math.prod(shape := (2, 3, 4, 6))).reshape(shape)

@@ -112,6 +112,7 @@ def test_a_scatter_leaves_the_table_in_place():
     assert max(received(plan)) <= 2 * 4 * 4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("keys", "bins"), [("x", None), (None, "x"), ("x", "y")])
 @pytest.mark.parametrize("update", ["arith.addi %old, %key", "arith.subi %key, %old"], ids=["sum", "ordered"])
 def test_a_histogram_with_repeated_keys(keys, bins, update):

@@ -72,6 +72,7 @@ SHAPES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("loops", SHAPES.values(), ids=SHAPES)
 def test_a_product_with_moving_bounds_reaches_the_microkernel(loops, tiny_blocks):
     assert has_product(on_three_ranks(product(loops)))
@@ -88,6 +89,7 @@ def test_a_triangular_product_leaves_the_other_triangle_unread(tiny_blocks):
     check(text, fast_links(3).mesh(x=3), args=[a, b, c])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["syrk", "syr2k", "trmm", "symm", "covariance"])
 def test_polybench_triangles_reach_the_microkernel(name):
     args = KERNELS[name](140, np.random.default_rng(0))
@@ -111,6 +113,7 @@ def is_one_product(plan):
     return "scf.for" not in nest and nest.count("linalg.generic") == 1
 
 
+@pytest.mark.slow
 def test_tiles_are_joined():
     absolute = product([*(tiles(name, 8) for name in "ijk"), *(points(name, 8) for name in "ikj")])
     assert is_one_product(on_three_ranks(absolute))
@@ -119,6 +122,7 @@ def test_tiles_are_joined():
     assert is_one_product(check(on_arrays("ABC", [N, N], relative), mesh_of(x=1)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("width", [6, 10])
 def test_tiles_with_gaps_or_overlaps_stay_apart(width):
     assert not is_one_product(on_three_ranks(product([tiles("k", 8), ROWS, COLUMNS, points("k", width)])))
@@ -141,6 +145,7 @@ def with_total(loops, start, end="%r", b="%B"):
     {"}" * len(loops[:-1])}"""
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "body",
     [
@@ -219,6 +224,7 @@ def test_a_total_is_reordered_only_if_nothing_else_reads_it(end, apart):
     assert ("fastmath<reassoc" in lowered(on_three_ranks(body))) == apart
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("writer", [RandomNests, RandomProducts])
 @pytest.mark.parametrize("seed", SEEDS[::2])
 def test_random_programs_in_tiny_blocks(seed, writer, tiny_blocks, refusals):

@@ -42,6 +42,7 @@ def test_a_small_stem_does_the_same_and_is_right():
     assert sent(plan) == {(0, 1): 3 * row, (1, 0): 2 * row}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("loop", range(7), ids=["n", "h", "w", "f", "kh", "kw", "c"])
 def test_a_strided_dilated_convolution_splits_on_any_loop(loop):
     text = windowed("conv_2d_nhwc_hwcf", [3, 11, 11, 3], [3, 3, 3, 3], [3, 6, 6, 3], [0, 2, 2, 0], 2, 2)
@@ -58,6 +59,7 @@ def test_a_grouped_convolution_sends_nothing(dim):
     assert busiest_share(plan) <= 0.5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("op", "weights", "start"),
     [

@@ -27,6 +27,7 @@ def saved(tmp_path):
     return str(path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", MAKERS)
 def test_the_document_is_plain_and_agrees_with_the_plan(name):
     plan = example(name)
@@ -114,6 +115,7 @@ def test_what_a_script_prints_stays_out_of_json(tmp_path, capsys):
         assert printable(ODD) in text and text.replace("\n", "").isprintable()
 
 
+@pytest.mark.slow
 def test_a_long_program_in_a_narrow_terminal(tmp_path, monkeypatch, capsys):
     md.plan(md.Program.parse(layers(8, [8] * 41)), mesh_of(x=2)).save(path := tmp_path / "long")
     monkeypatch.setenv("COLUMNS", "40")

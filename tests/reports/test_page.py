@@ -67,6 +67,7 @@ def test_a_profile_must_be_one():
         example("perceptron").to_html("report.html")
 
 
+@pytest.mark.slow
 def test_in_a_browser_names_are_text_and_nothing_is_fetched(browser, tmp_path):
     example("odd names").write_html(path := tmp_path / "report.html")
     page, requests, complaints = browser.new_page(), [], []

@@ -54,6 +54,7 @@ def test_a_large_trace_keeps_some_ranks(monkeypatch, tmp_path):
     assert 1 < len(threads(path)) == json.loads(path.read_text())["otherData"]["ranks_shown"] < 8
 
 
+@pytest.mark.slow
 def test_a_measured_loop_is_stamped_up_to_a_limit(tmp_path):
     plan = stencil(slow_links(2), 1200, shape=(12, 8))
     profile = plan.profile(*arguments(plan.program), repeats=2, timeout=TIME_LIMIT)

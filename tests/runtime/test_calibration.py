@@ -77,6 +77,7 @@ def test_slots_follow_ranks_that_alternate_between_hosts():
     assert network.latency(0, [1, 2]) == pytest.approx([2e-6, 2e-7])
 
 
+@pytest.mark.slow
 def test_the_command_starts_local_ranks(tmp_path, capfd):
     assert (
         main(["calibrate", "-n", "3", "-o", str(tmp_path / "here.yaml"), "--timeout", str(TIME_LIMIT)]) == 0
@@ -88,6 +89,7 @@ def test_the_command_starts_local_ranks(tmp_path, capfd):
     assert "100%" in capfd.readouterr().err
 
 
+@pytest.mark.slow
 def test_the_command_prints_one_rank_under_a_launcher():
     done = launch(1, "meshdsl", "calibrate", "--quiet")
     assert "%" not in done.stderr

@@ -27,6 +27,7 @@ SCENARIOS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("group", SCENARIOS)
 def test_on_three_ranks(group):
     if group == "many messages" and sys.platform != "linux":

@@ -101,6 +101,7 @@ def end(process, number, folder):
     return process.stderr.read()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL], ids=["Ctrl-C", "killed"])
 @pytest.mark.parametrize("stage", STAGES)
 def test_nothing_outlives_the_process(stage, number, start):
@@ -114,6 +115,7 @@ def test_nothing_outlives_the_process(stage, number, start):
         assert (process.returncode, said) == (130, "meshdsl: interrupted\n")
 
 
+@pytest.mark.slow
 def test_ctrl_c_ends_a_launcher_whose_rank_is_compiling(start):
     process = start(*launch_command(2)[0], *start.endless, MESHDSL_CACHE="off")
     wait_until(lambda: running(descendants(process.pid), "lowering.stages"))
@@ -121,6 +123,7 @@ def test_ctrl_c_ends_a_launcher_whose_rank_is_compiling(start):
     assert process.returncode != 0
 
 
+@pytest.mark.slow
 def test_the_commands_time_limit(start):
     process = start(*start.endless, "--timeout", 0.2)
     assert "did not finish within 0.2 s. Ranks still at work: 0" in process.communicate(timeout=TIME_LIMIT)[1]
@@ -132,6 +135,7 @@ def can_mount():
     return subprocess.run(command, shell=True, capture_output=True, timeout=TIME_LIMIT).returncode == 0
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not can_mount(), reason="needs a mount namespace")
 @pytest.mark.parametrize(
     "mounts",
@@ -160,6 +164,7 @@ def test_no_room_anywhere_is_an_error(monkeypatch):
         md.start_ranks(2)
 
 
+@pytest.mark.slow
 def test_a_division_by_zero_is_named():
     plan = quotients()
     with pytest.raises(md.Error, match=r"Rank 1 died: an integer division by zero"):
@@ -172,6 +177,7 @@ def total(size):
     return md.plan(md.trace(lambda x: x.max(), x), mesh, mesh.shard("x", "x")), x
 
 
+@pytest.mark.slow
 def test_running_out_of_memory(monkeypatch):
     plan, x = total(2**27)
     stop_local_ranks()
@@ -199,6 +205,7 @@ def test_too_many_local_ranks_are_refused():
         md.start_ranks(1025)
 
 
+@pytest.mark.slow
 def test_only_the_user_can_reach_the_ranks():
     stop_local_ranks()
     md.start_ranks(3)
@@ -217,6 +224,7 @@ def usage(pid):
     return resident, *(len(list(Path(f"/proc/{pid}/{name}").iterdir())) for name in ("fd", "task"))
 
 
+@pytest.mark.slow
 def test_runs_leave_no_memory_descriptors_or_threads():
     plan, samples = quotients(), []
     for _ in range(2):

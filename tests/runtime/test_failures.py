@@ -87,6 +87,7 @@ def interrupt():
     threading.Timer(0.5, os.kill, [os.getpid(), signal.SIGINT]).start()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("step", "timeout", "disturb", "error", "message"),
     [
@@ -116,6 +117,7 @@ def test_a_failed_run_leaves_nothing_behind(
     assert [*folder.iterdir(), *filter(Path.exists, segments)] == []
 
 
+@pytest.mark.slow
 def test_a_rank_killed_between_runs_is_replaced():
     add_one()
     victim = rank_process(0)
@@ -162,6 +164,7 @@ def test_a_failed_allocation_names_its_size_and_the_next_run_works():
     assert run(job, [9], timeout=TIME_LIMIT).tolist() == [9, 9]
 
 
+@pytest.mark.slow
 def test_busy_ranks_end_with_a_killed_parent():
     script = """if True:
         import sys, numpy

@@ -7,12 +7,14 @@ import pytest
 from tests.runtime.launching import IS_OPEN_MPI, launch
 
 
+@pytest.mark.slow
 def test_runs_and_executables():
     done = launch(3, "tests.runtime.launched", "success")
     assert done.returncode == 0, done.stderr
     assert done.stdout.count("passed") == 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("scenario", "messages"),
     [
@@ -27,6 +29,7 @@ def test_one_rank_ends_the_job(scenario, messages):
     assert all(message in done.stderr for message in messages), done.stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("scenario", "message"),
     [
@@ -46,6 +49,7 @@ def test_a_fault_of_rank_1_is_named(scenario, message):
     assert re.search(message, " ".join(done.stderr.split())), done.stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("scenario", "message"),
     [
@@ -77,6 +81,7 @@ def test_the_launcher_names_the_signal_that_killed_a_rank():
         assert "(signal 9)" in done.stdout
 
 
+@pytest.mark.slow
 def test_a_rank_that_crashes_names_its_signal_and_its_line():
     done = launch(3, "tests.runtime.faulty", "divides_by_zero")
     said = " ".join(done.stderr.split())
@@ -92,6 +97,7 @@ def test_ranks_that_exit_alike_are_not_aborted():
     assert "meshdsl:" not in done.stderr
 
 
+@pytest.mark.slow
 def test_a_rank_may_leave_after_the_last_step():
     done = launch(3, "tests.runtime.faulty", "leaves_when_all_is_done")
     assert (done.returncode, done.stdout.count("passed"), done.stderr) == (0, 2, "")

@@ -52,6 +52,7 @@ def listeners(**variables):
     return [ipaddress.ip_address(host.replace("*", "::")) for host in hosts]
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not has_namespaces(), reason="needs user namespaces and iproute2")
 def test_local_runs_listen_on_loopback_and_ignore_a_sites_other_hosts(tmp_path):
     (hosts := tmp_path / "hosts").write_text("10.77.0.2\n")

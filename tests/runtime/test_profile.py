@@ -29,6 +29,7 @@ def scattered_add():
     return md.plan(program, MESH, *(MESH.pin(each, 0) for each in "ABC"), MESH.split("i", ("x", "y")))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "make_plan", [perceptron, jacobi, scattered_add, lambda: perceptron(MESH.force("ring"))]
 )
@@ -55,6 +56,7 @@ def test_runs_that_were_only_estimated_are_counted(steps):
     assert "about" in str(profile)
 
 
+@pytest.mark.slow
 def test_the_librarys_all_reduce_is_right_and_sends_nothing_of_ours():
     plan = perceptron(MESH.force("library", kind="all_reduce"))
     check_plan(plan, lambda x, w1, w2: np.maximum(x @ w1, 0) @ w2, arguments(plan.program))

@@ -8,6 +8,7 @@ from meshdsl.support.element_types import DTYPES
 from tests.runtime.jobs import TIME_LIMIT, buffer, generic, increment, job, shift
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("element", ["i1", "ui8", "bf16", "index", "f64", "complex<f64>"])
 def test_messages_carry_any_element_type(element):
     x = np.random.default_rng(0).integers(0, 2 if element == "i1" else 100, 12).astype(DTYPES[element])

@@ -89,6 +89,7 @@ AWKWARD = (
 )
 
 
+@pytest.mark.slow
 def test_a_traced_plan_is_saved_and_pickled_with_its_names(tmp_path):
     program, mesh = md.trace(awkward, *AWKWARD), mesh_of(x=2)
     assert [each.name for each in program.args] == ["u", "named.a,b", "named.%2C", "z", "scale"]

@@ -99,6 +99,7 @@ def test_an_import_needs_figures(tmp_path):
         command(tmp_path / "hosts", *FIGURES[:4])
 
 
+@pytest.mark.slow
 @fuzz(200)
 @given(st.sampled_from([SLURM, HOSTS, GPUS]), st.data())
 def test_a_damaged_import_is_read_or_refused(attempt, tmp_path, text, data):

@@ -61,6 +61,7 @@ def test_host_lists():
     assert hostlist.compress(names) == "r1n[08-10],r2n[08-10],login,n7,n9"
 
 
+@pytest.mark.slow
 @fuzz(300)
 @given(st.lists(st.from_regex(r"a?[019]{0,3}b?[0-2]", fullmatch=True), min_size=1))
 def test_compressed_lists_expand_again(names):

@@ -19,6 +19,7 @@ def test_on_plain_arrays_it_is_a_python_branch_that_gives_copies():
     assert md.cond(False, lambda a, b: a, lambda a, b: b, 1, 2) == 2
 
 
+@pytest.mark.slow
 def test_branches_return_update_and_nest():
     def function(a, b):
         def flip(row):

@@ -123,6 +123,7 @@ def expressions_of(group):
     return [each.strip() for line in GROUPS[group].strip().splitlines() for each in line.split(";")]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("group", GROUPS)
 def test_equals_numpy(group):
     check_expressions(expressions_of(group), **ARRAYS)

@@ -1,6 +1,7 @@
 """Ways of writing that are common in scientific code."""
 
 import numpy as np
+import pytest
 from scipy import special
 
 from tests.frontends.numpy.checking import check_expressions, check_traced
@@ -32,6 +33,7 @@ def test_the_positions_of_a_mask_index_as_it_does():
     check_traced(function, A, V)
 
 
+@pytest.mark.slow
 def test_functions():
     check_expressions(
         [

@@ -31,6 +31,7 @@ def sums(counts):
     )
 
 
+@pytest.mark.slow
 def test_up_to_the_limit_it_is_right_and_beyond_it_stops():
     counts = np.array([most for _, most, _ in TERMS])
     plan = md.plan(md.trace(sums, counts), MESH)

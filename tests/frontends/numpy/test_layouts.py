@@ -17,6 +17,7 @@ def function_of(statements):
     return scope["f"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "statements",
     [

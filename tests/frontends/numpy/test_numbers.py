@@ -24,6 +24,7 @@ def check_equal(function, *args):
         np.testing.assert_array_equal(*pair, strict=True, err_msg=f"result {at}")
 
 
+@pytest.mark.slow
 def test_values_on_edges_fall_into_numpys_bins():
     def function(tenths, single):
         return (
@@ -37,6 +38,7 @@ def test_values_on_edges_fall_into_numpys_bins():
     check_equal(function, tenths, tenths.astype(np.float32))
 
 
+@pytest.mark.slow
 def test_a_histogram_of_nan_without_a_range_stops_the_run():
     with pytest.raises(md.Error, match="range of a histogram must be finite"):
         run(lambda a: np.histogram(a)[0], np.array([0, 1, np.nan, 2]))
@@ -120,6 +122,7 @@ def test_entr_and_xlog1py_have_scipys_types_and_special_values():
         np.testing.assert_array_equal(np.signbit(actual[expected == 0]), np.signbit(expected[expected == 0]))
 
 
+@pytest.mark.slow
 def test_vander_rounds_and_overflows_as_numpy_does():
     def function(x, i, z):
         return (

@@ -46,6 +46,7 @@ def insulated(u):
     md.loop(40, step)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("function", [onto_itself, swapping, periodic, insulated])
 def test_stencils_exchange_only_halos_and_copy_nothing_in_a_step(function):
     plan = md.plan(md.trace(function, md.spec((2048, 2048), float)), MESH, MESH.shard("u", "x", None))

@@ -17,6 +17,7 @@ from tests.programs.test_random import MESHES, SEEDS, random_sharding
 from tests.tensor.functions import assert_reads_back
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", SEEDS)
 def test_equals_numpy(seed):
     rng = random.Random(seed)

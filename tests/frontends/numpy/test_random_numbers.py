@@ -15,6 +15,7 @@ def draws(seed):
     return noise, md.random.normal(seed, (33, 21)), md.random.integers((seed, -1), -3, 9, (33, 21), np.int8)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("axes", "dims"), [({"x": 3}, (None, "x")), ({"x": 2, "y": 2}, ("y", "x"))])
 def test_ranks_make_numpys_bits_and_send_nothing(axes, dims):
     program, mesh = md.trace(draws, md.spec((), np.int64)), mesh_of(**axes)

@@ -10,6 +10,7 @@ from tests.harness import TIME_LIMIT, mesh_of
 RANDOM = np.random.default_rng(0)
 
 
+@pytest.mark.slow
 def test_sorts_are_stable_and_put_nan_last():
     special = [np.nan, -np.inf, np.inf, 0.0, -0.0, 1.5, -2.0]
     parts = RANDOM.choice([np.nan, 1.0, -2.0], (40, 2))
@@ -37,6 +38,7 @@ def test_rows_are_sorted_in_place_on_their_ranks():
     assert not plan.communication
 
 
+@pytest.mark.slow
 def test_transforms_have_numpys_lengths_norms_and_types():
     check_expressions(
         [
@@ -56,6 +58,7 @@ def test_transforms_have_numpys_lengths_norms_and_types():
     )
 
 
+@pytest.mark.slow
 def test_all_three_work_inside_a_loop():
     def iterate(a, u):
         def step(t):
@@ -71,6 +74,7 @@ def test_what_depends_on_no_argument_is_still_left_to_numpy():
     assert len(program.kernels) == 1
 
 
+@pytest.mark.slow
 def test_cholesky_reads_one_triangle_and_keeps_nan():
     lower = np.tril(RANDOM.normal(size=(4, 5, 10)).view(complex)) + 9 * np.eye(5)
     check_expressions(

@@ -3,6 +3,7 @@
 import sys
 
 import numpy as np
+import pytest
 from numpy import zeros
 
 import meshdsl as md
@@ -30,6 +31,7 @@ def test_overlapping_updates_reach_the_callers_arrays():
     check_traced(function, A, V, np.uint8([1, 2, 3, 4, 5]))
 
 
+@pytest.mark.slow
 def test_views_see_each_others_updates():
     def function(a, z):
         row, turned, flat, corner = a[1], a.T, a.reshape(-1), a[1, 1]
@@ -76,6 +78,7 @@ def test_a_value_keeps_what_it_read_before_an_update():
     check_traced(function, V)
 
 
+@pytest.mark.slow
 def test_masks_and_arrays_as_targets():
     def function(a, v, keys):
         a[a < 0] = -a[a < 0]
