@@ -20,7 +20,7 @@ from meshdsl.graph.statements import (
     operands,
 )
 from meshdsl.scalar.expressions import Scalar, Symbol
-from meshdsl.support.passes import InvalidIR
+from meshdsl.support.passes import InvalidIR, expect
 
 _Value = Buffer | Tensor | Scalar
 
@@ -46,14 +46,14 @@ def verify_kernel(kernel: Kernel) -> None:
     body, what = kernel.body, f'the kernel "{kernel.name}"'
     for operand in kernel.operands:
         for access_map in operand.reads:
-            _expect(len(access_map) == len(operand.tensor.shape), f"{what} has a read map of the wrong rank")
+            expect(len(access_map) == len(operand.tensor.shape), f"{what} has a read map of the wrong rank")
             loops = {loop for subscript in access_map for loop, _ in subscript.terms}
-            _expect(loops <= set(range(len(kernel.loops))), f"{what} has a subscript in a loop that it lacks")
+            expect(loops <= set(range(len(kernel.loops))), f"{what} has a subscript in a loop that it lacks")
     for output in kernel.outputs:
-        _expect(len(output.writes) == len(output.result.shape), f"{what} has a write map of the wrong rank")
-        _expect(_is_alike([output.tensor, output.result]), f"{what} changes the type of an output")
+        expect(len(output.writes) == len(output.result.shape), f"{what} has a write map of the wrong rank")
+        expect(_is_alike([output.tensor, output.result]), f"{what} changes the type of an output")
         for at, loop in enumerate(kernel.loops):
-            _expect(
+            expect(
                 not loop.splittable
                 or at in output.owners
                 or at in output.lastprivate
@@ -63,7 +63,7 @@ def verify_kernel(kernel: Kernel) -> None:
     if isinstance(body, LinalgBody):
         counts = len(body.variables), len(body.arguments), [value.type for value in body.values]
         wanted = len(kernel.loops), len(kernel.operands), [output.result.element for output in kernel.outputs]
-        _expect(counts == wanted, f"the body of {what} doesn't fit its loops and operands")
+        expect(counts == wanted, f"the body of {what} doesn't fit its loops and operands")
         _use(_leaves(body.values), {*body.variables, *filter(None, body.arguments)})
     elif isinstance(body, NestBody):
         _verify_body(body.statements, set(body.buffers))
@@ -82,18 +82,18 @@ def _verify_body(body: Body, scope: set[_Value]) -> None:
                 value = statement if isinstance(statement, Load) else statement.value
                 found = [index.type for index in indices], value.type
                 wanted = ["index"] * len(buffer.shape), buffer.element
-                _expect(found == wanted, f'an access doesn\'t fit the rank or the type of "{buffer.name}"')
+                expect(found == wanted, f'an access doesn\'t fit the rank or the type of "{buffer.name}"')
                 scope.update([statement] if isinstance(statement, Load) else [])
             case Declare(buffer):
                 scope.add(buffer)
             case Assign(targets, sources):
                 _use([*targets, *sources], scope)
                 elements = [each.element for each in targets] == [each.element for each in sources]
-                _expect(elements, "the two sides of an assignment differ in their types")
+                expect(elements, "the two sides of an assignment differ in their types")
             case For():
                 _verify_body(statement.body, inner | {statement.variable})
             case _:
-                _expect(statement.condition.type == "i1", "a condition is no i1")
+                expect(statement.condition.type == "i1", "a condition is no i1")
                 if not isinstance(statement, Check):
                     _verify_body(statement.body, inner)
                 if isinstance(statement, If):
@@ -105,7 +105,7 @@ def _verify_nodes(nodes: Sequence[Node], scope: set[_Value], defined: set[_Value
 
     def define(values: Iterable[Tensor | Symbol], scope: set[_Value]) -> None:
         for value in values:
-            _expect(value not in defined, f'"{value.name}" is defined twice')
+            expect(value not in defined, f'"{value.name}" is defined twice')
             defined.add(value)
             scope.add(value)
 
@@ -117,7 +117,7 @@ def _verify_nodes(nodes: Sequence[Node], scope: set[_Value], defined: set[_Value
                 define([output.result for output in node.outputs], scope)
             case Read(tensor, symbol):
                 _use([tensor], scope)
-                _expect(tensor.shape == (1,), f'"{tensor.name}" is read as a scalar, and is none')
+                expect(tensor.shape == (1,), f'"{tensor.name}" is read as a scalar, and is none')
                 define([symbol], scope)
             case Alias(source, result):
                 _use([source], scope)
@@ -137,7 +137,7 @@ def _verify_nodes(nodes: Sequence[Node], scope: set[_Value], defined: set[_Value
                 for sources, targets in node.ports:
                     lists = [*sources, *targets]
                     fits = len(set(map(len, lists))) == 1 and all(map(_is_alike, zip(*lists, strict=True)))
-                    _expect(fits, f"the values that flow through a {node.kind} differ in number or type")
+                    expect(fits, f"the values that flow through a {node.kind} differ in number or type")
                 define(node.results, scope)
 
 
@@ -159,8 +159,3 @@ def _use(values: Iterable[_Value], scope: set[_Value]) -> None:
 
 def _is_alike(tensors: Iterable[Tensor]) -> bool:
     return len({(each.shape, each.element) for each in tensors}) == 1
-
-
-def _expect(holds: bool, finding: str) -> None:
-    if not holds:
-        raise InvalidIR(finding)

@@ -25,6 +25,11 @@ class InvalidIR(AssertionError):
     """A verifier's finding. It is a fault of meshdsl, never of the user's program."""
 
 
+def expect(holds: bool, finding: str) -> None:
+    if not holds:
+        raise InvalidIR(finding)
+
+
 class Dump(NamedTuple):
     stage: str
     after: str

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from meshdsl.graph import statements
 from meshdsl.scalar.expressions import Scalar
-from meshdsl.support.passes import InvalidIR
+from meshdsl.support.passes import expect
 from meshdsl.tensor.elements import reads, variables
 from meshdsl.tensor.ir import (
     AssertOp,
@@ -42,45 +42,40 @@ def verify_tensor_function(function: TensorFunction) -> None:
         _check_alike([each], [each.final or each])
 
 
-def _check(condition: bool, finding: str) -> None:
-    if not condition:
-        raise InvalidIR(finding)
-
-
 def _name(value: Value) -> str:
     return f'"{value.name or value.label}"'
 
 
 def _check_alike(*groups: Sequence[Value]) -> None:
     types = [[(each.shape, each.element) for each in group] for group in groups]
-    _check(all(each == types[0] for each in types), f"these must have the same shapes and types: {types}")
+    expect(all(each == types[0] for each in types), f"these must have the same shapes and types: {types}")
 
 
 def _use_whole(values: Sequence[Value], defined: Defined) -> None:
     for value in map(forwarded, values):
-        _check(value.ref in defined, f"{_name(value)} is used where it isn't defined")
+        expect(value.ref in defined, f"{_name(value)} is used where it isn't defined")
         has_no_memory = isinstance(value, ScalarOp) or (isinstance(value, GenerateOp) and value.is_fused)
-        _check(not has_no_memory, f"{_name(value)} has no memory, and can only be read")
+        expect(not has_no_memory, f"{_name(value)} has no memory, and can only be read")
 
 
 def _use(scalars: Sequence[Scalar], defined: Defined, *own: Scalar) -> None:
     for leaf in frozenset[Scalar]().union(*(each.leaves for each in scalars)).difference(own):
         if isinstance(leaf, TensorRef):
-            _check(
+            expect(
                 forwarded(leaf.value).ref in defined, f"{_name(leaf.value)} is read where it isn't defined"
             )
         else:
-            _check(leaf in defined, f"the scalar {getattr(leaf, 'name', 'load')} is used outside its scope")
+            expect(leaf in defined, f"the scalar {getattr(leaf, 'name', 'load')} is used outside its scope")
     for value, indices in reads(scalars):
         types = [each.type for each in indices]
-        _check(types == ["index"] * len(value.shape), f"{_name(value)} is read with the subscripts {types}")
+        expect(types == ["index"] * len(value.shape), f"{_name(value)} is read with the subscripts {types}")
 
 
 def _verify_block(block: TensorBlock, defined: Defined) -> None:
     for op in block.ops:
         _verify_op(op, defined)
         for value in results(op):
-            _check(value.ref not in defined, f"{_name(value)} is defined twice")
+            expect(value.ref not in defined, f"{_name(value)} is defined twice")
             defined[value.ref] = None
 
 
@@ -88,7 +83,7 @@ def _verify_op(op: Op, defined: Defined) -> None:
     match op:
         case GenerateOp() | ScalarOp():
             _use([op.expression], defined, *variables(len(op.shape)))
-            _check(op.expression.type == op.element, f"{_name(op)} is given elements of {op.expression.type}")
+            expect(op.expression.type == op.element, f"{_name(op)} is given elements of {op.expression.type}")
         case UpdateOp():
             _verify_update(op, defined)
         case ImperativeOp():
@@ -108,9 +103,9 @@ def _verify_op(op: Op, defined: Defined) -> None:
         case Derived():
             _use_whole([op.source], defined)
             _use(expressions(op), defined)
-            _check(_fits_source(op), f"{_name(op)} can't be made of a {op.source.element}{op.source.shape}")
+            expect(_fits_source(op), f"{_name(op)} can't be made of a {op.source.element}{op.source.shape}")
     if isinstance(op, IfOp | WhileOp | AssertOp):
-        _check(op.condition.type == "i1", f"a condition has the type {op.condition.type}")
+        expect(op.condition.type == "i1", f"a condition has the type {op.condition.type}")
 
 
 def _fits_source(op: Derived) -> bool:
@@ -130,10 +125,10 @@ def _verify_update(op: UpdateOp, defined: Defined) -> None:
     _check_alike(op.starts, op.results)
     stored = [(len(op.indices), each.type) for each in op.expressions]
     held = [(len(each.shape), each.element) for each in op.results]
-    _check(stored == held, f"an update stores the ranks and types {stored} into {held}")
+    expect(stored == held, f"an update stores the ranks and types {stored} into {held}")
     if isinstance(op, ContractOp):
         shape = op.results[0].shape
-        _check(op.extents[: len(shape)] == shape, "a contraction's first loops must span its result")
+        expect(op.extents[: len(shape)] == shape, "a contraction's first loops must span its result")
 
 
 def _verify_loop(op: LoopOp, defined: Defined) -> None:
@@ -142,7 +137,7 @@ def _verify_loop(op: LoopOp, defined: Defined) -> None:
     inner = defined.new_child(dict.fromkeys(state))
     if isinstance(op, ForOp):
         _use([op.count], defined)
-        _check(op.count.type == "index", f"a loop's count has the type {op.count.type}")
+        expect(op.count.type == "index", f"a loop's count has the type {op.count.type}")
         inner[op.index] = None
     elif isinstance(op, WhileOp):
         _verify_block(op.test, in_test := inner.new_child())
