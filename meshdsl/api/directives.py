@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Sequence
 from importlib import import_module
-from os import PathLike
 from typing import Any, overload
 
 import numpy as np
@@ -15,6 +14,7 @@ from meshdsl.collectives.standard import KINDS
 from meshdsl.errors import Error, caller
 from meshdsl.frontends.numpy.dispatch import TracedBase
 from meshdsl.lowering.compiler import check_script
+from meshdsl.mlir.transform_scripts import ScriptLike, read_script
 from meshdsl.schedule.axes import check_axes, check_rank
 from meshdsl.schedule.directives import (
     AUTO,
@@ -40,7 +40,6 @@ from meshdsl.schedule.imported_shardings import directive_for
 from meshdsl.sharding.grid import Grid
 from meshdsl.sharding.sharding import Imported, UnboundSharding
 from meshdsl.support.element_types import Array
-from meshdsl.support.files import read_text, user_path
 
 
 class DirectiveMaker(Grid):
@@ -309,16 +308,15 @@ class DirectiveMaker(Grid):
         """
         return FastFloats(caller())
 
-    def lower_with(self, script: str | PathLike[str]) -> LowerWith:
+    def lower_with(self, script: ScriptLike) -> LowerWith:
         """Compile with your own transform script in place of `plan.lowering_ir`.
 
         Args:
-            script: Its text, or the path of its file.
+            script: Its text, the path of its file, or an `mlir.ir.Module`.
 
         Example:
             >>> same = md.plan(program, mesh, mesh.lower_with(plan.lowering_ir))
         """
-        is_text = isinstance(script, str) and "transform.named_sequence" in script
-        text = str(script) if is_text else read_text(user_path(script))
+        text = read_script(script).text
         check_script(text)
         return LowerWith(text, caller())
