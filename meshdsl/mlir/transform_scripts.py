@@ -12,6 +12,7 @@ from meshdsl.support.child_errors import first_diagnostics
 from meshdsl.support.files import normalize_newlines, read_text, user_path
 
 MAIN = "__transform_main"
+LIBRARY = "transform.with_named_sequence"
 
 ScriptLike: TypeAlias = "str | os.PathLike[str] | ir.Module | ir.Operation | ir.OpView"
 
@@ -24,8 +25,9 @@ class TransformScript:
 
     def parse(self) -> ir.Operation:
         """Its top-level op, in the current context. Bad text can crash the parser, so use a child process."""
+        text = self.text.encode(errors="replace").decode()
         try:
-            return ir.Operation.parse(self.text.encode(errors="replace"), source_name=self.file).operation
+            return ir.Operation.parse(text, source_name=self.file).operation
         except ir.MLIRError as error:
             first = error.error_diagnostics[0]
             raise Error(f"this is no valid MLIR: {first.message}.", self.where(first.location)) from None
@@ -48,7 +50,7 @@ class TransformScript:
 def read_script(given: ScriptLike, title: str = "<script>") -> TransformScript:
     """From text, a path, or IR that was built in any context. `title` names a script that has no file."""
     if isinstance(given, ir.Module | ir.Operation | ir.OpView):
-        return TransformScript(str(given), title)
+        return TransformScript(_printed(given.operation), title)
     if not isinstance(given, str | os.PathLike):
         raise Error(
             f"{type(given).__name__} is no transform script. Give its text, its path, or an mlir.ir.Module.",
@@ -58,6 +60,14 @@ def read_script(given: ScriptLike, title: str = "<script>") -> TransformScript:
         return TransformScript(normalize_newlines(given), title)
     path = user_path(given)
     return TransformScript(read_text(path), path)
+
+
+def _printed(op: ir.Operation) -> str:
+    """A module gets the mark without which its named sequences are invalid."""
+    if op.name == "builtin.module":
+        op = op.clone(ip=False).operation
+        op.attributes[LIBRARY] = ir.UnitAttr.get(op.context)
+    return str(op)
 
 
 def _is_text(given: str) -> bool:
