@@ -16,6 +16,10 @@ from .api.sweeps import sweep_messages as sweep_messages
 from .api.tracing import from_jax as from_jax
 from .api.tracing import from_torch as from_torch
 from .api.tracing import trace as trace
+from .collectives.custom.algorithm import Algorithm as Algorithm
+from .collectives.custom.algorithm import Send as Send
+from .collectives.custom.fixed_rounds import FixedRounds as FixedRounds
+from .collectives.custom.fixed_rounds import RecordedRounds as RecordedRounds
 from .errors import Error as Error
 from .frontends.numpy.control import cond as cond
 from .frontends.numpy.control import loop as loop

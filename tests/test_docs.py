@@ -25,6 +25,7 @@ def blocks(page, language):
         "docs/planner.md",
         "docs/exploring.md",
         "docs/cost-model.md",
+        "docs/own-collectives.md",
         "docs/lowering.md",
         "docs/overlap.md",
         "docs/reports.md",

@@ -8,8 +8,7 @@ import numpy as np
 
 from meshdsl.api import arguments
 from meshdsl.api.arguments import AxisNames, Sizes
-from meshdsl.collectives.algorithms import mpi_allreduce
-from meshdsl.collectives.algorithms.registry import ALGORITHMS
+from meshdsl.collectives.custom.algorithm import Algorithm
 from meshdsl.collectives.standard import KINDS
 from meshdsl.errors import Error, caller
 from meshdsl.frontends.numpy.dispatch import TracedBase
@@ -214,18 +213,20 @@ class DirectiveMaker(Grid):
             caller(),
         )
 
-    def force(self, algorithm: str, tensor: TensorKey | None = None, *, kind: str | None = None) -> Force:
+    def force(
+        self, algorithm: str | Algorithm, tensor: TensorKey | None = None, *, kind: str | None = None
+    ) -> Force:
         """Choose the algorithm of exchanges.
 
         Args:
-            algorithm: Its name, such as "ring".
+            algorithm: Its name, such as "ring", or your own `md.Algorithm`, of which a copy is kept.
             tensor: Only for this tensor's exchanges.
             kind: Only for this kind, such as "all_reduce" or "halo".
 
         Example:
             >>> directive = mesh.force("ring", kind="all_reduce")
         """
-        arguments.check_name("algorithm", algorithm, (*ALGORITHMS, mpi_allreduce.LIBRARY))
+        algorithm = arguments.algorithm(algorithm)
         if kind is not None:
             arguments.check_name("kind of exchange", kind, (*KINDS, "reshard", "halo"))
         return Force(algorithm, None if tensor is None else arguments.tensor_key(tensor), kind, caller())

@@ -12,6 +12,7 @@ from meshdsl.api import arguments
 from meshdsl.api.arguments import AxisNames
 from meshdsl.api.directives import DirectiveMaker
 from meshdsl.collectives.algorithms import mpi_allreduce
+from meshdsl.collectives.custom.algorithm import Algorithm
 from meshdsl.collectives.selection import Exchange, choose
 from meshdsl.collectives.standard import collective_spec
 from meshdsl.errors import Error, caller
@@ -110,14 +111,16 @@ class Mesh(DirectiveMaker, Plottable):
         super().__init__(axes, np.searchsorted(self.slots, slots))
         self.machine = Machine(self, topology.select(self.slots))
 
-    def collective(self, kind: str, axes: AxisNames, nbytes: int, algorithm: str | None = None) -> Exchange:
+    def collective(
+        self, kind: str, axes: AxisNames, nbytes: int, algorithm: str | Algorithm | None = None
+    ) -> Exchange:
         """Price one collective, run by every group of ranks along some axes at once.
 
         Args:
             kind: Such as "all_reduce" or "all_gather".
             axes: An axis, or a tuple of axes.
             nbytes: The size of the whole tensor in one group, or for an all-to-all of what one rank sends.
-            algorithm: By default the cheapest. The result has the others as its `alternatives`.
+            algorithm: A name or an `md.Algorithm`, by default the cheapest. Others are its `alternatives`.
 
         Example:
             >>> mesh.collective("all_reduce", "data", 2**20, "ring").nbytes
@@ -125,6 +128,8 @@ class Mesh(DirectiveMaker, Plottable):
         """
         check_axes(arguments.axis_names(axes), self, caller())
         spec = collective_spec(kind, self.groups(arguments.axis_names(axes)).tolist(), nbytes)
+        if not isinstance(algorithm, str | None):
+            algorithm = arguments.algorithm(algorithm)
         if algorithm not in (None, mpi_allreduce.LIBRARY):
             return choose(self.machine.network, spec, algorithm)
         cheapest = choose(self.machine.network, spec)

@@ -18,6 +18,7 @@ import numpy as np
 
 from meshdsl.api.mesh import Mesh, Topology
 from meshdsl.api.program import Program, spec
+from meshdsl.collectives.custom.fixed_rounds import FixedRounds, RecordedRounds
 from meshdsl.errors import Error, Location, caller, suggest
 from meshdsl.frontends.mlir import formats
 from meshdsl.frontends.mlir.locations import UNORDERED_SUMS
@@ -143,7 +144,25 @@ def _is_its_file(source: Source) -> bool:
 
 def _as_entry(directive: Directive) -> tuple[str, list[Any], dict[str, Any]]:
     method, arguments, keywords = as_call(directive)
-    return method, [_AUTO if each is AUTO else each for each in arguments], keywords
+    return method, list(map(_encoded, arguments)), keywords
+
+
+def _encoded(argument: object) -> object:
+    match argument:
+        case FixedRounds():
+            return {"name": argument.name, "table": argument.table.tolist()}
+        case RecordedRounds():
+            return {"name": argument.name, "tables": {key: x.table.tolist() for key, x in argument.recorded}}
+    return _AUTO if argument is AUTO else argument
+
+
+def _decoded(argument: object) -> object:
+    match argument:
+        case {"name": name, "table": table, **others} if not others:
+            return FixedRounds(name, table)
+        case {"name": name, "tables": tables, **others} if not others:
+            return RecordedRounds(name, tables)
+    return AUTO if argument == _AUTO else argument
 
 
 def _as_json(document: dict[str, object]) -> str:
@@ -201,9 +220,7 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 def _directive(mesh: Mesh, method: str, arguments: list[Any], keywords: dict[str, Any]) -> Directive:
     if method not in _METHODS:
         raise ValueError(f"{method!r} is no directive")
-    directive: Directive = getattr(mesh, method)(
-        *(AUTO if each == _AUTO else each for each in arguments), **keywords
-    )
+    directive: Directive = getattr(mesh, method)(*map(_decoded, arguments), **keywords)
     return directive
 
 

@@ -13,6 +13,7 @@ from meshdsl.api.mesh import Mesh
 from meshdsl.api.planning import Plan
 from meshdsl.api.sweep_points import attempt, attempts, result_row, values_of, without_errors
 from meshdsl.collectives.algorithms import mpi_allreduce
+from meshdsl.collectives.custom.algorithm import Algorithm, name_of
 from meshdsl.collectives.selection import Exchange, choose
 from meshdsl.errors import Error, caller
 from meshdsl.report.sweeps.columns import Column, Row, parameter
@@ -124,7 +125,7 @@ def sweep_messages(
     axes: AxisNames | None = None,
     sizes: Iterable[int | str] | None = None,
     *,
-    algorithms: Iterable[str] | None = None,
+    algorithms: Iterable[str | Algorithm] | None = None,
     progress: bool = True,
 ) -> MessageSweep:
     """Price one collective at many message sizes, by several algorithms.
@@ -134,7 +135,7 @@ def sweep_messages(
         kind: The collective, such as "all_reduce".
         axes: The axes that it runs along, by default all.
         sizes: In bytes, or as text such as "4 KiB". By default the powers of four from 16 B to 256 MiB.
-        algorithms: Their names. By default those that the planner would try.
+        algorithms: Names, or your own `md.Algorithm`s. By default those that the planner would try.
         progress: Whether to show progress.
 
     Example:
@@ -148,13 +149,12 @@ def sweep_messages(
     if mesh.extent(along) == 1:
         raise Error("one rank has nobody to send to. Name axes that have more.", caller())
     every_size = sorted(set(map(_nbytes, values_of("sizes", _USUAL_SIZES if sizes is None else sizes))))
-    names = None if algorithms is None else values_of("algorithms", algorithms)
-    for name in names or ():
-        mesh.force(name)  # Refuses an unknown one.
+    named = {} if algorithms is None else _by_name(values_of("algorithms", algorithms))
 
     def priced(nbytes: int) -> dict[str, Exchange | Error]:
-        if names:
-            return {name: attempt(partial(mesh.collective, kind, along, nbytes), name) for name in names}
+        if named:
+            price = partial(mesh.collective, kind, along, nbytes)
+            return {name: attempt(price, algorithm) for name, algorithm in named.items()}
         chosen = mesh.collective(kind, along, nbytes)
         ours = choose(chosen.network, chosen.spec)
         timed = [mpi_allreduce.by_library(ours)] if mpi_allreduce.timed_seconds(ours) else []
@@ -177,6 +177,14 @@ def sweep_messages(
     table = MessageSweep(rows, parameters, without_errors(results))
     table.title = f"{kind} among {counted(mesh.extent(along), 'rank')}"
     return table
+
+
+def _by_name(algorithms: Iterable[object]) -> dict[str, str | Algorithm]:
+    named: dict[str, str | Algorithm] = {}
+    for algorithm in map(arguments.algorithm, algorithms):
+        if named.setdefault(name := name_of(algorithm), algorithm) != algorithm:
+            raise Error(f'two algorithms are called "{name}". Give each a `name` of its own.', caller())
+    return named
 
 
 def _nbytes(given: object) -> int:

@@ -5,6 +5,11 @@ from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 
 from meshdsl.collectives.algorithms.registry import ALGORITHMS, candidates
+from meshdsl.collectives.checker import check
+from meshdsl.collectives.custom.algorithm import Algorithm, name_of
+from meshdsl.collectives.custom.binding import phases_of
+from meshdsl.collectives.custom.fixed_rounds import FixedRounds
+from meshdsl.collectives.custom.recording import record
 from meshdsl.collectives.lower_bound import lower_bound
 from meshdsl.collectives.problem import CommProblem
 from meshdsl.collectives.segmentation import CollectiveRounds
@@ -28,6 +33,8 @@ class Exchange(Plottable):
     network: Network = field(repr=False)
     """What it is priced on."""
     problem: CommProblem = field(repr=False)
+    fixed_rounds: FixedRounds | None = field(default=None, repr=False, kw_only=True)
+    """If the algorithm is a user's, its rounds as it gave them."""
 
     @property
     def spec(self) -> CommSpec:
@@ -61,9 +68,37 @@ class Exchange(Plottable):
         return "collectives", self, self.alternatives
 
 
+def choose(network: Network, spec: CommSpec, algorithm: str | Algorithm | None = None) -> Exchange:
+    """The fastest candidate, or the given algorithm. A user's is refused unless it solves the spec."""
+    if not isinstance(algorithm, Algorithm):
+        return _built_in(network, spec, algorithm)
+    problem = CommProblem(network, spec)
+    subject = f'"{name_of(algorithm)}"'
+    try:
+        exchange = by_user(problem, algorithm, problem.kind)
+    except Error as error:
+        message = f"{subject} fails on this {problem.kind}: {error.message}"
+        raise Error(message, error.location or caller()) from error.__cause__
+    if not exchange:
+        raise Error(f"{subject} doesn't apply to this {problem.kind}. Choose another algorithm.", caller())
+    return exchange
+
+
+def by_user(problem: CommProblem, algorithm: Algorithm, kind: str) -> Exchange | None:
+    """A user's algorithm, run, checked and priced. None if it doesn't apply to what it is told is `kind`."""
+    if not (fixed := record(algorithm, problem, kind)):
+        return None
+    network, spec = problem.network, problem.spec
+    check(spec, fixed.rows, network.size)
+    rounds = CollectiveRounds(phases_of(fixed), network, spec.itemsize)
+    return Exchange(
+        problem.kind, fixed.name, rounds, price(network, rounds), network, problem, fixed_rounds=fixed
+    )
+
+
 @lru_cache(maxsize=1024)
-def choose(network: Network, spec: CommSpec, algorithm: str | None = None) -> Exchange:
-    """The fastest candidate, or the named algorithm. Ties go to fewer bytes, then to fewer rounds."""
+def _built_in(network: Network, spec: CommSpec, algorithm: str | None) -> Exchange:
+    """Ties go to fewer bytes, then to fewer rounds."""
     if algorithm is not None and algorithm not in ALGORITHMS:
         raise Error(f'There is no algorithm "{algorithm}". {suggest(algorithm, ALGORITHMS)}', caller())
     problem = CommProblem(network, spec)

@@ -20,6 +20,7 @@ def find_plan(description: ProgramInfo, machine: Machine, directives: Sequence[D
     return PlanData(
         description,
         tuple(directives),
+        plan.selector.recorded(),
         plan.constraints,
         plan.solution,
         plan.spmd,

@@ -48,7 +48,9 @@ def complete_directives(plan: PlanData, grid: Grid, equal_ranks: bool) -> Direct
         for kernel, split in decisions.splits.items()
     ]
     for each in plan.directives:
-        if isinstance(each, Force | Deepen | Overlap | CodegenDirective):
+        if isinstance(each, Force):
+            directives.append(plan.recorded.get(each, each))
+        elif isinstance(each, Deepen | Overlap | CodegenDirective):
             directives.append(each)
         elif isinstance(each, Shard) and each.at:
             tensor = numbering.find_tensors(each.tensor, each.location)[0]

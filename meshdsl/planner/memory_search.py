@@ -62,7 +62,7 @@ class PlanSearch:
                 rival = next(self._by_rising_multiplier(weights))
                 faster = rival.plan.fits and rival.plan.seconds < best.plan.seconds
                 best = replace(rival if faster else best, bound=min(best.bound, rival.bound))
-        best.plan.selector.refuse_unused()
+        best.plan.selector.refuse_unmet(best.plan.spmd)
         return best
 
     def _within_memory(self, speeds: Floats) -> SearchResult:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from meshdsl.graph.ir import ProgramInfo
 from meshdsl.graph.kernels import Tensor
 from meshdsl.planner.constraints import Constraints
-from meshdsl.schedule.directives import Directive
+from meshdsl.schedule.directives import Directive, Force
 from meshdsl.sharding.sharding import Sharding
 from meshdsl.spmd.decisions import Decisions
 from meshdsl.spmd.ir import SpmdProgram
@@ -16,6 +16,8 @@ class PlanData:
     description: ProgramInfo
     directives: tuple[Directive, ...]
     """Those that the user gave."""
+    recorded: dict[Force, Force]
+    """Those that force a user's code, each with one that has its rounds as data."""
     constraints: Constraints
     decisions: Decisions
     spmd: SpmdProgram

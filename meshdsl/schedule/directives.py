@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import Enum
 
+from meshdsl.collectives.custom.algorithm import Algorithm
 from meshdsl.errors import Location
 from meshdsl.schedule.handles import KernelKey, LoopKey, TensorKey
 from meshdsl.sharding.grid import Axes
@@ -86,7 +87,8 @@ class Distribute:
 
 @dataclass(frozen=True)
 class Force:
-    algorithm: str
+    algorithm: str | Algorithm
+    """The name of one of ours, or a user's that is frozen."""
     tensor: TensorKey | None = None
     kind: str | None = None
     location: Location | None = field(default=None, compare=False)

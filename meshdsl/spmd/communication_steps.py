@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import chain
+from itertools import chain, islice
 from typing import Self
 
 import numpy as np
 
 from meshdsl.collectives.algorithms.mpi_allreduce import repriced
 from meshdsl.collectives.algorithms.sparse import SparseExchange
+from meshdsl.collectives.custom.binding import relayed_elements
 from meshdsl.collectives.spec import Group
 from meshdsl.sharding.boxes import Box, Boxes
 from meshdsl.spmd.ir import SpmdStep, SpmdValues
@@ -34,6 +35,8 @@ class CommunicationStep(SpmdStep):
     def attributes(self) -> list[str]:
         combiner, exchange = self.parts[0].delivery.combiner, self.exchange
         chosen = [f"algorithm({exchange.algorithm})", f"bytes({exchange.nbytes})"] if exchange else []
+        if exchange and exchange.fixed_rounds:
+            chosen.append(f"rounds({exchange.fixed_rounds.digest})")
         return [combiner, *chosen] if combiner else chosen
 
     @property
@@ -72,8 +75,13 @@ class ExchangeStep(CommunicationStep):
         elements += _packed(
             [each.ranks for each in delivery.arrivals], [each.box for each in delivery.arrivals], target
         )
-        if self.exchange and delivery.spec.reduces and (first := next(self.exchange.rounds.payloads(), None)):
-            np.add.at(elements, first.targets, first.sizes)
+        if self.exchange and self.exchange.fixed_rounds:
+            elements += relayed_elements(self.exchange.fixed_rounds, delivery.spec, len(elements))
+        if self.exchange and delivery.spec.reduces:
+            # Our own algorithms receive most in their first round.
+            rounds = islice(self.exchange.rounds.payloads(), None if self.exchange.fixed_rounds else 1)
+            received = [np.bincount(each.targets, each.sizes, len(elements)) for each in rounds]
+            elements += np.max(received, axis=0, initial=0).astype(np.int64)
         return elements * self.result.tensor.itemsize
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from meshdsl.collectives.algorithms.registry import ALGORITHMS, Algorithm, candidates
+from meshdsl.collectives.algorithms.registry import ALGORITHMS, BuiltIn, candidates
 from meshdsl.collectives.problem import CommProblem
 from meshdsl.collectives.selection import choose
 from meshdsl.collectives.spec import CommSpec, Piece
@@ -106,7 +106,7 @@ def test_no_alternative_is_cheaper(kind, nbytes):
 
 
 def test_a_registered_algorithm_says_when_it_is_a_candidate(monkeypatch):
-    added = Algorithm(ALGORITHMS["ring"].build, {"gather"}, when=lambda problem: problem.nbytes > 100)
+    added = BuiltIn(ALGORITHMS["ring"].build, {"gather"}, when=lambda problem: problem.nbytes > 100)
     monkeypatch.setitem(ALGORITHMS, "added", added)
 
     def is_candidate(kind, nbytes):

@@ -21,7 +21,7 @@ _ANY = _SYMMETRIC | _ALL_TO_ALLS | _ROOTED | _IRREGULAR
 _LEAST_PIPELINED_BYTES = 2**20
 
 
-class Algorithm(NamedTuple):
+class BuiltIn(NamedTuple):
     build: Callable[[CommProblem], SizedPhases]
     """It must solve any problem, because any algorithm can be forced."""
     kinds: Collection[str]
@@ -47,37 +47,39 @@ def _unless_chunked_swap(problem: CommProblem) -> bool:
 
 
 ALGORITHMS = {
-    "direct": Algorithm(
+    "direct": BuiltIn(
         direct, _ANY, lambda x: (x.has_few_pairs or x.kind in _ROOTED) and _unless_chunked_swap(x)
     ),
-    "tree": Algorithm(binomial.tree, ("all_reduce", *_ROOTED, *_IRREGULAR)),
-    "scatter_all_gather": Algorithm(binomial.scatter_all_gather, _ROOTED),
-    "recursive_doubling": Algorithm(recursive_doubling, ("all_reduce", "all_gather"), wins_ties=True),
-    "halving_doubling": Algorithm(
+    "tree": BuiltIn(binomial.tree, ("all_reduce", *_ROOTED, *_IRREGULAR)),
+    "scatter_all_gather": BuiltIn(binomial.scatter_all_gather, _ROOTED),
+    "recursive_doubling": BuiltIn(recursive_doubling, ("all_reduce", "all_gather"), wins_ties=True),
+    "halving_doubling": BuiltIn(
         halving_doubling, ("all_reduce", "reduce_scatter"), _unless_chunked_swap, wins_ties=True
     ),
-    "hierarchical": Algorithm(
+    "hierarchical": BuiltIn(
         multilevel(hierarchy, RING), (*_SYMMETRIC, *_ROOTED), _unless_chunked_swap, wins_ties=True
     ),
-    "ring": Algorithm(multilevel(tour, RING), _SYMMETRIC, _unless_chunked_swap, wins_ties=True),
-    "pairwise": Algorithm(multilevel(flat, PAIRWISE), _ALL_TO_ALLS, lambda x: x.has_few_pairs),
-    "bruck": Algorithm(multilevel(flat, BRUCK), _ALL_TO_ALLS),
-    "hierarchical_direct": Algorithm(
+    "ring": BuiltIn(multilevel(tour, RING), _SYMMETRIC, _unless_chunked_swap, wins_ties=True),
+    "pairwise": BuiltIn(multilevel(flat, PAIRWISE), _ALL_TO_ALLS, lambda x: x.has_few_pairs),
+    "bruck": BuiltIn(multilevel(flat, BRUCK), _ALL_TO_ALLS),
+    "hierarchical_direct": BuiltIn(
         multilevel(hierarchy, DIRECT),
         _ANY,
         lambda x: x.has_levels and max(map(width, x.hierarchies)) ** 2 <= MOST_PAIRS,
     ),
-    "hierarchical_doubling": Algorithm(
+    "hierarchical_doubling": BuiltIn(
         multilevel(halved_hierarchy, BRUCK), _ANY - _ROOTED, lambda x: x.has_levels and x.is_dense
     ),
-    "pipelined_ring": Algorithm(multilevel(tour, RING, pipelined=True), _ROOTED, _pipelines),
-    "pipelined_hierarchical": Algorithm(
+    "pipelined_ring": BuiltIn(multilevel(tour, RING, pipelined=True), _ROOTED, _pipelines),
+    "pipelined_hierarchical": BuiltIn(
         multilevel(hierarchy, RING, pipelined=True), _ANY, lambda x: _pipelines(x) and x.has_levels
     ),
-    "synthesised": Algorithm(
+    "synthesised": BuiltIn(
         synthesis.synthesised, _ANY, lambda x: _pipelines(x) and synthesis.is_worthwhile(x)
     ),
 }
+RESERVED_NAMES = {*ALGORITHMS, "library", "requested_rows"}
+"""With those of `mpi_allreduce` and `sparse`. A user's algorithm can have none of them."""
 
 
 def candidates(problem: CommProblem) -> list[str]:

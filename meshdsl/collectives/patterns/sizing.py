@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -22,6 +22,18 @@ from meshdsl.support.element_types import Floats, Integers
 
 _LEAST_BANDWIDTH_DELAY_PRODUCT = 8192
 _MOST_CHUNKS = 128
+
+
+class BlockPositions(Protocol):
+    """Where a round's blocks lie among the spec's positions."""
+
+    offsets: Integers
+    """Where each block starts in the concatenation of them all, and where the last one stops."""
+
+    def spans(
+        self, labels: Integers, starts: Integers, stops: Integers
+    ) -> tuple[Integers, Integers, Integers]:
+        """Map labelled runs in the concatenation of the blocks to sorted runs of the spec's positions."""
 
 
 class BlockLayout:
@@ -55,7 +67,6 @@ class BlockLayout:
     def spans(
         self, labels: Integers, starts: Integers, stops: Integers
     ) -> tuple[Integers, Integers, Integers]:
-        """Map labelled runs in the concatenation of the blocks to sorted runs of the spec's positions."""
         blocks, pieces = self._concatenations
         return runs.sort_and_join(*pieces.trace(*blocks.trace(labels, starts, stops)))
 
@@ -72,7 +83,7 @@ class SizedRound(NamedTuple):
     """A pattern's round with its data. One that combines runs against the direction of its sends."""
 
     sends: PatternRound
-    layout: BlockLayout
+    layout: BlockPositions
     combines: bool = False
 
     def payloads(self) -> Payloads:

@@ -2,10 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import lru_cache
 
 from meshdsl.collectives.algorithms import mpi_allreduce
 from meshdsl.collectives.algorithms.sparse import SparseExchange
-from meshdsl.collectives.selection import Exchange, choose
+from meshdsl.collectives.custom.algorithm import Algorithm, name_of
+from meshdsl.collectives.custom.fixed_rounds import RecordedRounds, fingerprint
+from meshdsl.collectives.custom.recording import AlgorithmSnapshot
+from meshdsl.collectives.problem import CommProblem
+from meshdsl.collectives.selection import Exchange, by_user, choose
 from meshdsl.collectives.spec import CommSpec
 from meshdsl.errors import Error
 from meshdsl.graph.ir import ProgramInfo
@@ -13,8 +18,9 @@ from meshdsl.graph.kernels import Tensor
 from meshdsl.schedule.directives import Directive, Force
 from meshdsl.schedule.handles import label
 from meshdsl.schedule.numbering import Numbering
-from meshdsl.spmd.communication_steps import ExchangeStep
+from meshdsl.spmd.communication_steps import CommunicationStep, ExchangeStep
 from meshdsl.spmd.ir import SpmdProgram, SpmdStep
+from meshdsl.support.element_types import Integers
 from meshdsl.topology.network import Network
 
 MPI_OPERATIONS = {
@@ -42,6 +48,9 @@ class CollectiveSelector:
         }
         self._unused = dict.fromkeys(each for each in self._forces if each.tensor or each.kind)
         self._seen: dict[str, None] = {}
+        self._offered: dict[Force, dict[str, Exchange | None]] = {}
+        """What each user's algorithm made of the exchanges that it was offered, by their fingerprints."""
+        self._faults: dict[Exchange, Error] = {}
 
     def select(self, spmd: SpmdProgram) -> SpmdProgram:
         return spmd.rewritten(lambda region: list(map(self._with_algorithm, region.steps)))
@@ -60,8 +69,12 @@ class CollectiveSelector:
         is_halo: bool = False,
         combiner: str | None = None,
         row_width: int = 0,
+        is_combined: bool = False,
     ) -> Exchange | None:
-        """None if there is nothing to send. With a row width, it may send only the rows that are not zero."""
+        """None if there is nothing to send. With a row width, it may send only the rows that are not zero.
+
+        Users' algorithms are not offered exchanges that combine several tensors.
+        """
         if not spec.pieces:
             return None
         cheapest = choose(self._network, spec)
@@ -72,20 +85,32 @@ class CollectiveSelector:
             for force in self._forces
             if force.kind in (None, kind) and tensor.buffer in self._buffers.get(force, [tensor.buffer])
         ]
+        custom = {
+            force: exchange
+            for force in forces
+            if isinstance(force.algorithm, Algorithm)
+            and not is_combined
+            and (exchange := self._offer(force, cheapest, kind, tensor))
+        }
+        forces = [force for force in forces if isinstance(force.algorithm, str) or force in custom]
         suits_library = kind == "all_reduce" and _suits_library(tensor, spec, combiner)
         if not forces and _suits_sparse(tensor, spec, row_width):
             sparse = SparseExchange.instead_of(cheapest, row_width)
             return sparse if sparse.seconds < cheapest.seconds else cheapest
         if not forces:
             return mpi_allreduce.fastest(cheapest) if suits_library else cheapest
-        for force in forces:
+        chosen = [custom[force].fixed_rounds if force in custom else force.algorithm for force in forces]
+        for force, algorithm in zip(forces, chosen, strict=True):
             self._unused.pop(force, None)
-            if force.algorithm != forces[0].algorithm:
+            if algorithm != chosen[0]:
                 raise Error(
-                    f'the {kind} of "{tensor.name}" is forced to {force.algorithm} here, and to '
-                    f"{forces[0].algorithm} at {forces[0].location}. Narrow one with tensor= or kind=.",
+                    f'the {kind} of "{tensor.name}" is forced to {name_of(force.algorithm)} here, and to '
+                    f"{name_of(forces[0].algorithm)} at {forces[0].location}. "
+                    "Narrow one with tensor= or kind=.",
                     force.location,
                 )
+        if custom:
+            return custom[forces[0]]
         if forces[0].algorithm != mpi_allreduce.LIBRARY:
             return choose(self._network, spec, forces[0].algorithm)
         if not suits_library:
@@ -98,17 +123,70 @@ class CollectiveSelector:
             )
         return mpi_allreduce.by_library(cheapest)
 
+    def _offer(self, force: Force, cheapest: Exchange, kind: str, tensor: Tensor) -> Exchange | None:
+        """Most candidates never reach the plan, so a fault is kept for later, and ours stands in for it."""
+        offered, key = self._offered.setdefault(force, {}), fingerprint(kind, cheapest.spec)
+        if key not in offered:
+            outcome = _attempt(self._network, cheapest.spec, force.algorithm, kind)
+            if isinstance(outcome, Error):
+                name = name_of(force.algorithm)
+                message = f'"{name}" fails on the {kind} of "{tensor.name}": {outcome.message}'
+                fault = Error(message, outcome.location or force.location)
+                fault.__cause__ = outcome.__cause__
+                outcome = replace(cheapest, algorithm=name)
+                self._faults[outcome] = fault
+            offered[key] = outcome
+        return offered[key]
+
+    def recorded(self) -> dict[Force, Force]:
+        """The rounds of the rewrites that passes rejected are among them, so that a replay decides alike."""
+        return {
+            force: replace(force, algorithm=RecordedRounds(force.algorithm.name, self._tables(force)))
+            for force in self._forces
+            if isinstance(force.algorithm, AlgorithmSnapshot)
+        }
+
+    def _tables(self, force: Force) -> dict[str, Integers]:
+        offered = self._offered.get(force, {})
+        return {key: each.fixed_rounds.table for key, each in offered.items() if each and each.fixed_rounds}
+
     def is_forced(self, tensor: Tensor) -> bool:
         """Whether a directive forces an algorithm for this tensor alone."""
         return any(tensor.buffer in buffers for buffers in self._buffers.values())
 
-    def refuse_unused(self) -> None:
+    def refuse_unmet(self, spmd: SpmdProgram) -> None:
+        """Refuse the final program if a user's algorithm fails in it, or if a directive had no effect."""
+        exchanges = [step.exchange for step, _ in spmd.find(CommunicationStep) if step.exchange]
+        for exchange in exchanges:
+            if exchange in self._faults:
+                raise self._faults[exchange]
+        used = {each.fixed_rounds for each in exchanges}
+        for force, offered in self._offered.items():
+            if not any(each and each.fixed_rounds and each.fixed_rounds in used for each in offered.values()):
+                is_recorded = isinstance(force.algorithm, RecordedRounds)
+                remedy = (
+                    "Force the algorithm that it was recorded from" if is_recorded else "Widen its applies()"
+                )
+                raise Error(
+                    f'"{name_of(force.algorithm)}" applies to no exchange of the plan, which has '
+                    f"{', '.join(self._seen)}. {remedy}, or shard the tensors so that it does.",
+                    force.location,
+                )
         for force in self._unused:
             wanted = (force.kind or "exchange") + (f' of "{label(force.tensor)}"' if force.tensor else "")
             raise Error(
                 f"the plan has no {wanted} to force. It has {', '.join(self._seen) or 'no exchange'}.",
                 force.location,
             )
+
+
+@lru_cache(maxsize=256)
+def _attempt(network: Network, spec: CommSpec, algorithm: Algorithm, kind: str) -> Exchange | Error | None:
+    """Cached, since many candidate plans have the same exchange."""
+    try:
+        return by_user(CommProblem(network, spec), algorithm, kind)
+    except Error as error:
+        return error
 
 
 def _suits_library(tensor: Tensor, spec: CommSpec, combiner: str | None) -> bool:
