@@ -13,6 +13,9 @@ from typing import NamedTuple
 from meshdsl.collectives.spec import CommSpec
 from meshdsl.errors import Error
 
+MOST_STEPS = 2**23
+"""Bounds the time and memory of a check. A step follows one block through one transfer."""
+
 
 class TransferRow(NamedTuple):
     """One range of elements that one rank sends another."""
@@ -65,6 +68,8 @@ class _SymbolicRanks:
         self._reduces = spec.reduces
         self._cuts = sorted({*starts, *(row.start for row in rows), *(row.stop for row in rows)})
         self._block_at = {cut: block for block, cut in enumerate(self._cuts)}
+        if sum(self._block_at[row.stop] - self._block_at[row.start] for row in rows) > MOST_STEPS:
+            raise Error("its ranges cut each other into too many parts to check. Use fewer, longer ones.")
         self._pieces = [spec.pieces[bisect_right(starts, cut) - 1] for cut in self._cuts[:-1]]
         holders = {rank for piece in spec.pieces for rank in piece.holders}
         self._terms = [1 << rank for rank in range(max(holders, default=0) + 1)]
@@ -84,10 +89,10 @@ class _SymbolicRanks:
         for row, block, value in arrivals:
             other = earliest.get((row.target, block))
             if other and not (row.combines and other.combines):
-                remedy = "Give both combines=True, or put" if self._reduces else "Leave one out, or put"
+                remedy = "Give both combines=True, or a round each." if self._reduces else "Leave one out."
                 raise Error(
                     f"{row}, which gets {self._elements(block)} from rank {other.source} in the same round, "
-                    f"so one would overwrite the other. {remedy} them in different rounds."
+                    f"so one would overwrite the other. {remedy}"
                 )
             earliest[row.target, block] = row
             receive = self._combined if row.combines else self._overwritten

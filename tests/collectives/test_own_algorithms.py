@@ -188,6 +188,12 @@ def test_endless_rounds_are_refused(monkeypatch):
         THREE.collective("broadcast", "x", 16, Endless())
 
 
+def test_rounds_that_would_take_too_long_to_check_are_refused():
+    table = [[0, 0, 1, start, 5000, 0] for start in range(5000)]
+    with pytest.raises(md.Error, match="too many parts"):
+        THREE.collective("broadcast", "x", 20000, md.FixedRounds("nested", table))
+
+
 def named(name):
     algorithm = Hub()
     algorithm.name = name

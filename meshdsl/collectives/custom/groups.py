@@ -3,7 +3,7 @@
 from collections import defaultdict
 from copy import deepcopy
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import accumulate, combinations, pairwise
 from typing import NamedTuple
 
@@ -23,10 +23,16 @@ class GroupPiece(NamedTuple):
     holders: Group
     receivers: Group
 
-    def split(self, parts: int) -> list[range]:
+    def split(self, parts: int) -> tuple[range, ...]:
         """Its elements in so many ranges of nearly equal length. Some are empty if there are too few."""
-        start, size = self.elements.start, len(self.elements)
-        return [range(*ends) for ends in pairwise(start + size * at // parts for at in range(parts + 1))]
+        return _split(self.elements, parts)
+
+
+@lru_cache(maxsize=64)
+def _split(elements: range, parts: int) -> tuple[range, ...]:
+    """Cached, because it is natural to split a piece again for every transfer."""
+    bounds = (elements.start + len(elements) * at // parts for at in range(parts + 1))
+    return tuple(range(*ends) for ends in pairwise(bounds))
 
 
 class _GraphCopy:
