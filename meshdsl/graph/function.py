@@ -28,6 +28,8 @@ class Function:
     annotations: tuple[Annotation, ...]
     kept: frozenset[str]
     """Names that a directive refers to. Their tensors must not be folded into the kernels that use them."""
+    is_transformed: bool = False
+    """A user's script may have tiled its nests, which are then no longer perfect."""
 
     def observable_buffers(self) -> set[Buffer]:
         """Those that a caller or a directive can refer to, which simplifications must leave as they are."""

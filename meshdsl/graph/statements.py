@@ -20,6 +20,8 @@ class Buffer:
     element: str
     location: Location
     dimensionless: bool = False
+    is_tile: bool = False
+    """A user's script fused what computes it into a loop, so it must stay the size of one tile."""
 
     @classmethod
     def of_shape(cls, name: str, shape: tuple[int, ...], element: str, location: Location) -> "Buffer":

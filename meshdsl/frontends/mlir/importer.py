@@ -1,6 +1,7 @@
 """From MLIR text to the kernel graph: read the entry function as statements, or else as one opaque kernel."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from meshdsl.frontends.mlir.opaque.kernel import as_opaque_program
 from meshdsl.frontends.mlir.reading import (
@@ -73,4 +74,5 @@ def _read_function(
     except Irregular as irregular:
         irregular.location = reader.location
         raise
-    return reader.finish(module.entry.attributes["sym_name"].value, annotated)
+    function = reader.finish(module.entry.attributes["sym_name"].value, annotated)
+    return replace(function, is_transformed=module.is_transformed)

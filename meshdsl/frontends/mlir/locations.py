@@ -3,6 +3,7 @@
 A front end marks its module with `meshdsl.located`, and gives ops and block arguments locations such as
 `loc("%h"("mlp.py":12:0))`. The outer name begins with `%`, and has commas between the results of an op.
 Any further names are for its block's arguments, since `scf.for` prints no location for its variable.
+Those of a linalg op are for its loops.
 """
 
 from collections.abc import Iterator, Sequence
@@ -17,9 +18,13 @@ UNORDERED_SUMS = "meshdsl.unordered_sums"
 """On the module of a framework's program, whose sums promise an accuracy and no order."""
 EXPORTED = "meshdsl.exported"
 """On a module from the tensor IR. Its names are `escaped`, and it is imported without folding any op."""
+TRANSFORMED = "meshdsl.transformed"
+"""On a module that a user's script has transformed. Its tiles are updated in place."""
+TILE_LOOP = "meshdsl.tile_loop"
+"""On a loop that such a script made. It belongs to the kernel that it cuts, and is no control flow."""
 FUSED = "meshdsl.fused"
-"""Marks a `tensor.generate` that is there for its name. Unless a directive uses that, its reader computes
-its elements, so nothing that it reads may be updated before then."""
+"""Marks a `tensor.generate` or a `linalg.generic` that is there for its name. Unless a directive uses that,
+its reader computes its elements, so nothing that it reads may be updated before then."""
 
 
 class Origin(NamedTuple):
@@ -47,7 +52,9 @@ def escaped(name: str) -> str:
 
 def origin(location: ir.Location) -> Origin:
     named = location.is_a_name() and location.name_str.startswith("%")
-    return Origin(_line(location), tuple(location.name_str[1:].split(",")) if named else ())
+    place = file_location(location)
+    line = Location(place.filename, place.start_line) if place else None
+    return Origin(line, tuple(location.name_str[1:].split(",")) if named else ())
 
 
 def locations(root: ir.Operation) -> Iterator[ir.Location]:
@@ -60,11 +67,12 @@ def locations(root: ir.Operation) -> Iterator[ir.Location]:
                 yield from locations(view.operation)
 
 
-def _line(location: ir.Location) -> Location | None:
+def file_location(location: ir.Location) -> ir.Location | None:
+    """The first place in a file that a location holds."""
     if location.is_a_file():
-        return Location(location.filename, location.start_line)
+        return location
     if location.is_a_name():
-        return _line(location.child_loc)
+        return file_location(location.child_loc)
     if location.is_a_callsite():
-        return _line(location.callee) or _line(location.caller)
-    return next(filter(None, map(_line, location.locations)), None) if location.is_a_fused() else None
+        return file_location(location.callee) or file_location(location.caller)
+    return next(filter(None, map(file_location, location.locations)), None) if location.is_a_fused() else None

@@ -88,12 +88,17 @@ def _refuse_failure(text: str, file: str) -> None:
     if found := _DIAGNOSTIC.search(messages):
         raise invalid_mlir(found[3], text, file, int(found[1] or 0), int(found[2] or 0))
     if status:
-        assertion = _ASSERTION.search(messages)
-        cause = assertion[1] or assertion[2] if assertion else "it may be nested too deeply"
+        cause = crash_cause(messages) or "it may be nested too deeply"
         raise Error(
             f"MLIR crashes on this ({cause}). Check the op's types and attributes, or write it another way.",
             Location(file, _crashing_line(text)),
         )
+
+
+def crash_cause(messages: str) -> str | None:
+    """The assertion that failed in `mlir-opt`, if it names one."""
+    found = _ASSERTION.search(messages)
+    return (found[1] or found[2]) if found else None
 
 
 def _run(text: str, *flags: str) -> tuple[int, str]:
@@ -107,7 +112,7 @@ def _run(text: str, *flags: str) -> tuple[int, str]:
             stdout=subprocess.DEVNULL,
             stderr=subprocess.PIPE,
         )
-        _limit_resources(child.pid, len(data))
+        limit_resources(child.pid, len(data), limits.PARSING_SECONDS)
         try:
             messages = child.communicate(data, TIME_LIMIT)[1]
         except subprocess.TimeoutExpired:
@@ -115,12 +120,12 @@ def _run(text: str, *flags: str) -> tuple[int, str]:
     return child.returncode, messages.decode(errors="replace")
 
 
-def _limit_resources(child: int, nbytes: int) -> None:
+def limit_resources(child: int, nbytes: int, seconds: int) -> None:
     """The child is still waiting for its input. A limit that is already lower stays."""
     if sys.platform == "linux":
         for kind, most in (
             (resource.RLIMIT_STACK, _STACK_BYTES),
-            (resource.RLIMIT_CPU, limits.PARSING_SECONDS + nbytes // 2**18),
+            (resource.RLIMIT_CPU, seconds + nbytes // 2**18),
             (resource.RLIMIT_DATA, 2**31 + 100 * nbytes),
             (resource.RLIMIT_CORE, 0),
         ):

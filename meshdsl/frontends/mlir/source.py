@@ -10,10 +10,10 @@ from mlir.passmanager import PassManager
 
 from meshdsl.errors import Error, Location, suggest
 from meshdsl.frontends.mlir.complex_folds import prevent_folding
-from meshdsl.frontends.mlir.locations import EXPORTED, LOCATED, Origin, locations, origin
+from meshdsl.frontends.mlir.locations import EXPORTED, LOCATED, TRANSFORMED, Origin, locations, origin
 from meshdsl.frontends.mlir.sharding_attributes import SHARDING_ATTRIBUTES, is_idle_cast, protect_shardings
 from meshdsl.frontends.mlir.syntax import STRING_OR_COMMENT
-from meshdsl.mlir.traversal import operations
+from meshdsl.mlir.traversal import nested, operations, users
 from meshdsl.support import limits
 from meshdsl.support.element_types import Array
 from meshdsl.support.files import normalize_newlines
@@ -48,6 +48,7 @@ class ParsedSource:
         self._lines = text.encode(errors="replace").decode("latin-1").split("\n")
         self.module = self._parse(text)
         self.is_exported = EXPORTED in self.module.operation.attributes
+        self.is_transformed = TRANSFORMED in self.module.operation.attributes
         self._origins: dict[tuple[int, int], Origin] = {}
         if LOCATED in self.module.operation.attributes:
             twins = zip(
@@ -79,6 +80,11 @@ class ParsedSource:
             for number in range(int(count or 1))
         ]
         return str(names[value.result_number]) if value.result_number < len(names) else ""
+
+    def loop_names(self, op: ir.Operation) -> list[str]:
+        """What a linalg op's loops were called before a script reordered them, if one may have."""
+        found = self._origins.get(_position(op.location)) if self.is_transformed else None
+        return list(map(unquote, found.names[len(op.results) :])) if found else []
 
     def _given_name(self, value: ir.Value) -> str:
         def name_at(where: ir.Location, at: int) -> str:
@@ -112,8 +118,13 @@ class SourceModule(ParsedSource):
                 protect_shardings(cast)
         for op in list(operations(self.module.operation)) if "complex." in source.text else ():
             prevent_folding(op)
-        if not self.is_exported:
+        if self.is_transformed or not self.is_exported:
             PassManager.parse("builtin.module(lower-affine)").run(self.module.operation)
+        for op in nested(self.module.operation, "tensor.insert_slice")[::-1] if self.is_transformed else ():
+            if not users(
+                op.result
+            ):  # Folding leaves it behind, and it would keep a tile from staying in place.
+                op.erase()
         self.resources = dict(
             re.findall(r'("[^"\n]*"|[\w$.\-]+): "0x([0-9A-Fa-f]*)"', source.text.partition("{-#")[2])
         )

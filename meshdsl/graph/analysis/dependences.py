@@ -142,6 +142,8 @@ def find_sites(space: Space, body: Body, domain: isl.Set) -> list[AccessSite]:
                     )
                     inside = inside if lower is None else inside & index.ge_set(lower)
                     inside = inside if upper is None else inside & index.lt_set(upper)
+                    if upper is not None and upper.n_piece() > 1:
+                        inside = inside.coalesce()  # Or each loop over uneven tiles would double the pieces.
                     bounded = lower is not None and upper is not None
                     visit(statement.body, (*loops, statement.variable), inside, unconditional and bounded)
                 case If():

@@ -140,7 +140,9 @@ def _loop(nest: NestAnalysis, at: int) -> Loop:
 
 
 def _inner_loop(loop: For, nest: NestAnalysis) -> Loop:
-    reason = NestAnalysis((loop,)).sequential_reasons[0] if written([loop]) else ""
+    # A fused tile has dozens of loops, and an analysis of each would only choose among reasons.
+    is_fused = any(each.is_tile for each in declared(nest.body))
+    reason = NestAnalysis((loop,)).sequential_reasons[0] if written([loop]) and not is_fused else ""
     around = f'the loop "{nest.band[-1].variable.name}"' if nest.band else "its nest"
     reason = reason or f"other statements of {around} depend on it"
     return Loop(loop.variable.name, range(0), "sequential", loop.location, reason)

@@ -146,13 +146,14 @@ class FunctionBuilder:
         self.emit(For(variable, lower, upper, tuple(body), location))
 
     @contextmanager
-    def loops(self, shape: Sequence[Scalar], depth: int = 0) -> Iterator[Indices]:
-        """A perfect nest over a shape."""
+    def loops(self, shape: Sequence[Scalar], names: Sequence[str] = ()) -> Iterator[Indices]:
+        """A perfect nest over a shape. Without names, its loops are `d0`, `d1` and so on."""
         if not shape:
             yield ()
             return
-        with self.loop(f"d{depth}", constant(0), shape[0]) as first, self.loops(shape[1:], depth + 1) as rest:
-            yield (first, *rest)
+        first, *others = names or [f"d{depth}" for depth in range(len(shape))]
+        with self.loop(first, constant(0), shape[0]) as outer, self.loops(shape[1:], others) as inner:
+            yield (outer, *inner)
 
     def load(self, view: View, indices: Sequence[Scalar] = ()) -> Scalar:
         if view.padding and not view.buffer.size:

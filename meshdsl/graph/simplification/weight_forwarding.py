@@ -16,9 +16,11 @@ from meshdsl.graph.statements import (
     Load,
     Statement,
     Store,
+    bodies,
     loads,
     perfect_nest,
     rewrite,
+    with_bodies,
     written,
 )
 from meshdsl.scalar.expressions import Scalar, is_op, substitute
@@ -39,11 +41,13 @@ def forward_weights(function: Function) -> Function:
             copies.pop(buffer, None)
         if isinstance(statement, For) and (nest := PerfectNest.of(statement)):
             if any(load.buffer in copies for load in loads(nest.body)):
-                nest = nest._replace(body=_reading_through(nest.body, copies))
+                nest = nest._replace(body=_reading_through(nest.body, copies, {}))
                 spans = {variable: range(extent) for variable, extent in nest.extents.items()}
                 (statement,) = perfect_nest(spans, nest.body, statement.location)
             if (copy := _copy(nest)) and copy.load.buffer in weights and copy.store.buffer not in fixed:
                 copies[copy.store.buffer] = copy
+        elif isinstance(statement, For) and function.is_transformed:
+            (statement,) = _reading_through((statement,), copies, {})
         result.append(statement)
     return replace(function, body=tuple(result))
 
@@ -59,11 +63,12 @@ def _copy(nest: PerfectNest) -> _WeightCopy | None:
     return _WeightCopy(load, store) if has_plain_indices else None
 
 
-def _reading_through(body: Body, copies: Mapping[Buffer, _WeightCopy]) -> Body:
-    values: dict[Scalar, Scalar] = {}
+def _reading_through(body: Body, copies: Mapping[Buffer, _WeightCopy], values: dict[Scalar, Scalar]) -> Body:
     result: list[Statement] = []
     for old in body:
-        (new,) = rewrite([old], values)
+        inner = [_reading_through(each, copies, values) for each in bodies(old)]
+        (new,) = rewrite([with_bodies(old, [()] * len(inner))], values)
+        new = with_bodies(new, inner)
         if isinstance(old, Load) and isinstance(new, Load) and new.buffer in copies and not new.padding:
             load, store = copies[new.buffer]
             at = dict(zip(store.indices, new.indices, strict=True))

@@ -128,7 +128,7 @@ def expand_accumulator(body: Body, private: Collection[Buffer]) -> Body | None:
     innermost = loops[-1].body
     inner = stores(each for each in innermost if isinstance(each, For))
     products = [store.buffer for store in inner if _adds_product(store)]
-    if len(products) != 1 or products[0] not in {*private, *declared(innermost)}:
+    if len(products) != 1 or products[0].is_tile or products[0] not in {*private, *declared(innermost)}:
         return None
     scratch, location = products[0], loops[0].location
     own_shape = () if scratch.dimensionless else scratch.shape

@@ -5,11 +5,13 @@ from contextlib import ExitStack, contextmanager
 
 from mlir import ir
 
+from meshdsl.frontends.mlir.locations import TILE_LOOP
 from meshdsl.frontends.mlir.reading.attributes import integers, mixed, segments
 from meshdsl.frontends.mlir.reading.buffer_rotation import BufferRotation, period_of
 from meshdsl.frontends.mlir.reading.in_place import walks_over_tiles
-from meshdsl.frontends.mlir.reading.movement import slice_of
+from meshdsl.frontends.mlir.reading.movement import insert_tile
 from meshdsl.frontends.mlir.reading.reader import UNKNOWN_MEMREF, Handler, MlirReader, is_memref, is_tensor
+from meshdsl.frontends.mlir.reading.tiles import is_updated_by_tiles
 from meshdsl.graph.building.control_flow import read_slot, write_slots
 from meshdsl.graph.building.views import Irregular, ScalarOrView, View, static
 from meshdsl.graph.statements import While
@@ -80,7 +82,7 @@ def _for(reader: MlirReader, op: ir.Operation) -> list[ScalarOrView]:
     trips = len(range(*static([lower, upper, step]))) if period > 1 else 0
     end = lower + step * (trips - trips % period) if period > 1 else upper
     with (
-        reader.in_one_kernel(walks_over_tiles(op)),
+        reader.in_one_kernel(TILE_LOOP in op.attributes or walks_over_tiles(op)),
         _strided_loop(reader, block.arguments[0], lower, end, step * period) as index,
     ):
         for turn in range(period):
@@ -179,16 +181,19 @@ def _forall(reader: MlirReader, op: ir.Operation) -> list[View]:
     names = ("staticLowerBound", "staticUpperBound", "staticStep")
     bounds = [mixed(integers(op, name), values) for name, values in zip(names, dynamic, strict=True)]
     block, starts = op.regions[0].blocks[0], list(map(reader.view, inits))
-    results = [
-        reader.duplicate(start, reader.module.name(value))
-        for start, value in zip(starts, op.results, strict=True)
-    ]
+    results = []
+    for at, (init, value) in enumerate(zip(inits, op.results, strict=True)):
+        shared = block.arguments[len(bounds[0]) + at]
+        if reader.module.is_transformed and is_updated_by_tiles(shared):
+            starts[at] = reader.updated(init, value)
+            reader.carried.add(shared)
+            results.append(starts[at])
+        else:
+            results.append(reader.duplicate(starts[at], reader.module.name(value)))
     with _parallel_loops(reader, block, *bounds) as indices:
         reader.read_block(block, [*indices, *starts])
         for insert in terminator(block).regions[0].blocks[0].operations:
-            part, shared = insert.operands[0], insert.operands[1]
-            result = results[shared.arg_number - len(indices)]
-            reader.copy(reader.view(part), slice_of(reader, insert.operation, result, part.type))
+            insert_tile(reader, insert.operation, results[insert.operands[1].arg_number - len(indices)])
     return results
 
 

@@ -8,6 +8,7 @@ from mlir import ir
 
 from meshdsl.frontends.mlir.reading.attributes import integers, mixed, mixed_lists, reassociation
 from meshdsl.frontends.mlir.reading.reader import Handler, MlirReader, is_tensor
+from meshdsl.frontends.mlir.reading.tiles import has_only_users, last_insertion, writing_back
 from meshdsl.graph.building.movement import collapsed, expanded, padded
 from meshdsl.graph.building.views import Indices, Irregular, View, static
 from meshdsl.graph.statements import Check, Load
@@ -55,12 +56,35 @@ def _check_inside_view(reader: MlirReader, view: View, *slices: Indices) -> None
 
 
 def _slice(reader: MlirReader, op: ir.Operation) -> View:
-    return slice_of(reader, op, reader.view(op.operands[0]), op.result.type)
+    whole = reader.view(op.operands[0])
+    if not (reader.module.is_transformed and (insertion := writing_back(op))):
+        return slice_of(reader, op, whole, op.result.type)
+    # The tile is updated where it will end up, so that the analysis sees one nest on the whole tensor.
+    if not (op.operands[0] in reader.carried and has_only_users(op.operands[0], op, insertion)):
+        if not insertion.results:
+            return slice_of(reader, op, whole, op.result.type)
+        whole = reader.duplicate(whole, reader.module.name(last_insertion(insertion).result))
+    tile = slice_of(reader, op, whole, op.result.type)
+    reader.tiles[insertion] = tile, whole
+    reader.carried.add(op.result)
+    return tile
+
+
+def insert_tile(reader: MlirReader, op: ir.Operation, whole: View) -> None:
+    """Copies an insertion's first operand into the whole, unless it was computed there."""
+    part = reader.view(op.operands[0])
+    if op not in reader.tiles or reader.tiles[op][0] is not part:
+        reader.copy(part, slice_of(reader, op, whole, op.operands[0].type))
 
 
 def _insert_slice(reader: MlirReader, op: ir.Operation) -> View:
-    part, result = op.operands[0], reader.updated(op.operands[1], op.result)
-    reader.copy(reader.view(part), slice_of(reader, op, result, part.type))
+    if op in reader.tiles:
+        _, result = reader.tiles[op]
+        if has_only_users(op.operands[0], op):
+            reader.carried.add(op.result)
+    else:
+        result = reader.updated(op.operands[1], op.result)
+    insert_tile(reader, op, result)
     return result
 
 
@@ -113,7 +137,8 @@ def _pad(reader: MlirReader, op: ir.Operation) -> View:
     probes = tuple(Variable("index", "probe") for _ in shape)
     with reader.nested() as effects:
         value = reader.region_scalar(op, probes)
-    if not effects and value.leaves.isdisjoint(probes):
+    is_uneven_tile = reader.module.is_transformed and None in map(as_integer, source.shape)
+    if not (effects or is_uneven_tile) and value.leaves.isdisjoint(probes):
         return padded(reader, source, low, shape, value)
     result = reader.fill(reader.declare_result(op.result, shape), partial(reader.region_scalar, op))
     reader.copy(source, result.shifted(low, source.shape))

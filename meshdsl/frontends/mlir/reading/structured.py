@@ -1,13 +1,15 @@
 """Ops of `linalg`, as the loop nests that define them."""
 
 from dataclasses import replace
+from functools import partial
 
 from mlir import ir
 from mlir.dialects import linalg
 
+from meshdsl.frontends.mlir.locations import FUSED
 from meshdsl.frontends.mlir.reading.attributes import affine_value, integers, mixed, printed, segments
 from meshdsl.frontends.mlir.reading.reader import Handler, MlirReader, is_tensor
-from meshdsl.graph.analysis.reductions import identity
+from meshdsl.graph.analysis.reductions import identity, zero
 from meshdsl.graph.building.movement import padded
 from meshdsl.graph.building.views import Indices, Irregular, View
 from meshdsl.graph.statements import For, NamedOp
@@ -22,10 +24,16 @@ def _structured(reader: MlirReader, op: ir.Operation) -> list[View]:
     operands = [reader.lowered[operand] for operand in op.operands]
     first_output = len(operands) - len(terminator(block).operands)
     outputs = [reader.view(operand) for operand in op.operands[first_output:]]
+    if FUSED in op.attributes and (name := reader.module.name(op.result)) not in reader.kept:
+        *inputs, output = map(reader.view, op.operands)
+        element_at = partial(_element, reader, block, inputs, maps, output.buffer.element)
+        return [reader.formula(name, output.shape, output.buffer.element, element_at)]
     if op.results:
         outputs = [
-            reader.duplicate(view, reader.module.name(result))
-            for view, result in zip(outputs, op.results, strict=True)
+            reader.updated(start, result)
+            if reader.is_tile(view, op)
+            else reader.duplicate(view, reader.module.name(result))
+            for view, start, result in zip(outputs, op.operands[first_output:], op.results, strict=True)
         ]
     operands[first_output:] = outputs
 
@@ -37,7 +45,8 @@ def _structured(reader: MlirReader, op: ir.Operation) -> list[View]:
                 reader.check_agree([extents.setdefault(expression.position, extent)], [extent])
 
     outer_indices = reader.linalg_indices
-    with reader.loops([extents[loop] for loop in range(len(extents))]) as indices:
+    shape = [extents[loop] for loop in range(len(extents))]
+    with reader.loops(shape, reader.module.loop_names(op)) as indices:
         reader.linalg_indices = indices
         subscripts = [tuple(affine_value(each, indices) for each in access.results) for access in maps]
         arguments = [
@@ -53,6 +62,23 @@ def _structured(reader: MlirReader, op: ir.Operation) -> list[View]:
     if op.name != "linalg.generic" and indices and isinstance(nest := reader.statements[-1], For):
         reader.statements[-1] = replace(nest, named=NamedOp(op.name, printed(op), tuple(subscripts)))
     return outputs if op.results else []
+
+
+def _element(
+    reader: MlirReader, block: ir.Block, inputs: list[View], maps: list[ir.AffineMap], type: str, at: Indices
+) -> Scalar:
+    """One element of a generic op that was raised from a `tensor.generate`."""
+    position = dict(zip((each.position for each in maps[-1].results), at, strict=True))
+    indices = tuple(position[loop] for loop in range(len(at)))
+    arguments = [
+        reader.load(view, [affine_value(each, indices) for each in access.results])
+        for view, access in zip(inputs, maps, strict=False)
+    ]
+    outer_indices, reader.linalg_indices = reader.linalg_indices, indices
+    (value,) = reader.read_block(block, [*arguments, zero(type)])
+    reader.linalg_indices = outer_indices
+    assert isinstance(value, Scalar)
+    return value
 
 
 def _softmax(reader: MlirReader, op: ir.Operation) -> list[View]:
