@@ -13,10 +13,12 @@ from meshdsl.errors import Error, Location, caller
 from meshdsl.frontends.mlir import formats
 from meshdsl.frontends.mlir.source import Source
 from meshdsl.frontends.programs import MlirProgram, ProgramForm, TensorProgram
+from meshdsl.frontends.transform.driver import transformed
 from meshdsl.graph.ir import ProgramInfo, kernels
 from meshdsl.graph.kernels import Kernel
 from meshdsl.graph.limits import reporting_resource_limits
 from meshdsl.graph.signature import Formal, Spec, specialized
+from meshdsl.mlir.transform_scripts import ScriptLike, read_script
 from meshdsl.report.figures.highlighting import Mlir, folded
 from meshdsl.schedule.handles import KernelHandle, LoopHandle, TensorHandle, find_kernels, find_loops, label
 from meshdsl.support import limits
@@ -112,6 +114,28 @@ class Program(Plottable):
             (range(0, 8), range(0, 2))
         """
         return Program(self.form, self.formals, with_shardings=False)
+
+    def transform(self, script: ScriptLike) -> "Program":
+        """Give the program after your own transform script, such as one that tiles or fuses. Names are kept.
+
+        Args:
+            script: Upstream transform ops: text, a path, or what the bindings' builders made. It can match
+                the op that computes `h` by the attribute `meshdsl.name = "h"`.
+
+        Example:
+            >>> tiled = program.transform('''
+            ...   !op = !transform.any_op
+            ...   transform.named_sequence @tile(%root: !op) {
+            ...     %y = transform.structured.match attributes {meshdsl.name = "y"} in %root : (!op) -> !op
+            ...     %tile, %loop = transform.structured.tile_using_for %y tile_sizes [2] : (!op) -> (!op, !op)
+            ...     transform.yield
+            ...   }''')
+            >>> [loop.name for loop in tiled.kernel("y").loops]
+            ['d0', 'd0.within', 'd1', 'd2']
+        """
+        with reporting_resource_limits(self.file):
+            source = transformed(self.source, self.name, read_script(script))
+        return Program(source, self.formals, self.with_shardings)
 
     @property
     def source(self) -> Source:

@@ -71,5 +71,5 @@ def _printed(op: ir.Operation) -> str:
 
 
 def _is_text(given: str) -> bool:
-    looks_so = re.search(r"[\n{]|transform\.named_sequence", given)
+    looks_so = re.search(r"^$|[\n{]|transform\.named_sequence", given)
     return bool(looks_so) and not os.path.exists(given)  # noqa: PTH110 - `Path` fails on a long text.
