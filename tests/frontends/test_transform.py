@@ -209,6 +209,41 @@ def test_a_script_that_never_ends_is_stopped(monkeypatch):
 
 
 @pytest.mark.slow
+def test_a_tile_that_is_read_again_is_not_updated_in_place():
+    text = """!m = tensor<8x8xf32>
+    !t = tensor<2x8xf32>
+    func.func @f(%a: !m, %b: !m) -> (!m, !m, !m) {
+      %r:2 = scf.forall (%i) = (0) to (8) step (2) shared_outs(%p = %a, %q = %b) -> (!m, !m) {
+        %old = tensor.extract_slice %p[%i, 0] [2, 8] [1, 1] : !m to !t
+        %new = linalg.add ins(%old, %old : !t, !t) outs(%old : !t) -> !t
+        scf.forall.in_parallel {
+          tensor.parallel_insert_slice %new into %p[%i, 0] [2, 8] [1, 1] : !t into !m
+          tensor.parallel_insert_slice %old into %q[%i, 0] [2, 8] [1, 1] : !t into !m
+        }
+      }
+      %k = tensor.extract_slice %b[0, 0] [2, 8] [1, 1] : !m to !t
+      %s = affine.for %t = 0 to 2 iter_args(%outer = %a) -> !m {
+        %u = affine.for %again = 0 to 2 iter_args(%inner = %b) -> !m {
+          %old = tensor.extract_slice %outer[2, 0] [2, 8] [1, 1] : !m to !t
+          %new = linalg.matmul ins(%k, %b : !t, !m) outs(%old : !t) -> !t
+          %whole = tensor.insert_slice %new into %outer[2, 0] [2, 8] [1, 1] : !t into !m
+          %sum = arith.addf %whole, %inner : !m
+          affine.yield %sum : !m
+        }
+        affine.yield %u : !m
+      }
+      return %r#0, %r#1, %s : !m, !m, !m
+    }"""
+
+    def expected(a, b):
+        added = np.pad(b[:2] @ b, ((2, 4), (0, 0)))
+        return 2 * a, a, b + 2 * (b + 2 * (a + added) + added)
+
+    program = md.Program.parse(text).transform(script())
+    check_plan(md.plan(program, TWO), expected, arguments(program))
+
+
+@pytest.mark.slow
 def test_memrefs_and_affine_loops_of_dynamic_sizes():
     text = """!m = memref<?x?xf64>
     func.func @f(%A: !m, %C: !m, %D: !m, %n: index) {

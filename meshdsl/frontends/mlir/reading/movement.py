@@ -8,7 +8,7 @@ from mlir import ir
 
 from meshdsl.frontends.mlir.reading.attributes import integers, mixed, mixed_lists, reassociation
 from meshdsl.frontends.mlir.reading.reader import Handler, MlirReader, is_tensor
-from meshdsl.frontends.mlir.reading.tiles import has_only_users, last_insertion, writing_back
+from meshdsl.frontends.mlir.reading.tiles import has_only_users, is_only_updated, last_insertion, writing_back
 from meshdsl.graph.building.movement import collapsed, expanded, padded
 from meshdsl.graph.building.views import Indices, Irregular, View, static
 from meshdsl.graph.statements import Check, Load
@@ -60,7 +60,7 @@ def _slice(reader: MlirReader, op: ir.Operation) -> View:
     if not (reader.module.is_transformed and (insertion := writing_back(op))):
         return slice_of(reader, op, whole, op.result.type)
     # The tile is updated where it will end up, so that the analysis sees one nest on the whole tensor.
-    if not (op.operands[0] in reader.carried and has_only_users(op.operands[0], op, insertion)):
+    if not (op.operands[0] in reader.carried and is_only_updated(op.operands[0], op, insertion)):
         if not insertion.results:
             return slice_of(reader, op, whole, op.result.type)
         whole = reader.duplicate(whole, reader.module.name(last_insertion(insertion).result))

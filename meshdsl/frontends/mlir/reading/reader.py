@@ -161,7 +161,7 @@ class MlirReader(FunctionBuilder):
 
         if (
             tensor in self.carried
-            and (name not in self.kept or not view.plain)
+            and name not in self.kept
             and is_last_use(tensor, result.owner.operation, shares_buffer)
         ):
             self.carried.add(result)

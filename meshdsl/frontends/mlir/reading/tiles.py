@@ -9,8 +9,17 @@ from meshdsl.mlir.traversal import ancestors, producer, users
 
 def has_only_users(tensor: ir.Value, *ops: ir.Operation) -> bool:
     """Whether each op uses it once, and no other reads its elements."""
-    readers = [user for user in users(tensor) if user.name != "tensor.dim"]
-    return len(readers) == len(ops) and set(readers) == set(ops)
+    return len(readers := _readers(tensor)) == len(ops) and set(readers) == set(ops)
+
+
+def _readers(tensor: ir.Value) -> list[ir.Operation]:
+    return [user for user in users(tensor) if user.name != "tensor.dim"]
+
+
+def is_only_updated(whole: ir.Value, extraction: ir.Operation, insertion: ir.Operation) -> bool:
+    """Whether one tile of a tensor is replaced, once, and nothing else reads the tensor."""
+    home = op.block if (op := producer(whole)) else whole.owner
+    return bool(home == extraction.block) and has_only_users(whole, extraction, insertion)
 
 
 def writing_back(extraction: ir.Operation) -> ir.Operation | None:
@@ -41,9 +50,10 @@ def _box(op: ir.Operation) -> list[list[object]]:
 
 
 def _is_update(tensor: ir.Value, start: ir.Value) -> bool:
-    """Whether the tensor comes from `start` by ops that each take the last one's result as destination."""
-    earlier = _destination(tensor)
-    return tensor == start or (earlier is not None and _is_update(earlier, start))
+    """Whether the tensor comes from `start` by ops that each update a tensor which no other op reads."""
+    if tensor == start or (earlier := _destination(tensor)) is None:
+        return bool(tensor == start)
+    return set(_readers(earlier)) == {tensor.owner.operation} and _is_update(earlier, start)
 
 
 def _destination(tensor: ir.Value) -> ir.Value | None:
@@ -68,7 +78,7 @@ def last_insertion(insertion: ir.Operation) -> ir.Operation:
 def is_updated_by_tiles(shared: ir.Value) -> bool:
     """Whether an iteration of an `scf.forall` reads only the tile of this output that it writes back."""
     return any(
-        (insertion := writing_back(user)) and has_only_users(shared, user, insertion)
+        (insertion := writing_back(user)) and is_only_updated(shared, user, insertion)
         for user in users(shared)
     )
 
