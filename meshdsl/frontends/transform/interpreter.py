@@ -12,7 +12,7 @@ from pathlib import Path
 
 from mlir import ir
 
-from meshdsl.errors import Error, suggest
+from meshdsl.errors import Error, Location, suggest
 from meshdsl.frontends.mlir.preverify import crash_cause, limit_resources
 from meshdsl.frontends.transform.labels import Labels
 from meshdsl.frontends.transform.script import (
@@ -124,7 +124,8 @@ class _Interpreter:
         sys.stdout.write(run.printed)
         for found in _DIAGNOSTIC.finditer(run.log):
             if found[3] != "error" and not found[4].startswith((REACHED, MATCHED)) and _RACE not in found[4]:
-                sys.stderr.write(f"{found[1]}:{found[2]}: {found[3]}: {found[4]}\n")
+                where = Location(found[1] or self._script.file, int(found[2] or 0))
+                sys.stderr.write(f"{where}: {found[3]}: {found[4]}\n")
 
     def _is_unchanged(self, result: bytes) -> bool:
         with mlir_context():
