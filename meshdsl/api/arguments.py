@@ -6,13 +6,11 @@ from numbers import Integral
 import numpy as np
 from numpy.typing import ArrayLike
 
-from meshdsl.collectives.algorithms.mpi_allreduce import LIBRARY
-from meshdsl.collectives.algorithms.registry import ALGORITHMS
 from meshdsl.collectives.custom.algorithm import Algorithm
 from meshdsl.collectives.custom.fixed_rounds import RecordedRounds
 from meshdsl.collectives.custom.recording import AlgorithmSnapshot, frozen
 from meshdsl.errors import Error, caller, suggest
-from meshdsl.schedule.directives import AUTO, Auto
+from meshdsl.schedule.directives import ALGORITHM_NAMES, AUTO, Auto
 from meshdsl.schedule.handles import KernelKey, TensorKey
 from meshdsl.sharding.grid import Axes
 from meshdsl.support.element_types import Array
@@ -41,7 +39,7 @@ def algorithm(given: object) -> str | Algorithm:
             f"{type(given).__name__} is no algorithm. Give a name, or an instance of an md.Algorithm.",
             caller(),
         )
-    check_name("algorithm", given, (*ALGORITHMS, LIBRARY))
+    check_name("algorithm", given, ALGORITHM_NAMES)
     return given
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from meshdsl.api import arguments
 from meshdsl.api.arguments import AxisNames, Sizes
 from meshdsl.collectives.custom.algorithm import Algorithm
-from meshdsl.collectives.standard import KINDS
+from meshdsl.collectives.custom.fixed_rounds import FixedRounds
 from meshdsl.errors import Error, caller
 from meshdsl.frontends.numpy.dispatch import TracedBase
 from meshdsl.lowering.compiler import check_script
@@ -17,17 +17,22 @@ from meshdsl.mlir.transform_scripts import ScriptLike, read_script
 from meshdsl.schedule.axes import check_axes, check_rank
 from meshdsl.schedule.directives import (
     AUTO,
+    EXCHANGE_KINDS,
     MOST_STEPS,
     MOST_THREADS,
+    TIMINGS,
     Auto,
     Deepen,
     Distribute,
     ExactFloats,
     FastFloats,
+    FixExchange,
     Force,
+    FromTransform,
     LowerWith,
     Overlap,
     Pin,
+    SaveMemory,
     Shard,
     SplitLoops,
     Tie,
@@ -36,6 +41,7 @@ from meshdsl.schedule.directives import (
 )
 from meshdsl.schedule.handles import KernelKey, LoopKey, TensorKey
 from meshdsl.schedule.imported_shardings import directive_for
+from meshdsl.schedule.script.loading import read_schedule
 from meshdsl.sharding.grid import Grid
 from meshdsl.sharding.sharding import Imported, UnboundSharding
 from meshdsl.support.element_types import Array
@@ -183,6 +189,7 @@ class DirectiveMaker(Grid):
         reverse: Sequence[int] = (),
         rank: int | None = None,
         partial: AxisNames = (),
+        panels: bool | None = None,
     ) -> Distribute:
         """Fix the whole partitioning of one kernel.
 
@@ -193,6 +200,7 @@ class DirectiveMaker(Grid):
             reverse: The loops whose pieces go to the ranks in reverse order.
             rank: Run the kernel on this rank alone.
             partial: The axes along which it takes and gives partial sums.
+            panels: Whether a product fetches its operands one panel at a time, as SUMMA does.
 
         Example:
             >>> print(md.plan(program, mesh, mesh.distribute("y", "data", None, None)).sharding("y"))
@@ -202,6 +210,8 @@ class DirectiveMaker(Grid):
         check_axes([axis for axes in entries for axis in axes], self, caller())
         if rank is not None and (not arguments.is_integer(rank) or any(entries)):
             raise Error("rank= takes a whole number, and leaves every loop whole.", caller())
+        if not isinstance(panels, bool | None):
+            raise Error(f"panels= takes True or False, not {panels!r}.", caller())
         cuts = arguments.numbers_by_position("points", points, entries)
         return Distribute(
             arguments.kernel_key(kernel),
@@ -210,6 +220,7 @@ class DirectiveMaker(Grid):
             arguments.positions(reverse, entries),
             rank,
             arguments.axis_names(partial),
+            panels,
             caller(),
         )
 
@@ -228,8 +239,66 @@ class DirectiveMaker(Grid):
         """
         algorithm = arguments.algorithm(algorithm)
         if kind is not None:
-            arguments.check_name("kind of exchange", kind, (*KINDS, "reshard", "halo"))
+            arguments.check_name("kind of exchange", kind, EXCHANGE_KINDS)
         return Force(algorithm, None if tensor is None else arguments.tensor_key(tensor), kind, caller())
+
+    def exchange(
+        self,
+        kind: str,
+        tensor: str | Sequence[str],
+        algorithm: str | FixedRounds | None = None,
+        *,
+        timing: str | None = None,
+    ) -> FixExchange:
+        """Fix one exchange, which the plan must then have.
+
+        Args:
+            kind: Such as "all_reduce" or "halo".
+            tensor: Its name, or "u/1" for the second such exchange of "u". Several share their messages.
+            algorithm: By default the cheapest.
+            timing: "blocking", "overlapped" with as many kernels as hide it, or "overlapped_fully".
+
+        Example:
+            >>> fixed = mesh.exchange("all_reduce", "y", "ring", timing="blocking")
+            >>> md.plan(program, mesh, mesh.shard("w", "data", None), fixed).communication[0].algorithm
+            'ring'
+        """
+        arguments.check_name("kind of exchange", kind, EXCHANGE_KINDS)
+        tensors = tuple(tensor) if isinstance(tensor, list | tuple) else (tensor,)
+        if not (names := tuple(each for each in tensors if isinstance(each, str))) or names != tensors:
+            raise Error(
+                f"{tensor!r} names no exchange. Give its tensor's name, or a list of names.", caller()
+            )
+        if not isinstance(algorithm, str | FixedRounds | None):
+            raise Error(
+                "exchange() takes an algorithm's name or md.FixedRounds. For any other, use force().",
+                caller(),
+            )
+        if timing is not None:
+            arguments.check_name("timing", timing, TIMINGS)
+        return FixExchange(
+            kind, names, None if algorithm is None else arguments.algorithm(algorithm), timing, caller()
+        )
+
+    def save_memory(self) -> SaveMemory:
+        """Fetch tensors anew for each use and sum in panels, as the planner does when memory is short.
+
+        Example:
+            >>> frugal = md.plan(program, mesh, mesh.save_memory())
+        """
+        return SaveMemory(caller())
+
+    def from_transform(self, script: ScriptLike) -> FromTransform:
+        """Take the decisions that a transform script states. The planner makes those that it leaves out.
+
+        Args:
+            script: Its text or its path: `plan.transform_ir`, an edit of that, or one written by hand.
+
+        Example:
+            >>> md.plan(program, mesh, mesh.from_transform(plan.transform_ir)) == plan
+            True
+        """
+        return read_schedule(script)
 
     def deepen(self, loop: LoopKey, steps: int) -> Deepen:
         """Block a time loop: run several steps for each halo exchange and each pass over memory.

@@ -13,7 +13,7 @@ from meshdsl.api import saving
 from meshdsl.api.mesh import Mesh
 from meshdsl.api.plan_figures import PlanFigures
 from meshdsl.api.program import Program
-from meshdsl.emit.driver import Emitted, apply_script, emit, entry_name
+from meshdsl.emit.driver import Emitted, apply_script, emit
 from meshdsl.errors import Error, caller
 from meshdsl.frontends.mlir.source import without_locations
 from meshdsl.graph.limits import reporting_resource_limits
@@ -22,6 +22,7 @@ from meshdsl.lowering.scalars import floats
 from meshdsl.lowering.script_text import write_script
 from meshdsl.planner.driver import find_plan
 from meshdsl.planner.memory_errors import out_of_memory
+from meshdsl.planner.script_export import outline_script
 from meshdsl.report.figures.highlighting import Mlir
 from meshdsl.report.profile import Profile
 from meshdsl.runtime.job import Job, Threads
@@ -29,7 +30,9 @@ from meshdsl.runtime.job_buffers import job_buffers
 from meshdsl.runtime.run import Returned, profile, run
 from meshdsl.schedule.codegen_options import SHARING_STEPS, CodegenOptions, codegen_options
 from meshdsl.schedule.directives import MOST_THREADS, Directive
-from meshdsl.schedule.numbering import Numbering, tensor_names
+from meshdsl.schedule.numbering import tensor_names
+from meshdsl.schedule.script.meaning import expanded
+from meshdsl.schedule.script.statements import entry_name
 from meshdsl.spmd import printer
 from meshdsl.spmd.analysis.peak_memory import peak_memory
 from meshdsl.support import outputs
@@ -68,9 +71,10 @@ def plan(program: Program, mesh: Mesh, *directives: Directive) -> "Plan":
         )
     check_directives(directives)
     description = program.description(tensor_names(directives))
-    codegen_options(description, directives)  # Refuse early.
+    stated = expanded(directives, description, mesh)
+    codegen_options(description, stated)  # Refuse early.
     with reporting_resource_limits(program.file):
-        return Plan(program, mesh, find_plan(description, mesh.machine, directives), mesh)
+        return Plan(program, mesh, find_plan(description, mesh.machine, stated), mesh)
 
 
 def check_directives(directives: Sequence[object]) -> None:
@@ -260,7 +264,7 @@ class Plan(PlanFigures):
         """What the runtime needs to compile and run the plan."""
         # A program that is new to the cache will need the compiler next.
         spmd = cache(lambda: apply_script(self._emitted, on_miss=start_compiler))
-        entry, script = entry_name(self._data.spmd), str(self.lowering_ir)
+        entry, script = entry_name(self._data.spmd.name), str(self.lowering_ir)
         buffers = job_buffers(self._data.spmd, self.program.formals, self._data.description.graph)
         return Job(
             spmd, entry, buffers, self.mesh.size, script, self._threads, self.mesh.hosts, self._origins
@@ -300,7 +304,7 @@ class Plan(PlanFigures):
     @cached_property
     def _emitted(self) -> Emitted:
         with reporting_resource_limits(self.program.file):
-            return emit(self._data.spmd, self.mesh, Numbering(self._data.description).labels)
+            return emit(self._data.spmd, self.mesh, outline_script(self._data, self.mesh))
 
     @cached_property
     def _key(self) -> tuple[object, ...]:

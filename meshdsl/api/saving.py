@@ -46,6 +46,8 @@ _METHODS = (
     "pin",
     "distribute",
     "force",
+    "exchange",
+    "save_memory",
     "deepen",
     "overlap",
     "tile",
@@ -63,7 +65,9 @@ class SavedPlan(msgspec.Struct, kw_only=True, omit_defaults=True):
     version: int
     axes: dict[str, int]
     slots: list[int]
-    directives: list[tuple[str, list[Any], dict[str, dict[int, list[int]] | list[Any] | str | int | None]]]
+    directives: list[
+        tuple[str, list[Any], dict[str, dict[int, list[int]] | list[Any] | str | bool | int | None]]
+    ]
     topology: list[str]
     file: str
     entry: str

@@ -59,7 +59,7 @@ FLAGS = (
         help="default: equal ranks on this machine; it prices a saved plan anew",
     ),
     Flag("--ranks", type=int, metavar="N", help=f"default: all of the topology, or {DEFAULT_RANKS}"),
-    Flag("--mesh", metavar="AXIS=N,...", help="default: one axis, x"),
+    Flag("--mesh", metavar="AXIS=N,...", help="default: the schedule's, or one axis, x"),
     Flag(
         "--shard",
         _shard,
@@ -69,6 +69,13 @@ FLAGS = (
     ),
     Flag("--pin", _pin, action="append", metavar="TENSOR=RANK"),
     Flag("--split", _split, action="append", metavar="LOOP=AXIS"),
+    Flag(
+        "--schedule",
+        lambda mesh, file: mesh.from_transform(Path(file)),
+        type=user_path,
+        metavar="FILE",
+        help="a transform script with decisions, such as an edited schedule.mlir",
+    ),
     Flag("--tile", _tile, action="append", metavar="KERNEL=SIZE,...", help="for each loop: a size or None"),
     Flag("--threads", Mesh.threads, type=int, metavar="N", help="per rank; default: the topology's cores"),
     Flag(

@@ -20,6 +20,8 @@ from meshdsl.api.program import Program
 from meshdsl.cli.arrays import read_inputs
 from meshdsl.cli.flags import DEFAULT_RANKS, FLAGS, add_flags, directives_of, mesh_axes
 from meshdsl.errors import Error, Location, is_own
+from meshdsl.schedule.script.loading import read_schedule
+from meshdsl.schedule.script.meaning import stated_mesh
 from meshdsl.support.files import user_path
 from meshdsl.support.inputs import watched
 from meshdsl.support.passes import PRINT_IR
@@ -121,13 +123,18 @@ def _run_script(file: str) -> dict[str, Any]:
         raise Error(f"{type(error).__name__}: {error}. Mend the script.", Location(file, line or 0)) from None
 
 
+def _scheduled_axes(file: str | None) -> dict[str, int] | None:
+    statements = read_schedule(Path(file)).statements if file else ()
+    return next((stated_mesh(each) for each in statements if each.verb == "on_mesh"), None)
+
+
 def _from_flags(options: argparse.Namespace) -> LoadedPlan:
     program = Program.load(options.file, options.entry)
     if options.without_shardings:
         program = program.without_shardings()
     if inputs := read_inputs(options.input, program.formals) if options.input else None:
         program = program.specialize(*inputs)
-    axes = mesh_axes(options.mesh) if options.mesh else None
+    axes = mesh_axes(options.mesh) if options.mesh else _scheduled_axes(options.schedule)
     size = options.ranks if options.ranks is not None else math.prod(axes.values()) if axes else None
     if axes and size != math.prod(axes.values()):
         raise Error(

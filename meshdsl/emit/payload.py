@@ -1,27 +1,30 @@
-"""The payload: the program in global types, annotated with the plan, and the script's helpers."""
+"""The payload: the program in global types, with a scope for each subject of the script, and its helpers."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from functools import singledispatchmethod
 
 from mlir import ir
-from mlir.dialects import bufferization, scf, tensor
+from mlir.dialects import bufferization, scf, shard, tensor
 
-from meshdsl.emit.annotations import annotate, declare_grid
 from meshdsl.emit.communication.functions import exchange, finish
 from meshdsl.emit.kernels import split_reductions
 from meshdsl.emit.kernels.linalg_ops import LinalgEmitter
 from meshdsl.emit.kernels.nests import NestEmitter
 from meshdsl.emit.kernels.opaque import OpaqueEmitter
+from meshdsl.emit.kernels.pieces import PieceEmitter
 from meshdsl.emit.kernels.statements import write_check
-from meshdsl.emit.layouts import LayoutCasts, allocate, local_type
+from meshdsl.emit.layouts import LayoutCasts, allocate, global_type, local_type, sized_view
+from meshdsl.emit.parts import group_into_parts
 from meshdsl.emit.rank_tables import per_rank
-from meshdsl.emit.rewrites import LocaliseKernel, ReplaceByCall, Rewrite
+from meshdsl.emit.scopes import Scopes, identity
+from meshdsl.emit.sealed_tables import seal_tables
 from meshdsl.emit.symbols import ModuleBuilder
-from meshdsl.graph.kernels import Kernel, LinalgBody, NestBody
-from meshdsl.mlir.attributes import KERNEL
-from meshdsl.mlir.build import cast, copy_into, create, empty, identifier, inside, named
+from meshdsl.graph.kernels import LinalgBody, NestBody
+from meshdsl.mlir.attributes import GRID
+from meshdsl.mlir.build import copy_into, create, empty, inside, mark, named
 from meshdsl.mlir.indices import index
 from meshdsl.mlir.scalars import Scope
+from meshdsl.planner.script_export import ScriptOutline
 from meshdsl.sharding.grid import Grid
 from meshdsl.spmd.communication_steps import CommunicationStep, WaitStep
 from meshdsl.spmd.ir import SpmdProgram, SpmdStep, SpmdValue
@@ -39,60 +42,67 @@ from meshdsl.spmd.steps import (
 
 
 class PayloadBuilder:
-    """Builds `module` from an SPMD program, and lists in `rewrites` what the script must do to it."""
+    """Builds `module` from an SPMD program. `scopes` has the ops that the script speaks of."""
 
-    def __init__(self, program: SpmdProgram, grid: Grid, labels: Mapping[Kernel, str]) -> None:
-        # The planner may cut a kernel into several, which share its body.
-        self._labels = {kernel.body: label for kernel, label in labels.items()}
-        self.module = ir.Module.create()
-        self.rewrites: list[Rewrite] = []
-        self._grid, self._functions, self._layouts = grid, ModuleBuilder(self.module), LayoutCasts()
+    def __init__(self, program: SpmdProgram, grid: Grid, outline: ScriptOutline) -> None:
+        self.module, self.scopes = ir.Module.create(), Scopes()
+        self.split_loops: set[int] = set()
+        """The positions of the loops that the script must split in some linalg op."""
+        self._outline, self._functions, self._layouts = outline, ModuleBuilder(self.module), LayoutCasts()
         self._values: dict[SpmdValue, ir.Value] = {}
-        ports = program.ports
-        self._read_only = {port.given for port in ports if not port.final}
+        self._control_flow_ops: list[ir.Operation] = []
+        self._read_only = {port.given for port in program.ports if not port.final}
         with ir.InsertionPoint(self.module.body):
-            declare_grid(grid)
+            shard.grid(GRID, ir.DenseI64ArrayAttr.get(grid.shape or [1]))
+        entry = self._define_entry(program)
+        seal_tables(self._functions)
+        group_into_parts([entry, *self._control_flow_ops])
 
-        buffers = [(port.given, port.final) for port in ports] + [(each, each) for each in program.results]
+    def _define_entry(self, program: SpmdProgram) -> ir.Operation:
+        ports = [(port.given, port.final) for port in program.ports] + [(x, x) for x in program.results]
         types = [
-            ir.MemRefType.get(type.shape, type.element_type)
-            for type in (local_type(local) for local, _ in buffers)
+            ir.MemRefType.get(x.shape, x.element_type) for x in (local_type(local) for local, _ in ports)
         ]
-        names = [f"{local.tensor.name}.buffer" for local, _ in buffers]
+        names = [f"{local.tensor.name}.buffer" for local, _ in ports]
         with self._functions.define(program.name, types, names, public=True) as entry:
+            self.scopes.slots(self._outline.program)
+            buffers = [
+                sized_view(buffer, local) for buffer, (local, _) in zip(entry.arguments, ports, strict=True)
+            ]
             tensors = [
                 bufferization.to_tensor(local_type(local), buffer, restrict=True, writable=bool(final))
-                for buffer, (local, final) in zip(entry.arguments, buffers, strict=True)
+                for buffer, (local, final) in zip(buffers, ports, strict=True)
             ]
-            self._enter([port.given for port in ports], tensors[: len(ports)])
+            self._enter([port.given for port in program.ports], tensors[: len(program.ports)])
             self._write(program.steps, Scope())
             # Every copy comes before the first buffer is given back, in case arguments have swapped contents.
             copies = [
                 (copy_into(self._leave([final])[0], own).result, buffer)
-                for buffer, own, (_, final) in zip(entry.arguments, tensors, buffers, strict=True)
+                for buffer, own, (_, final) in zip(buffers, tensors, ports, strict=True)
                 if final
             ]
             for value, buffer in copies:
                 bufferization.materialize_in_destination(None, value, buffer, writable=True)
-        self.entry = entry.definition
+        return entry.definition
 
     def _enter(self, locals: Sequence[SpmdValue], values: Sequence[ir.Value]) -> None:
         """Casts local values to their global types, and records them."""
         for local, value in zip(locals, values, strict=True):
             with named(local.tensor.name):
-                self._values[local] = self._layouts.to_global(value, local)
+                self._define([local], [self._layouts.to_global(value, local)])
 
     def _leave(self, locals: Sequence[SpmdValue]) -> list[ir.Value]:
         """The recorded values, cast to their local types."""
         return [self._layouts.to_local(self._values[local], local) for local in locals]
 
-    def _annotate(self, locals: Sequence[SpmdValue], values: Sequence[ir.Value]) -> list[ir.Operation]:
-        """Annotates global values, and records the annotations' results."""
-        annotations = []
+    def _define(self, locals: Sequence[SpmdValue], values: Sequence[ir.Value]) -> None:
+        """Records global values. One whose sharding the script states passes through a scope."""
         for local, value in zip(locals, values, strict=True):
-            annotations.append(annotate(value, local, self._grid))
-            self._values[local] = annotations[-1].result
-        return annotations
+            for paragraph in self._outline.values.get(local, ()):
+                with named(local.tensor.name), self.scopes.scope(paragraph, [value.type]) as scope:
+                    scope.results = [value]
+                value = scope.op.result
+            self._values[local] = value
 
     def _write(self, steps: list[SpmdStep], scope: Scope) -> None:
         for step in steps:
@@ -105,8 +115,30 @@ class PayloadBuilder:
 
     @emit.register
     def _kernel(self, step: KernelStep, scope: Scope) -> None:
-        with named(step.name):
-            self._emit_kernel(step, scope)
+        types = list(map(global_type, step.results))
+        with named(step.name), self.scopes.scope(self._outline.steps[step], types) as own:
+            own.subject, own.results = self._emit_kernel(step, own.cuts, Scope(outer=scope))
+        self._define(step.results, own.op.results)
+
+    def _emit_kernel(
+        self, step: KernelStep, slots: Sequence[ir.Value], scope: Scope
+    ) -> tuple[ir.Operation, list[ir.Value]]:
+        """Its op, and its global results."""
+        emitter: LinalgEmitter | NestEmitter | OpaqueEmitter
+        if isinstance(body := step.split.kernel.body, LinalgBody):
+            emitter = LinalgEmitter(step, body)
+            if ranges := emitter.ranges(slots):
+                self.split_loops.update(ranges)
+                tensors = [self._values[local] for local in step.operands]
+                return PieceEmitter(step, emitter, ranges, self._layouts).emit(
+                    tensors, scope, self._functions
+                )
+        elif isinstance(body, NestBody):
+            emitter = NestEmitter(step, body, slots, self._functions)
+        else:
+            emitter = OpaqueEmitter(step, body, self._functions)
+        op, results = emitter.emit(self._leave(step.operands), scope)
+        return op, list(map(self._layouts.to_global, results, step.results))
 
     @emit.register
     def _assert(self, step: AssertStep, scope: Scope) -> None:
@@ -115,7 +147,7 @@ class PayloadBuilder:
     @emit.register
     def _read_scalar(self, step: ReadScalarStep, scope: Scope) -> None:
         (value,) = self._leave(step.operands)
-        position = index(per_rank(-step.source.storage.boxes.low[:, 0]))
+        position = index(per_rank(-step.source.storage.boxes.low[:, 0], "offset"))
         scope.values[step.symbol] = tensor.extract(value, [position])
 
     @emit.register
@@ -154,60 +186,47 @@ class PayloadBuilder:
     def emit_local(
         self, verb: str, step: SpmdStep, compute: Callable[[list[ir.Value]], list[ir.Value]]
     ) -> None:
-        """Annotates the results, and writes the helper that computes them from local operands."""
+        """Writes a cast that stands for the step, and the helper that computes it on local operands."""
         sources, results = step.operands, step.results
         name, values = results[0].tensor.name, [self._values[local] for local in sources or results]
-        with named(name):
-            annotations = self._annotate(results, values)
-        with self._functions.define(f"{name}.{verb}", [value.type for value in values]) as function:
+
+        def stand_in() -> Sequence[ir.Value]:
+            with named(name):
+                mark(op := identity(values), "meshdsl.step")
+            return list(op.results)
+
+        self._define(results, self._in_scope(step, [value.type for value in values], stand_in))
+        with self._functions.helper("step", f"{name}.{verb}", [value.type for value in values]) as function:
             computed = compute(list(map(self._layouts.to_local, function.arguments, sources)))
             function.results = [
-                self._layouts.to_global(cast(value, local_type(local)), local, argument.type)
+                self._layouts.to_global(value, local, argument.type)
                 for value, local, argument in zip(computed, results, function.arguments, strict=True)
             ]
-        self.rewrites.append(ReplaceByCall(annotations, function))
 
-    def _emit_kernel(self, step: KernelStep, scope: Scope) -> None:
-        kernel, layouts, emitter = step.split.kernel, self._layouts, self._emitter_for(step)
-        name, uses = identifier(kernel.name), []
-        for local in step.operands:
-            with named(local.tensor.name):
-                uses.append(annotate(self._values[local], local, self._grid, for_users=True))
-        ranges = emitter.ranges(name)
-        global_op, positions, values = emitter.emit_global([use.result for use in uses], scope)
-        if isinstance(emitter, LinalgEmitter):
-            global_op.attributes[KERNEL] = ir.StringAttr.get(self._labels.get(kernel.body, kernel.name))
-        definitions = self._annotate(step.results, values)
-
-        types, count = [use.result.type for use in uses], len(step.results)
-        names = [local.tensor.name for local in step.operands]
-        with self._functions.define(f"{kernel.name}.operands", types, names) as operands:
-            local_values = list(map(layouts.to_local, operands.arguments, step.operands))
-            operands.results = emitter.local_operands(local_values)
-        piece_types = [value.type for value in operands.results[-count:]]
-        with self._functions.define(f"{kernel.name}.results", [*piece_types, *types[-count:]]) as results:
-            targets = list(map(layouts.to_local, results.arguments[count:], step.operands[-count:]))
-            local_values = emitter.local_results(results.arguments[:count], targets)
-            results.results = list(map(layouts.to_global, local_values, step.results))
-        self.rewrites.append(
-            LocaliseKernel(name, global_op, ranges, uses, positions, operands, definitions, results)
-        )
-
-    def _emitter_for(self, step: KernelStep) -> LinalgEmitter | NestEmitter | OpaqueEmitter:
-        body = step.split.kernel.body
-        if isinstance(body, LinalgBody):
-            return LinalgEmitter(step, body)
-        if isinstance(body, NestBody):
-            return NestEmitter(step, body, self._functions)
-        return OpaqueEmitter(step, body, self._functions)
+    def _in_scope(
+        self, step: SpmdStep, types: Sequence[ir.Type], build: Callable[[], Sequence[ir.Value]]
+    ) -> Sequence[ir.Value]:
+        """Builds a step, in a scope if the script speaks of it."""
+        if step not in self._outline.steps:
+            return build()
+        with self.scopes.scope(self._outline.steps[step], types) as scope:
+            scope.results = build()
+        return list(scope.op.results)
 
     @emit.register
     def _control_flow(self, step: ControlStep, scope: Scope) -> None:
-        control, types = step.control, list(map(local_type, step.results))
+        types = list(map(local_type, step.results))
+        self._enter(
+            step.results, self._in_scope(step, types, lambda: self._regions(step, types, Scope(outer=scope)))
+        )
+
+    def _regions(self, step: ControlStep, types: list[ir.Type], scope: Scope) -> Sequence[ir.Value]:
+        control = step.control
         counters = [control.induction] if control.induction else []
         scalars = [] if control.kind == "while" else list(map(scope, control.scalars))
         operands = [*scalars, *(index(1) for _ in counters), *self._leave(step.operands)]
         built = create(f"scf.{control.kind}", operands, types, regions=len(step.regions))
+        self._control_flow_ops.append(built)
         for number, each in enumerate(step.regions):
             parameter_types = [*(ir.IndexType.get() for _ in counters), *map(local_type, each.parameters)]
             names = [
@@ -222,4 +241,4 @@ class PayloadBuilder:
                     scf.condition(inner(control.scalars[0]), self._leave(each.yields))
                 else:
                     scf.yield_(self._leave(each.yields))
-        self._enter(step.results, built.results)
+        return list(built.results)

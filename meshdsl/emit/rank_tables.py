@@ -4,40 +4,33 @@ import numpy as np
 from mlir import ir
 from mlir.dialects import arith, shard, tensor
 
-from meshdsl.mlir.indices import DYNAMIC, Index, index
+from meshdsl.mlir.attributes import GRID
+from meshdsl.mlir.build import named
+from meshdsl.mlir.indices import DYNAMIC, Index
 from meshdsl.support.element_types import Integers
 
-GRID = "mesh"
-"""The symbol of the payload's `shard.grid`."""
 
-
-def table(values: Integers) -> ir.Attribute:
+def table(values: Integers, name: str) -> ir.Value:
     type = ir.RankedTensorType.get(values.shape, ir.IndexType.get())
-    return ir.DenseElementsAttr.get(np.ascontiguousarray(values, np.int64), type=type)
+    with named(name):
+        return arith.constant(
+            type, ir.DenseElementsAttr.get(np.ascontiguousarray(values, np.int64), type=type)
+        )
 
 
-def look_up(values: Integers) -> ir.Value:
-    """This rank's entry of a table."""
-    rank, entries = shard.process_linear_index(GRID), table(values)
-    return tensor.extract(arith.constant(entries.type, entries), [rank])
+def per_rank(values: Integers, name: str) -> Index:
+    """This rank's entry of a table, which is a constant if all ranks agree."""
+    if (values == values[0]).all():
+        return int(values[0])
+    with named("rank"):
+        rank = shard.process_linear_index(GRID)
+    with named(name):
+        return tensor.extract(table(values, f"{name}s"), [rank])
 
 
-def per_rank(values: Integers) -> Index:
-    """This rank's entry, which is a constant if all ranks agree."""
-    return int(values[0]) if (values == values[0]).all() else look_up(values)
-
-
-def columns(values: Integers) -> list[Index]:
+def columns(values: Integers, name: str) -> list[Index]:
     """This rank's row of a table."""
-    return [per_rank(column) for column in values.T]
-
-
-def offsets(values: Integers) -> list[Index]:
-    """Like `columns`, but windows that lie a fixed distance apart share a table, so lowering can see that."""
-    return [
-        int(least) if not column.any() else arith.addi(look_up(column), index(int(least)))
-        for column, least in zip((values - values.min(axis=0)).T, values.min(axis=0), strict=True)
-    ]
+    return [per_rank(column, name) for column in values.T]
 
 
 def common_shape(sizes: Integers) -> list[int]:

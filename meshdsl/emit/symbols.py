@@ -1,25 +1,15 @@
-"""Define the functions and constant tables of the payload module, under unique names."""
+"""Define the functions of the payload module, under unique names."""
 
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import count
 
 from mlir import ir
-from mlir.dialects import func, memref
+from mlir.dialects import func
 
-from meshdsl.emit.rank_tables import GRID, table
-from meshdsl.mlir.build import identifier, inside
-from meshdsl.mlir.indices import DYNAMIC
+from meshdsl.mlir.attributes import GRID
+from meshdsl.mlir.build import inside, unique_name
 from meshdsl.mlir.rewrite import set_signature
-from meshdsl.support.element_types import Integers
-
-
-def unique_name(name: str, taken: Container[str]) -> str:
-    stem = name = identifier(name)
-    suffixes = count(2)
-    while name in taken:
-        name = f"{stem}.{next(suffixes)}"
-    return name
 
 
 class ModuleBuilder:
@@ -52,13 +42,14 @@ class ModuleBuilder:
             func.ReturnOp(function.results)
         set_signature(definition, types, [result.type for result in function.results])
 
-    def constant(self, name: str, values: Integers) -> ir.Value:
-        """Defines a global table, and returns it as a memref with a dynamic number of rows."""
-        type, name = ir.MemRefType.get(values.shape, ir.IndexType.get()), self.unique(name)
-        with ir.InsertionPoint(self.module.body):
-            memref.global_(name, type, sym_visibility="private", initial_value=table(values), constant=True)
-        rows = ir.MemRefType.get([DYNAMIC, values.shape[1]], type.element_type)
-        return memref.cast(rows, memref.get_global(type, name))
+    @contextmanager
+    def helper(
+        self, role: str, name: str, types: Sequence[ir.Type], names: Sequence[str] = ()
+    ) -> Iterator["EmittedFunction"]:
+        """A function that the script calls. It pairs the helpers of one role with their ops, in order."""
+        with self.define(name, types, names) as function:
+            function.definition.attributes["meshdsl.helper"] = ir.StringAttr.get(role)
+            yield function
 
 
 class EmittedFunction:

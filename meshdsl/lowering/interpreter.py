@@ -3,7 +3,6 @@
 The bindings can't define transform ops, so a `transform.annotate` with a pass's name stands for its call.
 """
 
-import re
 from functools import partial
 from itertools import groupby
 
@@ -17,10 +16,9 @@ from meshdsl.lowering.scalars.floats import FREEDOMS
 from meshdsl.mlir.attributes import KERNEL, PREFIX
 from meshdsl.mlir.rewrite import substitute
 from meshdsl.mlir.stage import run_pass
+from meshdsl.mlir.transform_scripts import MAIN, TransformScript
 from meshdsl.mlir.traversal import body, is_invariant, nested, ops_in, producer, terminator
-from meshdsl.support.child_errors import first_diagnostics
 
-_MAIN = "__transform_main"
 _FILE = "the lowering script"
 
 
@@ -28,19 +26,14 @@ class ScriptInterpreter:
     """Parses and checks a script. It runs in two parts, divided at the first pass on kernels."""
 
     def __init__(self, text: str) -> None:
-        try:
-            self._module = ir.Operation.parse(text, source_name=_FILE).operation
-        except ir.MLIRError as error:
-            first = error.error_diagnostics[0]
-            raise Error(f"this is no valid MLIR: {first.message}.", _where(first.location)) from None
+        self._script = TransformScript(text, _FILE)
+        self._module = self._script.parse()
         self._sequences = {
             op.attributes["sym_name"].value: op for op in nested(self._module, "transform.named_sequence")
         }
-        main = self._sequences.get(_MAIN)
+        main = self._sequences.get(MAIN)
         if main is None or not main.regions[0].blocks or len(body(main).arguments) != 1:
-            raise Error(
-                f"there is no @{_MAIN} of one argument. Start from plan.lowering_ir.", Location(_FILE)
-            )
+            raise Error(f"there is no @{MAIN} of one argument. Start from plan.lowering_ir.", Location(_FILE))
         self._main = main
         self._ops = ops_in(body(main))[:-1]
         for op in nested(self._module, "transform.annotate"):
@@ -65,7 +58,9 @@ class ScriptInterpreter:
                 continue
             for op in segment:
                 if name not in ON_TENSORS and _has_tensors(program):
-                    raise Error(f"{name} works on buffers. Move it after @bufferize.", _where(op.location))
+                    raise Error(
+                        f"{name} works on buffers. Move it after @bufferize.", self._script.where(op.location)
+                    )
                 run_pass(name.replace("_", "-"), PASSES[name], program)
 
     def _interpret(self, ops: list[ir.Operation], program: ir.Operation) -> None:
@@ -86,7 +81,7 @@ class ScriptInterpreter:
         try:
             apply_named_sequence(program, sequence, self._module)
         except ValueError as error:
-            raise _failure(str(error)) from None
+            raise self._script.failure("lowering failed", str(error)) from None
         sequence.erase()
 
     def _outer_handles(self, root: ir.Operation, known: dict[ir.Value, ir.Value]) -> list[ir.Value]:
@@ -97,7 +92,7 @@ class ScriptInterpreter:
             raise Error(
                 "this uses a handle from before one of meshdsl's passes, which may have replaced its ops. "
                 "Match them again.",
-                _where(root.location),
+                self._script.where(root.location),
             )
         return earlier
 
@@ -121,10 +116,13 @@ class ScriptInterpreter:
     def _check_annotation(self, op: ir.Operation) -> None:
         name, on_program = op.attributes["name"].value, op in self._ops and self._is_program(op.operands[0])
         if _pass_name(op) and not on_program:
-            raise Error(f'"{name}" takes the whole program, in @{_MAIN}. Move it there.', _where(op.location))
+            raise Error(
+                f'"{name}" takes the whole program, in @{MAIN}. Move it there.',
+                self._script.where(op.location),
+            )
         known = [*FREEDOMS, *(PREFIX + each for each in PASSES)]
         if on_program and name.startswith(PREFIX) and name not in known:
-            raise Error(f'there is no pass "{name}". {suggest(name, known)}', _where(op.location))
+            raise Error(f'there is no pass "{name}". {suggest(name, known)}', self._script.where(op.location))
 
     def _check_kernels_exist(self, ops: list[ir.Operation], program: ir.Operation) -> None:
         """Upstream's match would silently give an empty handle."""
@@ -139,7 +137,7 @@ class ScriptInterpreter:
                     raise Error(
                         f'there is no kernel "{wanted}" here. It may have been fused or folded away. '
                         f"{suggest(wanted, names)}",
-                        _where(op.location),
+                        self._script.where(op.location),
                     )
 
 
@@ -147,16 +145,6 @@ def _wanted_kernel(op: ir.Operation) -> str | None:
     if "op_attrs" in op.attributes and KERNEL in op.attributes["op_attrs"]:
         return str(op.attributes["op_attrs"][KERNEL].value)
     return None
-
-
-def _failure(report: str) -> Error:
-    """The bindings join all diagnostics into one text. The first one gives the cause."""
-    line = re.search(rf'loc\("{_FILE}":(\d+)', report)
-    _, cause, *_ = *re.split(r"at loc\(.*?\): ", report), report
-    return Error(
-        f"lowering failed: {first_diagnostics(cause.strip().encode())}",
-        Location(_FILE, int(line[1]) if line else 0),
-    )
 
 
 def _segment_name(ops: list[ir.Operation]) -> str:
@@ -172,10 +160,3 @@ def _pass_name(op: ir.Operation) -> str | None:
 
 def _has_tensors(program: ir.Operation) -> bool:
     return bool(nested(program, "bufferization.to_tensor", "tensor"))
-
-
-def _where(location: ir.Location) -> Location | None:
-    """A location in the script. Any other would mean nothing to the user."""
-    return (
-        Location(_FILE, location.start_line) if location.is_a_file() and location.filename == _FILE else None
-    )

@@ -100,13 +100,35 @@ module attributes {transform.with_named_sequence} {
     %unmasked = transform.apply_registered_pass "lower-vector-mask" to %masked : (!op) -> !op
     %0 = transform.apply_registered_pass "lower-affine" to %program : (!op) -> !op
     %1 = transform.apply_registered_pass "loop-invariant-code-motion" to %0 : (!op) -> !op
-    %2 = transform.apply_registered_pass "buffer-deallocation-pipeline"
-        with options = {"private-function-dynamic-ownership" = true} to %1 : (!op) -> !op
-    %3 = transform.apply_registered_pass "convert-bufferization-to-memref" to %2 : (!op) -> !op
+    %2 = transform.apply_registered_pass "expand-realloc"
+        with options = {"emit-deallocs" = false} to %1 : (!op) -> !op
+    %3 = transform.apply_registered_pass "canonicalize" to %2 : (!op) -> !op
+    transform.include @track_ownership failures(propagate) (%3) : (!op) -> ()
+    %4 = transform.apply_registered_pass "canonicalize" to %3 : (!op) -> !op
+    %5 = transform.apply_registered_pass "buffer-deallocation-simplification" to %4 : (!op) -> !op
+    %6 = transform.apply_registered_pass "bufferization-lower-deallocations" to %5 : (!op) -> !op
+    %7 = transform.apply_registered_pass "cse" to %6 : (!op) -> !op
+    %8 = transform.apply_registered_pass "canonicalize" to %7 : (!op) -> !op
+    %9 = transform.apply_registered_pass "convert-bufferization-to-memref" to %8 : (!op) -> !op
     // A function that posts a message keeps its buffers to the end of their block, after the wait.
-    %synchronous = transform.structured.match attributes {meshdsl.synchronous} in %3 : (!op) -> !op
+    %synchronous = transform.structured.match attributes {meshdsl.synchronous} in %9 : (!op) -> !op
     %freed = transform.apply_registered_pass "optimize-allocation-liveness" to %synchronous : (!op) -> !op
-    transform.yield %3 : !op
+    transform.yield %9 : !op
+  }
+
+  // Upstream's pass refuses `mpi` ops, whose effects it doesn't know. Their functions allocate nothing.
+  transform.named_sequence @track_ownership(%program: !op {transform.readonly}) {
+    %yes = transform.param.constant true -> !transform.any_param
+    %no = transform.param.constant false -> !transform.any_param
+    %functions = transform.structured.match ops {["func.func"]} in %program : (!op) -> !op
+    transform.annotate %functions "meshdsl.may_allocate" = %yes : !op, !transform.any_param
+    %messages = transform.structured.match ops {["mpi.wait", "mpi.allreduce"]} in %program : (!op) -> !op
+    %posting = transform.get_parent_op %messages {op_name = "func.func", deduplicate} : (!op) -> !op
+    transform.annotate %posting "meshdsl.may_allocate" = %no : !op, !transform.any_param
+    %others = transform.structured.match attributes {meshdsl.may_allocate = true} in %program : (!op) -> !op
+    %tracked = transform.apply_registered_pass "ownership-based-buffer-deallocation"
+        with options = {"private-function-dynamic-ownership" = true} to %others : (!op) -> !op
+    transform.yield
   }
 
   transform.named_sequence @tidy(%program: !op {transform.consumed}) -> !op {

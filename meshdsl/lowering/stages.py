@@ -28,11 +28,11 @@ from meshdsl.lowering.scalars.expansions import expand_math, scalarise_vector_ma
 from meshdsl.lowering.scalars.libm import call_libm
 from meshdsl.lowering.scalars.powers import expand_powers
 from meshdsl.lowering.tensors.donation import donate
+from meshdsl.lowering.tensors.rank_arithmetic import fold_rank_arithmetic
 from meshdsl.lowering.threads.parallel_loops import outline_parallel_loops
 from meshdsl.lowering.threads.progress_thread import outline_async_exchanges
 from meshdsl.mlir.context import mlir_context
 from meshdsl.mlir.stage import run_pass
-from meshdsl.mlir.traversal import nested
 
 _AFTER_THE_SCRIPT: dict[str, Pass] = {
     "lower-remaining-kernels": dispatch.lower_remaining_kernels,
@@ -112,12 +112,11 @@ def lower_to_loops(buffers_ir: str, variant: Variant = PLAIN, script: str | None
 
 def _prepare(entry: str, variant: Variant, module: ir.Operation) -> None:
     linking.rename_functions(module, entry)
+    fold_rank_arithmetic(linking.entry_function(module))
     donate(linking.entry_function(module), variant.donations)
     mpi.mark_synchronous_functions(module)
     mpi.lower_messages(module)
     dispatch.mark_memref_kernels(module)
-    for op in nested(module, "memref.dealloc"):  # The deallocation pipeline rejects existing deallocs.
-        op.erase()
 
 
 @contextmanager

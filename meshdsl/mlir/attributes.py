@@ -1,5 +1,7 @@
 """The `meshdsl.*` attributes, by which lowering finds the kernels and exchanges of an SPMD program."""
 
+GRID = "mesh"
+"""The symbol of the `shard.grid`."""
 PREFIX = "meshdsl."
 KERNEL = "meshdsl.kernel"
 """On a linalg op: the kernel's name, as in `plan.directives`."""

@@ -1,9 +1,9 @@
 """Builders for names, types, regions, tensors and linalg ops."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from contextlib import contextmanager
-from itertools import zip_longest
+from itertools import count, zip_longest
 
 from mlir import ir
 from mlir.dialects import arith, linalg, tensor
@@ -31,6 +31,15 @@ def mark(op: ir.Operation, name: str) -> None:
 def identifier(name: str) -> str:
     """Reduces any text to the characters that a symbol or an SSA name may have."""
     return re.sub(r"[^A-Za-z0-9_.]+", "_", name).strip("_.") or "unnamed"
+
+
+def unique_name(name: str, taken: Container[str]) -> str:
+    """An identifier, with a number if that is needed."""
+    stem = name = identifier(name)
+    suffixes = count(2)
+    while name in taken:
+        name = f"{stem}.{next(suffixes)}"
+    return name
 
 
 def named(name: str) -> ir.Location:

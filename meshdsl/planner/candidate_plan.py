@@ -6,7 +6,9 @@ from functools import cached_property
 from time import perf_counter
 from typing import NamedTuple, Self
 
+from meshdsl.errors import Error
 from meshdsl.graph.ir import Graph, ProgramInfo
+from meshdsl.graph.kernels import Kernel
 from meshdsl.planner.constraints import Constraints
 from meshdsl.schedule.directives import Directive
 from meshdsl.spmd.analysis.peak_memory import PeakMemory, peak_memory
@@ -95,6 +97,21 @@ class CandidatePlan:
     @property
     def fits(self) -> bool:
         return self.memory_fraction <= 1
+
+    @property
+    def in_panels(self) -> set[Kernel]:
+        return {self.decisions.splits[panel].original for panel in self.decisions.panels}
+
+    def refuse_unmet(self) -> None:
+        """Raises the errors of the directives that only the final plan can be said to miss."""
+        self.selector.refuse_unmet(self.spmd)
+        for kernel, directive in self.constraints.panels.items():
+            if directive.panels and kernel not in self.in_panels:
+                raise Error(
+                    f'"{kernel.name}" can\'t sum in panels. That takes a product whose outermost sum runs '
+                    "whole on each rank, over an operand that is sharded along it. Leave out the panels.",
+                    directive.location,
+                )
 
     @property
     def hides_latency(self) -> bool:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from meshdsl.errors import Location
 from meshdsl.graph.kernels import Kernel, Tensor
-from meshdsl.schedule.directives import AUTO, Auto, SplitLoops
+from meshdsl.schedule.directives import AUTO, Auto, Distribute, SplitLoops
 from meshdsl.sharding.cuts import Cut
 from meshdsl.sharding.grid import Grid
 from meshdsl.sharding.sharding import Sharding
@@ -34,6 +34,8 @@ class Constraints:
     uses: dict[tuple[Kernel, Tensor], ShardingConstraint] = field(default_factory=dict)
     loops: dict[Kernel, dict[int, SplitLoops]] = field(default_factory=dict)
     kernels: dict[Kernel, KernelSplit] = field(default_factory=dict)
+    panels: dict[Kernel, Distribute] = field(default_factory=dict)
+    """The directives that say whether a kernel sums in panels."""
 
     def free(self, tensor: Tensor) -> None:
         """Leaves a tensor's sharding to the planner, whatever the directives say of it."""

@@ -23,6 +23,7 @@ def find_plan(description: ProgramInfo, machine: Machine, directives: Sequence[D
         plan.selector.recorded(),
         plan.constraints,
         plan.solution,
+        plan.in_panels,
         plan.spmd,
         gap,
         found.equal_shares,

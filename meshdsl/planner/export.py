@@ -1,17 +1,16 @@
 """Export a plan as a complete schedule: directives from which the planner can only make the same plan."""
 
 from collections import Counter
+from dataclasses import replace
 
 from meshdsl.graph.ir import GridSplit
 from meshdsl.graph.kernels import Tensor
 from meshdsl.planner.plan_data import PlanData
 from meshdsl.schedule.directives import (
     CodegenDirective,
-    Deepen,
     Directive,
     Distribute,
-    Force,
-    Overlap,
+    PassDirective,
     Pin,
     Shard,
 )
@@ -25,12 +24,33 @@ from meshdsl.spmd.kernel_partition import KernelSplit
 
 def complete_directives(plan: PlanData, grid: Grid, equal_ranks: bool) -> Directives:
     """Even cuts are left unstated if the ranks are equal, since the planner then makes them anyway."""
-    description, decisions, shardings = plan.description, plan.decisions, plan.spmd.shardings
-    graph, numbering = description.graph, Numbering(description)
-    equal_shares = plan.equal_shares and equal_ranks
+    description, shardings = plan.description, plan.spmd.shardings
+    numbering, equal_shares = Numbering(description), plan.equal_shares and equal_ranks
     # Any other sharding of the source may leave dimensions open.
     in_file = {each.buffer for each in description.annotations if isinstance(each.sharding, GridSplit)}
-    placed = {*decisions.homes, *decisions.required, *graph.results}
+
+    directives: list[Directive] = []
+    for key, tensor in placed_tensors(plan, numbering).items():
+        if tensor.buffer not in in_file:
+            directives += _placing(key, tensor, shardings[tensor], equal_shares)
+    for kernel, split in plan.decisions.splits.items():
+        panels = plan.constraints.panels[kernel].panels if kernel in plan.constraints.panels else None
+        directives.append(
+            replace(_distributing(numbering.labels[kernel], split, equal_shares), panels=panels)
+        )
+    for each in plan.directives:
+        if isinstance(each, PassDirective | CodegenDirective):
+            directives.append(plan.recorded.get(each, each))
+        elif isinstance(each, Shard) and each.at:
+            tensor = numbering.find_tensors(each.tensor, each.location)[0]
+            directives.append(fitted(each, tensor, grid))
+    return Directives(directives)
+
+
+def placed_tensors(plan: PlanData, numbering: Numbering) -> dict[str, Tensor]:
+    """The tensors whose shardings are decisions of their own, by their shortest keys."""
+    description, graph = plan.description, plan.description.graph
+    placed = {*plan.decisions.homes, *plan.decisions.required, *graph.results}
     meanings = Counter(name for name, _ in {(each.name, each.buffer) for each in description.names})
     sole = {
         each.buffer
@@ -38,30 +58,17 @@ def complete_directives(plan: PlanData, grid: Grid, equal_ranks: bool) -> Direct
         if each.buffer and each.name == each.buffer.name and meanings[each.name] == 1
     }
 
-    directives: list[Directive] = []
-    for key, tensor in numbering.tensors.items():
-        if tensor in placed and tensor.buffer not in in_file:
-            plain = tensor.buffer in sole and graph.versions.get(tensor.buffer) == [tensor]
-            directives += _placing(tensor.name if plain else key, tensor, shardings[tensor], equal_shares)
-    directives += [
-        _distributing(numbering.labels[kernel], split, equal_shares)
-        for kernel, split in decisions.splits.items()
-    ]
-    for each in plan.directives:
-        if isinstance(each, Force):
-            directives.append(plan.recorded.get(each, each))
-        elif isinstance(each, Deepen | Overlap | CodegenDirective):
-            directives.append(each)
-        elif isinstance(each, Shard) and each.at:
-            tensor = numbering.find_tensors(each.tensor, each.location)[0]
-            directives.append(fitted(each, tensor, grid))
-    return Directives(directives)
+    def needs_number(tensor: Tensor) -> bool:
+        is_alone = tensor.buffer in sole and graph.versions.get(tensor.buffer) == [tensor]
+        return not is_alone or tensor.name in numbering.tensors
+
+    return {key if needs_number(x) else x.name: x for key, x in numbering.tensors.items() if x in placed}
 
 
 def _placing(key: str, tensor: Tensor, sharding: Sharding, equal_shares: bool) -> list[Directive]:
     if sharding.ranks:
         # Any other restriction to some ranks follows from the split of the kernel that made the tensor.
-        return [Pin(key, sharding.ranks[0])] if len(sharding.ranks) == 1 and not sharding.axes else []
+        return [Pin(key, sharding.ranks[0])] if sharding.is_pinned else []
     cuts = dict(enumerate(() if tensor.buffer.dimensionless else sharding.cuts))
     sizes = []
     for dim, cut in cuts.items():

@@ -20,7 +20,7 @@ from meshdsl.planner.cost_network import CostNetwork
 from meshdsl.planner.load_balance import NO_SHARE, Shares, capped, program_speeds, without_the_slowest
 from meshdsl.planner.memory_errors import out_of_memory
 from meshdsl.planner.pipeline import optimised
-from meshdsl.schedule.directives import Directive, named_axes
+from meshdsl.schedule.directives import Directive, SaveMemory, named_axes
 from meshdsl.sharding.sharding import Sharding
 from meshdsl.spmd.machine import Machine
 from meshdsl.spmd.passes.temporal_blocking import has_unsplit_stencil
@@ -62,7 +62,8 @@ class PlanSearch:
                 rival = next(self._by_rising_multiplier(weights))
                 faster = rival.plan.fits and rival.plan.seconds < best.plan.seconds
                 best = replace(rival if faster else best, bound=min(best.bound, rival.bound))
-        best.plan.selector.refuse_unmet(best.plan.spmd)
+        if not self.avoided:  # Another sharding needs other exchanges than the directives name.
+            best.plan.refuse_unmet()
         return best
 
     def _within_memory(self, speeds: Floats) -> SearchResult:
@@ -89,8 +90,9 @@ class PlanSearch:
         if self.avoided:
             constraints.free(self.avoided[0])
         costs = CostNetwork(description.graph, machine, shares, constraints)
+        saves_memory = SaveMemory() in self.directives
 
-        def build(options: Sequence[int], low_memory: bool = False) -> CandidatePlan:
+        def build(options: Sequence[int], low_memory: bool = saves_memory) -> CandidatePlan:
             decisions = replace(costs.decisions(options), low_memory=low_memory)
             return CandidatePlan.of(description, machine, self.directives, constraints, decisions)
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 from time import perf_counter
 
 from meshdsl.planner.candidate_plan import CandidatePlan, PassRecord
+from meshdsl.schedule.directives import BLOCKING, FixExchange
 from meshdsl.spmd.passes import combine_collectives, overlap, summa, temporal_blocking
 from meshdsl.spmd.printer import show
 from meshdsl.spmd.verifier import verify
@@ -33,9 +34,12 @@ def _block_in_time(plan: CandidatePlan) -> CandidatePlan:
 
 
 def _use_summa(plan: CandidatePlan) -> CandidatePlan:
-    if not (rewritten := summa.split_into_panels(plan.graph, plan.decisions, plan.spmd.shardings)):
+    forced = {kernel: bool(each.panels) for kernel, each in plan.constraints.panels.items()}
+    if not (rewritten := summa.split_into_panels(plan.graph, plan.decisions, plan.spmd.shardings, forced)):
         return plan
     rival = plan.repartitioned(*rewritten)
+    if any(forced.values()):
+        return rival
     is_affordable = plan.decisions.low_memory or rival.seconds <= _SUMMA_SLOWDOWN * plan.seconds
     return rival if rival.memory_fraction < plan.memory_fraction and is_affordable else plan
 
@@ -43,7 +47,8 @@ def _use_summa(plan: CandidatePlan) -> CandidatePlan:
 def _combine_collectives(plan: CandidatePlan) -> CandidatePlan:
     rival = replace(plan, spmd=combine_collectives.combined(plan.spmd, plan.selector))
     is_better = rival.seconds < plan.seconds and rival.memory_fraction <= max(1, plan.memory_fraction)
-    return rival if is_better else plan
+    is_forced = any(isinstance(each, FixExchange) and len(each.tensors) > 1 for each in plan.directives)
+    return rival if is_better or is_forced else plan
 
 
 def _overlap(plan: CandidatePlan) -> CandidatePlan:
@@ -51,7 +56,8 @@ def _overlap(plan: CandidatePlan) -> CandidatePlan:
         return plan
     rival = replace(plan, spmd=overlap.overlapped(plan.spmd, plan.machine.network, always=bool(forced)))
     least_gain = _SUMMA_SLOWDOWN if plan.decisions.panels else 1
-    return rival if forced or (least_gain * rival.seconds < plan.seconds and rival.fits) else plan
+    is_fixed = any(isinstance(x, FixExchange) and x.timing not in (None, BLOCKING) for x in plan.directives)
+    return rival if forced or is_fixed or (least_gain * rival.seconds < plan.seconds and rival.fits) else plan
 
 
 PASSES: dict[str, Callable[[CandidatePlan], CandidatePlan]] = {

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 
 from meshdsl.graph.ir import ProgramInfo
-from meshdsl.graph.kernels import Tensor
+from meshdsl.graph.kernels import Kernel, Tensor
 from meshdsl.planner.constraints import Constraints
-from meshdsl.schedule.directives import Directive, Force
+from meshdsl.schedule.directives import Directive
 from meshdsl.sharding.sharding import Sharding
 from meshdsl.spmd.decisions import Decisions
 from meshdsl.spmd.ir import SpmdProgram
@@ -16,10 +16,12 @@ class PlanData:
     description: ProgramInfo
     directives: tuple[Directive, ...]
     """Those that the user gave."""
-    recorded: dict[Force, Force]
+    recorded: dict[Directive, Directive]
     """Those that force a user's code, each with one that has its rounds as data."""
     constraints: Constraints
     decisions: Decisions
+    in_panels: set[Kernel]
+    """The kernels that add up their sums in panels."""
     spmd: SpmdProgram
     gap: float
     """The optimality gap, on the machine that it was planned for."""

@@ -4,9 +4,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import Enum
 
+from meshdsl.collectives.algorithms.mpi_allreduce import LIBRARY
+from meshdsl.collectives.algorithms.registry import ALGORITHMS
+from meshdsl.collectives.algorithms.sparse import REQUESTED_ROWS
 from meshdsl.collectives.custom.algorithm import Algorithm
+from meshdsl.collectives.standard import KINDS
 from meshdsl.errors import Location
 from meshdsl.schedule.handles import KernelKey, LoopKey, TensorKey
+from meshdsl.schedule.script.statements import Statement
 from meshdsl.sharding.grid import Axes
 from meshdsl.sharding.notations.spec import ShardingSpec
 
@@ -33,6 +38,11 @@ MOST_STEPS = 64
 """In one temporal block. Each step adds code."""
 MOST_THREADS = 1024
 """For one rank."""
+
+EXCHANGE_KINDS = (*KINDS, "reshard", "halo")
+ALGORITHM_NAMES = (*ALGORITHMS, LIBRARY, REQUESTED_ROWS)
+TIMINGS = BLOCKING, OVERLAPPED, OVERLAPPED_FULLY = "blocking", "overlapped", "overlapped_fully"
+"""An exchange runs alone, beside as many kernels as hide it, or beside all that can."""
 
 
 @dataclass(frozen=True)
@@ -82,6 +92,8 @@ class Distribute:
     reverse: tuple[int, ...] = ()
     rank: int | None = None
     partial: Axes = ()
+    panels: bool | None = None
+    """Whether it adds up its sum in panels, as SUMMA does. None leaves that to the planner."""
     location: Location | None = field(default=None, compare=False)
 
 
@@ -91,6 +103,31 @@ class Force:
     """The name of one of ours, or a user's that is frozen."""
     tensor: TensorKey | None = None
     kind: str | None = None
+    location: Location | None = field(default=None, compare=False)
+
+
+@dataclass(frozen=True)
+class FixExchange:
+    """Fixes one exchange. What is None is left to the planner."""
+
+    kind: str
+    tensors: tuple[str, ...]
+    """Several share their messages."""
+    algorithm: str | Algorithm | None = None
+    timing: str | None = None
+    location: Location | None = field(default=None, compare=False)
+
+
+@dataclass(frozen=True)
+class SaveMemory:
+    location: Location | None = field(default=None, compare=False)
+
+
+@dataclass(frozen=True)
+class FromTransform:
+    """A script. Planning begins by replacing it with the directives that it states for the program."""
+
+    statements: tuple[Statement, ...] = field(repr=False)
     location: Location | None = field(default=None, compare=False)
 
 
@@ -140,11 +177,15 @@ class UseThreads:
 CodegenDirective = Tile | ExactFloats | FastFloats | LowerWith | UseThreads
 """These steer the code generation of each rank, and not the planner."""
 
-Directive = Shard | Pin | Tie | SplitLoops | Distribute | Force | Deepen | Overlap | CodegenDirective
+PassDirective = Force | FixExchange | Deepen | Overlap | SaveMemory
+"""These steer the passes that follow the choice of shardings and splits."""
+
+Directive = Shard | Pin | Tie | SplitLoops | Distribute | PassDirective | CodegenDirective | FromTransform
 
 
 def named_axes(directives: Sequence[Directive]) -> list[str]:
     groups = [dim for each in directives if isinstance(each, Shard) for dim in each.dims if dim is not AUTO]
     groups += [each.axes for each in directives if isinstance(each, SplitLoops)]
     groups += [axes for each in directives if isinstance(each, Distribute) for axes in each.loops]
+    groups += [x.axes for each in directives if isinstance(each, FromTransform) for x in each.statements]
     return list(dict.fromkeys(axis for axes in groups for axis in axes))

@@ -2,17 +2,32 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Container, Iterable
+from collections.abc import Callable, Container, Iterable, Sequence
 from functools import cached_property
-from typing import TypeVar
+from typing import Protocol, TypeVar
 
 from meshdsl.errors import Error, Location, suggest
 from meshdsl.graph.ir import Alias, Control, ProgramInfo, kernels, walk
-from meshdsl.graph.kernels import Kernel, Tensor
-from meshdsl.schedule.directives import Directive, Pin, Shard
-from meshdsl.schedule.handles import KernelKey, TensorKey, find_kernels, find_tensors, label
+from meshdsl.graph.kernels import Kernel, Loop, Tensor
+from meshdsl.schedule.directives import Directive, FromTransform, Pin, Shard
+from meshdsl.schedule.handles import (
+    KernelKey,
+    LoopKey,
+    TensorKey,
+    find_kernels,
+    find_loops,
+    find_tensors,
+    label,
+)
+from meshdsl.schedule.script.statements import TENSOR, USE, strings
 
-Named = TypeVar("Named", Kernel, Tensor)
+
+class _HasName(Protocol):
+    @property
+    def name(self) -> str: ...
+
+
+Named = TypeVar("Named", bound=_HasName)
 
 _NUMBER = re.compile(r"/\d+$")
 
@@ -27,11 +42,19 @@ class Numbering:
 
     @cached_property
     def labels(self) -> dict[Kernel, str]:
-        """Each kernel's name, with its number only where that is needed."""
-        return {
-            kernel: key if f"{kernel.name}/1" in self.kernels else kernel.name
-            for key, kernel in self.kernels.items()
-        }
+        return labelled(self.kernels.values())
+
+    @cached_property
+    def loops(self) -> dict[str, Loop]:
+        """Those around kernels."""
+        nodes = (node for node, _ in walk(self._description.graph.nodes))
+        return _numbered(
+            dict.fromkeys(node.loop for node in nodes if isinstance(node, Control) and node.loop)
+        )
+
+    @cached_property
+    def loop_labels(self) -> dict[Loop, str]:
+        return labelled(self.loops.values())
 
     @cached_property
     def tensors(self) -> dict[str, Tensor]:
@@ -56,10 +79,26 @@ class Numbering:
             return [_entry(self.kernels, "kernel", key, where)]
         return find_kernels(self._description, key, where)
 
+    def find_loops(self, key: LoopKey, where: Location | None) -> list[Loop]:
+        if isinstance(key, str) and _is_numbered(key, lambda: self.loops):
+            return [_entry(self.loops, "loop", key, where)]
+        return [loop for _, loop in find_loops(self._description, key, where)]
 
-def tensor_names(directives: Iterable[Directive]) -> list[str]:
+
+def labelled(things: Iterable[Named]) -> dict[Named, str]:
+    """Each thing's name, with its number only where that is needed."""
+    numbered = _numbered(things)
+    return {
+        thing: key if f"{thing.name}/1" in numbered or thing.name in numbered else thing.name
+        for key, thing in numbered.items()
+    }
+
+
+def tensor_names(directives: Sequence[Directive]) -> list[str]:
     """The tensors that directives are about, by their names in the source."""
     keys = [each.tensor for each in directives if isinstance(each, Shard | Pin)]
+    subjects = (x.subject for each in directives if isinstance(each, FromTransform) for x in each.statements)
+    keys += [key for each in subjects if each.kind in (TENSOR, USE) for key in strings(each.name)[:1]]
     return [bare_name(key) for key in keys if isinstance(key, str)]
 
 

@@ -11,10 +11,13 @@ from meshdsl.schedule.directives import (
     Distribute,
     ExactFloats,
     FastFloats,
+    FixExchange,
     Force,
+    FromTransform,
     LowerWith,
     Overlap,
     Pin,
+    SaveMemory,
     Shard,
     SplitLoops,
     Tie,
@@ -48,13 +51,18 @@ def as_call(directive: Directive) -> MeshCall:
             return "tie", [_key(result), _key(argument)], {}
         case SplitLoops(loops, axes):
             return "split", [list(map(_key, loops)), *_entries([axes])], {}
-        case Distribute(kernel, loops, points, reverse, rank, partial):
+        case Distribute(kernel, loops, points, reverse, rank, partial, panels):
             keywords = _given(points=dict(points), reverse=reverse, partial=partial)
-            if rank is not None:
-                keywords["rank"] = rank
+            keywords |= {key: each for key, each in (("rank", rank), ("panels", panels)) if each is not None}
             return "distribute", [_key(kernel), *_entries(loops)], keywords
         case Force(algorithm, tensor, kind):
             return "force", [algorithm], _given(tensor=tensor and _key(tensor), kind=kind)
+        case FixExchange(kind, tensors, algorithm, timing):
+            return "exchange", [kind, list(tensors), algorithm], _given(timing=timing)
+        case SaveMemory():
+            return "save_memory", [], {}
+        case FromTransform():
+            raise ValueError("A plan holds a script's directives, and not the script.")
         case Deepen(loop, steps):
             line = "" if isinstance(loop, str) else f":{loop.location.line}"
             return "deepen", [_key(loop) + line, steps], {}

@@ -42,6 +42,11 @@ class Distribution:
         """The mesh axes that split some dimension."""
         return tuple(axis for cut in self.cuts if cut for axis in cut.axes)
 
+    @property
+    def is_pinned(self) -> bool:
+        """Whether one rank alone has the whole tensor."""
+        return self.ranks is not None and len(self.ranks) == 1 and not self.axes
+
     @cached_property
     def owned(self) -> Boxes:
         """`boxes`, as arrays."""

@@ -5,7 +5,7 @@ from dataclasses import replace
 from meshdsl.graph.kernels import Tensor
 from meshdsl.sharding.cuts import Cut
 from meshdsl.sharding.sharding import Sharding
-from meshdsl.spmd.ir import Allocation, SpmdValue
+from meshdsl.spmd.ir import Allocation, Cause, SpmdValue
 from meshdsl.spmd.kernel_partition import KernelSplit, ReadSet
 from meshdsl.spmd.residency import ResidencyTracker
 from meshdsl.spmd.steps import ArgReductionMergeStep, StackStep
@@ -25,7 +25,9 @@ def merge_arg_reduction(
         sharding = partial.sharding
         assert sharding
         layers.append(
-            _gather_layers(partial, sharding, descending, residency, f'"{kernel.name}" splits a selection')
+            _gather_layers(
+                partial, sharding, descending, residency, Cause(f'"{kernel.name}" splits a selection')
+            )
         )
         results.append(SpmdValue(partial.tensor, Allocation(sharding.owned), (sharding.owned,), sharding))
     residency.steps.append(ArgReductionMergeStep(tuple(layers), tuple(results), kernel))
@@ -33,7 +35,7 @@ def merge_arg_reduction(
 
 
 def _gather_layers(
-    partial: SpmdValue, sharding: Sharding, descending: bool, residency: ResidencyTracker, cause: str
+    partial: SpmdValue, sharding: Sharding, descending: bool, residency: ResidencyTracker, cause: Cause
 ) -> SpmdValue:
     """All-gathers the partial results, as the layers of a tensor with one more dimension."""
     count = sharding.grid.extent(partial.partial)

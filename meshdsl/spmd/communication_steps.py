@@ -11,6 +11,7 @@ from meshdsl.collectives.algorithms.mpi_allreduce import repriced
 from meshdsl.collectives.algorithms.sparse import SparseExchange
 from meshdsl.collectives.custom.binding import relayed_elements
 from meshdsl.collectives.spec import Group
+from meshdsl.schedule.directives import FixExchange
 from meshdsl.sharding.boxes import Box, Boxes
 from meshdsl.spmd.ir import SpmdStep, SpmdValues
 from meshdsl.spmd.resharding import Delivery
@@ -57,6 +58,9 @@ class ExchangeStep(CommunicationStep):
     is_halo: bool = False
     row_width: int = 0
     """If it completes an embedding look-up: the elements in a row, of which most need not be sent."""
+    label: str = ""
+    """With its kind, this names it in a schedule."""
+    fixed: FixExchange | None = None
 
     @property
     def parts(self) -> tuple[Self]:
@@ -111,6 +115,8 @@ class WaitStep(SpmdStep):
     exchanges: tuple[CommunicationStep, ...]
     beside: tuple[SpmdStep, ...]
     """The kernels that run while they are in flight."""
+    fully: bool = False
+    """All kernels that can are beside them, and not only as many as hide them."""
     kind = "wait"
     reuses_buffers = True
     overwrites = ()

@@ -47,7 +47,7 @@ class Decisions:
         """Gives the copies of some nodes and tensors the decisions of their originals."""
         for old, new in nodes.items():
             if isinstance(old, Kernel) and isinstance(new, Kernel):
-                self.splits[new] = replace(self.splits[old], kernel=new)
+                self.splits[new] = self.splits[old].for_copy(new)
                 for before, after in zip(old.operands, new.operands, strict=True):
                     if sharding := self.uses.get((old, before.tensor)):
                         self.uses[new, after.tensor] = sharding

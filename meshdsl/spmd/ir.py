@@ -78,6 +78,20 @@ class SpmdRegion:
     yields: list[SpmdValue] = field(default_factory=list)
 
 
+@dataclass(frozen=True)
+class Cause:
+    """Why a plan has a step, for reports."""
+
+    reason: str = ""
+    directive: Location | None = None
+    """Where a directive asks for it, if one does."""
+    needed_at: Location | None = None
+    """The kernel that it is for, if any."""
+
+    def __str__(self) -> str:
+        return f"the directive at {self.directive}" if self.directive else self.reason
+
+
 @dataclass(frozen=True, eq=False)
 class SpmdStep:
     """The interface through which the analyses, the printer and the verifier see every step.
@@ -91,8 +105,7 @@ class SpmdStep:
     regions: tuple[SpmdRegion, ...] = ()
     exchange: Exchange | None = None
     """Its communication, with the chosen algorithm. None if it sends nothing."""
-    cause: str = ""
-    """Why the plan has it, for reports."""
+    cause: Cause = Cause()
 
     is_barrier: ClassVar[bool] = False
     """No step may be moved past it."""

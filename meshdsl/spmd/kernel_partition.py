@@ -1,6 +1,6 @@
 """One partition of a kernel's iterations, and what each rank then computes, reads and owns."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -51,6 +51,15 @@ class KernelSplit:
     """Each rank's iterations, where ghost zones widen its piece or overlap narrows it."""
     cached: bool = False
     """Its operands are already in the cache, as in the later sweeps of a temporal block."""
+    copy_of: Kernel | None = None
+    """The program's kernel, if a pass made this one from it."""
+
+    @property
+    def original(self) -> Kernel:
+        return self.copy_of or self.kernel
+
+    def for_copy(self, kernel: Kernel) -> "KernelSplit":
+        return replace(self, kernel=kernel, copy_of=self.original)
 
     @classmethod
     def unsplit(cls, kernel: Kernel) -> "KernelSplit":

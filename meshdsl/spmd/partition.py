@@ -12,7 +12,7 @@ from meshdsl.sharding.grid import Grid
 from meshdsl.sharding.sharding import Sharding
 from meshdsl.spmd.argmax import merge_arg_reduction
 from meshdsl.spmd.decisions import Decisions, TensorUse
-from meshdsl.spmd.ir import Allocation, SpmdArgument, SpmdProgram, SpmdRegion, SpmdValue
+from meshdsl.spmd.ir import Allocation, Cause, SpmdArgument, SpmdProgram, SpmdRegion, SpmdValue
 from meshdsl.spmd.kernel_partition import KernelSplit, ReadSet
 from meshdsl.spmd.residency import ResidencyTracker
 from meshdsl.spmd.steps import AssertStep, ControlStep, IdentityInitStep, KernelStep, ReadScalarStep
@@ -45,7 +45,7 @@ class _Partitioner:
         self._add_nodes(graph.nodes)
 
         def port(argument: Argument) -> SpmdArgument:
-            value, final, cause = given[argument.tensor], None, "written back to the argument"
+            value, final, cause = given[argument.tensor], None, Cause("written back to the argument")
             assert value.sharding
             if argument.final:
                 final = self._residency.deliver(argument.final, value.sharding, value.storage, cause)
@@ -55,7 +55,7 @@ class _Partitioner:
         results = []
         for tensor in graph.results:
             sharding = self._shardings.setdefault(tensor, Sharding.replicated(self._grid, tensor.shape))
-            value = self._residency.deliver(tensor, sharding, Allocation(sharding.owned), "returned")
+            value = self._residency.deliver(tensor, sharding, Allocation(sharding.owned), Cause("returned"))
             results.append(value)
         return SpmdProgram(graph.name, arguments, parameters, self._residency.steps, results, self._shardings)
 
@@ -73,9 +73,8 @@ class _Partitioner:
         assert value.sharding
         self._shardings[tensor] = value.sharding
 
-    def _cause(self, bound: Tensor | TensorUse, otherwise: str) -> str:
-        locations = self._decisions.locations
-        return f"the directive at {locations[bound]}" if bound in locations else otherwise
+    def _cause(self, bound: Tensor | TensorUse, reason: str) -> Cause:
+        return Cause(reason, self._decisions.locations.get(bound))
 
     def _add_nodes(self, nodes: list[Node]) -> None:
         for node in nodes:
@@ -86,7 +85,7 @@ class _Partitioner:
                     self._add_alias(node)
                 case Read():
                     whole = ReadSet.of(Boxes.whole((1,), self._grid.size))
-                    scalar = self._residency.fetch(node.tensor, whole, "read as a scalar")
+                    scalar = self._residency.fetch(node.tensor, whole, Cause("read as a scalar"))
                     self._residency.steps.append(ReadScalarStep((scalar,), (), node.symbol))
                 case Check():
                     self._residency.steps.append(AssertStep((), (), node))
@@ -104,7 +103,7 @@ class _Partitioner:
     def _add_control(self, control: Control) -> None:
         residency, outer = self._residency, self._residency.steps
         carrier = f'the loop "{control.loop.name}"' if control.loop else f"an scf.{control.kind}"
-        cause = f"carried by {carrier}"
+        cause = Cause(f"carried by {carrier}")
         storages: dict[Tensor, Allocation] = {}
         for join in control.joins:
             storages |= dict.fromkeys(join.targets, Allocation(self._decisions.homes[join.targets[0]].owned))
@@ -116,7 +115,7 @@ class _Partitioner:
                 residency.fill_halo(
                     residency.deliver(tensor, self._decisions.homes[to], storages[to], cause),
                     self._decisions.carried_halos.get(to, ()),
-                    "the loop reads it, and never writes it",
+                    Cause("the loop reads it, and never writes it"),
                 )
                 for tensor, to in pairs
             ]
@@ -138,9 +137,10 @@ class _Partitioner:
             self._define(value)
 
     def _add_kernel(self, split: KernelSplit) -> None:
-        kernel, residency, cause = split.kernel, self._residency, f'needed by "{split.kernel.name}"'
+        kernel, residency = split.kernel, self._residency
+        cause = Cause(f'needed by "{kernel.name}"', needed_at=kernel.location)
         for tensor, need in self._decisions.prefetches.get(kernel, {}).items():
-            residency.fetch(tensor, need, "needed by a temporal block")
+            residency.fetch(tensor, need, replace(cause, reason="needed by a temporal block"))
         sources = {each.tensor: self._as_used(kernel, each.tensor) for each in kernel.operands}
         separate = kernel in self._decisions.panels
         needs = {
@@ -168,7 +168,10 @@ class _Partitioner:
             if value.partial and output.result not in self._partial_sums:
                 combiner = output.combiner or addition(output.result.element)
                 assert combiner
-                wanted, why = self._wanted.get(output.result), f'"{kernel.name}" splits a reduction'
+                wanted, why = (
+                    self._wanted.get(output.result),
+                    replace(cause, reason=f'"{kernel.name}" splits a reduction'),
+                )
                 value = residency.reduce(value, combiner, wanted, why, split.looks_up_rows)
             self._define(value)
 
@@ -176,11 +179,15 @@ class _Partitioner:
         """The tensor, or an alias of it with the sharding that a directive gives this one use."""
         if tensor.undefined or not (sharding := self._decisions.uses.get((kernel, tensor))):
             return tensor
-        value = self._residency.reshard(tensor, sharding, self._cause((kernel, tensor), "a directive"))
+        value = self._residency.reshard(
+            tensor, sharding, self._cause((kernel, tensor), f'annotated for "{kernel.name}"')
+        )
         self._residency.define(stand_in := self._residency.rename(value, replace(tensor)))
         return stand_in.tensor
 
-    def _destination(self, split: KernelSplit, output: KernelOutput, tensor: Tensor, cause: str) -> SpmdValue:
+    def _destination(
+        self, split: KernelSplit, output: KernelOutput, tensor: Tensor, cause: Cause
+    ) -> SpmdValue:
         """The destination operand, which the kernel writes into."""
         need = split.needs[output]
         if not output.keeps_contents and not (
@@ -196,7 +203,7 @@ class _Partitioner:
         return value
 
     def _unaliased(
-        self, split: KernelSplit, operand: Operand, value: SpmdValue, targets: list[SpmdValue], cause: str
+        self, split: KernelSplit, operand: Operand, value: SpmdValue, targets: list[SpmdValue], cause: Cause
     ) -> SpmdValue:
         """Copies an input that the kernel overwrites at other indices, so that it can update in place."""
         outputs = [

@@ -75,7 +75,7 @@ class _Printer:
             words = ["}"]
         if step.results:
             words += [":", ", ".join(map(_type, step.results))]
-        yield " ".join(words) + f"  // {step.cause}" * bool(self._causes and step.cause)
+        yield " ".join(words) + f"  // {step.cause}" * bool(self._causes and step.cause.reason)
 
     def _name(self, value: SpmdValue) -> str:
         return self._names(value, value.tensor.name)

@@ -12,7 +12,7 @@ from meshdsl.sharding.boxes import Boxes, uncovered
 from meshdsl.sharding.sharding import Sharding
 from meshdsl.spmd import resharding
 from meshdsl.spmd.communication_steps import ExchangeStep
-from meshdsl.spmd.ir import Allocation, SpmdStep, SpmdValue
+from meshdsl.spmd.ir import Allocation, Cause, SpmdStep, SpmdValue
 from meshdsl.spmd.kernel_partition import ReadSet
 from meshdsl.spmd.steps import AllocateStep, RelabelStep
 from meshdsl.support.element_types import Mask
@@ -56,7 +56,7 @@ class ResidencyTracker:
         self.steps.append(step := AllocateStep((), (SpmdValue(tensor, storage, (), sharding),)))
         return step.result
 
-    def fetch(self, tensor: Tensor, need: ReadSet, cause: str) -> SpmdValue:
+    def fetch(self, tensor: Tensor, need: ReadSet, cause: Cause) -> SpmdValue:
         """A value that has the needed elements, and room for the window."""
         if tensor.undefined:
             return self.allocate(tensor, Allocation(need.window))
@@ -82,14 +82,14 @@ class ResidencyTracker:
             self._owners[tensor] = result
         return self._owners[tensor]
 
-    def copy(self, owner: SpmdValue, need: ReadSet, cause: str, steps: list[SpmdStep]) -> SpmdValue:
+    def copy(self, owner: SpmdValue, need: ReadSet, cause: Cause, steps: list[SpmdStep]) -> SpmdValue:
         """The needed elements in a buffer of their own."""
         parts = uncovered(need.parts, ())
         result = SpmdValue(owner.tensor, Allocation(need.window), tuple(parts))
         steps.append(self._exchange(owner, result, parts, cause, in_place=False))
         return result
 
-    def copy_locally(self, value: SpmdValue, need: ReadSet, cause: str) -> SpmdValue:
+    def copy_locally(self, value: SpmdValue, need: ReadSet, cause: Cause) -> SpmdValue:
         """A local copy of elements that the ranks hold in their shards or halos. It sends nothing."""
         parts = uncovered(need.parts, ())
         result = SpmdValue(value.tensor, Allocation(need.window), tuple(parts))
@@ -97,7 +97,7 @@ class ResidencyTracker:
         self.steps.append(ExchangeStep((value,), (result,), False, delivery, cause=cause))
         return result
 
-    def reshard(self, tensor: Tensor, sharding: Sharding, cause: str) -> SpmdValue:
+    def reshard(self, tensor: Tensor, sharding: Sharding, cause: Cause) -> SpmdValue:
         if tensor.undefined:
             return self.allocate(tensor, Allocation(sharding.owned), sharding)
         value = self.fetch(tensor, ReadSet.of(sharding.owned), cause)
@@ -106,7 +106,7 @@ class ResidencyTracker:
             return value
         return self._relabel(value, replace(value, sharding=sharding))
 
-    def deliver(self, tensor: Tensor, sharding: Sharding, storage: Allocation, cause: str) -> SpmdValue:
+    def deliver(self, tensor: Tensor, sharding: Sharding, storage: Allocation, cause: Cause) -> SpmdValue:
         """The tensor in a given sharding and storage, as a loop or a caller takes it."""
         if tensor.undefined:
             return self.allocate(tensor, storage, sharding)
@@ -118,7 +118,7 @@ class ResidencyTracker:
         self.steps.append(self._exchange(value, result, [sharding.owned], cause, in_place=False))
         return result
 
-    def fill_halo(self, value: SpmdValue, halo: Sequence[Boxes], cause: str) -> SpmdValue:
+    def fill_halo(self, value: SpmdValue, halo: Sequence[Boxes], cause: Cause) -> SpmdValue:
         if not (lacking := uncovered(halo, value.valid)):
             return value
         for boxes in lacking:
@@ -128,7 +128,7 @@ class ResidencyTracker:
         return result
 
     def reduce(
-        self, partial: SpmdValue, combiner: str, wanted: Sharding | None, cause: str, by_rows: bool
+        self, partial: SpmdValue, combiner: str, wanted: Sharding | None, cause: Cause, by_rows: bool
     ) -> SpmdValue:
         """Reduce-scatters into the wanted sharding if that is possible, and otherwise all-reduces."""
         assert partial.sharding
@@ -161,7 +161,7 @@ class ResidencyTracker:
         source: SpmdValue,
         result: SpmdValue,
         lacking: list[Boxes],
-        cause: str,
+        cause: Cause,
         in_place: bool,
         is_halo: bool = False,
     ) -> ExchangeStep:

@@ -172,13 +172,18 @@ def test_a_script_must_bufferize():
 @pytest.mark.parametrize(
     "tool", [toolchain_file("bin/mlir-opt"), *filter(None, [shutil.which("mlir-opt-22")])]
 )
-def test_mlir_opt_runs_the_upstream_part(tool, tmp_path):
-    md.plan(perceptron(), ONE, ONE.tile("h", 4, None, None)).emit(tmp_path)
+@pytest.mark.parametrize("algorithm", [None, "ring", "library"])
+def test_mlir_opt_runs_the_upstream_part(tool, algorithm, tmp_path):
+    mesh = mesh_of(x=3) if algorithm else ONE
+    exchanging = [mesh.shard("w1", None, "x"), mesh.force(algorithm, kind="all_reduce")] if algorithm else []
+    md.plan(perceptron(), mesh, mesh.tile("h", 4, None, None), *exchanging).emit(tmp_path)
     library = "--transform-preload-library=transform-library-paths=lowering.mlir"
     command = [tool, "spmd.mlir", library, "--transform-interpreter"]
     printed = subprocess.check_output(command, cwd=tmp_path, text=True, timeout=TIME_LIMIT)
     assert "step %c4" in printed
     assert "tensor<" not in printed
+    assert printed.count("memref.alloc(") == printed.count("memref.dealloc") > 0
+    assert ("mpi." in printed) == bool(algorithm)
 
 
 def _exact_cases():

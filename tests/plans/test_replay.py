@@ -65,6 +65,8 @@ def test_directives_script_and_file_all_make_the_same_plan(name, tmp_path):
     variables = {"md": md, "program": plan.program, "mesh": plan.mesh}
     exec(str(plan.directives), variables)
     assert variables["plan"].directives == plan.directives
+    read_back = md.plan(plan.program, plan.mesh, plan.mesh.from_transform(plan.transform_ir))
+    assert (read_back, summary(read_back)) == (plan, summary(plan))
     plan.save(tmp_path / "plan.json")
     assert summary(md.Plan.load(tmp_path / "plan.json")) == summary(plan)
 

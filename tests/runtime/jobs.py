@@ -120,7 +120,6 @@ def shift(element, cuts):
       %packed = memref.alloc(%size) : {memref}
       memref.copy %from, %packed : {memref} to {memref}
       call @post(%c0, %packed, %to) : (index, {memref}, {memref}) -> ()
-      memref.dealloc %packed : {memref}
       return %target : {tensor}
     }}
     func.func private @half(%all: {memref}, %half: index) -> {piece} {{

@@ -9,7 +9,7 @@ from meshdsl.collectives.selection import Exchange
 from meshdsl.emit.communication.interpreter import define_interpreter, slice_of, world
 from meshdsl.emit.communication.tables import row_width, tabulate
 from meshdsl.emit.layouts import allocate
-from meshdsl.emit.rank_tables import columns, per_rank
+from meshdsl.emit.rank_tables import columns, per_rank, table
 from meshdsl.emit.symbols import EmittedFunction, ModuleBuilder
 from meshdsl.mlir.attributes import EXCHANGE, FINISHES
 from meshdsl.mlir.build import create
@@ -77,11 +77,13 @@ def _interpret_tables(
     tables, combiner = tabulate(moves, exchange), moves[0].delivery.combiner
     scratch = tensors[0]
     if tables.scratch.any():
-        scratch = memref.alloc(tensors[0].type, [index(per_rank(tables.scratch))], [], alignment=64)
-    rows = [
-        functions.constant(f"{name}.{key}", getattr(tables, key)) for key in ("copies", "messages", "stages")
-    ]
-    first, end = (index(per_rank(each)) for each in (tables.first_stages[:-1], tables.first_stages[1:]))
+        scratch = memref.alloc(
+            tensors[0].type, [index(per_rank(tables.scratch, "scratch_size"))], [], alignment=64
+        )
+    rows = [_rows(getattr(tables, key), f"{name}.{key}") for key in ("copies", "messages", "stages")]
+    first, end = (
+        index(per_rank(each, "stage")) for each in (tables.first_stages[:-1], tables.first_stages[1:])
+    )
     arguments, width = [*tensors, scratch, *rows], row_width(exchange)
     key = (*(str(each.type) for each in arguments), combiner, bool(exchange), width)
     if key not in functions.shared:
@@ -91,21 +93,39 @@ def _interpret_tables(
     if tables.collective is not None:
         packed = arith.addi(first, index(1))
         functions.shared[key].call([*arguments, first, packed])
-        _all_reduce([*tensors, scratch], tables.collective, moves[0])
+        _all_reduce(functions, f"{name}.by_library", [*tensors, scratch], tables.collective, moves[0])
         first = packed
     functions.shared[key].call([*arguments, first, end])
-    if tables.scratch.any():
-        memref.dealloc(scratch)
 
 
-def _all_reduce(buffers: Sequence[ir.Value], collective: Integers, move: ExchangeStep) -> None:
-    group, buffer, offset, count = map(index, columns(collective))
-    word, everyone = ir.IntegerType.get_signless(32), world()
-    peers = create(
-        "mpi.comm_split", [everyone, arith.index_cast(word, group), arith.constant(word, 0)], [everyone.type]
+def _rows(values: Integers, name: str) -> ir.Value:
+    """A table as a memref with a dynamic number of rows, so that one interpreter takes any."""
+    element = ir.IndexType.get()
+    buffer = bufferization.to_buffer(
+        ir.MemRefType.get(values.shape, element), table(values, name), read_only=True
     )
-    run, operation = slice_of(buffers, buffer, offset, count), MPI_OPERATIONS[move.delivery.combiner or ""]
-    create("mpi.allreduce", [run, run, peers.result], op=_reduction(operation))
+    return memref.cast(ir.MemRefType.get([DYNAMIC, values.shape[1]], element), buffer)
+
+
+def _all_reduce(
+    functions: ModuleBuilder, name: str, buffers: Sequence[ir.Value], collective: Integers, move: ExchangeStep
+) -> None:
+    """In a function that allocates nothing, because upstream can't deallocate around `mpi` ops."""
+    with functions.define(name, [each.type for each in buffers], inline=False) as function:
+        group, buffer, offset, count = map(index, columns(collective, "operand"))
+        word, everyone = ir.IntegerType.get_signless(32), world()
+        peers = create(
+            "mpi.comm_split",
+            [everyone, arith.index_cast(word, group), arith.constant(word, 0)],
+            [everyone.type],
+        )
+        run = slice_of(function.arguments, buffer, offset, count)
+        create(
+            "mpi.allreduce",
+            [run, run, peers.result],
+            op=_reduction(MPI_OPERATIONS[move.delivery.combiner or ""]),
+        )
+    function.call(buffers)
 
 
 def _reduction(operation: str) -> ir.Attribute:
@@ -118,5 +138,5 @@ def _reduction(operation: str) -> ir.Attribute:
 def _flattened(tensor: ir.Value, local: SpmdValue) -> ir.Value:
     element = tensor.type.element_type
     buffer = bufferization.to_buffer(ir.MemRefType.get(tensor.type.shape, element), tensor, read_only=True)
-    whole = slice_arguments([0], [index(per_rank(local.storage.boxes.volumes))], [1])
+    whole = slice_arguments([0], [index(per_rank(local.storage.boxes.volumes, "volume"))], [1])
     return memref.reinterpret_cast(ir.MemRefType.get([DYNAMIC], element), buffer, *whole)

@@ -1,4 +1,4 @@
-"""Emit a kernel that is a linalg op: the op in the payload, and the helpers that slice a rank's operands."""
+"""Emit a kernel that is a linalg op, on windows of its tensors."""
 
 from collections.abc import Sequence
 
@@ -6,11 +6,10 @@ import numpy as np
 from mlir import ir
 from mlir.dialects import arith, linalg
 
-from meshdsl.emit.kernels.windows import Window, extend_periodically
-from meshdsl.emit.rank_tables import look_up
-from meshdsl.emit.rewrites import LocalRange
+from meshdsl.emit.kernels.ranges import LoopRange, loop_range
+from meshdsl.emit.kernels.windows import Window
 from meshdsl.graph.kernels import AccessMap, Kernel, KernelOutput, LinalgBody
-from meshdsl.mlir.build import create, fill, generic, inside, named
+from meshdsl.mlir.build import create, fill, generic, inside
 from meshdsl.mlir.indices import index
 from meshdsl.mlir.scalars import Scope, parse_attributes
 from meshdsl.scalar.expressions import post_order
@@ -20,76 +19,58 @@ from meshdsl.spmd.steps import KernelStep
 
 
 class LinalgEmitter:
-    def __init__(self, run: KernelStep, body: LinalgBody) -> None:
-        self._run, self._body, self._kernel = run, body, run.split.kernel
-        self._maps = [
+    def __init__(self, step: KernelStep, body: LinalgBody) -> None:
+        self._step, self._body, self._kernel = step, body, step.split.kernel
+        self.maps = [
             each.writes if isinstance(each, KernelOutput) else each.reads[0] for each in self._kernel.operands
         ]
         self._first_output = len(self._kernel.inputs)
 
-    def ranges(self, name: str) -> list[LocalRange]:
-        """Where a rank is idle every loop is empty, so that no window is larger than what the rank holds."""
-        split = self._run.split
-        starts = np.array([loop.span.start for loop in self._kernel.loops])
-        begins = (split.pieces.low - starts) * split.active[:, None]
+    def ranges(self, slots: Sequence[ir.Value]) -> dict[int, LoopRange]:
+        """Of the loops that some rank runs only in part, counted from 0 as linalg does.
+
+        Where a rank is idle every loop is empty, so that no window is larger than what the rank holds.
+        """
+        split, loops = self._step.split, self._kernel.loops
+        begins = (split.pieces.low - np.array([loop.span.start for loop in loops])) * split.active[:, None]
         sizes = split.pieces.sizes * split.active[:, None]
-        ranges = []
-        for at, loop in enumerate(self._kernel.loops):
-            if (sizes[:, at] != len(loop.span)).any():
-                with named(f"{name}.{loop.name}.begin"):
-                    begin = look_up(begins[:, at])
-                with named(f"{name}.{loop.name}.size"):
-                    size = look_up(sizes[:, at])
-                ranges.append(LocalRange(at, begin.owner.operation, size.owner.operation))
-        return ranges
+        return {
+            at: loop_range(split, at, slots, begins[:, at], begins[:, at] + sizes[:, at])
+            for at, loop in enumerate(loops)
+            if split.active.any() and (sizes[:, at] != len(loop.span)).any()
+        }
 
-    def emit_global(
-        self, tensors: Sequence[ir.Value], scope: Scope
-    ) -> tuple[ir.Operation, range, list[ir.Value]]:
-        """The op on whole tensors, the positions of its tensor operands, and its whole results."""
-        unsplit = KernelSplit.unsplit(self._kernel)
-        windows, operands = self._windows(unsplit), []
-        for at, (tensor, access) in enumerate(zip(tensors, self._maps, strict=True)):
-            stored = Boxes.whole(tensor.type.shape, 1)
-            if any(subscript.periodic for subscript in access):
-                tensor, stored = extend_periodically(tensor, windows[at].boxes)
-            operands.append(self._extract(at, windows[at], tensor, stored))
-        if self._is_fill():
-            kernel, positions = fill(scope(self._body.values[0]), operands[0]).owner.operation, range(1, 2)
-        else:
-            kernel, positions = self._linalg(operands, scope), range(len(operands))
-        outputs = slice(self._first_output, None)
-        targets = zip(kernel.results, windows[outputs], tensors[outputs], strict=True)
-        results = [window.insert(part, to, Boxes.whole(to.type.shape, 1)) for part, window, to in targets]
-        return kernel, positions, results
-
-    def local_operands(self, tensors: Sequence[ir.Value]) -> list[ir.Value]:
-        windows = self._windows(self._run.split)
-        return [
-            self._extract(at, windows[at], tensors[at], local.storage.boxes)
-            for at, local in enumerate(self._run.operands)
+    def emit(self, tensors: Sequence[ir.Value], scope: Scope) -> tuple[ir.Operation, list[ir.Value]]:
+        """The op without a split, on local tensors, and its local results."""
+        step, windows, outputs = self._step, self.windows(self._step.split), slice(self._first_output, None)
+        operands = [
+            self.extract(at, windows[at], tensors[at], local.storage.boxes)
+            for at, local in enumerate(step.operands)
         ]
+        op = self.build(operands, scope)
+        parts = zip(windows[outputs], op.results, tensors[outputs], step.results, strict=True)
+        return op, [window.insert(part, target, local.storage.boxes) for window, part, target, local in parts]
 
-    def local_results(self, pieces: Sequence[ir.Value], targets: Sequence[ir.Value]) -> list[ir.Value]:
-        windows = self._windows(self._run.split)[self._first_output :]
-        parts = zip(windows, pieces, targets, self._run.results, strict=True)
-        return [window.insert(piece, target, local.storage.boxes) for window, piece, target, local in parts]
-
-    def _windows(self, split: KernelSplit) -> list[Window]:
-        pairs = zip(self._maps, self._kernel.operands, strict=True)
+    def windows(self, split: KernelSplit) -> list[Window]:
+        pairs = zip(self.maps, self._kernel.operands, strict=True)
         return [
             Window.of(split.reach(access, operand.tensor.shape, clipped=False), access)
             for access, operand in pairs
         ]
 
-    def _extract(self, at: int, window: Window, tensor: ir.Value, stored: Boxes) -> ir.Value:
+    def extract(self, at: int, window: Window, tensor: ir.Value, stored: Boxes) -> ir.Value:
         if (load := self._body.arguments[at]) and load.padding:
             return window.extract_padded(tensor, stored, load.buffer.shape, load.padding)
         return window.extract(tensor, stored)
 
+    def build(self, operands: list[ir.Value], scope: Scope) -> ir.Operation:
+        if self._is_fill():
+            return fill(scope(self._body.values[0]), operands[0]).owner.operation
+        return self._linalg(operands, scope)
+
     def _is_fill(self) -> bool:
-        loops = [subscript.terms[0][0] for subscript in self._maps[0] if subscript.terms]
-        plain = len(self._maps) == 1 and loops == list(range(len(self._kernel.loops)))
+        loops = [subscript.terms[0][0] for subscript in self.maps[0] if subscript.terms]
+        plain = len(self.maps) == 1 and loops == list(range(len(self._kernel.loops)))
         return plain and self._body.is_uniform and self._body.values[0].type[0] not in "su"
 
     def _linalg(self, operands: list[ir.Value], scope: Scope) -> ir.Operation:
@@ -103,7 +84,7 @@ class LinalgEmitter:
             is_reduction = [
                 any(at not in output.owners for output in kernel.outputs) for at in range(len(kernel.loops))
             ]
-            maps = [_indexing_map(each, kernel) for each in self._maps]
+            maps = [_indexing_map(each, kernel) for each in self.maps]
             result = generic(inputs, outputs, maps, is_reduction)
         with inside(result.regions[0].blocks[0]) as arguments:
             inner = Scope(

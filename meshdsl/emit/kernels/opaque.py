@@ -5,25 +5,21 @@ from collections.abc import Sequence
 from mlir import ir
 from mlir.dialects import bufferization, func, memref, tensor
 
-from meshdsl.emit.kernels.nests import CallEmitter
 from meshdsl.emit.symbols import ModuleBuilder
 from meshdsl.graph.kernels import OpaqueBody
 from meshdsl.mlir.build import cast, tensor_type
 from meshdsl.mlir.indices import index
 from meshdsl.mlir.memrefs import is_memref
 from meshdsl.mlir.scalars import Scope
-from meshdsl.mlir.traversal import operations
+from meshdsl.mlir.traversal import nested, operations
 from meshdsl.spmd.steps import KernelStep
 
 
-class OpaqueEmitter(CallEmitter):
-    def __init__(self, run: KernelStep, body: OpaqueBody, functions: ModuleBuilder) -> None:
-        super().__init__(run, functions)
-        self._body = body
+class OpaqueEmitter:
+    def __init__(self, step: KernelStep, body: OpaqueBody, functions: ModuleBuilder) -> None:
+        self._kernel, self._body, self._functions = step.split.kernel, body, functions
 
-    def emit_global(
-        self, tensors: Sequence[ir.Value], scope: Scope
-    ) -> tuple[ir.Operation, range, list[ir.Value]]:
+    def emit(self, tensors: Sequence[ir.Value], scope: Scope) -> tuple[ir.Operation, list[ir.Value]]:
         callee, first_output = self._import_source(), len(self._kernel.inputs)
         with self._functions.define(
             f"{self._kernel.name}.whole", [each.type for each in tensors], inline=False
@@ -36,14 +32,13 @@ class OpaqueEmitter(CallEmitter):
             types = [each.type for each in tensors[first_output:]]
             function.results = list(map(_as_tensor, values, types)) or function.arguments[first_output:]
         call = function.call(tensors)
-        return call, range(len(tensors)), list(call.results)
-
-    def local_operands(self, tensors: Sequence[ir.Value]) -> list[ir.Value]:
-        return list(tensors)
+        return call, list(call.results)
 
     def _import_source(self) -> ir.Operation:
         """Clones the source's functions and globals under unique names, and returns its entry function."""
         source = ir.Module.parse(self._body.module)
+        for op in nested(source.operation, "memref.dealloc"):  # Lowering frees every buffer itself.
+            op.erase()
         symbols = {
             each.attributes["sym_name"].value: each
             for each in operations(source.operation)

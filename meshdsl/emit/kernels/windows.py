@@ -1,20 +1,31 @@
 """Windows: the slice of a tensor that a linalg op, or one rank's part of it, takes as an operand."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 from mlir import ir
 from mlir.dialects.tensor import concat, extract_slice, insert_slice
 
-from meshdsl.emit.rank_tables import columns, common_shape, offsets
+from meshdsl.emit.rank_tables import columns, common_shape, per_rank
 from meshdsl.graph.kernels import AccessMap
 from meshdsl.mlir.build import cast, empty, fill, tensor_type
-from meshdsl.mlir.indices import Index, slice_arguments
+from meshdsl.mlir.indices import Index, minus, slice_arguments, static_shape, times
 from meshdsl.mlir.scalars import Scope
 from meshdsl.scalar.expressions import Scalar
 from meshdsl.sharding.boxes import Boxes
 from meshdsl.support.element_types import Integers
+
+
+class SplitDim(NamedTuple):
+    """A dimension of a window that follows the ranges of split loops."""
+
+    start: Index
+    """Its first index in the operand of the unsplit op."""
+    starts: Integers
+    """What that is on each rank."""
+    size: Index
 
 
 @dataclass(frozen=True)
@@ -23,6 +34,8 @@ class Window:
 
     boxes: Boxes
     strides: tuple[int, ...]
+    split_dims: Mapping[int, SplitDim] = field(default_factory=dict)
+    """By their positions among the dimensions that are kept."""
 
     @classmethod
     def dense(cls, boxes: Boxes) -> "Window":
@@ -40,10 +53,10 @@ class Window:
         if steps := self._in_two_steps():
             dense, strided = steps
             return strided.extract(dense.extract(tensor, stored), strided.boxes)
-        shape = [
-            extent for extent, stride in zip(common_shape(self._sizes), self.strides, strict=True) if stride
-        ]
-        return extract_slice(tensor_type(shape, tensor.type.element_type), tensor, *self._slice(stored))
+        offsets, sizes, strides = self._slice(stored)
+        shape = static_shape([size for size, stride in zip(sizes, self.strides, strict=True) if stride])
+        type = tensor_type(shape, tensor.type.element_type)
+        return extract_slice(type, tensor, *slice_arguments(offsets, sizes, strides))
 
     def insert(self, part: ir.Value, tensor: ir.Value, stored: Boxes) -> ir.Value:
         if self._is_all_of(stored):
@@ -52,7 +65,7 @@ class Window:
             dense, strided = steps
             updated = strided.insert(part, dense.extract(tensor, stored), strided.boxes)
             return dense.insert(updated, tensor, stored)
-        return insert_slice(part, tensor, *self._slice(stored))
+        return insert_slice(part, tensor, *slice_arguments(*self._slice(stored)))
 
     def extract_padded(
         self, tensor: ir.Value, stored: Boxes, shape: Sequence[int], padding: Scalar
@@ -62,7 +75,7 @@ class Window:
         if inside.covers(self.boxes):
             return self.extract(tensor, stored)
         present = Window.dense(inside.only(~inside.empty))
-        room = fill(Scope()(padding), empty(columns(self.boxes.sizes), tensor.type.element_type))
+        room = fill(Scope()(padding), empty(columns(self.boxes.sizes, "size"), tensor.type.element_type))
         return self.extract(present.insert(present.extract(tensor, stored), room, self.boxes), self.boxes)
 
     @property
@@ -71,16 +84,22 @@ class Window:
         return np.where(strides > 0, -(-self.boxes.sizes // np.maximum(strides, 1)), 1)
 
     def _in_two_steps(self) -> tuple["Window", "Window"] | None:
-        """MLIR aborts on a strided slice that drops some dimensions of size 1 and keeps others."""
+        """MLIR aborts on a slice that drops some dimensions of size 1 and keeps others.
+
+        That happens if it is strided, or once its sizes fold.
+        """
         kept = np.array(self.strides) > 0
-        if kept.all() or max(self.strides) == 1 or 1 not in common_shape(self._sizes[:, kept]):
+        is_plain = max(self.strides) == 1 and not self.split_dims
+        if kept.all() or is_plain or 1 not in common_shape(self._sizes[:, kept]):
             return None
         reduced = Boxes(self.boxes.low[:, kept], self.boxes.high[:, kept])
-        return Window(self.boxes, tuple(map(int, kept))), Window(reduced, tuple(filter(None, self.strides)))
+        strided = Window(reduced, tuple(filter(None, self.strides)), self.split_dims)
+        return Window(self.boxes, tuple(map(int, kept))), strided
 
     def _is_all_of(self, stored: Boxes) -> bool:
         return (
-            set(self.strides) == {1}
+            not self.split_dims
+            and set(self.strides) == {1}
             and np.array_equal(self._sizes, stored.sizes)
             and not self._offsets(stored).any()
         )
@@ -88,9 +107,20 @@ class Window:
     def _offsets(self, stored: Boxes) -> Integers:
         return np.where(self.boxes.empty[:, None], 0, self.boxes.low - stored.low)
 
-    def _slice(self, stored: Boxes) -> list[Sequence[Index]]:
-        strides = [max(stride, 1) for stride in self.strides]
-        return slice_arguments(offsets(self._offsets(stored)), columns(self._sizes), strides)
+    def _slice(self, stored: Boxes) -> tuple[list[Index], list[Index], list[int]]:
+        """Its offsets, sizes and strides in a buffer that holds the stored boxes."""
+        kept = [dim for dim, stride in enumerate(self.strides) if stride]
+        split_dims = {kept[position]: each for position, each in self.split_dims.items()}
+        offsets, sizes = [], []
+        for dim, (offset, size) in enumerate(zip(self._offsets(stored).T, self._sizes.T, strict=True)):
+            if split := split_dims.get(dim):
+                origin = per_rank(split.starts * self.strides[dim] - offset, "origin")
+                offsets.append(minus(times(split.start, self.strides[dim]), origin))
+                sizes.append(split.size)
+            else:
+                offsets.append(per_rank(offset, "offset"))
+                sizes.append(per_rank(size, "size"))
+        return offsets, sizes, [max(stride, 1) for stride in self.strides]
 
 
 def extend_periodically(tensor: ir.Value, reach: Boxes) -> tuple[ir.Value, Boxes]:

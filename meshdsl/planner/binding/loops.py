@@ -84,7 +84,10 @@ def bind_kernel(directive: Distribute, names: Numbering, shares: Shares, constra
             if directive.loops[at] != earlier.axes:
                 raise Error(f"this clashes with the split at {earlier.location}. Remove one of them.", where)
         split = replace(split, partial=directive.partial)
-        if constraints.kernels.setdefault(kernel, split) != split:
+        earlier_panels = directive.panels is not None and constraints.panels.setdefault(kernel, directive)
+        if constraints.kernels.setdefault(kernel, split) != split or (
+            earlier_panels and earlier_panels.panels != directive.panels
+        ):
             raise Error(
                 f'"{kernel.name}" is distributed twice, in different ways. Remove one of them.', where
             )

@@ -120,7 +120,7 @@ class Timing:
                 self.exchanges[step] = Communication(
                     tensor=step.name,
                     kind=step.kind,
-                    cause=step.cause,
+                    cause=str(step.cause),
                     count=math.ceil(round(runs, 6)),
                     estimated=estimated or step.estimated,
                     exchange=step.exchange,

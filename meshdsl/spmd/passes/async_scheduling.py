@@ -69,11 +69,11 @@ class AsyncWindow:
         self._last = step
         return True
 
-    def finish(self) -> list[SpmdStep]:
+    def finish(self, fully: bool) -> list[SpmdStep]:
         """The rewritten steps, which define the same live values as the original ones."""
         sources = tuple(buffer.current for buffer in self._in_flight)
         results = tuple(self._renamed(buffer, buffer.current) for buffer in self._in_flight)
-        self._steps.append(WaitStep(sources, results, tuple(self._exchanges), tuple(self.beside)))
+        self._steps.append(WaitStep(sources, results, tuple(self._exchanges), tuple(self.beside), fully))
         for step in self._deferred:
             self._add(step)
         self._steps += self._allocations.values()

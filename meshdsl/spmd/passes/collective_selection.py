@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import lru_cache
 
 from meshdsl.collectives.algorithms import mpi_allreduce
-from meshdsl.collectives.algorithms.sparse import SparseExchange
+from meshdsl.collectives.algorithms.sparse import REQUESTED_ROWS, SparseExchange
 from meshdsl.collectives.custom.algorithm import Algorithm, name_of
 from meshdsl.collectives.custom.fixed_rounds import RecordedRounds, fingerprint
 from meshdsl.collectives.custom.recording import AlgorithmSnapshot
@@ -15,11 +15,12 @@ from meshdsl.collectives.spec import CommSpec
 from meshdsl.errors import Error
 from meshdsl.graph.ir import ProgramInfo
 from meshdsl.graph.kernels import Tensor
-from meshdsl.schedule.directives import Directive, Force
+from meshdsl.schedule.directives import Directive, FixExchange, Force
 from meshdsl.schedule.handles import label
 from meshdsl.schedule.numbering import Numbering
 from meshdsl.spmd.communication_steps import CommunicationStep, ExchangeStep
 from meshdsl.spmd.ir import SpmdProgram, SpmdStep
+from meshdsl.spmd.passes.fixed_exchanges import FixedExchanges
 from meshdsl.support.element_types import Integers
 from meshdsl.topology.network import Network
 
@@ -40,6 +41,7 @@ class CollectiveSelector:
     def __init__(self, description: ProgramInfo, network: Network, directives: Sequence[Directive]) -> None:
         self._network = network
         self._forces = [each for each in directives if isinstance(each, Force)]
+        self._fixed = FixedExchanges(directives)
         names = Numbering(description)
         self._buffers = {
             force: {tensor.buffer for tensor in names.find_tensors(force.tensor, force.location)}
@@ -53,13 +55,17 @@ class CollectiveSelector:
         self._faults: dict[Exchange, Error] = {}
 
     def select(self, spmd: SpmdProgram) -> SpmdProgram:
-        return spmd.rewritten(lambda region: list(map(self._with_algorithm, region.steps)))
+        chosen = {
+            old: self._with_algorithm(new) for old, new in self._fixed.bind(spmd, self._network).items()
+        }
+        return spmd.rewritten(lambda region: [chosen.get(step, step) for step in region.steps])
 
-    def _with_algorithm(self, step: SpmdStep) -> SpmdStep:
-        if not isinstance(step, ExchangeStep):
-            return step
+    def _with_algorithm(self, step: ExchangeStep) -> SpmdStep:
         tensor, delivery = step.source.tensor, step.delivery
-        exchange = self.choose(tensor, delivery.spec, step.is_halo, delivery.combiner, step.row_width)
+        fixed = step.fixed if step.fixed and len(step.fixed.tensors) == 1 else None
+        exchange = self.choose(
+            tensor, delivery.spec, step.is_halo, delivery.combiner, step.row_width, fixed=fixed
+        )
         return replace(step, exchange=exchange)
 
     def choose(
@@ -70,6 +76,7 @@ class CollectiveSelector:
         combiner: str | None = None,
         row_width: int = 0,
         is_combined: bool = False,
+        fixed: FixExchange | None = None,
     ) -> Exchange | None:
         """None if there is nothing to send. With a row width, it may send only the rows that are not zero.
 
@@ -85,11 +92,14 @@ class CollectiveSelector:
             for force in self._forces
             if force.kind in (None, kind) and tensor.buffer in self._buffers.get(force, [tensor.buffer])
         ]
+        if is_combined:
+            forces = [force for force in forces if isinstance(force.algorithm, str)]
+        if fixed and fixed.algorithm:
+            forces.append(Force(fixed.algorithm, location=fixed.location))
         custom = {
             force: exchange
             for force in forces
             if isinstance(force.algorithm, Algorithm)
-            and not is_combined
             and (exchange := self._offer(force, cheapest, kind, tensor))
         }
         forces = [force for force in forces if isinstance(force.algorithm, str) or force in custom]
@@ -111,6 +121,14 @@ class CollectiveSelector:
                 )
         if custom:
             return custom[forces[0]]
+        if forces[0].algorithm == REQUESTED_ROWS:
+            if not _suits_sparse(tensor, spec, row_width):
+                raise Error(
+                    f'the {kind} of "{tensor.name}" completes no look-up of rows, which is all that '
+                    f'"{REQUESTED_ROWS}" can do. Choose another algorithm.',
+                    forces[0].location,
+                )
+            return SparseExchange.instead_of(cheapest, row_width)
         if forces[0].algorithm != mpi_allreduce.LIBRARY:
             return choose(self._network, spec, forces[0].algorithm)
         if not suits_library:
@@ -138,7 +156,7 @@ class CollectiveSelector:
             offered[key] = outcome
         return offered[key]
 
-    def recorded(self) -> dict[Force, Force]:
+    def recorded(self) -> dict[Directive, Directive]:
         """The rounds of the rewrites that passes rejected are among them, so that a replay decides alike."""
         return {
             force: replace(force, algorithm=RecordedRounds(force.algorithm.name, self._tables(force)))
@@ -156,6 +174,7 @@ class CollectiveSelector:
 
     def refuse_unmet(self, spmd: SpmdProgram) -> None:
         """Refuse the final program if a user's algorithm fails in it, or if a directive had no effect."""
+        self._fixed.refuse_unmet(spmd)
         exchanges = [step.exchange for step, _ in spmd.find(CommunicationStep) if step.exchange]
         for exchange in exchanges:
             if exchange in self._faults:

@@ -2,7 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
+from dataclasses import replace
 from itertools import groupby
+
+import networkx as nx
 
 from meshdsl.collectives.algorithms.registry import ALGORITHMS
 from meshdsl.collectives.spec import CommSpec
@@ -12,6 +15,8 @@ from meshdsl.spmd.passes.collective_selection import CollectiveSelector
 
 _SMALL_BYTES_A_RANK = 2**16
 _MOST_COMBINED = 32
+
+Predecessors = dict[SpmdStep, list[SpmdStep]]
 
 
 def combined(spmd: SpmdProgram, selector: CollectiveSelector) -> SpmdProgram:
@@ -28,7 +33,30 @@ def combined(spmd: SpmdProgram, selector: CollectiveSelector) -> SpmdProgram:
 
 def _reordered(steps: list[SpmdStep], selector: CollectiveSelector) -> list[SpmdStep]:
     before = _predecessors(steps)
-    # Exchanges at the same depth, counted in small exchanges, can't depend on each other.
+    replacements: dict[SpmdStep, SpmdStep] = {}
+    for parts in _fixed_batches(steps, before) or _small_batches(steps, before, selector):
+        if joint := _combine(parts, selector):
+            before[joint] = [each for part in parts for each in before[part]]
+            replacements |= dict.fromkeys(parts, joint)
+    return list(_in_order(steps, before, replacements)) if replacements else steps
+
+
+def _fixed_batches(steps: list[SpmdStep], before: Predecessors) -> list[list[ExchangeStep]]:
+    """Those that directives ask for, unless the steps then have no order."""
+    batches: dict[Hashable, list[ExchangeStep]] = defaultdict(list)
+    keys: dict[SpmdStep, Hashable] = {step: step for step in steps}
+    for step in steps:
+        if isinstance(step, ExchangeStep) and step.fixed and len(step.fixed.tensors) > 1 and _can_share(step):
+            keys[step] = step.fixed, step.result.tensor.element, step.delivery.combiner
+            batches[keys[step]].append(step)
+    edges = ((keys[each], keys[step]) for step in steps for each in before[step])
+    return list(batches.values()) if batches and nx.is_directed_acyclic_graph(nx.DiGraph(edges)) else []
+
+
+def _small_batches(
+    steps: list[SpmdStep], before: Predecessors, selector: CollectiveSelector
+) -> list[list[ExchangeStep]]:
+    """Exchanges at the same depth, counted in small exchanges, can't depend on each other."""
     depths: dict[SpmdStep, int] = {}
     batches: dict[Hashable, list[ExchangeStep]] = defaultdict(list)
     for step in steps:
@@ -36,19 +64,12 @@ def _reordered(steps: list[SpmdStep], selector: CollectiveSelector) -> list[Spmd
         if isinstance(step, ExchangeStep) and _is_small(step, selector):
             depths[step] += 1
             batches[depths[step], step.kind, step.result.tensor.element, step.delivery.combiner].append(step)
-
-    replacements: dict[SpmdStep, SpmdStep] = {}
-    for batch in batches.values():
-        for parts in (batch[at : at + _MOST_COMBINED] for at in range(0, len(batch), _MOST_COMBINED)):
-            if joint := _combine(parts, selector):
-                before[joint] = [each for part in parts for each in before[part]]
-                replacements |= dict.fromkeys(parts, joint)
-    return list(_in_order(steps, before, replacements)) if replacements else steps
+    return [x[at : at + _MOST_COMBINED] for x in batches.values() for at in range(0, len(x), _MOST_COMBINED)]
 
 
-def _predecessors(steps: list[SpmdStep]) -> dict[SpmdStep, list[SpmdStep]]:
+def _predecessors(steps: list[SpmdStep]) -> Predecessors:
     """Each step's flow dependences and anti-dependences."""
-    before: dict[SpmdStep, list[SpmdStep]] = {}
+    before: Predecessors = {}
     producers: dict[SpmdValue, SpmdStep] = {}
     readers: dict[Allocation, list[SpmdStep]] = defaultdict(list)
     for step in steps:
@@ -61,10 +82,12 @@ def _predecessors(steps: list[SpmdStep]) -> dict[SpmdStep, list[SpmdStep]]:
     return before
 
 
+def _can_share(part: ExchangeStep) -> bool:
+    return part.is_halo or bool(part.delivery.combiner)
+
+
 def _is_small(part: ExchangeStep, selector: CollectiveSelector) -> bool:
-    if not part.exchange or part.exchange.algorithm not in ALGORITHMS:
-        return False
-    if not (part.is_halo or part.delivery.combiner):
+    if not part.exchange or part.exchange.algorithm not in ALGORITHMS or part.fixed or not _can_share(part):
         return False
     ranks = len(part.source.storage.boxes)
     return not selector.is_forced(part.result.tensor) and part.exchange.nbytes <= _SMALL_BYTES_A_RANK * ranks
@@ -76,17 +99,17 @@ def _combine(parts: list[ExchangeStep], selector: CollectiveSelector) -> Combine
     first = parts[0]
     pieces = tuple(piece for part in parts for piece in part.delivery.spec.pieces)
     spec = CommSpec(pieces, first.delivery.spec.itemsize, first.delivery.spec.reduces)
-    exchange = selector.choose(first.result.tensor, spec, first.is_halo, is_combined=True)
+    exchange = selector.choose(first.result.tensor, spec, first.is_halo, is_combined=True, fixed=first.fixed)
     separately = sum(part.exchange.seconds for part in parts if part.exchange)
-    if not exchange or exchange.seconds >= separately:
+    if not exchange or (exchange.seconds >= separately and not first.fixed):
         return None
     operands, results = tuple(part.source for part in parts), tuple(part.result for part in parts)
-    cause = f"{first.cause}, with {len(parts) - 1} more"
+    cause = replace(first.cause, reason=f"{first.cause.reason}, with {len(parts) - 1} more", directive=None)
     return CombinedExchangeStep(operands, results, tuple(parts), exchange=exchange, cause=cause)
 
 
 def _in_order(
-    steps: list[SpmdStep], before: dict[SpmdStep, list[SpmdStep]], replacements: dict[SpmdStep, SpmdStep]
+    steps: list[SpmdStep], before: Predecessors, replacements: dict[SpmdStep, SpmdStep]
 ) -> Iterator[SpmdStep]:
     """The original order, except that a combined exchange's dependences are moved before it."""
     places = {step: at for at, step in enumerate(steps)}

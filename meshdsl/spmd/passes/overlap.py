@@ -3,10 +3,11 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import groupby
 
 from meshdsl.collectives.algorithms.mpi_allreduce import LIBRARY
 from meshdsl.errors import Error
-from meshdsl.schedule.directives import Directive, Overlap
+from meshdsl.schedule.directives import BLOCKING, OVERLAPPED_FULLY, Directive, FixExchange, Overlap
 from meshdsl.spmd.analysis import roofline
 from meshdsl.spmd.communication_steps import (
     HANDOVER_SECONDS,
@@ -34,27 +35,40 @@ def forced_overlap(directives: Sequence[Directive]) -> bool | None:
         raise Error(
             f"this clashes with the overlap() at {given[0].location}. Remove one.", given[-1].location
         )
+    for fixed in (each for each in directives if given and isinstance(each, FixExchange) and each.timing):
+        if given[0].wanted == (fixed.timing == BLOCKING):
+            raise Error(
+                f"this clashes with the overlap() at {given[0].location}. Remove one.", fixed.location
+            )
     return given[0].wanted if given else None
 
 
 def overlapped(spmd: SpmdProgram, network: Network, always: bool) -> SpmdProgram:
     """Within a node the processors themselves move the bytes, so there it is done only if asked for."""
-    if not always and len(set(network.nodes)) == 1:
+    usual = OVERLAPPED_FULLY if always else BLOCKING if len(set(network.nodes)) == 1 else None
+    if all(_timing(step, usual) == BLOCKING for step, _ in spmd.find(CommunicationStep)):
         return spmd
-    return spmd.rewritten(_Overlapper(network, always, spmd.users()).rewrite)
+    return spmd.rewritten(_Overlapper(network, usual, spmd.users()).rewrite)
+
+
+def _timing(step: CommunicationStep, usual: str | None) -> str | None:
+    return fixed.timing or usual if (fixed := step.parts[0].fixed) else usual
 
 
 @dataclass(frozen=True)
 class _Overlapper:
     network: Network
-    always: bool
+    usual: str | None
+    """The timing of the exchanges that no directive fixes. None leaves it to the cost model."""
     users: Users
 
     def rewrite(self, region: SpmdRegion) -> list[SpmdStep]:
         steps = region.steps
         at = floor = 0
         while at < len(steps):
-            exchanges = _leading_exchanges(steps[at : at + _MOST_AT_ONCE])
+            leading = _leading_exchanges(steps[at : at + _MOST_AT_ONCE])
+            alike = (list(each) for _, each in groupby(leading, lambda step: _timing(step, self.usual)))
+            exchanges = next(alike, [])
             if exchanges and (finished := self._overlap(steps, region.parameters, exchanges, floor, at)):
                 at = floor = finished
             else:
@@ -70,9 +84,12 @@ class _Overlapper:
         at: int,
     ) -> int | None:
         """Rewrites the steps from `floor` on, if that pays, and then gives the position after the wait."""
-        needed = math.inf if self.always else hideable_seconds(exchanges, self.network)
-        if needed < HANDOVER_SECONDS + _LEAST_SECONDS:
+        if (timing := _timing(exchanges[0], self.usual)) == BLOCKING:
             return None
+        needed = math.inf if timing == OVERLAPPED_FULLY else hideable_seconds(exchanges, self.network)
+        if needed < (least := HANDOVER_SECONDS + _LEAST_SECONDS) and not timing:
+            return None
+        needed = max(needed, least)
         start = self._earliest_start(steps, exchanges, needed, floor, at)
         following = [*steps[start:at], *_independent_first(exchanges, steps[at + len(exchanges) :])]
         own = {*parameters, *(value for step in steps for value in step.results)}
@@ -87,9 +104,9 @@ class _Overlapper:
         for step in following[:taken]:
             window.take(step)
         saved = hidden_seconds(exchanges, window.beside, self.network)
-        if not taken or not (self.always or saved >= _LEAST_SECONDS):
+        if not taken or not (timing or saved >= _LEAST_SECONDS):
             return None
-        new = window.finish()
+        new = window.finish(fully=timing == OVERLAPPED_FULLY)
         for step in (*exchanges, *following[:taken]):
             for value in step.reads:
                 self.users[value].discard(step)

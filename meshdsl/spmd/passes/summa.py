@@ -17,16 +17,18 @@ _LEAST_BYTES = 2**20
 
 
 def split_into_panels(
-    graph: Graph, decisions: Decisions, shardings: Mapping[Tensor, Sharding]
+    graph: Graph, decisions: Decisions, shardings: Mapping[Tensor, Sharding], forced: Mapping[Kernel, bool]
 ) -> tuple[Graph, Decisions] | None:
-    """The graph with a kernel for each panel, if any product would gain by it."""
+    """The graph with a kernel for each panel, if any product would gain by it or is forced to."""
     splits, panels = dict(decisions.splits), set[Kernel]()
 
     def rewritten(node: Node) -> list[Node]:
-        if not (isinstance(node, Kernel) and (found := _bounds(splits[node], decisions, shardings))):
+        if not isinstance(node, Kernel) or (wanted := forced.get(splits[node].original)) is False:
+            return [node]
+        if not (found := _bounds(splits[node], decisions, shardings, wanted or decisions.low_memory)):
             return [node]
         split, parts = splits.pop(node), _kernels(node, *found)
-        splits.update((part, replace(split, kernel=part)) for part in parts)
+        splits.update((part, split.for_copy(part)) for part in parts)
         panels.update(parts)
         return [*parts]
 
@@ -35,7 +37,7 @@ def split_into_panels(
 
 
 def _bounds(
-    split: KernelSplit, decisions: Decisions, shardings: Mapping[Tensor, Sharding]
+    split: KernelSplit, decisions: Decisions, shardings: Mapping[Tensor, Sharding], always: bool
 ) -> tuple[int, list[int]] | None:
     """The loop to cut, and where: at the edges of the operands' own pieces."""
     kernel, output = split.kernel, split.kernel.outputs[0]
@@ -54,7 +56,7 @@ def _bounds(
         and (cut := shardings[operand.tensor].cuts[dim_map.dim])
     }
     fetched = sum(split.needs[operand].window.volumes.max() * operand.tensor.itemsize for operand in cuts)
-    if not cuts or not (decisions.low_memory or (len(cuts) > 1 and fetched >= _LEAST_BYTES)):
+    if not cuts or not (always or (len(cuts) > 1 and fetched >= _LEAST_BYTES)):
         return None
     span = kernel.loops[sums[0]].span
     points = sorted(

@@ -16,7 +16,7 @@ from meshdsl.graph.ir import Control, Graph, GraphBlock, Node, ProgramInfo, Read
 from meshdsl.graph.kernels import Kernel, Loop, OpaqueBody, Tensor
 from meshdsl.scalar.expressions import Symbol, binary, constant
 from meshdsl.schedule.directives import Deepen, Directive
-from meshdsl.schedule.handles import find_loops
+from meshdsl.schedule.numbering import Numbering
 from meshdsl.sharding.boxes import Boxes, uncovered
 from meshdsl.spmd.decisions import Decisions
 from meshdsl.spmd.ir import SpmdProgram
@@ -33,12 +33,13 @@ Depths = Mapping[Loop, int]
 def forced_depths(description: ProgramInfo, directives: Sequence[Directive]) -> Depths:
     controls = {node.loop: node for node, _ in walk(description.graph.nodes) if isinstance(node, Control)}
     depths: dict[Loop, int] = {}
+    names = Numbering(description)
     for directive in (each for each in directives if isinstance(each, Deepen)):
-        found = find_loops(description, directive.loop, directive.location)
-        loops = [loop for _, loop in found if loop in controls and _body(controls[loop])]
+        found = names.find_loops(directive.loop, directive.location)
+        loops = [loop for loop in found if loop in controls and can_be_blocked(controls[loop])]
         if not loops and directive.steps > 1:
             raise Error(
-                f'"{found[0][1].name}" at {found[0][1].location} can\'t be temporally blocked. '
+                f'"{found[0].name}" at {found[0].location} can\'t be temporally blocked. '
                 "Name a loop around kernels, with no branch, assertion, renamed tensor or other loop in it.",
                 directive.location,
             )
@@ -60,7 +61,7 @@ def _time_loops(spmd: SpmdProgram) -> list[tuple[Loop, ControlStep, float]]:
     return [
         (step.control.loop, step, runs)
         for step, runs in spmd.find(ControlStep)
-        if step.control.loop and _body(step.control)
+        if step.control.loop and can_be_blocked(step.control)
     ]
 
 
@@ -73,6 +74,10 @@ def blocked(graph: Graph, decisions: Decisions, depths: Depths) -> tuple[Graph, 
         return [node]
 
     return replace(graph, nodes=rewrite(graph.nodes, rewritten)), decisions
+
+
+def can_be_blocked(loop: Control) -> bool:
+    return bool(_body(loop))
 
 
 def _body(loop: Control) -> list[Kernel | Read]:

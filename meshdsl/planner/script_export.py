@@ -1,0 +1,198 @@
+"""Export a plan as the paragraphs of its script, each tied to the steps or values that it is about."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import PurePath
+
+from meshdsl.errors import Location
+from meshdsl.graph.ir import Control, walk
+from meshdsl.graph.kernels import Kernel, KernelOutput, LinalgBody, NestBody, Tensor
+from meshdsl.planner.export import placed_tensors
+from meshdsl.planner.plan_data import PlanData
+from meshdsl.schedule.axes import show_axes
+from meshdsl.schedule.directives import BLOCKING, OVERLAPPED, OVERLAPPED_FULLY
+from meshdsl.schedule.numbering import Numbering
+from meshdsl.schedule.script.statements import (
+    KERNEL,
+    LOOP,
+    PROGRAM,
+    TENSOR,
+    USE,
+    NamedTable,
+    Paragraph,
+    Subject,
+    Value,
+    axes_value,
+    cut_value,
+    entry_name,
+)
+from meshdsl.sharding.grid import Grid
+from meshdsl.sharding.sharding import Sharding
+from meshdsl.spmd.communication_steps import CommunicationStep, WaitStep
+from meshdsl.spmd.ir import SpmdStep, SpmdValue
+from meshdsl.spmd.ir import walk as walk_steps
+from meshdsl.spmd.kernel_partition import KernelSplit
+from meshdsl.spmd.passes.temporal_blocking import can_be_blocked
+from meshdsl.spmd.steps import ControlStep, KernelStep
+
+Calls = dict[str, tuple[Value, ...]]
+"""Verbs, with their arguments."""
+
+
+@dataclass(frozen=True)
+class ScriptOutline:
+    program: Paragraph
+    steps: dict[SpmdStep, Paragraph]
+    """The copies that passes made of a kernel or a loop share its paragraph."""
+    values: dict[SpmdValue, list[Paragraph]]
+
+
+def outline_script(plan: PlanData, grid: Grid) -> ScriptOutline:
+    names = Numbering(plan.description)
+    calls: Calls = {"on_mesh": (tuple(grid.axes.items()),)}
+    if plan.decisions.low_memory:
+        calls["save_memory"] = ()
+    program = Paragraph.of(Subject(PROGRAM, entry_name(plan.spmd.name)), "The program and its mesh", calls)
+    steps = {**_kernels(plan, names), **_time_loops(plan, names), **_exchanges(plan)}
+    values = defaultdict(list)
+    for value, paragraph in (*_tensors(plan, names), *_uses(plan, names)):
+        values[value].append(paragraph)
+    return ScriptOutline(program, steps, dict(values))
+
+
+def _kernels(plan: PlanData, names: Numbering) -> dict[SpmdStep, Paragraph]:
+    paragraphs = {}
+    for kernel, split in plan.decisions.splits.items():
+        cuts = tuple(cut_value(cut, loop.span) for cut, loop in zip(split.cuts, kernel.loops, strict=True))
+        calls: Calls = (
+            {"pin": split.ranks[:1]} if split.ranks else {"distribute" if cuts else "replicate": cuts}
+        )
+        if split.partial:
+            calls["take_partial_sums"] = (axes_value(split.partial),)
+        if kernel in plan.in_panels:
+            calls["sum_in_panels"] = ()
+        results = (_result(split, each) for each in kernel.outputs)
+        comment = f"{_line(kernel.location)}: {_describe(kernel)} gives {' and '.join(results)}"
+        paragraphs[kernel] = Paragraph.of(Subject(KERNEL, names.labels[kernel]), comment, calls)
+    return {step: paragraphs[step.split.original] for step, _ in plan.spmd.find(KernelStep)}
+
+
+def _result(split: KernelSplit, output: KernelOutput) -> str:
+    axes = split.reduced_axes(output)
+    return f"{split.result(output)}{f' in partial sums along {show_axes(axes)}' if axes else ''}"
+
+
+def _describe(kernel: Kernel) -> str:
+    body = kernel.body
+    if isinstance(body, LinalgBody):
+        what = body.named.name if body.named else "a fill" if body.is_uniform else "linalg.generic"
+    else:
+        what = "a loop nest" if isinstance(body, NestBody) else "a call"
+    loops = ", ".join(f"{loop.kind} {loop.name}".removeprefix("parallel ") for loop in kernel.loops)
+    return f"{what} over ({loops})" if loops else what
+
+
+def _time_loops(plan: PlanData, names: Numbering) -> dict[SpmdStep, Paragraph]:
+    steps = [step for step, _ in plan.spmd.find(ControlStep)]
+    paragraphs: dict[SpmdStep, Paragraph] = {}
+    for node, _ in walk(plan.description.graph.nodes):
+        if isinstance(node, Control) and (loop := node.loop) and can_be_blocked(node):
+            copies = [step for step in steps if step.control.loop is loop]
+            depth = max(step.control.depth for step in copies)
+            comment = f"{_line(loop.location)}: a time loop, and how many of its steps share a halo exchange"
+            paragraph = Paragraph.of(Subject(LOOP, names.loop_labels[loop]), comment, {"deepen": (depth,)})
+            paragraphs |= dict.fromkeys(copies, paragraph)
+    return paragraphs
+
+
+def _exchanges(plan: PlanData) -> dict[SpmdStep, Paragraph]:
+    timings = {
+        exchange: OVERLAPPED_FULLY if wait.fully else OVERLAPPED
+        for wait, _ in plan.spmd.find(WaitStep)
+        for exchange in wait.exchanges
+    }
+    paragraphs: dict[SpmdStep, Paragraph] = {}
+    for step, _ in plan.spmd.find(CommunicationStep):
+        if exchange := step.exchange:
+            labels = tuple(part.label for part in step.parts)
+            subject = Subject(step.kind, labels if len(labels) > 1 else labels[0])
+            own = exchange.fixed_rounds
+            algorithm = NamedTable(own.rows, own.name) if own else exchange.algorithm
+            calls: Calls = {"exchange": (algorithm, timings.get(step, BLOCKING))}
+            paragraphs[step] = Paragraph.of(
+                subject, f"{_line(step.cause.needed_at or step.location)}: {step.cause.reason}", calls
+            )
+    return paragraphs
+
+
+def _tensors(plan: PlanData, names: Numbering) -> Iterator[tuple[SpmdValue, Paragraph]]:
+    graph, spmd = plan.description.graph, plan.spmd
+    roles = {
+        **dict.fromkeys(plan.decisions.homes, "a value of control flow"),
+        **dict.fromkeys(graph.results, "a result"),
+        **{each.tensor: "an argument" for each in graph.arguments},
+        **{each.tensor: "a parameter" for each in graph.parameters},
+    }
+    values = [*spmd.body.parameters]
+    for step, _, _ in walk_steps(spmd.steps):
+        values += [*(value for region in step.regions for value in region.parameters), *step.results]
+    # Temporal blocking replaces a loop's tensors by copies, which keep their buffers.
+    first = {
+        key: x for x in reversed(values) if not x.partial for key in ((x.tensor, x.sharding), x.tensor.buffer)
+    }
+    for key, tensor in _stated_tensors(plan, names).items():
+        sharding = spmd.shardings[tensor]
+        if calls := _placing(tensor, sharding):
+            comment = f"{_line(tensor.buffer.location)}: {roles.get(tensor, 'a value')}, {_type(tensor)}"
+            value = first.get((tensor, sharding)) or first[tensor.buffer]
+            yield value, Paragraph.of(Subject(TENSOR, key), comment, calls)
+
+
+def _stated_tensors(plan: PlanData, names: Numbering) -> dict[str, Tensor]:
+    """Without those whose sharding follows from another statement, unless that is all that names a buffer.
+
+    A name that no statement has may be fused away.
+    """
+    decisions, shardings, graph = plan.decisions, plan.spmd.shardings, plan.description.graph
+    implied = {
+        output.result
+        for kernel, split in decisions.splits.items()
+        for output in kernel.outputs
+        if not split.reduced_axes(output) and shardings[output.result] == split.result(output)
+    }
+    for node, _ in walk(graph.nodes):
+        for join in node.joins if isinstance(node, Control) else ():
+            implied.update(each for each in join.targets[1:] if shardings[each] == decisions.homes[each])
+    placed = placed_tensors(plan, names)
+    stated = {tensor for tensor in placed.values() if tensor not in implied or tensor in graph.results}
+    named = {tensor.buffer for tensor in stated}
+    stated.update({x.buffer: x for x in placed.values() if x.buffer not in named}.values())
+    return {key: tensor for key, tensor in placed.items() if tensor in stated}
+
+
+def _uses(plan: PlanData, names: Numbering) -> Iterator[tuple[SpmdValue, Paragraph]]:
+    steps = {step.split.original: step for step, _ in reversed(plan.spmd.find(KernelStep))}
+    keys = {tensor: key for key, tensor in names.tensors.items()}
+    for (kernel, tensor), sharding in plan.decisions.uses.items():
+        if not tensor.undefined:
+            position = [each.tensor for each in kernel.operands].index(tensor)
+            subject = Subject(USE, (keys[tensor], names.labels[kernel]))
+            comment = f"{_line(kernel.location)}: as this one kernel takes it, {_type(tensor)}"
+            yield steps[kernel].operands[position], Paragraph.of(subject, comment, _placing(tensor, sharding))
+
+
+def _placing(tensor: Tensor, sharding: Sharding) -> Calls:
+    if sharding.ranks:
+        return {"pin": sharding.ranks} if sharding.is_pinned else {}
+    if tensor.buffer.dimensionless:
+        return {"replicate": ()}
+    return {"shard": tuple(map(cut_value, sharding.cuts, map(range, tensor.shape)))}
+
+
+def _type(tensor: Tensor) -> str:
+    return f"{tensor.element}{[] if tensor.buffer.dimensionless else list(tensor.shape)}"
+
+
+def _line(location: Location) -> str:
+    return str(Location(PurePath(location.file).name, location.line))
