@@ -20,6 +20,7 @@ def blocks(page, language):
     "page",
     [
         "docs/schedules.md",
+        "docs/ir.md",
         "docs/notations.md",
         "docs/tracing.md",
         "docs/planner.md",
@@ -48,6 +49,18 @@ def test_the_architecture_page_shows_its_program_in_every_ir():
     texts = [*(each.text for each in dumps), plan.payload_ir, plan.transform_ir, plan.spmd_ir]
     shown = blocks("docs/architecture.md", "mlir")
     assert len(shown) >= 5
+    assert_excerpts(shown, texts)
+
+
+def test_the_script_is_shown_as_it_is_written(monkeypatch):
+    monkeypatch.chdir(ROOT)
+    exec(blocks("docs/ir.md", "python")[0], variables := {})
+    shown = blocks("docs/ir.md", "mlir") + blocks("README.md", "mlir")
+    assert len(shown) == 2
+    assert_excerpts(shown, [variables["plan"].transform_ir])
+
+
+def assert_excerpts(shown, texts):
     for block in shown:
         pieces = [re.escape(" ".join(each.split())) for each in block.split("…")]
         assert any(re.search(".*?".join(pieces), " ".join(text.split())) for text in texts), block
