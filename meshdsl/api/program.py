@@ -210,11 +210,7 @@ class Program(Plottable):
             >>> program.description().graph.name
             'layer'
         """
-        usual = self._describe(frozenset())
-        lacking = {
-            each.name for each in usual.names if not (each.buffer and usual.graph.versions.get(each.buffer))
-        }
-        return self._describe(frozenset(lacking.intersection(needed)))
+        return self._describe(self._describe(frozenset()).folded_names.intersection(needed))
 
     def _described(self, kept: frozenset[str]) -> ProgramInfo:
         with reporting_resource_limits(self.file):

@@ -23,7 +23,7 @@ def allocate(local: SpmdValue) -> ir.Value:
 
 def sized_view(buffer: ir.Value, local: SpmdValue) -> ir.Value:
     """A view of all of an argument. Where ranks differ in its shape, this tells lowering each one's."""
-    if (type := buffer.type).has_static_shape:
+    if (type := buffer.type).has_static_shape or 0 in type.shape:  # MLIR has no view of an empty buffer.
         return buffer
     layout = ir.StridedLayoutAttr.get(0, type.get_strides_and_offset()[0])
     whole = slice_arguments([0] * type.rank, columns(local.storage.boxes.sizes, "size"), [1] * type.rank)

@@ -152,6 +152,11 @@ class ProgramInfo:
     refusal: Error | None = None
     """Why no plan can meet the source's shardings."""
 
+    @property
+    def folded_names(self) -> frozenset[str]:
+        """Those of the values that have no tensor of their own."""
+        return frozenset(x.name for x in self.names if not (x.buffer and self.graph.versions.get(x.buffer)))
+
 
 def walk(nodes: list[Node], count: float = 1) -> Iterator[tuple[Node, float]]:
     """Every node in pre-order, with its execution count."""

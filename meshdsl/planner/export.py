@@ -62,7 +62,8 @@ def placed_tensors(plan: PlanData, numbering: Numbering) -> dict[str, Tensor]:
         is_alone = tensor.buffer in sole and graph.versions.get(tensor.buffer) == [tensor]
         return not is_alone or tensor.name in numbering.tensors
 
-    return {key if needs_number(x) else x.name: x for key, x in numbering.tensors.items() if x in placed}
+    keys = numbering.tensor_keys(plan.directives)
+    return {key if needs_number(x) else x.name: x for x, key in keys.items() if x in placed}
 
 
 def _placing(key: str, tensor: Tensor, sharding: Sharding, equal_shares: bool) -> list[Directive]:

@@ -173,7 +173,7 @@ def _stated_tensors(plan: PlanData, names: Numbering) -> dict[str, Tensor]:
 
 def _uses(plan: PlanData, names: Numbering) -> Iterator[tuple[SpmdValue, Paragraph]]:
     steps = {step.split.original: step for step, _ in reversed(plan.spmd.find(KernelStep))}
-    keys = {tensor: key for key, tensor in names.tensors.items()}
+    keys = names.tensor_keys(plan.directives)
     for (kernel, tensor), sharding in plan.decisions.uses.items():
         if not tensor.undefined:
             position = [each.tensor for each in kernel.operands].index(tensor)

@@ -1,4 +1,8 @@
-"""Keys that tell apart the kernels and the tensors that share a name: `A/2` is the third called `A`."""
+"""Keys that tell apart the kernels and the tensors that share a name: `A/2` is the third called `A`.
+
+Naming a tensor keeps all values of that name from being folded into their users, which changes the numbers.
+So `A//2` is the third of those that are there anyway.
+"""
 
 import re
 from collections import defaultdict
@@ -30,6 +34,7 @@ class _HasName(Protocol):
 Named = TypeVar("Named", bound=_HasName)
 
 _NUMBER = re.compile(r"/\d+$")
+_UNKEPT = re.compile(r"/(/\d+)$")
 
 
 class Numbering:
@@ -69,9 +74,17 @@ class Numbering:
                 tensors += [target for join in node.joins for target in join.targets]
         return _numbered(tensors)
 
+    def tensor_keys(self, directives: Sequence[Directive]) -> dict[Tensor, str]:
+        """Keys that leave the graph as it is under these directives."""
+        unkept = self._description.folded_names.difference(tensor_names(directives))
+        return {
+            tensor: _NUMBER.sub(r"/\g<0>", key) if tensor.name in unkept else key
+            for key, tensor in self.tensors.items()
+        }
+
     def find_tensors(self, key: TensorKey, where: Location | None) -> list[Tensor]:
         if isinstance(key, str) and _is_numbered(key, lambda: self.tensors):
-            return [_entry(self.tensors, "tensor", key, where)]
+            return [_entry(self.tensors, "tensor", _UNKEPT.sub(r"\1", key), where)]
         return find_tensors(self._description, key, where)
 
     def find_kernels(self, key: KernelKey, where: Location | None) -> list[Kernel]:

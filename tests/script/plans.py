@@ -88,6 +88,11 @@ def convolution():
     return md.plan(md.trace(blur, md.spec((5, 9), "float32")), mesh, mesh.shard("blurred", "x", None))
 
 
+def histogram():
+    """Some of its values that are called "histogram" are fused, and others are results."""
+    return md.plan(md.trace(lambda x: np.histogram(x, 4), md.spec((20,), "float64")), fast_links(2).mesh(x=2))
+
+
 PLANS = {
     **{
         each.__name__: each
@@ -103,6 +108,7 @@ PLANS = {
             own_algorithm,
             two_time_loops,
             convolution,
+            histogram,
             programs.product_in_little_memory,
             programs.until_settled,
         )
