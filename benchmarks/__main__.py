@@ -28,6 +28,7 @@ BENCHMARKS = {
     "slow-links": slow_links.main,
     "slow-rank": slow_rank.main,
     "planner-scale": lambda: succeeds([sys.executable, "-m", "benchmarks.planner.scale"], os.environ),
+    "script-scale": lambda: succeeds([sys.executable, "-m", "benchmarks.planner.script"], os.environ),
     "planner-choice": lambda: launch(2, "benchmarks.planner.choice"),
 }
 
