@@ -44,6 +44,11 @@ CASES = {
         "d2 d0 d1 d2.within",
     ),
     "fuse": ([FUSE], "y", "d0 d1"),
+    "fuse, then tile the reduction": (
+        [step("fuse %h tile_sizes [4]", 2), step("tile_using_for %a#0 tile_sizes [0, 0, 5]", 2, "b")],
+        "h",
+        "d0 d2 d0.within d1 d2.within",
+    ),
     "fuse into": (
         [
             step("tile_using_forall %y tile_sizes [5]", 2),
@@ -86,7 +91,9 @@ def loops(program, kernel):
     return " ".join(each.name for each in program.kernel(kernel).loops)
 
 
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize(
+    "case", [pytest.param(x, marks=() if x in ("tile", "fuse") else pytest.mark.slow) for x in CASES]
+)
 def test_a_transformed_product_has_the_scripts_loops_and_is_distributed(case):
     steps, kernel, expected = CASES[case]
     program = transformed(*steps)
@@ -115,12 +122,14 @@ def test_ranks_get_whole_tiles():
     assert all(rows and rows.start % 5 == 0 for rows, _ in plan.sharding("h").boxes)
 
 
+@pytest.mark.slow
 def test_a_transformed_program_can_be_transformed_again():
     again = transformed(step("tile_using_for %h tile_sizes [2]", 2), program=transformed(TILE))
     assert loops(again, "h") == "d0 d1 d0.within d0.within.within d1.within d2"
     assert sizes(md.plan(again, TWO, TWO.shard("h", "x", None)), "h") == [12, 12]
 
 
+@pytest.mark.slow
 def test_a_tensor_keeps_its_name_when_a_later_script_removes_its_loop():
     once = transformed(step("tile_using_for %h tile_sizes [24, 8]", 3))
     again = once.transform(
@@ -129,6 +138,7 @@ def test_a_tensor_keeps_its_name_when_a_later_script_removes_its_loop():
     assert sizes(md.plan(again, TWO, TWO.shard("h", "x", None)), "h") == [12, 12]
 
 
+@pytest.mark.slow
 def test_its_plans_are_saved_and_pickled(tmp_path):
     program = transformed(FUSE)
     assert program == transformed(FUSE) != transformed(TILE)
@@ -137,6 +147,7 @@ def test_its_plans_are_saved_and_pickled(tmp_path):
     assert md.Plan.load(tmp_path / "plan.json") == plan == pickle.loads(pickle.dumps(plan))
 
 
+@pytest.mark.slow
 def test_a_script_is_text_a_file_or_built_ir(tmp_path):
     program, tile = md.Program.parse(LAYER), "tile_using_for %h tile_sizes [4]"
     body = f"{match('h')}\n{step(tile, 2)}\ntransform.yield"
@@ -169,13 +180,19 @@ def test_what_a_script_prints_is_shown(capsys):
 
 
 MISTAKES = {
-    'no value "hh". Did you mean "h"': [match("hh")],
+    'no op computes a value "hh". Did you mean "h"': [match("hh")],
     "'transform.bogus' is unknown": ["transform.bogus %h"],
     "failed: transform applied to the wrong op kind": [
         step("interchange %h iterator_interchange = [1, 0, 2]", 1)
     ],
     "use the handle that the step gave": [GENERALIZE, match("h").replace("%h", "%again")],
     'Did you mean "linalg.matmul"': [step('match ops{["linalg.matmull"]} in %root', 1)],
+    '"h" is a linalg.matmul on line 6': [match("h", "a").replace("}", ", meshdsl.line = 5}")],
+    "a size is negative": [step("tile_using_for %h tile_sizes [-4]", 2)],
+    "or 0 to leave that loop whole": [
+        "%n = transform.param.constant -4 -> !transform.param<i64>",
+        step("tile_using_for %h tile_sizes [%n]", 2).replace("(!op) ->", "(!op, !transform.param<i64>) ->"),
+    ],
     "would race": [step("tile_using_forall %h tile_sizes [0, 0, 4]", 2)],
     "MLIR crashes on this step": ["%a = transform.structured.split %h after 0 {dimension = 0} : !op"],
 }
@@ -186,6 +203,37 @@ def test_a_mistake_is_an_error_at_its_line(message):
     with pytest.raises(md.Error, match=message) as error:
         transformed(*MISTAKES[message])
     assert str(error.value.location) == f"<script>:{4 + len(MISTAKES[message])}"
+
+
+@pytest.mark.parametrize("order", ["[0, 1, 2]", "[2, 1, 0]"])
+def test_a_fill_is_not_fused_into_a_loop_over_the_reduction(order):
+    with pytest.raises(md.Error, match=r'start of "h" .<program>:6. into a loop over its reduction'):
+        transformed(step(f"fuse %h tile_sizes [4, 0, 5] interchange {order}", 3))
+
+
+def test_one_tile_of_the_reduction_can_be_fused():
+    assert transformed(step("fuse %h tile_sizes [4, 0, 20]", 3)).kernels[-2].loops[0].name == "d0"
+
+
+def test_a_step_that_fails_in_silence_is_no_crash():
+    text = """!m = memref<8xf32>
+    func.func @f(%x: !m, %y: !m) {
+      linalg.abs ins(%x : !m) outs(%y : !m)
+      return
+    }"""
+    with pytest.raises(md.Error, match=r"<script>:4: this step failed, .* needs tensors"):
+        md.Program.parse(text).transform(script(match("y"), step("fuse %y tile_sizes [4]", 2)))
+
+
+@pytest.mark.slow
+def test_tensors_of_dynamic_sizes_keep_their_names_when_they_are_fused():
+    shapes = (13, 6), (6, 10), (10, 4)
+    plain = md.Program.load(ROOT / "schedules/mlp.mlir").specialize(*(md.spec(x, "float32") for x in shapes))
+    raised = '%all = transform.apply_registered_pass "convert-elementwise-to-linalg" to %root : (!op) -> !op'
+    program = plain.transform(script(raised, match("y").replace("%root", "%all"), FUSE))
+    plan = md.plan(program, TWO, TWO.shard("h", "x", None), TWO.shard("active", "x", None))
+    check_plan(plan, lambda x, w1, w2: np.maximum(x @ w1, 0) @ w2, arguments(program))
+    assert sum(sizes(plan, "h")) == sum(sizes(plan, "active")) == 13
 
 
 def test_the_step_that_leaves_invalid_ir_is_found():

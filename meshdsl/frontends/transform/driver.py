@@ -9,6 +9,7 @@ from meshdsl.frontends.mlir.locations import LOCATED, TRANSFORMED, UNORDERED_SUM
 from meshdsl.frontends.mlir.preverify import preverified
 from meshdsl.frontends.mlir.sharding_attributes import protect_shardings
 from meshdsl.frontends.mlir.source import ParsedSource, Source
+from meshdsl.frontends.transform.accumulators import refuse_restarted_reductions
 from meshdsl.frontends.transform.interpreter import apply_script
 from meshdsl.frontends.transform.labels import add_labels, remove_labels
 from meshdsl.frontends.transform.naming import restore_names
@@ -39,6 +40,7 @@ def transformed(source: Source, entry: str, script: TransformScript) -> Source:
                 f'this script removes "{entry}", or changes its arguments or results. Keep them as they are.',
                 Location(script.file),
             )
+        refuse_restarted_reductions(after, provenance, Location(script.file))
         remove_labels(after)
         restore_names(after, provenance)
         for name in (LOCATED, TRANSFORMED):

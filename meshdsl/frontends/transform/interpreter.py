@@ -14,12 +14,13 @@ from mlir import ir
 
 from meshdsl.errors import Error, Location, suggest
 from meshdsl.frontends.mlir.preverify import crash_cause, limit_resources
-from meshdsl.frontends.transform.labels import Labels
+from meshdsl.frontends.transform.labels import LINE, NAME, Labels
 from meshdsl.frontends.transform.script import (
     MATCHED,
     REACHED,
     add_probes,
     entry_sequence,
+    has_negative_size,
     parse_library,
     resolve_aliases,
     steps,
@@ -81,6 +82,8 @@ class _Interpreter:
             add_probes(op, number)
 
     def apply(self) -> bytes:
+        for op in filter(has_negative_size, nested(self._main.parent)):
+            raise self._error("a size is negative. Give a positive one, or 0 to leave that loop whole.", op)
         run = self._run()
         self._forward_output(run)
         empty = self._empty_matches(run)
@@ -145,15 +148,14 @@ class _Interpreter:
         op = self._steps[number]
         for key, name in self._wanted[number].items():
             if name not in self._labels[key]:
-                what = key.partition(".")[2].replace("name", "value")
-                return self._error(f'there is no {what} "{name}". {suggest(name, self._labels[key])}', op)
+                what = "no op computes a value" if key == NAME else "there is no loop"
+                return self._error(f'{what} "{name}". {suggest(name, self._labels[key])}', op)
         for key, name in self._wanted[number].items():
             label = ir.StringAttr.get(self._labels[key][name])
-            kinds = {
-                x.name for x in nested(self._program) if key in x.attributes and x.attributes[key] == label
-            }
+            found = [x for x in nested(self._program) if key in x.attributes and x.attributes[key] == label]
+            places = dict.fromkeys(f"a {x.name} on line {x.attributes[LINE].value}" for x in found)
             return self._error(
-                f'this matches nothing. In the source, "{name}" is a {" and a ".join(sorted(kinds))}. '
+                f'this matches nothing. In the source, "{name}" is {" and ".join(places)}. '
                 "If an earlier step replaced that op, use the handle that the step gave.",
                 op,
             )
@@ -167,11 +169,17 @@ class _Interpreter:
         if run.status in (-signal.SIGXCPU, -signal.SIGKILL):
             return self._error("this step ran over its limit of time or memory. Ask less of it.", step)
         errors = [found for found in _DIAGNOSTIC.finditer(run.log) if found[3] == "error"]
-        if run.status < 0 or not errors:
-            cause = crash_cause(run.log) or describe_signal(abs(run.status))
+        if run.status < 0:
+            cause = crash_cause(run.log) or describe_signal(-run.status)
             return self._error(f"MLIR crashes on this step ({cause}). Check its sizes and its target.", step)
         if used := [at for at in empty if self._steps[at].result in list(step.operands)]:
             return self._no_match(used[0])
+        if not errors:
+            return self._error(
+                "this step failed, and MLIR doesn't say why. Check that it suits the ops that it is given: "
+                "fusion, for one, needs tensors.",
+                step,
+            )
         cause = first_diagnostics(errors[0][4].encode()).rstrip(".")
         if errors[0][1] != self._script.file and int(errors[0][2] or 0):
             cause += f", at {errors[0][1]}:{errors[0][2]}"

@@ -13,11 +13,13 @@ from mlir import ir
 
 from meshdsl.frontends.mlir.locations import FUSED, TILE_LOOP
 from meshdsl.frontends.mlir.reading.attributes import mixed_lists
+from meshdsl.frontends.mlir.reading.tiles import destination, readers
 from meshdsl.frontends.transform.provenance import (
     Provenance,
     SourceOp,
     induction_variables,
     is_induction_variable,
+    is_new_loop,
     is_original,
     loop_axes,
 )
@@ -44,7 +46,7 @@ def restore_names(module: ir.Operation, provenance: Provenance) -> None:
     ops, numbers = list(operations(module)), count(1)
     names = _value_names(ops, provenance) | _loop_names(ops, provenance)
     for op in ops:
-        if _is_new_loop(op):
+        if is_new_loop(op):
             mark(op, TILE_LOOP)
         # A part of a formula has to be stored: its shape may vary, and its place is the script's choice.
         if FUSED in op.attributes and (op.result not in names or _depth(op.result)):
@@ -57,7 +59,7 @@ def restore_names(module: ir.Operation, provenance: Provenance) -> None:
         return f"{stem}#part" if producer(value, *_COMPUTING) else f"{stem}${next(numbers)}"
 
     for op in ops:
-        source, is_new = provenance.of(op), _is_new_loop(op)
+        source, is_new = provenance.of(op), is_new_loop(op)
         where = source.location if source else None
         for argument in (each for block in blocks(op) for each in block.arguments):
             if is_new or not is_original(argument):
@@ -66,21 +68,26 @@ def restore_names(module: ir.Operation, provenance: Provenance) -> None:
         op.location = provenance.location(where, [*results, *_linalg_loops(op, source)])
 
 
-def _is_new_loop(op: ir.Operation) -> bool:
-    return not all(map(is_original, induction_variables(op)))
-
-
 def _erase_replaced(module: ir.Operation, provenance: Provenance) -> None:
     """Fusion leaves unused ops behind: the producer that it fused, or a copy of one that it couldn't."""
     ops = list(operations(module))
     originals = {provenance.of(op) for op in ops if op.results and not _depth(op.results[0])}
     for op in reversed(ops):
         source = provenance.of(op)
+        if is_one_of(op, "linalg") and not any(map(readers, op.results)):
+            _forward_shapes(op)
         if not source or not op.results or any(map(users, op.results)):
             continue
         is_copy = source in originals and source.kind == op.name and _depth(op.results[0])
         if op.name in _SLICES or (any(source.used) and (is_copy or is_one_of(op, "linalg", "tensor"))):
             op.erase()
+
+
+def _forward_shapes(op: ir.Operation) -> None:
+    """Tiling asks the fused op for its dynamic sizes. Its destinations have the same."""
+    for result in op.results:
+        if start := destination(result):
+            result.replace_all_uses_with(start)
 
 
 def _value_names(ops: list[ir.Operation], provenance: Provenance) -> dict[ir.Value, str]:
@@ -107,16 +114,16 @@ def _value_names(ops: list[ir.Operation], provenance: Provenance) -> dict[ir.Val
 
 
 def _depth(value: ir.Value) -> int:
-    return sum(map(_is_new_loop, ancestors(value.owner.operation)))
+    return sum(map(is_new_loop, ancestors(value.owner.operation)))
 
 
 def _computed_as(value: ir.Value, provenance: Provenance) -> ir.Value:
     """For a tensor that a transform puts together from tiles, the tile. One loop can give several ops'."""
     op, at = value.owner.operation, value.result_number
     source, parts = provenance.of(op), []
-    if op.name == "scf.for" and _is_new_loop(op):
+    if op.name == "scf.for" and is_new_loop(op):
         parts = [terminator(body(op)).operands[at]]
-    elif op.name == "scf.forall" and _is_new_loop(op):
+    elif op.name == "scf.forall" and is_new_loop(op):
         shared = body(op).arguments[len(induction_variables(op)) + at]
         parts = [
             each.operands[0] for each in ops_in(body(terminator(body(op)))) if each.operands[1] == shared

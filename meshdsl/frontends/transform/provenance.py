@@ -71,6 +71,10 @@ def is_original(argument: ir.BlockArgument) -> bool:
     return place is not None and not place.start_col
 
 
+def is_new_loop(op: ir.Operation) -> bool:
+    return not all(map(is_original, induction_variables(op)))
+
+
 def induction_variables(op: ir.Operation) -> list[ir.BlockArgument]:
     if op.name not in LOOPS:
         return []

@@ -6,12 +6,12 @@ from mlir import ir
 from mlir.dialects import linalg, tensor
 
 from meshdsl.frontends.mlir.locations import FUSED
+from meshdsl.frontends.mlir.reading.attributes import integer_of
 from meshdsl.frontends.mlir.source import ParsedSource
 from meshdsl.mlir.build import mark
 from meshdsl.mlir.rewrite import replace_op
 from meshdsl.mlir.traversal import (
     body,
-    constant_of,
     is_inside,
     is_invariant,
     nested,
@@ -71,14 +71,14 @@ def _perfect_nest(loop: ir.Operation) -> list[ir.Operation]:
     nest = [loop]
     while inner := _inner_loop(nest[-1]):
         nest.append(inner)
-    bounds = [[_integer(bound) for bound in each.operands[:3]] for each in nest]
+    bounds = [[integer_of(bound) for bound in each.operands[:3]] for each in nest]
     return nest if all(lower == 0 and (upper or 0) > 0 and step == 1 for lower, upper, step in bounds) else []
 
 
 def _raise_nest(nest: Sequence[ir.Operation]) -> ir.Operation | None:
     """If each iteration updates one element of each tensor, and reads no other element of it."""
     root, block = nest[0], body(nest[-1])
-    extents = {body(each).arguments[0]: _integer(each.operands[1]) or 0 for each in nest}
+    extents = {body(each).arguments[0]: integer_of(each.operands[1]) or 0 for each in nest}
     inserts = [producer(each, "tensor.insert") for each in terminator(block).operands]
     outputs, values = [], []
     for start, carried, insert in zip(root.operands[3:], list(block.arguments)[1:], inserts, strict=True):
@@ -154,7 +154,7 @@ def _access_map(op: ir.Operation, extents: Extents) -> ir.AffineMap | None:
     for index, extent in zip(indices, array.type.shape, strict=True):
         if extents.get(index) == extent and indices.count(index) == 1:
             subscripts.append(ir.AffineDimExpr.get(list(extents).index(index)))
-        elif extent == 1 and _integer(index) == 0:
+        elif extent == 1 and integer_of(index) == 0:
             subscripts.append(ir.AffineConstantExpr.get(0))
         else:
             return None
@@ -163,8 +163,3 @@ def _access_map(op: ir.Operation, extents: Extents) -> ir.AffineMap | None:
 
 def _loops_in(maps: Sequence[ir.AffineMap]) -> set[int]:
     return {x.position for each in maps for x in each.results if isinstance(x, ir.AffineDimExpr)}
-
-
-def _integer(value: ir.Value) -> int | None:
-    attribute = constant_of(value)
-    return attribute.value if isinstance(attribute, ir.IntegerAttr) else None

@@ -12,6 +12,7 @@ from meshdsl.errors import Error, Location
 from meshdsl.frontends.mlir.source import SourceModule
 from meshdsl.graph.building.views import Indices
 from meshdsl.mlir.indices import Index
+from meshdsl.mlir.traversal import constant_of
 from meshdsl.scalar.expressions import Attributes, Scalar, binary, constant
 from meshdsl.support.element_types import DTYPES, Array
 
@@ -114,3 +115,8 @@ def printed_elements(printed: str, element: str, shape: tuple[int, ...]) -> Arra
     numbers = [ir.FloatAttr.parse(f"{word} : {part}").value for word in re.findall(r"[^\s,()\[\]]+", text)]
     flat = np.array(numbers).astype(DTYPES[part]).view(DTYPES[element])
     return np.resize(flat, shape)
+
+
+def integer_of(value: ir.Value) -> int | None:
+    attribute = constant_of(value)
+    return attribute.value if isinstance(attribute, ir.IntegerAttr) else None

@@ -9,10 +9,11 @@ from meshdsl.mlir.traversal import ancestors, producer, users
 
 def has_only_users(tensor: ir.Value, *ops: ir.Operation) -> bool:
     """Whether each op uses it once, and no other reads its elements."""
-    return len(readers := _readers(tensor)) == len(ops) and set(readers) == set(ops)
+    return len(found := readers(tensor)) == len(ops) and set(found) == set(ops)
 
 
-def _readers(tensor: ir.Value) -> list[ir.Operation]:
+def readers(tensor: ir.Value) -> list[ir.Operation]:
+    """The users that need more than its shape."""
     return [user for user in users(tensor) if user.name != "tensor.dim"]
 
 
@@ -51,12 +52,12 @@ def _box(op: ir.Operation) -> list[list[object]]:
 
 def _is_update(tensor: ir.Value, start: ir.Value) -> bool:
     """Whether the tensor comes from `start` by ops that each update a tensor which no other op reads."""
-    if tensor == start or (earlier := _destination(tensor)) is None:
+    if tensor == start or (earlier := destination(tensor)) is None:
         return bool(tensor == start)
-    return set(_readers(earlier)) == {tensor.owner.operation} and _is_update(earlier, start)
+    return set(readers(earlier)) == {tensor.owner.operation} and _is_update(earlier, start)
 
 
-def _destination(tensor: ir.Value) -> ir.Value | None:
+def destination(tensor: ir.Value) -> ir.Value | None:
     """The operand that an op has updated to give this tensor."""
     op = producer(tensor, "linalg", "scf.for", "scf.forall", "tensor.insert_slice")
     if op is None or op.name == "tensor.insert_slice":
@@ -90,7 +91,7 @@ def slices_behind(tile: ir.Value) -> list[ir.Operation]:
         if op.name == "tensor.extract_slice":
             slices.insert(0, op)
             tile = op.operands[0]
-        elif start := _destination(tile):
+        elif start := destination(tile):
             tile = start
         else:
             return []
