@@ -1,6 +1,7 @@
 """Emit a kernel that is a linalg op, on windows of its tensors."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 from mlir import ir
@@ -25,20 +26,30 @@ class LinalgEmitter:
             each.writes if isinstance(each, KernelOutput) else each.reads[0] for each in self._kernel.operands
         ]
         self._first_output = len(self._kernel.inputs)
+        # Ghost zones that wrap around reach beyond the kernel's own loops, and a split stays within its op.
+        spans, split = KernelSplit.unsplit(self._kernel).pieces, step.split
+        low = np.vstack([spans.low, split.pieces.low[split.active]]).min(axis=0, keepdims=True)
+        high = np.vstack([spans.high, split.pieces.high[split.active]]).max(axis=0, keepdims=True)
+        self._domain = Boxes(low, high)
 
     def ranges(self, slots: Sequence[ir.Value]) -> dict[int, LoopRange]:
         """Of the loops that some rank runs only in part, counted from 0 as linalg does.
 
         Where a rank is idle every loop is empty, so that no window is larger than what the rank holds.
         """
-        split, loops = self._step.split, self._kernel.loops
-        begins = (split.pieces.low - np.array([loop.span.start for loop in loops])) * split.active[:, None]
+        split = self._step.split
+        begins = (split.pieces.low - self._domain.low) * split.active[:, None]
         sizes = split.pieces.sizes * split.active[:, None]
         return {
             at: loop_range(split, at, slots, begins[:, at], begins[:, at] + sizes[:, at])
-            for at, loop in enumerate(loops)
-            if split.active.any() and (sizes[:, at] != len(loop.span)).any()
+            for at, extent in enumerate(self._domain.sizes[0])
+            if split.active.any() and (sizes[:, at] != extent).any()
         }
+
+    @property
+    def unsplit(self) -> KernelSplit:
+        """The op before it is split."""
+        return replace(KernelSplit.unsplit(self._kernel), computed=self._domain)
 
     def emit(self, tensors: Sequence[ir.Value], scope: Scope) -> tuple[ir.Operation, list[ir.Value]]:
         """The op without a split, on local tensors, and its local results."""
@@ -91,9 +102,11 @@ class LinalgEmitter:
                 {load: value for load, value in zip(body.arguments, arguments, strict=True) if load}, scope
             )
             used = set(post_order(body.values))
-            for at, (variable, loop) in enumerate(zip(body.variables, kernel.loops, strict=True)):
+            for at, (variable, start) in enumerate(
+                zip(body.variables, self._domain.low[0].tolist(), strict=True)
+            ):
                 if variable in used:
-                    inner.values[variable] = arith.addi(linalg.IndexOp(at).result, index(loop.span.start))
+                    inner.values[variable] = arith.addi(linalg.IndexOp(at).result, index(start))
             linalg.YieldOp(list(map(inner, body.values)))
         return result
 

@@ -22,7 +22,6 @@ from meshdsl.mlir.build import cast, mark, named, tensor_type
 from meshdsl.mlir.indices import DYNAMIC, index, maximum, plus, times
 from meshdsl.mlir.scalars import Scope
 from meshdsl.sharding.boxes import Boxes
-from meshdsl.spmd.kernel_partition import KernelSplit
 from meshdsl.spmd.steps import KernelStep
 from meshdsl.support.element_types import Integers
 
@@ -52,7 +51,7 @@ class PieceEmitter:
             given = identity([*tensors, *(each.begin for each in self._ranges.values())])
         mark(given, "meshdsl.operands")
 
-        whole = self._emitter.windows(KernelSplit.unsplit(self._kernel))
+        whole = self._emitter.windows(self._emitter.unsplit)
         operands = [self._whole_operand(at, window, given.results[at]) for at, window in enumerate(whole)]
         op = self._emitter.build(operands, scope)
         op.attributes["meshdsl.piece"] = ir.BoolAttr.get(True)
@@ -60,19 +59,24 @@ class PieceEmitter:
             with ir.InsertionPoint(op):
                 op.operands[0] = identity([op.operands[0]]).result
         self._define_helpers(op, [each.type for each in given.results], functions)
-        targets = ((whole[at], given.results[at]) for at in self._outputs)
-        return op, [
-            window.insert(part, target, Boxes.whole(target.type.shape, 1))
-            for part, (window, target) in zip(op.results, targets, strict=True)
-        ]
+        parts = zip(self._outputs, op.results, strict=True)
+        return op, [self._whole_result(at, whole[at], given.results[at], part) for at, part in parts]
 
     def _whole_operand(self, at: int, window: Window, whole: ir.Value) -> ir.Value:
         if at not in self._sliced:
             return identity([self._local_operand(at, self._windows[at], whole)]).result
-        stored = Boxes.whole(whole.type.shape, 1)
+        return self._emitter.extract(at, window, *self._extended(at, window, whole))
+
+    def _whole_result(self, at: int, window: Window, target: ir.Value, part: ir.Value) -> ir.Value:
+        extended, stored = self._extended(at, window, target)
+        return Window.dense(Boxes.whole(target.type.shape, 1)).extract(
+            window.insert(part, extended, stored), stored
+        )
+
+    def _extended(self, at: int, window: Window, whole: ir.Value) -> tuple[ir.Value, Boxes]:
         if any(subscript.periodic for subscript in self._emitter.maps[at]):
-            whole, stored = extend_periodically(whole, window.boxes)
-        return self._emitter.extract(at, window, whole, stored)
+            return extend_periodically(whole, window.boxes)
+        return whole, Boxes.whole(whole.type.shape, 1)
 
     def _local_operand(self, at: int, window: Window, whole: ir.Value) -> ir.Value:
         local = self._step.operands[at]
