@@ -30,7 +30,6 @@ from meshdsl.runtime.job_buffers import job_buffers
 from meshdsl.runtime.run import Returned, profile, run
 from meshdsl.schedule.codegen_options import SHARING_STEPS, CodegenOptions, codegen_options
 from meshdsl.schedule.directives import MOST_THREADS, Directive
-from meshdsl.schedule.numbering import tensor_names
 from meshdsl.schedule.script.meaning import expanded
 from meshdsl.schedule.script.statements import entry_name
 from meshdsl.spmd import printer
@@ -70,8 +69,7 @@ def plan(program: Program, mesh: Mesh, *directives: Directive) -> "Plan":
             caller(),
         )
     check_directives(directives)
-    description = program.description(tensor_names(directives))
-    stated = expanded(directives, description, mesh)
+    description, stated = expanded(directives, program.description, mesh)
     codegen_options(description, stated)  # Refuse early.
     with reporting_resource_limits(program.file):
         return Plan(program, mesh, find_plan(description, mesh.machine, stated), mesh)
@@ -194,7 +192,7 @@ class Plan(PlanFigures):
         """
         files = {
             "payload.mlir": (outputs.MLIR, self.payload_ir.encode()),
-            "schedule.mlir": (outputs.MLIR, self.transform_ir.encode()),
+            "schedule.mlir": (outputs.SCHEDULE, self.transform_ir.encode()),
             "spmd.mlir": (outputs.SPMD, self.spmd_ir.encode()),
             "lowering.mlir": (outputs.MLIR, self.lowering_ir.encode()),
         }

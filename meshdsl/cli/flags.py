@@ -72,6 +72,7 @@ FLAGS = (
     Flag(
         "--schedule",
         lambda mesh, file: mesh.from_transform(Path(file)),
+        action="append",
         type=user_path,
         metavar="FILE",
         help="a transform script with decisions, such as an edited schedule.mlir",

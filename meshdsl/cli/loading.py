@@ -123,8 +123,8 @@ def _run_script(file: str) -> dict[str, Any]:
         raise Error(f"{type(error).__name__}: {error}. Mend the script.", Location(file, line or 0)) from None
 
 
-def _scheduled_axes(file: str | None) -> dict[str, int] | None:
-    statements = read_schedule(Path(file)).statements if file else ()
+def _scheduled_axes(files: list[str] | None) -> dict[str, int] | None:
+    statements = (each for file in files or () for each in read_schedule(Path(file)).statements)
     return next((stated_mesh(each) for each in statements if each.verb == "on_mesh"), None)
 
 

@@ -16,7 +16,7 @@ from meshdsl.emit.kernels.statements import write_check
 from meshdsl.emit.layouts import LayoutCasts, allocate, global_type, local_type, sized_view
 from meshdsl.emit.parts import group_into_parts
 from meshdsl.emit.rank_tables import per_rank
-from meshdsl.emit.scopes import Scopes, identity
+from meshdsl.emit.scopes import Scopes, Slot, identity
 from meshdsl.emit.sealed_tables import seal_tables
 from meshdsl.emit.symbols import ModuleBuilder
 from meshdsl.graph.kernels import LinalgBody, NestBody
@@ -121,7 +121,7 @@ class PayloadBuilder:
         self._define(step.results, own.op.results)
 
     def _emit_kernel(
-        self, step: KernelStep, slots: Sequence[ir.Value], scope: Scope
+        self, step: KernelStep, slots: Sequence[Slot], scope: Scope
     ) -> tuple[ir.Operation, list[ir.Value]]:
         """Its op, and its global results."""
         emitter: LinalgEmitter | NestEmitter | OpaqueEmitter

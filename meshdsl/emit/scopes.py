@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
+from typing import NamedTuple
 
 from mlir import ir
 from mlir.dialects import arith, builtin, scf
@@ -25,10 +26,16 @@ REQUIRED = "meshdsl.required"
 """On each op that the script must deal with. It counts them."""
 
 
+class Slot(NamedTuple):
+    value: ir.Value
+    """It holds what the script states."""
+    planned: Value
+
+
 class SubjectScope:
     """While it is being built, set `results` to what it yields."""
 
-    def __init__(self, op: ir.Operation, cuts: list[ir.Value]) -> None:
+    def __init__(self, op: ir.Operation, cuts: list[Slot]) -> None:
         self.op = op
         self.cuts = cuts
         """The slot of each loop, if the subject is a kernel that is distributed."""
@@ -53,7 +60,7 @@ class Scopes:
         subject = paragraph.subject
         (scope.subject or end).attributes[subject.attribute] = self._parse(attribute_text(subject.name))
 
-    def slots(self, paragraph: Paragraph) -> list[ir.Value]:
+    def slots(self, paragraph: Paragraph) -> list[Slot]:
         """Writes them all, and returns those of the loops."""
         slots = {
             each.verb: [self._slot(each, at, value) for at, value in enumerate(each.arguments or [None])]
@@ -61,7 +68,7 @@ class Scopes:
         }
         return slots.get("distribute", [])
 
-    def _slot(self, statement: Statement, position: int, planned: Value) -> ir.Value:
+    def _slot(self, statement: Statement, position: int, planned: Value) -> Slot:
         """It records what the helpers were written for. A loop's cut is a table, which the script fills."""
         parameters = VERBS[statement.verb]
         with named(f"d{position}" if parameters is None else (parameters or [statement.verb])[position]):
@@ -73,7 +80,7 @@ class Scopes:
         mark(slot, REQUIRED)
         slot.attributes["meshdsl.slot"] = ir.StringAttr.get(statement.verb)
         slot.attributes["meshdsl.record"] = self._parse(f'#dlti.map<"planned" = {attribute_text(planned)}>')
-        return slot.result
+        return Slot(slot.result, planned)
 
 
 def identity(values: Sequence[ir.Value]) -> ir.Operation:

@@ -105,7 +105,7 @@ class CandidatePlan:
     def refuse_unmet(self) -> None:
         """Raises the errors of the directives that only the final plan can be said to miss."""
         self.selector.refuse_unmet(self.spmd)
-        for kernel, directive in self.constraints.panels.items():
+        for kernel, directive in self.constraints.distributions.items():
             if directive.panels and kernel not in self.in_panels:
                 raise Error(
                     f'"{kernel.name}" can\'t sum in panels. That takes a product whose outermost sum runs '

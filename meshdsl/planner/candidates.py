@@ -6,7 +6,7 @@ from itertools import accumulate, islice
 
 import numpy as np
 
-from meshdsl.errors import Error, caller
+from meshdsl.errors import Error
 from meshdsl.graph.ir import Graph, kernels, walk
 from meshdsl.graph.kernels import Kernel, Loop, Tensor
 from meshdsl.planner.constraints import Constraints
@@ -66,8 +66,9 @@ class Candidates:
         if split := self._constraints.kernels.get(kernel):
             if not self._can_take_partial_sums(split):
                 raise Error(
-                    f'"{kernel.name}" is given no partial sums that it alone uses. Leave out partial=.',
-                    caller(),
+                    f'"{kernel.name}" is given no partial sums that it alone uses. '
+                    "Leave out partial= or @take_partial_sums.",
+                    self._constraints.distributions[kernel].location,
                 )
             return [(split, False)]
         splits = self._reduced_splits(kernel)

@@ -34,8 +34,8 @@ class Constraints:
     uses: dict[tuple[Kernel, Tensor], ShardingConstraint] = field(default_factory=dict)
     loops: dict[Kernel, dict[int, SplitLoops]] = field(default_factory=dict)
     kernels: dict[Kernel, KernelSplit] = field(default_factory=dict)
-    panels: dict[Kernel, Distribute] = field(default_factory=dict)
-    """The directives that say whether a kernel sums in panels."""
+    distributions: dict[Kernel, Distribute] = field(default_factory=dict)
+    """The directive behind each of `kernels`."""
 
     def free(self, tensor: Tensor) -> None:
         """Leaves a tensor's sharding to the planner, whatever the directives say of it."""

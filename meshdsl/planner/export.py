@@ -15,7 +15,7 @@ from meshdsl.schedule.directives import (
     Shard,
 )
 from meshdsl.schedule.imported_shardings import fitted
-from meshdsl.schedule.numbering import Numbering
+from meshdsl.schedule.numbering import Numbering, is_ambiguous
 from meshdsl.schedule.python_text import Directives
 from meshdsl.sharding.grid import Grid
 from meshdsl.sharding.sharding import Sharding
@@ -34,7 +34,7 @@ def complete_directives(plan: PlanData, grid: Grid, equal_ranks: bool) -> Direct
         if tensor.buffer not in in_file:
             directives += _placing(key, tensor, shardings[tensor], equal_shares)
     for kernel, split in plan.decisions.splits.items():
-        panels = plan.constraints.panels[kernel].panels if kernel in plan.constraints.panels else None
+        panels = given.panels if (given := plan.constraints.distributions.get(kernel)) else None
         directives.append(
             replace(_distributing(numbering.labels[kernel], split, equal_shares), panels=panels)
         )
@@ -60,7 +60,7 @@ def placed_tensors(plan: PlanData, numbering: Numbering) -> dict[str, Tensor]:
 
     def needs_number(tensor: Tensor) -> bool:
         is_alone = tensor.buffer in sole and graph.versions.get(tensor.buffer) == [tensor]
-        return not is_alone or tensor.name in numbering.tensors
+        return not is_alone or is_ambiguous(tensor.name, numbering.tensors)
 
     keys = numbering.tensor_keys(plan.directives)
     return {key if needs_number(x) else x.name: x for x, key in keys.items() if x in placed}

@@ -34,7 +34,7 @@ def _block_in_time(plan: CandidatePlan) -> CandidatePlan:
 
 
 def _use_summa(plan: CandidatePlan) -> CandidatePlan:
-    forced = {kernel: bool(each.panels) for kernel, each in plan.constraints.panels.items()}
+    forced = {kernel: each.panels for kernel, each in plan.constraints.distributions.items()}
     if not (rewritten := summa.split_into_panels(plan.graph, plan.decisions, plan.spmd.shardings, forced)):
         return plan
     rival = plan.repartitioned(*rewritten)

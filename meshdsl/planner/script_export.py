@@ -1,7 +1,7 @@
 """Export a plan as the paragraphs of its script, each tied to the steps or values that it is about."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import PurePath
 
@@ -26,6 +26,7 @@ from meshdsl.schedule.script.statements import (
     axes_value,
     cut_value,
     entry_name,
+    indexed_dims,
 )
 from meshdsl.sharding.grid import Grid
 from meshdsl.sharding.sharding import Sharding
@@ -33,6 +34,7 @@ from meshdsl.spmd.communication_steps import CommunicationStep, WaitStep
 from meshdsl.spmd.ir import SpmdStep, SpmdValue
 from meshdsl.spmd.ir import walk as walk_steps
 from meshdsl.spmd.kernel_partition import KernelSplit
+from meshdsl.spmd.passes import summa
 from meshdsl.spmd.passes.temporal_blocking import can_be_blocked
 from meshdsl.spmd.steps import ControlStep, KernelStep
 
@@ -64,7 +66,7 @@ def outline_script(plan: PlanData, grid: Grid) -> ScriptOutline:
 def _kernels(plan: PlanData, names: Numbering) -> dict[SpmdStep, Paragraph]:
     paragraphs = {}
     for kernel, split in plan.decisions.splits.items():
-        cuts = tuple(cut_value(cut, loop.span) for cut, loop in zip(split.cuts, kernel.loops, strict=True))
+        cuts = tuple(_loop_cut(split, at, plan.spmd.shardings) for at in range(len(kernel.loops)))
         calls: Calls = (
             {"pin": split.ranks[:1]} if split.ranks else {"distribute" if cuts else "replicate": cuts}
         )
@@ -72,10 +74,18 @@ def _kernels(plan: PlanData, names: Numbering) -> dict[SpmdStep, Paragraph]:
             calls["take_partial_sums"] = (axes_value(split.partial),)
         if kernel in plan.in_panels:
             calls["sum_in_panels"] = ()
+        elif summa.is_candidate(kernel, plan.decisions, plan.spmd.shardings):
+            calls["sum_at_once"] = ()
         results = (_result(split, each) for each in kernel.outputs)
         comment = f"{_line(kernel.location)}: {_describe(kernel)} gives {' and '.join(results)}"
         paragraphs[kernel] = Paragraph.of(Subject(KERNEL, names.labels[kernel]), comment, calls)
     return {step: paragraphs[step.split.original] for step, _ in plan.spmd.find(KernelStep)}
+
+
+def _loop_cut(split: KernelSplit, at: int, shardings: Mapping[Tensor, Sharding]) -> Value:
+    cut, dims = split.cuts[at], indexed_dims(split.kernel, at)
+    alike = (range(x.shape[dim]) for x, dim in dims if x in shardings and shardings[x].cuts[dim] == cut)
+    return cut_value(cut, next(alike, split.kernel.loops[at].span))
 
 
 def _result(split: KernelSplit, output: KernelOutput) -> str:

@@ -83,17 +83,17 @@ class Numbering:
         }
 
     def find_tensors(self, key: TensorKey, where: Location | None) -> list[Tensor]:
-        if isinstance(key, str) and _is_numbered(key, lambda: self.tensors):
+        if isinstance(key, str) and _means_a_number(key, lambda: self.tensors):
             return [_entry(self.tensors, "tensor", _UNKEPT.sub(r"\1", key), where)]
         return find_tensors(self._description, key, where)
 
     def find_kernels(self, key: KernelKey, where: Location | None) -> list[Kernel]:
-        if isinstance(key, str) and _is_numbered(key, lambda: self.kernels):
+        if isinstance(key, str) and _means_a_number(key, lambda: self.kernels):
             return [_entry(self.kernels, "kernel", key, where)]
         return find_kernels(self._description, key, where)
 
     def find_loops(self, key: LoopKey, where: Location | None) -> list[Loop]:
-        if isinstance(key, str) and _is_numbered(key, lambda: self.loops):
+        if isinstance(key, str) and _means_a_number(key, lambda: self.loops):
             return [_entry(self.loops, "loop", key, where)]
         return [loop for _, loop in find_loops(self._description, key, where)]
 
@@ -102,9 +102,18 @@ def labelled(things: Iterable[Named]) -> dict[Named, str]:
     """Each thing's name, with its number only where that is needed."""
     numbered = _numbered(things)
     return {
-        thing: key if f"{thing.name}/1" in numbered or thing.name in numbered else thing.name
+        thing: key if f"{thing.name}/1" in numbered or is_ambiguous(thing.name, numbered) else thing.name
         for key, thing in numbered.items()
     }
+
+
+def is_ambiguous(name: str, numbered: Container[str]) -> bool:
+    """Whether a name would be read as another's key, or as one with a line or a `%`."""
+    return name in numbered or ":" in name or name != label(name)
+
+
+def is_numbered(key: str) -> bool:
+    return bool(_NUMBER.search(key))
 
 
 def tensor_names(directives: Sequence[Directive]) -> list[str]:
@@ -119,9 +128,9 @@ def bare_name(key: str) -> str:
     return _NUMBER.sub("", label(key).partition(":")[0])
 
 
-def _is_numbered(key: str, table: Callable[[], Container[str]]) -> bool:
+def _means_a_number(key: str, table: Callable[[], Container[str]]) -> bool:
     """A name from a front end may have slashes of its own, as in `dense/kernel` or `layers/1`."""
-    return bool(_NUMBER.search(key)) and (label(key) in table() or f"{label(key)}/0" not in table())
+    return is_numbered(key) and (label(key) in table() or f"{label(key)}/0" not in table())
 
 
 def _numbered(things: Iterable[Named]) -> dict[str, Named]:

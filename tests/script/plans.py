@@ -56,6 +56,13 @@ def summa():
     )
 
 
+def without_summa():
+    mesh = mesh_of(x=2, y=2)
+    shards = [mesh.shard(name, "x", "y") for name in ("a", "b", "start")]
+    at_once = mesh.distribute("c", "x", "y", None, panels=False)
+    return md.plan(md.Program.parse(product(6, 8, 6)), mesh, *shards, at_once, mesh.save_memory())
+
+
 def overlapped_where_it_pays():
     writer = Writer(a=(256, 512), b=(512, 256), c=(512, 512), d=(512, 512))
     program = md.Program.parse(writer.text(writer.matmul("%a", "%b"), writer.matmul("%c", "%d")))
@@ -104,6 +111,7 @@ PLANS = {
             at_one_use,
             sum_of_products,
             summa,
+            without_summa,
             overlapped_where_it_pays,
             own_algorithm,
             two_time_loops,

@@ -111,3 +111,11 @@ def test_mlir_opt_says_what_the_helpers_were_written_for(tmp_path):
     errors = replay(tmp_path, plan.payload_ir, plan.transform_ir.replace("recursive_doubling", "ring")).stderr
     assert 'the helpers were written for "recursive_doubling"' in errors
     assert "meshdsl emit --schedule" in errors
+
+
+def test_mlir_opt_stops_at_a_statement_more_or_less(tmp_path):
+    plan = PLANS["perceptron"]()
+    match, statement = (each + "\n" for each in plan.transform_ir.splitlines() if re.search(r"%w2\b", each))
+    added = (match + statement).replace("w2", "h").replace("%h", "%extra")
+    for new, error in (statement + added, "no such name"), ("", "statement is missing"):
+        assert error in replay(tmp_path, plan.payload_ir, plan.transform_ir.replace(statement, new)).stderr

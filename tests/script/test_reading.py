@@ -1,11 +1,14 @@
 """Scripts as directives: emitted, edited, and written by hand."""
 
 import pickle
+import re
 
+import numpy as np
 import pytest
 
 import meshdsl as md
 from meshdsl.cli import main
+from meshdsl.mlir.tools import run_tool
 from meshdsl.schedule.script.statements import VERBS
 from tests.harness import ROOT, arguments, check_plan, kinds, mesh_of, sizes
 from tests.plans.generated import layers
@@ -166,6 +169,12 @@ def test_the_command_takes_a_script_and_its_mesh(tmp_path, capsys):
         ('"x">', '"y">', "%columns =", 'no axis "y"'),
         ('"x">', "3>", "%columns =", "not an axis"),
         ('"w1"', '"w11"', "%w1 =", 'Did you mean "w1"'),
+        (
+            "%open = ",
+            '%f = transform.structured.match attributes {sym_name = "f"} in %module : (!op) -> !op\n%open = ',
+            "%f =",
+            'the program is "mlp"',
+        ),
         ('"w1"', "1", "%w1 =", "a name in quotes"),
         ("meshdsl.tensor", "meshdsl.tenser", "%w1 =", 'Did you mean "meshdsl.tensor"'),
         ("meshdsl.tensor", "meshdsl.kernel", "@shard_2d", "Use @distribute"),
@@ -241,3 +250,63 @@ def test_dependent_exchanges_cannot_share_their_messages():
 def test_panels_that_cannot_be_had_are_refused():
     with pytest.raises(md.Error, match="can't sum in panels"):
         md.plan(mlp(), THREE, THREE.distribute("active", "x", None, panels=True))
+
+
+def test_panels_are_the_planners_choice_unless_they_are_stated():
+    plan = PLANS["product_in_little_memory"]()
+    assert read_back(plan, re.sub(r"transform.include @sum_in_panels.*", "", plan.transform_ir)) == plan
+
+
+def test_one_edit_moves_a_stencils_tensors_and_loops():
+    plan = PLANS["until_settled"]()
+    moved = read_back(plan, edited(plan.transform_ir, "0, 6, 12", "0, 9, 12"))
+    assert (sizes(moved, "u"), moved.cost.bytes_sent) == ([9, 3], plan.cost.bytes_sent)
+
+
+def test_a_force_on_any_tensor_of_a_shared_exchange_counts():
+    plan = PLANS["combined"]()
+    mesh, shared = plan.mesh, [*plan.directives, plan.mesh.exchange("all_reduce", ["v1", "v3"])]
+    assert md.plan(plan.program, mesh, *shared, mesh.force("tree", "v3")).communication[0].algorithm == "tree"
+    with pytest.raises(md.Error, match="forced to"):
+        md.plan(plan.program, mesh, mesh.from_transform(plan.transform_ir), mesh.force("tree", "v3"))
+
+
+def test_a_directive_that_would_renumber_the_scripts_kernels_is_refused():
+    def chain(a, b):
+        t = a * 2
+        t = np.exp(t + 1)
+        t = t @ b
+        return t
+
+    program = md.trace(chain, *[md.spec((6, 6), "float32")] * 2)
+    script = THREE.from_transform(md.plan(program, THREE).transform_ir)
+    with pytest.raises(md.Error, match='keeps more values called "t"'):
+        md.plan(program, THREE, script, THREE.shard("t/0", "x", None))
+
+
+def test_a_name_with_a_colon():
+    program = md.trace(lambda table: table["a:3"] + 1, {"a:3": md.spec((6,), "float32")})
+    plan = md.plan(program, THREE)
+    assert read_back(plan, plan.transform_ir) == plan
+
+
+@pytest.mark.parametrize("flags", [[], ["--mlir-print-op-generic"], ["--mlir-print-debuginfo"]])
+def test_a_script_that_mlir_has_printed_anew(flags):
+    plan = perceptron()
+    assert read_back(plan, run_tool("mlir-opt", flags, plan.transform_ir)) == plan
+
+
+def test_a_bare_sequence():
+    lines = BY_HAND.splitlines()
+    assert THREE.from_transform("\n".join(lines[:2] + lines[3:-1])) == THREE.from_transform(BY_HAND)
+
+
+def test_a_comment_within_a_statement():
+    script = edited(BY_HAND, "(%w1, ", "( // note: columns\n%w1, ")
+    assert THREE.from_transform(script) == THREE.from_transform(BY_HAND)
+
+
+def test_a_schedule_written_by_hand_is_not_overwritten(tmp_path):
+    (tmp_path / "schedule.mlir").write_text(BY_HAND)
+    with pytest.raises(md.Error, match="would be lost"):
+        perceptron().emit(tmp_path)

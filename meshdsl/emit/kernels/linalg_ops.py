@@ -9,6 +9,7 @@ from mlir.dialects import arith, linalg
 
 from meshdsl.emit.kernels.ranges import LoopRange, loop_range
 from meshdsl.emit.kernels.windows import Window
+from meshdsl.emit.scopes import Slot
 from meshdsl.graph.kernels import AccessMap, Kernel, KernelOutput, LinalgBody
 from meshdsl.mlir.build import create, fill, generic, inside
 from meshdsl.mlir.indices import index
@@ -32,7 +33,7 @@ class LinalgEmitter:
         high = np.vstack([spans.high, split.pieces.high[split.active]]).max(axis=0, keepdims=True)
         self._domain = Boxes(low, high)
 
-    def ranges(self, slots: Sequence[ir.Value]) -> dict[int, LoopRange]:
+    def ranges(self, slots: Sequence[Slot]) -> dict[int, LoopRange]:
         """Of the loops that some rank runs only in part, counted from 0 as linalg does.
 
         Where a rank is idle every loop is empty, so that no window is larger than what the rank holds.

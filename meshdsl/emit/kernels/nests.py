@@ -13,6 +13,7 @@ from meshdsl.emit.kernels.ranges import loop_range
 from meshdsl.emit.kernels.reshapes import only_reshapes
 from meshdsl.emit.kernels.statements import StatementWriter
 from meshdsl.emit.rank_tables import common_shape, per_rank
+from meshdsl.emit.scopes import Slot
 from meshdsl.emit.symbols import EmittedFunction, ModuleBuilder
 from meshdsl.graph.kernels import Kernel, NestBody
 from meshdsl.graph.statements import Body, Buffer, For, If, bodies, with_bodies
@@ -28,7 +29,7 @@ _LONG_SUM = 16
 
 class NestEmitter:
     def __init__(
-        self, step: KernelStep, body: NestBody, slots: Sequence[ir.Value], functions: ModuleBuilder
+        self, step: KernelStep, body: NestBody, slots: Sequence[Slot], functions: ModuleBuilder
     ) -> None:
         self._step, self._body, self._kernel = step, body, step.split.kernel
         self._slots, self._functions = slots, functions

@@ -8,9 +8,10 @@ from mlir import ir
 from mlir.dialects import tensor
 
 from meshdsl.emit.rank_tables import per_rank
+from meshdsl.emit.scopes import Slot
 from meshdsl.mlir.build import tensor_type
 from meshdsl.mlir.indices import Index, index, plus
-from meshdsl.schedule.script.statements import boundaries
+from meshdsl.schedule.script.statements import NamedTable
 from meshdsl.spmd.kernel_partition import KernelSplit
 from meshdsl.support.element_types import Integers
 
@@ -23,21 +24,22 @@ class LoopRange(NamedTuple):
 
 
 def loop_range(
-    split: KernelSplit, at: int, slots: Sequence[ir.Value], begins: Integers, ends: Integers
+    split: KernelSplit, at: int, slots: Sequence[Slot], begins: Integers, ends: Integers
 ) -> LoopRange:
     """The rank's piece of the cut, moved by margins to these bounds.
 
     Ghost zones widen a piece, an overlap narrows it, and an idle rank's is empty.
     """
-    loop, cut = split.original.loops[at], split.cuts[at]
     low: Index = 0
     high: Index = 0
     margins = begins, ends
-    if cut:
-        points, positions = np.array(boundaries(cut, loop.span)), split.grid.positions(cut.axes)
+    if cut := split.cuts[at]:
+        planned = slots[at].planned
+        assert isinstance(planned, NamedTable)
+        points, positions = np.array(planned.numbers), split.grid.positions(cut.axes)
         first, last = (positions + 1, positions) if cut.descending else (positions, positions + 1)
         # A constant can't be bufferized with the axes in its type.
-        table = tensor.collapse_shape(tensor_type(points.shape, "index"), slots[at], [[0]])
+        table = tensor.collapse_shape(tensor_type(points.shape, "index"), slots[at].value, [[0]])
         low, high = (tensor.extract(table, [index(per_rank(each, "position"))]) for each in (first, last))
         margins = begins - points[first], ends - points[last]
     begin, end = (

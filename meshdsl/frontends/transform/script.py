@@ -22,12 +22,16 @@ _SIZES = ("static_sizes", "static_tile_sizes", "static_num_threads", "tile_sizes
 _SEQUENCE = rf'(?:{WORD_START}transform\.(?:named_)?sequence\b|"transform\.(?:named_)?sequence")'
 
 
-def parse_library(script: TransformScript) -> ir.Operation:
+def as_library(text: str) -> str:
     """Bare sequences get a module around them, without a change of their lines."""
-    text = without_locations(script.text)
+    text = without_locations(text)
     if not any(find(rf"{LIBRARY}\b", text)) and (first := next(find(_SEQUENCE, text), None)):
         text = f"{text[: first.start()]}module attributes {{{LIBRARY}}} {{ {text[first.start() :]} \n}}"
-    preverified(Source(text, script.file))
+    return text
+
+
+def parse_library(script: TransformScript) -> ir.Operation:
+    preverified(Source(text := as_library(script.text), script.file))
     return replace(script, text=text).parse()
 
 

@@ -131,7 +131,11 @@ class _Evaluator:
 
     def _remove_whole_window(self, op: ir.Operation) -> bool:
         view = op.opview
-        if op.name == "memref.subview" and view.source.owner == body(self._entry):
+        if (
+            op.name == "memref.subview"
+            and view.source.owner == body(self._entry)
+            and not any(view.static_offsets)
+        ):
             # By this view the payload states an argument's shape.
             self._shapes[view.source] = self._mixed(view.static_sizes, view.sizes)
             replace_op(op, [view.source])

@@ -77,17 +77,15 @@ def bind_kernel(directive: Distribute, names: Numbering, shares: Shares, constra
         if directive.partial and directive.partial not in partial_options(kernel, split.cuts, grid):
             raise Error(
                 f'"{kernel.name}" can\'t work on partial sums along '
-                f"{show_axes(directive.partial)}. Leave out partial=.",
+                f"{show_axes(directive.partial)}. Leave out partial= or @take_partial_sums.",
                 where,
             )
         for at, earlier in constraints.loops.pop(kernel, {}).items():
             if directive.loops[at] != earlier.axes:
                 raise Error(f"this clashes with the split at {earlier.location}. Remove one of them.", where)
         split = replace(split, partial=directive.partial)
-        earlier_panels = directive.panels is not None and constraints.panels.setdefault(kernel, directive)
-        if constraints.kernels.setdefault(kernel, split) != split or (
-            earlier_panels and earlier_panels.panels != directive.panels
-        ):
+        first = constraints.distributions.setdefault(kernel, directive)
+        if constraints.kernels.setdefault(kernel, split) != split or first.panels != directive.panels:
             raise Error(
                 f'"{kernel.name}" is distributed twice, in different ways. Remove one of them.', where
             )

@@ -1,7 +1,7 @@
 """What a script's statements mean for a program and a mesh: the directives that they stand for."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 from itertools import pairwise
 from typing import NamedTuple
@@ -25,7 +25,7 @@ from meshdsl.schedule.directives import (
     SaveMemory,
     Shard,
 )
-from meshdsl.schedule.numbering import Numbering
+from meshdsl.schedule.numbering import Numbering, bare_name, is_numbered, tensor_names
 from meshdsl.schedule.script.statements import (
     KERNEL,
     LOOP,
@@ -39,17 +39,19 @@ from meshdsl.schedule.script.statements import (
     attribute_text,
     boundaries,
     entry_name,
+    indexed_dims,
     strings,
 )
 from meshdsl.sharding.cuts import Cut
 from meshdsl.sharding.grid import Axes, Grid
 
 _PLACING = ("shard", "distribute", "replicate", "pin")
+_SUMMING = {"sum_in_panels": True, "sum_at_once": False}
 _VERBS_BY_SUBJECT = {
     PROGRAM: ("on_mesh", "save_memory"),
     TENSOR: ("shard", "replicate", "pin"),
     USE: ("shard", "replicate"),
-    KERNEL: ("distribute", "replicate", "pin", "take_partial_sums", "sum_in_panels"),
+    KERNEL: ("distribute", "replicate", "pin", "take_partial_sums", *_SUMMING),
     LOOP: ("deepen",),
     **dict.fromkeys(EXCHANGE_KINDS, ("exchange",)),
 }
@@ -61,17 +63,36 @@ class _StatedCut(NamedTuple):
     """If the script gives its boundaries."""
 
 
-def expanded(directives: Sequence[Directive], description: ProgramInfo, grid: Grid) -> list[Directive]:
-    """With each script replaced by its directives."""
-    return [
-        each
-        for given in directives
-        for each in (_Meaning(given, description, grid) if isinstance(given, FromTransform) else [given])
-    ]
+def expanded(
+    directives: Sequence[Directive], describe: Callable[[Sequence[str]], ProgramInfo], grid: Grid
+) -> tuple[ProgramInfo, list[Directive]]:
+    """The program's graph, in which the named tensors are kept, and the directives without scripts."""
+    description = describe(tensor_names(directives))
+    plain: list[Directive] = []
+    for given in directives:
+        if not isinstance(given, FromTransform):
+            plain.append(given)
+            continue
+        if (own := describe(tensor_names([given]))) is not description:
+            _refuse_renumbering(given, own.folded_names - description.folded_names)
+        plain += _Meaning(given, description, grid)
+    return description, plain
 
 
-def stated_mesh(statement: Statement) -> dict[str, int]:
-    (value,) = statement.arguments
+def _refuse_renumbering(script: FromTransform, kept: Collection[str]) -> None:
+    for statement in script.statements:
+        for name in strings(statement.subject.name):
+            if is_numbered(name) and (bare := bare_name(name).removesuffix("/")) in kept:
+                raise Error(
+                    f'another directive keeps more values called "{bare}" from being folded, which changes '
+                    f'what "{name}" means. Plan with that directive first, and edit the script of that plan.',
+                    statement.subject_location,
+                )
+
+
+def stated_mesh(statement: Statement) -> dict[str, int] | None:
+    if (value := statement.arguments[0]) is None:
+        return None
     axes = {}
     for pair in value if isinstance(value, tuple) and value else [None]:
         match pair:
@@ -87,6 +108,7 @@ def stated_mesh(statement: Statement) -> dict[str, int]:
 class _Meaning:
     def __init__(self, script: FromTransform, description: ProgramInfo, grid: Grid) -> None:
         self._script, self._grid, self._names = script, grid, Numbering(description)
+        self._folded = description.folded_names
         self._entry = entry_name(description.graph.name)
 
     def __iter__(self) -> Iterator[Directive]:
@@ -97,7 +119,7 @@ class _Meaning:
                 remedy = f"Use @{', @'.join(verbs)}." if verbs else "Match something in it."
                 raise Error(f"@{verb} doesn't apply to a {subject.kind}. {remedy}", statement.location)
             for earlier in by_subject[subject]:
-                if earlier.verb == verb or (earlier.verb in _PLACING and verb in _PLACING):
+                if any({earlier.verb, verb} <= set(group) for group in ([verb], _PLACING, _SUMMING)):
                     raise Error(
                         f"this is already decided at {earlier.location}. Remove one of the two.",
                         statement.location,
@@ -121,7 +143,9 @@ class _Meaning:
                 )
             if statement.verb == "save_memory":
                 yield SaveMemory(statement.location)
-            elif list(stated_mesh(statement).items()) != (own := list(self._grid.axes.items())):
+            elif (axes := stated_mesh(statement)) and list(axes.items()) != (
+                own := list(self._grid.axes.items())
+            ):
                 raise Error(
                     f"the plan's mesh is {attribute_text(tuple(own))}. Write that here, or plan on this one.",
                     statement.argument_locations[0],
@@ -135,7 +159,7 @@ class _Meaning:
         shape = () if not tensors or tensors[0].buffer.dimensionless else tensors[0].shape
         if tensors:
             _check_count(statement, len(shape), "dimensions")
-        cuts = self._cuts(statement, list(map(range, shape)), within=True)
+        cuts = self._cuts(statement, [[range(extent)] for extent in shape])
         given = {dim: each.cut for dim, each in enumerate(cuts) if each and each.cut}
         sizes = {
             dim: [abs(b - a) for a, b in pairwise(boundaries(x, range(shape[dim])))]
@@ -157,9 +181,19 @@ class _Meaning:
                 next(iter(statements.values())).location,
             )
         (name,) = _names(statement, 1)
+        if name in self._folded and f"{name}/0" not in self._names.kernels:
+            raise Error(
+                f'"{name}" is folded into its users, and has no kernel unless its tensor is named. '
+                "Shard that, or remove this.",
+                statement.subject_location,
+            )
         for kernel in self._names.find_kernels(name, statement.subject_location):
             _check_count(statement, len(kernel.loops), "loops")
-            cuts = self._cuts(statement, [loop.span for loop in kernel.loops], within=False)
+            spans = [
+                [loop.span, *(range(tensor.shape[dim]) for tensor, dim in indexed_dims(kernel, at))]
+                for at, loop in enumerate(kernel.loops)
+            ]
+            cuts = self._cuts(statement, spans)
         if None in cuts:
             raise _misfit(
                 statement, cuts.index(None), "a cut. Decide all of a kernel's loops, or leave out the kernel"
@@ -173,17 +207,17 @@ class _Meaning:
             tuple(at for at, cut in given.items() if cut.descending),
             _integer(statement, "rank") if statement.verb == "pin" else None,
             self._axes(partial, 0, partial.arguments[0]) if partial else (),
-            "sum_in_panels" in statements or (False if kernel.outputs[0].combiner else None),
+            next((panels for verb, panels in _SUMMING.items() if verb in statements), None),
             statement.location,
         )
 
-    def _cuts(self, statement: Statement, spans: list[range], within: bool) -> list[_StatedCut | None]:
-        """None leaves a dimension open. A loop's boundaries need not lie `within` its span."""
+    def _cuts(self, statement: Statement, spans: list[list[range]]) -> list[_StatedCut | None]:
+        """None leaves a dimension open. Each has the `spans` that its boundaries may run over."""
         if statement.verb in ("replicate", "pin"):
             return [_StatedCut(())] * len(spans)
-        return [self._cut(statement, at, span, within) for at, span in enumerate(spans)]
+        return [self._cut(statement, at, each) for at, each in enumerate(spans)]
 
-    def _cut(self, statement: Statement, at: int, span: range, within: bool) -> _StatedCut | None:
+    def _cut(self, statement: Statement, at: int, spans: list[range]) -> _StatedCut | None:
         if (value := statement.arguments[at]) is None:
             return None
         if not isinstance(value, NamedTable):
@@ -192,13 +226,16 @@ class _Meaning:
             self._axes(statement, at, value.name),
             [x for x in value.numbers if isinstance(x, int)],
         )
+        is_loop, span = statement.subject.kind == KERNEL, spans[0]
         if axes and len(numbers) == self._grid.extent(axes) + 1:
             ascending = sorted(numbers)
             cut = Cut(axes, tuple(ascending[1:-1]), descending=numbers != ascending)
-            if tuple(numbers) == boundaries(cut.clipped(span.stop) if within else cut, span):
+            if tuple(numbers) in [
+                boundaries(cut if is_loop else cut.clipped(span.stop), each) for each in spans
+            ]:
                 return _StatedCut(axes, cut)
         raise Error(
-            f"these boundaries don't fit {'dimension' if within else 'loop'} {at} of "
+            f"these boundaries don't fit {'loop' if is_loop else 'dimension'} {at} of "
             f"{attribute_text(statement.subject.name)} at {statement.location}. Name its axes, and give "
             f"{self._grid.extent(axes) + 1} numbers in order from {span.start} to {span.stop}.",
             statement.argument_locations[at],

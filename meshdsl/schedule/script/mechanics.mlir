@@ -1,12 +1,21 @@
   transform.named_sequence @$sequence(%subject: !op {transform.readonly}$parameters) {
     %values = $values
-    %scopes = transform.get_parent_op %subject : (!op) -> !op
+    %scopes = transform.include @scopes_of failures(propagate) (%subject) : (!op) -> !op
     transform.foreach %scopes : !op {
     ^bb0(%scope: !op):
       %slots = transform.structured.match attributes {meshdsl.slot = "$verb"} in %scope : (!op) -> !op
       transform.include @fill failures(propagate) (%slots, %values) : (!op, !param) -> ()
     }
     transform.yield
+  }
+
+  // A kernel that passes have copied has several.
+  transform.named_sequence @scopes_of(%subject: !op {transform.readonly}) -> !op {
+    %found = transform.num_associations %subject : (!op) -> !transform.param<i64>
+    %none = transform.param.constant 0 -> !transform.param<i64>
+    transform.match.param.cmpi ne %found, %none : !transform.param<i64>  // The payload has no such name.
+    %scopes = transform.get_parent_op %subject : (!op) -> !op
+    transform.yield %scopes : !op
   }
 
   // Writes decisions into the payload's slots. A cut's slot is the table from which ranks take their ranges.
@@ -89,7 +98,7 @@ $splits
     %all = transform.structured.match attributes {meshdsl.required} in %module : (!op) -> !op
     %stated = transform.num_associations %met : (!op) -> !transform.param<i64>
     %planned = transform.num_associations %all : (!op) -> !transform.param<i64>
-    transform.match.param.cmpi eq %stated, %planned : !transform.param<i64>  // A name is wrong, or a statement is missing.
+    transform.match.param.cmpi eq %stated, %planned : !transform.param<i64>  // A statement is missing.
     transform.yield
   }
 

@@ -12,9 +12,10 @@ from mlir import ir
 
 from meshdsl.errors import Error, Location, suggest
 from meshdsl.frontends.mlir.syntax import STRING_OR_COMMENT, line_of
+from meshdsl.frontends.transform.script import as_library
 from meshdsl.mlir.context import mlir_context
 from meshdsl.mlir.transform_scripts import LIBRARY, MAIN, TransformScript
-from meshdsl.mlir.traversal import body, ops_in, producer
+from meshdsl.mlir.traversal import body, ops_in, producer, users
 from meshdsl.schedule.directives import EXCHANGE_KINDS
 from meshdsl.schedule.script.mechanics import ALIASES, PARTITION, mechanics, split_loops, verb_of
 from meshdsl.schedule.script.statements import (
@@ -33,9 +34,10 @@ from meshdsl.schedule.script.statements import (
 
 _INCLUDE = re.compile(
     rf"{STRING_OR_COMMENT}|transform\.include\s+@(?P<name>\w+)"
-    r"(?=[^:]*:\s*\((?P<types>[^)]*)\)\s*->\s*(?P<results>\([^)]*\)|\S+))"
+    r"(?=(?://.*|[^:])*+:\s*\((?P<types>[^)]*)\)\s*->\s*(?P<results>\([^)]*\)|\S+))"
 )
 _DEFINITION = re.compile(rf"{STRING_OR_COMMENT}|transform\.named_sequence\s+(?:private\s+)?(?P<name>@\w+)")
+_ARITY = re.compile(r"\.\d+\b")
 _BRACE = re.compile(rf"{STRING_OR_COMMENT}|(?P<closing>}})")
 _KINDS = {
     Subject(kind, None).attribute: kind
@@ -52,13 +54,18 @@ class _Reader:
     def __init__(self, script: TransformScript) -> None:
         _check_names_are_unique(script)
         self._script = script
-        self._module = replace(script, text=_with_declarations(script.text)).parse()
+        self._module = replace(script, text=_with_declarations(as_library(script.text))).parse()
         self._subjects: dict[ir.Value, Subject] = {}
 
     def statements(self) -> Iterator[Statement]:
         for op in ops_in(body(self._main()))[:-1]:
             if op.name == "transform.structured.match":
-                self._subjects[op.result] = self._subject(op)
+                subject = self._subjects[op.result] = self._subject(op)
+                if subject.kind == PROGRAM and all(
+                    each.name != "transform.include" for each in users(op.result)
+                ):
+                    where = self._script.where(op.location)
+                    yield Statement(subject, "on_mesh", (None,), where, where)  # So that its name is checked.
             elif op.name == "transform.include":
                 if _callee(op) != PARTITION or list(op.operands) != list(op.block.arguments):
                     yield self._statement(op)
@@ -194,7 +201,7 @@ def _with_declarations(text: str) -> str:
 
 
 def _callee(include: ir.Operation) -> str:
-    return str(include.attributes["target"].value).rpartition(".")[0]
+    return _ARITY.sub("", str(include.attributes["target"].value))
 
 
 def _is_table(type: ir.Type) -> bool:
@@ -208,13 +215,13 @@ def _is_table(type: ir.Type) -> bool:
 
 
 def _text(op: ir.Operation) -> str:
-    return str(op.get_asm(use_local_scope=True, assume_verified=True))
+    return _ARITY.sub("", op.get_asm(use_local_scope=True, assume_verified=True))
 
 
 def _first_difference(theirs: ir.Operation, ours: ir.Operation | None) -> ir.Operation:
     """The innermost op that differs, for its line."""
     if ours and theirs.regions and ours.regions and theirs.regions[0].blocks and ours.regions[0].blocks:
         for mine, other in zip(ops_in(body(theirs)), ops_in(body(ours)), strict=False):
-            if str(mine) != str(other):
+            if _ARITY.sub("", str(mine)) != _ARITY.sub("", str(other)):
                 return _first_difference(mine, other)
     return theirs

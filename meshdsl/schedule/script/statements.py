@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
 
 from meshdsl.errors import Location
+from meshdsl.graph.kernels import Kernel, KernelOutput, Tensor
 from meshdsl.mlir.attributes import GRID, PREFIX
 from meshdsl.mlir.build import unique_name
 from meshdsl.sharding.cuts import Cut
@@ -44,6 +45,7 @@ VERBS: dict[str, tuple[str, ...] | None] = {
     "pin": ("rank",),
     "take_partial_sums": ("axes",),
     "sum_in_panels": (),
+    "sum_at_once": (),
     "exchange": ("algorithm", "timing"),
     "deepen": ("depth",),
 }
@@ -116,6 +118,18 @@ def boundaries(cut: Cut, span: range) -> tuple[int, ...]:
     """From the first position to the last. A loop keeps its tensors' points, even outside its range."""
     ascending = (min((span.start, *cut.points)), *cut.points, max((span.stop, *cut.points)))
     return ascending[:: -1 if cut.descending else 1]
+
+
+def indexed_dims(kernel: Kernel, loop: int) -> list[tuple[Tensor, int]]:
+    """The dimensions that a loop stays within. Its cut may be written as theirs, so one edit moves both."""
+    span = kernel.loops[loop].span
+    return [
+        (operand.tensor, dim)
+        for operand in kernel.operands
+        for access in (*operand.reads, *([operand.writes] if isinstance(operand, KernelOutput) else []))
+        for dim, subscript in enumerate(access)
+        if subscript.terms == ((loop, 1),) and 0 <= span.start <= span.stop <= operand.tensor.shape[dim]
+    ]
 
 
 def cut_value(cut: Cut | None, span: range) -> Value:

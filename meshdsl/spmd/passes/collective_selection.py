@@ -75,7 +75,7 @@ class CollectiveSelector:
         is_halo: bool = False,
         combiner: str | None = None,
         row_width: int = 0,
-        is_combined: bool = False,
+        shared_with: Sequence[Tensor] = (),
         fixed: FixExchange | None = None,
     ) -> Exchange | None:
         """None if there is nothing to send. With a row width, it may send only the rows that are not zero.
@@ -87,12 +87,13 @@ class CollectiveSelector:
         cheapest = choose(self._network, spec)
         kind = "halo" if is_halo else cheapest.kind
         self._seen[f'{kind} of "{tensor.name}"'] = None
+        buffers = {each.buffer for each in (tensor, *shared_with)}
         forces = [
             force
             for force in self._forces
-            if force.kind in (None, kind) and tensor.buffer in self._buffers.get(force, [tensor.buffer])
+            if force.kind in (None, kind) and buffers & self._buffers.get(force, buffers)
         ]
-        if is_combined:
+        if shared_with:
             forces = [force for force in forces if isinstance(force.algorithm, str)]
         if fixed and fixed.algorithm:
             forces.append(Force(fixed.algorithm, location=fixed.location))
@@ -116,7 +117,7 @@ class CollectiveSelector:
                 raise Error(
                     f'the {kind} of "{tensor.name}" is forced to {name_of(force.algorithm)} here, and to '
                     f"{name_of(forces[0].algorithm)} at {forces[0].location}. "
-                    "Narrow one with tensor= or kind=.",
+                    "Narrow one with tensor= or kind=, or remove one.",
                     force.location,
                 )
         if custom:
@@ -134,9 +135,9 @@ class CollectiveSelector:
         if not suits_library:
             raise Error(
                 f'the MPI library can\'t do the {kind} of "{tensor.name}". '
-                "It is offered for all-reduces of fewer than 2³¹ "
+                "It is offered for all-reduces of one tensor with fewer than 2³¹ "
                 "elements: sums and products of f32 or f64, and signed or bitwise reductions of "
-                "integers. Narrow this with kind=.",
+                "integers. Narrow this with kind=, or choose another algorithm.",
                 forces[0].location,
             )
         return mpi_allreduce.by_library(cheapest)

@@ -99,7 +99,10 @@ def _combine(parts: list[ExchangeStep], selector: CollectiveSelector) -> Combine
     first = parts[0]
     pieces = tuple(piece for part in parts for piece in part.delivery.spec.pieces)
     spec = CommSpec(pieces, first.delivery.spec.itemsize, first.delivery.spec.reduces)
-    exchange = selector.choose(first.result.tensor, spec, first.is_halo, is_combined=True, fixed=first.fixed)
+    others = [part.result.tensor for part in parts[1:]]
+    exchange = selector.choose(
+        first.result.tensor, spec, first.is_halo, shared_with=others, fixed=first.fixed
+    )
     separately = sum(part.exchange.seconds for part in parts if part.exchange)
     if not exchange or (exchange.seconds >= separately and not first.fixed):
         return None

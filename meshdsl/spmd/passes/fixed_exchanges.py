@@ -61,7 +61,7 @@ class FixedExchanges:
         """An edit of a cut or a depth may leave several statements without their exchanges."""
         met = {(part.kind, name) for part in parts for name in _names(part.name, part.label)}
         if absent := [key for key in self._by_name if key not in met]:
-            first, *others = (self._by_name[key].location for key in absent)
+            first, *others = dict.fromkeys(self._by_name[key].location for key in absent)
             listed = [f'{part.kind} of "{part.label}"' for part in parts]
             listed[_MOST_LISTED:] = ["…"] * (len(listed) > _MOST_LISTED)
             also = f" and those at {', '.join(map(str, others[:_MOST_LISTED]))}" if others else ""

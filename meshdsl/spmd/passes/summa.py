@@ -17,7 +17,10 @@ _LEAST_BYTES = 2**20
 
 
 def split_into_panels(
-    graph: Graph, decisions: Decisions, shardings: Mapping[Tensor, Sharding], forced: Mapping[Kernel, bool]
+    graph: Graph,
+    decisions: Decisions,
+    shardings: Mapping[Tensor, Sharding],
+    forced: Mapping[Kernel, bool | None],
 ) -> tuple[Graph, Decisions] | None:
     """The graph with a kernel for each panel, if any product would gain by it or is forced to."""
     splits, panels = dict(decisions.splits), set[Kernel]()
@@ -34,6 +37,10 @@ def split_into_panels(
 
     nodes = rewrite(graph.nodes, rewritten)
     return (replace(graph, nodes=nodes), replace(decisions, splits=splits, panels=panels)) if panels else None
+
+
+def is_candidate(kernel: Kernel, decisions: Decisions, shardings: Mapping[Tensor, Sharding]) -> bool:
+    return bool(_bounds(decisions.splits[kernel], decisions, shardings, decisions.low_memory))
 
 
 def _bounds(
