@@ -70,6 +70,8 @@ def _placing(key: str, tensor: Tensor, sharding: Sharding, equal_shares: bool) -
     if sharding.ranks:
         # Any other restriction to some ranks follows from the split of the kernel that made the tensor.
         return [Pin(key, sharding.ranks[0])] if sharding.is_pinned else []
+    if tensor.buffer.dimensionless and sharding.axes:
+        return []  # So does the cut of a guard loop.
     cuts = dict(enumerate(() if tensor.buffer.dimensionless else sharding.cuts))
     sizes = []
     for dim, cut in cuts.items():

@@ -196,7 +196,7 @@ def _placing(tensor: Tensor, sharding: Sharding) -> Calls:
     if sharding.ranks:
         return {"pin": sharding.ranks} if sharding.is_pinned else {}
     if tensor.buffer.dimensionless:
-        return {"replicate": ()}
+        return {} if sharding.axes else {"replicate": ()}
     return {"shard": tuple(map(cut_value, sharding.cuts, map(range, tensor.shape)))}
 
 
