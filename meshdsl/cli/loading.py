@@ -20,8 +20,8 @@ from meshdsl.api.program import Program
 from meshdsl.cli.arrays import read_inputs
 from meshdsl.cli.flags import DEFAULT_RANKS, FLAGS, add_flags, directives_of, mesh_axes
 from meshdsl.errors import Error, Location, is_own
+from meshdsl.schedule.script.arguments import stated_mesh
 from meshdsl.schedule.script.loading import read_schedule
-from meshdsl.schedule.script.meaning import stated_mesh
 from meshdsl.support.files import user_path
 from meshdsl.support.inputs import watched
 from meshdsl.support.passes import PRINT_IR

@@ -1,0 +1,117 @@
+"""Check a statement's names and constants, and turn them into what directives take."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from meshdsl.collectives.custom.fixed_rounds import FixedRounds
+from meshdsl.errors import Error, suggest
+from meshdsl.schedule.axes import check_axes
+from meshdsl.schedule.directives import ALGORITHM_NAMES
+from meshdsl.schedule.script.statements import (
+    KERNEL,
+    NamedTable,
+    Statement,
+    Value,
+    attribute_text,
+    boundaries,
+    strings,
+)
+from meshdsl.sharding.cuts import Cut
+from meshdsl.sharding.grid import Axes, Grid
+
+
+class StatedCut(NamedTuple):
+    axes: Axes
+    cut: Cut | None = None
+    """If the script gives its boundaries."""
+
+
+def names(statement: Statement, count: int) -> tuple[str, ...]:
+    """Those of its subject."""
+    kind, name = statement.subject
+    if len(given := strings(name)) != count or name != (given if count > 1 else given[0]):
+        wanted = "a name in quotes" if count == 1 else f"a list of {count} names in quotes"
+        raise Error(f"{attribute_text(name):.80} names no {kind}. Give {wanted}.", statement.subject_location)
+    return given
+
+
+def integer(statement: Statement, what: str) -> int:
+    if not isinstance(number := statement.arguments[0], int):
+        raise misfit(statement, 0, f"a {what}. Give a whole number")
+    return number
+
+
+def one_of(statement: Statement, at: int, what: str, known: Sequence[str]) -> str | None:
+    if (value := statement.arguments[at]) is None or (isinstance(value, str) and value in known):
+        return value
+    message = f"there is no {what} {attribute_text(value):.80}. {suggest(str(value), known)}"
+    raise Error(message, statement.argument_locations[at])
+
+
+def algorithm(statement: Statement) -> str | FixedRounds | None:
+    match statement.arguments[0]:
+        case NamedTable(rows, str(name)):
+            try:
+                return FixedRounds(name, rows)
+            except Error as error:
+                raise Error(error.message, statement.argument_locations[0]) from None
+    return one_of(statement, 0, "algorithm", ALGORITHM_NAMES)
+
+
+def stated_mesh(statement: Statement) -> dict[str, int] | None:
+    if (value := statement.arguments[0]) is None:
+        return None
+    sizes = {}
+    for pair in value if isinstance(value, tuple) and value else [None]:
+        match pair:
+            case (str(axis), int(size)) if axis not in sizes:
+                sizes[axis] = size
+            case _:
+                raise misfit(
+                    statement, 0, 'a mesh. List each axis once with its size, as in [["x", 2], ["y", 3]]'
+                )
+    return sizes
+
+
+def axes(statement: Statement, at: int, value: Value, grid: Grid) -> Axes:
+    if value not in (given := strings(value), *given):
+        raise misfit(statement, at, "an axis or a list of axes")
+    check_axes(given, grid, statement.argument_locations[at])
+    return given
+
+
+def cuts(statement: Statement, spans: list[list[range]], grid: Grid) -> list[StatedCut | None]:
+    """One for each dimension or loop, whose boundaries may run over any of its spans. None leaves it open."""
+    if statement.verb in ("replicate", "pin"):
+        return [StatedCut(())] * len(spans)
+    if len(statement.arguments) != len(spans):
+        what = "loops" if statement.subject.kind == KERNEL else "dimensions"
+        sequence = f"{statement.verb}_{len(spans)}d" if spans else "replicate"
+        name = attribute_text(statement.subject.name)
+        raise Error(f"{name} has {len(spans)} {what}. Use @{sequence}.", statement.location)
+    return [_cut(statement, at, each, grid) for at, each in enumerate(spans)]
+
+
+def _cut(statement: Statement, at: int, spans: list[range], grid: Grid) -> StatedCut | None:
+    if (value := statement.arguments[at]) is None:
+        return None
+    if not isinstance(value, NamedTable):
+        return StatedCut(axes(statement, at, value, grid))
+    along, numbers = axes(statement, at, value.name, grid), [x for x in value.numbers if isinstance(x, int)]
+    is_loop, span = statement.subject.kind == KERNEL, spans[0]
+    if along and len(numbers) == grid.extent(along) + 1:
+        cut = Cut(along, tuple(sorted(numbers)[1:-1]), descending=numbers != sorted(numbers))
+        inside = cut if is_loop else cut.clipped(span.stop)
+        if any(tuple(numbers) == boundaries(inside, each) for each in spans):
+            return StatedCut(along, cut)
+    raise Error(
+        f"these boundaries don't fit {'loop' if is_loop else 'dimension'} {at} of "
+        f"{attribute_text(statement.subject.name)} at {statement.location}. Name its axes, and give "
+        f"{grid.extent(along) + 1} numbers in order from {span.start} to {span.stop}.",
+        statement.argument_locations[at],
+    )
+
+
+def misfit(statement: Statement, at: int, wanted: str) -> Error:
+    where = statement.argument_locations[at]
+    return Error(f"{attribute_text(statement.arguments[at]):.80} is not {wanted}.", where)
