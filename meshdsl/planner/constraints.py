@@ -18,6 +18,7 @@ class ShardingConstraint:
     cuts: tuple[Cut | Auto | None, ...]
     ranks: tuple[int, ...] | None = None
     location: Location | None = field(default=None, compare=False)
+    is_from_source: bool = field(default=False, compare=False)
 
     def sharding(self, grid: Grid, tensor: Tensor) -> Sharding:
         """The sharding with its `AUTO` dimensions unsplit."""

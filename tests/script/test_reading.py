@@ -310,3 +310,11 @@ def test_a_schedule_written_by_hand_is_not_overwritten(tmp_path):
     (tmp_path / "schedule.mlir").write_text(BY_HAND)
     with pytest.raises(md.Error, match="would be lost"):
         perceptron().emit(tmp_path)
+
+
+def test_an_edit_that_clashes_with_the_sources_sharding_says_how_to_drop_that():
+    program = md.trace(lambda x: THREE.shard(x, "x") + 1, md.spec((9,), "float32"))
+    script = THREE.from_transform(edited(md.plan(program, THREE).transform_ir, "0, 3, 6, 9", "0, 1, 2, 9"))
+    with pytest.raises(md.Error, match="without_shardings"):
+        md.plan(program, THREE, script)
+    assert sizes(md.plan(program.without_shardings(), THREE, script), "x") == [1, 1, 7]

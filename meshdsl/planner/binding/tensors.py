@@ -21,7 +21,8 @@ def bind_annotations(description: ProgramInfo, shares: Shares, constraints: Cons
     for annotation in description.annotations:
         for tensor in description.graph.versions.get(annotation.buffer, []):
             required = _requirement(from_annotation(annotation, tensor, shares.grid), tensor, shares)
-            constraints.tensors[tensor] = _merged(constraints.tensors.get(tensor), required, tensor.name)
+            merged = _merged(constraints.tensors.get(tensor), required, tensor.name)
+            constraints.tensors[tensor] = replace(merged, is_from_source=True)
 
 
 def bind_tensors(directive: Shard | Pin, names: Numbering, shares: Shares, constraints: Constraints) -> None:
@@ -115,9 +116,10 @@ def _merged(earlier: ShardingConstraint | None, later: ShardingConstraint, name:
         or len(set(axes)) < len(axes)
         or any(AUTO not in pair and pair[0] != pair[1] for pair in pairs)
     ):
+        dropping = " program.without_shardings() drops the source's." * earlier.is_from_source
         raise Error(
             f'this sharding of "{name}" clashes with the one at {earlier.location}. '
-            "Remove one, or bind one to a single use with at=.",
+            f"Remove one, or bind one to a single use with at=.{dropping}",
             later.location,
         )
     return ShardingConstraint(cuts, later.ranks, later.location)
