@@ -193,6 +193,11 @@ MISTAKES = {
         "%n = transform.param.constant -4 -> !transform.param<i64>",
         step("tile_using_for %h tile_sizes [%n]", 2).replace("(!op) ->", "(!op, !transform.param<i64>) ->"),
     ],
+    "size is negative": [
+        "%n = transform.param.constant -4 -> !transform.param<i64>",
+        "%m = transform.merge_handles %n : !transform.param<i64>",
+        step("tile_using_for %h tile_sizes [%m]", 2).replace("(!op) ->", "(!op, !transform.param<i64>) ->"),
+    ],
     "would race": [step("tile_using_forall %h tile_sizes [0, 0, 4]", 2)],
     "MLIR crashes on this step": ["%a = transform.structured.split %h after 0 {dimension = 0} : !op"],
 }

@@ -12,12 +12,13 @@ from meshdsl.frontends.mlir.syntax import WORD_START, find
 from meshdsl.frontends.transform.labels import Labels
 from meshdsl.mlir.build import create, integer, mark
 from meshdsl.mlir.transform_scripts import LIBRARY, MAIN, TransformScript
-from meshdsl.mlir.traversal import blocks, body, nested, ops_in, producer
+from meshdsl.mlir.traversal import blocks, body, module_of, nested, ops_in, producer
 
 REACHED, MATCHED = "meshdsl.reached", "meshdsl.matched"
 """The remarks of the probes. Each is followed by a number: the op's, and for a match also a count."""
 
 _NAMED, _UNNAMED = "transform.named_sequence", "transform.sequence"
+_CONSTANT = "transform.param.constant"
 _SIZES = ("static_sizes", "static_tile_sizes", "static_num_threads", "tile_sizes", "num_threads")
 _SEQUENCE = rf'(?:{WORD_START}transform\.(?:named_)?sequence\b|"transform\.(?:named_)?sequence")'
 
@@ -76,10 +77,13 @@ def has_negative_size(op: ir.Operation) -> bool:
     """Upstream accepts one, and makes a loop that never runs."""
     lists = [op.attributes[name] for name in _SIZES if name in op.attributes]
     sizes = [int(size) for each in lists for size in each]
-    for operand in op.operands if lists else ():
-        if given := producer(operand, "transform.param.constant"):
-            value = given.attributes["value"]
-            sizes += [value.value] if isinstance(value, ir.IntegerAttr) else []
+    for operand in list(op.operands)[1:] if lists else ():
+        # A parameter that was merged or passed in may be any of the script's constants.
+        given = producer(operand, _CONSTANT)
+        values = (
+            each.attributes["value"] for each in ([given] if given else nested(module_of(op), _CONSTANT))
+        )
+        sizes += [value.value for value in values if isinstance(value, ir.IntegerAttr)]
     return any(size < 0 and not ir.ShapedType.is_dynamic_size(size) for size in sizes)
 
 
