@@ -1,10 +1,16 @@
 """End a launched job from one of its ranks."""
 
+import fcntl
 import os
+import stat
 import sys
+import termios
+import time
 from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
+
+_MOST_SECONDS_TO_DRAIN = 1.0
 
 
 def abort(message: str, *, rank: int | None = None, status: int = 1) -> NoReturn:
@@ -20,7 +26,17 @@ def report_failure(rank: int, message: str) -> None:
     with suppress(OSError, ValueError):  # A closed or full stream must not keep the job alive.
         print(f"meshdsl: rank {rank} failed: {message}\n", end="", file=sys.stderr, flush=True)
         sys.stdout.flush()
+        _wait_until_read(sys.stderr.fileno())
     unlink_shared_memory()
+
+
+def _wait_until_read(stream: int) -> None:
+    """On an abort, MPICH's launcher drops what is still in a rank's pipe."""
+    deadline = time.monotonic() + _MOST_SECONDS_TO_DRAIN
+    while stat.S_ISFIFO(os.fstat(stream).st_mode) and time.monotonic() < deadline:
+        if not any(fcntl.ioctl(stream, termios.FIONREAD, bytes(4))):
+            return
+        time.sleep(0.005)
 
 
 def unlink_shared_memory() -> None:
