@@ -94,15 +94,14 @@ class PieceEmitter:
         names = [local.tensor.name for local in self._step.operands]
         names += [f"{kernel.loops[at].name}.begin" for at in self._ranges]
 
-        for role, positions in ("windows", self._sliced), ("results", self._outputs):
+        roles = ("windows", self._sliced, self._read), ("results", self._outputs, self._write)
+        for role, positions, access in roles:
             parameters = [*given, *(types[at] for at in positions)]
             slice_names = [f"{names[at]}.slice" for at in positions]
             with functions.helper(role, f"{kernel.name}.{role}", parameters, names + slice_names) as helper:
                 tensors, begins = helper.arguments[:count], helper.arguments[count : len(given)]
                 helper.results = [
-                    (self._read if role == "windows" else self._write)(
-                        at, self._window(at, coefficients[at], begins, part), tensors[at], part
-                    )
+                    access(at, self._window(at, coefficients[at], begins, part), tensors[at], part)
                     for at, part in zip(positions, helper.arguments[len(given) :], strict=True)
                 ]
 
