@@ -9,12 +9,13 @@ import numpy as np
 from meshdsl.frontends.numpy.arrays import cast, common_type, lift
 from meshdsl.frontends.numpy.dispatch import Function, dispatch, implements, is_traced, record
 from meshdsl.frontends.numpy.frames import user_frames
-from meshdsl.frontends.numpy.library.creation import CREATORS, grid
+from meshdsl.frontends.numpy.library.creation import CREATORS, converted, grid, ndarray
 from meshdsl.frontends.numpy.recording import active
 from meshdsl.frontends.numpy.state import clocks, np_random
 from meshdsl.support.element_types import custom_semantics
 
 _REDUCTIONS = ("sum", "prod", "max", "min", "mean", "var", "std", "any", "all", "argmax", "argmin", "cumsum")
+_SCALAR_TYPES = {np.dtype(code).type for code in "?bhilqBHILQefdFD"}
 
 
 def _creating(plain: Function, traced: Function) -> Function:
@@ -32,7 +33,7 @@ def _creating(plain: Function, traced: Function) -> Function:
 
         return record(f"np.{plain.__name__}", make)
 
-    return wraps(plain)(create)
+    return wraps(plain, updated=())(create)
 
 
 def _lifting(function: Function) -> Function:
@@ -45,6 +46,15 @@ def _lifting(function: Function) -> Function:
         return function(a, *args, **kwargs)
 
     return call
+
+
+def _converting(scalar_type: Any) -> Function:
+    def convert(*args: Any) -> Any:
+        if len(args) != 1 or not is_traced(args):
+            return scalar_type(*args)
+        return record(f"np.{scalar_type.__name__}", converted, *args, scalar_type)
+
+    return convert
 
 
 class _Grid:
@@ -99,6 +109,10 @@ NAMESPACE: Any = _Namespace("numpy")
 vars(NAMESPACE).update({name: PROXIES[id(each)] for name, each in vars(np).items() if id(each) in PROXIES})
 PROXIES[id(np)] = NAMESPACE
 PROXIES |= clocks.PROXIES
+
+CALL_PROXIES: dict[int, Function] = {id(each): _converting(each) for each in _SCALAR_TYPES}
+"""By the `id` of a type. They stand in only where it is called, so it still serves as a dtype or a class."""
+CALL_PROXIES[id(np.ndarray)] = _creating(np.ndarray, ndarray)
 
 
 @implements(np.ndarray.__array_namespace__)

@@ -46,6 +46,20 @@ def empty(shape: Any, dtype: Any = None, order: str = "C", *, device: Any = None
     return _new(wrap_value(EmptyOp(shape_only(as_shape(shape)).shape, np.dtype(dtype))), order)
 
 
+def ndarray(
+    shape: Any, dtype: Any = None, buffer: Any = None, offset: int = 0, strides: Any = None, order: Any = None
+) -> Any:
+    if buffer is not None or strides is not None:
+        unsupported("np.ndarray with a buffer or strides", buffer)
+    return empty(shape, dtype, order or "C")
+
+
+def converted(thing: Any, scalar_type: type) -> Any:
+    """A call such as `np.float32(x)`, which gives a scalar or an array."""
+    result = cast(thing, scalar_type)
+    return result if result.shape else wrap_value(result.value())
+
+
 def _filled(number: int) -> Function:
     return lambda shape, dtype=None, order="C", *, device=None: full(shape, number, np.dtype(dtype), order)
 
