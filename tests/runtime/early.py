@@ -7,6 +7,7 @@ import os
 import signal
 import subprocess
 import sys
+import time
 from importlib import import_module
 
 RANK = next(int(os.environ[key]) for key in ("PMIX_RANK", "PMI_RANK", "PMI_ID") if key in os.environ)
@@ -70,6 +71,21 @@ def without_threads():
     import_module("mpi4py").rc.thread_level = "serialized"
     add_one()
     after()
+
+
+def while_the_launcher_lags():
+    """Rank 0 ends the job while rank 1 is in `MPI_Finalize`, and the launcher sees both go at once."""
+    abort, mpi = import_module("meshdsl.runtime.mpi.abort"), import_module("mpi4py.MPI")
+    other = mpi.COMM_WORLD.bcast(os.getpid(), root=1)
+    if RANK == 1:
+        mpi.Finalize()
+        return
+    time.sleep(0.5)
+    abort.report_failure(0, "rank 1 has ended")
+    wake = f"sleep 0.3; kill -KILL {other}; sleep 0.3; kill -CONT {os.getppid()}"
+    subprocess.Popen(["/bin/sh", "-c", wake], start_new_session=True)
+    os.kill(os.getppid(), signal.SIGSTOP)
+    os._exit(1)
 
 
 def while_the_others_run_alone():

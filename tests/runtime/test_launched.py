@@ -1,6 +1,7 @@
 """Runs under an MPI launcher."""
 
 import re
+import signal
 
 import pytest
 
@@ -65,6 +66,13 @@ def test_a_rank_that_ends_early_ends_the_job(scenario, message):
     done = launch(2, "tests.runtime.early", scenario)
     assert done.returncode != 0
     assert re.search(message, " ".join(done.stderr.split())), done.stderr
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not IS_OPEN_MPI, reason="only Open MPI's launcher has this fault")
+def test_the_launcher_survives_a_failure_beside_a_rank_that_finalizes():
+    done = launch(2, "tests.runtime.early", "while_the_launcher_lags")
+    assert done.returncode in (1, 128 + signal.SIGKILL), done.stderr
 
 
 def test_a_job_that_runs_on_only_some_of_its_ranks_ends_well():

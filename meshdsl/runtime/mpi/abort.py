@@ -10,6 +10,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
 
+from meshdsl.runtime.mpi.finalize_fence import keep_connection_open
+
 _MOST_SECONDS_TO_DRAIN = 1.0
 
 
@@ -23,11 +25,13 @@ def abort(message: str, *, rank: int | None = None, status: int = 1) -> NoReturn
 
 
 def report_failure(rank: int, message: str) -> None:
+    """Say why the job is about to end, and see to it that it ends cleanly."""
     with suppress(OSError, ValueError):  # A closed or full stream must not keep the job alive.
         print(f"meshdsl: rank {rank} failed: {message}\n", end="", file=sys.stderr, flush=True)
         sys.stdout.flush()
         _wait_until_read(sys.stderr.fileno())
     unlink_shared_memory()
+    keep_connection_open()
 
 
 def _wait_until_read(stream: int) -> None:

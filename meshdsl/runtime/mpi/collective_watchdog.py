@@ -8,6 +8,7 @@ import atexit
 import os
 import threading
 import time
+from collections.abc import Callable
 from functools import cache
 from typing import NoReturn
 
@@ -17,6 +18,7 @@ from meshdsl.runtime.mpi import failure_hooks
 from meshdsl.runtime.mpi.abort import abort
 from meshdsl.runtime.mpi.detect import current_launch
 from meshdsl.runtime.mpi.exit_notices import NoticeStore, SlurmStepFolder, notice_store
+from meshdsl.runtime.mpi.finalize_fence import is_fence_unsafe
 from meshdsl.runtime.mpi.slurm import cancel_step_on_death
 from meshdsl.runtime.mpi.world import Communicator, world
 
@@ -65,6 +67,11 @@ def _duplicate(comm: Communicator, neighbour: int) -> Communicator:
     return private
 
 
+def _wait_until(is_done: Callable[[], bool]) -> None:
+    while not is_done():
+        time.sleep(_EXIT_POLL_SECONDS)
+
+
 class _Ring(CallCounter):
     def __init__(self, comm: Communicator, members: tuple[int, ...]) -> None:
         self._neighbour = members[comm.rank - 1]
@@ -84,6 +91,10 @@ class _Ring(CallCounter):
 
     def send_count(self) -> None:
         self._comm.Send(np.array([self._calls], np.int64), (self._comm.rank + 1) % self._comm.size)
+
+    def wait_for_all(self) -> None:
+        barrier = self._comm.Ibarrier()
+        _wait_until(barrier.Test)
 
     def _listen(self) -> None:
         self._receive = self._comm.Irecv(self._neighbours_calls, (self._comm.rank - 1) % self._comm.size)
@@ -143,11 +154,21 @@ class _Watchdog:
             self._thread.join()
         for ring in self._rings.values():
             ring.send_count()
-        if all(len(members) < self._world.size for members in self._rings):
+        spanning = [ring for members, ring in self._rings.items() if len(members) == self._world.size]
+        if not spanning:
             notice_store().post(self._world.rank, failure_hooks.status)
-        while not self._all_have_exited():
-            time.sleep(_EXIT_POLL_SECONDS)
+        _wait_until(self._all_have_exited)
+        if is_fence_unsafe():
+            self._wait_outside_fence(spanning)
         self._disarm_step_cancellation()
+
+    def _wait_outside_fence(self, spanning: list[_Ring]) -> None:
+        """Without a ring, some ranks may never post a notice. Only a rank that fails has a time limit."""
+        for ring in spanning:
+            ring.wait_for_all()
+        if not spanning and failure_hooks.status:
+            notices, ranks = notice_store(), range(self._world.size)
+            _wait_until(lambda: all(notices.status_of(rank) is not None for rank in ranks))
 
 
 watchdog = cache(_Watchdog)

@@ -24,6 +24,10 @@ class Launch(NamedTuple):
     def is_srun(self) -> bool:
         return self.launcher == "srun"
 
+    @property
+    def is_open_mpi(self) -> bool:
+        return self.launcher.startswith("Open MPI")
+
 
 def under_launcher() -> bool:
     """Whether `mpiexec`, `srun` or the like started this process as a rank."""

@@ -39,6 +39,11 @@ def is_pipe(pid: int, descriptor: int) -> bool:
     return False
 
 
+def own_sockets() -> list[int]:
+    """The descriptors of this process that are sockets."""
+    return [int(entry.name) for entry in Path("/proc/self/fd").iterdir() if entry.is_socket()]
+
+
 def _read(pid: int, file: str) -> str:
     with suppress(OSError):
         return Path(f"/proc/{pid}/{file}").read_text(errors="replace")
