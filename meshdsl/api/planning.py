@@ -27,7 +27,7 @@ from meshdsl.report.figures.highlighting import Mlir
 from meshdsl.report.profile import Profile
 from meshdsl.runtime.job import Job, Threads
 from meshdsl.runtime.job_buffers import job_buffers
-from meshdsl.runtime.run import Returned, profile, run
+from meshdsl.runtime.run import Returned, place, profile, run
 from meshdsl.schedule.codegen_options import SHARING_STEPS, CodegenOptions, codegen_options
 from meshdsl.schedule.directives import MOST_THREADS, Directive
 from meshdsl.schedule.script.meaning import expanded
@@ -214,20 +214,35 @@ class Plan(PlanFigures):
         return write_library(job, Path(user_path(folder)), name, self.program.name)
 
     def run(self, *args: object, timeout: float | None = None) -> Returned:
-        """Run on whole NumPy arrays: on the launcher's ranks if there is one, and else on local ranks.
+        """Run on the launcher's ranks if there is one, and else on local ranks.
 
         Args:
             *args: One for each of the program's arguments. Those that it changes are changed in place.
             timeout: Seconds after which local ranks are ended.
 
         Returns:
-            The program's result, or a tuple of several.
+            The program's result, or a tuple of several. If an argument is distributed, so are they.
 
         Example:
             >>> plan.run(x, w).shape
             (8, 6)
         """
         return run(self.job, args, timeout=timeout)
+
+    def place(self, *args: object) -> tuple[object, ...]:
+        """Copy arrays to the ranks, where they stay for any number of runs.
+
+        Args:
+            *args: As for `run`.
+
+        Returns:
+            The arguments, with a distributed array for each array.
+
+        Example:
+            >>> plan.run(*plan.place(x, w)).gather()[0]
+            array([4., 4., 4., 4., 4., 4.])
+        """
+        return place(self.job, args)
 
     def profile(self, *args: object, repeats: int = 5, timeout: float | None = None) -> Profile:
         """Run, and set each exchange's measured time and bytes beside the predicted ones.

@@ -8,8 +8,11 @@ import numpy as np
 from meshdsl.errors import Error
 from meshdsl.frontends.pytrees import as_leaves
 from meshdsl.graph.signature import retracing_advice
+from meshdsl.runtime.array_base import ArrayOnRanks
 from meshdsl.runtime.job import Job, JobBuffer
 from meshdsl.support.element_types import Array, as_numpy, custom_semantics
+
+Argument = Array | ArrayOnRanks
 
 
 def argument_buffers(job: Job, given: int) -> list[JobBuffer]:
@@ -28,16 +31,22 @@ def flat_arguments(job: Job, args: Sequence[object]) -> Sequence[object]:
     return as_leaves(args, [buffer.shape for buffer in job.with_role("input", "mutable")])
 
 
-def check_arguments(job: Job, args: Sequence[object]) -> list[Array]:
+def check_arguments(job: Job, args: Sequence[object]) -> list[Argument]:
     """The arguments as arrays of their buffers' types. A mutable one shares the caller's memory."""
     args = flat_arguments(job, args)
     buffers = argument_buffers(job, len(args))
-    for buffer, value in zip(buffers, args, strict=True):
-        if buffer.role == "mutable":
-            _check_writable(buffer, _convert(buffer, value) if hasattr(value, "numpy") else value)
-    arrays = [as_whole(buffer, value) for buffer, value in zip(buffers, args, strict=True)]
+    arrays = list(map(_checked, buffers, args))
     check_disjoint(buffers, arrays)
     return arrays
+
+
+def _checked(buffer: JobBuffer, value: object) -> Argument:
+    if isinstance(value, ArrayOnRanks):
+        _check_distributed(buffer, value)
+        return value
+    if buffer.role == "mutable":
+        _check_writable(buffer, _convert(buffer, value) if hasattr(value, "numpy") else value)
+    return as_whole(buffer, value)
 
 
 def as_whole(buffer: JobBuffer, value: object) -> Array:
@@ -78,13 +87,13 @@ def parameter_array(buffer: JobBuffer) -> Array:
 
 
 def check_disjoint(
-    buffers: Sequence[JobBuffer], arrays: Sequence[Array], donated: Collection[int] = ()
+    buffers: Sequence[JobBuffer], arrays: Sequence[Argument], donated: Collection[int] = ()
 ) -> None:
     pairs = list(zip(buffers, arrays, strict=True))
     mutable = [pair for at, pair in enumerate(pairs) if pair[0].role == "mutable" or at in donated]
     for (second, other), (first, one) in product(mutable, pairs):
         # One array given twice is refused on a rank with an empty shard too, as it is on the others.
-        if first is not second and (np.shares_memory(one, other) or (one is other and all(first.shape))):
+        if first is not second and (_share_memory(one, other) or (one is other and all(first.shape))):
             raise Error(
                 f'"{first.name}" and "{second.name}" overlap in memory, and one is updated in place. '
                 "Pass a copy for one of them.",
@@ -95,6 +104,22 @@ def check_disjoint(
 def type_name(buffer: JobBuffer) -> str:
     element = buffer.preconditions.dtype or buffer.element
     return f"{element}[{', '.join(map(str, buffer.shape))}]" if buffer.shape else element
+
+
+def _share_memory(one: Argument, other: Argument) -> bool:
+    return isinstance(one, np.ndarray) and isinstance(other, np.ndarray) and np.shares_memory(one, other)
+
+
+def _check_distributed(buffer: JobBuffer, array: ArrayOnRanks) -> None:
+    if (array.shape, array.dtype) != (buffer.shape, buffer.dtype):
+        problem = (
+            f"is {type_name(buffer)}, but was given {type_name(array.buffer)}. Check the arguments' order"
+        )
+    elif (ranks := len(array.buffer.owned)) != len(buffer.owned):
+        problem = f"is for {len(buffer.owned)} ranks, but was given an array on {ranks}. Pass its gather()"
+    else:
+        return
+    raise Error(f'"{buffer.name}" {problem}.', buffer.location)
 
 
 def _is_signless(buffer: JobBuffer) -> bool:

@@ -3,12 +3,12 @@
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from os import PathLike
-from typing import Any, NoReturn
 
 import numpy as np
 
-from meshdsl.errors import Error, caller
+from meshdsl.errors import Error
 from meshdsl.runtime.arguments import as_array
+from meshdsl.runtime.array_base import ArrayOnRanks
 from meshdsl.runtime.job import JobBuffer
 from meshdsl.runtime.mpi.collective_watchdog import count_collective_call
 from meshdsl.runtime.mpi.plan_check import Checksum, box_checksum, check_same_arguments
@@ -20,13 +20,12 @@ from meshdsl.support.element_types import Array
 
 _LARGEST_MESSAGE = 2**30
 _CHUNK_BYTES = 2**21
-_WITHOUT_CONTENTS = (np.shape, np.ndim, np.size, np.result_type, np.iscomplexobj, np.isrealobj)
 
 _NEW, _OLD = 1, 2
 """Bits that say whether a rank has placed an array since its last use."""
 
 
-class DistributedArray:
+class DistributedArray(ArrayOnRanks):
     """An array of which each rank holds a box. `exe.place` and `exe(...)` return these.
 
     NumPy's functions and Python's operators refuse it: use `local` or `gather()`.
@@ -38,7 +37,10 @@ class DistributedArray:
         ((range(0, 8), range(0, 6)), (8, 6))
     """
 
-    __slots__ = ("__weakref__", "_storage", "buffer", "checksum", "comm")
+    __slots__ = ("_storage", "checksum", "comm")
+    _WAYS_TO_CONTENTS = (
+        "Call its gather() on all ranks for the whole array, or use .local for this rank's box."
+    )
 
     def __init__(self, buffer: JobBuffer, comm: Communicator, storage: ShardBuffer) -> None:
         self.buffer = buffer
@@ -46,16 +48,6 @@ class DistributedArray:
         self._storage: ShardBuffer | None = storage
         self.checksum: Checksum | None = None
         """Of what it was placed from, until the ranks have compared theirs."""
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        """The shape of the whole array."""
-        return self.buffer.shape
-
-    @property
-    def dtype(self) -> np.dtype[Any]:
-        """The type of its elements."""
-        return self.buffer.dtype
 
     @property
     def storage(self) -> Array:
@@ -103,9 +95,8 @@ class DistributedArray:
             piece = window if window.flags.c_contiguous else np.empty_like(window)
             if owner == self.comm.rank:
                 piece[...] = local
-            data = piece.reshape(-1).view(np.uint8)
-            for start in range(0, data.size, _LARGEST_MESSAGE):
-                self.comm.Bcast(data[start : start + _LARGEST_MESSAGE], root=owner)
+            for message in byte_messages(piece):
+                self.comm.Bcast(message, root=owner)
             if piece is not window:
                 window[...] = piece
         return whole
@@ -127,45 +118,8 @@ class DistributedArray:
         check_agreement([self], self.comm)
         save_boxes(path, self.comm, self.shape, self.local, self.box if writes else None)
 
-    def __array_function__(self, function: Callable[..., Any], types: Any, args: Any, kwargs: Any) -> Any:
-        if function not in _WITHOUT_CONTENTS:
-            self._refuse_contents()
-        placeholders = (
-            np.broadcast_to(np.empty((), each.dtype), each.shape)
-            if isinstance(each, DistributedArray)
-            else each
-            for each in args
-        )
-        return function(*placeholders, **kwargs)
-
-    def _refuse_contents(self, *_: object, **__: object) -> NoReturn:
-        """Gathering unasked would hang a job in which only some ranks get here."""
-        raise Error(
-            f'"{self.buffer.name}" is distributed, so NumPy and Python can\'t compute with it. '
-            "Call its gather() on all ranks for the whole array, or use .local for this rank's box.",
-            caller(),
-        )
-
-    def __reduce__(self) -> NoReturn:
-        raise Error(
-            "A distributed array can't be copied or pickled. Use its .local, gather() or save(), "
-            "and exe.place() to make a new one.",
-            caller(),
-        )
-
     def __repr__(self) -> str:
         return f"DistributedArray(shape={self.shape}, dtype={self.dtype}, box={self.box})"
-
-
-_ARITHMETIC = ["add", "sub", "mul", "matmul", "truediv", "floordiv", "mod", "divmod", "pow"]
-_ARITHMETIC += ["lshift", "rshift", "and", "or", "xor"]
-for _name in (
-    *("array", "array_ufunc", "bool", "int", "float", "complex", "iter", "contains", "getitem", "setitem"),
-    *("eq", "ne", "lt", "le", "gt", "ge", "neg", "pos", "abs", "invert", "round"),
-    *_ARITHMETIC,
-    *(f"r{each}" for each in _ARITHMETIC),
-):
-    setattr(DistributedArray, f"__{_name}__", DistributedArray._refuse_contents)
 
 
 def fill_from(array: DistributedArray, function: Callable[[Box], object]) -> None:
@@ -203,6 +157,12 @@ def check_agreement(arrays: Sequence[DistributedArray], comm: Communicator) -> N
 def invalidate(array: DistributedArray) -> None:
     """Make every later use of a donated array an error."""
     array._storage = None
+
+
+def byte_messages(array: Array) -> list[Array]:
+    """Views of a contiguous array's bytes, each short enough for MPI to count."""
+    data = array.reshape(-1).view(np.uint8)
+    return [data[start : start + _LARGEST_MESSAGE] for start in range(0, data.size, _LARGEST_MESSAGE)]
 
 
 def box_view(whole: Array, box: Box) -> Array:

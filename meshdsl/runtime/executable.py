@@ -30,6 +30,7 @@ from meshdsl.runtime.mpi.world import Communicator, on_all_ranks, world
 from meshdsl.runtime.npy import mapped
 from meshdsl.runtime.storage import ResultPool, ShardBuffer
 from meshdsl.runtime.threads import thread_count
+from meshdsl.support.element_types import Array
 from meshdsl.support.weights import copy_in_chunks
 
 T = TypeVar("T")
@@ -44,6 +45,7 @@ class Executable:
         job: The SPMD program and its buffers.
         comm: The ranks to run on. By default `MPI.COMM_WORLD`.
         compiled: Native code for each variant. Local ranks get it from their parent, and compile nothing.
+        parameters: Their contents, if the job's buffers come without.
         on_failure: Is called with the message of a failure in native code.
 
     Example:
@@ -58,6 +60,7 @@ class Executable:
         comm: Communicator | None = None,
         *,
         compiled: Mapping[Variant, NativeCode] | None = None,
+        parameters: Sequence[Array] | None = None,
         on_failure: Callable[[str], NoReturn] = abort,
     ) -> None:
         everyone = world()
@@ -68,11 +71,7 @@ class Executable:
         self._call_counter = CallCounter() if compiled else count_collective_call(self.comm)
         if not compiled:
             check_same_plan(job, self.comm)
-        if self.comm.size != job.ranks:
-            raise Error(
-                f"The plan needs a job of size {job.ranks}, but this one has size {self.comm.size}. "
-                f"Start it with `mpiexec -n {job.ranks}`, or plan for a mesh of size {self.comm.size}."
-            )
+        check_size(job.ranks, self.comm)
         if not compiled:
             check_hosts(job, self.comm)
         self._compiled = compiled or {PLAIN: _compile_once(job, PLAIN, self.comm)}
@@ -86,7 +85,8 @@ class Executable:
         self._private = self.comm.Dup()
         self._private.Set_errhandler(MPI.ERRORS_ARE_FATAL)
         self._plain = self._code(PLAIN)
-        self._parameters = [self._place(each, parameter_array(each)) for each in job.with_role("parameter")]
+        buffers = job.with_role("parameter")
+        self._parameters = list(map(self._place, buffers, parameters or map(parameter_array, buffers)))
         self._parameter_descriptors = b"".join(each.memory.descriptor for each in self._parameters)
         self._arguments = job.with_role("input", "mutable")
         self._results = {
@@ -257,9 +257,22 @@ class Executable:
         raise Error(f'"{buffer.name}" {problem}.', buffer.location)
 
 
+def check_size(ranks: int, comm: Communicator) -> None:
+    if comm.size != ranks:
+        raise Error(
+            f"The plan needs a job of size {ranks}, but this one has size {comm.size}. "
+            f"Start it with `mpiexec -n {ranks}`, or plan for a mesh of size {comm.size}."
+        )
+
+
 def bound_code(executable: Executable, variant: Variant) -> BoundCode:
     """Compile and load a variant. It is a function, to keep it out of the class's public methods."""
     return executable._code(variant)
+
+
+def free_spare_memory(executable: Executable) -> None:
+    for _, pool in executable._results.values():
+        pool.clear()
 
 
 def _has_right_value(array: DistributedArray) -> bool:

@@ -62,6 +62,8 @@ class Job:
     """The machine that each rank is planned for."""
     origins: Callable[[], Mapping[str, str]] = dict
     """Gives the texts that the plan was made from, by what they are. All ranks must have the same."""
+    has_fixed_parameters: bool = False
+    """They are private copies, which nothing changes. Others, such as a module's weights, may be updated."""
 
     def with_role(self, *roles: Role) -> list[JobBuffer]:
         return [buffer for buffer in self.buffers if buffer.role in roles]

@@ -1,29 +1,24 @@
-"""Run a job on whole NumPy arrays: on local ranks, or on those that a launcher started."""
+"""Run a job on whole or distributed arrays: on local ranks, or on those that a launcher started."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from numbers import Integral
+from typing import Any
 
 import numpy as np
 
-from meshdsl.errors import Error
-from meshdsl.graph.signature import Preconditions
-from meshdsl.lowering.compiler import compile_spmd
-from meshdsl.lowering.native import PLAIN, Variant
-from meshdsl.runtime.arguments import check_arguments, parameter_array
-from meshdsl.runtime.executable import Executable, as_returned, bound_code
+from meshdsl.errors import Error, caller
+from meshdsl.runtime.arguments import Argument, argument_buffers, as_whole, check_arguments, flat_arguments
+from meshdsl.runtime.array_base import ArrayOnRanks
+from meshdsl.runtime.executable import as_returned
 from meshdsl.runtime.job import Job
-from meshdsl.runtime.local.pool import local_ranks
-from meshdsl.runtime.local.protocol import Request, check_room, shared_arrays
-from meshdsl.runtime.mpi.collective_watchdog import count_collective_call
+from meshdsl.runtime.launched import on_launched_ranks, place_on_launched_ranks
+from meshdsl.runtime.local.resident import ResidentArray, place_resident
+from meshdsl.runtime.local.running import on_local_ranks
 from meshdsl.runtime.mpi.detect import under_launcher
-from meshdsl.runtime.mpi.world import on_all_ranks, time_limit, world
-from meshdsl.runtime.profiling import CallTiming, time_calls
-from meshdsl.support.element_types import Array
-from meshdsl.support.process_group import memory_file
-from meshdsl.support.weights import FileRegion, copy_in_chunks
+from meshdsl.runtime.profiling import CallTiming
 
-Returned = Array | tuple[Array, ...] | None
+Returned = Any
+"""Nothing, an array or a tuple of arrays. They are distributed if an argument is."""
 
 
 def run(job: Job, args: Sequence[object], *, timeout: float | None = None) -> Returned:
@@ -31,7 +26,24 @@ def run(job: Job, args: Sequence[object], *, timeout: float | None = None) -> Re
 
     `timeout` limits the seconds that the ranks may take, not counting compilation or starting them.
     """
+    return as_returned(results_of(job, args, timeout=timeout))
+
+
+def results_of(job: Job, args: Sequence[object], *, timeout: float | None = None) -> list[Argument]:
+    """Like `run`, but the results are always a list."""
     return _execute(job, args, 0, timeout)[0]
+
+
+def place(job: Job, args: Sequence[object]) -> tuple[object, ...]:
+    """The arguments, with copies on the ranks for the whole arrays among them. Scalars stay as they are."""
+    args = flat_arguments(job, args)
+    placing = place_on_launched_ranks if under_launcher() else place_resident
+    return tuple(
+        placing(buffer, as_whole(buffer, value))
+        if buffer.shape and not isinstance(value, ArrayOnRanks)
+        else value
+        for buffer, value in zip(argument_buffers(job, len(args)), args, strict=True)
+    )
 
 
 def timed(
@@ -39,9 +51,9 @@ def timed(
 ) -> tuple[Returned, float]:
     """What `run` returns, and the best wall time of `repeats` more calls on placed arguments."""
     _check_repeats(repeats)
-    returned, timing = _execute(job, args, repeats, timeout)
+    results, timing = _execute(job, args, repeats, timeout)
     assert timing
-    return returned, timing.seconds
+    return as_returned(results), timing.seconds
 
 
 def profile(
@@ -61,62 +73,21 @@ def _check_repeats(repeats: int) -> None:
 
 def _execute(
     job: Job, args: Sequence[object], repeats: int, timeout: float | None, *, profiled: bool = False
-) -> tuple[Returned, CallTiming | None]:
+) -> tuple[list[Argument], CallTiming | None]:
     """Time `repeats` calls on copies of the arguments. Then, unless that was a profile, run the job."""
     if timeout is not None and not timeout > 0:
         raise Error(f"The time limit is {timeout} s. Give a positive number of seconds, or None.")
+    if (repeats or profiled) and any(isinstance(each, ArrayOnRanks) for each in args):
+        raise Error("Timing repeats a run on the same arguments. Pass each one's gather().", caller())
     if under_launcher():
-        count_collective_call(world())
-        arrays = on_all_ranks(world(), lambda: check_arguments(job, args))
-        written, timing = _on_launched_ranks(job, arrays, repeats, timeout, profiled)
+        arrays, written, timing = on_launched_ranks(job, args, repeats, timeout, profiled)
     else:
         arrays = check_arguments(job, args)
-        written, timing = _on_local_ranks(job, arrays, repeats, timeout, profiled)
+        if any(isinstance(each, ArrayOnRanks) and not isinstance(each, ResidentArray) for each in arrays):
+            raise Error("This is an executable's array, and not on local ranks. Pass its gather().", caller())
+        written, timing = on_local_ranks(job, arrays, repeats, timeout, profiled)
     mutable = [array for buffer, array in zip(job.buffers, arrays, strict=False) if buffer.role == "mutable"]
     for array, contents in zip(mutable, written, strict=False):
-        array[...] = contents
-    return as_returned(written[len(mutable) :]), timing
-
-
-def _on_launched_ranks(
-    job: Job, arrays: list[Array], repeats: int, timeout: float | None, profiled: bool
-) -> tuple[list[Array], CallTiming | None]:
-    """The final contents of the mutable arguments and the results, and the timing."""
-    with Executable(job) as executable:
-        bound_code(executable, Variant(profiled=profiled))  # Compile before the time limit starts.
-        with time_limit(timeout):
-            timing = time_calls(executable, arrays, repeats, profiled=profiled) if repeats else None
-            if profiled:
-                return [], timing
-            placed = executable.place(*arrays)
-            written = [each for each in placed if each.buffer.role == "mutable"] + executable.results(placed)
-            return [array.gather() for array in written], timing
-
-
-def _on_local_ranks(
-    job: Job, arrays: list[Array], repeats: int, timeout: float | None, profiled: bool
-) -> tuple[list[Array], CallTiming | None]:
-    parameters = [parameter_array(buffer) for buffer in job.with_role("parameter")]
-    regions = {at: found for at, each in enumerate(parameters, len(arrays)) if (found := FileRegion.of(each))}
-    # The ranks get native code and checked arrays, so they need neither the IR nor the preconditions.
-    buffers = tuple(
-        replace(each, data=None, preconditions=Preconditions(each.preconditions.dtype))
-        for each in job.buffers
-    )
-    bare = replace(job, spmd="", script=None, origins=dict, buffers=buffers)
-    check_room(job.buffers, regions)
-    with memory_file() as file:
-        wholes = shared_arrays(job.buffers, file.fileno())
-        with local_ranks(job.ranks) as pool:  # New ranks start up while the IR is made and compiled.
-            variants = (PLAIN, Variant(profiled=profiled))
-            compiled = {each: compile_spmd(job.spmd_ir, job.entry, each, job.script) for each in variants}
-            for at, array in enumerate(arrays + parameters):
-                if at not in regions:
-                    copy_in_chunks(wholes[at], array)
-            timing = pool.run(Request(bare, compiled, repeats, regions), file.fileno(), timeout)
-    if profiled:
-        return [], timing
-    pairs = list(zip(job.buffers, wholes, strict=True))
-    mutable = [whole for buffer, whole in pairs if buffer.role == "mutable"]
-    # A result is copied, or it would keep the whole memory file alive.
-    return mutable + [np.array(whole) for buffer, whole in pairs if buffer.role == "result"], timing
+        if isinstance(array, np.ndarray):
+            array[...] = contents
+    return written[len(mutable) :], timing

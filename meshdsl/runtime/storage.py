@@ -56,6 +56,9 @@ class ResultPool:
         self._recent = [ShardBuffer(self._buffer, self._rank), *self._recent[:1]]
         return self._recent[0]
 
+    def clear(self) -> None:
+        self._recent = []
+
 
 def _count_while_listed() -> int:
     """What `ResultPool.take` finds for an object that only its list holds. It depends on the interpreter."""

@@ -3,6 +3,7 @@
 The safetensors library gives no offsets for ranks to map, writes only contiguous arrays, and refuses C128.
 """
 
+import ctypes
 import hashlib
 import json
 import math
@@ -32,6 +33,10 @@ _PAIRS = "meshdsl.complex128"
 _METADATA = "__metadata__"
 _LENGTH_BYTES = 8
 _CHUNK_BYTES = 2**21
+
+_memcmp = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t)(
+    ("memcmp", ctypes.CDLL(None))
+)
 
 FileStamp = tuple[int, int, int]
 
@@ -91,6 +96,15 @@ def copy_in_chunks(target: Array, source: Array) -> None:
     for rows in _chunks(source):
         target[rows] = source[rows]
         mapping.madvise(mmap.MADV_DONTNEED)
+
+
+def have_equal_bits(one: Array, other: Array) -> bool:
+    """Unlike `==`, it finds NaN equal to itself, and 0 unequal to -0."""
+    if (one.shape, one.dtype) != (other.shape, other.dtype):
+        return False
+    if one.flags.forc and one.strides == other.strides:
+        return not _memcmp(one.ctypes.data, other.ctypes.data, one.nbytes)
+    return all(a == b for a, b in zip(byte_chunks(one), byte_chunks(other), strict=True))
 
 
 def file_position(array: Array) -> tuple[FileStamp | None, int] | None:

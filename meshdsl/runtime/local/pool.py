@@ -2,6 +2,7 @@
 
 import atexit
 import contextlib
+import itertools
 import math
 import os
 import re
@@ -9,6 +10,7 @@ import socket
 import subprocess
 import threading
 import time
+import weakref
 from collections.abc import Iterator
 from multiprocessing.connection import Connection, wait
 from numbers import Integral
@@ -16,14 +18,14 @@ from numbers import Integral
 from meshdsl.errors import Error, caller
 from meshdsl.runtime.local.crashes import recorded_crash
 from meshdsl.runtime.local.launcher import LocalLaunch
-from meshdsl.runtime.local.protocol import Reply, Request, send_request
+from meshdsl.runtime.local.protocol import ReleaseKeys, Reply, Request, send_request
 from meshdsl.runtime.mpi.detect import under_launcher
 from meshdsl.runtime.profiling import CallTiming
 from meshdsl.support.child_errors import describe_signal
 from meshdsl.support.process_group import memory_file, python_module
 
 MOST_POOLS = 6
-"""How many different rank counts are kept warm. Idle ranks take memory, but no processor time."""
+"""How many different rank counts stay warm, besides those that hold arrays. Idle ranks take only memory."""
 
 _START_SECONDS = 300.0
 _STOP_SECONDS = 5.0
@@ -35,7 +37,13 @@ class RankPool:
     """Starts its ranks at once, and waits for them only when they are first needed."""
 
     def __init__(self, ranks: int) -> None:
-        self._ranks = ranks
+        self.ranks = ranks
+        self.arrays: weakref.WeakSet[Lease] = weakref.WeakSet()
+        self.released: list[int] = []
+        """Keys that the ranks are yet to hear of."""
+        self.is_busy = False
+        """A request is under way. If that is broken off, the ranks are in an unknown state."""
+        self.cause_of_end = ""
         self._channels: list[Connection] = []
         self._launch, self._log = LocalLaunch(ranks), memory_file()
         # Only this user can enter the folder, and the socket is removed as soon as the ranks have connected.
@@ -51,10 +59,12 @@ class RankPool:
     @property
     def healthy(self) -> bool:
         """An idle rank says nothing, so a channel that can be read has been closed."""
-        return self._launcher.poll() is None and not wait(self._channels, timeout=0)
+        return not self.is_busy and self._launcher.poll() is None and not wait(self._channels, timeout=0)
 
-    def run(self, request: Request, descriptor: int, timeout: float | None) -> CallTiming | None:
+    def run(self, request: Request, descriptor: int, timeout: float | None = None) -> CallTiming | None:
         """Have every rank serve the request, and return what it measured."""
+        self.send_releases()
+        self.is_busy = True
         if not self._channels:
             self._connect()
         deadline = time.monotonic() + (math.inf if timeout is None else timeout)
@@ -69,7 +79,16 @@ class RankPool:
                 raise Error(f"The run did not finish within {timeout:g} s. Ranks still at work: {busy}.")
             for rank in [rank for rank, channel in waiting.items() if channel in ready]:
                 reply = self._reply(rank, waiting.pop(rank))
+        self.is_busy = False
         return reply.timing
+
+    def send_releases(self) -> None:
+        if keys := tuple(self.released.pop() for _ in range(len(self.released))):
+            self.is_busy = True
+            for channel in self._channels:
+                with contextlib.suppress(OSError):
+                    channel.send(ReleaseKeys(keys))
+            self.is_busy = False
 
     def stop(self, *, graceful: bool) -> str:
         """End the ranks, and return what they and their launcher printed."""
@@ -79,6 +98,8 @@ class RankPool:
             for channel in self._channels:
                 with contextlib.suppress(OSError):
                     channel.send(None)
+        else:
+            self.cause_of_end = "a run failed or was interrupted, or a rank died"
         self.disconnect()
         with self._launch, contextlib.suppress(subprocess.TimeoutExpired):
             if self._channels:  # The ranks end by themselves, and the launcher says how.
@@ -88,6 +109,7 @@ class RankPool:
             return self._log.read().decode(errors="replace").strip()
 
     def disconnect(self) -> None:
+        self.cause_of_end = self.cause_of_end or "they were stopped, or belong to a parent process"
         self._listener.close()
         for channel in self._channels:
             channel.close()
@@ -95,18 +117,18 @@ class RankPool:
     def _connect(self) -> None:
         deadline = time.monotonic() + _START_SECONDS
         by_rank: dict[int, Connection] = {}
-        while len(by_rank) < self._ranks:
+        while len(by_rank) < self.ranks:
             if self._launcher.poll() is not None or time.monotonic() > deadline:
                 output = self.stop(graceful=False)
                 cause = _death_by_signal(output) or _excerpt(output)
-                raise Error(f"{self._ranks} local ranks could not be started.\n{cause}".strip())
+                raise Error(f"{self.ranks} local ranks could not be started.\n{cause}".strip())
             for ready in wait([self._listener, *self._channels], timeout=0.1):
                 if isinstance(ready, Connection):
                     with contextlib.suppress(EOFError, OSError):  # The launcher ends too, and says why.
                         by_rank[ready.recv()] = ready
                 else:
                     self._channels.append(Connection(self._listener.accept()[0].detach()))
-        self._channels = [by_rank[rank] for rank in range(self._ranks)]
+        self._channels = [by_rank[rank] for rank in range(self.ranks)]
         self._listener.close()
         self._address.unlink(missing_ok=True)
 
@@ -122,6 +144,26 @@ class RankPool:
         if reply.failure is not None:
             raise Error(f"Rank {rank} failed: {reply.failure}")
         return reply
+
+
+class Lease:
+    """The key of a job or an array on a pool's ranks. They free that once the lease is gone."""
+
+    _keys = itertools.count()
+
+    def __init__(self, pool: RankPool) -> None:
+        self.pool, self.key = pool, next(self._keys)
+        weakref.finalize(self, _release, pool, self.key).atexit = False
+
+
+def _release(pool: RankPool, key: int) -> None:
+    """It may run in any thread, at any time. While a pool is borrowed, the ranks are told later."""
+    pool.released.append(key)
+    if _lock.acquire(blocking=False):
+        try:
+            pool.send_releases()
+        finally:
+            _lock.release()
 
 
 def _death_by_signal(output: str, suspect: int | None = None) -> str:
@@ -143,7 +185,7 @@ _lock = threading.Lock()
 
 @contextlib.contextmanager
 def local_ranks(ranks: int) -> Iterator[RankPool]:
-    """Borrow a pool. After any exception its ranks are in an unknown state, so they are ended."""
+    """Borrow a pool. If a request to it is broken off, its ranks are ended."""
     with _lock:
         pool = _idle.pop(ranks, None)
         if pool and not pool.healthy:
@@ -152,12 +194,15 @@ def local_ranks(ranks: int) -> Iterator[RankPool]:
         pool = pool or RankPool(ranks)
         try:
             yield pool
-        except BaseException:
-            pool.stop(graceful=False)
-            raise
-        _idle[ranks] = pool
-        if len(_idle) > MOST_POOLS:
-            _idle.pop(next(iter(_idle))).stop(graceful=True)
+        finally:
+            if pool.is_busy:
+                pool.stop(graceful=False)
+            else:
+                _idle[ranks] = pool
+        for each in _idle.values():
+            each.send_releases()
+        for spare in [each for each in _idle if not _idle[each].arrays][:-MOST_POOLS]:
+            _idle.pop(spare).stop(graceful=True)
 
 
 def start_ranks(ranks: int) -> None:

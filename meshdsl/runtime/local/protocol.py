@@ -8,10 +8,11 @@ import math
 import mmap
 import os
 import socket
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 from multiprocessing.connection import Connection
+from typing import NamedTuple
 
 import numpy as np
 
@@ -26,15 +27,43 @@ from meshdsl.support.weights import FileRegion, MappedFile
 _REMEDY = "Use smaller arrays, or keep them distributed: call plan.compile() under a launcher."
 
 
-@dataclass(frozen=True)
-class Request:
-    """One run. The job comes without its IR and its parameters' data."""
+class LoadJob(NamedTuple):
+    """Keep a job under a key. It comes without its IR, and its parameters are in the memory file."""
 
+    key: int
     job: Job
     compiled: Mapping[Variant, NativeCode]
-    repeats: int
     regions: Mapping[int, FileRegion]
-    """The parameters that are in files of their own, by their buffers' positions."""
+    """The parameters that are in files of their own, by their positions."""
+
+
+class RunJob(NamedTuple):
+    key: int
+    arrays: tuple[int | None, ...]
+    """For each argument and result: its key if it stays on the ranks. Otherwise it is in the memory file."""
+    repeats: int
+
+
+class PlaceArray(NamedTuple):
+    """Keep the array that is in the memory file."""
+
+    key: int
+    buffer: JobBuffer
+
+
+class GatherArray(NamedTuple):
+    """Write an array into the memory file."""
+
+    key: int
+
+
+class ReleaseKeys(NamedTuple):
+    """Free these jobs and arrays. It has no memory file, and gets no reply."""
+
+    keys: tuple[int, ...]
+
+
+Request = LoadJob | RunJob | PlaceArray | GatherArray
 
 
 @dataclass(frozen=True)
@@ -43,12 +72,12 @@ class Reply:
     timing: CallTiming | None = None
 
 
-def check_room(buffers: Sequence[JobBuffer], regions: Mapping[int, FileRegion]) -> None:
+def check_room(buffers: Sequence[JobBuffer], in_files: Container[int] = ()) -> None:
     """The system grants memory that it lacks, and later kills some process for it: perhaps the caller's."""
     needed = 0
     for at, buffer in enumerate(buffers):
         on_ranks = sum(math.prod(sizes) for sizes in buffer.owned.sizes.tolist())
-        in_memory_file = 0 if at in regions else math.prod(buffer.shape)
+        in_memory_file = 0 if at in in_files else math.prod(buffer.shape)
         needed += (on_ranks + in_memory_file) * buffer.dtype.itemsize
     if needed > (limit := memory_limit()):
         raise Error(
@@ -92,11 +121,11 @@ def send_request(channel: Connection, request: Request, descriptor: int) -> None
         socket.send_fds(raw, [b"\0"], [descriptor])
 
 
-def receive_request(channel: Connection) -> tuple[Request, int] | None:
+def receive_request(channel: Connection) -> tuple[Request, int] | ReleaseKeys | None:
     """The next request and its memory file, or `None` when it is time to stop."""
-    request = channel.recv()
-    if request is None:
-        return None
+    request: Request | ReleaseKeys | None = channel.recv()
+    if not isinstance(request, Request):
+        return request
     with socket.socket(fileno=os.dup(channel.fileno())) as raw:
         _, descriptors, _, _ = socket.recv_fds(raw, 1, 1)
     if not descriptors:

@@ -1,31 +1,52 @@
 """A local rank: it serves the runs that its parent asks for, and ends when the parent does."""
 
-import dataclasses
 import os
 import sys
 import threading
+from collections.abc import Sequence
+from contextlib import suppress
 from multiprocessing.connection import Client, Connection
 from pathlib import Path
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 from typing import NoReturn
 
 from meshdsl.errors import Error
 from meshdsl.lowering.native import PROFILED
-from meshdsl.runtime.array import box_view, first_owners
-from meshdsl.runtime.executable import Executable
+from meshdsl.runtime.array import DistributedArray, box_view, first_owners
+from meshdsl.runtime.executable import Executable, free_spare_memory
 from meshdsl.runtime.loader import linker
 from meshdsl.runtime.local.crashes import record_crash
-from meshdsl.runtime.local.protocol import Reply, Request, receive_request, shared_arrays, with_regions
+from meshdsl.runtime.local.protocol import (
+    GatherArray,
+    LoadJob,
+    PlaceArray,
+    ReleaseKeys,
+    Reply,
+    Request,
+    RunJob,
+    receive_request,
+    shared_arrays,
+    with_regions,
+)
 from meshdsl.runtime.mpi.abort import unlink_shared_memory
 from meshdsl.runtime.mpi.init_guard import stop_guarding
 from meshdsl.runtime.mpi.world import world
 from meshdsl.runtime.profiling import CallTiming, time_calls
+from meshdsl.runtime.resharding import call_resharding
+from meshdsl.runtime.storage import ShardBuffer
+from meshdsl.support.element_types import Array
+from meshdsl.support.weights import copy_in_chunks
+
+_IDLE_SECONDS = 1.0
 
 
 class Worker:
     def __init__(self, channel: Connection) -> None:
         self._channel = channel
-        self._requests: SimpleQueue[tuple[Request, int] | None] = SimpleQueue()
+        self._requests: SimpleQueue[tuple[Request, int] | ReleaseKeys | None] = SimpleQueue()
+        self._jobs: dict[int, tuple[Executable, bool]] = {}
+        """Each with whether it is profiled."""
+        self._arrays: dict[int, DistributedArray] = {}
 
     def serve(self) -> None:
         threading.Thread(target=self._listen, daemon=True).start()
@@ -33,14 +54,19 @@ class Worker:
         unlink_shared_memory()
         self._channel.send(world().rank)
         linker()
-        while received := self._requests.get():
+        while received := self._next_request():
+            if isinstance(received, ReleaseKeys):
+                self._release(received.keys)
+                continue
             try:
-                timing = self._run(*received)
+                timing = self._serve(*received)
             except MemoryError as error:
                 self._fail(f"out of memory. {error}".strip())
             except Exception as error:
                 self._fail(str(error) if isinstance(error, Error) else f"{type(error).__name__}: {error}")
             self._channel.send(Reply(timing=timing))
+            os.close(received[1])
+        self._release(list(self._jobs))
 
     def _listen(self) -> None:
         """A closed channel ends the rank at once, even in the middle of native code."""
@@ -57,28 +83,61 @@ class Worker:
         while True:
             self._requests.get()
 
-    def _run(self, request: Request, descriptor: int) -> CallTiming | None:
-        wholes = with_regions(shared_arrays(request.job.buffers, descriptor), request.regions)
-        os.close(descriptor)
-        pairs = list(zip(request.job.buffers, wholes, strict=True))
-        buffers = [
-            dataclasses.replace(each, data=whole) if each.role == "parameter" else each
-            for each, whole in pairs
-        ]
-        job = dataclasses.replace(request.job, buffers=tuple(buffers))
-        args = [whole for buffer, whole in pairs if buffer.role in ("input", "mutable")]
-        with Executable(job, compiled=request.compiled, on_failure=self._fail) as executable:
-            if PROFILED in request.compiled:
-                return time_calls(executable, args, request.repeats, profiled=True)
-            timing = time_calls(executable, args, request.repeats) if request.repeats else None
-            placed = executable.place(*args)
+    def _next_request(self) -> tuple[Request, int] | ReleaseKeys | None:
+        """The memory of results is kept for the next run only while runs follow each other closely."""
+        with suppress(Empty):
+            return self._requests.get(timeout=_IDLE_SECONDS)
+        for executable, _ in self._jobs.values():
+            free_spare_memory(executable)
+        return self._requests.get()
+
+    def _release(self, keys: Sequence[int]) -> None:
+        for key in keys:
+            self._arrays.pop(key, None)
+            if key in self._jobs:
+                self._jobs.pop(key)[0].close()
+
+    def _serve(self, request: Request, descriptor: int) -> CallTiming | None:
+        match request:
+            case RunJob():
+                return self._run(request, descriptor)
+            case LoadJob(key, job, compiled, regions):
+                wholes = with_regions(shared_arrays(job.with_role("parameter"), descriptor), regions)
+                executable = Executable(job, compiled=compiled, parameters=wholes, on_failure=self._fail)
+                self._jobs[key] = executable, PROFILED in compiled
+            case PlaceArray(key, buffer):
+                array = self._arrays[key] = DistributedArray(
+                    buffer, world(), ShardBuffer(buffer, world().rank)
+                )
+                copy_in_chunks(array.local, box_view(shared_arrays([buffer], descriptor)[0], array.box))
+            case GatherArray(key):
+                _write(self._arrays[key], *shared_arrays([self._arrays[key].buffer], descriptor))
+        return None
+
+    def _run(self, request: RunJob, descriptor: int) -> CallTiming | None:
+        executable, is_profiled = self._jobs[request.key]
+        buffers = executable.job.with_role("input", "mutable", "result")
+        slots = list(zip(buffers, request.arrays, shared_arrays(buffers, descriptor), strict=True))
+        args = [x if key is None else self._arrays[key] for each, key, x in slots if each.role != "result"]
+        timing = None
+        if request.repeats:
+            timing = time_calls(executable, args, request.repeats, profiled=is_profiled)
+        if is_profiled:
+            return timing
+        written = call_resharding(executable, args)
+        if any(each.role == "mutable" and key is None for each, key, _ in slots):
             world().Barrier()  # Every replica has read its mutable arguments before one overwrites them.
-            written = [each for each in placed if each.buffer.role == "mutable"] + executable.results(placed)
-        targets = [whole for buffer, whole in pairs if buffer.role in ("mutable", "result")]
-        for array, whole in zip(written, targets, strict=True):
-            if world().rank in first_owners(array.buffer):
-                box_view(whole, array.box)[...] = array.local
+        for array, (_, key, whole) in zip(written, (x for x in slots if x[0].role != "input"), strict=True):
+            if key is None:
+                _write(array, whole)
+            else:
+                self._arrays.setdefault(key, array)
         return timing
+
+
+def _write(array: DistributedArray, whole: Array) -> None:
+    if world().rank in first_owners(array.buffer):
+        box_view(whole, array.box)[...] = array.local
 
 
 if __name__ == "__main__":
