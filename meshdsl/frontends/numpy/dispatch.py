@@ -14,6 +14,8 @@ Function = Callable[..., Any]
 Implementation = TypeVar("Implementation", bound=Function)
 
 IMPLEMENTATIONS: dict[Function, Function] = {}
+SCIPY_IMPLEMENTATIONS: dict[str, Function] = {}
+"""By name, such as `linalg.solve`, as SciPy need not be installed."""
 _signature = cache(inspect.signature)
 
 
@@ -41,6 +43,14 @@ def implements(*functions: Function) -> Callable[[Implementation], Implementatio
     return register
 
 
+def implements_scipy(name: str) -> Callable[[Implementation], Implementation]:
+    def register(implementation: Implementation) -> Implementation:
+        SCIPY_IMPLEMENTATIONS[name] = implementation
+        return implementation
+
+    return register
+
+
 def record(name: str, function: Function, /, *args: Any, **kwargs: Any) -> Any:
     """Runs a function as one call of the user's, whose result gets the name of its variable."""
     with recording_call(name) as outermost:
@@ -54,7 +64,13 @@ def dispatch(function: Function, args: Sequence[Any], kwargs: Mapping[str, Any])
     name = f"{function.__module__}.{function.__name__}".replace("numpy", "np", 1)
     if (implementation := IMPLEMENTATIONS.get(function)) is None:
         unsupported(name, args, kwargs)
-    options = {key: value for key, value in kwargs.items() if value is not np._NoValue}
+    return call_implementation(name, function, implementation, args, kwargs)
+
+
+def call_implementation(
+    name: str, function: Function, implementation: Function, args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> Any:
+    args, options = _normalized(function, implementation, args, kwargs)
     out = options.pop("out", None)
     try:
         bound = _signature(implementation).bind(*args, **options)
@@ -71,6 +87,30 @@ def dispatch(function: Function, args: Sequence[Any], kwargs: Mapping[str, Any])
         return result if out is None else write_out(out, result)
 
     return record(name, run)
+
+
+def _normalized(
+    function: Function, implementation: Function, args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> tuple[Sequence[Any], dict[str, Any]]:
+    """Turns `out` and what follows it into keywords, and drops the unknown ones that have NumPy's default."""
+    known, theirs = _signature(implementation).parameters, _parameters(function)
+    names = [name for name, each in theirs.items() if each.kind <= each.POSITIONAL_OR_KEYWORD]
+    count = names.index("out") if "out" in names and len(args) <= len(names) else len(args)
+    options = dict(zip(names[count:], args[count:], strict=False)) | dict(kwargs)
+    defaults = {name: each.default for name, each in theirs.items() if name not in known}
+    return args[:count], {
+        name: value
+        for name, value in options.items()
+        if value is not np._NoValue and value is not defaults.get(name, np._NoValue)
+    }
+
+
+@cache
+def _parameters(function: Function) -> Mapping[str, inspect.Parameter]:
+    try:
+        return inspect.signature(function).parameters
+    except (ValueError, TypeError):  # Those in C or Fortran may have no signature.
+        return {}
 
 
 def write_out(out: Any, result: Any) -> Any:

@@ -29,7 +29,8 @@ _OTHERS = {
 }  # fmt: skip
 _METHODS = ("all", "any", "argmax", "argmin", "conj", "conjugate", "cumprod", "cumsum", "diagonal", "dot",
             "max", "mean", "min", "prod", "ravel", "repeat", "round", "searchsorted", "squeeze", "std", "sum",
-            "swapaxes", "take", "trace", "var", "choose", "nonzero", "argsort")  # fmt: skip
+            "swapaxes", "take", "trace", "var", "choose", "nonzero", "argsort", "put",
+            "argpartition")  # fmt: skip
 
 
 class ArrayOperators(TracedBase):
@@ -63,8 +64,8 @@ class ArrayOperators(TracedBase):
             unsupported(f"{self.__class__.__name__}.{name}", self)
         raise AttributeError(f"a traced array has no attribute {name!r}")
 
-    def clip(self, min: Any = None, max: Any = None, **kwargs: Any) -> Any:
-        return np.clip(self, min, max, **kwargs)
+    def clip(self, min: Any = None, max: Any = None, out: Any = None, **kwargs: Any) -> Any:
+        return np.clip(self, min, max, out=out, **kwargs)
 
     def __bool__(self) -> NoReturn:
         refuse(
@@ -118,9 +119,12 @@ class ArrayMethods(ArrayOperators):
     mT = property(np.matrix_transpose)
     real = property(np.real, lambda self, value: self.real.fill(value))
     imag = property(np.imag, lambda self, value: self.imag.fill(value))
+    flat = property(
+        lambda self: IMPLEMENTATIONS[np.flatiter](self), lambda self, value: self.flat.__setitem__(..., value)
+    )
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name in ("flat", "strides") or (name in ("shape", "dtype") and name in vars(self)):
+        if name == "strides" or (name in ("shape", "dtype") and name in vars(self)):
             unsupported(f"assigning to ndarray.{name}", self)
         super().__setattr__(name, value)
 
@@ -168,6 +172,16 @@ class ArrayMethods(ArrayOperators):
 
     def flatten(self: Any, order: Any = "C") -> Any:
         return record("flatten", lambda: np.ravel(self, order).copy())
+
+    def item(self, *place: Any) -> Any:
+        retrace_with(self.origins())
+        return record("item", IMPLEMENTATIONS[np.ndarray.item], self, *place)
+
+    def tolist(self) -> Any:
+        return [self[at].tolist() for at in range(len(self))] if self.shape else self.item()
+
+    def compress(self: Any, condition: Any, axis: int | None = None) -> Any:
+        return np.compress(condition, self, axis)
 
     def fill(self, value: Any) -> None:
         self[...] = value

@@ -14,8 +14,12 @@ from tests.harness import TIME_LIMIT, mesh_of
 OUTSIDE, GENERATOR, MESH = np.zeros(4), np.random.default_rng(0), mesh_of(x=2)
 REFUSED = [
     ("np.unique can't be traced", lambda v: np.unique(v)),
-    ("np.linalg.inv can't", lambda v: np.linalg.inv(np.diag(v))),
-    ("ndarray.argpartition can't", lambda v: v.argpartition(1)),
+    ("np.linalg.eig can't", lambda v: np.linalg.eig(np.diag(v))),
+    ("Use np.linalg.svdvals", lambda v: np.linalg.svd(np.diag(v))),
+    ("np.linalg.solve fails: right-hand sides", lambda v: np.linalg.solve(np.diag(v), v[1:])),
+    ("np.quantile fails: Quantiles must be", lambda v: np.quantile(v, 2)),
+    ("Use np.sort or np.argsort", lambda v: v.argpartition(1)),
+    ("ndarray.tobytes can't", lambda v: v.tobytes()),
     ("np.sort fails: sort kind", lambda v: np.sort(v, kind="bubble")),
     ("np.fft.fft fails: Invalid norm", lambda v: np.fft.fft(v, norm="half")),
     ("np.fft.irfft fails: Invalid number", lambda v: np.fft.irfft(v[:1])),
@@ -23,7 +27,6 @@ REFUSED = [
     ("np.linalg.cholesky fails: it takes square", lambda v: np.linalg.cholesky(v[None])),
     ("size depends on data", lambda v: v.nonzero()),
     ("np.gcd of int64 can't", lambda v: np.gcd(v.astype(int), 2)),
-    ("np.add.reduceat can't", lambda v: np.add.reduceat(v, [0, 2])),
     ("np.pad with end_values=", lambda v: np.pad(v, 1, "linear_ramp", end_values=2)),
     ("branches on data", lambda v: v if v.sum() > 0 else -v),
     ("branches on data", lambda v: max(v)),

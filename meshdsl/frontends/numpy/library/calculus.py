@@ -35,14 +35,15 @@ def gradient(f: Any, *varargs: Any, axis: Any = None, edge_order: int = 1) -> An
     array = cast(f, common_type(lift(f), 0.0))
     axes = normalize_axes(axis, array.ndim)
     spacings = (varargs or (1.0,)) * (len(axes) if len(varargs) < 2 else 1)
-    if any(np.ndim(each) for each in spacings):
-        unsupported("np.gradient with coordinates", f, varargs)
     if edge_order not in (1, 2) or lift(f).dtype.kind == "b":
         raise ValueError("it takes numbers, and edge_order=1 or 2")
     slopes = []
     for dim, spacing in zip(axes, spacings, strict=True):
         slopes.append(np.empty_like(array))
         values, slope = np.moveaxis(array, dim, 0), np.moveaxis(slopes[-1], dim, 0)
+        if np.ndim(spacing):
+            _uneven_slopes(slope, values, spacing, edge_order)
+            continue
         slope[1:-1] = (values[2:] - values[:-2]) / (2.0 * spacing)
         if edge_order == 1:
             slope[0], slope[-1] = (values[1] - values[0]) / spacing, (values[-1] - values[-2]) / spacing
@@ -50,6 +51,39 @@ def gradient(f: Any, *varargs: Any, axis: Any = None, edge_order: int = 1) -> An
             slope[0] = -1.5 / spacing * values[0] + 2.0 / spacing * values[1] + -0.5 / spacing * values[2]
             slope[-1] = 0.5 / spacing * values[-3] + -2.0 / spacing * values[-2] + 1.5 / spacing * values[-1]
     return slopes[0] if len(slopes) == 1 else tuple(slopes)
+
+
+def _uneven_slopes(slope: Any, values: Any, coordinates: Any, edge_order: int) -> None:
+    """Those of the parabola through each point and its neighbours, along the first dimension."""
+    if lift(coordinates).shape != values.shape[:1]:
+        raise ValueError("the coordinates must be a vector as long as their dimension")
+    gaps = diff(cast(coordinates, common_type(lift(coordinates), 0.0)))[(..., *[None] * (values.ndim - 1))]
+    secants = diff(values, axis=0) / gaps
+    bends = diff(secants, axis=0) / (gaps[:-1] + gaps[1:])
+    slope[1:-1] = secants[:-1] + bends * gaps[:-1]
+    for end, sign in ((0, -1), (-1, 1)):
+        slope[end] = secants[end] if edge_order == 1 else secants[end] + sign * bends[end] * gaps[end]
+
+
+@implements(np.ediff1d)
+def ediff1d(ary: Any, to_end: Any = None, to_begin: Any = None) -> Any:
+    values = lift(ary).ravel()
+    parts = [each for each in (to_begin, values[1:] - values[:-1], to_end) if each is not None]
+    return np.concatenate(parts, None, dtype=values.dtype)
+
+
+@implements(np.unwrap)
+def unwrap(p: Any, discont: Any = None, axis: int = -1, *, period: Any = 2 * np.pi) -> Any:
+    if common_type(lift(p), period).kind != "f":
+        unsupported("np.unwrap of integers", p)
+    result = cast(p, common_type(lift(p), period)).copy()
+    phases = np.moveaxis(result, axis, -1)
+    steps, half = diff(phases), period / 2
+    wrapped = (steps + half) % period - half
+    wrapped = np.where((wrapped == -half) & (steps > 0), half, wrapped)
+    is_small = abs(steps) < (half if discont is None else discont)
+    phases[..., 1:] += np.where(is_small, 0, wrapped - steps).cumsum(-1)
+    return result
 
 
 @implements(np.trapezoid)
@@ -101,6 +135,13 @@ def polyval(p: Any, x: Any) -> Any:
     for coefficient in p if isinstance(p, Traced) else np.asarray(p):
         result = result * x + coefficient
     return result
+
+
+@implements(np.polyder)
+def polyder(p: Any, m: int = 1) -> Any:
+    if m < 0:
+        raise ValueError("the order can't be negative")
+    return polyder(p[:-1] * flat_iota(p.shape)[:0:-1], m - 1) if m else p
 
 
 @implements(np.vander)

@@ -10,7 +10,7 @@ import numpy as np
 from meshdsl.frontends.numpy import layouts
 from meshdsl.frontends.numpy.arrays import Traced, cast, common_type, generated, lift, wrap_value
 from meshdsl.frontends.numpy.dispatch import Function, implements, is_traced, unsupported
-from meshdsl.frontends.numpy.library.elementwise import fitted, strides_for
+from meshdsl.frontends.numpy.library.elementwise import fitted, require, strides_for
 from meshdsl.frontends.numpy.library.shapes import as_shape, shape_only
 from meshdsl.tensor.dtypes import FLOAT, INT, DType
 from meshdsl.tensor.ir import EmptyOp, Shape
@@ -189,17 +189,31 @@ def logspace(
     return powers if dtype is None else cast(powers, dtype)
 
 
-def _from_diagonal(rows: int, columns: int | None) -> Any:
+@implements(np.geomspace)
+def geomspace(start: Any, stop: Any, num: int = 50, endpoint: bool = True) -> Any:
+    first, last = np.broadcast_arrays(
+        *(cast(each, common_type(start, stop, FLOAT.type())) for each in (start, stop))
+    )
+    require(((first != 0) & (last != 0)).all(), "a geometric sequence can't include zero")
+    sign = np.sign(first)
+    points = logspace(np.log10(first / sign), np.log10(last / sign), num, endpoint) * sign
+    points[:1] = first
+    if endpoint and num > 1:
+        points[-1] = last
+    return points
+
+
+def from_diagonal(rows: int, columns: int | None = None) -> Any:
     """How far right of the diagonal each element is."""
     shape = shape_only([rows, rows if columns is None else columns]).shape
     return generated(shape, INT, lambda at: from_index(at[1] - at[0]))
 
 
-_creates(np.eye)(lambda N, M=None, k=0, dtype=FLOAT, *, device=None: cast(_from_diagonal(N, M) == k, dtype))
-_creates(np.identity)(lambda n, dtype=FLOAT: cast(_from_diagonal(n, n) == 0, dtype))
-_creates(np.tri)(lambda N, M=None, k=0, dtype=FLOAT: cast(_from_diagonal(N, M) <= k, dtype))
-implements(np.tril)(lambda m, k=0: np.where(_from_diagonal(*(m.shape * 2)[-2:]) <= k, m, m.dtype.type(0)))
-implements(np.triu)(lambda m, k=0: np.where(_from_diagonal(*(m.shape * 2)[-2:]) >= k, m, m.dtype.type(0)))
+_creates(np.eye)(lambda N, M=None, k=0, dtype=FLOAT, *, device=None: cast(from_diagonal(N, M) == k, dtype))
+_creates(np.identity)(lambda n, dtype=FLOAT: cast(from_diagonal(n, n) == 0, dtype))
+_creates(np.tri)(lambda N, M=None, k=0, dtype=FLOAT: cast(from_diagonal(N, M) <= k, dtype))
+implements(np.tril)(lambda m, k=0: np.where(from_diagonal(*(m.shape * 2)[-2:]) <= k, m, m.dtype.type(0)))
+implements(np.triu)(lambda m, k=0: np.where(from_diagonal(*(m.shape * 2)[-2:]) >= k, m, m.dtype.type(0)))
 
 
 @implements(np.diag)
@@ -207,9 +221,10 @@ def diag(v: Any, k: int = 0) -> Any:
     if v.ndim != 1:
         return v.diagonal(k) if v.ndim == 2 else np.diag(shape_only(v.shape))
     columns = np.pad(v, (max(k, 0), max(-k, 0)))
-    return np.where(_from_diagonal(len(columns), None) == k, columns, v.dtype.type(0))
+    return np.where(from_diagonal(len(columns), None) == k, columns, v.dtype.type(0))
 
 
+implements(np.diagflat)(lambda v, k=0: diag(v.ravel(), k))
 implements(np.diag_indices_from)(lambda arr: np.diag_indices_from(shape_only(arr.shape)))
 implements(np.tril_indices_from)(lambda arr, k=0: np.tril_indices_from(shape_only(arr.shape), k))
 implements(np.triu_indices_from)(lambda arr, k=0: np.triu_indices_from(shape_only(arr.shape), k))
@@ -220,7 +235,7 @@ def fill_diagonal(a: Traced, val: Any) -> None:
     if a.ndim != 2 or lift(val).size not in (1, min(a.shape)):
         unsupported("np.fill_diagonal, but for a matrix and a scalar or a whole diagonal,", a, val)
     square = a[: min(a.shape), : min(a.shape)]
-    np.copyto(square, val, "unsafe", _from_diagonal(len(square), None) == 0)
+    np.copyto(square, val, "unsafe", from_diagonal(len(square), None) == 0)
 
 
 @implements(np.meshgrid)

@@ -10,11 +10,11 @@ import numpy as np
 from meshdsl.frontends.numpy import layouts
 from meshdsl.frontends.numpy.arrays import Traced, cast, common_type, from_elements, lift, mapped, wrap_value
 from meshdsl.frontends.numpy.dispatch import implements, unsupported
-from meshdsl.scalar.expressions import apply, select
+from meshdsl.scalar.expressions import apply, as_integer, select
 from meshdsl.tensor.builder import generate
 from meshdsl.tensor.dtypes import BOOL, DType, element_type, real_type
 from meshdsl.tensor.elements import read, reads_arrays, variables
-from meshdsl.tensor.ir import GenerateOp, Value
+from meshdsl.tensor.ir import AssertOp, GenerateOp, Value
 from meshdsl.tensor.ops.number import Number, ScalarFormula, complex_number
 from meshdsl.tensor.ops.policy import NUMPY, Policy
 from meshdsl.tensor.ops.scalars import checked, parts
@@ -34,6 +34,12 @@ def complex_of(real: Any, imaginary: Any) -> Any:
 def required(array: Any, condition: Any, message: str) -> Any:
     """The array, which stops a run that reads it unless the condition holds."""
     return mapped(array.dtype, lambda element, holds: checked(element, holds, message), array, condition)
+
+
+def require(condition: Any, message: str) -> None:
+    """Stops a run unless the condition holds, whether or not any result depends on it."""
+    if not as_integer(holds := lift(condition).element(())):
+        AssertOp(holds, message)
 
 
 def strides_for(array: Traced, order: str | None) -> tuple[int, ...]:
@@ -243,8 +249,27 @@ def isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool 
     return close | (np.isnan(a) & np.isnan(b)) if equal_nan else close
 
 
+@implements(np.array_equal)
+def array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> Any:
+    a, b = lift(a1), lift(a2)
+    return a.shape == b.shape and ((a == b) | ((a != a) & (b != b)) if equal_nan else a == b).all()
+
+
+@implements(np.ndarray.item)
+def item(array: Traced, *place: Any) -> Any:
+    """A Python number, which has 64 bits in each part."""
+    if not place and array.size != 1:
+        raise ValueError("only an array of one element is a number")
+    key = place[0] if len(place) == 1 else place or 0
+    number = array[key] if isinstance(key, tuple) else array.ravel()[key]
+    if number.dtype == np.uint64:
+        require(number < 2**63, "a Python integer outgrows 64 bits here. Convert it with .astype(float)")
+    return wrap_value(cast(number, type(number.dtype.type(0).item())).value(), "python")
+
+
 implements(np.allclose)(lambda a, b, *args, **kwargs: isclose(a, b, *args, **kwargs).all())
-implements(np.array_equal)(lambda a1, a2: lift(a1).shape == lift(a2).shape and (lift(a1) == lift(a2)).all())
+implements(np.isreal)(lambda x: imag(x) == 0)
+implements(np.iscomplex)(lambda x: imag(x) != 0)
 implements(np.isposinf)(lambda x: np.isinf(x) & (x > 0))
 implements(np.isneginf)(lambda x: np.isinf(x) & (x < 0))
 implements(np.fix)(lambda x: np.trunc(x))

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from meshdsl.frontends.numpy import layouts
-from meshdsl.frontends.numpy.arrays import Traced, cast, wrap_value
-from meshdsl.frontends.numpy.dispatch import implements
+from meshdsl.frontends.numpy.arrays import Traced, cast, lift, wrap_value
+from meshdsl.frontends.numpy.dispatch import IMPLEMENTATIONS, implements, implements_scipy
 from meshdsl.frontends.numpy.library.joining import slice_along
 from meshdsl.frontends.numpy.library.shapes import normalize_axes
 from meshdsl.frontends.numpy.recording import retrace_with
@@ -72,6 +72,15 @@ def _register(name: str) -> None:
     implements(getattr(np.fft, f"{name}2"))(
         lambda a, s=None, axes=(-2, -1), norm=None: _transform_axes(name, a, s, axes, norm)
     )
+    for each in (name, f"{name}n", f"{name}2"):
+        implements_scipy(f"fft.{each}")(partial(_as_scipy_does, IMPLEMENTATIONS[getattr(np.fft, each)]))
+
+
+def _as_scipy_does(
+    transform: Any, x: Any, *args: Any, overwrite_x: bool = False, workers: Any = None, **options: Any
+) -> Any:
+    """It computes on integers in double precision."""
+    return transform(cast(x, np.result_type(lift(x).dtype, 1.0)), *args, **options)
 
 
 for _name in ("fft", "ifft", "rfft", "irfft"):

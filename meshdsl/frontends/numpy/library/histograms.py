@@ -1,6 +1,7 @@
 """Histograms. Values often lie on edges, so the edges are rounded just as NumPy rounds them."""
 
 import operator
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -44,24 +45,39 @@ def histogram(
 def histogram2d(
     x: Any, y: Any, bins: Any = 10, range: Any = None, density: bool | None = None, weights: Any = None
 ) -> Any:
-    points = [lift(x), lift(y)]
-    if points[0].ndim != 1 or any(
-        lift(each).shape != points[0].shape for each in (y, weights) if each is not None
+    both = bins if not isinstance(bins, int | np.integer) and len(bins) == 2 else (bins, bins)
+    totals, (xs, ys) = histogramdd([x, y], both, range, density, weights)
+    return totals, xs, ys
+
+
+@implements(np.histogramdd)
+def histogramdd(
+    sample: Any, bins: Any = 10, range: Any = None, density: bool | None = None, weights: Any = None
+) -> Any:
+    given = list(map(lift, np.atleast_2d(sample.T) if isinstance(sample, np.ndarray) else sample))
+    if given[0].ndim != 1 or any(
+        lift(each).shape != given[0].shape for each in (*given, weights) if each is not None
     ):
         raise ValueError("the coordinates and the weights must be vectors of one length")
     if weights is not None:
         weights = lift(weights).astype(FLOAT, casting="safe")
-    points = [cast(each, common_type(*points)) for each in points]
-    both = bins if not isinstance(bins, int | np.integer) and len(bins) == 2 else (bins, bins)
-    xs, ys = edges = [
+    points, count = [cast(each, common_type(*given)) for each in given], len(given)
+    bins = [bins] * count if isinstance(bins, int | np.integer) else bins
+    edges = [
         _given_edges(own) if np.ndim(own) else _equal_edges(*_limits(values, span), own)
-        for values, own, span in zip(points, both, (None, None) if range is None else range, strict=True)
+        for values, own, span in zip(points, bins, [None] * count if range is None else range, strict=True)
     ]
-    inside = _is_inside(points[0], xs[0], xs[-1]) & _is_inside(points[1], ys[0], ys[-1])
-    totals = cast(
-        _totals((len(xs) - 1, len(ys) - 1), tuple(map(_keys, points, edges)), inside, weights), FLOAT
+    inside = reduce(
+        operator.and_, (_is_inside(x, own[0], own[-1]) for x, own in zip(points, edges, strict=True))
     )
-    return totals / np.diff(xs)[:, None] / np.diff(ys) / totals.sum() if density else totals, xs, ys
+    shape = tuple(len(each) - 1 for each in edges)
+    totals = cast(_totals(shape, tuple(map(_keys, points, edges)), inside, weights), FLOAT)
+    if density:
+        totals = reduce(operator.truediv, np.ix_(*map(np.diff, edges)), totals) / totals.sum()
+    return totals, edges
+
+
+implements(np.histogram_bin_edges)(lambda a, bins=10, range=None, weights=None: histogram(a, bins, range)[1])
 
 
 def _given_edges(bins: Any) -> Any:

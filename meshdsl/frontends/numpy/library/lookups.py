@@ -11,10 +11,10 @@ from meshdsl.frontends.numpy.arrays import Traced, cast, common_type, lift
 from meshdsl.frontends.numpy.dispatch import implements, is_traced, origins_of
 from meshdsl.frontends.numpy.layouts import row_major
 from meshdsl.frontends.numpy.library.creation import arange, full, meshgrid
-from meshdsl.frontends.numpy.library.elementwise import complex_of, required
+from meshdsl.frontends.numpy.library.elementwise import complex_of, require, required
 from meshdsl.frontends.numpy.library.shapes import as_shape
 from meshdsl.frontends.numpy.recording import refuse
-from meshdsl.tensor.dtypes import FLOAT, INT
+from meshdsl.tensor.dtypes import FLOAT, INT, widened
 
 _MOST_COMPARISONS = 64
 """In a table up to this long, comparing with every entry is quicker than bisecting."""
@@ -26,9 +26,25 @@ def take(a: Any, indices: Any, axis: int | None = None, *, mode: str = "raise") 
     dim = normalize_axis_index(axis or 0, array.ndim)
     chosen = lift(indices) if is_traced(indices) else np.asarray(indices)
     chosen = chosen.astype(INT, casting="same_kind")
-    if mode != "raise":
-        chosen = chosen % array.shape[dim] if mode == "wrap" else np.clip(chosen, 0, array.shape[dim] - 1)
-    return array[(*[slice(None)] * dim, chosen)].copy()
+    return array[(*[slice(None)] * dim, bounded_by_mode(chosen, array.shape[dim], mode))].copy()
+
+
+def bounded_by_mode(indices: Any, extent: int, mode: str) -> Any:
+    if mode not in ("raise", "wrap", "clip"):
+        raise ValueError('the mode must be "raise", "wrap" or "clip"')
+    return (
+        indices
+        if mode == "raise"
+        else indices % extent
+        if mode == "wrap"
+        else np.clip(indices, 0, extent - 1)
+    )
+
+
+def _in_range(indices: Any, extent: int, mode: str, message: str) -> Any:
+    """Unlike subscripts, they don't count from the end."""
+    keys = bounded_by_mode(lift(indices).astype(INT, casting="same_kind"), extent, mode)
+    return required(keys, (keys >= 0) & (keys < extent), message) if mode == "raise" else keys
 
 
 def _along(array: Traced, indices: Any, axis: int) -> tuple[Any, ...]:
@@ -51,9 +67,9 @@ def put_along_axis(arr: Any, indices: Any, values: Any, axis: int) -> None:
 
 
 @implements(np.choose)
-def choose(a: Any, choices: Any) -> Any:
+def choose(a: Any, choices: Any, *, mode: str = "raise") -> Any:
     options = [lift(each) for each in choices]
-    chosen = required(lift(a), (lift(a) >= 0) & (lift(a) < len(options)), "np.choose has no such choice")
+    chosen = _in_range(a, len(options), mode, "np.choose has no such choice")
     return np.select([chosen == at for at in range(len(options))], options, options[0])
 
 
@@ -62,12 +78,12 @@ def bincount(x: Any, weights: Any = None, minlength: int = 0) -> Any:
     keys, length = lift(x).astype(INT, casting="same_kind"), operator.index(minlength)
     if keys.ndim != 1 or (weights is not None and lift(weights).shape != keys.shape):
         raise ValueError("the keys and the weights must be vectors of one length")
-    if length < 1:
+    if not is_traced(x):
+        length = len(np.bincount(x, minlength=length))
+    elif length < 1:
         refuse("the size of np.bincount's result depends on data. Give it as minlength=.", origins_of(x))
     totals = full(length, 0, INT if weights is None else FLOAT)
-    keys = required(
-        keys, (keys >= 0) & (keys < length), f"a key of np.bincount is not from 0 to {length - 1}"
-    )
+    keys = _in_range(keys, length, "raise", f"a key of np.bincount is not from 0 to {length - 1}")
     np.add.at(totals, keys, 1 if weights is None else lift(weights).astype(FLOAT, casting="safe", copy=False))
     return totals
 
@@ -111,12 +127,42 @@ def unravel_index(indices: Any, shape: Any) -> Any:
     return tuple(flat // step % extent for step, extent in zip(row_major(extents), extents, strict=True))
 
 
+@implements(np.ravel_multi_index)
+def ravel_multi_index(multi_index: Any, dims: Any, mode: Any = "raise") -> Any:
+    extents = as_shape(dims)
+    modes = [mode] * len(extents) if isinstance(mode, str) else mode
+    return sum(
+        _in_range(indices, extent, own, f"an index lies outside {extents}") * step
+        for indices, extent, own, step in zip(multi_index, extents, modes, row_major(extents), strict=True)
+    )
+
+
+@implements(np.ufunc.reduceat)
+def reduceat(ufunc: np.ufunc, array: Any, indices: Any, axis: int = 0, dtype: Any = None) -> Any:
+    """Each element goes to the last segment that starts at or before it, so the starts can't decrease."""
+    rows = np.moveaxis(lift(array), axis, 0)
+    rows = cast(rows, ufunc.reduce(np.ones(1, rows.dtype), dtype=dtype).dtype)
+    starts = _in_range(indices, len(rows), "raise", "an index of reduceat is out of bounds")
+    require((starts[:-1] <= starts[1:]).all(), "the indices of reduceat decrease. Sort them")
+    places = arange(len(rows))
+    segments = searchsorted(starts, places, "right")
+    # A segment begins as its first element. An extra one takes those, and the elements before any segment.
+    totals = cast(np.concatenate([rows[:1], rows[starts]]), widened(rows.dtype))
+    ufunc.at(totals, np.where(places == starts[segments - 1], 0, segments), rows)
+    return np.moveaxis(cast(totals[1:], rows.dtype), 0, axis).copy()
+
+
 @implements(np.interp)
-def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Any:
+def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period: Any = None) -> Any:
     x, xp = (lift(each).astype(FLOAT, casting="safe", copy=False) for each in (x, xp))
     fp = cast(fp, common_type(lift(fp), np.float64(0)))
     if xp.ndim != 1 or xp.shape != fp.shape or not xp.size:
         raise ValueError("xp and fp must be vectors of one length, and not empty")
+    if period is not None:
+        require(period != 0, "the period of np.interp is zero")
+        order = np.argsort(xp := xp % abs(period))
+        xp, fp = xp[order], np.pad(fp[order], 1, "wrap")
+        return interp(x % abs(period), np.concatenate([xp[-1:] - abs(period), xp, xp[:1] + abs(period)]), fp)
     if fp.dtype.kind == "c":
         ends = [None if each is None else cast(each, fp.dtype) for each in (left, right)]
         real, imaginary = (
@@ -141,3 +187,14 @@ def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Any
 @implements(np.isin)
 def isin(element: Any, test_elements: Any, assume_unique: bool = False, invert: bool = False) -> Any:
     return (lift(element)[..., None] == lift(test_elements).ravel()).any(-1) ^ bool(invert)
+
+
+@implements(np.compress)
+def compress(condition: Any, a: Any, axis: int | None = None) -> Any:
+    array = lift(a).ravel() if axis is None else lift(a)
+    mask = (lift(condition) if is_traced(condition) else np.asarray(condition)).astype(bool)
+    before = [slice(None)] * normalize_axis_index(axis or 0, array.ndim)
+    return array[(*before, slice(len(mask)))][(*before, mask)]
+
+
+implements(np.extract)(lambda condition, arr: compress(np.ravel(condition), arr))

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from meshdsl.frontends.numpy.arrays import Traced, cast, lift, wrap_value
-from meshdsl.frontends.numpy.dispatch import implements, unsupported
+from meshdsl.frontends.numpy.dispatch import implements
 from meshdsl.frontends.numpy.library.shapes import shape_only
 from meshdsl.tensor.dtypes import DType, widened
 from meshdsl.tensor.ops import contraction
@@ -153,7 +153,7 @@ def cross(a: Any, b: Any, *, axis: int = -1) -> Any:
 @implements(np.linalg.matrix_power)
 def matrix_power(a: Traced, n: int) -> Any:
     if n < 0:
-        unsupported("a negative power of a matrix", a)
+        return matrix_power(lift(np.linalg.inv(a)), -n)
     if n < 2:
         return a if n else np.zeros_like(a) + np.eye(a.shape[-1], dtype=a.dtype)
     half = matrix_power(a, n // 2)

@@ -9,6 +9,7 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from meshdsl.frontends.numpy.arrays import Traced, cast, lift, wrap_value
 from meshdsl.frontends.numpy.dispatch import Function, implements, unsupported, write_out
+from meshdsl.frontends.numpy.library.elementwise import require
 from meshdsl.frontends.numpy.library.shapes import normalize_axes
 from meshdsl.frontends.numpy.library.ufuncs import op_of
 from meshdsl.scalar.expressions import Scalar, binary, select
@@ -111,6 +112,13 @@ def _arg_extremum(ufunc: np.ufunc, a: Traced, axis: int | None = None, *, keepdi
     return keep_dims(wrap_value(position), a.shape, normalize_axes(axis, a.ndim), keepdims)
 
 
+def _nan_arg_extremum(ufunc: np.ufunc, a: Any, axis: int | None = None, *, keepdims: bool = False) -> Any:
+    require((a == a).any(axis).all(), "a slice that is all NaN has no extremum")
+    return _arg_extremum(
+        ufunc, _without_nan(a, np.inf if ufunc is np.minimum else -np.inf), axis, keepdims=keepdims
+    )
+
+
 def _sum_like(ufunc: np.ufunc, nan: int | None = None) -> Function:
     def total(
         a: Any,
@@ -146,7 +154,7 @@ def _cumsum_like(ufunc: np.ufunc, nan: int | None = None) -> Function:
     return totals
 
 
-def _without_nan(a: Any, replacement: int | None) -> Any:
+def _without_nan(a: Any, replacement: float | None) -> Any:
     return a if replacement is None or a.dtype.kind not in "fc" else np.where(a != a, replacement, a)
 
 
@@ -163,5 +171,8 @@ implements(np.all)(_max_like(np.logical_and))
 implements(np.cumsum, getattr(np, "cumulative_sum", np.cumsum))(_cumsum_like(np.add))
 implements(np.cumprod, getattr(np, "cumulative_prod", np.cumprod))(_cumsum_like(np.multiply))
 implements(np.nancumsum)(_cumsum_like(np.add, nan=0))
+implements(np.nancumprod)(_cumsum_like(np.multiply, nan=1))
 implements(np.argmax)(partial(_arg_extremum, np.maximum))
 implements(np.argmin)(partial(_arg_extremum, np.minimum))
+implements(np.nanargmax)(partial(_nan_arg_extremum, np.maximum))
+implements(np.nanargmin)(partial(_nan_arg_extremum, np.minimum))

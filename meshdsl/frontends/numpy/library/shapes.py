@@ -186,6 +186,7 @@ def split(ary: Traced, indices_or_sections: Any, axis: int = 0) -> Any:
 
 implements(np.hsplit)(lambda ary, indices_or_sections: split(ary, indices_or_sections, min(1, ary.ndim - 1)))
 implements(np.vsplit)(lambda ary, indices_or_sections: split(ary, indices_or_sections))
+implements(np.dsplit)(lambda ary, indices_or_sections: split(ary, indices_or_sections, 2))
 implements(np.fliplr)(lambda m: flip(m, 1))
 implements(np.flipud)(lambda m: flip(m, 0))
 implements(np.linalg.diagonal)(lambda x, offset=0: diagonal(x, offset, -2, -1))

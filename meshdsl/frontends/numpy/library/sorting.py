@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from meshdsl.frontends.numpy.arrays import Traced, wrap_value
+from meshdsl.frontends.numpy.arrays import Traced, lift, wrap_value
 from meshdsl.frontends.numpy.dispatch import implements
 from meshdsl.frontends.numpy.library.elementwise import strides_for
 from meshdsl.frontends.numpy.recording import retrace_with
@@ -36,3 +36,13 @@ def argsort(
     values, indices = ops.sort([array.value(), iota(array.shape, dim)], dim, ops.ascending(a.dtype))
     values.label = "sorted"
     return wrap_value(indices)
+
+
+@implements(np.lexsort)
+def lexsort(keys: Any, axis: int = -1) -> Any:
+    """A stable sort by each key in turn, so that the last counts most."""
+    first, *others = map(lift, keys)
+    order = argsort(first, axis)
+    for key in others:
+        order = np.take_along_axis(order, np.take_along_axis(key, order, axis).argsort(axis), axis)
+    return order

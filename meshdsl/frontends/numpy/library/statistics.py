@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from meshdsl.frontends.numpy.arrays import Traced, cast, lift
-from meshdsl.frontends.numpy.dispatch import implements, unsupported
-from meshdsl.frontends.numpy.library.elementwise import complex_of, required
+from meshdsl.frontends.numpy.dispatch import implements, implements_scipy, unsupported
+from meshdsl.frontends.numpy.library.elementwise import complex_of, require, required
 from meshdsl.frontends.numpy.library.reductions import keep_dims
 from meshdsl.frontends.numpy.library.shapes import normalize_axes
 from meshdsl.tensor.dtypes import FLOAT, DType, real_type, widened
@@ -81,10 +81,19 @@ def nanvar(
 
 
 @implements(np.average)
-def average(a: Any, axis: Any = None, weights: Any = None, *, keepdims: bool = False) -> Any:
+def average(
+    a: Any, axis: Any = None, weights: Any = None, returned: bool = False, *, keepdims: bool = False
+) -> Any:
     a = lift(a)
     if weights is None:
-        return mean(a, axis, keepdims=keepdims)
+        result, total = mean(a, axis, keepdims=keepdims), _count(a, axis, keepdims, True)
+    else:
+        result, total = _weighted_mean(a, axis, weights, keepdims)
+    return (result, np.full_like(result, total)[()]) if returned else result
+
+
+def _weighted_mean(a: Any, axis: Any, weights: Any, keepdims: bool) -> tuple[Any, Any]:
+    """And the sum of the weights."""
     weights = lift(weights)
     dtype = np.result_type(_inexact(a.dtype), weights.dtype)
     if weights.shape != a.shape:
@@ -94,19 +103,37 @@ def average(a: Any, axis: Any = None, weights: Any = None, *, keepdims: bool = F
     weights = cast(weights, dtype)
     total = weights.sum(axis, keepdims=keepdims)
     total = required(total, total != 0, "the weights of np.average sum to zero")
-    return (a * weights).sum(axis, keepdims=keepdims) / total
+    return (a * weights).sum(axis, keepdims=keepdims) / total, total
 
 
 @implements(np.cov)
-def cov(m: Any, y: Any = None, rowvar: bool = True, bias: bool = False, ddof: int | None = None) -> Any:
+def cov(
+    m: Any,
+    y: Any = None,
+    rowvar: bool = True,
+    bias: bool = False,
+    ddof: int | None = None,
+    fweights: Any = None,
+    aweights: Any = None,
+    *,
+    dtype: Any = None,
+) -> Any:
     tables = [lift(each) for each in (m, y) if each is not None]
     if y is not None and tables[1].shape[:-1] == (1,):  # NumPy never transposes a second table of one row.
         tables[1] = tables[1][0]
     rows: Any = np.concatenate([np.atleast_2d(each if rowvar else each.T) for each in tables])
-    rows = cast(rows, np.result_type(rows.dtype, FLOAT))
-    centred = rows - rows.mean(1, keepdims=True)
-    free = rows.shape[1] - (int(not bias) if ddof is None else ddof)
-    return (centred @ centred.T.conj() * (1 / free if free > 0 else math.inf)).squeeze()
+    rows = cast(rows, np.result_type(rows.dtype, FLOAT) if dtype is None else dtype)
+    ddof = int(not bias) if ddof is None else ddof
+    if fweights is None and aweights is None:
+        centred, free = rows - rows.mean(1, keepdims=True), rows.shape[1] - ddof
+        return (centred @ centred.T.conj() * (1 / free if free > 0 else math.inf)).squeeze()
+    counts, trust = (cast(1 if each is None else each, FLOAT) for each in (fweights, aweights))
+    is_sound = (counts >= 0) & (counts == np.rint(counts)) & ~(trust < 0)
+    require(is_sound.all(), "the weights of np.cov can't be negative, and fweights must be whole")
+    means, total = _weighted_mean(rows, 1, weights := counts * trust, keepdims=True)
+    centred, total = cast(rows - means, rows.dtype), total.real[0, 0]
+    free = total - ddof * (weights * trust).sum() / total
+    return (centred @ (centred * weights).T.conj() * (1 / np.maximum(free, 0))).squeeze()
 
 
 @implements(np.corrcoef)
@@ -137,10 +164,48 @@ def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> A
     axes = normalize_axes(axis, x.ndim)
     if ord is None or len(axes) == 1 or (ord == "fro" and len(axes) == 2):
         return vector_norm(x, axis=axes, keepdims=keepdims, ord=2 if ord in (None, "fro") else ord)
+    if len(axes) == 2 and ord in (2, -2, "nuc"):
+        values = np.linalg.svdvals(np.moveaxis(x, axes, (-2, -1)))
+        figure = values.sum(-1) if ord == "nuc" else values[..., 0 if ord > 0 else -1][()]
+        return keep_dims(figure, x.shape, axes, keepdims)
     if len(axes) != 2 or ord not in (1, -1, math.inf, -math.inf):
         unsupported(f"the matrix norm {ord!r}", x)
     sums = abs(cast(x, _inexact(x.dtype))).sum(axes[abs(ord) != 1], keepdims=True)
     return keep_dims((np.max if ord > 0 else np.min)(sums, axes), x.shape, axes, keepdims)
+
+
+@implements_scipy("special.softmax")
+def softmax(x: Any, axis: Any = None) -> Any:
+    powers = np.exp(lift(x) - lift(x).max(axis, keepdims=True))
+    return powers / powers.sum(axis, keepdims=True)
+
+
+@implements_scipy("special.logsumexp")
+def logsumexp(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+    a = cast(a, _inexact(lift(a).dtype))
+    if a.dtype.kind == "c":
+        unsupported("scipy.special.logsumexp of complex numbers", a)
+    top = a.max(axis, keepdims=True, initial=-math.inf)
+    is_top = a == top
+    # The largest terms are 1 each, and are kept apart so that they don't absorb the others.
+    ones, rest = (
+        is_top.sum(axis, a.dtype, keepdims=True),
+        np.exp(a - top).sum(axis, keepdims=True, where=~is_top),
+    )
+    result = top + np.log1p(rest + (ones - 1))
+    return result if keepdims else result.squeeze(normalize_axes(axis, a.ndim))[()]
+
+
+@implements_scipy("spatial.distance.cdist")
+def cdist(XA: Any, XB: Any, metric: str = "euclidean") -> Any:
+    orders = {"euclidean": 2, "sqeuclidean": 2, "cityblock": 1}
+    a, b = cast(XA, FLOAT), cast(XB, FLOAT)
+    if metric not in orders:
+        unsupported(f"the metric {metric!r}", XA, XB)
+    if a.ndim != 2 or a.shape[1:] != b.shape[1:]:
+        raise ValueError("it takes two matrices with as many columns")
+    totals = (abs(a[:, None] - b) ** orders[metric]).sum(-1)
+    return np.sqrt(totals) if metric == "euclidean" else totals
 
 
 implements(np.linalg.matrix_norm)(lambda x, keepdims=False, ord="fro": norm(x, ord, (-2, -1), keepdims))

@@ -18,6 +18,7 @@ import numpy as np
 from meshdsl.frontends.numpy.arrays import Traced, lift
 from meshdsl.frontends.numpy.namespace import PROXIES
 from meshdsl.frontends.numpy.recording import CLOSURES, current, recording_call
+from meshdsl.frontends.numpy.scipy_proxies import scipy_proxies
 from meshdsl.frontends.numpy.state.np_random import GeneratorProxy
 from meshdsl.frontends.python_state.closure_scan import Reach, unwrapped
 from meshdsl.frontends.python_state.places import Binding, entry
@@ -45,6 +46,7 @@ def parameter_names(function: Callable[..., Any], count: int) -> list[str]:
 
 @contextmanager
 def patching_numpy(reach: Reach) -> Iterator[None]:
+    PROXIES.update(scipy_proxies())
     scopes = [vars(each) for each in list(sys.modules.values()) if type(each) is ModuleType]
     far = [
         entry(name, each, name)

@@ -1,0 +1,76 @@
+"""Order statistics, flat subscripts and the less common arguments give NumPy's results on real ranks."""
+
+import numpy as np
+import pytest
+
+from tests.frontends.numpy.checking import check_expressions, check_traced
+
+RANDOM = np.random.default_rng(0)
+X, KEYS = RANDOM.normal(size=(4, 6)), RANDOM.integers(-7, 12, 6)
+HOLED = np.where([[0] * 6, [1] * 6, [0, 1, 0, 0, 0, 0], [1, 0, 1, 0, 0, 0]], np.nan, X).astype(np.float32)
+
+
+@pytest.mark.slow
+def test_order_statistics():
+    check_expressions(
+        [
+            "np.median(k)",
+            "np.median(h[:, 1:], 1, keepdims=True)",
+            "np.nanmedian(h, -1)",
+            "np.percentile(h, [[0, 30], [62.5, 100]], 1)",
+            "np.quantile(k, [0.3, 0.5], method='nearest')",
+            "np.quantile(x, 0.3, (1, 0), method='median_unbiased', keepdims=True)",
+            "np.nanpercentile(h, 40, 1)",
+            "np.quantile(x, abs(np.sin(x[0, :2])), 0)",
+            "np.lexsort((k, k % 2))",
+            "np.nanargmin(h, 0)",
+        ],
+        x=X,
+        h=HOLED,
+        k=KEYS,
+    )
+
+
+@pytest.mark.slow
+def test_less_common_functions_and_arguments():
+    check_expressions(
+        [
+            "np.gradient(x, np.cumsum(abs(x[:, 0])), 2.0)",
+            "np.gradient(x, k + 20 * np.arange(6), axis=1, edge_order=2)",
+            "np.unwrap(x * 5, axis=0)",
+            "np.ediff1d(k, 7, [1, 2])",
+            "np.polyder(x[0], 2)",
+            "np.interp(x, k + 0.1 * np.arange(6), x[0], period=5)",
+            "np.geomspace(-abs(x[0, 0]), -9, 4)",
+            "np.cov(x, fweights=abs(k), aweights=x[0] ** 2)",
+            "np.average(x, 1, k, returned=True)",
+            "np.histogramdd(x.T[:, :3], (2, 3, 2), density=True, weights=abs(k))",
+            "np.bincount([0, 4, 4, 1], x[:, 0])",
+            "np.choose(k, x, mode='wrap')",
+            "np.ravel_multi_index((k, k * 2), (4, 5), ('clip', 'wrap'))",
+            "np.add.reduceat(x, np.sort(k[:4] % 6), 1)",
+            "np.maximum.reduceat(k, [1, 1, 4])",
+            "np.resize(k, (3, 5))",
+            "np.diagflat(x[:2, :1], -1)",
+            "x.compress([0, 1, 1], 1)",
+            "np.extract(x > 0, x).sum()",
+        ],
+        x=X,
+        k=KEYS,
+    )
+
+
+def test_flat_subscripts_items_and_positional_outputs():
+    def function(x, k):
+        turned, small = x.T, x[0].astype(np.float32)
+        turned.flat[::5] = k[:2]
+        turned.flat[k[0]] += 1
+        x.flat[x.flat < -1] = 0
+        np.put(x, [30, -2], 9, mode="clip")
+        x[3:].flat = [1, 2]
+        np.clip(x[1], -0.5, 0.5, x[2])
+        x[:2].sum(0, None, small)
+        first, second = k[:2].tolist()
+        return turned.flat[3:9], np.sum(turned.flat), small * x.item(7), small + first * second
+
+    check_traced(function, X, KEYS)
