@@ -2,6 +2,7 @@
 
 from . import random as random
 from .api.comparing import compare as compare
+from .api.jitting import jit as jit
 from .api.mesh import Mesh as Mesh
 from .api.mesh import Topology as Topology
 from .api.planning import Plan as Plan

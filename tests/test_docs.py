@@ -19,6 +19,7 @@ def blocks(page, language):
 @pytest.mark.parametrize(
     "page",
     [
+        "docs/jit.md",
         "docs/schedules.md",
         "docs/ir.md",
         "docs/notations.md",

@@ -10,7 +10,7 @@ from meshdsl.collectives.custom.algorithm import Algorithm
 from meshdsl.collectives.custom.fixed_rounds import RecordedRounds
 from meshdsl.collectives.custom.recording import AlgorithmSnapshot, frozen
 from meshdsl.errors import Error, caller, suggest
-from meshdsl.schedule.directives import ALGORITHM_NAMES, AUTO, Auto
+from meshdsl.schedule.directives import ALGORITHM_NAMES, AUTO, Auto, Directive
 from meshdsl.schedule.handles import KernelKey, TensorKey
 from meshdsl.sharding.grid import Axes
 from meshdsl.support.element_types import Array
@@ -41,6 +41,22 @@ def algorithm(given: object) -> str | Algorithm:
         )
     check_name("algorithm", given, ALGORITHM_NAMES)
     return given
+
+
+def check_directives(directives: Sequence[object]) -> None:
+    for directive in directives:
+        if isinstance(directive, np.ndarray):
+            raise Error(
+                "mesh.shard() was given an array. "
+                'Give it the tensor\'s name, as in mesh.shard("x", ...), or program.args[0].',
+                caller(),
+            )
+        if not isinstance(directive, Directive):
+            raise Error(
+                f"{type(directive).__name__} is no directive. "
+                "Pass each as an argument of its own, or a list with *.",
+                caller(),
+            )
 
 
 def is_integer(number: object) -> bool:

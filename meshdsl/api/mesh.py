@@ -170,6 +170,12 @@ class Mesh(DirectiveMaker, Plottable):
         """A string, because that keeps its hash, and every sharding hashes its mesh."""
         return f"{self.axes} {self.slots} {self.ranks.tolist()}"
 
+    @property
+    def _description(self) -> tuple[object, ...]:
+        """All that a plan depends on, as plain data."""
+        graph = self.topology.graph
+        return self._key, list(graph.nodes.items()), list(graph.edges.items()), graph.graph
+
     @cached_property
     def _topology_text(self) -> str:
         """It takes seconds for a large cluster, so it stays out of the hash."""

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from meshdsl.api import saving
+from meshdsl.api.arguments import check_directives
 from meshdsl.api.mesh import Mesh
 from meshdsl.api.plan_figures import PlanFigures
 from meshdsl.api.program import Program
@@ -73,22 +74,6 @@ def plan(program: Program, mesh: Mesh, *directives: Directive) -> "Plan":
     codegen_options(description, stated)  # Refuse early.
     with reporting_resource_limits(program.file):
         return Plan(program, mesh, find_plan(description, mesh.machine, stated), mesh)
-
-
-def check_directives(directives: Sequence[object]) -> None:
-    for directive in directives:
-        if isinstance(directive, np.ndarray):
-            raise Error(
-                "mesh.shard() was given an array. "
-                'Give it the tensor\'s name, as in mesh.shard("x", ...), or program.args[0].',
-                caller(),
-            )
-        if not isinstance(directive, Directive):
-            raise Error(
-                f"{type(directive).__name__} is no directive. "
-                "Pass each as an argument of its own, or a list with *.",
-                caller(),
-            )
 
 
 class Plan(PlanFigures):

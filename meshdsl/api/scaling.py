@@ -6,9 +6,10 @@ from itertools import combinations_with_replacement
 from typing import Any
 
 from meshdsl.api import arguments
+from meshdsl.api.arguments import check_directives
 from meshdsl.api.comparing import ratio
 from meshdsl.api.mesh import Mesh
-from meshdsl.api.planning import Plan, check_directives, plan
+from meshdsl.api.planning import Plan, plan
 from meshdsl.api.program import Program
 from meshdsl.api.searching import axes_to_vary, search
 from meshdsl.api.sweep_points import attempts, result_row, values_of, without_errors

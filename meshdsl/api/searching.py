@@ -5,9 +5,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import permutations, product
 
 from meshdsl.api import arguments
+from meshdsl.api.arguments import check_directives
 from meshdsl.api.comparing import Comparison
 from meshdsl.api.mesh import Mesh
-from meshdsl.api.planning import Plan, check_directives, plan
+from meshdsl.api.planning import Plan, plan
 from meshdsl.api.program import Program
 from meshdsl.api.sweep_points import attempts
 from meshdsl.errors import Error, caller

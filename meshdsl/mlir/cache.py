@@ -27,15 +27,27 @@ _CHECKSUM_BYTES = 32
 
 def cached(inputs: Sequence[str], make: Callable[[], bytes]) -> bytes:
     """The result of `make`, keyed by the inputs, meshdsl's sources and the toolchain."""
-    if (where := folder()) is None:
-        return make()
-    key = _digest([_installation(), *(each.encode(errors="surrogatepass") for each in inputs)])
-    path = where / f"{key.hex()}.meshdsl"
-    if (contents := _read(path, key)) is None:
-        contents = make()
+    if (contents := lookup(inputs)) is None:
+        store(inputs, contents := make())
+    return contents
+
+
+def lookup(inputs: Sequence[str]) -> bytes | None:
+    return _read(*entry) if (entry := _entry(inputs)) else None
+
+
+def store(inputs: Sequence[str], contents: bytes) -> None:
+    if entry := _entry(inputs):
+        path, key = entry
         with suppress(OSError, Error):
             _write(path, _digest([key, contents]) + contents)
-    return contents
+
+
+def _entry(inputs: Sequence[str]) -> tuple[Path, bytes] | None:
+    if (where := folder()) is None:
+        return None
+    key = _digest([_installation(), *(each.encode(errors="surrogatepass") for each in inputs)])
+    return where / f"{key.hex()}.meshdsl", key
 
 
 def folder() -> Path | None:

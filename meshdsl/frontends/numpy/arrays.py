@@ -30,6 +30,7 @@ PYTHON_NUMBERS = (bool, int, float, complex)
 PLAIN_ARRAY = (
     "a plain array, which a program can't change. Pass it as an argument, or copy it with np.array()"
 )
+_SEQUENCES = (list, tuple, str)
 _KEEP_BOOLEANS = (np.bitwise_and, np.bitwise_or, np.bitwise_xor)
 _CONTIGUOUS = (np.ascontiguousarray, np.asfortranarray, np.require)
 _CONVERSIONS = (np.array, np.asarray, np.asanyarray, np.astype)
@@ -101,6 +102,13 @@ class Traced(ArrayMethods):
     def operate(self, ufunc: np.ufunc, *operands: Any) -> Any:
         if any(each is None for each in operands):
             return NotImplemented
+        if (
+            ufunc is np.multiply
+            and self.kind != "array"
+            and self.dtype.kind in "iu"
+            and any(type(x) in _SEQUENCES for x in operands)
+        ):
+            self._needs_contents()  # It repeats the sequence.
         if not all(map(is_python_number, operands)):
             return ufunc(*operands)
 

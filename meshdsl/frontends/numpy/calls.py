@@ -8,8 +8,8 @@ from typing import Any, NoReturn
 import numpy as np
 
 from meshdsl.errors import Error, Location
-from meshdsl.frontends.numpy import trees
 from meshdsl.frontends.numpy.arrays import PYTHON_NUMBERS, Traced, check_dtype, lift, wrap_value
+from meshdsl.frontends.numpy.conventions import CallingConvention
 from meshdsl.frontends.numpy.dispatch import origins_of
 from meshdsl.frontends.numpy.layouts import row_major
 from meshdsl.frontends.numpy.recording import (
@@ -43,6 +43,7 @@ _ARITHMETIC_ERRORS = ("ZeroDivisionError", "FloatingPointError", "ArithmeticErro
 @dataclass
 class TracedInput:
     argument: FunctionArgument
+    example: Any
     given: Any
     """What the function gets."""
     fixed: int | None = None
@@ -68,23 +69,21 @@ class TracedCall:
         return [self.results, [each.final for each in self.inputs], self.assertions]
 
 
-def recorded_call(
-    function: Callable[..., Any], args: Sequence[Any], names: Sequence[str], where: Location
-) -> TracedCall:
+def recorded_call(function: Callable[..., Any], arguments: CallingConvention, where: Location) -> TracedCall:
     """A function that is refused, or must be traced anew, leaves its surroundings as they were."""
     with TRACE_LOCK:
-        before = snapshot_of(reach := Reach(function))
+        before = snapshot_of(reach := Reach(function, arguments.statics))
         current().memoized = reach.memoized
         current().catches_arithmetic = reach.mentions(_ARITHMETIC_ERRORS)
         try:
-            call = _call(function, args, names, where, reach)
+            call = _call(function, arguments, where, reach)
             if changes := before.changes():
                 _check_kept_arrays(changes, where)
-                reach = Reach(function)
+                reach = Reach(function, arguments.statics)
             between = snapshot_of(reach) if changes else before
             deadline = time.process_time() + _SECONDS_OF_REPEATS
             for _ in range(_MOST_REPEATS if reach.mentions(_ENTROPY) else 1):
-                _repeat(call, lambda: _call(function, args, names, where, reach), between, where)
+                _repeat(call, lambda: _call(function, arguments, where, reach), between, where)
                 if time.process_time() > deadline:
                     break
         except BaseException:
@@ -96,18 +95,18 @@ def recorded_call(
 
 
 def _call(
-    function: Callable[..., Any], args: Sequence[Any], names: Sequence[str], where: Location, reach: Reach
+    function: Callable[..., Any], arguments: CallingConvention, where: Location, reach: Reach
 ) -> TracedCall:
     steps = current().blocks[0].ops
     start = len(steps)
     with recording_call("md.trace", where):
-        inputs = [_input(*leaf) for leaf in trees.named_leaves(names, args)]
-    given = trees.rebuilt(args, (each.given for each in inputs))
-    with patching_numpy(reach), reraising_uncatchable():
-        returned = function(*given)
-    _check_containers(inputs, dict(trees.named_leaves(names, given)), where)
+        inputs = [_input(*leaf, arguments.frees_integers) for leaf in arguments.leaves(reach)]
+    with arguments.passing([each.given for each in inputs]) as (given, keywords):
+        with patching_numpy(reach), reraising_uncatchable():
+            returned = function(*given, **keywords)
+        outputs = arguments.results(returned, where)
     with recording_call("result", where):
-        results = [lift(leaf).value() for _, leaf in trees.leaves(returned)]
+        results = [lift(leaf).value() for leaf in outputs]
         for each in inputs:
             if isinstance(each.given, Traced):
                 each.given.aliases.read()  # The caller does.
@@ -168,19 +167,7 @@ def _refuse_variation(what: str, where: Location) -> NoReturn:
     )
 
 
-def _check_containers(inputs: Sequence[TracedInput], after: dict[str, Any], where: Location) -> None:
-    """A run takes the leaves of a list or a dictionary, and can't put others in their place."""
-    before = {each.argument.name: each.given for each in inputs}
-    for name in before | after:
-        if changes_value(Change(name, before.get(name, UNBOUND), after.get(name, UNBOUND))):
-            raise Error(
-                f'this function rebinds, adds or removes "{name}" in an argument, which a program can\'t do. '
-                "Update the array in place, as with -=, or change and return a copy of the container.",
-                where,
-            )
-
-
-def _input(name: str, example: Any) -> TracedInput:
+def _input(name: str, example: Any, frees_integers: bool) -> TracedInput:
     trace, like = current(), example if isinstance(example, Spec) else np.asarray(example)
     check_dtype(like.dtype)
     element, is_number = element_type(like.dtype), not isinstance(example, np.ndarray | Spec)
@@ -189,23 +176,26 @@ def _input(name: str, example: Any) -> TracedInput:
         like.shape, like.dtype.newbyteorder("="), Symbol(element, name) if is_scalar else None
     )
     argument.name, argument.label = name, f"{name}#1"
+    origin = ("argument", name) if is_number and like.dtype.kind != "c" else DATA
     if is_number and like.dtype.kind in "biu":
-        return TracedInput(argument, example, wrapped(int(example), element))
-    origin = ("argument", name) if is_number and like.dtype.kind == "f" else DATA
-    if argument.symbol and origin in trace.decisions:
-        same = compare_floats("oeq", argument.symbol, literal(example, like.dtype))
+        if like.dtype.kind == "b" or not frees_integers or origin in trace.decisions:
+            return TracedInput(argument, example, example, wrapped(int(example), element))
+        trace.free_integers |= {origin}
+    elif argument.symbol and origin in trace.decisions:
+        expected = argument.symbol if np.isnan(example) else literal(example, like.dtype)
+        same = compare_floats("une" if np.isnan(example) else "oeq", argument.symbol, expected)
         message = f'the function was traced for "{name}" = {example}, whose value it needs. Trace it again'
         AssertOp(same, message)
-        return TracedInput(argument, example)
+        return TracedInput(argument, example, example)
     trace.origins = frozenset([origin])
     if argument.symbol:
         value = GenerateOp((), like.dtype, argument.symbol, inline=True)
         return TracedInput(
-            argument, wrap_value(value, "python" if type(example) in PYTHON_NUMBERS else "scalar")
+            argument, example, wrap_value(value, "python" if type(example) in PYTHON_NUMBERS else "scalar")
         )
     array = wrap_value(argument, "array", _element_strides(example))
     array.storage.name, array.aliases.laid_out_by = name, frozenset([name] if array.size > 1 else [])
-    return TracedInput(argument, array)
+    return TracedInput(argument, example, array)
 
 
 def _element_strides(example: Any) -> tuple[int, ...]:

@@ -8,7 +8,7 @@ from typing import Any, NoReturn, TypeVar
 import numpy as np
 
 from meshdsl.frontends.numpy.frames import assigned_variable
-from meshdsl.frontends.numpy.recording import Origins, current, recording_call, refuse
+from meshdsl.frontends.numpy.recording import DATA, Origins, current, recording_call, refuse, retrace_with
 
 Function = Callable[..., Any]
 Implementation = TypeVar("Implementation", bound=Function)
@@ -16,11 +16,15 @@ Implementation = TypeVar("Implementation", bound=Function)
 IMPLEMENTATIONS: dict[Function, Function] = {}
 SCIPY_IMPLEMENTATIONS: dict[str, Function] = {}
 """By name, such as `linalg.solve`, as SciPy need not be installed."""
+_TAKING_VALUES = (np.where, np.clip, np.full, np.full_like, np.copyto)
+"""Their integers are only computed with."""
 _signature = cache(inspect.signature)
 
 
 class TracedBase:
     """The base of all that stands for an array while tracing: arrays, and selections by a mask."""
+
+    dtype: np.dtype[Any]
 
     def origins(self) -> Origins:
         raise NotImplementedError
@@ -71,6 +75,8 @@ def call_implementation(
     name: str, function: Function, implementation: Function, args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> Any:
     args, options = _normalized(function, implementation, args, kwargs)
+    if function not in _TAKING_VALUES and not current().call:
+        fix_integer_arguments((args[1:], options))
     out = options.pop("out", None)
     try:
         bound = _signature(implementation).bind(*args, **options)
@@ -127,6 +133,13 @@ def unsupported(name: str, *operands: Any) -> NoReturn:
         "or compute it outside and pass the result in.",
         origins_of(operands),
     )
+
+
+def fix_integer_arguments(operands: Any) -> None:
+    """For subscripts, shifts and the like, which give far better code as constants."""
+    for each in traced_in(operands) if current().free_integers else ():
+        if DATA not in (origins := each.origins()) and each.dtype.kind in "iu":
+            retrace_with(origins & current().free_integers)
 
 
 def origins_of(operands: Any) -> Origins:

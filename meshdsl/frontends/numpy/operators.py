@@ -13,6 +13,7 @@ from meshdsl.frontends.numpy.dispatch import (
     Function,
     TracedBase,
     dispatch,
+    fix_integer_arguments,
     record,
     unsupported,
 )
@@ -53,6 +54,8 @@ class ArrayOperators(TracedBase):
         name = f"np.{ufunc.__name__}" + f".{method}" * (method != "__call__")
         if (implementation := IMPLEMENTATIONS.get(getattr(np.ufunc, method))) is None:
             unsupported(name, inputs, kwargs)
+        if ufunc is np.power and (isinstance(inputs[0], int) or np.ndim(inputs[0])):
+            fix_integer_arguments(inputs[1:])  # `x ** 2` is a product, and `2 ** -1` a float.
         return record(name, implementation, ufunc, *inputs, **kwargs)
 
     def __getattr__(self, name: str) -> Any:
@@ -142,9 +145,11 @@ class ArrayMethods(ArrayOperators):
         return (self[at] for at in range(len(self)))
 
     def __getitem__(self, key: Any) -> Any:
+        fix_integer_arguments(key)
         return record("indexing", IMPLEMENTATIONS[operator.getitem], self, key)
 
     def __setitem__(self, key: Any, value: Any) -> None:
+        fix_integer_arguments(key)
         record("assignment", IMPLEMENTATIONS[operator.setitem], self, key, value)
 
     def __array_namespace__(self, api_version: str | None = None) -> Any:

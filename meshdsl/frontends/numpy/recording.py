@@ -32,6 +32,8 @@ class Retrace(BaseException):
 class Trace(TensorBuilder):
     decisions: Origins
     """The origins that are evaluated by plain NumPy, as earlier attempts found necessary."""
+    free_integers: Origins = frozenset()
+    """The integer arguments that are traced only for as long as that costs no speed."""
     masks: dict[Hashable, Any] = field(default_factory=dict)
     """Boolean values by their expressions, so that equal masks are one value."""
     constants: dict[Hashable, Any] = field(default_factory=dict)

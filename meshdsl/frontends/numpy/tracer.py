@@ -10,6 +10,7 @@ from meshdsl.errors import Error, Location
 from meshdsl.frontends.numpy import trees
 from meshdsl.frontends.numpy.arrays import PYTHON_NUMBERS
 from meshdsl.frontends.numpy.calls import TracedInput, recorded_call
+from meshdsl.frontends.numpy.conventions import CallingConvention, PlainTrees
 from meshdsl.frontends.numpy.frames import here
 from meshdsl.frontends.numpy.recording import Origins, Retrace, Trace, recording
 from meshdsl.frontends.numpy.state.numpy_patching import code_of, parameter_names
@@ -20,25 +21,33 @@ from meshdsl.tensor.passes import optimize
 
 
 def traced_function(function: Callable[..., Any], args: Sequence[Any]) -> TensorFunction:
-    code = code_of(function)
-    where = Location(code.co_filename, code.co_firstlineno) if code else here() or Location("<function>")
     names = _names(function, args)
     for name, arg in zip(names, args, strict=True):
         _check_argument(name, arg)
-    decisions: Origins = frozenset()
+    traced, _ = trace_call(function, PlainTrees(names, args))
+    if not traced.live_out:
+        raise Error(
+            "this function returns nothing and updates no argument. Return its results.", traced.location
+        )
+    return traced
+
+
+def trace_call(
+    function: Callable[..., Any], arguments: CallingConvention, decisions: Origins = frozenset()
+) -> tuple[TensorFunction, list[TracedInput]]:
+    code = code_of(function)
+    where = Location(code.co_filename, code.co_firstlineno) if code else here() or Location("<function>")
     while True:
         try:
             with recording(trace := Trace(decisions=decisions)):
-                call = recorded_call(function, args, names, where)
+                call = recorded_call(function, arguments, where)
             break
         except Retrace as wish:
             decisions |= wish.decisions
-    inputs, results = call.inputs, call.results
-    if not results and not any(each.final for each in inputs):
-        raise Error("this function returns nothing and updates no argument. Return its results.", where)
-    for (name, example), given in zip(trees.named_leaves(names, args), inputs, strict=True):
+    for each in call.inputs:
+        name, example = each.argument.name, each.example
         if (
-            given.final
+            each.final
             and isinstance(example, np.ndarray)
             and any(np.shares_memory(example, x) for x in trace.lifted)
         ):
@@ -48,7 +57,7 @@ def traced_function(function: Callable[..., Any], args: Sequence[Any]) -> Tensor
                 where,
             )
     name = code.co_name.strip("<>") if code else "function"
-    return _function(name, where, trace, inputs, results)
+    return _function(name, where, trace, call.inputs, call.results), call.inputs
 
 
 def _names(function: Callable[..., Any], args: Sequence[Any]) -> list[str]:

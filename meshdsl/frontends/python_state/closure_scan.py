@@ -2,7 +2,6 @@
 
 import inspect
 import itertools
-import sys
 from collections import deque
 from collections.abc import Collection, Iterator
 from contextlib import suppress
@@ -21,7 +20,7 @@ from typing import Any
 
 import numpy as np
 
-from meshdsl.frontends.python_code import codes_in, instructions, is_library
+from meshdsl.frontends.python_code import codes_in, instructions, is_users_class, is_users_scope
 from meshdsl.frontends.python_state.places import (
     UNBOUND,
     Binding,
@@ -34,7 +33,7 @@ from meshdsl.frontends.python_state.places import (
     table,
 )
 
-_ATOMS = frozenset([bool, int, float, complex, str, bytes, type(None), *np.sctypeDict.values()])
+ATOMS = frozenset([bool, int, float, complex, str, bytes, type(None), *np.sctypeDict.values()])
 
 
 def _class_attribute(name: str, home: type, attribute: str) -> Binding:
@@ -75,6 +74,11 @@ def unwrapped(function: Any) -> FunctionType | None:
     return function if isinstance(function, FunctionType) else None
 
 
+def package_of(function: Any) -> str:
+    plain = unwrapped(function)
+    return str(plain.__module__).partition(".")[0] if plain else ""
+
+
 def _attributes(path: str, thing: Any) -> list[tuple[str, dict[str, Any]]]:
     has_some = type(thing).__dictoffset__ and not issubclass(type(thing), ModuleType)
     with suppress(AttributeError):
@@ -85,6 +89,9 @@ def _attributes(path: str, thing: Any) -> list[tuple[str, dict[str, Any]]]:
 class Reach:
     """What some functions can reach. It follows only the attributes that their code mentions."""
 
+    IMPLICIT = frozenset(["__init__", "__post_init__", "__call__"])
+    """The attributes that are used without being mentioned."""
+
     def __init__(self, *functions: Any) -> None:
         self.variables: list[Binding] = []
         self.things: list[tuple[str, Any]] = []
@@ -94,10 +101,12 @@ class Reach:
         self.foreign_attributes: list[tuple[str, dict[str, Any]]] = []
         self.memoized: set[CodeType] = set()
         """The functions whose results are cached, and so outlive a trace."""
-        self._packages = {
-            str(each.__module__).partition(".")[0] for each in map(unwrapped, functions) if each
-        }
-        self._mentioned, self._assigned = {"__init__", "__post_init__", "__call__"}, set[str]()
+        self.compares_identity = False
+        """Whether some code has an `is` with other than a constant."""
+        self.asks_types = False
+        """Whether some code calls `type` on other than `self`."""
+        self._packages = set(map(package_of, functions))
+        self._mentioned, self._assigned = set(self.IMPLICIT), set[str]()
         self._objects: list[tuple[str, Any, set[str]]] = []
         self._seen: dict[int, Any] = {}
         self._pending = deque(("self", each) for each in functions)
@@ -121,22 +130,17 @@ class Reach:
         return not self._mentioned.isdisjoint(names) or any(each.name in names for each in self.variables)
 
     def is_users(self, scope: dict[str, Any]) -> bool:
-        """An installed package counts only if the function is from it."""
-        package = str(scope.get("__name__")).partition(".")[0]
-        if package in ("numpy", "jax", "meshdsl", *sys.builtin_module_names):
-            return False
-        return package in self._packages or not is_library(str(scope.get("__file__")))
+        return is_users_scope(scope, self._packages)
 
     def _is_users_class(self, kind: type) -> bool:
-        module = sys.modules.get(kind.__module__)
-        return self.is_users(vars(module) if module else {"__name__": kind.__module__})
+        return is_users_class(kind, self._packages)
 
     def _add(self, variable: Binding) -> None:
         self.variables.append(variable)
         self._pending.append((variable.name, variable.get()))
 
     def _visit(self, path: str, thing: Any) -> None:
-        if (kind := type(thing)) in _ATOMS or id(thing) in self._seen:
+        if (kind := type(thing)) in ATOMS or id(thing) in self._seen:
             return
         self._seen[id(thing)] = thing
         self.things.append((path, thing))
@@ -153,9 +157,12 @@ class Reach:
             self._wrapper(path, thing.fget if kind is property else thing.func, kind is cached_property)
         elif issubclass(kind, dict | list | tuple | deque):
             for key, held in list(thing.items() if isinstance(thing, dict) else enumerate(thing)):
-                if not _ATOMS.issuperset(map(type, held if type(held) is tuple else [held])):
+                if not ATOMS.issuperset(map(type, held if type(held) is tuple else [held])):
                     name = member_name(path, key)
                     self._add(_item(name, thing, key))
+            if self._is_users_class(kind):
+                self._objects.append((path, thing, set()))
+                self._pending.append((path, kind))
         elif issubclass(kind, type):
             if self._is_users_class(thing):
                 self._objects.append((path, thing, set()))
@@ -179,7 +186,12 @@ class Reach:
 
     def _function(self, function: FunctionType) -> None:
         code, names = function.__code__, set()
-        for each in itertools.chain.from_iterable(map(instructions, codes_in(code))):
+        for before, each in itertools.pairwise(itertools.chain(*map(instructions, codes_in(code)))):
+            self.compares_identity |= each.opname == "IS_OP" and before.opname != "LOAD_CONST"
+            self.asks_types |= (before.opname, before.argval) == (
+                "LOAD_GLOBAL",
+                "type",
+            ) and each.argval != "self"
             if each.opname.endswith(("_ATTR", "_METHOD")):
                 self._mentioned.add(each.argval)
                 self._assigned |= {each.argval} if each.opname == "STORE_ATTR" else set()

@@ -1,0 +1,91 @@
+"""Jobs in the cache on disk, so that a new process needs neither the planner nor MLIR to run one.
+
+An entry is JSON. It names each parameter by its position among the caller's constants.
+"""
+
+import json
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from meshdsl.errors import Location
+from meshdsl.graph.signature import Preconditions
+from meshdsl.mlir.cache import lookup, store
+from meshdsl.runtime.job import Job, JobBuffer, Threads
+from meshdsl.runtime.mpi.detect import under_launcher
+from meshdsl.sharding.boxes import Boxes
+from meshdsl.support.element_types import Array
+from meshdsl.support.fingerprints import text_digest
+
+
+def stored_job(key: str, constants: Sequence[Array]) -> Job | None:
+    if (entry := lookup(_inputs(key))) is None:
+        return None
+    fields = json.loads(entry)
+    counts, is_explicit = fields["threads"]
+    fields.update(
+        buffers=tuple(_decoded(each, constants) for each in fields["buffers"]),
+        threads=Threads(tuple(counts), is_explicit),
+        hosts=tuple(fields["hosts"]),
+        origins=fields["origins"].copy,
+    )
+    return Job(**fields)
+
+
+def storing_job(key: str, constants: Sequence[Array], job: Job) -> Job:
+    """The same job, which is stored once its SPMD program is made. Under a launcher, few ranks do that."""
+    positions = {_memory(each): at for at, each in enumerate(constants)}
+
+    @cache
+    def origins() -> dict[str, str]:
+        """Only launched ranks compare them."""
+        return {name: text_digest([text]) for name, text in job.origins().items()} if under_launcher() else {}
+
+    @cache
+    def spmd() -> str:
+        buffers = [_encoded(each, positions) for each in job.buffers]
+        fields = vars(job) | {"spmd": job.spmd_ir, "buffers": buffers, "origins": origins()}
+        store(_inputs(key), json.dumps(fields).encode())
+        return job.spmd_ir
+
+    if any(_memory(np.asarray(each.data)) not in positions for each in job.with_role("parameter")):
+        return job
+    return replace(job, spmd=spmd, origins=origins)
+
+
+def _inputs(key: str) -> list[str]:
+    return ["job", key, f"launched: {under_launcher()}"]
+
+
+def _memory(array: Array) -> tuple[object, ...]:
+    return array.ctypes.data, array.shape, array.strides, array.dtype
+
+
+def _encoded(buffer: JobBuffer, positions: dict[tuple[object, ...], int]) -> dict[str, Any]:
+    data: object = None
+    if buffer.data is not None:
+        data = positions[_memory(buffer.data)] if buffer.role == "parameter" else buffer.data.tolist()
+    return vars(buffer) | {
+        "owned": [buffer.owned.low.tolist(), buffer.owned.high.tolist()],
+        "stored": [buffer.stored.low.tolist(), buffer.stored.high.tolist()],
+        "location": vars(buffer.location),
+        "data": data,
+    }
+
+
+def _decoded(fields: dict[str, Any], constants: Sequence[Array]) -> JobBuffer:
+    data, (dtype, strides, value) = fields["data"], fields["preconditions"]
+    if data is not None:
+        data = constants[data] if fields["role"] == "parameter" else np.array(data)
+    fields.update(
+        shape=tuple(fields["shape"]),
+        owned=Boxes(*fields["owned"]),
+        stored=Boxes(*fields["stored"]),
+        location=Location(**fields["location"]),
+        data=data,
+        preconditions=Preconditions(dtype, strides and tuple(strides), value),
+    )
+    return JobBuffer(**fields)

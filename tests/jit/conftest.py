@@ -1,0 +1,1 @@
+from tests.jit.checking import counts as counts
