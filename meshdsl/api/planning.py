@@ -27,7 +27,7 @@ from meshdsl.planner.script_export import outline_script
 from meshdsl.report.figures.highlighting import Mlir
 from meshdsl.report.profile import Profile
 from meshdsl.runtime.job import Job, Threads
-from meshdsl.runtime.job_buffers import job_buffers
+from meshdsl.runtime.job_buffers import job_buffers, job_outputs
 from meshdsl.runtime.run import Returned, place, profile, run
 from meshdsl.schedule.codegen_options import SHARING_STEPS, CodegenOptions, codegen_options
 from meshdsl.schedule.directives import MOST_THREADS, Directive
@@ -265,7 +265,15 @@ class Plan(PlanFigures):
         entry, script = entry_name(self._data.spmd.name), str(self.lowering_ir)
         buffers = job_buffers(self._data.spmd, self.program.formals, self._data.description.graph)
         return Job(
-            spmd, entry, buffers, self.mesh.size, script, self._threads, self.mesh.hosts, self._origins
+            spmd,
+            entry,
+            buffers,
+            self.mesh.size,
+            script,
+            self._threads,
+            self.mesh.hosts,
+            self._origins,
+            outputs=job_outputs(self._data.spmd),
         )
 
     def _origins(self) -> dict[str, str]:

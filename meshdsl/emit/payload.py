@@ -14,6 +14,7 @@ from meshdsl.emit.kernels.opaque import OpaqueEmitter
 from meshdsl.emit.kernels.pieces import PieceEmitter
 from meshdsl.emit.kernels.statements import write_check
 from meshdsl.emit.layouts import LayoutCasts, allocate, global_type, local_type, sized_view
+from meshdsl.emit.output import write_output
 from meshdsl.emit.parts import group_into_parts
 from meshdsl.emit.rank_tables import per_rank
 from meshdsl.emit.scopes import Scopes, Slot, identity
@@ -35,6 +36,7 @@ from meshdsl.spmd.steps import (
     ControlStep,
     IdentityInitStep,
     KernelStep,
+    OutputStep,
     ReadScalarStep,
     RelabelStep,
     StackStep,
@@ -143,6 +145,10 @@ class PayloadBuilder:
     @emit.register
     def _assert(self, step: AssertStep, scope: Scope) -> None:
         write_check(step.check, scope)
+
+    @emit.register
+    def _output(self, step: OutputStep, scope: Scope) -> None:
+        write_output(self._functions, self._leave(step.operands))
 
     @emit.register
     def _read_scalar(self, step: ReadScalarStep, scope: Scope) -> None:

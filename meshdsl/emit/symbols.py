@@ -7,7 +7,7 @@ from itertools import count
 from mlir import ir
 from mlir.dialects import func
 
-from meshdsl.mlir.attributes import GRID
+from meshdsl.mlir.attributes import GRID, WRITE_OUTPUT
 from meshdsl.mlir.build import inside, unique_name
 from meshdsl.mlir.rewrite import set_signature
 
@@ -15,8 +15,8 @@ from meshdsl.mlir.rewrite import set_signature
 class ModuleBuilder:
     def __init__(self, module: ir.Module) -> None:
         self.module = module
-        self._taken = {GRID}
-        self.exchanges = count()
+        self._taken = {GRID, WRITE_OUTPUT}
+        self.exchanges, self.outputs = count(), count()
         self.shared: dict[object, EmittedFunction] = {}
         """Functions that many steps call, by what they are specialised to."""
 
@@ -63,6 +63,11 @@ class EmittedFunction:
     @property
     def symbol(self) -> ir.Attribute:
         return ir.FlatSymbolRefAttr.get(self.definition.attributes["sym_name"].value)
+
+    def mark_accesses(self, accesses: Sequence[str]) -> None:
+        """Tells bufferization what the function does to each argument through its buffer."""
+        marks = [ir.DictAttr.get({"bufferization.access": ir.StringAttr.get(each)}) for each in accesses]
+        self.definition.attributes["arg_attrs"] = ir.ArrayAttr.get(marks)
 
     def call(self, operands: Sequence[ir.Value]) -> ir.Operation:
         return func.CallOp([result.type for result in self.results], self.symbol, list(operands)).operation

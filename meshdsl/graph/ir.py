@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple, TypeAlias
 
 from meshdsl.errors import Error, Location
+from meshdsl.graph.actions import OutputAction
 from meshdsl.graph.kernels import Kernel, Loop, Tensor
 from meshdsl.graph.statements import Buffer, Check
 from meshdsl.scalar.expressions import Scalar, Symbol
@@ -25,6 +26,15 @@ class Alias:
 
     source: Tensor
     result: Tensor
+
+
+@dataclass(frozen=True, eq=False)
+class OutputNode:
+    """Prints or saves some tensors. It takes them in any sharding."""
+
+    action: OutputAction
+    tensors: tuple[Tensor, ...]
+    location: Location
 
 
 @dataclass(eq=False)
@@ -81,7 +91,7 @@ class Control:
         ]
 
 
-Node: TypeAlias = Kernel | Read | Check | Alias | Control
+Node: TypeAlias = Kernel | Read | Check | OutputNode | Alias | Control
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from textwrap import indent
 
 from meshdsl.graph.function import Function
-from meshdsl.graph.ir import Alias, Control, Graph, GraphBlock, Node, Read
+from meshdsl.graph.ir import Alias, Control, Graph, GraphBlock, Node, OutputNode, Read
 from meshdsl.graph.kernels import (
     AccessMap,
     Kernel,
@@ -26,6 +26,7 @@ from meshdsl.graph.statements import (
     For,
     If,
     Load,
+    Output,
     Statement,
     Store,
     While,
@@ -102,6 +103,8 @@ class GraphPrinter:
                 yield f"store {self.name(buffer)}[{', '.join(texts[:-1])}] = {texts[-1]}"
             case Check(_, message):
                 yield f"check {texts[0]}, {quoted(message)}"
+            case Output(action, buffers):
+                yield f"output {action} ({self.listed(buffers)})"
             case Declare(buffer):
                 yield f"declare {self.declaration(buffer)}"
             case Assign(targets, sources):
@@ -127,6 +130,8 @@ class GraphPrinter:
                     yield f"{self.name(result)} = alias {self.name(source)}"
                 case Check():
                     yield from self.statements((node,))
+                case OutputNode(action, tensors):
+                    yield f"output {action} ({self.listed(tensors)})"
                 case Control():
                     yield from self._control(node)
 

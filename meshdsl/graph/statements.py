@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import TypeAlias
 
 from meshdsl.errors import Error, Location
+from meshdsl.graph.actions import OutputAction
 from meshdsl.scalar.expressions import Attributes, Scalar, Variable, as_integer, constant, substitute
 from meshdsl.scalar.quasi_affine import Space
 from meshdsl.support import limits
@@ -68,6 +69,15 @@ class Check:
 
 
 @dataclass(frozen=True, eq=False)
+class Output:
+    """Prints or saves whole buffers. It is never part of a kernel."""
+
+    action: OutputAction
+    buffers: tuple[Buffer, ...]
+    location: Location
+
+
+@dataclass(frozen=True, eq=False)
 class Declare:
     """Allocates a buffer, with undefined contents."""
 
@@ -125,7 +135,7 @@ class While:
     """Counts the iterations, for the analysis."""
 
 
-Statement: TypeAlias = Load | Store | Check | Declare | Assign | For | If | While
+Statement: TypeAlias = Load | Store | Check | Output | Declare | Assign | For | If | While
 Body: TypeAlias = tuple[Statement, ...]
 Access: TypeAlias = Load | Store
 

@@ -14,7 +14,7 @@ from meshdsl.graph.analysis import work
 from meshdsl.graph.analysis.reductions import zero
 from meshdsl.graph.analysis.structured import as_linalg_kernel
 from meshdsl.graph.function import Function
-from meshdsl.graph.ir import Alias, Argument, Control, Graph, GraphBlock, Node, Read
+from meshdsl.graph.ir import Alias, Argument, Control, Graph, GraphBlock, Node, OutputNode, Read
 from meshdsl.graph.kernel_formation import SequentialLoop, form_kernel
 from meshdsl.graph.kernels import Kernel, LinalgBody, Loop, Tensor
 from meshdsl.graph.statements import (
@@ -27,6 +27,7 @@ from meshdsl.graph.statements import (
     For,
     If,
     Load,
+    Output,
     Store,
     While,
     declared,
@@ -131,6 +132,8 @@ class _SsaBuilder:
                     )
                 case Check(condition, message):
                     self.nodes.append(Check(self._resolved(condition), message))
+                case Output(action, buffers, location):
+                    self.nodes.append(OutputNode(action, tuple(map(self.tensor, buffers)), location))
                 case Load():
                     self.known[statement] = self._read(statement)
                 case If():
@@ -173,6 +176,8 @@ class _SsaBuilder:
     def _why_control_flow(self, loop: For) -> str:
         if any(isinstance(statement, Assign) for statement in walk([loop])):
             return "each iteration makes new tensors from those of the last"
+        if any(isinstance(statement, Output) for statement in walk([loop])):
+            return "it prints or saves"
         if named := sorted(buffer.name for buffer in declared([loop]) & self.annotated):
             return f'a directive is about "{named[0]}", which each iteration makes anew'
         is_idle = not written([loop]) and any(isinstance(statement, Check) for statement in walk([loop]))

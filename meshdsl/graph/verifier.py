@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from meshdsl.graph.function import Function
-from meshdsl.graph.ir import Alias, Control, Graph, Node, Read
+from meshdsl.graph.ir import Alias, Control, Graph, Node, OutputNode, Read
 from meshdsl.graph.kernels import Kernel, LinalgBody, NestBody, Tensor
 from meshdsl.graph.statements import (
     Assign,
@@ -14,6 +14,7 @@ from meshdsl.graph.statements import (
     For,
     If,
     Load,
+    Output,
     Store,
     While,
     accesses,
@@ -84,6 +85,8 @@ def _verify_body(body: Body, scope: set[_Value]) -> None:
                 wanted = ["index"] * len(buffer.shape), buffer.element
                 expect(found == wanted, f'an access doesn\'t fit the rank or the type of "{buffer.name}"')
                 scope.update([statement] if isinstance(statement, Load) else [])
+            case Output():
+                _use(statement.buffers, scope)
             case Declare(buffer):
                 scope.add(buffer)
             case Assign(targets, sources):
@@ -124,6 +127,8 @@ def _verify_nodes(nodes: Sequence[Node], scope: set[_Value], defined: set[_Value
                 define([result], scope)
             case Check(condition):
                 _use(condition.leaves, scope)
+            case OutputNode():
+                _use(node.tensors, scope)
             case Control():
                 _use(node.inits, scope)
                 for block in node.blocks:

@@ -24,10 +24,13 @@ RECORD_IN = "meshdsl_record_in"
 what each exchange does, and where to note the times of its first `runs` runs.
 """
 
+OUTPUT_TO = "meshdsl_output_to"
+"""In code that prints or saves: `void (void (*handler)(int64 output, void **buffers))`, before any call."""
+
 FORM_TEAM, HELP, DISMISS_TEAM = "meshdsl_form_team", "meshdsl_help", "meshdsl_dismiss_team"
 """In threaded code: `void (int64 threads)`, `void (int64 thread)` on each but thread 0, and `void ()`."""
 
-EXPORTED = (BIND, MAIN, RECORD_IN, FORM_TEAM, HELP, DISMISS_TEAM)
+EXPORTED = (BIND, MAIN, RECORD_IN, OUTPUT_TO, FORM_TEAM, HELP, DISMISS_TEAM)
 
 RECORD = [("runs", "i8"), ("nbytes", "i8"), ("waiting", "f8"), ("seconds", "f8")]
 """The NumPy dtype of a `Record`: one exchange's totals."""

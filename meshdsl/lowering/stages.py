@@ -31,6 +31,7 @@ from meshdsl.lowering.tensors.donation import donate
 from meshdsl.lowering.tensors.rank_arithmetic import fold_rank_arithmetic
 from meshdsl.lowering.threads.parallel_loops import outline_parallel_loops
 from meshdsl.lowering.threads.progress_thread import outline_async_exchanges
+from meshdsl.mlir.attributes import WRITE_OUTPUT
 from meshdsl.mlir.context import mlir_context
 from meshdsl.mlir.stage import run_pass
 
@@ -102,6 +103,7 @@ def lower_to_loops(buffers_ir: str, variant: Variant = PLAIN, script: str | None
         parts = {
             "support": True,
             "probes": variant.profiled,
+            "output": WRITE_OUTPUT in ir.SymbolTable(module),
             "threads": threaded,
             "progress_thread": overlaps,
         }

@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from meshdsl.errors import Error, Location
-from meshdsl.graph.ir import Alias, Control, Graph, Node, Read, kernels
+from meshdsl.graph.ir import Alias, Control, Graph, Node, OutputNode, Read, kernels
 from meshdsl.graph.kernels import Kernel, Tensor
 from meshdsl.planner.candidates import Candidates
 from meshdsl.planner.constraints import Constraints, ShardingConstraint
@@ -197,6 +197,9 @@ class CostNetwork:
                 case Read():
                     everywhere = Sharding.replicated(self._machine.grid, node.tensor.shape)
                     self._use(node.tensor, self._add([0.0], [0.0]), [OperandLayout.of(everywhere)])
+                case OutputNode():
+                    for tensor in node.tensors:
+                        self._use(tensor, self._add([0.0], [0.0]), [OperandLayout(())])
                 case Control():
                     self._add_control(node, runs)
 

@@ -1,11 +1,12 @@
 """The text of `plan.explain()`."""
 
+import json
 import math
 
 from meshdsl.errors import Location
 from meshdsl.graph.kernels import Tensor
 from meshdsl.planner.candidate_plan import CandidatePlan
-from meshdsl.report.facts import Facts, KernelFacts, TemporalBlock, TensorFacts, WholeLoop
+from meshdsl.report.facts import Facts, KernelFacts, OutputFacts, TemporalBlock, TensorFacts, WholeLoop
 from meshdsl.report.tables import TextTable
 from meshdsl.report.text import axis_sizes, counted, seconds, size
 from meshdsl.sharding.sharding import Sharding
@@ -15,6 +16,7 @@ from meshdsl.support.terminal import printable, wrapped
 Section = TextTable | list[str]
 """A table, or a list of sentences."""
 
+_FILES = "Files that a run writes"
 _MOST_PIECES_LISTED = 8
 _EXCHANGE_HEADINGS = (
     "tensor",
@@ -35,7 +37,7 @@ def explain(facts: Facts, width: float = math.inf, rows: int | None = None) -> s
         if isinstance(section, TextTable):
             parts.append([heading, section.shortened(rows).text(width) or "  none"])
         else:
-            hidden = 0 if heading == "Predicted" else len(section) - len(section[:rows])
+            hidden = 0 if heading in ("Predicted", _FILES) else len(section) - len(section[:rows])
             sentences = [*section[: len(section) - hidden], *[f"… and {hidden} more"] * bool(hidden)]
             parts.append([heading, *(x for each in sentences for x in wrapped(printable(each), width, 2))])
     return "\n\n".join(map("\n".join, parts))
@@ -64,6 +66,8 @@ def sections(facts: Facts) -> dict[str, Section]:
         "Temporal blocking": [
             f"{_at(each)} makes {each.steps} steps a pass" for each in facts.temporal_blocks
         ],
+        _FILES: [_output(each) for each in facts.outputs if each.writes_file],
+        "Printed text": [_output(each) for each in facts.outputs if not each.writes_file],
     }
     exchanges = TextTable(
         _EXCHANGE_HEADINGS,
@@ -140,6 +144,11 @@ def _kernel_row(kernel: KernelFacts) -> tuple[str, ...]:
 
 def _at(loop: WholeLoop | TemporalBlock) -> str:
     return f'{Location(loop.file, loop.line)}: "{loop.name}"'
+
+
+def _output(output: OutputFacts) -> str:
+    verb = f"np.{output.destination}" if output.writes_file else output.destination
+    return f"{Location(output.file, output.line)}: {verb} {json.dumps(output.text, ensure_ascii=False)}"
 
 
 def _exchange_row(step: Communication) -> list[str]:

@@ -12,7 +12,7 @@ from meshdsl.spmd.analysis import roofline
 from meshdsl.spmd.analysis.time import Communication, Cost
 from meshdsl.spmd.ir import SpmdProgram, SpmdStep, walk
 from meshdsl.spmd.kernel_partition import KernelSplit
-from meshdsl.spmd.steps import ControlStep, KernelStep
+from meshdsl.spmd.steps import ControlStep, KernelStep, OutputStep
 from meshdsl.topology.network import Network
 
 
@@ -98,6 +98,21 @@ class TemporalBlock:
     steps: int
 
 
+@dataclass(frozen=True)
+class OutputFacts:
+    destination: str
+    text: str
+    """What is printed, or the file's name, with `{}` for each value."""
+    writes_file: bool
+    file: str
+    line: int
+
+    @classmethod
+    def of(cls, step: OutputStep) -> Self:
+        action, where = step.node.action, step.location
+        return cls(action.destination, action.outline, action.writes_file, where.file, where.line)
+
+
 class Facts:
     def __init__(
         self,
@@ -116,6 +131,7 @@ class Facts:
         self.kernels = _kernels(program, network)
         self.whole_loops = list(dict.fromkeys(whole_loops))
         self.temporal_blocks = list(dict.fromkeys(_temporal_blocks(steps)))
+        self.outputs = list(dict.fromkeys(OutputFacts.of(x) for x in steps if isinstance(x, OutputStep)))
 
 
 def _kernels(program: SpmdProgram, network: Network) -> list[KernelFacts]:

@@ -28,6 +28,7 @@ def document(facts: Facts, links: LinkLoads) -> dict[str, Any]:
         "kernels": facts.kernels,
         "whole_loops": facts.whole_loops,
         "deep_halos": facts.temporal_blocks,
+        "outputs": facts.outputs,
         "communication": list(map(_exchange, facts.exchanges)),
         "links": [_link(links, channel) for channel in links.busiest()],
     }

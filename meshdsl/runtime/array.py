@@ -72,12 +72,7 @@ class DistributedArray(ArrayOnRanks):
     @property
     def local(self) -> Array:
         """A writable view of the owned box. A scalar has the shape `()`, or `(0,)` on a rank without it."""
-        storage, owned = self.storage, self.buffer.owned[self.comm.rank]
-        if not all(owned):
-            return np.empty([len(span) for span in owned], self.dtype)
-        spans = zip(owned, self.buffer.stored[self.comm.rank], strict=True)
-        view = storage[tuple(slice(own.start - held.start, own.stop - held.start) for own, held in spans)]
-        return view if self.shape else view.reshape(())
+        return owned_view(self.buffer, self.comm.rank, self.storage)
 
     def gather(self) -> Array:
         """Collect the whole array on every rank. All ranks must call this together.
@@ -163,6 +158,16 @@ def byte_messages(array: Array) -> list[Array]:
     """Views of a contiguous array's bytes, each short enough for MPI to count."""
     data = array.reshape(-1).view(np.uint8)
     return [data[start : start + _LARGEST_MESSAGE] for start in range(0, data.size, _LARGEST_MESSAGE)]
+
+
+def owned_view(buffer: JobBuffer, rank: int, storage: Array) -> Array:
+    """What a rank owns of the box that it stores."""
+    owned = buffer.owned[rank]
+    if not all(owned):
+        return np.empty([len(span) for span in owned], buffer.dtype)
+    spans = zip(owned, buffer.stored[rank], strict=True)
+    view = storage[tuple(slice(own.start - held.start, own.stop - held.start) for own, held in spans)]
+    return view if buffer.shape else view.reshape(())
 
 
 def box_view(whole: Array, box: Box) -> Array:

@@ -8,7 +8,7 @@ from typing import NoReturn
 
 import numpy as np
 
-from meshdsl.lowering.native import BIND, HANDLES, MAIN, RECORD, RECORD_IN, STAMP, NativeCode
+from meshdsl.lowering.native import BIND, HANDLES, MAIN, OUTPUT_TO, RECORD, RECORD_IN, STAMP, NativeCode
 from meshdsl.runtime.loader import LoadedObject
 from meshdsl.runtime.mpi.world import Communicator
 from meshdsl.runtime.threads import ThreadTeam
@@ -16,6 +16,7 @@ from meshdsl.support.element_types import Array
 
 _Handler = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64)
 _Bind = ctypes.CFUNCTYPE(None, ctypes.c_uint64, ctypes.c_void_p, ctypes.c_int64, _Handler)
+_OutputTo = ctypes.CFUNCTYPE(None, _Handler)
 _TakesTable = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 _RecordIn = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64)
 
@@ -39,6 +40,11 @@ class BoundCode:
         self._stop_threads.atexit = False
         self.exchanges = code.records
         """How many it records, if it is profiled."""
+
+    def output_to(self, handler: Callable[[int, int], None]) -> None:
+        """Code that prints or saves needs this before its first call."""
+        self._output_handler = _Handler(handler)
+        _OutputTo(self._loaded.address(OUTPUT_TO))(self._output_handler)
 
     def start_recording(self, runs: int) -> tuple[Array, Array]:
         """What profiled code will fill in: a record for each exchange, and stamps for its first runs."""

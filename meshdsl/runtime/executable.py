@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import AbstractContextManager
 from os import PathLike
 from typing import NoReturn, Self, TypeVar
 
@@ -28,6 +29,8 @@ from meshdsl.runtime.mpi.collective_watchdog import CallCounter, count_collectiv
 from meshdsl.runtime.mpi.plan_check import box_checksum, check_hosts, check_same_plan, whole_checksum
 from meshdsl.runtime.mpi.world import Communicator, on_all_ranks, world
 from meshdsl.runtime.npy import mapped
+from meshdsl.runtime.output import OutputHandler
+from meshdsl.runtime.output_writing import ReadyOutput
 from meshdsl.runtime.storage import ResultPool, ShardBuffer
 from meshdsl.runtime.threads import thread_count
 from meshdsl.support.element_types import Array
@@ -47,6 +50,7 @@ class Executable:
         compiled: Native code for each variant. Local ranks get it from their parent, and compile nothing.
         parameters: Their contents, if the job's buffers come without.
         on_failure: Is called with the message of a failure in native code.
+        on_output: Is called on the first rank with what the program prints or saves, in place of writing it.
 
     Example:
         >>> with md.plan(program, topology.mesh(data=1)).compile() as exe:
@@ -62,6 +66,7 @@ class Executable:
         compiled: Mapping[Variant, NativeCode] | None = None,
         parameters: Sequence[Array] | None = None,
         on_failure: Callable[[str], NoReturn] = abort,
+        on_output: Callable[[ReadyOutput], None] | None = None,
     ) -> None:
         everyone = world()
         from mpi4py import MPI
@@ -84,6 +89,7 @@ class Executable:
         # On a communicator of its own, no message of the program can match one of the caller's.
         self._private = self.comm.Dup()
         self._private.Set_errhandler(MPI.ERRORS_ARE_FATAL)
+        self._output = OutputHandler(job.outputs, self._private, on_failure, on_output)
         self._plain = self._code(PLAIN)
         buffers = job.with_role("parameter")
         self._parameters = list(map(self._place, buffers, parameters or map(parameter_array, buffers)))
@@ -192,6 +198,8 @@ class Executable:
         if variant not in self._bound:
             native = self._compiled.get(variant) or _compile_once(self.job, variant, self.comm)
             self._bound[variant] = BoundCode(native, self._private, self.threads, self._on_failure)
+            if self.job.outputs:
+                self._bound[variant].output_to(self._output)
         return self._bound[variant]
 
     def close(self) -> None:
@@ -273,6 +281,11 @@ def bound_code(executable: Executable, variant: Variant) -> BoundCode:
 def free_spare_memory(executable: Executable) -> None:
     for _, pool in executable._results.values():
         pool.clear()
+
+
+def muted(executable: Executable) -> AbstractContextManager[None]:
+    """Inside, its calls neither print nor save."""
+    return executable._output.muted()
 
 
 def _has_right_value(array: DistributedArray) -> bool:

@@ -7,11 +7,12 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from meshdsl.errors import Location
+from meshdsl.graph.actions import OutputAction
 from meshdsl.graph.signature import Preconditions
 from meshdsl.sharding.boxes import Boxes
 from meshdsl.support.element_types import DTYPES, Array
 
-Role = Literal["input", "mutable", "parameter", "result"]
+Role = Literal["input", "mutable", "parameter", "result", "output"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +41,14 @@ class JobBuffer:
         return np.dtype(self.preconditions.dtype or DTYPES[self.element])
 
 
+class JobOutput(NamedTuple):
+    """A place where the program prints or saves."""
+
+    action: OutputAction
+    location: Location
+    buffers: tuple[JobBuffer, ...]
+
+
 class Threads(NamedTuple):
     counts: tuple[int, ...] = ()
     """For each rank. Empty means one thread each."""
@@ -64,6 +73,8 @@ class Job:
     """Gives the texts that the plan was made from, by what they are. All ranks must have the same."""
     has_fixed_parameters: bool = False
     """They are private copies, which nothing changes. Others, such as a module's weights, may be updated."""
+    outputs: tuple[JobOutput, ...] = ()
+    """By the numbers that the SPMD program gives them."""
 
     def with_role(self, *roles: Role) -> list[JobBuffer]:
         return [buffer for buffer in self.buffers if buffer.role in roles]

@@ -1,13 +1,14 @@
-"""Describe an SPMD program's arguments, parameters and results to the runtime."""
+"""Describe an SPMD program's arguments, parameters, results and outputs to the runtime."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 
 from meshdsl.graph.ir import Graph
-from meshdsl.graph.signature import Formal
+from meshdsl.graph.signature import Formal, Preconditions
 from meshdsl.graph.transforms.dead_code import overwritten_arguments
-from meshdsl.runtime.job import JobBuffer, Role
+from meshdsl.runtime.job import JobBuffer, JobOutput, Role
 from meshdsl.spmd.ir import SpmdProgram, SpmdValue
+from meshdsl.spmd.steps import OutputStep
 from meshdsl.support.element_types import Array
 
 
@@ -23,6 +24,17 @@ def job_buffers(program: SpmdProgram, formals: Sequence[Formal], graph: Graph) -
     ]
     parameters = [_buffer(each.given, "parameter", each.argument.data) for each in program.parameters]
     return *arguments, *parameters, *(_buffer(each, "result") for each in program.results)
+
+
+def job_outputs(program: SpmdProgram) -> tuple[JobOutput, ...]:
+    outputs = []
+    for step, _ in program.find(OutputStep):
+        buffers = (
+            replace(_buffer(value, "output"), preconditions=Preconditions(operand.dtype))
+            for value, operand in zip(step.operands, step.node.action.operands, strict=True)
+        )
+        outputs.append(JobOutput(step.node.action, step.location, tuple(buffers)))
+    return tuple(outputs)
 
 
 def _buffer(value: SpmdValue, role: Role, data: Array | None = None) -> JobBuffer:

@@ -9,7 +9,7 @@ import numpy as np
 
 from meshdsl.lowering.native import PROFILED
 from meshdsl.runtime.array import DistributedArray, check_agreement
-from meshdsl.runtime.executable import Executable, bound_code
+from meshdsl.runtime.executable import Executable, bound_code, muted
 from meshdsl.runtime.mpi.world import Communicator
 from meshdsl.support.element_types import Array, Floats, Integers
 
@@ -63,14 +63,15 @@ class CallTiming:
 def time_calls(
     executable: Executable, args: Sequence[object], repeats: int, *, profiled: bool = False
 ) -> CallTiming:
-    """The whole call is always timed in ordinary code, which has no barriers or counters."""
-    times = []
-    for placed in _reset_arguments(executable, args, repeats):
-        began = time.perf_counter()
-        executable.results(placed)
-        times.append(time.perf_counter() - began)
-    seconds = float(np.max(executable.comm.allgather(times), axis=0).min())
-    return CallTiming(seconds, *_profile(executable, args, repeats)) if profiled else CallTiming(seconds)
+    """The whole call is always timed in ordinary code, which has no barriers or counters, and no output."""
+    with muted(executable):
+        times = []
+        for placed in _reset_arguments(executable, args, repeats):
+            began = time.perf_counter()
+            executable.results(placed)
+            times.append(time.perf_counter() - began)
+        seconds = float(np.max(executable.comm.allgather(times), axis=0).min())
+        return CallTiming(seconds, *_profile(executable, args, repeats)) if profiled else CallTiming(seconds)
 
 
 def _profile(

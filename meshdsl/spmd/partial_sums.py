@@ -8,7 +8,7 @@ from functools import cache
 from itertools import combinations
 
 from meshdsl.graph.analysis.reductions import addition
-from meshdsl.graph.ir import Alias, Control, Graph, Read, kernels, walk
+from meshdsl.graph.ir import Alias, Control, Graph, OutputNode, Read, kernels, walk
 from meshdsl.graph.kernels import Kernel, LinalgBody, Operand, Tensor
 from meshdsl.graph.statements import Load
 from meshdsl.scalar.expressions import Apply, Scalar, post_order
@@ -29,6 +29,8 @@ def possible_partial_sums(graph: Graph, bound: Collection[Tensor]) -> set[Tensor
                 uses.update(source for join in node.joins for source in join.sources)
             case Alias(tensor) | Read(tensor):
                 uses[tensor] += 1
+            case OutputNode():
+                uses.update(node.tensors)
     sums: set[Tensor] = set()
     for kernel in kernels(graph):
         if len(kernel.outputs) == 1 and uses[result := kernel.outputs[0].result] == 1:

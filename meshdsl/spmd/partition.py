@@ -4,7 +4,7 @@ from collections import defaultdict
 from dataclasses import replace
 
 from meshdsl.graph.analysis.reductions import ARG_REDUCTION, addition
-from meshdsl.graph.ir import Alias, Argument, Control, Graph, Node, Read
+from meshdsl.graph.ir import Alias, Argument, Control, Graph, Node, OutputNode, Read
 from meshdsl.graph.kernels import Kernel, KernelOutput, Operand, Tensor
 from meshdsl.graph.statements import Check
 from meshdsl.sharding.boxes import Boxes
@@ -15,7 +15,14 @@ from meshdsl.spmd.decisions import Decisions, TensorUse
 from meshdsl.spmd.ir import Allocation, Cause, SpmdArgument, SpmdProgram, SpmdRegion, SpmdValue
 from meshdsl.spmd.kernel_partition import KernelSplit, ReadSet
 from meshdsl.spmd.residency import ResidencyTracker
-from meshdsl.spmd.steps import AssertStep, ControlStep, IdentityInitStep, KernelStep, ReadScalarStep
+from meshdsl.spmd.steps import (
+    AssertStep,
+    ControlStep,
+    IdentityInitStep,
+    KernelStep,
+    OutputStep,
+    ReadScalarStep,
+)
 from meshdsl.spmd.use_shardings import sole_use_shardings
 
 
@@ -89,8 +96,17 @@ class _Partitioner:
                     self._residency.steps.append(ReadScalarStep((scalar,), (), node.symbol))
                 case Check():
                     self._residency.steps.append(AssertStep((), (), node))
+                case OutputNode():
+                    self._residency.steps.append(
+                        OutputStep(tuple(map(self._as_held, node.tensors)), (), node)
+                    )
                 case Control():
                     self._add_control(node)
+
+    def _as_held(self, tensor: Tensor) -> SpmdValue:
+        """In the sharding that it has, which takes no exchange."""
+        sharding = self._shardings.get(tensor) or Sharding.replicated(self._grid, tensor.shape)
+        return self._residency.reshard(tensor, sharding, Cause("printed or saved"))
 
     def _add_alias(self, alias: Alias) -> None:
         sharding = self._decisions.required.get(alias.result) or self._shardings.get(alias.source)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from meshdsl.errors import Location
-from meshdsl.graph.ir import Control
+from meshdsl.graph.ir import Control, OutputNode
 from meshdsl.graph.kernels import Kernel
 from meshdsl.graph.statements import Check
 from meshdsl.scalar.expressions import Scalar, Symbol
@@ -125,6 +125,23 @@ class AssertStep(SpmdStep):
     @property
     def scalars(self) -> tuple[Scalar, ...]:
         return (self.check.condition,)
+
+
+@dataclass(frozen=True, eq=False)
+class OutputStep(SpmdStep):
+    """Each rank hands its shards to the runtime, which gathers them and prints or saves them."""
+
+    node: OutputNode
+    kind = "output"
+    is_barrier = True
+
+    @property
+    def attributes(self) -> list[str]:
+        return [str(self.node.action)]
+
+    @property
+    def location(self) -> Location:
+        return self.node.location
 
 
 @dataclass(frozen=True, eq=False)

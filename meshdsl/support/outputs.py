@@ -31,6 +31,13 @@ _PLAN = rb"[\0\s\xbb\xbf\xef\xfe\xff]*\{.*?" + r"\0*".join('"meshdsl plan"').enc
 PLAN = OutputKind("saved plan", _PLAN, (".json",), round_trips=True)
 WEIGHTS = OutputKind("weights file", rb'.{8}\{"__metadata__": \{"meshdsl\.', round_trips=True)
 ARRAY = OutputKind("array", rb"\x93NUMPY", (".npy",), round_trips=True)
+ARCHIVE = OutputKind("archive of arrays", rb"PK", (".npz",), round_trips=True)
+TABLE = OutputKind(
+    "table of numbers",
+    rb"(?:[^\n]*\n){,32}?(?=[^\n]*\d)(?:[-+\d.,;|()ej \t\r]|nan|inf)++\n",
+    (".txt", ".csv", ".tsv", ".dat", ".out", ".gz", ".bz2", ".xz", ".lzma"),
+    round_trips=True,
+)
 RESULTS = OutputKind("file of results", rb"\x93NUMPY|PK\x05\x06|PK\x03\x04.{26,280}\.npy", (".npy", ".npz"))
 HTML = OutputKind("HTML report", rb'<!DOCTYPE html>\n.{,200}"default-src \'none\'; img-src data:', (".html",))
 JSON = OutputKind("JSON report", rb'\{\s*"format": "meshdsl report"', (".json",))

@@ -34,6 +34,7 @@ from meshdsl.tensor.ir import (
     ImperativeOp,
     Indices,
     Op,
+    OutputOp,
     PadOp,
     ReshapeOp,
     ScalarOp,
@@ -184,6 +185,8 @@ class _Bufferizer(FunctionBuilder):
         match op:
             case AssertOp():
                 self._check(self._lower([op.condition], {})[0], op.message)
+            case OutputOp():
+                self.write_output(op.action, [(each.name, self.views[each]) for each in op.values])
             case UpdateOp() if product := as_linalg_product(op):
                 return [self._product(op, product)]
             case UpdateOp():

@@ -7,7 +7,7 @@ from meshdsl.scalar.expressions import Scalar
 from meshdsl.tensor.elements import tensors_in
 from meshdsl.tensor.ir import ForOp, IfOp, LoopOp, Op, ScalarOp, TensorBlock, UpdateOp, Value, WhileOp
 from meshdsl.tensor.nests import as_linalg_product, loop_extents
-from meshdsl.tensor.traversal import expressions, finals, operands, regions, results, walk
+from meshdsl.tensor.traversal import expressions, finals, has_output, operands, regions, results, walk
 
 Position = tuple[float, ...]
 """An op's number in each block around it, with the number of the region between each two."""
@@ -74,4 +74,4 @@ def walks_over_tiles(loop: ForOp) -> bool:
                 sides = op.yields if isinstance(op, IfOp) else [finals(op)]
                 for result, *ends in zip(op.results, *sides, strict=True):
                     tile_updates.update([result] if tile_updates.intersection(ends) else [])
-    return tile_updates.issuperset(finals(loop))
+    return tile_updates.issuperset(finals(loop)) and not has_output(loop)

@@ -10,6 +10,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 
 from meshdsl.errors import Location
+from meshdsl.graph.actions import OutputAction
 from meshdsl.graph.signature import Preconditions
 from meshdsl.graph.statements import Body, Buffer
 from meshdsl.scalar.expressions import Scalar, Symbol
@@ -275,6 +276,14 @@ class AssertOp(Op):
 
     condition: Scalar
     message: str
+
+
+@dataclass(eq=False)
+class OutputOp(Op):
+    """Prints or saves some tensors, each time that it is reached."""
+
+    action: OutputAction
+    values: Sequence[Value]
 
 
 @dataclass(eq=False)

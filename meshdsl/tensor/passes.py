@@ -31,6 +31,7 @@ from meshdsl.tensor.reassociation import reassociation
 from meshdsl.tensor.traversal import (
     expressions,
     forwarded,
+    has_output,
     map_expressions,
     map_operands,
     operands,
@@ -43,13 +44,13 @@ from meshdsl.tensor.verifier import verify_tensor_function
 
 
 def eliminate_dead_code(function: TensorFunction) -> TensorFunction:
-    """Removes the ops that neither a result nor an assertion depends on."""
+    """Removes the ops that no result, assertion or output depends on."""
     live = set(function.live_out)
 
     def sweep(block: TensorBlock) -> None:
         kept = []
         for op in reversed(block.ops):
-            if isinstance(op, AssertOp) or not live.isdisjoint(results(op)):
+            if isinstance(op, AssertOp) or not live.isdisjoint(results(op)) or has_output(op):
                 kept.append(op)
                 live.update(map(forwarded, (*operands(op), *tensors_in(expressions(op)))))
                 for region in reversed(regions(op)):

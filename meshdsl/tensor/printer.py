@@ -18,6 +18,7 @@ from meshdsl.tensor.ir import (
     IterArg,
     LoopOp,
     Op,
+    OutputOp,
     PadOp,
     ReshapeOp,
     ScalarOp,
@@ -115,6 +116,8 @@ class _TensorPrinter(GraphPrinter):
                 return region(head, taken, "else", otherwise)
             case AssertOp():
                 return [f"assert {self._scalar(op.condition)}, {quoted(op.message)}"]
+            case OutputOp():
+                return [f"output {op.action} ({self._values(op.values)})"]
             case ScalarOp():
                 return [f"scalar {self._scalar(op.expression)}"]
             case ReshapeOp():

@@ -16,6 +16,7 @@ from meshdsl.tensor.ir import (
     LoopOp,
     MultiResultOp,
     Op,
+    OutputOp,
     PadOp,
     ScalarOp,
     TensorBlock,
@@ -48,6 +49,11 @@ def walk(block: TensorBlock) -> Iterator[Op]:
         yield op
 
 
+def has_output(op: Op) -> bool:
+    """Whether it, or an op inside it, prints or saves. An output without text does nothing."""
+    return any(isinstance(each, OutputOp) and each.action.text for each in walk(TensorBlock([op])))
+
+
 def finals(loop: LoopOp) -> list[Value]:
     return [each.final or each for each in loop.carried]
 
@@ -63,6 +69,8 @@ def operands(op: Op) -> Sequence[Value]:
             return [*(each.source for each in op.carried), *finals(op)]
         case IfOp():
             return [value for values in op.yields for value in values]
+        case OutputOp():
+            return op.values
     return []
 
 
@@ -96,6 +104,8 @@ def map_operands(op: Op, new: Callable[[Value], Value]) -> None:
                 each.source, each.final = new(each.source), new(each.final or each)
         case IfOp():
             op.yields = [list(map(new, values)) for values in op.yields]
+        case OutputOp():
+            op.values = list(map(new, op.values))
 
 
 def map_expressions(op: Op, new: Callable[[Scalar], Scalar]) -> None:

@@ -18,6 +18,7 @@ from meshdsl.tensor.ir import (
     ImperativeOp,
     LoopOp,
     Op,
+    OutputOp,
     PadOp,
     ReshapeOp,
     ScalarOp,
@@ -100,6 +101,8 @@ def _verify_op(op: Op, defined: Defined) -> None:
             _check_alike(op.results, *op.yields)
         case AssertOp():
             _use([op.condition], defined)
+        case OutputOp():
+            _use_whole(op.values, defined)
         case Derived():
             _use_whole([op.source], defined)
             _use(expressions(op), defined)

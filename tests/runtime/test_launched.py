@@ -3,8 +3,10 @@
 import re
 import signal
 
+import numpy as np
 import pytest
 
+from tests.runtime import printing
 from tests.runtime.launching import IS_OPEN_MPI, launch
 
 
@@ -13,6 +15,26 @@ def test_runs_and_executables():
     done = launch(3, "tests.runtime.launched", "success")
     assert done.returncode == 0, done.stderr
     assert done.stdout.count("passed") == 3
+
+
+@pytest.mark.slow
+def test_output_is_written_once_and_a_failed_write_ends_the_job(tmp_path, monkeypatch, capsys):
+    ours, theirs = tmp_path / "ours" / "snapshots", tmp_path / "theirs" / "snapshots"
+    ours.mkdir(parents=True)
+    theirs.mkdir(parents=True)
+    done = launch(3, "tests.runtime.printing", ours.parent)
+    monkeypatch.chdir(theirs.parent)
+    printing.advance(printing.U.copy())
+    lines = capsys.readouterr().out.splitlines()
+
+    assert done.stdout.splitlines()[:3] == [*lines, lines[0]], done.stderr
+    assert sorted(each.name for each in ours.iterdir()) == ["u0.npy", "u0.npz", "u1.npy", "u1.npz"]
+    for name in ("u0", "u1"):
+        assert (ours / f"{name}.npy").read_bytes() == (theirs / f"{name}.npy").read_bytes()
+        with np.load(ours / f"{name}.npz") as archive:
+            assert (archive["u"] == np.load(theirs / f"{name}.npy")).all()
+    assert done.returncode != 0
+    assert re.search(r"printing.py:\d+: .*snapshots/u0.npy: can't write this file", done.stderr), done.stderr
 
 
 @pytest.mark.slow

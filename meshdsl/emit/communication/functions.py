@@ -10,7 +10,7 @@ from meshdsl.emit.communication.interpreter import define_interpreter, slice_of,
 from meshdsl.emit.communication.tables import row_width, tabulate
 from meshdsl.emit.layouts import allocate
 from meshdsl.emit.rank_tables import columns, per_rank, table
-from meshdsl.emit.symbols import EmittedFunction, ModuleBuilder
+from meshdsl.emit.symbols import ModuleBuilder
 from meshdsl.mlir.attributes import EXCHANGE, FINISHES
 from meshdsl.mlir.build import create
 from meshdsl.mlir.indices import DYNAMIC, index, slice_arguments
@@ -45,7 +45,7 @@ def exchange(
         function.results = function.arguments[-len(moves) :]
     # The function writes through buffers, which bufferization can't see for itself.
     accesses = ["read-write" if move.in_place and move.source not in borrowed else "read" for move in moves]
-    _mark_accesses(function, accesses + ["write"] * len(targets))
+    function.mark_accesses(accesses + ["write"] * len(targets))
     if step.exchange:
         function.definition.attributes[EXCHANGE] = ir.Attribute.parse(str(next(functions.exchanges)))
     return list(function.call(operands).results)
@@ -57,14 +57,9 @@ def finish(functions: ModuleBuilder, name: str, step: WaitStep, values: Sequence
         name, [each.type for each in values], [x.tensor.name for x in step.operands], inline=False
     ) as function:
         function.results = function.arguments
-    _mark_accesses(function, ["read"] * len(values))
+    function.mark_accesses(["read"] * len(values))
     function.definition.attributes[FINISHES] = ir.Attribute.parse(str(len(step.exchanges)))
     return list(function.call(values).results)
-
-
-def _mark_accesses(function: EmittedFunction, accesses: Sequence[str]) -> None:
-    marks = [ir.DictAttr.get({"bufferization.access": ir.StringAttr.get(each)}) for each in accesses]
-    function.definition.attributes["arg_attrs"] = ir.ArrayAttr.get(marks)
 
 
 def _interpret_tables(

@@ -2,18 +2,21 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from itertools import count
 
 from mlir import ir
-from mlir.dialects import bufferization, cf, linalg, memref, scf, tensor
+from mlir.dialects import bufferization, cf, func, linalg, memref, scf, tensor
 
 from meshdsl.errors import Location
 from meshdsl.frontends.mlir.locations import EXPORTED, FUSED, escaped, mark_converted, mlir_location
 from meshdsl.frontends.mlir.signature import write_preconditions
 from meshdsl.frontends.mlir.source import Source
 from meshdsl.graph import statements
+from meshdsl.mlir.attributes import OUTPUT
 from meshdsl.mlir.build import create, mark, tensor_type
 from meshdsl.mlir.context import mlir_context
 from meshdsl.mlir.scalars import Scope, parse_attributes
+from meshdsl.mlir.traversal import body, module_of
 from meshdsl.scalar.expressions import Apply, Scalar, Symbol, Variable, constant
 from meshdsl.support.element_types import Array
 from meshdsl.tensor.elements import as_read, variables
@@ -29,6 +32,7 @@ from meshdsl.tensor.ir import (
     IfOp,
     ImperativeOp,
     Op,
+    OutputOp,
     PadOp,
     ReshapeOp,
     ScalarOp,
@@ -148,6 +152,7 @@ class _Exporter:
         """The tensors and symbols. Each op computes its scalars in a scope of its own."""
         self.parameters: dict[str, Array] = {}
         self._buffers: dict[statements.Buffer, ir.Value] = {}
+        self._outputs = count()
 
     def tensors(self, values: Sequence[Value]) -> list[ir.Value]:
         return [self.known[each.ref] for each in values]
@@ -191,6 +196,9 @@ class _Exporter:
             case AssertOp():
                 cf.assert_(self.scope(op.condition), op.message)
                 return []
+            case OutputOp():
+                self._write_output(op)
+                return []
             case ScalarOp():
                 return [self.scope(op.expression)]
             case ImperativeOp():
@@ -211,6 +219,13 @@ class _Exporter:
         for owner in {each.owner.operation for each in made}:
             owner.location = _location(op.location, *(names[each] for each in owner.results))
         return made
+
+    def _write_output(self, op: OutputOp) -> None:
+        name = f"{OUTPUT}.{next(self._outputs)}"
+        call = func.CallOp([], name, self.tensors(op.values))
+        with ir.InsertionPoint(body(module_of(call.operation))):
+            declaration = func.FuncOp(name, (_types(op.values), []), visibility="private")
+        declaration.attributes[OUTPUT] = ir.StringAttr.get(op.action.to_json())
 
     def _value(self, op: Value, type: ir.Type) -> ir.Value:
         indices = [ir.IndexType.get()] * len(op.shape)

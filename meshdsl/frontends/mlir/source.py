@@ -13,6 +13,7 @@ from meshdsl.frontends.mlir.complex_folds import prevent_folding
 from meshdsl.frontends.mlir.locations import EXPORTED, LOCATED, TRANSFORMED, Origin, locations, origin
 from meshdsl.frontends.mlir.sharding_attributes import SHARDING_ATTRIBUTES, is_idle_cast, protect_shardings
 from meshdsl.frontends.mlir.syntax import STRING_OR_COMMENT
+from meshdsl.mlir.attributes import OUTPUT
 from meshdsl.mlir.traversal import nested, operations, users
 from meshdsl.support import limits
 from meshdsl.support.element_types import Array
@@ -129,6 +130,10 @@ class SourceModule(ParsedSource):
             re.findall(r'("[^"\n]*"|[\w$.\-]+): "0x([0-9A-Fa-f]*)"', source.text.partition("{-#")[2])
         )
 
+    def is_output(self, op: ir.Operation) -> bool:
+        """Whether it is a call that prints or saves."""
+        return op.name == "func.call" and OUTPUT in self.symbols[op.attributes["callee"].value].attributes
+
     def _find_symbols(self) -> dict[str, ir.Operation]:
         symbols: dict[str, ir.Operation] = {}
         for op in operations(self.module.operation):
@@ -170,7 +175,7 @@ class SourceModule(ParsedSource):
             size += 1
             if op.name.partition(".")[0] not in _DIALECTS and op.name not in UNDEFINED_VALUES:
                 raise Error(_uncompilable(op.name), self.location(op))
-            if op.name != "func.call":
+            if op.name != "func.call" or self.is_output(op):
                 continue
             if (name := op.attributes["callee"].value) not in sizes:
                 if not self.symbols[name].regions[0].blocks:

@@ -69,12 +69,6 @@ class Traced(ArrayMethods):
             return np.ndarray
         return type(self.dtype.type(0).item()) if self.kind == "python" else self.dtype.type
 
-    def __repr__(self) -> str:
-        return f"<traced {self.dtype}{list(self.shape)}>"
-
-    def __format__(self, specification: str) -> str:
-        return repr(self)
-
     def origins(self) -> Origins:
         return self.storage.parent.origins() if isinstance(self.storage, Lens) else self.storage.origins
 

@@ -12,6 +12,7 @@ from meshdsl.frontends.numpy.arrays import PYTHON_NUMBERS, Traced, check_dtype, 
 from meshdsl.frontends.numpy.conventions import CallingConvention
 from meshdsl.frontends.numpy.dispatch import origins_of
 from meshdsl.frontends.numpy.layouts import row_major
+from meshdsl.frontends.numpy.output import capturing_output
 from meshdsl.frontends.numpy.recording import (
     DATA,
     current,
@@ -19,9 +20,10 @@ from meshdsl.frontends.numpy.recording import (
     reraising_uncatchable,
     retrace_with,
 )
-from meshdsl.frontends.numpy.state.equivalence import assertions, first_difference
+from meshdsl.frontends.numpy.state.equivalence import effects, first_difference
 from meshdsl.frontends.numpy.state.numpy_patching import TRACE_LOCK, patching_numpy
 from meshdsl.frontends.numpy.state.side_effects import changes_value, newly_traced, snapshot_of
+from meshdsl.frontends.numpy.state.varying_output import reconcile_outputs
 from meshdsl.frontends.python_state.closure_scan import Reach
 from meshdsl.frontends.python_state.places import UNBOUND
 from meshdsl.frontends.python_state.snapshot import Change, Snapshot
@@ -62,11 +64,11 @@ class TracedInput:
 class TracedCall:
     inputs: list[TracedInput]
     results: list[Value]
-    assertions: list[Op]
+    ops: list[Op]
 
     @property
     def outcome(self) -> list[Any]:
-        return [self.results, [each.final for each in self.inputs], self.assertions]
+        return [self.results, [each.final for each in self.inputs], effects(self.ops)]
 
 
 def recorded_call(function: Callable[..., Any], arguments: CallingConvention, where: Location) -> TracedCall:
@@ -102,7 +104,7 @@ def _call(
     with recording_call("md.trace", where):
         inputs = [_input(*leaf, arguments.frees_integers) for leaf in arguments.leaves(reach)]
     with arguments.passing([each.given for each in inputs]) as (given, keywords):
-        with patching_numpy(reach), reraising_uncatchable():
+        with patching_numpy(reach), capturing_output(reach), reraising_uncatchable():
             returned = function(*given, **keywords)
         outputs = arguments.results(returned, where)
     with recording_call("result", where):
@@ -110,7 +112,7 @@ def _call(
         for each in inputs:
             if isinstance(each.given, Traced):
                 each.given.aliases.read()  # The caller does.
-    return TracedCall(inputs, results, assertions(steps[start:]))
+    return TracedCall(inputs, results, steps[start:])
 
 
 def _repeat(first: TracedCall, call: Callable[[], TracedCall], between: Snapshot, where: Location) -> None:
@@ -130,6 +132,7 @@ def _repeat(first: TracedCall, call: Callable[[], TracedCall], between: Snapshot
         _refuse_variation(f"fails when it is called again ({error!r})", where)
     finally:
         between.restore()
+    reconcile_outputs(first.ops, second.ops)
     if (around := first_difference(first.outcome, second.outcome, block)) is not None:
         _refuse_variation(
             "computes something else each time that it, or a loop's body, is run",

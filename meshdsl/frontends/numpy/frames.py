@@ -9,6 +9,8 @@ from typing import Any
 from meshdsl.errors import Location
 from meshdsl.frontends.python_code import OWN_FILES, instructions
 
+_DEBUGGER_PROMPTS = ("_cmdloop", "do_wait_suspend")
+"""The functions in which pdb and pydevd wait for commands."""
 _STORES = ("STORE_FAST", "STORE_DEREF", "STORE_NAME", "STORE_GLOBAL")
 
 
@@ -24,6 +26,11 @@ def user_frames() -> Iterator[FrameType]:
 def here() -> Location | None:
     frame = next(user_frames(), None)
     return frame and Location(frame.f_code.co_filename, frame.f_lineno)
+
+
+def is_debugging() -> bool:
+    """Whether a debugger has stopped the user's code, and is the one that runs."""
+    return any(frame.f_code.co_name in _DEBUGGER_PROMPTS for frame in user_frames())
 
 
 def assigned_variable() -> str:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from meshdsl.frontends.numpy import output
 from meshdsl.frontends.numpy.arrays import cast, common_type, lift
 from meshdsl.frontends.numpy.dispatch import Function, dispatch, implements, is_traced, record
 from meshdsl.frontends.numpy.frames import user_frames
@@ -103,7 +104,7 @@ PROXIES |= {id(each): _Grid(each) for each in (np.mgrid, np.ogrid)}
 PROXIES |= {id(getattr(np, name)): _lifting(getattr(np, name)) for name in _REDUCTIONS}
 PROXIES[id(np.r_)] = _Joiner(np.r_, lambda parts: np.concatenate(list(map(np.atleast_1d, parts))))
 PROXIES[id(np.c_)] = _Joiner(np.c_, _as_columns)
-PROXIES |= np_random.PROXIES
+PROXIES |= np_random.PROXIES | output.PROXIES
 
 NAMESPACE: Any = _Namespace("numpy")
 vars(NAMESPACE).update({name: PROXIES[id(each)] for name, each in vars(np).items() if id(each) in PROXIES})

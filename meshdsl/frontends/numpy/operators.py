@@ -18,6 +18,7 @@ from meshdsl.frontends.numpy.dispatch import (
     unsupported,
 )
 from meshdsl.frontends.numpy.recording import CLOSURES, refuse, retrace_with
+from meshdsl.graph.actions import TextStep
 
 _ARITHMETIC = {
     "add": np.add, "sub": np.subtract, "mul": np.multiply, "truediv": np.divide, "floordiv": np.floor_divide,
@@ -69,6 +70,19 @@ class ArrayOperators(TracedBase):
 
     def clip(self, min: Any = None, max: Any = None, out: Any = None, **kwargs: Any) -> Any:
         return np.clip(self, min, max, out=out, **kwargs)
+
+    def __str__(self) -> str:
+        return self._as_text(TextStep("str"))
+
+    def __repr__(self) -> str:
+        return self._as_text(TextStep("repr"))
+
+    def __format__(self, specification: str) -> str:
+        return self._as_text(TextStep("format", (specification,)))
+
+    def _as_text(self, step: TextStep) -> str:
+        text: str = IMPLEMENTATIONS[format](self, step)
+        return text
 
     def __bool__(self) -> NoReturn:
         refuse(

@@ -1,7 +1,7 @@
 """The state of a trace in progress."""
 
 import logging
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -46,6 +46,11 @@ class Trace(TensorBuilder):
     """The arguments whose layouts in memory decide what is computed."""
     catches_arithmetic: bool = False
     """The function may handle the errors of arithmetic, which a program doesn't raise."""
+    placeholders: list[Any] = field(default_factory=list)
+    """For the values that have been turned into text, by their numbers."""
+    print_options: Mapping[str, Any] = field(default_factory=np.get_printoptions)
+    """NumPy's, as they were before the function ran."""
+    written_files: set[str] = field(default_factory=set)
     is_repeating: bool = False
     """The function is being called again, to compare what it records."""
     fatal_error: BaseException | None = None

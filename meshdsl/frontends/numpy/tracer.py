@@ -18,6 +18,7 @@ from meshdsl.graph.signature import Spec
 from meshdsl.support.element_types import custom_semantics
 from meshdsl.tensor.ir import FunctionResult, TensorFunction, Value
 from meshdsl.tensor.passes import optimize
+from meshdsl.tensor.traversal import has_output
 
 
 def traced_function(function: Callable[..., Any], args: Sequence[Any]) -> TensorFunction:
@@ -25,7 +26,7 @@ def traced_function(function: Callable[..., Any], args: Sequence[Any]) -> Tensor
     for name, arg in zip(names, args, strict=True):
         _check_argument(name, arg)
     traced, _ = trace_call(function, PlainTrees(names, args))
-    if not traced.live_out:
+    if not traced.live_out and not any(map(has_output, traced.body.ops)):
         raise Error(
             "this function returns nothing and updates no argument. Return its results.", traced.location
         )

@@ -6,11 +6,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from meshdsl.errors import Error, Location
+from meshdsl.graph.actions import OutputAction
 from meshdsl.graph.building.views import Indices, Irregular, ScalarOrView, View, static
 from meshdsl.graph.function import Function
 from meshdsl.graph.ir import Annotation, NamedValue, ShardingAttribute
 from meshdsl.graph.signature import Formal
-from meshdsl.graph.statements import Assign, Buffer, Declare, For, Load, Statement, Store, written
+from meshdsl.graph.statements import Assign, Buffer, Declare, For, Load, Output, Statement, Store, written
 from meshdsl.graph.transforms.bounds_checks import ViewCheck, view_check
 from meshdsl.scalar.expressions import Scalar, Variable, as_integer, binary, constant, substitute
 from meshdsl.scalar.quasi_affine import induction_symbol, value_range
@@ -183,6 +184,11 @@ class FunctionBuilder:
                 self.location,
             )
         self.emit(Store(view.buffer, view.locate(tuple(indices)), value, self.location))
+
+    def write_output(self, action: OutputAction, operands: Sequence[tuple[str, View]]) -> None:
+        """Each operand comes with the name for its copy, which it needs if it is only a view."""
+        views = [view if view.plain else self.materialise(view.fixed(), name) for name, view in operands]
+        self.emit(Output(action, tuple(view.buffer for view in views), self.location))
 
     def check_agree(self, sizes: Sequence[Scalar], others: Sequence[Scalar]) -> None:
         """MLIR's verifier can't compare sizes that were dynamic until the program was specialised."""

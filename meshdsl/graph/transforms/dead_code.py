@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from meshdsl.graph.ir import Alias, Control, Graph, Node, Read, kernels
+from meshdsl.graph.ir import Alias, Control, Graph, Node, OutputNode, Read, kernels
 from meshdsl.graph.kernels import Kernel, Tensor
 from meshdsl.graph.statements import Check
 from meshdsl.scalar.expressions import Scalar
@@ -54,6 +54,8 @@ def _mark(nodes: list[Node], live: _Live) -> None:
                 live.update([node, node.source])
             case Check():
                 live.update([node], node.condition.leaves)
+            case OutputNode():
+                live.update([node], node.tensors)
             case Control():
                 for join in node.joins:
                     if not live.isdisjoint(join.targets):

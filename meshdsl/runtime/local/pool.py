@@ -20,6 +20,7 @@ from meshdsl.runtime.local.crashes import recorded_crash
 from meshdsl.runtime.local.launcher import LocalLaunch
 from meshdsl.runtime.local.protocol import ReleaseKeys, Reply, Request, send_request
 from meshdsl.runtime.mpi.detect import under_launcher
+from meshdsl.runtime.output_writing import ReadyOutput, write_output
 from meshdsl.runtime.profiling import CallTiming
 from meshdsl.support.child_errors import describe_signal
 from meshdsl.support.process_group import memory_file, python_module
@@ -62,7 +63,7 @@ class RankPool:
         return not self.is_busy and self._launcher.poll() is None and not wait(self._channels, timeout=0)
 
     def run(self, request: Request, descriptor: int, timeout: float | None = None) -> CallTiming | None:
-        """Have every rank serve the request, and return what it measured."""
+        """Have every rank serve the request, and return what it measured. Its output is written here."""
         self.send_releases()
         self.is_busy = True
         if not self._channels:
@@ -74,13 +75,19 @@ class RankPool:
         waiting = dict(enumerate(self._channels))
         while waiting:
             ready = wait(list(waiting.values()), timeout=min(deadline - time.monotonic(), 3600))
-            if not ready and time.monotonic() >= deadline:
+            # The first rank goes first, so that its output comes before a failure that follows it.
+            rank = next((rank for rank, channel in waiting.items() if channel in ready), None)
+            message = None if rank is None else self._receive(rank)
+            if isinstance(message, ReadyOutput):
+                write_output(message)
+            if rank is not None and isinstance(message, Reply):
+                timing = message.timing
+                del waiting[rank]
+            elif time.monotonic() >= deadline:
                 busy = ", ".join(map(str, waiting))
                 raise Error(f"The run did not finish within {timeout:g} s. Ranks still at work: {busy}.")
-            for rank in [rank for rank, channel in waiting.items() if channel in ready]:
-                reply = self._reply(rank, waiting.pop(rank))
         self.is_busy = False
-        return reply.timing
+        return timing
 
     def send_releases(self) -> None:
         if keys := tuple(self.released.pop() for _ in range(len(self.released))):
@@ -132,16 +139,16 @@ class RankPool:
         self._listener.close()
         self._address.unlink(missing_ok=True)
 
-    def _reply(self, rank: int, channel: Connection) -> Reply:
+    def _receive(self, rank: int) -> Reply | ReadyOutput:
         try:
-            reply: Reply = channel.recv()
+            reply: Reply | ReadyOutput = self._channels[rank].recv()
         except (EOFError, OSError):
             crash, output = recorded_crash(self._address.parent), self.stop(graceful=False)
             if crash:
                 raise Error(f"Rank {crash[0]} died: {describe_signal(crash[1])}.") from None
             guess = f"Rank {rank} died: it crashed, was killed or ran out of memory.\n{_excerpt(output)}"
             raise Error(_death_by_signal(output, rank) or guess.strip()) from None
-        if reply.failure is not None:
+        if isinstance(reply, Reply) and reply.failure is not None:
             raise Error(f"Rank {rank} failed: {reply.failure}")
         return reply
 

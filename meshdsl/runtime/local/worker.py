@@ -103,7 +103,13 @@ class Worker:
                 return self._run(request, descriptor)
             case LoadJob(key, job, compiled, regions):
                 wholes = with_regions(shared_arrays(job.with_role("parameter"), descriptor), regions)
-                executable = Executable(job, compiled=compiled, parameters=wholes, on_failure=self._fail)
+                executable = Executable(
+                    job,
+                    compiled=compiled,
+                    parameters=wholes,
+                    on_failure=self._fail,
+                    on_output=self._channel.send,
+                )
                 self._jobs[key] = executable, PROFILED in compiled
             case PlaceArray(key, buffer):
                 array = self._arrays[key] = DistributedArray(

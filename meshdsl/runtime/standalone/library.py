@@ -26,6 +26,11 @@ def write_library(job: Job, folder: Path, name: str | None, function: str) -> li
     """`name` begins every symbol. By default it comes from the function's."""
     if name is not None and not (isinstance(name, str) and re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,31}", name)):
         raise Error(f"{name!r} is no name for C and Fortran. Give up to 32 letters, digits and _.", caller())
+    if job.outputs:
+        raise Error(
+            "an object file has no Python to print or save with. Remove this, and return the values instead.",
+            job.outputs[0].location,
+        )
     name = name or identifier(function)
     code = compile_spmd(job.spmd_ir, job.entry, PLAIN, job.script)
     constants, offsets = _constants(job)

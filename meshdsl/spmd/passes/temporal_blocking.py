@@ -40,7 +40,8 @@ def forced_depths(description: ProgramInfo, directives: Sequence[Directive]) -> 
         if not loops and directive.steps > 1:
             raise Error(
                 f'"{found[0].name}" at {found[0].location} can\'t be temporally blocked. '
-                "Name a loop around kernels, with no branch, assertion, renamed tensor or other loop in it.",
+                "Name a loop around kernels, with no branch, assertion, output, renamed tensor or other "
+                "loop in it.",
                 directive.location,
             )
         if any(depths.setdefault(loop, directive.steps) != directive.steps for loop in loops):

@@ -165,7 +165,8 @@ def test_seeded_generators_and_timing_are_no_state():
         print(time.perf_counter() - began)
         return u
 
-    check_traced(function, V)
+    with pytest.warns(UserWarning, match="only tracing knows"):
+        check_traced(function, V)
 
 
 @pytest.mark.parametrize(

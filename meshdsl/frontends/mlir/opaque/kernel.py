@@ -30,6 +30,8 @@ def as_opaque_program(
         )
     if any(op.name == "shard.shard" for op in operations(module.module.operation)):
         raise Error(f"the shard ops can't be met, as {cause}. Remove them.", cause.location)
+    if any(map(module.is_output, operations(module.module.operation))):
+        raise Error(f"this program can't print or save, as {cause}. Remove its output.", cause.location)
 
     given = [Tensor(formal.buffer()) for formal in formals]
     memrefs = [tensor for tensor, formal in zip(given, formals, strict=True) if formal.kind == "memref"]

@@ -5,13 +5,17 @@ from functools import partial
 
 from mlir import ir
 
+from meshdsl.errors import Error
 from meshdsl.frontends.mlir.reading.attributes import integers
-from meshdsl.frontends.mlir.reading.reader import Handler, MlirReader
+from meshdsl.frontends.mlir.reading.reader import Handler, MlirReader, is_tensor
 from meshdsl.frontends.mlir.sharding_attributes import boundary_shardings
+from meshdsl.graph.actions import OutputAction
 from meshdsl.graph.building.control_flow import branch
 from meshdsl.graph.building.views import Irregular, ScalarOrView, View
+from meshdsl.mlir.attributes import OUTPUT
 from meshdsl.mlir.traversal import terminator
 from meshdsl.scalar.expressions import Scalar, compare
+from meshdsl.support.element_types import DTYPES
 
 
 def _if(reader: MlirReader, op: ir.Operation) -> list[ScalarOrView]:
@@ -59,6 +63,9 @@ def _result_slot(reader: MlirReader, result: ir.Value, yields: list[list[ScalarO
 
 def _call(reader: MlirReader, op: ir.Operation) -> list[ScalarOrView]:
     name = op.attributes["callee"].value
+    if reader.module.is_output(op):
+        _output(reader, op, reader.module.symbols[name].attributes[OUTPUT])
+        return []
     if name in reader.calls:
         raise Irregular(f'"{name}" is recursive')
     reader.calls.append(name)
@@ -73,6 +80,14 @@ def _call(reader: MlirReader, op: ir.Operation) -> list[ScalarOrView]:
         reader.sharded(result, op.results[at], boundary_shardings(function, "res_attrs", at))
         for at, result in enumerate(results)
     ]
+
+
+def _output(reader: MlirReader, op: ir.Operation, action: ir.Attribute) -> None:
+    if op.results or not all(map(is_tensor, op.operands)) or not isinstance(action, ir.StringAttr):
+        raise Error("this output is damaged. Trace the function again.", reader.location)
+    operands = [(reader.module.name(each), reader.view(each)) for each in op.operands]
+    types = [DTYPES[view.buffer.element] for _, view in operands]
+    reader.write_output(OutputAction.from_json(action.value, types, reader.location), operands)
 
 
 HANDLERS: dict[str, Handler] = {

@@ -16,7 +16,7 @@ from meshdsl.graph.building.control_flow import read_slot, write_slots
 from meshdsl.graph.building.views import Irregular, ScalarOrView, View, static
 from meshdsl.graph.statements import While
 from meshdsl.mlir.indices import Index
-from meshdsl.mlir.traversal import terminator
+from meshdsl.mlir.traversal import operations, terminator
 from meshdsl.scalar.expressions import Scalar, apply, as_index, as_integer, binary, constant
 
 
@@ -81,8 +81,9 @@ def _for(reader: MlirReader, op: ir.Operation) -> list[ScalarOrView]:
         period, rotation = 1, BufferRotation(reader, op, list(memrefs.values()))
     trips = len(range(*static([lower, upper, step]))) if period > 1 else 0
     end = lower + step * (trips - trips % period) if period > 1 else upper
+    is_tiled = TILE_LOOP in op.attributes or walks_over_tiles(op)
     with (
-        reader.in_one_kernel(TILE_LOOP in op.attributes or walks_over_tiles(op)),
+        reader.in_one_kernel(is_tiled and not any(map(reader.module.is_output, operations(op)))),
         _strided_loop(reader, block.arguments[0], lower, end, step * period) as index,
     ):
         for turn in range(period):

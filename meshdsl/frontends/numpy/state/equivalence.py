@@ -9,7 +9,7 @@ import numpy as np
 from meshdsl.graph.statements import Buffer, Statement
 from meshdsl.scalar.expressions import Apply, Scalar, Symbol, Variable
 from meshdsl.tensor.ir import AssertOp, FunctionArgument, MultiResultOp, Op, TensorBlock, TensorRef
-from meshdsl.tensor.traversal import walk
+from meshdsl.tensor.traversal import has_output, walk
 
 
 def first_difference(first: Sequence[Any], second: Sequence[Any], block: TensorBlock) -> list[Op] | None:
@@ -47,8 +47,8 @@ def first_difference(first: Sequence[Any], second: Sequence[Any], block: TensorB
     return None
 
 
-def assertions(ops: Sequence[Op]) -> list[Op]:
-    return [each for each in ops if isinstance(each, AssertOp)]
+def effects(ops: Sequence[Op]) -> list[Op]:
+    return [each for each in ops if isinstance(each, AssertOp) or has_output(each)]
 
 
 def _parts(thing: Any, owners: dict[Op, tuple[Op, int]]) -> Sequence[Any]:
@@ -58,7 +58,7 @@ def _parts(thing: Any, owners: dict[Op, tuple[Op, int]]) -> Sequence[Any]:
         case Op():
             return [*(getattr(thing, x.name) for x in fields(thing)), owners.get(thing)]
         case TensorBlock():
-            return assertions(thing.ops)
+            return effects(thing.ops)
         case Apply():
             return [thing.name, thing.types, thing.attributes, thing.position, *thing.operands]
         case TensorRef():
