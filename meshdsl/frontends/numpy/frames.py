@@ -24,7 +24,8 @@ def user_frames() -> Iterator[FrameType]:
 
 
 def here() -> Location | None:
-    frame = next(user_frames(), None)
+    """What SciPy does with a traced array is reported at the call of SciPy."""
+    frame = next((x for x in user_frames() if not x.f_globals.get("__name__", "").startswith("scipy.")), None)
     return frame and Location(frame.f_code.co_filename, frame.f_lineno)
 
 

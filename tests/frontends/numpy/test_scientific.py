@@ -74,3 +74,24 @@ def test_flat_subscripts_items_and_positional_outputs():
         return turned.flat[3:9], np.sum(turned.flat), small * x.item(7), small + first * second
 
     check_traced(function, X, KEYS)
+
+
+@pytest.mark.slow
+def test_statistics_of_a_selection():
+    check_expressions(
+        [
+            "np.percentile(h[h > -1], [25, 50])",
+            "np.median(k[k > 99])",
+            "x[x[:, 0] > -1].shape",
+            "np.average(x[0, k > 0], weights=k[k > 0])",
+            "np.dot(h[2, h[2] < 9], x[0, h[2] < 9])",
+            "np.linalg.norm(x[x[:, 0] > -1] @ x.T, axis=1).max()",
+            "np.argmin(x[x > 0])",
+            "np.flatnonzero(k > 0)[-1]",
+            "np.bincount(k[k >= 0], minlength=12)",
+            "np.histogram(h[h > -1], 3)",
+        ],
+        x=X,
+        h=HOLED,
+        k=KEYS,
+    )

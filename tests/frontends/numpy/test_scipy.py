@@ -35,6 +35,7 @@ def test_filters_transforms_and_distances():
             scipy.signal.convolve2d(a, b[:2, :3], "same", "symm"),
             scipy.ndimage.convolve((a * 9).astype(int), [[1, 2], [0, -1], [3, 1]], mode="wrap"),
             scipy.ndimage.correlate(a, b[:3, :2], mode="constant", cval=2),
+            scipy.ndimage.gaussian_filter(a, (0.6, 0)),
             scipy.fft.rfft(b.astype(np.int8), workers=2),
             scipy.special.softmax(a, 0),
             scipy.special.logsumexp(np.where(a > 0.5, a, -np.inf), 1),
@@ -48,4 +49,6 @@ def test_only_calls_on_data_are_traced_and_scipy_is_put_back():
     md.trace(lambda a: a + scipy.linalg.solve(A, A, assume_a="gen"), A)
     with pytest.raises(md.Error, match=r"test_scipy.py:\d+: scipy.linalg.solve with transposed= can't"):
         md.trace(lambda a: scipy.linalg.solve(a, a, transposed=True), A)
+    with pytest.raises(md.Error, match=r"test_scipy.py:\d+: this needs"):
+        md.trace(lambda a: scipy.linalg.expm(a), A)
     assert solve_banded is scipy.linalg.solve_banded and type(scipy) is type(np)

@@ -17,6 +17,7 @@ from meshdsl.frontends.numpy.library import (  # noqa: F401
     refusals,
     scipy_filters,
     scipy_linalg,
+    selections,
     shapes,
     sorting,
     spectra,

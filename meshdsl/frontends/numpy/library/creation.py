@@ -123,6 +123,7 @@ _creates(np.asarray, np.asanyarray)(
     lambda a, dtype=None, order=None, *, copy=None, device=None: array(a, dtype, copy=copy, order=order)
 )
 _creates(np.ascontiguousarray)(lambda a, dtype=None: array(a, dtype, copy=None, order="C", ndmin=1))
+_creates(np.asfortranarray)(lambda a, dtype=None: array(a, dtype, copy=None, order="F", ndmin=1))
 _creates(np.from_dlpack)(lambda x, *, copy=None, device=None: array(x, copy=copy))
 
 

@@ -89,9 +89,9 @@ def bincount(x: Any, weights: Any = None, minlength: int = 0) -> Any:
 
 
 @implements(np.searchsorted)
-def searchsorted(a: Any, v: Any, side: str = "left") -> Any:
+def searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> Any:
     """By bisection, one look-up a round. NaN sorts last."""
-    table, wanted = lift(a), lift(v)
+    table, wanted = lift(a) if sorter is None else lift(a)[sorter], lift(v)
     if table.ndim != 1 or side not in ("left", "right"):
         raise ValueError('it takes a vector, and side="left" or "right"')
     table, wanted = (cast(each, np.promote_types(table.dtype, wanted.dtype)) for each in (table, wanted))

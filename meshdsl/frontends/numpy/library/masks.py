@@ -1,12 +1,15 @@
 """Boolean indexing. The length of `a[mask]` depends on data, so it is kept as all of `a` and the mask."""
 
+import inspect
 import math
+from collections.abc import Callable
 from typing import Any, NoReturn
 
 import numpy as np
 
 from meshdsl.frontends.numpy.arrays import Traced, generated, is_python_number, lift, mapped
 from meshdsl.frontends.numpy.dispatch import Function, implements, origins_of, record
+from meshdsl.frontends.numpy.library.elementwise import require
 from meshdsl.frontends.numpy.library.reductions import identity_of
 from meshdsl.frontends.numpy.library.shapes import normalize_axes
 from meshdsl.frontends.numpy.operators import ArrayOperators
@@ -15,59 +18,91 @@ from meshdsl.tensor.dtypes import INT
 from meshdsl.tensor.elements import variables
 from meshdsl.tensor.ops.scalars import checked, from_index
 
-_ELEMENTWISE: tuple[Function, ...] = (np.where, np.clip, np.round)
-_REDUCTIONS = (np.sum, np.prod, np.mean, np.var, np.std, np.any, np.all)
+_ELEMENTWISE: tuple[Function, ...] = (np.where, np.clip, np.round, np.isclose, np.angle, np.sinc)
+_REDUCTIONS = (np.sum, np.prod, np.mean, np.var, np.std, np.any, np.all, np.nansum, np.nanmean, np.nanstd)
 _EXTREMA = {np.max: np.maximum, np.amax: np.maximum, np.min: np.minimum, np.amin: np.minimum}
+_OTHER_FUNCTIONS: dict[Function, Function] = {}
+
+
+def on_selections(*functions: Function) -> Callable[[Function], Function]:
+    def register(implementation: Function) -> Function:
+        _OTHER_FUNCTIONS.update(dict.fromkeys(functions, implementation))
+        return implementation
+
+    return register
 
 
 class Selection(ArrayOperators):
     """It can be computed with, reduced over its length, and assigned under the same mask."""
 
     def __init__(self, values: Traced, mask: Traced, place: int) -> None:
-        self._values, self._mask, self._place = values, mask, place
+        self.values, self.mask, self.place = values, mask, place
         self._after = values.ndim - place - mask.ndim
         self.dtype, self.ndim = values.dtype, place + 1 + self._after
         self.where = mask[(..., *[None] * self._after)]
 
     def origins(self) -> Origins:
-        return self._values.origins() | self._mask.origins()
+        return self.values.origins() | self.mask.origins()
 
     def as_array(self) -> NoReturn:
-        self._refuse("this use")
+        self.refuse("this use")
 
     def __array__(self, *_: Any, **__: Any) -> NoReturn:
         self.as_array()
 
-    shape = size = T = property(as_array)
+    T = property(as_array)
+    size = property(lambda self: math.prod(self.shape))
+
+    @property
+    def shape(self) -> tuple[Any, ...]:
+        """The length is a traced Python integer."""
+        retrace_with(self.mask.origins())
+        extents = self.values.shape
+        return (*extents[: self.place], self.mask.sum().item(), *extents[self.place + self.mask.ndim :])
+
+    def copy(self) -> "Selection":
+        return self._with(self.values.copy())
 
     def __len__(self) -> int:
-        self._refuse("the length")
+        self.refuse("the length")
 
     def __getitem__(self, key: Any) -> Any:
+        if isinstance(key, int | np.integer) and not isinstance(key, bool) and not self.place:
+            return record("indexing", self._row, key)
         return record("indexing", lambda: self._part(self._inner(key)))
+
+    def _row(self, at: Any) -> Any:
+        retrace_with(self.mask.origins())
+        chosen: Any = self.mask.ravel()
+        rank = np.where(at < 0, at + chosen.sum(), at)
+        is_it = chosen & (chosen.cumsum() == rank + 1)
+        require(is_it.any(), "an index is out of bounds for a selection by a mask")
+        row = self.values[np.unravel_index(is_it.argmax(), self.mask.shape)]
+        row.read_only = "a row of a selection by a mask. Update a copy"
+        return row
 
     def __setitem__(self, key: Any, value: Any) -> None:
         def assign() -> None:
             inner = self._inner(key)
-            self._values[inner] = self._part(inner).aligned(value)
+            self.values[inner] = self._part(inner).aligned(value)
 
         record("assignment", assign)
 
     def _part(self, key: tuple[Any, ...]) -> "Selection":
-        return Selection(self._values[key], self._mask, self._place)
+        return Selection(self.values[key], self.mask, self.place)
 
     def _inner(self, key: Any) -> tuple[Any, ...]:
         """An index that picks only after the selected dimension, as one for all the elements."""
         parts = key if isinstance(key, tuple) else (key,)
-        whole, rest = parts[: self._place + 1], parts[self._place + 1 :]
+        whole, rest = parts[: self.place + 1], parts[self.place + 1 :]
         picks = [lift(each) for each in rest if not (each is None or each is ... or isinstance(each, slice))]
         is_whole = all(isinstance(each, slice) and each == slice(None) for each in whole)
         if not is_whole or len(picks) > 1 or any(each.dtype.kind == "b" for each in picks):
-            self._refuse("indexing")
-        return (*[slice(None)] * (self._place + self._mask.ndim), *rest)
+            self.refuse("indexing")
+        return (*[slice(None)] * (self.place + self.mask.ndim), *rest)
 
-    def _refuse(self, what: str, *operands: Any) -> NoReturn:
-        retrace_with(self._mask.origins())
+    def refuse(self, what: str, *operands: Any) -> NoReturn:
+        retrace_with(self.mask.origins())
         refuse(
             f"{what} of a selection by a mask can't be traced, as its size depends on data. "
             "Use np.where(mask, a, b), and mask.sum() for its size.",
@@ -79,56 +114,65 @@ class Selection(ArrayOperators):
         if not isinstance(operand, Selection):
             extents = () if is_python_number(operand) else lift(operand).shape
             if math.prod(extents[: max(len(extents) - self._after, 0)]) != 1:
-                self._refuse("an array in place of each element", operand)
+                self.refuse("an array in place of each element", operand)
             return operand
         if operand._key() != self._key():
-            self._refuse("a different mask in place of that", operand)
-        return operand._values
+            self.refuse("a different mask in place of that", operand)
+        return operand.values
 
     def _key(self) -> tuple[Any, ...]:
-        return self._mask.shape, self._mask.element(variables(self._mask.ndim)), self._after
+        return self.mask.shape, self.mask.element(variables(self.mask.ndim)), self._after
 
     def __array_ufunc__(
         self, ufunc: np.ufunc, method: str, *inputs: Any, out: Any = None, **kwargs: Any
     ) -> Any:
+        if ufunc is np.matmul and not out:
+            return self.__array_function__(ufunc, (), inputs, kwargs)
         if method != "__call__" or ufunc.signature or ufunc.nout > 1 or (out and out[0] is not self):
-            self._refuse(f"np.{ufunc.__name__}", inputs)
-        options = kwargs | ({"out": self._values} if out else {})
+            self.refuse(f"np.{ufunc.__name__}", inputs)
+        options = kwargs | ({"out": self.values} if out else {})
         values = record(f"np.{ufunc.__name__}", lambda: ufunc(*map(self.aligned, inputs), **options))
         return self if out else self._with(values)
 
     def _with(self, values: Traced) -> "Selection":
-        return record("indexing", Selection, values, self._mask, values.ndim - self._mask.ndim - self._after)  # type: ignore[no-any-return]
+        return record("indexing", Selection, values, self.mask, values.ndim - self.mask.ndim - self._after)  # type: ignore[no-any-return]
 
     def __array_function__(self, function: Function, types: Any, args: Any, kwargs: Any) -> Any:
         name = f"np.{function.__name__}"
-        if function in _ELEMENTWISE and not kwargs:
+        if function in _ELEMENTWISE and not kwargs and (function is not np.where or len(args) == 3):
             return self._with(
                 record(
                     name, lambda: function(*(each if each is None else self.aligned(each) for each in args))
                 )
             )
+        if implementation := _OTHER_FUNCTIONS.get(function):
+            try:
+                inspect.signature(implementation).bind(*args, **kwargs)
+            except TypeError:
+                self.refuse(f"{name} with these arguments", args)
+            retrace_with(self.mask.origins())
+            return record(name, implementation, *args, **kwargs)
         if (function not in _REDUCTIONS and function not in _EXTREMA) or args[0] is not self:
-            self._refuse(name, args)
+            self.refuse(name, args)
         return record(name, self._reduced, function, *args[1:], **kwargs)
 
     def _reduced(self, function: Function, axis: Any = None, **options: Any) -> Any:
-        axes, place, width = normalize_axes(axis, self.ndim), self._place, self._mask.ndim
+        axes, place, width = normalize_axes(axis, self.ndim), self.place, self.mask.ndim
         own = [dim if dim < place else dim + width - 1 for dim in axes if dim != place]
         if place not in axes and not options.get("keepdims"):
-            values = function(self._values, axis=tuple(own), **options)
-            return Selection(values, self._mask, place - sum(dim < place for dim in axes))
+            values = function(self.values, axis=tuple(own), **options)
+            return Selection(values, self.mask, place - sum(dim < place for dim in axes))
         if place not in axes or (options.get("keepdims") and width != 1):
-            self._refuse("keepdims=")
+            self.refuse("keepdims=")
         options |= {"axis": (*own, *range(place, place + width)), "where": self.where}
         if function not in _EXTREMA or "initial" in options:
-            return function(self._values, **options)
-        extremum = function(self._values, initial=identity_of(_EXTREMA[function], self.dtype), **options)
+            return function(self.values, **options)
+        extremum = function(self.values, initial=identity_of(_EXTREMA[function], self.dtype), **options)
         message = f"np.{function.__name__} of an empty selection"
-        return mapped(self.dtype, lambda x, some: checked(x, some, message), extremum, self._mask.any())
+        return mapped(self.dtype, lambda x, some: checked(x, some, message), extremum, self.mask.any())
 
     def astype(self, dtype: Any) -> Any:
-        return self._with(self._values.astype(dtype))
+        return self._with(self.values.astype(dtype))
 
 
 class Positions(Selection):
@@ -136,10 +180,10 @@ class Positions(Selection):
 
     def __init__(self, mask: Traced, dim: int) -> None:
         super().__init__(generated(mask.shape, INT, lambda at: from_index(at[dim])), mask, 0)
-        self.mask, self.dim = mask, dim
+        self.dim = dim
 
     def update(self, ufunc: np.ufunc, other: Any) -> NoReturn:
-        self._refuse("an update of the positions")
+        self.refuse("an update of the positions")
 
 
 @implements(np.nonzero)

@@ -146,7 +146,10 @@ def kron(a: Any, b: Any) -> Any:
 
 @implements(np.cross, np.linalg.cross)
 def cross(a: Any, b: Any, *, axis: int = -1) -> Any:
-    (ax, ay, az), (bx, by, bz) = (np.moveaxis(lift(each), axis, 0) for each in (a, b))
+    a, b = (np.moveaxis(lift(each), axis, 0) for each in (a, b))
+    if len(a) == len(b) == 2:
+        return a[0] * b[1] - a[1] * b[0]
+    (ax, ay, az), (bx, by, bz) = a, b
     return np.stack([ay * bz - az * by, az * bx - ax * bz, ax * by - ay * bx], axis)
 
 

@@ -1,5 +1,6 @@
 """Convolutions of `scipy.signal` and `scipy.ndimage`, as sums over sliding windows."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -46,7 +47,7 @@ def _filtered(input: Any, weights: Any, mode: str, cval: Any, is_flipped: bool) 
     if image.dtype.kind != "f" and lift(weights).dtype.kind == "f":
         refuse(
             "this filter truncates sums of floats, so their order would show. Convert the image with "
-            ".astype(float), or give integer weights.",
+            ".astype(float).",
             origins_of((input, weights)),
         )
     kernel = np.flip(kernel) if is_flipped else kernel
@@ -62,3 +63,38 @@ implements_scipy("ndimage.correlate")(
 implements_scipy("ndimage.convolve")(
     lambda input, weights, *, mode="reflect", cval=0.0: _filtered(input, weights, mode, cval, True)
 )
+
+
+def _separable(input: Any, sizes: Any, weights_for: Callable[[Any], Any], mode: str, cval: Any) -> Any:
+    """A filter along each axis in turn."""
+    image = lift(input)
+    for dim, size in enumerate(np.broadcast_to(np.asarray(sizes), image.ndim)):
+        image = _filtered(image, _along(weights_for(size), dim, image.ndim), mode, cval, False)
+    return image
+
+
+def _along(weights: Any, dim: int, ndim: int) -> Any:
+    return np.reshape(weights, [-1 if each == dim else 1 for each in range(ndim)])
+
+
+@implements_scipy("ndimage.gaussian_filter")
+def gaussian_filter(
+    input: Any, sigma: Any, *, mode: str = "reflect", cval: Any = 0.0, truncate: float = 4.0
+) -> Any:
+    def bell(width: float) -> Any:
+        radius = int(truncate * width + 0.5)
+        weights = np.exp(-0.5 / width**2 * np.arange(-radius, radius + 1) ** 2) if radius > 0 else np.ones(1)
+        return weights / weights.sum()
+
+    return _separable(input, sigma, bell, mode, cval)
+
+
+@implements_scipy("ndimage.uniform_filter")
+def uniform_filter(input: Any, size: Any = 3, *, mode: str = "reflect", cval: Any = 0.0) -> Any:
+    return _separable(input, size, lambda count: np.full(max(count, 1), 1 / max(count, 1)), mode, cval)
+
+
+@implements_scipy("ndimage.laplace")
+def laplace(input: Any, *, mode: str = "reflect", cval: Any = 0.0) -> Any:
+    stencils = (_along([1, -2, 1], dim, lift(input).ndim) for dim in range(lift(input).ndim))
+    return sum(_filtered(input, each, mode, cval, False) for each in stencils)

@@ -46,6 +46,17 @@ def inv(a: Any, overwrite_a: bool = False, check_finite: bool = True) -> Any:
     return cast(linalg.inv(a), dtype)
 
 
+@implements_scipy("linalg.det")
+def det(a: Any, overwrite_a: bool = False, check_finite: bool = True) -> Any:
+    return linalg.det(*_operands(check_finite, a)[0])
+
+
+@implements_scipy("linalg.norm")
+def norm(a: Any, ord: Any = None, axis: Any = None, keepdims: bool = False, check_finite: bool = True) -> Any:
+    _operands(check_finite, a)
+    return np.linalg.norm(lift(a), ord, axis, keepdims)
+
+
 @implements_scipy("linalg.solve_triangular")
 def solve_triangular(
     a: Any,
