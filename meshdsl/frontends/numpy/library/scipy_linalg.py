@@ -53,7 +53,18 @@ def det(a: Any, overwrite_a: bool = False, check_finite: bool = True) -> Any:
 
 @implements_scipy("linalg.norm")
 def norm(a: Any, ord: Any = None, axis: Any = None, keepdims: bool = False, check_finite: bool = True) -> Any:
-    _operands(check_finite, a)
+    (wide,), _ = _operands(check_finite, a)
+    if (
+        wide.ndim == 1
+        and wide.size
+        and lift(a).dtype.kind in "fc"
+        and ord in (None, 2)
+        and axis is None
+        and not keepdims
+    ):
+        # SciPy gives a Python number here, and scales so that no square overflows.
+        scale = np.clip(abs(wide).max(), np.finfo(float).tiny, np.finfo(float).max)
+        return cast(np.linalg.norm(wide / scale) * scale, lift(a).real.dtype).item()
     return np.linalg.norm(lift(a), ord, axis, keepdims)
 
 
