@@ -1,6 +1,7 @@
 """Plans: a program, distributed over a mesh."""
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import cache, cached_property
 from os import PathLike
@@ -14,6 +15,7 @@ from meshdsl.api.arguments import check_directives
 from meshdsl.api.mesh import Mesh
 from meshdsl.api.plan_figures import PlanFigures
 from meshdsl.api.program import Program
+from meshdsl.api.running import Runner
 from meshdsl.emit.driver import Emitted, apply_script, emit
 from meshdsl.errors import Error, caller
 from meshdsl.frontends.mlir.source import without_locations
@@ -28,7 +30,8 @@ from meshdsl.report.figures.highlighting import Mlir
 from meshdsl.report.profile import Profile
 from meshdsl.runtime.job import Job, Threads
 from meshdsl.runtime.job_buffers import job_buffers, job_outputs
-from meshdsl.runtime.run import Returned, place, profile, run
+from meshdsl.runtime.run import Returned, place, profile
+from meshdsl.runtime.stateful import StatefulExecutable, callers_arguments, callers_part
 from meshdsl.schedule.codegen_options import SHARING_STEPS, CodegenOptions, codegen_options
 from meshdsl.schedule.directives import MOST_THREADS, Directive
 from meshdsl.schedule.script.meaning import expanded
@@ -212,7 +215,18 @@ class Plan(PlanFigures):
             >>> plan.run(x, w).shape
             (8, 6)
         """
-        return run(self.job, args, timeout=timeout)
+        return self._runner.run(args, timeout)
+
+    def resident_state(self) -> AbstractContextManager[None]:
+        """Within this block, the program's state stays on the ranks from one run to the next.
+
+        A PyTorch module and its optimiser get their tensors back at the end of the block.
+
+        Example:
+            >>> with plan.resident_state():
+            ...     y = plan.run(x, w)
+        """
+        return self._runner.resident_state()
 
     def place(self, *args: object) -> tuple[object, ...]:
         """Copy arrays to the ranks, where they stay for any number of runs.
@@ -227,7 +241,7 @@ class Plan(PlanFigures):
             >>> plan.run(*plan.place(x, w)).gather()[0]
             array([4., 4., 4., 4., 4., 4.])
         """
-        return place(self.job, args)
+        return place(callers_part(self.job, self.program.state), args)
 
     def profile(self, *args: object, repeats: int = 5, timeout: float | None = None) -> Profile:
         """Run, and set each exchange's measured time and bytes beside the predicted ones.
@@ -240,6 +254,8 @@ class Plan(PlanFigures):
         Example:
             >>> profile = plan.profile(x, w, repeats=1)
         """
+        state = self.program.state
+        args = (*callers_arguments(self.job, state, args), *map(np.array, state.values()))
         timing = profile(self.job, args, repeats=repeats, timeout=timeout)
         return Profile.of(self._data.spmd.name, self.communication, self.cost, timing)
 
@@ -255,7 +271,8 @@ class Plan(PlanFigures):
         """
         from meshdsl.runtime.executable import Executable
 
-        return Executable(self.job, comm)
+        state = self.program.state
+        return StatefulExecutable(self.job, comm, state) if state else Executable(self.job, comm)
 
     @cached_property
     def job(self) -> Job:
@@ -263,7 +280,7 @@ class Plan(PlanFigures):
         # A program that is new to the cache will need the compiler next.
         spmd = cache(lambda: apply_script(self._emitted, on_miss=start_compiler))
         entry, script = entry_name(self._data.spmd.name), str(self.lowering_ir)
-        buffers = job_buffers(self._data.spmd, self.program.formals, self._data.description.graph)
+        buffers = job_buffers(self._data.spmd, self.program.all_formals, self._data.description.graph)
         return Job(
             spmd,
             entry,
@@ -275,6 +292,10 @@ class Plan(PlanFigures):
             self._origins,
             outputs=job_outputs(self._data.spmd),
         )
+
+    @cached_property
+    def _runner(self) -> Runner:
+        return Runner(self.job, self.program)
 
     def _origins(self) -> dict[str, str]:
         sizes = [(each.shape, each.value) for each in self.program.formals]

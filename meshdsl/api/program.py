@@ -13,6 +13,7 @@ from meshdsl.errors import Error, Location, caller
 from meshdsl.frontends.mlir import formats
 from meshdsl.frontends.mlir.source import Source
 from meshdsl.frontends.programs import MlirProgram, ProgramForm, TensorProgram
+from meshdsl.frontends.state import ProgramState
 from meshdsl.frontends.transform.driver import transformed
 from meshdsl.graph.ir import ProgramInfo, kernels
 from meshdsl.graph.kernels import Kernel
@@ -48,7 +49,10 @@ class Program(Plottable):
             form = MlirProgram(form) if isinstance(form, Source) else TensorProgram(form)
         self.form: ProgramForm = form
         self.name, self.file, self.with_shardings = form.name, form.file, with_shardings
-        self.formals = form.arguments if formals is None else formals
+        count = len(form.arguments) - len(form.state)
+        self.formals = form.arguments[:count] if formals is None else formals
+        self.all_formals = (*self.formals, *form.arguments[count:])
+        """With those of the state, which no caller passes."""
         self._describe = cache(self._described)
         if all(formal.static for formal in self.formals):
             self.description()
@@ -143,6 +147,11 @@ class Program(Plottable):
         return self.form.source
 
     @property
+    def state(self) -> ProgramState:
+        """The arrays by name that outlast a run, such as the weights that a PyTorch training step changes."""
+        return self.form.state
+
+    @property
     def args(self) -> tuple[TensorHandle, ...]:
         """A handle for each argument, with its name, shape and type. Directives take it for a name."""
         return tuple(
@@ -214,7 +223,7 @@ class Program(Plottable):
 
     def _described(self, kept: frozenset[str]) -> ProgramInfo:
         with reporting_resource_limits(self.file):
-            return self.form.to_graph(self.formals, self.with_shardings, kept)
+            return self.form.to_graph(self.all_formals, self.with_shardings, kept)
 
     def _picture(self) -> tuple[object, ...]:
         return "programs", self.description().graph
@@ -236,8 +245,8 @@ class Program(Plottable):
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Program) or self._key != other._key:
             return False
-        mine, theirs = self.source.parameters, other.source.parameters
-        return mine is theirs or weights_digest(mine) == weights_digest(theirs)
+        pairs = (self.source.parameters, other.source.parameters), (self.state, other.state)
+        return all(mine is theirs or weights_digest(mine) == weights_digest(theirs) for mine, theirs in pairs)
 
     def __hash__(self) -> int:
         return hash(self._key)

@@ -25,6 +25,7 @@ from meshdsl.frontends.mlir.locations import UNORDERED_SUMS
 from meshdsl.frontends.mlir.preverify import preverified
 from meshdsl.frontends.mlir.source import Source
 from meshdsl.frontends.programs import TensorProgram
+from meshdsl.frontends.state import ProgramState
 from meshdsl.graph.printer import show_graph
 from meshdsl.schedule.directives import AUTO, Directive
 from meshdsl.schedule.numbering import tensor_names
@@ -80,6 +81,7 @@ class SavedPlan(msgspec.Struct, kw_only=True, omit_defaults=True):
     program_sha256: str = ""
     weights_file: str = ""
     weights_sha256: str = ""
+    state: list[str] = []
 
 
 def save(path: str | os.PathLike[str], program: Program, mesh: Mesh, directives: Sequence[Directive]) -> None:
@@ -96,13 +98,14 @@ def save(path: str | os.PathLike[str], program: Program, mesh: Mesh, directives:
         with_shardings=program.with_shardings,
         simplified=True,
         arguments=[(cast("list[int]", list(each.shape)), each.value) for each in program.formals],
+        state=list(program.state),
     )
     _store_program(saved, program, plan_file.parent)
     outputs.check(path, outputs.PLAN)
     if isinstance(program.form, TensorProgram):
         _check_reads_back(program, tensor_names(directives))
     with ExitStack() as pending:  # The old weights stay until the plan is written.
-        if parameters := program.source.parameters:
+        if parameters := {**program.source.parameters, **program.state}:
             saved.weights_file = f"{plan_file.name}.safetensors"
             saved.weights_sha256 = weights_digest(parameters)
             weights = outputs.writing(plan_file.with_name(saved.weights_file), outputs.WEIGHTS)
@@ -242,7 +245,12 @@ def _load_program(saved: SavedPlan, where: Location) -> Program:
             raise Error(f"{path} has changed since this plan was saved. Restore it, or plan anew.", where)
         source = loaded
     parameters = _load_weights(saved, plan_file) if saved.weights_file else {}
-    program = Program(replace(source, parameters=parameters), with_shardings=saved.with_shardings)
+    if missing := [name for name in saved.state if name not in parameters]:
+        raise ValueError(f'its weights have no "{missing[0]}"')
+    state = ProgramState({name: parameters.pop(name) for name in saved.state})
+    program = Program(
+        replace(source, parameters=parameters, state=state), with_shardings=saved.with_shardings
+    )
     given = zip(program.formals, saved.arguments, strict=True)
     return program.specialize(
         *(

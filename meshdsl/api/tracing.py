@@ -70,7 +70,8 @@ def from_torch(
     """Export a call of a PyTorch module or function as a program.
 
     Parameters and buffers keep their PyTorch names, such as `"fc1.weight"`, and stay outside the IR.
-    The module and the arguments are left as they were.
+    The module and the arguments are left as they were. If the call is a training step, each run of its plan
+    changes the module and its optimiser as the call would.
 
     Args:
         module: A `torch.nn.Module`, or a function on tensors.

@@ -13,9 +13,11 @@ from meshdsl.api.planning import Plan
 from meshdsl.cli import arrays, loading, reports
 from meshdsl.cli.output_files import check_targets, chosen_targets
 from meshdsl.report.text import counted, seconds
+from meshdsl.runtime.executable import Executable
 from meshdsl.runtime.mpi.detect import under_launcher
 from meshdsl.runtime.mpi.world import world
 from meshdsl.runtime.run import Returned, timed
+from meshdsl.runtime.run import run as run_job
 from meshdsl.support.element_types import Array, as_numpy
 
 
@@ -34,7 +36,8 @@ def run(options: argparse.Namespace) -> None:
         reports.show(plan, options)
         print(flush=True)
     given = _copies(inputs)
-    returned, best = timed(plan.job, given, options.repeat, timeout=options.timeout)
+    state = _copies(list(plan.program.state.values()))  # The module stays as it is, for the reference.
+    returned, best = timed(plan.job, [*given, *_copies(state)], options.repeat, timeout=options.timeout)
     profile = (
         plan.profile(*_copies(inputs), repeats=options.repeat, timeout=options.timeout) if profiles else None
     )
@@ -49,7 +52,7 @@ def run(options: argparse.Namespace) -> None:
         arrays.save(options.output, outputs)
     references = {
         "NumPy": loaded.reference,
-        "one rank": partial(_on_one_rank, plan) if options.check else None,
+        "one rank": partial(_on_one_rank, plan, state) if options.check else None,
     }
     for name, reference in references.items():
         if reference:
@@ -69,11 +72,12 @@ def run(options: argparse.Namespace) -> None:
         reports.show_profile(plan, profile, options)
 
 
-def _on_one_rank(distributed: Plan, *args: Any) -> Returned:
+def _on_one_rank(distributed: Plan, state: Sequence[Array], *args: Any) -> Returned:
     alone = planning.plan(distributed.program.without_shardings(), Topology.uniform(1).mesh(x=1))
+    args = (*args, *state)
     if not under_launcher():
-        return alone.run(*args)
-    with alone.compile(world().Create_group(world().group.Incl([0]))) as executable:
+        return run_job(alone.job, args)
+    with Executable(alone.job, world().Create_group(world().group.Incl([0]))) as executable:
         placed = executable.place(*args)
         results = [each.gather() for each in executable.results(placed)]
         for array, distributed_array in zip(args, placed, strict=True):

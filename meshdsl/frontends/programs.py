@@ -9,6 +9,7 @@ from meshdsl.frontends.mlir.importer import import_program
 from meshdsl.frontends.mlir.locations import UNORDERED_SUMS
 from meshdsl.frontends.mlir.signature import formal_arguments, formal_results
 from meshdsl.frontends.mlir.source import Source, SourceModule
+from meshdsl.frontends.state import ProgramState
 from meshdsl.graph.ir import ProgramInfo
 from meshdsl.graph.limits import reporting_resource_limits
 from meshdsl.graph.pipeline import FUNCTION_STAGE, to_graph
@@ -25,6 +26,8 @@ class ProgramForm(Protocol):
     results: tuple[Formal, ...]
     has_unordered_sums: bool
     """Whether its sums promise an accuracy and no order, as a framework's do."""
+    state: ProgramState
+    """What its last arguments stand for."""
 
     @property
     def source(self) -> Source:
@@ -37,6 +40,7 @@ class ProgramForm(Protocol):
 class MlirProgram:
     def __init__(self, source: Source) -> None:
         self.source, self.file, self.has_unordered_sums = source, source.file, UNORDERED_SUMS in source.text
+        self.state = source.state
         with reporting_resource_limits(source.file), mlir_context():
             module = SourceModule(source)
             self.name: str = module.entry.attributes["sym_name"].value
@@ -47,7 +51,7 @@ class MlirProgram:
 
 
 class TensorProgram:
-    has_unordered_sums = True
+    has_unordered_sums, state = True, ProgramState({})
 
     def __init__(self, function: TensorFunction) -> None:
         self._function, self.name, self.file = function, function.name, function.location.file

@@ -43,6 +43,8 @@ class Formal:
     value: int | None = None
     """What an integer scalar is fixed to."""
     preconditions: Preconditions = Preconditions()  # noqa: RUF009
+    destination: str = ""
+    """Where a result belongs in a key-value cache, such as `past_key_values.layers.0.keys`."""
 
     @property
     def dtype(self) -> np.dtype[Any]:

@@ -81,3 +81,11 @@ def as_numpy(value: Any) -> Any:
     if value.dtype == torch.bfloat16:
         return value.detach().view(torch.int16).numpy(force=True).view(DTYPES["bf16"])
     return value.numpy(force=True)
+
+
+def as_torch(array: Array) -> Any:
+    """The inverse of `as_numpy`, for a process that has imported PyTorch."""
+    torch = sys.modules["torch"]
+    if array.dtype == DTYPES["bf16"]:
+        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+    return torch.from_numpy(array)

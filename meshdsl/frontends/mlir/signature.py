@@ -15,6 +15,7 @@ from meshdsl.scalar.evaluation import integer_range, is_integer
 from meshdsl.support.element_types import DTYPES
 
 _DTYPE, _STRIDES, _VALUE = "meshdsl.dtype", "meshdsl.strides", "meshdsl.value"
+_DESTINATIONS = "meshdsl.destinations"
 
 
 def formal(name: str, type: ir.Type, location: Location) -> Formal:
@@ -56,7 +57,25 @@ def _with_preconditions(formal: Formal, preconditions: Preconditions) -> Formal:
 
 def formal_results(module: SourceModule) -> tuple[Formal, ...]:
     types = module.entry.attributes["function_type"].value.results
-    return tuple(formal(f"result{at}", type, module.location(module.entry)) for at, type in enumerate(types))
+    where, destinations = module.location(module.entry), _destinations(module.entry)
+    return tuple(
+        replace(formal(f"result{at}", type, where), destination=destinations.get(at, ""))
+        for at, type in enumerate(types)
+    )
+
+
+def _destinations(function: ir.Operation) -> dict[int, str]:
+    if _DESTINATIONS not in function.attributes or not isinstance(
+        function.attributes[_DESTINATIONS], ir.ArrayAttr
+    ):
+        return {}
+    names = enumerate(function.attributes[_DESTINATIONS])
+    return {at: each.value for at, each in names if isinstance(each, ir.StringAttr)}
+
+
+def write_destinations(function: ir.Operation, destinations: Sequence[str]) -> None:
+    """One for each result."""
+    function.attributes[_DESTINATIONS] = ir.ArrayAttr.get(list(map(ir.StringAttr.get, destinations)))
 
 
 def write_preconditions(function: ir.Operation, preconditions: Sequence[Preconditions]) -> None:

@@ -13,6 +13,7 @@ from meshdsl.frontends.mlir.complex_folds import prevent_folding
 from meshdsl.frontends.mlir.locations import EXPORTED, LOCATED, TRANSFORMED, Origin, locations, origin
 from meshdsl.frontends.mlir.sharding_attributes import SHARDING_ATTRIBUTES, is_idle_cast, protect_shardings
 from meshdsl.frontends.mlir.syntax import STRING_OR_COMMENT
+from meshdsl.frontends.state import ProgramState
 from meshdsl.mlir.attributes import OUTPUT
 from meshdsl.mlir.traversal import nested, operations, users
 from meshdsl.support import limits
@@ -36,6 +37,7 @@ class Source:
     entry: str | None = None
     parameters: Mapping[str, Array] = field(default_factory=dict, compare=False, repr=False)
     """The contents of `dense_resource` constants that the text leaves out, by their keys."""
+    state: ProgramState = field(default_factory=lambda: ProgramState({}), compare=False, repr=False)
 
 
 class ParsedSource:
