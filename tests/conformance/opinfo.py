@@ -1,6 +1,7 @@
 """Hold PyTorch's OpInfo samples against eager PyTorch, also with NaN, infinities and extreme integers.
 
-python -m tests.conformance.opinfo [--types float32 int64] [--samples 3] [--seed 0] [--ranks 1] [PATTERN]
+python -m tests.conformance.opinfo [--types float32 int64] [--samples 3] [--seed 0] [--ranks 1] [--gradients]
+    [PATTERN]
 
 An entry is one op with one type. It is refused if one of its samples is, and right if all are.
 """
@@ -50,6 +51,7 @@ class Sample:
     info: object
     leaves: list
     structure: object
+    is_gradient: bool = False
 
     @property
     def tensors(self):
@@ -58,8 +60,13 @@ class Sample:
     def results(self, tensors, apply=forward):
         given = iter(tensors)
         leaves = [next(given).clone() if torch.is_tensor(each) else each for each in self.leaves]
+        floats = [each for each in leaves if torch.is_tensor(each) and each.is_floating_point()]
+        variables = [each.requires_grad_() for each in floats[:2]] if self.is_gradient else []
         args, kwargs = pytree.tree_unflatten(leaves, self.structure)
         found = list(filter(torch.is_tensor, pytree.tree_leaves(apply(self.info.op, args, kwargs))))
+        if self.is_gradient:
+            weights = torch.arange(found[0].numel()).cos().view(found[0].shape)
+            found = torch.autograd.grad((found[0] * weights).sum(), variables, materialize_grads=True)
         return found[:1] if self.info.name in TIES_IN_ANY_ORDER else found
 
     def eager(self, tensors):
@@ -77,6 +84,8 @@ class Sample:
 
     def extreme(self, generator):
         """Integers other than the op's first operand, or a ufunc's second, may be indices or sizes."""
+        if self.is_gradient:
+            return self.tensors
         operands = 2 if isinstance(self.info, BinaryUfuncInfo) else 1
         # Whether an infinite weight meets the zeros of padding depends on which kernel PyTorch chooses.
         has_weights = "conv" in self.info.name
@@ -117,7 +126,7 @@ class Entry:
     samples: list
 
 
-def entries(types, count, seed, chosen=lambda name: True):
+def entries(types, count, seed, chosen=lambda name: True, gradients=False):
     for info in op_db:
         for dtype in types:
             name = f"{info.full_name} {dtype}"
@@ -126,7 +135,7 @@ def entries(types, count, seed, chosen=lambda name: True):
                 torch.manual_seed(seed)
                 given = list(islice(info.sample_inputs("cpu", getattr(torch, dtype)), 200))
                 random.Random(f"{seed} {name}").shuffle(given)
-                usable = filter(None, (sample_of(info, each) for each in given))
+                usable = filter(None, (sample_of(info, each, gradients) for each in given))
                 if samples := list(islice(usable, count)):
                     if not any(map(has_elements, samples)):
                         samples += islice(filter(has_elements, usable), 1)
@@ -138,13 +147,13 @@ def has_elements(sample):
     return all(each.numel() for each in [*sample.tensors, *sample.eager(sample.tensors)])
 
 
-def sample_of(info, given):
+def sample_of(info, given, is_gradient):
     """None unless it has dense tensors, and gives some."""
     leaves, structure = pytree.tree_flatten(((given.input, *given.args), given.kwargs))
     if any(torch.is_tensor(each) and each.layout != torch.strided for each in leaves):
         return None
     leaves = [x.clone(memory_format=torch.contiguous_format) if torch.is_tensor(x) else x for x in leaves]
-    sample = Sample(info, leaves, structure)
+    sample = Sample(info, leaves, structure, is_gradient)
     return sample if sample.eager(sample.tensors) else None
 
 
@@ -255,10 +264,12 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("pattern", nargs="?", default="", help='for names such as "clamp float32"')
     parser.add_argument("--types", nargs="+", default=["float32", "int64"])
+    parser.add_argument("--gradients", action="store_true", help="of the first two float operands")
     for name, default in {"samples": 3, "seed": 0, "ranks": 1}.items():
         parser.add_argument(f"--{name}", type=int, default=default)
     options, counts = parser.parse_args(), Counter()
-    chosen = entries(options.types, options.samples, options.seed, re.compile(options.pattern).search)
+    matches = re.compile(options.pattern).search
+    chosen = entries(options.types, options.samples, options.seed, matches, options.gradients)
     for name, verdict, why in sweep(chosen, options.ranks, options.seed):
         counts[name.split()[-1], verdict] += 1
         print(verdict, name, " ".join(why.split())[:400], flush=True)

@@ -94,22 +94,15 @@ def test_an_argument_that_the_module_changes_is_changed():
     assert given.equal(x)
 
 
-def test_batch_norm_in_training_uses_the_whole_batch_and_says_what_it_leaves_out():
-    model, x = nn.BatchNorm1d(3), normal(6, 3)
-    with pytest.warns(UserWarning, match="won't update") as caught:
-        plan = by_batch(md.from_torch(model, x), mesh_of(x=2))
-    assert caught[0].filename == __file__
+def test_batch_norm_in_training_uses_the_whole_batch_and_keeps_its_averages():
+    model, eager, x = nn.BatchNorm1d(3), nn.BatchNorm1d(3), normal(6, 3)
+    plan = by_batch(md.from_torch(model, x), mesh_of(x=2))
     assert model.num_batches_tracked == 0
-    assert kinds(check_module(plan, model, x))
-
-
-class Counter(nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.register_buffer("calls", torch.zeros(()))
-
-    def forward(self, x):
-        return x * self.calls.add_(1)
+    assert kinds(check_module(plan, eager, x))
+    torch.testing.assert_close(model.state_dict(), eager.state_dict())
+    with pytest.warns(UserWarning, match="won't update") as caught:
+        md.from_torch(model, x, weights=eager.state_dict())
+    assert caught[0].filename == __file__
 
 
 @pytest.mark.parametrize(
@@ -123,7 +116,6 @@ class Counter(nn.Module):
         (lambda x: torch.from_numpy(np.tanh(x.numpy())), "can't be exported"),
         (lambda x: torch.linalg.svdvals(x), "svd.* can't be compiled"),
         (lambda x: None, "returns no tensor"),
-        (Counter(), 'changes "calls"'),
     ],
 )
 def test_what_cannot_be_a_program_is_refused_with_its_line(function, words):

@@ -41,12 +41,9 @@ def state_of(model):
         (lambda self, x: setattr(self, "w", self.w * 0.9), '"w"'),
         (lambda self, x: setattr(self, "calls", self.calls + 1), '"calls"'),
         (lambda self, x: setattr(self, "last", x if self.last is None else self.last + x), '"last"'),
-        (lambda self, x: setattr(self, "seen", self.seen + x[0]), '"seen"'),
         (lambda self, x: self.ws.__setitem__(0, self.ws[0] - x[0]), '"ws.0"'),
-        (lambda self, x: self.w.sub_(x[0]), '"w"'),
-        (lambda self, x: self.seen.add_(1), '"seen"'),
-        (lambda self, x: self.fc.weight.data.mul_(2), '"fc.weight"'),
-        (lambda self, x: setattr(self.w, "data", self.w - 1), r"\.data"),
+        (lambda self, x: setattr(self.w, "data", x), r"\.data"),
+        (lambda self, x: (self.w.sub_(1), setattr(self, "calls", self.calls + 1)), '"calls"'),
         (lambda self, x: np.add(self.counts, 1, out=self.counts), '"counts"'),
         (lambda self, x: (self.generator.random(), random.random(), np.random.rand()), '"generator"'),
     ],
@@ -59,6 +56,26 @@ def test_state_that_a_module_changes_is_refused_and_left_intact(step, words):
     assert state_of(model) == before
 
 
+def test_tensors_that_a_module_changes_are_changed_by_each_run():
+    def step(self, x):
+        self.seen = self.seen + x[0]
+        self.w.sub_(self.seen)
+        self.fc.weight.data.mul_(2)
+        self.ws[0].data = self.ws[0] - 1
+
+    model, eager, x = seeded(Stateful, step), seeded(Stateful, step), normal(4, 3)
+    before, seen = state_of(model), model.seen
+    plan = by_batch(md.from_torch(model, x), mesh_of(x=2))
+    assert state_of(model) == before
+    for _ in range(2):
+        check_module(plan, eager, x)
+    assert_same(model.seen, eager.seen)
+    assert not seen.any()
+    model.fc.weight = nn.Parameter(normal(3, 3))
+    with pytest.raises(md.Error, match=r'"fc\.weight" has been replaced'):
+        plan.run(x)
+
+
 def test_state_that_a_function_changes_is_refused_and_left_intact():
     w = start = normal(3)
     ws, options, steps = [w], SimpleNamespace(w=w), {"count": 0}
@@ -67,9 +84,6 @@ def test_state_that_a_function_changes_is_refused_and_left_intact():
         nonlocal w
         w = w - x
         return x * w
-
-    def in_place(x):
-        return x * start.sub_(1)
 
     def in_list(x, ws):
         ws[0] = ws[0] - x
@@ -85,7 +99,6 @@ def test_state_that_a_function_changes_is_refused_and_left_intact():
 
     for function, args, words in [
         (rebinds, [], '"w"'),
-        (in_place, [], "keeps nothing"),
         (in_list, [ws], '"ws.0"'),
         (in_object, [options], '"options.w"'),
         (counts, [steps], '"steps.count"'),

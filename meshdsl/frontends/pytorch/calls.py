@@ -4,7 +4,6 @@ import copy
 import dataclasses
 import inspect
 import re
-import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -15,6 +14,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as pytree
 
 from meshdsl.errors import Error, Location, caller
+from meshdsl.frontends.caches import is_cache
 from meshdsl.frontends.python_state.places import global_generators
 from meshdsl.frontends.pytorch.deep_snapshot import DeepSnapshot
 from meshdsl.graph.signature import Spec
@@ -23,10 +23,19 @@ from meshdsl.support.element_types import DTYPES
 PREFIX = "called."
 """What the names of the module's parameters start with, inside a `FlatCall`."""
 KEEPS_NOTHING = (
-    "but a program keeps nothing between calls. "
-    "Pass it as a tensor argument, and return its new value or change it in place."
+    "but a program keeps nothing of Python's between calls. Make it a tensor, and change that in place."
 )
-_IN_PLACE = re.compile(r"(?!requires_grad)\w*[a-z]_(\.\w+)?|__i(add|sub|mul|div|truediv|floordiv)__")
+_IN_PLACE = re.compile(
+    r"(?!requires_grad)\w*[a-z]_(\.\w+)?|__i(add|sub|mul|div|truediv|floordiv)__|__setitem__"
+)
+_NOT_EXPORTED = (
+    torch.Tensor.backward,
+    torch.autograd.backward,
+    torch.autograd.grad,
+    torch.Tensor.grad.__get__,
+    torch.Tensor.grad.__set__,
+    torch.Tensor.data.__set__,
+)
 
 
 @dataclasses.dataclass
@@ -34,9 +43,13 @@ class CallOutcome:
     """What the export learns by running a call."""
 
     result_names: list[str] = dataclasses.field(default_factory=list)
+    destinations: list[str] = dataclasses.field(default_factory=list)
+    """For each result, its place in a cache, if it has one."""
     changed: list[str] = dataclasses.field(default_factory=list)
     """The paths of the Python state that it changed, outside its arguments."""
     refusal: Error | None = None
+    needs_recording: bool = False
+    """It takes gradients or changes a tensor around it, which the export can't follow."""
 
     def __deepcopy__(self, memo: object) -> "CallOutcome":
         return self
@@ -55,21 +68,22 @@ class FlatCall(torch.nn.Module):  # type: ignore[misc]
         self.location = _definition(function)
         self._names = [*_positional_names(function, args, kwargs, self.title), *kwargs]
         self._keywords = list(kwargs)
-        paths, self._structure = pytree.tree_flatten_with_path([*args, *kwargs.values()], _is_cache)
+        paths, self._structure = pytree.tree_flatten_with_path([*args, *kwargs.values()], is_cache)
         self._leaves = [(".".join([self._names[x[0].idx], *map(_key, x[1:])]), leaf) for x, leaf in paths]
         arrays = [pair for name, leaf in self._leaves for pair in _arrays(name, leaf)]
         self.argument_names = [name for name, _ in arrays]
+        self.arrays = [array for _, array in arrays]
         self.examples = tuple(_example(name, array) for name, array in arrays)
 
     def snapshot_state(self) -> DeepSnapshot:
         """The state that outlives the call, and that no argument of the program stands for."""
-        fixed = [(name, leaf) for name, leaf in self._leaves if not (_is_array(leaf) or _is_cache(leaf))]
+        fixed = [(name, leaf) for name, leaf in self._leaves if not (_is_array(leaf) or is_cache(leaf))]
         return DeepSnapshot([("", self.called), *fixed, *global_generators().items()])
 
     def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
         before = self.snapshot_state()
         try:
-            results = self.run(tensors, before)
+            results = self.run(tensors, before, ExportGuard(self))
             self.outcome.changed = [each.path for each in before.changes()]
         finally:
             before.restore()
@@ -77,19 +91,20 @@ class FlatCall(torch.nn.Module):  # type: ignore[misc]
         return tuple(tensor for _, tensor in results)
 
     def run(
-        self, tensors: Sequence[torch.Tensor], outer_state: DeepSnapshot
+        self, tensors: Sequence[torch.Tensor], outer_state: DeepSnapshot, mode: TorchFunctionMode
     ) -> list[tuple[str, torch.Tensor]]:
         """The results by name, and then the tensors that it has put in a cache."""
         given = iter(tensors)
         leaves = [(name, _with_tensors(name, leaf, given)) for name, leaf in self._leaves]
         values = pytree.tree_unflatten([leaf for _, leaf in leaves], self._structure)
-        caches = DeepSnapshot([(name, leaf) for name, leaf in leaves if _is_cache(leaf)], outer_state)
+        caches = DeepSnapshot([(name, leaf) for name, leaf in leaves if is_cache(leaf)], outer_state)
         containers = DeepSnapshot(zip(self._names, values, strict=True), caches)
         count = len(values) - len(self._keywords)
-        with _MutationGuard(self):
+        with mode:
             returned = self.called(*values[:count], **dict(zip(self._keywords, values[count:], strict=True)))
         results = list(_tensors(returned, ""))
-        for is_cache, snapshot in ((True, caches), (False, containers)):
+        self.outcome.destinations = [""] * len(results)
+        for holds_caches, snapshot in ((True, caches), (False, containers)):
             for path, old, new in snapshot.changes():
                 if type(old) in (int, float) and type(new) in (int, float):
                     self.refuse(
@@ -98,12 +113,13 @@ class FlatCall(torch.nn.Module):  # type: ignore[misc]
                 for name, tensor in DeepSnapshot([(path, new)]).tensors:
                     if any(tensor is each for _, each in results):
                         continue
-                    if not is_cache:
+                    if not holds_caches:
                         self.refuse(
                             f'stores a tensor in "{name}", but a program can\'t change a list or a dict. '
                             "Return the tensor, or change the old one in place."
                         )
                     results.append((f"new.{name}", tensor))
+                    self.outcome.destinations.append(name)
         return results
 
     def refuse(self, problem: str) -> None:
@@ -111,8 +127,8 @@ class FlatCall(torch.nn.Module):  # type: ignore[misc]
         self.outcome.refusal = self.outcome.refusal or Error(f"{self.title} {problem}", self.location)
 
 
-class _MutationGuard(TorchFunctionMode):  # type: ignore[misc]
-    """The export misses a change through `.data`, and would carry out `w -= 1` on the user's own tensor."""
+class ExportGuard(TorchFunctionMode):  # type: ignore[misc]
+    """Ends an export that would miss a gradient, or would carry out `w -= 1` on the user's own tensor."""
 
     def __init__(self, call: FlatCall) -> None:
         super().__init__()
@@ -122,25 +138,18 @@ class _MutationGuard(TorchFunctionMode):  # type: ignore[misc]
         kwargs = kwargs or {}
         if function == torch.Tensor.data.__get__:
             return args[0].detach()
-        if function == torch.Tensor.data.__set__:
-            return self._call.refuse("assigns to a tensor's .data. Pass it as an argument, and use copy_().")
         written = args[0] if args and _IN_PLACE.fullmatch(function.__name__) else kwargs.get("out")
-        for tensor in pytree.tree_leaves(written):
-            if isinstance(tensor, torch.Tensor) and not is_fake(tensor):
-                paths = (f'"{path}"' for path, each in self._call.snapshot_state().tensors if each is tensor)
-                self._call.refuse(f"changes {next(paths, 'a tensor')}, {KEEPS_NOTHING}")
-                return written
+        if function in _NOT_EXPORTED or any(
+            isinstance(each, torch.Tensor) and not is_fake(each) for each in pytree.tree_leaves(written)
+        ):
+            self._call.outcome.needs_recording = True
+            raise RuntimeError(f"{function.__name__} can't be exported")
         return function(*args, **kwargs)
-
-
-def _is_cache(leaf: object) -> bool:
-    """Whether it is a Hugging Face key-value cache."""
-    return isinstance(leaf, getattr(sys.modules.get("transformers.cache_utils"), "Cache", ()))
 
 
 def _arrays(name: str, leaf: object) -> list[tuple[str, Any]]:
     """The arguments of the program that a leaf of the call's stands for."""
-    if _is_cache(leaf):
+    if is_cache(leaf):
         return list({id(pair[1]): pair for pair in DeepSnapshot([(name, leaf)]).tensors}.values())
     return [(name, leaf)] if _is_array(leaf) else []
 
@@ -148,7 +157,7 @@ def _arrays(name: str, leaf: object) -> list[tuple[str, Any]]:
 def _with_tensors(name: str, leaf: object, tensors: Iterator[torch.Tensor]) -> object:
     """The leaf, or a copy of it, with the next tensors in the place of its arrays."""
     replacements = {id(array): next(tensors) for _, array in _arrays(name, leaf)}
-    return copy.deepcopy(leaf, replacements) if _is_cache(leaf) else replacements.get(id(leaf), leaf)
+    return copy.deepcopy(leaf, replacements) if is_cache(leaf) else replacements.get(id(leaf), leaf)
 
 
 def _tensors(value: object, name: str) -> Iterator[tuple[str, torch.Tensor]]:

@@ -6,12 +6,14 @@ from torch.jit import ScriptModule
 
 from meshdsl.errors import Error, caller
 from meshdsl.frontends.mlir.source import Source
-from meshdsl.frontends.pytorch.calls import FlatCall
+from meshdsl.frontends.pytorch.assembly import assemble
+from meshdsl.frontends.pytorch.calls import CallOutcome, FlatCall
 from meshdsl.frontends.pytorch.checkpoints import Weights, parameter_arrays
 from meshdsl.frontends.pytorch.constant_indexing import index_by_slices
-from meshdsl.frontends.pytorch.exporting import export
+from meshdsl.frontends.pytorch.exporting import ExportedModel, export
 from meshdsl.frontends.pytorch.naming import name_values
 from meshdsl.frontends.pytorch.postprocessing import postprocessed
+from meshdsl.frontends.pytorch.recording import record
 from meshdsl.frontends.pytorch.simplification import (
     eliminate_common_subexpressions,
     eliminate_copies,
@@ -32,7 +34,7 @@ def source_of(
         raise Error(
             "a TorchScript module can't be exported. Give the module that it was made from.", caller()
         )
-    model = export(FlatCall(module, args, kwargs))
+    model = _captured(FlatCall(module, args, kwargs), weights)
     name_values(model)
     eliminate_copies(model)
     fold_constants(model)
@@ -41,4 +43,20 @@ def source_of(
     parameters = parameter_arrays(model, weights)
     nodes = list(model.graph.nodes)
     text = postprocessed(as_linalg(model, nodes), model, nodes, parameters)
-    return Source(text, model.location.file, parameters=parameters)
+    return Source(text, model.location.file, parameters=parameters, state=model.state)
+
+
+def _captured(call: FlatCall, weights: Weights) -> ExportedModel:
+    try:
+        return export(call, keeps_averages=weights is None)
+    except Error:
+        if not call.outcome.needs_recording:
+            raise
+    if weights is not None:
+        raise Error(
+            f"{call.title} takes gradients or changes its own tensors, so it must hold its weights. "
+            "Use module.load_state_dict() in place of weights=.",
+            caller(),
+        )
+    call.outcome = CallOutcome()
+    return assemble(record(call))

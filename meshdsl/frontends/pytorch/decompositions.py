@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch._decomp import get_decompositions
 
-from meshdsl.frontends.pytorch import determinants, losses, resampling
+from meshdsl.frontends.pytorch import backward_ops, determinants, experts, losses, resampling
 
 aten = torch.ops.aten
 
@@ -51,6 +51,7 @@ def _table() -> dict[object, Callable[..., object]]:
         aten.addbmm.default: _addbmm,
         aten.bilinear.default: _bilinear,
         **resampling.DECOMPOSITIONS,
+        **backward_ops.DECOMPOSITIONS,
         **losses.DECOMPOSITIONS,
         **determinants.DECOMPOSITIONS,
         aten.take.default: lambda x, index: aten.index(x.flatten(), [index]),
@@ -62,7 +63,7 @@ def _table() -> dict[object, Callable[..., object]]:
 
 
 def decompositions() -> dict[object, Callable[..., object]]:
-    return dict(_table())
+    return _table() | experts.decompositions()
 
 
 def _widened(x: Tensor) -> Tensor:

@@ -27,6 +27,8 @@ class DeepSnapshot(Snapshot):
         super().__init__([])
         self.leaves: list[tuple[str, Any]] = []
         """The tensors, numbers and strings, by path."""
+        self.objects: list[tuple[str, Any]] = []
+        """All else, each under the first path that leads to it."""
         self._seen: dict[int, object] = dict(beside._seen) if beside else {}
         pending = list(roots)[::-1]
         while pending:
@@ -35,6 +37,7 @@ class DeepSnapshot(Snapshot):
                 self.leaves.append((path, thing))
             elif id(thing) not in self._seen:
                 self._seen[id(thing)] = thing
+                self.objects.append((path, thing))
                 found = [(place, place.read()) for place in _places(path, thing)]
                 self.recorded += found
                 pending += [(self.path_of(x, key), held) for x, all in found for key, held in all.items()][
@@ -42,7 +45,8 @@ class DeepSnapshot(Snapshot):
                 ]
 
     def path_of(self, place: Place, key: object) -> str:
-        return ".".join(each for each in (place.path, str(key)) if each not in _UNNAMED)
+        label = "tensor" if isinstance(key, torch.Tensor) else str(key)  # As in an optimiser's state.
+        return ".".join(each for each in (place.path, label) if each not in _UNNAMED)
 
     @property
     def tensors(self) -> list[tuple[str, torch.Tensor]]:

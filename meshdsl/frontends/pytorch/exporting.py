@@ -1,5 +1,6 @@
 """Export a call as a graph of ATen ops, and refuse what no program can do."""
 
+import contextlib
 import copy
 import logging
 import re
@@ -7,7 +8,7 @@ import traceback
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, redirect_stderr
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from io import StringIO
 from pathlib import Path
 from typing import NamedTuple
@@ -18,11 +19,13 @@ from torch.export.graph_signature import InputKind, OutputKind
 from torch.fx import Graph, Node
 
 from meshdsl.errors import Error, Location, caller
-from meshdsl.frontends.pytorch.calls import KEEPS_NOTHING, PREFIX, FlatCall, is_storable
+from meshdsl.frontends.pytorch.calls import PREFIX, FlatCall, is_storable
 from meshdsl.frontends.pytorch.decompositions import decompositions, is_mask
+from meshdsl.frontends.pytorch.inventory import Inventory
 from meshdsl.frontends.pytorch.repeatability import CalledTwice, check_repeatable
+from meshdsl.frontends.state import ProgramState
 
-_LIBRARIES = (Path(torch.__file__).parent, Path(__file__).parents[2])
+_LIBRARIES = (f"{Path(torch.__file__).parent}/", f"{Path(__file__).parents[2]}/")
 _RUNNING_AVERAGES = ("running_mean", "running_var", "num_batches_tracked")
 _INDEXING = (torch.ops.aten.index.Tensor, torch.ops.aten.index_put.default)
 _PREEMPTED = (torch.ops.aten.multi_margin_loss.default,)
@@ -49,6 +52,12 @@ class ExportedModel:
     lifted: dict[Node, LiftedTensor]
     updated: list[int]
     """The arguments that change in place. Their final values are the graph's last results."""
+    state: ProgramState = field(default_factory=lambda: ProgramState({}))
+    """What the last arguments stand for."""
+
+    @property
+    def argument_names(self) -> list[str]:
+        return [*self.call.argument_names, *self.state]
 
     @property
     def location(self) -> Location:
@@ -63,12 +72,18 @@ class ExportedModel:
         return _users_line(Location(file, int(line)) for file, line in frames) or self.location
 
 
-def export(call: FlatCall) -> ExportedModel:
+def export(call: FlatCall, keeps_averages: bool) -> ExportedModel:
+    """Where it raises, `call.outcome` says whether the call can be recorded instead."""
     on_cpu = _off_meta(call)
     program = _exported(call, on_cpu, call.examples, decompositions())
     if call.outcome.changed:
         twice = CalledTwice(on_cpu)
-        check_repeatable(twice, _exported(call, twice, twice.examples, {}))
+        try:
+            check_repeatable(twice, _exported(call, twice, twice.examples, {}))
+        except Error:
+            buffers = [name for names in Inventory(call.snapshot_state()).aliases.values() for name in names]
+            call.outcome.needs_recording |= not set(buffers).isdisjoint(call.outcome.changed)
+            raise
     graph, signature = program.graph, program.graph_signature
     inputs = dict(zip(graph.find_nodes(op="placeholder"), signature.input_specs, strict=True))
     arguments = [node for node, spec in inputs.items() if spec.kind is InputKind.USER_INPUT]
@@ -77,9 +92,9 @@ def export(call: FlatCall) -> ExportedModel:
     finals = {spec.target: node for node, spec in outputs if spec.kind is OutputKind.USER_INPUT_MUTATION}
     updated = [at for at, node in enumerate(arguments) if node.name in finals]
     if not results and not updated:
-        raise Error(f"{call.title} returns no tensor. Return one, or a tuple or dict of them.", call.location)
+        raise without_results(call)
     graph.output_node().args = ((*results, *(finals[arguments[at].name] for at in updated)),)
-    _drop_unused(graph)
+    drop_unused(graph)
     for node in [node for node, spec in inputs.items() if spec.kind is InputKind.TOKEN]:
         graph.erase_node(node)  # It only ordered checks and prints, which have gone.
         del inputs[node]
@@ -89,10 +104,14 @@ def export(call: FlatCall) -> ExportedModel:
         call, graph, arguments, _lifted_tensors(call, graph, targets, program.constants), updated
     )
     changed = {spec.target for _, spec in outputs if spec.kind is not OutputKind.USER_INPUT_MUTATION}
-    _check_state(model, {targets[node].removeprefix(PREFIX) for node in targets if targets[node] in changed})
-    for node in graph.nodes:
-        _check_op(model, node)
+    names = {targets[node].removeprefix(PREFIX) for node in targets if targets[node] in changed}
+    _check_state(model, names, keeps_averages)
+    check_ops(model)
     return model
+
+
+def without_results(call: FlatCall) -> Error:
+    return Error(f"{call.title} returns no tensor. Return one, or a tuple or dict of them.", call.location)
 
 
 def _exported(
@@ -101,21 +120,30 @@ def _exported(
     examples: tuple[torch.Tensor, ...],
     table: Mapping[object, object],
 ) -> ExportedProgram:
+    with refusing_failures(call), leaving_intact(call), torch.no_grad():
+        program = torch.export.export(module, examples, strict=False)
+        if call.outcome.needs_recording:
+            raise RuntimeError("the call has caught the guard's exception")
+        for node in [each for each in program.graph.nodes if each.target in _PREEMPTED]:
+            node.target = table.get(node.target, node.target)
+        return program.run_decompositions(table)
+
+
+@contextmanager
+def refusing_failures(call: FlatCall, passing: tuple[type[Exception], ...] = ()) -> Iterator[None]:
     try:
-        with _quietly(), _leaving_intact(call), torch.no_grad():
-            program = torch.export.export(module, examples, strict=False)
-            for node in [each for each in program.graph.nodes if each.target in _PREEMPTED]:
-                node.target = table.get(node.target, node.target)
-            program = program.run_decompositions(table)
+        with _quietly():
+            yield
+    except passing:
+        raise
     except Exception as error:
         raise call.outcome.refusal or _refusal(call, error) from error
     if call.outcome.refusal:
         raise call.outcome.refusal
-    return program
 
 
 @contextmanager
-def _leaving_intact(call: FlatCall) -> Iterator[None]:
+def leaving_intact(call: FlatCall) -> Iterator[None]:
     """The export itself puts copies in the place of a module's lists and dicts."""
     before = call.snapshot_state()
     flags = [(tensor, tensor.requires_grad, tensor.grad) for _, tensor in before.tensors if tensor.is_leaf]
@@ -139,6 +167,11 @@ def _lifted_tensors(
     names: dict[int, list[str]] = {}
     for name, tensor in state.items():
         names.setdefault(id(tensor), []).append(name.removeprefix(PREFIX))
+    # To the export, the modules around a function have constants, which would be folded and go stale.
+    around = {_identity(x): (x, names) for x, names in Inventory(call.snapshot_state()).aliases.items()}
+    for target, constant in constants.items():
+        if found := around.get(_identity(constant)):
+            state[target], names[id(found[0])] = found
     lifted: dict[Node, LiftedTensor] = {}
     first: dict[int, Node] = {}
     for node, target in targets.items():
@@ -153,29 +186,42 @@ def _lifted_tensors(
     return lifted
 
 
-def _drop_unused(graph: Graph) -> None:
+def _identity(tensor: torch.Tensor) -> object:
+    return (
+        tensor.untyped_storage()._cdata,
+        tensor.storage_offset(),
+        tensor.shape,
+        tensor.stride(),
+        tensor.dtype,
+    )
+
+
+def drop_unused(graph: Graph) -> None:
     """Assertions on shapes and types go too: the export has checked them."""
     for node in reversed(graph.nodes):
         if node.op not in ("placeholder", "output") and not node.users:
             graph.erase_node(node)
 
 
-def _check_state(model: ExportedModel, changed: set[str]) -> None:
+def _check_state(model: ExportedModel, changed: set[str], keeps_averages: bool) -> None:
+    """With weights from elsewhere, the module's running averages are left alone."""
     for node, lifted in model.lifted.items():
         if changed.isdisjoint(lifted.names):
             continue
-        if node.users or lifted.names[0].rpartition(".")[2] not in _RUNNING_AVERAGES:
-            raise Error(
-                f'this changes "{lifted.names[0]}", but a program keeps nothing between calls. '
-                "Call module.eval(), or pass it as an argument.",
-                model.line_of(next(iter(node.users), node)),
-            )
+        if keeps_averages or node.users or lifted.names[0].rpartition(".")[2] not in _RUNNING_AVERAGES:
+            model.call.outcome.needs_recording = True
+            raise Error(f'this changes "{lifted.names[0]}".', model.line_of(next(iter(node.users), node)))
     if changed:
         warnings.warn(
             f'the program won\'t update "{min(changed)}" as {model.call.title} does. '
             "For inference, call module.eval() first.",
-            stacklevel=5,
+            stacklevel=6,
         )
+
+
+def check_ops(model: ExportedModel) -> None:
+    for node in model.graph.nodes:
+        _check_op(model, node)
 
 
 def _check_op(model: ExportedModel, node: Node) -> None:
@@ -228,12 +274,14 @@ def _quietly() -> Iterator[None]:
 def _refusal(call: FlatCall, error: Exception) -> Error:
     frames = traceback.extract_tb(error.__traceback__)
     where = _users_line((Location(each.filename, each.lineno or 0) for each in frames), or_torch=False)
+    noted = _FRAME.findall("".join(getattr(error, "__notes__", ())))
+    where = _users_line(Location(file, int(line)) for file, line in noted) or where
+    if isinstance(error, Error):
+        return Error(error.message, error.location or where or call.location)
     if "DataDependent" in type(error).__name__:
         return Error("this branches on a tensor's contents, which can't be exported. Use torch.where.", where)
     cause = str(error).strip().partition("\n")[0].rstrip(".")
-    if constant := re.match(r"Constant (\S+) is mutated", cause):
-        name = f'"{constant[1].removeprefix(PREFIX)}"' if constant[1].startswith(PREFIX) else "a tensor"
-        return Error(f"{call.title} changes {name}, {KEEPS_NOTHING}", call.location)
+    call.outcome.needs_recording |= bool(re.match(r"Constant \S+ is mutated", cause))
     return Error(
         f"{call.title} can't be exported: {type(error).__name__}: {cause}. "
         "Check that it runs on these arguments, and uses only PyTorch on its tensors.",
@@ -241,9 +289,13 @@ def _refusal(call: FlatCall, error: Exception) -> Error:
     )
 
 
+def is_users_file(file: str) -> bool:
+    return not file.startswith((*_LIBRARIES, contextlib.__file__))
+
+
 def _users_line(frames: Iterable[Location], or_torch: bool = True) -> Location | None:
     """The innermost frame outside PyTorch. A module that is all PyTorch's has only its lines."""
     real = [each for each in frames if not each.file.startswith(("<eval_with_key", "<frozen"))]
-    own = [each for each in real if not any(map(Path(each.file).is_relative_to, _LIBRARIES))]
-    layers = [each for each in real if or_torch and Path(each.file).is_relative_to(_LIBRARIES[0])]
+    own = [each for each in real if is_users_file(each.file)]
+    layers = [each for each in real if or_torch and each.file.startswith(_LIBRARIES[0])]
     return next(reversed(own or layers), None)

@@ -23,7 +23,8 @@ def owner(node: Node) -> str:
 
 def name_values(model: ExportedModel) -> None:
     """A module's only result gets the module's name, and one of the model's results its key."""
-    taken = {*model.call.argument_names, *(name for lifted in model.lifted.values() for name in lifted.names)}
+    taken = {*model.argument_names, *(name for lifted in model.lifted.values() for name in lifted.names)}
+    taken.update(name for node in model.graph.nodes for name in names_of(node))
     leaving: dict[tuple[str, str], list[Node]] = defaultdict(list)
     for node in model.graph.nodes:
         if node.op == "call_function" and isinstance(node.meta.get("val"), Tensor):

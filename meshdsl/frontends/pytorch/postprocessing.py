@@ -9,7 +9,7 @@ from torch.fx import Node
 
 from meshdsl.errors import Error
 from meshdsl.frontends.mlir.locations import mark_converted, mlir_location, origin
-from meshdsl.frontends.mlir.signature import write_preconditions
+from meshdsl.frontends.mlir.signature import write_destinations, write_preconditions
 from meshdsl.frontends.pytorch.exporting import ExportedModel
 from meshdsl.frontends.pytorch.kernels.operands import dtype_of
 from meshdsl.frontends.pytorch.kernels.rules import expand, rule_of
@@ -44,6 +44,8 @@ def postprocessed(text: str, model: ExportedModel, nodes: Sequence[Node], parame
         function.attributes["function_type"] = ir.TypeAttr.get(types)
         dtypes = [str(node.meta["val"].dtype).removeprefix("torch.") for node in model.arguments]
         write_preconditions(function, list(map(Preconditions, dtypes)))
+        if any(model.call.outcome.destinations):
+            write_destinations(function, model.call.outcome.destinations)
         function.attributes["sym_name"] = ir.StringAttr.get(model.call.title)
         function.location = mlir_location(model.location)
         mark_converted(module.operation)
@@ -54,11 +56,11 @@ def _parsed(text: str, model: ExportedModel, nodes: Sequence[Node]) -> ir.Module
     try:
         return ir.Module.parse(text)
     except ir.MLIRError as error:
-        first = error.error_diagnostics[0]
-        if node := _node(first.location, nodes):
-            raise refusal(model, node, first.message) from None
+        if node := _node(error.error_diagnostics[0].location, nodes):
+            raise refusal(model, node) from None
         raise Error(
-            f"torch-mlir's output for {model.call.title} can't be read: {first.message}.", model.location
+            f"{model.call.title} has an op that can't be compiled. Try its parts alone, to find which.",
+            model.location,
         ) from None
 
 
@@ -145,7 +147,7 @@ def _plain(name: str) -> str:
 
 def _argument(block: ir.Block, old: ir.Value, model: ExportedModel, position: int) -> ir.Value:
     """One that the module changes in place is a memref."""
-    where = mlir_location(model.location, [_plain(model.call.argument_names[position])])
+    where = mlir_location(model.location, [_plain(model.argument_names[position])])
     type = _type_of(model.arguments[position])
     if position in model.updated:
         new = block.add_argument(ir.MemRefType.get(type.shape, type.element_type), where)

@@ -14,7 +14,7 @@ from torch.fx import Node
 from torch.fx.node import map_arg
 
 from meshdsl.errors import Error
-from meshdsl.frontends.pytorch.calls import KEEPS_NOTHING, FlatCall
+from meshdsl.frontends.pytorch.calls import KEEPS_NOTHING, ExportGuard, FlatCall
 from meshdsl.frontends.pytorch.deep_snapshot import DeepSnapshot
 
 Effects = list[tuple[str, object]]
@@ -36,7 +36,8 @@ class CalledTwice(torch.nn.Module):  # type: ignore[misc]
         before, outputs, half = self.call.snapshot_state(), [], len(tensors) // 2
         try:
             for given in (tensors[:half], tensors[half:]):
-                results = [*(tensor for _, tensor in self.call.run(given, before)), *given]
+                returned = self.call.run(given, before, ExportGuard(self.call))
+                results = [*(tensor for _, tensor in returned), *given]
                 stored = DeepSnapshot((each.path, each.new) for each in before.changes()).leaves
                 leaves = [*stored, *(("", each) for each in results)]
                 outputs += [leaf.clone() for _, leaf in leaves if isinstance(leaf, torch.Tensor)]
@@ -65,7 +66,7 @@ def check_repeatable(twice: CalledTwice, program: ExportedProgram) -> None:
         )
         raise Error(f'{call.title} changes "{path}", {KEEPS_NOTHING}', call.location)
     if lost := [path for path, leaf in second if path and leaf in numbering.varying]:
-        warnings.warn(f'the program won\'t set "{lost[0]}" as {call.title} does. Return it.', stacklevel=5)
+        warnings.warn(f'the program won\'t set "{lost[0]}" as {call.title} does. Return it.', stacklevel=6)
 
 
 class _ValueNumbering:

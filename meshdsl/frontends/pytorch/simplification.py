@@ -42,7 +42,7 @@ def fold_constants(model: ExportedModel) -> None:
     for node in model.graph.nodes:
         if isinstance(value := node.meta.get("val"), torch.Tensor) and not value.numel():
             known[node] = torch.empty(value.shape, dtype=value.dtype)
-        elif node.op == "call_function" and known.keys() >= set(node.all_input_nodes) and _is_small(node):
+        elif node.op == "call_function" and known.keys() >= set(node.all_input_nodes) and _can_fold(node):
             known[node] = _evaluated(model, node, known)
     for node in reversed(list(known)):
         if node.op == "placeholder":
@@ -85,7 +85,10 @@ def _type(node: Node) -> tuple[torch.Size, torch.dtype]:
     return node.meta["val"].shape, node.meta["val"].dtype
 
 
-def _is_small(node: Node) -> bool:
+def _can_fold(node: Node) -> bool:
+    """Whether PyTorch can run it, and its result is small."""
+    if getattr(node.target, "namespace", None) == "meshdsl":
+        return False
     value = node.meta.get("val")
     parts = value if isinstance(value, tuple | list) else [value]
     return all(isinstance(each, torch.Tensor) and each.numel() <= _MOST_FOLDED_ELEMENTS for each in parts)

@@ -2,10 +2,15 @@
 
 import re
 import subprocess
+from bisect import bisect_left
+from collections.abc import Collection
+from functools import cache
+from operator import getitem
 from pathlib import Path
 
 import torch
 import torch_mlir
+from torch._ops import OpOverload
 from torch.fx import Node
 from torch_mlir import ir
 from torch_mlir.dialects import func
@@ -15,7 +20,7 @@ from torch_mlir.extras.fx_importer import FxImporter
 from meshdsl.errors import Error
 from meshdsl.frontends.pytorch.exporting import ExportedModel
 from meshdsl.frontends.pytorch.kernels.rules import rule_of
-from meshdsl.support.child_errors import TIME_LIMIT, describe_signal, first_diagnostics
+from meshdsl.support.child_errors import TIME_LIMIT, first_diagnostics
 from meshdsl.support.process_group import run_in_group
 
 NODES = "fx-node"
@@ -33,27 +38,39 @@ _PIPELINE = (
     "symbol-dce",
 )
 
-torch.library.define("meshdsl::one", "(Tensor[] inputs) -> Tensor")
-torch.library.define("meshdsl::two", "(Tensor[] inputs) -> (Tensor, Tensor)")
-_STAND_INS = (torch.ops.meshdsl.one.default, torch.ops.meshdsl.two.default)
-"""Opaque ops that take the place of those with a rule in `kernels`, by their number of results."""
+
+@cache
+def _stand_in(results: int) -> OpOverload:
+    """An opaque op, which takes the place of one with a rule in `kernels`."""
+    name = f"opaque{results}"
+    torch.library.define(f"meshdsl::{name}", f"(Tensor[] inputs) -> ({', '.join(['Tensor'] * results)})")
+    return getattr(torch.ops.meshdsl, name).default
 
 
 def as_linalg(model: ExportedModel, nodes: list[Node]) -> str:
-    done = _lowered(model, text := _imported(model, nodes))
-    if not done.returncode:
+    if (text := _imported(model, nodes)) is None:
+        raise refusal(model, _first_failing(model, nodes))
+    if not (done := _lowered(model, text)).returncode:
         return done.stdout.decode()
     said = first_diagnostics(done.stderr)
-    if found := re.search(
-        rf"{NODES}:(\d+):\d+: error: (?!.*operation 'torch.(?:constant|prim.List))(.*)", said
-    ):
-        raise refusal(model, nodes[int(found[1]) - 1], found[2])
+    if found := re.search(rf"{NODES}:(\d+):\d+: error: (?!.*operation 'torch.(?:constant|prim.List))", said):
+        raise refusal(model, nodes[int(found[1]) - 1])
     # For an op that it has left as it was, it blames a constant, which other ops may share.
     left = _lowered(model, text, "--mlir-print-ir-after-failure", "--mlir-print-local-scope").stderr
     if found := re.search(rf'= (torch\.(?:aten|prims|operator)\S*) .*"{NODES}":(\d+)', left.decode()):
-        raise refusal(model, nodes[int(found[2]) - 1], f"{found[1]} has no lowering")
-    cause = describe_signal(-done.returncode) if done.returncode < 0 else said
-    raise Error(f"torch-mlir can't lower {model.call.title}: {cause}. Use other ops.", model.location)
+        raise refusal(model, nodes[int(found[2]) - 1])
+    raise refusal(model, _first_failing(model, nodes))
+
+
+def _first_failing(model: ExportedModel, nodes: list[Node]) -> Node:
+    """Where torch-mlir names no op, as after a crash, bisect for how many it can be given."""
+
+    def fails(count: int) -> bool:
+        text = _imported(model, nodes, opaque=set(ops[count + 1 :]))
+        return text is None or bool(_lowered(model, text).returncode)
+
+    ops = [each for each in nodes if isinstance(each.target, OpOverload) and not rule_of(each)] or nodes
+    return ops[min(bisect_left(range(len(ops)), True, key=fails), len(ops) - 1)]
 
 
 def _lowered(model: ExportedModel, text: str, *flags: str) -> subprocess.CompletedProcess[bytes]:
@@ -64,32 +81,40 @@ def _lowered(model: ExportedModel, text: str, *flags: str) -> subprocess.Complet
     try:
         return run_in_group(command, text.encode(), TIME_LIMIT)
     except subprocess.TimeoutExpired:
-        raise Error(f"torch-mlir did not finish within {TIME_LIMIT:g} s.", model.location) from None
+        raise Error(
+            f"torch-mlir did not finish within {TIME_LIMIT:g} s. Make programs of smaller parts.",
+            model.location,
+        ) from None
 
 
-def refusal(model: ExportedModel, node: Node, cause: str) -> Error:
-    return Error(
-        f"{node.target} can't be compiled (torch-mlir: {cause:.200}). Write it with other ops.",
-        model.line_of(node),
+def refusal(model: ExportedModel, node: Node) -> Error:
+    node = node.args[0] if node.target is getitem else node
+    values = [each.meta.get("val") for each in node.all_input_nodes]
+    types = [f"{x.dtype}{list(x.shape)}".removeprefix("torch.") for x in values if torch.is_tensor(x)]
+    name = str(getattr(node.target, "overloadpacket", node.target))
+    remedy = (
+        "Detach what it differentiates, or write that with other ops"
+        if "backward" in name
+        else "Write it with other ops, or compute it in PyTorch and pass the result as an argument"
     )
+    operands = f" for {', '.join(types[:3])}" if types else ""
+    return Error(f"{name} can't be compiled{operands}. {remedy}.", model.line_of(node))
 
 
-def _imported(model: ExportedModel, nodes: list[Node]) -> str:
+def _imported(model: ExportedModel, nodes: list[Node], opaque: Collection[Node] = ()) -> str | None:
     originals = [(node.meta.get("stack_trace"), node.target, node.args, node.kwargs) for node in nodes]
     for number, node in enumerate(nodes, 1):
         node.meta["stack_trace"] = f'File "{NODES}", line {number},'
-    for node in [each for each in nodes if rule_of(each)]:
-        stand_in = _STAND_INS[isinstance(node.meta["val"], tuple | list)]
+    for node in [each for each in nodes if rule_of(each) or each in opaque]:
+        value = node.meta["val"]
+        stand_in = _stand_in(len(value) if isinstance(value, tuple | list) else 1)
         node.target, node.args, node.kwargs = stand_in, (node.all_input_nodes,), {}
     register_dialect(context := ir.Context())
     importer = FxImporter(context=context)
     try:
         importer.import_stateless_graph(model.graph)
-    except Exception as error:
-        raise Error(
-            f"torch-mlir can't import {model.call.title}: {error!s:.200}. Write that with other ops.",
-            model.location,
-        ) from error
+    except Exception:
+        return None
     finally:
         for node, original in zip(nodes, originals, strict=True):
             node.meta["stack_trace"], node.target, node.args, node.kwargs = original

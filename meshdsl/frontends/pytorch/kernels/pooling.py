@@ -1,5 +1,6 @@
-"""ATen's max and average pooling, over the last dimensions."""
+"""ATen's max and average pooling, over the last dimensions, and their gradients."""
 
+import math
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from operator import mul
@@ -20,7 +21,7 @@ from meshdsl.tensor.elements import variable, variables
 from meshdsl.tensor.ir import Value
 from meshdsl.tensor.ops.number import Number, where
 from meshdsl.tensor.ops.policy import TORCH
-from meshdsl.tensor.ops.scalars import clamped, every, identity, in_bounds
+from meshdsl.tensor.ops.scalars import clamped, every, identity, in_bounds, to_index
 
 
 class _PoolDim(NamedTuple):
@@ -46,7 +47,7 @@ def _sliding(count: int, x: Value, *options: Sequence[int], counts_padding: bool
     return window
 
 
-def _adaptive(count: int, result: Expected, x: Value) -> list[_PoolDim]:
+def _adaptive(count: int, result: Expected | Value, x: Value) -> list[_PoolDim]:
     rank, window = len(x.shape), []
     for dim in range(rank - count, rank):
         given, made, place = x.shape[dim], result.shape[dim], variable(dim)
@@ -90,6 +91,10 @@ def _maxima(result: Expected, x: Value, window: Sequence[_PoolDim]) -> list[Valu
     return _pooled(result, x, window, [number(identity("maximum", x.dtype), x.dtype), number(-1, INT)], step)
 
 
+def _divisor(total: Number, window: Sequence[_PoolDim], given: int | None) -> Number:
+    return total.like(given or index_number(reduce(mul, (each.size for each in window))).to(total.dtype))
+
+
 def _averages(result: Expected, x: Value, window: Sequence[_PoolDim], divisor: int | None) -> Value:
     wide = widened(x.dtype)
 
@@ -97,7 +102,7 @@ def _averages(result: Expected, x: Value, window: Sequence[_PoolDim], divisor: i
         return [total + where(is_inside, term.to(wide), 0)]
 
     total = broadcast_element(_pooled(result, x, window, [number(0, wide)], step)[0], result.shape)
-    size = total.like(divisor or index_number(reduce(mul, (each.size for each in window))).to(wide))
+    size = _divisor(total, window, divisor)
     return result.of(total / size if total.kind == "f" else total.call("arith.divsi", size))
 
 
@@ -110,6 +115,42 @@ def _average_pool(count: int, result: Expected, x: Value, *options: Any) -> Valu
     return _averages(result, x, _sliding(count, x, *geometry, [1], counts_padding=counts_padding), divisor)
 
 
+def _spread(
+    result: Expected, grad: Value, steps: Sequence[int], places: Sequence[Scalar], term: Number
+) -> Value:
+    """Adds a term at some places in the last dimensions, for each element of `grad` and each step."""
+    zeros = builder.generate(result.shape, term.dtype, number(0, term.dtype).scalar)
+    inner = [clamped(each, result.shape[at] - 1) for at, each in enumerate(places, -len(places))]
+    indices = [*variables(len(grad.shape) - len(places)), *inner]
+    totals = builder.scatter(
+        [zeros], [*grad.shape, *steps], indices, lambda old: [(Number(old, term.dtype, TORCH) + term).scalar]
+    )
+    return result.converted(totals[0])
+
+
+def _max_backward(count: int, result: Expected, grad: Value, x: Value, *options: Any) -> Value:
+    flat, sizes = to_index(broadcast_element(options[-1], grad.shape).scalar), x.shape[-count:]
+    flat = clamped(flat, math.prod(sizes) - 1)
+    places = [flat // math.prod(sizes[at + 1 :]) % size for at, size in enumerate(sizes)]
+    return _spread(result, grad, [], places, broadcast_element(grad, grad.shape).to(widened(grad.dtype)))
+
+
+def _shares(result: Expected, grad: Value, window: Sequence[_PoolDim], divisor: int | None) -> Value:
+    total = broadcast_element(grad, grad.shape).to(widened(grad.dtype))
+    is_inside = Number(every(each.is_inside for each in window), BOOL, TORCH)
+    share = where(is_inside, total / _divisor(total, window, divisor), 0)
+    return _spread(result, grad, [x.steps for x in window], [x.tap for x in window], share)
+
+
+def _average_backward(count: int, result: Expected, grad: Value, x: Value, *options: Any) -> Value:
+    *geometry, _, counts_padding, divisor = options
+    return _shares(result, grad, _sliding(count, x, *geometry, [1], counts_padding=counts_padding), divisor)
+
+
+def _adaptive_backward(count: int, result: Expected, grad: Value, x: Value) -> Value:
+    return _shares(result, grad, _adaptive(count, grad, x), None)
+
+
 RULES: dict[str, AtenRule] = {
     "max_pool2d_with_indices": partial(_max_pool, 2),
     "max_pool3d_with_indices": partial(_max_pool, 3),
@@ -118,4 +159,14 @@ RULES: dict[str, AtenRule] = {
     "adaptive_max_pool2d": lambda result, x, size: _maxima(result, x, _adaptive(2, result, x)),
     "adaptive_max_pool3d": lambda result, x, size: _maxima(result, x, _adaptive(3, result, x)),
     "_adaptive_avg_pool3d": lambda result, x, size: _averages(result, x, _adaptive(3, result, x), None),
+    **{
+        name.format(count): partial(rule, count)
+        for count in (2, 3)
+        for name, rule in {
+            "max_pool{}d_with_indices_backward": _max_backward,
+            "adaptive_max_pool{}d_backward": _max_backward,
+            "avg_pool{}d_backward": _average_backward,
+            "_adaptive_avg_pool{}d_backward": _adaptive_backward,
+        }.items()
+    },
 }

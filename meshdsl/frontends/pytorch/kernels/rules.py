@@ -10,21 +10,21 @@ from torch.fx.node import map_arg
 
 from meshdsl.frontends.mlir.export import splice
 from meshdsl.frontends.mlir.locations import origin
-from meshdsl.frontends.pytorch.kernels import gather_scatter, pointwise, pooling, reductions
+from meshdsl.frontends.pytorch.kernels import gather_scatter, pointwise, pooling, products, reductions
 from meshdsl.frontends.pytorch.kernels.operands import AtenRule, Expected, dtype_of
 from meshdsl.tensor.ir import FunctionArgument, FunctionResult, TensorBuilder, TensorFunction, Value, building
 from meshdsl.tensor.passes import optimize
 
 aten = torch.ops.aten
 
-_RULES = pointwise.RULES | reductions.RULES | pooling.RULES | gather_scatter.RULES
+_RULES = pointwise.RULES | reductions.RULES | pooling.RULES | gather_scatter.RULES | products.RULES
 """By the name of an op, or of one of its overloads."""
 _ON_COMPLEX = ("_to_copy", "copy", "full", "full_like", "scalar_tensor", "where", "add", "sub", "mul", "sum")
 """Beside the gathers and scatters, these rules take complex numbers."""
 
 
 def rule_of(node: Node) -> AtenRule | None:
-    if getattr(node.target, "namespace", None) != "aten":
+    if getattr(node.target, "namespace", None) not in ("aten", "meshdsl"):
         return None
     name = node.target.__name__
     rule = named_rule(name)

@@ -1,0 +1,100 @@
+"""A program's state as it lies in the user's own modules and optimisers."""
+
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from meshdsl.errors import Error, caller
+from meshdsl.frontends.state import ProgramState
+from meshdsl.support.element_types import Array, as_numpy
+
+TRACE_AGAIN = "Call md.from_torch and md.plan again."
+
+
+@dataclass(eq=False)
+class StateVariable:
+    """A tensor or a number that each run fetches anew, and may hand back."""
+
+    name: str
+    stand_in: Tensor
+    """What the recorded call found in its place."""
+    get: Callable[[], Tensor | None]
+    set: Callable[[Any], object] = lambda _: None
+    initial: Callable[[], Tensor | None] = lambda: None
+    """Makes what does for it while it is absent."""
+    is_number: bool = False
+    """`get` makes a tensor of it each time."""
+    is_updated: bool = False
+    is_replaced: bool = False
+    """The call puts another tensor in its place, so whoever holds the old one must find that unchanged."""
+    is_cleared: bool = False
+    """The call leaves it absent."""
+
+
+class LiveState(ProgramState):
+    def __init__(
+        self,
+        variables: Mapping[str, StateVariable],
+        checks: Sequence[Callable[[], None]],
+        effects: Sequence[Callable[[], object]],
+    ) -> None:
+        """`checks` refuse a run whose assumptions no longer hold, and `effects` follow each run."""
+        self._variables, self._checks, self._effects = variables, checks, effects
+
+    @contextmanager
+    def borrowed(self, names: Collection[str], is_run: bool = True) -> Iterator[dict[str, Array]]:
+        for check in self._checks if is_run else ():
+            check()
+        tensors = {name: _fetched(name, self._variables[name]) for name in names}
+        yield {name: as_numpy(tensor) for name, tensor in tensors.items()}
+        for name, tensor in tensors.items():
+            if (variable := self._variables[name]).is_updated and not variable.is_cleared:
+                torch.autograd.graph.increment_version(tensor)
+                variable.set(tensor)
+        for effect in self._effects if is_run else ():
+            effect()
+
+    def version(self, name: str) -> object:
+        tensor = self._variables[name].get()
+        return None if tensor is None else (id(tensor), tensor._version)
+
+    def __getitem__(self, name: str) -> Array:
+        with torch.random.fork_rng(devices=[]):  # A look at the seed draws nothing.
+            array = np.asarray(as_numpy(_fetched(name, self._variables[name]))).view()
+        array.flags.writeable = False  # Some are copies, so a change would be lost.
+        return array
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._variables)
+
+
+def _fetched(name: str, variable: StateVariable) -> Tensor:
+    if (tensor := variable.get()) is None:
+        tensor = variable.initial()
+    elif variable.is_replaced:
+        tensor = tensor.detach().clone()
+    if tensor is None:
+        raise Error(f'"{name}" is gone, but the program needs it. {TRACE_AGAIN}', caller())
+    now, then = (f"{x.dtype}{list(x.shape)} on {x.device}" for x in (tensor, variable.stand_in))
+    if now != then:
+        raise Error(f'"{name}" is {now}, but the program was made for {then}. {TRACE_AGAIN}', caller())
+    return tensor
+
+
+def assuming(name: str, get: Callable[[], object]) -> Callable[[], None]:
+    """A check that something stays as it is now."""
+    then = get()
+
+    def check() -> None:
+        now = get()
+        if now is not then and (isinstance(now, Tensor) or isinstance(then, Tensor)):
+            raise Error(f"{name} has been replaced since the program was made. {TRACE_AGAIN}", caller())
+        if now is not then and now != then:
+            raise Error(f"{name} is {now!r}, but the program was made for {then!r}. {TRACE_AGAIN}", caller())
+
+    return check
