@@ -68,6 +68,8 @@ class Control:
     loop: Loop | None = None
     depth: int = 1
     """How many of the source's iterations one run of the block makes."""
+    rare_side: int | None = None
+    """The side of an `if` that prints or saves now and then. Its exchanges are not hoisted out of it."""
 
     @property
     def ports(self) -> list[tuple[list[list[Tensor]], list[list[Tensor]]]]:

@@ -187,6 +187,10 @@ def for_loops(body: Iterable[Statement]) -> list[For]:
     return [statement for statement in walk(body) if isinstance(statement, For)]
 
 
+def has_output(body: Iterable[Statement]) -> bool:
+    return any(isinstance(statement, Output) for statement in walk(body))
+
+
 def all_operands(body: Iterable[Statement]) -> list[Scalar]:
     return [operand for statement in walk(body) for operand in operands(statement)]
 

@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import permutations
 from typing import NamedTuple
 
 from meshdsl.errors import Location
@@ -30,7 +31,10 @@ from meshdsl.graph.statements import (
     Output,
     Store,
     While,
+    bodies,
     declared,
+    for_loops,
+    has_output,
     loads,
     perfect_nest,
     rewrite,
@@ -176,7 +180,7 @@ class _SsaBuilder:
     def _why_control_flow(self, loop: For) -> str:
         if any(isinstance(statement, Assign) for statement in walk([loop])):
             return "each iteration makes new tensors from those of the last"
-        if any(isinstance(statement, Output) for statement in walk([loop])):
+        if has_output([loop]):
             return "it prints or saves"
         if named := sorted(buffer.name for buffer in declared([loop]) & self.annotated):
             return f'a directive is about "{named[0]}", which each iteration makes anew'
@@ -289,8 +293,21 @@ class _SsaBuilder:
             self.run(branch.body if taken else branch.otherwise)
             return
         carried, blocks = written([branch]), []
-        for body, fact in ((branch.body, condition), (branch.otherwise, binary("arith.xori", condition, 1))):
+        facts = condition, binary("arith.xori", condition, 1)
+        for body, fact in zip(bodies(branch), facts, strict=True):
             with self._block(carried, fact, with_parameters=False) as block:
                 self.run(body)
             blocks.append(block)
-        self.nodes.append(Control("if", (condition,), [], tuple(blocks), self._results(carried), 0.5, True))
+        control = Control("if", (condition,), [], tuple(blocks), self._results(carried), 0.5, True)
+        side = _reporting_side(branch)
+        if side is not None and (share := work.reporting_share(facts[side])) < control.repeats:
+            control = replace(control, repeats=share, rare_side=side)
+        self.nodes.append(control)
+
+
+def _reporting_side(branch: If) -> int | None:
+    """The side that prints or saves, if the other does next to nothing."""
+    for side, (own, other) in enumerate(permutations(bodies(branch))):
+        if has_output(own) and not has_output(other) and not for_loops(other):
+            return side
+    return None

@@ -199,7 +199,7 @@ class CostNetwork:
                     self._use(node.tensor, self._add([0.0], [0.0]), [OperandLayout.of(everywhere)])
                 case OutputNode():
                     for tensor in node.tensors:
-                        self._use(tensor, self._add([0.0], [0.0]), [OperandLayout(())])
+                        self._use_as_held(tensor)
                 case Control():
                     self._add_control(node, runs)
 
@@ -210,12 +210,26 @@ class CostNetwork:
             for target in join.targets:
                 self._homes[target] = home
                 self._define(target, replace(home, runs=runs if target in control.results else inside))
-        for block in control.blocks:
-            self._add_nodes(block.nodes, inside)
+        for side, block in enumerate(control.blocks):
+            (self._add_rare_nodes if side == control.rare_side else self._add_nodes)(block.nodes, inside)
         for join, home in zip(control.joins, homes, strict=True):
             home.last = self.position
             for source in join.sources:
                 self._deliver(source, home)
+
+    def _add_rare_nodes(self, nodes: list[Node], runs: float) -> None:
+        """Their exchanges run as seldom as they do. A sum from outside is still completed where it is made."""
+        outer, start = self.producers, len(self.uses)
+        inner = {tensor: replace(producer, runs=runs) for tensor, producer in outer.items()}
+        self.producers = dict(inner)
+        self._add_nodes(nodes, runs)
+        used = {use.producer for use in self.uses[start:]}
+        self.producers |= outer
+        for tensor in (each for each in outer if inner[each] in used):
+            self._use_as_held(tensor)
+
+    def _use_as_held(self, tensor: Tensor) -> None:
+        self._use(tensor, self._add([0.0], [0.0]), [OperandLayout(())])
 
     def _add_kernel(self, kernel: Kernel, runs: float) -> None:
         options = self._candidates.splits(kernel)

@@ -1,6 +1,7 @@
 """The SPMD partitioner: turn a graph and its decisions into steps, with the exchanges that they need."""
 
 from collections import defaultdict
+from contextlib import nullcontext
 from dataclasses import replace
 
 from meshdsl.graph.analysis.reductions import ARG_REDUCTION, addition
@@ -137,14 +138,15 @@ class _Partitioner:
             ]
 
         regions = []
-        for block in control.blocks:
+        for side, block in enumerate(control.blocks):
             region = SpmdRegion([self._at_home(each, storages[each]) for each in block.parameters])
             regions.append(region)
             residency.steps = region.steps
             for value in region.parameters:
                 self._define(value)
-            self._add_nodes(block.nodes)
-            region.yields = delivered(block.yields)
+            with residency.confined() if side == control.rare_side else nullcontext():
+                self._add_nodes(block.nodes)
+                region.yields = delivered(block.yields)
         residency.steps = outer
         inits = tuple(delivered(control.inits))
         results = tuple(self._at_home(each, storages[each]) for each in control.results)

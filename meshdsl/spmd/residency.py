@@ -1,7 +1,8 @@
 """Track what the ranks hold of each tensor, and add the exchanges that bring them what they lack."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache
 
@@ -36,6 +37,15 @@ class ResidencyTracker:
         """Its exchanges will go in the current block, which hoists them out of loops that only read it."""
         self._owners[value.tensor], self._copies[value.tensor] = value, []
         self._scopes[value.tensor] = self.steps
+
+    @contextmanager
+    def confined(self) -> Iterator[None]:
+        """Inside, no exchange is hoisted out of the current block. What they bring is then forgotten."""
+        outer = self._owners, self._copies, self._scopes
+        self._owners, self._scopes = dict(self._owners), dict.fromkeys(self._scopes, self.steps)
+        self._copies = {tensor: list(copies) for tensor, copies in self._copies.items()}
+        yield
+        self._owners, self._copies, self._scopes = outer
 
     def release(self, tensors: Iterable[Tensor]) -> None:
         """Where memory is short, the copies that were fetched of these are not kept for later users."""

@@ -16,6 +16,9 @@ from meshdsl.support.element_types import Floats
 UNKNOWN_TRIPS = 10
 """How often a loop is taken to run when nothing says."""
 
+_UNKNOWN_SHARE = 0.1
+"""Of the times that a branch which prints or saves is reached, how often it is taken when nothing says."""
+_COUNTED = 10_000
 _SAMPLES = 256
 _PROFILE_POINTS = 64
 _GENERATORS = (1, 99, 27, 69, 47, 113)
@@ -43,6 +46,17 @@ def work_profile(body: Body, variable: Variable, span: range) -> tuple[float, ..
 def trips(loop: For) -> float:
     """A loop's mean number of iterations."""
     return float(np.mean(_bounds(loop, {}, 0)[1]))
+
+
+def reporting_share(condition: Scalar) -> float:
+    """How often the condition of a branch that prints or saves holds. Any integer is taken for a counter."""
+    counters: Values = {
+        leaf: np.array((leaf.values or range(_COUNTED))[:_COUNTED])
+        for leaf in condition.leaves
+        if isinstance(leaf, Symbol) and leaf.type in ("index", "i64", "i32")
+    }
+    holds = _evaluate(condition, counters)
+    return _UNKNOWN_SHARE if holds is None else max(float(np.mean(holds != 0)), 1 / _COUNTED)
 
 
 def _work(body: Body, values: Values, pinned: Values, depth: int) -> Any:
