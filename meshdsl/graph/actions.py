@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import asdict, dataclass
 from typing import Any, Literal, NamedTuple, Self
 
@@ -45,7 +46,7 @@ class TextField:
 
     def filled(self, value: Any) -> str:
         options: dict[str, Any] = dict(self.print_options)
-        with np.printoptions(**options):
+        with np.printoptions(**options) if options else nullcontext():  # It would reset a formatter.
             for step in self.steps:
                 value = step.apply(value)
         return str(value)

@@ -218,7 +218,7 @@ class CostNetwork:
                 self._deliver(source, home)
 
     def _add_rare_nodes(self, nodes: list[Node], runs: float) -> None:
-        """Their exchanges run as seldom as they do. A sum from outside is still completed where it is made."""
+        """Their exchanges run as seldom as they do. A sum from outside is completed where it is made."""
         outer, start = self.producers, len(self.uses)
         inner = {tensor: replace(producer, runs=runs) for tensor, producer in outer.items()}
         self.producers = dict(inner)

@@ -12,9 +12,10 @@ from typing import Any
 import numpy as np
 
 from meshdsl.errors import Location
+from meshdsl.graph.actions import OutputAction
 from meshdsl.graph.signature import Preconditions
 from meshdsl.mlir.cache import lookup, store
-from meshdsl.runtime.job import Job, JobBuffer, Threads
+from meshdsl.runtime.job import Job, JobBuffer, JobOutput, Threads
 from meshdsl.runtime.mpi.detect import under_launcher
 from meshdsl.sharding.boxes import Boxes
 from meshdsl.support.element_types import Array
@@ -31,6 +32,7 @@ def stored_job(key: str, constants: Sequence[Array]) -> Job | None:
         threads=Threads(tuple(counts), is_explicit),
         hosts=tuple(fields["hosts"]),
         origins=fields["origins"].copy,
+        outputs=tuple(_decoded_output(*each) for each in fields["outputs"]),
     )
     return Job(**fields)
 
@@ -48,6 +50,7 @@ def storing_job(key: str, constants: Sequence[Array], job: Job) -> Job:
     def spmd() -> str:
         buffers = [_encoded(each, positions) for each in job.buffers]
         fields = vars(job) | {"spmd": job.spmd_ir, "buffers": buffers, "origins": origins()}
+        fields["outputs"] = list(map(_encoded_output, job.outputs))
         store(_inputs(key), json.dumps(fields).encode())
         return job.spmd_ir
 
@@ -89,3 +92,12 @@ def _decoded(fields: dict[str, Any], constants: Sequence[Array]) -> JobBuffer:
         preconditions=Preconditions(dtype, strides and tuple(strides), value),
     )
     return JobBuffer(**fields)
+
+
+def _encoded_output(output: JobOutput) -> list[object]:
+    return [output.action.to_json(), vars(output.location), [_encoded(each, {}) for each in output.buffers]]
+
+
+def _decoded_output(action: str, location: dict[str, Any], operands: list[dict[str, Any]]) -> JobOutput:
+    buffers, where = tuple(_decoded(each, ()) for each in operands), Location(**location)
+    return JobOutput(OutputAction.from_json(action, [each.dtype for each in buffers], where), where, buffers)

@@ -17,7 +17,7 @@ import numpy as np
 from meshdsl.errors import Error, Location
 from meshdsl.frontends.numpy.arrays import lift
 from meshdsl.frontends.numpy.dispatch import TracedBase, implements
-from meshdsl.frontends.numpy.frames import here, is_debugging
+from meshdsl.frontends.numpy.frames import here, is_debugging, user_frames
 from meshdsl.frontends.numpy.recording import (
     Origins,
     active,
@@ -27,6 +27,7 @@ from meshdsl.frontends.numpy.recording import (
     retrace_with,
     uncatchable,
 )
+from meshdsl.frontends.python_code import is_library
 from meshdsl.graph.actions import Method, OutputOperand, PrintOptions, Template, TextField, TextStep
 from meshdsl.tensor.ir import Value
 
@@ -111,8 +112,16 @@ def _as_text(thing: Any, step: TextStep) -> str:
     with recording_call("formatting"):
         array = lift(thing)
         value, operand = array.value(), OutputOperand(array.dtype.name, array.kind)
-        placeholder = Placeholder(value, operand, (step,), _own_print_options(), array.origins(), here())
+        placeholder = Placeholder(
+            value, operand, (step,), _own_print_options(), array.origins(), _users_line()
+        )
     return _new_text(placeholder)
+
+
+def _users_line() -> Location | None:
+    """A library, such as `pprint`, may be the one that formats."""
+    frame = next((each for each in user_frames() if not is_library(each.f_code.co_filename)), None)
+    return Location(frame.f_code.co_filename, frame.f_lineno) if frame else here()
 
 
 def _description(thing: Any) -> str:

@@ -124,6 +124,49 @@ def test_a_loop_takes_snapshots_and_gathers_nothing_between_them(effects_of, tmp
         plan.emit_object(tmp_path)
 
 
+def wave(u, old):
+    def step(t, state):
+        now, before = state
+        text = f"{before[1]}"
+        before[1:-1] = now[:-2] + now[2:] - before[1:-1]
+        md.cond(t % 50 == 1, lambda: report(text, before), lambda: None)
+        return before, now
+
+    def report(text, now):
+        print(text, (now @ now).max(), (now[2:] - now[:-2]).min())
+        np.save("symmetric", now + now.T)
+
+    return md.loop(200, step, (u, old))
+
+
+def test_a_costly_report_neither_replicates_the_loop_nor_burdens_its_other_steps():
+    plan = planned(wave, *[md.spec((900, 900), "float64")] * 2)
+    assert plan.sharding("u").axes == ("x",)
+    assert {each.kind for each in plan.communication if each.count > 4} <= {"halo"}
+    assert {each.count for each in plan.communication if each.kind == "all_gather"} == {4}
+
+
+@pytest.mark.slow
+def test_reports_beside_swapped_buffers_overlap_and_threads(effects_of):
+    square = np.arange(49.0).reshape(7, 7) % 5
+    directives = [MESH.shard("u", "x", None), MESH.overlap(), MESH.threads(2)]
+    plan = check_output(effects_of, wave, square, square.T.copy(), directives=directives)
+    assert any(each.overlapped for each in plan.communication)
+    assert md.plan(plan.program, MESH, MESH.from_transform(plan.transform_ir), MESH.threads(2)) == plan
+
+
+def test_a_jitted_function_prints_in_every_call_and_when_it_comes_from_the_disk(capsys):
+    def show(v, label):
+        print(label, v.astype(np.uint8)[2:])
+
+    for jitted in (md.jit(MESH)(show), md.jit(MESH)(show)):
+        assert [jitted(V, "a"), jitted(2 * V, "a"), jitted(V, "b")] == [None] * 3
+        assert capsys.readouterr().out == "a [3 8]\na [ 6 16]\nb [3 8]\n"
+    with np.printoptions(formatter={"int": hex}):
+        jitted(V, "a")
+    assert capsys.readouterr().out == "a [0x3 0x8]\n"
+
+
 @pytest.mark.slow
 def test_files_and_nested_regions(effects_of):
     def write(u, v):
