@@ -6,11 +6,8 @@ from numbers import Integral
 import numpy as np
 from numpy.typing import ArrayLike
 
-from meshdsl.collectives.custom.algorithm import Algorithm
-from meshdsl.collectives.custom.fixed_rounds import RecordedRounds
-from meshdsl.collectives.custom.recording import AlgorithmSnapshot, frozen
 from meshdsl.errors import Error, caller, suggest
-from meshdsl.schedule.directives import ALGORITHM_NAMES, AUTO, Auto, Directive
+from meshdsl.schedule.directives import AUTO, Auto, Directive
 from meshdsl.schedule.handles import KernelKey, TensorKey
 from meshdsl.sharding.grid import Axes
 from meshdsl.support.element_types import Array
@@ -22,25 +19,6 @@ Sizes = Mapping[int, Sequence[int]]
 def check_name(what: str, name: object, known: Collection[str]) -> None:
     if not isinstance(name, str) or name not in known:
         raise Error(f'there is no {what} "{name}". {suggest(str(name), known)}', caller())
-
-
-def algorithm(given: object) -> str | Algorithm:
-    """The name of one of ours, or a user's own as it is now."""
-    if isinstance(given, Algorithm):
-        if type(given).rounds is Algorithm.rounds and not isinstance(
-            given, AlgorithmSnapshot | RecordedRounds
-        ):
-            raise Error(f"{type(given).__name__} has no rounds. Define rounds(self, exchange).", caller())
-        return frozen(given)
-    if isinstance(given, type) and issubclass(given, Algorithm):
-        raise Error(f"{given.__name__} is a class. Give an instance, as in {given.__name__}().", caller())
-    if not isinstance(given, str):
-        raise Error(
-            f"{type(given).__name__} is no algorithm. Give a name, or an instance of an md.Algorithm.",
-            caller(),
-        )
-    check_name("algorithm", given, ALGORITHM_NAMES)
-    return given
 
 
 def check_directives(directives: Sequence[object]) -> None:

@@ -1,19 +1,20 @@
-"""The methods of a mesh that make directives."""
+"""The methods of a mesh that make directives.
+
+They import MLIR and the collectives only if they need them, since a call that the cache serves needs neither.
+"""
+
+from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from importlib import import_module
-from typing import Any, overload
+from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 
 from meshdsl.api import arguments
 from meshdsl.api.arguments import AxisNames, Sizes
-from meshdsl.collectives.custom.algorithm import Algorithm
-from meshdsl.collectives.custom.fixed_rounds import FixedRounds
 from meshdsl.errors import Error, caller
 from meshdsl.frontends.numpy.dispatch import TracedBase
-from meshdsl.lowering.compiler import check_script
-from meshdsl.mlir.transform_scripts import ScriptLike, read_script
 from meshdsl.schedule.axes import check_axes, check_rank
 from meshdsl.schedule.directives import (
     AUTO,
@@ -40,11 +41,14 @@ from meshdsl.schedule.directives import (
     UseThreads,
 )
 from meshdsl.schedule.handles import KernelKey, LoopKey, TensorKey
-from meshdsl.schedule.imported_shardings import directive_for
-from meshdsl.schedule.script.loading import read_schedule
 from meshdsl.sharding.grid import Grid
 from meshdsl.sharding.sharding import Imported, UnboundSharding
 from meshdsl.support.element_types import Array
+
+if TYPE_CHECKING:
+    from meshdsl.collectives.custom.algorithm import Algorithm
+    from meshdsl.collectives.custom.fixed_rounds import FixedRounds
+    from meshdsl.mlir.transform_scripts import ScriptLike
 
 
 class DirectiveMaker(Grid):
@@ -119,6 +123,8 @@ class DirectiveMaker(Grid):
         )
 
     def _shard_like(self, tensor: Any, sharding: Imported, at: KernelKey | None) -> Shard | Pin | Array:
+        from meshdsl.schedule.imported_shardings import directive_for
+
         kernel = None if at is None else arguments.kernel_key(at)
         if isinstance(tensor, TensorKey):
             return directive_for(sharding, tensor, self, kernel, caller())
@@ -237,7 +243,9 @@ class DirectiveMaker(Grid):
         Example:
             >>> directive = mesh.force("ring", kind="all_reduce")
         """
-        algorithm = arguments.algorithm(algorithm)
+        from meshdsl.api.collectives import checked_algorithm
+
+        algorithm = checked_algorithm(algorithm)
         if kind is not None:
             arguments.check_name("kind of exchange", kind, EXCHANGE_KINDS)
         return Force(algorithm, None if tensor is None else arguments.tensor_key(tensor), kind, caller())
@@ -263,6 +271,9 @@ class DirectiveMaker(Grid):
             >>> md.plan(program, mesh, mesh.shard("w", "data", None), fixed).communication[0].algorithm
             'ring'
         """
+        from meshdsl.api.collectives import checked_algorithm
+        from meshdsl.collectives.custom.fixed_rounds import FixedRounds
+
         arguments.check_name("kind of exchange", kind, EXCHANGE_KINDS)
         tensors = tuple(tensor) if isinstance(tensor, list | tuple) else (tensor,)
         if not (names := tuple(each for each in tensors if isinstance(each, str))) or names != tensors:
@@ -277,7 +288,7 @@ class DirectiveMaker(Grid):
         if timing is not None:
             arguments.check_name("timing", timing, TIMINGS)
         return FixExchange(
-            kind, names, None if algorithm is None else arguments.algorithm(algorithm), timing, caller()
+            kind, names, None if algorithm is None else checked_algorithm(algorithm), timing, caller()
         )
 
     def save_memory(self) -> SaveMemory:
@@ -298,6 +309,8 @@ class DirectiveMaker(Grid):
             >>> md.plan(program, mesh, mesh.from_transform(plan.transform_ir)) == plan
             True
         """
+        from meshdsl.schedule.script.loading import read_schedule
+
         return read_schedule(script)
 
     def deepen(self, loop: LoopKey, steps: int) -> Deepen:
@@ -387,6 +400,9 @@ class DirectiveMaker(Grid):
         Example:
             >>> same = md.plan(program, mesh, mesh.lower_with(plan.lowering_ir))
         """
+        from meshdsl.lowering.compiler import check_script
+        from meshdsl.mlir.transform_scripts import read_script
+
         text = read_script(script).text
         check_script(text)
         return LowerWith(text, caller())

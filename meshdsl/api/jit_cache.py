@@ -98,7 +98,9 @@ class JitCache:
     def __init__(self, function: Callable[..., Any], mesh: Mesh, directives: Sequence[Directive]) -> None:
         self._function, self._mesh, self._directives = function, mesh, directives
         self._package = package_of(function)
-        self._schedule = fingerprint_of([mesh._description, directives])
+        self._schedule = fingerprint_of(
+            [mesh.axes, mesh.slots, mesh.ranks, mesh.topology.figures, directives]
+        )
         """There is none with an `md.Algorithm`, whose code may be another in the next process."""
         self._entries: list[tuple[int, object, Specialization, _Compiled]] = []
         """Each with the hash of its signature, and that signature. The most recently used come first."""

@@ -1,9 +1,12 @@
 """Topologies and meshes."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Mapping
 from functools import cached_property
 from os import PathLike
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,19 +14,20 @@ from numpy.typing import ArrayLike
 from meshdsl.api import arguments
 from meshdsl.api.arguments import AxisNames
 from meshdsl.api.directives import DirectiveMaker
-from meshdsl.collectives.algorithms import mpi_allreduce
-from meshdsl.collectives.custom.algorithm import Algorithm
-from meshdsl.collectives.selection import Exchange, choose
 from meshdsl.collectives.standard import collective_spec
 from meshdsl.errors import Error, caller
 from meshdsl.report.text import axis_sizes
 from meshdsl.schedule.axes import check_axes
-from meshdsl.spmd.machine import Machine
 from meshdsl.support import limits, outputs
 from meshdsl.support.display import Plottable
 from meshdsl.topology.cluster import Cluster
 from meshdsl.topology.hosts import HOST_FILES, host_file, hosts_of
 from meshdsl.topology.placement import place
+
+if TYPE_CHECKING:
+    from meshdsl.collectives.custom.algorithm import Algorithm
+    from meshdsl.collectives.selection import Exchange
+    from meshdsl.spmd.machine import Machine
 
 
 class Topology(Cluster, Plottable):
@@ -40,7 +44,7 @@ class Topology(Cluster, Plottable):
     def _picture(self) -> tuple[object, ...]:
         return "topologies", self
 
-    def mesh(self, /, **axes: int) -> "Mesh":
+    def mesh(self, /, **axes: int) -> Mesh:
         """Arrange ranks of this topology along named axes.
 
         Args:
@@ -109,7 +113,13 @@ class Mesh(DirectiveMaker, Plottable):
         self.slots = tuple(sorted(slots.ravel().tolist()))
         """The topology's slot that each rank runs on."""
         super().__init__(axes, np.searchsorted(self.slots, slots))
-        self.machine = Machine(self, topology.select(self.slots))
+
+    @cached_property
+    def machine(self) -> Machine:
+        """The mesh on its network. Only planning needs that."""
+        from meshdsl.spmd.machine import Machine
+
+        return Machine(self, self.topology.select(self.slots))
 
     def collective(
         self, kind: str, axes: AxisNames, nbytes: int, algorithm: str | Algorithm | None = None
@@ -126,14 +136,11 @@ class Mesh(DirectiveMaker, Plottable):
             >>> mesh.collective("all_reduce", "data", 2**20, "ring").nbytes
             2097152
         """
+        from meshdsl.api.collectives import priced
+
         check_axes(arguments.axis_names(axes), self, caller())
         spec = collective_spec(kind, self.groups(arguments.axis_names(axes)).tolist(), nbytes)
-        if not isinstance(algorithm, str | None):
-            algorithm = arguments.algorithm(algorithm)
-        if algorithm not in (None, mpi_allreduce.LIBRARY):
-            return choose(self.machine.network, spec, algorithm)
-        cheapest = choose(self.machine.network, spec)
-        return mpi_allreduce.by_library(cheapest) if algorithm else mpi_allreduce.fastest(cheapest)
+        return priced(self.machine.network, spec, algorithm)
 
     @property
     def hosts(self) -> tuple[str, ...]:
@@ -169,12 +176,6 @@ class Mesh(DirectiveMaker, Plottable):
     def _key(self) -> str:
         """A string, because that keeps its hash, and every sharding hashes its mesh."""
         return f"{self.axes} {self.slots} {self.ranks.tolist()}"
-
-    @property
-    def _description(self) -> tuple[object, ...]:
-        """All that a plan depends on, as plain data."""
-        graph = self.topology.graph
-        return self._key, list(graph.nodes.items()), list(graph.edges.items()), graph.graph
 
     @cached_property
     def _topology_text(self) -> str:

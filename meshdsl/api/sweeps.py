@@ -8,6 +8,7 @@ from typing import Any
 
 from meshdsl.api import arguments
 from meshdsl.api.arguments import AxisNames
+from meshdsl.api.collectives import checked_algorithm
 from meshdsl.api.comparing import Comparison, cost_row, ratio
 from meshdsl.api.mesh import Mesh
 from meshdsl.api.planning import Plan
@@ -21,7 +22,7 @@ from meshdsl.report.sweeps.kinds import MessageSweep
 from meshdsl.report.sweeps.progress import map_with_progress
 from meshdsl.report.sweeps.table import Table
 from meshdsl.report.text import counted, size
-from meshdsl.topology.changes import Names
+from meshdsl.topology.hardware import Names
 from meshdsl.topology.units import SIZE
 
 _SAME_AS_GIVEN = {"ranks", "mesh", "algorithm"}
@@ -181,7 +182,7 @@ def sweep_messages(
 
 def _by_name(algorithms: Iterable[object]) -> dict[str, str | Algorithm]:
     named: dict[str, str | Algorithm] = {}
-    for algorithm in map(arguments.algorithm, algorithms):
+    for algorithm in map(checked_algorithm, algorithms):
         if named.setdefault(name := name_of(algorithm), algorithm) != algorithm:
             raise Error(f'two algorithms are called "{name}". Give each a `name` of its own.', caller())
     return named

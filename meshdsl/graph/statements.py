@@ -3,13 +3,15 @@
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
 from meshdsl.errors import Error, Location
 from meshdsl.graph.actions import OutputAction
 from meshdsl.scalar.expressions import Attributes, Scalar, Variable, as_integer, constant, substitute
-from meshdsl.scalar.quasi_affine import Space
 from meshdsl.support import limits
+
+if TYPE_CHECKING:
+    from meshdsl.scalar.quasi_affine import Space
 
 
 @dataclass(eq=False)
@@ -236,8 +238,10 @@ def defined(body: Iterable[Statement]) -> set[Scalar]:
     }
 
 
-def iteration_space(body: Body) -> Space:
+def iteration_space(body: Body) -> "Space":
     """The isl space with a dimension for each of the body's loops."""
+    from meshdsl.scalar.quasi_affine import Space  # Ranks need no isl.
+
     return Space([each.variable for each in walk(body) if isinstance(each, For | While)], defined(body))
 
 

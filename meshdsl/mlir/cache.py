@@ -104,9 +104,13 @@ def _trim(where: Path, room: int) -> None:
 
 @cache
 def _installation() -> bytes:
-    package = Path(__file__).parents[1]
-    sources = sorted(path for path in package.rglob("*") if path.suffix in (".py", ".mlir"))
-    return _digest([toolchain_stamp().encode(), *(path.read_bytes() for path in sources)])
+    sources = []
+    for parent, _, names in sorted(os.walk(Path(__file__).parents[1])):
+        for name in sorted(each for each in names if each.endswith((".py", ".mlir"))):
+            # Every process does this, and pathlib would take three times as long.
+            with open(f"{parent}/{name}", "rb", buffering=0) as source:  # noqa: PTH123
+                sources.append(source.read())
+    return _digest([toolchain_stamp().encode(), *sources])
 
 
 def _digest(parts: Sequence[bytes]) -> bytes:

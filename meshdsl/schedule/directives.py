@@ -1,19 +1,21 @@
 """Directives: what a schedule demands of a plan."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import Enum
+from typing import TYPE_CHECKING
 
-from meshdsl.collectives.algorithms.mpi_allreduce import LIBRARY
-from meshdsl.collectives.algorithms.registry import ALGORITHMS
-from meshdsl.collectives.algorithms.sparse import REQUESTED_ROWS
-from meshdsl.collectives.custom.algorithm import Algorithm
 from meshdsl.collectives.standard import KINDS
 from meshdsl.errors import Location
 from meshdsl.schedule.handles import KernelKey, LoopKey, TensorKey
-from meshdsl.schedule.script.statements import Statement
 from meshdsl.sharding.grid import Axes
-from meshdsl.sharding.notations.spec import ShardingSpec
+
+if TYPE_CHECKING:
+    from meshdsl.collectives.custom.algorithm import Algorithm
+    from meshdsl.schedule.script.statements import Statement
+    from meshdsl.sharding.notations.spec import ShardingSpec
 
 
 class Auto(Enum):
@@ -40,7 +42,6 @@ MOST_THREADS = 1024
 """For one rank."""
 
 EXCHANGE_KINDS = (*KINDS, "reshard", "halo")
-ALGORITHM_NAMES = (*ALGORITHMS, LIBRARY, REQUESTED_ROWS)
 TIMINGS = BLOCKING, OVERLAPPED, OVERLAPPED_FULLY = "blocking", "overlapped", "overlapped_fully"
 """An exchange runs alone, beside as many kernels as hide it, or beside all that can."""
 

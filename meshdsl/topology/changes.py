@@ -15,6 +15,7 @@ from meshdsl.topology import reader
 from meshdsl.topology.hardware import (
     LIBRARY_TIMES,
     Link,
+    Names,
     TopologyBuilder,
     TopologyGraph,
     names_of,
@@ -26,8 +27,6 @@ from meshdsl.topology.units import BANDWIDTH, COMPUTE, Measure
 from meshdsl.topology.writer import dump
 from meshdsl.topology.yaml_values import YamlValue, parse_yaml
 
-Names = str | Sequence[str]
-"""A host list, or several."""
 _UNTIMED = {"memory", "host"}
 """The figures that calibrated times don't depend on."""
 _NUMBER = re.compile(r"[0-9]+")

@@ -1,4 +1,7 @@
-"""A cluster: a graph of nodes, switches and links, with a slot for each rank that it can run."""
+"""A cluster: a graph of nodes, switches and links, with a slot for each rank that it can run.
+
+Methods import the readers, the writer and the changes themselves, as a uniform cluster needs none of them.
+"""
 
 import math
 from collections.abc import Collection, Mapping, Sequence
@@ -10,13 +13,9 @@ from typing import Any, Self
 from meshdsl.errors import AtCaller, Error, caller
 from meshdsl.support import limits
 from meshdsl.support.files import read_text, user_path
-from meshdsl.topology import changes
-from meshdsl.topology.changes import Names
-from meshdsl.topology.hardware import ANY_TYPE, ComputeNode, TopologyBuilder, TopologyGraph, names_of
+from meshdsl.topology.hardware import ANY_TYPE, ComputeNode, Names, TopologyBuilder, TopologyGraph, names_of
 from meshdsl.topology.network import Network
-from meshdsl.topology.reader import read_graph
 from meshdsl.topology.routing import Routes
-from meshdsl.topology.writer import dump, to_yaml
 
 Figures = Mapping[str, Any]
 
@@ -24,11 +23,32 @@ Figures = Mapping[str, Any]
 class Cluster:
     """Slots are numbered in file order, with a node's slots together."""
 
-    def __init__(self, graph: TopologyGraph) -> None:
-        self.graph = graph
-        ranks = [graph.nodes[name]["ranks"] for name in names_of(graph, "node")]
+    def __init__(self, graph: "TopologyGraph | ComputeNode") -> None:
+        self._given = graph
+        ranks = (
+            [graph.ranks]
+            if isinstance(graph, ComputeNode)
+            else [graph.nodes[x]["ranks"] for x in names_of(graph, "node")]
+        )
+        self.is_one_node = len(ranks) == 1
         self._node_of_slot = [number for number, count in enumerate(ranks) for _ in range(count)]
         self._networks: dict[tuple[int, ...], Network] = {}
+
+    @cached_property
+    def graph(self) -> TopologyGraph:
+        """The networkx graph. That of a lone machine is made at its first use, which spares an import."""
+        if not isinstance(self._given, ComputeNode):
+            return self._given
+        builder = TopologyBuilder()
+        builder.add_node("localhost", self._given)
+        return builder.finish()
+
+    @property
+    def figures(self) -> object:
+        """All that a plan depends on, as plain data."""
+        if isinstance(given := self._given, ComputeNode):
+            return given
+        return list(given.nodes.items()), list(given.edges.items()), given.graph
 
     @classmethod
     def load(cls, path: str | PathLike[str]) -> Self:
@@ -57,6 +77,8 @@ class Cluster:
             >>> md.Topology.parse(topology.to_yaml()).size
             2
         """
+        from meshdsl.topology.reader import read_graph
+
         if not isinstance(text, str):
             raise Error(f"parse() takes text, not {type(text).__name__}. For a file, use load().", caller())
         return cls(read_graph(text, file))
@@ -73,10 +95,9 @@ class Cluster:
             4
         """
         ranks = _positive(n)
-        builder = TopologyBuilder()
-        host = ComputeNode({ANY_TYPE: ranks * 50e9}, memory=ranks * 16.0 * 2**30, ranks=ranks, cores=ranks)
-        builder.add_node("localhost", host, caller())
-        return cls(builder.finish())
+        return cls(
+            ComputeNode({ANY_TYPE: ranks * 50e9}, memory=ranks * 16.0 * 2**30, ranks=ranks, cores=ranks)
+        )
 
     @classmethod
     def describe(cls, **sections: Any) -> Self:
@@ -89,6 +110,8 @@ class Cluster:
             >>> md.Topology.describe(nodes=[{"name": "a", "ranks": 4, **node}]).size
             4
         """
+        from meshdsl.topology.writer import dump
+
         try:
             with AtCaller():
                 return cls.parse(dump(sections))
@@ -183,6 +206,8 @@ class Cluster:
         Example:
             >>> faster = ring.with_links("node0", "node1", bandwidth="100 Gb/s")
         """
+        from meshdsl.topology import changes
+
         figures = {"bandwidth": bandwidth, "latency": latency, "speed": speed}
         with AtCaller():
             return type(self)(changes.with_links(self.graph, one, other, figures))
@@ -202,6 +227,8 @@ class Cluster:
         Example:
             >>> chord = ring.with_extra_links("node0", "node2", **link)
         """
+        from meshdsl.topology import changes
+
         figures = {"bandwidth": bandwidth, "latency": latency, "count": count}
         with AtCaller():
             return type(self)(changes.with_extra_links(self.graph, one, other, figures))
@@ -216,6 +243,8 @@ class Cluster:
         Example:
             >>> chain = ring.without_links("node0", "node1")
         """
+        from meshdsl.topology import changes
+
         with AtCaller():
             return type(self)(changes.without_links(self.graph, one, other))
 
@@ -229,6 +258,8 @@ class Cluster:
         Example:
             >>> straggler = ring.with_nodes("node3", speed=0.5)
         """
+        from meshdsl.topology import changes
+
         with AtCaller():
             return type(self)(changes.with_nodes(self.graph, names, figures))
 
@@ -242,6 +273,8 @@ class Cluster:
             >>> ring.without_nodes("node3").size
             3
         """
+        from meshdsl.topology import changes
+
         with AtCaller():
             return type(self)(changes.without_nodes(self.graph, names))
 
@@ -256,6 +289,8 @@ class Cluster:
             >>> ring.with_more("node3", 2).size
             6
         """
+        from meshdsl.topology import changes
+
         if isinstance(count, bool) or not isinstance(count, Integral) or int(count) < 0:
             raise Error(f"{count!r} copies can't be added. Give a whole number from 0 up.", caller())
         with AtCaller():
@@ -268,6 +303,8 @@ class Cluster:
             >>> topology.to_yaml().splitlines()[0]
             'version: 1'
         """
+        from meshdsl.topology.writer import to_yaml
+
         return to_yaml(self.graph)
 
     @property

@@ -1,16 +1,20 @@
 """The figures of nodes and links, and the graph that holds them."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple, TypeAlias
-
-import networkx as nx
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 from meshdsl.errors import Error, Location, suggest
 from meshdsl.support import limits
 from meshdsl.support.element_types import DTYPES
 
+if TYPE_CHECKING:
+    import networkx as nx
+
 TopologyGraph: TypeAlias = "nx.Graph[str]"
+Names = str | Sequence[str]
+"""A host list, or several."""
+
 
 ANY_TYPE = "any"
 LIBRARY_TIMES = "library_all_reduce"
@@ -66,6 +70,8 @@ class TopologyBuilder:
     """A cluster graph under construction. It refuses what would make the graph meaningless."""
 
     def __init__(self) -> None:
+        import networkx as nx  # It takes longer to import than a cached program takes to run.
+
         self.graph: TopologyGraph = nx.Graph()
         self._locations: dict[str, Location | None] = {}
         self._ranks = 0
@@ -107,6 +113,8 @@ class TopologyBuilder:
 
     def finish(self) -> TopologyGraph:
         """The graph, once it is known that every node has a route to every other."""
+        import networkx as nx
+
         graph = self.graph
         if pair := unrouted_pair(graph):
             name, lost = pair
@@ -119,6 +127,8 @@ class TopologyBuilder:
 
 def unrouted_pair(graph: TopologyGraph) -> tuple[str, str] | None:
     """Two nodes with no route between them, if there are any."""
+    import networkx as nx
+
     nodes = names_of(graph, "node")
     forwarding = graph.subgraph(name for name in graph if graph.nodes[name]["forwards"])
     fabrics = [each.union(*(graph[name] for name in each)) for each in nx.connected_components(forwarding)]

@@ -23,6 +23,8 @@ def place(cluster: Cluster, shape: tuple[int, ...]) -> Integers:
             f"Choose positive sizes whose product is at most {cluster.size}.",
             caller(),
         )
+    if cluster.is_one_node:
+        return np.arange(math.prod(shape)).reshape(shape)
     slots = np.arange(cluster.size)
     distances = cluster.select(range(cluster.size)).distances(slots, slots)
     bundles, widest_gaps = slots[:, None], np.zeros(cluster.size)

@@ -158,7 +158,7 @@ def f(u, start, steps):
     return u.sum()
 
 total = f(np.ones(6), 1, int(sys.argv[2]))
-print(total, *(name in sys.modules for name in ("meshdsl.planner", "meshdsl.emit")))
+print(total, *(name in sys.modules for name in ("mlir", "networkx")))
 """
 
 

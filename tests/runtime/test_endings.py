@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import meshdsl as md
-from meshdsl.runtime.local import protocol
+from meshdsl.runtime.local import memory_files
 from meshdsl.runtime.local.launcher import launch_command
 from meshdsl.runtime.local.pool import stop_local_ranks
 from tests.harness import ROOT, TIME_LIMIT, mesh_of
@@ -195,7 +195,7 @@ def test_running_out_of_memory(monkeypatch):
         resource.setrlimit(resource.RLIMIT_AS, before)
     assert plan.run(x, timeout=TIME_LIMIT) == 1
 
-    monkeypatch.setattr(protocol, "memory_limit", lambda: 2**27)
+    monkeypatch.setattr(memory_files, "memory_limit", lambda: 2**27)
     with pytest.raises(md.Error, match=r"take 268,\S+ bytes on local ranks, but this machine has 134,"):
         plan.run(x, timeout=TIME_LIMIT)
 

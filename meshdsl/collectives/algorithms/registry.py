@@ -78,7 +78,7 @@ ALGORITHMS = {
         synthesis.synthesised, _ANY, lambda x: _pipelines(x) and synthesis.is_worthwhile(x)
     ),
 }
-RESERVED_NAMES = {*ALGORITHMS, "library", "requested_rows"}
+ALGORITHM_NAMES = (*ALGORITHMS, "library", "requested_rows")
 """With those of `mpi_allreduce` and `sparse`. A user's algorithm can have none of them."""
 
 

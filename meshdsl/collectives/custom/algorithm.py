@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from meshdsl.collectives.algorithms.registry import RESERVED_NAMES
+from meshdsl.collectives.algorithms.registry import ALGORITHM_NAMES
 from meshdsl.collectives.custom.groups import GroupExchange
 from meshdsl.errors import Error, caller
 
@@ -86,7 +86,7 @@ def checked_name(name: object) -> str:
         raise Error(
             f'{name!r} is no name for an algorithm. Use up to 64 letters, digits, "_", "." and "-".', caller()
         )
-    if name in RESERVED_NAMES:
+    if name in ALGORITHM_NAMES:
         raise Error(
             f'"{name}" is the name of one of meshdsl\'s algorithms. Give yours another, such as "my_{name}".',
             caller(),

@@ -20,8 +20,6 @@ from meshdsl.runtime.local.crashes import recorded_crash
 from meshdsl.runtime.local.launcher import LocalLaunch
 from meshdsl.runtime.local.protocol import ReleaseKeys, Reply, Request, send_request
 from meshdsl.runtime.mpi.detect import under_launcher
-from meshdsl.runtime.output_writing import ReadyOutput, write_output
-from meshdsl.runtime.profiling import CallTiming
 from meshdsl.support.child_errors import describe_signal
 from meshdsl.support.process_group import memory_file, python_module
 
@@ -62,8 +60,11 @@ class RankPool:
         """An idle rank says nothing, so a channel that can be read has been closed."""
         return not self.is_busy and self._launcher.poll() is None and not wait(self._channels, timeout=0)
 
-    def run(self, request: Request, descriptor: int, timeout: float | None = None) -> CallTiming | None:
-        """Have every rank serve the request, and return what it measured. Its output is written here."""
+    def run(self, request: Request, descriptor: int, timeout: float | None = None) -> Reply:
+        """Have every rank serve the request, and return the last reply. Its output is written here."""
+        # Not at the top, so that the ranks start before NumPy is imported.
+        from meshdsl.runtime.output_writing import ReadyOutput, write_output
+
         self.send_releases()
         self.is_busy = True
         if not self._channels:
@@ -81,13 +82,13 @@ class RankPool:
             if isinstance(message, ReadyOutput):
                 write_output(message)
             if rank is not None and isinstance(message, Reply):
-                timing = message.timing
+                reply = message
                 del waiting[rank]
             elif time.monotonic() >= deadline:
                 busy = ", ".join(map(str, waiting))
                 raise Error(f"The run did not finish within {timeout:g} s. Ranks still at work: {busy}.")
         self.is_busy = False
-        return timing
+        return reply
 
     def send_releases(self) -> None:
         if keys := tuple(self.released.pop() for _ in range(len(self.released))):
@@ -139,9 +140,9 @@ class RankPool:
         self._listener.close()
         self._address.unlink(missing_ok=True)
 
-    def _receive(self, rank: int) -> Reply | ReadyOutput:
+    def _receive(self, rank: int) -> object:
         try:
-            reply: Reply | ReadyOutput = self._channels[rank].recv()
+            reply = self._channels[rank].recv()
         except (EOFError, OSError):
             crash, output = recorded_crash(self._address.parent), self.stop(graceful=False)
             if crash:

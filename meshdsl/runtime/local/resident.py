@@ -10,8 +10,9 @@ from meshdsl.errors import Error, caller
 from meshdsl.graph.signature import Preconditions
 from meshdsl.runtime.array_base import ArrayOnRanks
 from meshdsl.runtime.job import JobBuffer
+from meshdsl.runtime.local.memory_files import check_room, shared_arrays
 from meshdsl.runtime.local.pool import Lease, RankPool, local_ranks
-from meshdsl.runtime.local.protocol import GatherArray, PlaceArray, check_room, shared_arrays
+from meshdsl.runtime.local.protocol import GatherArray, PlaceArray
 from meshdsl.support import outputs
 from meshdsl.support.element_types import Array
 from meshdsl.support.files import user_path

@@ -10,8 +10,9 @@ from meshdsl.lowering.compiler import compile_spmd
 from meshdsl.lowering.native import PLAIN, NativeCode, Variant
 from meshdsl.runtime.arguments import Argument, parameter_array
 from meshdsl.runtime.job import Job
+from meshdsl.runtime.local.memory_files import check_room, shared_arrays
 from meshdsl.runtime.local.pool import Lease, RankPool, local_ranks
-from meshdsl.runtime.local.protocol import LoadJob, RunJob, check_room, shared_arrays
+from meshdsl.runtime.local.protocol import LoadJob, RunJob
 from meshdsl.runtime.local.resident import ResidentArray, bare, check_alive
 from meshdsl.runtime.profiling import CallTiming
 from meshdsl.runtime.quotas import memory_limit
@@ -60,7 +61,7 @@ def on_local_ranks(
             if isinstance(array, np.ndarray):
                 copy_in_chunks(whole, array)
         keys = [each.lease.key if isinstance(each, ResidentArray) else None for each in (*args, *kept)]
-        timing = pool.run(RunJob(key, tuple(keys), repeats), file.fileno(), timeout)
+        timing = pool.run(RunJob(key, tuple(keys), repeats), file.fileno(), timeout).timing
     if profiled:
         return [], timing
     written: list[Argument] = [

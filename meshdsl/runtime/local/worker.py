@@ -16,6 +16,7 @@ from meshdsl.runtime.array import DistributedArray, box_view, first_owners
 from meshdsl.runtime.executable import Executable, free_spare_memory
 from meshdsl.runtime.loader import linker
 from meshdsl.runtime.local.crashes import record_crash
+from meshdsl.runtime.local.memory_files import shared_arrays, with_regions
 from meshdsl.runtime.local.protocol import (
     GatherArray,
     LoadJob,
@@ -25,8 +26,6 @@ from meshdsl.runtime.local.protocol import (
     Request,
     RunJob,
     receive_request,
-    shared_arrays,
-    with_regions,
 )
 from meshdsl.runtime.mpi.abort import unlink_shared_memory
 from meshdsl.runtime.mpi.init_guard import stop_guarding

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from meshdsl.collectives.algorithms.registry import ALGORITHM_NAMES
 from meshdsl.collectives.custom.fixed_rounds import FixedRounds
 from meshdsl.errors import Error, suggest
 from meshdsl.schedule.axes import check_axes
-from meshdsl.schedule.directives import ALGORITHM_NAMES
 from meshdsl.schedule.script.statements import (
     KERNEL,
     NamedTable,
