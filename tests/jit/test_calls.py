@@ -93,6 +93,13 @@ def test_a_call_that_computes_nothing_runs_nothing(counts):
     assert not counts["planned"]
 
 
+def test_each_call_prints(capsys):
+    greet, show = jit(lambda: print("hello")), jit(lambda u, t: print(f"step {t}:", u.sum()))
+    for t in range(2):
+        greet(), show(np.ones(3), t)
+    assert capsys.readouterr().out == "hello\nstep 0: 3.0\nhello\nstep 1: 3.0\n"
+
+
 def test_a_method_updates_its_object(counts):
     solver = Solver(u := np.arange(8.0), old := np.zeros(8))
     plain = Solver(u.copy(), old.copy())
@@ -207,7 +214,7 @@ def keeps_a_view(solver):
         (lambda: jit(3), "decorates a function"),
         (lambda: jit(lambda u: u + 1)(np.ma.ones(3)), '"u" was given a MaskedArray'),
         (lambda: jit(lambda u: lambda: u)(np.ones(3)), "returns a new function"),
-        (lambda: jit(lambda u: f"{u.sum()}")(np.ones(3)), "returns text about data"),
+        (lambda: jit(lambda u: f"{u.sum()}")(np.ones(3)), "makes text of a traced value"),
         (lambda: jit(keeps_a_view)(Solver(np.ones(3), None)), "stores a view"),
         (lambda: jit(lambda held: held.u.__iadd__(1))(Namespace(u=np.ones(3))), 'changes "held.*u"'),
         (lambda: jit(lambda u: u + 1)(md.spec((3,), float)), "was given a Spec"),

@@ -155,10 +155,10 @@ weights = np.arange(6, dtype=np.uint8) * int(sys.argv[1])
 @md.jit(mesh, mesh.shard("u", "x"))
 def f(u, start, steps):
     u[start:] += md.loop(steps, lambda t, v: v + weights, u)[start:]
-    return u.sum()
+    print(u.sum())
 
-total = f(np.ones(6), 1, int(sys.argv[2]))
-print(total, *(name in sys.modules for name in ("mlir", "networkx")))
+f(np.ones(6), 1, int(sys.argv[2]))
+print(*(name in sys.modules for name in ("mlir", "networkx")))
 """
 
 

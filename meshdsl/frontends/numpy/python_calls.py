@@ -190,8 +190,6 @@ def _fresh_constants(first: OutcomeTemplate, second: OutcomeTemplate, where: Loc
     """Two calls must give the same. What is equal but not identical is copied for each call."""
     fresh = set()
     for at, (a, b) in enumerate(zip(first.structure, second.structure, strict=False)):
-        if isinstance(a, Static) and isinstance(a.value, str) and "<traced " in a.value:
-            raise Error("this function returns text about data. Return the data, and format it then.", where)
         if a == b:
             continue
         if not (isinstance(a, Static) and isinstance(b, Static)) or changes_value(
