@@ -11,7 +11,14 @@ from meshdsl.graph.ir import Graph, kernels, walk
 from meshdsl.graph.kernels import Kernel, Loop, Tensor
 from meshdsl.planner.constraints import Constraints
 from meshdsl.planner.load_balance import Shares
-from meshdsl.planner.propagation import CutPropagation, CutSite, PropagationGraph, Vertex, breadth_first
+from meshdsl.planner.propagation import (
+    MOST_CUTS,
+    CutPropagation,
+    CutSite,
+    PropagationGraph,
+    Vertex,
+    breadth_first,
+)
 from meshdsl.schedule.directives import AUTO
 from meshdsl.sharding.cuts import Cut
 from meshdsl.sharding.grid import Axes
@@ -26,6 +33,8 @@ from meshdsl.support.element_types import Floats
 Cuts = tuple[Cut | None, ...]
 
 _MOST_CANDIDATES = 96
+_AFFORDABLE_CUTS = 2**17
+"""Over all kernels and ranks, along one set of axes."""
 _TOLERATED_IMBALANCE = 1.1
 _NEGLIGIBLE_SECONDS = 1e-6
 
@@ -41,7 +50,7 @@ class Candidates:
     ) -> None:
         self._machine, self._shares, self._constraints = machine, shares, constraints
         self._annotated = CutPropagation(adjacency, constraints.tensors)
-        self._even = CutPropagation(adjacency, {})
+        self._even = CutPropagation(adjacency, {}, _most_even_cuts(graph, machine))
         self._partial_sums = possible_partial_sums(
             graph, {*constraints.tensors, *(tensor for _, tensor in constraints.uses)}
         )
@@ -198,6 +207,12 @@ class Candidates:
             best, *others = (_imbalance(loop, cut, shares.along(axes)) for cut in (balanced, *rivals))
             if all(load > best * _TOLERATED_IMBALANCE for load in others):
                 self._even.propagate(site, balanced)
+
+
+def _most_even_cuts(graph: Graph, machine: Machine) -> int:
+    """Slices make cuts that are a row or two apart. A large problem can't afford to price all their pairs."""
+    size = sum(1 for _ in kernels(graph)) * machine.grid.size
+    return min(max(_AFFORDABLE_CUTS // max(size, 1), 1), MOST_CUTS)
 
 
 def _is_worth_sharing(graph: Graph, machine: Machine) -> bool:

@@ -19,8 +19,8 @@ VertexT = TypeVar("VertexT", bound=Vertex)
 CutSite = tuple[Vertex, int]
 """A dimension of a tensor, or a loop of a kernel."""
 
-_MOST_CUTS = 4
-"""How many different cuts along the same axes a site passes on."""
+MOST_CUTS = 4
+"""How many different cuts along the same axes a site passes on, by default."""
 
 
 class PropagationEdge(NamedTuple):
@@ -102,8 +102,13 @@ def _is_elementwise(kernel: Kernel, operand: Operand) -> bool:
 class CutPropagation:
     """The cuts that have reached each site."""
 
-    def __init__(self, adjacency: PropagationGraph, required: Mapping[Tensor, ShardingConstraint]) -> None:
-        self._edges = adjacency.edges
+    def __init__(
+        self,
+        adjacency: PropagationGraph,
+        required: Mapping[Tensor, ShardingConstraint],
+        most_cuts: int = MOST_CUTS,
+    ) -> None:
+        self._edges, self._most_cuts = adjacency.edges, most_cuts
         self._required = required
         self.cuts: dict[CutSite, list[Cut]] = defaultdict(list)
 
@@ -132,7 +137,7 @@ class CutPropagation:
         required = self._required.get(vertex) if isinstance(vertex, Tensor) else None
         if required and required.cuts[at] not in (AUTO, cut):
             return False
-        return always or sum(each.axes == cut.axes for each in self.cuts[site]) < _MOST_CUTS
+        return always or sum(each.axes == cut.axes for each in self.cuts[site]) < self._most_cuts
 
 
 def breadth_first(

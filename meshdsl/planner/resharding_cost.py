@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import reduce
 from itertools import zip_longest
 from typing import NamedTuple
 
@@ -13,7 +14,7 @@ from meshdsl.sharding.grid import Axes
 from meshdsl.sharding.sharding import Sharding
 from meshdsl.spmd import resharding
 from meshdsl.spmd.machine import Machine
-from meshdsl.support.element_types import Floats, Integers
+from meshdsl.support.element_types import Array, Floats, Integers
 
 
 class ValueLayout(NamedTuple):
@@ -75,23 +76,24 @@ class ReshardingCosts:
         self.least[row, column] = sum(choose(self._machine.network, spec).seconds for spec in specs)
 
     def _estimate_fetching(self) -> None:
-        machine, shape = self._machine, self._values[0].sharding.shape
+        machine, shape, itemsize = self._machine, self._values[0].sharding.shape, float(self._itemsize)
         if not any(operand.parts for operand in self._operands):
             return
-        overlaps = _Overlaps(self._operands, shape, machine.grid.size)
-        wanted = overlaps.volumes(Boxes.whole(shape, machine.grid.size))
+        shortfalls = _Shortfalls(self._operands, shape, machine.grid.size)
+        scarcity, intake = map(_once_if_equal, (machine.scarcity, machine.intake))
         for row, (sharding, _) in enumerate(self._values):
-            owned = sharding.owned
-            lacks = (wanted - overlaps.volumes(owned)) * float(self._itemsize)
-            if not lacks.any():
+            lacks = shortfalls.of(sharding.owned)
+            lacking = lacks.sum(axis=0, dtype=lacks.dtype) if len(lacks) > 1 else lacks[0]
+            if not (most := lacking.max(axis=1) * itemsize).any():
                 continue
             # Parts may overlap, so only the largest is surely sent.
-            lacking, surely = lacks.sum(axis=0), lacks.max(axis=0)
-            most, self.fetched_bytes[row] = lacking.max(axis=1), (lacking * machine.scarcity).max(axis=1)
-            busiest = np.maximum(most, lacking.sum(axis=1) / max(1, (~owned.empty).sum()))
+            surely = (_worst(lacks, intake) * itemsize / intake).max(axis=(0, 2))
+            self.fetched_bytes[row] = (_worst(lacking, scarcity) * itemsize * scarcity).max(axis=1)
+            total = lacking.sum(axis=1, dtype=float) * itemsize
+            busiest = np.maximum(most, total / max(1, (~sharding.owned.empty).sum()))
             channel = machine.channel(machine.axes if sharding.ranks else tuple(sorted(sharding.axes)))
             self.fetching[row] = (most > 0) * channel.latency + busiest * channel.seconds_per_byte
-            self.least[row] = (most > 0) * machine.least_latency + (surely / machine.intake).max(axis=1)
+            self.least[row] = (most > 0) * machine.least_latency + surely
 
     def _estimate_reducing(self, row: int, value: ValueLayout) -> None:
         """Recursive halving for a reduce-scatter. For an all-reduce, recursive doubling or Rabenseifner."""
@@ -113,29 +115,52 @@ class ReshardingCosts:
         return sharding.owned.covers(wanted.owned)
 
 
-class _Overlaps:
-    """Intersects the boxes of many operand layouts with one value layout after another."""
+class _Shortfalls:
+    """Subtracts one value layout after another from the boxes of many operand layouts."""
 
     def __init__(self, operands: Sequence[OperandLayout], shape: tuple[int, ...], ranks: int) -> None:
         nothing = Boxes.whole((0,) * len(shape), ranks)
         layers = list(zip_longest(*(operand.parts for operand in operands), fillvalue=nothing))
-        self._present = np.array([[[part is not nothing] for part in layer] for layer in layers], float)
-        self._spans: list[tuple[Floats, Floats, Integers]] = []
+        # With many ranks the time goes into moving these numbers, so they are narrow where that is exact.
+        self._dtype = np.int32 if len(layers) * math.prod(shape) < 2**31 else np.float64
+        self._spans: list[tuple[Integers, Integers, Integers]] = []
         """For each dimension, the different spans that parts have, and which each part has. They are few."""
         for dim in range(len(shape)):
             known: dict[bytes, int] = {}
-            spans = [np.array([x.low[:, dim], x.high[:, dim]], float) for layer in layers for x in layer]
-            which = np.array([known.setdefault(span.tobytes(), len(known)) for span in spans])
-            low, high = np.frombuffer(b"".join(known)).reshape(-1, 2, ranks).swapaxes(0, 1)
-            self._spans.append((low, high, which.reshape(len(layers), -1)))
+            which = np.array(
+                [[known.setdefault(_span(x, dim), len(known)) for x in layer] for layer in layers]
+            )
+            low, high = np.frombuffer(b"".join(known), np.int64).reshape(-1, 2, ranks).swapaxes(0, 1)
+            self._spans.append((low, high, which))
+        self._lengths: dict[tuple[int, bytes], Array] = {}
+        self._wanted = self._in_common(Boxes.whole(shape, ranks))
 
-    def volumes(self, owned: Boxes) -> Floats:
-        """The elements in common, by part, operand layout and rank."""
-        volumes = np.repeat(self._present, len(owned), axis=2)
-        for dim, (low, high, which) in enumerate(self._spans):
+    def of(self, owned: Boxes) -> Array:
+        """The number of elements that are wanted and not owned, by part, operand layout and rank."""
+        return np.asarray(self._wanted - self._in_common(owned))
+
+    def _in_common(self, owned: Boxes) -> Array:
+        return reduce(np.multiply, (self._common_lengths(owned, dim) for dim in range(len(self._spans))))
+
+    def _common_lengths(self, owned: Boxes, dim: int) -> Array:
+        if (key := (dim, _span(owned, dim))) not in self._lengths:
+            low, high, which = self._spans[dim]
             common = np.minimum(high, owned.high[:, dim]) - np.maximum(low, owned.low[:, dim])
-            volumes *= np.maximum(common, 0)[which]
-        return volumes
+            self._lengths[key] = np.maximum(common, 0).astype(self._dtype)[which]
+        return self._lengths[key]
+
+
+def _span(boxes: Boxes, dim: int) -> bytes:
+    return boxes.low[:, dim].tobytes() + boxes.high[:, dim].tobytes()
+
+
+def _once_if_equal(weights: Floats) -> Floats:
+    return weights[:1] if (weights == weights[0]).all() else weights
+
+
+def _worst(by_rank: Array, weights: Floats) -> Array:
+    """Where one weight stands for all ranks, only the largest number needs it."""
+    return np.asarray(by_rank.max(axis=-1, keepdims=True)) if len(weights) == 1 else by_rank
 
 
 def weighted(table: Floats, weight: float) -> Floats:

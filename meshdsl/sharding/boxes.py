@@ -1,7 +1,7 @@
 """Boxes: the rectangular parts of a tensor that ranks own, store or need."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Self
 
 import numpy as np
@@ -13,15 +13,18 @@ Box = tuple[range, ...]
 
 
 class Boxes:
-    """One box for each rank: `low[rank, dim] <= index < high[rank, dim]`. Immutable."""
+    """One box for each rank: `low[rank, dim] <= index < high[rank, dim]`. Immutable.
+
+    The arrays are column-major, because NumPy is slow where its innermost loop runs over a few dimensions.
+    """
 
     def __init__(self, low: ArrayLike, high: ArrayLike) -> None:
-        self.low: Integers = np.asarray(low, dtype=np.int64)
-        self.high: Integers = np.maximum(self.low, np.asarray(high, dtype=np.int64))
+        self.low: Integers = np.asarray(low, np.int64, order="F")
+        self.high: Integers = np.maximum(self.low, np.asarray(high, np.int64), order="F")
 
     @classmethod
     def whole(cls, shape: Sequence[int], ranks: int) -> Self:
-        return cls(np.zeros((ranks, len(shape))), shape)
+        return cls(np.zeros((ranks, len(shape)), np.int64, order="F"), shape)
 
     @classmethod
     def of(cls, boxes: Sequence[Box]) -> Self:
@@ -39,6 +42,10 @@ class Boxes:
     def empty(self) -> Mask:
         return np.asarray((self.sizes == 0).any(axis=1))
 
+    @cached_property
+    def has_empty(self) -> bool:
+        return not self.sizes.all()
+
     def only(self, ranks: Mask) -> "Boxes":
         """These boxes on the given ranks, and nothing on the others."""
         return Boxes(self.low * ranks[:, None], self.high * ranks[:, None])
@@ -48,6 +55,8 @@ class Boxes:
 
     def hull(self, other: "Boxes") -> "Boxes":
         """The bounding boxes of both. An empty box adds nothing."""
+        if not (self.has_empty or other.has_empty):
+            return Boxes(np.minimum(self.low, other.low), np.maximum(self.high, other.high))
         mine, theirs = other.empty[:, None], self.empty[:, None]
         return Boxes(
             np.where(mine, self.low, np.where(theirs, other.low, np.minimum(self.low, other.low))),
@@ -60,13 +69,13 @@ class Boxes:
             return [] if self.empty.all() else [self]
         common = self & other
         parts, met = [self.only(common.empty)], ~common.empty
-        low, high = self.low.copy(), self.high.copy()
+        low, high = np.copy(self.low), np.copy(self.high)
         for dim in range(low.shape[1]):
             if (low[met, dim] < common.low[met, dim]).any():
-                (below := high.copy())[:, dim] = common.low[:, dim]
+                (below := np.copy(high))[:, dim] = common.low[:, dim]
                 parts.append(Boxes(low, below).only(met))
             if (common.high[met, dim] < high[met, dim]).any():
-                (above := low.copy())[:, dim] = common.high[:, dim]
+                (above := np.copy(low))[:, dim] = common.high[:, dim]
                 parts.append(Boxes(above, high).only(met))
             low[:, dim], high[:, dim] = common.low[:, dim], common.high[:, dim]
         return [part for part in parts if not part.empty.all()]
@@ -85,10 +94,10 @@ class Boxes:
 
     @cached_property
     def key(self) -> bytes:
-        return self.low.tobytes() + self.high.tobytes()
+        return self.low.tobytes("F") + self.high.tobytes("F")
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Boxes) and self.key == other.key
+        return isinstance(other, Boxes) and self.key == other.key and len(self) == len(other)
 
     def __hash__(self) -> int:
         return hash(self.key)
@@ -99,7 +108,12 @@ class Boxes:
 
 def uncovered(wanted: Iterable[Boxes], held: Iterable[Boxes]) -> list[Boxes]:
     """Disjoint boxes that make up what is wanted and not held."""
-    held = list(held)
+    return list(_uncovered(tuple(wanted), tuple(held)))
+
+
+@lru_cache(maxsize=128)
+def _uncovered(wanted: tuple[Boxes, ...], held: tuple[Boxes, ...]) -> list[Boxes]:
+    """Equal steps of a program ask the same, and so do the candidates for its plan."""
     lacking: list[Boxes] = []
     for boxes in wanted:
         if not any(each.covers(boxes) for each in held):
@@ -122,7 +136,7 @@ def layers(parts: Sequence[Boxes]) -> list[Boxes]:
     return [part.only(~part.empty) for part in map(Boxes, low, high) if not part.empty.all()]
 
 
-def _subtract(parts: list[Boxes], others: list[Boxes]) -> list[Boxes]:
+def _subtract(parts: list[Boxes], others: Sequence[Boxes]) -> list[Boxes]:
     for other in others:
         parts = [rest for part in parts for rest in part - other]
     return [part for part in parts if not part.empty.all()]

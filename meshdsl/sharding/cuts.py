@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 
@@ -41,14 +41,13 @@ class Cut:
     def clipped(self, extent: int) -> "Cut":
         if not self.points or (self.points[0] >= 0 and self.points[-1] <= extent):
             return self
-        return Cut(self.axes, tuple(np.clip(self.points, 0, extent).tolist()), self.descending)
+        return _clipped(self, extent)
 
     def mapped(self, scale: int, offset: int, divisor: int) -> "Cut":
         """The cut whose points are at `(scale * point + offset) / divisor`, rounded up."""
         if scale == divisor and offset == 0:
             return self
-        points = sorted(-(-(scale * point + offset) // divisor) for point in self.points)
-        return Cut(self.axes, tuple(points), self.descending != (scale * divisor < 0))
+        return _mapped(self, scale, offset, divisor)
 
     @cached_property
     def _hash(self) -> int:
@@ -56,6 +55,17 @@ class Cut:
 
     def __hash__(self) -> int:
         return self._hash
+
+
+@lru_cache(maxsize=1024)
+def _clipped(cut: Cut, extent: int) -> Cut:
+    return Cut(cut.axes, tuple(np.clip(cut.points, 0, extent).tolist()), cut.descending)
+
+
+@lru_cache(maxsize=1024)
+def _mapped(cut: Cut, scale: int, offset: int, divisor: int) -> Cut:
+    points = sorted(-(-(scale * point + offset) // divisor) for point in cut.points)
+    return Cut(cut.axes, tuple(points), cut.descending != (scale * divisor < 0))
 
 
 def apportion(extent: int, weights: Floats) -> Integers:

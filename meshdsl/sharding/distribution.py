@@ -74,7 +74,7 @@ class Distribution:
 @lru_cache(maxsize=256)
 def cut_boxes(grid: Grid, whole: Box, cuts: tuple[Cut | None, ...], ranks: tuple[int, ...] | None) -> Boxes:
     """Each rank's piece of a box."""
-    low = np.empty((grid.size, len(whole)), dtype=np.int64)
+    low = np.empty((grid.size, len(whole)), np.int64, order="F")
     high = np.empty_like(low)
     for dim, (span, cut) in enumerate(zip(whole, cuts, strict=True)):
         if cut:

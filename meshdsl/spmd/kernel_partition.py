@@ -1,7 +1,7 @@
 """One partition of a kernel's iterations, and what each rank then computes, reads and owns."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -79,22 +79,11 @@ class KernelSplit:
 
     @cached_property
     def _allowed(self) -> Mask:
-        if self.ranks is None:
-            return np.ones(self.grid.size, bool)
-        return np.isin(np.arange(self.grid.size), self.ranks)
+        return _among(self.ranks, self.grid.size)
 
     def reach(self, access: AccessMap, shape: tuple[int, ...], clipped: bool = True) -> Boxes:
         """The elements that each rank's iterations touch through one access."""
-        first, last = self.pieces.low, self.pieces.high - 1
-        low, high = ends = np.empty((2, self.grid.size, len(shape)), np.int64)
-        for dim, each in enumerate(access):
-            least = sum(scale * (first if scale > 0 else last)[:, loop] for loop, scale in each.terms)
-            most = sum(scale * (last if scale > 0 else first)[:, loop] for loop, scale in each.terms)
-            low[:, dim] = -(-(least + each.low) // each.divisor)
-            high[:, dim] = (most + each.high) // each.divisor + 1
-            if clipped and not each.periodic:
-                ends[..., dim] = np.minimum(np.maximum(ends[..., dim], 0), shape[dim])
-        return Boxes(low, high).only(self.active)
+        return _reach(self.pieces, self.ranks, access, shape, clipped)
 
     @cached_property
     def needs(self) -> dict[Operand, ReadSet]:
@@ -137,7 +126,7 @@ class KernelSplit:
     def need(self, operand: Operand) -> ReadSet:
         shape = operand.tensor.shape
         parts = [self.reach(access, shape) for access in joined(operand.reads)]
-        window = Boxes.whole(shape, self.grid.size).only(np.zeros(self.grid.size, bool))
+        window = _nothing(len(shape), self.grid.size)
         if isinstance(operand, KernelOutput):
             window = Sharding(self.grid, shape, self._result_cuts(operand), self.ranks).owned
             if self.computed:
@@ -152,8 +141,8 @@ class KernelSplit:
 
     def written(self, output: KernelOutput) -> Boxes:
         """What any rank writes. Along a periodic dimension, that includes every image of it."""
-        reach = KernelSplit.unsplit(self.kernel).reach(output.writes, output.result.shape)
-        return _with_images(reach, output.writes)
+        everything = Boxes.of([tuple(loop.span for loop in self.kernel.loops)])
+        return _with_images(_reach(everything, None, output.writes, output.result.shape, True), output.writes)
 
     def unwritten(self, output: KernelOutput, boxes: Boxes) -> list[Boxes]:
         """The parts of the boxes that keep their values."""
@@ -221,6 +210,40 @@ class KernelSplit:
         plain = access == tuple(Subscript(((loop, 1),), 0, 0) for loop in dict.fromkeys(loops))
         spans = [self.kernel.loops[loop].span for loop in loops]
         return loops if plain and spans == list(map(range, shape)) else None
+
+
+@lru_cache(maxsize=16)
+def _nothing(dims: int, ranks: int) -> Boxes:
+    return Boxes.whole((0,) * dims, ranks)
+
+
+def _among(ranks: tuple[int, ...] | None, size: int) -> Mask:
+    return np.ones(size, bool) if ranks is None else np.isin(np.arange(size), ranks)
+
+
+@lru_cache(maxsize=256)
+def _reach(
+    pieces: Boxes, ranks: tuple[int, ...] | None, access: AccessMap, shape: tuple[int, ...], clipped: bool
+) -> Boxes:
+    first, last = pieces.low, pieces.high - 1
+    low, high = ends = np.empty((2, len(shape), len(pieces)), np.int64)
+    for dim, each in enumerate(access):
+        low[dim] = sum((scale * (first if scale > 0 else last)[:, at] for at, scale in each.terms), each.low)
+        high[dim] = sum(
+            (scale * (last if scale > 0 else first)[:, at] for at, scale in each.terms),
+            each.high + each.divisor,
+        )
+        if each.divisor != 1:
+            low[dim] += each.divisor - 1
+            ends[:, dim] //= each.divisor
+        if clipped and not each.periodic:
+            ends[:, dim] = np.minimum(np.maximum(ends[:, dim], 0), shape[dim])
+    reached = Boxes(low.T, high.T)
+    return (
+        reached.only(~pieces.empty & _among(ranks, len(pieces)))
+        if pieces.has_empty or ranks is not None
+        else reached
+    )
 
 
 def _with_images(boxes: Boxes, access: AccessMap) -> Boxes:
