@@ -6,7 +6,7 @@ from itertools import count, takewhile
 from mlir import ir
 from mlir.dialects import scf
 
-from meshdsl.mlir.traversal import ancestors, blocks, ops_in, uses_of
+from meshdsl.mlir.traversal import ancestors, blocks, ops_in, uses_outside
 from meshdsl.schedule.script.statements import PART, Subject
 from meshdsl.schedule.script.writer import Parts
 
@@ -35,12 +35,7 @@ def common_parts(ops: Sequence[ir.Operation]) -> Parts:
 
 def _wrap(ops: Sequence[ir.Operation]) -> ir.Operation:
     members = set(ops)
-    outside = {
-        result: uses
-        for op in ops
-        for result in op.results
-        if (uses := [use for use in uses_of(result) if members.isdisjoint([use[0], *ancestors(use[0])])])
-    }
+    outside = {result: uses for op in ops for result in op.results if (uses := uses_outside(result, members))}
     part = scf.ExecuteRegionOp([each.type for each in outside], ip=ir.InsertionPoint(ops[0])).operation
     end = scf.YieldOp(list(outside), ip=ir.InsertionPoint(part.regions[0].blocks.append()))
     for op in ops:

@@ -9,14 +9,17 @@ from mlir.passmanager import PassManager
 from meshdsl.lowering.hardware import target_cpu
 from meshdsl.lowering.native import EXPORTED
 from meshdsl.lowering.scalars import floats
+from meshdsl.lowering.utils.deduplication import merge_equal_functions
+from meshdsl.mlir.attributes import EXCHANGE, NEST
+from meshdsl.mlir.calls import add_llvm_attribute
 from meshdsl.mlir.context import mlir_context
 from meshdsl.mlir.stage import TEXT, run_pass
 from meshdsl.mlir.tools import run_binary_tool, run_tool
-from meshdsl.mlir.traversal import is_one_of, nested
+from meshdsl.mlir.traversal import body, is_one_of, nested, ops_in
 from meshdsl.support.child_errors import ToolError, first_diagnostics
 
 _TO_LLVM_DIALECT = (
-    "duplicate-function-elimination",
+    "symbol-dce",
     "canonicalize",
     "scf-forall-to-for",
     "func.func(lower-vector-mask,lower-vector-multi-reduction)",
@@ -48,6 +51,7 @@ def _translated(loops_ir: str) -> tuple[str, str]:
         pipeline = PassManager.parse(f"builtin.module({','.join(_TO_LLVM_DIALECT)})")
         try:
             module = ir.Module.parse(loops_ir).operation
+            run_pass("separate-functions", _separate_functions, module)
             run_pass("convert-to-llvm", pipeline.run, module)
         except ir.MLIRError as error:
             raise ToolError(f"Lowering to LLVM failed:\n{first_diagnostics(str(error).encode())}") from None
@@ -55,6 +59,22 @@ def _translated(loops_ir: str) -> tuple[str, str]:
             raise ToolError(f"These ops have no lowering to LLVM: {', '.join(sorted(left))}.")
         anywhere = floats.allowed(module, floats.CONTRACT_ANYWHERE)
         return llvm.translate_module_to_llvmir(module), "fast" if anywhere else "on"
+
+
+def _separate_functions(module: ir.Operation) -> None:
+    """Keeps one copy of equal functions, and stops LLVM from inlining a copy of an exchange at each call."""
+    functions = [op for op in ops_in(body(module)) if op.name == "func.func" and op.regions[0].blocks]
+    for function in functions:
+        # The conversion to LLVM drops this attribute. A nest's loops have functions of their own.
+        if "no_inline" in function.attributes and NEST not in function.attributes:
+            add_llvm_attribute(function, "noinline")
+        if EXCHANGE in function.attributes:
+            del function.attributes[EXCHANGE]
+    addressed = {op.attributes["value"].value for op in nested(module, "func.constant")}
+    called = [
+        op for op in functions if "passthrough" in op.attributes and op.opview.name.value not in addressed
+    ]
+    merge_equal_functions(module, called)
 
 
 def _optimised(plain: str) -> str:

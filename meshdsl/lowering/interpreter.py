@@ -3,7 +3,7 @@
 The bindings can't define transform ops, so a `transform.annotate` with a pass's name stands for its call.
 """
 
-from functools import partial
+from functools import cache, partial
 from itertools import groupby
 
 from mlir import ir
@@ -51,13 +51,15 @@ class ScriptInterpreter:
             raise Error("the program is left on tensors. Include @bufferize.", Location(_FILE))
 
     def _run(self, ops: list[ir.Operation], program: ir.Operation) -> None:
+        has_tensors = cache(partial(_has_tensors, program))
         for name, segment in groupby(ops, _pass_name):
             if name is None:
+                has_tensors.cache_clear()
                 upstream = list(segment)
                 run_pass(_segment_name(upstream), partial(self._interpret, upstream), program)
                 continue
             for op in segment:
-                if name not in ON_TENSORS and _has_tensors(program):
+                if name not in ON_TENSORS and has_tensors():
                     raise Error(
                         f"{name} works on buffers. Move it after @bufferize.", self._script.where(op.location)
                     )

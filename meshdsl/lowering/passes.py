@@ -18,7 +18,7 @@ from meshdsl.lowering.products.term_splitting import separate_products
 from meshdsl.lowering.rtlib.linking import entry_function
 from meshdsl.lowering.stencils.row_vectorisation import align_stencils
 from meshdsl.lowering.stencils.skewing import skew_sweeps
-from meshdsl.lowering.tensors import destinations, yielded_tensors
+from meshdsl.lowering.tensors import destinations, segments, yielded_tensors
 from meshdsl.lowering.tensors.dead_results import drop_unread_results
 from meshdsl.lowering.tensors.fusion import fuse_elementwise
 from meshdsl.lowering.tensors.insertions import chain_insertions
@@ -53,9 +53,11 @@ ON_TENSORS: dict[str, Pass] = {
     "overwrite_dead_inputs": destinations.overwrite_dead_inputs,
     "carry_in_place": carry_in_place,
     "write_results_in_place": destinations.write_results_in_place,
+    "outline_segments": segments.outline_segments,
 }
 
 ON_BUFFERS: dict[str, Pass] = {
+    "inline_segments": segments.inline_segments,
     "pack_windows": pack_windows,
     "allow_overlap": allow_overlap,
     "skew_sweeps": _on_entry(skew_sweeps),

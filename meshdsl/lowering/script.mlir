@@ -32,7 +32,9 @@ module attributes {transform.with_named_sequence} {
     transform.annotate %tensors "meshdsl.overwrite_dead_inputs" : !op
     transform.annotate %tensors "meshdsl.carry_in_place" : !op
     transform.annotate %tensors "meshdsl.write_results_in_place" : !op
+    transform.annotate %tensors "meshdsl.outline_segments" : !op
     %windows = transform.include @bufferize failures(propagate) (%tensors) : (!op) -> !op
+    transform.annotate %windows "meshdsl.inline_segments" : !op
     transform.annotate %windows "meshdsl.pack_windows" : !op
     %buffers = transform.include @deallocate failures(propagate) (%windows) : (!op) -> !op
 

@@ -11,9 +11,14 @@ from meshdsl.mlir.traversal import body, module_of
 def define_noinline(module: ir.Operation, name: str, types: list[ir.Type]) -> func.FuncOp:
     """A private function without results, which LLVM won't inline. Its entry block is empty."""
     function = func.FuncOp(name, (types, []), visibility="private", ip=ir.InsertionPoint(body(module)))
-    function.attributes["passthrough"] = ir.ArrayAttr.get([ir.StringAttr.get("noinline")])
+    add_llvm_attribute(function, "noinline")
     function.add_entry_block()
     return function
+
+
+def add_llvm_attribute(function: ir.Operation | func.FuncOp, name: str) -> None:
+    others = function.attributes["passthrough"] if "passthrough" in function.attributes else ()  # noqa: SIM401
+    function.attributes["passthrough"] = ir.ArrayAttr.get([*others, ir.StringAttr.get(name)])
 
 
 def call_shared(name: str, arguments: Sequence[ir.Value], build: Callable[..., None]) -> None:

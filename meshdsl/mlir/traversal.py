@@ -1,6 +1,6 @@
 """Walk and query IR without changing it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 from itertools import takewhile
 
 from mlir import ir
@@ -26,15 +26,16 @@ def is_one_of(op: ir.Operation, *names: str) -> bool:
 
 def nested(root: ir.Operation, *names: str) -> list[ir.Operation]:
     """The ops inside `root`, in post-order; with `names`, only those ops or the ops of those dialects."""
-    found = []
+    found, advance = [], ir.WalkResult.ADVANCE
+    dialects = tuple(f"{name}." for name in names) or ""
 
     def visit(op: ir.Operation) -> ir.WalkResult:
-        if not names or is_one_of(op, *names):
+        if (name := op.name) in names or name.startswith(dialects):
             found.append(op)
-        return ir.WalkResult.ADVANCE
+        return advance
 
     root.walk(visit)
-    return [op for op in found if op != root]
+    return found[:-1] if found and found[-1] == root else found
 
 
 def marked(root: ir.Operation, name: str, attribute: str) -> list[ir.Operation]:
@@ -97,6 +98,13 @@ def ancestors(op: ir.Operation) -> Iterator[ir.Operation]:
         yield op
 
 
+def ancestor_in(block: ir.Block, op: ir.Operation) -> ir.Operation | None:
+    """The op of the block that is `op`, or holds it."""
+    while op.block != block and op.parent.name != "func.func":
+        op = op.parent
+    return op if op.block == block else None
+
+
 def is_inside(op: ir.Operation, root: ir.Operation) -> bool:
     """Whether `op` is `root`, or is nested in it."""
     return op == root or root in ancestors(op)
@@ -122,6 +130,11 @@ def is_invariant(value: ir.Value, loop: ir.Operation) -> bool:
 
 def uses_of(value: ir.Value) -> list[Use]:
     return [(use.owner.operation, use.operand_number) for use in value.uses]
+
+
+def uses_outside(value: ir.Value, ops: Set[ir.Operation]) -> list[Use]:
+    """The uses that are neither by these ops nor inside them."""
+    return [use for use in uses_of(value) if ops.isdisjoint([use[0], *ancestors(use[0])])]
 
 
 def users(value: ir.Value) -> list[ir.Operation]:

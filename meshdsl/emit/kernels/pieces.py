@@ -18,6 +18,7 @@ from meshdsl.emit.layouts import LayoutCasts
 from meshdsl.emit.scopes import REQUIRED, identity
 from meshdsl.emit.symbols import ModuleBuilder
 from meshdsl.mlir.affine_maps import evaluate
+from meshdsl.mlir.attributes import PIECE
 from meshdsl.mlir.build import cast, mark, named, tensor_type
 from meshdsl.mlir.indices import DYNAMIC, index, maximum, plus, times
 from meshdsl.mlir.scalars import Scope
@@ -54,7 +55,7 @@ class PieceEmitter:
         whole = self._emitter.windows(self._emitter.unsplit)
         operands = [self._whole_operand(at, window, given.results[at]) for at, window in enumerate(whole)]
         op = self._emitter.build(operands, scope)
-        op.attributes["meshdsl.piece"] = ir.BoolAttr.get(True)
+        op.attributes[PIECE] = ir.BoolAttr.get(True)
         if op.operands[0] not in operands:  # A fill's scalar must have a producer too.
             with ir.InsertionPoint(op):
                 op.operands[0] = identity([op.operands[0]]).result

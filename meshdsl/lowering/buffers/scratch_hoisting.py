@@ -36,6 +36,10 @@ def hoist_exchange_scratch(module: ir.Operation) -> None:
             memref.DeallocOp(buffer, ip=ir.InsertionPoint.after(outer))
             for call, name, _ in group:
                 _redirect(call, name, buffer)
+    called = {call.opview.callee.value for call in nested(module, "func.call")} if clones else set()
+    for function in clones:
+        if function.opview.name.value not in called:
+            function.erase()
 
 
 def _scratch_of(function: ir.Operation) -> ir.Operation | None:

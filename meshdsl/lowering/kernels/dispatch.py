@@ -5,12 +5,16 @@ from mlir import ir
 from meshdsl.lowering.kernels.loop_collapsing import collapse_inner_loops
 from meshdsl.lowering.kernels.loops import INITIAL_VALUE, has_short_window, lower_to_loop_nest
 from meshdsl.lowering.kernels.prologue_epilogue import constant_fill_before
+from meshdsl.lowering.kernels.tiny_kernels import is_tiny
 from meshdsl.lowering.kernels.transposes import expand_in_tiles, transposed_loop
 from meshdsl.lowering.products.blas import call_blas
 from meshdsl.lowering.scalars import floats
-from meshdsl.lowering.utils.linalg_ops import MAY_OVERLAP, LinalgOp, linalg_ops
+from meshdsl.lowering.utils.deduplication import merge_equal_functions
+from meshdsl.lowering.utils.linalg_ops import MAY_OVERLAP, linalg_ops
 from meshdsl.lowering.utils.outlining import outline
+from meshdsl.mlir.attributes import KERNEL, PIECE
 from meshdsl.mlir.build import copy_into, mark
+from meshdsl.mlir.calls import add_llvm_attribute
 from meshdsl.mlir.memrefs import is_memref
 from meshdsl.mlir.traversal import body, constant_of, nested
 
@@ -42,18 +46,26 @@ def lower_to_blas(module: ir.Operation) -> None:
 def vectorise(module: ir.Operation) -> None:
     """Outlines each linalg op with `noalias` arguments, as a loop nest that suits LLVM's vectoriser."""
     _absorb_fills(module)
+    symbols, functions = ir.SymbolTable(module), []
     for number, op in enumerate(linalg_ops(module), len(body(module).operations)):
         if op.may_overlap or not op.loops:
             lower_to_loop_nest(op, reorder=False)
             continue
         # An elementwise op may write where it reads. With one output, that store follows the loads.
         noalias = len(op.outputs) == 1 or bool(op.reductions)
-        outline(module, op.op, f"meshdsl_kernel_{number}", noalias=noalias)
-        moved = LinalgOp.cast(op.op)
-        if (transposed := transposed_loop(moved)) is not None:
-            expand_in_tiles(moved, transposed)
+        tiny = is_tiny(op, symbols)
+        functions.append(outline(module, op.op, f"meshdsl_kernel_{number}", noalias=noalias))
+        if tiny:
+            add_llvm_attribute(functions[-1], "optsize")
+        for label in (KERNEL, PIECE):
+            if label in op.op.attributes:
+                del op.op.attributes[label]
+    for function in merge_equal_functions(module, functions):
+        (op,) = linalg_ops(function)
+        if (transposed := transposed_loop(op)) is not None:
+            expand_in_tiles(op, transposed)
         else:
-            lower_to_loop_nest(collapse_inner_loops(moved), reorder=True)
+            lower_to_loop_nest(collapse_inner_loops(op), reorder=True)
 
 
 def _absorb_fills(module: ir.Operation) -> None:

@@ -11,6 +11,9 @@ from meshdsl.mlir.traversal import defined_values, nested
 
 def widen_booleans(module: ir.Operation) -> None:
     bit, byte = integer(1), integer(8)
+    accesses = nested(module, "memref.load", "memref.store")
+    if all(op.operands[op.name == "memref.store"].type.element_type != bit for op in accesses):
+        return
     ops = nested(module)
     types = {value.type for op in ops for value in defined_values(op)}
     types |= {op.attributes["type"].value for op in ops if op.name == "memref.global"}
@@ -19,8 +22,6 @@ def widen_booleans(module: ir.Operation) -> None:
         for each in types
         if isinstance(each, ir.MemRefType) and each.element_type == bit
     }
-    if not widened:
-        return
     for op in ops:
         if op.name == "memref.load" and op.result.type == bit:
             op.result.set_type(byte)

@@ -13,6 +13,7 @@ from mlir.dialects import arith, memref, vector
 from meshdsl.lowering.stencils.sweeps import BufferWindow, Sweep
 from meshdsl.lowering.stencils.tile_sizes import fits_the_cache
 from meshdsl.lowering.utils import vectors
+from meshdsl.lowering.utils.deduplication import merge_equal_functions
 from meshdsl.lowering.utils.linalg_ops import linalg_ops
 from meshdsl.lowering.utils.outlining import outline
 from meshdsl.mlir.build import create
@@ -41,13 +42,15 @@ _PREFETCH_BYTES = 2048
 
 
 def align_stencils(module: ir.Operation) -> None:
+    functions = []
     for number, op in enumerate(linalg_ops(module), len(body(module).operations)):
         sweep = None if op.may_overlap else Sweep.of(op.op)
         if sweep and sweep.is_stencil and _has_long_rows(sweep) and op.has_only(*_VECTORISABLE):
             with ir.InsertionPoint(op.op), op.op.location:
                 loops = _RowVectoriser(sweep).build()
             op.op.erase()
-            outline(module, loops, f"meshdsl_stencil_{number}", noalias=False)
+            functions.append(outline(module, loops, f"meshdsl_stencil_{number}", noalias=False))
+    merge_equal_functions(module, functions)
 
 
 def _has_long_rows(sweep: Sweep) -> bool:

@@ -10,7 +10,7 @@ from mlir.dialects import tensor
 from meshdsl.lowering.tensors.alias_sets import VIEWS, AliasSets
 from meshdsl.lowering.utils.linalg_ops import LinalgOp, linalg_ops
 from meshdsl.mlir.build import copy_into
-from meshdsl.mlir.traversal import nested, ops_after, producer, users, uses_of, uses_through
+from meshdsl.mlir.traversal import ancestor_in, nested, ops_after, producer, users, uses_of, uses_through
 
 
 def separate_fresh_tensors(module: ir.Operation) -> None:
@@ -43,9 +43,9 @@ def separate_fresh_tensors(module: ir.Operation) -> None:
 def delay_insertions(module: ir.Operation) -> None:
     """Update a window only after the last read of the old contents, which would otherwise be copied."""
     for insertion in nested(module, "tensor.insert_slice"):
-        readers = {_ancestor_in(insertion.block, each) for each in _readers(insertion.operands[1])}
+        readers = {ancestor_in(insertion.block, each) for each in _readers(insertion.operands[1])}
         if any(each and insertion.is_before_in_block(each) for each in readers):
-            waiting = {_ancestor_in(insertion.block, each) for each in users(insertion.result)}
+            waiting = {ancestor_in(insertion.block, each) for each in users(insertion.result)}
             if first := next((op for op in ops_after(insertion) if op in waiting), None):
                 insertion.move_before(first)
 
@@ -115,12 +115,6 @@ def _readers(value: ir.Value) -> list[ir.Operation]:
     return [user for user, _ in uses_through(value, VIEWS)]
 
 
-def _ancestor_in(block: ir.Block, op: ir.Operation) -> ir.Operation | None:
-    while op.block != block and op.parent.name != "func.func":
-        op = op.parent
-    return op if op.block == block else None
-
-
 def _dead_inputs(op: LinalgOp) -> list[ir.Value]:
     """The inputs that an elementwise op with a fresh output could overwrite."""
     output = op.outputs[0]
@@ -134,7 +128,7 @@ def _dead_inputs(op: LinalgOp) -> list[ir.Value]:
 
 
 def _dies_at(value: ir.Value, op: ir.Operation) -> bool:
-    readers = (_ancestor_in(op.block, user) for user in _readers(value))
+    readers = (ancestor_in(op.block, user) for user in _readers(value))
     return _block(value) == op.block and all(each and not op.is_before_in_block(each) for each in readers)
 
 

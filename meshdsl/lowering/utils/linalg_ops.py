@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 from mlir import ir
@@ -24,7 +25,7 @@ class OpOperand:
     value: ir.Value
     map: ir.AffineMap
 
-    @property
+    @cached_property
     def loops(self) -> list[int | None]:
         """For each dimension, the loop that is its whole subscript, or `None`."""
         subscripts = (subscript.maybe_downcast() for subscript in self.map.results)

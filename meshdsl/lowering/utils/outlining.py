@@ -18,8 +18,8 @@ from meshdsl.mlir.rewrite import substitute
 from meshdsl.mlir.traversal import body, defined_values, nested, producer
 
 
-def outline(module: ir.Operation, op: ir.Operation, name: str, *, noalias: bool) -> None:
-    """Replace an op without results by a call of a new function that holds it."""
+def outline(module: ir.Operation, op: ir.Operation, name: str, *, noalias: bool) -> ir.Operation:
+    """Replace an op without results by a call of a new function that holds it, and return the function."""
     constants, passed = split_captures(op)
     block = call_new_function(module, name, passed, ir.InsertionPoint(op), noalias=noalias)
     with ir.InsertionPoint(block):
@@ -27,6 +27,7 @@ def outline(module: ir.Operation, op: ir.Operation, name: str, *, noalias: bool)
         inside |= {constant.result: constant.clone().result for constant in constants}
         op.move_before(func.ReturnOp([]))
     substitute(op, inside)
+    return block.owner.operation
 
 
 def call_new_function(
