@@ -28,6 +28,7 @@ def _environment(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("MESHDSL_CACHE", str(tmp_path_factory.mktemp("cache")))
         patch.setenv("MESHDSL_VERIFY_IR", "1")
+        patch.setenv("MESHDSL_PROGRESS", "off")  # Or what they print would depend on how long they take.
         yield
 
 

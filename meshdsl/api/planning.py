@@ -206,7 +206,7 @@ class Plan(PlanFigures):
 
         Args:
             *args: One for each of the program's arguments. Those that it changes are changed in place.
-            timeout: Seconds after which local ranks are ended.
+            timeout: Seconds after which it is given up. Compiling and starting the ranks count.
 
         Returns:
             The program's result, or a tuple of several. If an argument is distributed, so are they.

@@ -25,6 +25,7 @@ from meshdsl.schedule.handles import KernelHandle, LoopHandle, TensorHandle, fin
 from meshdsl.support import limits
 from meshdsl.support.display import Plottable, can_draw, figures
 from meshdsl.support.files import user_path
+from meshdsl.support.progress import activity
 from meshdsl.support.weights import weights_digest
 from meshdsl.tensor.ir import TensorFunction
 
@@ -71,7 +72,8 @@ class Program(Plottable):
             >>> md.Program.load("same.mlir")
             <Program same(a) from same.mlir>
         """
-        return cls(formats.load(user_path(path), entry))
+        with activity("reading"):
+            return cls(formats.load(user_path(path), entry))
 
     @classmethod
     def parse(cls, text: str, entry: str | None = None) -> "Program":
@@ -89,7 +91,8 @@ class Program(Plottable):
             raise Error(
                 f"parse() takes MLIR text, not {type(text).__name__}. For a file, use Program.load.", caller()
             )
-        return cls(formats.converted(Source(text, "<program>", entry)))
+        with activity("reading"):
+            return cls(formats.converted(Source(text, "<program>", entry)))
 
     def specialize(self, *args: Any, keep: Collection[str | TensorHandle] = ()) -> "Program":
         """Give the program with its dynamic shapes and its integer scalars fixed.
@@ -222,7 +225,7 @@ class Program(Plottable):
         return self._describe(self._describe(frozenset()).folded_names.intersection(needed))
 
     def _described(self, kept: frozenset[str]) -> ProgramInfo:
-        with reporting_resource_limits(self.file):
+        with activity("analysing"), reporting_resource_limits(self.file):
             return self.form.to_graph(self.all_formals, self.with_shardings, kept)
 
     def _picture(self) -> tuple[object, ...]:

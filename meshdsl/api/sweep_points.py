@@ -11,8 +11,8 @@ from meshdsl.api.planning import Plan
 from meshdsl.collectives.selection import Exchange
 from meshdsl.errors import Error, caller
 from meshdsl.report.sweeps.columns import Row
-from meshdsl.report.sweeps.progress import map_with_progress
 from meshdsl.report.text import axis_sizes
+from meshdsl.support.progress import activity, with_progress
 
 Result = TypeVar("Result")
 
@@ -24,9 +24,14 @@ def attempt(make: Callable[[Any], Result], point: object) -> Result | Error:
         return refusal
 
 
+def swept(work: Callable[[Any], Result], points: Sequence[Any], progress: bool) -> list[Result]:
+    with activity("sweeping", shown=progress):
+        return [work(each) for each in with_progress(points, "point")]
+
+
 def attempts(make: Callable[[Any], object], points: Sequence[Any], progress: bool) -> list[object]:
     """Each point's result or error. An error that all points share is raised."""
-    results = map_with_progress(partial(attempt, make), points, "planning", progress)
+    results = swept(partial(attempt, make), points, progress)
     messages = {each.message if isinstance(each, Error) else None for each in results}
     if len(results) > 1 and len(messages) == 1 and isinstance(results[0], Error):
         raise results[0]

@@ -12,14 +12,13 @@ from meshdsl.api.collectives import checked_algorithm
 from meshdsl.api.comparing import Comparison, cost_row, ratio
 from meshdsl.api.mesh import Mesh
 from meshdsl.api.planning import Plan
-from meshdsl.api.sweep_points import attempt, attempts, result_row, values_of, without_errors
+from meshdsl.api.sweep_points import attempt, attempts, result_row, swept, values_of, without_errors
 from meshdsl.collectives.algorithms import mpi_allreduce
 from meshdsl.collectives.custom.algorithm import Algorithm, name_of
 from meshdsl.collectives.selection import Exchange, choose
 from meshdsl.errors import Error, caller
 from meshdsl.report.sweeps.columns import Column, Row, parameter
 from meshdsl.report.sweeps.kinds import MessageSweep
-from meshdsl.report.sweeps.progress import map_with_progress
 from meshdsl.report.sweeps.table import Table
 from meshdsl.report.text import counted, size
 from meshdsl.topology.hardware import Names
@@ -163,7 +162,7 @@ def sweep_messages(
 
     rows: list[Row] = []
     results: list[object] = []
-    prices = map_with_progress(priced, every_size, "pricing", progress)
+    prices = swept(priced, every_size, progress)
     for nbytes, found in zip(every_size, prices, strict=True):
         feasible = (each for each in found.values() if isinstance(each, Exchange))
         best = min(feasible, key=lambda each: each.seconds, default=None)

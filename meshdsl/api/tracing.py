@@ -14,6 +14,7 @@ from meshdsl.frontends.numpy.sharding import annotated
 from meshdsl.frontends.numpy.tracer import traced_function
 from meshdsl.schedule.directives import AUTO, Shard
 from meshdsl.support.imports import require
+from meshdsl.support.progress import activity
 
 
 def trace(function: Callable[..., Any], *args: Any) -> Program:
@@ -57,7 +58,9 @@ def from_jax(function: Callable[..., Any], *args: Any) -> Program:
     """
     from meshdsl.frontends.stablehlo.jax_lowering import from_function
 
-    return Program(from_function(function, args))
+    with activity("lowering with JAX"):
+        lowered = from_function(function, args)
+    return Program(lowered)
 
 
 def from_torch(
@@ -96,7 +99,9 @@ def from_torch(
         require(package, "torch")
     from meshdsl.frontends.pytorch.conversion import source_of
 
-    return Program(source_of(module, args, kwargs, weights))
+    with activity("exporting from PyTorch"):
+        source = source_of(module, args, kwargs, weights)
+    return Program(source)
 
 
 def shard_traced(array: Traced, directive: Shard) -> Any:

@@ -27,7 +27,7 @@ def register(commands: Any) -> None:
     run.add_argument(
         "--repeat", type=int, default=3, metavar="N", help="how many calls to take the best time of"
     )
-    run.add_argument("--timeout", type=float, metavar="SECONDS")
+    run.add_argument("--timeout", type=float, metavar="SECONDS", help="for planning, compiling and running")
     run.add_argument(
         "-o",
         "--output",

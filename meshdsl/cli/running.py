@@ -18,10 +18,16 @@ from meshdsl.runtime.mpi.detect import under_launcher
 from meshdsl.runtime.mpi.world import world
 from meshdsl.runtime.run import Returned, timed
 from meshdsl.runtime.run import run as run_job
+from meshdsl.support.deadline import deadline_in
 from meshdsl.support.element_types import Array, as_numpy
 
 
 def run(options: argparse.Namespace) -> None:
+    with deadline_in(options.timeout):
+        _run(options)
+
+
+def _run(options: argparse.Namespace) -> None:
     targets = chosen_targets(options, "output", "html", "trace")
     profiles = options.html or options.trace or options.profile
     loaded = loading.load(options)

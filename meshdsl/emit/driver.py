@@ -15,6 +15,7 @@ from meshdsl.sharding.grid import Grid
 from meshdsl.spmd.ir import SpmdProgram
 from meshdsl.support.passes import Stage
 from meshdsl.support.process_group import memory_file, path_in_child
+from meshdsl.support.progress import activity
 
 
 class Emitted(NamedTuple):
@@ -38,7 +39,8 @@ def emit(program: SpmdProgram, grid: Grid, outline: ScriptOutline) -> Emitted:
             script = write_script({outline.program: (), **parts}, sorted(payload.split_loops))
             return Emitted(_text(payload.module), script)
 
-    return _EMITTED.run("emit-payload", build)
+    with activity("writing the IR"):
+        return _EMITTED.run("emit-payload", build)
 
 
 def _text(module: ir.Module) -> str:
@@ -56,7 +58,8 @@ def apply_script(emitted: Emitted, on_miss: Callable[[], None] = lambda: None) -
         on_miss()
         return _interpret(emitted).encode()
 
-    return TEXT.run("apply-schedule", lambda: cached(["SPMD program", *emitted], make).decode())
+    with activity("applying the schedule"):
+        return TEXT.run("apply-schedule", lambda: cached(["SPMD program", *emitted], make).decode())
 
 
 def _interpret(emitted: Emitted) -> str:

@@ -41,6 +41,7 @@ from meshdsl.spmd.steps import (
     RelabelStep,
     StackStep,
 )
+from meshdsl.support.progress import with_progress
 
 
 class PayloadBuilder:
@@ -107,7 +108,7 @@ class PayloadBuilder:
             self._values[local] = value
 
     def _write(self, steps: list[SpmdStep], scope: Scope) -> None:
-        for step in steps:
+        for step in with_progress(steps, "step"):
             self.emit(step, scope)
 
     @singledispatchmethod

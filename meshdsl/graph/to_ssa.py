@@ -45,6 +45,7 @@ from meshdsl.graph.statements import (
 from meshdsl.graph.transforms.bounds_checks import hoisted_checks, insert_checks_of
 from meshdsl.scalar.expressions import Scalar, Symbol, Variable, as_integer, binary, compare, substitute
 from meshdsl.scalar.quasi_affine import induction_symbol
+from meshdsl.support.progress import with_progress
 
 
 class _Splat(NamedTuple):
@@ -126,7 +127,7 @@ class _SsaBuilder:
         return tensor
 
     def run(self, body: Body) -> None:
-        for statement in body:
+        for statement in with_progress(body, "statement"):
             match statement:
                 case Declare(buffer):
                     self.contents[buffer] = Tensor(buffer, undefined=True)

@@ -17,6 +17,7 @@ from meshdsl.mlir.stage import TEXT, run_pass
 from meshdsl.mlir.tools import run_binary_tool, run_tool
 from meshdsl.mlir.traversal import body, is_one_of, nested, ops_in
 from meshdsl.support.child_errors import ToolError, first_diagnostics
+from meshdsl.support.progress import note_progress
 
 _TO_LLVM_DIALECT = (
     "symbol-dce",
@@ -42,6 +43,7 @@ def to_object_file(loops_ir: str) -> bytes:
     plain, contraction = _translated(loops_ir)
     options = ["-O2", f"-fp-contract={contraction}", "-relocation-model=pic", "-filetype=obj"]
     optimised = TEXT.run("optimise-llvm", lambda: _optimised(plain))
+    note_progress("generate-code")
     return run_binary_tool("llc", [*_target(), *options], optimised.encode())
 
 

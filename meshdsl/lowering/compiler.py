@@ -10,6 +10,7 @@ from meshdsl.lowering.native import PLAIN, NativeCode, Variant
 from meshdsl.mlir.cache import cached
 from meshdsl.support.isolated_call import IsolatedModule
 from meshdsl.support.passes import PRINT_IR, VERIFY_IR, forward_dumps
+from meshdsl.support.progress import activity
 
 _STAGES = IsolatedModule("meshdsl.lowering.stages", "The compiler")
 
@@ -31,7 +32,8 @@ def _compile(request: tuple[str, str, Variant, str], print_ir: str) -> NativeCod
     settings = {PRINT_IR: print_ir, VERIFY_IR: os.environ.get(VERIFY_IR, "")}
 
     def compile_in_child(dump_file: str = os.devnull) -> NativeCode:
-        code: NativeCode = _STAGES.call("compile_with_dumps", settings, dump_file, *request)
+        with activity("compiling"):
+            code: NativeCode = _STAGES.call("compile_with_dumps", settings, dump_file, *request)
         return code
 
     if not print_ir:

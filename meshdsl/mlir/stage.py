@@ -7,6 +7,7 @@ from typing import TypeVar
 from mlir import ir
 
 from meshdsl.support.passes import InvalidIR, Stage
+from meshdsl.support.progress import note_progress
 
 Result = TypeVar("Result")
 
@@ -26,6 +27,7 @@ TEXT = Stage[str]("lowering", str, lambda _: None)
 
 def run_pass(name: str, rewrite: Callable[[ir.Operation], Result], module: ir.Operation) -> Result:
     """Runs a pass that changes the module in place, and returns what the pass returns."""
+    note_progress(name)
     start = time.perf_counter()
     result = rewrite(module)
     _MODULE.report(name, time.perf_counter() - start, module)

@@ -34,7 +34,12 @@ def nested(root: ir.Operation, *names: str) -> list[ir.Operation]:
             found.append(op)
         return advance
 
-    root.walk(visit)
+    try:
+        root.walk(visit)
+    except RuntimeError as error:  # The bindings wrap whatever the callback raises.
+        if "KeyboardInterrupt" in str(error):
+            raise KeyboardInterrupt from None
+        raise
     return found[:-1] if found and found[-1] == root else found
 
 

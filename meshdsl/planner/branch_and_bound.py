@@ -18,6 +18,7 @@ from meshdsl.planner.resharding_cost import weighted
 from meshdsl.solver.solve import Solution, solve
 from meshdsl.spmd.machine import Machine
 from meshdsl.support.element_types import Floats, Mask
+from meshdsl.support.progress import note_progress
 
 _TOLERANCE = 1e-6
 _SEARCH_EFFORT = 1500
@@ -113,6 +114,7 @@ class BranchAndBound:
     def _solve(
         self, price: Callable[[UseEdge], Floats], allowed: OpenOptions, unary: Sequence[Floats] = ()
     ) -> Solution:
+        note_progress("choosing splits")
         unary = [
             np.where(allowed[at], costs, np.inf) if at in allowed else costs
             for at, costs in enumerate(unary or self._unary)

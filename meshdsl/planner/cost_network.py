@@ -23,6 +23,7 @@ from meshdsl.spmd.decisions import Decisions, TensorUse
 from meshdsl.spmd.kernel_partition import KernelSplit
 from meshdsl.spmd.machine import Machine
 from meshdsl.support.element_types import Floats, Integers, Mask
+from meshdsl.support.progress import with_progress
 
 _SECONDS_PER_BYTE_HELD = 1e-12
 """A tie-breaking cost, so that of two equally fast shardings the smaller wins."""
@@ -186,7 +187,7 @@ class CostNetwork:
         self.uses.append(UseEdge(producer, user, costs, rows, columns))
 
     def _add_nodes(self, nodes: list[Node], runs: float) -> None:
-        for node in nodes:
+        for node in with_progress(nodes, "pricing kernel"):
             self.position += 1
             match node:
                 case Kernel():

@@ -11,10 +11,12 @@ from meshdsl.planner.pipeline import report_passes
 from meshdsl.planner.plan_data import PlanData
 from meshdsl.schedule.directives import Directive
 from meshdsl.spmd.machine import Machine
+from meshdsl.support.progress import activity
 
 
 def find_plan(description: ProgramInfo, machine: Machine, directives: Sequence[Directive]) -> PlanData:
-    found = PlanSearch(description, machine, directives).search()
+    with activity("planning"):
+        found = PlanSearch(description, machine, directives).search()
     report_passes(plan := found.plan)
     gap = max(0.0, 1 - found.bound / plan.seconds) if plan.seconds else 0.0
     return PlanData(
@@ -35,6 +37,7 @@ def next_best(plan: PlanData, machine: Machine, tensor: Tensor) -> CandidatePlan
     """The best plan that shards a tensor otherwise, without the directives on that tensor."""
     avoided = tensor, plan.spmd.shardings[tensor]
     try:
-        return PlanSearch(plan.description, machine, plan.directives, avoided).search().plan
+        with activity("planning"):
+            return PlanSearch(plan.description, machine, plan.directives, avoided).search().plan
     except Error:
         return None

@@ -11,6 +11,7 @@ from meshdsl.spmd.passes import combine_collectives, overlap, summa, temporal_bl
 from meshdsl.spmd.printer import show
 from meshdsl.spmd.verifier import verify
 from meshdsl.support.passes import Stage
+from meshdsl.support.progress import note_progress
 
 SPMD = Stage("spmd", show, verify)
 
@@ -72,6 +73,7 @@ PASSES: dict[str, Callable[[CandidatePlan], CandidatePlan]] = {
 def optimised(plan: CandidatePlan) -> CandidatePlan:
     history = list(plan.history)
     for name, run in PASSES.items():
+        note_progress(name)
         start = perf_counter()
         plan = run(plan)
         history.append(PassRecord(name, perf_counter() - start, plan.spmd))

@@ -7,10 +7,9 @@ from contextlib import contextmanager
 import numpy as np
 
 from meshdsl.errors import Error
-from meshdsl.lowering.native import Variant
 from meshdsl.runtime.arguments import Argument, check_arguments
 from meshdsl.runtime.array import DistributedArray, box_view
-from meshdsl.runtime.executable import Executable, bound_code, check_size
+from meshdsl.runtime.executable import Executable, check_size
 from meshdsl.runtime.job import Job, JobBuffer
 from meshdsl.runtime.mpi.collective_watchdog import count_collective_call
 from meshdsl.runtime.mpi.plan_check import whole_checksum
@@ -36,19 +35,17 @@ def on_launched_ranks(
     """The checked arguments, the final contents of the mutable ones and the results, and the timing."""
     count_collective_call(world())
     arrays = on_all_ranks(world(), lambda: check_arguments(job, args))
-    with _executable(job, arrays) as executable:
-        bound_code(executable, Variant(profiled=profiled))  # Compile before the time limit starts.
-        with time_limit(timeout):
-            timing = time_calls(executable, arrays, repeats, profiled=profiled) if repeats else None
-            if profiled:
-                return arrays, [], timing
-            is_whole = [isinstance(each, np.ndarray) for each in arrays]
-            gathers = [
-                whole for each, whole in zip(job.buffers, is_whole, strict=False) if each.role == "mutable"
-            ]
-            gathers += [all(is_whole) or not each.shape for each in job.with_role("result")]
-            written = zip(call_resharding(executable, arrays), gathers, strict=True)
-            return arrays, [array.gather() if gather else array for array, gather in written], timing
+    with time_limit(timeout), _executable(job, arrays) as executable:
+        timing = time_calls(executable, arrays, repeats, profiled=profiled) if repeats else None
+        if profiled:
+            return arrays, [], timing
+        is_whole = [isinstance(each, np.ndarray) for each in arrays]
+        gathers = [
+            whole for each, whole in zip(job.buffers, is_whole, strict=False) if each.role == "mutable"
+        ]
+        gathers += [all(is_whole) or not each.shape for each in job.with_role("result")]
+        written = zip(call_resharding(executable, arrays), gathers, strict=True)
+        return arrays, [array.gather() if gather else array for array, gather in written], timing
 
 
 def place_on_launched_ranks(buffer: JobBuffer, whole: Array) -> DistributedArray:

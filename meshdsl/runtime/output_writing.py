@@ -14,6 +14,7 @@ from meshdsl.errors import Error, Location
 from meshdsl.graph.actions import OutputAction, filled
 from meshdsl.support import outputs
 from meshdsl.support.element_types import Array
+from meshdsl.support.progress import clear_progress
 
 _SUFFIXES = {"save": ".npy", "savez": ".npz", "savez_compressed": ".npz"}
 _COMPRESSORS = {".gz": "gzip", ".bz2": "bz2", ".xz": "lzma", ".lzma": "lzma"}
@@ -40,6 +41,8 @@ class ReadyOutput(NamedTuple):
 
 
 def write_output(output: ReadyOutput) -> None:
+    if not output.action.writes_file:
+        clear_progress()
     with naming_failures(output.location):
         if output.action.writes_file:
             _save(output)

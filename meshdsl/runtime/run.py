@@ -16,6 +16,8 @@ from meshdsl.runtime.local.resident import ResidentArray, place_resident
 from meshdsl.runtime.local.running import on_local_ranks
 from meshdsl.runtime.mpi.detect import under_launcher
 from meshdsl.runtime.profiling import CallTiming
+from meshdsl.support.deadline import check_time_limit, deadline_in
+from meshdsl.support.progress import activity
 
 Returned = Any
 """Nothing, an array or a tuple of arrays. They are distributed if an argument is."""
@@ -24,7 +26,7 @@ Returned = Any
 def run(job: Job, args: Sequence[object], *, timeout: float | None = None) -> Returned:
     """The program's results. Mutable arguments are updated, but only if the run succeeds.
 
-    `timeout` limits the seconds that the ranks may take, not counting compilation or starting them.
+    `timeout` limits the seconds for all of it, with compiling and starting the ranks.
     """
     return as_returned(results_of(job, args, timeout=timeout))
 
@@ -75,17 +77,18 @@ def _execute(
     job: Job, args: Sequence[object], repeats: int, timeout: float | None, *, profiled: bool = False
 ) -> tuple[list[Argument], CallTiming | None]:
     """Time `repeats` calls on copies of the arguments. Then, unless that was a profile, run the job."""
-    if timeout is not None and not timeout > 0:
-        raise Error(f"The time limit is {timeout} s. Give a positive number of seconds, or None.")
+    check_time_limit(timeout)
     if (repeats or profiled) and any(isinstance(each, ArrayOnRanks) for each in args):
         raise Error("Timing repeats a run on the same arguments. Pass each one's gather().", caller())
     if under_launcher():
-        arrays, written, timing = on_launched_ranks(job, args, repeats, timeout, profiled)
+        with activity("running"):
+            arrays, written, timing = on_launched_ranks(job, args, repeats, timeout, profiled)
     else:
         arrays = check_arguments(job, args)
         if any(isinstance(each, ArrayOnRanks) and not isinstance(each, ResidentArray) for each in arrays):
             raise Error("This is an executable's array, and not on local ranks. Pass its gather().", caller())
-        written, timing = on_local_ranks(job, arrays, repeats, timeout, profiled)
+        with activity("running"), deadline_in(timeout):
+            written, timing = on_local_ranks(job, arrays, repeats, profiled)
     mutable = [array for buffer, array in zip(job.buffers, arrays, strict=False) if buffer.role == "mutable"]
     for array, contents in zip(mutable, written, strict=False):
         if isinstance(array, np.ndarray):

@@ -25,6 +25,7 @@ from meshdsl.spmd.steps import (
     ReadScalarStep,
 )
 from meshdsl.spmd.use_shardings import sole_use_shardings
+from meshdsl.support.progress import with_progress
 
 
 def partition(graph: Graph, grid: Grid, decisions: Decisions) -> SpmdProgram:
@@ -85,7 +86,7 @@ class _Partitioner:
         return Cause(reason, self._decisions.locations.get(bound))
 
     def _add_nodes(self, nodes: list[Node]) -> None:
-        for node in nodes:
+        for node in with_progress(nodes, "partitioning kernel"):
             match node:
                 case Kernel():
                     self._add_kernel(self._decisions.splits[node])

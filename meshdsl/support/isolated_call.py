@@ -14,8 +14,10 @@ from typing import Any
 
 from meshdsl.errors import Error
 from meshdsl.support.child_errors import TIME_LIMIT, ToolError, describe_signal, first_diagnostics
+from meshdsl.support.deadline import seconds_left
 from meshdsl.support.own_process import collect_garbage_rarely
 from meshdsl.support.process_group import ProcessGroup, memory_file, python_module
+from meshdsl.support.progress import check_deadline, forward_progress, note_progress
 
 _MOST_CALLS = 200
 """Then a new child takes over. The compiler keeps some 50 KiB of every program."""
@@ -85,9 +87,13 @@ class _Child:
         self._calls += 1
         try:
             self._channel.send((function, arguments))
-            if not self._channel.poll(TIME_LIMIT):
-                raise ToolError(f"{self._title} did not finish within {TIME_LIMIT:g} s.")
-            return self._channel.recv()
+            while self._channel.poll(seconds_left(TIME_LIMIT)):
+                is_answer, message = self._channel.recv()
+                if is_answer:
+                    return message
+                note_progress(message)
+            check_deadline()
+            raise ToolError(f"{self._title} did not finish within {TIME_LIMIT:g} s.")
         except (EOFError, OSError):
             status = self._process.wait()
             self._log.seek(0)
@@ -104,15 +110,16 @@ class _Child:
 def _serve(name: str, channel: Connection) -> None:
     collect_garbage_rarely()
     module = import_module(name)
+    forward_progress(lambda detail: channel.send((False, detail)))
     while True:
         try:
             function, arguments = channel.recv()
         except EOFError:
             return
         try:
-            channel.send(getattr(module, function)(*arguments))
+            channel.send((True, getattr(module, function)(*arguments)))
         except Error as error:
-            channel.send(error)
+            channel.send((True, error))
 
 
 if __name__ == "__main__":

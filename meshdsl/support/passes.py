@@ -13,6 +13,7 @@ from functools import partial
 from typing import Generic, NamedTuple, TypeVar
 
 from meshdsl.errors import suggest
+from meshdsl.support.progress import clear_progress, note_progress
 
 IR = TypeVar("IR")
 
@@ -57,6 +58,7 @@ def recorded_dumps() -> Iterator[list[Dump]]:
 def forward_dumps(text: str) -> None:
     """Prints what the passes of a child process have printed."""
     _names_run.update((name, None) for names in _HEADING.findall(text) for name in names)
+    clear_progress()
     print(text, end="", file=sys.stderr, flush=True)
 
 
@@ -64,6 +66,7 @@ def _print(dump: Dump) -> None:
     global _last_printed
     last, _last_printed = _last_printed, dump
     is_unchanged = last and last.after != dump.after and last.text == dump.text
+    clear_progress()
     heading = f"// ----- {dump.stage} IR after {dump.after} ({1e3 * dump.seconds:.1f} ms) -----"
     print(heading, "// unchanged" if is_unchanged else dump.text, sep="\n", file=sys.stderr, flush=True)
 
@@ -93,6 +96,7 @@ class Stage(Generic[IR]):
 
     def run(self, name: str, make: Callable[[], IR]) -> IR:
         """Runs one pass, which may also be the conversion from the stage before."""
+        note_progress(name)
         start = time.perf_counter()
         result = make()
         self.report(name, time.perf_counter() - start, result)

@@ -13,6 +13,8 @@ from pathlib import Path
 from typing import IO, Any, Self
 
 from meshdsl.errors import Error
+from meshdsl.support.deadline import seconds_left
+from meshdsl.support.progress import check_deadline
 
 _WATCHDOG = 'trap "" TERM; read _; kill -TERM 0; sleep 2; rm -rf -- "$@"; kill -KILL 0'
 """The group's leader. Its input closes when this process ends, even by SIGKILL, and it kills the group."""
@@ -92,7 +94,11 @@ def run_in_group(
     """`subprocess.run` in a `ProcessGroup`, with `data` as the input and the output captured."""
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
     with ProcessGroup() as group, group.start(command, **pipes, **options) as process, group:
-        stdout, stderr = process.communicate(data, timeout)
+        try:
+            stdout, stderr = process.communicate(data, seconds_left(timeout))
+        except subprocess.TimeoutExpired:
+            check_deadline()
+            raise
     return subprocess.CompletedProcess(command, process.returncode, stdout, stderr)
 
 

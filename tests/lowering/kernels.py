@@ -137,4 +137,4 @@ def compile_for(monkeypatch, features):
         finally:
             hardware.hardware.cache_clear()
 
-    monkeypatch.setattr(running, "compile_spmd", in_this_process)
+    monkeypatch.setattr("meshdsl.runtime.local.running.compile_spmd", in_this_process)

@@ -104,9 +104,10 @@ def test_more_equal_steps_add_only_calls():
 def test_a_kernel_is_tiny_if_it_is_short_and_runs_seldom(rows, trips, is_tiny):
     def f(a):
         def step(_):
-            a[1:] = np.tanh(a[:-1])
+            a[1:] = a[:-1] * a[:-1]
 
         md.loop(trips, step)
 
     plan = by_rows(f, md.spec((rows, 9), "float64"))
-    assert ("optsize" in loops(plan)) == is_tiny
+    kernels = [each for each in loops(plan).split('"func.func"') if "arith.mulf" in each]
+    assert {"optsize" in each for each in kernels} == {is_tiny}

@@ -1,6 +1,3 @@
-import io
-import sys
-
 import pandas as pd
 import pytest
 
@@ -185,22 +182,3 @@ def test_a_search_is_a_table_too():
 def test_bad_input_is_refused(call, words):
     with pytest.raises(md.Error, match=words):
         call()
-
-
-def test_progress_is_a_line_in_a_log_and_a_bar_in_a_terminal(capsys, monkeypatch):
-    def nested(**options):
-        md.sweep(lambda n: md.sweep(lambda m: {"seconds": m}, m=[1, 2])[0], n=range(50), **options)
-
-    nested()
-    assert capsys.readouterr().err == "planning: 1 of 50\n"
-    nested(progress=False)
-    assert capsys.readouterr().err == ""
-
-    class Terminal(io.StringIO):
-        def isatty(self):
-            return True
-
-    monkeypatch.setattr(sys, "stderr", Terminal())
-    monkeypatch.setattr("meshdsl.report.sweeps.progress._SECONDS_BEFORE_A_BAR", 0)
-    nested()
-    assert "0/50" in sys.stderr.getvalue()

@@ -5,6 +5,7 @@ import resource
 import signal
 import subprocess
 import sys
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -102,8 +103,11 @@ def end(process, number, folder):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL], ids=["Ctrl-C", "killed"])
-@pytest.mark.parametrize("stage", STAGES)
+@pytest.mark.parametrize(
+    ("stage", "number"),
+    [*product(STAGES, [signal.SIGINT, signal.SIGKILL]), ("compiling", signal.SIGTERM)],
+    ids=lambda each: getattr(each, "name", each),
+)
 def test_nothing_outlives_the_process(stage, number, start):
     command = [sys.executable, "-c", HARD_CHOICE] if stage == "solving" else start.endless
     process = start(*command, MESHDSL_CACHE="off")
@@ -126,7 +130,7 @@ def test_ctrl_c_ends_a_launcher_whose_rank_is_compiling(start):
 @pytest.mark.slow
 def test_the_commands_time_limit(start):
     process = start(*start.endless, "--timeout", 0.2)
-    assert "did not finish within 0.2 s. Ranks still at work: 0" in process.communicate(timeout=TIME_LIMIT)[1]
+    assert "did not finish within 0.2 s. " in process.communicate(timeout=TIME_LIMIT)[1]
     assert (process.returncode, list(start.folder.iterdir())) == (1, [])
 
 

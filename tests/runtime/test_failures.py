@@ -92,7 +92,7 @@ def interrupt():
     ("step", "timeout", "disturb", "error", "message"),
     [
         (-1, TIME_LIMIT, None, Error, "Rank 2 failed: the step is negative"),
-        (0, 0.5, None, Error, r"did not finish within 0\.5 s"),
+        (0, 0.5, None, Error, r"did not finish within 0\.5 s\. Ranks still at work"),
         (0, TIME_LIMIT, kill_rank_1, Error, "Rank 1 died: it was killed"),
         (0, TIME_LIMIT, interrupt, KeyboardInterrupt, None),
     ],

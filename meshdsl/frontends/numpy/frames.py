@@ -1,17 +1,22 @@
 """What the user's Python frames tell: the current line, and the names of variables."""
 
 import inspect
+import sys
+import threading
+import traceback
 from bisect import bisect_right
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from types import FrameType
 from typing import Any
 
 from meshdsl.errors import Location
-from meshdsl.frontends.python_code import OWN_FILES, instructions
+from meshdsl.frontends.python_code import OWN_FILES, instructions, is_library
 
 _DEBUGGER_PROMPTS = ("_cmdloop", "do_wait_suspend")
 """The functions in which pdb and pydevd wait for commands."""
 _STORES = ("STORE_FAST", "STORE_DEREF", "STORE_NAME", "STORE_GLOBAL")
+_GENERATED = ("<string>", "<frozen ")
 
 
 def user_frames() -> Iterator[FrameType]:
@@ -32,6 +37,20 @@ def here() -> Location | None:
 def is_debugging() -> bool:
     """Whether a debugger has stopped the user's code, and is the one that runs."""
     return any(frame.f_code.co_name in _DEBUGGER_PROMPTS for frame in user_frames())
+
+
+def following_line() -> Callable[[], str | None]:
+    """By this function another thread learns the user's line that this one is at, or None in a debugger."""
+    thread = threading.get_ident()
+
+    def line() -> str | None:
+        stack = [(each.f_code, at) for each, at in traceback.walk_stack(sys._current_frames().get(thread))]
+        if any(code.co_name in _DEBUGGER_PROMPTS for code, _ in stack):
+            return None
+        files = ((code.co_filename, at) for code, at in stack if not is_library(code.co_filename))
+        return next((f"{Path(file).name}:{at}" for file, at in files if not file.startswith(_GENERATED)), "")
+
+    return line
 
 
 def assigned_variable() -> str:

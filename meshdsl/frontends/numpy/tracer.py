@@ -11,11 +11,12 @@ from meshdsl.frontends.numpy import trees
 from meshdsl.frontends.numpy.arrays import PYTHON_NUMBERS
 from meshdsl.frontends.numpy.calls import TracedInput, recorded_call
 from meshdsl.frontends.numpy.conventions import CallingConvention, PlainTrees
-from meshdsl.frontends.numpy.frames import here
+from meshdsl.frontends.numpy.frames import following_line, here
 from meshdsl.frontends.numpy.recording import Origins, Retrace, Trace, recording
 from meshdsl.frontends.numpy.state.numpy_patching import code_of, parameter_names
 from meshdsl.graph.signature import Spec
 from meshdsl.support.element_types import custom_semantics
+from meshdsl.support.progress import activity
 from meshdsl.tensor.ir import FunctionResult, TensorFunction, Value
 from meshdsl.tensor.passes import optimize
 from meshdsl.tensor.traversal import has_output
@@ -40,7 +41,7 @@ def trace_call(
     where = Location(code.co_filename, code.co_firstlineno) if code else here() or Location("<function>")
     while True:
         try:
-            with recording(trace := Trace(decisions=decisions)):
+            with activity("tracing", following_line()), recording(trace := Trace(decisions=decisions)):
                 call = recorded_call(function, arguments, where)
             break
         except Retrace as wish:
@@ -58,7 +59,8 @@ def trace_call(
                 where,
             )
     name = code.co_name.strip("<>") if code else "function"
-    return _function(name, where, trace, call.inputs, call.results), call.inputs
+    with activity("optimising"):
+        return _function(name, where, trace, call.inputs, call.results), call.inputs
 
 
 def _names(function: Callable[..., Any], args: Sequence[Any]) -> list[str]:

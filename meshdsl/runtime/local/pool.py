@@ -3,7 +3,6 @@
 import atexit
 import contextlib
 import itertools
-import math
 import os
 import re
 import socket
@@ -21,7 +20,9 @@ from meshdsl.runtime.local.launcher import LocalLaunch
 from meshdsl.runtime.local.protocol import ReleaseKeys, Reply, Request, send_request
 from meshdsl.runtime.mpi.detect import under_launcher
 from meshdsl.support.child_errors import describe_signal
+from meshdsl.support.deadline import overrun, seconds_left
 from meshdsl.support.process_group import memory_file, python_module
+from meshdsl.support.progress import activity, check_deadline
 
 MOST_POOLS = 6
 """How many different rank counts stay warm, besides those that hold arrays. Idle ranks take only memory."""
@@ -60,7 +61,7 @@ class RankPool:
         """An idle rank says nothing, so a channel that can be read has been closed."""
         return not self.is_busy and self._launcher.poll() is None and not wait(self._channels, timeout=0)
 
-    def run(self, request: Request, descriptor: int, timeout: float | None = None) -> Reply:
+    def run(self, request: Request, descriptor: int) -> Reply:
         """Have every rank serve the request, and return the last reply. Its output is written here."""
         # Not at the top, so that the ranks start before NumPy is imported.
         from meshdsl.runtime.output_writing import ReadyOutput, write_output
@@ -68,8 +69,9 @@ class RankPool:
         self.send_releases()
         self.is_busy = True
         if not self._channels:
-            self._connect()
-        deadline = time.monotonic() + (math.inf if timeout is None else timeout)
+            with activity("starting the ranks"):
+                self._connect()
+        deadline = time.monotonic() + seconds_left()
         for channel in self._channels:
             with contextlib.suppress(OSError):  # A dead rank is reported below.
                 send_request(channel, request, descriptor)
@@ -86,7 +88,7 @@ class RankPool:
                 del waiting[rank]
             elif time.monotonic() >= deadline:
                 busy = ", ".join(map(str, waiting))
-                raise Error(f"The run did not finish within {timeout:g} s. Ranks still at work: {busy}.")
+                raise overrun(f"Ranks still at work: {busy}.")
         self.is_busy = False
         return reply
 
@@ -126,6 +128,7 @@ class RankPool:
         deadline = time.monotonic() + _START_SECONDS
         by_rank: dict[int, Connection] = {}
         while len(by_rank) < self.ranks:
+            check_deadline()
             if self._launcher.poll() is not None or time.monotonic() > deadline:
                 output = self.stop(graceful=False)
                 cause = _death_by_signal(output) or _excerpt(output)

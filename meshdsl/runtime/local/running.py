@@ -40,7 +40,7 @@ _loaded: WeakKeyDictionary[Job, _Loaded] = WeakKeyDictionary()
 
 
 def on_local_ranks(
-    job: Job, args: Sequence[Argument], repeats: int, timeout: float | None, profiled: bool
+    job: Job, args: Sequence[Argument], repeats: int, profiled: bool
 ) -> tuple[list[Argument], CallTiming | None]:
     """The final contents of the mutable arguments and the results, and the timing."""
     check_alive(residents := [each for each in args if isinstance(each, ResidentArray)])
@@ -61,7 +61,7 @@ def on_local_ranks(
             if isinstance(array, np.ndarray):
                 copy_in_chunks(whole, array)
         keys = [each.lease.key if isinstance(each, ResidentArray) else None for each in (*args, *kept)]
-        timing = pool.run(RunJob(key, tuple(keys), repeats), file.fileno(), timeout).timing
+        timing = pool.run(RunJob(key, tuple(keys), repeats), file.fileno()).timing
     if profiled:
         return [], timing
     written: list[Argument] = [

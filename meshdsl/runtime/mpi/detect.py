@@ -5,8 +5,8 @@ import sys
 from typing import NamedTuple
 
 from meshdsl.runtime.mpi import procfs
+from meshdsl.support.ranks import RANK_VARIABLES
 
-_RANK_VARIABLES = ("OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMI_ID", "PMIX_RANK", "PALS_RANKID")
 _HYDRA = "MPICH's launcher, or one like it,"
 _DAEMONS = ("prterun", "prte", "orted", "orterun", "mpiexec", "mpirun", "hydra_pmi_proxy", "slurmstepd")
 """How the names of the ranks' parents begin."""
@@ -44,7 +44,7 @@ def current_launch() -> Launch | None:
         return Launch(_HYDRA, None, _number("MPI_LOCALNRANKS"))
     if size and ("MPI_LOCALNRANKS" in os.environ or (size != tasks and "PMI_JOBID" not in os.environ)):
         return Launch(_HYDRA, size, _number("MPI_LOCALNRANKS"))
-    has_pmi = any(name in os.environ for name in _RANK_VARIABLES)
+    has_pmi = any(name in os.environ for name in RANK_VARIABLES)
     if tasks and os.environ.get("PMIX_NAMESPACE", "slurm").startswith("slurm"):
         local_tasks = os.environ.get("SLURM_GTIDS")
         launch = Launch("srun", tasks, len(local_tasks.split(",")) if local_tasks else None, has_pmi)

@@ -22,6 +22,7 @@ from meshdsl.spmd.communication_steps import CommunicationStep, ExchangeStep
 from meshdsl.spmd.ir import SpmdProgram, SpmdStep
 from meshdsl.spmd.passes.fixed_exchanges import FixedExchanges
 from meshdsl.support.element_types import Integers
+from meshdsl.support.progress import with_progress
 from meshdsl.topology.network import Network
 
 MPI_OPERATIONS = {
@@ -55,9 +56,8 @@ class CollectiveSelector:
         self._faults: dict[Exchange, Error] = {}
 
     def select(self, spmd: SpmdProgram) -> SpmdProgram:
-        chosen = {
-            old: self._with_algorithm(new) for old, new in self._fixed.bind(spmd, self._network).items()
-        }
+        bound = list(self._fixed.bind(spmd, self._network).items())
+        chosen = {old: self._with_algorithm(new) for old, new in with_progress(bound, "pricing exchange")}
         return spmd.rewritten(lambda region: [chosen.get(step, step) for step in region.steps])
 
     def _with_algorithm(self, step: ExchangeStep) -> SpmdStep:
