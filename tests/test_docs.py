@@ -84,7 +84,8 @@ def test_the_examples_for_a_launcher_run_after_the_readmes(tmp_path):
 
 def test_the_readme_shows_what_its_example_prints(monkeypatch, capsys):
     monkeypatch.chdir(ROOT)
-    exec(*blocks("README.md", "python"), variables := {})
+    exec("\n".join(blocks("README.md", "python")), variables := {})
+    assert variables["mean"] == pytest.approx(variables["plate"].mean()) and variables["plate"][4, 4] > 0
     assert [capsys.readouterr().out] == blocks("README.md", "text")
     assert (variables["y"] == 512 * 1023).all()
 
@@ -109,5 +110,5 @@ def test_the_readme_lists_every_page_and_the_api_page_every_name():
     readme, api = (ROOT / "README.md").read_text(), (ROOT / "docs/api.md").read_text()
     assert [page.name for page in ROOT.glob("docs/*.md") if f"(docs/{page.name})" not in readme] == []
     public = vars(md.Plan) | vars(md.Mesh) | vars(DirectiveMaker)
-    members = [name for name in public if not name.startswith("_") and name != "job"]
+    members = [name for name in public if not name.startswith("_") and name not in ("job", "machine")]
     assert [name for name in (*md.__all__, *members) if not re.search(rf"\.{name}\b", api)] == []

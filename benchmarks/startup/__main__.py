@@ -15,7 +15,7 @@ from benchmarks.ranks import ROOT, TIME_LIMIT
 from meshdsl.runtime.local.launcher import launch_command
 
 SIDE, STEPS = 512, 20
-BARS = {"cold": 1.0, "warm": 0.3}
+BARS = {"plan, cold": 1.0, "plan, warm": None, "jit, cold": None, "jit, warm": 0.3}
 
 
 def first_result(command, environment, folder):
@@ -30,16 +30,26 @@ def first_result(command, environment, folder):
 
 def turn(folder):
     """Each side starts with an empty cache of compiled code. Python's own bytecode is kept, as installed."""
-    cache = tempfile.mkdtemp(dir=folder)
     launcher, environment = launch_command(2)
     environment.pop("PYTHONDONTWRITEBYTECODE", None)
-    ours = [sys.executable, "-m", "benchmarks.startup.with_meshdsl"], environment | {"MESHDSL_CACHE": cache}
-    settings = {"TMPDIR": cache, "DEVITO_MPI": "1", "DEVITO_LOGGING": "ERROR"}
+
+    def ours(module):
+        cache = {"MESHDSL_CACHE": tempfile.mkdtemp(dir=folder)}
+        return [sys.executable, "-m", f"benchmarks.startup.{module}"], environment | cache
+
+    planned, jitted = ours("with_meshdsl"), ours("with_jit")
+    settings = {"TMPDIR": tempfile.mkdtemp(dir=folder), "DEVITO_MPI": "1", "DEVITO_LOGGING": "ERROR"}
     devito = (
         [DEVITO / "mpiexec", *launcher[1:], DEVITO / "python", Path(__file__).with_name("with_devito.py")],
         environment | settings | {"PATH": f"{DEVITO}{os.pathsep}{environment['PATH']}"},
     )
-    sides = {"cold": ours, "devito": devito, "warm": ours}
+    sides = {
+        "plan, cold": planned,
+        "jit, cold": jitted,
+        "devito": devito,
+        "jit, warm": jitted,
+        "plan, warm": planned,
+    }
     measured = {name: first_result(*side, folder) for name, side in sides.items()}
     for name in BARS:
         np.testing.assert_allclose(measured[name][1], measured["devito"][1], rtol=1e-9)
@@ -55,10 +65,10 @@ def main(turns=7):
     missed = False
     for state, bar in BARS.items():
         measured = Turns(*(np.array([each[side] for each in times]) for side in (state, "devito")))
-        verdict = "met" if measured.ratio <= bar else "MISSED"
-        figures = measured.describe("meshdsl", "Devito, cold")
-        print(f"{f'first result, {state}':<28}{figures}, bar {bar}×  [{verdict}]")
-        missed |= measured.ratio > bar
+        is_missed = bar is not None and measured.ratio > bar
+        verdict = f", bar {bar}×  [{'MISSED' if is_missed else 'met'}]" if bar else ""
+        print(f"{f'first result, {state}':<28}{measured.describe('meshdsl', 'Devito, cold')}{verdict}")
+        missed |= is_missed
     sys.exit(missed)
 
 

@@ -3,12 +3,11 @@
 import sys
 import time
 
+import numpy as np
+
 import meshdsl as md
 
 md.start_ranks(2)
-
-import numpy as np  # noqa: E402
-
 mesh = md.Topology.uniform(2).mesh(x=2)
 
 

@@ -1,7 +1,9 @@
 """A function under `md.jit` is called as before."""
 
+import gc
 import inspect
 import pickle
+import weakref
 from argparse import Namespace
 from collections import OrderedDict, defaultdict
 from concurrent.futures import ThreadPoolExecutor
@@ -234,6 +236,19 @@ def test_a_function_that_fails_leaves_its_arguments_as_they_were():
     with pytest.raises(KeyError, match="mine"):
         jit(failing)(table)
     assert list(table) == ["u", "n"] and table["u"] is u
+
+
+def test_no_cache_keeps_an_array_alive():
+    function = jit(lambda table, start: {"u": table["u"][start:] + 1})
+    given = {"u": np.ones(6)}
+    placed, _ = function.place(given, 1)
+    returned = function(placed, 1)
+    references = [weakref.ref(each["u"]) for each in (placed, returned)]
+    del placed, returned
+    assert [each() for each in references] == [None, None]
+    references = [weakref.ref(given.pop("u"))]
+    gc.collect()
+    assert references[0]() is None
 
 
 def test_arrays_stay_on_the_ranks_between_calls():

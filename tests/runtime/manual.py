@@ -9,7 +9,7 @@ from meshdsl.runtime.mpi.world import world
 from tests.harness import ROOT
 from tests.test_docs import blocks
 
-exec(*blocks("README.md", "python"), variables := {})
+exec("\n".join(blocks("README.md", "python")), variables := {})
 os.chdir(sys.argv[1])
 if world().rank == 0:
     os.symlink(ROOT / "topologies", "topologies")  # noqa: PTH211

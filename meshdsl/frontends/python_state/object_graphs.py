@@ -121,24 +121,35 @@ def assembled(
     structure: Iterable[Token], leaves: Iterable[Any], known: Sequence[Any] = (), reused: Iterable[Any] = ()
 ) -> list[Any]:
     """The roots of a structure. The `reused` containers are refilled, in place of making new ones."""
-    tokens, remaining, containers, spare = iter(structure), iter(leaves), list(known), iter(reused)
+    assembler = _Assembler(iter(structure), iter(leaves), list(known), iter(reused))
+    return list(map(assembler.build, assembler.tokens))
 
-    def build(token: Token) -> Any:
+
+class _Assembler(NamedTuple):
+    """A recursive closure would be a reference cycle, and keep large arrays alive until a collection."""
+
+    tokens: Iterator[Token]
+    leaves: Iterator[Any]
+    containers: list[Any]
+    reused: Iterator[Any]
+
+    def build(self, token: Token) -> Any:
         if token is None:
-            return next(remaining)
+            return next(self.leaves)
         if isinstance(token, Static):
             return token.value
         if isinstance(token, Revisit):
-            return containers[token.number]
+            return self.containers[token.number]
         if issubclass(token.kind, tuple):
-            return tuple.__new__(token.kind, [build(next(tokens)) for _ in token.keys])
-        if (container := next(spare, None)) is None:
+            return tuple.__new__(token.kind, self._children(token))
+        if (container := next(self.reused, None)) is None:
             container = _native_base(token.kind).__new__(token.kind)
-        containers.append(container)
-        refill(container, token, [build(next(tokens)) for _ in (*token.keys, *token.attributes)])
+        self.containers.append(container)
+        refill(container, token, self._children(token))
         return container
 
-    return list(map(build, tokens))
+    def _children(self, branch: Branch) -> list[Any]:
+        return [self.build(next(self.tokens)) for _ in range(len(branch.keys) + len(branch.attributes))]
 
 
 def taken_apart(thing: Any) -> tuple[Branch, list[Any]]:
