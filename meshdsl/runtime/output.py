@@ -3,7 +3,7 @@
 import ctypes
 import math
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext, suppress
 from typing import NoReturn
 
 import numpy as np
@@ -65,10 +65,10 @@ class OutputHandler:
     def _handle(self, output: JobOutput, parts: list[Array]) -> None:
         if not self._forward and output.action.destination == "save" and self._is_large(output.buffers[0]):
             self._save_by_parts(output, parts)
-            return
-        wholes = list(map(self._gathered, output.buffers, parts))
-        if self._comm.rank == 0:
-            (self._forward or write_output)(ReadyOutput(output.action, output.location, wholes))
+        else:
+            wholes = list(map(self._gathered, output.buffers, parts))
+            if self._comm.rank == 0:
+                (self._forward or write_output)(ReadyOutput(output.action, output.location, wholes))
         self._comm.Barrier()  # A rank that went on and failed would end the job before this is written.
 
     def _is_large(self, buffer: JobBuffer) -> bool:
@@ -80,7 +80,8 @@ class OutputHandler:
         values = [parts[0], *map(self._gathered, others, parts[1:])]
         path = None if rank else file_name(ReadyOutput(output.action, output.location, values))
         box = buffer.owned[rank] if rank in self._owners[buffer] else None
-        save_boxes(self._comm.bcast(path), self._comm, buffer.shape, parts[0], box)
+        with suppress(Error) if rank else nullcontext():  # All get the error, and one reports it.
+            save_boxes(self._comm.bcast(path), self._comm, buffer.shape, parts[0], box)
 
     def _gathered(self, buffer: JobBuffer, part: Array) -> Array:
         """The whole array, on the first rank. The others get their own part back."""

@@ -29,7 +29,8 @@ def report_failure(rank: int, message: str) -> None:
     with suppress(OSError, ValueError):  # A closed or full stream must not keep the job alive.
         print(f"meshdsl: rank {rank} failed: {message}\n", end="", file=sys.stderr, flush=True)
         sys.stdout.flush()
-        _wait_until_read(sys.stderr.fileno())
+        for stream in (sys.stderr, sys.stdout):
+            _wait_until_read(stream.fileno())
     unlink_shared_memory()
     keep_connection_open()
 
