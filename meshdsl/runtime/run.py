@@ -87,7 +87,7 @@ def _execute(
         arrays = check_arguments(job, args)
         if any(isinstance(each, ArrayOnRanks) and not isinstance(each, ResidentArray) for each in arrays):
             raise Error("This is an executable's array, and not on local ranks. Pass its gather().", caller())
-        with activity("running"), deadline_in(timeout):
+        with deadline_in(timeout):
             written, timing = on_local_ranks(job, arrays, repeats, profiled)
     mutable = [array for buffer, array in zip(job.buffers, arrays, strict=False) if buffer.role == "mutable"]
     for array, contents in zip(mutable, written, strict=False):

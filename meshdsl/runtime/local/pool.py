@@ -29,6 +29,8 @@ MOST_POOLS = 6
 
 _START_SECONDS = 300.0
 _STOP_SECONDS = 5.0
+_QUIET_SECONDS = 0.1
+"""A request that is served sooner shows no progress."""
 _SIGNALLED = re.compile(r"(?:process rank (\d+) with PID \d+ on node \S+ exited on signal|\(signal) (\d+)")
 """How Open MPI's launcher reports a rank's death, and how MPICH's does."""
 
@@ -63,20 +65,29 @@ class RankPool:
 
     def run(self, request: Request, descriptor: int) -> Reply:
         """Have every rank serve the request, and return the last reply. Its output is written here."""
-        # Not at the top, so that the ranks start before NumPy is imported.
-        from meshdsl.runtime.output_writing import ReadyOutput, write_output
-
         self.send_releases()
         self.is_busy = True
         if not self._channels:
             with activity("starting the ranks"):
                 self._connect()
-        deadline = time.monotonic() + seconds_left()
         for channel in self._channels:
             with contextlib.suppress(OSError):  # A dead rank is reported below.
                 send_request(channel, request, descriptor)
         waiting = dict(enumerate(self._channels))
-        while waiting:
+        if not (reply := self._last_reply(waiting, min(_QUIET_SECONDS, seconds_left()))):
+            with activity("running"):
+                if not (reply := self._last_reply(waiting, seconds_left())):
+                    raise overrun(f"Ranks still at work: {', '.join(map(str, waiting))}.")
+        self.is_busy = False
+        return reply
+
+    def _last_reply(self, waiting: dict[int, Connection], seconds: float) -> Reply | None:
+        """Ranks leave `waiting` as they reply. There is none if some remain after these seconds."""
+        # Not at the top, so that the ranks start before NumPy is imported.
+        from meshdsl.runtime.output_writing import ReadyOutput, write_output
+
+        deadline = time.monotonic() + seconds
+        while True:
             ready = wait(list(waiting.values()), timeout=min(deadline - time.monotonic(), 3600))
             # The first rank goes first, so that its output comes before a failure that follows it.
             rank = next((rank for rank, channel in waiting.items() if channel in ready), None)
@@ -84,13 +95,11 @@ class RankPool:
             if isinstance(message, ReadyOutput):
                 write_output(message)
             if rank is not None and isinstance(message, Reply):
-                reply = message
                 del waiting[rank]
+                if not waiting:
+                    return message
             elif time.monotonic() >= deadline:
-                busy = ", ".join(map(str, waiting))
-                raise overrun(f"Ranks still at work: {busy}.")
-        self.is_busy = False
-        return reply
+                return None
 
     def send_releases(self) -> None:
         if keys := tuple(self.released.pop() for _ in range(len(self.released))):

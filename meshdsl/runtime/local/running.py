@@ -1,6 +1,7 @@
 """Run a job on local ranks, which keep its code and its parameters for the next run."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from weakref import WeakKeyDictionary
 
@@ -18,6 +19,7 @@ from meshdsl.runtime.profiling import CallTiming
 from meshdsl.runtime.quotas import memory_limit
 from meshdsl.support.element_types import Array
 from meshdsl.support.process_group import memory_file
+from meshdsl.support.progress import activity
 from meshdsl.support.weights import FileRegion, copy_in_chunks, have_equal_bits
 
 MOST_LOADED = 16
@@ -48,7 +50,9 @@ def on_local_ranks(
     parameters = [parameter_array(buffer) for buffer in job.with_role("parameter")]
     regions = {at: found for at, each in enumerate(parameters) if (found := FileRegion.of(each))}
     check_room(job.buffers, [len(args) + at for at in regions])
-    with memory_file() as file, local_ranks(job.ranks) as pool:
+    # Showing progress takes a thread, which would double the time of a short run of a loaded job.
+    showing = nullcontext() if job in _loaded else activity("running")
+    with showing, memory_file() as file, local_ranks(job.ranks) as pool:
         check_alive(residents)
         # The pages of an array that stays on the ranks are never touched, so they take no memory.
         wholes = shared_arrays(arguments + outputs, file.fileno())
