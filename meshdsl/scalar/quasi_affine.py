@@ -196,10 +196,17 @@ def _remainders(scalar: Scalar) -> range | None:
     return range(0 if scalar.name == "arith.remui" else 1 - divisor, divisor) if divisor > 0 else None
 
 
-def value_range(scalar: Scalar) -> range | None:
-    """The values that a scalar outside any nest can take, if they are bounded."""
-    space = Space([], set())
-    return space.bounds(space.function(scalar, space.context), space.context)
+def value_range(scalar: Scalar, facts: Sequence[Scalar] = ()) -> range | None:
+    """The values that a scalar outside any nest can take where the facts hold, if they are bounded."""
+    space, leaves, relevant = Space([], set()), set(scalar.leaves), dict[Scalar, None]()
+    while new := [each for each in facts if each not in relevant and not leaves.isdisjoint(each.leaves)]:
+        relevant |= dict.fromkeys(new)
+        leaves.update(*(each.leaves for each in new))
+    domain = space.context
+    for fact in relevant:
+        if (holds := space.function(fact, domain)) is not None:
+            domain &= holds.non_zero_set()
+    return space.bounds(space.function(scalar, domain), domain)
 
 
 def is_within(index: Scalar, extent: int) -> bool:

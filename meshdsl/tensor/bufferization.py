@@ -20,6 +20,7 @@ from meshdsl.graph.signature import Formal
 from meshdsl.mlir.context import mlir_context
 from meshdsl.scalar.expressions import Apply, Scalar, apply, constant, post_order
 from meshdsl.tensor.elements import as_read, variables
+from meshdsl.tensor.imperative import location_of
 from meshdsl.tensor.in_place import Liveness, walks_over_tiles
 from meshdsl.tensor.ir import (
     AnnotateOp,
@@ -290,13 +291,13 @@ class _Bufferizer(FunctionBuilder):
         return targets
 
     def _for(self, op: ForOp) -> list[View]:
-        (count,) = self._lower([op.count], {})
+        bounds = self._lower([op.lower, op.upper], {})
         slots = [
             self._buffer_for(x.source, result, op) for x, result in zip(op.carried, op.results, strict=True)
         ]
         self.views.update(zip(op.carried, slots, strict=True))
         outer, self._liveness, self._owners = (self._liveness, self._owners), Liveness(op), set(op.carried)
-        with self.in_one_kernel(walks_over_tiles(op)), self.loop(op.index.name, constant(0), count) as index:
+        with self.in_one_kernel(walks_over_tiles(op)), self.loop(op.index.name, *bounds) as index:
             self.scalars[op.index] = index
             write_slots(self, slots, self.block(op.body, finals(op)))
         self._liveness, self._owners = outer
@@ -359,7 +360,9 @@ class _Bufferizer(FunctionBuilder):
     def _statements(
         self, body: statements.Body, views: dict[statements.Buffer, View], known: ChainMap[Scalar, Scalar]
     ) -> list[ScalarOrView]:
+        outer = self.location
         for each in body:
+            self.location = location_of(each) or outer
             match each:
                 case statements.Declare(buffer):
                     view = self.declare(buffer.name, View.of(buffer).shape, buffer.element)
@@ -375,6 +378,19 @@ class _Bufferizer(FunctionBuilder):
                     ) as index:
                         self._statements(each.body, views, known.new_child({each.variable: index}))
                 case statements.If():
-                    taken = partial(self._statements, each.body, views, known.new_child())
-                    branch(self, self._lower([each.condition], known)[0], [taken, list])
+                    sides = [
+                        partial(self._statements, x, views, known.new_child())
+                        for x in statements.bodies(each)
+                    ]
+                    branch(self, self._lower([each.condition], known)[0], sides)
+                case statements.While():
+                    with self.nested() as test:
+                        self._statements(each.before, views, in_test := known.new_child())
+                        (condition,) = self._lower([each.condition], in_test)
+                    with self.nested() as inner:
+                        self._statements(each.body, views, known.new_child())
+                    self.emit(statements.While(tuple(test), condition, tuple(inner), self.location))
+                case statements.Check():
+                    self._check(self._lower([each.condition], known)[0], each.message)
+        self.location = outer
         return []

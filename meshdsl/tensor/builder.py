@@ -123,7 +123,7 @@ def for_loop(
         ends = body(index, state)
     builder.location, builder.label = location, label
     carried = _carry(state, ends)
-    return _last(state, ForOp(results_like(carried), carried, block, index, count))
+    return _last(state, ForOp(results_like(carried), carried, block, index, constant(0), count))
 
 
 def while_loop(

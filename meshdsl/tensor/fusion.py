@@ -13,12 +13,14 @@ from meshdsl.tensor.ir import (
     ImperativeOp,
     Indices,
     LoopOp,
+    Shape,
     TensorBlock,
     TensorFunction,
     UpdateOp,
     Value,
 )
-from meshdsl.tensor.traversal import expressions, map_expressions, operands, regions, root
+from meshdsl.tensor.sizes import capacities
+from meshdsl.tensor.traversal import expressions, lengths, map_expressions, operands, regions, root
 
 _MOST_PRODUCERS = 512
 _MOST_READS = 32
@@ -59,7 +61,7 @@ class _Fuser:
                 self._read(_Group(op, position), expressions(op))
             else:
                 self._in_memory |= tensors_in(expressions(op))
-            self._in_memory.update(operands(op))
+            self._in_memory.update(operands(op), tensors_in(lengths(op)))
             for region in regions(op):
                 updated = self.visit(region)
                 updated_at.update(dict.fromkeys(updated if isinstance(op, IfOp) else (), position))
@@ -89,11 +91,13 @@ class _Fuser:
         user = group.consumer
         # Only an assignment is kept from reading what it has just written, by `assign_in_place`.
         last_read = group.position + (isinstance(user, UpdateOp) and not user.is_assignment)
-        iterations = user.size / user.recomputes if isinstance(user, GenerateOp) else math.prod(user.extents)
+        iterations = (
+            _count(user.shape) / user.recomputes if isinstance(user, GenerateOp) else _count(user.extents)
+        )
         fits = (
             user.block is op.block
             and (isinstance(user, GenerateOp) or user.fusible)
-            and iterations <= op.size
+            and iterations <= _count(op.shape)
             and not any(map(reads_arrays, indices))
             and group.producers < _MOST_PRODUCERS
             and group.names < _MOST_NAMES
@@ -103,6 +107,10 @@ class _Fuser:
             )
         )
         return (group, indices) if fits else None
+
+
+def _count(extents: Shape) -> int:
+    return math.prod(capacities(extents))
 
 
 def _substitute(block: TensorBlock) -> None:
@@ -116,6 +124,6 @@ def _substitute(block: TensorBlock) -> None:
     for op in block.ops:
         if isinstance(op, GenerateOp | UpdateOp) and not gone.keys().isdisjoint(tensors_in(expressions(op))):
             map_expressions(op, lambda each: rewritten(each, element))
-        if isinstance(op, GenerateOp) and op.is_fused and not (op.name and op.shape):
+        if isinstance(op, GenerateOp) and op.is_fused and (lengths(op) or not (op.name and op.shape)):
             gone[op] = op.expression
     block.ops = [op for op in block.ops if op not in gone]

@@ -33,6 +33,8 @@ class TensorBlock:
     """The ops of a function, of a loop's body or of a branch, in order."""
 
     ops: list["Op"] = field(default_factory=list)
+    facts: tuple[Scalar, ...] = ()
+    """Conditions that hold wherever it runs, such as the bounds of the loops around it."""
 
 
 @dataclass(eq=False)
@@ -245,12 +247,15 @@ class ImperativeOp(MultiResultOp):
 class LoopOp(MultiResultOp):
     carried: Sequence[IterArg]
     body: TensorBlock
+    is_python: bool = field(default=False, kw_only=True)
+    """It is a `for` or a `while` of the user's source, which may be a nest and not a loop over time."""
 
 
 @dataclass(eq=False)
 class ForOp(LoopOp):
     index: Symbol
-    count: Scalar
+    lower: Scalar
+    upper: Scalar
 
 
 @dataclass(eq=False)

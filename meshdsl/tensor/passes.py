@@ -5,14 +5,14 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from meshdsl.scalar.expressions import Scalar, Symbol, substitute
+from meshdsl.scalar.expressions import Symbol, compare
 from meshdsl.scalar.quasi_affine import value_range
 from meshdsl.support.passes import Stage
+from meshdsl.tensor.dead_code import eliminate_dead_code
 from meshdsl.tensor.elements import evaluated, read, reads, reads_arrays, tensors_in, variable, variables
 from meshdsl.tensor.fusion import fuse
 from meshdsl.tensor.hoisting import hoist_invariants
 from meshdsl.tensor.ir import (
-    AssertOp,
     GenerateOp,
     Indices,
     Op,
@@ -26,16 +26,17 @@ from meshdsl.tensor.ir import (
     WhileOp,
     building,
 )
+from meshdsl.tensor.nest_formation import form_nests
 from meshdsl.tensor.printer import show_tensor_function
 from meshdsl.tensor.reassociation import reassociation
+from meshdsl.tensor.sizes import capacities, length_of
 from meshdsl.tensor.traversal import (
     expressions,
     forwarded,
-    has_output,
     map_expressions,
     map_operands,
-    operands,
     regions,
+    replace_reads,
     results,
     root,
     walk,
@@ -43,37 +44,13 @@ from meshdsl.tensor.traversal import (
 from meshdsl.tensor.verifier import verify_tensor_function
 
 
-def eliminate_dead_code(function: TensorFunction) -> TensorFunction:
-    """Removes the ops that no result, assertion or output depends on."""
-    live = set(function.live_out)
-
-    def sweep(block: TensorBlock) -> None:
-        kept = []
-        for op in reversed(block.ops):
-            if isinstance(op, AssertOp) or not live.isdisjoint(results(op)) or has_output(op):
-                kept.append(op)
-                live.update(map(forwarded, (*operands(op), *tensors_in(expressions(op)))))
-                for region in reversed(regions(op)):
-                    sweep(region)
-        block.ops = kept[::-1]
-
-    sweep(function.body)
-    return function
-
-
 def forward_invariants(function: TensorFunction) -> TensorFunction:
     """Has a region use a value from outside directly, if it carries that value without changing it."""
     for holder in function.body.ops:
         for op in walk(TensorBlock([holder])) if regions(holder) else ():
             map_operands(op, forwarded)
-            _replace_reads(op, {each: forwarded(each) for each in tensors_in(expressions(op))})
+            replace_reads(op, {each: forwarded(each) for each in tensors_in(expressions(op))})
     return function
-
-
-def _replace_reads(op: Op, new: dict[Value, Value]) -> None:
-    refs: dict[Scalar, Scalar] = {old.ref: value.ref for old, value in new.items() if value is not old}
-    if refs:
-        map_expressions(op, lambda each: substitute(each, refs))
 
 
 def assign_in_place(function: TensorFunction) -> TensorFunction:
@@ -91,7 +68,7 @@ def assign_in_place(function: TensorFunction) -> TensorFunction:
             new.label = f"{result.name or result.label}.new"
             op.expressions = [read(new, variables(len(op.extents)))]
         else:
-            _replace_reads(op, {start: result})
+            replace_reads(op, {start: result})
 
     return _inserting_before(function, rewrite)
 
@@ -113,12 +90,18 @@ def _may_be_overwritten(value: Value, indices: Indices, op: UpdateOp) -> bool:
     """Whether another iteration of the assignment may store into the element that this one reads."""
     if value is not op.starts[0]:
         return root(value) is root(op.starts[0])
-    if indices == op.indices:
+    if indices == op.indices or not op.extents:
         return False
-    theirs, ours = ([Symbol("index", "at", range(extent)) for extent in op.extents] for _ in range(2))
+    theirs, ours = ([Symbol("index", "at", range(x)) for x in capacities(op.extents)] for _ in range(2))
+    inside = (
+        compare("slt", at, length_of(x))
+        for loops in (theirs, ours)
+        for at, x in zip(loops, op.extents, strict=True)
+    )
+    facts = (*op.block.facts, *inside)
     for loaded, stored in zip(indices, op.indices, strict=True):
         if not reads_arrays(loaded):
-            gaps = value_range(evaluated(loaded, theirs) - evaluated(stored, ours))
+            gaps = value_range(evaluated(loaded, theirs) - evaluated(stored, ours), facts)
             if gaps is not None and 0 not in gaps:
                 return False
     return True
@@ -197,6 +180,7 @@ PASSES = {
     "assign-in-place": assign_in_place,
     "split-reshapes": split_reshapes,
     "fold-unit-loops": fold_unit_loops,
+    "form-nests": form_nests,
     "hoist-invariants": hoist_invariants,
     "assign-names": assign_names,
 }

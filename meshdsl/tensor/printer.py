@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from meshdsl.graph.printer import GraphPrinter, quoted, region
+from meshdsl.scalar.expressions import as_integer
 from meshdsl.scalar.printer import print_scalars, show_name
 from meshdsl.tensor.elements import reads
 from meshdsl.tensor.ir import (
@@ -51,7 +52,7 @@ def _shardings(shardings: Shardings) -> str:
 
 
 def _loops(extents: Sequence[int]) -> str:
-    return f"({', '.join(f'd{dim} < {extent}' for dim, extent in enumerate(extents))})"
+    return f"({', '.join(f'd{dim} < {extent!r}' for dim, extent in enumerate(extents))})"
 
 
 class _TensorPrinter(GraphPrinter):
@@ -104,7 +105,8 @@ class _TensorPrinter(GraphPrinter):
                 buffers = ", ".join(f"{self.name(buffer)} = {self.value(start)}" for buffer, start in pairs)
                 return region(f"imperative ({buffers})", [*self.statements(op.statements)])
             case ForOp():
-                head = f"for {self._scalar(op.index)} < {self._scalar(op.count)} {self._carried(op)}"
+                lower = "" if as_integer(op.lower) == 0 else f"{self._scalar(op.lower)} <= "
+                head = f"for {lower}{self._scalar(op.index)} < {self._scalar(op.upper)} {self._carried(op)}"
                 return region(head, self._yielding(op.body, finals(op)))
             case WhileOp():
                 head, test = f"while {self._carried(op)}", [*self.ops(op.test)]

@@ -24,6 +24,7 @@ from meshdsl.tensor.ir import (
     Value,
     WhileOp,
 )
+from meshdsl.tensor.sizes import is_dynamic, length_of
 
 
 def results(op: Op) -> Sequence[Value]:
@@ -86,10 +87,16 @@ def expressions(op: Op) -> Sequence[Scalar]:
         case PadOp():
             return [op.filler]
         case ForOp():
-            return [op.count]
+            return [op.lower, op.upper]
         case WhileOp() | IfOp() | AssertOp():
             return [op.condition]
     return []
+
+
+def lengths(op: Op) -> list[Scalar]:
+    """Those of its loops that are known only at run time. No pass rewrites them."""
+    extents = op.extents if isinstance(op, UpdateOp) else op.shape if isinstance(op, GenerateOp) else ()
+    return [length_of(each) for each in extents if is_dynamic(each)]
 
 
 def map_operands(op: Op, new: Callable[[Value], Value]) -> None:
@@ -121,9 +128,15 @@ def map_expressions(op: Op, new: Callable[[Scalar], Scalar]) -> None:
         case PadOp():
             op.filler = new(op.filler)
         case ForOp():
-            op.count = new(op.count)
+            op.lower, op.upper = new(op.lower), new(op.upper)
         case WhileOp() | IfOp() | AssertOp():
             op.condition = new(op.condition)
+
+
+def replace_reads(op: Op, new: dict[Value, Value]) -> None:
+    refs: dict[Scalar, Scalar] = {old.ref: value.ref for old, value in new.items() if value is not old}
+    if refs:
+        map_expressions(op, lambda each: substitute(each, refs))
 
 
 def _mapped(
@@ -142,7 +155,7 @@ def _mapped(
                 each = replace(each, indices=tuple(map(new, each.indices)), value=new(each.value))
             case statements.For():
                 each = replace(each, lower=new(each.lower), upper=new(each.upper))
-            case statements.If():
+            case statements.If() | statements.While() | statements.Check():
                 each = replace(each, condition=new(each.condition))
         result.append(each)
     return tuple(result)

@@ -139,8 +139,8 @@ def _verify_loop(op: LoopOp, defined: Defined) -> None:
     _use_whole(sources, defined)
     inner = defined.new_child(dict.fromkeys(state))
     if isinstance(op, ForOp):
-        _use([op.count], defined)
-        expect(op.count.type == "index", f"a loop's count has the type {op.count.type}")
+        _use([op.lower, op.upper], defined)
+        expect(op.lower.type == op.upper.type == "index", "a loop's bounds must be indices")
         inner[op.index] = None
     elif isinstance(op, WhileOp):
         _verify_block(op.test, in_test := inner.new_child())

@@ -5,6 +5,7 @@ from each other so that a swapped size shows. Outputs and scratch arrays start r
 initialisation shows too. In place of n, a tuple gives each of the kernel's size arguments.
 """
 
+import runpy
 from pathlib import Path
 
 import numpy as np
@@ -109,3 +110,9 @@ KERNELS = {
     "trisolv": _solver("nn n n"),
     "trmm": _plain("mn", [ALPHA], "mm mn"),
 }
+
+
+def in_python(name):
+    """The kernel as plain NumPy loops."""
+    functions = runpy.run_path(str(FOLDER / "loops.py"))
+    return functions[name.replace("-", "_").replace("2mm", "two_mm").replace("3mm", "three_mm")]

@@ -11,6 +11,7 @@ from meshdsl.tensor.ir import AssertOp, ReshapeOp
 from meshdsl.tensor.ops.scalars import arithmetic, checked, compare_floats, literal
 from meshdsl.tensor.passes import PASSES, optimize
 from meshdsl.tensor.printer import show_tensor_function
+from meshdsl.tensor.sizes import size_of
 from tests.tensor.functions import F32, built, elementwise, named
 
 D0, D1 = variables(2)
@@ -48,6 +49,16 @@ def split_reshapes(x):
 
 def fold_unit_loops(x):
     return [assign(x, (1, 3), [D0 * 3 + D1], literal(1, F32))]
+
+
+def form_nests(x):
+    def step(k, state):
+        before = size_of(k, 8, lambda: None)
+        term, zero = read(state[0], [D0]), generate((), F32, literal(0, F32))
+        (total,) = reduce([before], [], [zero], lambda so_far: [arithmetic("add", F32, so_far, term)])
+        return [assign(state[0], (), [k], read(named("total", total), ()))]
+
+    return for_loop(constant(8), [x], step, "k")
 
 
 def hoist_invariants(x):

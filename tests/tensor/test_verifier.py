@@ -57,7 +57,7 @@ FAULTS = {
     "can't be made of a f32(2,)": lambda x: AnnotateOp((8,), F32, EmptyOp((2,), F32), {}),
     "an update stores the ranks and types": lambda x: assign(x, (8,), [D0, D0], ONE),
     "a contraction's first loops": short_contraction,
-    "a loop's count has the type i1": lambda x: for_loop(TRUE, [x], lambda _, state: state, "i")[0],
+    "a loop's bounds must be indices": lambda x: for_loop(TRUE, [x], lambda _, state: state, "i")[0],
     "same shapes and types": lambda x: while_loop([x], lambda _: TRUE, lambda _: [EmptyOp((2,), F32)])[0],
     "a condition has the type f32": lambda x: AssertOp(ONE, "") and x,
 }

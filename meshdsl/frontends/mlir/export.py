@@ -1,7 +1,7 @@
 """Write the tensor IR as upstream MLIR, after its passes. Names and lines go into the ops' locations."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from itertools import count
 
 from mlir import ir
@@ -20,6 +20,7 @@ from meshdsl.mlir.traversal import body, module_of
 from meshdsl.scalar.expressions import Apply, Scalar, Symbol, Variable, constant
 from meshdsl.support.element_types import Array
 from meshdsl.tensor.elements import as_read, variables
+from meshdsl.tensor.imperative import location_of
 from meshdsl.tensor.ir import (
     AnnotateOp,
     AssertOp,
@@ -308,7 +309,7 @@ class _Exporter:
 
     def _for(self, op: ForOp) -> list[ir.Value]:
         starts = self.tensors([each.source for each in op.carried])
-        with self._loop(op.index, constant(0), op.count, starts) as (loop, state):
+        with self._loop(op.index, op.lower, op.upper, starts) as (loop, state):
             self._yielding(op.body, op.carried, state, finals(op))
         return list(loop.results)
 
@@ -358,23 +359,38 @@ class _Exporter:
 
     def _statements(self, body: statements.Body) -> None:
         for each in body:
-            match each:
-                case statements.Declare(buffer):
-                    type = _memref_type(() if buffer.dimensionless else buffer.shape, buffer.element)
-                    where = _location(buffer.location, buffer.name)
-                    self._buffers[buffer] = memref.alloc(type, [], [], loc=where)
-                case statements.Load():
-                    self.scope.values[each] = memref.load(
-                        self._buffers[each.buffer], self.scalars(each.indices)
-                    )
-                case statements.Store():
-                    value, *indices = self.scalars([each.value, *each.indices])
-                    memref.store(value, self._buffers[each.buffer], indices)
-                case statements.For():
-                    with self._loop(each.variable, each.lower, each.upper):
-                        self._statements(each.body)
+            with mlir_location(where) if (where := location_of(each)) else nullcontext():
+                self._statement(each)
+
+    def _statement(self, statement: statements.Statement) -> None:
+        match statement:
+            case statements.Declare(buffer):
+                type = _memref_type(() if buffer.dimensionless else buffer.shape, buffer.element)
+                self._buffers[buffer] = memref.alloc(
+                    type, [], [], loc=_location(buffer.location, buffer.name)
+                )
+            case statements.Load(_, buffer, indices):
+                self.scope.values[statement] = memref.load(self._buffers[buffer], self.scalars(indices))
+            case statements.Store(buffer, indices, value):
+                stored, *where = self.scalars([value, *indices])
+                memref.store(stored, self._buffers[buffer], where)
+            case statements.Check(condition, message):
+                cf.assert_(self.scope(condition), message)
+            case statements.For(variable, lower, upper, body):
+                with self._loop(variable, lower, upper):
+                    self._statements(body)
+                    scf.yield_([])
+            case statements.If():
+                choice = create("scf.if", self.scalars([statement.condition]), regions=2)
+                for side, body in enumerate(statements.bodies(statement)[: 1 + bool(statement.otherwise)]):
+                    with self.region(choice, side):
+                        self._statements(body)
                         scf.yield_([])
-                case statements.If():
-                    with self.region(create("scf.if", self.scalars([each.condition]), regions=2), 0):
-                        self._statements(each.body)
-                        scf.yield_([])
+            case statements.While(before, condition, body):
+                loop = create("scf.while", regions=2)
+                with self.region(loop, 0):
+                    self._statements(before)
+                    scf.condition(self.scope(condition), [])
+                with self.region(loop, 1):
+                    self._statements(body)
+                    scf.yield_([])

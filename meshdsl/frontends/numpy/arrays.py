@@ -1,5 +1,6 @@
 """Traced arrays: views of storages, which alias and are updated as NumPy's arrays are."""
 
+import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal
 
@@ -16,12 +17,13 @@ from meshdsl.scalar.expressions import Scalar, constant
 from meshdsl.support import limits
 from meshdsl.support.element_types import custom_semantics
 from meshdsl.tensor.builder import assign, generate
-from meshdsl.tensor.dtypes import BOOL, DType, element_type
+from meshdsl.tensor.dtypes import BOOL, INT, DType, element_type
 from meshdsl.tensor.elements import read, variables
 from meshdsl.tensor.ir import ConstantOp, GenerateOp, Indices, Shape, Value
 from meshdsl.tensor.ops.casts import converted
 from meshdsl.tensor.ops.policy import NUMPY
-from meshdsl.tensor.ops.scalars import literal
+from meshdsl.tensor.ops.scalars import from_index, literal
+from meshdsl.tensor.sizes import broadcast_shapes, capacity_of, is_dynamic, length_of
 
 Kind = Literal["array", "scalar", "python"]
 """What it stands for. Scalars never change, and Python's take the type of the arrays that they meet."""
@@ -50,7 +52,8 @@ class Traced(ArrayMethods):
         if len(shape) > limits.DIMENSIONS:
             refuse(f"this array is over the limit of {limits.DIMENSIONS} dimensions. Merge some.")
         check_dtype(storage.dtype)
-        self.storage, self.shape, self.dtype, self.kind = storage, shape, storage.dtype, kind
+        self.storage, self.dtype, self.kind = storage, storage.dtype, kind
+        vars(self)["dynamic_shape" if any(map(is_dynamic, shape)) else "shape"] = shape
         self.element_strides = strides
         """NumPy's strides, in elements. They only decide whether a reshape is a view."""
         self.locate = locate
@@ -68,6 +71,16 @@ class Traced(ArrayMethods):
         if self.kind == "array":
             return np.ndarray
         return type(self.dtype.type(0).item()) if self.kind == "python" else self.dtype.type
+
+    def __getattr__(self, name: str) -> Any:
+        """Outside the library, a length that changes at run time is a traced integer."""
+        if name != "shape":
+            return super().__getattr__(name)
+        return (
+            self.dynamic_shape
+            if current().call
+            else record("shape", lambda: tuple(map(as_number, self.shape)))
+        )
 
     def origins(self) -> Origins:
         return self.storage.parent.origins() if isinstance(self.storage, Lens) else self.storage.origins
@@ -109,6 +122,8 @@ class Traced(ArrayMethods):
         def as_python_does() -> Any:
             counts = ufunc not in _KEEP_BOOLEANS
             numbers = [cast(each, int) if counts and lift(each).dtype == BOOL else each for each in operands]
+            if ufunc is np.power and integers.has_negative_exponent(*operands):
+                numbers[0] = cast(numbers[0], float)
             results = ufunc(*numbers)
             for result in traced_in(results):
                 assert isinstance(result, Traced)
@@ -215,6 +230,29 @@ class Lens(AliasCell):
         self.current, self._seen = value, self.parent.storage.get()
 
 
+def with_static_shape(thing: Any) -> Traced:
+    """For what leaves the program."""
+    array: Traced = lift(thing)
+    for size in array.shape:
+        operator.index(size)
+    return array
+
+
+def root_cell(array: Traced) -> AliasCell:
+    """The cell that its updates end up in."""
+    return root_cell(array.storage.parent) if isinstance(array.storage, Lens) else array.storage
+
+
+def as_number(size: int) -> Any:
+    """A size as a Python integer, which is traced if the size is dynamic."""
+    if not is_dynamic(size):
+        return size
+    current().origins |= current().loop_origins
+    number = wrap_value(generate((), INT, from_index(length_of(size))), "python")
+    number.value_range = range(capacity_of(size) + 1)
+    return number
+
+
 def is_python_number(thing: Any) -> bool:
     return thing.kind == "python" if isinstance(thing, Traced) else type(thing) in PYTHON_NUMBERS
 
@@ -222,7 +260,7 @@ def is_python_number(thing: Any) -> bool:
 def broadcast_indices(shape: Shape, target: Shape, indices: Indices) -> Indices:
     extra = len(target) - len(shape)
     return tuple(
-        index if extent == wanted else constant(0)
+        index if extent != 1 or wanted == 1 else constant(0)
         for extent, wanted, index in zip(shape, target[extra:], indices[extra:], strict=True)
     )
 
@@ -242,15 +280,21 @@ def generated(
 
 def mapped(dtype: DType, function: Callable[..., Scalar], *arrays: Traced) -> Any:
     """A function of the arrays' elements, with broadcasting."""
-    shape = np.broadcast_shapes(*(each.shape for each in arrays))
+    shape = broadcast_shapes(*(each.shape for each in arrays))
     return from_elements(shape, dtype, function(*(each.broadcast_element(shape) for each in arrays)), arrays)
+
+
+def shared(value: Value) -> Value:
+    """An earlier value with the same elements, so that two masks `x > 0` or two bounds `start[i]` are one."""
+    assert isinstance(value, GenerateOp)
+    known: Value = current().shared.setdefault((value.block, value.shape, value.expression), value)
+    return known
 
 
 def from_elements(shape: Shape, dtype: DType, expression: Scalar, arrays: Sequence[Traced]) -> Any:
     """The result of an elementwise op, which NumPy lays out like the arrays that it reads."""
     value: Value = generate(shape, dtype, expression)
-    if dtype == BOOL:  # Two selections by `x > 0` must be seen to have one mask.
-        value = current().masks.setdefault((value.block, shape, expression), value)
+    value = shared(value) if dtype == BOOL else value
     return wrap_value(
         value, strides=layouts.like(shape, [(each.shape, each.element_strides) for each in arrays])
     )
@@ -300,6 +344,8 @@ def lift(thing: Any) -> Any:
     current().lifted.append(array)
     lifted = wrap_value(_constant(array, thing), "python" if type(thing) in PYTHON_NUMBERS else None)
     lifted.read_only = PLAIN_ARRAY
+    if type(thing) is int:
+        lifted.value_range = range(thing, thing + 1)
     return lifted
 
 

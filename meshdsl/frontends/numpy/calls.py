@@ -8,11 +8,12 @@ from typing import Any, NoReturn
 import numpy as np
 
 from meshdsl.errors import Error, Location
-from meshdsl.frontends.numpy.arrays import PYTHON_NUMBERS, Traced, check_dtype, lift, wrap_value
+from meshdsl.frontends.numpy.arrays import PYTHON_NUMBERS, Traced, check_dtype, with_static_shape, wrap_value
 from meshdsl.frontends.numpy.conventions import CallingConvention
 from meshdsl.frontends.numpy.dispatch import origins_of
 from meshdsl.frontends.numpy.layouts import row_major
 from meshdsl.frontends.numpy.output import capturing_output
+from meshdsl.frontends.numpy.python.runtime import callee
 from meshdsl.frontends.numpy.recording import (
     DATA,
     current,
@@ -75,7 +76,7 @@ def recorded_call(function: Callable[..., Any], arguments: CallingConvention, wh
     """A function that is refused, or must be traced anew, leaves its surroundings as they were."""
     with TRACE_LOCK:
         before = snapshot_of(reach := Reach(function, arguments.statics))
-        current().memoized = reach.memoized
+        current().memoized, current().is_users = reach.memoized, reach.is_users
         current().catches_arithmetic = reach.mentions(_ARITHMETIC_ERRORS)
         try:
             call = _call(function, arguments, where, reach)
@@ -105,13 +106,13 @@ def _call(
         inputs = [_input(*leaf, arguments.frees_integers) for leaf in arguments.leaves(reach)]
     with arguments.passing([each.given for each in inputs]) as (given, keywords):
         with patching_numpy(reach), capturing_output(reach), reraising_uncatchable():
-            returned = function(*given, **keywords)
+            returned = callee(function)(*given, **keywords)
         outputs = arguments.results(returned, where)
     with recording_call("result", where):
-        results = [lift(leaf).value() for leaf in outputs]
+        results = [with_static_shape(leaf).value() for leaf in outputs]
         for each in inputs:
             if isinstance(each.given, Traced):
-                each.given.aliases.read()  # The caller does.
+                each.given.value()  # The caller reads it.
     return TracedCall(inputs, results, steps[start:])
 
 

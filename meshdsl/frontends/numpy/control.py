@@ -12,10 +12,11 @@ import numpy as np
 from meshdsl.errors import Error
 from meshdsl.frontends.numpy import trees
 from meshdsl.frontends.numpy.arrays import Traced
-from meshdsl.frontends.numpy.branch_tracer import BranchTracer
-from meshdsl.frontends.numpy.dispatch import is_traced
 from meshdsl.frontends.numpy.frames import here
 from meshdsl.frontends.numpy.loop_tracer import LoopTracer, next_state
+from meshdsl.frontends.numpy.python.branches import branch
+from meshdsl.frontends.numpy.python.runtime import callee
+from meshdsl.frontends.numpy.python.variables import Variables
 from meshdsl.frontends.numpy.recording import active, uncatchable
 from meshdsl.frontends.numpy.state.numpy_patching import parameter_names
 
@@ -43,8 +44,8 @@ def loop(count: Any, body: Callable[..., Any], state: Any = _NO_STATE) -> Any:
 
     def step(index: Any, now: Any) -> Any:
         if not stateless:
-            return body(index, now)
-        if body(index) is not None:
+            return callee(body)(index, now)
+        if callee(body)(index) is not None:
             raise uncatchable(
                 Error("this loop has no state for what its body returns. Give md.loop a first state.", here())
             )
@@ -79,7 +80,7 @@ def while_loop(condition: Callable[[Any], Any], body: Callable[[Any], Any], stat
     """
     if active():
         return LoopTracer("md.while_loop", body, state, "", *parameter_names(body, 1)).trace_while(
-            condition, body
+            callee(condition), callee(body)
         )
     plain = _PlainState(state)
     while condition(plain.now):
@@ -115,7 +116,7 @@ def scan(body: Callable[[Any, Any], Any], state: Any, xs: Any = None, length: in
         )
 
     def step(index: Any, now: Any, sequences: Any) -> tuple[Any, Any]:
-        pair = body(now, trees.mapped_over(lambda each: each[index], sequences))
+        pair = callee(body)(now, trees.mapped_over(lambda each: each[index], sequences))
         if not isinstance(pair, tuple) or len(pair) != 2:
             raise uncatchable(
                 Error("the body of md.scan must give a pair. Write `return state, y`; y may be None.", here())
@@ -157,9 +158,16 @@ def cond(test: Any, if_true: Callable[..., Any], if_false: Callable[..., Any], *
         raise uncatchable(
             Error("the branches of md.cond are functions. Write `lambda: value` for each.", here())
         )
-    if is_traced(test):
-        return BranchTracer("md.cond").trace(test, partial(if_true, *state), partial(if_false, *state))
-    return trees.mapped_over(_copied, (if_true if test else if_false)(*state))
+
+    def side(function: Callable[..., Any]) -> Any:
+        return trees.mapped_over(_copied, callee(function)(*state))
+
+    if type(test) is not Traced:
+        return side(if_true if test else if_false)
+    functions = [partial(each, *state) for each in (if_true, if_false)]
+    return branch(
+        "md.cond", test, [partial(side, if_true), partial(side, if_false)], partial(Variables, *functions)
+    )
 
 
 def _is_traced_count(count: Any) -> bool:

@@ -9,6 +9,7 @@ import numpy as np
 
 from meshdsl.frontends.numpy.frames import assigned_variable
 from meshdsl.frontends.numpy.recording import DATA, Origins, current, recording_call, refuse, retrace_with
+from meshdsl.tensor.sizes import fits
 
 Function = Callable[..., Any]
 Implementation = TypeVar("Implementation", bound=Function)
@@ -121,7 +122,7 @@ def _parameters(function: Function) -> Mapping[str, inspect.Parameter]:
 
 def write_out(out: Any, result: Any) -> Any:
     """Writes a result to `out=`."""
-    if np.broadcast_shapes(out.shape, result.shape) != out.shape:
+    if not fits(result.shape, out.shape):
         raise ValueError(f"a result of shape {result.shape} doesn't fit an output of shape {out.shape}")
     IMPLEMENTATIONS[np.copyto](out, result, casting="unsafe")
     return out

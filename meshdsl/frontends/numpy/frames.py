@@ -12,9 +12,11 @@ from typing import Any
 
 from meshdsl.errors import Location
 from meshdsl.frontends.python_code import OWN_FILES, instructions, is_library
+from meshdsl.frontends.python_source.syntax import HIDDEN, RESULT
 
 _DEBUGGER_PROMPTS = ("_cmdloop", "do_wait_suspend")
 """The functions in which pdb and pydevd wait for commands."""
+_RUNTIME = f"{Path(__file__).parent}/python/"
 _STORES = ("STORE_FAST", "STORE_DEREF", "STORE_NAME", "STORE_GLOBAL")
 _GENERATED = ("<string>", "<frozen ")
 
@@ -55,15 +57,23 @@ def following_line() -> Callable[[], str | None]:
 
 def assigned_variable() -> str:
     """The variable that the running call's result is about to be stored in, perhaps after some returns."""
+    is_returning = False
     for frame in user_frames():
-        code = instructions(frame.f_code)
-        at = bisect_right(code, frame.f_lasti, key=lambda each: each.offset)
-        at += code[at - 1].opname == "PRECALL"
-        following = code[min(at, len(code) - 1)]
-        if following.opname.startswith(_STORES):
-            return str(following.argval[0] if isinstance(following.argval, tuple) else following.argval)
-        if following.opname != "RETURN_VALUE" or _is_ours(frame.f_back):
+        if not is_returning:
+            code = instructions(frame.f_code)
+            at = bisect_right(code, frame.f_lasti, key=lambda each: each.offset)
+            at += code[at - 1].opname == "PRECALL"
+            following = code[min(at, len(code) - 1)]
+            if following.opname.startswith(_STORES):
+                name = str(following.argval[0] if isinstance(following.argval, tuple) else following.argval)
+                if name != RESULT:
+                    return "" if name.startswith(HIDDEN) else name
+                is_returning = True
+            elif following.opname != "RETURN_VALUE":
+                break
+        if _is_ours(frame.f_back):
             break
+        is_returning &= frame.f_code.co_name.startswith("<")
     return ""
 
 
@@ -71,10 +81,12 @@ def variable_where(fits: Callable[[Any], bool]) -> str:
     """A variable of the running code, or an attribute or entry of one, whose value fits."""
     for frame in user_frames():
         for name, held in (*frame.f_locals.items(), *frame.f_globals.items()):
-            if fits(held):
+            if fits(held) and not name.startswith(HIDDEN):
                 return name
         for name, held in frame.f_locals.items():
-            has_attributes = inspect.getattr_static(held, "__dict__", None) is not None
+            has_attributes = (
+                not name.startswith(HIDDEN) and inspect.getattr_static(held, "__dict__", None) is not None
+            )
             for key, member in (held if type(held) is dict else vars(held) if has_attributes else {}).items():
                 if fits(member):
                     return str(key) if name == "self" else f"{name}.{key}"
@@ -84,4 +96,6 @@ def variable_where(fits: Callable[[Any], bool]) -> str:
 
 
 def _is_ours(frame: FrameType | None) -> bool:
-    return frame is None or frame.f_code.co_filename.startswith(OWN_FILES)
+    """The runtime that rewritten code calls doesn't count, since it stands for the user's own statements."""
+    file = frame.f_code.co_filename if frame else OWN_FILES[0]
+    return file.startswith(OWN_FILES) and not file.startswith(_RUNTIME)

@@ -10,7 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from meshdsl.frontends.numpy.recording import current
+from meshdsl.frontends.numpy.recording import DATA, current, retrace_with
+from meshdsl.frontends.numpy.sites import arguments_in, sites_in
 from meshdsl.scalar.expressions import Scalar, as_integer, compare
 from meshdsl.tensor.dtypes import DType
 from meshdsl.tensor.ir import AssertOp
@@ -25,8 +26,16 @@ _MONOTONIC: dict[np.ufunc, Callable[..., int]] = {
     np.invert: operator.invert,
 }
 _DIVISIONS = (np.divide, np.floor_divide, np.remainder, np.divmod)
+_GROWING = (np.multiply, np.power, np.left_shift)
+_MOST_UNROLLED = 256
+"""A loop of no more iterations unrolls if its integers may need more than 64 bits, as a factorial does."""
+_MOST_ITERATIONS = 2**53
+"""More than any run lasts."""
+_COUNTER = range(-(2**48), 2**48)
+_LARGEST_STEP = 2**12
+"""A number that a loop changes by no more than this can't get from `_COUNTER` to an overflow in any run."""
 _SHIFTS = (np.left_shift, np.right_shift)
-_OVERFLOW = (
+OVERFLOW = (
     "a Python integer, such as a loop's index, outgrows 64 bits here. "
     "Compute with floats, as in 2.0**i, or with np.int64 to wrap around"
 )
@@ -36,24 +45,38 @@ def check_operation(ufunc: np.ufunc, operands: Sequence[Any], result: Any) -> No
     """Of Python numbers. An integer result gets its range."""
     ranges = list(map(_range_of, operands))
     first, last = ranges[0], ranges[-1]
-    if ufunc in _DIVISIONS and (0 in last if last else current().catches_arithmetic):
-        _require(np.not_equal(operands[1], 0), "a Python number is divided by zero")
+    if ufunc in _DIVISIONS and (
+        0 in last if last else current().catches_arithmetic or current().loop_origins
+    ):
+        require(np.not_equal(operands[1], 0), "a Python number is divided by zero")
     if ufunc in _SHIFTS and last and last.start < 0:
-        _require(np.greater_equal(operands[1], 0), "a Python integer is shifted by a negative count")
+        require(np.greater_equal(operands[1], 0), "a Python integer is shifted by a negative count")
     if ufunc is np.power and first and first.start < 0 and not last:
         is_real = np.greater_equal(operands[0], 0) | np.equal(np.floor(operands[1].real), operands[1].real)
         if result.dtype.kind == "f":
-            _require(is_real, "this power of a negative Python integer is complex. Add 0j to its base")
+            require(is_real, "this power of a negative Python integer is complex. Add 0j to its base")
     if isinstance(result, tuple) or result.dtype.kind != "i":
         return
     values = _result_range(ufunc, *filter(None, ranges))
     if values.start >= ANY.start and values.stop <= ANY.stop:
         result.value_range = values
         return
+    if ufunc in _GROWING and DATA not in (origins := current().origins) and sites_in(origins):
+        retrace_with(arguments_in(origins))
+        retrace_with(sites_in(origins, _MOST_UNROLLED), "its integers may outgrow 64 bits")
     # What has wrapped around is off by a multiple of 2**64, which rounding can't hide.
     reals = [np.multiply(each, 1.0) for each in operands]
     estimate = reals[0] * 2.0 ** reals[1] if ufunc is np.left_shift else ufunc(*reals)
-    _require(~(abs(estimate - result) > 2.0**62), _OVERFLOW)
+    require(~(abs(estimate - result) > 2.0**62), OVERFLOW)
+
+
+def has_negative_exponent(base: Any, exponent: Any) -> bool:
+    """Whether Python's power of these integers is a float. A loop unrolls if that changes as it runs."""
+    if not (_range_of(base) and (values := _range_of(exponent))) or values.start >= 0:
+        return False
+    if values.stop > 1 and DATA not in (origins := exponent.origins()):
+        retrace_with(arguments_in(origins) | sites_in(origins, _MOST_UNROLLED))
+    return values.stop <= 1
 
 
 def check_fits(number: Any, dtype: DType) -> None:
@@ -74,20 +97,56 @@ def _range_of(number: Any) -> range | None:
     return values if isinstance(number, int) else None
 
 
+def range_of(number: Any) -> range:
+    """The values that a traced or a plain number can take as an integer."""
+    if (values := _range_of(number)) is not None:
+        return values
+    if number.dtype.kind not in "biu" or number.dtype == np.uint64:
+        return ANY
+    return (
+        range(2)
+        if number.dtype.kind == "b"
+        else range(np.iinfo(number.dtype).min, np.iinfo(number.dtype).max + 1)
+    )
+
+
+def hull(*ranges: range) -> range:
+    return range(min(each.start for each in ranges), max(each.stop for each in ranges))
+
+
+def index_range(lower: Any, upper: Any) -> range:
+    """That of a loop's index. `upper` is None if it has no bound."""
+    firsts, ends = range_of(lower), ANY if upper is None else range_of(upper)
+    return range(firsts.start, max(min(ends.stop - 1, firsts.stop + _MOST_ITERATIONS), firsts.start + 1))
+
+
+def counter_range(first: range) -> range:
+    """What to assume at first of an integer that a loop carries."""
+    is_small = 2 * _COUNTER.start < first.start and first.stop < 2 * _COUNTER.stop
+    return ANY if not is_small else range(_COUNTER.stop) if first.start >= 0 else _COUNTER
+
+
+def widened_range(assumed: range, final: range) -> range:
+    """What to assume of it, given the values that an iteration then leaves."""
+    if max(_COUNTER.start - final.start, final.stop - _COUNTER.stop) > _LARGEST_STEP:
+        return ANY
+    return hull(assumed, _COUNTER) if final.start < 0 else assumed
+
+
 def _result_range(ufunc: np.ufunc, *ranges: range) -> range:
     """Beyond 64 bits it is only known to be that large."""
     a, b = ranges[0], ranges[-1]
     largest = max(-a.start, a.stop - 1)
     if ufunc in _MONOTONIC:
-        return _hull(_MONOTONIC[ufunc], *ranges)
+        return monotonic_range(_MONOTONIC[ufunc], *ranges)
     if ufunc in _SHIFTS:
         counts = range(min(max(b.start, 0), 64), min(max(b.stop, 1), 65))
-        return _hull(operator.lshift if ufunc is np.left_shift else operator.rshift, a, counts)
+        return monotonic_range(operator.lshift if ufunc is np.left_shift else operator.rshift, a, counts)
     if ufunc is np.power:
         most = max(largest, 1) ** min(max(b.stop - 1, 0), 64)
         return range(-most if a.start < 0 else 0, most + 1)
     if ufunc is np.floor_divide:
-        return _hull(operator.floordiv, a, b) if b.start > 0 else range(-largest, largest + 1)
+        return monotonic_range(operator.floordiv, a, b) if b.start > 0 else range(-largest, largest + 1)
     if ufunc is np.absolute:
         return range(largest + 1)
     if ufunc in (np.remainder, np.bitwise_and) and b.start >= 0:
@@ -95,12 +154,12 @@ def _result_range(ufunc: np.ufunc, *ranges: range) -> range:
     return ANY
 
 
-def _hull(function: Callable[..., int], *ranges: range) -> range:
+def monotonic_range(function: Callable[..., int], *ranges: range) -> range:
     corners = [function(*each) for each in product(*((x.start, x.stop - 1) for x in ranges))]
     return range(min(corners), max(corners) + 1)
 
 
-def _require(condition: Any, message: str) -> None:
+def require(condition: Any, message: str) -> None:
     """It is a plain one if the operands that it is about are."""
     if type(condition) is not np.bool_:
         _assert(condition.element(()), message)

@@ -4,10 +4,11 @@ import math
 from collections.abc import Sequence
 
 from meshdsl.tensor.ir import Shape
+from meshdsl.tensor.sizes import capacities
 
 
 def row_major(shape: Shape) -> Shape:
-    return tuple(math.prod(shape[dim + 1 :]) for dim in range(len(shape)))
+    return tuple(math.prod(capacities(shape[dim + 1 :])) for dim in range(len(shape)))
 
 
 def in_order(shape: Shape, order: Sequence[int]) -> Shape:

@@ -4,13 +4,13 @@ from collections.abc import Callable, Container, Sequence
 from typing import Any
 
 from meshdsl.errors import Error
-from meshdsl.frontends.numpy import trees
+from meshdsl.frontends.numpy import integers, trees
 from meshdsl.frontends.numpy.arrays import PLAIN_ARRAY, Traced, cast, common_type, lift, wrap_value
 from meshdsl.frontends.numpy.frames import assigned_variable, here
 from meshdsl.frontends.numpy.recording import uncatchable
 from meshdsl.frontends.numpy.region_tracer import RegionTracer
 from meshdsl.frontends.numpy.state.side_effects import changes_value, snapshot_of
-from meshdsl.frontends.numpy.storage import AliasCell, CapturingBlock
+from meshdsl.frontends.numpy.storage import AliasCell
 from meshdsl.frontends.python_state.closure_scan import Reach
 from meshdsl.frontends.python_state.places import UNBOUND
 from meshdsl.scalar.expressions import Scalar, Symbol, constant
@@ -20,9 +20,6 @@ from meshdsl.tensor.dtypes import BOOL, INT, DType
 from meshdsl.tensor.elements import read
 from meshdsl.tensor.ir import EmptyOp, ForOp, IterArg, TensorBlock, Value, WhileOp
 from meshdsl.tensor.ops.scalars import from_index, to_index
-
-_MOST_ITERATIONS = 2**53
-"""More than any run lasts."""
 
 
 def next_state(state: Any, new: Any) -> list[Any]:
@@ -59,9 +56,7 @@ class LoopTracer(RegionTracer):
         def numbered(state: Any) -> tuple[Any, None]:
             with self._recording():
                 number = wrap_value(generate((), INT, from_index(index)), "python")
-                number.value_range = range(
-                    min(index.values.stop, _MOST_ITERATIONS) if index.values else _MOST_ITERATIONS
-                )
+                number.value_range = integers.index_range(0, index.values.stop if index.values else None)
             return step(number, state), None
 
         return self._run(numbered, index, trips)
@@ -106,7 +101,7 @@ class LoopTracer(RegionTracer):
         """Traces the body and builds the loop. For a while loop, `step` also gives the next `flag`."""
         with self._recording():
             starts = [each.value() for each in self._inits]
-            self._trace.blocks.append(block := CapturingBlock())
+            self._trace.blocks.append(block := self._block(is_loop=True))
             carried = [IterArg(each.shape, each.dtype, each) for each in starts]
             given = [wrap_value(value, first.kind) for value, first in zip(carried, self._inits, strict=True)]
         for array, name in zip(given, self._names, strict=True):
@@ -168,7 +163,7 @@ class LoopTracer(RegionTracer):
         carried = [each for each in arguments if each.final]
         lasts = results_like(carried)
         if index and count:
-            ForOp(lasts, carried, body, index, count)
+            ForOp(lasts, carried, body, index, constant(0), count)
         else:
             WhileOp(lasts, carried, body, TensorBlock(), read(carried[0], ()))
             lasts[0].label = "condition"

@@ -14,7 +14,7 @@ from typing import Any, Literal
 import numpy as np
 
 from meshdsl.errors import Location
-from meshdsl.frontends.numpy.arrays import lift
+from meshdsl.frontends.numpy.arrays import lift, with_static_shape
 from meshdsl.frontends.numpy.dispatch import IMPLEMENTATIONS, Function, is_traced, record
 from meshdsl.frontends.numpy.frames import is_debugging, user_frames
 from meshdsl.frontends.numpy.placeholders import (
@@ -30,15 +30,15 @@ from meshdsl.frontends.python_state.closure_scan import Reach
 from meshdsl.graph.actions import Destination, OutputAction, OutputOperand
 from meshdsl.tensor.ir import OutputOp
 
-__all__ = ["PROXIES", "capturing_output", "percent_format"]
-
 _LEVELS = ("debug", "info", "warning", "error", "critical")
 
 
 def _record_output(
     destination: Destination, text: str, arrays: Mapping[str, Any] = {}, options: Mapping[str, str] = {}
 ) -> None:
-    saved = [(x.value(), OutputOperand(x.dtype.name, "array")) for x in map(lift, arrays.values())]
+    saved = [
+        (x.value(), OutputOperand(x.dtype.name, "array")) for x in map(with_static_shape, arrays.values())
+    ]
     shown: Operands = {}
     own = template(text, shown, len(saved))
     keywords = tuple((name, template(each, shown, len(saved))) for name, each in options.items())

@@ -15,7 +15,7 @@ from typing import Any, NoReturn, get_args
 import numpy as np
 
 from meshdsl.errors import Error, Location
-from meshdsl.frontends.numpy.arrays import lift
+from meshdsl.frontends.numpy.arrays import with_static_shape
 from meshdsl.frontends.numpy.dispatch import TracedBase, implements
 from meshdsl.frontends.numpy.frames import here, is_debugging, user_frames
 from meshdsl.frontends.numpy.recording import (
@@ -110,7 +110,7 @@ def _as_text(thing: Any, step: TextStep) -> str:
     if not trace or trace.call or is_debugging():
         return _description(thing)
     with recording_call("formatting"):
-        array = lift(thing)
+        array = with_static_shape(thing)
         value, operand = array.value(), OutputOperand(array.dtype.name, array.kind)
         placeholder = Placeholder(
             value, operand, (step,), _own_print_options(), array.origins(), _users_line()
@@ -181,10 +181,11 @@ def _pieces(text: str) -> Iterator[str | Placeholder]:
 def template(text: str, operands: Operands, first: int) -> Template:
     """The text as an output holds it. The values that it shows are added to `operands`, from `first` on."""
     pieces = list(filter(None, _pieces(text)))
-    if any(isinstance(x, Placeholder) and x.value.block not in current().blocks for x in pieces):
+    if ended := [x for x in pieces if isinstance(x, Placeholder) and x.value.block not in current().blocks]:
         refuse(
             "this text shows a value from a loop's body or a branch that has ended. "
-            "Print it there, or pass the value on and format it here."
+            "Print it there, or pass the value on and format it here.",
+            ended[0].origins,
         )
     return tuple(each if isinstance(each, str) else each.field(operands, first) for each in pieces)
 

@@ -1,7 +1,7 @@
 """The state of a trace in progress."""
 
 import logging
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -12,6 +12,7 @@ import numpy as np
 
 from meshdsl.errors import Error, Location
 from meshdsl.frontends.numpy.frames import here
+from meshdsl.frontends.numpy.sites import LoopSite, sites_in
 from meshdsl.tensor.ir import TensorBuilder, building
 
 Origins = frozenset[Hashable]
@@ -34,8 +35,8 @@ class Trace(TensorBuilder):
     """The origins that are evaluated by plain NumPy, as earlier attempts found necessary."""
     free_integers: Origins = frozenset()
     """The integer arguments that are traced only for as long as that costs no speed."""
-    masks: dict[Hashable, Any] = field(default_factory=dict)
-    """Boolean values by their expressions, so that equal masks are one value."""
+    shared: dict[Hashable, Any] = field(default_factory=dict)
+    """Masks and single integers, by their expressions."""
     constants: dict[Hashable, Any] = field(default_factory=dict)
     """The `ConstantOp` for each plain array, by its address and layout."""
     lifted: list[Any] = field(default_factory=list)
@@ -55,12 +56,21 @@ class Trace(TensorBuilder):
     """The function is being called again, to compare what it records."""
     fatal_error: BaseException | None = None
     """The first refusal or `Retrace` that was raised into the user's code."""
+    is_users: Callable[[dict[str, Any]], bool] = lambda _: False
+    """Whether the functions with these globals are the user's, whose source is rewritten."""
+    handlers: int = 0
+    """How many of the user's `try` statements are running."""
 
     # These are about the user's call that is being recorded.
     call: str = ""
     origins: Origins = frozenset()
     laid_out_by: frozenset[str] = frozenset()
     """The arguments whose layouts those of its operands may follow."""
+
+    @property
+    def loop_origins(self) -> Origins:
+        """The Python loops whose bodies are being traced."""
+        return sites_in(frozenset().union(*(getattr(each, "loop_origins", ()) for each in self.blocks)))
 
 
 _ACTIVE: ContextVar[Trace | None] = ContextVar("trace", default=None)
@@ -131,10 +141,18 @@ def reraising_uncatchable() -> Iterator[None]:
         raise trace.fatal_error
 
 
-def retrace_with(decisions: Origins) -> None:
-    """Starts over, unless these decisions have been tried, or would leave data to plain NumPy."""
-    if DATA not in decisions and decisions - current().decisions:
-        raise uncatchable(Retrace(decisions))
+def retrace_with(decisions: Origins, reason: str = "") -> None:
+    """Starts over, unless these decisions have been tried, or would leave data to plain NumPy.
+
+    The reason is for the loops among them, which will be unrolled.
+    """
+    if DATA in decisions or not (new := decisions - current().decisions):
+        return
+    line = where.line if (where := here()) else 0
+    for each in new:
+        if isinstance(each, LoopSite):
+            each.reason = reason or f"line {line} needs the value of a number that changes with the iteration"
+    raise uncatchable(Retrace(decisions))
 
 
 def refuse(message: str, origins: Origins = frozenset()) -> NoReturn:

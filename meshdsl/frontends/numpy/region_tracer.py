@@ -7,20 +7,30 @@ from typing import Any, NoReturn
 from meshdsl.errors import Error
 from meshdsl.frontends.numpy.arrays import cast
 from meshdsl.frontends.numpy.frames import here
-from meshdsl.frontends.numpy.recording import DATA, current, recording_call, uncatchable
+from meshdsl.frontends.numpy.recording import DATA, Origins, current, recording_call, uncatchable
+from meshdsl.frontends.numpy.storage import CapturingBlock
+from meshdsl.scalar.expressions import Scalar
 from meshdsl.tensor.dtypes import BOOL
+from meshdsl.tensor.facts import current_facts
 from meshdsl.tensor.ir import Value
 
 
 class RegionTracer:
-    def __init__(self, call: str) -> None:
-        self._call, self._location, self._trace = call, here(), current()
+    def __init__(self, call: str, origins: Origins = frozenset([DATA])) -> None:
+        self._call, self._location, self._trace, self._origins = call, here(), current(), origins
+
+    def _block(self, *facts: Scalar, is_loop: bool = False) -> CapturingBlock:
+        return CapturingBlock(
+            facts=(*current_facts(), *facts),
+            location=self._location,
+            loop_origins=self._origins if is_loop else frozenset(),
+        )
 
     @contextmanager
     def _recording(self) -> Iterator[None]:
         """For the ops that belong to the call itself, and not to the user's code inside it."""
         with recording_call(self._call, self._location):
-            self._trace.origins = frozenset([DATA])
+            self._trace.origins = self._origins
             yield
 
     def _refuse(self, message: str) -> NoReturn:

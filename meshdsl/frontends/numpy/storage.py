@@ -1,12 +1,18 @@
 """Mutation in SSA form: aliasing arrays share a cell, whose value is replaced at each update."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
+from meshdsl.errors import Location
 from meshdsl.frontends.numpy.dispatch import TracedBase
 from meshdsl.frontends.numpy.frames import variable_where
 from meshdsl.frontends.numpy.recording import Origins, current, refuse
+from meshdsl.frontends.numpy.sites import sites_in
 from meshdsl.tensor.ir import IterArg, TensorBlock, Value
+
+Conflict = Callable[[], NoReturn]
+"""Starts the trace over in another way, or refuses the function."""
 
 
 class Capture(NamedTuple):
@@ -24,6 +30,9 @@ class CapturingBlock(TensorBlock):
     """A loop's body or a branch, while it is being traced."""
 
     captures: list[Capture] = field(default_factory=list)
+    location: Location | None = None
+    loop_origins: Origins = frozenset()
+    """Those of the index, if it is a loop's body."""
 
     def release(self, outer: TensorBlock) -> dict["AliasCell", Value]:
         """Resets the captured cells to their state before the block, and gives what it wrote to them."""
@@ -44,14 +53,35 @@ class AliasCell:
         self.origins: Origins = trace.origins
         self.name = ""
         self.writes = 0
+        self.may_be: dict[AliasCell, Conflict] = {}
+        """The cells that are, for some data, the same array as this one, and that a write can't reach."""
+        self.conflict: Conflict | None = None
+        """Set once it may have missed a write."""
+
+    def link(self, other: "AliasCell", conflict: Conflict) -> None:
+        self.may_be[other] = other.may_be[self] = conflict
+
+    def invalidate(self, conflict: Conflict) -> None:
+        """From now on a read calls `conflict`. A loop that has read it will do so again."""
+        self.conflict = conflict
+        for block in current().blocks:
+            if (
+                isinstance(block, CapturingBlock)
+                and block.loop_origins
+                and any(x.cell is self for x in block.captures)
+            ):
+                conflict()
 
     def get(self) -> Value:
         trace = current()
         trace.origins |= self.origins
+        if self.conflict:
+            self.conflict()
         if self.block not in trace.blocks:
             refuse(
                 "this array was made in a loop's body or a branch that has ended, or in another trace. "
-                "Pass it on in the loop's state, or return it from the branch."
+                "Pass it on in the loop's state, or return it from the branch.",
+                sites_in(getattr(self.block, "loop_origins", frozenset())),
             )
         # Whether the body will update it is not known yet.
         for block in () if self.is_constant else trace.blocks[trace.blocks.index(self.block) + 1 :]:
@@ -65,6 +95,8 @@ class AliasCell:
         self.get()
         self.current, self.origins = value, current().origins
         self.writes += 1
+        for other, conflict in self.may_be.items():
+            other.invalidate(conflict)
         self.name = self.name or variable_where(self._is_whole_view)
         if self.name and not value.name:
             value.name, value.is_update = self.name, True
@@ -72,3 +104,7 @@ class AliasCell:
     def _is_whole_view(self, thing: Any) -> bool:
         parts = vars(thing) if isinstance(thing, TracedBase) else {}
         return parts.get("storage") is self and not parts["locate"]
+
+
+def may_alias(a: AliasCell, b: AliasCell) -> bool:
+    return a is b or b in a.may_be

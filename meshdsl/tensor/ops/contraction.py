@@ -4,8 +4,6 @@ from collections.abc import Hashable, Sequence
 from functools import reduce as fold
 from typing import NamedTuple
 
-import numpy as np
-
 from meshdsl.scalar.expressions import Scalar, Variable, constant
 from meshdsl.scalar.linear import linear
 from meshdsl.tensor import builder
@@ -16,6 +14,7 @@ from meshdsl.tensor.ops.creation import element, read_as, zeros
 from meshdsl.tensor.ops.movement import reshape
 from meshdsl.tensor.ops.scalars import arithmetic, literal
 from meshdsl.tensor.ops.windows import WindowDim, pad_for_windows
+from meshdsl.tensor.sizes import broadcast_shapes
 
 Labels = Sequence[Hashable]
 
@@ -36,7 +35,7 @@ def contract(
     extents = dict.fromkeys([*output, *summed], 1)
     for value, labels in factors:
         for label, size in zip(labels, value.shape, strict=True):
-            (extents[label],) = np.broadcast_shapes(size, extents.get(label, 1))
+            (extents[label],) = broadcast_shapes([size], [extents.get(label, 1)])
     loops, shape, rank = (
         dict(zip(extents, variables(len(extents)), strict=True)),
         [*extents.values()],

@@ -10,6 +10,7 @@ from meshdsl.tensor.ir import EmptyOp, GenerateOp, Indices, PadOp, ReshapeOp, Sh
 from meshdsl.tensor.ops.creation import element, zeros
 from meshdsl.tensor.ops.scalars import clamped, every, in_bounds
 from meshdsl.tensor.reassociation import reassociation
+from meshdsl.tensor.sizes import length_of
 
 Index = Scalar | int
 Padding = Sequence[Sequence[int]]
@@ -122,7 +123,7 @@ def with_units(indices: Indices, shape: Shape, other: Shape) -> list[Scalar]:
 
 def flat_index(indices: Sequence[Scalar], shape: Sequence[int]) -> Scalar:
     """The position in row-major order."""
-    return flatten(indices, list(map(constant, shape)))
+    return flatten(indices, list(map(length_of, shape)))
 
 
 def reshape(source: Value, shape: Shape) -> Value:

@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 
 from meshdsl.scalar.evaluation import FLOAT_PREDICATES, wrapped
-from meshdsl.scalar.expressions import Apply, Scalar, apply, as_integer, binary, compare, constant
-from meshdsl.scalar.quasi_affine import value_range
+from meshdsl.scalar.expressions import Apply, Scalar, apply, as_integer, as_scalar, binary, compare, constant
 from meshdsl.support.element_types import DTYPES
 from meshdsl.tensor.dtypes import INT, DType, element_type, kind, real_type
 
@@ -162,21 +161,19 @@ def to_index(number: Scalar, dtype: DType = INT) -> Scalar:
     return call("arith.index_cast" if kind(dtype) == "i" else "arith.index_castui", number, type="index")
 
 
-def clamped(index: Scalar, last: int) -> Scalar:
+def clamped(index: Scalar, last: Scalar | int) -> Scalar:
     """The nearest index from 0 to `last`."""
-    return binary("arith.minsi", binary("arith.maxsi", index, 0), last) if last else constant(0)
+    return (
+        binary("arith.minsi", binary("arith.maxsi", index, 0), last)
+        if as_integer(as_scalar(last)) != 0
+        else constant(0)
+    )
 
 
-def in_bounds(index: Scalar, last: int) -> Scalar:
+def in_bounds(index: Scalar, last: Scalar | int) -> Scalar:
     return every([compare("sge", index, 0), compare("sle", index, last)])
 
 
-def checked_index(index: Scalar, last: int, message: str) -> Scalar:
+def checked_index(index: Scalar, last: Scalar | int, message: str) -> Scalar:
     """The index, which stops the run unless it is from 0 to `last`."""
     return checked(clamped(index, last), in_bounds(index, last), message)
-
-
-def is_surely_in(index: Scalar, values: range) -> bool:
-    """Whether the ranges of its loops and symbols prove that the index is one of the values."""
-    known = value_range(index)
-    return known is not None and (not known or (known[0] in values and known[-1] in values))

@@ -86,12 +86,15 @@ def handling(x):
     [
         (lambda x: md.cond(x > 0, lambda: x, lambda: -x), r"the condition has the shape \(3,\)"),
         (lambda x: md.cond(x[0] > 0, x, -x), "the branches of md.cond are functions"),
-        (lambda x: md.cond(x[0] > 0, lambda: (x, x), lambda: x), "different structures"),
-        (lambda x: md.cond(x[0] > 0, lambda: x, lambda: x[1:]), r"float64\[3\] for result, .* float64\[2\]"),
-        (lambda x: md.cond(x[0] > 0, lambda: x, lambda: x > 0), r"the other bool\[3\]"),
-        (lambda x: md.cond(x[0] > 0, lambda log: log.append(1), lambda _: None, []), "a branch changes"),
-        (counting, 'a branch changes "calls"'),
-        (rebinding, 'a branch changes "factor"'),
+        (lambda x: md.cond(x[0] > 0, lambda: (x, x), lambda: x), "a tuple of 2 on one side"),
+        (lambda x: md.cond(x[0] > 0, lambda: x, lambda: x[1:]), r"result is float64\[3\] .* float64\[2\]"),
+        (lambda x: md.cond(x[0] > 0, lambda: x, lambda: x > 0), r"bool\[3\] on the other"),
+        (
+            lambda x: md.cond(x[0] > 0, lambda log: log.append(1), lambda _: None, []),
+            "a branch on data changes",
+        ),
+        (counting, 'a branch on data changes "calls"'),
+        (rebinding, '"factor" is undefined on one side'),
     ],
 )
 def test_what_a_program_cannot_branch_on_is_refused(function, message):

@@ -28,9 +28,9 @@ REFUSED = [
     ("size depends on data", lambda v: v.nonzero()),
     ("np.gcd of int64 can't", lambda v: np.gcd(v.astype(int), 2)),
     ("np.pad with end_values=", lambda v: np.pad(v, 1, "linear_ramp", end_values=2)),
-    ("branches on data", lambda v: v if v.sum() > 0 else -v),
-    ("branches on data", lambda v: max(v)),
-    ("as a Python number", lambda v: math.sqrt(v[0])),
+    ("is no single number", lambda v: v if v > 0 else -v),
+    ("branches on data", lambda v: sorted(v)),
+    ("as a Python number", lambda v: math.gamma(v[0])),
     ("np.add fails: shape mismatch", lambda v: v + v[1:]),
     ("np.matmul fails: the shapes (4,) and (3,)", lambda v: v @ v[1:]),
     ("out of bounds", lambda v: v[4]),
@@ -44,7 +44,8 @@ REFUSED = [
     ("size depends on data", lambda v: v[v > 0]),
     ("a different mask", lambda v: (v[v > 0] + v[v < 0]).sum()),
     ("minlength=", lambda v: np.bincount(v.argmax(keepdims=True))),
-    ("length of this slice", lambda v: md.loop(3, lambda i, total: total + v[:i].sum(), 0.0)),
+    ("needs a fixed shape", lambda v: md.loop(3, lambda i, total: total + np.sort(v[:i]).sum(), 0.0)),
+    ("needs a fixed shape", lambda v: v[: v.argmax()]),
     ('"u" enters the loop as float64[4]', lambda v: md.loop(3, lambda i, u: u[1:], v)),
     ("Return a state like the first", lambda v: md.loop(3, lambda i, u: (u, u), v)),
     ("has no state", lambda v: md.loop(3, lambda i: v + 1)),
@@ -92,7 +93,7 @@ def test_an_array_does_not_outlive_its_trace():
 
 def test_a_run_stops_at_values_that_the_program_cannot_take():
     def function(v, keys, count, scale):
-        return v[keys] * count * math.sqrt(scale)
+        return v[keys] * count * math.gamma(scale)
 
     v, keys = np.arange(3.0), np.array([0, -3])
     plan = md.plan(md.trace(function, v, keys, 2, 4.0), MESH)

@@ -173,7 +173,7 @@ def test_seeded_generators_and_timing_are_no_state():
     ("words", "attempt"),
     [
         ("np.unique can't", np.unique),
-        ("branches on data", lambda v: bool(v[0])),
+        ("branches on data", lambda v: sorted(v)),
         ("as a Python number", lambda v: {v[0]: 1}),
         ("is_integer can't", lambda v: v[0].is_integer()),
         ("enters the loop as", lambda v: md.loop(2, lambda i, u: u[1:], v)),

@@ -9,9 +9,11 @@ import numpy as np
 
 from meshdsl.frontends.numpy import layouts
 from meshdsl.frontends.numpy.arrays import Traced, cast, common_type, generated, lift, wrap_value
-from meshdsl.frontends.numpy.dispatch import Function, implements, is_traced, unsupported
+from meshdsl.frontends.numpy.dispatch import Function, implements, is_traced, origins_of, unsupported
 from meshdsl.frontends.numpy.library.elementwise import fitted, require, strides_for
-from meshdsl.frontends.numpy.library.shapes import as_shape, shape_only
+from meshdsl.frontends.numpy.library.shapes import checked_shape, shape_only
+from meshdsl.frontends.numpy.library.subscripts import as_size
+from meshdsl.frontends.numpy.sites import sites_in
 from meshdsl.tensor.dtypes import FLOAT, INT, DType
 from meshdsl.tensor.ir import EmptyOp, Shape
 from meshdsl.tensor.ops.movement import flat_index
@@ -38,12 +40,12 @@ def _new(array: Any, order: str | None = "C") -> Any:
 @_creates(np.full)
 def full(shape: Any, fill_value: Any, dtype: Any = None, order: str = "C", *, device: Any = None) -> Any:
     dtype = lift(fill_value).dtype if dtype is None else np.dtype(dtype)
-    return _new(fitted(fill_value, shape_only(as_shape(shape)).shape, dtype), order)
+    return _new(fitted(fill_value, checked_shape(shape), dtype), order)
 
 
 @_creates(np.empty)
 def empty(shape: Any, dtype: Any = None, order: str = "C", *, device: Any = None) -> Any:
-    return _new(wrap_value(EmptyOp(shape_only(as_shape(shape)).shape, np.dtype(dtype))), order)
+    return _new(wrap_value(EmptyOp(checked_shape(shape), np.dtype(dtype))), order)
 
 
 def ndarray(
@@ -133,6 +135,8 @@ def arange(
 ) -> Any:
     start, stop = (0, start) if stop is None else (start, stop)
     step = 1 if step is None else step
+    if type(step) is int and step == 1 and (moving := _moving_range(start, stop)) is not None:
+        return _new(moving if dtype is None else cast(moving, dtype))
     if is_traced((start, stop, step)):
         start, stop, step = (np.asarray(each)[()] for each in (start, stop, step))
     dtype = np.result_type(INT, start, stop, step) if dtype is None else np.dtype(dtype)
@@ -145,6 +149,13 @@ def arange(
     if dtype.kind in "fc" and (first + (second - first) != second or (first == 0 and np.signbit(first.real))):
         points = np.select([at == 0, at == 1], [first, second], points)
     return _new(points)
+
+
+def _moving_range(start: Any, stop: Any) -> Any:
+    """`np.arange` between integers that a loop's index decides."""
+    if not sites_in(origins_of((start, stop))) or common_type(start, stop) != INT:
+        return None
+    return flat_iota((as_size(stop - start, may_be_negative=True),)) + start
 
 
 @_creates(np.linspace)

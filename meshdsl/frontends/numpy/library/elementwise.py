@@ -18,11 +18,12 @@ from meshdsl.tensor.ir import AssertOp, GenerateOp, Value
 from meshdsl.tensor.ops.number import Number, ScalarFormula, complex_number
 from meshdsl.tensor.ops.policy import NUMPY, Policy
 from meshdsl.tensor.ops.scalars import checked, parts
+from meshdsl.tensor.sizes import broadcast_shapes
 
 
 def applied(function: ScalarFormula, arrays: Sequence[Traced], policy: Policy = NUMPY) -> Any:
     """An op of the library on the arrays' elements, with broadcasting."""
-    shape = np.broadcast_shapes(*(each.shape for each in arrays))
+    shape = broadcast_shapes(*(each.shape for each in arrays))
     result = function(*(Number(each.broadcast_element(shape), each.dtype, policy) for each in arrays))
     return from_elements(shape, result.dtype, result.scalar, arrays)
 

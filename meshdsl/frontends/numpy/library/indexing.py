@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from meshdsl.frontends.numpy.arrays import Traced, common_type, lift, wrap_value
+from meshdsl.frontends.numpy.arrays import Traced, common_type, lift, shared, wrap_value
 from meshdsl.frontends.numpy.dispatch import implements, unsupported
 from meshdsl.frontends.numpy.library.elementwise import copyto, fitted
 from meshdsl.frontends.numpy.library.masks import Selection, with_masks
@@ -28,6 +28,7 @@ from meshdsl.tensor.ops.casts import converted
 from meshdsl.tensor.ops.movement import gather
 from meshdsl.tensor.ops.policy import NUMPY
 from meshdsl.tensor.ops.scalars import to_index
+from meshdsl.tensor.sizes import broadcast_shapes
 
 
 @dataclass
@@ -51,7 +52,7 @@ class _Addresses:
 def _addresses(array: Traced, parts: Sequence[Any]) -> _Addresses:
     parts = _without_masks(parts, array.shape)
     picking = [at for at, each in enumerate(parts) if is_array(each)]
-    common = np.broadcast_shapes(*(parts[at].shape for at in picking))
+    common = broadcast_shapes(*(parts[at].shape for at in picking))
     # The arrays' dimensions take their place if they stand together, and come first otherwise.
     first = picking[0] if picking and picking[-1] - picking[0] < len(picking) else 0
     shape: list[int] = []
@@ -117,7 +118,8 @@ def getitem(array: Traced, key: Any) -> Any:
         and (addresses.shape or any(each is Ellipsis for each in parts))
     ):
         return addresses.view_of(array)
-    return wrap_value(gather(array.value(), addresses.shape, addresses.subscripts))
+    value = gather(array.value(), addresses.shape, addresses.subscripts)
+    return wrap_value(value if value.shape or value.dtype.kind not in "iu" else shared(value))
 
 
 @implements(operator.setitem)

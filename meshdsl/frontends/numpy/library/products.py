@@ -16,6 +16,7 @@ from meshdsl.frontends.numpy.library.shapes import shape_only
 from meshdsl.tensor.dtypes import DType, widened
 from meshdsl.tensor.ops import contraction
 from meshdsl.tensor.ops.contraction import Labels, einsum_labels
+from meshdsl.tensor.sizes import is_dynamic
 
 Factor = tuple[Traced, Labels]
 
@@ -28,7 +29,10 @@ def contract(factors: Sequence[Factor], output: Labels, dtype: DType | None = No
 
 
 def _check_agree(a: Traced, b: Traced, ours: Sequence[int], theirs: Sequence[int]) -> None:
-    if [a.shape[dim] for dim in ours] != [b.shape[dim] for dim in theirs]:
+    pairs = [(a.shape[x], b.shape[y]) for x, y in zip(ours, theirs, strict=False)]
+    if len(ours) != len(theirs) or any(
+        x != y and (1 in (x, y) or not (is_dynamic(x) or is_dynamic(y))) for x, y in pairs
+    ):
         raise ValueError(f"the shapes {a.shape} and {b.shape} disagree on the dimensions that are summed")
 
 

@@ -12,12 +12,14 @@ from meshdsl.frontends.numpy.dispatch import Function, implements, unsupported, 
 from meshdsl.frontends.numpy.library.elementwise import require
 from meshdsl.frontends.numpy.library.shapes import normalize_axes
 from meshdsl.frontends.numpy.library.ufuncs import op_of
-from meshdsl.scalar.expressions import Scalar, binary, select
+from meshdsl.scalar.expressions import Scalar, binary, compare, select
 from meshdsl.tensor.dtypes import DType, widened
-from meshdsl.tensor.ir import Shape
+from meshdsl.tensor.facts import proves
+from meshdsl.tensor.ir import AssertOp, Shape
 from meshdsl.tensor.ops import reduction
 from meshdsl.tensor.ops.scalars import compare_floats, identity, parts
 from meshdsl.tensor.ops.scan import scan_in_place
+from meshdsl.tensor.sizes import is_dynamic, length_of
 
 _LARGEST, _SMALLEST = (np.maximum, np.fmax), (np.minimum, np.fmin)
 
@@ -39,6 +41,12 @@ def keep_dims(result: Any, shape: Shape, axes: Sequence[int], keepdims: bool) ->
 def _unless_scalar(axis: Any, array: Traced) -> Any:
     """NumPy lets a scalar pass for a vector."""
     return None if not array.shape and axis in (0, -1) else axis
+
+
+def _require_elements(array: Traced, axes: Sequence[int]) -> None:
+    for size in filter(is_dynamic, (array.shape[dim] for dim in axes)):
+        if not proves(has_some := compare("sgt", length_of(size), 0)):
+            AssertOp(has_some, "an empty slice has no extremum")
 
 
 def _combiner(ufunc: np.ufunc, array: Traced, dtype: Any, out: Any) -> tuple[str, DType]:
@@ -82,6 +90,8 @@ def reduce(
     is_empty = any(not array.shape[dim] for dim in axes)
     if ufunc.identity is None and initial is None and (is_empty or where is not True):
         raise ValueError("a reduction that may have no elements needs initial=")
+    if ufunc.identity is None and initial is None:
+        _require_elements(array, axes)
     wide = widened(dtype)
     terms, neutral = cast(cast(array, dtype), wide), cast(identity_of(ufunc, wide), wide)
     if where is not True:
@@ -108,6 +118,7 @@ def _arg_extremum(ufunc: np.ufunc, a: Traced, axis: int | None = None, *, keepdi
         unsupported("the position of an extremum of complex numbers", a)
     if not array.shape[dim]:
         raise ValueError("an empty sequence has no extremum")
+    _require_elements(array, [dim])
     position, _ = reduction.arg_extremum(array.value(), dim, ufunc.__name__)
     return keep_dims(wrap_value(position), a.shape, normalize_axes(axis, a.ndim), keepdims)
 

@@ -11,11 +11,13 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from numpy.lib.stride_tricks import sliding_window_view
 
 from meshdsl.frontends.numpy import layouts
-from meshdsl.frontends.numpy.arrays import Traced, broadcast_indices, lift
+from meshdsl.frontends.numpy.arrays import Traced, as_number, broadcast_indices, lift
 from meshdsl.frontends.numpy.dispatch import Function, implements, unsupported
+from meshdsl.frontends.numpy.library.subscripts import as_size
 from meshdsl.scalar.expressions import Scalar
 from meshdsl.tensor.ir import Indices, Shape
 from meshdsl.tensor.ops import movement
+from meshdsl.tensor.sizes import broadcast_shapes, capacities, fits, is_dynamic
 
 _SHARED = "a view whose elements overlap. Update a copy"
 
@@ -29,6 +31,15 @@ def as_shape(shape: Any) -> Shape:
     return tuple(map(operator.index, shape)) if np.iterable(shape) else (operator.index(shape),)
 
 
+def checked_shape(shape: Any) -> Shape:
+    """One that an array can have. It may have dynamic sizes."""
+    sizes = [
+        size if is_dynamic(size) else as_size(size) for size in (shape if np.iterable(shape) else [shape])
+    ]
+    shape_only(capacities(sizes))
+    return tuple(sizes)
+
+
 def normalize_axes(axis: Any, ndim: int) -> tuple[int, ...]:
     return tuple(range(ndim)) if axis is None else normalize_axis_tuple(axis, ndim)
 
@@ -40,7 +51,7 @@ def _unchanged(array: Traced) -> Any:
 
 @implements(np.transpose)
 def transpose(a: Traced, axes: Any = None) -> Any:
-    shape_only(a.shape).transpose(axes)
+    shape_only(capacities(a.shape)).transpose(axes)
     order = tuple(range(a.ndim))[::-1] if axes is None else normalize_axis_tuple(axes, a.ndim)
     if order == tuple(range(a.ndim)):
         return _unchanged(a)
@@ -84,8 +95,21 @@ for _function in (np.atleast_1d, np.atleast_2d, np.atleast_3d):
     _reshaping_each(_function)
 
 
+def _with_units(old: Shape, shape: Any) -> Shape | None:
+    """The new shape, if the old one is dynamic and only gains or loses dimensions of 1."""
+    if not any(map(is_dynamic, old)):
+        return None
+    long, sizes = movement.without_units(old), shape if np.iterable(shape) else [shape]
+    new = checked_shape([long[0] if type(size) is int and size == -1 else size for size in sizes])
+    return new if movement.without_units(new) == long else None
+
+
 @implements(np.reshape)
 def reshape(a: Traced, shape: Any, order: str = "C", *, copy: bool | None = None) -> Any:
+    if dynamic := _with_units(a.shape, shape):
+        long = iter(step for step, size in zip(a.element_strides, a.shape, strict=True) if size != 1)
+        steps = [0 if size == 1 else next(long) for size in dynamic]
+        return a.index_view(dynamic, steps, lambda at: movement.with_units(at, dynamic, a.shape))
     new = shape_only(a.shape).reshape(as_shape(shape)).shape
     if order == "F":
         return reshape(a.T, new[::-1], copy=copy).T
@@ -106,13 +130,15 @@ def reshape(a: Traced, shape: Any, order: str = "C", *, copy: bool | None = None
 @implements(np.ravel)
 def ravel(a: Traced, order: str = "C") -> Any:
     flat = reshape(a, -1, order)
-    return flat if flat.element_strides == (1,) or flat.size < 2 else flat.copy()
+    return flat if flat.element_strides == (1,) or not flat.size > 1 else flat.copy()
 
 
 @implements(np.broadcast_to)
 def broadcast_to(array: Any, shape: Any, subok: bool = False) -> Any:
     source = lift(array)
-    new = np.broadcast_to(shape_only(source.shape), as_shape(shape)).shape
+    new = checked_shape(shape)
+    if not fits(source.shape, new):
+        raise ValueError(f"an array of the shape {source.shape} can't be broadcast to {new}")
     own = [step * (extent != 1) for step, extent in zip(source.element_strides, source.shape, strict=True)]
     view = source.index_view(
         new, [0] * (len(new) - source.ndim) + own, lambda at: broadcast_indices(source.shape, new, at)
@@ -124,7 +150,7 @@ def broadcast_to(array: Any, shape: Any, subok: bool = False) -> Any:
 @implements(np.broadcast_arrays)
 def broadcast_arrays(*args: Any, subok: bool = False) -> Any:
     arrays = list(map(lift, args))
-    shape = np.broadcast_shapes(*(each.shape for each in arrays))
+    shape = broadcast_shapes(*(each.shape for each in arrays))
     return tuple(each if each.shape == shape else broadcast_to(each, shape) for each in arrays)
 
 
@@ -190,8 +216,10 @@ implements(np.dsplit)(lambda ary, indices_or_sections: split(ary, indices_or_sec
 implements(np.fliplr)(lambda m: flip(m, 1))
 implements(np.flipud)(lambda m: flip(m, 0))
 implements(np.linalg.diagonal)(lambda x, offset=0: diagonal(x, offset, -2, -1))
-implements(np.shape)(lambda a: a.shape)
+implements(np.shape)(lambda a: tuple(map(as_number, a.shape)))
 implements(np.ndim)(lambda a: a.ndim)
-implements(np.size)(lambda a, axis=None: math.prod(a.shape[dim] for dim in normalize_axes(axis, a.ndim)))
+implements(np.size)(
+    lambda a, axis=None: as_number(math.prod(a.shape[dim] for dim in normalize_axes(axis, a.ndim)))
+)
 if hasattr(np, "unstack"):  # From NumPy 2.1.
     implements(np.unstack)(lambda x, axis=0: tuple(np.moveaxis(x, axis, 0)))

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from meshdsl.frontends.numpy.arrays import Traced, cast, lift
+from meshdsl.frontends.numpy.arrays import Traced, as_number, cast, lift
 from meshdsl.frontends.numpy.dispatch import implements, implements_scipy, unsupported
 from meshdsl.frontends.numpy.library.elementwise import complex_of, require, required
 from meshdsl.frontends.numpy.library.reductions import keep_dims
@@ -19,7 +19,7 @@ def _inexact(dtype: DType) -> DType:
 
 def _count(a: Traced, axis: Any, keepdims: bool, where: Any) -> Any:
     if where is True:
-        return math.prod(a.shape[dim] for dim in normalize_axes(axis, a.ndim))
+        return as_number(math.prod(a.shape[dim] for dim in normalize_axes(axis, a.ndim)))
     mask = lift(where)[(*[None] * (a.ndim - lift(where).ndim), ...)]
     axes = normalize_axes(axis, a.ndim)
     repeats = math.prod(a.shape[dim] for dim in axes if mask.shape[dim] == 1)

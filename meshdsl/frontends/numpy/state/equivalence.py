@@ -9,6 +9,7 @@ import numpy as np
 from meshdsl.graph.statements import Buffer, Statement
 from meshdsl.scalar.expressions import Apply, Scalar, Symbol, Variable
 from meshdsl.tensor.ir import AssertOp, FunctionArgument, MultiResultOp, Op, TensorBlock, TensorRef
+from meshdsl.tensor.sizes import DynamicSize
 from meshdsl.tensor.traversal import has_output, walk
 
 
@@ -31,7 +32,7 @@ def first_difference(first: Sequence[Any], second: Sequence[Any], block: TensorB
             continue
         if type(a) is not type(b):
             return around
-        if not isinstance(a, Op | Scalar | TensorBlock | Statement | Buffer | list | tuple):
+        if not isinstance(a, Op | Scalar | TensorBlock | Statement | Buffer | DynamicSize | list | tuple):
             if not _are_equal(a, b):
                 return around
             continue
@@ -61,6 +62,8 @@ def _parts(thing: Any, owners: dict[Op, tuple[Op, int]]) -> Sequence[Any]:
             return effects(thing.ops)
         case Apply():
             return [thing.name, thing.types, thing.attributes, thing.position, *thing.operands]
+        case DynamicSize():
+            return [thing.length]
         case TensorRef():
             return [thing.value]
         case Symbol() | Variable():

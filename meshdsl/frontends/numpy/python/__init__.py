@@ -1,0 +1,1 @@
+"""Python's own control flow and built-in functions on traced values, for code that has been rewritten."""

@@ -1,0 +1,110 @@
+"""What rewritten code calls in the place of each function: a proxy, or that function rewritten too."""
+
+import inspect
+import sys
+from collections.abc import Callable
+from functools import partial
+from types import FunctionType, MethodType, ModuleType
+from typing import Any
+
+from meshdsl.frontends.numpy.arrays import Traced
+from meshdsl.frontends.numpy.frames import here
+from meshdsl.frontends.numpy.namespace import CALL_PROXIES, PROXIES
+from meshdsl.frontends.numpy.python.conversions import BUILTINS
+from meshdsl.frontends.numpy.python.iterations import traced_range
+from meshdsl.frontends.numpy.recording import active, current, retrace_with
+from meshdsl.frontends.numpy.sites import LoopSite
+from meshdsl.frontends.python_source.conversion import converted
+
+_STATELESS = frozenset(
+    [
+        "abc",
+        "builtins",
+        "cmath",
+        "collections",
+        "contextlib",
+        "copy",
+        "dataclasses",
+        "enum",
+        "functools",
+        "itertools",
+        "logging",
+        "math",
+        "meshdsl",
+        "numpy",
+        "operator",
+        "pathlib",
+        "posixpath",
+        "scipy",
+        "time",
+        "types",
+        "typing",
+        "warnings",
+        "_collections",
+        "_functools",
+        "_io",
+        "_operator",
+        "_warnings",
+    ]
+)
+"""Packages whose results follow from their arguments, or from state that a snapshot sees."""
+
+
+def _type(*args: Any, **kwargs: Any) -> Any:
+    return args[0].__class__ if len(args) == 1 and type(args[0]) is Traced else type(*args, **kwargs)
+
+
+_STAND_INS = BUILTINS | {id(range): traced_range, id(type): _type}
+
+
+def stand_in(function: Any, runtime: ModuleType) -> Any:
+    if (trace := active()) is None:
+        return function
+    for table in (_STAND_INS, CALL_PROXIES, PROXIES):
+        if id(function) in table:
+            return table[id(function)]
+    kind, inner = type(function), partial(stand_in, runtime=runtime)
+    if kind is FunctionType and trace.is_users(function.__globals__):
+        return converted(function, runtime) or function
+    if kind is MethodType:
+        return MethodType(inner(function.__func__), function.__self__)
+    if kind is partial:
+        return partial(inner(function.func), *function.args, **function.keywords)
+    if _is_users(method := inspect.getattr_static(kind, "__call__", None)):
+        return MethodType(inner(method), function)
+    is_plain_class = (
+        issubclass(kind, type) and kind.__call__ is type.__call__ and function.__new__ is object.__new__
+    )
+    if is_plain_class and _is_users(function.__init__) and not inspect.isabstract(function):
+        return partial(_construct, function, inner(function.__init__))
+    if trace.loop_origins and not _is_stateless(function):
+        unroll_enclosing_loops(
+            f"calls {getattr(function, '__qualname__', kind.__name__)}, which may keep state"
+        )
+    return function
+
+
+def _is_users(function: Any) -> bool:
+    return type(function) is FunctionType and current().is_users(function.__globals__)
+
+
+def _construct(kind: type, initialise: Callable[..., None], /, *args: Any, **kwargs: Any) -> Any:
+    instance: object = object.__new__(kind)
+    initialise(instance, *args, **kwargs)
+    return instance
+
+
+def _is_stateless(function: Any) -> bool:
+    name = getattr(function, "__module__", None) or type(getattr(function, "__self__", function)).__module__
+    is_users = name in sys.modules and current().is_users(vars(sys.modules[name]))
+    return (
+        function is not open and function is not input and (is_users or name.partition(".")[0] in _STATELESS)
+    )
+
+
+def unroll_enclosing_loops(action: str) -> None:
+    """Those that can. One that ends on data is traced once, as a body of `md.while_loop` is."""
+    where = here()
+    for site in current().loop_origins:
+        if isinstance(site, LoopSite):
+            retrace_with(frozenset([site]), f"line {where.line if where else 0} {action}")

@@ -1,0 +1,196 @@
+"""The state of a Python loop: the numbers and arrays in the variables that its body rebinds."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from meshdsl.frontends.numpy import integers, trees
+from meshdsl.frontends.numpy.aliasing import AliasSet
+from meshdsl.frontends.numpy.arrays import PYTHON_NUMBERS, Kind, Traced, cast, common_type, lift, wrap_value
+from meshdsl.frontends.numpy.layouts import row_major
+from meshdsl.frontends.numpy.python.numbers import common_kind
+from meshdsl.frontends.numpy.python.variables import (
+    Variables,
+    described,
+    is_numeric,
+    is_same,
+    paired_leaves,
+    rebind,
+    tensor_name,
+    title_of,
+)
+from meshdsl.frontends.numpy.recording import Origins, current
+from meshdsl.frontends.python_state.places import UNBOUND, Binding
+from meshdsl.tensor.builder import generate
+from meshdsl.tensor.dtypes import INT, DType
+from meshdsl.tensor.ir import EmptyOp, IterArg, Shape, Value
+from meshdsl.tensor.ops.scalars import literal
+from meshdsl.tensor.sizes import is_dynamic
+
+
+class Unsteady(Exception):
+    """The iterations of a loop differ in more than numbers. The message says how."""
+
+
+@dataclass(eq=False)
+class Carried:
+    """One number or array of the state."""
+
+    path: str
+    entering: Any
+    """What the variable holds before the loop. UNBOUND if no iteration can see that."""
+    is_input: bool
+    """Whether an iteration may read what the last one has left."""
+    shape: Shape
+    dtype: DType
+    kind: Kind
+    strides: Shape
+    values: range = integers.ANY
+    has_mixed_layouts: bool = False
+
+    # These are of the body that was traced last.
+    first: Traced | None = field(default=None, init=False)
+    argument: IterArg = field(init=False)
+    given: Traced = field(init=False)
+    final: Traced = field(init=False)
+    last: Any = field(init=False)
+    """What the variable holds after the loop."""
+
+    @classmethod
+    def like(cls, path: str, entering: Any, is_input: bool, model: Traced) -> "Carried":
+        values = integers.counter_range(integers.range_of(model))
+        return cls(
+            path, entering, is_input, model.shape, model.dtype, model.kind, model.element_strides, values
+        )
+
+    def start(self) -> Value:
+        if self.entering is UNBOUND:
+            shape, dtype = self.shape, self.dtype
+            return EmptyOp(shape, dtype) if shape else generate((), dtype, literal(0, dtype))
+        self.first = first = lift(self.entering)
+        value: Value = cast(first, self.dtype).value()
+        return value
+
+    def holding(self, value: Value, origins: Origins) -> Traced:
+        current().origins = origins | (self.first.origins() if self.first is not None else frozenset())
+        array = wrap_value(value, self.kind, self.strides)
+        array.aliases = AliasSet(self.first.aliases.laid_out_by if self.first is not None else frozenset())
+        if self.dtype == INT:
+            array.value_range = self.values
+        return array
+
+    def enter(self, start: Value, origins: Origins) -> None:
+        self.argument = IterArg(self.shape, self.dtype, start)
+        self.given = self.holding(self.argument, origins)
+        self.given.storage.name = tensor_name(self.path)
+
+    def admit(self, final: Traced, sample: Traced) -> bool:
+        """Widens its type to hold what an iteration leaves too. Gives whether it was wide enough."""
+        before = self.dtype, self.kind, self.strides, self.values
+        is_array = "array" in (self.kind, final.kind)
+        if final.shape != self.shape or (is_array and (final.kind, final.dtype) != (self.kind, self.dtype)):
+            raise _difference(self.path, sample, final)
+        self.final, self.dtype, self.kind = final, common_type(sample, final), common_kind(sample, final)
+        if (
+            final.element_strides != self.strides
+        ):  # So that a reshape counts as a view, and a write to it shows.
+            self.strides, self.has_mixed_layouts = row_major(self.shape), True
+        if (self.kind, self.dtype) == ("python", INT):
+            self.values = integers.widened_range(self.values, integers.range_of(final))
+        return before == (self.dtype, self.kind, self.strides, self.values)
+
+    @property
+    def converts(self) -> bool:
+        """Whether the one type of the state changes the first value or the later ones."""
+        if self.kind == "array" or self.entering is UNBOUND:
+            return False
+        if self.final.dtype != self.dtype and self.final.kind != "python":
+            return True
+        if type(self.entering) not in PYTHON_NUMBERS:
+            return bool(self.entering.dtype != self.dtype)
+        with np.errstate(all="ignore"):
+            return bool(self.entering == self.entering != np.array(self.entering).astype(self.dtype).item())
+
+
+class TypeChange(Unsteady):
+    """A variable changes its kind, its shape or its type. That may end after some iterations."""
+
+
+def _difference(path: str, old: Any, new: Any) -> Unsteady:
+    if described(old) == described(new):
+        return Unsteady(f"{title_of(path)} is another object in each iteration")
+    return TypeChange(f"{title_of(path)} changes from {described(old)} to {described(new)}")
+
+
+class LoopState:
+    """It is found by tracing the body until no more variables and no wider types turn up."""
+
+    def __init__(self, variables: Variables, outputs: Collection[str], runs_once: bool) -> None:
+        """No iteration reads the `outputs` before it assigns them."""
+        self._variables, self._runs_once = variables, runs_once
+        self._outputs = {each for each in variables.own if each.name in outputs}
+        self._trees: dict[Binding, Any] = {}
+        self._given: dict[Binding, Any] = {}
+        self.carried: list[Carried] = []
+
+    def enter(self) -> None:
+        """Gives the variables what an iteration sees of the state."""
+        self._given = {each: _mapped(tree, "given") for each, tree in self._trees.items()}
+        for variable, tree in self._given.items():
+            rebind(variable, tree)
+
+    def settle(self) -> bool:
+        """Takes in what the body has left, and resets the variables. Gives whether the state was complete."""
+        rebound = self._variables.take_rebound()
+        if changed := self._variables.other_change():
+            raise Unsteady(f'its body changes "{changed}"')
+        for variable, tree in self._given.items():
+            pairs = paired_leaves("", tree, _mapped(self._trees[variable], "given"))
+            if pairs is None or any(a is not b for _, a, b in pairs):
+                raise Unsteady(f'its body both changes and rebinds "{variable.name}"')
+        finals = {each: self._variables.first[each] for each in self._trees} | rebound
+        return all([self._admit(variable, final) for variable, final in finals.items()])  # noqa: C419
+
+    def _admit(self, variable: Binding, final: Any) -> bool:
+        is_known, is_input = variable in self._trees, variable not in self._outputs
+        tree = self._trees.get(variable, self._variables.first[variable])
+        is_unseen = variable in self._variables.own and (
+            tree is UNBOUND or (self._runs_once and not is_input)
+        )
+        if is_unseen and not is_known and final is not UNBOUND:
+            leaves = [self._output(*leaf, is_input) for leaf in trees.leaves(final, variable.name)]
+            self._trees[variable] = trees.rebuilt(final, leaves)
+            return False
+        if (pairs := paired_leaves(variable.name, tree, final)) is None:
+            raise _difference(variable.name, _mapped(tree, "given"), final)
+        leaves, is_steady = [], is_known
+        for path, old, new in pairs:
+            if isinstance(old, Carried) and is_numeric(new):
+                is_steady &= old.admit(lift(new), old.given)
+            elif not is_same(old, new):
+                if not (is_numeric(old) and is_numeric(new)):
+                    raise _difference(path, _mapped(old, "given"), new)
+                self.carried.append(carried := Carried.like(path, old, is_input, first := lift(old)))
+                carried.admit(lift(new), first)
+                old, is_steady = carried, False
+            leaves.append(old)
+        self._trees[variable] = trees.rebuilt(tree, leaves)
+        return is_steady
+
+    def _output(self, path: str, leaf: Any, is_input: bool) -> Any:
+        if not is_numeric(leaf):
+            return leaf
+        if any(map(is_dynamic, (model := lift(leaf)).shape)):
+            raise Unsteady(f"the length of {title_of(path)} changes, and it outlives its iteration")
+        self.carried.append(carried := Carried.like(path, UNBOUND, is_input, model))
+        return carried
+
+    def leave(self) -> None:
+        for variable, tree in self._trees.items():
+            rebind(variable, _mapped(tree, "last"))
+
+
+def _mapped(tree: Any, role: str) -> Any:
+    return trees.mapped_over(lambda leaf: getattr(leaf, role) if isinstance(leaf, Carried) else leaf, tree)

@@ -1,0 +1,109 @@
+"""Find the Python variables, attributes and entries that a loop's body or a branch rebinds."""
+
+from collections.abc import Callable, Collection, Iterator
+from typing import Any
+
+import numpy as np
+
+from meshdsl.frontends.numpy import trees
+from meshdsl.frontends.numpy.arrays import PYTHON_NUMBERS, Traced
+from meshdsl.frontends.numpy.state.side_effects import changes_value, snapshot_of
+from meshdsl.frontends.python_source.syntax import HIDDEN, RESULT
+from meshdsl.frontends.python_state.closure_scan import Reach
+from meshdsl.frontends.python_state.places import UNBOUND, Binding, entry, member_name, slot
+
+
+class Variables:
+    """All that some functions can reach, as it is now."""
+
+    def __init__(self, *functions: Callable[..., Any], dead: Collection[str] = ()) -> None:
+        """Nothing reads the `dead` variables of the functions' own closures afterwards."""
+        reach = Reach(*functions)
+        cells = {
+            name: cell
+            for each in functions
+            if getattr(each, "__closure__", None)
+            for name, cell in zip(each.__code__.co_freevars, each.__closure__ or (), strict=True)
+        }
+        self.own = [slot(name, cell, "cell_contents") for name, cell in cells.items()]
+        self.first = {each: each.get() for each in (*self.own, *reach.variables)}
+        self.iterators = [path for path, thing in reach.things if issubclass(type(thing), Iterator)]
+        self._dead = {each for each in self.own if each.name in dead}
+        self._containers = [
+            (path, thing, _items(thing))
+            for path, thing in (*reach.things, *reach.own_attributes)
+            if issubclass(type(thing), dict | list)
+        ]
+        self._snapshot = snapshot_of(reach)
+
+    def take_rebound(self) -> dict[Binding, Any]:
+        """Gives the new values, and puts the first ones back. So two names for one place count once."""
+        rebound = {
+            each: new for each in list(self.first) if (new := self._take(each)) is not self.first[each]
+        }
+        for path, container, old in self._containers:
+            new = _items(container)
+            for key in new if isinstance(container, dict) or len(new) == len(old) else ():
+                if not is_same(old.get(key, UNBOUND), new[key]):
+                    binding = entry(member_name(path, key), container, key)
+                    self.first[binding] = old.get(key, UNBOUND)
+                    rebound[binding] = self._take(binding)
+        return {each: new for each, new in rebound.items() if each not in self._dead}
+
+    def _take(self, variable: Binding) -> Any:
+        first, new = self.first[variable], variable.get()
+        if is_same(first, new) or (new is UNBOUND and variable not in self.own):
+            return first
+        variable.set(first)
+        return new
+
+    def other_change(self) -> str | None:
+        """After `take_rebound`: what has changed in another way, such as a list that has grown."""
+        return next((each.path for each in self._snapshot.changes() if changes_value(each)), None)
+
+
+def _items(container: Any) -> dict[Any, Any]:
+    return dict(container) if isinstance(container, dict) else dict(enumerate(container))
+
+
+def rebind(variable: Binding, value: Any) -> None:
+    if variable.get() is not value:
+        variable.set(value)
+
+
+def is_same(a: Any, b: Any) -> bool:
+    is_atom = type(a) is type(b) and issubclass(type(a), (*PYTHON_NUMBERS, str, bytes, range, np.number))
+    return a is b or (is_atom and repr(a) == repr(b))
+
+
+def is_numeric(leaf: Any) -> bool:
+    """Whether a program can hold it."""
+    is_plain = type(leaf) is np.ndarray or issubclass(type(leaf), np.generic)
+    return type(leaf) in (Traced, *PYTHON_NUMBERS) or (is_plain and leaf.dtype.kind in "biufc")
+
+
+def paired_leaves(name: str, a: Any, b: Any) -> list[tuple[str, Any, Any]] | None:
+    """With their paths, if the two trees have one structure."""
+    theirs = trees.matching(a, b)
+    if theirs is None or trees.mapped_over(lambda _: 0, a) != trees.mapped_over(lambda _: 0, b):
+        return None
+    return [(path, ours, other) for (path, ours), other in zip(trees.leaves(a, name), theirs, strict=True)]
+
+
+def title_of(path: str) -> str:
+    return "the result" if not path or path.startswith(RESULT) else f'"{path}"'
+
+
+def tensor_name(path: str) -> str:
+    return "" if path.startswith(HIDDEN) else path
+
+
+def described(thing: Any) -> str:
+    if thing is UNBOUND or thing is None:
+        return "undefined" if thing else "None"
+    if is_numeric(thing):
+        like = thing if hasattr(thing, "dtype") else np.asarray(thing)
+        return f"{like.dtype}{list(like.shape)}"
+    return f"a {type(thing).__name__}" + (
+        f" of {len(thing)}" if isinstance(thing, tuple | list | dict) else ""
+    )
