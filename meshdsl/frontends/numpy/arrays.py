@@ -1,6 +1,7 @@
 """Traced arrays: views of storages, which alias and are updated as NumPy's arrays are."""
 
 import operator
+import weakref
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal
 
@@ -64,6 +65,9 @@ class Traced(ArrayMethods):
         self.aliases = aliases or AliasSet(current().laid_out_by if has_order else frozenset())
         self.value_range = range(2) if self.dtype == BOOL else integers.ANY
         """The values that it can take, if it is a Python integer."""
+        self._made_in = current().blocks[-1] if current().call.startswith(("np.", "indexing")) else None
+        self._view_maps: list[weakref.ref[Any]] = []
+        """The functions by which its views reach it. They rely on its shape."""
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
@@ -82,8 +86,25 @@ class Traced(ArrayMethods):
             else record("shape", lambda: tuple(map(as_number, self.shape)))
         )
 
+    def change_shape(self, shape: Any) -> None:
+        is_viewed = any(each() for each in self._view_maps)
+        if is_viewed or self.kind != "array" or self._made_in is not current().blocks[-1]:
+            refuse(
+                "assigning to ndarray.shape can't be traced for an argument, an array from outside a loop or "
+                "a branch, or one that has views. Write a = a.reshape(shape).",
+                self.origins(),
+            )
+        reshaped = np.reshape(self.alias(self.aliases), shape, copy=False)
+        vars(self).pop("shape", None)
+        vars(self).update(vars(reshaped))
+
     def origins(self) -> Origins:
         return self.storage.parent.origins() if isinstance(self.storage, Lens) else self.storage.origins
+
+    def try_to_fix_shape(self) -> None:
+        for size in vars(self).get("dynamic_shape", ()):
+            if is_dynamic(size):
+                size.try_to_fix()
 
     def set_name(self, name: str) -> None:
         if not (self.locate or self.storage.name):
@@ -164,14 +185,13 @@ class Traced(ArrayMethods):
         """A view whose subscripts `locate` maps to this array's."""
         if self.kind != "array":
             return wrap_value(self.value(), "array").index_view(shape, strides, locate)
+
+        def located(at: Indices) -> Indices:
+            return self.located(locate(at))
+
+        self._view_maps.append(weakref.ref(located))
         return Traced(
-            self.storage,
-            tuple(shape),
-            tuple(strides),
-            lambda at: self.located(locate(at)),
-            "array",
-            self.read_only,
-            self.aliases,
+            self.storage, tuple(shape), tuple(strides), located, "array", self.read_only, self.aliases
         )
 
     def lens(
@@ -180,6 +200,7 @@ class Traced(ArrayMethods):
         """A view that is no index map, such as a reshape. `backward` turns its updates into this array's."""
         if self.kind != "array":
             return wrap_value(self.value(), "array").lens(forward, backward, strides)
+        self._view_maps.append(weakref.ref(forward))
         storage = Lens(
             self.alias(AliasSet()), forward, backward
         )  # What the lens does is no use of this array.

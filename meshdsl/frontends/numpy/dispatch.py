@@ -33,6 +33,9 @@ class TracedBase:
     def as_array(self) -> Any:
         return self
 
+    def try_to_fix_shape(self) -> None:
+        """Starts the trace over, if that can make its shape static."""
+
     def set_name(self, name: str) -> None:
         """Names it after the variable that it is assigned to."""
 
@@ -59,7 +62,12 @@ def implements_scipy(name: str) -> Callable[[Implementation], Implementation]:
 def record(name: str, function: Function, /, *args: Any, **kwargs: Any) -> Any:
     """Runs a function as one call of the user's, whose result gets the name of its variable."""
     with recording_call(name) as outermost:
-        result = function(*args, **kwargs)
+        try:
+            result = function(*args, **kwargs)
+        except (ValueError, IndexError):  # Lengths that change at run time may only seem to disagree.
+            for each in traced_in((args, kwargs)):
+                each.try_to_fix_shape()
+            raise
         if outermost and isinstance(result, TracedBase) and (variable := assigned_variable()):
             result.set_name(variable)
         return result
@@ -86,21 +94,21 @@ def call_implementation(
         odd = [f"{key}=" for key in options if key not in known]
         unsupported(f"{name} with {', '.join(odd) or 'these arguments'}", args, kwargs)
 
-    def run() -> Any:
+    def run(args: Sequence[Any], options: Mapping[str, Any]) -> Any:
         result = implementation(*args, **options)
         if args and isinstance(args[0], TracedBase) and current().call == name:
             bound.apply_defaults()
             args[0].note_layout(function, bound.arguments, result)
         return result if out is None else write_out(out, result)
 
-    return record(name, run)
+    return record(name, run, args, options)
 
 
 def _normalized(
     function: Function, implementation: Function, args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> tuple[Sequence[Any], dict[str, Any]]:
     """Turns `out` and what follows it into keywords, and drops the unknown ones that have NumPy's default."""
-    known, theirs = _signature(implementation).parameters, _parameters(function)
+    known, theirs = _signature(implementation).parameters, parameters(function)
     names = [name for name, each in theirs.items() if each.kind <= each.POSITIONAL_OR_KEYWORD]
     count = names.index("out") if "out" in names and len(args) <= len(names) else len(args)
     options = dict(zip(names[count:], args[count:], strict=False)) | dict(kwargs)
@@ -113,7 +121,7 @@ def _normalized(
 
 
 @cache
-def _parameters(function: Function) -> Mapping[str, inspect.Parameter]:
+def parameters(function: Function) -> Mapping[str, inspect.Parameter]:
     try:
         return inspect.signature(function).parameters
     except (ValueError, TypeError):  # Those in C or Fortran may have no signature.

@@ -8,7 +8,7 @@ import numpy as np
 
 from meshdsl.frontends.numpy import output
 from meshdsl.frontends.numpy.arrays import cast, common_type, lift
-from meshdsl.frontends.numpy.dispatch import Function, dispatch, implements, is_traced, record
+from meshdsl.frontends.numpy.dispatch import Function, dispatch, implements, is_traced, parameters, record
 from meshdsl.frontends.numpy.frames import user_frames
 from meshdsl.frontends.numpy.library.creation import CREATORS, converted, grid, ndarray
 from meshdsl.frontends.numpy.recording import active
@@ -16,6 +16,7 @@ from meshdsl.frontends.numpy.state import clocks, np_random
 from meshdsl.support.element_types import custom_semantics
 
 _REDUCTIONS = ("sum", "prod", "max", "min", "mean", "var", "std", "any", "all", "argmax", "argmin", "cumsum")
+_ARRAY_PARAMETERS = ("a", "A", "arr", "array", "ary", "condition", "f", "m", "p", "v", "val", "x", "y", "z")
 _SCALAR_TYPES = {np.dtype(code).type for code in "?bhilqBHILQefdFD"}
 
 
@@ -37,14 +38,14 @@ def _creating(plain: Function, traced: Function) -> Function:
     return wraps(plain, updated=())(create)
 
 
-def _lifting(function: Function) -> Function:
+def lifting(function: Function) -> Function:
     """NumPy doesn't look for traced arrays inside the list of `np.sum([a, b])`."""
 
     @wraps(function)
-    def call(a: Any, *args: Any, **kwargs: Any) -> Any:
-        if isinstance(a, list | tuple) and is_traced(a):
-            a = record(f"np.{function.__name__}", lift, a)
-        return function(a, *args, **kwargs)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if args and type(args[0]) in (list, tuple) and is_traced(args[0]):
+            args = (record(f"np.{function.__name__}", lift, args[0]), *args[1:])
+        return function(*args, **kwargs)
 
     return call
 
@@ -56,6 +57,11 @@ def _converting(scalar_type: Any) -> Function:
         return record(f"np.{scalar_type.__name__}", converted, *args, scalar_type)
 
     return convert
+
+
+def _takes_an_array(function: Function) -> bool:
+    """First, and as opposed to a list of arrays, which NumPy does look into."""
+    return isinstance(function, np.ufunc) or next(iter(parameters(function)), "") in _ARRAY_PARAMETERS
 
 
 class _Grid:
@@ -101,7 +107,7 @@ def _proxy(function: Function) -> Function:
 PROXIES: dict[int, Any] = {id(each): _proxy(each) for each in CREATORS}
 """By the `id` of the function or module that each replaces."""
 PROXIES |= {id(each): _Grid(each) for each in (np.mgrid, np.ogrid)}
-PROXIES |= {id(getattr(np, name)): _lifting(getattr(np, name)) for name in _REDUCTIONS}
+PROXIES |= {id(getattr(np, name)): lifting(getattr(np, name)) for name in _REDUCTIONS}
 PROXIES[id(np.r_)] = _Joiner(np.r_, lambda parts: np.concatenate(list(map(np.atleast_1d, parts))))
 PROXIES[id(np.c_)] = _Joiner(np.c_, _as_columns)
 PROXIES |= np_random.PROXIES | output.PROXIES
@@ -112,8 +118,13 @@ PROXIES[id(np)] = NAMESPACE
 PROXIES |= clocks.PROXIES
 
 CALL_PROXIES: dict[int, Function] = {id(each): _converting(each) for each in _SCALAR_TYPES}
-"""By the `id` of a type. They stand in only where it is called, so it still serves as a dtype or a class."""
+"""By the `id` of what each replaces only where that is called, so that a type still serves as a dtype."""
 CALL_PROXIES[id(np.ndarray)] = _creating(np.ndarray, ndarray)
+CALL_PROXIES |= {
+    id(each): lifting(each)
+    for each in (*vars(np).values(), *vars(np.linalg).values(), *vars(np.fft).values())
+    if type(each) in (np.ufunc, type(np.sum)) and id(each) not in PROXIES and _takes_an_array(each)
+}
 
 
 @implements(np.ndarray.__array_namespace__)

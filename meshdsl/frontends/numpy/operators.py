@@ -141,9 +141,15 @@ class ArrayMethods(ArrayOperators):
     )
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name == "strides" or (name in ("shape", "dtype") and name in vars(self)):
+        if name == "strides" or (name == "dtype" and name in vars(self)):
             unsupported(f"assigning to ndarray.{name}", self)
-        super().__setattr__(name, value)
+        if name == "shape":
+            record("np.reshape", self.change_shape, value)
+        else:
+            super().__setattr__(name, value)
+
+    def change_shape(self, shape: Any) -> None:
+        raise NotImplementedError
 
     def __pow__(self: Any, other: Any) -> Any:
         """NumPy takes `** 2` as `square`, whose type for booleans isn't that of `power`."""

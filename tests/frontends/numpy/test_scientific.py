@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import meshdsl as md
 from tests.frontends.numpy.checking import check_expressions, check_traced
 
 RANDOM = np.random.default_rng(0)
@@ -95,3 +96,53 @@ def test_statistics_of_a_selection():
         h=HOLED,
         k=KEYS,
     )
+
+
+def test_selected_subscripts_read_and_update():
+    def function(x, k):
+        inside = (k >= 0) & (k < 6)
+        np.add.at(x[0], k[inside], x[1, inside])
+        i, j = np.nonzero(x[:-1] > 0.5)
+        x[i + 1, j] = x[i, j] * x[0][j]
+        x.T[k[inside] // 2, 2:] = 7
+        return len(i)
+
+    check_traced(function, X, np.array([3, 40, 3, -9, 5, 1]))
+
+
+def test_lists_types_and_shapes_in_plain_python():
+    def spread(line, weight):
+        return [min(line[0], line[1]), np.ptp(line) * weight]
+
+    def function(x):
+        scratch, shaped = np.ndarray((2, 6), np.float32), x + 1
+        scratch[:] = np.maximum.reduce([x[:2], x[2:]])
+        shaped[0, 1:] = np.float32(np.linalg.norm([x[0, 0], x[1, 1]]))
+        shaped.shape = (2, -1, 3)
+        assert isinstance(scratch, np.ndarray)
+        return np.int8(scratch * 9), np.apply_along_axis(spread, 1, shaped, 2)
+
+    check_traced(function, X)
+
+
+def test_a_shape_does_not_change_under_a_view():
+    def function(x):
+        shaped = x + 1
+        row = shaped[0]
+        shaped.shape = -1
+        return row
+
+    with pytest.raises(md.Error, match=r"Write a = a.reshape"):
+        md.trace(function, X)
+
+
+def test_lengths_and_shifts_that_change_in_a_loop():
+    def function(x, k):
+        found = np.zeros(13)
+        for i in range(13):
+            found[i] = np.roll(x, (i, k[0]), (1, 0))[0, 0]
+        for i in range(3, 6):
+            found[i] += np.array_equal(x.ravel()[:i], x[0, :4])
+        return found
+
+    check_traced(function, X, KEYS)

@@ -8,7 +8,16 @@ from typing import Any
 import numpy as np
 
 from meshdsl.frontends.numpy import layouts
-from meshdsl.frontends.numpy.arrays import Traced, cast, common_type, from_elements, lift, mapped, wrap_value
+from meshdsl.frontends.numpy.arrays import (
+    Traced,
+    cast,
+    common_type,
+    from_elements,
+    lift,
+    mapped,
+    with_static_shape,
+    wrap_value,
+)
 from meshdsl.frontends.numpy.dispatch import implements, unsupported
 from meshdsl.scalar.expressions import apply, as_integer, select
 from meshdsl.tensor.builder import generate
@@ -253,6 +262,8 @@ def isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool 
 @implements(np.array_equal)
 def array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> Any:
     a, b = lift(a1), lift(a2)
+    if a.shape != b.shape:
+        a, b = with_static_shape(a), with_static_shape(b)
     return a.shape == b.shape and ((a == b) | ((a != a) & (b != b)) if equal_nan else a == b).all()
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from meshdsl.frontends.numpy.arrays import Traced, common_type, lift, shared, wrap_value
 from meshdsl.frontends.numpy.dispatch import implements, unsupported
 from meshdsl.frontends.numpy.library.elementwise import copyto, fitted
-from meshdsl.frontends.numpy.library.masks import Selection, with_masks
+from meshdsl.frontends.numpy.library.masks import Selection, selected_subscripts, with_masks
 from meshdsl.frontends.numpy.library.subscripts import (
     dimensions_of,
     expand_index,
@@ -103,7 +103,9 @@ def _masked(array: Traced, parts: Sequence[Any]) -> tuple[Traced, Traced, int] |
 
 @implements(operator.getitem)
 def getitem(array: Traced, key: Any) -> Any:
-    parts = expand_index(with_masks(key), array.shape)
+    if selected := selected_subscripts(key, array.shape):
+        return Selection(getitem(array, selected[0]), selected[1], 0)
+    parts = expand_index(with_masks(key, array.shape), array.shape)
     if masked := _masked(array, parts):
         view, mask, place = masked
         snapshot = wrap_value(mask.value())
@@ -125,7 +127,8 @@ def getitem(array: Traced, key: Any) -> Any:
 @implements(operator.setitem)
 def setitem(array: Traced, key: Any, value: Any) -> None:
     array.check_writable()
-    parts = expand_index(with_masks(key), array.shape)
+    key, value, guard = _guarded(array, key, value)
+    parts = expand_index(key, array.shape)
     if masked := _masked(array, parts):
         view, mask, place = masked
         selection = Selection(view, mask, place)
@@ -134,17 +137,19 @@ def setitem(array: Traced, key: Any, value: Any) -> None:
         copyto(addresses.view_of(array), value, "unsafe")
     else:
         element = fitted(value, addresses.shape, array.dtype).element(variables(len(addresses.shape)))
-        _scatter(array, addresses, lambda _: element)
+        _scatter(array, addresses, lambda _: element, guard)
 
 
 @implements(np.ufunc.at)
 def at(ufunc: np.ufunc, array: Any, key: Any, operand: Any = None) -> None:
     array = lift(array)
     array.check_writable()
-    dtype = array.dtype if operand is None else common_type(array, operand)
+    key, operand, guard = _guarded(array, key, operand)
+    given = operand.values if isinstance(operand, Selection) else operand
+    dtype = array.dtype if operand is None else common_type(array, given)
     if operand is None or not (name := op_of(ufunc, dtype)):
         unsupported(f"np.{ufunc.__name__}.at of {dtype}", array, key, operand)
-    parts = expand_index(with_masks(key), array.shape)
+    parts = expand_index(key, array.shape)
     if _masked(array, parts):
         array[key] = ufunc(array[key], operand)
         return
@@ -156,11 +161,22 @@ def at(ufunc: np.ufunc, array: Any, key: Any, operand: Any = None) -> None:
         lambda old: converted(
             binary(name, converted(old, array.dtype, dtype, NUMPY), term), dtype, array.dtype, NUMPY
         ),
+        guard,
     )
 
 
-def _scatter(array: Traced, addresses: _Addresses, new: Callable[[Scalar], Scalar]) -> None:
+def _guarded(array: Traced, key: Any, value: Any) -> tuple[Any, Any, Scalar | None]:
+    """For an update at subscripts that a mask selects: all subscripts, all values, and the mask's element."""
+    if not (selected := selected_subscripts(key, array.shape)):
+        return with_masks(key, array.shape), value, None
+    target = getitem(array, key)
+    return selected[0], target.aligned(value), target.where.broadcast_element(target.values.shape)
+
+
+def _scatter(
+    array: Traced, addresses: _Addresses, new: Callable[[Scalar], Scalar], guard: Scalar | None
+) -> None:
     """Readdresses the elements in their order, so that the last of repeated indices wins."""
     if 0 not in addresses.shape:
         start, indices = array.storage.get(), array.located(addresses.subscripts)
-        array.storage.set(*scatter([start], addresses.shape, indices, lambda old: [new(old)]))
+        array.storage.set(*scatter([start], addresses.shape, indices, lambda old: [new(old)], guard))

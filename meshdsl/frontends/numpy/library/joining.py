@@ -8,8 +8,10 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from meshdsl.frontends.numpy.arrays import Traced, cast, common_type, generated, lift, wrap_value
-from meshdsl.frontends.numpy.dispatch import implements, unsupported
+from meshdsl.frontends.numpy.dispatch import implements, is_traced, origins_of, unsupported
+from meshdsl.frontends.numpy.library.creation import flat_iota
 from meshdsl.frontends.numpy.library.shapes import as_shape
+from meshdsl.frontends.numpy.library.subscripts import prefer_static
 from meshdsl.scalar.expressions import Scalar
 from meshdsl.tensor.ir import Indices, Shape
 from meshdsl.tensor.ops import movement
@@ -116,10 +118,22 @@ def _periodic(array: Traced, shape: Shape, shifts: Sequence[int]) -> Any:
 def roll(a: Traced, shift: Any, axis: Any = None) -> Any:
     if axis is None:
         return roll(a.ravel(), shift, 0).reshape(a.shape)
+    if is_traced(shift):
+        prefer_static(origins_of(shift), reads_tensors=True)
+        return _rolled_at_run_time(a, lift(shift).ravel(), np.ravel(axis))
     shifts = [0] * a.ndim
     for by, dim in np.broadcast(as_shape(shift), normalize_axis_tuple(axis, a.ndim, allow_duplicate=True)):
         shifts[dim] += int(by)
     return _periodic(a, a.shape, shifts)
+
+
+def _rolled_at_run_time(array: Any, shifts: Any, axes: Any) -> Any:
+    for by, at in np.broadcast(range(len(shifts)), range(len(axes))):
+        extent = array.shape[normalize_axis_index(axes[at], array.ndim)]
+        array = np.take(
+            array, flat_iota((extent,)) - shifts[by].astype(int, casting="same_kind"), axes[at], mode="wrap"
+        )
+    return array
 
 
 @implements(np.tile)

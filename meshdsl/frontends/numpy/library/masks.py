@@ -8,14 +8,15 @@ from typing import Any, NoReturn
 import numpy as np
 
 from meshdsl.frontends.numpy.arrays import Traced, generated, is_python_number, lift, mapped
-from meshdsl.frontends.numpy.dispatch import Function, implements, origins_of, record
+from meshdsl.frontends.numpy.dispatch import IMPLEMENTATIONS, Function, implements, origins_of, record
 from meshdsl.frontends.numpy.library.elementwise import require
 from meshdsl.frontends.numpy.library.reductions import identity_of
 from meshdsl.frontends.numpy.library.shapes import normalize_axes
 from meshdsl.frontends.numpy.operators import ArrayOperators
-from meshdsl.frontends.numpy.recording import Origins, refuse, retrace_with
+from meshdsl.frontends.numpy.recording import CLOSURES, Origins, refuse, retrace_with
 from meshdsl.tensor.dtypes import INT
 from meshdsl.tensor.elements import variables
+from meshdsl.tensor.ir import Shape
 from meshdsl.tensor.ops.scalars import checked, from_index
 
 _ELEMENTWISE: tuple[Function, ...] = (np.where, np.clip, np.round, np.isclose, np.angle, np.sinc)
@@ -48,6 +49,8 @@ class Selection(ArrayOperators):
         self.refuse("this use")
 
     def __array__(self, *_: Any, **__: Any) -> NoReturn:
+        retrace_with(self.mask.origins())
+        retrace_with(CLOSURES)  # It may index a closed-over array.
         self.as_array()
 
     T = property(as_array)
@@ -105,7 +108,8 @@ class Selection(ArrayOperators):
         retrace_with(self.mask.origins())
         refuse(
             f"{what} of a selection by a mask can't be traced, as its size depends on data. "
-            "Use np.where(mask, a, b), and mask.sum() for its size.",
+            "Use np.where(mask, a, b), and mask.sum() for its size, or return the whole array and the mask, "
+            "and select outside.",
             origins_of((self, operands)),
         )
 
@@ -126,6 +130,8 @@ class Selection(ArrayOperators):
     def __array_ufunc__(
         self, ufunc: np.ufunc, method: str, *inputs: Any, out: Any = None, **kwargs: Any
     ) -> Any:
+        if method == "at":
+            return record(f"np.{ufunc.__name__}.at", IMPLEMENTATIONS[np.ufunc.at], ufunc, *inputs)
         if ufunc is np.matmul and not out:
             return self.__array_function__(ufunc, (), inputs, kwargs)
         if method != "__call__" or ufunc.signature or ufunc.nout > 1 or (out and out[0] is not self):
@@ -199,13 +205,28 @@ def nonzero(a: Any) -> tuple[Positions, ...]:
 implements(np.flatnonzero)(lambda a: nonzero(lift(a).ravel())[0])
 
 
-def with_masks(key: Any) -> tuple[Any, ...]:
-    """The index, with a mask in place of the complete results of `np.nonzero(mask)`."""
+def with_masks(key: Any, shape: Shape) -> tuple[Any, ...]:
+    """The index, with a mask in place of the complete results of `np.nonzero(mask)`, if it fits."""
     parts = list(key) if isinstance(key, tuple) else [key]
     for at, first in enumerate(parts):
-        if isinstance(first, Positions):
+        if isinstance(first, Positions) and (at or first.mask.shape == shape[: first.mask.ndim]):
             dims = range(first.mask.ndim)
             run = [each for each in parts[at : at + len(dims)] if isinstance(each, Positions)]
             if [each.dim for each in run if each.mask is first.mask] == list(dims):
                 parts[at : at + len(dims)] = [first.mask]
     return tuple(parts)
+
+
+def selected_subscripts(key: Any, shape: Shape) -> tuple[tuple[Any, ...], Traced] | None:
+    """If selections by one mask lead an index: the index with 0 for each element left out, and that mask."""
+    first, *others = parts = with_masks(key, shape) or (None,)
+    if not isinstance(first, Selection) or first.ndim != 1 or not first.mask.ndim:
+        return None
+    retrace_with(first.mask.origins())
+    arrays = [each for each in others if not (each is None or each is ... or isinstance(each, slice))]
+    for each in (first, *arrays):
+        array = each if isinstance(each, Selection) else lift(each)
+        if array.ndim != isinstance(each, Selection) or array.dtype.kind not in "iu":
+            first.refuse("an index with other arrays, or of booleans, made", key)
+    chosen = (np.where(first.mask, first.aligned(x), 0) if isinstance(x, Selection) else x for x in parts)
+    return tuple(chosen), first.mask

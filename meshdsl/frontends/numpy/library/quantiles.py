@@ -67,7 +67,8 @@ def _quantile(
     keepdims: bool = False,
 ) -> Any:
     samples = _Samples(a, axis, keepdims, skips_nan=plain.__name__.startswith("nan"))
-    retrace_with(origins_of(q))
+    if method != "linear" or lift(q).dtype.kind != "f":
+        retrace_with(origins_of(q))
     example = q if not is_traced(q) else 0.5 if is_python_number(q) else np.zeros(1, lift(q).dtype)
     dtype = plain(np.ones(2, lift(a).dtype), example, method=method).dtype
     if not is_traced((q, samples.count)):

@@ -70,7 +70,7 @@ def slice_bounds(part: slice, extent: int) -> tuple[Scalar, int, int]:
         origins_of(part),
         [each if each is None else _index(lift(each)) for each in (part.start, part.stop)],
     )
-    _prefer_static(origins, reads_tensors=any(each and tensors_in([each]) for each in ends))
+    prefer_static(origins, reads_tensors=any(each and tensors_in([each]) for each in ends))
     first, end = _clipped(ends, length_of(extent), step)
     count = at_least(simplified(end - first if step > 0 else first - end), constant(0))
     count = count if abs(step) == 1 else (count + (abs(step) - 1)) // abs(step)
@@ -89,7 +89,7 @@ def slice_bounds(part: slice, extent: int) -> tuple[Scalar, int, int]:
     return start, len(range(0, width, step)), step
 
 
-def _prefer_static(origins: Origins, reads_tensors: bool = False) -> None:
+def prefer_static(origins: Origins, reads_tensors: bool = False) -> None:
     """A static subscript gives better kernels, unless it takes a long unrolled loop."""
     if DATA not in origins:
         retrace_with(arguments_in(origins))
@@ -132,7 +132,7 @@ def _index(number: Traced) -> Scalar:
 def as_size(number: Any, may_be_negative: bool = False) -> int:
     """The length of a new array. It is dynamic if a loop's index decides it, and is bounded."""
     if type(number) is Traced and sites_in(origins := number.origins()):
-        _prefer_static(origins)
+        prefer_static(origins)
         length = at_least(_index(number), constant(0)) if may_be_negative else _index(number)
         if (values := known_range(length)) and values.start >= 0 and values.stop <= limits.ELEMENTS:
             return size_of(length, values[-1], partial(retrace_with, origins))

@@ -4,12 +4,15 @@ import inspect
 import sys
 from collections.abc import Callable
 from functools import partial
-from types import FunctionType, MethodType, ModuleType
+from types import BuiltinMethodType, FunctionType, MethodType, ModuleType
 from typing import Any
+
+import numpy as np
 
 from meshdsl.frontends.numpy.arrays import Traced
 from meshdsl.frontends.numpy.frames import here
-from meshdsl.frontends.numpy.namespace import CALL_PROXIES, PROXIES
+from meshdsl.frontends.numpy.namespace import CALL_PROXIES, PROXIES, lifting
+from meshdsl.frontends.numpy.python.along_axis import apply_along_axis
 from meshdsl.frontends.numpy.python.conversions import BUILTINS
 from meshdsl.frontends.numpy.python.iterations import traced_range
 from meshdsl.frontends.numpy.recording import active, current, retrace_with
@@ -66,6 +69,10 @@ def stand_in(function: Any, runtime: ModuleType) -> Any:
     kind, inner = type(function), partial(stand_in, runtime=runtime)
     if kind is FunctionType and trace.is_users(function.__globals__):
         return converted(function, runtime) or function
+    if function is np.apply_along_axis:
+        return partial(apply_along_axis, inner)
+    if kind is BuiltinMethodType and type(function.__self__) is np.ufunc:
+        return lifting(function)
     if kind is MethodType:
         return MethodType(inner(function.__func__), function.__self__)
     if kind is partial:

@@ -12,6 +12,7 @@ from meshdsl.frontends.numpy import integers
 from meshdsl.frontends.numpy.arrays import Traced, cast, common_type, lift
 from meshdsl.frontends.numpy.dispatch import Function, is_traced, record
 from meshdsl.frontends.numpy.library.elementwise import applied, complex_of
+from meshdsl.frontends.numpy.library.masks import Positions, Selection
 from meshdsl.frontends.numpy.python.numbers import as_python, chosen, either, truth
 from meshdsl.tensor.dtypes import FLOAT, INT, DType
 from meshdsl.tensor.ops.elementwise import formula_of
@@ -170,7 +171,12 @@ BUILTINS: dict[int, Function] = dict(
         *(_on_traced(getattr(cmath, x), partial(_function, x, _COMPLEX)) for x in _COMPLEX_FUNCTIONS.split()),
         *((id(each), partial(_extremum_call, each)) for each in (min, max)),
         *((id(each), partial(_quantifier, each)) for each in (any, all)),
-        (id(len), lambda sized: sized.shape[0] if type(sized) is Traced and sized.ndim else len(sized)),
+        (
+            id(len),
+            lambda sized: (
+                sized.shape[0] if type(sized) in (Traced, Selection, Positions) and sized.ndim else len(sized)
+            ),
+        ),
         (
             id(sum),
             lambda items, /, start=0: (
