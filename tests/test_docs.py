@@ -1,5 +1,6 @@
 """The Python examples in the manual run as they are written."""
 
+import linecache
 import re
 
 import pytest
@@ -13,6 +14,15 @@ from tests.runtime.launching import launch
 
 def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(), re.MULTILINE | re.DOTALL)
+
+
+def run_examples(page):
+    """As a notebook's cell, whose source can be read. Gives their variables."""
+    text, name = "\n".join(blocks(page, "python")), f"<{page}>"
+    assert text
+    linecache.cache[name] = len(text), None, text.splitlines(keepends=True), name
+    exec(compile(text, name, "exec"), variables := {})
+    return variables
 
 
 @pytest.mark.slow
@@ -38,9 +48,7 @@ def test_examples_run(page, monkeypatch, tmp_path):
     for folder in ("schedules", "topologies"):
         (tmp_path / folder).symlink_to(ROOT / folder)
     monkeypatch.chdir(tmp_path)
-    examples = blocks(page, "python")
-    assert examples
-    exec("\n".join(examples), {})
+    run_examples(page)
 
 
 def test_the_architecture_page_shows_its_program_in_every_ir():
@@ -84,7 +92,7 @@ def test_the_examples_for_a_launcher_run_after_the_readmes(tmp_path):
 
 def test_the_readme_shows_what_its_example_prints(monkeypatch, capsys):
     monkeypatch.chdir(ROOT)
-    exec("\n".join(blocks("README.md", "python")), variables := {})
+    variables = run_examples("README.md")
     assert variables["mean"] == pytest.approx(variables["plate"].mean()) and variables["plate"][4, 4] > 0
     assert [capsys.readouterr().out] == blocks("README.md", "text")
     assert (variables["y"] == 512 * 1023).all()

@@ -17,11 +17,9 @@ def mean(u):
 
 @md.jit(mesh, mesh.shard("a", "x", None), mesh.shard("b", "x", None))
 def jacobi(a, b, steps):
-    def step(t):
+    for _ in range(steps):
         b[1:-1, 1:-1] = mean(a)
         a[1:-1, 1:-1] = mean(b)
-
-    md.loop(steps, step)
 
 
 grid = np.load(sys.argv[1])

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import WRAPPER_UPDATES, cached_property, update_wrapper
 from types import FunctionType, MethodType
-from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, cast
 
 from meshdsl.api.arguments import check_directives
 from meshdsl.api.mesh import Mesh
@@ -84,12 +84,13 @@ class JitFunction(Generic[P, R]):
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
         if active():  # It becomes a part of the program that is being traced.
-            return self.__wrapped__(*args, **kwargs)
+            from meshdsl.frontends.numpy.python.runtime import callee
+
+            return cast(R, callee(self.__wrapped__)(*args, **kwargs))
         if not self._target.has_run:
             start_ranks(self._target.mesh.size)
             self._target.has_run = True
-        returned: R = self._prepare(args, kwargs).run()
-        return returned
+        return cast(R, self._prepare(args, kwargs).run())
 
     def plan(self, /, *args: Any, **kwargs: Any) -> "Plan":
         """The plan that a call with these arguments runs.

@@ -100,6 +100,13 @@ def is_nest(loop: LoopOp) -> bool:
     return largest <= SMALL or walks_over_tiles(loop) or largest <= _largest_indexed(loop, ops)
 
 
+def only_repeats(loop: ForOp) -> bool:
+    """Whether its index is in no subscript and no bound, as that of a time loop."""
+    ops = list(walk(loop.body))
+    bounds = (each for op in ops if isinstance(op, ForOp) for each in (op.lower, op.upper))
+    return loop.index not in _leaves_of_places(ops) and all(loop.index not in each.leaves for each in bounds)
+
+
 def largest_op(loop: LoopOp) -> int:
     """The most elements that one op in the loop makes or updates."""
     return max(map(_elements, walk(loop.body)), default=0)

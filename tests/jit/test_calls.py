@@ -49,7 +49,9 @@ class Solver:
 @md.jit(MESH, MESH.shard("u", "x"))
 def smooth(u, steps=3, *, rate=0.5):
     """Mix neighbours."""
-    return md.loop(steps, lambda t, u: (1 - rate) * u + rate * np.roll(u, 1), u)
+    for _ in range(steps):
+        u = (1 - rate) * u + rate * np.roll(u, 1)
+    return u
 
 
 def test_other_sizes_compile_again_but_other_counts_and_rates_do_not(counts):
@@ -62,7 +64,7 @@ def test_other_sizes_compile_again_but_other_counts_and_rates_do_not(counts):
     check_call(smooth, u[::-1])
     assert counts == {"traced": 3, "planned": 2}
     plan = smooth.plan(md.spec((64,), float))
-    assert plan is smooth.plan(u) and plan.sharding("u").boxes[1] == (range(32, 64),)
+    assert plan is smooth.plan(u) and plan.sharding(plan.program.args[0]).boxes[1] == (range(32, 64),)
     assert_alike(plan.run(u, 2, 0.5), smooth(u, 2))
 
 
@@ -141,7 +143,7 @@ def test_an_integer_is_fixed_where_its_value_matters(function):
 def test_only_the_fixed_numbers_tell_programs_apart(counts):
     @jit
     def scaled(u, start, factor, sign):
-        return u[start:] * factor * float(np.copysign(1, float(sign)))
+        return u[start:] * factor * len(sign.hex())
 
     for args in [(1, 2, 0.0), (1, 3, 0.0), (1, 2, -0.0), (1, 4, 0.0)]:
         check_call(scaled, np.arange(6.0), *args)
@@ -185,7 +187,7 @@ def test_calls_inside_a_trace_are_inlined():
 
     u = np.arange(64.0)
     assert_alike(repeated(u, 2), smooth.__wrapped__(u, 6))
-    assert md.trace(smooth, u, 2).name == "smooth"
+    assert len(md.trace(lambda u: smooth(u, 1000), u).kernels) < 5
 
 
 @pytest.mark.slow

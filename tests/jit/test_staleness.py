@@ -154,7 +154,10 @@ weights = np.arange(6, dtype=np.uint8) * int(sys.argv[1])
 
 @md.jit(mesh, mesh.shard("u", "x"))
 def f(u, start, steps):
-    u[start:] += md.loop(steps, lambda t, v: v + weights, u)[start:]
+    v = u.copy()
+    for t in range(steps):
+        v += weights
+    u[start:] += v[start:]
     print(u.sum())
 
 f(np.ones(6), 1, int(sys.argv[2]))

@@ -7,9 +7,9 @@ import numpy as np
 
 from meshdsl.runtime.mpi.world import world
 from tests.harness import ROOT
-from tests.test_docs import blocks
+from tests.test_docs import blocks, run_examples
 
-exec("\n".join(blocks("README.md", "python")), variables := {})
+variables = run_examples("README.md")
 os.chdir(sys.argv[1])
 if world().rank == 0:
     os.symlink(ROOT / "topologies", "topologies")  # noqa: PTH211

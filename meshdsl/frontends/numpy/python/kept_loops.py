@@ -24,7 +24,7 @@ from meshdsl.tensor.elements import read
 from meshdsl.tensor.facts import at_least, proves
 from meshdsl.tensor.in_place import walks_over_tiles
 from meshdsl.tensor.ir import ForOp, IterArg, LoopOp, TensorBlock, Value, WhileOp
-from meshdsl.tensor.nest_formation import SMALL, is_nest, largest_op
+from meshdsl.tensor.nest_formation import SMALL, is_nest, largest_op, only_repeats
 from meshdsl.tensor.ops.scalars import every, from_index, to_index
 from meshdsl.tensor.traversal import has_output
 
@@ -194,7 +194,7 @@ class KeptLoop(RegionTracer):
         is_tiled = bool(loop.carried) and walks_over_tiles(loop)
         if is_tiled and (self._site.trips or SHORT + 1) <= SHORT and largest_op(loop) > SHORT * SMALL:
             retrace_with(frozenset([self._site]))  # Its kernels can then be split along any dimension.
-        if DATA not in self._origins and (is_tiled or is_nest(loop)):
+        if DATA not in self._origins and (is_tiled or (is_nest(loop) and not only_repeats(loop))):
             retrace_with(arguments_in(self._origins))
 
     def _take_results(self, state: list[Carried], body: _Body, results: dict[Value, Value]) -> None:
