@@ -11,30 +11,14 @@ import numpy as np
 import meshdsl as md
 from benchmarks import c_peers, programs
 from benchmarks.comparison import Turns
+from benchmarks.polybench.calls import PlacedCall, check, turns_for
 from benchmarks.polybench.sizes import SIZES
 from benchmarks.ranks import finish, join, judge
-from meshdsl.runtime.array import box_view
 from meshdsl.runtime.calibration.driver import calibrate
 from meshdsl.runtime.mpi.world import world
 from tests.polybench.kernels import KERNELS, source
 
 BAR_OF_EACH, BAR_OF_MEAN = 1.0, 0.3
-SECONDS_OF_TURNS, FEWEST_TURNS, MOST_TURNS = 1.0, 5, 51
-
-
-class Ours:
-    def __init__(self, exe, args):
-        self.exe, self.args, self.placed = exe, args, exe.place(*args)
-
-    def seconds(self):
-        """Of one call on the original arguments, on the slowest rank."""
-        for array, original in zip(self.placed, self.args, strict=True):
-            if original.ndim:
-                array.local[...] = box_view(original, array.box)
-        world().Barrier()
-        began = time.perf_counter()
-        self.exe(*self.placed)
-        return max(world().allgather(time.perf_counter() - began))
 
 
 class Sequential:
@@ -62,21 +46,13 @@ class Sequential:
         return time.perf_counter() - began
 
 
-def check(name, placed, expected):
-    for array, wanted in zip(placed, expected, strict=True):
-        if wanted.ndim:
-            actual, tolerance = array.gather(), 1e-4 if wanted.dtype == np.float32 else 1e-10
-            if world().rank == 0 and not abs(actual - wanted).max() <= tolerance * abs(wanted).max():
-                raise AssertionError(f"{name}: {array.buffer.name} differs from what C computes")
-
-
 def measure(name, mesh, library):
     args = KERNELS[name](SIZES[name], np.random.default_rng(0))
     with md.plan(md.Program.parse(source(name)).specialize(*args), mesh).compile() as exe:
-        ours, peer = Ours(exe, args), Sequential(library[f"kernel_{name.replace('-', '_')}"], args)
+        ours, peer = PlacedCall(exe, args), Sequential(library[f"kernel_{name.replace('-', '_')}"], args)
         warming_up = ours.seconds() + peer.seconds()
-        check(name, ours.placed, peer.copies)
-        count = int(np.clip(SECONDS_OF_TURNS / warming_up, FEWEST_TURNS, MOST_TURNS))
+        check(name, ours.arrays(), [each for each in peer.copies if each.ndim])
+        count = turns_for(warming_up)
         turns = Turns(*np.transpose([(ours.seconds(), peer.seconds()) for _ in range(count)]))
     return turns.ratio, judge(name, turns.describe("meshdsl", "C"), turns.ratio <= BAR_OF_EACH)
 

@@ -25,3 +25,15 @@ SIZES = {
     "syrk": (1200, 1000),
     "trmm": (1000, 1200),
 }
+
+# The kernels that aren't distributed, at sizes that take some tens of milliseconds.
+SEQUENTIAL_SIZES = {
+    "cholesky": 600,
+    "floyd-warshall": 400,
+    "lu": 450,
+    "ludcmp": 450,
+    "nussinov": 550,
+    "seidel-2d": (10, 600),
+    "trisolv": 5000,
+}
+ALL_SIZES = SIZES | SEQUENTIAL_SIZES

@@ -1,0 +1,40 @@
+"""Time a kernel's call on the ranks, and check what it computes."""
+
+import time
+
+import numpy as np
+
+from meshdsl.runtime.array import box_view
+from meshdsl.runtime.mpi.world import world
+
+SECONDS_OF_TURNS, FEWEST_TURNS, MOST_TURNS = 1.0, 5, 51
+
+
+class PlacedCall:
+    def __init__(self, exe, args):
+        self.exe, self.placed = exe, exe.place(*args)
+        self.originals = [(array, each) for array, each in zip(self.placed, args, strict=True) if each.ndim]
+
+    def seconds(self):
+        """Of one call on the original arguments, on the slowest rank."""
+        for array, original in self.originals:
+            array.local[...] = box_view(original, array.box)
+        world().Barrier()
+        began = time.perf_counter()
+        self.exe(*self.placed)
+        return max(world().allgather(time.perf_counter() - began))
+
+    def arrays(self):
+        return (array.gather() for array, _ in self.originals)
+
+
+def turns_for(seconds_of_one):
+    return int(np.clip(SECONDS_OF_TURNS / seconds_of_one, FEWEST_TURNS, MOST_TURNS))
+
+
+def check(name, arrays, expected):
+    for position, (actual, wanted) in enumerate(zip(arrays, expected, strict=True)):
+        if world().rank == 0:
+            tolerance = 1e-4 if wanted.dtype == np.float32 else 1e-10
+            if not abs(actual - wanted).max() <= tolerance * abs(wanted).max():
+                raise AssertionError(f"{name}: array {position} differs from what the peer computes")
