@@ -5,6 +5,7 @@ import os
 import sys
 
 from benchmarks import overlap, slow_links, slow_rank
+from benchmarks.first_result import beside_numba
 from benchmarks.ranks import launch, succeeds
 
 BENCHMARKS = {
@@ -20,10 +21,12 @@ BENCHMARKS = {
     "wave": lambda: launch(2, "benchmarks.stencils", "wave"),
     "traced": lambda: launch(2, "benchmarks.traced"),
     "polybench": lambda: launch(2, "benchmarks.polybench.beside_c"),
+    "polybench-python": lambda: launch(2, "benchmarks.polybench.beside_mlir"),
     "memory": lambda: launch(4, "benchmarks.memory"),
     "all-reduce": lambda: launch(2, "benchmarks.all_reduce"),
     "threads": lambda: launch(1, "benchmarks.threads"),
     "startup": lambda: succeeds([sys.executable, "-m", "benchmarks.startup"], os.environ),
+    "first-result": beside_numba.main,
     "overlap": overlap.main,
     "slow-links": slow_links.main,
     "slow-rank": slow_rank.main,
