@@ -1,5 +1,6 @@
 """The user-facing error, and the source locations that it points to."""
 
+import contextlib
 import difflib
 import inspect
 from collections.abc import Iterable
@@ -52,16 +53,13 @@ def is_own(file: str) -> bool:
 def caller() -> Location | None:
     """The line of the user's code that called into meshdsl."""
     frame = inspect.currentframe()
-    while frame and is_own(frame.f_code.co_filename):
+    while frame and (is_own(frame.f_code.co_filename) or frame.f_code.co_filename == contextlib.__file__):
         frame = frame.f_back
     return Location(frame.f_code.co_filename, frame.f_lineno) if frame else None
 
 
 class AtCaller:
-    """A context that moves errors to the user's line, from text that meshdsl generated from their values.
-
-    It is a class because `caller` would stop at the frame of a `contextmanager`.
-    """
+    """A context that moves errors to the user's line, from text that meshdsl generated from their values."""
 
     def __enter__(self) -> None:
         pass

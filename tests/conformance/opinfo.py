@@ -154,7 +154,19 @@ def sample_of(info, given, is_gradient):
         return None
     leaves = [x.clone(memory_format=torch.contiguous_format) if torch.is_tensor(x) else x for x in leaves]
     sample = Sample(info, leaves, structure, is_gradient)
-    return sample if sample.eager(sample.tensors) else None
+    with (draws := Draws()):
+        results = sample.eager(sample.tensors)
+    return sample if results and not (is_gradient and draws.found) else None
+
+
+class Draws(TorchDispatchMode):
+    """A call with gradients may draw random numbers, but they aren't PyTorch's."""
+
+    found = False
+
+    def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+        self.found |= torch.Tag.nondeterministic_seeded in op.tags and "attention" not in str(op)
+        return op(*args, **(kwargs or {}))
 
 
 def planned(batch, mesh):

@@ -117,8 +117,9 @@ def test_a_step_with_clipping_and_a_scheduler_splits_by_batch_and_resumes(tmp_pa
         plan.run(*batch)
     ours[1].param_groups[0]["eps"] = 1e-8
     ours[0][0].bias.requires_grad_(False)
-    with pytest.raises(md.Error, match=r"bias\.requires_grad"):
+    with pytest.raises(md.Error, match=r"bias\.requires_grad") as caught:
         plan.run(*batch)
+    assert caught.value.location.file == __file__
 
 
 OPTIMIZERS = [
@@ -187,6 +188,33 @@ def test_gradients_accumulate_and_another_plan_applies_them():
         accumulating.run(x)
 
 
+def test_adversaries_with_a_closure_and_a_part_that_the_step_freezes():
+    def make():
+        models = nn.Linear(3, 4, bias=False), nn.Linear(4, 1, bias=False)
+        opts = [optim.SGD(each.parameters(), 0.1, 0.5) for each in models]
+
+        def step(noise, forger, critic):
+            def fool():
+                opts[0].zero_grad()
+                (loss := (critic(forger(noise)) - 1).square().mean()).backward()
+                return loss
+
+            critic.requires_grad_(True).zero_grad()
+            critic(forger(noise).detach()).square().mean().backward()
+            opts[1].step()
+            critic.requires_grad_(False)
+            return opts[0].step(fool)
+
+        return step, *models
+
+    (step, *ours), (eager, *theirs) = twice(make)
+    plan = by_batch(md.from_torch(step, normal(4, 3), *ours), mesh_of(x=2))
+    for _ in range(3):
+        check_step(plan, lambda noise: eager(noise, *theirs), normal(4, 3))
+    same(contents(*ours), contents(*theirs))
+    assert not ours[1].weight.requires_grad
+
+
 def test_gradients_as_results_and_updates_by_hand():
     def make():
         model = nn.Sequential(nn.Linear(3, 2), nn.Tanh())
@@ -230,7 +258,7 @@ def test_the_gradients_of_a_convolutional_network_and_its_running_averages():
             nn.Upsample(scale_factor=2),
             nn.AdaptiveAvgPool2d((3, 2)),
             nn.Flatten(2),
-            nn.Conv1d(4, 2, 2, dilation=2),
+            nn.Conv1d(4, 4, 2, 2, dilation=2, groups=4),
         ]
         return Trainer(nn.Sequential(*layers))
 
@@ -311,6 +339,7 @@ def with_effect(effect):
         ),
         ({"loss": with_effect(lambda model: optim.SGD(model.parameters()).step())}, "made anew"),
         ({"loss": lambda model, x: model(x).sum() if model(x).sum() > 0 else 0}, "branches"),
+        ({"loss": lambda model, x: print(f"{model(x).sum().item():.2f}")}, "print it after the run"),
         ({"loss": lambda model, x: torch.cdist(model(x), x, 3).sum()}, "backward can't be compiled.*Detach"),
     ],
 )

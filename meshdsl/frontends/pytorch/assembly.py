@@ -110,11 +110,12 @@ def _by_name(variables: Collection[StateVariable], taken: Collection[str]) -> di
 
 
 def _assumptions(recording: CallRecording, tensors: Collection[Tensor]) -> list[Callable[[], None]]:
-    """Each tensor stays in its module, and stays frozen or not."""
+    """Each tensor stays in its module, and stays frozen or not, unless the call sets that."""
     inventory, checks = recording.inventory, []
     for tensor in tensors:
         name = inventory.names.get(tensor, "tensor")
         if tensor in inventory.getters:
             checks.append(assuming(f'"{name}"', inventory.getters[tensor]))
-        checks.append(assuming(f'"{name}.requires_grad"', partial(getattr, tensor, "requires_grad")))
+        if tensor not in recording.toggled:
+            checks.append(assuming(f'"{name}.requires_grad"', partial(getattr, tensor, "requires_grad")))
     return checks

@@ -1,12 +1,15 @@
-"""Decompose the backward ops that PyTorch leaves whole."""
+"""Decompose the backward ops that PyTorch leaves whole, and those that they lead to."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
 aten = torch.ops.aten
+
+_SUM, _MEAN = 0, 1
 
 
 def _convolution_backward(
@@ -47,6 +50,55 @@ def _convolution_backward(
     return tuple(part().to(x.dtype) if flag else None for part, flag in zip(parts, needed, strict=True))
 
 
+def _grouped_transposed_convolution(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    strides: Sequence[int],
+    margins: Sequence[int],
+    dilations: Sequence[int],
+    is_transposed: bool,
+    output_padding: Sequence[int],
+    groups: int,
+) -> Tensor:
+    """As a plain one, of the input with zeros between its elements. torch-mlir lacks the depthwise case."""
+    if not is_transposed or groups == 1:
+        return NotImplemented
+    count, borders = x.dim() - 2, []
+    options = [(list(each) * count)[:count] for each in (strides, margins, dilations, output_padding)]
+    for dim, (stride, margin, dilation, extra) in enumerate(zip(*options, strict=True), 2):
+        if stride > 1:
+            x = torch.where(torch.arange(stride) == 0, x.unsqueeze(-1), 0).movedim(-1, dim + 1)
+            x = x.flatten(dim, dim + 1)
+        reach = dilation * (weight.size(dim) - 1) - margin
+        borders = [reach, reach + extra - stride + 1, *borders]
+    flipped = weight.unflatten(0, (groups, -1)).transpose(1, 2).flatten(0, 1).flip(list(range(2, x.dim())))
+    return aten.convolution(
+        pad(x, borders), flipped, bias, [1] * count, [0] * count, options[2], False, [0] * count, groups
+    )
+
+
+def _diagonal_scatter(x: Tensor, values: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Tensor:
+    if not values.numel():
+        return x.clone()
+    rows, columns = torch.arange(x.size(dim1))[:, None], torch.arange(x.size(dim2))
+    spread = values[..., (rows + min(offset, 0)).clamp(0, values.size(-1) - 1)]
+    matrices = torch.where(columns - rows == offset, spread, x.movedim((dim1, dim2), (-2, -1)))
+    return matrices.movedim((-2, -1), (dim1, dim2))
+
+
+def _embedding_bag_backward(grad: Tensor, keys: Tensor, offsets: Tensor, *rest: Any) -> Tensor:
+    *_, count, scales_by_frequency, mode, _, weights, padding = (*rest, -1)[:9]
+    if scales_by_frequency or mode not in (_SUM, _MEAN):
+        return NotImplemented
+    bags = (torch.arange(len(keys))[:, None] >= offsets).sum(1) - 1
+    counted, bags = (keys != padding) & (bags < len(grad)), bags.clamp(max=len(grad) - 1)
+    rows = grad[bags] if weights is None else grad[bags] * weights[:, None]
+    if mode == _MEAN:
+        rows = rows / bags.new_zeros(len(grad)).index_add(0, bags, counted.long())[bags, None]
+    return grad.new_zeros(count, grad.size(1)).index_add(0, keys, torch.where(counted[:, None], rows, 0))
+
+
 def _replication_pad_backward(grad: Tensor, x: Tensor, margins: Sequence[int]) -> Tensor:
     for at, before in enumerate(margins[::2], 1):
         shape = list(grad.shape)
@@ -71,6 +123,9 @@ def _weight_norm_backward(
 DECOMPOSITIONS: dict[object, Callable[..., object]] = {
     aten.convolution_backward.default: _convolution_backward,
     **{getattr(aten, f"replication_pad{n}d_backward").default: _replication_pad_backward for n in (1, 2, 3)},
+    aten.convolution.default: _grouped_transposed_convolution,
+    aten.diagonal_scatter.default: _diagonal_scatter,
+    aten._embedding_bag_backward.default: _embedding_bag_backward,
     aten.hardshrink_backward.default: _shrink_backward,
     aten.softshrink_backward.default: _shrink_backward,
     aten._weight_norm_interface_backward.default: _weight_norm_backward,

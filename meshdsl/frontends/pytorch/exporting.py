@@ -278,6 +278,8 @@ def _refusal(call: FlatCall, error: Exception) -> Error:
     where = _users_line(Location(file, int(line)) for file, line in noted) or where
     if isinstance(error, Error):
         return Error(error.message, error.location or where or call.location)
+    if "DataDependent" in type(error).__name__ and any(x.filename.endswith("/batchnorm.py") for x in frames):
+        return Error("this batch norm takes a Python number from its count. Give it a momentum.", where)
     if "DataDependent" in type(error).__name__:
         return Error("this branches on a tensor's contents, which can't be exported. Use torch.where.", where)
     cause = str(error).strip().partition("\n")[0].rstrip(".")

@@ -7,14 +7,19 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
+from meshdsl.errors import Error
+
 _FACTORS = {"add": "alpha", "sub": "alpha", "addcmul": "value", "addcdiv": "value"}
 """The keywords that take only numbers. Each scales the second operand."""
 
 
 class NumbersAsTensors(TorchFunctionMode):  # type: ignore[misc]
-    def __init__(self, is_nonzero: Callable[[Tensor], bool], refuse: Callable[[str], None]) -> None:
+    def __init__(
+        self,
+        is_nonzero: Callable[[Tensor], bool],
+    ) -> None:
         super().__init__()
-        self._is_nonzero, self._refuse = is_nonzero, refuse
+        self._is_nonzero = is_nonzero
 
     def __torch_function__(self, function: Any, types: object, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, name = dict(kwargs or {}), function.__name__
@@ -22,6 +27,10 @@ class NumbersAsTensors(TorchFunctionMode):  # type: ignore[misc]
             return args[0].detach()
         if function == Tensor.data.__set__:
             return self._assign(*args)
+        if name in ("__repr__", "__format__"):
+            raise Error("this prints a tensor, which a run wouldn't. Return it, and print it after the run.")
+        if name in ("embedding", "embedding_bag") and kwargs.get("sparse"):
+            raise Error("this has a sparse gradient, which a program can't hold. Use sparse=False.")
         if name == "item":
             x = args[0].detach().reshape(())
             return x.double() if x.is_floating_point() else x.clone()
@@ -35,7 +44,7 @@ class NumbersAsTensors(TorchFunctionMode):  # type: ignore[misc]
 
     def _assign(self, x: Tensor, new: Tensor) -> None:
         if (x.shape, x.dtype) != (new.shape, new.dtype):
-            return self._refuse("assigns another shape or type to a tensor's .data. Do that before the call.")
+            raise Error("this assigns another shape or type to a tensor's .data. Do that before the call.")
         x.detach().copy_(new.detach())
 
     def _one_by_one(self, name: str, args: Any, kwargs: dict[str, Any]) -> list[Any]:

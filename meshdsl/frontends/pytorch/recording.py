@@ -99,7 +99,10 @@ class CallRecording:
                 self._run(before)
         changes = before.changes()
         self.changed = [each.path for each in changes]
-        self.changed += [f"{inventory.names[x]}.requires_grad" for x in flags if x.requires_grad != flags[x]]
+        self.toggled = {each: each.requires_grad for each in flags if each.requires_grad != flags[each]}
+        """The tensors that it has frozen or thawed."""
+        self.changed += [f"{inventory.names[each]}.requires_grad" for each in self.toggled]
+        self.effects += [partial(each.requires_grad_, flag) for each, flag in self.toggled.items()]
         self.stored = [each.path for each in changes if isinstance(each.new, Tensor) and is_fake(each.new)]
         """The attributes that it has set to a tensor."""
 
@@ -109,7 +112,7 @@ class CallRecording:
             fake.detach().requires_grad_() if getattr(array, "requires_grad", False) else fake
             for fake, array in zip(self.arguments, self.call.arrays, strict=True)
         ]
-        mode = NumbersAsTensors(self._is_nonzero, self.call.refuse)
+        mode = NumbersAsTensors(self._is_nonzero)
         results = self.call.run(given, before, mode)
         self.call.outcome.result_names = [name for name, _ in results]
         self.results = [self.tape.twin(tensor) for _, tensor in results]
@@ -190,8 +193,8 @@ class CallRecording:
 
     def _before_step(self, optimizer: Optimizer, args: Any, kwargs: dict[str, Any]) -> tuple[Any, Any] | None:
         closure = args[1] if args[1:] else kwargs.get("closure")
-        if isinstance(optimizer, torch.optim.LBFGS):
-            raise Error("LBFGS decides from the data how many steps to take. Use another optimiser.")
+        if isinstance(optimizer, torch.optim.LBFGS | torch.optim.Adafactor):
+            raise Error(f"{type(optimizer).__name__} branches on its gradients. Use another optimiser.")
         if optimizer in self._scheduled:
             self.call.refuse("steps an optimiser after its scheduler. Step the scheduler last.")
         if closure:

@@ -26,6 +26,8 @@ from meshdsl.frontends.pytorch.naming import names_of
 
 aten = torch.ops.aten
 
+_RESHAPES = (aten.view.default, aten._unsafe_view.default)
+
 
 class EarlierCallError(Exception):
     """The call uses a tensor that an earlier call has computed."""
@@ -141,7 +143,7 @@ class Tape(TorchDispatchMode):  # type: ignore[misc]
             for entry in self.entries:
                 args, kwargs = pytree.tree_map_only(Tensor, values.__getitem__, entry.arguments)
                 try:
-                    results = entry.op(*args, **kwargs)
+                    results = self._replayed(entry, args, kwargs)
                 except Exception as error:
                     error.add_note(entry.meta["stack_trace"] or "")
                     raise
@@ -152,6 +154,16 @@ class Tape(TorchDispatchMode):  # type: ignore[misc]
         functional = dispatch_functionalize(replay, FunctionalTensorMode())
         with self._fake_mode, torch.no_grad(), enable_python_dispatcher():
             return make_fx(functional, decompositions)(*(each.detach() for each in inputs)).graph
+
+    def _replayed(self, entry: _TapeEntry, args: Any, kwargs: Any) -> Any:
+        """A decomposition may lay its result out otherwise than its op, and later views must work."""
+        if entry.op in _RESHAPES and not self.is_written(entry.results):
+            return aten.reshape(*args)
+        results = entry.op(*args, **kwargs)
+        if entry.op.is_view or entry.op._schema.is_mutable:
+            return results
+        pairs = zip(_tensors(entry.results), _tensors(results), strict=True)
+        return [new.contiguous() if old.is_contiguous() else new for old, new in pairs]
 
 
 def _label_new_nodes(graph: Graph, entry: _TapeEntry) -> None:
