@@ -40,6 +40,9 @@ _CONVERSIONS = (np.array, np.asarray, np.asanyarray, np.astype)
 
 
 class Traced(ArrayMethods):
+    chosen_by: Origins = frozenset()
+    """Those of the loop or the branch that decides which of several objects it stands for."""
+
     def __init__(
         self,
         storage: AliasCell,
@@ -129,6 +132,8 @@ class Traced(ArrayMethods):
 
     def operate(self, ufunc: np.ufunc, *operands: Any) -> Any:
         if any(each is None for each in operands):
+            return NotImplemented
+        if self.kind == "python" and ufunc in (np.equal, np.not_equal) and type(operands[1]) in _SEQUENCES:
             return NotImplemented
         if (
             ufunc is np.multiply

@@ -13,7 +13,7 @@ from meshdsl.frontends.numpy.conventions import CallingConvention
 from meshdsl.frontends.numpy.dispatch import origins_of
 from meshdsl.frontends.numpy.layouts import row_major
 from meshdsl.frontends.numpy.output import capturing_output
-from meshdsl.frontends.numpy.python.runtime import callee
+from meshdsl.frontends.numpy.python.runtime import callee, deeper_stack
 from meshdsl.frontends.numpy.recording import (
     DATA,
     current,
@@ -105,7 +105,7 @@ def _call(
     with recording_call("md.trace", where):
         inputs = [_input(*leaf, arguments.frees_integers) for leaf in arguments.leaves(reach)]
     with arguments.passing([each.given for each in inputs]) as (given, keywords):
-        with patching_numpy(reach), capturing_output(reach), reraising_uncatchable():
+        with patching_numpy(reach), capturing_output(reach), deeper_stack(), reraising_uncatchable():
             returned = callee(function)(*given, **keywords)
         outputs = arguments.results(returned, where)
     with recording_call("result", where):
@@ -113,6 +113,8 @@ def _call(
         for each in inputs:
             if isinstance(each.given, Traced):
                 each.given.value()  # The caller reads it.
+    while current().final_checks:
+        current().final_checks.pop()()
     return TracedCall(inputs, results, steps[start:])
 
 

@@ -51,17 +51,19 @@ def check_operation(ufunc: np.ufunc, operands: Sequence[Any], result: Any) -> No
         require(np.not_equal(operands[1], 0), "a Python number is divided by zero")
     if ufunc in _SHIFTS and last and last.start < 0:
         require(np.greater_equal(operands[1], 0), "a Python integer is shifted by a negative count")
-    if ufunc is np.power and first and first.start < 0 and not last:
+    may_be_negative = first.start < 0 if first else current().loop_origins
+    if ufunc is np.power and may_be_negative and not last and result.dtype.kind == "f":
         is_real = np.greater_equal(operands[0], 0) | np.equal(np.floor(operands[1].real), operands[1].real)
-        if result.dtype.kind == "f":
-            require(is_real, "this power of a negative Python integer is complex. Add 0j to its base")
+        require(is_real, "this power of a negative Python number is complex. Add 0j to its base")
     if isinstance(result, tuple) or result.dtype.kind != "i":
         return
     values = _result_range(ufunc, *filter(None, ranges))
     if values.start >= ANY.start and values.stop <= ANY.stop:
         result.value_range = values
         return
-    if ufunc in _GROWING and DATA not in (origins := current().origins) and sites_in(origins):
+    origins = current().origins
+    may_double = first == last == ANY and not arguments_in(origins)
+    if (ufunc in _GROWING or may_double) and DATA not in origins and sites_in(origins):
         retrace_with(arguments_in(origins))
         retrace_with(sites_in(origins, _MOST_UNROLLED), "its integers may outgrow 64 bits")
     # What has wrapped around is off by a multiple of 2**64, which rounding can't hide.

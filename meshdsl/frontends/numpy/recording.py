@@ -1,7 +1,7 @@
 """The state of a trace in progress."""
 
 import logging
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -58,8 +58,10 @@ class Trace(TensorBuilder):
     """The first refusal or `Retrace` that was raised into the user's code."""
     is_users: Callable[[dict[str, Any]], bool] = lambda _: False
     """Whether the functions with these globals are the user's, whose source is rewritten."""
-    handlers: int = 0
-    """How many of the user's `try` statements are running."""
+    handlers: list[Sequence[str]] = field(default_factory=list)
+    """For each `try` of the user's that is running, the names of the exceptions that it catches."""
+    final_checks: list[Callable[[], None]] = field(default_factory=list)
+    """They run when the function has returned."""
 
     # These are about the user's call that is being recorded.
     call: str = ""

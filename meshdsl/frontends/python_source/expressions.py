@@ -22,6 +22,17 @@ def _can_defer(*nodes: ast.expr) -> bool:
     return not has(nodes, ast.NamedExpr, ast.Yield, ast.YieldFrom, ast.Await)
 
 
+def _with_identity(node: ast.Compare) -> ast.expr:
+    match node:
+        case ast.Compare(_, _, [ast.Constant(None)]):
+            return node
+        case ast.Compare(a, [ast.Is()], [b]):
+            return runtime_call("is_identical", node, a, b)
+        case ast.Compare(a, [ast.IsNot()], [b]):
+            return runtime_call("not_", node, runtime_call("is_identical", node, a, b))
+    return node
+
+
 class ExpressionRewriter(ast.NodeTransformer):
     """For one function. It passes the functions inside to `nested`, and leaves classes alone."""
 
@@ -99,11 +110,11 @@ class ExpressionRewriter(ast.NodeTransformer):
         is_chain = len(node.ops) > 1 and _can_defer(node)
         self.generic_visit(node)
         if not is_chain:
-            return node
+            return _with_identity(node)
         operands = [node.left, *node.comparators]
         names = [f"{HIDDEN}operand{position}" for position in range(len(operands))]
         tests = [
-            ast.Compare(load(a), [op], [load(b)])
+            _with_identity(at(node, ast.Compare(load(a), [op], [load(b)])))
             for op, (a, b) in zip(node.ops, pairwise(names), strict=True)
         ]
         result: ast.expr = tests.pop()

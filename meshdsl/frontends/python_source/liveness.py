@@ -7,6 +7,8 @@ from meshdsl.frontends.python_source.jumps import GuardedFor
 from meshdsl.frontends.python_source.syntax import FUNCTIONS, bound_names, in_scope, read_names
 
 Names = frozenset[str]
+_CONSUMERS = frozenset(["all", "any", "dict", "list", "max", "min", "set", "sorted", "sum", "tuple"])
+"""These are done with a generator when they return."""
 
 
 class LiveNames(NamedTuple):
@@ -23,7 +25,8 @@ class LiveNames(NamedTuple):
 def live_names(body: list[ast.stmt]) -> dict[ast.stmt, LiveNames]:
     """For each branch and loop. What a nested function captures counts as live everywhere."""
     nodes = list(in_scope(body))
-    consumed = {each for node in nodes if isinstance(node, ast.Call) for each in node.args}
+    calls = (each for each in nodes if isinstance(each, ast.Call) and read_names(each.func) <= _CONSUMERS)
+    consumed = {each for call in calls for each in call.args}
     closures = [
         node
         for node in nodes
@@ -75,7 +78,8 @@ class _Analysis(NamedTuple):
                 return inside | _reads(*node.items)
             case ast.Try():
                 live = self.block(node.finalbody, live)
-                handled = live.union(*(self.block(x.body, live) | _reads(x.type) for x in node.handlers))
+                handler = self._replace(always=self.always | live) if node.finalbody else self
+                handled = live.union(*(handler.block(x.body, live) | _reads(x.type) for x in node.handlers))
                 return self._replace(always=self.always | handled).block(node.body + node.orelse, live)
             case ast.Match():
                 cases = (self.block(x.body, live) | _reads(x.pattern, x.guard) for x in node.cases)

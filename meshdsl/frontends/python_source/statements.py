@@ -90,7 +90,9 @@ class _StatementRewriter:
                 node = ast.copy_location(ast.Assign([target], value), node)
         self._parts(node)
         if isinstance(node, ast.Try) and node.handlers:
-            node.body = [at(node, ast.With([ast.withitem(runtime_call("handling", node), None)], node.body))]
+            caught = sorted(name for each in node.handlers if each.type for name in read_names(each.type))
+            handling = runtime_call("handling", node, *map(ast.Constant, caught))
+            node.body = [at(node, ast.With([ast.withitem(handling, None)], node.body))]
         return [node]
 
     def _parts(self, node: ast.AST) -> None:

@@ -115,9 +115,9 @@ class Reach:
                 self._visit(*self._pending.popleft())
             # Only now, since any function may mention an attribute of any object.
             for path, thing, done in self._objects:
-                for name in sorted(self._mentioned - done):
+                for name in sorted(new := self._followed(thing) - done):
                     self._attribute(member_name(path, name), thing, name)
-                done |= self._mentioned
+                done |= new
 
     def places(self) -> list[Place]:
         """The state for a `Snapshot`. It leaves out the attributes of other packages' objects."""
@@ -131,6 +131,10 @@ class Reach:
 
     def is_users(self, scope: dict[str, Any]) -> bool:
         return is_users_scope(scope, self._packages)
+
+    def _followed(self, thing: Any) -> set[str]:
+        """The attributes of this object that the code may use."""
+        return self._mentioned
 
     def _is_users_class(self, kind: type) -> bool:
         return is_users_class(kind, self._packages)

@@ -1,5 +1,6 @@
 """Read and write Python's mutable state in one way, be it a variable, a container or a random generator."""
 
+import array
 import inspect
 import itertools
 import pickle
@@ -91,6 +92,8 @@ def contents_of(path: str, thing: Any) -> Place | None:
         return table(path, thing)
     if issubclass(kind, list | deque | bytearray):
         return Place(path, lambda: dict(enumerate(thing)), partial(_refill, thing, thing.extend))
+    if kind is array.array:
+        return Binding(path, thing.tobytes).place
     if issubclass(kind, set):
         return Place(path, lambda: {each: each for each in thing}, partial(_refill, thing, thing.update))
     if kind is np.ndarray:

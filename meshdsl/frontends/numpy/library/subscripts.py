@@ -80,7 +80,8 @@ def slice_bounds(part: slice, extent: int) -> tuple[Scalar, int, int]:
         retrace_with(place if DATA in origins and width is not None else origins)
 
     size = size_of(count, -(-capacity_of(extent) // abs(step)), try_to_fix)
-    is_exact = width is None or (current().loop_origins and not place <= current().decisions)
+    is_pythons = current().loop_origins or (sites_in(origins) and DATA not in origins)
+    is_exact = width is None or (is_pythons and not place <= current().decisions)
     if is_exact or not is_dynamic(size):
         return first, size, step
     # A window keeps its width and must lie inside, unless it is in a Python loop whose ops take any length.

@@ -1,15 +1,19 @@
 """Trace both sides of a branch on data into an `IfOp`, and merge the variables that they rebind."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
+
+import numpy as np
 
 from meshdsl.frontends.numpy import trees
 from meshdsl.frontends.numpy.arrays import Traced, cast, common_type, lift, root_cell
 from meshdsl.frontends.numpy.frames import assigned_variable
 from meshdsl.frontends.numpy.layouts import row_major
+from meshdsl.frontends.numpy.python.copies import containers_in, forbid_changes, hide_layout
 from meshdsl.frontends.numpy.python.numbers import common_kind, either, selected
 from meshdsl.frontends.numpy.python.raising import is_raised_by_user, stop_unless
 from meshdsl.frontends.numpy.python.variables import (
@@ -62,6 +66,14 @@ class _Merge:
     result: Any = None
 
 
+class _Choice(NamedTuple):
+    """The lists and dictionaries in a variable's two values, and in the merged one."""
+
+    name: str
+    originals: list[Any]
+    copies: list[Any]
+
+
 def branch(call: str, test: Traced, sides: Sequence[Side], variables: Callable[[], Variables]) -> Any:
     """Gives what the side that runs returns. `variables` finds those that the sides may rebind."""
     return _BranchTracer(call, test).trace(sides, variables)
@@ -95,9 +107,21 @@ class _BranchTracer(RegionTracer):
         returned = self._paired(name, traced[0].returned, traced[1].returned, False)
         with self._recording():
             self._build(traced)
-        for variable, tree in merged.items():
-            rebind(variable, _results(tree))
-        return _results(returned)
+        lasts, returned = {each: _results(tree) for each, tree in merged.items()}, _results(returned)
+        choices = [
+            x for each, last in lasts.items() for x in _choices(each.name, first[each], second[each], last)
+        ]
+        self._watch([*choices, *_choices(name, traced[0].returned, traced[1].returned, returned)], variables)
+        for variable, last in lasts.items():
+            rebind(variable, last)
+        return returned
+
+    def _watch(self, choices: Sequence[_Choice], variables: Variables) -> None:
+        """A copy can stand for a list or a dictionary that has other names only while none changes."""
+        uses = Counter(id(x) for each in choices for x in each.originals)
+        for name, originals, copies in choices:
+            if variables.reaches(originals) or any(uses[id(each)] > 1 for each in originals):
+                forbid_changes(title_of(name), originals + copies, self._origins)
 
     def _refuse(self, message: str) -> NoReturn:
         self._try_without_branch()
@@ -136,6 +160,8 @@ class _BranchTracer(RegionTracer):
 
     def _paired(self, name: str, a: Any, b: Any, may_be_undefined: bool) -> Any:
         """The tree, with a `_Merge` for each leaf that differs."""
+        if _are_like_tuples(a, b):  # An item that both have stays the same object.
+            return tuple(self._paired(f"{name}.{at}", x, b[at], False) for at, x in enumerate(a))
         if may_be_undefined and (a is UNBOUND or b is UNBOUND):  # Python would raise an error for reading it.
             tree = b if a is UNBOUND else a
             pairs = [
@@ -205,6 +231,8 @@ class _BranchTracer(RegionTracer):
         defined = [lift(each) for each in merge.leaves if each is not UNBOUND]
         a, b = merge.arrays = [defined[0], defined[-1]]
         dtype, is_array = common_type(a, b), common_kind(a, b) == "array"
+        if a.kind != b.kind and dtype.kind in "iu" and not np.can_cast(np.int32, dtype):
+            retrace_with(self._origins, f"{title_of(merge.path)} is a {dtype} only in some iterations")
         is_moving = len(defined) == 1 and any(map(is_dynamic, a.shape))
         if (
             a.shape != b.shape
@@ -243,9 +271,10 @@ class _BranchTracer(RegionTracer):
             merge.result.storage.link(cell, partial(self._refuse_alias, merge.path))
         for merge in merges:
             a, b = merge.arrays
-            merge.result.element_strides = (
-                a.element_strides if a.element_strides == b.element_strides else row_major(a.shape)
-            )
+            merge.result.element_strides, merge.result.chosen_by = a.element_strides, self._origins
+            if a.element_strides != b.element_strides:
+                merge.result.element_strides = row_major(a.shape)
+                hide_layout(title_of(merge.path), merge.result, self._origins)
             merge.result.read_only = next((x.read_only for x in merge.arrays if x.read_only), "")
 
     def _refuse_alias(self, path: str) -> NoReturn:
@@ -263,7 +292,21 @@ def _value(array: Traced, dtype: DType, is_undefined: bool) -> Value:
     return value
 
 
+def _are_like_tuples(a: Any, b: Any) -> bool:
+    return a is not b and type(a) is type(b) is tuple and len(a) == len(b)
+
+
+def _choices(name: str, a: Any, b: Any, merged: Any) -> Iterator[_Choice]:
+    if _are_like_tuples(a, b):
+        for each in zip(a, b, merged, strict=True):
+            yield from _choices(name, *each)
+    elif a is not b:
+        yield _Choice(name, list(containers_in((a, b))), list(containers_in(merged)))
+
+
 def _results(tree: Any) -> Any:
     if not any(isinstance(leaf, _Merge) for _, leaf in trees.leaves(tree)):
         return tree
+    if type(tree) is tuple:
+        return tuple(map(_results, tree))
     return trees.mapped_over(lambda leaf: leaf.result if isinstance(leaf, _Merge) else leaf, tree)

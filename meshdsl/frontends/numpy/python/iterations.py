@@ -26,6 +26,8 @@ class Steps(NamedTuple):
     upper: Any
     """None if there is no end."""
     item: Callable[[Any], Any]
+    lists: tuple[Any, ...] = ()
+    """Those that the items come from, which must not change meanwhile."""
 
     @property
     def count(self) -> Any:
@@ -125,12 +127,17 @@ class Stepped(Iterator[Any]):
         """Nested loops, and how their items make one of the iterator's."""
 
     @cached_property
-    def _iterator(self) -> Iterator[Any]:
+    def iterator(self) -> Iterator[Any]:
         self.levels = ()
         return iter(self._plain())
 
     def __next__(self) -> Any:
-        return next(self._iterator)
+        return next(self.iterator)
+
+
+def with_plain_iterators(function: Function, /, *args: Any, **kwargs: Any) -> Any:
+    """Calls a function that may go through an iterator in parts."""
+    return function(*(each.iterator if type(each) is Stepped else each for each in args), **kwargs)
 
 
 def steps_of(iterable: Any) -> Steps | None:
@@ -149,13 +156,13 @@ def steps_of(iterable: Any) -> Steps | None:
             lambda at: record("indexing", lift, iterable)[at] if is_traced(at) else iterable[at],
         )
     if kind in (list, tuple) and len(iterable) > SHORT and (look_up := number_table(iterable)):
-        return Steps(0, len(iterable), look_up)
+        return Steps(0, len(iterable), look_up, (iterable,) * (kind is list))
     return None
 
 
 def _enumerate(iterable: Any, start: Any = 0) -> Steps | None:
     steps = steps_of(iterable)
-    return steps and Steps(0, steps.count, lambda at: (at + _index(start), steps.at(at)))
+    return steps and Steps(0, steps.count, lambda at: (at + _index(start), steps.at(at)), steps.lists)
 
 
 def _zip(*iterables: Any, strict: bool = False) -> Steps | None:
@@ -167,13 +174,14 @@ def _zip(*iterables: Any, strict: bool = False) -> Steps | None:
         or (strict and (is_traced(counts) or counts != counts[:1] * len(parts)))
     ):
         return None
-    return Steps(0, extremum(min, counts), lambda at: tuple(each.at(at) for each in parts))
+    lists = tuple(x for each in parts for x in each.lists)
+    return Steps(0, extremum(min, counts), lambda at: tuple(each.at(at) for each in parts), lists)
 
 
 def _reversed(sequence: Any) -> Steps | None:
     if type(sequence) is Stepped or not (steps := steps_of(sequence)):
         return None
-    return Steps(0, steps.count, lambda at: steps.item(steps.upper - 1 - at))
+    return Steps(0, steps.count, lambda at: steps.item(steps.upper - 1 - at), steps.lists)
 
 
 def _count(start: Any = 0, step: Any = 1) -> Steps | None:

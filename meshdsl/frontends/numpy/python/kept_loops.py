@@ -121,7 +121,7 @@ class KeptLoop(RegionTracer):
             self._take_results(state.carried, body, results)
             trips = self._trips(body, results)
             aliases.finish(trips, trips if type(trips) is int else int(self._runs_once), self._conflict)
-        state.leave()
+        state.leave(body.origins)
 
     def _trace_body(self, state: LoopState) -> _Body | None:
         """Nothing, if the state or the kind of loop has turned out otherwise than it was traced for."""
@@ -204,7 +204,7 @@ class KeptLoop(RegionTracer):
         for each in state:
             last = results.get(each.argument, each.argument.source)
             last.name = tensor_name(each.path) if each.argument.final else last.name
-            each.last = each.holding(last, body.origins | each.final.origins())
+            each.last = each.holding(last, body.origins, each.final.origins())
             each.last.storage.name = tensor_name(each.path)
             if (each.kind, each.dtype) == ("python", INT):
                 entering = [integers.range_of(each.first)] if each.first is not None else []

@@ -10,6 +10,7 @@ from meshdsl.frontends.numpy import integers, trees
 from meshdsl.frontends.numpy.aliasing import AliasSet
 from meshdsl.frontends.numpy.arrays import PYTHON_NUMBERS, Kind, Traced, cast, common_type, lift, wrap_value
 from meshdsl.frontends.numpy.layouts import row_major
+from meshdsl.frontends.numpy.python.copies import containers_in, forbid_changes, hide_layout
 from meshdsl.frontends.numpy.python.numbers import common_kind
 from meshdsl.frontends.numpy.python.variables import (
     Variables,
@@ -73,10 +74,17 @@ class Carried:
         value: Value = cast(first, self.dtype).value()
         return value
 
-    def holding(self, value: Value, origins: Origins) -> Traced:
-        current().origins = origins | (self.first.origins() if self.first is not None else frozenset())
+    def holding(self, value: Value, origins: Origins, contents: Origins = frozenset()) -> Traced:
+        """The `origins` are the loop's own."""
+        current().origins = (
+            origins | contents | (self.first.origins() if self.first is not None else frozenset())
+        )
         array = wrap_value(value, self.kind, self.strides)
         array.aliases = AliasSet(self.first.aliases.laid_out_by if self.first is not None else frozenset())
+        if self.kind == "array":
+            array.chosen_by = origins
+            if self.has_mixed_layouts:
+                hide_layout(title_of(self.path), array, origins)
         if self.dtype == INT:
             array.value_range = self.values
         return array
@@ -88,7 +96,7 @@ class Carried:
 
     def admit(self, final: Traced, sample: Traced) -> bool:
         """Widens its type to hold what an iteration leaves too. Gives whether it was wide enough."""
-        before = self.dtype, self.kind, self.strides, self.values
+        before = self._type
         is_array = "array" in (self.kind, final.kind)
         if final.shape != self.shape or (is_array and (final.kind, final.dtype) != (self.kind, self.dtype)):
             raise _difference(self.path, sample, final)
@@ -99,7 +107,11 @@ class Carried:
             self.strides, self.has_mixed_layouts = row_major(self.shape), True
         if (self.kind, self.dtype) == ("python", INT):
             self.values = integers.widened_range(self.values, integers.range_of(final))
-        return before == (self.dtype, self.kind, self.strides, self.values)
+        return before == self._type
+
+    @property
+    def _type(self) -> tuple[object, ...]:
+        return self.dtype, self.kind, self.strides, self.values, self.has_mixed_layouts
 
     @property
     def converts(self) -> bool:
@@ -133,6 +145,8 @@ class LoopState:
         self._outputs = {each for each in variables.own if each.name in outputs}
         self._trees: dict[Binding, Any] = {}
         self._given: dict[Binding, Any] = {}
+        self._shared: dict[Binding, list[Any]] = {}
+        """The lists and dictionaries from outside that each variable may come to hold."""
         self.carried: list[Carried] = []
 
     def enter(self) -> None:
@@ -150,6 +164,9 @@ class LoopState:
             pairs = paired_leaves("", tree, _mapped(self._trees[variable], "given"))
             if pairs is None or any(a is not b for _, a, b in pairs):
                 raise Unsteady(f'its body both changes and rebinds "{variable.name}"')
+        for variable, final in rebound.items():
+            if self._variables.reaches(held := list(containers_in(final))):
+                self._shared.setdefault(variable, []).extend(held)
         finals = {each: self._variables.first[each] for each in self._trees} | rebound
         return all([self._admit(variable, final) for variable, final in finals.items()])  # noqa: C419
 
@@ -187,9 +204,12 @@ class LoopState:
         self.carried.append(carried := Carried.like(path, UNBOUND, is_input, model))
         return carried
 
-    def leave(self) -> None:
-        for variable, tree in self._trees.items():
-            rebind(variable, _mapped(tree, "last"))
+    def leave(self, origins: Origins) -> None:
+        lasts = {each: _mapped(tree, "last") for each, tree in self._trees.items()}
+        for variable, held in self._shared.items():
+            forbid_changes(title_of(variable.name), [*held, *containers_in(lasts[variable])], origins)
+        for variable, last in lasts.items():
+            rebind(variable, last)
 
 
 def _mapped(tree: Any, role: str) -> Any:

@@ -5,17 +5,18 @@ A loop that can't be kept is traced again with its first iteration peeled, and t
 
 import itertools
 import warnings
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from functools import partial
 from typing import Any, NoReturn
 
 from meshdsl.errors import Error
 from meshdsl.frontends.numpy.dispatch import is_traced, origins_of
-from meshdsl.frontends.numpy.frames import here, user_frames
+from meshdsl.frontends.numpy.frames import here, user_frames, variable_where
 from meshdsl.frontends.numpy.python.branches import branch
 from meshdsl.frontends.numpy.python.iterations import Stepped, Steps, steps_of
 from meshdsl.frontends.numpy.python.kept_loops import KeptLoop, LoopSource, Unrolls
 from meshdsl.frontends.numpy.python.loop_state import TypeChange, Unsteady
+from meshdsl.frontends.numpy.python.variables import Variables
 from meshdsl.frontends.numpy.recording import Origins, current, refuse, retrace_with, uncatchable
 from meshdsl.frontends.numpy.sites import LoopSite
 
@@ -25,13 +26,19 @@ _MOST_PEELED = 2
 _MOST_GUARDED = 1000
 _MOST_IN_PYTHON = 10_000
 """A loop on plain numbers runs while tracing for so many iterations, since a later shape may depend on it."""
+_CHECKED_ERRORS = frozenset(
+    ["ArithmeticError", "IndexError", "LookupError", "OverflowError", "ValueError", "ZeroDivisionError"]
+)
+"""Where Python raises these, a program stops."""
 _WARNED: dict[Any, Any] = {}
 
 
 def for_loop(iterable: Any, source: LoopSource, names: Sequence[str]) -> None:
     if type(iterable) is Stepped and len(iterable.levels) > 1:
         _nested(iterable, (), source, names)
-    elif steps := steps_of(iterable):
+    elif (steps := steps_of(iterable)) and steps.lists and source.variables().reaches(steps.lists):
+        _PythonLoop(source, None).unroll(iterable, "its body may change the list that it runs over")
+    elif steps:
         _PythonLoop(source._replace(index_name=names[0] if names else "index"), steps).run()
     else:
         kind = getattr(iterable, "__name__", type(iterable).__name__)
@@ -70,8 +77,10 @@ class _PythonLoop:
         )
         if decided or self._site.trips in (0, 1):
             self._unroll(decided.reason if decided else "")
-        else:
-            self._keep(self._source.going())
+            return
+        if not _CHECKED_ERRORS.isdisjoint(itertools.chain(*self._trace.handlers)):
+            retrace_with(frozenset([self._site]), "a `try` around it may catch an error of its body")
+        self._keep(self._source.going())
 
     def _keep(self, going: Any, may_run_plain: bool = True) -> None:
         """`going` is the loop's test, which has just been made."""
@@ -85,9 +94,8 @@ class _PythonLoop:
             self._steps, self._peeled = steps and steps._replace(lower=steps.lower + 1), self._peeled + 1
             self._keep(self._source.going(), may_run_plain)
 
-        self._when(
-            going & (steps.lower < steps.upper) if steps and steps.upper is not None else going, peeled
-        )
+        runs = going & (steps.lower < steps.upper) if steps and steps.upper is not None else going
+        self._when(runs, peeled, self._source.dead)
 
     @property
     def _peeling(self) -> tuple[Hashable, ...]:
@@ -140,9 +148,10 @@ class _PythonLoop:
             )
         )
 
-    def _when(self, test: Any, action: Callable[[], object]) -> None:
+    def _when(self, test: Any, action: Callable[[], object], dead: Collection[str] = ()) -> None:
         if is_traced(test):
-            branch("a loop", test, [action, lambda: None], self._source.variables)
+            variables = partial(Variables, *self._source.functions, dead=dead)
+            branch("a loop", test, [action, lambda: None], variables)
         elif test:
             action()
 
@@ -161,13 +170,26 @@ class _PythonLoop:
         self._keep(going, may_run_plain=False)
 
     def unroll(self, iterable: Iterable[Any], reason: str) -> None:
-        items, guarded = iter(iterable), 0
-        while (going := self._source.going()) is not False and (item := next(items, self)) is not self:
+        items, guarded, has_ended = iter(iterable), 0, False
+
+        def iteration() -> None:
+            """A generator runs only if the loop goes on, as it may update arrays."""
+            nonlocal has_ended
+            if not (has_ended := (item := next(items, self)) is self):
+                self._source.body(item)
+
+        while not has_ended and (going := self._source.going()) is not False:
+            if is_traced(going) and not guarded and (name := variable_where(lambda held: held is items)):
+                refuse(
+                    f'this loop ends on data, and so does its use of the iterator "{name}". '
+                    "Make that in the loop's header, or make a list of it.",
+                    going.origins(),
+                )
             if (guarded := guarded + is_traced(going)) > _MOST_GUARDED:
                 refuse(
                     f"this loop ends on data, and can't stay a loop, because {reason}. Give it fewer steps."
                 )
-            self._when(going, partial(self._source.body, item))
+            self._when(going, iteration)
             self._count_iteration(reason)
 
     def _count_iteration(self, reason: str) -> None:

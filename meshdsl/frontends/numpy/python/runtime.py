@@ -14,7 +14,8 @@ from meshdsl.frontends.numpy.placeholders import percent_format
 from meshdsl.frontends.numpy.python import loops
 from meshdsl.frontends.numpy.python.branches import Side, branch
 from meshdsl.frontends.numpy.python.calls import stand_in, unroll_enclosing_loops
-from meshdsl.frontends.numpy.python.iterations import HEADER_CALLS, number_table
+from meshdsl.frontends.numpy.python.copies import is_identical as is_identical
+from meshdsl.frontends.numpy.python.iterations import HEADER_CALLS, number_table, with_plain_iterators
 from meshdsl.frontends.numpy.python.kept_loops import LoopSource
 from meshdsl.frontends.numpy.python.numbers import truth as truth
 from meshdsl.frontends.numpy.python.variables import Variables, is_numeric
@@ -22,6 +23,7 @@ from meshdsl.frontends.numpy.recording import DATA, active, retrace_with
 from meshdsl.frontends.numpy.sites import SHORT, sites_in
 
 Test = Callable[[], Any]
+_EXTRA_FRAMES = 6000
 
 
 def callee(function: Any) -> Any:
@@ -30,7 +32,9 @@ def callee(function: Any) -> Any:
 
 def iteration_of(function: Any) -> Any:
     """For a call in the header of a `for`."""
-    return (active() and HEADER_CALLS.get(id(function))) or callee(function)
+    if not active():
+        return function
+    return HEADER_CALLS.get(id(function)) or partial(with_plain_iterators, callee(function))
 
 
 def if_(test: Any, if_true: Side, if_false: Side, dead: Sequence[str] = ()) -> Any:
@@ -79,17 +83,27 @@ def while_(body: Callable[[], None], test: Test, outputs: Sequence[str], dead: S
 
 
 @contextmanager
-def handling() -> Iterator[None]:
+def handling(*exceptions: str) -> Iterator[None]:
     """Around the body of a `try`. What a program checks as it runs, no handler can catch."""
     if not (trace := active()):
         yield
         return
     unroll_enclosing_loops("has a `try`")
-    trace.handlers += 1
+    trace.handlers.append(exceptions)
     try:
         yield
     finally:
-        trace.handlers -= 1
+        trace.handlers.pop()
+
+
+@contextmanager
+def deeper_stack() -> Iterator[None]:
+    """In rewritten code, each loop and branch takes frames of its own."""
+    sys.setrecursionlimit((limit := sys.getrecursionlimit()) + _EXTRA_FRAMES)
+    try:
+        yield
+    finally:
+        sys.setrecursionlimit(limit)
 
 
 def modulo(left: Any, right: Any) -> Any:

@@ -1,6 +1,10 @@
 """Find the Python variables, attributes and entries that a loop's body or a branch rebinds."""
 
-from collections.abc import Callable, Collection, Iterator
+import inspect
+from collections import ChainMap, UserDict, UserList
+from collections.abc import Callable, Collection, Iterable, Iterator
+from itertools import chain
+from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -12,13 +16,39 @@ from meshdsl.frontends.python_source.syntax import HIDDEN, RESULT
 from meshdsl.frontends.python_state.closure_scan import Reach
 from meshdsl.frontends.python_state.places import UNBOUND, Binding, entry, member_name, slot
 
+_REFLECTION = ("getattr", "vars", "__dict__", "attrgetter", "methodcaller")
+
+
+class _WideReach(Reach):
+    """It also follows what code can get at without naming it."""
+
+    def _followed(self, thing: Any) -> set[str]:
+        names = super()._followed(thing)
+        own = getattr(thing, "__dict__", {})
+        if isinstance(thing, type):
+            return names | {x for x, held in own.items() if x[:2] == "__" and type(held) is FunctionType}
+        return names | set(own) if self.mentions(_REFLECTION) and not inspect.ismodule(thing) else names
+
+    def _visit(self, path: str, thing: Any) -> None:
+        kind, is_new = type(thing), id(thing) not in self._seen
+        super()._visit(path, thing)
+        if is_new and issubclass(kind, set | frozenset | dict):
+            self._pending += [(path, each) for each in thing]
+        elif is_new and kind is np.ndarray and thing.dtype == object:
+            self._pending += [(path, each) for each in thing.flat]
+        elif is_new and issubclass(kind, UserList | UserDict | ChainMap):
+            self._pending.append((path, vars(thing)))
+
+    def _is_object(self, kind: type) -> bool:
+        return kind.__module__ == "argparse" or super()._is_object(kind)
+
 
 class Variables:
     """All that some functions can reach, as it is now."""
 
     def __init__(self, *functions: Callable[..., Any], dead: Collection[str] = ()) -> None:
         """Nothing reads the `dead` variables of the functions' own closures afterwards."""
-        reach = Reach(*functions)
+        reach = _WideReach(*functions)
         cells = {
             name: cell
             for each in functions
@@ -35,6 +65,10 @@ class Variables:
             if issubclass(type(thing), dict | list)
         ]
         self._snapshot = snapshot_of(reach)
+
+    def reaches(self, containers: Iterable[Any]) -> bool:
+        """Whether the functions could get at one of these lists and dictionaries from the start."""
+        return not {id(thing) for _, thing, _ in self._containers}.isdisjoint(map(id, containers))
 
     def take_rebound(self) -> dict[Binding, Any]:
         """Gives the new values, and puts the first ones back. So two names for one place count once."""
@@ -59,7 +93,11 @@ class Variables:
 
     def other_change(self) -> str | None:
         """After `take_rebound`: what has changed in another way, such as a list that has grown."""
-        return next((each.path for each in self._snapshot.changes() if changes_value(each)), None)
+        changed = (each.path for each in self._snapshot.changes() if changes_value(each))
+        reordered = (
+            path for path, x, old in self._containers if isinstance(x, dict) and list(x) != list(old)
+        )
+        return next(chain(changed, reordered), None)
 
 
 def _items(container: Any) -> dict[Any, Any]:
