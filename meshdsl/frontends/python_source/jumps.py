@@ -35,7 +35,10 @@ class _Loop:
 
 
 def can_lower_jumps(body: list[ast.stmt]) -> bool:
-    """A jump out of a `finally` also drops the exception, which no flag can do."""
+    """No flag can drop an exception, as a jump out of a `finally` does, or be dropped with one."""
+    managers = (each.context_expr for each in in_scope(body) if isinstance(each, ast.withitem))
+    if any("suppress(" in ast.unparse(each) for each in managers):
+        return False
     finals = [x for each in in_scope(body) if isinstance(each, ast.Try) for x in each.finalbody]
     return not has(finals, ast.Return, ast.Break, ast.Continue) and not has(body, ast.TryStar)
 

@@ -38,7 +38,8 @@ def rewrite(node: ast.FunctionDef | ast.Lambda) -> None:
     elif has(body, ast.Yield, ast.YieldFrom) or not can_lower_jumps(node.body):
         node.body = list(map(expressions.visit, node.body))
     else:
-        node.body = _StatementRewriter(node.body, expressions).function_body()
+        docstring = node.body[: ast.get_docstring(node) is not None]
+        node.body = docstring + _StatementRewriter(node.body, expressions).function_body()
 
 
 def _looks_at_frame(call: ast.Call) -> bool:

@@ -34,6 +34,13 @@ def late_break_from_a_list(x, a):
 
 
 @pitfall
+def condition_that_always_holds(x, a):
+    for i in range(N):
+        if x[i] > 0 or i < N:
+            x[i] += 2
+
+
+@pitfall
 def break_from_a_generator(x, a):
     def halving():
         for _ in range(5):
@@ -135,7 +142,7 @@ def identity_of_a_flag(x, a):
 @pitfall
 def changing_layouts(x, a):
     square = a[:3].copy()
-    for i in range(3):
+    for _ in range(3):
         square = square.T
         square.reshape(-1)[1] += 1
     for i in range(3):

@@ -138,6 +138,9 @@ class _PythonLoop:
 
     def _give_up(self, origins: Origins, reason: str) -> NoReturn:
         self._retrace(origins, reason)
+        self._refuse(reason)
+
+    def _refuse(self, reason: str) -> NoReturn:
         raise uncatchable(
             Error(
                 f"this loop ends on data, so it can't be unrolled. Nor can it stay a loop, because "
@@ -157,6 +160,9 @@ class _PythonLoop:
 
     def _unroll(self, reason: str, going: Any = None) -> None:
         if steps := self._steps:
+            if is_traced(steps[:2]):
+                retrace_with(origins_of(steps[:2]), reason)
+                self._refuse(reason)
             indices = itertools.count(steps.lower) if steps.upper is None else range(steps.lower, steps.upper)
             self.unroll(map(steps.item, indices), reason)
             return

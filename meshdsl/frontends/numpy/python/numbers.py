@@ -5,7 +5,7 @@ from typing import Any
 from meshdsl.frontends.numpy import integers
 from meshdsl.frontends.numpy.arrays import Kind, Traced, cast, common_type, wrap_value
 from meshdsl.frontends.numpy.dispatch import record
-from meshdsl.scalar.expressions import Scalar, as_integer, binary, select
+from meshdsl.scalar.expressions import Scalar, as_integer, binary, constant, select
 from meshdsl.tensor.builder import generate
 from meshdsl.tensor.dtypes import BOOL, DType
 from meshdsl.tensor.ir import Value
@@ -30,7 +30,7 @@ def selected(condition: Scalar, a: Scalar, b: Scalar) -> Scalar:
         return a if a is b else select(condition, a, b)
     first, second = 1 if a is condition else as_integer(a), 0 if b is condition else as_integer(b)
     if first is not None and second is not None:
-        return condition if first > second else negated(condition) if second > first else a
+        return constant(first, "i1") if first == second else condition if first else negated(condition)
     if first is not None:
         return binary("arith.ori", condition, b) if first else binary("arith.andi", negated(condition), b)
     if second is not None:
