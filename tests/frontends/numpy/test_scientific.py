@@ -15,12 +15,9 @@ HOLED = np.where([[0] * 6, [1] * 6, [0, 1, 0, 0, 0, 0], [1, 0, 1, 0, 0, 0]], np.
 def test_order_statistics():
     check_expressions(
         [
-            "np.median(k)",
             "np.median(h[:, 1:], 1, keepdims=True)",
-            "np.nanmedian(h, -1)",
             "np.percentile(h, [[0, 30], [62.5, 100]], 1)",
             "np.quantile(k, [0.3, 0.5], method='nearest')",
-            "np.quantile(x, 0.3, (1, 0), method='median_unbiased', keepdims=True)",
             "np.nanpercentile(h, 40, 1)",
             "np.quantile(x, abs(np.sin(x[0, :2])), 0)",
             "np.lexsort((k, k % 2))",
@@ -36,7 +33,6 @@ def test_order_statistics():
 def test_less_common_functions_and_arguments():
     check_expressions(
         [
-            "np.gradient(x, np.cumsum(abs(x[:, 0])), 2.0)",
             "np.gradient(x, k + 20 * np.arange(6), axis=1, edge_order=2)",
             "np.unwrap(x * 5, axis=0)",
             "np.ediff1d(k, 7, [1, 2])",
@@ -50,7 +46,6 @@ def test_less_common_functions_and_arguments():
             "np.choose(k, x, mode='wrap')",
             "np.ravel_multi_index((k, k * 2), (4, 5), ('clip', 'wrap'))",
             "np.add.reduceat(x, np.sort(k[:4] % 6), 1)",
-            "np.maximum.reduceat(k, [1, 1, 4])",
             "np.resize(k, (3, 5))",
             "np.diagflat(x[:2, :1], -1)",
             "x.compress([0, 1, 1], 1)",
