@@ -8,11 +8,9 @@ import meshdsl as md
 
 
 def heat(u, diffusion, steps):
-    def step(t):
+    for _ in range(steps):
         laplacian = u[:-2, 1:-1] + u[2:, 1:-1] + u[1:-1, :-2] + u[1:-1, 2:] - 4 * u[1:-1, 1:-1]
         u[1:-1, 1:-1] += diffusion * laplacian
-
-    md.loop(steps, step)
 
 
 plate = np.zeros((1025, 1023))

@@ -12,14 +12,12 @@ def kmeans(points, centres, steps):
         distances = ((points[:, None] - centres) ** 2).sum(axis=2)
         return distances.argmin(axis=1)
 
-    def step(t, centres):
+    for _ in range(steps):
         labels = nearest(centres)
         counts = np.bincount(labels, minlength=len(centres))[:, None]
         sums = np.zeros(centres.shape)
         np.add.at(sums, labels, points)
-        return np.where(counts > 0, sums / np.maximum(counts, 1), centres)
-
-    centres = md.loop(steps, step, centres)
+        centres = np.where(counts > 0, sums / np.maximum(counts, 1), centres)
     return centres, nearest(centres)
 
 

@@ -10,13 +10,13 @@ RATE, DECAY = 1.0, 0.01
 
 
 def train(x, labels, tolerance):
-    def step(state):
-        weights, _ = state
+    weights = np.zeros(x.shape[1])
+    while True:
         chances = 1 / (1 + np.exp(-(x @ weights)))
         gradient = x.T @ (chances - labels) / len(x) + DECAY * weights
-        return weights - RATE * gradient, np.linalg.norm(gradient)
-
-    weights, _ = md.while_loop(lambda state: state[1] > tolerance, step, (np.zeros(x.shape[1]), np.inf))
+        weights -= RATE * gradient
+        if np.linalg.norm(gradient) <= tolerance:
+            break
     return weights, np.mean((x @ weights > 0) == labels)
 
 

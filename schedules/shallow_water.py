@@ -15,14 +15,12 @@ def shallow_water(height, dt, steps):
     mesh.shard(height, "x", "y")
     u, v = np.zeros(height.shape), np.zeros(height.shape)
 
-    def step(t):
-        u[...] -= GRAVITY * dt / SPACING * (np.roll(height, -1, 0) - height)
-        v[...] -= GRAVITY * dt / SPACING * (np.roll(height, -1, 1) - height)
+    for _ in range(steps):
+        u -= GRAVITY * dt / SPACING * (np.roll(height, -1, 0) - height)
+        v -= GRAVITY * dt / SPACING * (np.roll(height, -1, 1) - height)
         south = u * (height + np.roll(height, -1, 0)) / 2
         east = v * (height + np.roll(height, -1, 1)) / 2
-        height[...] -= dt / SPACING * (south - np.roll(south, 1, 0) + east - np.roll(east, 1, 1))
-
-    md.loop(steps, step)
+        height -= dt / SPACING * (south - np.roll(south, 1, 0) + east - np.roll(east, 1, 1))
     return u, v
 
 

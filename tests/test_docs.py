@@ -38,6 +38,7 @@ def run_examples(page):
         "docs/exploring.md",
         "docs/cost-model.md",
         "docs/own-collectives.md",
+        "docs/control-flow.md",
         "docs/lowering.md",
         "docs/overlap.md",
         "docs/reports.md",

@@ -6,7 +6,7 @@ Otherwise the function is traced, and the program is looked up by its fingerprin
 
 import inspect
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
 from types import FunctionType
@@ -29,8 +29,7 @@ from meshdsl.runtime.job import Job
 from meshdsl.runtime.job_cache import stored_job, storing_job
 from meshdsl.runtime.mpi.detect import under_launcher
 from meshdsl.runtime.run import place, results_of
-from meshdsl.schedule.directives import Directive, Pin, Shard
-from meshdsl.schedule.handles import TensorHandle
+from meshdsl.schedule.directives import Directive
 from meshdsl.support.element_types import custom_semantics
 from meshdsl.support.fingerprints import fingerprint_of
 from meshdsl.support.passes import PRINT_IR
@@ -42,7 +41,7 @@ if TYPE_CHECKING:
 
 MOST_SPECIALIZATIONS = 64
 """For each function."""
-_BOOKKEEPING = ("_leaves", "loop_origins")
+_BOOKKEEPING = ("_leaves", "origins", "histories", "invalidated")
 """Attributes in the tensor IR that only serve its construction."""
 
 
@@ -58,9 +57,7 @@ class _Compiled:
         from meshdsl.api.planning import plan
         from meshdsl.api.program import Program
 
-        program = Program(self.function)
-        arguments = {each.name: each for each in program.args}
-        return plan(program, self._mesh, *(_on_argument(each, arguments) for each in self._directives))
+        return plan(Program(self.function), self._mesh, *self._directives)
 
     @cached_property
     def job(self) -> Job:
@@ -143,14 +140,6 @@ class JitCache:
         key = program and self._schedule and f"{program} {self._schedule}"
         compiled = _Compiled(function, self._mesh, self._directives, key)
         return specialization, self._programs.setdefault(program, compiled) if program else compiled
-
-
-def _on_argument(directive: Directive, arguments: Mapping[str, TensorHandle]) -> Directive:
-    """A parameter's name means the argument, even if the function assigns to that variable."""
-    if not isinstance(directive, Shard | Pin) or getattr(directive, "at", None):
-        return directive
-    name = directive.tensor
-    return replace(directive, tensor=arguments.get(name, name)) if isinstance(name, str) else directive
 
 
 def _with_defaults(

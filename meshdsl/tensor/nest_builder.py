@@ -7,7 +7,7 @@ where they are.
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
-from meshdsl.graph.statements import Buffer, For, If, While
+from meshdsl.graph.statements import Body, Buffer, If, While
 from meshdsl.scalar.expressions import READ, Apply, Scalar, Variable, apply, constant, post_order
 from meshdsl.scalar.linear import linear, simplified
 from meshdsl.tensor.buffer_liveness import NestUses, Values, invariants
@@ -31,7 +31,7 @@ from meshdsl.tensor.ir import (
     current_builder,
 )
 from meshdsl.tensor.ops.scalars import CHECKED
-from meshdsl.tensor.sizes import capacities, is_dynamic, length_of
+from meshdsl.tensor.sizes import capacity_of, is_dynamic, length_of
 from meshdsl.tensor.traversal import finals, forwarded, walk
 
 Known = dict[Scalar, Scalar]
@@ -44,6 +44,8 @@ class NestBuilder(StatementBuilder):
         self._homes: dict[Value, Buffer] = {}
         self._wishes: dict[Value, Buffer] = {}
         """Where the last value of a carried tensor must end up."""
+        self._offsets: dict[Buffer, list[Scalar]] = {}
+        """Where in its buffer a temporary of changing size lies."""
         self._scalars: Known = {}
         self.copied: list[Buffer] = []
         """The buffers that a loop or a branch copies a result into."""
@@ -52,11 +54,8 @@ class NestBuilder(StatementBuilder):
         else:
             self._update(op, self.buffers)
 
-    def finish(self, as_one_kernel: bool = False) -> None:
+    def finish(self, body: Body) -> None:
         """Builds the op, which takes over the results of the original."""
-        current_builder().location, body = self._op.location, tuple(self.statements)
-        if as_one_kernel:  # Outside a `For`, a `While` is control flow.
-            body = (For(Variable("index", "once"), constant(0), constant(1), body, self.location),)
         ImperativeOp(self._op.results, self._starts, self.buffers, body)
 
     def _block(self, block: TensorBlock, live: Values) -> None:
@@ -109,12 +108,18 @@ class NestBuilder(StatementBuilder):
 
     def _element(self, value: Value, indices: Sequence[Scalar]) -> Scalar:
         if value in self._homes:
-            return self.load(self._homes[value], indices)
+            return self.load(buffer := self._homes[value], self._located(buffer, indices))
         return self._scalars.get(value.ref) or read(value, indices)
 
-    def _new(self, like: Value, name: str = "") -> Buffer:
-        own = "" if like.is_update else like.name
-        return self.allocate(capacities(like.shape), like.element, name or own or like.label or "value")
+    def _new(self, like: Value) -> Buffer:
+        shape = [max(capacity_of(size), getattr(size, "room", 0)) for size in like.shape]
+        buffer = self.allocate(shape, like.element, like.name)
+        self._offsets[buffer] = [getattr(size, "first", constant(0)) for size in like.shape]
+        return buffer
+
+    def _located(self, buffer: Buffer, indices: Sequence[Scalar]) -> list[Scalar]:
+        offsets = self._lower(self._offsets.get(buffer, [constant(0)] * len(indices)))
+        return [simplified(index + offset) for index, offset in zip(indices, offsets, strict=True)]
 
     def _is_free(self, buffer: Buffer, live: Values) -> bool:
         return all(self._homes.get(each) is not buffer for each in live)
@@ -172,8 +177,10 @@ class NestBuilder(StatementBuilder):
         guard: Scalar | None = None,
     ) -> None:
         scalars = [*indices, *map(self._uses.expanded, elements), *filter(None, [guard])]
+        offsets = self._offsets.get(targets[0], [constant(0)] * len(indices))
+        stored = tuple(index + offset for index, offset in zip(indices, offsets, strict=True))
         firsts = [
-            _first_index(loop, scalars, indices) if is_dynamic(size) else constant(0)
+            _first_index(loop, scalars, stored) if is_dynamic(size) else constant(0)
             for loop, size in _loops(extents)
         ]
         counters = [
@@ -195,7 +202,7 @@ class NestBuilder(StatementBuilder):
                 nest.enter_context(self.when(*self._lower(scalars[-1:], known)))
             lowered = self._lower([*elements, *indices], known)
             for target, element in zip(targets, lowered, strict=False):
-                self.store(target, list(map(simplified, lowered[len(elements) :])), element)
+                self.store(target, self._located(target, lowered[len(elements) :]), element)
 
     def _iterate(self, loop: LoopOp, slots: Sequence[Buffer], live: Values) -> None:
         self._homes.update(zip(loop.carried, slots, strict=True))

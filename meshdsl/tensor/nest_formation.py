@@ -6,8 +6,11 @@ control flow.
 
 import math
 from collections.abc import Iterator
+from itertools import chain
 
-from meshdsl.scalar.expressions import Scalar
+from meshdsl.graph.statements import For, perfect_nest
+from meshdsl.scalar.expressions import Scalar, Variable
+from meshdsl.tensor.array_expansion import expand_temporaries
 from meshdsl.tensor.elements import reads, tensors_in, variables
 from meshdsl.tensor.in_place import walks_over_tiles
 from meshdsl.tensor.ir import (
@@ -26,7 +29,6 @@ from meshdsl.tensor.ir import (
     TensorFunction,
     UpdateOp,
     Value,
-    WhileOp,
     building,
 )
 from meshdsl.tensor.nest_builder import NestBuilder
@@ -71,17 +73,27 @@ def _convert_loop(loop: LoopOp) -> bool:
     nest = NestBuilder(loop, [each.source for each in loop.carried])
     if any(each.size > SMALL and each in nest.buffers for each in nest.copied):
         return False
-    nest.finish(as_one_kernel=isinstance(loop, WhileOp))
+    (statement,) = nest.statements
+    if isinstance(statement, For):
+        used = (*loop.results, *(value for value, _ in _subscripts(list(walk(loop.body)))))
+        nest.finish(
+            expand_temporaries(
+                statement, max(math.prod(capacities(each.shape)) for each in used) if used else 0
+            )
+        )
+    else:  # Outside a `For`, a `While` would be control flow.
+        nest.finish(perfect_nest({Variable("index", "once"): range(1)}, (statement,), nest.location))
     return True
 
 
 def _convert_update(op: UpdateOp) -> None:
-    NestBuilder(op, op.starts).finish()
+    nest = NestBuilder(op, op.starts)
+    nest.finish(tuple(nest.statements))
 
 
 def _as_update(op: GenerateOp, stored: dict[Value, Value]) -> UpdateOp:
     start, result = EmptyOp(capacities(op.shape), op.dtype), OpResult(op.shape, op.dtype)
-    result.name, result.label, stored[op] = op.name, op.label, result
+    start.name, result.name, stored[op] = f"{op.name}.empty", op.name, result
     with building(TensorBuilder(op.location)):
         return UpdateOp([result], [start], op.shape, variables(len(op.shape)), [op.expression])
 
@@ -91,20 +103,13 @@ def is_nest(loop: LoopOp) -> bool:
     if not all(isinstance(op, _STATEMENTS) and not isinstance(op, ImperativeOp) for op in ops):
         return False
     if isinstance(loop, ForOp) and any(map(lengths, ops)):
-        return loop.index in _leaves_of_places(ops) and (loop.is_python or walks_over_tiles(loop))
+        return is_subscript(loop) and (loop.is_python or walks_over_tiles(loop))
     if not loop.is_python:
         return False
     largest = largest_op(loop)
     if not isinstance(loop, ForOp):
         return largest <= SMALL and not any(isinstance(op, ForOp) for op in ops)
     return largest <= SMALL or walks_over_tiles(loop) or largest <= _largest_indexed(loop, ops)
-
-
-def only_repeats(loop: ForOp) -> bool:
-    """Whether its index is in no subscript and no bound, as that of a time loop."""
-    ops = list(walk(loop.body))
-    bounds = (each for op in ops if isinstance(op, ForOp) for each in (op.lower, op.upper))
-    return loop.index not in _leaves_of_places(ops) and all(loop.index not in each.leaves for each in bounds)
 
 
 def largest_op(loop: LoopOp) -> int:
@@ -127,10 +132,12 @@ def _subscripts(ops: list[Op]) -> Iterator[tuple[Value, tuple[Scalar, ...]]]:
             yield op.results[0], op.indices
 
 
-def _leaves_of_places(ops: list[Op]) -> set[Scalar]:
-    return {leaf for _, indices in _subscripts(ops) for index in indices for leaf in index.leaves} | {
-        leaf for op in ops for length in lengths(op) for leaf in length.leaves
-    }
+def is_subscript(loop: ForOp) -> bool:
+    """Whether its index decides where its body reads or writes, or how much."""
+    ops = list(walk(loop.body))
+    places = [*(index for _, indices in _subscripts(ops) for index in indices), *chain(*map(lengths, ops))]
+    places += [each for op in ops if isinstance(op, ForOp) for each in (op.lower, op.upper)]
+    return any(loop.index in each.leaves for each in places)
 
 
 def _largest_indexed(loop: ForOp, ops: list[Op]) -> int:

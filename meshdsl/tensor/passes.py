@@ -180,9 +180,9 @@ PASSES = {
     "assign-in-place": assign_in_place,
     "split-reshapes": split_reshapes,
     "fold-unit-loops": fold_unit_loops,
+    "assign-names": assign_names,
     "form-nests": form_nests,
     "hoist-invariants": hoist_invariants,
-    "assign-names": assign_names,
 }
 
 

@@ -10,8 +10,9 @@ from typing import Any, NoReturn, cast
 
 import numpy as np
 
-from meshdsl.scalar.expressions import Scalar, as_scalar, compare
+from meshdsl.scalar.expressions import Scalar, as_scalar, compare, constant
 from meshdsl.scalar.linear import simplified
+from meshdsl.tensor.elements import tensors_in
 from meshdsl.tensor.facts import known_range, proves
 from meshdsl.tensor.ir import AssertOp, Shape
 
@@ -25,6 +26,9 @@ class DynamicSize:
     """An upper bound, for which memory is allocated."""
     try_to_fix: Callable[[], None] = field(compare=False)
     """Lets the front end start over with a static size, if it can."""
+    first: Scalar = field(default=constant(0), compare=False)
+    """Where the slice begins in a dimension of `room` elements. A temporary lies at the same subscripts."""
+    room: int = field(default=0, compare=False)
 
     def __repr__(self) -> str:
         return f"≤{self.capacity}"
@@ -32,8 +36,8 @@ class DynamicSize:
     def __mul__(self, other: Any) -> "DynamicSize":
         if not isinstance(other, int | DynamicSize):
             return NotImplemented
-        return replace(
-            self, length=self.length * length_of(other), capacity=self.capacity * capacity_of(other)
+        return DynamicSize(
+            self.length * length_of(other), self.capacity * capacity_of(other), self.try_to_fix
         )
 
     __rmul__ = __mul__
@@ -60,6 +64,13 @@ def size_of(length: Scalar, capacity: int, try_to_fix: Callable[[], None]) -> in
     if len(values) == 1 or not capacity:
         return min(values[-1], capacity)
     return cast(int, DynamicSize(length, min(values[-1], capacity), try_to_fix))
+
+
+def placed(size: int, first: Scalar, room: int) -> int:
+    """The size of a slice with a step of 1, which begins at this subscript."""
+    if not is_dynamic(size) or tensors_in([first]):
+        return size
+    return cast(int, replace(cast(DynamicSize, size), first=first, room=room))
 
 
 def is_dynamic(size: object) -> bool:

@@ -9,7 +9,14 @@ import numpy as np
 
 from meshdsl.frontends.numpy import integers, layouts
 from meshdsl.frontends.numpy.aliasing import AliasSet
-from meshdsl.frontends.numpy.dispatch import Function, TracedBase, is_traced, record, traced_in
+from meshdsl.frontends.numpy.dispatch import (
+    IMPLEMENTATIONS,
+    Function,
+    TracedBase,
+    is_traced,
+    record,
+    traced_in,
+)
 from meshdsl.frontends.numpy.frames import variable_where
 from meshdsl.frontends.numpy.operators import ArrayMethods
 from meshdsl.frontends.numpy.recording import CLOSURES, Origins, current, refuse, retrace_with
@@ -71,6 +78,7 @@ class Traced(ArrayMethods):
         self._made_in = current().blocks[-1] if current().call.startswith(("np.", "indexing")) else None
         self._view_maps: list[weakref.ref[Any]] = []
         """The functions by which its views reach it. They rely on its shape."""
+        self.row_of: tuple[Traced, int] | None = None
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
@@ -198,6 +206,13 @@ class Traced(ArrayMethods):
         return Traced(
             self.storage, tuple(shape), tuple(strides), located, "array", self.read_only, self.aliases
         )
+
+    def row(self, at: int, kind: Kind) -> "Traced":
+        """An item of a list that a loop has filled. It takes no op, as there may be thousands."""
+        shape, strides = self.shape[1:], self.element_strides[1:]
+        row = Traced(self.storage, shape, strides, lambda indices: (constant(at), *indices), kind)
+        row.row_of = self, at
+        return row
 
     def lens(
         self, forward: Callable[[Value], Value], backward: Callable[[Value], Value], strides: Shape
@@ -358,7 +373,7 @@ def lift(thing: Any) -> Any:
     if isinstance(thing, TracedBase):
         return thing.as_array()
     if is_traced(thing):
-        return np.stack([lift(each) for each in thing])
+        return IMPLEMENTATIONS[np.stack](thing)
     if problem := custom_semantics(thing):
         refuse(f"this uses {problem}.")
     array = np.asarray(thing)

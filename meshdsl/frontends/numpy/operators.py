@@ -86,8 +86,8 @@ class ArrayOperators(TracedBase):
 
     def __bool__(self) -> NoReturn:
         refuse(
-            "this branches on data, which has no value while tracing. Use np.where, md.cond or "
-            "md.while_loop.",
+            "this branches on data in code whose source isn't read, such as a generator, a property, a "
+            "library or the text of exec. Move it into a function in a file, or use np.where or md.cond.",
             self.origins(),
         )
 

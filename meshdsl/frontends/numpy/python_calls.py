@@ -43,6 +43,12 @@ class _Source(NamedTuple):
     position: int
     kind: str | None = None
     """What a result of the program stands for. An argument's leaf has none."""
+    row: int | None = None
+    """Set for an item of a list that a loop has filled, which is one row of the result."""
+
+    def pick(self, results: Sequence[Any]) -> Any:
+        result = results[self.position]
+        return result if self.row is None else result[self.row, ...]
 
 
 @dataclass
@@ -58,8 +64,10 @@ class OutcomeTemplate:
     """The positions in the structure of the constants that each call makes anew."""
 
     def apply(self, arguments: Flattened, results: Sequence[Any]) -> Any:
+        stacks = {each.position for each in self.sources if each.row is not None}
+        results = [np.asarray(each) if at in stacks else each for at, each in enumerate(results)]
         values = {
-            each: _FROM_RESULT[each.kind](results[each.position])
+            each: _FROM_RESULT[each.kind](each.pick(results))
             if each.kind
             else arguments.leaves[each.position]
             for each in self.sources
@@ -135,7 +143,13 @@ class PythonObjects:
         sources = {_identity(x): _Source(at) for at, x in enumerate(self._given) if isinstance(x, Traced)}
         outputs: list[Any] = []
         for leaf in tree.leaves:
-            if _identity(leaf) not in sources:
+            if isinstance(leaf, Traced) and leaf.row_of:
+                stack, row = leaf.row_of
+                if _identity(stack) not in sources:
+                    sources[_identity(stack)] = _Source(len(outputs), "array")
+                    outputs.append(stack)
+                sources[_identity(leaf)] = _Source(sources[_identity(stack)].position, leaf.kind, row)
+            elif _identity(leaf) not in sources:
                 sources[_identity(leaf)] = _Source(
                     len(outputs), leaf.kind if isinstance(leaf, Traced) else "array"
                 )

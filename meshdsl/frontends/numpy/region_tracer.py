@@ -23,7 +23,9 @@ class RegionTracer:
         return CapturingBlock(
             facts=(*current_facts(), *facts),
             location=self._location,
-            loop_origins=self._origins if is_loop else frozenset(),
+            origins=self._origins,
+            is_loop=is_loop,
+            conditions=facts,
         )
 
     @contextmanager

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 
 SHORT = 12
 """A loop of no more iterations unrolls wherever that gives simpler kernels."""
+LONG = 40
+"""Unrolling this many iterations is worth a warning."""
 
 
 @dataclass(unsafe_hash=True)

@@ -9,6 +9,7 @@ from meshdsl.frontends.numpy.dispatch import TracedBase
 from meshdsl.frontends.numpy.frames import variable_where
 from meshdsl.frontends.numpy.recording import Origins, current, refuse
 from meshdsl.frontends.numpy.sites import sites_in
+from meshdsl.scalar.expressions import Scalar, Symbol
 from meshdsl.tensor.ir import IterArg, TensorBlock, Value
 
 Conflict = Callable[[], NoReturn]
@@ -31,8 +32,20 @@ class CapturingBlock(TensorBlock):
 
     captures: list[Capture] = field(default_factory=list)
     location: Location | None = None
-    loop_origins: Origins = frozenset()
-    """Those of the index, if it is a loop's body."""
+    origins: Origins = frozenset()
+    """Of what decides whether, or how often, it runs."""
+    is_loop: bool = False
+    index: Symbol | None = None
+    conditions: tuple[Scalar, ...] = ()
+    """The test of a branch, or the bounds of an index."""
+    histories: Any = None
+    """The lists that a Python loop appends to."""
+    invalidated: dict["AliasCell", Conflict | None] = field(default_factory=dict)
+    """The cells that have become invalid in a loop, with the conflicts that they had before."""
+
+    @property
+    def loop_origins(self) -> Origins:
+        return self.origins if self.is_loop else frozenset()
 
     def release(self, outer: TensorBlock) -> dict["AliasCell", Value]:
         """Resets the captured cells to their state before the block, and gives what it wrote to them."""
@@ -63,14 +76,11 @@ class AliasCell:
 
     def invalidate(self, conflict: Conflict) -> None:
         """From now on a read calls `conflict`. A loop that has read it will do so again."""
+        for block in (x for x in current().blocks if isinstance(x, CapturingBlock) and x.is_loop):
+            block.invalidated.setdefault(self, self.conflict)
+            if not block.histories and any(each.cell is self for each in block.captures):
+                conflict()  # A Python loop does that once its state is settled.
         self.conflict = conflict
-        for block in current().blocks:
-            if (
-                isinstance(block, CapturingBlock)
-                and block.loop_origins
-                and any(x.cell is self for x in block.captures)
-            ):
-                conflict()
 
     def get(self) -> Value:
         trace = current()

@@ -6,6 +6,7 @@ import ast
 import copy
 import dis
 import linecache
+import sys
 import warnings
 from collections.abc import Container, Iterator
 from functools import lru_cache
@@ -34,7 +35,7 @@ def compiled(tree: ast.Module, like: CodeType) -> CodeType:
 def definition_of(code: CodeType, scope: dict[str, Any]) -> Definition | None:
     """A tree of its own. None if there is no source, or if the file has been edited since it was loaded."""
     linecache.checkcache(code.co_filename)
-    text = "".join(linecache.getlines(code.co_filename, scope))
+    text = "".join(linecache.getlines(code.co_filename, scope)) or _command(code)
     try:
         tree = _parsed(text)
     except (SyntaxError, ValueError):
@@ -54,6 +55,12 @@ def definition_of(code: CodeType, scope: dict[str, Any]) -> Definition | None:
             ):
                 return found._replace(node=copy.deepcopy(found.node))
     return None
+
+
+def _command(code: CodeType) -> str:
+    """The text of `python -c`."""
+    is_command = code.co_filename == "<string>" and sys.argv[:1] == ["-c"]
+    return sys.orig_argv[-len(sys.argv)] if is_command else ""
 
 
 @lru_cache(maxsize=16)

@@ -1,9 +1,11 @@
 """Rewrite calls, subscripts and the operators that ask for a truth value, as calls of the runtime."""
 
 import ast
+import copy
 from collections.abc import Callable
 from itertools import pairwise
 
+from meshdsl.frontends.python_source.comprehensions import as_list_function, as_sum_function, can_outline
 from meshdsl.frontends.python_source.syntax import HIDDEN, at, has, load, parameters
 
 RUNTIME = f"{HIDDEN}runtime"
@@ -33,11 +35,20 @@ def _with_identity(node: ast.Compare) -> ast.expr:
     return node
 
 
+def _is_sum(node: ast.Call) -> bool:
+    match node:
+        case ast.Call(ast.Name("sum"), [ast.ListComp() | ast.GeneratorExp() as items], []):
+            return can_outline(items)
+    return False
+
+
 class ExpressionRewriter(ast.NodeTransformer):
     """For one function. It passes the functions inside to `nested`, and leaves classes alone."""
 
     def __init__(self, receiver: str | None, nested: Callable[[ast.FunctionDef | ast.Lambda], None]) -> None:
         self._receiver, self._nested = receiver, nested
+        self.outlined: list[ast.FunctionDef] | None = None
+        """Functions to define before the statement. None where no statement can be put."""
 
     def test(self, node: ast.expr) -> ast.expr:
         """For an expression of which only the truth counts."""
@@ -70,9 +81,39 @@ class ExpressionRewriter(ast.NodeTransformer):
         match node:
             case ast.Call(ast.Name("super"), []) if self._receiver:  # It would look in a generated frame.
                 node.args = [at(node, load(name)) for name in ("__class__", self._receiver)]
+        summing = self._summing(copy.deepcopy(node)) if _is_sum(node) and self.outlined is not None else None
         self.generic_visit(node)
         node.func = runtime_call("callee", node, node.func)
+        return (
+            at(node, ast.IfExp(runtime_call("is_sum", node, load("sum")), summing, node)) if summing else node
+        )
+
+    def _summing(self, call: ast.Call) -> ast.expr:
+        (items,) = call.args
+        assert isinstance(items, ast.ListComp | ast.GeneratorExp)
+        return self._outlined_call(items, as_sum_function(items))
+
+    def visit_ListComp(self, node: ast.ListComp) -> ast.AST:
+        if self.outlined is None or not can_outline(node):
+            return self.visit_GeneratorExp(node)
+        return self._outlined_call(node, as_list_function(node))
+
+    def visit_GeneratorExp(self, node: ast.AST) -> ast.AST:
+        """A function outside it couldn't see its variables."""
+        outlined, self.outlined = self.outlined, None
+        self.generic_visit(node)
+        self.outlined = outlined
         return node
+
+    visit_SetComp = visit_DictComp = visit_GeneratorExp
+
+    def _outlined_call(self, node: ast.ListComp | ast.GeneratorExp, definition: ast.FunctionDef) -> ast.expr:
+        items = self.iterable(node.generators[0].iter)
+        self._nested(definition)
+        assert self.outlined is not None
+        definition.name += str(len(self.outlined))
+        self.outlined.append(definition)
+        return at(node, ast.Call(load(definition.name), [items], []))
 
     def visit_Subscript(self, node: ast.Subscript) -> ast.AST:
         may_be_traced = isinstance(node.ctx, ast.Load) and has([node.slice], ast.Name)

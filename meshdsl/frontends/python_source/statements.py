@@ -77,7 +77,14 @@ class _StatementRewriter:
         return [at(source, each) for each in declarations]
 
     def _block(self, body: list[ast.stmt]) -> list[ast.stmt]:
-        return [new for each in body for new in self._statement(each)]
+        statements: list[ast.stmt] = []
+        outer = self._expressions.outlined
+        for each in body:
+            outlined = self._expressions.outlined = []
+            rewritten = self._statement(each)
+            statements += [*outlined, *rewritten]
+        self._expressions.outlined = outer
+        return statements
 
     def _statement(self, node: ast.stmt) -> list[ast.stmt]:
         match node:

@@ -55,7 +55,7 @@ def reporting_share(condition: Scalar) -> float:
         for leaf in condition.leaves
         if isinstance(leaf, Symbol) and leaf.type in ("index", "i64", "i32")
     }
-    holds = _evaluate(condition, counters)
+    holds = evaluate(condition, counters)
     return _UNKNOWN_SHARE if holds is None else max(float(np.mean(holds != 0)), 1 / _COUNTED)
 
 
@@ -75,7 +75,7 @@ def _work(body: Body, values: Values, pinned: Values, depth: int) -> Any:
                     statement.body, values | {statement.variable: index}, pinned, depth + 1
                 )
             case If():
-                taken = _evaluate(statement.condition, values)
+                taken = evaluate(statement.condition, values)
                 share = 0.5 if taken is None else taken * 1.0
                 work = work + share * _work(statement.body, values, pinned, depth)
                 work = work + (1 - share) * _work(statement.otherwise, values, pinned, depth)
@@ -86,7 +86,7 @@ def _work(body: Body, values: Values, pinned: Values, depth: int) -> Any:
 
 def _bounds(loop: For, values: Values, depth: int) -> tuple[Any, Any]:
     """A loop's first value and its number of iterations, at each sample."""
-    lower, upper = _evaluate(loop.lower, values), _evaluate(loop.upper, values)
+    lower, upper = evaluate(loop.lower, values), evaluate(loop.upper, values)
     if lower is not None and upper is not None:
         return lower, np.maximum(upper - lower, 0)
     if loop.values is not None:
@@ -98,7 +98,7 @@ def _fractions(depth: int) -> Floats:
     return (np.arange(_SAMPLES) * _GENERATORS[depth % len(_GENERATORS)] % _SAMPLES + 0.5) / _SAMPLES
 
 
-def _evaluate(scalar: Scalar, values: Values) -> Any:
+def evaluate(scalar: Scalar, values: Values) -> Any:
     """Its value at each sample, or None if it depends on data."""
     known = dict(values)
     for part in post_order([scalar], known.__contains__):

@@ -142,6 +142,16 @@ def written_then_rebound(x, a, keys):
 
 
 @idiom("aliases")
+def rebound_in_a_branch(x, a, keys):
+    u = 2 * x
+    for _ in range(45):
+        if u[1] > 3:
+            u = u / 2
+        u[1:] += 1
+    return u
+
+
+@idiom("aliases")
 def previous(x, a, keys):
     before = x
     for _ in range(45):
@@ -405,3 +415,47 @@ def reflections(x, a, keys):
         v /= np.linalg.norm(v)
         a[k:, k:] -= 2 * v.reshape(-1, 1) * (v @ a[k:, k:])[None, :]
         x[k] = (np.arange(k) * np.ones(k) * np.where(x[:k] > 0, x[:k], np.zeros_like(x[:k]))).sum() / N**2
+
+
+@idiom("lists")
+def histories(x, a, keys):
+    energies, snapshots, log = [x @ x], [], {"steps": []}
+    for t in range(500):
+        x[1:] += 0.01 * (x[:-1] - x[1:])
+        energies.append(x @ x)
+        log["steps"].append((t, x[0]))
+        if t % 100 == 0 or t == 499:
+            snapshots.append(x.copy())
+    return np.array(energies), snapshots, np.array(log["steps"]), energies[-2], len(energies)
+
+
+@idiom("lists")
+def trajectory(x, a, keys):
+    path, losses = [x], []
+    for _ in range(45):
+        x = x + 0.1 * np.sin(x)
+        path.append(x)
+    for epoch in range(3):
+        for i in range(epoch, N):
+            losses.append(a[epoch, i] * x[i])
+    return np.stack(path, axis=1), np.mean(losses)
+
+
+@idiom("lists")
+def comprehensions(x, a, keys):
+    norms = np.array([np.abs(row[:i]).sum() for i, row in enumerate(a)])
+    odd = np.array([x[i] * i for i in range(N) if i % 2])
+    for i in range(N):
+        x[i] -= sum(a[i, k] * x[k] for k in range(i)) / N
+    return norms, odd, sum([v * v for v in x if v > 0]), sum(a[i, j] for i in range(N) for j in range(i))
+
+
+@idiom("lists")
+def batched(x, a, keys):
+    out, covariance = np.empty_like(a), np.zeros_like(a)
+    for i in range(N):
+        hidden = np.tanh(a[i] @ a / N**2)
+        out[i] = hidden @ a.T
+    for i in range(N):
+        covariance[i:, i] = covariance[i, i:] = a[:, i] @ a[:, i:] / (N - 1)
+    return out, covariance

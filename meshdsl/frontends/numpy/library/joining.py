@@ -1,7 +1,8 @@
 """Concatenating, repeating, rolling and padding."""
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from meshdsl.frontends.numpy.dispatch import implements, is_traced, origins_of, 
 from meshdsl.frontends.numpy.library.creation import flat_iota
 from meshdsl.frontends.numpy.library.shapes import as_shape
 from meshdsl.frontends.numpy.library.subscripts import prefer_static
+from meshdsl.frontends.numpy.sites import LONG
 from meshdsl.scalar.expressions import Scalar
 from meshdsl.tensor.ir import Indices, Shape
 from meshdsl.tensor.ops import movement
@@ -42,7 +44,28 @@ def concatenate(arrays: Any, axis: int | None = 0, *, dtype: Any = None, casting
 
 @implements(np.stack)
 def stack(arrays: Any, axis: int = 0, **options: Any) -> Any:
-    return concatenate([np.expand_dims(lift(each), axis) for each in arrays], axis, **options)
+    items = list(arrays)
+    if len(items) >= LONG and all(type(x) in (tuple, list) and len(x) == len(items[0]) < LONG for x in items):
+        columns = stack([stack(column, **options) for column in zip(*items, strict=True)], 1)
+        return np.moveaxis(columns, 0, axis).copy()
+    parts = [np.moveaxis(x, 0, axis) if is_run else np.expand_dims(x, axis) for x, is_run in _runs(items)]
+    return concatenate(parts, axis, **options)
+
+
+def _runs(items: Sequence[Any]) -> Iterator[tuple[Any, bool]]:
+    """Each item, but successive rows of one array as a slice of that."""
+
+    def source(pair: tuple[int, Any]) -> object:
+        at, item = pair
+        return (id(item.row_of[0]), item.row_of[1] - at) if type(item) is Traced and item.row_of else at
+
+    for key, group in groupby(enumerate(items), source):
+        first, *others = (item for _, item in group)
+        if isinstance(key, tuple):
+            array, start = first.row_of
+            yield array[start : start + 1 + len(others)], True
+        else:
+            yield lift(first), False
 
 
 @implements(np.hstack)

@@ -167,8 +167,13 @@ def matrix_power(a: Traced, n: int) -> Any:
     return half @ half @ a if n % 2 else half @ half
 
 
-implements(np.outer, np.linalg.outer)(lambda a, b: tensordot(lift(a).ravel(), lift(b).ravel(), 0))
-implements(np.vdot)(lambda a, b: vecdot(lift(a).ravel(), lift(b).ravel()))
+def _vector(a: Any) -> Any:
+    """`ravel` would copy a vector that has a stride."""
+    return array if (array := lift(a)).ndim == 1 else array.ravel()
+
+
+implements(np.outer, np.linalg.outer)(lambda a, b: tensordot(_vector(a), _vector(b), 0))
+implements(np.vdot)(lambda a, b: vecdot(_vector(a), _vector(b)))
 implements(np.linalg.multi_dot)(lambda arrays: reduce(dot, arrays))
 implements(np.trace)(
     lambda a, offset=0, axis1=0, axis2=1, dtype=None: a.diagonal(offset, axis1, axis2).sum(-1, dtype)

@@ -22,7 +22,7 @@ from meshdsl.tensor.ir import GenerateOp, Shape
 from meshdsl.tensor.ops.casts import converted
 from meshdsl.tensor.ops.policy import NUMPY
 from meshdsl.tensor.ops.scalars import checked_index, from_index, to_index
-from meshdsl.tensor.sizes import capacities, capacity_of, is_dynamic, length_of, size_of
+from meshdsl.tensor.sizes import capacities, capacity_of, is_dynamic, length_of, placed, size_of
 
 
 def expand_index(key: Any, shape: Shape) -> list[Any]:
@@ -83,7 +83,7 @@ def slice_bounds(part: slice, extent: int) -> tuple[Scalar, int, int]:
     is_pythons = current().loop_origins or (sites_in(origins) and DATA not in origins)
     is_exact = width is None or (is_pythons and not place <= current().decisions)
     if is_exact or not is_dynamic(size):
-        return first, size, step
+        return first, placed(size, first, capacity_of(extent)) if step == 1 else size, step
     # A window keeps its width and must lie inside, unless it is in a Python loop whose ops take any length.
     assert ends[0] and width is not None
     start = checked_index(ends[0], extent - width, f"a slice of {width} leaves a dimension of {extent}")

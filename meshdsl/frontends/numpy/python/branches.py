@@ -10,11 +10,11 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 
 from meshdsl.frontends.numpy import trees
-from meshdsl.frontends.numpy.arrays import Traced, cast, common_type, lift, root_cell
+from meshdsl.frontends.numpy.arrays import Traced, common_type, lift, root_cell
 from meshdsl.frontends.numpy.frames import assigned_variable
 from meshdsl.frontends.numpy.layouts import row_major
 from meshdsl.frontends.numpy.python.copies import containers_in, forbid_changes, hide_layout
-from meshdsl.frontends.numpy.python.numbers import common_kind, either, selected
+from meshdsl.frontends.numpy.python.numbers import common_kind, either, selected, value_as
 from meshdsl.frontends.numpy.python.raising import is_raised_by_user, stop_unless
 from meshdsl.frontends.numpy.python.variables import (
     Variables,
@@ -26,7 +26,7 @@ from meshdsl.frontends.numpy.python.variables import (
     tensor_name,
     title_of,
 )
-from meshdsl.frontends.numpy.recording import DATA, refuse, retrace_with, uncatchable
+from meshdsl.frontends.numpy.recording import DATA, retrace_with, uncatchable
 from meshdsl.frontends.numpy.region_tracer import RegionTracer
 from meshdsl.frontends.numpy.sites import arguments_in, sites_in
 from meshdsl.frontends.numpy.storage import AliasCell, CapturingBlock, may_alias
@@ -278,18 +278,17 @@ class _BranchTracer(RegionTracer):
             merge.result.read_only = next((x.read_only for x in merge.arrays if x.read_only), "")
 
     def _refuse_alias(self, path: str) -> NoReturn:
-        refuse(
-            f"which array {title_of(path)} is depends on the branch at {self._location}, and one of those is "
-            f"updated in place. Assign to its elements there, as in x[...] = y, or copy it on both sides.",
-            self._origins,
+        retrace_with(self._origins)
+        super()._refuse(
+            f"this branch on data decides which array {title_of(path)} is, and one of those is then updated "
+            "in place. Assign to its elements here, as in x[...] = y, or copy it on both sides"
         )
 
 
 def _value(array: Traced, dtype: DType, is_undefined: bool) -> Value:
     if is_undefined:
         return EmptyOp(array.shape, dtype) if array.shape else generate((), dtype, literal(0, dtype))
-    value: Value = cast(array, dtype).value()
-    return value
+    return value_as(array, dtype)
 
 
 def _are_like_tuples(a: Any, b: Any) -> bool:

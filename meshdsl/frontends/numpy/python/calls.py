@@ -9,14 +9,18 @@ from typing import Any
 
 import numpy as np
 
+from meshdsl.errors import Location
 from meshdsl.frontends.numpy.arrays import Traced
 from meshdsl.frontends.numpy.frames import here
 from meshdsl.frontends.numpy.namespace import CALL_PROXIES, PROXIES, lifting
 from meshdsl.frontends.numpy.python.along_axis import apply_along_axis
 from meshdsl.frontends.numpy.python.conversions import BUILTINS
+from meshdsl.frontends.numpy.python.histories import appending
 from meshdsl.frontends.numpy.python.iterations import traced_range
+from meshdsl.frontends.numpy.python.loops import warn_of_unrolling
 from meshdsl.frontends.numpy.recording import active, current, retrace_with
 from meshdsl.frontends.numpy.sites import LoopSite
+from meshdsl.frontends.python_code import instructions
 from meshdsl.frontends.python_source.conversion import converted
 
 _STATELESS = frozenset(
@@ -51,6 +55,7 @@ _STATELESS = frozenset(
     ]
 )
 """Packages whose results follow from their arguments, or from state that a snapshot sees."""
+_MANY_OPS = 500
 
 
 def _type(*args: Any, **kwargs: Any) -> Any:
@@ -68,13 +73,15 @@ def stand_in(function: Any, runtime: ModuleType) -> Any:
             return table[id(function)]
     kind, inner = type(function), partial(stand_in, runtime=runtime)
     if kind is FunctionType and trace.is_users(function.__globals__):
-        return converted(function, runtime) or function
+        return converted(function, runtime) or _as_it_is(function)
     if function is np.apply_along_axis:
         return partial(apply_along_axis, inner)
     if kind is BuiltinMethodType and type(function.__self__) is np.ufunc:
         return lifting(function)
     if kind is MethodType:
         return MethodType(inner(function.__func__), function.__self__)
+    if kind is BuiltinMethodType and type(function.__self__) is list and function.__name__ == "append":
+        return appending(function.__self__)
     if kind is partial:
         return partial(inner(function.func), *function.args, **function.keywords)
     if _is_users(method := inspect.getattr_static(kind, "__call__", None)):
@@ -89,6 +96,23 @@ def stand_in(function: Any, runtime: ModuleType) -> Any:
             f"calls {getattr(function, '__qualname__', kind.__name__)}, which may keep state"
         )
     return function
+
+
+def _as_it_is(function: FunctionType) -> Callable[..., Any]:
+    """For a function without source, whose loops unroll unseen."""
+    jumps = (each for each in instructions(function.__code__) if "BACKWARD" in each.opname)
+    if not (line := min((each.positions.lineno or 0 for each in jumps if each.positions), default=0)):
+        return function
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        ops = current().blocks[-1].ops
+        first, result = len(ops), function(*args, **kwargs)
+        if len(ops) - first > _MANY_OPS:
+            where = Location(function.__code__.co_filename, line)
+            warn_of_unrolling(where, "its source can't be read. Put it in a file, or use md.loop")
+        return result
+
+    return call
 
 
 def _is_users(function: Any) -> bool:

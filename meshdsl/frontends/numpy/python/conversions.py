@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from meshdsl.frontends.numpy import integers
-from meshdsl.frontends.numpy.arrays import Traced, cast, common_type, lift
+from meshdsl.frontends.numpy.arrays import Traced, cast, common_type, lift, wrap_value
 from meshdsl.frontends.numpy.dispatch import Function, is_traced, record
-from meshdsl.frontends.numpy.library.elementwise import applied, complex_of
+from meshdsl.frontends.numpy.library.elementwise import applied, complex_of, where
 from meshdsl.frontends.numpy.library.masks import Positions, Selection
-from meshdsl.frontends.numpy.python.numbers import as_python, chosen, either, truth
+from meshdsl.frontends.numpy.python.numbers import as_python, either, truth
 from meshdsl.tensor.dtypes import FLOAT, INT, DType
 from meshdsl.tensor.ops.elementwise import formula_of
 from meshdsl.tensor.ops.policy import NUMPY_SCALARS
@@ -56,14 +56,17 @@ def _complex(real: Any, imag: Any = 0.0) -> Any:
 
 
 def extremum(builtin: Function, items: Sequence[Any]) -> Any:
-    """`min` or `max`. As in Python, the first of equal items stays, and so does a NaN that comes first."""
+    """`min` or `max`. As in Python, a NaN counts only if it comes first."""
 
     def better(a: Any, b: Any) -> Any:
         if not is_traced([a, b]):
             return builtin(a, b)
         a, b = (each if each.kind != "array" else _only_element(each) for each in (lift(a), lift(b)))
-        if common_type(a, b).kind not in "iu":
-            return chosen((b < a if builtin is min else b > a).element(()), b, a)
+        if common_type(a, b).kind == "f":  # In this form a running extremum is a reduction.
+            ignored = math.inf if builtin is min else -math.inf
+            b = wrap_value(where(b != b, ignored, b).value(), b.kind) if b.dtype.kind == "f" else b
+        elif common_type(a, b).kind == "c":
+            raise TypeError("complex numbers have no order")
         result = either((np.minimum if builtin is min else np.maximum)(a, b).value(), a, b)
         result.value_range = integers.monotonic_range(builtin, integers.range_of(a), integers.range_of(b))
         return result

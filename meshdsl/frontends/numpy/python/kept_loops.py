@@ -6,10 +6,11 @@ from typing import Any, NamedTuple, NoReturn
 from meshdsl.frontends.numpy import integers
 from meshdsl.frontends.numpy.arrays import Traced, cast, wrap_value
 from meshdsl.frontends.numpy.dispatch import is_traced, origins_of
+from meshdsl.frontends.numpy.python.histories import Histories
 from meshdsl.frontends.numpy.python.iterations import Steps
 from meshdsl.frontends.numpy.python.loop_aliases import LoopAliases
 from meshdsl.frontends.numpy.python.loop_state import Carried, LoopState, Unsteady
-from meshdsl.frontends.numpy.python.numbers import truth
+from meshdsl.frontends.numpy.python.numbers import truth, value_as
 from meshdsl.frontends.numpy.python.variables import Variables, tensor_name, title_of
 from meshdsl.frontends.numpy.recording import DATA, Origins, retrace_with
 from meshdsl.frontends.numpy.region_tracer import RegionTracer
@@ -24,7 +25,7 @@ from meshdsl.tensor.elements import read
 from meshdsl.tensor.facts import at_least, proves
 from meshdsl.tensor.in_place import walks_over_tiles
 from meshdsl.tensor.ir import ForOp, IterArg, LoopOp, TensorBlock, Value, WhileOp
-from meshdsl.tensor.nest_formation import SMALL, is_nest, largest_op, only_repeats
+from meshdsl.tensor.nest_formation import SMALL, is_nest, is_subscript, largest_op
 from meshdsl.tensor.ops.scalars import every, from_index, to_index
 from meshdsl.tensor.traversal import has_output
 
@@ -100,12 +101,14 @@ class KeptLoop(RegionTracer):
         if variables.iterators:
             raise Unsteady(f'its body uses the iterator "{variables.iterators[0]}"')
         state = LoopState(variables, self._source.outputs, self._runs_once)
+        self._histories = Histories(variables, self._origins)
         while not (body := self._trace_body(state)):
             pass
         finals = origins_of([each.final for each in state.carried]) | body.origins
+        finals = finals.union(*(cell.origins for cell in body.updates))
         if (
             may_run_plain
-            and not body.updates
+            and body.updates.keys() <= self._histories.cells()
             and finals == {self._site}
             and not any(map(has_output, body.block.ops))
         ):
@@ -114,6 +117,7 @@ class KeptLoop(RegionTracer):
             raise Unsteady(f"the type of {title_of(converted[0].path)} changes")
         aliases = LoopAliases(state.carried, self._trace.blocks)
         aliases.check(body.arguments, body.updates)
+        self._histories.check(state.carried, body.updates)
         with self._recording():
             loop = self._build(state.carried, body)
             self._reconsider(loop)
@@ -121,6 +125,7 @@ class KeptLoop(RegionTracer):
             self._take_results(state.carried, body, results)
             trips = self._trips(body, results)
             aliases.finish(trips, trips if type(trips) is int else int(self._runs_once), self._conflict)
+            self._histories.finish(state.carried, self._give_up)
         state.leave(body.origins)
 
     def _trace_body(self, state: LoopState) -> _Body | None:
@@ -139,13 +144,15 @@ class KeptLoop(RegionTracer):
                     if (each.kind, each.dtype, each.values.start) == ("python", INT, 0):
                         block.facts += (compare("sge", read(each.argument, ()), 0),)
             state.enter()
+            self._histories.enter()
             self._source.body(*([self._steps.item(index)] if self._steps else []))
             going = self._source.going()
             self._is_open |= going is not True
+            self._histories.leave_body()
             with self._recording():
-                is_settled = state.settle() and self._is_open == was_open
+                is_settled = state.settle() and self._is_open == was_open and self._histories.is_complete
                 for each in known if is_settled else ():
-                    final = cast(each.final, each.dtype).value()
+                    final = value_as(each.final, each.dtype)
                     each.argument.final = None if final is each.argument else final
                 if counter and flag:
                     counter.final, flag.final = (
@@ -154,6 +161,11 @@ class KeptLoop(RegionTracer):
                     )
         arguments = {each.cell: each.argument for each in block.captures}
         updates = block.release(self._trace.blocks[-1])
+        for cell, before in block.invalidated.items():
+            if not is_settled:  # The array may yet turn out to be part of the state.
+                cell.conflict = before
+            elif cell in arguments and cell.conflict:
+                cell.conflict()
         if is_settled and going is True and not self._upper:
             raise Unsteady("nothing in its state ends it")
         return (
@@ -164,8 +176,10 @@ class KeptLoop(RegionTracer):
 
     def _enter(self, block: CapturingBlock, position: Scalar) -> Traced:
         """The index, as a Python integer."""
-        block.facts += (compare("sge", position, self._lower),)
-        block.facts += (compare("slt", position, self._upper),) if self._upper else ()
+        block.conditions = (compare("sge", position, self._lower),)
+        block.conditions += (compare("slt", position, self._upper),) if self._upper else ()
+        block.facts += block.conditions
+        block.index, block.histories = self._index if position is self._index else None, self._histories
         self._trace.origins = self._origins
         index = wrap_value(generate((), INT, from_index(position)), "python")
         index.value_range = self._values
@@ -194,7 +208,7 @@ class KeptLoop(RegionTracer):
         is_tiled = bool(loop.carried) and walks_over_tiles(loop)
         if is_tiled and (self._site.trips or SHORT + 1) <= SHORT and largest_op(loop) > SHORT * SMALL:
             retrace_with(frozenset([self._site]))  # Its kernels can then be split along any dimension.
-        if DATA not in self._origins and (is_tiled or (is_nest(loop) and not only_repeats(loop))):
+        if DATA not in self._origins and is_subscript(loop) and is_nest(loop):
             retrace_with(arguments_in(self._origins))
 
     def _take_results(self, state: list[Carried], body: _Body, results: dict[Value, Value]) -> None:

@@ -8,10 +8,10 @@ import numpy as np
 
 from meshdsl.frontends.numpy import integers, trees
 from meshdsl.frontends.numpy.aliasing import AliasSet
-from meshdsl.frontends.numpy.arrays import PYTHON_NUMBERS, Kind, Traced, cast, common_type, lift, wrap_value
+from meshdsl.frontends.numpy.arrays import PYTHON_NUMBERS, Kind, Traced, common_type, lift, wrap_value
 from meshdsl.frontends.numpy.layouts import row_major
 from meshdsl.frontends.numpy.python.copies import containers_in, forbid_changes, hide_layout
-from meshdsl.frontends.numpy.python.numbers import common_kind
+from meshdsl.frontends.numpy.python.numbers import common_kind, value_as
 from meshdsl.frontends.numpy.python.variables import (
     Variables,
     described,
@@ -71,8 +71,7 @@ class Carried:
             shape, dtype = self.shape, self.dtype
             return EmptyOp(shape, dtype) if shape else generate((), dtype, literal(0, dtype))
         self.first = first = lift(self.entering)
-        value: Value = cast(first, self.dtype).value()
-        return value
+        return value_as(first, self.dtype)
 
     def holding(self, value: Value, origins: Origins, contents: Origins = frozenset()) -> Traced:
         """The `origins` are the loop's own."""

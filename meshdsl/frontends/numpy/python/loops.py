@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from functools import partial
 from typing import Any, NoReturn
 
-from meshdsl.errors import Error
+from meshdsl.errors import Error, Location
 from meshdsl.frontends.numpy.dispatch import is_traced, origins_of
 from meshdsl.frontends.numpy.frames import here, user_frames, variable_where
 from meshdsl.frontends.numpy.python.branches import branch
@@ -18,10 +18,9 @@ from meshdsl.frontends.numpy.python.kept_loops import KeptLoop, LoopSource, Unro
 from meshdsl.frontends.numpy.python.loop_state import TypeChange, Unsteady
 from meshdsl.frontends.numpy.python.variables import Variables
 from meshdsl.frontends.numpy.recording import Origins, current, refuse, retrace_with, uncatchable
-from meshdsl.frontends.numpy.sites import LoopSite
+from meshdsl.frontends.numpy.sites import LONG, LoopSite
+from meshdsl.frontends.python_source import comprehensions
 
-_LONG = 40
-"""Unrolling more iterations than this is worth a warning."""
 _MOST_PEELED = 2
 _MOST_GUARDED = 1000
 _MOST_IN_PYTHON = 10_000
@@ -75,7 +74,8 @@ class _PythonLoop:
         decided = next(
             (x for x in self._trace.decisions if isinstance(x, LoopSite) and x == self._site), None
         )
-        if decided or self._site.trips in (0, 1):
+        is_comprehension = comprehensions.NAME in self._source.functions[0].__qualname__
+        if decided or self._site.trips in range(LONG if is_comprehension else 2):
             self._unroll(decided.reason if decided else "")
             return
         if not _CHECKED_ERRORS.isdisjoint(itertools.chain(*self._trace.handlers)):
@@ -118,6 +118,7 @@ class _PythonLoop:
         except Unrolls:
             self._unroll("", going)
         except Unsteady as change:
+            self._trace.fatal_error = None
             if isinstance(change, TypeChange) and self._peeled < _MOST_PEELED:
                 retrace_with(frozenset([self._peeling]))
             self._give_up(origins, str(change))
@@ -200,18 +201,15 @@ class _PythonLoop:
 
     def _count_iteration(self, reason: str) -> None:
         self._unrolled += 1
-        is_recording = len(self._trace.blocks[-1].ops) - self._first_op >= _LONG
-        if (
-            self._unrolled == _LONG
-            and is_recording
-            and reason
-            and self._location
-            and not self._trace.is_repeating
-        ):
-            message = f"this loop is unrolled, which makes compiling slow, because {reason}."
-            warnings.warn_explicit(
-                message, RuntimeWarning, self._location.file, self._location.line, registry=_WARNED
-            )
+        is_recording = len(self._trace.blocks[-1].ops) - self._first_op >= LONG
+        if self._unrolled == LONG and is_recording and reason and self._location:
+            warn_of_unrolling(self._location, reason)
+
+
+def warn_of_unrolling(where: Location, reason: str) -> None:
+    if not current().is_repeating:
+        message = f"this loop is unrolled, which makes compiling slow, because {reason}."
+        warnings.warn_explicit(message, RuntimeWarning, where.file, where.line, registry=_WARNED)
 
 
 def _static_count(steps: Steps | None) -> int | None:

@@ -3,13 +3,12 @@
 from typing import Any
 
 from meshdsl.frontends.numpy import integers
-from meshdsl.frontends.numpy.arrays import Kind, Traced, cast, common_type, wrap_value
+from meshdsl.frontends.numpy.arrays import Kind, Traced, cast, wrap_value
 from meshdsl.frontends.numpy.dispatch import record
-from meshdsl.scalar.expressions import Scalar, as_integer, binary, constant, select
-from meshdsl.tensor.builder import generate
+from meshdsl.scalar.expressions import Scalar, as_integer, binary, constant, is_op, select
 from meshdsl.tensor.dtypes import BOOL, DType
 from meshdsl.tensor.ir import Value
-from meshdsl.tensor.ops.scalars import negated
+from meshdsl.tensor.ops.scalars import literal, negated
 
 
 def common_kind(a: Traced, b: Traced) -> Kind:
@@ -24,10 +23,22 @@ def either(value: Value, a: Traced, b: Traced) -> Traced:
     return result
 
 
+def value_as(array: Traced, dtype: DType) -> Value:
+    """Its own value if it has that type, so that a loop can update a number where it is."""
+    value: Value = (array if array.dtype == dtype else cast(array, dtype)).value()
+    return value
+
+
 def selected(condition: Scalar, a: Scalar, b: Scalar) -> Scalar:
-    """Booleans are combined by logic, from which bounds can be proved."""
-    if a is b or a.type != "i1":
-        return a if a is b else select(condition, a, b)
+    """A conditional sum stays a sum, and booleans are combined by logic, from which bounds can be proved."""
+    if a is b:
+        return a
+    if is_op(a, "arith.addi", "arith.addf") and a.operands[0] is b:
+        return binary(a.name, b, select(condition, a.operands[1], literal(-0.0, a.type)))
+    if is_op(b, "arith.addi", "arith.addf") and b.operands[0] is a:
+        return selected(negated(condition), b, a)
+    if a.type != "i1":
+        return select(condition, a, b)
     first, second = 1 if a is condition else as_integer(a), 0 if b is condition else as_integer(b)
     if first is not None and second is not None:
         return constant(first, "i1") if first == second else condition if first else negated(condition)
@@ -36,12 +47,6 @@ def selected(condition: Scalar, a: Scalar, b: Scalar) -> Scalar:
     if second is not None:
         return binary("arith.ori", negated(condition), a) if second else binary("arith.andi", condition, a)
     return select(condition, a, b)
-
-
-def chosen(condition: Scalar, a: Traced, b: Traced) -> Traced:
-    dtype = common_type(a, b)
-    element = selected(condition, cast(a, dtype).element(()), cast(b, dtype).element(()))
-    return either(generate((), dtype, element), a, b)
 
 
 def as_python(number: Traced, dtype: DType) -> Traced:

@@ -106,6 +106,10 @@ def deeper_stack() -> Iterator[None]:
         sys.setrecursionlimit(limit)
 
 
+def is_sum(function: Any) -> bool:
+    return function is sum
+
+
 def modulo(left: Any, right: Any) -> Any:
     return percent_format(left, right) if type(left) is str and is_traced(right) else left % right
 

@@ -70,6 +70,9 @@ class Variables:
         """Whether the functions could get at one of these lists and dictionaries from the start."""
         return not {id(thing) for _, thing, _ in self._containers}.isdisjoint(map(id, containers))
 
+    def path_of(self, container: Any) -> str | None:
+        return next((path for path, thing, _ in self._containers if thing is container), None)
+
     def take_rebound(self) -> dict[Binding, Any]:
         """Gives the new values, and puts the first ones back. So two names for one place count once."""
         rebound = {
