@@ -27,6 +27,8 @@ BENCHMARKS = {
     "threads": lambda: launch(1, "benchmarks.threads"),
     "startup": lambda: succeeds([sys.executable, "-m", "benchmarks.startup"], os.environ),
     "first-result": beside_numba.main,
+    "multigrid": lambda: succeeds([sys.executable, "-m", "benchmarks.turnaround", "multigrid"], os.environ),
+    "code-size": lambda: succeeds([sys.executable, "-m", "benchmarks.turnaround", "code-size"], os.environ),
     "overlap": overlap.main,
     "slow-links": slow_links.main,
     "slow-rank": slow_rank.main,
