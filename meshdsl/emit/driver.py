@@ -45,7 +45,7 @@ def emit(program: SpmdProgram, grid: Grid, outline: ScriptOutline) -> Emitted:
 
 def _text(module: ir.Module) -> str:
     module.operation.verify()
-    return str(module.operation.get_asm(use_name_loc_as_prefix=True))
+    return str(module.operation.get_asm(use_name_loc_as_prefix=True, assume_verified=True))
 
 
 def apply_script(emitted: Emitted, on_miss: Callable[[], None] = lambda: None) -> str:
@@ -58,7 +58,7 @@ def apply_script(emitted: Emitted, on_miss: Callable[[], None] = lambda: None) -
         on_miss()
         return _interpret(emitted).encode()
 
-    with activity("applying the schedule"):
+    with activity("partitioning"):
         return TEXT.run("apply-schedule", lambda: cached(["SPMD program", *emitted], make).decode())
 
 

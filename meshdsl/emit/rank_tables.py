@@ -1,5 +1,9 @@
 """Numbers that differ between ranks: constant tables, which each rank indexes by its own number."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
 import numpy as np
 from mlir import ir
 from mlir.dialects import arith, shard, tensor
@@ -8,6 +12,18 @@ from meshdsl.mlir.attributes import GRID
 from meshdsl.mlir.build import named
 from meshdsl.mlir.indices import DYNAMIC, Index
 from meshdsl.support.element_types import Integers
+
+_MADE: ContextVar[dict[ir.Block, dict[str | bytes, ir.Value]] | None] = ContextVar("look_ups", default=None)
+
+
+@contextmanager
+def sharing_look_ups() -> Iterator[None]:
+    """For code that is only added to. Each block then looks a table up once."""
+    token = _MADE.set({})
+    try:
+        yield
+    finally:
+        _MADE.reset(token)
 
 
 def table(values: Integers, name: str) -> ir.Value:
@@ -20,12 +36,19 @@ def table(values: Integers, name: str) -> ir.Value:
 
 def per_rank(values: Integers, name: str) -> Index:
     """This rank's entry of a table, which is a constant if all ranks agree."""
-    if (values == values[0]).all():
+    contents = np.asarray(values, np.int64).tobytes()
+    if contents[8:] == contents[:-8]:
         return int(values[0])
-    with named("rank"):
-        rank = shard.process_linear_index(GRID)
-    with named(name):
-        return tensor.extract(table(values, f"{name}s"), [rank])
+    at, made = ir.InsertionPoint.current, _MADE.get()
+    # Only at the end of a block is all that it holds already defined.
+    known = made.setdefault(at.block, {}) if made is not None and at.ref_operation is None else {}
+    if "rank" not in known:
+        with named("rank"):
+            known["rank"] = shard.process_linear_index(GRID)
+    if contents not in known:
+        with named(name):
+            known[contents] = tensor.extract(table(values, f"{name}s"), [known["rank"]])
+    return known[contents]
 
 
 def columns(values: Integers, name: str) -> list[Index]:

@@ -1,5 +1,6 @@
 """Define the functions of the payload module, under unique names."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import count
@@ -7,6 +8,7 @@ from itertools import count
 from mlir import ir
 from mlir.dialects import func
 
+from meshdsl.emit.rank_tables import sharing_look_ups
 from meshdsl.mlir.attributes import GRID, WRITE_OUTPUT
 from meshdsl.mlir.build import inside, unique_name
 from meshdsl.mlir.rewrite import set_signature
@@ -16,12 +18,13 @@ class ModuleBuilder:
     def __init__(self, module: ir.Module) -> None:
         self.module = module
         self._taken = {GRID, WRITE_OUTPUT}
+        self._suffixes: dict[str, Iterator[int]] = defaultdict(lambda: count(2))
         self.exchanges, self.outputs = count(), count()
         self.shared: dict[object, EmittedFunction] = {}
         """Functions that many steps call, by what they are specialised to."""
 
     def unique(self, name: str) -> str:
-        self._taken.add(name := unique_name(name, self._taken))
+        self._taken.add(name := unique_name(name, self._taken, self._suffixes[name]))
         return name
 
     @contextmanager
@@ -37,7 +40,7 @@ class ModuleBuilder:
             visibility = None if public else "private"
             definition = func.FuncOp(self.unique(name), (list(types), []), visibility=visibility)
         definition.no_inline = not inline
-        with inside(definition.add_entry_block(), names) as arguments:
+        with inside(definition.add_entry_block(), names) as arguments, sharing_look_ups():
             yield (function := EmittedFunction(definition.operation, arguments))
             func.ReturnOp(function.results)
         set_signature(definition, types, [result.type for result in function.results])

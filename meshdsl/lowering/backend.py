@@ -4,7 +4,6 @@ from functools import cache
 
 from mlir import ir
 from mlir.dialects import llvm
-from mlir.passmanager import PassManager
 
 from meshdsl.lowering.hardware import target_cpu
 from meshdsl.lowering.native import EXPORTED
@@ -12,10 +11,9 @@ from meshdsl.lowering.scalars import floats
 from meshdsl.lowering.utils.deduplication import merge_equal_functions
 from meshdsl.mlir.attributes import EXCHANGE, NEST
 from meshdsl.mlir.calls import add_llvm_attribute
-from meshdsl.mlir.context import mlir_context
-from meshdsl.mlir.stage import TEXT, run_pass
+from meshdsl.mlir.stage import TEXT, run_pass, run_upstream
 from meshdsl.mlir.tools import run_binary_tool, run_tool
-from meshdsl.mlir.traversal import body, is_one_of, nested, ops_in
+from meshdsl.mlir.traversal import body, nested, ops_in
 from meshdsl.support.child_errors import ToolError, first_diagnostics
 from meshdsl.support.progress import note_progress
 
@@ -39,28 +37,27 @@ _TO_LLVM_DIALECT = (
 )
 
 
-def to_object_file(loops_ir: str) -> bytes:
-    plain, contraction = _translated(loops_ir)
+def to_object_file(module: ir.Operation) -> bytes:
+    plain, contraction = _translated(module)
     options = ["-O2", f"-fp-contract={contraction}", "-relocation-model=pic", "-filetype=obj"]
     optimised = TEXT.run("optimise-llvm", lambda: _optimised(plain))
     note_progress("generate-code")
     return run_binary_tool("llc", [*_target(), *options], optimised.encode())
 
 
-def _translated(loops_ir: str) -> tuple[str, str]:
+def _translated(module: ir.Operation) -> tuple[str, str]:
     """LLVM IR, and the value for `-fp-contract`: "on" fuses only the ops that have the `contract` flag."""
-    with mlir_context():
-        pipeline = PassManager.parse(f"builtin.module({','.join(_TO_LLVM_DIALECT)})")
-        try:
-            module = ir.Module.parse(loops_ir).operation
-            run_pass("separate-functions", _separate_functions, module)
-            run_pass("convert-to-llvm", pipeline.run, module)
-        except ir.MLIRError as error:
-            raise ToolError(f"Lowering to LLVM failed:\n{first_diagnostics(str(error).encode())}") from None
-        if left := {op.name for op in nested(module) if not is_one_of(op, "llvm")}:
-            raise ToolError(f"These ops have no lowering to LLVM: {', '.join(sorted(left))}.")
-        anywhere = floats.allowed(module, floats.CONTRACT_ANYWHERE)
-        return llvm.translate_module_to_llvmir(module), "fast" if anywhere else "on"
+    try:
+        module.verify()
+        run_pass("separate-functions", _separate_functions, module)
+        run_pass("convert-to-llvm", lambda op: run_upstream(op, *_TO_LLVM_DIALECT), module)
+        module.verify()
+    except ir.MLIRError as error:
+        raise ToolError(f"Lowering to LLVM failed:\n{first_diagnostics(str(error).encode())}") from None
+    if left := {name for op in nested(module) if not (name := op.name).startswith("llvm.")}:
+        raise ToolError(f"These ops have no lowering to LLVM: {', '.join(sorted(left))}.")
+    anywhere = floats.allowed(module, floats.CONTRACT_ANYWHERE)
+    return llvm.translate_module_to_llvmir(module), "fast" if anywhere else "on"
 
 
 def _separate_functions(module: ir.Operation) -> None:

@@ -68,8 +68,14 @@ def compile_with_dumps(
 
 
 def to_native_code(spmd_ir: str, entry: str, variant: Variant, script: str) -> NativeCode:
-    loops = lower_to_loops(bufferize(spmd_ir, entry, variant, script), variant, script)
-    return NativeCode(to_object_file(loops.text), *loops[1:])
+    """`bufferize`, `lower_to_loops` and LLVM, with no text between them."""
+    with _parsed(spmd_ir) as module:
+        run_pass("prepare", partial(_prepare, entry, variant), module)
+        interpreter = ScriptInterpreter(script)
+        interpreter.run_up_to_kernels(module)
+        interpreter.run_on_kernels(module)
+        metadata = _finish(module, variant)
+        return NativeCode(to_object_file(module), *metadata)
 
 
 def check_script(text: str) -> None:
@@ -89,27 +95,31 @@ def lower_to_loops(buffers_ir: str, variant: Variant = PLAIN, script: str | None
     """Runs the rest of the script on the result of `bufferize`, and links in the runtime library."""
     with _parsed(buffers_ir) as module:
         ScriptInterpreter(script or default_script()).run_on_kernels(module)
-        for name, rewrite in _AFTER_THE_SCRIPT.items():
-            run_pass(name, rewrite, module)
-        messages = run_pass("lower-assertions", linking.lower_assertions, module)
-        groups = run_pass("number-communicators", mpi.number_communicators, module)
-        records = run_pass("insert-probes", probes.insert_probes, module) if variant.profiled else 0
-        threaded = run_pass("outline-parallel-loops", outline_parallel_loops, module)
-        overlaps = not variant.profiled and run_pass(
-            "outline-async-exchanges", outline_async_exchanges, module
-        )
-        run_pass("add-main", linking.add_main, module)
-        run_pass("widen-booleans", widen_booleans, module)
-        parts = {
-            "support": True,
-            "probes": variant.profiled,
-            "output": WRITE_OUTPUT in ir.SymbolTable(module),
-            "threads": threaded,
-            "progress_thread": overlaps,
-        }
-        files = [f"{name}.mlir" for name, needed in parts.items() if needed]
-        run_pass("link", partial(linking.link, files=files), module)
-        return LoweredModule(_text(module), messages, groups, records, threaded)
+        metadata = _finish(module, variant)
+        return LoweredModule(_text(module), *metadata)
+
+
+def _finish(module: ir.Operation, variant: Variant) -> tuple[tuple[str, ...], int, int, bool]:
+    """Runs the passes after the script, and gives the metadata of the `NativeCode`."""
+    for name, rewrite in _AFTER_THE_SCRIPT.items():
+        run_pass(name, rewrite, module)
+    messages = run_pass("lower-assertions", linking.lower_assertions, module)
+    groups = run_pass("number-communicators", mpi.number_communicators, module)
+    records = run_pass("insert-probes", probes.insert_probes, module) if variant.profiled else 0
+    threaded = run_pass("outline-parallel-loops", outline_parallel_loops, module)
+    overlaps = not variant.profiled and run_pass("outline-async-exchanges", outline_async_exchanges, module)
+    run_pass("add-main", linking.add_main, module)
+    run_pass("widen-booleans", widen_booleans, module)
+    parts = {
+        "support": True,
+        "probes": variant.profiled,
+        "output": WRITE_OUTPUT in ir.SymbolTable(module),
+        "threads": threaded,
+        "progress_thread": overlaps,
+    }
+    files = [f"{name}.mlir" for name, needed in parts.items() if needed]
+    run_pass("link", partial(linking.link, files=files), module)
+    return messages, groups, records, threaded
 
 
 def _prepare(entry: str, variant: Variant, module: ir.Operation) -> None:
@@ -132,5 +142,5 @@ def _parsed(text: str) -> Iterator[ir.Operation]:
 
 
 def _text(module: ir.Operation) -> str:
-    """Prints the generic form, which needs no verification. The parser that reads it verifies it."""
+    """Prints the generic form, which needs no verification."""
     return str(module.get_asm(print_generic_op_form=True, assume_verified=True))

@@ -33,10 +33,10 @@ def identifier(name: str) -> str:
     return re.sub(r"[^A-Za-z0-9_.]+", "_", name).strip("_.") or "unnamed"
 
 
-def unique_name(name: str, taken: Container[str]) -> str:
-    """An identifier, with a number if that is needed."""
+def unique_name(name: str, taken: Container[str], suffixes: Iterator[int] | None = None) -> str:
+    """An identifier, with a number if that is needed. A caller can keep `suffixes`, to try each only once."""
     stem = name = identifier(name)
-    suffixes = count(2)
+    suffixes = suffixes or count(2)
     while name in taken:
         name = f"{stem}.{next(suffixes)}"
     return name

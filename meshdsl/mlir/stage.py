@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from mlir import ir
+from mlir.passmanager import PassManager
 
 from meshdsl.support.passes import InvalidIR, Stage
 from meshdsl.support.progress import note_progress
@@ -23,6 +24,13 @@ _MODULE = Stage[ir.Operation]("lowering", str, _verify)
 
 TEXT = Stage[str]("lowering", str, lambda _: None)
 """For the output of `mlir-opt` and `opt`, which have verified it."""
+
+
+def run_upstream(module: ir.Operation, *passes: str) -> None:
+    """Runs upstream's passes. Verifying after each would take a third of their time."""
+    pipeline = PassManager.parse(f"builtin.module({','.join(passes)})")
+    pipeline.enable_verifier(False)
+    pipeline.run(module)
 
 
 def run_pass(name: str, rewrite: Callable[[ir.Operation], Result], module: ir.Operation) -> Result:

@@ -85,9 +85,9 @@ def terminator(block: ir.Block) -> ir.Operation:
 
 def producer(value: ir.Value, *names: str) -> ir.Operation | None:
     """The op that defines `value`; with `names`, only if it is one of them."""
-    if isinstance(value.owner, ir.Block):
+    if isinstance(owner := value.owner, ir.Block):
         return None
-    op = value.owner.operation
+    op = owner.operation
     return op if not names or is_one_of(op, *names) else None
 
 

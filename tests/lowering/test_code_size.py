@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 import meshdsl as md
-from meshdsl.lowering import backend
+from meshdsl.lowering.native import PLAIN
 from meshdsl.lowering.scalars.floats import DEFAULT
 from meshdsl.lowering.script_text import write_script
-from meshdsl.lowering.stages import bufferize, lower_to_loops
+from meshdsl.lowering.stages import bufferize, lower_to_loops, to_native_code
 from meshdsl.support.passes import recorded_dumps
 from tests.harness import check_plan, mesh_of
 
@@ -86,9 +86,10 @@ def loops(plan):
 
 
 def llvm_functions(plan):
-    text = loops(plan)
+    job = plan.job
+    spmd = job.spmd_ir
     with recorded_dumps() as dumps:
-        backend.to_object_file(text)
+        to_native_code(spmd, job.entry, PLAIN, job.script)
     return re.findall(r"^define .*?^}", dumps[-1].text, re.DOTALL | re.MULTILINE)
 
 

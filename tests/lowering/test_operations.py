@@ -2,11 +2,13 @@
 
 import numpy as np
 import pytest
+from mlir import ir
 
 from meshdsl.errors import Error
 from meshdsl.lowering.backend import to_object_file
 from meshdsl.lowering.compiler import compile_spmd
 from meshdsl.lowering.stages import bufferize, lower_to_loops
+from meshdsl.mlir.context import mlir_context
 from meshdsl.mlir.tools import run_tool
 from meshdsl.runtime.run import run
 from meshdsl.support.child_errors import ToolError
@@ -120,8 +122,8 @@ def test_kernels_are_vectorised_without_overlap_checks(maps, result):
     )
     job = local_job(code, inputs={"x": "99x1000xf32"}, mutable={"y": f"{result}xf32"})
     loops = lower_to_loops(bufferize(job.spmd_ir, job.entry)).text
-    with recorded_dumps() as dumps:
-        to_object_file(loops)
+    with recorded_dumps() as dumps, mlir_context():
+        to_object_file(ir.Module.parse(loops).operation)
     [llvm] = [each.text for each in dumps if each.after == "optimise-llvm"]
     lanes = " x double>" if maps == "ij->i" else " x float>"  # A long sum is carried wider.
     assert any("fadd" in line and lanes in line for line in llvm.splitlines())

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -78,7 +79,7 @@ class Window:
         room = fill(Scope()(padding), empty(columns(self.boxes.sizes, "size"), tensor.type.element_type))
         return self.extract(present.insert(present.extract(tensor, stored), room, self.boxes), self.boxes)
 
-    @property
+    @cached_property
     def _sizes(self) -> Integers:
         strides = np.array(self.strides)
         return np.where(strides > 0, -(-self.boxes.sizes // np.maximum(strides, 1)), 1)

@@ -28,7 +28,9 @@ def mark_synchronous_functions(module: ir.Operation) -> None:
     """Marks the functions without pending messages, which may free a buffer right after its last use."""
     request = ir.Type.parse("!mpi.request")
     for function in nested(module, "func.func"):
-        values = (value for op in [function, *nested(function)] for value in defined_values(op))
+        values = (
+            value for op in [function, *nested(function, "mpi", "func")] for value in defined_values(op)
+        )
         if all(value.type != request for value in values) and not nested(function, "mpi.allreduce"):
             mark(function, SYNCHRONOUS)
 

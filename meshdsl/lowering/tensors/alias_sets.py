@@ -17,6 +17,7 @@ class AliasSets:
     def __init__(self, module: ir.Operation) -> None:
         self._functions = {op.opview.name.value: op for op in nested(module, "func.func")}
         self._returned: dict[tuple[str, int], int | None] = {}
+        self._origins: dict[ir.Value, ir.Value] = {}
 
     def first_write(self, value: ir.Value) -> Use | None:
         """The operand at which the chain of updates that ends in `value` starts."""
@@ -30,6 +31,16 @@ class AliasSets:
         """The tensor of the same shape that `value` is an update of."""
         use = self.first_write(value)
         return use[0].operands[use[1]] if use else value
+
+    def settled_origin(self, value: ir.Value) -> ir.Value:
+        """`origin`, remembered: for a value whose earlier ops will no longer change."""
+        chain = []
+        while value not in self._origins and (use := self.updated_operand(value)):
+            chain.append(value)
+            value = use[0].operands[use[1]]
+        origin = self._origins.get(value, value)
+        self._origins.update(dict.fromkeys(chain, origin))
+        return origin
 
     def buffer(self, value: ir.Value) -> ir.Value:
         """The tensor that `value` is an update or a part of."""

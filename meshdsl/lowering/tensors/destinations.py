@@ -55,9 +55,12 @@ def overwrite_dead_inputs(module: ir.Operation) -> None:
     aliases = AliasSets(module)
     for op in linalg_ops(module):
         inputs = _dead_inputs(op)
-        temporaries = [each for each in inputs if producer(aliases.origin(each), "tensor.empty")]
+        origins = list(map(aliases.settled_origin, inputs))
+        temporaries = [
+            x for x, origin in zip(inputs, origins, strict=True) if producer(origin, "tensor.empty")
+        ]
         # An input that is no temporary may be where the result has to end up.
-        if temporaries and not any(_is_writable_argument(aliases.origin(each)) for each in inputs):
+        if temporaries and not any(map(_is_writable_argument, origins)):
             op.op.operands[len(op.inputs)] = temporaries[0]
 
 

@@ -10,7 +10,6 @@ from math import prod
 
 import numpy as np
 from mlir import ir
-from mlir.passmanager import PassManager
 
 from meshdsl.emit.rank_tables import per_rank
 from meshdsl.mlir.affine_maps import evaluate
@@ -18,6 +17,7 @@ from meshdsl.mlir.attributes import GRID
 from meshdsl.mlir.build import cast
 from meshdsl.mlir.indices import DYNAMIC, index, plus
 from meshdsl.mlir.rewrite import replace_op
+from meshdsl.mlir.stage import run_upstream
 from meshdsl.mlir.traversal import blocks, body, constant_of, is_one_of, module_of, ops_in, terminator
 from meshdsl.support.element_types import Integers
 
@@ -46,7 +46,7 @@ def fold_rank_arithmetic(entry: ir.Operation) -> None:
     module = module_of(entry)
     if GRID in (symbols := ir.SymbolTable(module)) and (ranks := prod(symbols[GRID].shape)) > 1:
         _Evaluator(entry, ranks).visit(body(entry))
-        PassManager.parse("builtin.module(cse, canonicalize, cse, canonicalize)").run(module)
+        run_upstream(module, "cse", "canonicalize", "cse", "canonicalize")
 
 
 class _Evaluator:
@@ -59,7 +59,7 @@ class _Evaluator:
     def visit(self, block: ir.Block) -> None:
         for op in ops_in(block):
             if (number := self._number(op)) is not None:
-                self._numbers[op.result] = np.broadcast_to(number, self._ranks)
+                self._numbers[op.result] = number if number.ndim else np.full(self._ranks, number)
             elif not self._remove_whole_window(op):
                 self._infer_shapes(op)
                 self._replace_operands(op)

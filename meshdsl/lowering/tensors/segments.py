@@ -9,8 +9,7 @@ from collections.abc import Iterator, Sequence
 from itertools import count
 
 from mlir import ir
-from mlir.dialects import func
-from mlir.passmanager import PassManager
+from mlir.dialects import func, tensor
 
 from meshdsl.lowering.rtlib.linking import entry_function
 from meshdsl.lowering.tensors.alias_sets import VIEWS, AliasSets
@@ -20,12 +19,14 @@ from meshdsl.mlir.attributes import PREFIX
 from meshdsl.mlir.build import mark
 from meshdsl.mlir.memrefs import is_memref
 from meshdsl.mlir.rewrite import inline, replace_op, substitute
+from meshdsl.mlir.stage import run_upstream
 from meshdsl.mlir.traversal import (
     ancestor_in,
     blocks,
     body,
     is_one_of,
     marked,
+    module_of,
     nested,
     ops_in,
     producer,
@@ -38,6 +39,8 @@ _WEIGHT_OF_A_SEGMENT = 40
 """In updates of one whole array. A block of up to twice that stays whole."""
 _WEIGHT_OF_A_WINDOW = 8
 """Its update comes with slices, each of which is a read to analyse."""
+_WEIGHT_OF_A_CALL = 3
+"""Each question about it looks its function up."""
 _REMATERIALISED = (*VIEWS, "tensor.empty", "arith.constant")
 """As an argument, a window would have to be dense, and an empty tensor could not be eliminated."""
 
@@ -47,6 +50,7 @@ def outline_segments(module: ir.Operation) -> None:
     for block in [block for op in (*nested(entry, "scf"), entry) for block in blocks(op)]:
         # The calls of many segments are a long run again.
         while segments := _segments(module, block):
+            _read_inserted_windows(block, segments)
             for ops in reversed(segments):
                 _outline(module, ops, next(names))
 
@@ -60,7 +64,7 @@ def inline_segments(module: ir.Operation) -> None:
             with ir.InsertionPoint(call):
                 replace_op(call, inline(body(function), list(call.operands)))
             function.erase()
-    PassManager.parse("builtin.module(canonicalize, cse, canonicalize)").run(module)
+    run_upstream(module, "canonicalize", "cse", "canonicalize")
 
 
 def _segments(module: ir.Operation, block: ir.Block) -> list[list[ir.Operation]]:
@@ -68,18 +72,16 @@ def _segments(module: ir.Operation, block: ir.Block) -> list[list[ir.Operation]]
     ops = ops_in(block)[:-1]
     if sum(map(_weight, ops)) <= 2 * _WEIGHT_OF_A_SEGMENT:
         return []
-    aliases, origins = AliasSets(module), dict[ir.Value, ir.Value]()
-    for result in (result for op in ops for result in op.results):
-        if use := aliases.updated_operand(result):
-            before = use[0].operands[use[1]]
-            origins[result] = origins.get(before, before)
+    aliases = AliasSets(module)
+    results = (result for op in ops for result in op.results)
+    origins = {each: origin for each in results if (origin := aliases.settled_origin(each)) != each}
     updates = [{origins[each]: _weight(op) for each in op.results if each in origins} for op in ops]
     totals = Counter[ir.Value]()
     for each in updates:
         totals.update(each)
     long = {array for array, total in totals.items() if total > 2 * _WEIGHT_OF_A_SEGMENT}
     segments, start, totals = [], 0, Counter()
-    joined = set(_inside_window_updates(ops, origins))
+    joined = set(_inside_window_updates(ops, aliases))
     for at, op in enumerate(ops if long else ()):
         totals.update({array: weight for array, weight in updates[at].items() if array in long})
         if _must_stay(op):
@@ -93,16 +95,36 @@ def _segments(module: ir.Operation, block: ir.Block) -> list[list[ir.Operation]]
 def _weight(op: ir.Operation) -> int:
     if op.name == "tensor.insert_slice" or _SEGMENT in op.attributes:
         return _WEIGHT_OF_A_WINDOW
-    return int(is_one_of(op, "linalg", "func.call", "scf"))
+    return _WEIGHT_OF_A_CALL if op.name == "func.call" else int(is_one_of(op, "linalg", "scf"))
 
 
-def _inside_window_updates(ops: Sequence[ir.Operation], origins: dict[ir.Value, ir.Value]) -> Iterator[int]:
+def _inside_window_updates(ops: Sequence[ir.Operation], aliases: AliasSets) -> Iterator[int]:
     """The positions after which a value is under way that can be computed where it will be inserted."""
     positions = {op: at for at, op in enumerate(ops)}
     for at, op in enumerate(ops):
-        if op.name == "tensor.insert_slice" and op.operands[0] in origins:
-            start = producer(origins[op.operands[0]], *_REMATERIALISED)
-            yield from range(positions.get(start, at), at)
+        if op.name == "tensor.insert_slice" and (first := aliases.first_write(op.operands[0])):
+            yield from range(positions.get(first[0], at), at)
+
+
+def _read_inserted_windows(block: ir.Block, segments: Sequence[list[ir.Operation]]) -> None:
+    """Later users of an updated window take it from its array. A function would return a dense copy of it."""
+    aliases = AliasSets(module_of(block.owner.operation))
+    for ops in segments:
+        members = set(ops)
+        for op in ops:
+            if op.name != "tensor.insert_slice":
+                continue
+            if not producer(aliases.origin(window := op.operands[0]), "tensor.extract_slice"):
+                continue
+            outside = ((ancestor_in(block, use[0]), use) for use in uses_outside(window, members))
+            if later := [use for user, use in outside if user and op.is_before_in_block(user)]:
+                view = op.opview
+                with ir.InsertionPoint.after(ops[-1]), op.location:
+                    dynamic = view.offsets, view.sizes, view.strides
+                    static = view.static_offsets, view.static_sizes, view.static_strides
+                    again = tensor.extract_slice(window.type, op.result, *dynamic, *static)
+                for user, position in later:
+                    user.operands[position] = again
 
 
 def _must_stay(op: ir.Operation) -> bool:
