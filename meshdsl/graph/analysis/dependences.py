@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from dataclasses import dataclass
-from functools import cache, reduce
+from functools import cache, lru_cache, reduce
 from itertools import takewhile
 
 import islpy as isl
@@ -91,7 +91,9 @@ class Dependences:
         constraints = [f"v{position(loop)} = w{position(loop)}" for loop in equal]
         constraints += [f"v{position(less)} < w{position(less)}"] if less else []
         second = self.space.tuple.replace("v", "w")
-        return isl.Map(f"{{ {self.space.tuple} -> {second} : {' and '.join(constraints) or 'true'} }}")
+        return _parsed(
+            isl.Map, f"{{ {self.space.tuple} -> {second} : {' and '.join(constraints) or 'true'} }}"
+        )
 
     def _between(self, first: AccessSite, second: AccessSite) -> isl.Map:
         """The dependence relation: the pairs of iterations in which the second access follows the first."""
@@ -104,7 +106,7 @@ class Dependences:
 
     def _locate(self, site: AccessSite) -> None:
         access = site.access
-        anywhere = isl.Map(f"{{ {self.space.tuple} -> [e] }}")
+        anywhere = _parsed(isl.Map, f"{{ {self.space.tuple} -> [e] }}")
         dims = [anywhere if each is None else isl.Map.from_pw_aff(each) for each in site.subscripts]
         reached = reduce(isl.Map.flat_range_product, dims).intersect_domain(site.domain & self.space.context)
         site.elements = reached.intersect_range(box(access.buffer))
@@ -163,4 +165,10 @@ def find_sites(space: Space, body: Body, domain: isl.Set) -> list[AccessSite]:
 def box(buffer: Buffer) -> isl.Set:
     names = [f"e{dim}" for dim in range(len(buffer.shape))]
     limits = " and ".join(f"0 <= {name} < {extent}" for name, extent in zip(names, buffer.shape, strict=True))
-    return isl.Set(f"{{ [{', '.join(names)}] : {limits} }}")
+    return _parsed(isl.Set, f"{{ [{', '.join(names)}] : {limits} }}")
+
+
+@lru_cache(maxsize=1024)
+def _parsed(kind: type[isl.Map] | type[isl.Set], text: str) -> isl.Map | isl.Set:
+    """Parsing takes longer than most queries, and these few texts recur for each pair of accesses."""
+    return kind(text)
