@@ -2,12 +2,15 @@
 
 import linecache
 import math
+import queue
 import re
 import subprocess
 import sys
 
 import numpy as np
 import pytest
+import scipy.stats
+from tqdm import tqdm
 
 import meshdsl as md
 from tests.frontends.numpy.checking import check_traced
@@ -18,7 +21,7 @@ V = np.linspace(0.5, 2, 8)
 
 def forced(u, steps):
     t = 0.0
-    for step in range(steps):
+    for step in tqdm(range(steps)):
         u[1:-1] += 0.1 * (u[:-2] - u[1:-1]) + math.sin(t)
         t += 0.01
         if step % 100 == 0:
@@ -95,6 +98,13 @@ def drawing(v):
     return v
 
 
+def sampling(v):
+    sampler = scipy.stats.qmc.Halton(1, seed=0)
+    for _ in range(40):
+        v = v + sampler.random()[0]
+    return v
+
+
 def reading_its_list(v):
     states = [v]
     for _ in range(40):
@@ -126,6 +136,7 @@ UNROLLED = {
     by_its_shape: r"line \d+ needs the value",
     growing: r'"v" changes from float64\[10\] to float64\[11\]',
     drawing: 'changes "generator"',
+    sampling: "may keep state",
     reading_its_list: 'uses the list "states"',
     keeping_one_array: "is updated in place",
     catching: "has a `try`",
@@ -205,6 +216,14 @@ def either_copy(v):
     return w
 
 
+def queued(v):
+    (steps := queue.SimpleQueue()).put(2.0)
+    while v.max() > 1:
+        steps.put(steps.qsize() + 2.0)
+        v = v / steps.get()
+    return v
+
+
 def optional(v):
     return v * 2 if v[0] > 0 else None
 
@@ -227,6 +246,7 @@ def caught(v):
     [
         (logged, 2, 'appends to "sizes", and data may decide how often. .* store a history in an array'),
         (either, 1, "copy it on both sides"),
+        (queued, 3, "may keep state"),
         (optional, 1, r"float64\[8\] on one side of this branch on data, and None"),
         (halving, 1, "recursion depends on data"),
         (caught, 2, "a program can't catch that"),

@@ -11,6 +11,7 @@ import numpy as np
 
 from meshdsl.errors import Location
 from meshdsl.frontends.numpy.arrays import Traced
+from meshdsl.frontends.numpy.dispatch import is_traced
 from meshdsl.frontends.numpy.frames import here
 from meshdsl.frontends.numpy.namespace import CALL_PROXIES, PROXIES, lifting
 from meshdsl.frontends.numpy.python.along_axis import apply_along_axis
@@ -18,42 +19,16 @@ from meshdsl.frontends.numpy.python.conversions import BUILTINS
 from meshdsl.frontends.numpy.python.histories import appending
 from meshdsl.frontends.numpy.python.iterations import traced_range
 from meshdsl.frontends.numpy.python.loops import warn_of_unrolling
-from meshdsl.frontends.numpy.recording import active, current, retrace_with
+from meshdsl.frontends.numpy.recording import active, current, refuse, retrace_with
 from meshdsl.frontends.numpy.sites import LoopSite
 from meshdsl.frontends.python_code import instructions
 from meshdsl.frontends.python_source.conversion import converted
 
-_STATELESS = frozenset(
-    [
-        "abc",
-        "builtins",
-        "cmath",
-        "collections",
-        "contextlib",
-        "copy",
-        "dataclasses",
-        "enum",
-        "functools",
-        "itertools",
-        "logging",
-        "math",
-        "meshdsl",
-        "numpy",
-        "operator",
-        "pathlib",
-        "posixpath",
-        "scipy",
-        "time",
-        "types",
-        "typing",
-        "warnings",
-        "_collections",
-        "_functools",
-        "_io",
-        "_operator",
-        "_warnings",
-    ]
-)
+_STATELESS = frozenset([
+    "abc", "builtins", "cmath", "collections", "contextlib", "copy", "dataclasses", "enum", "functools",
+    "itertools", "logging", "math", "meshdsl", "numpy", "operator", "pathlib", "posixpath", "scipy", "time",
+    "types", "typing", "warnings", "_collections", "_functools", "_io", "_operator", "_warnings",
+])  # fmt: skip
 """Packages whose results follow from their arguments, or from state that a snapshot sees."""
 _MANY_OPS = 500
 
@@ -78,7 +53,7 @@ def stand_in(function: Any, runtime: ModuleType) -> Any:
         return partial(apply_along_axis, inner)
     if kind is BuiltinMethodType and type(function.__self__) is np.ufunc:
         return lifting(function)
-    if kind is MethodType:
+    if kind is MethodType and _is_users(function.__func__):
         return MethodType(inner(function.__func__), function.__self__)
     if kind is BuiltinMethodType and type(function.__self__) is list and function.__name__ == "append":
         return appending(function.__self__)
@@ -91,11 +66,22 @@ def stand_in(function: Any, runtime: ModuleType) -> Any:
     )
     if is_plain_class and _is_users(function.__init__) and not inspect.isabstract(function):
         return partial(_construct, function, inner(function.__init__))
-    if trace.loop_origins and not _is_stateless(function):
-        unroll_enclosing_loops(
-            f"calls {getattr(function, '__qualname__', kind.__name__)}, which may keep state"
-        )
-    return function
+    return function if not trace.loop_origins or _is_stateless(function) else _stateful(function)
+
+
+def _stateful(function: Any) -> Callable[..., Any]:
+    """For a call in a loop's body, which may give something else each time."""
+    action = f"calls {getattr(function, '__qualname__', type(function).__name__)}, which may keep state"
+    unroll_enclosing_loops(action)
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if (result := function(*args, **kwargs)) is not None and not is_traced(result):
+            refuse(
+                f"this {action}, in a loop that ends on data and so is traced once. Call it before the loop."
+            )
+        return result
+
+    return call
 
 
 def _as_it_is(function: FunctionType) -> Callable[..., Any]:
@@ -127,14 +113,15 @@ def _construct(kind: type, initialise: Callable[..., None], /, *args: Any, **kwa
 
 def _is_stateless(function: Any) -> bool:
     name = getattr(function, "__module__", None) or type(getattr(function, "__self__", function)).__module__
-    is_users = name in sys.modules and current().is_users(vars(sys.modules[name]))
-    return (
-        function is not open and function is not input and (is_users or name.partition(".")[0] in _STATELESS)
-    )
+    if name in sys.modules and current().is_users(vars(sys.modules[name])):
+        return True
+    package = name.partition(".")[0]
+    is_sampler = package == "scipy" and type(function) is MethodType  # As those of `scipy.stats` are.
+    return package in _STATELESS and not is_sampler and function is not open and function is not input
 
 
 def unroll_enclosing_loops(action: str) -> None:
-    """Those that can. One that ends on data is traced once, as a body of `md.while_loop` is."""
+    """Those that can. It returns if the only ones left end on data."""
     where = here()
     for site in current().loop_origins:
         if isinstance(site, LoopSite):

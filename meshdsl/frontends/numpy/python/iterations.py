@@ -222,6 +222,15 @@ def _ndenumerate(array: Any) -> Any:
     return Stepped(lambda: ((at, array[at]) for at in indices), indices.levels, lambda *at: (at, array[at]))
 
 
+def without_progress_bar(function: Any) -> Function | None:
+    """For `tqdm` and `trange`, whose bar would only show the tracing."""
+    if str(getattr(function, "__module__", "")).partition(".")[0] != "tqdm":
+        return None
+    if function.__name__.endswith("range"):
+        return lambda *args, **_: traced_range(*args)
+    return (lambda iterable, *_, **__: iterable) if isinstance(function, type) else None
+
+
 _STAND_INS: list[tuple[object, Function]] = [
     (enumerate, _one_level(enumerate, _enumerate)),
     (zip, _one_level(zip, _zip)),

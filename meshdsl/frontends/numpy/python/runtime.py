@@ -15,7 +15,12 @@ from meshdsl.frontends.numpy.python import loops
 from meshdsl.frontends.numpy.python.branches import Side, branch
 from meshdsl.frontends.numpy.python.calls import stand_in, unroll_enclosing_loops
 from meshdsl.frontends.numpy.python.copies import is_identical as is_identical
-from meshdsl.frontends.numpy.python.iterations import HEADER_CALLS, number_table, with_plain_iterators
+from meshdsl.frontends.numpy.python.iterations import (
+    HEADER_CALLS,
+    number_table,
+    with_plain_iterators,
+    without_progress_bar,
+)
 from meshdsl.frontends.numpy.python.kept_loops import LoopSource
 from meshdsl.frontends.numpy.python.numbers import truth as truth
 from meshdsl.frontends.numpy.python.variables import Variables, is_numeric
@@ -34,7 +39,11 @@ def iteration_of(function: Any) -> Any:
     """For a call in the header of a `for`."""
     if not active():
         return function
-    return HEADER_CALLS.get(id(function)) or partial(with_plain_iterators, callee(function))
+    return (
+        HEADER_CALLS.get(id(function))
+        or without_progress_bar(function)
+        or partial(with_plain_iterators, callee(function))
+    )
 
 
 def if_(test: Any, if_true: Side, if_false: Side, dead: Sequence[str] = ()) -> Any:
