@@ -2,14 +2,16 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 
 from meshdsl.errors import Error, Location, suggest
-from meshdsl.graph.statements import Buffer
 from meshdsl.scalar.evaluation import integer_range, is_integer, wrapped
 from meshdsl.support.element_types import DTYPES, Array, custom_semantics
+
+if TYPE_CHECKING:
+    from meshdsl.graph.statements import Buffer
 
 
 @dataclass(frozen=True)
@@ -64,7 +66,9 @@ class Formal:
     def static(self) -> bool:
         return None not in self.shape
 
-    def buffer(self) -> Buffer:
+    def buffer(self) -> "Buffer":
+        from meshdsl.graph.statements import Buffer  # Ranks import this module, and need no IR.
+
         if not self.static:
             raise Error(
                 f'"{self.name}" has a dynamic shape. Fix it with program.specialize(*args).', self.location

@@ -9,8 +9,6 @@ from os import PathLike
 from typing import NoReturn, Self, TypeVar
 
 from meshdsl.errors import Error, caller
-from meshdsl.lowering.compiler import compile_spmd
-from meshdsl.lowering.hardware import processor
 from meshdsl.lowering.native import PLAIN, NativeCode, Variant
 from meshdsl.runtime.arguments import (
     argument_buffers,
@@ -300,6 +298,10 @@ def as_returned(results: Sequence[T]) -> T | tuple[T, ...] | None:
 
 def _compile_once(job: Job, variant: Variant, comm: Communicator) -> NativeCode:
     """The first rank with each kind of processor compiles for the others of its kind."""
+    # Local ranks compile nothing, and start sooner without these.
+    from meshdsl.lowering.compiler import compile_spmd
+    from meshdsl.lowering.hardware import processor
+
     compiler = comm.allgather(on_all_ranks(comm, processor)).index(processor())
     code = on_all_ranks(
         comm,
