@@ -1,7 +1,6 @@
 """Decompose the backward ops that PyTorch leaves whole, and those that they lead to."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -46,7 +45,10 @@ def _convolution_backward(
         shape = [groups, len(weight) // groups, *weight.shape[1:]]
         return torch.ops.meshdsl.correlate_batches(*operands, strides, dilations, shape).flatten(0, 1)
 
-    parts = of_input, of_weight, lambda: grad.sum([0, *range(2, grad.dim())])
+    def of_bias() -> Tensor:
+        return grad.sum([0, *range(2, grad.dim())])
+
+    parts = of_input, of_weight, of_bias
     return tuple(part().to(x.dtype) if flag else None for part, flag in zip(parts, needed, strict=True))
 
 
@@ -64,7 +66,7 @@ def _grouped_transposed_convolution(
     """As a plain one, of the input with zeros between its elements. torch-mlir lacks the depthwise case."""
     if not is_transposed or groups == 1:
         return NotImplemented
-    count, borders = x.dim() - 2, []
+    count, borders = x.dim() - 2, list[int]()
     options = [(list(each) * count)[:count] for each in (strides, margins, dilations, output_padding)]
     for dim, (stride, margin, dilation, extra) in enumerate(zip(*options, strict=True), 2):
         if stride > 1:
@@ -87,8 +89,20 @@ def _diagonal_scatter(x: Tensor, values: Tensor, offset: int = 0, dim1: int = 0,
     return matrices.movedim((-2, -1), (dim1, dim2))
 
 
-def _embedding_bag_backward(grad: Tensor, keys: Tensor, offsets: Tensor, *rest: Any) -> Tensor:
-    *_, count, scales_by_frequency, mode, _, weights, padding = (*rest, -1)[:9]
+def _embedding_bag_backward(
+    grad: Tensor,
+    keys: Tensor,
+    offsets: Tensor,
+    bags: Tensor,
+    sizes: Tensor,
+    maxima: Tensor,
+    count: int,
+    scales_by_frequency: bool,
+    mode: int,
+    is_sparse: bool,
+    weights: Tensor | None,
+    padding: int = -1,
+) -> Tensor:
     if scales_by_frequency or mode not in (_SUM, _MEAN):
         return NotImplemented
     bags = (torch.arange(len(keys))[:, None] >= offsets).sum(1) - 1
