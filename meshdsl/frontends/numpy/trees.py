@@ -1,5 +1,6 @@
 """Tuples, lists and dictionaries of arrays."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -24,7 +25,8 @@ def named_leaves(names: Iterable[str], trees: Iterable[Any]) -> list[tuple[str, 
 
 def mapped_over(function: Callable[[Any], Any], tree: Any) -> Any:
     if isinstance(tree, dict):
-        return {key: mapped_over(function, child) for key, child in tree.items()}
+        entries = {key: mapped_over(function, child) for key, child in tree.items()}
+        return defaultdict(tree.default_factory, entries) if isinstance(tree, defaultdict) else entries
     if isinstance(tree, tuple | list):
         children = [mapped_over(function, child) for child in tree]
         return type(tree)(*children) if hasattr(tree, "_fields") else type(tree)(children)

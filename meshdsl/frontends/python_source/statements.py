@@ -97,6 +97,8 @@ class _StatementRewriter:
             case ast.AnnAssign(target, _, ast.expr() as value):  # A nonlocal name can have no annotation.
                 node = ast.copy_location(ast.Assign([target], value), node)
         self._parts(node)
+        if isinstance(node, ast.Match) and has((each.pattern for each in node.cases), ast.MatchSingleton):
+            node.subject = runtime_call("with_plain_flags", node, node.subject)
         if isinstance(node, ast.Try) and node.handlers:
             caught = sorted(name for each in node.handlers if each.type for name in read_names(each.type))
             handling = runtime_call("handling", node, *map(ast.Constant, caught))

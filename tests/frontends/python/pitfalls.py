@@ -6,10 +6,12 @@ Each takes a vector `x` and a matrix `a`. Many of their loops have to unroll.
 import argparse
 import array
 import math
-from collections import UserList
+from collections import UserList, defaultdict
 from types import SimpleNamespace
 
 import numpy as np
+
+from meshdsl.frontends.numpy.sites import LONG
 
 N = 14
 PITFALLS = []
@@ -243,6 +245,74 @@ def caught_errors(x, a):
             x[i] += math.sqrt(2 - i)
     except ValueError:
         x[1] = 6
+
+
+@pitfall
+def matched_flags(x, a):
+    for i in range(4):
+        x[i] += 1
+        match i > 1, i % 2 == 0:
+            case True, False:
+                x[i] += 5
+
+
+@pitfall
+def first_list_under_another_name(x, a):
+    first = pair = [x[0], x[1]]
+    for _ in range(3):
+        first[1] += 1
+        pair = [pair[0] + pair[1], pair[1]]
+    return pair
+
+
+@pitfall
+def new_list_under_two_names(x, a):
+    for i in range(3):
+        p = q = [x[i]]
+        x[i] += 1
+    p[0] = x[0]
+    return q
+
+
+@pitfall
+def kinds_of_dictionaries(x, a):
+    table, sums = {"a": x[0], "b": x[1]}, defaultdict(float, x=0.0)
+    for i in range(3):
+        table = dict(reversed(table.items()))
+        x[i] += next(iter(table.values()))
+    for i in range(N):
+        sums = defaultdict(float, x=sums["x"] + x[i])
+    return sums["x"] + sums["y"]
+
+
+@pitfall
+def one_array_many_times_in_a_list(x, a):
+    doubled = 2 * x
+    same = [doubled for _ in range(LONG)]
+    same[0] += 1
+    return same[1]
+
+
+@pitfall
+def one_array_in_two_lists(x, a):
+    first, second = [], []
+    for i in range(LONG):
+        first.append(row := a[0] * i)
+        second.append(row)
+    first[1] += 1
+    return second[1]
+
+
+@pitfall
+def lists_that_change_once_appended(x, a):
+    history, position = [], [x[0]]
+    for i in range(LONG):
+        position[0] += i
+        history.append(position)
+    for i in range(LONG):
+        history.append(pair := [x[1] * i])
+        pair[0] = x[2]
+    return history[0], history[-2]
 
 
 @pitfall

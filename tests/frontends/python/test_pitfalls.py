@@ -11,18 +11,14 @@ from tests.harness import mesh_of
 pytestmark = pytest.mark.filterwarnings("ignore:this loop is unrolled")
 
 
-def check_together(functions):
-    by_name = {each.__name__: each for each in functions}
+@pytest.mark.slow
+def test_pitfalls_give_numpys_results():
+    by_name = {each.__name__: each for each in PITFALLS}
 
     def together(given):
         return {name: function(*given[name]) for name, function in by_name.items()}
 
     check_traced(together, {name: arguments() for name in by_name}, mesh=mesh_of(x=1))
-
-
-@pytest.mark.slow
-def test_pitfalls_give_numpys_results():
-    check_together(PITFALLS)
 
 
 def chosen_dictionary(x, a, is_remedied):

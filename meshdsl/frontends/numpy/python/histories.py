@@ -11,6 +11,7 @@ import numpy as np
 from meshdsl.frontends.numpy import trees
 from meshdsl.frontends.numpy.arrays import Traced, lift, root_cell, wrap_value
 from meshdsl.frontends.numpy.dispatch import record
+from meshdsl.frontends.numpy.python.copies import containers_in, forbid_changes
 from meshdsl.frontends.numpy.python.loop_state import Carried, Unsteady
 from meshdsl.frontends.numpy.python.variables import Variables, is_numeric
 from meshdsl.frontends.numpy.recording import Origins, current, retrace_with, uncatchable
@@ -20,7 +21,7 @@ from meshdsl.graph.analysis.work import evaluate
 from meshdsl.scalar.expressions import Scalar
 from meshdsl.tensor.builder import generate
 from meshdsl.tensor.dtypes import INT
-from meshdsl.tensor.ir import EmptyOp
+from meshdsl.tensor.ir import EmptyOp, IterArg
 from meshdsl.tensor.ops.scalars import from_index, literal
 from meshdsl.tensor.sizes import is_dynamic
 
@@ -40,6 +41,8 @@ class _Appended:
     leaves: list[Traced] = field(default_factory=list)
     writes: dict[AliasCell, int] = field(default_factory=dict)
     """How often each array had been written by then."""
+    repeated: set[AliasCell] = field(default_factory=set)
+    """The stacks of which several rows may be one array."""
 
 
 class History:
@@ -69,6 +72,10 @@ class History:
     def _store(self, item: Any, leaves: Sequence[Any]) -> None:
         trace, (count, position) = current(), self._owner.positions(self.path)
         self.appended = appended = _Appended(count, item)
+        if containers := list(containers_in(item)):
+            if any(each.variables.reaches(containers) for each in _enclosing()):
+                raise uncatchable(Unsteady(f'it appends one list or dictionary to "{self.path}" many times'))
+            forbid_changes(f'an item of "{self.path}"', containers, self._owner.origins)
         for leaf in map(lift, leaves):
             if any(map(is_dynamic, leaf.shape)):
                 self._refuse()
@@ -81,14 +88,17 @@ class History:
             appended.stacks.append(stack)
             appended.leaves.append(leaf)
             if leaf.kind == "array":
-                appended.writes[root_cell(leaf)] = root_cell(leaf).writes
+                cell = root_cell(leaf)
+                appended.writes[cell] = cell.writes
+                if cell.may_be or isinstance(cell.current, IterArg):
+                    appended.repeated.add(stack.storage)
 
 
 class Histories:
     """Those of one loop."""
 
     def __init__(self, variables: Variables, origins: Origins) -> None:
-        self._variables, self.origins, self.outer = variables, origins, current().blocks[-1]
+        self.variables, self.origins, self.outer = variables, origins, current().blocks[-1]
         self._known: dict[int, History] = {}
         self._replaced: dict[Any, Any] = {}
         self.is_complete = True
@@ -96,7 +106,7 @@ class Histories:
 
     def history_of(self, items: list[Any]) -> History | None:
         """If the list is older than the loop."""
-        if (path := self._variables.path_of(items)) is None:
+        if (path := self.variables.path_of(items)) is None:
             return None
         self.is_complete &= id(items) in self._known
         return self._known.setdefault(id(items), History(path, items, self))
@@ -105,7 +115,7 @@ class Histories:
         self.is_complete, self._replaced = True, {}
         for history in self._known.values():
             history.appended = None
-            for variable, held in self._variables.first.items():
+            for variable, held in self.variables.first.items():
                 if held is history.items:
                     variable.set(history)
                     self._replaced[variable] = history
@@ -142,6 +152,10 @@ class Histories:
         appended = filter(None, (each.appended for each in self._known.values()))
         return {stack.storage for each in appended for stack in each.stacks if stack.ndim == 1}
 
+    def items(self) -> list[Any]:
+        """What the last body has appended."""
+        return [each.appended.item for each in self._known.values() if each.appended]
+
     def check(self, state: Sequence[Carried], updated: Collection[AliasCell]) -> None:
         """A list holds an array itself, and not its contents. So none may be written once it is in there."""
         written = [each for each in state if each.given.storage.writes]
@@ -152,14 +166,20 @@ class Histories:
                     raise Unsteady(f'an array that it appends to "{history.path}" is updated in place')
 
     def finish(self, state: Sequence[Carried], conflict: Callable[[str], NoReturn]) -> None:
+        stacks: dict[AliasCell, AliasCell] = {}
         for history in self._known.values():
             if not (appended := history.appended):
                 continue
             reason = partial(conflict, f'an array that it appends to "{history.path}" is updated in place')
             for stack, leaf in zip(appended.stacks, appended.leaves, strict=True):
-                for cell in _survivors(leaf, state) if leaf.kind == "array" else ():
-                    stack.storage.link(cell, reason)
-            columns = [_rows(*pair) for pair in zip(appended.stacks, appended.leaves, strict=True)]
+                if leaf.kind == "array":
+                    twins = [other for other, cell in stacks.items() if may_alias(cell, root_cell(leaf))]
+                    for cell in (*_survivors(leaf, state), *twins, *appended.repeated & {stack.storage}):
+                        stack.storage.link(cell, reason)
+                    stacks[stack.storage] = root_cell(leaf)
+            columns = [
+                _rows(*pair, self.origins) for pair in zip(appended.stacks, appended.leaves, strict=True)
+            ]
             history.items += (
                 trees.rebuilt(appended.item, [x[at] for x in columns]) for at in range(appended.count)
             )
@@ -180,10 +200,11 @@ def _survivors(array: Traced, state: Sequence[Carried]) -> list[AliasCell]:
     ]
 
 
-def _rows(stack: Traced, like: Traced) -> list[Traced]:
+def _rows(stack: Traced, like: Traced, origins: Origins) -> list[Traced]:
     rows = [stack.row(at, like.kind) for at in range(stack.shape[0])]
     for each in rows:
-        each.value_range = like.value_range
+        each.value_range, each.element_strides = like.value_range, like.element_strides
+        each.chosen_by = origins if like.kind == "array" else frozenset()
     return rows
 
 
@@ -203,12 +224,13 @@ def _visits(blocks: Sequence[CapturingBlock]) -> int | None:
     return int(runs.sum())
 
 
+def _enclosing() -> list[Histories]:
+    """From the outermost loop inwards."""
+    return [x.histories for x in current().blocks if isinstance(x, CapturingBlock) and x.histories]
+
+
 def appending(items: list[Any]) -> Callable[[Any], None]:
     """The list's `append`, or that of its history in the outermost loop that it is older than."""
-    found = (
-        x.histories.history_of(items)
-        for x in current().blocks
-        if isinstance(x, CapturingBlock) and x.histories
-    )
+    found = (each.history_of(items) for each in _enclosing())
     history = next((each for each in found if each is not None), None)
     return items.append if history is None else history.append

@@ -126,7 +126,7 @@ class KeptLoop(RegionTracer):
             trips = self._trips(body, results)
             aliases.finish(trips, trips if type(trips) is int else int(self._runs_once), self._conflict)
             self._histories.finish(state.carried, self._give_up)
-        state.leave(body.origins)
+        state.leave(body.origins, self._histories.items())
 
     def _trace_body(self, state: LoopState) -> _Body | None:
         """Nothing, if the state or the kind of loop has turned out otherwise than it was traced for."""

@@ -1,7 +1,10 @@
 """The state of a Python loop: the numbers and arrays in the variables that its body rebinds."""
 
+from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass, field
+from functools import partial
+from operator import is_
 from typing import Any
 
 import numpy as np
@@ -9,6 +12,7 @@ import numpy as np
 from meshdsl.frontends.numpy import integers, trees
 from meshdsl.frontends.numpy.aliasing import AliasSet
 from meshdsl.frontends.numpy.arrays import PYTHON_NUMBERS, Kind, Traced, common_type, lift, wrap_value
+from meshdsl.frontends.numpy.frames import variable_where
 from meshdsl.frontends.numpy.layouts import row_major
 from meshdsl.frontends.numpy.python.copies import containers_in, forbid_changes, hide_layout
 from meshdsl.frontends.numpy.python.numbers import common_kind, value_as
@@ -144,6 +148,7 @@ class LoopState:
         self._outputs = {each for each in variables.own if each.name in outputs}
         self._trees: dict[Binding, Any] = {}
         self._given: dict[Binding, Any] = {}
+        self._finals: dict[Binding, Any] = {}
         self._shared: dict[Binding, list[Any]] = {}
         """The lists and dictionaries from outside that each variable may come to hold."""
         self.carried: list[Carried] = []
@@ -156,7 +161,7 @@ class LoopState:
 
     def settle(self) -> bool:
         """Takes in what the body has left, and resets the variables. Gives whether the state was complete."""
-        rebound = self._variables.take_rebound()
+        changed_in_place, rebound = self._variables.changed_containers(), self._variables.take_rebound()
         if changed := self._variables.other_change():
             raise Unsteady(f'its body changes "{changed}"')
         for variable, tree in self._given.items():
@@ -166,8 +171,10 @@ class LoopState:
         for variable, final in rebound.items():
             if self._variables.reaches(held := list(containers_in(final))):
                 self._shared.setdefault(variable, []).extend(held)
-        finals = {each: self._variables.first[each] for each in self._trees} | rebound
-        return all([self._admit(variable, final) for variable, final in finals.items()])  # noqa: C419
+            if changed_in_place.intersection(map(id, containers_in(self._variables.first[variable]))):
+                raise Unsteady(f'its body both changes and rebinds "{variable.name}"')
+        self._finals = {each: self._variables.first[each] for each in self._trees} | rebound
+        return all([self._admit(variable, final) for variable, final in self._finals.items()])  # noqa: C419
 
     def _admit(self, variable: Binding, final: Any) -> bool:
         is_known, is_input = variable in self._trees, variable not in self._outputs
@@ -203,12 +210,21 @@ class LoopState:
         self.carried.append(carried := Carried.like(path, UNBOUND, is_input, model))
         return carried
 
-    def leave(self, origins: Origins) -> None:
+    def leave(self, origins: Origins, appended: list[Any]) -> None:
+        """Each variable gets copies of its lists and dictionaries, which must have no other names."""
+        uses = Counter(map(id, containers_in((*self._finals.values(), *appended))))
         lasts = {each: _mapped(tree, "last") for each, tree in self._trees.items()}
-        for variable, held in self._shared.items():
-            forbid_changes(title_of(variable.name), [*held, *containers_in(lasts[variable])], origins)
+        for variable, last in lasts.items():
+            held = list(containers_in(self._finals[variable]))
+            if variable in self._shared or any(uses[id(each)] > 1 for each in held):
+                held += self._shared.get(variable, [])
+                forbid_changes(title_of(variable.name), [*held, *containers_in(last)], origins)
         for variable, last in lasts.items():
             rebind(variable, last)
+        for variable, last in () if self._runs_once else lasts.items():
+            firsts = containers_in(self._variables.first[variable])
+            if named := [each for each in firsts if variable_where(partial(is_, each))]:
+                forbid_changes(title_of(variable.name), [*named, *containers_in(last)], origins)
 
 
 def _mapped(tree: Any, role: str) -> Any:

@@ -115,6 +115,13 @@ def deeper_stack() -> Iterator[None]:
         sys.setrecursionlimit(limit)
 
 
+def with_plain_flags(subject: Any) -> Any:
+    """For a `match` with `True` or `False` in a pattern, which Python compares by identity."""
+    if type(subject) is tuple:
+        return tuple(map(with_plain_flags, subject))
+    return bool(subject) if isinstance(subject, bool) else subject
+
+
 def is_sum(function: Any) -> bool:
     return function is sum
 

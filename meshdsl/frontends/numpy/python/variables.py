@@ -4,6 +4,7 @@ import inspect
 from collections import ChainMap, UserDict, UserList
 from collections.abc import Callable, Collection, Iterable, Iterator
 from itertools import chain
+from operator import is_
 from types import FunctionType
 from typing import Any
 
@@ -73,6 +74,12 @@ class Variables:
     def path_of(self, container: Any) -> str | None:
         return next((path for path, thing, _ in self._containers if thing is container), None)
 
+    def changed_containers(self) -> set[int]:
+        """The `id` of each list or dictionary that has other items now."""
+        return {
+            id(x) for _, x, old in self._containers if not all(map(is_, _items(x).values(), old.values()))
+        }
+
     def take_rebound(self) -> dict[Binding, Any]:
         """Gives the new values, and puts the first ones back. So two names for one place count once."""
         rebound = {
@@ -124,11 +131,11 @@ def is_numeric(leaf: Any) -> bool:
 
 
 def paired_leaves(name: str, a: Any, b: Any) -> list[tuple[str, Any, Any]] | None:
-    """With their paths, if the two trees have one structure."""
-    theirs = trees.matching(a, b)
-    if theirs is None or trees.mapped_over(lambda _: 0, a) != trees.mapped_over(lambda _: 0, b):
+    """With their paths, if the two trees have one structure, with their keys in one order."""
+    if repr(trees.mapped_over(lambda _: 0, a)) != repr(trees.mapped_over(lambda _: 0, b)):
         return None
-    return [(path, ours, other) for (path, ours), other in zip(trees.leaves(a, name), theirs, strict=True)]
+    pairs = zip(trees.leaves(a, name), trees.leaves(b), strict=True)
+    return [(path, ours, theirs) for (path, ours), (_, theirs) in pairs]
 
 
 def title_of(path: str) -> str:
