@@ -288,7 +288,7 @@ def as_number(size: int) -> Any:
     """A size as a Python integer, which is traced if the size is dynamic."""
     if not is_dynamic(size):
         return size
-    current().origins |= current().loop_origins
+    current().origins |= current().loop_origins | current().size_origins.get(size, frozenset())
     number = wrap_value(generate((), INT, from_index(length_of(size))), "python")
     number.value_range = range(capacity_of(size) + 1)
     return number

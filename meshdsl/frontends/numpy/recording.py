@@ -39,6 +39,8 @@ class Trace(TensorBuilder):
     """Masks and single integers, by their expressions."""
     constants: dict[Hashable, Any] = field(default_factory=dict)
     """The `ConstantOp` for each plain array, by its address and layout."""
+    size_origins: dict[int, Origins] = field(default_factory=dict)
+    """Those of the bounds of each slice whose length is dynamic."""
     lifted: list[Any] = field(default_factory=list)
     """The plain arrays whose contents the program has taken."""
     memoized: set[CodeType] = field(default_factory=set)

@@ -80,6 +80,9 @@ def slice_bounds(part: slice, extent: int) -> tuple[Scalar, int, int]:
         retrace_with(place if DATA in origins and width is not None else origins)
 
     size = size_of(count, -(-capacity_of(extent) // abs(step)), try_to_fix)
+    if is_dynamic(size):
+        known = current().size_origins
+        known[size] = origins | known.get(extent, frozenset())
     is_pythons = current().loop_origins or (sites_in(origins) and DATA not in origins)
     is_exact = width is None or (is_pythons and not place <= current().decisions)
     if is_exact or not is_dynamic(size):
