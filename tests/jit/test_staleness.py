@@ -55,6 +55,15 @@ class Record:
 
 class Mode(enum.Enum):
     ON = 1
+    OFF = [0]
+
+class Settings(collections.UserDict): pass
+
+class Shown:
+    label = "a"
+    def __repr__(self): return self.label
+
+SETTINGS, SHOWN, SCALED = Settings(k=2), Shown(), np.frompyfunc(lambda x: x * K, 1, 1)
 
 THING, POINT, RECORD, MODE = Thing(), Point(1), Record(), Mode.ON
 """
@@ -87,6 +96,10 @@ WATCHED = [
     ("POINT.scaled()", "K = 3"),
     ("RECORD.k", "RECORD.k = 3"),
     ("MODE is Mode.ON", "MODE = None"),
+    ("Mode.OFF.value[0]", "Mode.OFF.value[0] = 3"),
+    ("SETTINGS['k']", "SETTINGS['k'] = 3"),
+    ("f'{SPACE}'", "SPACE.k = 3"),
+    ("str(SHOWN)", "SHOWN.label = 'b'"),
     ("other.k", "other.k = 3"),
     ("other.get()", "other.k = 3"),
     ("thing[0]", "K = 3"),
@@ -96,6 +109,7 @@ DOUBTFUL = [
     ("getattr(other, 'k')", "other.k = 3"),
     ("globals()['K']", "K = 3"),
     ("CHAIN['k']", "CHAIN['k'] = 3"),
+    ("SCALED(1)", "K = 3"),
     ("cached()", "K = 3; cached.cache_clear()"),
     ("float(np.load(PATH))", "np.save(PATH, 3)"),
     ("os.path.getsize(PATH)", "np.save(PATH, [1, 2])"),

@@ -20,7 +20,7 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
-from meshdsl.frontends.python_code import codes_in, instructions
+from meshdsl.frontends.python_code import codes_in, instructions, is_written_in_python
 from meshdsl.frontends.python_state.closure_scan import ATOMS, Reach
 from meshdsl.frontends.python_state.object_graphs import Branch
 from meshdsl.support.element_types import Array
@@ -52,7 +52,7 @@ _SPECIAL_METHODS = frozenset(name for name in dir(np.ndarray) if name.startswith
 ) - {"__class__", "__doc__", "__module__", "__repr__", "__setattr__", "__delattr__"}
 _FOLLOWED = (MethodType, partial, property, cached_property, staticmethod, classmethod)
 _LIBRARY_FUNCTIONS = (FunctionType, BuiltinFunctionType, type(np.sum))
-_IMMUTABLE = (np.ufunc, np.dtype, range, Enum, MemberDescriptorType, EllipsisType, type(vars(Branch)["kind"]))
+_IMMUTABLE = (np.dtype, range, Enum, MemberDescriptorType, EllipsisType, type(vars(Branch)["kind"]))
 """The last is the type of a named tuple's fields."""
 
 _copies: WeakValueDictionary[int, Array] = WeakValueDictionary()
@@ -72,7 +72,7 @@ class Guard(Reach):
         """The containers that the function also reaches by name."""
         self._contents: list[tuple[Callable[[], Iterable[Any]], tuple[Any, ...]]] = []
         self._arrays: list[tuple[Array, Array, tuple[int, ...]]] = []
-        self._is_doubtful = False
+        self._is_doubtful = self._makes_text = False
         super().__init__(function, statics)
         self._is_doubtful |= bool(self.memoized) or self.mentions(_IMPURE_NAMES)
         self._is_doubtful |= not all(self._watch(thing) for _, thing in self.things)
@@ -110,6 +110,23 @@ class Guard(Reach):
         self._record(lambda: (function.__code__, function.__defaults__, function.__kwdefaults__))
         for code in codes_in(function.__code__):
             self._is_doubtful |= any(map(_hides_state, instructions(code)))
+            self._makes_text |= any(map(_makes_text, instructions(code)))
+
+    def _followed(self, thing: Any) -> set[str]:
+        """A library's methods use attributes that the user's code doesn't name."""
+        kind = type(thing)
+        if issubclass(kind, type):
+            shows = vars(thing).get("__repr__") if self._makes_text else None
+            is_followed = type(shows) is FunctionType and self.is_users(shows.__globals__)
+            return self._mentioned | ({"__repr__"} if is_followed else set())
+        is_shown = self._makes_text and issubclass(kind, SimpleNamespace)
+        if is_shown or any(map(self._keeps_attributes, kind.__mro__)):
+            return self._mentioned | set(getattr(thing, "__dict__", ()))
+        return self._mentioned
+
+    def _keeps_attributes(self, base: type) -> bool:
+        """Whether it is a library's class with a state, as `UserDict` is and `ABC` is not."""
+        return is_written_in_python(base) and bool(base.__dictoffset__) and not self._is_users_class(base)
 
     def _record(self, get: Callable[[], Iterable[Any]]) -> None:
         self._contents.append((get, tuple(get())))
@@ -160,7 +177,14 @@ def _is_inert(thing: Any) -> bool:
         thing = thing.start, thing.stop, thing.step
     if type(thing) is tuple:
         return all(map(_is_inert, thing))
+    if type(thing) is np.ufunc:  # One of `np.frompyfunc` hides a function.
+        return not thing.__name__.endswith("(vectorized)")
     return type(thing) in ATOMS or type(thing) is object or isinstance(thing, _IMMUTABLE)
+
+
+def _makes_text(instruction: dis.Instruction) -> bool:
+    is_call = instruction.argval in ("print", "str", "repr", "format") and "LOAD" in instruction.opname
+    return is_call or instruction.opname.startswith("FORMAT_") or instruction.argrepr == "%"
 
 
 def _hides_state(instruction: dis.Instruction) -> bool:
