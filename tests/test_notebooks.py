@@ -31,6 +31,20 @@ def outputs_of(notebook):
     return [output for cell in notebook.cells for output in cell.get("outputs", [])]
 
 
+def test_a_jitted_function_follows_a_callee_that_a_timed_cell_redefines(tmp_path):
+    cells = [
+        "import numpy as np, meshdsl as md\ndef step(u):\n    return u + 1",
+        "f = md.jit(md.Topology.uniform(2).mesh(x=2))(lambda u: print('sum', step(u).sum()))\nf(np.ones(4))",
+        "%%time\ndef step(u):\n    while u.max() < 5:\n        u = u * 2\n    return u\nf(np.ones(4))",
+        "%%time\ndef step(u):\n    while u.max() < 5:\n        u = u * 3\n    return u",
+        "f(np.ones(4))",
+    ]
+    notebook = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, cells)))
+    nbformat.write(notebook, path := tmp_path / "timed.ipynb")
+    lines = "".join(each.get("text", "") for each in outputs_of(execute(path, tmp_path))).splitlines()
+    assert [each for each in lines if each.startswith("sum")] == ["sum 8.0", "sum 32.0", "sum 36.0"]
+
+
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
 def test_a_notebook_runs_and_draws(path, tmp_path_factory):
     stored = nbformat.read(path, as_version=4)

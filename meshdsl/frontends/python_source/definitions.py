@@ -36,6 +36,11 @@ def definition_of(code: CodeType, scope: dict[str, Any]) -> Definition | None:
     """A tree of its own. None if there is no source, or if the file has been edited since it was loaded."""
     linecache.checkcache(code.co_filename)
     text = "".join(linecache.getlines(code.co_filename, scope)) or _command(code)
+    texts = [text] if text else _timed_cells(code, scope)
+    return next(filter(None, (_definition_in(each, code) for each in texts)), None)
+
+
+def _definition_in(text: str, code: CodeType) -> Definition | None:
     try:
         tree = _parsed(text)
     except (SyntaxError, ValueError):
@@ -61,6 +66,15 @@ def _command(code: CodeType) -> str:
     """The text of `python -c`."""
     is_command = code.co_filename == "<string>" and sys.argv[:1] == ["-c"]
     return sys.orig_argv[-len(sys.argv)] if is_command else ""
+
+
+def _timed_cells(code: CodeType, scope: dict[str, Any]) -> Iterator[str]:
+    """IPython keeps the text of a cell under `%%time` only in its history, as the argument of a call."""
+    if code.co_filename == "<timed exec>" and "get_ipython" in scope:
+        for cell in reversed(scope.get("_ih", ())):
+            if cell.startswith("get_ipython().run_cell_magic('time',"):
+                *_, text = ast.literal_eval(cell.removeprefix("get_ipython().run_cell_magic"))
+                yield scope["get_ipython"]().transform_cell(text)
 
 
 @lru_cache(maxsize=16)
