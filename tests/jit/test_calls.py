@@ -265,3 +265,24 @@ def test_arrays_stay_on_the_ranks_between_calls():
     doubled, _ = step(state, 1.0)
     _, total = step({"u": doubled}, 0.5)
     assert_alike((state["u"].gather(), doubled.gather(), total), (u + 1, 2 * u + 2.5, (2 * u + 2.5).sum()))
+
+
+def test_a_list_that_a_loop_fills_comes_back_whole_from_distributed_arguments():
+    @md.jit(MESH, MESH.shard("u", "x"))
+    def decay(u):
+        history = []
+        for _ in range(50):
+            u *= 0.5
+            history.append((u.sum(), u + 1))
+        return history
+
+    [placed] = decay.place(u := np.arange(5.0))
+    assert_alike((decay(placed), placed.gather()), (decay.__wrapped__(u), u))
+
+
+@pytest.mark.slow
+def test_a_float_that_is_divided_by_zero_stops_the_run():
+    function = jit(lambda u, a, b: u * (1 / a if a else 0.0) + 1 / b)
+    check_call(function, np.ones(4), 0.0, 2.0)
+    with pytest.raises(md.Error, match="divided by zero"):
+        function(np.ones(4), 2.0, 0.0)

@@ -78,6 +78,7 @@ def recorded_call(function: Callable[..., Any], arguments: CallingConvention, wh
         before = snapshot_of(reach := Reach(function, arguments.statics))
         current().memoized, current().is_users = reach.memoized, reach.is_users
         current().catches_arithmetic = reach.mentions(_ARITHMETIC_ERRORS)
+        current().checks_divisions = current().catches_arithmetic or arguments.frees_integers
         try:
             call = _call(function, arguments, where, reach)
             if changes := before.changes():

@@ -45,9 +45,7 @@ def check_operation(ufunc: np.ufunc, operands: Sequence[Any], result: Any) -> No
     """Of Python numbers. An integer result gets its range."""
     ranges = list(map(_range_of, operands))
     first, last = ranges[0], ranges[-1]
-    if ufunc in _DIVISIONS and (
-        0 in last if last else current().catches_arithmetic or current().loop_origins
-    ):
+    if ufunc in _DIVISIONS and (0 in last if last else current().checks_divisions or current().loop_origins):
         require(np.not_equal(operands[1], 0), "a Python number is divided by zero")
     if ufunc in _SHIFTS and last and last.start < 0:
         require(np.greater_equal(operands[1], 0), "a Python integer is shifted by a negative count")

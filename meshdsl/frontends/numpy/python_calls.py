@@ -65,7 +65,10 @@ class OutcomeTemplate:
 
     def apply(self, arguments: Flattened, results: Sequence[Any]) -> Any:
         stacks = {each.position for each in self.sources if each.row is not None}
-        results = [np.asarray(each) if at in stacks else each for at, each in enumerate(results)]
+        results = [
+            each.gather() if at in stacks and not isinstance(each, np.ndarray) else each
+            for at, each in enumerate(results)
+        ]
         values = {
             each: _FROM_RESULT[each.kind](each.pick(results))
             if each.kind

@@ -49,6 +49,8 @@ class Trace(TensorBuilder):
     """The arguments whose layouts in memory decide what is computed."""
     catches_arithmetic: bool = False
     """The function may handle the errors of arithmetic, which a program doesn't raise."""
+    checks_divisions: bool = False
+    """A Python float that is divided by zero stops a run, and not only in a loop."""
     placeholders: list[Any] = field(default_factory=list)
     """For the values that have been turned into text, by their numbers."""
     print_options: Mapping[str, Any] = field(default_factory=np.get_printoptions)
