@@ -14,7 +14,7 @@ Conversion = Literal["str", "repr", "format", "%"]
 Method = Literal[
     "zfill", "rjust", "ljust", "center", "strip", "lstrip", "rstrip", "replace", "upper", "lower"
 ]
-Destination = Literal["stdout", "stderr", "log", "save", "savez", "savez_compressed", "savetxt"]
+Destination = Literal["stdout", "stderr", "log", "warning", "save", "savez", "savez_compressed", "savetxt"]
 PrintOptions = tuple[tuple[str, bool | int | float | str | None], ...]
 
 _CONVERSIONS: dict[str, Callable[..., str]] = {
@@ -72,14 +72,14 @@ class OutputOperand(NamedTuple):
 @dataclass(frozen=True)
 class OutputAction:
     destination: Destination
-    """A stream, a logger, or the function of NumPy that writes a file."""
+    """A stream, a logger, `warnings`, or the function of NumPy that writes a file."""
     text: Template
     """What is printed, or the file's name."""
     operands: tuple[OutputOperand, ...]
     arrays: tuple[str, ...] = ()
     """A name for each of the first operands, which go into the file."""
     options: tuple[tuple[str, Template], ...] = ()
-    """The keywords of `np.savetxt`, or the logger and the level."""
+    """The keywords of `np.savetxt`, the logger and the level, or the category."""
 
     @property
     def writes_file(self) -> bool:

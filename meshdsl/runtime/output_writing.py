@@ -1,8 +1,10 @@
 """Print, log or save the gathered values of one output, in the process that the user started."""
 
+import builtins
 import importlib
 import logging
 import sys
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from pathlib import PurePath
@@ -19,6 +21,9 @@ from meshdsl.support.progress import clear_progress
 _SUFFIXES = {"save": ".npy", "savez": ".npz", "savez_compressed": ".npz"}
 _COMPRESSORS = {".gz": "gzip", ".bz2": "bz2", ".xz": "lzma", ".lzma": "lzma"}
 """By which `np.savetxt` writes a file with such a name."""
+
+_warned: dict[str, dict[Any, Any]] = {}
+"""By file, what `warnings` has shown already."""
 
 
 class ReadyOutput(NamedTuple):
@@ -48,6 +53,8 @@ def write_output(output: ReadyOutput) -> None:
             _save(output)
         elif output.action.destination == "log":
             _log(output)
+        elif output.action.destination == "warning":
+            _warn(output)
         else:
             print(output.text, end="", file=getattr(sys, output.action.destination), flush=True)
 
@@ -85,6 +92,14 @@ def _save(output: ReadyOutput) -> None:
                 np.savetxt(file, *arrays.values(), **{"encoding": "utf-8", **output.options})
         else:
             getattr(np, function)(stream, **arrays)
+
+
+def _warn(output: ReadyOutput) -> None:
+    category = getattr(builtins, output.options["category"])
+    if not issubclass(category, Warning):
+        raise TypeError(f"{category.__name__} is no category of warnings")
+    file, line = output.location.file, output.location.line
+    warnings.warn_explicit(output.text, category, file, line, registry=_warned.setdefault(file, {}))
 
 
 def _log(output: ReadyOutput) -> None:

@@ -5,6 +5,7 @@ import io
 import logging
 import os
 import sys
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
 from functools import partial, wraps
@@ -31,6 +32,7 @@ from meshdsl.graph.actions import Destination, OutputAction, OutputOperand
 from meshdsl.tensor.ir import OutputOp
 
 _LEVELS = ("debug", "info", "warning", "error", "critical")
+_MOST_LINES_NOTED = 20
 
 
 def _record_output(
@@ -97,9 +99,36 @@ def _print(*things: Any, file: Any = None, flush: bool = False, **options: Any) 
         if isinstance(stream, _StreamProxy) and (target is stream or target is stream.plain):
             record("print", _record_output, stream.destination, line.getvalue())
             return None
-    if has_placeholder(line.getvalue()) and not isinstance(target, io.StringIO):
+    if _needs_a_run(line.getvalue()) and not isinstance(target, io.StringIO):
         refuse("a program prints only to sys.stdout and sys.stderr. Write a file with np.savetxt or np.save.")
     return print(line.getvalue(), end="", file=target, flush=flush)
+
+
+def _needs_a_run(text: str) -> bool:
+    """To know what it says, or how often it is reached."""
+    return has_placeholder(text) or len(current().blocks) > 1
+
+
+def writing_text(method: Any) -> Function:
+    """For `write` and `writelines` of a text file, which then follow the rules of `print`."""
+
+    def write(given: Any) -> int:
+        text = "".join(given) if method.__name__ == "writelines" else given
+        _print(text, end="", file=method.__self__) if isinstance(text, str) else method(text)
+        return len(text)
+
+    return write
+
+
+@wraps(warnings.warn)
+def _warn(message: Any, category: Any = None, stacklevel: int = 1, *args: Any, **options: Any) -> None:
+    """A run gives it in the nearest built-in category."""
+    if not _is_recording() or not _needs_a_run(text := str(message)):
+        return warnings.warn(message, category, max(stacklevel, 1) + 1, *args, **options)
+    kind = type(message) if isinstance(message, Warning) else category or UserWarning
+    name = next(each.__name__ for each in kind.__mro__ if each.__module__ == "builtins")
+    record("warnings.warn", _record_output, "warning", text, {}, {"category": name})
+    return None
 
 
 def _logging(plain: Callable[..., None], level: int | None, reach: Reach) -> Function:
@@ -139,12 +168,33 @@ def _has_name(logger: logging.Logger) -> bool:
 
 
 @contextmanager
+def _noting_prints() -> Iterator[None]:
+    """No run follows a trace that fails, so its exception shows what was printed on the way."""
+    ops = current().blocks[0].ops
+    start = len(ops)
+    try:
+        yield
+    except Exception as error:
+        actions = (each.action for each in ops[start:] if isinstance(each, OutputOp))
+        if lines := "".join(x.outline for x in actions if x.destination in ("stdout", "stderr")).splitlines():
+            heading = "Before this the function printed, with {} for each traced value:"
+            error.add_note("\n  ".join([heading, *lines[-_MOST_LINES_NOTED:]]))
+        raise
+
+
+@contextmanager
 def capturing_output(reach: Reach) -> Iterator[None]:
     """Around a call of the user's function."""
     methods = {"log": None} | {name: getattr(logging, name.upper()) for name in _LEVELS}
     stdout: Any = _StreamProxy("stdout", reach)
     stderr: Any = _StreamProxy("stderr", reach)
-    with checking_placeholders(), redirect_stdout(stdout), redirect_stderr(stderr), ExitStack() as undo:
+    with (
+        _noting_prints(),
+        checking_placeholders(),
+        redirect_stdout(stdout),
+        redirect_stderr(stderr),
+        ExitStack() as undo,
+    ):
         for name, level in methods.items():
             undo.callback(setattr, logging.Logger, name, plain := getattr(logging.Logger, name))
             setattr(logging.Logger, name, _logging(plain, level, reach))
@@ -227,6 +277,6 @@ def _reading(plain: Function) -> Function:
     return read
 
 
-PROXIES: dict[int, Callable[..., Any]] = {id(print): _print}
+PROXIES: dict[int, Callable[..., Any]] = {id(print): _print, id(warnings.warn): _warn}
 PROXIES |= {id(each): _writing(each) for each in _WRITERS}
 PROXIES |= {id(each): _reading(each) for each in (np.load, np.loadtxt, np.genfromtxt)}

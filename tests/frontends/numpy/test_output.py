@@ -5,8 +5,9 @@ import io
 import logging
 import sys
 import time
+import warnings
 from builtins import print
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -213,6 +214,81 @@ def test_output_comes_before_a_failure_and_a_failed_write_is_an_error(capsys, tm
 
 
 @pytest.mark.slow
+def test_a_side_that_raises_or_exits_does_its_output_first(capsys, tmp_path):
+    def grow(v, limit):
+        for t in range(50):
+            v = v * 2
+            if v[0] < 0:
+                sys.exit("negative")
+            if v.max() > limit:
+                print("diverged at", t)
+                np.save(tmp_path / "last", v + 1)
+                raise ValueError("too large")
+        return v
+
+    plan = planned(grow, V, 1.0, directives=[MESH.shard("v", "x")])
+    assert (plan.run(V, np.inf) == V * 2**50).all() and not list(tmp_path.iterdir())
+    with pytest.raises(md.Error, match="ValueError: too large"):
+        plan.run(V, 100.0)
+    assert capsys.readouterr().out == "diverged at 3\n"
+    assert (np.load(tmp_path / "last.npy") == V * 16 + 1).all()
+    with pytest.raises(md.Error, match=r"test_output.py:\d+: SystemExit: negative"):
+        plan.run(-V, np.inf)
+
+
+def test_a_warning_comes_only_from_a_run_that_reaches_it():
+    class Slow(RuntimeWarning):
+        pass
+
+    def check(v):
+        if v[0] < 0:
+            warnings.warn(f"{v[0]:.2f} is left", Slow, stacklevel=1)
+        return v + 1
+
+    with warnings.catch_warnings(action="error"):
+        (plan := planned(check, V)).run(V)
+    with pytest.warns(RuntimeWarning, match="^-0.50 is left$") as caught:
+        plan.run(-V)
+    assert [each.filename for each in caught] == [__file__]
+
+
+def test_an_open_file_gets_no_text_that_only_a_run_can_decide(tmp_path):
+    def note(v, write):
+        if v[0] < 0:
+            write()
+        return v + 1
+
+    def count(v):
+        with (tmp_path / "counts").open("w") as file:
+            for t in range(20):
+                file.write("step\n")
+                print(t, file=file)
+        return v + 1
+
+    with (tmp_path / "log").open("w") as log:
+        for write in (
+            lambda: log.write("negative"),
+            lambda: log.writelines(["negative"]),
+            lambda: print("negative", file=log),
+        ):
+            with pytest.raises(md.Error, match=r"prints only to sys\.stdout"):
+                md.trace(partial(note, write=write), V)
+    assert not (tmp_path / "log").read_text()
+    md.trace(count, V)
+    assert (tmp_path / "counts").read_text() == "".join(f"step\n{t}\n" for t in range(20))
+
+
+def test_a_trace_that_fails_shows_what_was_printed():
+    def mismatched(v):
+        print("shape", v.shape, "sum", v.sum())
+        return v + np.ones(3)
+
+    with pytest.raises(md.Error) as caught:
+        md.trace(mismatched, V)
+    assert [each.splitlines()[1:] for each in caught.value.__notes__] == [["  shape (4,) sum {}"]]
+
+
+@pytest.mark.slow
 def test_a_run_that_prints_for_ever_shows_it_and_times_out(capsys):
     plan = planned(lambda v: md.while_loop(lambda x: x[0] > 0, lambda x: print("again") or x + 1, v), V)
     with pytest.raises(md.Error, match="did not finish"):
@@ -253,6 +329,7 @@ def escaping(v):
         ("formatting fails: Unknown format code 'd'", lambda v: print(f"{v[0]:d}")),
         ("formatting fails: unsupported format", lambda v: print(f"{v:.2f}")),
         ("prints only to sys.stdout", lambda v: print(v, file=io.TextIOWrapper(io.BytesIO()))),
+        ("decides which text", lambda v: print("yes" if v[0] > 0 else "no")),
         ("only by name", lambda v: np.save(io.BytesIO(), v)),
         ("np.savetxt fails: fmt has wrong", lambda v: np.savetxt("v.txt", v, fmt="%d %d")),
         ("would miss what a run writes", lambda v: np.save("v", v) or np.load("v.npy")),

@@ -40,6 +40,7 @@ from meshdsl.tensor.ir import EmptyOp, IfOp, Value
 from meshdsl.tensor.ops.scalars import literal, negated
 from meshdsl.tensor.sizes import is_dynamic
 from meshdsl.tensor.speculation import speculated
+from meshdsl.tensor.traversal import has_output
 
 Side = Callable[[], Any]
 _DEEPEST_RECURSION = 24
@@ -95,7 +96,7 @@ class _BranchTracer(RegionTracer):
         variables, name, traced = find_variables(), assigned_variable(), []
         for at, condition in enumerate(conditions):
             outcome = self._side(sides[at], condition, variables)
-            if isinstance(outcome, Exception):
+            if isinstance(outcome, BaseException):
                 stop_unless(conditions[1 - at], outcome)
                 return sides[1 - at]()
             traced.append(outcome)
@@ -132,7 +133,7 @@ class _BranchTracer(RegionTracer):
         if DATA not in self._origins:
             retrace_with(self._origins - self._trace.loop_origins)
 
-    def _side(self, function: Side, condition: Scalar, variables: Variables) -> _TracedSide | Exception:
+    def _side(self, function: Side, condition: Scalar, variables: Variables) -> _TracedSide | BaseException:
         """Gives the exception, if the side raises one of its own accord."""
         blocks = self._trace.blocks
         if sum(getattr(each, "location", None) == self._location for each in blocks) > _DEEPEST_RECURSION:
@@ -141,7 +142,7 @@ class _BranchTracer(RegionTracer):
         with self._trace.inside(block := self._block(condition)):
             try:
                 outcome, error = function(), None
-            except Exception as raised:
+            except (Exception, SystemExit) as raised:
                 if not is_raised_by_user(raised):
                     self._try_without_branch()
                     raise uncatchable(
@@ -156,6 +157,9 @@ class _BranchTracer(RegionTracer):
                 f'a branch on data changes "{changed}", but both sides are traced, whichever will run. '
                 "Store into an array that is made before it, and draw random numbers with md.random"
             )
+        if error and any(map(has_output, block.ops)):  # Nothing else of it matters to a run that stops.
+            with self._recording():
+                IfOp([], condition, [block, self._block(negated(condition))], [[], []])
         return error or _TracedSide(block, outcome, rebound, updates)
 
     def _paired(self, name: str, a: Any, b: Any, may_be_undefined: bool) -> Any:
@@ -187,6 +191,11 @@ class _BranchTracer(RegionTracer):
         return type(leaf) is not Traced or (not leaf.locate and leaf.storage.block in self._trace.blocks)
 
     def _refuse_difference(self, path: str, a: Any, b: Any) -> NoReturn:
+        if isinstance(a, str) and isinstance(b, str):
+            self._refuse(
+                f"this branch on data decides which text {title_of(path)} is. "
+                "Print on each side of an if statement, or keep the condition instead of the text"
+            )
         self._refuse(
             f"{title_of(path)} is {described(a)} on one side of this branch on data, and "
             f"{described(b)} on the other. Make it numbers or arrays of one shape and type on both"

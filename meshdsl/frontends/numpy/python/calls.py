@@ -1,11 +1,12 @@
 """What rewritten code calls in the place of each function: a proxy, or that function rewritten too."""
 
 import inspect
+import io
 import sys
 from collections.abc import Callable
 from functools import partial
 from types import BuiltinMethodType, FunctionType, MethodType, ModuleType
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from meshdsl.frontends.numpy.arrays import Traced
 from meshdsl.frontends.numpy.dispatch import is_traced
 from meshdsl.frontends.numpy.frames import here
 from meshdsl.frontends.numpy.namespace import CALL_PROXIES, PROXIES, lifting
+from meshdsl.frontends.numpy.output import writing_text
 from meshdsl.frontends.numpy.python.along_axis import apply_along_axis
 from meshdsl.frontends.numpy.python.conversions import BUILTINS
 from meshdsl.frontends.numpy.python.histories import appending
@@ -37,6 +39,11 @@ def _type(*args: Any, **kwargs: Any) -> Any:
     return args[0].__class__ if len(args) == 1 and type(args[0]) is Traced else type(*args, **kwargs)
 
 
+def _exit(code: object = None) -> NoReturn:
+    """The real ones do more, though no run may get here: they close standard input, or end the job."""
+    raise SystemExit(code)
+
+
 _STAND_INS = BUILTINS | {id(range): traced_range, id(type): _type}
 
 
@@ -49,6 +56,8 @@ def stand_in(function: Any, runtime: ModuleType) -> Any:
     kind, inner = type(function), partial(stand_in, runtime=runtime)
     if kind is FunctionType and trace.is_users(function.__globals__):
         return converted(function, runtime) or _as_it_is(function)
+    if function is sys.exit or kind.__name__ == "Quitter":
+        return _exit
     if function is np.apply_along_axis:
         return partial(apply_along_axis, inner)
     if kind is BuiltinMethodType and type(function.__self__) is np.ufunc:
@@ -57,6 +66,12 @@ def stand_in(function: Any, runtime: ModuleType) -> Any:
         return MethodType(inner(function.__func__), function.__self__)
     if kind is BuiltinMethodType and type(function.__self__) is list and function.__name__ == "append":
         return appending(function.__self__)
+    if (
+        kind is BuiltinMethodType
+        and type(function.__self__) is io.TextIOWrapper
+        and "write" in function.__name__
+    ):
+        return writing_text(function)
     if kind is partial:
         return partial(inner(function.func), *function.args, **function.keywords)
     if _is_users(method := inspect.getattr_static(kind, "__call__", None)):
