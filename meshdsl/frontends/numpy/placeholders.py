@@ -7,6 +7,7 @@ but holds samples of the real text in the others, so what depends on its charact
 
 import operator
 import re
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -98,6 +99,19 @@ def _needs_characters(text: TracedText, *_: Any) -> NoReturn:
     refuse(ONLY_FOR_OUTPUT, text.placeholder.origins)
 
 
+def _query(name: str) -> Callable[..., Any]:
+    """A library may ask, as `os.path.join` does for a leading slash. No number's text has one."""
+
+    def ask(text: TracedText, *arguments: Any) -> Any:
+        if (trace := active()) and not trace.call and trace.is_users(sys._getframe(1).f_globals):
+            _needs_characters(text)
+        return getattr(str, name)(text, *arguments)
+
+    return ask
+
+
+for _name in ("startswith", "endswith", "__getitem__", *(x for x in vars(str) if x.startswith("is"))):
+    setattr(TracedText, _name, _query(_name))
 for _name in get_args(Method):
     setattr(TracedText, _name, _deferred(_name))
 for _name in ("eq", "ne", "lt", "le", "gt", "ge", "hash", "contains", "int", "float", "complex"):
