@@ -1,6 +1,7 @@
 """`md.from_torch` leaves what it is given as it was, and freezes no state that a call changes."""
 
 import random
+import warnings
 from functools import lru_cache
 from types import SimpleNamespace
 
@@ -174,3 +175,21 @@ def test_a_cache_of_keys_and_values_is_an_argument_and_a_result(kind):
         assert_same(logits, model(token, past_key_values=cache).logits)
     for ours, theirs in zip(new, (layer.keys, layer.values), strict=True):
         assert_same(ours, theirs)
+
+
+def test_inference_follows_trained_tensors_and_warns_of_what_it_has_kept():
+    model, x = nn.BatchNorm1d(3).eval(), normal(4, 3)
+    trained, read, folded = normal(3).requires_grad_(), normal(3), normal(3)
+
+    def infer(x):
+        return model(x) * trained.exp() * read + folded.exp()
+
+    plan = md.plan(md.from_torch(infer, x), mesh_of(x=2))
+    trained.detach().add_(1), read.add_(1)
+    with warnings.catch_warnings(action="error"):
+        check_module(plan, infer, x)
+    folded.add_(1)
+    model.train().running_mean = normal(3)
+    with pytest.warns(UserWarning) as caught:
+        plan.run(x)
+    assert {str(each.message).split('"')[1] for each in caught} == {"folded", "model", "model.running_mean"}

@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+import warnings
 from functools import partial
 
 import numpy as np
@@ -354,3 +355,34 @@ def test_what_a_program_would_lose_is_refused_and_left_intact(options, words):
     assert "torch-mlir" not in str(caught.value)
     same(contents(trainer, trainer.opt), before)
     assert (model.history, type(trainer.opt.param_groups[0]["lr"])) in (([], float), ([], int))
+
+
+def test_a_run_notices_what_has_changed_in_python():
+    model, scale, shift, x = nn.Sequential(nn.Linear(3, 2), nn.Dropout(0.0)), 1.0, normal(2), normal(4, 3)
+    other = nn.Dropout(0.0).eval()
+
+    def step(x):
+        other.train()
+        (other(model(x)) * scale + shift).square().sum().backward()
+
+    plan = md.plan(md.from_torch(step, x), mesh_of(x=2))
+    model[0].eval()
+    with warnings.catch_warnings(action="error"):
+        plan.run(x, timeout=TIME_LIMIT)
+    assert other.training
+    model.eval()
+    with pytest.raises(md.Error, match=r'"model\.1" is in eval\(\) mode.*Call train\(\)'):
+        plan.run(x)
+    model.train(), other.eval()
+    scale, model[1].p = 2.0, 0.5
+    with pytest.warns(UserWarning, match="Make it a tensor") as caught:
+        plan.run(x)
+    assert {str(each.message).split('"')[1] for each in caught} == {"scale", "model.1.p"}
+    assert caught[0].filename == __file__
+    scale, model[1].p, shift, old = 1.0, 0.0, shift + 1, shift
+    with pytest.raises(md.Error, match='"shift" has been replaced'):
+        plan.run(x)
+    shift = old
+    nn.utils.vector_to_parameters(normal(8), model.parameters())
+    with pytest.raises(md.Error, match="other memory"):
+        plan.run(x)

@@ -1,7 +1,7 @@
 """Make a model of a recorded call. Each tensor that it changes becomes one more argument."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 from itertools import count
 
@@ -9,6 +9,7 @@ import numpy as np
 from torch import Tensor
 
 from meshdsl.errors import Error
+from meshdsl.frontends.pytorch.assumptions import assumptions
 from meshdsl.frontends.pytorch.decompositions import decompositions
 from meshdsl.frontends.pytorch.exporting import (
     ExportedModel,
@@ -18,7 +19,7 @@ from meshdsl.frontends.pytorch.exporting import (
     refusing_failures,
     without_results,
 )
-from meshdsl.frontends.pytorch.live_state import LiveState, StateVariable, assuming
+from meshdsl.frontends.pytorch.live_state import Check, LiveState, StateVariable, assuming
 from meshdsl.frontends.pytorch.recording import CallRecording
 from meshdsl.support.element_types import as_numpy
 
@@ -109,9 +110,9 @@ def _by_name(variables: Collection[StateVariable], taken: Collection[str]) -> di
     return named
 
 
-def _assumptions(recording: CallRecording, tensors: Collection[Tensor]) -> list[Callable[[], None]]:
-    """Each tensor stays in its module, and stays frozen or not, unless the call sets that."""
-    inventory, checks = recording.inventory, []
+def _assumptions(recording: CallRecording, tensors: Collection[Tensor]) -> list[Check]:
+    """Each tensor also stays in its module, and stays frozen or not, unless the call sets that."""
+    inventory, checks = recording.inventory, assumptions(recording.call, tensors, refuses=True)
     for tensor in tensors:
         name = inventory.names.get(tensor, "tensor")
         if tensor in inventory.getters:

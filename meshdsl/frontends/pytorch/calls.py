@@ -17,6 +17,7 @@ from meshdsl.errors import Error, Location, caller
 from meshdsl.frontends.caches import is_cache
 from meshdsl.frontends.python_state.places import global_generators
 from meshdsl.frontends.pytorch.deep_snapshot import DeepSnapshot
+from meshdsl.frontends.pytorch.modes import ModeLog
 from meshdsl.graph.signature import Spec
 from meshdsl.support.element_types import DTYPES
 
@@ -47,6 +48,7 @@ class CallOutcome:
     """For each result, its place in a cache, if it has one."""
     changed: list[str] = dataclasses.field(default_factory=list)
     """The paths of the Python state that it changed, outside its arguments."""
+    modes: ModeLog = dataclasses.field(default_factory=ModeLog)
     refusal: Error | None = None
     needs_recording: bool = False
     """It takes gradients or changes a tensor around it, which the export can't follow."""
@@ -100,7 +102,7 @@ class FlatCall(torch.nn.Module):  # type: ignore[misc]
         caches = DeepSnapshot([(name, leaf) for name, leaf in leaves if is_cache(leaf)], outer_state)
         containers = DeepSnapshot(zip(self._names, values, strict=True), caches)
         count = len(values) - len(self._keywords)
-        with mode:
+        with mode, self.outcome.modes.watching():
             returned = self.called(*values[:count], **dict(zip(self._keywords, values[count:], strict=True)))
         results = list(_tensors(returned, ""))
         self.outcome.destinations = [""] * len(results)

@@ -7,6 +7,7 @@ from torch.jit import ScriptModule
 from meshdsl.errors import Error, caller
 from meshdsl.frontends.mlir.source import Source
 from meshdsl.frontends.pytorch.assembly import assemble
+from meshdsl.frontends.pytorch.assumptions import unchanged
 from meshdsl.frontends.pytorch.calls import CallOutcome, FlatCall
 from meshdsl.frontends.pytorch.checkpoints import Weights, parameter_arrays
 from meshdsl.frontends.pytorch.constant_indexing import index_by_slices
@@ -37,18 +38,27 @@ def source_of(
     model = _captured(FlatCall(module, args, kwargs), weights)
     name_values(model)
     eliminate_copies(model)
-    fold_constants(model)
-    eliminate_common_subexpressions(model)
-    index_by_slices(model)
+    _simplify(model)
     parameters = parameter_arrays(model, weights)
     nodes = list(model.graph.nodes)
     text = postprocessed(as_linalg(model, nodes), model, nodes, parameters)
     return Source(text, model.location.file, parameters=parameters, state=model.state)
 
 
+def _simplify(model: ExportedModel) -> None:
+    """A tensor of the user's that has lost a use has gone into a constant, which won't follow its changes."""
+    users = {node: set(node.users) for node in model.lifted}
+    fold_constants(model)
+    eliminate_common_subexpressions(model)
+    index_by_slices(model)
+    for node, before in users.items():
+        if (lifted := model.lifted[node]).path and not before <= node.users.keys():
+            model.state.checks.append(unchanged(lifted.path, lifted.tensor))
+
+
 def _captured(call: FlatCall, weights: Weights) -> ExportedModel:
     try:
-        return export(call, keeps_averages=weights is None)
+        return export(call, has_own_weights=weights is None)
     except Error:
         if not call.outcome.needs_recording:
             raise

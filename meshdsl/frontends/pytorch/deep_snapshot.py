@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from meshdsl.frontends.python_code import codes_in, is_library
+from meshdsl.frontends.python_code import codes_in, instructions, is_library
 from meshdsl.frontends.python_state.places import ITSELF, Contents, Place, contents_of, entry, slot, table
 from meshdsl.frontends.python_state.snapshot import Snapshot
 
@@ -102,7 +102,8 @@ def _function(path: str, function: FunctionType) -> Iterator[Place]:
     if is_library(code.co_filename):
         yield from _through(path, vars(function).get("__wrapped__"))
         return
-    for name in dict.fromkeys(name for each in codes_in(code) for name in each.co_names):
+    steps = (step for each in codes_in(code) for step in instructions(each))
+    for name in dict.fromkeys(step.argval for step in steps if step.opname.endswith(("_GLOBAL", "_NAME"))):
         yield entry(name, function.__globals__, name).place
     yield _fixed("", dict(zip(code.co_freevars, function.__closure__ or (), strict=True)))
     parameters = reversed(code.co_varnames[: code.co_argcount])

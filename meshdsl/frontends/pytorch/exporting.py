@@ -8,7 +8,7 @@ import traceback
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, redirect_stderr
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from io import StringIO
 from pathlib import Path
 from typing import NamedTuple
@@ -19,11 +19,12 @@ from torch.export.graph_signature import InputKind, OutputKind
 from torch.fx import Graph, Node
 
 from meshdsl.errors import Error, Location, caller
+from meshdsl.frontends.pytorch.assumptions import assumptions
 from meshdsl.frontends.pytorch.calls import PREFIX, FlatCall, is_storable
 from meshdsl.frontends.pytorch.decompositions import decompositions, is_mask
 from meshdsl.frontends.pytorch.inventory import Inventory
+from meshdsl.frontends.pytorch.live_state import LiveState
 from meshdsl.frontends.pytorch.repeatability import CalledTwice, check_repeatable
-from meshdsl.frontends.state import ProgramState
 
 _LIBRARIES = (f"{Path(torch.__file__).parent}/", f"{Path(__file__).parents[2]}/")
 _RUNNING_AVERAGES = ("running_mean", "running_var", "num_batches_tracked")
@@ -41,6 +42,8 @@ class LiftedTensor(NamedTuple):
     tensor: torch.Tensor
     is_constant: bool = False
     """It is no part of the state dict, so it can be folded."""
+    path: str | None = None
+    """Where the user holds that constant, if the call didn't make it."""
 
 
 @dataclass
@@ -52,7 +55,7 @@ class ExportedModel:
     lifted: dict[Node, LiftedTensor]
     updated: list[int]
     """The arguments that change in place. Their final values are the graph's last results."""
-    state: ProgramState = field(default_factory=lambda: ProgramState({}))
+    state: LiveState
     """What the last arguments stand for."""
 
     @property
@@ -72,7 +75,7 @@ class ExportedModel:
         return _users_line(Location(file, int(line)) for file, line in frames) or self.location
 
 
-def export(call: FlatCall, keeps_averages: bool) -> ExportedModel:
+def export(call: FlatCall, has_own_weights: bool) -> ExportedModel:
     """Where it raises, `call.outcome` says whether the call can be recorded instead."""
     on_cpu = _off_meta(call)
     program = _exported(call, on_cpu, call.examples, decompositions())
@@ -100,12 +103,13 @@ def export(call: FlatCall, keeps_averages: bool) -> ExportedModel:
         del inputs[node]
 
     targets = {node: spec.target for node, spec in inputs.items() if node not in arguments}
-    model = ExportedModel(
-        call, graph, arguments, _lifted_tensors(call, graph, targets, program.constants), updated
-    )
+    lifted = _lifted_tensors(call, graph, targets, program.constants)
+    used = [each.tensor for node, each in lifted.items() if node.users and has_own_weights]
+    state = LiveState({}, assumptions(call, used, refuses=False))
+    model = ExportedModel(call, graph, arguments, lifted, updated, state)
     changed = {spec.target for _, spec in outputs if spec.kind is not OutputKind.USER_INPUT_MUTATION}
     names = {targets[node].removeprefix(PREFIX) for node in targets if targets[node] in changed}
-    _check_state(model, names, keeps_averages)
+    _check_state(model, names, keeps_averages=has_own_weights)
     check_ops(model)
     return model
 
@@ -168,16 +172,19 @@ def _lifted_tensors(
     for name, tensor in state.items():
         names.setdefault(id(tensor), []).append(name.removeprefix(PREFIX))
     # To the export, the modules around a function have constants, which would be folded and go stale.
-    around = {_identity(x): (x, names) for x, names in Inventory(call.snapshot_state()).aliases.items()}
-    for target, constant in constants.items():
-        if found := around.get(_identity(constant)):
-            state[target], names[id(found[0])] = found
+    inventory = Inventory(call.snapshot_state())
+    around = {_identity(x): x for x in reversed(inventory.names) if x.layout == torch.strided}
+    constants = {target: around.get(_identity(x), x) for target, x in constants.items()}
+    for target, tensor in constants.items():
+        if tensor in inventory.aliases or (tensor in inventory.names and tensor.requires_grad):
+            state[target] = tensor
+            names[id(tensor)] = inventory.aliases.get(tensor) or [inventory.names[tensor]]
     lifted: dict[Node, LiftedTensor] = {}
     first: dict[int, Node] = {}
     for node, target in targets.items():
         if target not in state:
-            name = target.removeprefix(PREFIX)
-            lifted[node] = LiftedTensor((name,), constants[target], is_constant=True)
+            name, tensor = target.removeprefix(PREFIX), constants[target]
+            lifted[node] = LiftedTensor((name,), tensor, True, inventory.names.get(tensor))
         elif (earlier := first.setdefault(id(state[target]), node)) is node:
             lifted[node] = LiftedTensor(tuple(names[id(state[target])]), state[target])
         else:

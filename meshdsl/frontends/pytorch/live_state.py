@@ -14,6 +14,8 @@ from meshdsl.frontends.state import ProgramState
 from meshdsl.support.element_types import Array, as_numpy
 
 TRACE_AGAIN = "Call md.from_torch and md.plan again."
+Check = Callable[[], None]
+"""It refuses a run whose assumptions no longer hold, or warns of it."""
 
 
 @dataclass(eq=False)
@@ -40,15 +42,15 @@ class LiveState(ProgramState):
     def __init__(
         self,
         variables: Mapping[str, StateVariable],
-        checks: Sequence[Callable[[], None]],
-        effects: Sequence[Callable[[], object]],
+        checks: Sequence[Check],
+        effects: Sequence[Callable[[], object]] = (),
     ) -> None:
-        """`checks` refuse a run whose assumptions no longer hold, and `effects` follow each run."""
-        self._variables, self._checks, self._effects = variables, checks, effects
+        """`checks` precede each run, and `effects` follow it."""
+        self._variables, self.checks, self._effects = variables, list(checks), effects
 
     @contextmanager
     def borrowed(self, names: Collection[str], is_run: bool = True) -> Iterator[dict[str, Array]]:
-        for check in self._checks if is_run else ():
+        for check in self.checks if is_run else ():
             check()
         tensors = {name: _fetched(name, self._variables[name]) for name in names}
         yield {name: as_numpy(tensor) for name, tensor in tensors.items()}
@@ -61,7 +63,7 @@ class LiveState(ProgramState):
 
     def version(self, name: str) -> object:
         tensor = self._variables[name].get()
-        return None if tensor is None else (id(tensor), tensor._version)
+        return None if tensor is None else (id(tensor), version_of(tensor))
 
     def __getitem__(self, name: str) -> Array:
         with torch.random.fork_rng(devices=[]):  # A look at the seed draws nothing.
@@ -71,6 +73,11 @@ class LiveState(ProgramState):
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._variables)
+
+
+def version_of(tensor: Tensor) -> int:
+    """A tensor that was made under `inference_mode` doesn't count its changes."""
+    return 0 if tensor.is_inference() else int(tensor._version)
 
 
 def _fetched(name: str, variable: StateVariable) -> Tensor:
@@ -86,7 +93,7 @@ def _fetched(name: str, variable: StateVariable) -> Tensor:
     return tensor
 
 
-def assuming(name: str, get: Callable[[], object]) -> Callable[[], None]:
+def assuming(name: str, get: Callable[[], object]) -> Check:
     """A check that something stays as it is now."""
     then = get()
 

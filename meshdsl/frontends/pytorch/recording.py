@@ -103,6 +103,8 @@ class CallRecording:
         """The tensors that it has frozen or thawed."""
         self.changed += [f"{inventory.names[each]}.requires_grad" for each in self.toggled]
         self.effects += [partial(each.requires_grad_, flag) for each, flag in self.toggled.items()]
+        modes = call.outcome.modes.assigned.items()
+        self.effects += [partial(setattr, x, "training", flag) for x, flag in modes if x in inventory.modules]
         self.stored = [each.path for each in changes if isinstance(each.new, Tensor) and is_fake(each.new)]
         """The attributes that it has set to a tensor."""
 
