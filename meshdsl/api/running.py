@@ -61,6 +61,7 @@ class Runner:
             self._gather_state()
         finally:
             self._keeps_state, self._resident, self._versions = False, {}, {}
+            self._state.mark_resident(())
 
     def _place_state(self) -> None:
         """After a first run, all that an optimiser makes lazily exists, so a change to it will show."""
@@ -69,6 +70,7 @@ class Runner:
         placed = place(replace(self._job, buffers=tuple(kept.values())), [self._state[x] for x in kept])
         self._resident = dict(zip(kept, placed, strict=True))
         self._versions = {name: self._state.version(name) for name in kept}
+        self._state.mark_resident(kept)
 
     def _gather_state(self) -> None:
         """What the user has changed in the meantime is refused, but costs them none of the rest."""

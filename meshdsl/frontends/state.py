@@ -23,6 +23,13 @@ class ProgramState(Mapping[str, Array]):
         """It differs once something else has changed the array, as far as that shows."""
         return None
 
+    def weight_versions(self) -> dict[str, object]:
+        """The same for the weights that the program only reads."""
+        return {}
+
+    def mark_resident(self, names: Collection[str]) -> None:
+        """From now on, these are the arrays whose current values are only on the ranks."""
+
     def __getitem__(self, name: str) -> Array:
         return self._arrays[name]
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
+from meshdsl.errors import Error, caller
 from meshdsl.frontends.state import ProgramState
 from meshdsl.runtime.arguments import argument_buffers, flat_arguments
 from meshdsl.runtime.array import DistributedArray
@@ -33,7 +34,7 @@ class StatefulExecutable(Executable):
 
     def __init__(self, job: Job, comm: Communicator | None, state: ProgramState) -> None:
         super().__init__(job, comm)
-        self._state = state
+        self._state, self._versions = state, state.weight_versions()
 
     def place(self, *args: object) -> tuple[DistributedArray, ...]:
         given = callers_arguments(self.job, self._state, args)
@@ -47,6 +48,7 @@ class StatefulExecutable(Executable):
         profiled: bool = False,
     ) -> list[DistributedArray]:
         callers_arguments(self.job, self._state, placed)
+        self._check_weights()
         with self._state.borrowed(self._state) as wholes:
             state = self._placed(len(placed), list(wholes.values()))
             results = super().results([*placed, *state], donate, profiled=profiled)
@@ -54,6 +56,16 @@ class StatefulExecutable(Executable):
                 if array.buffer.role == "mutable":
                     whole[...] = array.gather()
         return results
+
+    def _check_weights(self) -> None:
+        """Gradients at the weights that it was compiled with would be added to those of the new ones."""
+        for name, version in self._state.weight_versions().items():
+            if version != self._versions[name]:
+                raise Error(
+                    f'"{name}" has changed, but an executable keeps the weights that it only reads. '
+                    "Use plan.run, or compile again.",
+                    caller(),
+                )
 
     def _placed(self, first: int, values: Sequence[object]) -> tuple[DistributedArray, ...]:
         pairs = zip(self._arguments[first:], values, strict=False)

@@ -386,3 +386,22 @@ def test_a_run_notices_what_has_changed_in_python():
     nn.utils.vector_to_parameters(normal(8), model.parameters())
     with pytest.raises(md.Error, match="other memory"):
         plan.run(x)
+
+
+def test_weights_that_are_out_of_date_are_refused():
+    trainer, x = Trainer(nn.Linear(3, 2, bias=False)), normal(4, 3)
+    training, evaluation = (
+        md.plan(md.from_torch(each, x), mesh_of(x=1)) for each in (trainer, trainer.model)
+    )
+    with training.resident_state():
+        training.run(x, timeout=TIME_LIMIT)
+        with pytest.raises(md.Error, match='"weight" is out of date'):
+            evaluation.run(x)
+    check_step(evaluation, trainer.model, x)
+
+    accumulation = md.from_torch(lambda x: trainer.model(x).square().sum().backward(), x)
+    with md.plan(accumulation, mesh_of(x=1)).compile() as exe:
+        exe(*exe.place(x))
+        trainer.opt.step()
+        with pytest.raises(md.Error, match=r'model\.weight" has changed'):
+            exe(*exe.place(x))

@@ -58,6 +58,7 @@ def assemble(recording: CallRecording) -> ExportedModel:
     cleared = [partial(each.set, None) for each in recording.variables if each.is_cleared]
     state = LiveState(
         _by_name(variables.values(), call.argument_names),
+        {each.names[0]: each.tensor for twin, each in lifted.items() if nodes[twin].users},
         recording.checks + _assumptions(recording, others),
         recording.effects + cleared,
     )

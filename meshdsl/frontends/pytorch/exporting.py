@@ -104,8 +104,8 @@ def export(call: FlatCall, has_own_weights: bool) -> ExportedModel:
 
     targets = {node: spec.target for node, spec in inputs.items() if node not in arguments}
     lifted = _lifted_tensors(call, graph, targets, program.constants)
-    used = [each.tensor for node, each in lifted.items() if node.users and has_own_weights]
-    state = LiveState({}, assumptions(call, used, refuses=False))
+    used = {x.path or x.names[0]: x.tensor for node, x in lifted.items() if node.users and has_own_weights}
+    state = LiveState({}, used, assumptions(call, used.values(), refuses=False))
     model = ExportedModel(call, graph, arguments, lifted, updated, state)
     changed = {spec.target for _, spec in outputs if spec.kind is not OutputKind.USER_INPUT_MUTATION}
     names = {targets[node].removeprefix(PREFIX) for node in targets if targets[node] in changed}

@@ -38,20 +38,28 @@ class StateVariable:
     """The call leaves it absent."""
 
 
+_RESIDENT: dict[int, set[Tensor | None]] = {}
+"""By the id of their state, the tensors that are out of date until a block of `resident_state` ends."""
+
+
 class LiveState(ProgramState):
     def __init__(
         self,
         variables: Mapping[str, StateVariable],
+        weights: Mapping[str, Tensor],
         checks: Sequence[Check],
         effects: Sequence[Callable[[], object]] = (),
     ) -> None:
         """`checks` precede each run, and `effects` follow it."""
         self._variables, self.checks, self._effects = variables, list(checks), effects
+        self._weights = weights
 
     @contextmanager
     def borrowed(self, names: Collection[str], is_run: bool = True) -> Iterator[dict[str, Array]]:
         for check in self.checks if is_run else ():
             check()
+        if is_run and _RESIDENT:
+            self._check_current(names)
         tensors = {name: _fetched(name, self._variables[name]) for name in names}
         yield {name: as_numpy(tensor) for name, tensor in tensors.items()}
         for name, tensor in tensors.items():
@@ -64,6 +72,25 @@ class LiveState(ProgramState):
     def version(self, name: str) -> object:
         tensor = self._variables[name].get()
         return None if tensor is None else (id(tensor), version_of(tensor))
+
+    def weight_versions(self) -> dict[str, object]:
+        return {name: version_of(tensor) for name, tensor in self._weights.items()}
+
+    def mark_resident(self, names: Collection[str]) -> None:
+        _RESIDENT[id(self)] = {self._variables[name].get() for name in names} - {None}
+        if not names:
+            del _RESIDENT[id(self)]
+
+    def _check_current(self, names: Collection[str]) -> None:
+        variables = {name: self._variables[name] for name in names}
+        read = {**self._weights, **{name: x.get() for name, x in variables.items() if not x.is_number}}
+        for name, tensor in read.items():
+            if any(tensor in each for each in _RESIDENT.values()):
+                raise Error(
+                    f'"{name}" is out of date while another plan keeps it on the ranks. '
+                    "Run this one after the block of resident_state().",
+                    caller(),
+                )
 
     def __getitem__(self, name: str) -> Array:
         with torch.random.fork_rng(devices=[]):  # A look at the seed draws nothing.
