@@ -405,3 +405,14 @@ def test_weights_that_are_out_of_date_are_refused():
         trainer.opt.step()
         with pytest.raises(md.Error, match=r'model\.weight" has changed'):
             exe(*exe.place(x))
+
+
+def test_a_step_clears_the_gradient_of_a_part_that_it_does_not_use():
+    heads, x = nn.ModuleList(nn.Linear(3, 2, bias=False) for _ in range(2)), normal(4, 3)
+    plan = md.plan(
+        md.from_torch(lambda x: (heads.zero_grad(), heads[0](x).sum().backward()), x), mesh_of(x=2)
+    )
+    heads[1](x).sum().backward()
+    plan.run(x, timeout=TIME_LIMIT)
+    assert heads[1].weight.grad is None
+    same(heads[0].weight.grad, x.sum(0).expand(2, 3))

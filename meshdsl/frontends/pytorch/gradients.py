@@ -44,6 +44,11 @@ class RecordedGradients:
             if tensor not in self.variables or tensor.grad is not self.variables[tensor].stand_in:
                 self.trained.add(tensor)
 
+    def discarded(self) -> set[Tensor]:
+        """The tensors whose gradient the call clears unread. Another call may have given them one by then."""
+        read = self._tape.operands()
+        return {x for x, each in self.variables.items() if each.is_cleared and each.stand_in not in read}
+
     def before_first_step(self, parameters: Sequence[Tensor]) -> None:
         """An optimiser skips a parameter without a gradient."""
         if not self.trained and not any(each in self.variables for each in parameters):

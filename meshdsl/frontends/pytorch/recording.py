@@ -42,8 +42,8 @@ def record(call: FlatCall) -> "CallRecording":
     # A gradient may be left over from an earlier run. Which tensors get one shows only in the call.
     trained = {each for each in inventory.names if each.is_leaf and each.requires_grad}
     recording = _repeatable(call, inventory, trained)
-    if recording.trained != trained:
-        recording = _repeatable(call, inventory, recording.trained)
+    if (needed := recording.trained | recording.discarded()) != trained:
+        recording = _repeatable(call, inventory, needed)
     return recording
 
 
@@ -84,7 +84,7 @@ class CallRecording:
         self.checks: list[Callable[[], None]] = []
         self.effects: list[Callable[[], object]] = []
         self._gradients = RecordedGradients(self.tape, inventory.names, assumed_trained, self._undo)
-        self.trained = self._gradients.trained
+        self.trained, self.discarded = self._gradients.trained, self._gradients.discarded
         self._optimizers: dict[Optimizer, RecordedOptimizer] = {}
         self._settings = {each: settings_of(each) for each in inventory.optimizers}
         self._scheduled: list[Optimizer] = []
@@ -241,7 +241,7 @@ class CallRecording:
     def _final(self, variable: StateVariable) -> Tensor:
         if (final := variable.get()) is None:
             variable.is_cleared = True
-            return torch.zeros_like(variable.stand_in)
+            return torch.zeros(variable.stand_in.shape, dtype=variable.stand_in.dtype)
         return self.tape.twin(final)
 
 
