@@ -416,3 +416,34 @@ def test_a_step_clears_the_gradient_of_a_part_that_it_does_not_use():
     plan.run(x, timeout=TIME_LIMIT)
     assert heads[1].weight.grad is None
     same(heads[0].weight.grad, x.sum(0).expand(2, 3))
+
+
+class Wrapper(optim.Optimizer):
+    def __init__(self, inner):
+        super().__init__(inner.param_groups, {})
+        self.inner = inner
+
+    def step(self):
+        self.inner.step()
+
+
+def test_the_step_itself_reads_the_current_learning_rate():
+    def make():
+        model = nn.Linear(3, 2, bias=False)
+        opt = Wrapper(optim.SGD(model.parameters(), 0.5))
+        decay = schedulers.ExponentialLR(opt, 0.5)
+
+        def step(x):
+            (model(x).square().mean() * decay.get_last_lr()[0]).backward()
+            model.weight.data.mul_(1 - opt.param_groups[0]["lr"])
+            opt.step(), decay.step()
+
+        return step, decay, model
+
+    (step, decay, ours), (eager, _, theirs), x = *twice(make), normal(4, 3)
+    plan = by_batch(md.from_torch(step, x), mesh_of(x=2))
+    for _ in range(3):
+        plan.run(x, timeout=TIME_LIMIT), eager(x)
+    same(contents(ours), contents(theirs))
+    with pytest.raises(md.Error, match="after its scheduler's step"):
+        md.from_torch(lambda x: (step(x), x * decay.get_last_lr()[0]), x)

@@ -2,7 +2,7 @@
 
 import inspect
 from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import Any
 
@@ -24,12 +24,13 @@ _BRANCHING = (torch.optim.RAdam, torch.optim.ASGD)
 """These branch on the count of steps, unless they are capturable."""
 
 
-def settings_of(optimizer: Optimizer) -> Snapshot:
-    return Snapshot(table("", group) for group in optimizer.param_groups)
+def unwrapped(optimizers: Iterable[Optimizer]) -> list[Optimizer]:
+    """A wrapper, such as Lookahead, shares the groups of the optimiser that it holds."""
+    return [x for x in optimizers if not any(_wraps(x, each) for each in vars(x).values())]
 
 
-def changes_setting(optimizer: str, path: str) -> str:
-    return f'changes {path.lstrip(".")!r} of "{optimizer}". Do that between runs, or use a scheduler.'
+def _wraps(outer: Optimizer, inner: object) -> bool:
+    return isinstance(inner, Optimizer) and inner.param_groups[0] is outer.param_groups[0]
 
 
 class RecordedOptimizer:
@@ -46,6 +47,7 @@ class RecordedOptimizer:
         self._steps = Counter[Tensor]()
         self._installed: dict[Tensor, dict[str, Any]] = {}
         self._peers: list[list[Tensor]] = []
+        self._started: list[Tensor] = []
         self.checks = [
             assuming(f'The number of parameters in each group of "{name}"', self._sizes),
             *(
@@ -56,10 +58,14 @@ class RecordedOptimizer:
         ]
         for at, group in enumerate(optimizer.param_groups):
             self._follow_settings(at, group)
-        self._settings = settings_of(optimizer)
+        self._settings = Snapshot(table("", group) for group in optimizer.param_groups)
+        self.has_stepped = False
 
     def before_step(self) -> None:
         """Gives stand-ins for their state to the parameters that take their first step in this call."""
+        self.has_stepped = True
+        while self._started:
+            self._started.pop().fill_(1)
         for at, group in enumerate(self._optimizer.param_groups):
             stepping = [each for each in group["params"] if each.grad is not None]
             by_count = defaultdict(list)
@@ -87,7 +93,8 @@ class RecordedOptimizer:
         if any(len({self._steps[each] for each in peers}) > 1 for peers in self._peers):
             return f'steps some parameters of "{self._name}" more often than others. Give them a group each.'
         if changes := self._settings.changes():
-            return changes_setting(self._name, changes[0].path)
+            key = changes[0].path.lstrip(".")
+            return f'changes {key!r} of "{self._name}". Do that between runs, or use a scheduler.'
         for parameter, before in self._installed.items():
             for key, value in self._optimizer.state[parameter].items():
                 if key not in before:
@@ -134,7 +141,7 @@ class RecordedOptimizer:
             # The first step copies the gradient to the buffer. So does an undamped one, from a buffer of 0.
             started = self._add(f"{self._name}.started{suffix}", has_buffers)
             group["dampening"] = started * group["dampening"]
-            started.fill_(1)
+            self._started.append(started)
 
     def _follow_tensor(self, at: int, parameter: Tensor, key: str, example: Tensor) -> Tensor:
         def put(tensor: Tensor) -> None:

@@ -29,7 +29,7 @@ from meshdsl.frontends.pytorch.exporting import (
 from meshdsl.frontends.pytorch.gradients import RecordedGradients
 from meshdsl.frontends.pytorch.inventory import Inventory
 from meshdsl.frontends.pytorch.live_state import StateVariable
-from meshdsl.frontends.pytorch.optimizers import RecordedOptimizer, changes_setting, settings_of
+from meshdsl.frontends.pytorch.optimizers import RecordedOptimizer, unwrapped
 from meshdsl.frontends.pytorch.python_numbers import NumbersAsTensors
 from meshdsl.frontends.pytorch.random_numbers import GOLDEN_RATIO, SeededDraws
 from meshdsl.frontends.pytorch.tape import EarlierCallError, Tape
@@ -86,8 +86,8 @@ class CallRecording:
         self._gradients = RecordedGradients(self.tape, inventory.names, assumed_trained, self._undo)
         self.trained, self.discarded = self._gradients.trained, self._gradients.discarded
         self._optimizers: dict[Optimizer, RecordedOptimizer] = {}
-        self._settings = {each: settings_of(each) for each in inventory.optimizers}
-        self._scheduled: list[Optimizer] = []
+        self._scheduled: dict[Optimizer, int] = {}
+        """How long the tape was when the scheduler of each took its step."""
         self._seed: Tensor | None = None
         before, flags = call.snapshot_state(), {each: each.requires_grad for each in inventory.names}
         with self._undo:
@@ -114,6 +114,8 @@ class CallRecording:
             fake.detach().requires_grad_() if getattr(array, "requires_grad", False) else fake
             for fake, array in zip(self.arguments, self.call.arrays, strict=True)
         ]
+        for each in unwrapped(self.inventory.optimizers):  # The call may read a rate before any step.
+            self._follow_optimizer(each)
         mode = NumbersAsTensors(self._is_nonzero)
         results = self.call.run(given, before, mode)
         self.call.outcome.result_names = [name for name, _ in results]
@@ -127,10 +129,14 @@ class CallRecording:
         self.checks += self._gradients.checks
         for optimizer in self._optimizers.values():
             self.variables += optimizer.variables
-            self.checks += optimizer.checks
+            self.checks += optimizer.checks if optimizer.has_stepped else []
             self.finals |= optimizer.counts
             if problem := optimizer.problem():
                 self.call.refuse(problem)
+        for each, start in self._scheduled.items():
+            later = self.tape.operands(start).union(self.results)
+            if any(torch.is_tensor(group["lr"]) and group["lr"] in later for group in each.param_groups):
+                self.call.refuse("reads a learning rate after its scheduler's step. Read it after the run.")
         self.finals |= {each.stand_in: self._final(each) for each in self.variables if not each.is_number}
         if self._seed is not None:
             self._seed.add_(GOLDEN_RATIO)
@@ -187,11 +193,14 @@ class CallRecording:
         def step(*args: object, **kwargs: object) -> None:
             if args or kwargs:
                 self.call.refuse("passes a value to a scheduler's step(). Call that between runs.")
-            self._scheduled.append(scheduler.optimizer)
+            self._scheduled.setdefault(scheduler.optimizer, len(self.tape.entries))
             self.effects.append(lambda: scheduler.step())
 
+        def get_last_lr() -> list[Tensor]:
+            return [group["lr"] for group in scheduler.optimizer.param_groups]
+
         self._undo.callback(Snapshot([table("", vars(scheduler))]).restore)
-        scheduler.step = step
+        scheduler.step, scheduler.get_last_lr = step, get_last_lr
 
     def _before_step(self, optimizer: Optimizer, args: Any, kwargs: dict[str, Any]) -> tuple[Any, Any] | None:
         closure = args[1] if args[1:] else kwargs.get("closure")
@@ -199,32 +208,34 @@ class CallRecording:
             raise Error(f"{type(optimizer).__name__} branches on its gradients. Use another optimiser.")
         if optimizer in self._scheduled:
             self.call.refuse("steps an optimiser after its scheduler. Step the scheduler last.")
+        if optimizer not in self.inventory.optimizers:
+            raise Error("this optimiser is made anew in each call. Make it once, outside.")
+        self.effects.insert(0, partial(setattr, optimizer, "_opt_called", True))  # Or a scheduler warns.
+        if optimizer not in self._optimizers:
+            return None  # The one that it wraps takes the step.
         if closure:
             with torch.enable_grad():
                 loss = closure()  # The gradients say which parameters have a state.
         self._gradients.note_assignments()
         parameters = [each for group in optimizer.param_groups for each in group["params"]]
-        if optimizer not in self._optimizers:
-            self._follow_optimizer(optimizer, parameters)
+        if not self._optimizers[optimizer].has_stepped:
+            self._before_first_step(optimizer, parameters)
         self._optimizers[optimizer].before_step()
         return ((optimizer, lambda: loss), {}) if closure else None
 
-    def _follow_optimizer(self, optimizer: Optimizer, parameters: Sequence[Tensor]) -> None:
-        if is_fake(parameters[0]) or optimizer not in self.inventory.optimizers:
-            raise Error("this optimiser is made anew in each call. Make it once, outside.")
+    def _follow_optimizer(self, optimizer: Optimizer) -> None:
+        states = [optimizer.state, *optimizer.param_groups, vars(optimizer)]
+        self._undo.callback(Snapshot(table("", each) for each in states).restore)
+        name = self.inventory.optimizers[optimizer] or "optimizer"
+        self._optimizers[optimizer] = RecordedOptimizer(optimizer, name, self.tape, self.inventory.names)
+
+    def _before_first_step(self, optimizer: Optimizer, parameters: Sequence[Tensor]) -> None:
         for name, array in zip(self.call.argument_names, self.call.arrays, strict=True):
             if any(array is each for each in parameters):
                 raise Error(
                     f'the argument "{name}" is a parameter of this optimiser. Use it without passing it.'
                 )
-        states = [optimizer.state, *optimizer.param_groups, vars(optimizer)]
-        self._undo.callback(Snapshot(table("", each) for each in states).restore)
         self._gradients.before_first_step(parameters)
-        name = self.inventory.optimizers[optimizer] or "optimizer"
-        if changes := self._settings[optimizer].changes():
-            self.call.refuse(changes_setting(name, changes[0].path))
-        self._optimizers[optimizer] = RecordedOptimizer(optimizer, name, self.tape, self.inventory.names)
-        self.effects.insert(0, partial(setattr, optimizer, "_opt_called", True))  # Or a scheduler warns.
 
     def _is_nonzero(self, tensor: Tensor) -> bool:
         return any(tensor is each for optimizer in self._optimizers.values() for each in optimizer.nonzero)

@@ -75,8 +75,8 @@ class Tape(TorchDispatchMode):  # type: ignore[misc]
     def is_written(self, fake: Tensor) -> bool:
         return fake.untyped_storage()._cdata in self._written
 
-    def operands(self) -> set[Tensor]:
-        return set(_tensors([each.arguments for each in self.entries]))
+    def operands(self, start: int = 0) -> set[Tensor]:
+        return set(_tensors([each.arguments for each in self.entries[start:]]))
 
     def __torch_dispatch__(self, op: Any, types: object, args: Any = (), kwargs: Any = None) -> Any:
         if op.namespace in ("prim", "profiler"):
