@@ -68,3 +68,20 @@ def test_grouped_products_have_gradients():
 
     args = normal(8, 4), normal(3, 4, 8), torch.tensor([0.0, 0, 0, 0, 2, 2, 2, 2])
     check_module(by_batch(md.from_torch(gradients, *args), mesh_of(x=2)), gradients, *args)
+
+
+def test_a_sliding_window_as_the_refusal_advises():
+    model = tiny("MistralForCausalLM", intermediate_size=8, num_key_value_heads=1, sliding_window=3)
+    ids = torch.arange(12).view(2, 6)
+
+    def logits(ids, cache):
+        return model(ids, past_key_values=cache).logits
+
+    with pytest.raises(md.Error, match="StaticLayer"):
+        md.from_torch(logits, ids, transformers.StaticCache(config=model.config, max_cache_len=6))
+    cache = transformers.Cache(layers=[transformers.StaticLayer(6) for _ in model.model.layers])
+    with torch.no_grad():
+        expected, _ = model(ids).logits, logits(ids[:, :2], cache)
+    decode = md.plan(md.from_torch(logits, ids[:, 2:3], cache), mesh_of(x=2))
+    for at in range(2, 6):
+        assert_same(decode.run(ids[:, [at]], cache, timeout=TIME_LIMIT), expected[:, [at]], 1e-4)

@@ -341,6 +341,11 @@ def with_effect(effect):
         ({"loss": with_effect(lambda model: optim.SGD(model.parameters()).step())}, "made anew"),
         ({"loss": lambda model, x: model(x).sum() if model(x).sum() > 0 else 0}, "branches"),
         ({"loss": lambda model, x: print(f"{model(x).sum().item():.2f}")}, "print it after the run"),
+        ({"loss": lambda model, x: float(model(x).sum())}, r"Use \.item"),
+        (
+            {"loss": with_effect(lambda x: optim.swa_utils.AveragedModel(nn.ReLU()).update_parameters(x))},
+            "between runs",
+        ),
         ({"loss": lambda model, x: torch.cdist(model(x), x, 3).sum()}, "backward can't be compiled.*Detach"),
     ],
 )

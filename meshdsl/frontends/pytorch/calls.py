@@ -26,6 +26,10 @@ PREFIX = "called."
 KEEPS_NOTHING = (
     "but a program keeps nothing of Python's between calls. Make it a tensor, and change that in place."
 )
+_WITHOUT_WINDOW = (
+    "Use a cache that keeps every position, such as Cache(layers=[StaticLayer(length) for each layer]). "
+    "The model's mask still applies its sliding window."
+)
 _IN_PLACE = re.compile(
     r"(?!requires_grad)\w*[a-z]_(\.\w+)?|__i(add|sub|mul|div|truediv|floordiv)__|__setitem__"
 )
@@ -109,9 +113,10 @@ class FlatCall(torch.nn.Module):  # type: ignore[misc]
         for holds_caches, snapshot in ((True, caches), (False, containers)):
             for path, old, new in snapshot.changes():
                 if type(old) in (int, float) and type(new) in (int, float):
-                    self.refuse(
-                        f'changes the number "{path}", which is fixed in a program. Make it a tensor.'
+                    remedy = (
+                        _WITHOUT_WINDOW if holds_caches and ".cumulative_" in path else "Make it a tensor."
                     )
+                    self.refuse(f'changes the number "{path}", which is fixed in a program. {remedy}')
                 for name, tensor in DeepSnapshot([(path, new)]).tensors:
                     if any(tensor is each for _, each in results):
                         continue

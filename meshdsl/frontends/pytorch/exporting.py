@@ -31,6 +31,12 @@ _RUNNING_AVERAGES = ("running_mean", "running_var", "num_batches_tracked")
 _INDEXING = (torch.ops.aten.index.Tensor, torch.ops.aten.index_put.default)
 _PREEMPTED = (torch.ops.aten.multi_margin_loss.default,)
 """PyTorch applies its own decomposition of these before it looks in the table."""
+_BRANCHING_FILES = {
+    "batchnorm.py": "this batch norm takes a Python number from its count. Give it a momentum.",
+    "grad_scaler.py": "a GradScaler branches on the gradients. Make it with enabled=False, and use bfloat16.",
+    "swa_utils.py": "an AveragedModel branches on its count. Call update_parameters() between runs.",
+}
+"""Where PyTorch's own code branches on data, `torch.where` is no remedy."""
 _FRAME = re.compile(r'File "([^"]+)", line (\d+)')
 
 
@@ -285,10 +291,10 @@ def _refusal(call: FlatCall, error: Exception) -> Error:
     where = _users_line(Location(file, int(line)) for file, line in noted) or where
     if isinstance(error, Error):
         return Error(error.message, error.location or where or call.location)
-    if "DataDependent" in type(error).__name__ and any(x.filename.endswith("/batchnorm.py") for x in frames):
-        return Error("this batch norm takes a Python number from its count. Give it a momentum.", where)
     if "DataDependent" in type(error).__name__:
-        return Error("this branches on a tensor's contents, which can't be exported. Use torch.where.", where)
+        files = [Path(each.filename).name for each in frames if not is_users_file(each.filename)]
+        branches = "this branches on a tensor's contents, which can't be exported. Use torch.where."
+        return Error(next(filter(None, map(_BRANCHING_FILES.get, files)), branches), where)
     cause = str(error).strip().partition("\n")[0].rstrip(".")
     call.outcome.needs_recording |= bool(re.match(r"Constant \S+ is mutated", cause))
     return Error(

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._subclasses.fake_tensor import is_fake
 from torch.overrides import TorchFunctionMode
 
 from meshdsl.errors import Error
@@ -29,6 +30,8 @@ class NumbersAsTensors(TorchFunctionMode):  # type: ignore[misc]
             return self._assign(*args)
         if name in ("__repr__", "__format__"):
             raise Error("this prints a tensor, which a run wouldn't. Return it, and print it after the run.")
+        if name in ("__float__", "numpy") and is_fake(args[0]):
+            raise Error("this takes a tensor's contents out of PyTorch. Use .item(), or return the tensor.")
         if name in ("embedding", "embedding_bag") and kwargs.get("sparse"):
             raise Error("this has a sparse gradient, which a program can't hold. Use sparse=False.")
         if name == "item":
