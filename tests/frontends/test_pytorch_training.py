@@ -11,6 +11,7 @@ import pytest
 import meshdsl as md
 from tests.frontends.torch_models import MLP, by_batch, functional, nn, normal, torch
 from tests.harness import TIME_LIMIT, as_tuple, assert_same, kinds, mesh_of
+from tests.runtime.launching import launch
 
 optim, schedulers = torch.optim, torch.optim.lr_scheduler
 same = partial(torch.testing.assert_close, rtol=1e-4, atol=1e-5)
@@ -452,3 +453,9 @@ def test_the_step_itself_reads_the_current_learning_rate():
     same(contents(ours), contents(theirs))
     with pytest.raises(md.Error, match="after its scheduler's step"):
         md.from_torch(lambda x: (step(x), x * decay.get_last_lr()[0]), x)
+
+
+@pytest.mark.slow
+def test_a_step_under_a_launcher():
+    done = launch(2, "tests.frontends.launched_training")
+    assert (done.returncode, done.stdout.count("trained")) == (0, 2), done.stderr
