@@ -63,6 +63,8 @@ def custom_semantics(value: object) -> str | None:
         differs = any(getattr(kind, name, None) for name in ("__array_ufunc__", "__array_function__"))
     if not differs:
         return None
+    if kind.__module__.startswith("meshdsl.runtime."):
+        return "a distributed array, which no program can hold. Make it an argument, or use its gather()"
     remedy = (
         "its .filled(), with the mask as an array of its own"
         if any(each.__name__ == "MaskedArray" for each in kind.__mro__)

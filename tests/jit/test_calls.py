@@ -286,3 +286,12 @@ def test_a_float_that_is_divided_by_zero_stops_the_run():
     check_call(function, np.ones(4), 0.0, 2.0)
     with pytest.raises(md.Error, match="divided by zero"):
         function(np.ones(4), 2.0, 0.0)
+
+
+def test_a_distributed_array_must_be_an_argument():
+    add = jit(lambda u, v: u + v)
+    placed, _ = add.place(u := np.arange(4.0), u)
+    with pytest.raises(md.Error, match=r"Make it an argument, or use its gather\(\)"):
+        jit(lambda v: v + placed)(u)
+    whole = placed.gather()
+    assert_alike((add(placed, u).gather(), jit(lambda v: v + whole)(u)), (2 * u, 2 * u))
