@@ -1,6 +1,7 @@
 """Integer scalars as piecewise quasi-affine functions of loop variables, in isl."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from functools import lru_cache
 
 import islpy as isl
@@ -27,13 +28,29 @@ _LOGICAL = {
 }
 _MAY_OVERFLOW = ("arith.addi", "arith.subi", "arith.muli", *evaluation.CASTS, *evaluation.UNSIGNED_CASTS)
 _MAX_PIECES = 32
+_MAX_UNIONS = 16
+"""In the domains of all pieces. A count of `n` conditions has `n + 1` pieces, but `2**n` convex sets."""
 _MAX_PERIODS = 2
 """Of one value, not counting those that divide another. isl can take hours to relate `t % 5`, `t % 7` and
 `t % 12`, so further ones count as unknown."""
 _MAX_STEPS = 10_000
 """Of isl, for one difference of sets with periods. It counts steps and not time, so plans don't vary."""
+_MAX_RANGE_STEPS = 50_000
+"""For the range of one scalar. Each select on data may double its cases."""
 
 _parsed = lru_cache(maxsize=4096)(isl.PwAff)
+
+
+@contextmanager
+def _within_steps(steps: int) -> Iterator[None]:
+    """Abandons the block if isl needs more."""
+    isl.DEFAULT_CONTEXT.reset_operations()
+    isl.DEFAULT_CONTEXT.set_max_operations(steps)
+    try:
+        with suppress(isl.Error):
+            yield
+    finally:
+        isl.DEFAULT_CONTEXT.set_max_operations(0)
 
 
 class Space:
@@ -73,15 +90,9 @@ class Space:
         """The set difference, or all of `whole` if isl can't find that within its budget."""
         if not any(self._periods.values()):
             return whole - part
-        context = whole.get_ctx()
-        context.reset_operations()
-        context.set_max_operations(_MAX_STEPS)
-        try:
+        with _within_steps(_MAX_STEPS):
             return whole - part
-        except isl.Error:
-            return whole
-        finally:
-            context.set_max_operations(0)
+        return whole
 
     def function(self, scalar: Scalar, domain: isl.Set) -> isl.PwAff | None:
         """The scalar's value at the points of the domain, if it is quasi-affine there."""
@@ -118,7 +129,9 @@ class Space:
                 return result if op.type in ("index", "i64") else None
             if values and (values[0] not in fitting or values[-1] not in fitting):
                 return None
-        return result.coalesce()
+        result = result.coalesce()
+        unions = sum(where.n_basic_set() - 1 for where, _ in result.get_pieces())
+        return result if unions <= _MAX_UNIONS else None
 
     def _unbounded(self, op: Apply, operands: list[isl.PwAff], domain: isl.Set) -> isl.PwAff | None:
         """The op's result if integers never overflowed."""
@@ -202,11 +215,13 @@ def value_range(scalar: Scalar, facts: Sequence[Scalar] = ()) -> range | None:
     while new := [each for each in facts if each not in relevant and not leaves.isdisjoint(each.leaves)]:
         relevant |= dict.fromkeys(new)
         leaves.update(*(each.leaves for each in new))
-    domain = space.context
-    for fact in relevant:
-        if (holds := space.function(fact, domain)) is not None:
-            domain &= holds.non_zero_set()
-    return space.bounds(space.function(scalar, domain), domain)
+    with _within_steps(_MAX_RANGE_STEPS):
+        domain = space.context
+        for fact in relevant:
+            if (holds := space.function(fact, domain)) is not None:
+                domain &= holds.non_zero_set()
+        return space.bounds(space.function(scalar, domain), domain)
+    return None
 
 
 def is_within(index: Scalar, extent: int) -> bool:

@@ -316,6 +316,24 @@ def lists_that_change_once_appended(x, a):
 
 
 @pitfall
+def count_of_many_conditions(x, a):
+    count = 0
+    for i in (0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11):
+        if x[i] > 0:
+            count += 1
+    return x[:count].sum()
+
+
+@pitfall
+def break_that_is_proved(x, a):
+    for i in range(N):
+        for k in (1, 2, 3):
+            x[i] += k
+            if i + k > 0:
+                break
+
+
+@pitfall
 def deep_recursion(x, a):
     def descend(depth):
         if depth:

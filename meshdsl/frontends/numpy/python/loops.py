@@ -196,6 +196,7 @@ class _PythonLoop:
                 refuse(
                     f"this loop ends on data, and can't stay a loop, because {reason}. Give it fewer steps."
                 )
+            has_ended = True  # It stays so if the test is proved false.
             self._when(going, iteration)
             self._count_iteration(reason)
 
