@@ -115,4 +115,9 @@ def broadcast_shapes(*shapes: Sequence[int]) -> Shape:
 
 def fits(shape: Sequence[int], target: Sequence[int]) -> bool:
     """Whether the shape broadcasts to the target."""
-    return [size == 1 for size in broadcast_shapes(shape, target)] == [size == 1 for size in target]
+    pairs = [(size, wanted) for size, wanted in zip(shape[::-1], target[::-1], strict=False) if size != 1]
+    if len(shape) > len(target) or any(wanted == 1 for _, wanted in pairs):
+        return False
+    for size, wanted in pairs:
+        common_size(size, wanted)
+    return True
