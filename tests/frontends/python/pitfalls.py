@@ -209,6 +209,10 @@ def narrow_integer_or_python_integer(x, a):
     for i in range(4):
         number = bits[i] if i % 2 else 200
         x[i] = number + number
+    previous = 0
+    for i in range(N):
+        a[i] = previous - 1
+        previous = bits[i] + 1
 
 
 @pitfall
@@ -218,6 +222,12 @@ def fibonacci(x, a):
         p, q = q, p + q
         x[0] = p / q
     return first
+
+
+@pitfall
+def range_beyond_64_bits(x, a):
+    for i in range(2**70, 2**70 + 3):
+        x[i % N] += 1
 
 
 @pitfall

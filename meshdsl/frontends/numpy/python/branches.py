@@ -7,14 +7,12 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple, NoReturn
 
-import numpy as np
-
 from meshdsl.frontends.numpy import trees
 from meshdsl.frontends.numpy.arrays import Traced, common_type, lift, root_cell
 from meshdsl.frontends.numpy.frames import assigned_variable
 from meshdsl.frontends.numpy.layouts import row_major
 from meshdsl.frontends.numpy.python.copies import containers_in, forbid_changes, hide_layout
-from meshdsl.frontends.numpy.python.numbers import common_kind, either, selected, value_as
+from meshdsl.frontends.numpy.python.numbers import common_kind, either, is_narrow, selected, value_as
 from meshdsl.frontends.numpy.python.raising import is_raised_by_user, stop_unless
 from meshdsl.frontends.numpy.python.variables import (
     Variables,
@@ -240,7 +238,7 @@ class _BranchTracer(RegionTracer):
         defined = [lift(each) for each in merge.leaves if each is not UNBOUND]
         a, b = merge.arrays = [defined[0], defined[-1]]
         dtype, is_array = common_type(a, b), common_kind(a, b) == "array"
-        if a.kind != b.kind and dtype.kind in "iu" and not np.can_cast(np.int32, dtype):
+        if a.kind != b.kind and is_narrow(dtype):
             retrace_with(self._origins, f"{title_of(merge.path)} is a {dtype} only in some iterations")
         is_moving = len(defined) == 1 and any(map(is_dynamic, a.shape))
         if (

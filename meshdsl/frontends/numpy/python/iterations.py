@@ -142,7 +142,9 @@ def with_plain_iterators(function: Function, /, *args: Any, **kwargs: Any) -> An
 
 def steps_of(iterable: Any) -> Steps | None:
     kind = type(iterable)
-    if kind is range or kind is TracedRange:
+    if kind is TracedRange or (
+        kind is range and all(x in integers.ANY for x in (iterable.start, iterable.stop))
+    ):
         return _range_steps(iterable)
     if kind is Stepped and len(iterable.levels) == 1:
         (steps,) = iterable.levels

@@ -15,7 +15,7 @@ from meshdsl.frontends.numpy.arrays import PYTHON_NUMBERS, Kind, Traced, common_
 from meshdsl.frontends.numpy.frames import variable_where
 from meshdsl.frontends.numpy.layouts import row_major
 from meshdsl.frontends.numpy.python.copies import containers_in, forbid_changes, hide_layout
-from meshdsl.frontends.numpy.python.numbers import common_kind, value_as
+from meshdsl.frontends.numpy.python.numbers import common_kind, is_narrow, value_as
 from meshdsl.frontends.numpy.python.variables import (
     Variables,
     described,
@@ -125,6 +125,8 @@ class Carried:
             return True
         if type(self.entering) not in PYTHON_NUMBERS:
             return bool(self.entering.dtype != self.dtype)
+        if is_narrow(self.dtype):
+            return True
         with np.errstate(all="ignore"):
             return bool(self.entering == self.entering != np.array(self.entering).astype(self.dtype).item())
 

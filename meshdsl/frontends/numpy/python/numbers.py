@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from meshdsl.frontends.numpy import integers
 from meshdsl.frontends.numpy.arrays import Kind, Traced, cast, wrap_value
 from meshdsl.frontends.numpy.dispatch import record
@@ -13,6 +15,11 @@ from meshdsl.tensor.ops.scalars import literal, negated
 
 def common_kind(a: Traced, b: Traced) -> Kind:
     return "array" if "array" in (a.kind, b.kind) else a.kind if a.kind == b.kind else "scalar"
+
+
+def is_narrow(dtype: DType) -> bool:
+    """Whether small Python integers would wrap around in this type."""
+    return dtype.kind in "iu" and not np.can_cast(np.int32, dtype)
 
 
 def either(value: Value, a: Traced, b: Traced) -> Traced:
