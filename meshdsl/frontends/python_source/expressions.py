@@ -38,7 +38,9 @@ def _with_identity(node: ast.Compare) -> ast.expr:
 def _is_sum(node: ast.Call) -> bool:
     match node:
         case ast.Call(ast.Name("sum"), [ast.ListComp() | ast.GeneratorExp() as items], []):
-            return can_outline(items)
+            # A list holds arrays themselves, which a later item's call may update before they are added.
+            may_change = isinstance(items, ast.ListComp) and has([items], ast.Call)
+            return can_outline(items) and (isinstance(items.elt, ast.BinOp) or not may_change)
     return False
 
 

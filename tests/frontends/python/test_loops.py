@@ -159,6 +159,10 @@ def factorials(v):
     return total
 
 
+def summing_one_array(v):
+    return sum([v.__iadd__(1) for _ in range(3)])
+
+
 def sized_by_a_loop(v):
     size = 1
     while size < len(v) * 3:
@@ -169,7 +173,7 @@ def sized_by_a_loop(v):
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:this loop is unrolled")
 def test_what_unrolls_is_right():
-    functions = [*UNROLLED, factorials, sized_by_a_loop]
+    functions = [*UNROLLED, factorials, summing_one_array, sized_by_a_loop]
     check_traced(lambda vs: [f(v) for f, v in zip(functions, vs, strict=True)], [V.copy() for _ in functions])
 
 
