@@ -44,7 +44,7 @@ from meshdsl.graph.transforms.strip_mining import strip_mine
 from meshdsl.graph.transforms.torch_argmax import track_argmax_value
 from meshdsl.graph.verifier import verify_kernel, verify_statements
 from meshdsl.scalar.expressions import Variable
-from meshdsl.scalar.quasi_affine import induction_symbol
+from meshdsl.scalar.ranges import induction_symbol
 from meshdsl.support.passes import Stage
 
 _MIN_INNER_WORK = 8

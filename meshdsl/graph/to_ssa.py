@@ -44,7 +44,7 @@ from meshdsl.graph.statements import (
 )
 from meshdsl.graph.transforms.bounds_checks import hoisted_checks, insert_checks_of
 from meshdsl.scalar.expressions import Scalar, Symbol, Variable, as_integer, binary, compare, substitute
-from meshdsl.scalar.quasi_affine import induction_symbol
+from meshdsl.scalar.ranges import induction_symbol
 from meshdsl.support.progress import with_progress
 
 

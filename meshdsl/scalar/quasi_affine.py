@@ -1,6 +1,6 @@
 """Integer scalars as piecewise quasi-affine functions of loop variables, in isl."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import lru_cache
 
@@ -209,28 +209,13 @@ def _remainders(scalar: Scalar) -> range | None:
     return range(0 if scalar.name == "arith.remui" else 1 - divisor, divisor) if divisor > 0 else None
 
 
-def value_range(scalar: Scalar, facts: Sequence[Scalar] = ()) -> range | None:
-    """The values that a scalar outside any nest can take where the facts hold, if they are bounded."""
-    space, leaves, relevant = Space([], set()), set(scalar.leaves), dict[Scalar, None]()
-    while new := [each for each in facts if each not in relevant and not leaves.isdisjoint(each.leaves)]:
-        relevant |= dict.fromkeys(new)
-        leaves.update(*(each.leaves for each in new))
+def range_where(scalar: Scalar, facts: Iterable[Scalar]) -> range | None:
+    """The values that a scalar outside any nest can take where the facts hold, if isl can bound them."""
+    space = Space([], set())
     with _within_steps(_MAX_RANGE_STEPS):
         domain = space.context
-        for fact in relevant:
+        for fact in facts:
             if (holds := space.function(fact, domain)) is not None:
                 domain &= holds.non_zero_set()
         return space.bounds(space.function(scalar, domain), domain)
     return None
-
-
-def is_within(index: Scalar, extent: int) -> bool:
-    """Whether it lies below the extent and not below 0, whatever its leaves are."""
-    values = value_range(index)
-    return values is not None and values.start >= 0 and values.stop <= extent
-
-
-def induction_symbol(name: str, lower: Scalar, upper: Scalar) -> Symbol:
-    """A symbol with the range of a loop's variable, for a loop that is control flow around kernels."""
-    firsts, ends = value_range(lower), value_range(upper)
-    return Symbol("index", name, range(firsts[0], ends[-1]) if firsts and ends else None)

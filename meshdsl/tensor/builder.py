@@ -5,7 +5,7 @@ from functools import reduce as fold
 from itertools import islice
 
 from meshdsl.scalar.expressions import Apply, Scalar, constant, post_order
-from meshdsl.scalar.quasi_affine import induction_symbol
+from meshdsl.scalar.ranges import induction_symbol
 from meshdsl.tensor.dtypes import DType
 from meshdsl.tensor.elements import read, reads_arrays, variables
 from meshdsl.tensor.ir import (

@@ -1,7 +1,7 @@
 """Prove bounds of indices from the loops and branches around the insertion point."""
 
-from meshdsl.scalar.expressions import Scalar, as_integer, binary, compare
-from meshdsl.scalar.quasi_affine import value_range
+from meshdsl.scalar.expressions import Scalar, binary, compare
+from meshdsl.scalar.ranges import value_range
 from meshdsl.tensor.ir import current_builder
 
 
@@ -11,8 +11,6 @@ def current_facts() -> tuple[Scalar, ...]:
 
 def known_range(index: Scalar, *facts: Scalar) -> range | None:
     """The values that an integer can take here, if they are bounded."""
-    if (value := as_integer(index)) is not None:
-        return range(value, value + 1)
     return value_range(index, (*current_facts(), *facts))
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 
 from meshdsl.scalar.expressions import Symbol, compare
-from meshdsl.scalar.quasi_affine import value_range
+from meshdsl.scalar.ranges import value_range
 from meshdsl.support.passes import Stage
 from meshdsl.tensor.dead_code import eliminate_dead_code
 from meshdsl.tensor.elements import evaluated, read, reads, reads_arrays, tensors_in, variable, variables
@@ -29,7 +29,7 @@ from meshdsl.tensor.ir import (
 from meshdsl.tensor.nest_formation import form_nests
 from meshdsl.tensor.printer import show_tensor_function
 from meshdsl.tensor.reassociation import reassociation
-from meshdsl.tensor.sizes import capacities, length_of
+from meshdsl.tensor.sizes import capacities, is_dynamic, length_of
 from meshdsl.tensor.traversal import (
     expressions,
     forwarded,
@@ -93,12 +93,10 @@ def _may_be_overwritten(value: Value, indices: Indices, op: UpdateOp) -> bool:
     if indices == op.indices or not op.extents:
         return False
     theirs, ours = ([Symbol("index", "at", range(x)) for x in capacities(op.extents)] for _ in range(2))
-    inside = (
-        compare("slt", at, length_of(x))
-        for loops in (theirs, ours)
-        for at, x in zip(loops, op.extents, strict=True)
-    )
-    facts = (*op.block.facts, *inside)
+    moving = [
+        (at, x) for loops in (theirs, ours) for at, x in zip(loops, op.extents, strict=True) if is_dynamic(x)
+    ]
+    facts = (*op.block.facts, *(compare("slt", at, length_of(size)) for at, size in moving))
     for loaded, stored in zip(indices, op.indices, strict=True):
         if not reads_arrays(loaded):
             gaps = value_range(evaluated(loaded, theirs) - evaluated(stored, ours), facts)

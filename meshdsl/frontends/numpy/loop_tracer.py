@@ -14,7 +14,7 @@ from meshdsl.frontends.numpy.storage import AliasCell
 from meshdsl.frontends.python_state.closure_scan import Reach
 from meshdsl.frontends.python_state.places import UNBOUND
 from meshdsl.scalar.expressions import Scalar, Symbol, constant
-from meshdsl.scalar.quasi_affine import induction_symbol
+from meshdsl.scalar.ranges import induction_symbol
 from meshdsl.tensor.builder import generate, results_like
 from meshdsl.tensor.dtypes import BOOL, INT, DType
 from meshdsl.tensor.elements import read

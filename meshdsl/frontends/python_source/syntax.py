@@ -43,13 +43,13 @@ def function(name: str, names: Sequence[str], body: list[ast.stmt]) -> ast.Funct
 
 def in_scope(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
     """The nodes at any depth, but not those inside a function or a class."""
-    for node in nodes:
-        yield node
-        if not isinstance(node, (*FUNCTIONS, ast.ClassDef)):
-            is_generator = isinstance(node, ast.comprehension)
-            yield from in_scope(
-                [node.iter, *node.ifs] if is_generator else ast.iter_child_nodes(node)  # type: ignore[attr-defined]
-            )
+    pending = list(nodes)[::-1]
+    while pending:
+        yield (node := pending.pop())
+        if isinstance(node, ast.comprehension):  # Its target is a variable of its own.
+            pending += [*node.ifs[::-1], node.iter]
+        elif not isinstance(node, (*FUNCTIONS, ast.ClassDef)):
+            pending += list(ast.iter_child_nodes(node))[::-1]
 
 
 def has(nodes: Iterable[ast.AST], *kinds: type[ast.AST]) -> bool:

@@ -14,7 +14,7 @@ from meshdsl.graph.signature import Formal
 from meshdsl.graph.statements import Assign, Buffer, Declare, For, Load, Output, Statement, Store, written
 from meshdsl.graph.transforms.bounds_checks import ViewCheck, view_check
 from meshdsl.scalar.expressions import Scalar, Variable, as_integer, binary, constant, substitute
-from meshdsl.scalar.quasi_affine import induction_symbol, value_range
+from meshdsl.scalar.ranges import induction_symbol, value_range
 from meshdsl.support.element_types import DTYPES, Array
 
 _SMALL_CAPACITY = 4096

@@ -37,7 +37,7 @@ from meshdsl.graph.statements import (
 )
 from meshdsl.scalar.expressions import Scalar, Variable, constant, is_op, substitute
 from meshdsl.scalar.linear import linear, same_indices
-from meshdsl.scalar.quasi_affine import induction_symbol
+from meshdsl.scalar.ranges import induction_symbol
 
 _MAX_GROWTH = 4
 """How much larger than the nest's largest buffer the expanded one may be."""

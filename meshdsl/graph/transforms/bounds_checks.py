@@ -31,7 +31,8 @@ from meshdsl.graph.statements import (
     with_bodies,
 )
 from meshdsl.scalar.expressions import Scalar, Symbol, as_integer, binary, compare, is_speculatable
-from meshdsl.scalar.quasi_affine import Space, is_within
+from meshdsl.scalar.quasi_affine import Space
+from meshdsl.scalar.ranges import is_within
 
 SubscriptRef = tuple[Access, int]
 """A subscript, as its access and its dimension."""

@@ -14,7 +14,7 @@ from meshdsl.graph.building.views import Indices, Irregular, View, static
 from meshdsl.graph.statements import Check, Load
 from meshdsl.graph.transforms.bounds_checks import view_check
 from meshdsl.scalar.expressions import Scalar, Variable, as_integer, binary, compare, constant
-from meshdsl.scalar.quasi_affine import is_within
+from meshdsl.scalar.ranges import is_within
 
 
 def slice_of(reader: MlirReader, op: ir.Operation, whole: View, part_type: ir.Type) -> View:

@@ -18,7 +18,7 @@ from meshdsl.frontends.numpy.sites import SHORT, LoopSite, arguments_in
 from meshdsl.frontends.numpy.storage import AliasCell, CapturingBlock
 from meshdsl.scalar.expressions import Scalar, compare, constant
 from meshdsl.scalar.linear import simplified
-from meshdsl.scalar.quasi_affine import induction_symbol
+from meshdsl.scalar.ranges import induction_symbol
 from meshdsl.tensor.builder import generate, results_like
 from meshdsl.tensor.dtypes import BOOL, INT
 from meshdsl.tensor.elements import read
