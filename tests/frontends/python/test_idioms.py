@@ -3,6 +3,7 @@
 import pytest
 
 from tests.frontends.numpy.checking import check_traced
+from tests.frontends.python import array_idioms  # noqa: F401  It adds its groups.
 from tests.frontends.python.idioms import GROUPS, arguments
 from tests.tensor.functions import assert_reads_back
 

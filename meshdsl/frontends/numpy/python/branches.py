@@ -143,9 +143,8 @@ class _BranchTracer(RegionTracer):
             except (Exception, SystemExit) as raised:
                 if not is_raised_by_user(raised):
                     self._try_without_branch()
-                    raise uncatchable(
-                        raised
-                    ) from None  # A handler would run whichever way the test turns out.
+                    uncatchable(raised)  # A handler would run whichever way the test turns out.
+                    raise
                 error = raised
         updates, rebound = block.release(blocks[-1]), variables.take_rebound()
         if error and self._trace.handlers:

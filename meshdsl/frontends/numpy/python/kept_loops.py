@@ -77,13 +77,8 @@ class KeptLoop(RegionTracer):
         give_up: Callable[[str], NoReturn],
     ) -> None:
         super().__init__("for" if steps else "while", origins)
-        self._source, self._steps, self._going, self._site, self._give_up = (
-            source,
-            steps,
-            going,
-            site,
-            give_up,
-        )
+        self._source, self._steps, self._going = source, steps, going
+        self._site, self._give_up = site, give_up
         lower, upper = steps[:2] if steps else (0, None)
         with self._recording():
             self._lower, self._upper = _bound(lower), None if upper is None else _bound(upper)
@@ -104,14 +99,7 @@ class KeptLoop(RegionTracer):
         self._histories = Histories(variables, self._origins)
         while not (body := self._trace_body(state)):
             pass
-        finals = origins_of([each.final for each in state.carried]) | body.origins
-        finals = finals.union(*(cell.origins for cell in body.updates))
-        if (
-            may_run_plain
-            and body.updates.keys() <= self._histories.cells()
-            and finals == {self._site}
-            and not any(map(has_output, body.block.ops))
-        ):
+        if may_run_plain and self._is_plain(state.carried, body):
             raise Unrolls
         if not may_convert and (converted := [each for each in state.carried if each.converts]):
             raise Unsteady(f"the type of {title_of(converted[0].path)} changes")
@@ -127,6 +115,14 @@ class KeptLoop(RegionTracer):
             aliases.finish(trips, trips if type(trips) is int else int(self._runs_once), self._conflict)
             self._histories.finish(state.carried, self._give_up)
         state.leave(body.origins, self._histories.items())
+
+    def _is_plain(self, state: list[Carried], body: _Body) -> bool:
+        """Whether it computes nothing but numbers that Python knows."""
+        origins = origins_of([each.final for each in state]).union(
+            body.origins, *(x.origins for x in body.updates)
+        )
+        has_effects = body.updates.keys() - self._histories.cells() or any(map(has_output, body.block.ops))
+        return origins == {self._site} and not has_effects
 
     def _trace_body(self, state: LoopState) -> _Body | None:
         """Nothing, if the state or the kind of loop has turned out otherwise than it was traced for."""
@@ -155,10 +151,8 @@ class KeptLoop(RegionTracer):
                     final = value_as(each.final, each.dtype)
                     each.argument.final = None if final is each.argument else final
                 if counter and flag:
-                    counter.final, flag.final = (
-                        generate((), INT, read(counter, ()) + 1),
-                        cast(going, BOOL).value(),
-                    )
+                    counter.final = generate((), INT, read(counter, ()) + 1)
+                    flag.final = cast(going, BOOL).value()
         arguments = {each.cell: each.argument for each in block.captures}
         updates = block.release(self._trace.blocks[-1])
         for cell, before in block.invalidated.items():
@@ -166,13 +160,11 @@ class KeptLoop(RegionTracer):
                 cell.conflict = before
             elif cell in arguments and cell.conflict:
                 cell.conflict()
-        if is_settled and going is True and not self._upper:
+        if not is_settled:
+            return None
+        if going is True and not self._upper:
             raise Unsteady("nothing in its state ends it")
-        return (
-            _Body(block, arguments, updates, counter, flag, self._origins | origins_of(going))
-            if is_settled
-            else None
-        )
+        return _Body(block, arguments, updates, counter, flag, self._origins | origins_of(going))
 
     def _enter(self, block: CapturingBlock, position: Scalar) -> Traced:
         """The index, as a Python integer."""
