@@ -79,6 +79,18 @@ def test_a_sweep_counts_its_points_and_a_trace_names_its_line(log):
     assert re.search(r"sweeping: point 2 of 2, tracing: test_\w+\.py:\d+ \(", stream.getvalue())
 
 
+def test_a_search_counts_its_meshes(log, monkeypatch):
+    stream, program = log(), md.trace(lambda x: x + 1, X)
+
+    def slow(*args):
+        wait_until(lambda: "sweeping: point" in stream.getvalue())
+        return md.plan(*args)
+
+    monkeypatch.setattr("meshdsl.api.searching.plan", slow)
+    md.search(program, md.Topology.uniform(2), axes=["x"])
+    assert "sweeping: point 1 of 2" in stream.getvalue()
+
+
 @pytest.mark.parametrize("variable", [(PROGRESS, "off"), ("PMIX_RANK", "1"), None], ids=str)
 def test_silence(variable, log, monkeypatch):
     stream = log()

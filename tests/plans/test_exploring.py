@@ -43,7 +43,7 @@ def test_plans_are_compared_in_the_order_given():
 
 
 @pytest.mark.slow
-def test_search_ranks_shapes_placements_and_counts(capsys):
+def test_search_ranks_shapes_placements_and_counts():
     topology = racks(2, 4, uplink="10 MB/s")
     mesh = topology.mesh(data=1, model=1)
     directives = [
@@ -57,7 +57,6 @@ def test_search_ranks_shapes_placements_and_counts(capsys):
     assert {plan.mesh.size for plan in found} == {1, 2, 4, 8}
     assert times[("data", 4), ("model", 2)] < times[("model", 2), ("data", 4)]
     assert found[0].mesh.axes == {"data": 8, "model": 1}
-    assert "planning" in capsys.readouterr().err
 
 
 def test_search_leaves_out_what_does_not_fit():

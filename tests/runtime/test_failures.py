@@ -119,6 +119,7 @@ def test_a_failed_run_leaves_nothing_behind(
 
 @pytest.mark.slow
 def test_a_rank_killed_between_runs_is_replaced():
+    stop_local_ranks()
     add_one()
     victim = rank_process(0)
     os.kill(victim, signal.SIGKILL)

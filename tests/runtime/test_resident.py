@@ -77,6 +77,7 @@ def test_the_ranks_free_an_array_with_its_last_reference():
     def resident_bytes():
         return int(Path(f"/proc/{rank_process(0)}/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
 
+    pool.stop_local_ranks()
     x, mesh = np.ones(2**23), mesh_of(x=3)
     plan = md.plan(md.trace(lambda x: x + 1, x), mesh, mesh.pin("x", 0))
     y = plan.run(*(placed := plan.place(x)))
@@ -88,6 +89,7 @@ def test_the_ranks_free_an_array_with_its_last_reference():
 @pytest.mark.slow
 @pytest.mark.parametrize("is_killed", [False, True])
 def test_arrays_of_ranks_that_have_ended_are_refused(is_killed):
+    pool.stop_local_ranks()  # Another test's ranks could be taken for this one's.
     job, zeros = increment(), np.zeros((8, 2), np.int32)
     u, _ = place(job, [zeros, 1])
     if is_killed:

@@ -158,9 +158,13 @@ def cond(test: Any, if_true: Callable[..., Any], if_false: Callable[..., Any], *
         raise uncatchable(
             Error("the branches of md.cond are functions. Write `lambda: value` for each.", here())
         )
+    results: list[Any] = []
 
     def side(function: Callable[..., Any]) -> Any:
-        return trees.mapped_over(_copied, callee(function)(*state))
+        """A dictionary of the second side takes the order of the first's."""
+        results.append(result := trees.mapped_over(_copied, callee(function)(*state)))
+        leaves = trees.matching(results[0], result)
+        return result if leaves is None else trees.rebuilt(results[0], leaves)
 
     if type(test) is not Traced:
         return side(if_true if test else if_false)

@@ -152,6 +152,6 @@ def described(thing: Any) -> str:
     if is_numeric(thing):
         like = thing if hasattr(thing, "dtype") else np.asarray(thing)
         return f"{like.dtype}{list(like.shape)}"
-    return f"a {type(thing).__name__}" + (
-        f" of {len(thing)}" if isinstance(thing, tuple | list | dict) else ""
-    )
+    if isinstance(thing, dict):
+        return f"a dict with the keys {list(thing)}"
+    return f"a {type(thing).__name__}" + (f" of {len(thing)}" if isinstance(thing, tuple | list) else "")
