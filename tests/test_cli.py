@@ -1,21 +1,12 @@
-import subprocess
-import sys
-
 import numpy as np
 import pytest
 
 from meshdsl.cli import main
-from meshdsl.runtime.local.launcher import launch_command
 from tests.harness import ROOT, TIME_LIMIT
+from tests.runtime.launching import launch
 
 ADD, MLP = (str(ROOT / "schedules" / name) for name in ("add.mlir", "mlp.mlir"))
 LIMITED = ["--timeout", str(TIME_LIMIT)]
-
-
-def launched(ranks, *words):
-    command, environment = launch_command(ranks)
-    command += [sys.executable, "-m", "meshdsl", *words]
-    return subprocess.run(command, env=environment, capture_output=True, text=True, timeout=TIME_LIMIT)
 
 
 def test_run_takes_a_schedule_from_flags(capsys):
@@ -95,7 +86,9 @@ def test_a_bad_script_is_one_message(text, message, tmp_path, capsys):
 
 @pytest.mark.slow
 def test_under_a_launcher_one_rank_speaks(tmp_path):
-    done = launched(3, "run", str(ROOT / "schedules/add.py"), "--check", "--trace", str(tmp_path / "t.json"))
+    done = launch(
+        3, "meshdsl", "run", str(ROOT / "schedules/add.py"), "--check", "--trace", str(tmp_path / "t.json")
+    )
     assert done.returncode == 0, done.stderr
     assert '"rank 2"' in (tmp_path / "t.json").read_text()
     assert done.stdout.count("matches NumPy") == done.stdout.count("matches one rank") == 1
@@ -103,7 +96,7 @@ def test_under_a_launcher_one_rank_speaks(tmp_path):
 
 @pytest.mark.slow
 def test_the_wrong_number_of_ranks_is_refused():
-    done = launched(2, "run", str(ROOT / "schedules/add.py"))
+    done = launch(2, "meshdsl", "run", str(ROOT / "schedules/add.py"))
     assert done.returncode != 0
     assert "mpiexec -n 3" in done.stderr
     assert "Traceback" not in done.stderr

@@ -291,6 +291,7 @@ def test_a_trace_that_fails_shows_what_was_printed():
 @pytest.mark.slow
 def test_a_run_that_prints_for_ever_shows_it_and_times_out(capsys):
     plan = planned(lambda v: md.while_loop(lambda x: x[0] > 0, lambda x: print("again") or x + 1, v), V)
+    plan.run(-V, timeout=TIME_LIMIT)  # Ends at once, and takes compiling out of the next call's second.
     with pytest.raises(md.Error, match="did not finish"):
         plan.run(V, timeout=1)
     assert capsys.readouterr().out.startswith("again\n")
