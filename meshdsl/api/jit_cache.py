@@ -47,8 +47,14 @@ _BOOKKEEPING = ("_leaves", "origins", "histories", "invalidated")
 
 class _Compiled:
     def __init__(
-        self, function: TensorFunction, mesh: Mesh, directives: Sequence[Directive], key: str | None
+        self,
+        function: TensorFunction,
+        mesh: Mesh,
+        directives: Sequence[Directive],
+        key: str | None,
+        examples: list[Any],
     ) -> None:
+        self._examples = examples
         self.function, self._mesh, self._directives, self._key = function, mesh, directives, key
 
     @cached_property
@@ -57,13 +63,16 @@ class _Compiled:
         from meshdsl.api.planning import plan
         from meshdsl.api.program import Program
 
-        return plan(Program(self.function), self._mesh, *self._directives)
+        program = Program(self.function, examples=self._examples)
+        self._examples = []
+        return plan(program, self._mesh, *self._directives)
 
     @cached_property
     def job(self) -> Job:
         constants = [op.signless_data for op in walk(self.function.body) if isinstance(op, ConstantOp)]
         key = None if os.environ.get(PRINT_IR) else self._key
         if key and (job := stored_job(key, constants)):
+            self._examples = []  # They would be kept alive for a plan that is seldom asked for.
             return job
         if not under_launcher():
             start_compiler()
@@ -138,7 +147,7 @@ class JitCache:
         function, specialization = specialized(self._function, arguments, examples, list(keywords))
         program = fingerprint_of(function, ignored=_BOOKKEEPING)
         key = program and self._schedule and f"{program} {self._schedule}"
-        compiled = _Compiled(function, self._mesh, self._directives, key)
+        compiled = _Compiled(function, self._mesh, self._directives, key, examples)
         return specialization, self._programs.setdefault(program, compiled) if program else compiled
 
 

@@ -1,6 +1,7 @@
 """Programs, and the handles to their parts."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
 from functools import cache
 from os import PathLike
 from typing import Any
@@ -15,10 +16,11 @@ from meshdsl.frontends.mlir.source import Source
 from meshdsl.frontends.programs import MlirProgram, ProgramForm, TensorProgram
 from meshdsl.frontends.state import ProgramState
 from meshdsl.frontends.transform.driver import transformed
-from meshdsl.graph.ir import ProgramInfo, kernels
+from meshdsl.graph.analysis.index_arrays import index_arrays
+from meshdsl.graph.ir import Graph, ProgramInfo, kernels
 from meshdsl.graph.kernels import Kernel
 from meshdsl.graph.limits import reporting_resource_limits
-from meshdsl.graph.signature import Formal, Spec, specialized
+from meshdsl.graph.signature import Formal, Spec, specialized, with_samples
 from meshdsl.mlir.transform_scripts import ScriptLike, read_script
 from meshdsl.report.figures.highlighting import Mlir, folded
 from meshdsl.schedule.handles import KernelHandle, LoopHandle, TensorHandle, find_kernels, find_loops, label
@@ -45,18 +47,33 @@ class Program(Plottable):
         form: ProgramForm | Source | TensorFunction,
         formals: tuple[Formal, ...] | None = None,
         with_shardings: bool = True,
+        examples: Iterable[Any] = (),
     ) -> None:
         if isinstance(form, Source | TensorFunction):
             form = MlirProgram(form) if isinstance(form, Source) else TensorProgram(form)
         self.form: ProgramForm = form
         self.name, self.file, self.with_shardings = form.name, form.file, with_shardings
         count = len(form.arguments) - len(form.state)
-        self.formals = form.arguments[:count] if formals is None else formals
+        self.formals = with_samples(form.arguments[:count] if formals is None else formals, examples)
         self.all_formals = (*self.formals, *form.arguments[count:])
         """With those of the state, which no caller passes."""
         self._describe = cache(self._described)
         if all(formal.static for formal in self.formals):
-            self.description()
+            self._keep_index_samples(self.description().graph)
+
+    def _keep_index_samples(self, graph: Graph) -> None:
+        """Copies the examples of index arrays, which the user may change, and lets go of all others."""
+        tensors = [each.tensor for each in graph.arguments]
+        indices = index_arrays(graph) if any(each.sample is not None for each in tensors) else set()
+        for tensor in tensors:
+            tensor.sample = (
+                np.array(tensor.sample) if tensor in indices and tensor.sample is not None else None
+            )
+        self.all_formals = tuple(
+            replace(formal, sample=tensor.sample)
+            for formal, tensor in zip(self.all_formals, tensors, strict=True)
+        )
+        self.formals = self.all_formals[: len(self.formals)]
 
     @classmethod
     def load(cls, path: str | PathLike[str], entry: str | None = None) -> "Program":
@@ -109,7 +126,7 @@ class Program(Plottable):
         keys = keep if isinstance(keep, Collection) and not isinstance(keep, str) else [keep]
         kept = [label(arguments.tensor_key(each)) for each in keys]
         formals = specialized(self.formals, args, kept, caller() or Location(self.file))
-        return Program(self.form, formals, self.with_shardings)
+        return Program(self.form, formals, self.with_shardings, args)
 
     def without_shardings(self) -> "Program":
         """Give the program without the shardings that its source states, so that the planner is free.

@@ -7,6 +7,7 @@ from typing import Any
 
 from meshdsl.api.program import Program
 from meshdsl.errors import Error, caller
+from meshdsl.frontends.numpy import trees
 from meshdsl.frontends.numpy.arrays import Traced
 from meshdsl.frontends.numpy.dispatch import record
 from meshdsl.frontends.numpy.recording import refuse
@@ -38,7 +39,7 @@ def trace(function: Callable[..., Any], *args: Any) -> Program:
         raise Error(
             f"md.trace takes a function, not {type(function).__name__}. Write md.trace(f, x).", caller()
         )
-    return Program(traced_function(function, args))
+    return Program(traced_function(function, args), examples=_leaves(args))
 
 
 def from_jax(function: Callable[..., Any], *args: Any) -> Program:
@@ -60,7 +61,7 @@ def from_jax(function: Callable[..., Any], *args: Any) -> Program:
 
     with activity("lowering with JAX"):
         lowered = from_function(function, args)
-    return Program(lowered)
+    return Program(lowered, examples=require("jax", "jax").tree.leaves(args))
 
 
 def from_torch(
@@ -101,7 +102,11 @@ def from_torch(
 
     with activity("exporting from PyTorch"):
         source = source_of(module, args, kwargs, weights)
-    return Program(source)
+    return Program(source, examples=_leaves([args, kwargs]))
+
+
+def _leaves(tree: object) -> list[object]:
+    return [leaf for _, leaf in trees.leaves(tree)]
 
 
 def shard_traced(array: Traced, directive: Shard) -> Any:

@@ -7,7 +7,7 @@ from typing import Literal
 from meshdsl.errors import Location
 from meshdsl.graph.statements import Body, Buffer, Load, NamedOp, all_operands
 from meshdsl.scalar.expressions import Scalar, Symbol, Variable, post_order
-from meshdsl.support.element_types import DTYPES
+from meshdsl.support.element_types import DTYPES, Array
 
 Kind = Literal["parallel", "reduction", "sequential"]
 
@@ -21,6 +21,8 @@ class Tensor:
     """Like `tensor.empty`, it has no contents, so it takes any sharding without communication."""
     fill: Scalar | None = None
     """The value of every element, if it is a known splat."""
+    sample: Array | None = None
+    """A parameter's contents, or an example of an index argument. An example steers only cuts and prices."""
 
     @property
     def name(self) -> str:

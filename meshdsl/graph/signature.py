@@ -1,7 +1,8 @@
 """A program's formal arguments, and their specialisation to static shapes and fixed integers."""
 
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
@@ -47,6 +48,8 @@ class Formal:
     preconditions: Preconditions = Preconditions()  # noqa: RUF009
     destination: str = ""
     """Where a result belongs in a key-value cache, such as `past_key_values.layers.0.keys`."""
+    sample: Array | None = field(default=None, compare=False, repr=False)
+    """An example of an index array. It steers cuts and prices, and any other may be passed."""
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -81,6 +84,21 @@ class Formal:
 def retracing_advice(dtype: object) -> str:
     """The remedy for an integer argument that tracing has fixed to another value."""
     return f'Trace the function again: with that value, or with md.spec((), "{dtype}") to let it vary.'
+
+
+def with_samples(formals: Sequence[Formal], examples: Iterable[Any]) -> tuple[Formal, ...]:
+    """Each array of integers gets the next of the examples that has its shape, unless that is a `Spec`."""
+    arrays, sampled = [each for each in examples if hasattr(each, "shape")], []
+    for formal in formals:
+        at = next((at for at, each in enumerate(arrays) if tuple(each.shape) == formal.shape), None)
+        example = None if at is None else arrays.pop(at)
+        if formal.shape and formal.dtype.kind in "iu":
+            with suppress(TypeError, RuntimeError):  # Frameworks have arrays without contents too.
+                formal = (
+                    replace(formal, sample=x) if (x := np.asarray(example)).dtype.kind in "iu" else formal
+                )
+        sampled.append(formal)
+    return tuple(sampled)
 
 
 def specialized(

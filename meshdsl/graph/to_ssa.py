@@ -61,9 +61,13 @@ class _Splat(NamedTuple):
 def to_ssa(function: Function) -> Graph:
     named = [each.buffer for each in function.names if each.name in function.kept and each.buffer]
     builder = _SsaBuilder([*named, *(annotation.buffer for annotation in function.annotations)])
-    given = [builder.define(Tensor(buffer)) for buffer in function.arguments]
+    given = [
+        builder.define(Tensor(buffer, sample=formal.sample))
+        for buffer, formal in zip(function.arguments, function.formals, strict=True)
+    ]
     parameters = [
-        Argument(builder.define(Tensor(each)), data=data) for each, data in function.parameters.items()
+        Argument(builder.define(Tensor(each, sample=data)), data=data)
+        for each, data in function.parameters.items()
     ]
     builder.run(function.body)
 
