@@ -12,6 +12,7 @@ from meshdsl.emit.kernels.linalg_ops import LinalgEmitter
 from meshdsl.emit.kernels.nests import NestEmitter
 from meshdsl.emit.kernels.opaque import OpaqueEmitter
 from meshdsl.emit.kernels.pieces import PieceEmitter
+from meshdsl.emit.kernels.routines import RoutineEmitter
 from meshdsl.emit.kernels.statements import write_check
 from meshdsl.emit.layouts import LayoutCasts, allocate, global_type, local_type, sized_view
 from meshdsl.emit.output import write_output
@@ -20,7 +21,7 @@ from meshdsl.emit.rank_tables import per_rank
 from meshdsl.emit.scopes import Scopes, Slot, identity
 from meshdsl.emit.sealed_tables import seal_tables
 from meshdsl.emit.symbols import ModuleBuilder
-from meshdsl.graph.kernels import LinalgBody, NestBody
+from meshdsl.graph.kernels import LinalgBody, NestBody, RoutineBody
 from meshdsl.mlir.attributes import GRID
 from meshdsl.mlir.build import copy_into, create, empty, inside, mark, named
 from meshdsl.mlir.indices import index
@@ -127,7 +128,7 @@ class PayloadBuilder:
         self, step: KernelStep, slots: Sequence[Slot], scope: Scope
     ) -> tuple[ir.Operation, list[ir.Value]]:
         """Its op, and its global results."""
-        emitter: LinalgEmitter | NestEmitter | OpaqueEmitter
+        emitter: LinalgEmitter | NestEmitter | RoutineEmitter | OpaqueEmitter
         if isinstance(body := step.split.kernel.body, LinalgBody):
             emitter = LinalgEmitter(step, body)
             if ranges := emitter.ranges(slots):
@@ -138,6 +139,8 @@ class PayloadBuilder:
                 )
         elif isinstance(body, NestBody):
             emitter = NestEmitter(step, body, slots, self._functions)
+        elif isinstance(body, RoutineBody):
+            emitter = RoutineEmitter(step, body, slots, self._functions)
         else:
             emitter = OpaqueEmitter(step, body, self._functions)
         op, results = emitter.emit(self._leave(step.operands), scope)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from meshdsl.graph.ir import Annotation, NamedValue
 from meshdsl.graph.signature import Formal
-from meshdsl.graph.statements import Body, Buffer, Output, walk
+from meshdsl.graph.statements import Body, Buffer, Invoke, Output, walk
 from meshdsl.support.element_types import Array
 
 _GENERATED_NAME = re.compile(
@@ -45,4 +45,5 @@ class Function:
             *(x.buffer for x in self.annotations),
             *named,
             *(buffer for each in walk(self.body) if isinstance(each, Output) for buffer in each.buffers),
+            *(buffer for x in walk(self.body) if isinstance(x, Invoke) for buffer in x.inputs + x.outputs),
         }

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from meshdsl.errors import Location
+from meshdsl.graph.routines.routine import RoutineCall
 from meshdsl.graph.statements import Body, Buffer, Load, NamedOp, all_operands
 from meshdsl.scalar.expressions import Scalar, Symbol, Variable, post_order
 from meshdsl.support.element_types import DTYPES, Array
@@ -139,6 +140,13 @@ class NestBody:
 
 
 @dataclass(frozen=True, eq=False)
+class RoutineBody:
+    """A function that each rank calls on its windows of the operands."""
+
+    call: RoutineCall
+
+
+@dataclass(frozen=True, eq=False)
 class OpaqueBody:
     """An MLIR function that is called unchanged, on unsplit operands."""
 
@@ -157,7 +165,7 @@ class Kernel:
     outputs: tuple[KernelOutput, ...]
     operations: float
     """How many scalar operations one run takes."""
-    body: LinalgBody | NestBody | OpaqueBody = field(repr=False)
+    body: LinalgBody | NestBody | RoutineBody | OpaqueBody = field(repr=False)
     inner_loops: tuple[Loop, ...] = ()
     """Loops that only part of the body is in. They are never split."""
     slowdown: float = 1.0

@@ -14,6 +14,7 @@ from meshdsl.graph.kernels import (
     Loop,
     NestBody,
     Operand,
+    RoutineBody,
     Subscript,
     Tensor,
 )
@@ -25,6 +26,7 @@ from meshdsl.graph.statements import (
     Declare,
     For,
     If,
+    Invoke,
     Load,
     Output,
     Statement,
@@ -105,6 +107,8 @@ class GraphPrinter:
                 yield f"check {texts[0]}, {quoted(message)}"
             case Output(action, buffers):
                 yield f"output {action} ({self.listed(buffers)})"
+            case Invoke(call, inputs, outputs):
+                yield f"call {call} ({self.listed(inputs)}) into ({self.listed(outputs)})"
             case Declare(buffer):
                 yield f"declare {self.declaration(buffer)}"
             case Assign(targets, sources):
@@ -172,6 +176,8 @@ class GraphPrinter:
                 f"{each} as {self.name(buffer)}" for each, buffer in zip(accesses, body.buffers, strict=True)
             ]
             lines += self.statements(body.statements)
+        elif isinstance(body, RoutineBody):
+            kind, lines = f"routine {show_name(body.call.routine.title)}", lines + accesses
         else:
             kind, lines = f"opaque @{show_name(body.entry)}", lines + accesses
         return region(f"{results} = kernel {quoted(kernel.name)} {kind}", lines)

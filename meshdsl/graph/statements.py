@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, TypeAlias
 
 from meshdsl.errors import Error, Location
 from meshdsl.graph.actions import OutputAction
+from meshdsl.graph.routines.routine import RoutineCall, WindowType
 from meshdsl.scalar.expressions import Attributes, Scalar, Variable, as_integer, constant, substitute
 from meshdsl.support import limits
 
@@ -80,6 +81,20 @@ class Output:
 
 
 @dataclass(frozen=True, eq=False)
+class Invoke:
+    """Calls a routine on whole buffers. It is a kernel of its own, and never part of a nest."""
+
+    call: RoutineCall
+    inputs: tuple[Buffer, ...]
+    outputs: tuple[Buffer, ...]
+    location: Location
+
+    @property
+    def types(self) -> list[WindowType]:
+        return [WindowType(each.shape, each.element) for each in self.inputs + self.outputs]
+
+
+@dataclass(frozen=True, eq=False)
 class Declare:
     """Allocates a buffer, with undefined contents."""
 
@@ -137,7 +152,7 @@ class While:
     """Counts the iterations, for the analysis."""
 
 
-Statement: TypeAlias = Load | Store | Check | Output | Declare | Assign | For | If | While
+Statement: TypeAlias = Load | Store | Check | Output | Invoke | Declare | Assign | For | If | While
 Body: TypeAlias = tuple[Statement, ...]
 Access: TypeAlias = Load | Store
 
@@ -225,6 +240,8 @@ def written(body: Sequence[Statement]) -> list[Buffer]:
             changed.append(statement.buffer)
         elif isinstance(statement, Assign):
             changed += statement.targets
+        elif isinstance(statement, Invoke):
+            changed += statement.outputs
     local = declared(body)
     return [buffer for buffer in dict.fromkeys(changed) if buffer not in local]
 

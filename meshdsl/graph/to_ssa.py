@@ -13,6 +13,7 @@ from typing import NamedTuple
 from meshdsl.errors import Location
 from meshdsl.graph.analysis import work
 from meshdsl.graph.analysis.reductions import zero
+from meshdsl.graph.analysis.routines import as_routine_kernel
 from meshdsl.graph.analysis.structured import as_linalg_kernel
 from meshdsl.graph.function import Function
 from meshdsl.graph.ir import Alias, Argument, Control, Graph, GraphBlock, Node, OutputNode, Read
@@ -27,6 +28,7 @@ from meshdsl.graph.statements import (
     Declare,
     For,
     If,
+    Invoke,
     Load,
     Output,
     Store,
@@ -143,6 +145,8 @@ class _SsaBuilder:
                     self.nodes.append(Check(self._resolved(condition), message))
                 case Output(action, buffers, location):
                     self.nodes.append(OutputNode(action, tuple(map(self.tensor, buffers)), location))
+                case Invoke():
+                    self._add(as_routine_kernel(statement, self.tensor))
                 case Load():
                     self.known[statement] = self._read(statement)
                 case If():
@@ -187,6 +191,8 @@ class _SsaBuilder:
             return "each iteration makes new tensors from those of the last"
         if has_output([loop]):
             return "it prints or saves"
+        if calls := [each.call for each in walk([loop]) if isinstance(each, Invoke)]:
+            return f"it calls {calls[0].routine.title}"
         if named := sorted(buffer.name for buffer in declared([loop]) & self.annotated):
             return f'a directive is about "{named[0]}", which each iteration makes anew'
         is_idle = not written([loop]) and any(isinstance(statement, Check) for statement in walk([loop]))

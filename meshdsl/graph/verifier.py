@@ -4,7 +4,8 @@ from collections.abc import Iterable, Sequence
 
 from meshdsl.graph.function import Function
 from meshdsl.graph.ir import Alias, Control, Graph, Node, OutputNode, Read
-from meshdsl.graph.kernels import Kernel, LinalgBody, NestBody, Tensor
+from meshdsl.graph.kernels import Kernel, LinalgBody, NestBody, RoutineBody, Tensor
+from meshdsl.graph.routines.routine import RoutineCall, WindowType
 from meshdsl.graph.statements import (
     Assign,
     Body,
@@ -13,6 +14,7 @@ from meshdsl.graph.statements import (
     Declare,
     For,
     If,
+    Invoke,
     Load,
     Output,
     Store,
@@ -68,6 +70,15 @@ def verify_kernel(kernel: Kernel) -> None:
         _use(_leaves(body.values), {*body.variables, *filter(None, body.arguments)})
     elif isinstance(body, NestBody):
         _verify_body(body.statements, set(body.buffers))
+    elif isinstance(body, RoutineBody):
+        verify_call(body.call, [WindowType(x.tensor.shape, x.tensor.element) for x in kernel.operands])
+
+
+def verify_call(call: RoutineCall, operands: Sequence[WindowType]) -> None:
+    try:
+        call.check(operands)
+    except ValueError as error:
+        raise InvalidIR(f"the call of {call} is invalid: {error}") from None
 
 
 def _verify_body(body: Body, scope: set[_Value]) -> None:
@@ -87,6 +98,9 @@ def _verify_body(body: Body, scope: set[_Value]) -> None:
                 scope.update([statement] if isinstance(statement, Load) else [])
             case Output():
                 _use(statement.buffers, scope)
+            case Invoke():
+                _use(statement.inputs + statement.outputs, scope)
+                verify_call(statement.call, statement.types)
             case Declare(buffer):
                 scope.add(buffer)
             case Assign(targets, sources):

@@ -7,7 +7,7 @@ from pathlib import PurePath
 
 from meshdsl.errors import Location
 from meshdsl.graph.ir import Control, walk
-from meshdsl.graph.kernels import Kernel, KernelOutput, LinalgBody, NestBody, Tensor
+from meshdsl.graph.kernels import Kernel, KernelOutput, LinalgBody, NestBody, RoutineBody, Tensor
 from meshdsl.planner.export import placed_tensors
 from meshdsl.planner.plan_data import PlanData
 from meshdsl.schedule.axes import show_axes
@@ -97,6 +97,8 @@ def _describe(kernel: Kernel) -> str:
     body = kernel.body
     if isinstance(body, LinalgBody):
         what = body.named.name if body.named else "a fill" if body.is_uniform else "linalg.generic"
+    elif isinstance(body, RoutineBody):
+        what = body.call.routine.title
     else:
         what = "a loop nest" if isinstance(body, NestBody) else "a call"
     loops = ", ".join(f"{loop.kind} {loop.name}".removeprefix("parallel ") for loop in kernel.loops)

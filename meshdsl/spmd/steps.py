@@ -2,16 +2,19 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from meshdsl.errors import Location
 from meshdsl.graph.ir import Control, OutputNode
-from meshdsl.graph.kernels import Kernel
+from meshdsl.graph.kernels import Kernel, RoutineBody
+from meshdsl.graph.routines.routine import WindowType
 from meshdsl.graph.statements import Check
 from meshdsl.scalar.expressions import Scalar, Symbol
 from meshdsl.spmd.analysis import roofline
 from meshdsl.spmd.ir import SpmdStep, SpmdValues
 from meshdsl.spmd.kernel_partition import KernelSplit, ReadSet
 from meshdsl.spmd.printer import show_cut, show_sizes
-from meshdsl.support.element_types import Floats, Mask
+from meshdsl.support.element_types import Floats, Integers, Mask
 from meshdsl.topology.network import Network
 
 
@@ -68,6 +71,17 @@ class KernelStep(SpmdStep):
 
     def operations(self) -> Floats:
         return roofline.operations(self.split)
+
+    def scratch_bytes(self) -> Integers | None:
+        if not isinstance(body := self.split.kernel.body, RoutineBody):
+            return None
+        elements = [each.tensor.element for each in self.operands]
+        pieces, which = np.unique(self.split.pieces.sizes, axis=0, return_inverse=True)
+        nbytes = [
+            body.call.routine.scratch_bytes(list(map(WindowType, body.call.window_shapes(extents), elements)))
+            for extents in pieces.tolist()
+        ]
+        return np.array(nbytes, np.int64)[which] * self.split.active
 
 
 @dataclass(frozen=True, eq=False)

@@ -38,6 +38,7 @@ from meshdsl.tensor.ir import (
     OutputOp,
     PadOp,
     ReshapeOp,
+    RoutineOp,
     ScalarOp,
     Shardings,
     TensorBlock,
@@ -194,6 +195,11 @@ class _Bufferizer(FunctionBuilder):
                 return self._update(op)
             case ImperativeOp():
                 return self._imperative(op)
+            case RoutineOp():
+                starts = [
+                    (result.name, self.views[x]) for result, x in zip(op.results, op.starts, strict=True)
+                ]
+                return self.invoke(op.call, [(each.name, self.views[each]) for each in op.inputs], starts)
             case ForOp():
                 return self._for(op)
             case WhileOp():

@@ -13,6 +13,7 @@ from meshdsl.tensor.ir import (
     ImperativeOp,
     Indices,
     LoopOp,
+    RoutineOp,
     Shape,
     TensorBlock,
     TensorFunction,
@@ -65,7 +66,7 @@ class _Fuser:
             for region in regions(op):
                 updated = self.visit(region)
                 updated_at.update(dict.fromkeys(updated if isinstance(op, IfOp) else (), position))
-            if isinstance(op, UpdateOp | ImperativeOp):
+            if isinstance(op, UpdateOp | ImperativeOp | RoutineOp):
                 updated_at.update(dict.fromkeys(map(root, op.starts), position))
             elif isinstance(op, LoopOp):
                 updated_at.update({root(each.source): position for each in op.carried})

@@ -5,7 +5,18 @@ from collections.abc import Callable, Iterable, Sequence
 
 from meshdsl.scalar.expressions import Scalar
 from meshdsl.tensor.elements import tensors_in
-from meshdsl.tensor.ir import ForOp, IfOp, LoopOp, Op, ScalarOp, TensorBlock, UpdateOp, Value, WhileOp
+from meshdsl.tensor.ir import (
+    ForOp,
+    IfOp,
+    LoopOp,
+    Op,
+    RoutineOp,
+    ScalarOp,
+    TensorBlock,
+    UpdateOp,
+    Value,
+    WhileOp,
+)
 from meshdsl.tensor.nests import as_linalg_product, loop_extents
 from meshdsl.tensor.traversal import expressions, finals, has_output, operands, regions, results, walk
 
@@ -65,6 +76,8 @@ def walks_over_tiles(loop: ForOp) -> bool:
     tile_updates: set[Value] = set()
     for op in walk(loop.body):
         match op:
+            case RoutineOp():
+                return False
             case ScalarOp() if not derived.isdisjoint(op.expression.leaves):
                 derived.add(op.ref)
             case UpdateOp() if not as_linalg_product(op):

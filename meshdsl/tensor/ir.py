@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 
 from meshdsl.errors import Location
 from meshdsl.graph.actions import OutputAction
+from meshdsl.graph.routines.routine import RoutineCall
 from meshdsl.graph.signature import Preconditions
 from meshdsl.graph.statements import Body, Buffer
 from meshdsl.scalar.expressions import Scalar, Symbol
@@ -241,6 +242,15 @@ class ImperativeOp(MultiResultOp):
     starts: Sequence[Value]
     buffers: Sequence[Buffer]
     statements: Body
+
+
+@dataclass(eq=False)
+class RoutineOp(MultiResultOp):
+    """Calls a routine, which reads the inputs and writes the results. Each result begins as its start."""
+
+    call: RoutineCall
+    inputs: Sequence[Value]
+    starts: Sequence[Value]
 
 
 @dataclass(eq=False)

@@ -22,6 +22,7 @@ from meshdsl.tensor.ir import (
     OutputOp,
     PadOp,
     ReshapeOp,
+    RoutineOp,
     ScalarOp,
     Shardings,
     TensorBlock,
@@ -104,6 +105,8 @@ class _TensorPrinter(GraphPrinter):
                 pairs = zip(op.buffers, op.starts, strict=True)
                 buffers = ", ".join(f"{self.name(buffer)} = {self.value(start)}" for buffer, start in pairs)
                 return region(f"imperative ({buffers})", [*self.statements(op.statements)])
+            case RoutineOp():
+                return [f"call {op.call} ({self._values(op.inputs)}) into ({self._values(op.starts)})"]
             case ForOp():
                 lower = "" if as_integer(op.lower) == 0 else f"{self._scalar(op.lower)} <= "
                 head = f"for {lower}{self._scalar(op.index)} < {self._scalar(op.upper)} {self._carried(op)}"

@@ -18,6 +18,7 @@ from meshdsl.tensor.ir import (
     Op,
     OutputOp,
     PadOp,
+    RoutineOp,
     ScalarOp,
     TensorBlock,
     UpdateOp,
@@ -66,6 +67,8 @@ def operands(op: Op) -> Sequence[Value]:
             return [op.source]
         case UpdateOp() | ImperativeOp():
             return op.starts
+        case RoutineOp():
+            return [*op.inputs, *op.starts]
         case LoopOp():
             return [*(each.source for each in op.carried), *finals(op)]
         case IfOp():
@@ -106,6 +109,8 @@ def map_operands(op: Op, new: Callable[[Value], Value]) -> None:
             op.source = new(op.source)
         case UpdateOp() | ImperativeOp():
             op.starts = list(map(new, op.starts))
+        case RoutineOp():
+            op.inputs, op.starts = list(map(new, op.inputs)), list(map(new, op.starts))
         case LoopOp():
             for each in op.carried:
                 each.source, each.final = new(each.source), new(each.final or each)

@@ -5,6 +5,8 @@ from collections import ChainMap
 from collections.abc import Sequence
 
 from meshdsl.graph import statements
+from meshdsl.graph.routines.routine import WindowType
+from meshdsl.graph.verifier import verify_call
 from meshdsl.scalar.expressions import Scalar
 from meshdsl.support.passes import expect
 from meshdsl.tensor.elements import reads, variables
@@ -21,6 +23,7 @@ from meshdsl.tensor.ir import (
     OutputOp,
     PadOp,
     ReshapeOp,
+    RoutineOp,
     ScalarOp,
     TensorBlock,
     TensorFunction,
@@ -29,7 +32,7 @@ from meshdsl.tensor.ir import (
     Value,
     WhileOp,
 )
-from meshdsl.tensor.traversal import expressions, finals, forwarded, results
+from meshdsl.tensor.traversal import expressions, finals, forwarded, operands, results
 
 Defined = ChainMap[Scalar, None]
 """The references to tensors, the symbols and the variables that dominate a place."""
@@ -91,6 +94,10 @@ def _verify_op(op: Op, defined: Defined) -> None:
             _use_whole(op.starts, defined)
             _use(expressions(op), defined, *statements.defined(op.statements))
             _check_alike(op.starts, op.results)
+        case RoutineOp():
+            _use_whole(operands(op), defined)
+            _check_alike(op.starts, op.results)
+            verify_call(op.call, [WindowType(each.shape or (1,), each.element) for each in operands(op)])
         case LoopOp():
             _verify_loop(op, defined)
         case IfOp():

@@ -12,8 +12,8 @@ from meshdsl.frontends.mlir.locations import EXPORTED, FUSED, escaped, mark_conv
 from meshdsl.frontends.mlir.signature import write_preconditions
 from meshdsl.frontends.mlir.source import Source
 from meshdsl.graph import statements
-from meshdsl.mlir.attributes import OUTPUT
-from meshdsl.mlir.build import create, mark, tensor_type
+from meshdsl.mlir.attributes import OUTPUT, ROUTINE
+from meshdsl.mlir.build import create, mark, tensor_type, unique_name
 from meshdsl.mlir.context import mlir_context
 from meshdsl.mlir.scalars import Scope, parse_attributes
 from meshdsl.mlir.traversal import body, module_of
@@ -36,6 +36,7 @@ from meshdsl.tensor.ir import (
     OutputOp,
     PadOp,
     ReshapeOp,
+    RoutineOp,
     ScalarOp,
     Shardings,
     TensorBlock,
@@ -153,7 +154,7 @@ class _Exporter:
         """The tensors and symbols. Each op computes its scalars in a scope of its own."""
         self.parameters: dict[str, Array] = {}
         self._buffers: dict[statements.Buffer, ir.Value] = {}
-        self._outputs = count()
+        self._calls = count()
 
     def tensors(self, values: Sequence[Value]) -> list[ir.Value]:
         return [self.known[each.ref] for each in values]
@@ -198,8 +199,7 @@ class _Exporter:
                 cf.assert_(self.scope(op.condition), op.message)
                 return []
             case OutputOp():
-                self._write_output(op)
-                return []
+                return self._call(OUTPUT, op.action.to_json(), op.values, [])
             case ScalarOp():
                 return [self.scope(op.expression)]
             case ImperativeOp():
@@ -208,6 +208,8 @@ class _Exporter:
                 made = self._product(op, product)
             case UpdateOp():
                 made = self._update(op)
+            case RoutineOp():
+                made = self._call(ROUTINE, op.call.to_json(), [*op.inputs, *op.starts], op.results)
             case ForOp():
                 made = self._for(op)
             case WhileOp():
@@ -221,12 +223,16 @@ class _Exporter:
             owner.location = _location(op.location, *(names[each] for each in owner.results))
         return made
 
-    def _write_output(self, op: OutputOp) -> None:
-        name = f"{OUTPUT}.{next(self._outputs)}"
-        call = func.CallOp([], name, self.tensors(op.values))
-        with ir.InsertionPoint(body(module_of(call.operation))):
-            declaration = func.FuncOp(name, (_types(op.values), []), visibility="private")
-        declaration.attributes[OUTPUT] = ir.StringAttr.get(op.action.to_json())
+    def _call(self, key: str, data: str, given: Sequence[Value], made: Sequence[Value]) -> list[ir.Value]:
+        """A call of a new external function, whose attribute `key` says what it stands for."""
+        call = func.CallOp(_types(made), key, self.tensors(given))
+        module = module_of(call.operation)
+        name = unique_name(f"{key}.{next(self._calls)}", ir.SymbolTable(module))
+        call.attributes["callee"] = ir.FlatSymbolRefAttr.get(name)
+        with ir.InsertionPoint(body(module)):
+            declaration = func.FuncOp(name, (_types(given), _types(made)), visibility="private")
+        declaration.attributes[key] = ir.StringAttr.get(data)
+        return list(call.results)
 
     def _value(self, op: Value, type: ir.Type) -> ir.Value:
         indices = [ir.IndexType.get()] * len(op.shape)

@@ -14,7 +14,7 @@ from meshdsl.frontends.mlir.locations import EXPORTED, LOCATED, TRANSFORMED, Ori
 from meshdsl.frontends.mlir.sharding_attributes import SHARDING_ATTRIBUTES, is_idle_cast, protect_shardings
 from meshdsl.frontends.mlir.syntax import STRING_OR_COMMENT
 from meshdsl.frontends.state import ProgramState
-from meshdsl.mlir.attributes import OUTPUT
+from meshdsl.mlir.attributes import OUTPUT, ROUTINE
 from meshdsl.mlir.traversal import nested, operations, users
 from meshdsl.support import limits
 from meshdsl.support.element_types import Array
@@ -134,7 +134,17 @@ class SourceModule(ParsedSource):
 
     def is_output(self, op: ir.Operation) -> bool:
         """Whether it is a call that prints or saves."""
-        return op.name == "func.call" and OUTPUT in self.symbols[op.attributes["callee"].value].attributes
+        return self._calls_function_with(OUTPUT, op)
+
+    def is_routine(self, op: ir.Operation) -> bool:
+        return self._calls_function_with(ROUTINE, op)
+
+    def is_intrinsic(self, op: ir.Operation) -> bool:
+        """Whether it is a call that meshdsl implements. No loop around one can become a kernel."""
+        return self.is_output(op) or self.is_routine(op)
+
+    def _calls_function_with(self, attribute: str, op: ir.Operation) -> bool:
+        return op.name == "func.call" and attribute in self.symbols[op.attributes["callee"].value].attributes
 
     def _find_symbols(self) -> dict[str, ir.Operation]:
         symbols: dict[str, ir.Operation] = {}
@@ -177,7 +187,7 @@ class SourceModule(ParsedSource):
             size += 1
             if op.name.partition(".")[0] not in _DIALECTS and op.name not in UNDEFINED_VALUES:
                 raise Error(_uncompilable(op.name), self.location(op))
-            if op.name != "func.call" or self.is_output(op):
+            if op.name != "func.call" or self.is_intrinsic(op):
                 continue
             if (name := op.attributes["callee"].value) not in sizes:
                 if not self.symbols[name].regions[0].blocks:

@@ -10,8 +10,20 @@ from meshdsl.graph.actions import OutputAction
 from meshdsl.graph.building.views import Indices, Irregular, ScalarOrView, View, static
 from meshdsl.graph.function import Function
 from meshdsl.graph.ir import Annotation, NamedValue, ShardingAttribute
+from meshdsl.graph.routines.routine import RoutineCall
 from meshdsl.graph.signature import Formal
-from meshdsl.graph.statements import Assign, Buffer, Declare, For, Load, Output, Statement, Store, written
+from meshdsl.graph.statements import (
+    Assign,
+    Buffer,
+    Declare,
+    For,
+    Invoke,
+    Load,
+    Output,
+    Statement,
+    Store,
+    written,
+)
 from meshdsl.graph.transforms.bounds_checks import ViewCheck, view_check
 from meshdsl.scalar.expressions import Scalar, Variable, as_integer, binary, constant, substitute
 from meshdsl.scalar.ranges import induction_symbol, value_range
@@ -187,8 +199,18 @@ class FunctionBuilder:
 
     def write_output(self, action: OutputAction, operands: Sequence[tuple[str, View]]) -> None:
         """Each operand comes with the name for its copy, which it needs if it is only a view."""
-        views = [view if view.plain else self.materialise(view.fixed(), name) for name, view in operands]
-        self.emit(Output(action, tuple(view.buffer for view in views), self.location))
+        self.emit(Output(action, self._whole_buffers(operands), self.location))
+
+    def invoke(
+        self, call: RoutineCall, inputs: Sequence[tuple[str, View]], starts: Sequence[tuple[str, View]]
+    ) -> list[View]:
+        """The routine's results. An input comes with the name for its copy, and a start with its result's."""
+        buffers, results = self._whole_buffers(inputs), [self.duplicate(view, name) for name, view in starts]
+        self.emit(Invoke(call, buffers, tuple(each.buffer for each in results), self.location))
+        return results
+
+    def _whole_buffers(self, operands: Sequence[tuple[str, View]]) -> tuple[Buffer, ...]:
+        return tuple((x if x.plain else self.materialise(x.fixed(), name)).buffer for name, x in operands)
 
     def check_agree(self, sizes: Sequence[Scalar], others: Sequence[Scalar]) -> None:
         """MLIR's verifier can't compare sizes that were dynamic until the program was specialised."""

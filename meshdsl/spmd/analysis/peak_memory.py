@@ -119,7 +119,8 @@ class _LiveRanges:
             self._use(step.operands)
             self._define(step)
             if (nbytes := step.scratch_bytes()) is not None:
-                self._scratch[step] = LiveRange("messages", nbytes, self.now, self.now)
+                name = f"scratch of {step.name}" if isinstance(step, KernelStep) else "messages"
+                self._scratch[step] = LiveRange(name, nbytes, self.now, self.now)
                 self.allocations.append(self._scratch[step])
             for each in filter(None, map(self._scratch.get, step.awaited)):
                 each.last = self.now

@@ -13,7 +13,7 @@ from itertools import dropwhile
 
 from meshdsl.errors import Error
 from meshdsl.graph.ir import Control, Graph, GraphBlock, Node, ProgramInfo, Read, rewrite, walk
-from meshdsl.graph.kernels import Kernel, Loop, OpaqueBody, Tensor
+from meshdsl.graph.kernels import Kernel, Loop, OpaqueBody, RoutineBody, Tensor
 from meshdsl.scalar.expressions import Symbol, binary, constant
 from meshdsl.schedule.directives import Deepen, Directive
 from meshdsl.schedule.numbering import Numbering
@@ -84,7 +84,8 @@ def can_be_blocked(loop: Control) -> bool:
 def _body(loop: Control) -> list[Kernel | Read]:
     """The loop's body, or nothing if it can't be unrolled."""
     nodes = loop.blocks[0].nodes
-    kernels = [node for node in nodes if isinstance(node, Kernel) and not isinstance(node.body, OpaqueBody)]
+    bodies = [node.body for node in nodes if isinstance(node, Kernel)]
+    kernels = [each for each in bodies if not isinstance(each, OpaqueBody | RoutineBody)]
     plain = [node for node in nodes if isinstance(node, Read | Kernel)]
     return plain if kernels and len(plain) == len(nodes) else []
 

@@ -32,6 +32,8 @@ def as_opaque_program(
         raise Error(f"the shard ops can't be met, as {cause}. Remove them.", cause.location)
     if any(map(module.is_output, operations(module.module.operation))):
         raise Error(f"this program can't print or save, as {cause}. Remove its output.", cause.location)
+    if any(map(module.is_routine, operations(module.module.operation))):
+        raise Error(f"this program can't call a routine, as {cause}. Change that part.", cause.location)
 
     given = [Tensor(formal.buffer()) for formal in formals]
     memrefs = [tensor for tensor, formal in zip(given, formals, strict=True) if formal.kind == "memref"]

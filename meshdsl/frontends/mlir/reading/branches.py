@@ -12,7 +12,8 @@ from meshdsl.frontends.mlir.sharding_attributes import boundary_shardings
 from meshdsl.graph.actions import OutputAction
 from meshdsl.graph.building.control_flow import branch
 from meshdsl.graph.building.views import Irregular, ScalarOrView, View
-from meshdsl.mlir.attributes import OUTPUT
+from meshdsl.graph.routines.routine import RoutineCall, WindowType
+from meshdsl.mlir.attributes import OUTPUT, ROUTINE
 from meshdsl.mlir.traversal import terminator
 from meshdsl.scalar.expressions import Scalar, compare
 from meshdsl.support.element_types import DTYPES
@@ -66,6 +67,8 @@ def _call(reader: MlirReader, op: ir.Operation) -> list[ScalarOrView]:
     if reader.module.is_output(op):
         _output(reader, op, reader.module.symbols[name].attributes[OUTPUT])
         return []
+    if reader.module.is_routine(op):
+        return [*_routine(reader, op, reader.module.symbols[name].attributes[ROUTINE])]
     if name in reader.calls:
         raise Irregular(f'"{name}" is recursive')
     reader.calls.append(name)
@@ -88,6 +91,22 @@ def _output(reader: MlirReader, op: ir.Operation, action: ir.Attribute) -> None:
     operands = [(reader.module.name(each), reader.view(each)) for each in op.operands]
     types = [DTYPES[view.buffer.element] for _, view in operands]
     reader.write_output(OutputAction.from_json(action.value, types, reader.location), operands)
+
+
+def _routine(reader: MlirReader, op: ir.Operation, data: ir.Attribute) -> list[View]:
+    """The last operands are the starts of the results."""
+    damaged = Error("this call is damaged. Trace the function again.", reader.location)
+    values, first = list(op.operands), len(op.operands) - len(op.results)
+    is_static = all(is_tensor(each) and each.type.has_static_shape for each in values)
+    if not is_static or not isinstance(data, ir.StringAttr):
+        raise damaged
+    types = [WindowType(tuple(each.type.shape) or (1,), str(each.type.element_type)) for each in values]
+    call = RoutineCall.from_json(data.value, types, reader.location)
+    if first != len(call.inputs) or [x.type for x in values[first:]] != [x.type for x in op.results]:
+        raise damaged
+    names = map(reader.module.name, [*values[:first], *op.results])
+    named = list(zip(names, map(reader.view, values), strict=True))
+    return reader.invoke(call, named[:first], named[first:])
 
 
 HANDLERS: dict[str, Handler] = {

@@ -83,7 +83,7 @@ def _for(reader: MlirReader, op: ir.Operation) -> list[ScalarOrView]:
     end = lower + step * (trips - trips % period) if period > 1 else upper
     is_tiled = TILE_LOOP in op.attributes or walks_over_tiles(op)
     with (
-        reader.in_one_kernel(is_tiled and not any(map(reader.module.is_output, operations(op)))),
+        reader.in_one_kernel(is_tiled and not any(map(reader.module.is_intrinsic, operations(op)))),
         _strided_loop(reader, block.arguments[0], lower, end, step * period) as index,
     ):
         for turn in range(period):

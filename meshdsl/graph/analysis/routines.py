@@ -1,0 +1,62 @@
+"""Describe a call of a routine as a kernel with a `RoutineBody`."""
+
+from collections.abc import Callable, Sequence
+
+from meshdsl.graph.analysis.reductions import addition
+from meshdsl.graph.kernels import (
+    AccessMap,
+    Kernel,
+    KernelOutput,
+    Loop,
+    Operand,
+    RoutineBody,
+    Subscript,
+    Tensor,
+    full_map,
+)
+from meshdsl.graph.routines.routine import RoutineDim
+from meshdsl.graph.statements import Buffer, Invoke
+
+
+def as_routine_kernel(statement: Invoke, tensor_of: Callable[[Buffer], Tensor]) -> Kernel:
+    call = statement.call
+    inputs = tuple(
+        Operand(tensor_of(buffer), (_access_map(dims),))
+        for buffer, dims in zip(statement.inputs, call.inputs, strict=True)
+    )
+    return Kernel(
+        statement.outputs[0].name.partition("#")[0],
+        statement.location,
+        tuple(_loop(statement, at) for at in range(len(call.loops))),
+        inputs,
+        tuple(_output(statement, at, tensor_of(buffer)) for at, buffer in enumerate(statement.outputs)),
+        call.routine.operations(statement.types),
+        RoutineBody(call),
+    )
+
+
+def _access_map(dims: Sequence[RoutineDim]) -> AccessMap:
+    return tuple(Subscript(((loop, 1),), 0, halo) for loop, halo in dims) or full_map((1,))
+
+
+def _loop(statement: Invoke, at: int) -> Loop:
+    call, (name, extent, is_whole) = statement.call, statement.call.loops[at]
+    if is_whole:
+        reason = f"{call.routine.title} needs all of it at once"
+        return Loop(name, range(extent), "sequential", statement.location, reason)
+    is_summed = any(at in call.summed_loops(output) for output in range(len(call.outputs)))
+    return Loop(name, range(extent), "reduction" if is_summed else "parallel", statement.location)
+
+
+def _output(statement: Invoke, at: int, start: Tensor) -> KernelOutput:
+    call, buffer = statement.call, statement.outputs[at]
+    access = _access_map(dims := call.outputs[at])
+    return KernelOutput(
+        start,
+        () if start.undefined else (access,),
+        Tensor(buffer),
+        access,
+        owners={loop: dim for dim, (loop, _) in enumerate(dims) if not call.loops[loop].is_whole},
+        overwrites=True,
+        combiner=addition(buffer.element) if call.summed_loops(at) else None,
+    )
