@@ -14,7 +14,7 @@ from meshdsl.graph.routines.routine import Routine
 from meshdsl.mlir.build import integer
 from meshdsl.mlir.control import for_loop, loop_nest
 from meshdsl.mlir.indices import index, minus, plus
-from meshdsl.mlir.memrefs import allocate, sizes_of
+from meshdsl.mlir.memrefs import address, allocate, sizes_of, volume
 from meshdsl.tensor.ir import EmptyOp
 from meshdsl.tensor.ops.routines import apply_routine
 from tests.harness import TIME_LIMIT, fast_links
@@ -66,6 +66,23 @@ def _add_neighbours(routine: AddNeighbours, frame: RoutineFrame):
         memref.store(arith.addf(memref.load(total, [j]), term), total, [j])
 
 
+@dataclass(frozen=True)
+class CopyInC(Routine):
+    name = "copy_in_c"
+
+
+@build_routine.register
+def _copy_in_c(routine: CopyInC, frame: RoutineFrame):
+    (x,), (y,) = frame.inputs, frame.outputs
+    scratch = address(allocate(sizes_of(x), x.type.element_type))
+    for target, source in ((scratch, address(x)), (address(y), scratch)):
+        frame.call_external("memmove", [target, source, volume(x, 8)], [scratch.type])
+
+
+def copy_in_c(x):
+    return wrap_value(*apply_routine(CopyInC(), "i->i", [x.value()], [EmptyOp(x.shape, x.dtype)]))
+
+
 def reverse(x, work=1.0):
     outputs = [EmptyOp(x.shape, x.dtype) for _ in range(2)]
     return list(map(wrap_value, apply_routine(Reverse(work), "bn->bn,bn", [x.value()], outputs, whole="n")))
@@ -112,6 +129,12 @@ def test_a_routine_can_stop_the_run():
     plan = md.plan(md.trace(lambda x: reverse(x), x), mesh, mesh.shard("x", "x", None))
     with pytest.raises(md.Error, match=r"test_routines.py:\d+: a NaN can't be reversed"):
         plan.run(x, timeout=TIME_LIMIT)
+
+
+def test_scratch_outlives_the_calls_that_get_its_address():
+    x, mesh = np.arange(200_000.0), fast_links(2).mesh(x=2)
+    plan = md.plan(md.trace(lambda x: copy_in_c(x), x), mesh, mesh.shard("x", "x"))
+    np.testing.assert_array_equal(plan.run(x, timeout=TIME_LIMIT), x)
 
 
 def test_scratch_counts_as_memory():

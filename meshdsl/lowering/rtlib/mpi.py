@@ -25,13 +25,17 @@ _REDUCTIONS = {1: "MAX", 2: "MIN", 3: "SUM", 4: "PROD", 6: "BAND", 8: "BOR", 10:
 
 
 def mark_synchronous_functions(module: ir.Operation) -> None:
-    """Marks the functions without pending messages, which may free a buffer right after its last use."""
+    """Marks the functions that may free a buffer right after its last use.
+
+    A pending message, or an address that has been taken, may use it later than that.
+    """
     request = ir.Type.parse("!mpi.request")
     for function in nested(module, "func.func"):
         values = (
             value for op in [function, *nested(function, "mpi", "func")] for value in defined_values(op)
         )
-        if all(value.type != request for value in values) and not nested(function, "mpi.allreduce"):
+        escapes = nested(function, "mpi.allreduce", "memref.extract_aligned_pointer_as_index")
+        if all(value.type != request for value in values) and not escapes:
             mark(function, SYNCHRONOUS)
 
 
