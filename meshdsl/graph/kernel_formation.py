@@ -2,12 +2,13 @@
 
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TypeAlias
 
 from meshdsl.graph.analysis.loop_kinds import NestAnalysis
 from meshdsl.graph.analysis.nests import as_nest_kernel
+from meshdsl.graph.analysis.scans import as_scan
 from meshdsl.graph.analysis.structured import as_linalg_kernel
 from meshdsl.graph.analysis.subscripts import bound_subscript, linearize_subscripts
 from meshdsl.graph.analysis.work import operations
@@ -112,6 +113,16 @@ def _if_convert(nest: _Candidate) -> Body | None:
     return flat if kernel and any(output.combiner for output in kernel.outputs) else None
 
 
+def _form_linalg(nest: _Candidate, body: Body) -> Kernel | None:
+    """Only as a nest can a scan be split."""
+    kernel = as_linalg_kernel(body, nest.tensor_of)
+    sequential = [at for at, loop in enumerate(kernel.loops) if not loop.splittable] if kernel else []
+    if kernel and len(sequential) == 1 and as_scan(nest.linearized, *sequential):
+        scan = replace(_form_nest(nest), name=kernel.name)
+        return scan if any(loop.kind == "coupled" for loop in scan.loops) else kernel
+    return kernel
+
+
 def _fission(loop: For) -> Body | None:
     pieces = fission(loop)
     return tuple(each for piece in pieces for each in piece) if len(pieces) > 1 else None
@@ -171,16 +182,17 @@ def _form_nest(nest: _Candidate) -> Kernel:
     dims = _unowned_dims(nest.analysis)
     is_unchanged = not dims and nest.checked == nest.linearized
     analysis = nest.analysis if is_unchanged else NestAnalysis(guard_dims(nest.checked, dims))
+    analysis.couple_scan()
     return as_nest_kernel(analysis, nest.tensor_of)
 
 
 RULES: dict[str, Callable[[_Candidate], Formed | None]] = {
     "track-argmax-value": _on_loops(track_argmax_value),
     "if-convert": _if_convert,
-    "form-linalg-kernel": lambda nest: as_linalg_kernel(nest.guarded, nest.tensor_of),
+    "form-linalg-kernel": lambda nest: _form_linalg(nest, nest.guarded),
     "forward-accumulator": _on_loops(forward_accumulator),
     "fission": _on_loops(_fission),
-    "linearize-subscripts": lambda nest: as_linalg_kernel(nest.linearized, nest.tensor_of),
+    "linearize-subscripts": lambda nest: _form_linalg(nest, nest.linearized),
     "drop-empty-nest": _drop_empty_nest,
     "strip-mine": _strip_mine,
     "keep-sequential-loop": _keep_sequential,

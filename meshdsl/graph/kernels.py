@@ -10,7 +10,8 @@ from meshdsl.graph.statements import Body, Buffer, Load, NamedOp, all_operands
 from meshdsl.scalar.expressions import Scalar, Symbol, Variable, post_order
 from meshdsl.support.element_types import DTYPES, Array
 
-Kind = Literal["parallel", "reduction", "sequential"]
+Kind = Literal["parallel", "reduction", "coupled", "sequential"]
+"""Iterations of a coupled loop, such as a scan's, depend on each other. Split, its kernel runs in phases."""
 
 
 @dataclass(eq=False)

@@ -31,6 +31,7 @@ from meshdsl.schedule.script.statements import (
 from meshdsl.sharding.grid import Grid
 from meshdsl.sharding.sharding import Sharding
 from meshdsl.spmd.communication_steps import CommunicationStep, WaitStep
+from meshdsl.spmd.decisions import TensorUse
 from meshdsl.spmd.ir import SpmdStep, SpmdValue
 from meshdsl.spmd.ir import walk as walk_steps
 from meshdsl.spmd.kernel_partition import KernelSplit
@@ -184,14 +185,19 @@ def _stated_tensors(plan: PlanData, names: Numbering) -> dict[str, Tensor]:
 
 
 def _uses(plan: PlanData, names: Numbering) -> Iterator[tuple[SpmdValue, Paragraph]]:
-    steps = {step.split.original: step for step, _ in reversed(plan.spmd.find(KernelStep))}
+    taken: dict[TensorUse, SpmdValue] = {}
+    for step, _ in plan.spmd.find(KernelStep):
+        whole, original = (step.split.phase_of or step.split).kernel, step.split.original
+        originals = {x.tensor: y.tensor for x, y in zip(whole.operands, original.operands, strict=True)}
+        for operand, value in zip(step.split.kernel.operands, step.operands, strict=True):
+            if operand.tensor in originals:
+                taken.setdefault((original, originals[operand.tensor]), value)
     keys = names.tensor_keys(plan.directives)
     for (kernel, tensor), sharding in plan.decisions.uses.items():
         if not tensor.undefined:
-            position = [each.tensor for each in kernel.operands].index(tensor)
             subject = Subject(USE, (keys[tensor], names.labels[kernel]))
             comment = f"{_line(kernel.location)}: as this one kernel takes it, {_type(tensor)}"
-            yield steps[kernel].operands[position], Paragraph.of(subject, comment, _placing(tensor, sharding))
+            yield taken[kernel, tensor], Paragraph.of(subject, comment, _placing(tensor, sharding))
 
 
 def _placing(tensor: Tensor, sharding: Sharding) -> Calls:

@@ -5,11 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from meshdsl.graph.kernels import Kernel, Operand
-from meshdsl.planner.resharding_cost import OperandLayout, ValueLayout
+from meshdsl.graph.kernels import Kernel, KernelOutput, Operand, Tensor
+from meshdsl.planner.resharding_cost import OperandLayout, ReshardingCosts, ValueLayout
 from meshdsl.spmd.analysis import roofline
 from meshdsl.spmd.kernel_partition import KernelSplit
 from meshdsl.spmd.machine import Machine
+from meshdsl.spmd.phases.expansion import phases
 from meshdsl.support.element_types import Floats
 
 
@@ -25,7 +26,7 @@ class StrategyTable(NamedTuple):
 
 class StrategyTables:
     def __init__(self, machine: Machine) -> None:
-        self._network = machine.network
+        self._machine = machine
         self._known: dict[Hashable, StrategyTable] = {}
 
     def of(self, splits: Sequence[KernelSplit]) -> StrategyTable:
@@ -35,14 +36,28 @@ class StrategyTables:
             tensors = dict.fromkeys(each.tensor for each in kernel.operands)
             groups = [[each for each in kernel.operands if each.tensor is tensor] for tensor in tensors]
             self._known[key] = StrategyTable(
-                np.array([roofline.seconds(split, self._network) for split in splits]),
+                np.array(list(map(self._seconds, splits))),
                 [[_operand_layout(split, operands) for split in splits] for operands in groups],
-                [
-                    [ValueLayout(split.result(each), split.reduced_axes(each)) for split in splits]
-                    for each in kernel.outputs
-                ],
+                [[_result_layout(split, each) for split in splits] for each in kernel.outputs],
             )
         return self._known[key]
+
+    def _seconds(self, split: KernelSplit) -> float:
+        """That of its phases, and of the exchanges between them."""
+        seconds, made = 0.0, dict[Tensor, ValueLayout]()
+        for phase in phases(split):
+            seconds += roofline.seconds(phase, self._machine.network)
+            for operand in (each for each in phase.kernel.operands if each.tensor in made):
+                layouts = [made[operand.tensor]], [_operand_layout(phase, [operand])]
+                costs = ReshardingCosts(self._machine, *layouts, operand.tensor.itemsize)
+                seconds += costs.fetching.item() + costs.reducing.item()
+            if phase is not split:
+                made |= {each.result: _result_layout(phase, each) for each in phase.kernel.outputs}
+        return seconds
+
+
+def _result_layout(split: KernelSplit, output: KernelOutput) -> ValueLayout:
+    return ValueLayout(split.result(output), split.reduced_axes(output))
 
 
 def _operand_layout(split: KernelSplit, operands: list[Operand]) -> OperandLayout:
@@ -68,4 +83,5 @@ def _signature(kernel: Kernel) -> Hashable:
         (each.writes, tuple(each.owners.items()), each.overwrites, each.combiner, frozenset(each.lastprivate))
         for each in kernel.outputs
     )
-    return loops, operands, outputs, kernel.operations, kernel.slowdown
+    in_phases = kernel.body if any(loop.kind == "coupled" for loop in kernel.loops) else None
+    return loops, operands, outputs, kernel.operations, kernel.slowdown, in_phases

@@ -130,7 +130,7 @@ def _uneven_pieces(tensor: TensorFacts) -> str:
 
 def _kernel_row(kernel: KernelFacts) -> tuple[str, ...]:
     loops = ", ".join(
-        f"{loop.name}@{'×'.join(loop.axes)}{' (reduction)' * (loop.kind == 'reduction')}"
+        f"{loop.name}@{'×'.join(loop.axes)}" + f" ({loop.kind})" * (loop.kind != "parallel")
         if loop.axes
         else loop.name
         for loop in kernel.loops

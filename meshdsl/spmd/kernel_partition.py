@@ -1,5 +1,6 @@
 """One partition of a kernel's iterations, and what each rank then computes, reads and owns."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from typing import NamedTuple
@@ -53,6 +54,8 @@ class KernelSplit:
     """Its operands are already in the cache, as in the later sweeps of a temporal block."""
     copy_of: Kernel | None = None
     """The program's kernel, if a pass made this one from it."""
+    phase_of: "KernelSplit | None" = None
+    """The split of a kernel with a coupled loop, if this is one of its phases."""
 
     @property
     def original(self) -> Kernel:
@@ -60,6 +63,14 @@ class KernelSplit:
 
     def for_copy(self, kernel: Kernel) -> "KernelSplit":
         return replace(self, kernel=kernel, copy_of=self.original)
+
+    def phase(self, kernel: Kernel, cuts: Sequence[Cut | None]) -> "KernelSplit":
+        return KernelSplit(self.grid, kernel, tuple(cuts), copy_of=self.original, phase_of=self)
+
+    def stated_cut(self, at: int) -> Cut | None:
+        """A loop's cut, if the script states it. A phase has loops and cuts of its own too."""
+        stated = (self.phase_of or self).cuts
+        return stated[at] if at < len(stated) and stated[at] == self.cuts[at] else None
 
     @classmethod
     def unsplit(cls, kernel: Kernel) -> "KernelSplit":
@@ -174,10 +185,10 @@ class KernelSplit:
         return tuple(sorted({*own, *self.partial}, key=list(self.grid.axes).index))
 
     def _own_reduced_axes(self, output: KernelOutput) -> Axes:
-        reducing = (
-            cut for loop, cut in enumerate(self.cuts) if loop not in {*output.owners, *output.lastprivate}
-        )
-        return tuple(axis for cut in reducing if cut for axis in cut.axes if self.grid.axes[axis] > 1)
+        # In a phase, two loops can be cut along one axis.
+        owning = {cut.axes for loop in (*output.owners, *output.lastprivate) if (cut := self.cuts[loop])}
+        reducing = dict.fromkeys(cut.axes for cut in self.cuts if cut and cut.axes not in owning)
+        return tuple(axis for axes in reducing for axis in axes if self.grid.axes[axis] > 1)
 
     @property
     def looks_up_rows(self) -> bool:

@@ -15,6 +15,7 @@ from meshdsl.spmd.argmax import merge_arg_reduction
 from meshdsl.spmd.decisions import Decisions, TensorUse
 from meshdsl.spmd.ir import Allocation, Cause, SpmdArgument, SpmdProgram, SpmdRegion, SpmdValue
 from meshdsl.spmd.kernel_partition import KernelSplit, ReadSet
+from meshdsl.spmd.phases.expansion import phases
 from meshdsl.spmd.residency import ResidencyTracker
 from meshdsl.spmd.steps import (
     AssertStep,
@@ -160,7 +161,17 @@ class _Partitioner:
         cause = Cause(f'needed by "{kernel.name}"', needed_at=kernel.location)
         for tensor, need in self._decisions.prefetches.get(kernel, {}).items():
             residency.fetch(tensor, need, replace(cause, reason="needed by a temporal block"))
-        sources = {each.tensor: self._as_used(kernel, each.tensor) for each in kernel.operands}
+        used = {each.tensor: self._as_used(kernel, each.tensor) for each in kernel.operands}
+        results = [each.result for each in kernel.outputs]
+        for phase in phases(split):
+            self._add_phase(phase, used, results, cause)
+
+    def _add_phase(
+        self, split: KernelSplit, used: dict[Tensor, Tensor], finals: list[Tensor], cause: Cause
+    ) -> None:
+        """Most kernels are their own only phase. What others pass on to the next is not among `finals`."""
+        kernel, residency = split.kernel, self._residency
+        sources = {each.tensor: used.get(each.tensor, each.tensor) for each in kernel.operands}
         separate = kernel in self._decisions.panels
         needs = {
             sources[tensor]: need._replace(separate=separate) for tensor, need in split.input_needs.items()
@@ -192,7 +203,7 @@ class _Partitioner:
                     replace(cause, reason=f'"{kernel.name}" splits a reduction'),
                 )
                 value = residency.reduce(value, combiner, wanted, why, split.looks_up_rows)
-            self._define(value)
+            (self._define if output.result in finals else residency.define)(value)
 
     def _as_used(self, kernel: Kernel, tensor: Tensor) -> Tensor:
         """The tensor, or an alias of it with the sharding that a directive gives this one use."""

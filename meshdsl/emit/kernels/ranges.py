@@ -33,7 +33,7 @@ def loop_range(
     low: Index = 0
     high: Index = 0
     margins = begins, ends
-    if cut := split.cuts[at]:
+    if cut := split.stated_cut(at):
         planned = slots[at].planned
         assert isinstance(planned, NamedTable)
         points, positions = np.array(planned.numbers), split.grid.positions(cut.axes)

@@ -18,7 +18,7 @@ from meshdsl.tensor.ops.creation import cast, element, read_as
 from meshdsl.tensor.ops.movement import transpose
 from meshdsl.tensor.ops.reduction import Reducer, Scalars, reduce, reduce_as_tree
 from meshdsl.tensor.ops.scalars import literal
-from meshdsl.tensor.ops.scan import scan
+from meshdsl.tensor.ops.scan import scan, scan_in_blocks
 from meshdsl.tensor.ops.sort import sort
 from meshdsl.tensor.ops.windows import WindowDim
 
@@ -141,7 +141,9 @@ def _scan(
     # One block rounds as in XLA. Its order from the back is no recurrence, so a wider type makes up for it.
     wider = _TO_DOUBLE if reverse else _TO_SINGLE if op.result.shape[dim] > _SCAN_BLOCK else {}
     reducer, dtypes = _reducer(converter, op.regions[0], starts, wider), [each.dtype for each in op.results]
-    return scan(inputs, reducer, dim, dtypes, reverse, _SCAN_BLOCK if _rounds(op.regions[0]) else None)
+    if _rounds(op.regions[0]):
+        return scan_in_blocks(inputs, reducer, dim, dtypes, reverse, _SCAN_BLOCK)
+    return scan(inputs, reducer, dim, dtypes, reverse)
 
 
 def _select_and_scatter(converter: Converter, op: HloOp, image: Value, source: Value, start: Value) -> Value:

@@ -8,6 +8,7 @@ import islpy as isl
 
 from meshdsl.graph.analysis.dependences import AccessSite, Dependences
 from meshdsl.graph.analysis.reductions import combiner_of
+from meshdsl.graph.analysis.scans import as_scan
 from meshdsl.graph.analysis.subscripts import bound_subscript
 from meshdsl.graph.kernels import Subscript
 from meshdsl.graph.statements import Body, Buffer, Load, Store, band, bodies, operands, touches, walk, written
@@ -36,10 +37,25 @@ class NestAnalysis:
         self.spans = [self._span(loop.variable) for loop in self.band]
         self.sequential_reasons = [self._classify(at) for at in range(len(self.band))]
         """Why each loop can't be split, or an empty string."""
+        self.scan_loop: int | None = None
 
     @property
     def splittable(self) -> dict[Variable, int]:
         return {loop.variable: at for at, loop in enumerate(self.band) if not self.sequential_reasons[at]}
+
+    def couple_scan(self) -> None:
+        """If the nest is a scan, lets the loop that carries its totals be split."""
+        sequential = [at for at, reason in enumerate(self.sequential_reasons) if reason]
+        if len(sequential) != 1 or not as_scan(self.body, along := sequential[0]):
+            return
+        if not all(self.is_parallel(at) for at in self.splittable.values()):
+            return
+        self.scan_loop, self.sequential_reasons[along] = along, ""
+        for buffer, pattern in self.patterns.items():
+            if slab := self._slab(buffer, along):
+                pattern.slabs[along] = slab
+            else:
+                pattern.lastprivate.add(along)
 
     def is_parallel(self, loop: int) -> bool:
         patterns = self.patterns.values()

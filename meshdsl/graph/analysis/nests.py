@@ -133,6 +133,8 @@ def _is_far(read: AccessMap, write: AccessMap, guards: set[int]) -> bool:
 def _loop(nest: NestAnalysis, at: int) -> Loop:
     loop, span, reason = nest.band[at], nest.spans[at] or range(1), nest.sequential_reasons[at]
     kind: Kind = "sequential" if reason else "parallel" if nest.is_parallel(at) else "reduction"
+    if at == nest.scan_loop:
+        kind = "coupled"
     work_profile = () if reason or loop.values else work.work_profile(nest.body, loop.variable, span)
     return Loop(
         loop.variable.name, span, kind, loop.location, reason, work_profile, guard=loop.values is not None

@@ -16,6 +16,7 @@ _MOST_ROWS = 60
 _KINDS = {
     "parallel": ("parallel loops only", PALETTE[0]),
     "reduction": ("has a reduction", PALETTE[2]),
+    "coupled": ("has a coupled loop", PALETTE[3]),
     "sequential": ("has a sequential loop", PALETTE[5]),
 }
 # The columns, as fractions of the width.

@@ -1,87 +1,94 @@
-"""Inclusive prefix scans along one dimension, such as `cumsum`. The other dimensions can be split."""
+"""Inclusive prefix scans along one dimension, such as `cumsum`. Every dimension can be split.
+
+`graph/analysis/scans.py` recognises their loops, and `spmd/phases/scans.py` splits them.
+"""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 
-from meshdsl.graph.statements import Buffer
-from meshdsl.scalar.expressions import Scalar, as_scalar, compare, constant, select
+from meshdsl.graph.analysis.reductions import combiner_of
+from meshdsl.graph.analysis.scans import scan_term
+from meshdsl.scalar.expressions import Scalar, binary, compare, constant, select
 from meshdsl.tensor.builder import results_like
 from meshdsl.tensor.dtypes import DType
 from meshdsl.tensor.elements import read, variables
-from meshdsl.tensor.imperative import StatementBuilder, imperative
+from meshdsl.tensor.imperative import imperative
 from meshdsl.tensor.ir import EmptyOp, UpdateOp, Value
 from meshdsl.tensor.ops.casts import converted
 from meshdsl.tensor.ops.creation import cast
 from meshdsl.tensor.ops.reduction import Reducer, Scalars
 
+Combine = Callable[[Scalars, Scalars], Scalars]
 
-def scan_in_place(source: Value, dim: int, combine: Callable[[Scalar, Scalar], Scalar]) -> Value:
-    """Begins with the first element, and keeps the totals in the result. Its loops are in memory order."""
-    if not source.size or source.shape[dim] == 1:
-        return source
-    (result,), before = results_like([source]), variables(len(source.shape))
+
+def associative(combine: Combine) -> Combine:
+    """The same function, which declares that it is associative unless that is plain to see."""
+
+    def declared(totals: Scalars, terms: Scalars) -> Scalars:
+        plain = combine(totals, terms)
+        if all(map(combiner_of, plain, totals)) or any(each.type.startswith("complex") for each in terms):
+            return plain
+        return combine(totals, [scan_term(each, position) for position, each in enumerate(terms)])
+
+    return declared
+
+
+def scan_in_place(sources: Sequence[Value], dim: int, combine: Combine) -> Sequence[Value]:
+    """Begins with the first elements, and keeps the totals in the results. Its loops are in memory order."""
+    if not sources[0].size or sources[0].shape[dim] == 1:
+        return sources
+    results, before = results_like(sources), variables(len(sources[0].shape))
     at = (*before[:dim], before[dim] + 1, *before[dim + 1 :])
-    extents = tuple(size - (each == dim) for each, size in enumerate(source.shape))
-    UpdateOp([result], [source], extents, at, [combine(read(result, before), read(result, at))])
-    return result
-
-
-@dataclass(frozen=True)
-class _ScanRow:
-    """One line through each of some buffers."""
-
-    nest: StatementBuilder
-    buffers: Sequence[Buffer]
-    at: Callable[[Scalar], Sequence[Scalar]]
-
-    def __getitem__(self, index: Scalar | int) -> list[Scalar]:
-        return [self.nest.load(each, self.at(as_scalar(index))) for each in self.buffers]
-
-    def __setitem__(self, index: Scalar | int, values: Scalars) -> None:
-        for buffer, value in zip(self.buffers, values, strict=True):
-            self.nest.store(buffer, self.at(as_scalar(index)), value)
+    extents = tuple(size - (each == dim) for each, size in enumerate(sources[0].shape))
+    UpdateOp(results, sources, extents, at, combine(*([read(x, y) for x in results] for y in (before, at))))
+    return results
 
 
 def scan(
-    inputs: Sequence[Value],
-    reducer: Reducer,
-    dim: int,
-    dtypes: Sequence[DType],
-    reverse: bool = False,
-    block: int | None = None,
+    inputs: Sequence[Value], reducer: Reducer, dim: int, dtypes: Sequence[DType], reverse: bool = False
 ) -> list[Value]:
-    """The running totals of each row, as `dtypes`. Scanning in blocks keeps the chains of roundings short."""
+    """The running totals of each row, as `dtypes`. The reducer must be associative."""
+    shape, count = inputs[0].shape, len(inputs)
+    starts = reducer.tensors(shape[:dim] + shape[dim + 1 :] or (1,), reducer.starts)
+    with imperative([*starts, *(EmptyOp(shape, x) for x in dtypes)]) as nest, nest.loops(shape) as steps:
+        row = [*steps[:dim], *steps[dim + 1 :]] or [constant(0)]
+        at = _with(steps, dim, constant(shape[dim] - 1) - steps[dim]) if reverse else steps
+        so_far = [nest.load(each, row) for each in nest.buffers[:count]]
+        totals = associative(reducer.combine)(so_far, reducer.terms(inputs, at))
+        for buffer, total in zip(nest.buffers, totals, strict=False):
+            nest.store(buffer, row, total)
+        for buffer, total, own, to in zip(nest.buffers[count:], totals, reducer.dtypes, dtypes, strict=True):
+            nest.store(buffer, at, converted(total, own, to, reducer.policy))
+    return list(nest.results[count:])
+
+
+def scan_in_blocks(
+    inputs: Sequence[Value], reducer: Reducer, dim: int, dtypes: Sequence[DType], reverse: bool, block: int
+) -> list[Value]:
+    """Scans each block, and then the blocks' totals in the same way, so no chain of roundings is long."""
     shape, length = inputs[0].shape, inputs[0].shape[dim]
-    block = block or length
-    kept = reducer.dtypes if length > block else dtypes
+    if length <= block:
+        return scan(inputs, reducer, dim, dtypes, reverse)
 
-    def scan_row(terms: Callable[[Scalar], Scalars], row: _ScanRow, count: int) -> None:
-        """Within each block first. Then a block gets the total of those before it, from another scan."""
-        totals = _ScanRow(nest, [nest.allocate((), start.type) for start in reducer.starts], lambda _: ())
-        totals[0] = reducer.starts
-        with nest.loop(0, count) as step:
-            so_far = totals[0]
-            if count > block:
-                begins = compare("eq", step % block, 0)
-                so_far = [select(begins, *pair) for pair in zip(reducer.starts, so_far, strict=True)]
-            totals[0] = new = reducer.combine(so_far, terms(step))
-            row[step] = [
-                converted(*each, reducer.policy) for each in zip(new, reducer.dtypes, kept, strict=True)
-            ]
-        if count > block:
-            before = (count - 1) // block
-            offsets = _ScanRow(nest, [nest.allocate([before], x.type) for x in reducer.starts], lambda i: [i])
-            scan_row(lambda index: row[index * block + (block - 1)], offsets, before)
-            with nest.loop(block, count) as step:
-                row[step] = reducer.combine(offsets[step // block - 1], row[step])
+    def in_order(index: Scalar) -> Scalar:
+        return constant(length - 1) - index if reverse else index
 
-    with (
-        imperative([EmptyOp(shape, dtype) for dtype in kept]) as nest,
-        nest.loops(shape[:dim] + shape[dim + 1 :]) as others,
-    ):
+    blocks, at = -(-length // block), variables(len(shape))
+    *outer, place = variables(len(shape) + 1)
+    index = binary("arith.minsi", outer[dim] * block + place, length - 1)
+    terms = reducer.terms(inputs, _with(outer, dim, in_order(index)))
+    rows = reducer.tensors([*shape[:dim], blocks, *shape[dim + 1 :], block], terms)
+    rows = scan(rows, reducer, len(shape), reducer.dtypes)
+    totals = reducer.tensors(
+        [*shape[:dim], blocks - 1, *shape[dim + 1 :]], [read(each, [*at, block - 1]) for each in rows]
+    )
+    totals = scan_in_blocks(totals, reducer, dim, reducer.dtypes, False, block)
+    number, place = in_order(at[dim]) // block, in_order(at[dim]) % block
+    own = [read(each, [*_with(at, dim, number), place]) for each in rows]
+    before = [read(each, _with(at, dim, binary("arith.maxsi", number - 1, 0))) for each in totals]
+    pairs = zip(own, reducer.combine(before, own), strict=True)
+    results = [select(compare("eq", number, 0), *pair) for pair in pairs]
+    return list(map(cast, reducer.tensors(shape, results), dtypes))
 
-        def at(step: Scalar) -> list[Scalar]:
-            return [*others[:dim], constant(length - 1) - step if reverse else step, *others[dim:]]
 
-        scan_row(lambda step: reducer.terms(inputs, at(step)), _ScanRow(nest, nest.buffers, at), length)
-    return list(map(cast, nest.results, dtypes))
+def _with(indices: Sequence[Scalar], dim: int, index: Scalar) -> list[Scalar]:
+    return [*indices[:dim], index, *indices[dim + 1 :]]

@@ -11,17 +11,21 @@ from meshdsl.frontends.numpy.arrays import Traced, cast, lift, wrap_value
 from meshdsl.frontends.numpy.dispatch import Function, implements, unsupported, write_out
 from meshdsl.frontends.numpy.library.elementwise import require
 from meshdsl.frontends.numpy.library.shapes import normalize_axes
-from meshdsl.frontends.numpy.library.ufuncs import op_of
+from meshdsl.frontends.numpy.library.ufuncs import formula_for, op_of
 from meshdsl.scalar.expressions import Scalar, binary, compare, select
 from meshdsl.tensor.dtypes import DType, widened
 from meshdsl.tensor.facts import proves
 from meshdsl.tensor.ir import AssertOp, Shape
 from meshdsl.tensor.ops import reduction
+from meshdsl.tensor.ops.number import Number
+from meshdsl.tensor.ops.policy import NUMPY
 from meshdsl.tensor.ops.scalars import compare_floats, identity, parts
-from meshdsl.tensor.ops.scan import scan_in_place
+from meshdsl.tensor.ops.scan import associative, scan_in_place
 from meshdsl.tensor.sizes import is_dynamic, length_of
 
 _LARGEST, _SMALLEST = (np.maximum, np.fmax), (np.minimum, np.fmin)
+_ASSOCIATIVE = (np.logaddexp, np.logaddexp2, np.hypot)
+"""Besides those that are one op of MLIR, which the planner knows."""
 
 
 def identity_of(ufunc: np.ufunc, dtype: DType) -> Any:
@@ -49,10 +53,12 @@ def _require_elements(array: Traced, axes: Sequence[int]) -> None:
             AssertOp(has_some, "an empty slice has no extremum")
 
 
+def _total_type(ufunc: np.ufunc, array: Traced, dtype: Any, out: Any) -> Any:
+    return ufunc.reduce(np.ones(1, array.dtype), dtype=out[0].dtype if out and dtype is None else dtype).dtype
+
+
 def _combiner(ufunc: np.ufunc, array: Traced, dtype: Any, out: Any) -> tuple[str, DType]:
-    dtype = ufunc.reduce(
-        np.ones(1, array.dtype), dtype=out[0].dtype if out and dtype is None else dtype
-    ).dtype
+    dtype = _total_type(ufunc, array, dtype, out)
     if not (name := op_of(ufunc, dtype)) or (ufunc.identity is None and ufunc not in _LARGEST + _SMALLEST):
         unsupported(f"a reduction of {dtype} by np.{ufunc.__name__}", array)
     return name, dtype
@@ -106,8 +112,17 @@ def reduce(
 @implements(np.ufunc.accumulate)
 def accumulate(ufunc: np.ufunc, array: Any, axis: int = 0, dtype: Any = None, out: Any = None) -> Any:
     array = lift(array)
-    dim, (name, dtype) = normalize_axis_index(axis, array.ndim), _combiner(ufunc, array, dtype, out)
-    value = scan_in_place(cast(array, dtype).value(), dim, partial(binary, name))
+    dim, dtype = normalize_axis_index(axis, array.ndim), _total_type(ufunc, array, dtype, out)
+    if not (formula := formula_for(ufunc, dtype)):
+        unsupported(f"a scan of {dtype} by np.{ufunc.__name__}", array)
+
+    def combine(totals: Sequence[Scalar], terms: Sequence[Scalar]) -> list[Scalar]:
+        if name := op_of(ufunc, dtype):
+            return [binary(name, *totals, *terms)]
+        return [formula(*(Number(each, dtype, NUMPY) for each in (*totals, *terms))).scalar]
+
+    update = associative(combine) if ufunc in _ASSOCIATIVE else combine
+    (value,) = scan_in_place([cast(array, dtype).value()], dim, update)
     return write_out(out[0], wrap_value(value)) if out else wrap_value(value)
 
 

@@ -11,7 +11,7 @@ from meshdsl.frontends.numpy.dispatch import IMPLEMENTATIONS, implements, unsupp
 from meshdsl.frontends.numpy.library.elementwise import applied
 from meshdsl.tensor.dtypes import BOOL, INT, DType
 from meshdsl.tensor.ops.elementwise import formula_of
-from meshdsl.tensor.ops.number import unchanged
+from meshdsl.tensor.ops.number import ScalarFormula, unchanged
 from meshdsl.tensor.ops.policy import NUMPY, NUMPY_SCALARS
 from meshdsl.tensor.ops.scalars import native_op
 
@@ -73,6 +73,10 @@ def _library_name(ufunc: np.ufunc) -> str:
 def op_of(ufunc: np.ufunc, dtype: DType) -> str | None:
     """The MLIR op that computes the ufunc, if one does."""
     return native_op(_library_name(ufunc), dtype)
+
+
+def formula_for(ufunc: np.ufunc, dtype: DType) -> ScalarFormula | None:
+    return formula_of(_library_name(ufunc), dtype, NUMPY)
 
 
 def _computed(ufunc: np.ufunc, *operands: Traced) -> list[Any]:
