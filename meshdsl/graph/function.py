@@ -30,6 +30,10 @@ class Function:
     """Names that a directive refers to. Their tensors must not be folded into the kernels that use them."""
     is_transformed: bool = False
     """A user's script may have tiled its nests, which are then no longer perfect."""
+    is_converted: bool = True
+    """A front end made it from a framework's program, so its nests are not the user's own."""
+    hoists_every_gather: bool = False
+    """For a plan that was saved with the kernels of meshdsl 0.1.0."""
 
     def observable_buffers(self) -> set[Buffer]:
         """Those that a caller or a directive can refer to, which simplifications must leave as they are."""

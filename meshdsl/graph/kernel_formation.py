@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TypeAlias
 
+from meshdsl.graph.analysis.lookups import is_indirect
 from meshdsl.graph.analysis.loop_kinds import NestAnalysis
 from meshdsl.graph.analysis.nests import as_nest_kernel
 from meshdsl.graph.analysis.scans import as_scan
@@ -14,6 +15,7 @@ from meshdsl.graph.analysis.subscripts import bound_subscript, linearize_subscri
 from meshdsl.graph.analysis.work import operations
 from meshdsl.graph.kernels import Kernel, Tensor
 from meshdsl.graph.printer import show_kernel, show_statements
+from meshdsl.graph.simplification.perfect_nests import PerfectNest
 from meshdsl.graph.statements import (
     Body,
     Buffer,
@@ -38,9 +40,10 @@ from meshdsl.graph.transforms.check_peeling import (
     skipped_checks,
 )
 from meshdsl.graph.transforms.fission import fission
-from meshdsl.graph.transforms.gather_hoisting import hoist_gathers
+from meshdsl.graph.transforms.gather_hoisting import gather_in_place, hoist_gathers
 from meshdsl.graph.transforms.guard_loops import guard_constant_subscripts, guard_dims
 from meshdsl.graph.transforms.if_conversion import if_convert
+from meshdsl.graph.transforms.invariant_loads import hoist_invariant_loads
 from meshdsl.graph.transforms.strip_mining import strip_mine
 from meshdsl.graph.transforms.torch_argmax import track_argmax_value
 from meshdsl.graph.verifier import verify_kernel, verify_statements
@@ -71,6 +74,7 @@ class _Candidate:
 
     statement: For | Store
     tensor_of: Callable[[Buffer], Tensor]
+    hoists_every_gather: bool
 
     @cached_property
     def guarded(self) -> Body:
@@ -88,10 +92,19 @@ class _Candidate:
     def analysis(self) -> NestAnalysis:
         return NestAnalysis(self.linearized)
 
+    @cached_property
+    def with_lookups(self) -> PerfectNest | None:
+        """The checked nest, if it is a perfect one with indirect accesses."""
+        if self.hoists_every_gather or not any(map(is_indirect, accesses([self.statement]))):
+            return None
+        return PerfectNest.of(self.checked[0], with_branches=True) if len(self.checked) == 1 else None
 
-def form_kernel(statement: For | Store, tensor_of: Callable[[Buffer], Tensor]) -> Formed:
+
+def form_kernel(
+    statement: For | Store, tensor_of: Callable[[Buffer], Tensor], hoists_every_gather: bool
+) -> Formed:
     """Applies the first of `RULES` that matches. `tensor_of` gives a buffer's current contents."""
-    nest = _Candidate(statement, tensor_of)
+    nest = _Candidate(statement, tensor_of, hoists_every_gather)
     has_elements = any(each.size for each in written([statement]))
     rules = RULES if has_elements else {"drop-empty-nest": _only_checks}
     for name, rule in rules.items():
@@ -173,15 +186,22 @@ def _peel_checks(nest: _Candidate) -> Formed | None:
     return *(check_as_reduction(each, loop.location) for each in skipped), *clip_loops(nest.linearized, spans)
 
 
+def _gather_in_place(nest: _Candidate) -> Body | None:
+    return nest.with_lookups and gather_in_place(nest.with_lookups, nest.statement.location)
+
+
 def _hoist_gathers(nest: _Candidate) -> Body | None:
     # A gather checks the subscripts that are loaded.
-    return hoist_gathers(insert_inner_checks(nest.linearized, of_loaded=False))
+    return hoist_gathers(insert_inner_checks(nest.linearized, of_loaded=False), nest.hoists_every_gather)
 
 
 def _form_nest(nest: _Candidate) -> Kernel:
     dims = _unowned_dims(nest.analysis)
-    is_unchanged = not dims and nest.checked == nest.linearized
-    analysis = nest.analysis if is_unchanged else NestAnalysis(guard_dims(nest.checked, dims))
+    body = nest.checked
+    if nest.with_lookups:
+        body = hoist_invariant_loads(nest.with_lookups, nest.statement.location)
+    is_unchanged = not dims and body == nest.linearized
+    analysis = nest.analysis if is_unchanged else NestAnalysis(guard_dims(body, dims))
     analysis.couple_scan()
     return as_nest_kernel(analysis, nest.tensor_of)
 
@@ -198,6 +218,7 @@ RULES: dict[str, Callable[[_Candidate], Formed | None]] = {
     "keep-sequential-loop": _keep_sequential,
     "peel-checks": _peel_checks,
     "expand-accumulator": lambda nest: expand_accumulator(nest.linearized, nest.analysis.private_buffers()),
+    "gather-in-place": _gather_in_place,
     "hoist-gathers": _hoist_gathers,
     "form-nest-kernel": _form_nest,
 }

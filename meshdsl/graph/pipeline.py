@@ -6,6 +6,7 @@ from dataclasses import replace
 from meshdsl.graph.function import Function
 from meshdsl.graph.ir import ProgramInfo
 from meshdsl.graph.printer import show_function, show_graph
+from meshdsl.graph.simplification.lookup_fusion import fuse_lookups
 from meshdsl.graph.simplification.unflattening import unflatten_dims
 from meshdsl.graph.simplification.weight_forwarding import forward_weights
 from meshdsl.graph.to_ssa import to_ssa
@@ -22,6 +23,7 @@ FUNCTION_PASSES: dict[str, Callable[[Function], Function]] = {
     "resolve-view-checks": lambda function: replace(function, body=resolve_view_checks(function.body)),
     "forward-weights": forward_weights,
     "unflatten-dims": unflatten_dims,
+    "fuse-lookups": fuse_lookups,
 }
 GRAPH_PASSES = {"eliminate-dead-code": eliminate_dead_code}
 

@@ -62,7 +62,9 @@ class _Splat(NamedTuple):
 
 def to_ssa(function: Function) -> Graph:
     named = [each.buffer for each in function.names if each.name in function.kept and each.buffer]
-    builder = _SsaBuilder([*named, *(annotation.buffer for annotation in function.annotations)])
+    builder = _SsaBuilder(
+        [*named, *(annotation.buffer for annotation in function.annotations)], function.hoists_every_gather
+    )
     given = [
         builder.define(Tensor(buffer, sample=formal.sample))
         for buffer, formal in zip(function.arguments, function.formals, strict=True)
@@ -97,8 +99,8 @@ def to_ssa(function: Function) -> Graph:
 
 
 class _SsaBuilder:
-    def __init__(self, annotated: Collection[Buffer]) -> None:
-        self.annotated = set(annotated)
+    def __init__(self, annotated: Collection[Buffer], hoists_every_gather: bool) -> None:
+        self.annotated, self.hoists_every_gather = set(annotated), hoists_every_gather
         self.nodes: list[Node] = []
         self.contents: dict[Buffer, Tensor | _Splat] = {}
         self.versions: dict[Buffer, list[Tensor]] = defaultdict(list)
@@ -215,7 +217,7 @@ class _SsaBuilder:
             (resolved,) = rewrite([resolved], {}, lambda old, new: splats.get(old, new))
         assert isinstance(resolved, For | Store)
         self._check(resolved)
-        match form_kernel(resolved, self.tensor):
+        match form_kernel(resolved, self.tensor, self.hoists_every_gather):
             case Kernel() as kernel:
                 self._add(kernel)
             case SequentialLoop(loop, reason):

@@ -36,7 +36,8 @@ def verify_function(function: Function) -> None:
 
 def verify_statements(body: Body) -> None:
     """For a part of a function, whose buffers and symbols come from outside."""
-    _verify_body(body, {access.buffer for access in accesses(body)})
+    assigned = (buffer for each in body if isinstance(each, Assign) for buffer in each.targets)
+    _verify_body(body, {*assigned, *(access.buffer for access in accesses(body))})
 
 
 def verify_graph(graph: Graph) -> None:

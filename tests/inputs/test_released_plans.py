@@ -14,7 +14,7 @@ import meshdsl as md
 from tests.harness import TIME_LIMIT, as_tuple, assert_same
 
 FOLDER = Path(__file__).with_name("released")
-NAMES = ["complex_weights", "jacobi", "lu", "torch_encoder", "traced_heat"]
+NAMES = ["complex_weights", "jacobi", "lookups", "lu", "torch_encoder", "traced_heat"]
 
 
 def numbered(arrays, stem):

@@ -49,7 +49,7 @@ def import_program(
             )
         except Irregular as irregular:
             return as_opaque_program(module, formals, with_shardings, irregular)
-    return to_graph(function)
+    return to_graph(replace(function, hoists_every_gather=source.hoists_every_gather))
 
 
 def _read_function(
@@ -75,4 +75,4 @@ def _read_function(
         irregular.location = reader.location
         raise
     function = reader.finish(module.entry.attributes["sym_name"].value, annotated)
-    return replace(function, is_transformed=module.is_transformed)
+    return replace(function, is_transformed=module.is_transformed, is_converted=module.is_converted)

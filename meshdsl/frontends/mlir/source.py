@@ -10,7 +10,15 @@ from mlir.passmanager import PassManager
 
 from meshdsl.errors import Error, Location, suggest
 from meshdsl.frontends.mlir.complex_folds import prevent_folding
-from meshdsl.frontends.mlir.locations import EXPORTED, LOCATED, TRANSFORMED, Origin, locations, origin
+from meshdsl.frontends.mlir.locations import (
+    EXPORTED,
+    LOCATED,
+    TRANSFORMED,
+    UNORDERED_SUMS,
+    Origin,
+    locations,
+    origin,
+)
 from meshdsl.frontends.mlir.sharding_attributes import SHARDING_ATTRIBUTES, is_idle_cast, protect_shardings
 from meshdsl.frontends.mlir.syntax import STRING_OR_COMMENT
 from meshdsl.frontends.state import ProgramState
@@ -38,6 +46,8 @@ class Source:
     parameters: Mapping[str, Array] = field(default_factory=dict, compare=False, repr=False)
     """The contents of `dense_resource` constants that the text leaves out, by their keys."""
     state: ProgramState = field(default_factory=lambda: ProgramState({}), compare=False, repr=False)
+    hoists_every_gather: bool = False
+    """It is the program of a plan that was saved with the kernels of meshdsl 0.1.0."""
 
 
 class ParsedSource:
@@ -51,6 +61,7 @@ class ParsedSource:
         self._lines = text.encode(errors="replace").decode("latin-1").split("\n")
         self.module = self._parse(text)
         self.is_exported = EXPORTED in self.module.operation.attributes
+        self.is_converted = UNORDERED_SUMS in self.module.operation.attributes
         self.is_transformed = TRANSFORMED in self.module.operation.attributes
         self._origins: dict[tuple[int, int], Origin] = {}
         if LOCATED in self.module.operation.attributes:

@@ -1,9 +1,26 @@
 """Recognise perfect rectangular nests, the only statements that the simplifications change."""
 
+import math
 from typing import NamedTuple
 
-from meshdsl.graph.statements import Access, Body, Check, For, Load, Statement, Store, is_padded, static_span
-from meshdsl.scalar.expressions import Scalar, Variable
+from meshdsl.errors import Location
+from meshdsl.graph.statements import (
+    Access,
+    Body,
+    Check,
+    For,
+    If,
+    Load,
+    Statement,
+    Store,
+    all_operands,
+    is_padded,
+    perfect_nest,
+    static_span,
+    transitive_leaves,
+    walk,
+)
+from meshdsl.scalar.expressions import Scalar, Variable, constant
 from meshdsl.scalar.linear import linear
 
 
@@ -14,7 +31,7 @@ class PerfectNest(NamedTuple):
     body: Body
 
     @classmethod
-    def of(cls, statement: Statement) -> "PerfectNest | None":
+    def of(cls, statement: Statement, with_branches: bool = False) -> "PerfectNest | None":
         extents: dict[Variable, int] = {}
         body: Body = (statement,)
         while len(body) == 1 and isinstance(loop := body[0], For):
@@ -22,8 +39,22 @@ class PerfectNest(NamedTuple):
             if not span or span.start or loop.values is not None:
                 return None
             extents[loop.variable], body = len(span), loop.body
-        straight = all(isinstance(each, Load | Store | Check) for each in body)
-        return cls(extents, body) if extents and straight else None
+        allowed = (Load, Store, Check, If) if with_branches else (Load, Store, Check)
+        return cls(extents, body) if extents and all(isinstance(x, allowed) for x in walk(body)) else None
+
+    def statements(self, location: Location) -> Body:
+        return perfect_nest(
+            {loop: range(extent) for loop, extent in self.extents.items()}, self.body, location
+        )
+
+    def without_unused_loads(self) -> "PerfectNest":
+        """A linalg op loads every operand, even its destination."""
+        used = transitive_leaves(all_operands(each for each in self.body if not isinstance(each, Load)))
+        return self._replace(body=tuple(x for x in self.body if x in used or not isinstance(x, Load)))
+
+    @property
+    def iterations(self) -> int:
+        return math.prod(self.extents.values())
 
     @property
     def store(self) -> Store | None:
@@ -44,6 +75,13 @@ class PerfectNest(NamedTuple):
         return len(self.extents) == len(access.indices) and self.extents == dict(
             zip(access.indices, access.buffer.shape, strict=True)
         )
+
+    def reaches_all(self, access: Access) -> bool:
+        """Whether it touches every element, with a loop for each dimension that has several."""
+        pairs = [
+            each for each in zip(access.indices, access.buffer.shape, strict=True) if each != (constant(0), 1)
+        ]
+        return len(dict(pairs)) == len(pairs) and all(each in self.extents.items() for each in pairs)
 
     def strides(self, index: Scalar, extent: int) -> set[int] | None:
         """Those of its loops, if the index goes through a dimension as a reshape does."""

@@ -18,7 +18,6 @@ from meshdsl.graph.statements import (
     Store,
     bodies,
     loads,
-    perfect_nest,
     rewrite,
     with_bodies,
     written,
@@ -42,8 +41,7 @@ def forward_weights(function: Function) -> Function:
         if isinstance(statement, For) and (nest := PerfectNest.of(statement)):
             if any(load.buffer in copies for load in loads(nest.body)):
                 nest = nest._replace(body=_reading_through(nest.body, copies, {}))
-                spans = {variable: range(extent) for variable, extent in nest.extents.items()}
-                (statement,) = perfect_nest(spans, nest.body, statement.location)
+                (statement,) = nest.statements(statement.location)
             if (copy := _copy(nest)) and copy.load.buffer in weights and copy.store.buffer not in fixed:
                 copies[copy.store.buffer] = copy
         elif isinstance(statement, For) and function.is_transformed:

@@ -40,7 +40,7 @@ def skipped_checks(body: Body, spans: Mapping[Variable, range]) -> list[Body]:
     """For each check that may fail outside a loop's span: those iterations, with nothing but that check."""
     found: list[Body] = []
     for loop in for_loops(body):
-        if (span := spans.get(loop.variable)) is not None:
+        if (span := spans.get(loop.variable)) is not None and span != loop.values:
             before = replace(loop, upper=binary("arith.minsi", loop.upper, span.start))
             after = replace(loop, lower=binary("arith.maxsi", loop.lower, span.stop))
             for outside in (before, after):

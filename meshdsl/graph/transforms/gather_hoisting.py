@@ -7,11 +7,15 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
+from meshdsl.errors import Location
 from meshdsl.graph.analysis.dependences import Dependences
+from meshdsl.graph.analysis.lookups import Lookup, is_indirect
 from meshdsl.graph.analysis.reductions import addition, identity
 from meshdsl.graph.analysis.subscripts import bound_subscript, width
+from meshdsl.graph.simplification.perfect_nests import PerfectNest
 from meshdsl.graph.statements import (
     Access,
+    Assign,
     Body,
     Buffer,
     Declare,
@@ -26,11 +30,14 @@ from meshdsl.graph.statements import (
     perfect_nest,
     rewrite,
     static_span,
+    stores,
+    touches,
     transitive_leaves,
     walk,
 )
 from meshdsl.graph.transforms.bounds_checks import index_check
-from meshdsl.graph.transforms.guard_loops import guard, guard_variable
+from meshdsl.graph.transforms.guard_loops import guard, guard_subscript, guard_variable
+from meshdsl.graph.transforms.invariant_loads import hoist_invariant_loads
 from meshdsl.scalar.expressions import Scalar, Variable, as_integer, binary, constant, substitute
 
 _MAX_HALO = 4
@@ -39,8 +46,44 @@ _MAX_GROWTH = 4
 """How much larger than the nest's largest buffer a gather's result may be."""
 
 
-def hoist_gathers(body: Body) -> Body | None:
-    """The gathers, followed by the body, which now reads their results. None if there is nothing to hoist."""
+def gather_in_place(nest: PerfectNest, location: Location) -> Body | None:
+    """A nest that only copies a look-up's elements needs no copy: the gather's result is its own."""
+    *ahead, store = nest.without_unused_loads().body
+    if not (isinstance(store, Store) and isinstance(load := store.value, Load)) or stores(ahead):
+        return None
+    lookup, combiner = Lookup.of(load, nest.extents), addition(load.type)
+    if not lookup or lookup.is_direct(is_summed=False) or not combiner or is_padded(load):
+        return None
+    is_whole = nest.reaches_all(store) and nest.iterations == store.buffer.size
+    others = [each for each in loads(ahead) if each is not load]
+    if (
+        not is_whole
+        or touches(ahead, store.buffer)
+        or touches(others, load.buffer)
+        or any(map(is_indirect, others))
+    ):
+        return None
+    # A directive on the destination must not bind the zeros, so they get a buffer that is then renamed.
+    total = replace(store.buffer)
+    clear = Store(total, store.indices, identity(combiner, load.type), location)
+    so_far = Load(load.type, total, store.indices, location)
+    add = replace(clear, value=binary(combiner, so_far, load))
+    body = hoist_invariant_loads(nest._replace(body=(*ahead, so_far, add)), location)
+    for dim in reversed(lookup.dims):
+        body = guard_subscript(body, next(each for each in loads(body) if each.buffer is load.buffer), dim)
+    return (
+        Declare(total),
+        *nest._replace(body=(clear,)).statements(location),
+        *body,
+        Assign((store.buffer,), (total,)),
+    )
+
+
+def hoist_gathers(body: Body, every: bool) -> Body | None:
+    """The gathers, followed by the body, which now reads their results. None if there is nothing to hoist.
+
+    With `every`, direct look-ups are hoisted too, and the subscripts that follow a loop get guards as well.
+    """
     dependences = Dependences(body)
     gathers: dict[object, tuple[Buffer, Body]] = {}
 
@@ -48,6 +91,9 @@ def hoist_gathers(body: Body) -> Body | None:
         if not isinstance(old, Load) or not (found := _indirect_dims(old, body, dependences)):
             return new
         dims, spans = found
+        lookup = Lookup.of(old, {variable: len(span) for variable, span in spans.items()})
+        if not every and lookup and lookup.is_direct(any(map(lookup.is_summed_by, stores(body)))):
+            return new
         # The other dimensions are gathered in full, so that neighbouring loads share one gather.
         full = [
             dim
@@ -63,7 +109,14 @@ def hoist_gathers(body: Body) -> Body | None:
         key = (old.buffer, sides, *(None if dim in full else index for dim, index in enumerate(old.indices)))
         if key not in gathers:
             buffer = Buffer.of_shape(f"{old.buffer.name}[…]", shape, old.type, old.location)
-            gathers[key] = buffer, _gather(old, buffer, spans, full, sides, body)
+            guarded = [
+                dim
+                for dim, index in enumerate(old.indices)
+                if dim not in full
+                and (as_integer(index) is None or not spans)
+                and (every or not spans or not index.leaves <= spans.keys())
+            ]
+            gathers[key] = buffer, _gather(old, buffer, spans, full, guarded, sides, body)
         indices = (
             *(variable - span.start for variable, span in spans.items()),
             *(new.indices[dim] for dim in full),
@@ -138,6 +191,7 @@ def _gather(
     buffer: Buffer,
     spans: dict[Variable, range],
     full: list[int],
+    guarded: list[int],
     sides: Sequence[tuple[Scalar, bool]],
     body: Body,
 ) -> Body:
@@ -145,11 +199,6 @@ def _gather(
     table, location, combiner = load.buffer, load.location, addition(load.type) or ""
     columns = {dim: guard_variable(table, dim) for dim in range(len(table.shape))}
     column_spans = {columns[dim]: range(table.shape[dim]) for dim in full}
-    guarded = [
-        dim
-        for dim, index in enumerate(load.indices)
-        if dim not in full and (as_integer(index) is None or not spans)
-    ]
     at = (*(variable - span.start for variable, span in spans.items()), *column_spans) or (constant(0),)
     where = tuple(columns[dim] if dim in full + guarded else index for dim, index in enumerate(load.indices))
 

@@ -8,13 +8,13 @@ from dataclasses import replace
 
 from meshdsl.errors import Location
 from meshdsl.graph.statements import (
+    Access,
     Body,
     Buffer,
     Check,
     For,
     If,
     Load,
-    Store,
     band,
     defined,
     redirected,
@@ -63,13 +63,17 @@ def guard_dims(body: Body, dims: Collection[int]) -> Body:
         (buffer,) = written(body)
         first, *others = (store for store in stores(body) if store.buffer is buffer)
         if all(linear(store.indices[dim]) == linear(first.indices[dim]) for store in others):
-            body = _inserted(body, first, dim, first.indices[dim].leaves & defined(body)) or body
+            body = guard_subscript(body, first, dim)
     return body
 
 
-def _inserted(body: Body, store: Store, dim: int, pending: frozenset[Scalar]) -> Body | None:
+def guard_subscript(body: Body, access: Access, dim: int) -> Body:
+    return _inserted(body, access, dim, access.indices[dim].leaves & defined(body)) or body
+
+
+def _inserted(body: Body, access: Access, dim: int, pending: frozenset[Scalar]) -> Body | None:
     """The body with the guard as early as its index is known, if that is ahead of all stores."""
-    index, variable = store.indices[dim], guard_variable(store.buffer, dim)
+    index, variable = access.indices[dim], guard_variable(access.buffer, dim)
 
     def use_variable(indices: Sequence[Scalar]) -> tuple[Scalar, ...]:
         is_guarded = linear(indices[dim]) == linear(index)
@@ -77,14 +81,14 @@ def _inserted(body: Body, store: Store, dim: int, pending: frozenset[Scalar]) ->
 
     for at, statement in enumerate(body):
         if not pending:
-            rest = redirected(body[at:], store.buffer, store.buffer, use_variable)
-            return body[:at] + guard(variable, index, store.buffer, dim, rest, store.location)
+            rest = redirected(body[at:], access.buffer, access.buffer, use_variable)
+            return body[:at] + guard(variable, index, access.buffer, dim, rest, access.location)
         if isinstance(statement, Load):
             pending -= {statement}
         elif stores([statement]):
             if not isinstance(statement, For | If) or len(stores(statement.body)) < len(stores(body)):
                 return None
             known = {statement.variable} if isinstance(statement, For) else set()
-            inner = _inserted(statement.body, store, dim, pending - known)
+            inner = _inserted(statement.body, access, dim, pending - known)
             return inner and (*body[:at], replace(statement, body=inner), *body[at + 1 :])
     return None
