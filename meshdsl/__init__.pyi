@@ -17,6 +17,7 @@ from .api.sweeps import sweep_messages as sweep_messages
 from .api.tracing import from_jax as from_jax
 from .api.tracing import from_torch as from_torch
 from .api.tracing import trace as trace
+from .api.user_ops import op as op
 from .collectives.custom.algorithm import Algorithm as Algorithm
 from .collectives.custom.algorithm import Send as Send
 from .collectives.custom.fixed_rounds import FixedRounds as FixedRounds

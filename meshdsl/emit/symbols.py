@@ -12,6 +12,7 @@ from meshdsl.emit.rank_tables import sharing_look_ups
 from meshdsl.mlir.attributes import GRID, WRITE_OUTPUT
 from meshdsl.mlir.build import inside, unique_name
 from meshdsl.mlir.rewrite import set_signature
+from meshdsl.mlir.traversal import nested, operations
 
 
 class ModuleBuilder:
@@ -53,6 +54,24 @@ class ModuleBuilder:
         with self.define(name, types, names) as function:
             function.definition.attributes["meshdsl.helper"] = ir.StringAttr.get(role)
             yield function
+
+    def import_source(self, source: ir.Module, entry: str) -> ir.Operation:
+        """Clones the source's functions and globals under unique names, and returns its entry function."""
+        for op in nested(source.operation, "memref.dealloc"):  # Lowering frees every buffer itself.
+            op.erase()
+        symbols = {
+            each.attributes["sym_name"].value: each
+            for each in operations(source.operation)
+            if each.name in ("func.func", "memref.global")
+        }
+        for name, symbol in symbols.items():
+            new_name = self.unique(f"source.{name}")
+            ir.SymbolTable.replace_all_symbol_uses(name, new_name, symbol.parent)
+            ir.SymbolTable.set_symbol_name(symbol, new_name)
+            symbol.attributes["sym_visibility"] = ir.StringAttr.get("private")
+        with ir.InsertionPoint(self.module.body):
+            clones = {name: symbol.clone().operation for name, symbol in symbols.items()}
+        return clones[entry]
 
 
 class EmittedFunction:

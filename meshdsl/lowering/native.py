@@ -2,7 +2,9 @@
 
 import json
 from dataclasses import asdict, dataclass
-from typing import Self
+from typing import NamedTuple, Self
+
+from meshdsl.errors import Location
 
 BIND = "meshdsl_bind"
 """`void (int64 communicator, int64 *handles, int64 rank, void (*fail)(int64 failure, int64 detail))`.
@@ -61,6 +63,21 @@ PLAIN = Variant()
 PROFILED = Variant(profiled=True)
 
 
+class NativeImport(NamedTuple):
+    """A function of a user's library, which the code calls by a name of its own."""
+
+    name: str
+    library: str
+    symbol: str
+    file: str
+    line: int
+
+    @property
+    def location(self) -> Location:
+        """Of a call."""
+        return Location(self.file, self.line)
+
+
 @dataclass(frozen=True)
 class NativeCode:
     object_file: bytes
@@ -71,6 +88,11 @@ class NativeCode:
     records: int = 0
     """The number of exchanges that it profiles."""
     threaded: bool = False
+    imports: tuple[NativeImport, ...] = ()
+
+    @property
+    def libraries(self) -> list[str]:
+        return list(dict.fromkeys(each.library for each in self.imports))
 
     def to_bytes(self) -> bytes:
         """A line of JSON, and then the object file."""
@@ -82,7 +104,8 @@ class NativeCode:
     def from_bytes(cls, data: bytes) -> Self:
         line, _, object_file = data.partition(b"\n")
         facts = json.loads(line)
-        return cls(object_file, tuple(facts.pop("messages")), **facts)
+        imports = tuple(NativeImport(*each) for each in facts.pop("imports"))
+        return cls(object_file, tuple(facts.pop("messages")), imports=imports, **facts)
 
     def describe(self, failure: int, detail: int) -> str:
         if failure == OUT_OF_MEMORY:

@@ -17,7 +17,7 @@ from meshdsl.lowering.backend import to_object_file
 from meshdsl.lowering.compiler import default_script
 from meshdsl.lowering.interpreter import ScriptInterpreter
 from meshdsl.lowering.kernels import dispatch
-from meshdsl.lowering.native import PLAIN, NativeCode, Variant
+from meshdsl.lowering.native import PLAIN, NativeCode, NativeImport, Variant
 from meshdsl.lowering.passes import Pass
 from meshdsl.lowering.rtlib import linking, mpi, probes
 from meshdsl.lowering.scalars import floats
@@ -56,6 +56,7 @@ class LoweredModule(NamedTuple):
     groups: int
     records: int
     threaded: bool
+    imports: tuple[NativeImport, ...]
 
 
 def compile_with_dumps(
@@ -99,11 +100,14 @@ def lower_to_loops(buffers_ir: str, variant: Variant = PLAIN, script: str | None
         return LoweredModule(_text(module), *metadata)
 
 
-def _finish(module: ir.Operation, variant: Variant) -> tuple[tuple[str, ...], int, int, bool]:
+def _finish(
+    module: ir.Operation, variant: Variant
+) -> tuple[tuple[str, ...], int, int, bool, tuple[NativeImport, ...]]:
     """Runs the passes after the script, and gives the metadata of the `NativeCode`."""
     for name, rewrite in _AFTER_THE_SCRIPT.items():
         run_pass(name, rewrite, module)
     messages = run_pass("lower-assertions", linking.lower_assertions, module)
+    imports = linking.take_imports(module)
     groups = run_pass("number-communicators", mpi.number_communicators, module)
     records = run_pass("insert-probes", probes.insert_probes, module) if variant.profiled else 0
     threaded = run_pass("outline-parallel-loops", outline_parallel_loops, module)
@@ -119,7 +123,7 @@ def _finish(module: ir.Operation, variant: Variant) -> tuple[tuple[str, ...], in
     }
     files = [f"{name}.mlir" for name, needed in parts.items() if needed]
     run_pass("link", partial(linking.link, files=files), module)
-    return messages, groups, records, threaded
+    return messages, groups, records, threaded, imports
 
 
 def _prepare(entry: str, variant: Variant, module: ir.Operation) -> None:

@@ -7,9 +7,9 @@ from itertools import compress
 from typing import NamedTuple
 
 from mlir import ir
-from mlir.dialects import arith, memref
+from mlir.dialects import arith, builtin, llvm, memref
 
-from meshdsl.mlir.indices import DYNAMIC, Index, index, slice_arguments, static_shape
+from meshdsl.mlir.indices import DYNAMIC, Index, index, slice_arguments, static_shape, times
 
 ALIGNMENT = 64
 """A cache line, and the widest vector."""
@@ -105,3 +105,22 @@ def descriptor_type(rank: int) -> ir.Type:
     """The struct that a memref becomes in the LLVM dialect."""
     layout = f", array<{rank} x i64>" * 2 if rank else ""
     return ir.Type.parse(f"!llvm.struct<(ptr, ptr, i64{layout})>")
+
+
+def dense_view(buffer: ir.Value, sizes: Sequence[Index], type: ir.MemRefType) -> ir.Value:
+    """A contiguous window, in a type without a layout. No view op can leave out an offset."""
+    word = ir.IntegerType.get_signless(64)
+    start = llvm.inttoptr(llvm.PointerType.get(), arith.index_cast(word, address(buffer)))
+    strides = [reduce(times, sizes[dim + 1 :], 1) for dim in range(len(sizes))]
+    numbers = [
+        ([2], 0),
+        *(([at, dim], x) for at, row in ((3, sizes), (4, strides)) for dim, x in enumerate(row)),
+    ]
+    descriptor = llvm.mlir_poison(descriptor_type(len(sizes)))
+    for position, field in (
+        ([0], start),
+        ([1], start),
+        *((at, arith.index_cast(word, index(x))) for at, x in numbers),
+    ):
+        descriptor = llvm.insertvalue(descriptor, field, position)
+    return builtin.unrealized_conversion_cast([type], [descriptor])

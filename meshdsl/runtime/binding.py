@@ -28,7 +28,7 @@ class BoundCode:
         from mpi4py import MPI
 
         _keep_freed_memory()
-        self._loaded = LoadedObject(code.object_file)
+        self._loaded = LoadedObject(code.object_file, code.imports)
         self.call: Callable[[bytes], None] = _TakesTable(self._loaded.address(MAIN))
         """Takes the descriptors of all buffers."""
         self._handler = _Handler(lambda failure, detail: on_failure(code.describe(failure, detail)))

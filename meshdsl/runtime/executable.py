@@ -22,6 +22,7 @@ from meshdsl.runtime.array import DistributedArray, box_view, check_agreement, f
 from meshdsl.runtime.binding import BoundCode
 from meshdsl.runtime.donation import Donated, donations
 from meshdsl.runtime.job import Job, JobBuffer
+from meshdsl.runtime.libraries import library_function, library_stamps
 from meshdsl.runtime.mpi.abort import abort
 from meshdsl.runtime.mpi.collective_watchdog import CallCounter, count_collective_call
 from meshdsl.runtime.mpi.plan_check import box_checksum, check_hosts, check_same_plan, whole_checksum
@@ -78,6 +79,12 @@ class Executable:
         if not compiled:
             check_hosts(job, self.comm)
         self._compiled = compiled or {PLAIN: _compile_once(job, PLAIN, self.comm)}
+        plain = self._compiled[PLAIN]
+        self._library_stamps = library_stamps(plain.libraries)
+        if plain.imports:  # Some hosts may lack a library.
+            on_all_ranks(
+                self.comm, lambda: [library_function(x.library, x.symbol, x.location) for x in plain.imports]
+            )
         self.threads = thread_count(job.threads, self.comm)
         """How many this rank runs."""
         self._on_failure = on_failure
@@ -274,6 +281,10 @@ def check_size(ranks: int, comm: Communicator) -> None:
 def bound_code(executable: Executable, variant: Variant) -> BoundCode:
     """Compile and load a variant. It is a function, to keep it out of the class's public methods."""
     return executable._code(variant)
+
+
+def has_old_libraries(executable: Executable) -> bool:
+    return executable._library_stamps != library_stamps(executable._compiled[PLAIN].libraries)
 
 
 def free_spare_memory(executable: Executable) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 from meshdsl.errors import Error
 from meshdsl.runtime.arguments import Argument, check_arguments
 from meshdsl.runtime.array import DistributedArray, box_view
-from meshdsl.runtime.executable import Executable, check_size
+from meshdsl.runtime.executable import Executable, check_size, has_old_libraries
 from meshdsl.runtime.job import Job, JobBuffer
 from meshdsl.runtime.mpi.collective_watchdog import count_collective_call
 from meshdsl.runtime.mpi.plan_check import whole_checksum
@@ -60,6 +60,8 @@ def place_on_launched_ranks(buffer: JobBuffer, whole: Array) -> DistributedArray
 def _executable(job: Job, arrays: Sequence[Argument]) -> Iterator[Executable]:
     """One whose parameters can't change stays open. It serves again if all ranks come with its job."""
     number = next((at for at in reversed(_open) if _open[at].job is job), None)
+    if number is not None and has_old_libraries(_open[number]):
+        number = None
     numbers, kinds = zip(
         *world().allgather((number, [isinstance(x, np.ndarray) for x in arrays])), strict=True
     )

@@ -4,13 +4,15 @@ import ctypes
 import importlib
 import re
 import weakref
+from collections.abc import Sequence
 from contextlib import suppress
 from ctypes import POINTER, byref, c_char_p, c_size_t, c_uint64, c_void_p
 from functools import cache
 
 from meshdsl.errors import Error
-from meshdsl.lowering.native import VECTOR_MATH
+from meshdsl.lowering.native import VECTOR_MATH, NativeImport
 from meshdsl.mlir.tools import toolchain_library
+from meshdsl.runtime.libraries import library_function
 
 HELPERS = re.compile(rb"__trunc|__extend|__gnu_|__powi|memrefCopy")
 """Conversions of f16 and bf16, integer powers and so on, where the processor has no instruction."""
@@ -21,15 +23,20 @@ _SIGNATURES = {
     "LLVMOrcLLJITGetMainJITDylib": (c_void_p, [c_void_p]),
     "LLVMOrcLLJITAddObjectFile": (c_void_p, [c_void_p, c_void_p, c_void_p]),
     "LLVMOrcLLJITLookup": (c_void_p, [c_void_p, POINTER(c_uint64), c_char_p]),
+    "LLVMOrcLLJITMangleAndIntern": (c_void_p, [c_void_p, c_char_p]),
+    "LLVMOrcAbsoluteSymbols": (c_void_p, [c_void_p, c_size_t]),
+    "LLVMOrcJITDylibDefine": (c_void_p, [c_void_p, c_void_p]),
     "LLVMCreateMemoryBufferWithMemoryRangeCopy": (c_void_p, [c_char_p, c_size_t, c_char_p]),
     "LLVMGetErrorMessage": (c_char_p, [c_void_p]),
 }
+_EXPORTED_AND_CALLABLE = 1 | 4
 
 
 class LoadedObject:
     """The code stays in memory for as long as this object lives."""
 
-    def __init__(self, object_file: bytes) -> None:
+    def __init__(self, object_file: bytes, imports: Sequence[NativeImport] = ()) -> None:
+        addresses = {x.name: library_function(x.library, x.symbol, x.location) for x in imports}
         llvm = linker()
         # These two take longer to load than the rest together, so they wait until some code names them.
         if b"scipy_" in object_file:
@@ -39,10 +46,19 @@ class LoadedObject:
         self._jit = c_void_p()
         _check(llvm.LLVMOrcCreateLLJIT(byref(self._jit), None))
         weakref.finalize(self, llvm.LLVMOrcDisposeLLJIT, self._jit).atexit = False
+        for name, address in addresses.items():
+            self._define(name, address)
         contents = llvm.LLVMCreateMemoryBufferWithMemoryRangeCopy(object_file, len(object_file), b"meshdsl")
         _check(
             llvm.LLVMOrcLLJITAddObjectFile(self._jit, llvm.LLVMOrcLLJITGetMainJITDylib(self._jit), contents)
         )
+
+    def _define(self, name: str, address: int) -> None:
+        """For this code alone, so that a user's function neither hides another nor is hidden."""
+        llvm = linker()
+        interned = llvm.LLVMOrcLLJITMangleAndIntern(self._jit, name.encode())
+        unit = llvm.LLVMOrcAbsoluteSymbols((c_uint64 * 3)(interned, address, _EXPORTED_AND_CALLABLE), 1)
+        _check(llvm.LLVMOrcJITDylibDefine(llvm.LLVMOrcLLJITGetMainJITDylib(self._jit), unit))
 
     def address(self, symbol: str) -> int:
         found = c_uint64()

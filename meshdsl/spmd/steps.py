@@ -10,6 +10,7 @@ from meshdsl.graph.kernels import Kernel, RoutineBody
 from meshdsl.graph.routines.routine import WindowType
 from meshdsl.graph.statements import Check
 from meshdsl.scalar.expressions import Scalar, Symbol
+from meshdsl.sharding.boxes import Boxes
 from meshdsl.spmd.analysis import roofline
 from meshdsl.spmd.ir import SpmdStep, SpmdValues
 from meshdsl.spmd.kernel_partition import KernelSplit, ReadSet
@@ -81,7 +82,24 @@ class KernelStep(SpmdStep):
             body.call.routine.scratch_bytes(list(map(WindowType, body.call.window_shapes(extents), elements)))
             for extents in pieces.tolist()
         ]
-        return np.array(nbytes, np.int64)[which] * self.split.active
+        copies = sum(x.volumes * self.operands[at].tensor.itemsize for at, x in self.packed_windows.items())
+        return np.array(nbytes, np.int64)[which] * self.split.active + copies
+
+    @property
+    def packed_windows(self) -> dict[int, Boxes]:
+        """Those that a routine needs a contiguous copy of, by the positions of their operands."""
+        kernel = self.split.kernel
+        if not (isinstance(kernel.body, RoutineBody) and kernel.body.call.routine.needs_dense):
+            return {}
+        accesses = [*(each.reads[0] for each in kernel.inputs), *(each.writes for each in kernel.outputs)]
+        windows = [
+            self.split.reach(x, each.tensor.shape) for x, each in zip(accesses, self.operands, strict=True)
+        ]
+        return {
+            at: window
+            for at, (window, local) in enumerate(zip(windows, self.operands, strict=True))
+            if (window.sizes != local.storage.boxes.sizes)[~window.empty, 1:].any()
+        }
 
 
 @dataclass(frozen=True, eq=False)

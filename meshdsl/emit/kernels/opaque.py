@@ -11,7 +11,6 @@ from meshdsl.mlir.build import cast, tensor_type
 from meshdsl.mlir.indices import index
 from meshdsl.mlir.memrefs import is_memref
 from meshdsl.mlir.scalars import Scope
-from meshdsl.mlir.traversal import nested, operations
 from meshdsl.spmd.steps import KernelStep
 
 
@@ -20,7 +19,8 @@ class OpaqueEmitter:
         self._kernel, self._body, self._functions = step.split.kernel, body, functions
 
     def emit(self, tensors: Sequence[ir.Value], scope: Scope) -> tuple[ir.Operation, list[ir.Value]]:
-        callee, first_output = self._import_source(), len(self._kernel.inputs)
+        callee = self._functions.import_source(ir.Module.parse(self._body.module), self._body.entry)
+        first_output = len(self._kernel.inputs)
         with self._functions.define(
             f"{self._kernel.name}.whole", [each.type for each in tensors], inline=False
         ) as function:
@@ -33,25 +33,6 @@ class OpaqueEmitter:
             function.results = list(map(_as_tensor, values, types)) or function.arguments[first_output:]
         call = function.call(tensors)
         return call, list(call.results)
-
-    def _import_source(self) -> ir.Operation:
-        """Clones the source's functions and globals under unique names, and returns its entry function."""
-        source = ir.Module.parse(self._body.module)
-        for op in nested(source.operation, "memref.dealloc"):  # Lowering frees every buffer itself.
-            op.erase()
-        symbols = {
-            each.attributes["sym_name"].value: each
-            for each in operations(source.operation)
-            if each.name in ("func.func", "memref.global")
-        }
-        for name, symbol in symbols.items():
-            new_name = self._functions.unique(f"source.{name}")
-            ir.SymbolTable.replace_all_symbol_uses(name, new_name, symbol.parent)
-            ir.SymbolTable.set_symbol_name(symbol, new_name)
-            symbol.attributes["sym_visibility"] = ir.StringAttr.get("private")
-        with ir.InsertionPoint(self._functions.module.body):
-            clones = {name: symbol.clone().operation for name, symbol in symbols.items()}
-        return clones[self._body.entry]
 
 
 def _as_argument(value: ir.Value, type: ir.Type) -> ir.Value:

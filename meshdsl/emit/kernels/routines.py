@@ -17,10 +17,10 @@ from meshdsl.emit.symbols import EmittedFunction, ModuleBuilder
 from meshdsl.graph.kernels import RoutineBody
 from meshdsl.graph.routines.routine import Routine, RoutineDim
 from meshdsl.mlir.attributes import PARALLEL
-from meshdsl.mlir.build import mark
+from meshdsl.mlir.build import copy_into, mark
 from meshdsl.mlir.control import for_loop, if_then
 from meshdsl.mlir.indices import Index, index, is_less, minimum, minus, plus, times
-from meshdsl.mlir.memrefs import reinterpret
+from meshdsl.mlir.memrefs import allocate, metadata, reinterpret
 from meshdsl.mlir.scalars import Scope
 from meshdsl.spmd.ir import SpmdValue
 from meshdsl.spmd.steps import KernelStep
@@ -69,8 +69,15 @@ class RoutineEmitter:
                 self._window(buffer, dims, tile)
                 for buffer, dims in zip(buffers, self._call.inputs + self._call.outputs, strict=True)
             ]
-            arguments = [*windows, *(begin for begin, _ in tile.values())]
+            copies = {at: _allocate_like(windows[at]) for at in self._step.packed_windows}
+            for at, copy in copies.items():
+                if self._kernel.operands[at].reads:
+                    copy_into(windows[at], copy)
+            arguments = [*(copies.get(*each) for each in enumerate(windows)), *(x for x, _ in tile.values())]
             self._function([each.type for each in arguments]).call(arguments)
+            for at, copy in copies.items():
+                if at >= len(self._kernel.inputs):
+                    copy_into(copy, windows[at])
 
     @contextmanager
     def _tiles(self, ranges: _Ranges) -> Iterator[_Ranges]:
@@ -91,6 +98,9 @@ class RoutineEmitter:
         grain, longest = self._call.routine.grain, self._step.split.pieces.sizes.max(axis=0)
         share = math.prod(longest[x] / len(self._kernel.loops[x].span) for x in self._loops)
         tiles = min(self._kernel.operations * share // _LEAST_TILE_OPERATIONS, _MOST_TILES)
+        inner = {loop for dims in self._call.inputs + self._call.outputs for loop, _ in dims[1:]}
+        if self._call.routine.needs_dense and at in inner:
+            return 0
         return math.ceil(longest[at] / tiles / grain) * grain if grain and tiles else 0
 
     def _window(self, buffer: "_LocalBuffer", dims: Sequence[RoutineDim], ranges: _Ranges) -> ir.Value:
@@ -133,6 +143,10 @@ class _LocalBuffer:
         steps = map(times, map(minus, begins, self._origins), self._strides)
         strides = [*map(index, self._strides[:-1]), 1]
         return reinterpret(base, index(plus(offset, *steps)), sizes, strides)
+
+
+def _allocate_like(window: ir.Value) -> ir.Value:
+    return allocate(metadata(window).sizes, window.type.element_type)
 
 
 def _import_builder(routine: Routine) -> None:

@@ -37,6 +37,8 @@ class Routine:
     """Saved plans hold it."""
     grain: ClassVar[int | None] = 1
     """Threads share a parallel loop in multiples of this many iterations. With None, one thread runs it."""
+    needs_dense: ClassVar[bool] = False
+    """Its windows must be contiguous. One that isn't is copied."""
 
     def operations(self, operands: Sequence[WindowType]) -> float:
         """How many operations at the processor's full rate take as long as a call on whole operands."""

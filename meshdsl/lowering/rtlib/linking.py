@@ -1,20 +1,23 @@
 """Link the program to the runtime: its symbols, its entry point, its assertions and the runtime library."""
 
+import json
 from collections.abc import Sequence
 from pathlib import Path
 
 from mlir import ir
 from mlir.dialects import arith, builtin, func, llvm
 
-from meshdsl.errors import Error, suggest
-from meshdsl.lowering.native import MAIN
+from meshdsl.errors import Error, Location, suggest
+from meshdsl.graph.routines.user_op import without_code
+from meshdsl.lowering.native import MAIN, NativeImport
 from meshdsl.lowering.utils.outlining import call_new_function, rebuild_arguments
+from meshdsl.mlir.attributes import IMPORT
 from meshdsl.mlir.build import integer
 from meshdsl.mlir.calls import call_external
 from meshdsl.mlir.control import if_then
 from meshdsl.mlir.memrefs import descriptor_type
 from meshdsl.mlir.rewrite import expand_ops, inline
-from meshdsl.mlir.traversal import body, nested
+from meshdsl.mlir.traversal import body, marked, nested
 
 ENTRY = "meshdsl_entry"
 
@@ -50,6 +53,18 @@ def lower_assertions(module: ir.Operation) -> tuple[str, ...]:
 
     expand_ops(module, ["cf.assert"], build)
     return tuple(numbers)
+
+
+def take_imports(module: ir.Operation) -> tuple[NativeImport, ...]:
+    """The functions of users' libraries that the program calls. It removes their marks."""
+    imports = []
+    for function in marked(module, "func.func", IMPORT):
+        label, library, symbol, file, line = json.loads(function.attributes[IMPORT].value)
+        if not library:
+            raise without_code(label, Location(file, line))
+        imports.append(NativeImport(function.opview.name.value, library, symbol, file, line))
+        del function.attributes[IMPORT]
+    return tuple(imports)
 
 
 def add_main(module: ir.Operation) -> None:

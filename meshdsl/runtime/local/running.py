@@ -11,6 +11,7 @@ from meshdsl.lowering.compiler import compile_spmd
 from meshdsl.lowering.native import PLAIN, NativeCode, Variant
 from meshdsl.runtime.arguments import Argument, parameter_array
 from meshdsl.runtime.job import Job
+from meshdsl.runtime.libraries import Stamp, library_stamps
 from meshdsl.runtime.local.memory_files import check_room, shared_arrays
 from meshdsl.runtime.local.pool import Lease, RankPool, local_ranks
 from meshdsl.runtime.local.protocol import LoadJob, RunJob
@@ -35,6 +36,7 @@ class _Loaded:
     copies: Mapping[int, Array]
     """What the parameters that may change held when they were placed."""
     nbytes: int
+    libraries: tuple[Stamp, ...]
 
 
 _loaded: WeakKeyDictionary[Job, _Loaded] = WeakKeyDictionary()
@@ -85,11 +87,12 @@ def _load(
     parameters: Sequence[Array],
     regions: Mapping[int, FileRegion],
 ) -> Lease:
-    """Have the ranks load the job, unless they have it with these very parameters."""
-    known = _loaded.pop(job, None)
+    """Have the ranks load the job, unless they have it with these very parameters and libraries."""
+    known, libraries = _loaded.pop(job, None), library_stamps(compiled[PLAIN].libraries)
     if (
         known
         and (known.lease.pool, known.compiled, known.regions) == (pool, compiled, regions)
+        and known.libraries == libraries
         and all(have_equal_bits(parameters[at], copy) for at, copy in known.copies.items())
     ):
         _loaded[job] = known
@@ -104,7 +107,9 @@ def _load(
             copy_in_chunks(whole, parameters[at])
         without_ir = replace(job, spmd="", script=None, origins=dict, buffers=buffers)
         pool.run(LoadJob(lease.key, without_ir, compiled, regions), file.fileno())
-    _loaded[job] = _Loaded(lease, compiled, regions, {} if job.has_fixed_parameters else copies, nbytes)
+    _loaded[job] = _Loaded(
+        lease, compiled, regions, {} if job.has_fixed_parameters else copies, nbytes, libraries
+    )
     return lease
 
 

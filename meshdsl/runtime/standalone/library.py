@@ -7,7 +7,7 @@ import numpy as np
 
 from meshdsl.errors import Error, caller
 from meshdsl.lowering.compiler import compile_spmd
-from meshdsl.lowering.native import EXPORTED, PLAIN
+from meshdsl.lowering.native import EXPORTED, PLAIN, NativeCode
 from meshdsl.mlir.tools import run_binary_tool, toolchain_library
 from meshdsl.runtime.arguments import parameter_array
 from meshdsl.runtime.array import box_view
@@ -34,9 +34,9 @@ def write_library(job: Job, folder: Path, name: str | None, function: str) -> li
     name = name or identifier(function)
     code = compile_spmd(job.spmd_ir, job.entry, PLAIN, job.script)
     constants, offsets = _constants(job)
-    interface = Interface(name, job, code, offsets, _libraries(code.object_file))
+    interface = Interface(name, job, code, offsets, _libraries(code))
     files = {
-        f"{name}.o": (outputs.OBJECT, _linkable(code.object_file, name, constants)),
+        f"{name}.o": (outputs.OBJECT, _linkable(code, name, constants)),
         f"{name}.h": (outputs.INTERFACE, interface.c_header().encode()),
         f"{name}_module.f90": (outputs.INTERFACE, interface.fortran_module().encode()),
     }
@@ -65,9 +65,12 @@ def _stored(buffer: JobBuffer, owned: Box, stored: Box) -> bytes:
     return array.tobytes()
 
 
-def _linkable(object_file: bytes, name: str, constants: bytearray) -> bytes:
+def _linkable(code: NativeCode, name: str, constants: bytearray) -> bytes:
     """Symbols get the name in front, so that one executable can hold several plans."""
-    renamed = {symbol: f"{name}_{symbol}" for symbol in EXPORTED}
+    object_file, renamed = (
+        code.object_file,
+        {symbol: f"{name}_{symbol}" for symbol in EXPORTED} | _imported(code),
+    )
     blas = sorted(set(re.findall(rb"scipy_(cblas_\w+)", object_file)))
     renamed |= {f"scipy_{routine.decode()}": routine.decode() for routine in blas}
     options = [
@@ -82,6 +85,24 @@ def _linkable(object_file: bytes, name: str, constants: bytearray) -> bytes:
         return run_binary_tool("llvm-objcopy", [section, *options, "-", "-"], object_file, file)
 
 
-def _libraries(object_file: bytes) -> list[str]:
-    flags = ["-lm", "-lpthread", *["-lopenblas"] * (b"scipy_cblas" in object_file)]
+def _imported(code: NativeCode) -> dict[str, str]:
+    """The system's linker finds users' functions by their symbols alone."""
+    libraries: dict[str, str] = {}
+    for each in code.imports:
+        if libraries.setdefault(each.symbol, each.library) != each.library:
+            raise Error(
+                f'two libraries give "{each.symbol}", but a linker takes one. Rename the other.',
+                each.location,
+            )
+    return {each.name: each.symbol for each in code.imports}
+
+
+def _libraries(code: NativeCode) -> list[str]:
+    object_file = code.object_file
+    flags = [
+        *(Path(each).name for each in code.libraries),
+        "-lm",
+        "-lpthread",
+        *["-lopenblas"] * (b"scipy_cblas" in object_file),
+    ]
     return flags + [toolchain_library("mlir_c_runner_utils").name] * bool(HELPERS.search(object_file))

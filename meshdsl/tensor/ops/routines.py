@@ -12,7 +12,7 @@ from meshdsl.tensor.ops.scalars import literal
 
 _LOOP = r"[A-Za-z][0-9]*"
 _DIM = re.compile(rf"(\.\.\.|{_LOOP})|\(({_LOOP})\+([0-9]{{1,18}})\)")
-_BATCH = "..."
+BATCH = "..."
 
 
 class NamedDim(NamedTuple):
@@ -68,19 +68,20 @@ def parse_signature(signature: str) -> tuple[list[Term], list[Term]]:
 
 
 def _term(text: str) -> Term:
-    if _DIM.sub("", text) or text.count(_BATCH) > 1:
+    if _DIM.sub("", text) or text.count(BATCH) > 1:
         raise ValueError(f'"{text}" must be made of letters, halos such as "(i+2)", and at most one "..."')
     return [NamedDim(plain or loop, int(halo or 0)) for plain, loop, halo in _DIM.findall(text)]
 
 
 def loop_names(text: str) -> Collection[str]:
-    return re.findall(_LOOP, text)
+    """Any other character is a name too, which no loop has."""
+    return re.findall(rf"{_LOOP}|[^\s,]", text)
 
 
 def expanded(term: Term, rank: int) -> Term:
     """With a loop for each dimension that `...` stands for."""
     batch = [NamedDim(f"d{dim}") for dim in range(rank - len(term) + 1)]
-    dims = [dim for each in term for dim in (batch if each.loop == _BATCH else [each])]
+    dims = [dim for each in term for dim in (batch if each.loop == BATCH else [each])]
     if len(dims) != rank:
         raise ValueError(f"an operand has {rank} dimensions, but subscripts for {len(dims)}")
     return dims
