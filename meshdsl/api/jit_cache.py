@@ -33,6 +33,7 @@ from meshdsl.schedule.directives import Directive
 from meshdsl.support.element_types import custom_semantics
 from meshdsl.support.fingerprints import fingerprint_of
 from meshdsl.support.passes import PRINT_IR
+from meshdsl.support.sparse import SparseParts, is_sparse, sparse_parts
 from meshdsl.tensor.ir import ConstantOp, TensorFunction
 from meshdsl.tensor.traversal import walk
 
@@ -88,14 +89,17 @@ class PreparedCall(NamedTuple):
     def run(self) -> Any:
         function = self.compiled.function
         results = (
-            results_of(self.compiled.job, self._leaves) if function.live_out or function.body.ops else []
+            results_of(self.compiled.job, self._arrays) if function.live_out or function.body.ops else []
         )
         with TRACE_LOCK:
             return self.specialization.outcome.apply(self.arguments, results)
 
     def placed(self) -> list[Any]:
         """A copy of each argument, in which the program's arrays are distributed."""
-        copies = dict(zip(map(id, self._leaves), place(self.compiled.job, self._leaves), strict=True))
+        copies = {
+            id(leaf): _parts(leaf).with_values(placed) if is_sparse(leaf) else placed
+            for leaf, placed in zip(self._leaves, place(self.compiled.job, self._arrays), strict=True)
+        }
         return assembled(
             self.arguments.structure, [copies.get(id(each), each) for each in self.arguments.leaves]
         )
@@ -103,6 +107,11 @@ class PreparedCall(NamedTuple):
     @property
     def _leaves(self) -> list[Any]:
         return [self.arguments.leaves[at] for at in self.specialization.positions]
+
+    @property
+    def _arrays(self) -> list[Any]:
+        """The patterns of sparse matrices have been compared already."""
+        return [_parts(each).values if is_sparse(each) else each for each in self._leaves]
 
 
 class JitCache:
@@ -140,7 +149,7 @@ class JitCache:
 
     def _trace(self, args: Sequence[Any], keywords: dict[str, Any]) -> tuple[Specialization, _Compiled]:
         arguments = self._flattened(parameter_names(self._function, len(args)), args, keywords)
-        examples = [Spec(x.shape, x.dtype) if isinstance(x, ArrayOnRanks) else x for x in arguments.leaves]
+        examples = list(map(_example, arguments.leaves))
         for path, each in [*zip(arguments.paths, examples, strict=True), *arguments.statics.items()]:
             if problem := custom_semantics(each):
                 raise Error(f'"{path}" was given {problem}.', caller())
@@ -172,7 +181,17 @@ def _is_leaf(thing: Any) -> bool:
         return bool(-(2**63) <= thing < 2**63)
     if issubclass(kind, np.ndarray | np.number):
         return thing.dtype.kind in "biufc"
-    return kind is float or kind is complex or issubclass(kind, ArrayOnRanks | Spec)
+    return kind is float or kind is complex or issubclass(kind, ArrayOnRanks | Spec) or is_sparse(thing)
+
+
+def _parts(matrix: Any) -> SparseParts:
+    return sparse_parts(matrix, "", caller())
+
+
+def _example(leaf: Any) -> Any:
+    if isinstance(leaf, SparseParts):
+        return replace(leaf, values=_example(leaf.values))
+    return Spec(leaf.shape, leaf.dtype) if isinstance(leaf, ArrayOnRanks) else leaf
 
 
 def _layout(leaf: Any) -> object:
@@ -180,4 +199,7 @@ def _layout(leaf: Any) -> object:
     if isinstance(leaf, np.ndarray):
         is_usual = leaf.flags.c_contiguous and type(leaf) is np.ndarray and leaf.ndim
         return (leaf.shape, leaf.dtype) if is_usual else (leaf.shape, leaf.dtype, leaf.strides, type(leaf))
+    if is_sparse(leaf):
+        parts = _parts(leaf)
+        return parts.kind, parts.pattern.signature, parts.values.dtype
     return (leaf.shape, leaf.dtype) if isinstance(leaf, ArrayOnRanks | Spec) else type(leaf)

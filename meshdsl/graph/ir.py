@@ -103,6 +103,8 @@ class Argument:
     """What a memref that the function changes holds at the end."""
     data: Array | None = None
     """A parameter's contents, or the value that a scalar is specialised to."""
+    pattern: str | None = None
+    """Set for the values of a sparse matrix, as in `Preconditions`."""
 
 
 class GridSplit(NamedTuple):

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from meshdsl.errors import Location
+from meshdsl.graph.index_tables import Segments
 from meshdsl.graph.routines.routine import RoutineCall
 from meshdsl.graph.statements import Body, Buffer, Load, NamedOp, all_operands
 from meshdsl.scalar.expressions import Scalar, Symbol, Variable, post_order
@@ -59,6 +60,8 @@ class Loop:
     """The relative work of evenly spaced iterations, if that varies."""
     guard: bool = False
     """A guard loop runs for one value at a time, so splitting it distributes data but saves no time."""
+    work_points: tuple[int, ...] = ()
+    """If the profile isn't evenly spaced, it has the work from each of these iterations up to the next."""
 
     @property
     def splittable(self) -> bool:
@@ -76,6 +79,8 @@ class Subscript:
     divisor: int = 1
     periodic: bool = False
     """Indices outside the tensor wrap around."""
+    ragged: tuple[int, Segments] | None = None
+    """A loop's position, and the only indices that each iteration touches. There are no terms then."""
 
 
 AccessMap = tuple[Subscript, ...]

@@ -7,6 +7,7 @@ from meshdsl.graph.function import Function
 from meshdsl.graph.ir import ProgramInfo
 from meshdsl.graph.printer import show_function, show_graph
 from meshdsl.graph.simplification.lookup_fusion import fuse_lookups
+from meshdsl.graph.simplification.ragged_nests import simplify_ragged_nests
 from meshdsl.graph.simplification.unflattening import unflatten_dims
 from meshdsl.graph.simplification.weight_forwarding import forward_weights
 from meshdsl.graph.to_ssa import to_ssa
@@ -20,6 +21,7 @@ FUNCTION_STAGE = Stage("graph", show_function, verify_function)
 GRAPH_STAGE = Stage("graph", show_graph, verify_graph)
 
 FUNCTION_PASSES: dict[str, Callable[[Function], Function]] = {
+    "simplify-ragged-nests": simplify_ragged_nests,
     "resolve-view-checks": lambda function: replace(function, body=resolve_view_checks(function.body)),
     "forward-weights": forward_weights,
     "unflatten-dims": unflatten_dims,

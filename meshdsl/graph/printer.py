@@ -210,6 +210,12 @@ def _loop(loop: Loop) -> str:
 
 
 def _subscript(subscript: Subscript, loops: Sequence[Loop]) -> str:
+    if subscript.ragged:
+        at, segments = subscript.ragged
+        return " .. ".join(
+            f"%{show_name(table.name)}[{_subscript(Subscript(((at, 1),), shift, shift), loops)}]"
+            for table, shift in (segments.start, segments.stop)
+        )
     terms = [f"{scale} * " * (scale != 1) + show_name(loops[at].name) for at, scale in subscript.terms]
     if subscript.low != subscript.high:
         offsets = _span(range(subscript.low, subscript.high + 1))

@@ -32,6 +32,8 @@ class Preconditions(NamedTuple):
     """In elements. With others, the source would have had a view for a copy, or a copy for a view."""
     value: int | None = None
     """The value of a scalar that tracing has made a constant."""
+    pattern: str | None = None
+    """The signature of a sparse matrix's pattern, if the argument is the values of that matrix."""
 
 
 @dataclass(frozen=True)

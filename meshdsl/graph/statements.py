@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, TypeAlias
 
 from meshdsl.errors import Error, Location
 from meshdsl.graph.actions import OutputAction
+from meshdsl.graph.index_tables import IndexTable
 from meshdsl.graph.routines.routine import RoutineCall, WindowType
 from meshdsl.scalar.expressions import Attributes, Scalar, Variable, as_integer, constant, substitute
 from meshdsl.support import limits
@@ -26,6 +27,8 @@ class Buffer:
     dimensionless: bool = False
     is_tile: bool = False
     """A user's script fused what computes it into a loop, so it must stay the size of one tile."""
+    table: IndexTable | None = None
+    """The contents of an integer constant that nothing can change, not even between runs."""
 
     @classmethod
     def of_shape(cls, name: str, shape: tuple[int, ...], element: str, location: Location) -> "Buffer":
@@ -193,6 +196,21 @@ def operands(statement: Statement) -> tuple[Scalar, ...]:
     return ()
 
 
+def with_operands(statement: Statement, new: Callable[[Scalar], Scalar]) -> Statement:
+    """The statement with each of its own `operands` changed."""
+    match statement:
+        case Load():
+            padding = statement.padding and new(statement.padding)
+            return replace(statement, indices=tuple(map(new, statement.indices)), padding=padding)
+        case Store():
+            return replace(statement, indices=tuple(map(new, statement.indices)), value=new(statement.value))
+        case For():
+            return replace(statement, lower=new(statement.lower), upper=new(statement.upper))
+        case Check() | If() | While():
+            return replace(statement, condition=new(statement.condition))
+    return statement
+
+
 def walk(body: Iterable[Statement]) -> Iterator[Statement]:
     for statement in body:
         yield statement
@@ -345,25 +363,18 @@ def rewrite(
     result: list[Statement] = []
     for old in body:
         statement = with_bodies(old, [rewrite(inner, replacements, change) for inner in bodies(old)])
-        match statement:
-            case Load():
-                padding = statement.padding and new(statement.padding)
-                load = replace(statement, indices=tuple(map(new, statement.indices)), padding=padding)
-                value = change(statement, load)
+        match statement, with_operands(statement, new):
+            case Load() as before, Load() as load:
+                value = change(before, load)
                 assert isinstance(value, Scalar)
-                replacements[statement] = value
+                replacements[before] = value
                 result += [value] if isinstance(value, Load) else []
-            case Store():
-                indices = tuple(map(new, statement.indices))
-                store = change(statement, replace(statement, indices=indices, value=new(statement.value)))
-                assert isinstance(store, Store)
-                result.append(store)
-            case For():
-                result.append(replace(statement, lower=new(statement.lower), upper=new(statement.upper)))
-            case Check() | If() | While():
-                result.append(replace(statement, condition=new(statement.condition)))
-            case _:
-                result.append(statement)
+            case Store() as earlier, Store() as store:
+                changed = change(earlier, store)
+                assert isinstance(changed, Store)
+                result.append(changed)
+            case _, other:
+                result.append(other)
     return tuple(result)
 
 

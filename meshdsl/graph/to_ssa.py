@@ -78,7 +78,8 @@ def to_ssa(function: Function) -> Graph:
     arguments = []
     for formal, tensor in zip(function.formals, given, strict=True):
         changed = formal.kind == "memref" and builder.contents[tensor.buffer] is not tensor
-        arguments.append(Argument(tensor, builder.tensor(tensor.buffer) if changed else None, formal.data))
+        final = builder.tensor(tensor.buffer) if changed else None
+        arguments.append(Argument(tensor, final, formal.data, formal.preconditions.pattern))
     results: list[Tensor] = []
     for tensor in map(builder.tensor, function.results):
         # Each result can have a sharding of its own, even if it is an argument or is returned twice.

@@ -25,7 +25,7 @@ from meshdsl.sharding.grid import Axes
 from meshdsl.sharding.sharding import Sharding
 from meshdsl.spmd.analysis import roofline
 from meshdsl.spmd.kernel_partition import KernelSplit
-from meshdsl.spmd.loop_dim_map import loop_dim_maps
+from meshdsl.spmd.loop_dim_map import loop_dim_maps, ragged_dims
 from meshdsl.spmd.machine import Machine
 from meshdsl.spmd.partial_sums import has_inexact_factor, partial_options, possible_partial_sums
 from meshdsl.support.element_types import Floats
@@ -189,6 +189,11 @@ class Candidates:
         arguments = [argument.tensor for argument in graph.arguments]
         tensors = [*arguments, *(node for node in adjacency.neighbours if isinstance(node, Tensor))]
         for axes in self._machine.axis_sets:
+            # First, since an even cut of a sparse matrix's values would end in the middle of a row.
+            for kernel, dim_map, _ in ragged_dims(graph):
+                self._propagate_if_better(
+                    (kernel, dim_map.loop), kernel.loops[dim_map.loop], axes, self._shares
+                )
             for tensor in tensors:
                 for dim, extent in enumerate(tensor.shape):
                     if extent > 1 and not any(cut.axes == axes for cut in self._even.cuts[tensor, dim]):

@@ -74,7 +74,7 @@ def _operand_layout(split: KernelSplit, operands: list[Operand]) -> OperandLayou
 def _signature(kernel: Kernel) -> Hashable:
     """All that the strategy table depends on."""
     tensors = [each.tensor for each in kernel.operands]
-    loops = tuple((loop.span, loop.work_profile, loop.guard) for loop in kernel.loops)
+    loops = tuple((loop.span, loop.work_profile, loop.work_points, loop.guard) for loop in kernel.loops)
     operands = tuple(
         (tensors.index(tensor), tensor.shape, tensor.element, tensor.undefined, tensor.fill, operand.reads)
         for operand, tensor in zip(kernel.operands, tensors, strict=True)

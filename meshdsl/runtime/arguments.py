@@ -11,6 +11,7 @@ from meshdsl.graph.signature import retracing_advice
 from meshdsl.runtime.array_base import ArrayOnRanks
 from meshdsl.runtime.job import Job, JobBuffer
 from meshdsl.support.element_types import Array, as_numpy, custom_semantics
+from meshdsl.support.sparse import is_sparse, sparse_parts
 
 Argument = Array | ArrayOnRanks
 
@@ -28,7 +29,32 @@ def argument_buffers(job: Job, given: int) -> list[JobBuffer]:
 
 
 def flat_arguments(job: Job, args: Sequence[object]) -> Sequence[object]:
-    return as_leaves(args, [buffer.shape for buffer in job.with_role("input", "mutable")])
+    """One for each buffer: the leaves of pytrees, and the values of sparse matrices."""
+    buffers = job.with_role("input", "mutable")
+    args = as_leaves(args, [buffer.shape for buffer in buffers])
+    if len(args) != len(buffers):
+        return args
+    return [_values_of(buffer, x) if is_sparse(x) else x for buffer, x in zip(buffers, args, strict=True)]
+
+
+def _values_of(buffer: JobBuffer, matrix: object) -> object:
+    name, wanted = buffer.name.removesuffix(".data"), buffer.preconditions.pattern
+    if wanted is None:
+        raise Error(
+            f'"{buffer.name}" is {type_name(buffer)}, but was given a sparse matrix. Pass its .toarray(), '
+            "or trace the function with a sparse matrix.",
+            buffer.location,
+        )
+    parts = sparse_parts(matrix, name, buffer.location)
+    if parts.pattern.signature != wanted:
+        traced, given = (each.partition(" #")[0] for each in (wanted, parts.pattern.signature))
+        other = "one with other indices, or with them in another order" if given == traced else f"a {given}"
+        raise Error(
+            f'"{name}" was traced as a {traced}, but was given {other}. Only the values may differ from run '
+            "to run. Trace the function with this matrix, or use md.jit, which does that for each pattern.",
+            buffer.location,
+        )
+    return parts.values
 
 
 def check_arguments(job: Job, args: Sequence[object]) -> list[Argument]:

@@ -80,7 +80,7 @@ def _encoded(buffer: JobBuffer, positions: dict[tuple[object, ...], int]) -> dic
 
 
 def _decoded(fields: dict[str, Any], constants: Sequence[Array]) -> JobBuffer:
-    data, (dtype, strides, value) = fields["data"], fields["preconditions"]
+    data, (dtype, strides, *others) = fields["data"], fields["preconditions"]
     if data is not None:
         data = constants[data] if fields["role"] == "parameter" else np.array(data)
     fields.update(
@@ -89,7 +89,7 @@ def _decoded(fields: dict[str, Any], constants: Sequence[Array]) -> JobBuffer:
         stored=Boxes(*fields["stored"]),
         location=Location(**fields["location"]),
         data=data,
-        preconditions=Preconditions(dtype, strides and tuple(strides), value),
+        preconditions=Preconditions(dtype, strides and tuple(strides), *others),
     )
     return JobBuffer(**fields)
 

@@ -247,6 +247,9 @@ def _reach(
         if each.divisor != 1:
             low[dim] += each.divisor - 1
             ends[:, dim] //= each.divisor
+        if each.ragged:
+            at, segments = each.ragged
+            low[dim], high[dim] = segments.start.at(first[:, at]), segments.stop.at(last[:, at])
         if clipped and not each.periodic:
             ends[:, dim] = np.minimum(np.maximum(ends[:, dim], 0), shape[dim])
     reached = Boxes(low.T, high.T)

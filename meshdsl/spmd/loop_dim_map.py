@@ -1,9 +1,15 @@
-"""Affine maps between a kernel's loops and a tensor's dimensions, which carry a cut from one to the other."""
+"""Maps between a kernel's loops and a tensor's dimensions, which carry a cut from one to the other."""
 
+from bisect import bisect_left
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
-from meshdsl.graph.kernels import Kernel, KernelOutput, Operand, Subscript
+import numpy as np
+
+from meshdsl.graph.index_tables import Segments
+from meshdsl.graph.ir import Graph, walk
+from meshdsl.graph.kernels import Kernel, KernelOutput, NestBody, Operand, Subscript, Tensor
 from meshdsl.sharding.cuts import Cut
 
 
@@ -17,10 +23,16 @@ class LoopDimMap(NamedTuple):
     divisor: int
     centre: int = 0
     """The offset of the middle of an iteration's accesses. The owner of that element runs the iteration."""
+    segments: Segments | None = None
+    """Set for a ragged subscript. The cut is then after the segment of the iteration before."""
+    span: range = range(0)
+    """The iterations that have segments."""
 
     @classmethod
     def through(cls, kernel: Kernel, subscript: Subscript, loop: int, dim: int) -> "LoopDimMap":
         """The map that centres each iteration's accesses in its own interval of the dimension."""
+        if subscript.ragged:
+            return cls(loop, dim, 1, 0, 1, segments=subscript.ragged[1], span=kernel.loops[loop].span)
         scale = dict(subscript.terms)[loop]
         others = [(kernel.loops[at].span, factor) for at, factor in subscript.terms if at != loop]
         ends = subscript.low + subscript.high + sum(factor * (span[0] + span[-1]) for span, factor in others)
@@ -37,14 +49,24 @@ class LoopDimMap(NamedTuple):
         return cls(loop, dim, scale, offset, subscript.divisor, -(-ends // 2) + (scale < 0))
 
     def to_tensor(self, cut: Cut) -> Cut:
+        if self.segments:
+            return replace(cut, points=tuple(map(self._segment_boundary, cut.points)))
         return cut.mapped(self.scale, self.offset, self.divisor)
 
     def to_loop(self, cut: Cut) -> Cut:
+        if self.segments:
+            firsts = (bisect_left(self.span, each, key=self._segment_boundary) for each in cut.points)
+            return replace(cut, points=tuple(self.span.start + each for each in firsts))
         return cut.mapped(self.divisor, -self.centre, self.scale)
+
+    def _segment_boundary(self, iteration: int) -> int:
+        assert self.segments
+        last = min(iteration, self.span.stop) - 1
+        return int(self.segments.stop.at(np.array(last))) if last >= self.span.start else 0
 
     @property
     def is_identity(self) -> bool:
-        return self.scale == self.divisor and self.offset == 0
+        return self.scale == self.divisor and self.offset == 0 and not self.segments
 
 
 def loop_dim_maps(kernel: Kernel, operand: Operand) -> Iterator[LoopDimMap]:
@@ -55,6 +77,9 @@ def loop_dim_maps(kernel: Kernel, operand: Operand) -> Iterator[LoopDimMap]:
                 yield LoopDimMap.through(kernel, operand.writes[dim], loop, dim)
         return
     for dim, subscripts in enumerate(zip(*operand.reads, strict=True)):
+        for subscript in dict.fromkeys(subscripts):
+            if subscript.ragged:
+                yield LoopDimMap.through(kernel, subscript, subscript.ragged[0], dim)
         for terms, divisor in dict.fromkeys((each.terms, each.divisor) for each in subscripts):
             same = [each for each in subscripts if each.terms == terms]
             hull = Subscript(terms, min(each.low for each in same), max(each.high for each in same), divisor)
@@ -65,3 +90,12 @@ def loop_dim_maps(kernel: Kernel, operand: Operand) -> Iterator[LoopDimMap]:
             }
             if reach:
                 yield LoopDimMap.through(kernel, hull, max(reach, key=reach.__getitem__), dim)
+
+
+def ragged_dims(graph: Graph) -> Iterator[tuple[Kernel, LoopDimMap, Tensor]]:
+    """Each dimension that a kernel reads or writes by segments. The kernels with the most work come first."""
+    counted = [(node, count) for node, count in walk(graph.nodes) if isinstance(node, Kernel)]
+    for kernel, _ in sorted(counted, key=lambda each: -each[0].operations * each[1]):
+        for operand in kernel.operands if isinstance(kernel.body, NestBody) else ():
+            tensor = operand.result if isinstance(operand, KernelOutput) else operand.tensor
+            yield from ((kernel, each, tensor) for each in loop_dim_maps(kernel, operand) if each.segments)

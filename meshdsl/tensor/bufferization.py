@@ -216,7 +216,7 @@ class _Bufferizer(FunctionBuilder):
                 make = self.formula if op.is_fused and op.name not in self.kept else self.generate
                 return make(op.name, shape, op.element, partial(self._element, op))
             case ConstantOp():
-                return self.parameter(op.name, op.shape, op.element, op.signless_data)
+                return self.parameter(op.name, op.shape, op.element, op.signless_data, is_fixed=True)
             case AnnotateOp():
                 return self.sharded_copy(self.views[op.source], op.name, _attributes(op.shardings))
             case ReshapeOp():

@@ -15,6 +15,7 @@ from meshdsl.scalar.evaluation import integer_range, is_integer
 from meshdsl.support.element_types import DTYPES
 
 _DTYPE, _STRIDES, _VALUE = "meshdsl.dtype", "meshdsl.strides", "meshdsl.value"
+_PATTERN = "meshdsl.pattern"
 _DESTINATIONS = "meshdsl.destinations"
 
 
@@ -44,7 +45,7 @@ def formal_arguments(module: SourceModule) -> tuple[Formal, ...]:
 
 
 def _with_preconditions(formal: Formal, preconditions: Preconditions) -> Formal:
-    dtype, strides, value = preconditions
+    dtype, strides, value, _ = preconditions
     bits = 8 * DTYPES[formal.element].itemsize
     if (
         (dtype and not (DTYPES[formal.element].kind in "iu" and dtype in (f"int{bits}", f"uint{bits}")))
@@ -81,7 +82,7 @@ def write_destinations(function: ir.Operation, destinations: Sequence[str]) -> N
 def write_preconditions(function: ir.Operation, preconditions: Sequence[Preconditions]) -> None:
     """One for each argument."""
     dictionaries = []
-    for at, (dtype, strides, value) in enumerate(preconditions):
+    for at, (dtype, strides, value, pattern) in enumerate(preconditions):
         entries = _entries(function, at)
         if dtype and dtype.startswith(("int", "uint")):
             entries[_DTYPE] = ir.StringAttr.get(dtype)
@@ -89,17 +90,20 @@ def write_preconditions(function: ir.Operation, preconditions: Sequence[Precondi
             entries[_STRIDES] = ir.DenseI64ArrayAttr.get(list(strides))
         if value is not None:
             entries[_VALUE] = ir.IntegerAttr.get(ir.IntegerType.get_signless(64), value)
+        if pattern:
+            entries[_PATTERN] = ir.StringAttr.get(pattern)
         dictionaries.append(ir.DictAttr.get(entries))
     function.attributes["arg_attrs"] = ir.ArrayAttr.get(dictionaries)
 
 
 def read_preconditions(function: ir.Operation, position: int) -> Preconditions:
     entries = _entries(function, position)
-    dtype, strides, value = map(entries.get, (_DTYPE, _STRIDES, _VALUE))
+    dtype, strides, value, pattern = map(entries.get, (_DTYPE, _STRIDES, _VALUE, _PATTERN))
     return Preconditions(
         dtype.value if isinstance(dtype, ir.StringAttr) else None,
         tuple(strides) if isinstance(strides, ir.DenseI64ArrayAttr) else None,
         value.value if isinstance(value, ir.IntegerAttr) else None,
+        pattern.value if isinstance(pattern, ir.StringAttr) else None,
     )
 
 

@@ -24,6 +24,7 @@ from meshdsl.frontends.numpy.storage import AliasCell
 from meshdsl.scalar.expressions import Scalar, constant
 from meshdsl.support import limits
 from meshdsl.support.element_types import custom_semantics
+from meshdsl.support.sparse import is_sparse
 from meshdsl.tensor.builder import assign, generate
 from meshdsl.tensor.dtypes import BOOL, INT, DType, element_type
 from meshdsl.tensor.elements import read, variables
@@ -139,7 +140,7 @@ class Traced(ArrayMethods):
             result.aliases.laid_out_by = frozenset() if is_ordered else result.aliases.laid_out_by | arguments
 
     def operate(self, ufunc: np.ufunc, *operands: Any) -> Any:
-        if any(each is None for each in operands):
+        if any(each is None or is_sparse(each) for each in operands):
             return NotImplemented
         if self.kind == "python" and ufunc in (np.equal, np.not_equal) and type(operands[1]) in _SEQUENCES:
             return NotImplemented

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NoReturn
 
 import numpy as np
@@ -21,6 +21,7 @@ from meshdsl.frontends.numpy.recording import (
     reraising_uncatchable,
     retrace_with,
 )
+from meshdsl.frontends.numpy.sparse.matrices import TracedSparse
 from meshdsl.frontends.numpy.state.equivalence import effects, first_difference
 from meshdsl.frontends.numpy.state.numpy_patching import TRACE_LOCK, patching_numpy
 from meshdsl.frontends.numpy.state.side_effects import changes_value, newly_traced, snapshot_of
@@ -31,6 +32,7 @@ from meshdsl.frontends.python_state.snapshot import Change, Snapshot
 from meshdsl.graph.signature import Preconditions, Spec
 from meshdsl.scalar.evaluation import wrapped
 from meshdsl.scalar.expressions import Symbol
+from meshdsl.support.sparse import SparseParts, is_sparse, sparse_parts
 from meshdsl.tensor.dtypes import element_type
 from meshdsl.tensor.ir import AssertOp, FunctionArgument, GenerateOp, Op, Value
 from meshdsl.tensor.ops.scalars import compare_floats, literal
@@ -48,8 +50,10 @@ class TracedInput:
     argument: FunctionArgument
     example: Any
     given: Any
-    """What the function gets."""
+    """What the function gets, or the values of that."""
     fixed: int | None = None
+    matrix: TracedSparse | None = None
+    pattern: str | None = None
 
     @property
     def final(self) -> Value | None:
@@ -58,7 +62,7 @@ class TracedInput:
 
     def preconditions(self, fixed_layouts: frozenset[str]) -> Preconditions:
         strides = self.given.element_strides if self.argument.name in fixed_layouts else None
-        return Preconditions(self.argument.dtype.name, strides, self.fixed)
+        return Preconditions(self.argument.dtype.name, strides, self.fixed, self.pattern)
 
 
 @dataclass
@@ -105,7 +109,10 @@ def _call(
     start = len(steps)
     with recording_call("md.trace", where):
         inputs = [_input(*leaf, arguments.frees_integers) for leaf in arguments.leaves(reach)]
-    with arguments.passing([each.given for each in inputs]) as (given, keywords):
+    with arguments.passing([each.given if each.matrix is None else each.matrix for each in inputs]) as (
+        given,
+        keywords,
+    ):
         with patching_numpy(reach), capturing_output(reach), deeper_stack(), reraising_uncatchable():
             returned = callee(function)(*given, **keywords)
         outputs = arguments.results(returned, where)
@@ -175,6 +182,8 @@ def _refuse_variation(what: str, where: Location) -> NoReturn:
 
 
 def _input(name: str, example: Any, frees_integers: bool) -> TracedInput:
+    if is_sparse(example):
+        return _sparse_input(name, sparse_parts(example, name, current().location))
     trace, like = current(), example if isinstance(example, Spec) else np.asarray(example)
     check_dtype(like.dtype)
     element, is_number = element_type(like.dtype), not isinstance(example, np.ndarray | Spec)
@@ -203,6 +212,15 @@ def _input(name: str, example: Any, frees_integers: bool) -> TracedInput:
     array = wrap_value(argument, "array", _element_strides(example))
     array.storage.name, array.aliases.laid_out_by = name, frozenset([name] if array.size > 1 else [])
     return TracedInput(argument, example, array)
+
+
+def _sparse_input(name: str, parts: SparseParts) -> TracedInput:
+    """Only its values are an argument."""
+    values = _input(f"{name}.data", parts.values, frees_integers=False)
+    values.given.aliases.laid_out_by = frozenset()
+    matrix = TracedSparse.of(replace(parts, values=values.given), name)
+    matrix.is_argument = True
+    return replace(values, matrix=matrix, pattern=parts.pattern.signature)
 
 
 def _element_strides(example: Any) -> tuple[int, ...]:

@@ -143,7 +143,7 @@ class PythonObjects:
         }
         roots = [("result", returned), *(("kept", children) for _, children in changed.values())]
         tree = Flattened(roots, _is_array, self._package, self._arguments.containers)
-        sources = {_identity(x): _Source(at) for at, x in enumerate(self._given) if isinstance(x, Traced)}
+        sources = {_identity(x): _Source(at) for at, x in enumerate(self._given) if isinstance(x, TracedBase)}
         outputs: list[Any] = []
         for leaf in tree.leaves:
             if isinstance(leaf, Traced) and leaf.row_of:

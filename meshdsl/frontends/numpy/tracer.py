@@ -17,6 +17,7 @@ from meshdsl.frontends.numpy.state.numpy_patching import code_of, parameter_name
 from meshdsl.graph.signature import Spec
 from meshdsl.support.element_types import custom_semantics
 from meshdsl.support.progress import activity
+from meshdsl.support.sparse import is_sparse
 from meshdsl.tensor.ir import FunctionResult, TensorFunction, Value
 from meshdsl.tensor.passes import optimize
 from meshdsl.tensor.traversal import has_output
@@ -81,10 +82,10 @@ def _check_argument(name: str, arg: Any) -> None:
     for path, leaf in [(name, None)] if arg is None else trees.leaves(arg, name):
         if problem := custom_semantics(leaf):
             raise Error(f'"{path}" was given {problem}.', here())
-        if not isinstance(leaf, (Spec, np.ndarray, np.generic, *PYTHON_NUMBERS)):
+        if not isinstance(leaf, (Spec, np.ndarray, np.generic, *PYTHON_NUMBERS)) and not is_sparse(leaf):
             raise Error(
-                f'"{path}" was given a {type(leaf).__name__}. Pass an array, a number or an md.spec, '
-                "and bind anything else with functools.partial.",
+                f'"{path}" was given a {type(leaf).__name__}. Pass an array, a sparse matrix, a number or an '
+                "md.spec, and bind anything else with functools.partial.",
                 here(),
             )
 

@@ -4,10 +4,12 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from meshdsl.support.sparse import is_sparse
+
 
 def leaves(tree: Any, name: str = "") -> list[tuple[str, Any]]:
     """Each with its path, as in `weights.0.bias`. `None` has none."""
-    if isinstance(tree, dict):
+    if _is_dictionary(tree):
         keys: Iterable[Any] = tree
     elif isinstance(tree, tuple | list):
         keys = getattr(tree, "_fields", range(len(tree)))
@@ -19,12 +21,17 @@ def leaves(tree: Any, name: str = "") -> list[tuple[str, Any]]:
     ]
 
 
+def _is_dictionary(tree: Any) -> bool:
+    """A sparse matrix in the format DOK derives from `dict`."""
+    return issubclass(type(tree), dict) and not is_sparse(tree)
+
+
 def named_leaves(names: Iterable[str], trees: Iterable[Any]) -> list[tuple[str, Any]]:
     return [leaf for name, tree in zip(names, trees, strict=True) for leaf in leaves(tree, name)]
 
 
 def mapped_over(function: Callable[[Any], Any], tree: Any) -> Any:
-    if isinstance(tree, dict):
+    if _is_dictionary(tree):
         entries = {key: mapped_over(function, child) for key, child in tree.items()}
         return defaultdict(tree.default_factory, entries) if isinstance(tree, defaultdict) else entries
     if isinstance(tree, tuple | list):

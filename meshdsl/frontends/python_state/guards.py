@@ -24,18 +24,20 @@ from meshdsl.frontends.python_code import codes_in, instructions, is_written_in_
 from meshdsl.frontends.python_state.closure_scan import ATOMS, Reach
 from meshdsl.frontends.python_state.object_graphs import Branch
 from meshdsl.support.element_types import Array
+from meshdsl.support.sparse import is_sparse
 from meshdsl.support.weights import have_equal_bits
 
 _PURE_MODULES = (
     "numpy", "meshdsl", "builtins", "math", "cmath", "operator", "_operator", "itertools", "functools",
     "_functools", "collections", "typing", "abc", "enum", "numbers", "scipy.special", "scipy.linalg",
-    "scipy.ndimage", "scipy.signal", "scipy.fft",
+    "scipy.ndimage", "scipy.signal", "scipy.fft", "scipy.sparse",
 )  # fmt: skip
 """Their results follow from their arguments, but for those named below."""
 _IMPURE_NAMES = frozenset([
     "open", "input", "eval", "exec", "globals", "vars", "dir", "getattr", "hasattr", "__import__", "__dict__",
     "__globals__", "__subclasses__", "attrgetter", "methodcaller", "base", "load", "loadtxt", "genfromtxt",
     "fromfile", "fromregex", "memmap", "open_memmap", "datetime64", "geterr", "io", "gather", "local", "run",
+    "load_npz",
 ])  # fmt: skip
 """They read files, or state that the code doesn't name."""
 _SPECIAL_METHODS = frozenset(name for name in dir(np.ndarray) if name.startswith("__")).union(
@@ -50,6 +52,7 @@ _SPECIAL_METHODS = frozenset(name for name in dir(np.ndarray) if name.startswith
         "__round__",
     ]
 ) - {"__class__", "__doc__", "__module__", "__repr__", "__setattr__", "__delattr__"}
+_SPARSE_STATE = ("_shape", "data", "indices", "indptr", "coords", "offsets")
 _FOLLOWED = (MethodType, partial, property, cached_property, staticmethod, classmethod)
 _LIBRARY_FUNCTIONS = (FunctionType, BuiltinFunctionType, type(np.sum))
 _IMMUTABLE = (np.dtype, range, Enum, MemberDescriptorType, EllipsisType, type(vars(Branch)["kind"]))
@@ -139,6 +142,11 @@ class Guard(Reach):
                 copy = _copies[id(thing)] = thing.copy("K")
             self._arrays.append((thing, copy, thing.strides))
             return True
+        if is_sparse(thing):  # SciPy's flags, such as `_has_sorted_indices`, come and go.
+            self._record(partial(_class_and_attributes, thing, _SPARSE_STATE))
+            arrays = [*map(vars(thing).get, _SPARSE_STATE), *vars(thing).get("coords", ())]
+            is_of_arrays = getattr(thing, "format", "") in ("csr", "csc", "coo", "dia", "bsr")
+            return is_of_arrays and all(self._watch(each) for each in arrays if isinstance(each, np.ndarray))
         if issubclass(kind, dict | set | frozenset):
             self._record(lambda: (*thing, *thing.values()) if isinstance(thing, dict) else thing)
             return all(map(_is_inert, thing))

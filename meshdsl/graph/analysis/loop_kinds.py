@@ -7,11 +7,24 @@ from functools import reduce
 import islpy as isl
 
 from meshdsl.graph.analysis.dependences import AccessSite, Dependences
+from meshdsl.graph.analysis.ragged_loops import RaggedLoops
 from meshdsl.graph.analysis.reductions import combiner_of
 from meshdsl.graph.analysis.scans import as_scan
 from meshdsl.graph.analysis.subscripts import bound_subscript
 from meshdsl.graph.kernels import Subscript
-from meshdsl.graph.statements import Body, Buffer, Load, Store, band, bodies, operands, touches, walk, written
+from meshdsl.graph.statements import (
+    Body,
+    Buffer,
+    Load,
+    Store,
+    band,
+    bodies,
+    is_padded,
+    operands,
+    touches,
+    walk,
+    written,
+)
 from meshdsl.scalar.expressions import Variable
 from meshdsl.scalar.linear import same_indices
 
@@ -33,6 +46,7 @@ class NestAnalysis:
         self.body = body
         self.band = band(body)
         self.dependences = Dependences(body)
+        self.ragged = RaggedLoops(body)
         self.patterns = {buffer: WritePattern(self._combiner(buffer)) for buffer in written(body)}
         self.spans = [self._span(loop.variable) for loop in self.band]
         self.sequential_reasons = [self._classify(at) for at in range(len(self.band))]
@@ -85,17 +99,28 @@ class NestAnalysis:
             return None
         return Subscript(parts[0].terms, min(part.low for part in parts), max(part.high for part in parts))
 
+    def ragged_bound(self, site: AccessSite, dim: int, loops: Mapping[Variable, int]) -> Subscript | None:
+        """For a subscript that walks through one segment in each iteration of one of these loops."""
+        found = self.ragged.indexed_by(site.access.indices[dim])
+        if not found or found.outer not in loops or is_padded(site.access):
+            return None
+        return Subscript(
+            (), 0, site.access.buffer.shape[dim] - 1, ragged=(loops[found.outer], found.segments)
+        )
+
     def _span(self, variable: Variable) -> range | None:
         sites = [site for buffer in self.patterns for site in self.dependences.writes(buffer)]
         space = self.dependences.space
         return space.bounds(space.variable(variable), reduce(isl.Set.union, [site.domain for site in sites]))
 
     def _classify(self, loop: int) -> str:
+        if found := self.ragged.loops.get(self.band[loop]):
+            return f'each iteration of "{found.outer.name}" has a range of its own'
         variable = self.band[loop].variable
         slabs, private = {}, []
         for buffer, pattern in self.patterns.items():
             flow = self._flow_dependence(buffer, variable)
-            if not flow and (slab := self._slab(buffer, loop)):
+            if slab := self._ragged_slab(buffer, loop) or (not flow and self._slab(buffer, loop)):
                 slabs[buffer] = slab
             elif self._is_private(buffer, loop):
                 private.append(buffer)
@@ -132,6 +157,20 @@ class NestAnalysis:
             bound = self.bound_writes(buffer, dim, alone)
             if bound and bound.terms and bound.high - bound.low < abs(bound.terms[0][1]):
                 return dim, bound
+        return None
+
+    def _ragged_slab(self, buffer: Buffer, loop: int) -> tuple[int, Subscript] | None:
+        """If each iteration keeps to a segment of its own, none depends on another, though isl can't tell."""
+        sites, span = self.dependences.writes(buffer) + self.dependences.reads(buffer), self.spans[loop]
+        taken = [dim for dim, _ in self.patterns[buffer].slabs.values()]
+        for dim in range(len(buffer.shape)) if self.ragged.loops else ():
+            first, *others = {
+                self.ragged_bound(each, dim, {self.band[loop].variable: loop}) for each in sites
+            }
+            if dim in taken or others or not (span and first and first.ragged):
+                continue
+            if first.ragged[1].are_disjoint(span):
+                return dim, first
         return None
 
     def _is_private(self, buffer: Buffer, loop: int) -> bool:

@@ -1,13 +1,15 @@
 """Describe any loop nest as a kernel with a `NestBody`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 from meshdsl.graph.analysis import work
 from meshdsl.graph.analysis.dependence_queries import LoopDependences
 from meshdsl.graph.analysis.dependences import AccessSite
 from meshdsl.graph.analysis.loop_kinds import NestAnalysis
+from meshdsl.graph.analysis.ragged_loops import RaggedLoops
 from meshdsl.graph.analysis.subscripts import bound_subscript, width
+from meshdsl.graph.index_tables import IndexTable
 from meshdsl.graph.kernels import AccessMap, Kernel, KernelOutput, Kind, Loop, NestBody, Operand, Tensor
 from meshdsl.graph.statements import (
     Access,
@@ -71,14 +73,15 @@ def as_nest_kernel(nest: NestAnalysis, tensor_of: Callable[[Buffer], Tensor]) ->
         for buffer, pattern in nest.patterns.items()
     ]
 
+    ragged = _ragged_trips(nest, inputs)
     statements = rewrite(nest.body, {}, lambda old, new: replace(new, buffer=redirected.get(old, old.buffer)))
     return Kernel(
         outputs[-1].result.name.partition("#")[0],
         (nest.band or stores(nest.body))[0].location,
-        tuple(_loop(nest, at) for at in range(len(nest.band))),
+        tuple(_loop(nest, at, ragged) for at in range(len(nest.band))),
         tuple(inputs.values()),
         tuple(outputs),
-        work.operations(nest.body),
+        work.operations(nest.body, work.mean_trips(ragged)),
         NestBody(band_variables, (*inputs, *writes), statements),
         tuple(_inner_loop(each, nest) for each in for_loops(nest.body) if each not in nest.band),
         _RECURRENCE_SLOWDOWN if _has_recurrence(nest) else 1.0,
@@ -100,7 +103,8 @@ def _reduces(nest: NestAnalysis, buffer: Buffer) -> bool:
 
 def _access_map(nest: NestAnalysis, site: AccessSite) -> AccessMap:
     return tuple(
-        bound_subscript(nest.dependences.space, site, dim, nest.splittable)
+        nest.ragged_bound(site, dim, nest.splittable)
+        or bound_subscript(nest.dependences.space, site, dim, nest.splittable)
         for dim in range(len(site.subscripts))
     )
 
@@ -130,15 +134,33 @@ def _is_far(read: AccessMap, write: AccessMap, guards: set[int]) -> bool:
     )
 
 
-def _loop(nest: NestAnalysis, at: int) -> Loop:
+def _ragged_trips(nest: NestAnalysis, inputs: Mapping[Buffer, Operand]) -> work.RaggedTrips:
+    """Work is only an estimate, so the example of an argument serves as well as a constant."""
+    tables = {
+        buffer: buffer.table or IndexTable(buffer.name, sample)
+        for buffer, operand in inputs.items()
+        if (sample := operand.tensor.sample) is not None and sample.size
+    }
+    spans = {loop.variable: span for loop, span in zip(nest.band, nest.spans, strict=True) if span}
+    return {
+        loop: (outer, segments.lengths(spans[outer]))
+        for loop, (outer, segments) in RaggedLoops(nest.body, tables.get).loops.items()
+        if outer in spans
+    }
+
+
+def _loop(nest: NestAnalysis, at: int, ragged: work.RaggedTrips) -> Loop:
     loop, span, reason = nest.band[at], nest.spans[at] or range(1), nest.sequential_reasons[at]
     kind: Kind = "sequential" if reason else "parallel" if nest.is_parallel(at) else "reduction"
     if at == nest.scan_loop:
         kind = "coupled"
-    work_profile = () if reason or loop.values else work.work_profile(nest.body, loop.variable, span)
-    return Loop(
-        loop.variable.name, span, kind, loop.location, reason, work_profile, guard=loop.values is not None
-    )
+    plain = Loop(loop.variable.name, span, kind, loop.location, reason, guard=loop.values is not None)
+    if reason or loop.values:
+        return plain
+    if any(outer is loop.variable for outer, _ in ragged.values()):
+        profile, points = work.ragged_profile(nest.body, loop.variable, span, ragged)
+        return replace(plain, work_profile=profile, work_points=points)
+    return replace(plain, work_profile=work.work_profile(nest.body, loop.variable, span))
 
 
 def _inner_loop(loop: For, nest: NestAnalysis) -> Loop:

@@ -3,7 +3,7 @@
 It follows a fixed set of sample points down the nest, which is exact where the loops are rectangular.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ import numpy as np
 from meshdsl.graph.statements import Body, For, If, Store, While
 from meshdsl.scalar import evaluation
 from meshdsl.scalar.expressions import Apply, Scalar, Symbol, Variable, as_integer, post_order
-from meshdsl.support.element_types import Floats
+from meshdsl.support.element_types import Floats, Integers
 
 UNKNOWN_TRIPS = 10
 """How often a loop is taken to run when nothing says."""
@@ -21,10 +21,14 @@ _UNKNOWN_SHARE = 0.1
 _COUNTED = 10_000
 _SAMPLES = 256
 _PROFILE_POINTS = 64
+_RAGGED_POINTS = 2048
 _GENERATORS = (1, 99, 27, 69, 47, 113)
 """Multiples of these, modulo the samples, form a lattice that fills a cube evenly."""
 
 Values = dict[Scalar, Any]
+Trips = Mapping[For, float]
+RaggedTrips = Mapping[For, tuple[Variable, Integers]]
+"""For each ragged loop: an outer loop, and how often it runs in each iteration of that."""
 
 
 def arithmetic_in(values: Iterable[Scalar]) -> int:
@@ -32,14 +36,40 @@ def arithmetic_in(values: Iterable[Scalar]) -> int:
     return max(1, sum(isinstance(each, Apply) and bool(each.leaves) for each in post_order(values)))
 
 
-def operations(body: Body) -> float:
-    return float(np.mean(_work(body, {}, {}, 0)))
+def operations(body: Body, trips: Trips | None = None) -> float:
+    """`trips` says how often some loops run on average, whose bounds are data."""
+    return float(np.mean(_work(body, {}, {}, 0, trips or {})))
+
+
+def mean_trips(ragged: RaggedTrips) -> Trips:
+    return {loop: float(counts.mean()) for loop, (_, counts) in ragged.items()}
+
+
+def ragged_profile(
+    body: Body, variable: Variable, span: range, ragged: RaggedTrips
+) -> tuple[tuple[float, ...], tuple[int, ...]]:
+    """The work between some iterations of a loop, and those iterations. Both are empty if it is uniform.
+
+    Sampling would miss the few long rows that may hold most of the work, so all are counted.
+    """
+    own = {loop: counts for loop, (outer, counts) in ragged.items() if outer is variable}
+    idle = {**mean_trips(ragged), **dict.fromkeys(own, 0.0)}
+    base = operations(body, idle)
+    work = np.full(len(span), max(base, len(span)))  # Even an empty row's bounds are read.
+    for loop, counts in own.items():
+        work = work + counts * (operations(body, idle | {loop: 1.0}) - base)
+    if (work == work[0]).all():
+        return (), ()
+    done = np.concatenate([[0], np.cumsum(work)])
+    quantiles = np.searchsorted(done, np.linspace(0, done[-1], _RAGGED_POINTS)[1:]).clip(1, len(span))
+    points = np.unique([0, *(quantiles - 1), *quantiles, len(span)])
+    return tuple((np.diff(done[points]) / len(span)).tolist()), tuple((points + span.start).tolist())
 
 
 def work_profile(body: Body, variable: Variable, span: range) -> tuple[float, ...]:
     """The relative work at evenly spaced values of a loop. It is empty if the work is uniform."""
     points = np.linspace(span[0], span[-1], min(len(span), _PROFILE_POINTS)).round()[:, None]
-    work = (_work(body, {}, {variable: points}, 0) + np.zeros((len(points), _SAMPLES))).mean(axis=1)
+    work = (_work(body, {}, {variable: points}, 0, {}) + np.zeros((len(points), _SAMPLES))).mean(axis=1)
     return () if np.allclose(work, work[0]) else tuple(work.tolist())
 
 
@@ -59,28 +89,32 @@ def reporting_share(condition: Scalar) -> float:
     return _UNKNOWN_SHARE if holds is None else max(float(np.mean(holds != 0)), 1 / _COUNTED)
 
 
-def _work(body: Body, values: Values, pinned: Values, depth: int) -> Any:
+def _work(body: Body, values: Values, pinned: Values, depth: int, trips: Trips) -> Any:
     work: Any = 0.0
     if stored := [statement.value for statement in body if isinstance(statement, Store)]:
         work += arithmetic_in(stored)
     for statement in body:
         match statement:
             case For():
-                lower, count = _bounds(statement, values, depth)
+                lower, count = (
+                    (0, trips[statement]) if statement in trips else _bounds(statement, values, depth)
+                )
                 if (index := pinned.get(statement.variable)) is None:
                     index = lower + np.floor(_fractions(depth) * count)
                 else:
                     count = (lower <= index) & (index < lower + count)
                 work = work + count * _work(
-                    statement.body, values | {statement.variable: index}, pinned, depth + 1
+                    statement.body, values | {statement.variable: index}, pinned, depth + 1, trips
                 )
             case If():
                 taken = evaluate(statement.condition, values)
                 share = 0.5 if taken is None else taken * 1.0
-                work = work + share * _work(statement.body, values, pinned, depth)
-                work = work + (1 - share) * _work(statement.otherwise, values, pinned, depth)
+                work = work + share * _work(statement.body, values, pinned, depth, trips)
+                work = work + (1 - share) * _work(statement.otherwise, values, pinned, depth, trips)
             case While():
-                work = work + UNKNOWN_TRIPS * _work(statement.before + statement.body, values, pinned, depth)
+                work = work + UNKNOWN_TRIPS * _work(
+                    statement.before + statement.body, values, pinned, depth, trips
+                )
     return work
 
 

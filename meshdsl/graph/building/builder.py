@@ -9,6 +9,7 @@ from meshdsl.errors import Error, Location
 from meshdsl.graph.actions import OutputAction
 from meshdsl.graph.building.views import Indices, Irregular, ScalarOrView, View, static
 from meshdsl.graph.function import Function
+from meshdsl.graph.index_tables import IndexTable
 from meshdsl.graph.ir import Annotation, NamedValue, ShardingAttribute
 from meshdsl.graph.routines.routine import RoutineCall
 from meshdsl.graph.signature import Formal
@@ -68,12 +69,14 @@ class FunctionBuilder:
         self.names.append(NamedValue(formal.name, formal.location, buffer))
         return self.load(View.of(buffer)) if formal.value is None else constant(formal.value, formal.element)
 
-    def parameter(self, name: str, shape: tuple[int, ...], element: str, data: Array) -> View:
-        """A constant array."""
+    def parameter(self, name: str, shape: tuple[int, ...], element: str, data: Array, is_fixed: bool) -> View:
+        """A constant array. Unless it is fixed, it may be updated between runs, as a module's weights are."""
         for known, contents in self.parameters.items():
             if contents is data and (known.shape, known.element) == (shape or (1,), element):
                 return View.of(known)  # Tied weights are one tensor with several names.
         buffer = Buffer.of_shape(name, shape, element, self.location)
+        if is_fixed and data.dtype.kind == "i" and data.size:
+            buffer.table = IndexTable(name, data)
         self.parameters[buffer] = data
         return View.of(buffer)
 

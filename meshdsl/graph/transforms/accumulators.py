@@ -8,6 +8,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from itertools import pairwise
 
+from meshdsl.graph.analysis.ragged_loops import RaggedLoops
 from meshdsl.graph.statements import (
     Body,
     Buffer,
@@ -45,8 +46,10 @@ _MAX_GROWTH = 4
 
 def forward_accumulator(nest: For) -> Body | None:
     """The nest with one scratch buffer fewer, if it has such a one."""
+    ragged = RaggedLoops((nest,)).loops
     for loop in for_loops([nest]):
-        inner = stores(each for each in loop.body if isinstance(each, For))
+        # A ragged sum is no dense product, and is better off in a register.
+        inner = stores(each for each in loop.body if isinstance(each, For) and each not in ragged)
         for scratch in (each.buffer for each in loop.body if isinstance(each, Declare)):
             is_accumulator = any(store.buffer is scratch and _adds_product(store) for store in inner)
             if is_accumulator and (body := _forwarded(scratch, loop.body)):

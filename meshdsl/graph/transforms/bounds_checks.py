@@ -11,6 +11,7 @@ import islpy as isl
 from meshdsl.errors import Location
 from meshdsl.graph.analysis.conditions import as_condition
 from meshdsl.graph.analysis.dependences import AccessSite, find_sites
+from meshdsl.graph.analysis.intervals import Intervals
 from meshdsl.graph.statements import (
     Access,
     Body,
@@ -24,6 +25,7 @@ from meshdsl.graph.statements import (
     bodies,
     is_padded,
     iteration_space,
+    loads,
     operands,
     replaced,
     transitive_leaves,
@@ -154,13 +156,15 @@ def _place_checks(
             used |= assumption.leaves
             domain &= holds.non_zero_set()
     checks: dict[Scalar, Check] = {}
-    rest = set()
+    rest, intervals = set(), _constant_intervals(statement)
     for site in find_sites(space, (statement,), domain):
         access, buffer = site.access, site.access.buffer
         if is_padded(access):
             continue
         for dim, (index, extent) in enumerate(zip(access.indices, buffer.shape, strict=True)):
             if places is not None and (access, dim) not in places:
+                continue
+            if intervals and intervals.is_within(index, extent):
                 continue
             outside = _out_of_bounds(space, site, dim)
             if is_within(index, extent) if outside is None else outside.is_empty():
@@ -173,6 +177,11 @@ def _place_checks(
             else:
                 rest.add((access, dim))
     return list(checks.values()), rest
+
+
+def _constant_intervals(statement: Statement) -> Intervals | None:
+    """They prove more than isl only where a constant is read."""
+    return Intervals([statement]) if any(each.buffer.table for each in loads([statement])) else None
 
 
 def _out_of_bounds(space: Space, site: AccessSite, dim: int) -> isl.Set | None:

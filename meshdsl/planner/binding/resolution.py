@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from meshdsl.graph.ir import ProgramInfo
 from meshdsl.planner.binding.loops import bind_kernel, bind_loops, bind_partials
+from meshdsl.planner.binding.sparse_matrices import on_entries
 from meshdsl.planner.binding.tensors import bind_annotations, bind_tensors, bind_tie
 from meshdsl.planner.constraints import Constraints
 from meshdsl.planner.load_balance import Shares
@@ -19,7 +20,8 @@ def constrain(description: ProgramInfo, shares: Shares, directives: Sequence[Dir
         if isinstance(directive, SplitLoops):
             bind_loops(directive, description, shares.grid, constraints)
         elif isinstance(directive, Shard | Pin):
-            bind_tensors(directive, names, shares, constraints)
+            for each in on_entries(directive, description.graph, shares):
+                bind_tensors(each, names, shares, constraints)
     for directive in directives:
         if isinstance(directive, Distribute):
             bind_kernel(directive, names, shares, constraints)

@@ -73,5 +73,6 @@ def _share(split: KernelSplit, guards: bool) -> Floats:
 def cumulative_work(loop: Loop) -> tuple[Floats, Floats]:
     """Points of a loop's range, and the fraction of its work that lies before each."""
     density = np.array(loop.work_profile or [1.0])
-    points = np.linspace(loop.span.start, loop.span.stop, len(density) + 1)
+    evenly = np.linspace(loop.span.start, loop.span.stop, len(density) + 1)
+    points = np.array(loop.work_points, float) if loop.work_points else evenly
     return points, np.concatenate([[0.0], np.cumsum(density) / density.sum()])

@@ -76,7 +76,7 @@ def constant_view(reader: MlirReader, name: str, op: ir.Operation, key: str, typ
     element, shape = storable(str(type.element_type)), tuple(type.shape)
     # The bindings can't hand out a dense attribute of complex numbers.
     if element.startswith("complex") and "dense<" in (text := op.get_asm(use_local_scope=True)):
-        return reader.parameter(name, shape, element, printed_elements(text, element, shape))
+        return reader.parameter(name, shape, element, printed_elements(text, element, shape), is_fixed=True)
     attribute = op.attributes[key]
     if isinstance(attribute, ir.DenseElementsAttr) and attribute.is_splat and element[0] in "ifb":
         value = apply(
@@ -88,7 +88,8 @@ def constant_view(reader: MlirReader, name: str, op: ir.Operation, key: str, typ
             f'the contents of "{name}" are not in the file. Export it as dense, with its resources.',
             reader.location,
         )
-    return reader.parameter(name, shape, element, data)
+    is_fixed = reader.module.is_exported or isinstance(attribute, ir.DenseElementsAttr)
+    return reader.parameter(name, shape, element, data, is_fixed)
 
 
 def _undefined(reader: MlirReader, op: ir.Operation) -> ScalarOrView:

@@ -11,6 +11,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from meshdsl.frontends.numpy.arrays import Traced, cast, common_type, generated, lift, wrap_value
 from meshdsl.frontends.numpy.dispatch import implements, is_traced, origins_of, unsupported
 from meshdsl.frontends.numpy.library.creation import flat_iota
+from meshdsl.frontends.numpy.library.segments import are_short, repeated_rows
 from meshdsl.frontends.numpy.library.shapes import as_shape
 from meshdsl.frontends.numpy.library.subscripts import prefer_static
 from meshdsl.frontends.numpy.sites import LONG
@@ -173,8 +174,13 @@ def tile(A: Any, reps: Any) -> Any:
 
 @implements(np.repeat)
 def repeat(a: Traced, repeats: Any, axis: int | None = None) -> Any:
-    array = a.ravel() if axis is None else a
+    array: Any = a.ravel() if axis is None else a
     dim, counts = normalize_axis_index(axis or 0, array.ndim), np.asarray(repeats)
+    if counts.shape == (array.shape[dim],) and counts.size > 1 and counts.dtype.kind == "i" and array.size:
+        offsets = np.concatenate([[0], np.cumsum(counts)])
+        if offsets[-1] and are_short(offsets):
+            rows = repeated_rows(np.moveaxis(array, dim, 0), offsets)
+            return np.moveaxis(rows, 0, dim).copy() if dim else rows
     if counts.size != 1 or counts.item() < 1:
         return np.take(array, np.repeat(np.arange(array.shape[dim]), counts), dim)
     shape = [size * (counts.item() if each == dim else 1) for each, size in enumerate(array.shape)]

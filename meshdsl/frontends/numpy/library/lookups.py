@@ -12,7 +12,9 @@ from meshdsl.frontends.numpy.dispatch import implements, is_traced, origins_of
 from meshdsl.frontends.numpy.layouts import row_major
 from meshdsl.frontends.numpy.library.creation import arange, full, meshgrid
 from meshdsl.frontends.numpy.library.elementwise import complex_of, require, required
+from meshdsl.frontends.numpy.library.segments import are_short, reduced_segments
 from meshdsl.frontends.numpy.library.shapes import as_shape
+from meshdsl.frontends.numpy.library.ufuncs import op_of
 from meshdsl.frontends.numpy.recording import refuse
 from meshdsl.tensor.dtypes import FLOAT, INT, widened
 
@@ -142,6 +144,12 @@ def reduceat(ufunc: np.ufunc, array: Any, indices: Any, axis: int = 0, dtype: An
     """Each element goes to the last segment that starts at or before it, so the starts can't decrease."""
     rows = np.moveaxis(lift(array), axis, 0)
     rows = cast(rows, ufunc.reduce(np.ones(1, rows.dtype), dtype=dtype).dtype)
+    op = op_of(ufunc, widened(rows.dtype))
+    if op and not is_traced(indices) and np.ndim(indices) == 1 and rows.size:
+        offsets = np.append(np.asarray(indices).astype(INT, casting="same_kind"), len(rows))
+        if are_short(offsets) and offsets[0] >= 0 and offsets[-2] < len(rows):
+            totals = reduced_segments(rows, offsets, op)
+            return np.moveaxis(totals, 0, axis).copy() if axis else totals
     starts = _in_range(indices, len(rows), "raise", "an index of reduceat is out of bounds")
     require((starts[:-1] <= starts[1:]).all(), "the indices of reduceat decrease. Sort them")
     places = arange(len(rows))

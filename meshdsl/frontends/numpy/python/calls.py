@@ -23,6 +23,8 @@ from meshdsl.frontends.numpy.python.iterations import traced_range
 from meshdsl.frontends.numpy.python.loops import warn_of_unrolling
 from meshdsl.frontends.numpy.recording import active, current, refuse, retrace_with
 from meshdsl.frontends.numpy.sites import LoopSite
+from meshdsl.frontends.numpy.sparse.constructors import constructing
+from meshdsl.frontends.numpy.sparse.scipy_patching import is_sparse_class
 from meshdsl.frontends.python_code import instructions
 from meshdsl.frontends.python_source.conversion import converted
 
@@ -58,6 +60,8 @@ def stand_in(function: Any, runtime: ModuleType) -> Any:
         return converted(function, runtime) or _as_it_is(function)
     if function is sys.exit or kind.__name__ == "Quitter":
         return _exit
+    if is_sparse_class(function):
+        return constructing(function)
     if function is np.apply_along_axis:
         return partial(apply_along_axis, inner)
     if kind is BuiltinMethodType and type(function.__self__) is np.ufunc:
@@ -132,6 +136,7 @@ def _is_stateless(function: Any) -> bool:
         return True
     package = name.partition(".")[0]
     is_sampler = package == "scipy" and type(function) is MethodType  # As those of `scipy.stats` are.
+    is_sampler &= not name.startswith("scipy.sparse._")
     return package in _STATELESS and not is_sampler and function is not open and function is not input
 
 

@@ -19,6 +19,7 @@ from meshdsl.frontends.numpy.arrays import Traced, lift
 from meshdsl.frontends.numpy.namespace import PROXIES
 from meshdsl.frontends.numpy.recording import CLOSURES, current, recording_call
 from meshdsl.frontends.numpy.scipy_proxies import scipy_proxies
+from meshdsl.frontends.numpy.sparse.scipy_patching import patching_sparse
 from meshdsl.frontends.numpy.state.np_random import GeneratorProxy
 from meshdsl.frontends.python_state.closure_scan import Reach, unwrapped
 from meshdsl.frontends.python_state.places import Binding, entry
@@ -55,7 +56,7 @@ def patching_numpy(reach: Reach) -> Iterator[None]:
         for name, held in list(each.items())
         if id(held) in PROXIES
     ]
-    with ExitStack() as undo:
+    with ExitStack() as undo, patching_sparse():
         for variable in reach.variables + far:
             old = variable.get()
             if (new := _proxy(variable)) is not None:
