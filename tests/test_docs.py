@@ -39,6 +39,7 @@ def run_examples(page):
         "docs/cost-model.md",
         "docs/own-collectives.md",
         "docs/control-flow.md",
+        "docs/indexing.md",
         "docs/lowering.md",
         "docs/overlap.md",
         "docs/reports.md",

@@ -1,13 +1,15 @@
 """Validate and normalise the arguments of the public API."""
 
+import operator
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from numbers import Integral
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from meshdsl.errors import Error, caller, suggest
-from meshdsl.schedule.directives import AUTO, Auto, Directive
+from meshdsl.schedule.directives import AUTO, Auto, Directive, IndexedRows
 from meshdsl.schedule.handles import KernelKey, TensorKey
 from meshdsl.sharding.grid import Axes
 from meshdsl.support.element_types import Array
@@ -79,6 +81,22 @@ def numbers_by_position(
             raise Error(f"{numbers!r} are no {keyword}. List whole numbers from 0 up.", caller())
         found.append((int(at), tuple(map(int, listed))))
     return tuple(sorted(found))
+
+
+def indexed_rows(entries: object) -> tuple[IndexedRows, ...]:
+    def numbers(given: Any) -> tuple[int, ...]:
+        return tuple(map(operator.index, given))
+
+    def entry(name: object, axes: object, points: Any = None, traffic: Any = None) -> IndexedRows:
+        table = None if traffic is None else tuple(map(numbers, traffic))
+        return IndexedRows(str(name), axis_names(axes), None if points is None else numbers(points), table)
+
+    try:
+        if not isinstance(entries, list | tuple) or any(isinstance(each, str) for each in entries):
+            raise TypeError
+        return tuple(entry(*each) for each in entries)
+    except TypeError:
+        raise Error('indexed= takes operands with their axes, as in [("x", "data")].', caller()) from None
 
 
 def tensor_key(key: object) -> TensorKey:

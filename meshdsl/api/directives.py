@@ -26,6 +26,7 @@ from meshdsl.schedule.directives import (
     Deepen,
     Distribute,
     ExactFloats,
+    Expect,
     FastFloats,
     FixExchange,
     Force,
@@ -196,6 +197,7 @@ class DirectiveMaker(Grid):
         rank: int | None = None,
         partial: AxisNames = (),
         panels: bool | None = None,
+        indexed: Sequence[Sequence[Any]] = (),
     ) -> Distribute:
         """Fix the whole partitioning of one kernel.
 
@@ -207,6 +209,8 @@ class DirectiveMaker(Grid):
             rank: Run the kernel on this rank alone.
             partial: The axes along which it takes and gives partial sums.
             panels: Whether a product fetches its operands one panel at a time, as SUMMA does.
+            indexed: The operands that data indexes and that stay cut, so that only the rows which are used
+                travel. Each is its name and its axes, as in `[("x", "data")]`, and may go on with its points.
 
         Example:
             >>> print(md.plan(program, mesh, mesh.distribute("y", "data", None, None)).sharding("y"))
@@ -228,7 +232,28 @@ class DirectiveMaker(Grid):
             arguments.axis_names(partial),
             panels,
             caller(),
+            arguments.indexed_rows(indexed),
         )
+
+    def expect(self, indices: TensorKey, rows: int, *, neighbours: int | None = None) -> Expect:
+        """Estimate the reach of an index array, for planning without its contents. It only affects prices.
+
+        Args:
+            indices: The index array, such as a sparse matrix's column numbers.
+            rows: How many distinct rows each rank uses of those that other ranks own.
+            neighbours: How many ranks own them. By default all do.
+
+        Example:
+            >>> gather = md.trace(lambda x, i: x[i], md.spec((10**6,), "f8"), md.spec((10**6,), "i4"))
+            >>> near = md.plan(gather, mesh, mesh.shard("x", "data"), mesh.expect("i", 100))
+            >>> [(each.kind, each.nbytes) for each in near.communication][-1]
+            ('fetch_rows', 1600)
+        """
+        if rows is None:
+            raise Error("expect() takes a number of rows. Give a whole number from 0 up.", caller())
+        arguments.check_at_least("rows", rows, 0)
+        arguments.check_at_least("neighbours", neighbours, 1)
+        return Expect(arguments.tensor_key(indices), int(rows), neighbours and int(neighbours), caller())
 
     def force(
         self, algorithm: str | Algorithm, tensor: TensorKey | None = None, *, kind: str | None = None

@@ -46,6 +46,7 @@ _METHODS = (
     "shard",
     "pin",
     "distribute",
+    "expect",
     "force",
     "exchange",
     "save_memory",

@@ -6,6 +6,7 @@ from functools import singledispatchmethod
 from mlir import ir
 from mlir.dialects import bufferization, scf, shard, tensor
 
+from meshdsl.emit.communication import indexed
 from meshdsl.emit.communication.functions import exchange, finish
 from meshdsl.emit.kernels import split_reductions
 from meshdsl.emit.kernels.linalg_ops import LinalgEmitter
@@ -29,6 +30,7 @@ from meshdsl.mlir.scalars import Scope
 from meshdsl.planner.script_export import ScriptOutline
 from meshdsl.sharding.grid import Grid
 from meshdsl.spmd.communication_steps import CommunicationStep, WaitStep
+from meshdsl.spmd.indexed_steps import InspectStep, RowExchangeStep
 from meshdsl.spmd.ir import SpmdProgram, SpmdStep, SpmdValue
 from meshdsl.spmd.steps import (
     AllocateStep,
@@ -186,6 +188,16 @@ class PayloadBuilder:
         name = f"{step.results[0].tensor.name}.{step.kind}.local"
         self.emit_local(
             step.kind, step, lambda values: exchange(self._functions, name, step, values, self._read_only)
+        )
+
+    @emit.register
+    def _inspect(self, step: InspectStep, scope: Scope) -> None:
+        indexed.inspect(self._functions, step, self._leave(step.operands), scope)
+
+    @emit.register
+    def _exchange_rows(self, step: RowExchangeStep, scope: Scope) -> None:
+        self.emit_local(
+            step.kind, step, lambda values: [indexed.exchange_rows(self._functions, step, *values)]
         )
 
     @emit.register

@@ -23,6 +23,8 @@ class ModuleBuilder:
         self.exchanges, self.outputs = count(), count()
         self.shared: dict[object, EmittedFunction] = {}
         """Functions that many steps call, by what they are specialised to."""
+        self.kept_blocks: dict[object, int] = {}
+        """The number of each block of memory that the runtime keeps between steps and calls."""
 
     def unique(self, name: str) -> str:
         self._taken.add(name := unique_name(name, self._taken, self._suffixes[name]))

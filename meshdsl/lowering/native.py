@@ -16,7 +16,10 @@ HANDLES = (
     *("BYTE", "IN_PLACE", "FLOAT", "DOUBLE", "INT8_T", "INT16_T", "INT32_T", "INT64_T"),
     *("MAX", "MIN", "SUM", "PROD", "BAND", "BOR", "BXOR"),
 )
-"""What `handles` starts with. A zero follows for each group, and becomes its communicator on first use."""
+"""What `handles` starts with. A zero follows for each group and each kept block.
+
+On first use it becomes the group's communicator, or the block's address, which `free` takes.
+"""
 
 MAIN = "meshdsl_main"
 """`void (int64 *descriptors)`: MLIR's memref descriptor of each buffer, one after another."""
@@ -89,6 +92,8 @@ class NativeCode:
     """The number of exchanges that it profiles."""
     threaded: bool = False
     imports: tuple[NativeImport, ...] = ()
+    blocks: int = 0
+    """The number of blocks of memory that it may keep between calls."""
 
     @property
     def libraries(self) -> list[str]:

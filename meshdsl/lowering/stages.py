@@ -57,6 +57,7 @@ class LoweredModule(NamedTuple):
     records: int
     threaded: bool
     imports: tuple[NativeImport, ...]
+    blocks: int
 
 
 def compile_with_dumps(
@@ -102,13 +103,14 @@ def lower_to_loops(buffers_ir: str, variant: Variant = PLAIN, script: str | None
 
 def _finish(
     module: ir.Operation, variant: Variant
-) -> tuple[tuple[str, ...], int, int, bool, tuple[NativeImport, ...]]:
+) -> tuple[tuple[str, ...], int, int, bool, tuple[NativeImport, ...], int]:
     """Runs the passes after the script, and gives the metadata of the `NativeCode`."""
     for name, rewrite in _AFTER_THE_SCRIPT.items():
         run_pass(name, rewrite, module)
     messages = run_pass("lower-assertions", linking.lower_assertions, module)
     imports = linking.take_imports(module)
     groups = run_pass("number-communicators", mpi.number_communicators, module)
+    blocks = run_pass("number-kept-blocks", partial(mpi.number_kept_blocks, groups), module)
     records = run_pass("insert-probes", probes.insert_probes, module) if variant.profiled else 0
     threaded = run_pass("outline-parallel-loops", outline_parallel_loops, module)
     overlaps = not variant.profiled and run_pass("outline-async-exchanges", outline_async_exchanges, module)
@@ -118,12 +120,13 @@ def _finish(
         "support": True,
         "probes": variant.profiled,
         "output": WRITE_OUTPUT in ir.SymbolTable(module),
+        "kept_blocks": blocks,
         "threads": threaded,
         "progress_thread": overlaps,
     }
     files = [f"{name}.mlir" for name, needed in parts.items() if needed]
     run_pass("link", partial(linking.link, files=files), module)
-    return messages, groups, records, threaded, imports
+    return messages, groups, records, threaded, imports, blocks
 
 
 def _prepare(entry: str, variant: Variant, module: ir.Operation) -> None:

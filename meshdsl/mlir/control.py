@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
 from mlir import ir
-from mlir.dialects import scf
+from mlir.dialects import memref, scf
 
 from meshdsl.mlir.build import named
-from meshdsl.mlir.indices import Index, index, minimum, minus
+from meshdsl.mlir.indices import Index, index, minimum, minus, plus
 
 
 def before_yield(block: ir.Block) -> ir.InsertionPoint:
@@ -84,3 +84,28 @@ def execute_region(*ops: ir.Operation) -> ir.Operation:
     for op in ops:
         op.move_before(end)
     return region
+
+
+class Counter:
+    """A mutable index, which begins at 0. It spares loops and branches their results."""
+
+    def __init__(self) -> None:
+        block = ir.InsertionPoint.current.block
+        while block.owner.operation.name.startswith(
+            "scf."
+        ):  # Inside a loop, each iteration would take more stack.
+            block = block.owner.operation.block
+        with ir.InsertionPoint.at_block_begin(block):
+            self._cell = memref.alloca(ir.MemRefType.get([], ir.IndexType.get()), [], [])
+        self.set(0)
+
+    def get(self) -> ir.Value:
+        return memref.load(self._cell, [])
+
+    def set(self, number: Index) -> None:
+        memref.store(index(number), self._cell, [])
+
+    def add(self, number: Index) -> ir.Value:
+        """Returns what it held before."""
+        self.set(plus(before := self.get(), number))
+        return before

@@ -7,9 +7,11 @@ from itertools import accumulate, islice
 import numpy as np
 
 from meshdsl.errors import Error
+from meshdsl.graph.analysis.inspectors import inspectors
 from meshdsl.graph.ir import Graph, kernels, walk
 from meshdsl.graph.kernels import Kernel, Loop, Tensor
 from meshdsl.planner.constraints import Constraints
+from meshdsl.planner.indexed_strategies import IndexedStrategies
 from meshdsl.planner.load_balance import Shares
 from meshdsl.planner.propagation import (
     MOST_CUTS,
@@ -49,6 +51,7 @@ class Candidates:
         adjacency: PropagationGraph,
     ) -> None:
         self._machine, self._shares, self._constraints = machine, shares, constraints
+        self.indexed = IndexedStrategies(graph, machine, constraints.expected)
         self._annotated = CutPropagation(adjacency, constraints.tensors)
         self._even = CutPropagation(adjacency, {}, _most_even_cuts(graph, machine))
         self._partial_sums = possible_partial_sums(
@@ -71,7 +74,6 @@ class Candidates:
 
     def splits(self, kernel: Kernel) -> list[tuple[KernelSplit, bool]]:
         """The kernel's strategies, each with whether it departs from the annotations that reach it."""
-        grid = self._machine.grid
         if split := self._constraints.kernels.get(kernel):
             if not self._can_take_partial_sums(split):
                 raise Error(
@@ -79,8 +81,23 @@ class Candidates:
                     "Leave out partial= or @take_partial_sums.",
                     self._constraints.distributions[kernel].location,
                 )
-            return [(split, False)]
-        splits = self._reduced_splits(kernel)
+            return [(self.indexed.completed(split), False)]
+        return self._dense_splits(kernel) + [(split, False) for split in self._indexed_splits(kernel)]
+
+    def _indexed_splits(self, kernel: Kernel) -> list[KernelSplit]:
+        """They move rows to the iterations, so they needn't keep a look-up with its table."""
+        if not inspectors(kernel):
+            return []
+        annotated = [self._annotated.cuts[kernel, at] for at in range(len(kernel.loops))]
+        bases = self._extended(kernel, _combinations(self._bound_cuts(kernel), annotated))
+        splits = (KernelSplit(self._machine.grid, kernel, cuts) for cuts in bases)
+        return [variant for split in splits for variant in self.indexed.variants(split, self._offered)]
+
+    def _offered(self, tensor: Tensor, dim: int) -> Iterable[Cut]:
+        return dict.fromkeys([*self._annotated.cuts[tensor, dim], *self._even.cuts[tensor, dim]])
+
+    def _dense_splits(self, kernel: Kernel) -> list[tuple[KernelSplit, bool]]:
+        grid, splits = self._machine.grid, self._reduced_splits(kernel)
         given_sums = any(operand.tensor in self._partial_sums for operand in kernel.operands)
         if not given_sums or has_inexact_factor(kernel):
             return splits

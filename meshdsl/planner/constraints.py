@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from meshdsl.errors import Location
 from meshdsl.graph.kernels import Kernel, Tensor
-from meshdsl.schedule.directives import AUTO, Auto, Distribute, SplitLoops
+from meshdsl.schedule.directives import AUTO, Auto, Distribute, Expect, SplitLoops
 from meshdsl.sharding.cuts import Cut
 from meshdsl.sharding.grid import Grid
 from meshdsl.sharding.sharding import Sharding
@@ -37,6 +37,8 @@ class Constraints:
     kernels: dict[Kernel, KernelSplit] = field(default_factory=dict)
     distributions: dict[Kernel, Distribute] = field(default_factory=dict)
     """The directive behind each of `kernels`."""
+    expected: dict[Tensor, Expect] = field(default_factory=dict)
+    """By index array."""
 
     def free(self, tensor: Tensor) -> None:
         """Leaves a tensor's sharding to the planner, whatever the directives say of it."""

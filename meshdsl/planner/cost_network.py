@@ -237,8 +237,12 @@ class CostNetwork:
         splits = [split for split, _ in options]
         strategies = self._strategies.of(splits)
         departure = _LATENCIES_TO_DEPART * self._machine.channel(self._machine.axes).latency
+        indexing = [
+            self._candidates.indexed.seconds(x, runs, lambda tensor: self.producers[tensor].runs)
+            for x in splits
+        ]
         variable = self._add(
-            runs * strategies.seconds, [runs * departure * departs for _, departs in options]
+            runs * strategies.seconds + indexing, [runs * departure * departs for _, departs in options]
         )
         self._splits[kernel] = variable, splits
         tensors = dict.fromkeys(each.tensor for each in kernel.operands)

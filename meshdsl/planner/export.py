@@ -3,6 +3,7 @@
 from collections import Counter
 from dataclasses import replace
 
+from meshdsl.graph.analysis.inspectors import operand_name
 from meshdsl.graph.ir import GridSplit
 from meshdsl.graph.kernels import Tensor
 from meshdsl.planner.plan_data import PlanData
@@ -10,6 +11,8 @@ from meshdsl.schedule.directives import (
     CodegenDirective,
     Directive,
     Distribute,
+    Expect,
+    IndexedRows,
     PassDirective,
     Pin,
     Shard,
@@ -19,6 +22,7 @@ from meshdsl.schedule.numbering import Numbering, is_ambiguous
 from meshdsl.schedule.python_text import Directives
 from meshdsl.sharding.grid import Grid
 from meshdsl.sharding.sharding import Sharding
+from meshdsl.spmd.indexed_operands import IndexedOperand
 from meshdsl.spmd.kernel_partition import KernelSplit
 
 
@@ -39,7 +43,7 @@ def complete_directives(plan: PlanData, grid: Grid, equal_ranks: bool) -> Direct
             replace(_distributing(numbering.labels[kernel], split, equal_shares), panels=panels)
         )
     for each in plan.directives:
-        if isinstance(each, PassDirective | CodegenDirective):
+        if isinstance(each, Expect | PassDirective | CodegenDirective):
             directives.append(plan.recorded.get(each, each))
         elif isinstance(each, Shard) and each.at:
             tensor = numbering.find_tensors(each.tensor, each.location)[0]
@@ -98,4 +102,12 @@ def _distributing(key: str, split: KernelSplit, equal_shares: bool) -> Distribut
         tuple(at for at, cut in cuts.items() if cut.descending),
         split.ranks[0] if split.ranks else None,
         split.partial,
+        indexed=tuple(_indexing(split, each) for each in split.indexed),
     )
+
+
+def _indexing(split: KernelSplit, indexed: IndexedOperand) -> IndexedRows:
+    """The examples stay out of a saved plan, so it holds the counts that came of them."""
+    traffic, cut = indexed.traffic, indexed.cut
+    table = traffic.table if traffic and traffic.is_from_examples else None
+    return IndexedRows(operand_name(split.kernel, indexed.position), cut.axes, cut.points, table)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import PurePath
 
 from meshdsl.errors import Location
+from meshdsl.graph.analysis.inspectors import operand_name
 from meshdsl.graph.ir import Control, walk
 from meshdsl.graph.kernels import Kernel, KernelOutput, LinalgBody, NestBody, RoutineBody, Tensor
 from meshdsl.planner.export import placed_tensors
@@ -19,6 +20,7 @@ from meshdsl.schedule.script.statements import (
     PROGRAM,
     TENSOR,
     USE,
+    WHOLE,
     NamedTable,
     Paragraph,
     Subject,
@@ -73,12 +75,16 @@ def _kernels(plan: PlanData, names: Numbering) -> dict[SpmdStep, Paragraph]:
         )
         if split.partial:
             calls["take_partial_sums"] = (axes_value(split.partial),)
+        if split.indexed:
+            calls["index_rows"] = tuple(_row_cut(split, at) for at in range(len(kernel.operands)))
         if kernel in plan.in_panels:
             calls["sum_in_panels"] = ()
         elif summa.is_candidate(kernel, plan.decisions, plan.spmd.shardings):
             calls["sum_at_once"] = ()
         results = (_result(split, each) for each in kernel.outputs)
         comment = f"{_line(kernel.location)}: {_describe(kernel)} gives {' and '.join(results)}"
+        if indexed := [f'"{operand_name(kernel, each.position)}"' for each in split.indexed]:
+            comment += f", and sends only the rows that it uses of {' and '.join(indexed)}"
         paragraphs[kernel] = Paragraph.of(Subject(KERNEL, names.labels[kernel]), comment, calls)
     return {step: paragraphs[step.split.original] for step, _ in plan.spmd.find(KernelStep)}
 
@@ -89,7 +95,14 @@ def _loop_cut(split: KernelSplit, at: int, shardings: Mapping[Tensor, Sharding])
     return cut_value(cut, next(alike, split.kernel.loops[at].span))
 
 
+def _row_cut(split: KernelSplit, position: int) -> Value:
+    layout = split.row_layouts.get(position)
+    return cut_value(layout.operand.cut, range(layout.extent)) if layout else WHOLE
+
+
 def _result(split: KernelSplit, output: KernelOutput) -> str:
+    if (position := split.kernel.operands.index(output)) in split.row_layouts:
+        return str(split.row_sharding(position))
     axes = split.reduced_axes(output)
     return f"{split.result(output)}{f' in partial sums along {show_axes(axes)}' if axes else ''}"
 

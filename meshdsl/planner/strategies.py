@@ -31,7 +31,10 @@ class StrategyTables:
 
     def of(self, splits: Sequence[KernelSplit]) -> StrategyTable:
         kernel = splits[0].kernel
-        key = (_signature(kernel), tuple((split.cuts, split.ranks, split.partial) for split in splits))
+        key = (
+            _signature(kernel),
+            tuple((split.cuts, split.ranks, split.partial, split.indexed) for split in splits),
+        )
         if key not in self._known:
             tensors = dict.fromkeys(each.tensor for each in kernel.operands)
             groups = [[each for each in kernel.operands if each.tensor is tensor] for tensor in tensors]
@@ -57,12 +60,18 @@ class StrategyTables:
 
 
 def _result_layout(split: KernelSplit, output: KernelOutput) -> ValueLayout:
+    if (position := split.kernel.operands.index(output)) in split.row_layouts:
+        return ValueLayout(split.row_sharding(position))
     return ValueLayout(split.result(output), split.reduced_axes(output))
 
 
 def _operand_layout(split: KernelSplit, operands: list[Operand]) -> OperandLayout:
     if operands[0].tensor.undefined:
         return OperandLayout(())
+    if split.indexed and operands[0] in (
+        split.kernel.inputs[at] for at in split.row_layouts if at < len(split.kernel.inputs)
+    ):
+        return OperandLayout(split.input_needs[operands[0].tensor].parts)
     partial = split.partial if operands[0] in split.partial_operands else ()
     if len(operands) == 1 and (sharding := split.wanted_sharding(operands[0])):
         return OperandLayout((sharding.owned,), sharding, partial)

@@ -33,7 +33,9 @@ class BoundCode:
         """Takes the descriptors of all buffers."""
         self._handler = _Handler(lambda failure, detail: on_failure(code.describe(failure, detail)))
         known = [int(MPI.IN_PLACE) if name == "IN_PLACE" else getattr(MPI, name).handle for name in HANDLES]
-        self._handles = (ctypes.c_uint64 * (len(known) + code.groups))(*known)
+        self._handles = (ctypes.c_uint64 * (len(known) + code.groups + code.blocks))(*known)
+        self._groups = slice(len(known), len(known) + code.groups)
+        weakref.finalize(self, _free_blocks, self._handles, self._groups.stop).atexit = False
         _Bind(self._loaded.address(BIND))(comm.handle, self._handles, comm.rank, self._handler)
         team = ThreadTeam(self._loaded, threads if code.threaded else 1)
         self._stop_threads = weakref.finalize(self, team.stop)
@@ -60,8 +62,13 @@ class BoundCode:
         from mpi4py import MPI
 
         self._stop_threads()
-        for handle in filter(None, self._handles[len(HANDLES) :]):
+        for handle in filter(None, self._handles[self._groups]):
             MPI.Comm.fromhandle(handle).Free()
+
+
+def _free_blocks(handles: "ctypes.Array[ctypes.c_uint64]", first: int) -> None:
+    for address in filter(None, handles[first:]):
+        ctypes.CDLL(None).free(ctypes.c_void_p(address))
 
 
 @cache

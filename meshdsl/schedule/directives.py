@@ -83,6 +83,27 @@ class SplitLoops:
 
 
 @dataclass(frozen=True)
+class IndexedRows:
+    """An operand that data indexes, and the cut in which it stays. Only the rows that are used travel."""
+
+    operand: str
+    axes: Axes
+    points: tuple[int, ...] | None = None
+    traffic: tuple[tuple[int, ...], ...] | None = field(default=None, compare=False)
+    """What the examples gave: a rank, the owner, and the numbers of rows and of words in its request."""
+
+
+@dataclass(frozen=True)
+class Expect:
+    """How many rows of others each rank reaches through an index array whose contents aren't at hand."""
+
+    tensor: TensorKey
+    rows: int
+    neighbours: int | None = None
+    location: Location | None = field(default=None, compare=False)
+
+
+@dataclass(frozen=True)
 class Distribute:
     """Fixes one kernel's split completely."""
 
@@ -96,6 +117,7 @@ class Distribute:
     panels: bool | None = None
     """Whether it adds up its sum in panels, as SUMMA does. None leaves that to the planner."""
     location: Location | None = field(default=None, compare=False)
+    indexed: tuple[IndexedRows, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -181,7 +203,9 @@ CodegenDirective = Tile | ExactFloats | FastFloats | LowerWith | UseThreads
 PassDirective = Force | FixExchange | Deepen | Overlap | SaveMemory
 """These steer the passes that follow the choice of shardings and splits."""
 
-Directive = Shard | Pin | Tie | SplitLoops | Distribute | PassDirective | CodegenDirective | FromTransform
+Directive = (
+    Shard | Pin | Tie | SplitLoops | Distribute | Expect | PassDirective | CodegenDirective | FromTransform
+)
 
 
 def named_axes(directives: Sequence[Directive]) -> list[str]:

@@ -10,10 +10,12 @@ from meshdsl.schedule.directives import (
     Directive,
     Distribute,
     ExactFloats,
+    Expect,
     FastFloats,
     FixExchange,
     Force,
     FromTransform,
+    IndexedRows,
     LowerWith,
     Overlap,
     Pin,
@@ -52,9 +54,12 @@ def as_call(directive: Directive) -> MeshCall:
         case SplitLoops(loops, axes):
             return "split", [list(map(_key, loops)), *_entries([axes])], {}
         case Distribute(kernel, loops, points, reverse, rank, partial, panels):
-            keywords = _given(points=dict(points), reverse=reverse, partial=partial)
+            indexed = list(map(_indexed_entry, directive.indexed))
+            keywords = _given(points=dict(points), reverse=reverse, partial=partial, indexed=indexed)
             keywords |= {key: each for key, each in (("rank", rank), ("panels", panels)) if each is not None}
             return "distribute", [_key(kernel), *_entries(loops)], keywords
+        case Expect(tensor, rows, neighbours):
+            return "expect", [_key(tensor), rows], _given(neighbours=neighbours)
         case Force(algorithm, tensor, kind):
             return "force", [algorithm], _given(tensor=tensor and _key(tensor), kind=kind)
         case FixExchange(kind, tensors, algorithm, timing):
@@ -78,6 +83,11 @@ def as_call(directive: Directive) -> MeshCall:
             return "lower_with", [text], {}
         case Overlap(wanted):
             return "overlap", [wanted], {}
+
+
+def _indexed_entry(indexed: IndexedRows) -> list[object]:
+    given = (each for each in (indexed.points, indexed.traffic) if each is not None)
+    return [indexed.operand, *_entries([indexed.axes]), *given]
 
 
 def _key(key: TensorKey | KernelKey | LoopKey) -> str:

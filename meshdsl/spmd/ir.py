@@ -30,8 +30,9 @@ _FREE = np.zeros(1)
 class Allocation:
     """The box that each rank has room for. Values that share a buffer merge theirs, by union-find."""
 
-    def __init__(self, boxes: Boxes) -> None:
-        self._boxes = boxes
+    def __init__(self, boxes: Boxes, touched: Integers | None = None) -> None:
+        """`touched` bounds the elements that take memory, if only some pages of the buffer are used."""
+        self._boxes, self._touched = boxes, touched
         self._merged_into: Allocation | None = None
 
     @property
@@ -44,6 +45,10 @@ class Allocation:
     @property
     def boxes(self) -> Boxes:
         return self.root._boxes
+
+    @property
+    def elements(self) -> Integers:
+        return self.boxes.volumes if self._touched is None else self._touched
 
     def include(self, boxes: Boxes) -> None:
         self.root._boxes = self.boxes.hull(boxes)

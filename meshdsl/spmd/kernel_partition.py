@@ -14,6 +14,7 @@ from meshdsl.sharding.cuts import Cut
 from meshdsl.sharding.distribution import cut_boxes
 from meshdsl.sharding.grid import Axes, Grid
 from meshdsl.sharding.sharding import Sharding
+from meshdsl.spmd.indexed_operands import IndexedOperand, RowLayout
 from meshdsl.spmd.loop_dim_map import LoopDimMap
 from meshdsl.spmd.partial_sums import linear_operands
 from meshdsl.spmd.stencil_accesses import joined
@@ -56,6 +57,8 @@ class KernelSplit:
     """The program's kernel, if a pass made this one from it."""
     phase_of: "KernelSplit | None" = None
     """The split of a kernel with a coupled loop, if this is one of its phases."""
+    indexed: tuple[IndexedOperand, ...] = ()
+    """In the order of the operands."""
 
     @property
     def original(self) -> Kernel:
@@ -104,13 +107,32 @@ class KernelSplit:
     def input_needs(self) -> dict[Tensor, ReadSet]:
         """The read sets by tensor. A temporal block reaches its halo's corners, so it reads one box."""
         needs: dict[Tensor, ReadSet] = {}
-        for operand in self.kernel.inputs:
-            need = self.needs[operand]
+        for position, operand in enumerate(self.kernel.inputs):
+            layout = self.row_layouts.get(position)
+            need = ReadSet.of(layout.held) if layout else self.needs[operand]
             earlier = needs.get(operand.tensor, ReadSet((), need.window))
             window = earlier.window.hull(need.window)
             parts = (window,) if self.computed and need.parts else earlier.parts + need.parts
-            needs[operand.tensor] = ReadSet(parts, window)
+            needs[operand.tensor] = need if layout else ReadSet(parts, window)
         return needs
+
+    @cached_property
+    def row_layouts(self) -> dict[int, RowLayout]:
+        """By the positions of the indexed operands."""
+        return {each.position: self.row_layout(each) for each in self.indexed}
+
+    def row_layout(self, indexed: IndexedOperand) -> RowLayout:
+        operand = self.kernel.operands[indexed.position]
+        return RowLayout.of(self.grid, indexed, self.needs[operand].window, operand.tensor.shape[indexed.dim])
+
+    def row_sharding(self, position: int) -> Sharding:
+        """That of an indexed output, once its rows have reached their owners."""
+        indexed, output = self.row_layouts[position].operand, self.kernel.operands[position]
+        assert isinstance(output, KernelOutput)
+        cuts = self._result_cuts(output)
+        return Sharding(
+            self.grid, output.result.shape, (*cuts[: indexed.dim], indexed.cut, *cuts[indexed.dim + 1 :])
+        )
 
     def wanted_sharding(self, operand: Operand) -> Sharding | None:
         """The sharding in which ranks own exactly what they read of an operand, for a plain access."""

@@ -3,7 +3,9 @@
 from collections import defaultdict
 from contextlib import nullcontext
 from dataclasses import replace
+from functools import cached_property
 
+from meshdsl.graph.analysis.index_arrays import constants
 from meshdsl.graph.analysis.reductions import ARG_REDUCTION, addition
 from meshdsl.graph.ir import Alias, Argument, Control, Graph, Node, OutputNode, Read
 from meshdsl.graph.kernels import Kernel, KernelOutput, Operand, Tensor
@@ -13,6 +15,7 @@ from meshdsl.sharding.grid import Grid
 from meshdsl.sharding.sharding import Sharding
 from meshdsl.spmd.argmax import merge_arg_reduction
 from meshdsl.spmd.decisions import Decisions, TensorUse
+from meshdsl.spmd.indexed_exchanges import fetch_rows, reduce_rows
 from meshdsl.spmd.ir import Allocation, Cause, SpmdArgument, SpmdProgram, SpmdRegion, SpmdValue
 from meshdsl.spmd.kernel_partition import KernelSplit, ReadSet
 from meshdsl.spmd.phases.expansion import phases
@@ -46,6 +49,10 @@ class _Partitioner:
         self._partial_sums = {x.tensor for split in decisions.splits.values() for x in split.partial_operands}
         self._wanted = sole_use_shardings(graph, decisions)
         self._shardings: dict[Tensor, Sharding] = {}
+
+    @cached_property
+    def _constants(self) -> set[Tensor]:
+        return constants(self._graph)
 
     def run(self) -> SpmdProgram:
         graph = self._graph
@@ -120,7 +127,7 @@ class _Partitioner:
         self._define(self._residency.rename(value, alias.result))
 
     def _add_control(self, control: Control) -> None:
-        residency, outer = self._residency, self._residency.steps
+        residency = self._residency
         carrier = f'the loop "{control.loop.name}"' if control.loop else f"an scf.{control.kind}"
         cause = Cause(f"carried by {carrier}")
         storages: dict[Tensor, Allocation] = {}
@@ -143,16 +150,15 @@ class _Partitioner:
         for side, block in enumerate(control.blocks):
             region = SpmdRegion([self._at_home(each, storages[each]) for each in block.parameters])
             regions.append(region)
-            residency.steps = region.steps
-            for value in region.parameters:
-                self._define(value)
-            with residency.confined() if side == control.rare_side else nullcontext():
-                self._add_nodes(block.nodes)
-                region.yields = delivered(block.yields)
-        residency.steps = outer
+            with residency.inside(region.steps, is_branch=control.kind == "if"):
+                for value in region.parameters:
+                    self._define(value)
+                with residency.confined() if side == control.rare_side else nullcontext():
+                    self._add_nodes(block.nodes)
+                    region.yields = delivered(block.yields)
         inits = tuple(delivered(control.inits))
         results = tuple(self._at_home(each, storages[each]) for each in control.results)
-        outer.append(ControlStep(inits, results, control, regions=tuple(regions)))
+        residency.steps.append(ControlStep(inits, results, control, regions=tuple(regions)))
         for value in results:
             self._define(value)
 
@@ -188,20 +194,25 @@ class _Partitioner:
             self._unaliased(split, each, inputs[sources[each.tensor]], targets, cause)
             for each in kernel.inputs
         ]
+        if split.indexed:
+            operands = fetch_rows(split, operands, residency, self._constants, cause)
 
         results = tuple(_result(split, *pair) for pair in zip(kernel.outputs, targets, strict=True))
         residency.steps.append(KernelStep((*operands, *targets), results, split))
         residency.release(sources.values())
         if results[0].partial and kernel.outputs[0].combiner == ARG_REDUCTION:
             results = merge_arg_reduction(split, results, residency)
-        for output, value in zip(kernel.outputs, results, strict=True):
-            if value.partial and output.result not in self._partial_sums:
-                combiner = output.combiner or addition(output.result.element)
-                assert combiner
-                wanted, why = (
+        why = replace(cause, reason=f'"{kernel.name}" splits a reduction')
+        for position, (output, value) in enumerate(zip(kernel.outputs, results, strict=True), len(operands)):
+            if position in split.row_layouts:
+                residency.steps.append(step := reduce_rows(split, position, value, why))
+                value = step.result
+            elif value.partial and output.result not in self._partial_sums:
+                combiner, wanted = (
+                    output.combiner or addition(output.result.element),
                     self._wanted.get(output.result),
-                    replace(cause, reason=f'"{kernel.name}" splits a reduction'),
                 )
+                assert combiner
                 value = residency.reduce(value, combiner, wanted, why, split.looks_up_rows)
             (self._define if output.result in finals else residency.define)(value)
 

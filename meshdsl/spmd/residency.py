@@ -32,6 +32,25 @@ class ResidencyTracker:
         self._fetching = cache(resharding.fetching)
         self.steps: list[SpmdStep] = []
         """The steps of the block that is being planned."""
+        self._enclosing: list[list[SpmdStep]] = []
+        """Those of the blocks around it, up to the innermost branch."""
+
+    @contextmanager
+    def inside(self, steps: list[SpmdStep], is_branch: bool) -> Iterator[None]:
+        outer = self.steps, self._enclosing
+        self.steps, self._enclosing = steps, [] if is_branch else self.hoisting_blocks
+        yield
+        self.steps, self._enclosing = outer
+
+    @property
+    def hoisting_blocks(self) -> list[list[SpmdStep]]:
+        """Where a step may go, outermost first, if it must not leave a branch: it may fail a check."""
+        return [*([] if self._low_memory else self._enclosing), self.steps]
+
+    def depth(self, tensor: Tensor) -> int:
+        """The first of those blocks in which the tensor can be used."""
+        blocks, scope = self.hoisting_blocks, self._scopes.get(tensor, self.steps)
+        return next((at for at, each in enumerate(blocks) if each is scope), 0)
 
     def define(self, value: SpmdValue) -> None:
         """Its exchanges will go in the current block, which hoists them out of loops that only read it."""

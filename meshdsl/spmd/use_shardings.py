@@ -44,6 +44,11 @@ def _read_as(split: KernelSplit, operand: Operand) -> Sharding | None:
         for dim_map in loop_dim_maps(split.kernel, operand)
         if (cut := split.cuts[dim_map.loop])
     }
+    window = split.needs[operand].window
+    if operand in split.kernel.inputs and (
+        layout := split.row_layouts.get(split.kernel.inputs.index(operand))
+    ):
+        cuts[layout.operand.dim], window = layout.operand.cut, layout.held
     sharding = Sharding(split.grid, shape, tuple(map(cuts.get, range(len(shape)))), split.ranks)
     distinct = len(set(sharding.axes)) == len(sharding.axes)
-    return sharding if distinct and sharding.owned == split.needs[operand].window else None
+    return sharding if distinct and sharding.owned == window else None

@@ -16,7 +16,7 @@ from meshdsl.mlir.indices import DYNAMIC, index, is_nonzero, slice_arguments
 def define_interpreter(
     functions: ModuleBuilder, types: list[ir.Type], combiner: str | None, sends: bool, width: int
 ) -> EmittedFunction:
-    post = _define_post(functions, [*types[:-5], types[-4], *types[-2:]], width) if sends else None
+    post = define_post(functions, [*types[:-5], types[-4], *types[-2:]], width) if sends else None
     words = [
         "run_rounds" if sends else "run_copies",
         str(types[0].element_type),
@@ -63,7 +63,7 @@ def _copy(buffers: Sequence[ir.Value], row: list[ir.Value], combiner: str | None
         elements(to_offset, from_offset, outer, combiner if combining else None)
 
 
-def _define_post(functions: ModuleBuilder, types: list[ir.Type], width: int) -> EmittedFunction:
+def define_post(functions: ModuleBuilder, types: list[ir.Type], width: int) -> EmittedFunction:
     """Posts the first of some messages, calls itself for the rest, and waits. So all travel at once.
 
     Given a width, it compresses each message by rows of that width.

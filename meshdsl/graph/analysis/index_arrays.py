@@ -3,7 +3,7 @@
 from collections.abc import Collection
 
 from meshdsl.graph.ir import Alias, Graph, kernels, walk
-from meshdsl.graph.kernels import Kernel, NestBody, Tensor
+from meshdsl.graph.kernels import Kernel, LinalgBody, NestBody, Tensor
 from meshdsl.graph.statements import Load, accesses, for_loops, transitive_leaves
 
 
@@ -37,3 +37,15 @@ def index_arrays(graph: Graph) -> set[Tensor]:
                 x.tensor for x, buffer in zip(kernel.operands, body.buffers, strict=True) if buffer in loaded
             ]
     return sources(used, definitions(graph)) if used else set()
+
+
+def constants(graph: Graph) -> set[Tensor]:
+    """The parameters, and what kernels compute from them alone."""
+    found = {each.tensor for each in graph.parameters}
+    for node, _ in walk(graph.nodes):
+        if isinstance(node, Alias) and node.source in found:
+            found.add(node.result)
+        elif isinstance(node, Kernel) and isinstance(node.body, LinalgBody | NestBody) and not node.symbols:
+            is_constant = all(each.tensor in found or each.tensor.undefined for each in node.operands)
+            found.update(each.result for each in node.outputs if is_constant)
+    return found

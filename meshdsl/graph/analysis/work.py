@@ -144,7 +144,7 @@ def evaluate(scalar: Scalar, values: Values) -> Any:
             and part.operands
             and all(known[each] is not None for each in part.operands)
         ):
-            operands = [np.asarray(known[each]).astype(np.int64) for each in part.operands]
+            operands = [np.asarray(known[each]).astype(np.int64, copy=False) for each in part.operands]
             name = evaluation.UNSIGNED_AS_SIGNED.get(part.name, part.name)
             if name == "arith.cmpi":
                 known[part] = evaluation.compare_integers(part.predicate, *operands)

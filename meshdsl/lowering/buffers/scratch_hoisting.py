@@ -43,9 +43,11 @@ def hoist_exchange_scratch(module: ir.Operation) -> None:
 
 
 def _scratch_of(function: ir.Operation) -> ir.Operation | None:
-    """The allocation of an exchange's scratch. An exchange allocates nothing else."""
+    """The allocation of an exchange's scratch. One that computes its messages has several, of any size."""
     allocations = nested(function, "memref.alloc") if EXCHANGE in function.attributes else []
-    return next((op for op in allocations if op.parent == function and dealloc_of(op.result)), None)
+    if len(allocations) != 1:
+        return None
+    return allocations[0] if allocations[0].parent == function and dealloc_of(allocations[0].result) else None
 
 
 def _size(scratch: ir.Operation) -> ir.Value:

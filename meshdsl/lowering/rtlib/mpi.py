@@ -11,6 +11,7 @@ from mlir.dialects import arith, memref
 
 from meshdsl.errors import Error
 from meshdsl.lowering.native import HANDLES
+from meshdsl.mlir.attributes import KEEP_BLOCK, KEPT_BLOCK
 from meshdsl.mlir.build import integer, mark
 from meshdsl.mlir.calls import call_external
 from meshdsl.mlir.indices import index
@@ -56,6 +57,16 @@ def number_communicators(module: ir.Operation) -> int:
     for position, call in enumerate(calls, len(HANDLES)):
         call.operands[0] = arith.constant(integer(64), position, ip=ir.InsertionPoint(call))
     return len(calls)
+
+
+def number_kept_blocks(groups: int, module: ir.Operation) -> int:
+    """Gives each kept block a slot after those of the communicators, and returns their number."""
+    count = 0
+    for call in [*calls_to(module, KEPT_BLOCK), *calls_to(module, KEEP_BLOCK)]:
+        number = call.operands[0].owner.attributes["value"].value
+        with ir.InsertionPoint(call):
+            call.operands[0], count = index(len(HANDLES) + groups + number), max(count, number + 1)
+    return count
 
 
 def lower_rank(module: ir.Operation) -> None:

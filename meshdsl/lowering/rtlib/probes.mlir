@@ -10,7 +10,7 @@ llvm.mlir.global internal @meshdsl_the_stamps(0 : i64) : i64
 llvm.mlir.global internal @meshdsl_the_runs_stamped(0 : i64) : i64
 llvm.mlir.global internal @meshdsl_the_runs_so_far(0 : i64) : i64
 llvm.mlir.global internal @meshdsl_the_arrival(0.0 : f64) : f64
-llvm.mlir.global internal @meshdsl_the_exchange(0 : i64) : i64
+llvm.mlir.global internal @meshdsl_the_exchange(-1 : i64) : i64
 llvm.mlir.global internal @meshdsl_the_start(0.0 : f64) : f64
 
 llvm.func @MPI_Barrier(i64) -> i32
@@ -87,6 +87,9 @@ func.func private @meshdsl_end_exchange() {
   call @meshdsl_add_count(%so_far, %one) : (!llvm.ptr, i64) -> ()
   call @meshdsl_add_time(%waiting, %arrival, %start) : (!llvm.ptr, f64, f64) -> ()
   call @meshdsl_add_time(%seconds, %start, %end) : (!llvm.ptr, f64, f64) -> ()
+  %exchange_slot = llvm.mlir.addressof @meshdsl_the_exchange : !llvm.ptr
+  %none = arith.constant -1 : i64
+  llvm.store %none, %exchange_slot : i64, !llvm.ptr
   return
 }
 
@@ -113,10 +116,17 @@ func.func private @meshdsl_stamp(%run: i64, %order: i64, %arrival: f64, %start: 
   return
 }
 
+// What is sent outside the plan's exchanges, by an inspection that only the first call makes, is not counted.
 func.func private @meshdsl_count_bytes(%bytes: i32) {
-  %record = call @meshdsl_record() : () -> !llvm.ptr
-  %sent = llvm.getelementptr %record[0, 1] : (!llvm.ptr) -> !llvm.ptr, !record
-  %amount = arith.extui %bytes : i32 to i64
-  call @meshdsl_add_count(%sent, %amount) : (!llvm.ptr, i64) -> ()
+  %exchange_slot = llvm.mlir.addressof @meshdsl_the_exchange : !llvm.ptr
+  %exchange = llvm.load %exchange_slot : !llvm.ptr -> i64
+  %none = arith.constant -1 : i64
+  %is_inside = arith.cmpi ne, %exchange, %none : i64
+  scf.if %is_inside {
+    %record = func.call @meshdsl_record() : () -> !llvm.ptr
+    %sent = llvm.getelementptr %record[0, 1] : (!llvm.ptr) -> !llvm.ptr, !record
+    %amount = arith.extui %bytes : i32 to i64
+    func.call @meshdsl_add_count(%sent, %amount) : (!llvm.ptr, i64) -> ()
+  }
   return
 }

@@ -5,6 +5,7 @@ from dataclasses import replace
 from meshdsl.errors import Error, Location
 from meshdsl.graph.ir import GridSplit, ProgramInfo, kernels
 from meshdsl.graph.kernels import Loop
+from meshdsl.planner.binding.indexed import with_indexed
 from meshdsl.planner.constraints import Constraints
 from meshdsl.planner.load_balance import Shares
 from meshdsl.schedule.axes import check_axes, check_rank, show_axes
@@ -83,7 +84,7 @@ def bind_kernel(directive: Distribute, names: Numbering, shares: Shares, constra
         for at, earlier in constraints.loops.pop(kernel, {}).items():
             if directive.loops[at] != earlier.axes:
                 raise Error(f"this clashes with the split at {earlier.location}. Remove one of them.", where)
-        split = replace(split, partial=directive.partial)
+        split = with_indexed(replace(split, partial=directive.partial), directive, shares)
         first = constraints.distributions.setdefault(kernel, directive)
         if constraints.kernels.setdefault(kernel, split) != split or first.panels != directive.panels:
             raise Error(

@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 
 from meshdsl.graph.ir import ProgramInfo
+from meshdsl.planner.binding.indexed import bind_expectation
 from meshdsl.planner.binding.loops import bind_kernel, bind_loops, bind_partials
 from meshdsl.planner.binding.sparse_matrices import on_entries
 from meshdsl.planner.binding.tensors import bind_annotations, bind_tensors, bind_tie
 from meshdsl.planner.constraints import Constraints
 from meshdsl.planner.load_balance import Shares
-from meshdsl.schedule.directives import Directive, Distribute, Pin, Shard, SplitLoops, Tie
+from meshdsl.schedule.directives import Directive, Distribute, Expect, Pin, Shard, SplitLoops, Tie
 from meshdsl.schedule.numbering import Numbering
 
 
@@ -22,6 +23,8 @@ def constrain(description: ProgramInfo, shares: Shares, directives: Sequence[Dir
         elif isinstance(directive, Shard | Pin):
             for each in on_entries(directive, description.graph, shares):
                 bind_tensors(each, names, shares, constraints)
+        elif isinstance(directive, Expect):
+            bind_expectation(directive, names, description.graph, constraints)
     for directive in directives:
         if isinstance(directive, Distribute):
             bind_kernel(directive, names, shares, constraints)

@@ -69,6 +69,7 @@ class Interface:
             handles=", ".join(f"(uintptr_t)MPI_{name}" for name in HANDLES),
             known=len(HANDLES),
             groups=self.code.groups,
+            blocks=self.code.blocks,
             enumerators=_lines(f"{name} = {at}, /* {kind} */" for name, at, kind in self._enumerators()),
             parameters="".join(f",\n    {each}" for each in pointers),
             pointers=", ".join(pointers) or "void",

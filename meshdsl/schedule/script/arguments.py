@@ -8,7 +8,6 @@ from meshdsl.collectives.custom.fixed_rounds import FixedRounds
 from meshdsl.errors import Error, suggest
 from meshdsl.schedule.axes import check_axes
 from meshdsl.schedule.script.statements import (
-    KERNEL,
     NamedTable,
     Statement,
     Value,
@@ -18,6 +17,9 @@ from meshdsl.schedule.script.statements import (
 )
 from meshdsl.sharding.cuts import Cut
 from meshdsl.sharding.grid import Axes, Grid
+
+_PLACES = {"shard": "dimension", "distribute": "loop", "index_rows": "operand"}
+"""What each verb takes a cut for."""
 
 
 class StatedCut(NamedTuple):
@@ -85,7 +87,7 @@ def cuts(statement: Statement, spans: list[list[range]], grid: Grid) -> list[Sta
     if statement.verb in ("replicate", "pin"):
         return [StatedCut(())] * len(spans)
     if len(statement.arguments) != len(spans):
-        what = "loops" if statement.subject.kind == KERNEL else "dimensions"
+        what = f"{_PLACES[statement.verb]}s"
         sequence = f"{statement.verb}_{len(spans)}d" if spans else "replicate"
         name = attribute_text(statement.subject.name)
         raise Error(f"{name} has {len(spans)} {what}. Use @{sequence}.", statement.location)
@@ -98,14 +100,14 @@ def _cut(statement: Statement, at: int, spans: list[range], grid: Grid) -> State
     if not isinstance(value, NamedTable):
         return StatedCut(axes(statement, at, value, grid))
     along, numbers = axes(statement, at, value.name, grid), [x for x in value.numbers if isinstance(x, int)]
-    is_loop, span = statement.subject.kind == KERNEL, spans[0]
+    is_loop, span = statement.verb == "distribute", spans[0]
     if along and len(numbers) == grid.extent(along) + 1:
         cut = Cut(along, tuple(sorted(numbers)[1:-1]), descending=numbers != sorted(numbers))
         inside = cut if is_loop else cut.clipped(span.stop)
         if any(tuple(numbers) == boundaries(inside, each) for each in spans):
             return StatedCut(along, cut)
     raise Error(
-        f"these boundaries don't fit {'loop' if is_loop else 'dimension'} {at} of "
+        f"these boundaries don't fit {_PLACES[statement.verb]} {at} of "
         f"{attribute_text(statement.subject.name)} at {statement.location}. Name its axes, and give "
         f"{grid.extent(along) + 1} numbers in order from {span.start} to {span.stop}.",
         statement.argument_locations[at],

@@ -5,7 +5,9 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from itertools import pairwise
 
 from meshdsl.errors import Error
+from meshdsl.graph.analysis.inspectors import inspectors, operand_name
 from meshdsl.graph.ir import ProgramInfo
+from meshdsl.graph.kernels import Kernel
 from meshdsl.schedule.directives import (
     AUTO,
     EXCHANGE_KINDS,
@@ -16,6 +18,7 @@ from meshdsl.schedule.directives import (
     Distribute,
     FixExchange,
     FromTransform,
+    IndexedRows,
     Pin,
     SaveMemory,
     Shard,
@@ -44,7 +47,7 @@ _VERBS_BY_SUBJECT = {
     PROGRAM: ("on_mesh", "save_memory"),
     TENSOR: ("shard", "replicate", "pin"),
     USE: ("shard", "replicate"),
-    KERNEL: ("distribute", "replicate", "pin", "take_partial_sums", *_SUMMING),
+    KERNEL: ("distribute", "replicate", "pin", "take_partial_sums", "index_rows", *_SUMMING),
     LOOP: ("deepen",),
     **dict.fromkeys(EXCHANGE_KINDS, ("exchange",)),
 }
@@ -179,7 +182,19 @@ class _Meaning:
             arguments.axes(partial, 0, partial.arguments[0], self._grid) if partial else (),
             next((panels for verb, panels in _SUMMING.items() if verb in statements), None),
             statement.location,
+            tuple(self._indexed(statements["index_rows"], kernel)) if "index_rows" in statements else (),
         )
+
+    def _indexed(self, statement: Statement, kernel: Kernel) -> Iterator[IndexedRows]:
+        dims = {at: each.dim for at, each in inspectors(kernel).items()}
+        spans = [[range(each.tensor.shape[dims.get(at, 0)])] for at, each in enumerate(kernel.operands)]
+        for at, stated in enumerate(arguments.cuts(statement, spans, self._grid)):
+            if not stated or (stated.cut and stated.cut.descending):
+                raise arguments.misfit(statement, at, "an ascending cut, or []")
+            if stated.axes:
+                yield IndexedRows(
+                    operand_name(kernel, at), stated.axes, stated.cut.points if stated.cut else None
+                )
 
 
 def _loop(statement: Statement) -> Deepen:

@@ -44,12 +44,13 @@ VERBS: dict[str, tuple[str, ...] | None] = {
     "replicate": (),
     "pin": ("rank",),
     "take_partial_sums": ("axes",),
+    "index_rows": None,
     "sum_in_panels": (),
     "sum_at_once": (),
     "exchange": ("algorithm", "timing"),
     "deepen": ("depth",),
 }
-"""Each with its parameters. `None` stands for a cut for each dimension or loop."""
+"""Each with its parameters. `None` stands for a cut for each dimension, loop or operand."""
 
 
 class Subject(NamedTuple):

@@ -75,7 +75,7 @@ class _LiveRanges:
             (self._allocate(result) if self._of[result].first == 0 else self._of[result]).first = 0
 
     def _allocate(self, value: SpmdValue) -> LiveRange:
-        nbytes = value.storage.boxes.volumes * value.tensor.itemsize
+        nbytes = value.storage.elements * value.tensor.itemsize
         self.allocations.append(LiveRange(value.tensor.name, nbytes, self.now, self.now))
         self._of[value] = self.allocations[-1]
         return self.allocations[-1]

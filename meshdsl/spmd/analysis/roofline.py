@@ -46,7 +46,11 @@ def traffic(split: KernelSplit) -> Floats:
         read[operand.tensor] += operand.reads
     written = [(each.result, [each.writes]) for each in split.kernel.outputs]
     touched = [(tensor, accesses) for tensor, accesses in (*read.items(), *written) if accesses]
-    nbytes = sum(_volumes(split, accesses, tensor.shape) * tensor.itemsize for tensor, accesses in touched)
+    held = {split.kernel.operands[at].tensor: each.held.volumes for at, each in split.row_layouts.items()}
+    nbytes = sum(
+        (held[tensor] if tensor in held else _volumes(split, accesses, tensor.shape)) * tensor.itemsize
+        for tensor, accesses in touched
+    )
     # However large a window is, an operation reads or writes no more than a few of its elements.
     nbytes = np.minimum(nbytes, operations(split) * sum(tensor.itemsize for tensor, _ in touched))
     return np.asarray(nbytes / _CACHE_SPEEDUP if split.cached else nbytes)

@@ -55,7 +55,7 @@ def best_depth(loop: ControlStep, runs: float, machine: Machine) -> int:
     sweeps = _stencils(splits)
     if is_periodic(split.kernel for split in splits):
         splits = [replace(split, kernel=marked_periodic(split.kernel)) for split in splits]
-    if not sweeps or not all(halo.is_halo for halo in halos):
+    if not sweeps or not all(halo.is_halo for halo in halos) or any(split.indexed for split in splits):
         return 1
     latency = len(halos) * max(
         (machine.channel(halo.source.sharding.axes).latency for halo in halos if halo.source.sharding),

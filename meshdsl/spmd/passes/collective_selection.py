@@ -19,6 +19,7 @@ from meshdsl.schedule.directives import Directive, FixExchange, Force
 from meshdsl.schedule.handles import label
 from meshdsl.schedule.numbering import Numbering
 from meshdsl.spmd.communication_steps import CommunicationStep, ExchangeStep
+from meshdsl.spmd.indexed_steps import IndexedStep
 from meshdsl.spmd.ir import SpmdProgram, SpmdStep
 from meshdsl.spmd.passes.fixed_exchanges import FixedExchanges
 from meshdsl.support.element_types import Integers
@@ -58,6 +59,7 @@ class CollectiveSelector:
     def select(self, spmd: SpmdProgram) -> SpmdProgram:
         bound = list(self._fixed.bind(spmd, self._network).items())
         chosen = {old: self._with_algorithm(new) for old, new in with_progress(bound, "pricing exchange")}
+        chosen |= {step: step.priced(self._network) for step, _ in spmd.find(IndexedStep)}
         return spmd.rewritten(lambda region: [chosen.get(step, step) for step in region.steps])
 
     def _with_algorithm(self, step: ExchangeStep) -> SpmdStep:
