@@ -20,6 +20,7 @@ BENCHMARKS = {
     "heat": lambda: launch(2, "benchmarks.stencils", "heat"),
     "wave": lambda: launch(2, "benchmarks.stencils", "wave"),
     "traced": lambda: launch(2, "benchmarks.traced"),
+    "fft": lambda: launch(2, "benchmarks.fft"),
     "polybench": lambda: launch(2, "benchmarks.polybench.beside_c"),
     "polybench-python": lambda: launch(2, "benchmarks.polybench.beside_mlir"),
     "memory": lambda: launch(4, "benchmarks.memory"),

@@ -11,12 +11,13 @@ import numpy as np
 PEERS = Path(__file__).with_name("peers.c")
 
 
-def load(source=PEERS):
+def load(source=PEERS, libraries=()):
     compiler = Path(sysconfig.get_path("scripts"), "mpicc")
     with tempfile.TemporaryDirectory() as folder:
         library = Path(folder, "peers.so")
         flags = ["-O3", "-march=native", "-shared", "-fPIC"]
-        subprocess.run([compiler, *flags, source, "-o", library, "-lm"], check=True, timeout=120)
+        linked = [f"-l{name}" for name in (*libraries, "m")]
+        subprocess.run([compiler, *flags, source, "-o", library, *linked], check=True, timeout=120)
         return ctypes.CDLL(str(library))
 
 

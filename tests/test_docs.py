@@ -34,6 +34,7 @@ def run_examples(page):
         "docs/ir.md",
         "docs/notations.md",
         "docs/tracing.md",
+        "docs/fft.md",
         "docs/planner.md",
         "docs/exploring.md",
         "docs/cost-model.md",

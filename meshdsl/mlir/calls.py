@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from mlir import ir
-from mlir.dialects import func
+from mlir.dialects import arith, func
 
 from meshdsl.mlir.traversal import body, module_of
 
@@ -38,3 +38,9 @@ def call_external(
         signature = ([argument.type for argument in arguments], list(results))
         func.FuncOp(name, signature, visibility="private", ip=ir.InsertionPoint(body(module)))
     return list(func.CallOp(list(results), name, list(arguments)).results)
+
+
+def prefetch(pointer: ir.Value) -> None:
+    """To the L2 cache. It is a call, because deallocation refuses the op, whose effects it doesn't know."""
+    flags = [arith.constant(ir.IntegerType.get_signless(32), each) for each in (0, 2, 1)]
+    call_external(module_of(flags[0].owner.operation), "llvm.prefetch.p0", [pointer, *flags])

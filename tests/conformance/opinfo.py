@@ -38,6 +38,8 @@ UNDEFINED = re.compile(r"(new_)?empty.*|resize(_as)?_")
 TIES_IN_ANY_ORDER = ("topk", "kthvalue")
 REARRANGED = re.compile(r"(var|std)_mean|.*(batch|group|instance|layer)_norm.*|_softmax_backward_data")
 """PyTorch's kernels rearrange the formula, so that an infinity may come out as NaN."""
+FOURIER = re.compile(r"fft\.\w*fft[2n]?")
+"""Rounding errors follow the largest element, and how far an infinity spreads depends on the algorithm."""
 TOLERANCES = {torch.float16: 4e-3, torch.bfloat16: 3e-2, torch.float64: 1e-9}
 
 
@@ -208,6 +210,10 @@ def difference(actual, tensor, op):
         actual, expected = (each.astype(np.result_type(each, np.float64)) for each in (actual, expected))
         tolerance = TOLERANCES.get(tensor.dtype, 1e-4)
         differs = ~np.isclose(actual, expected, rtol=tolerance, atol=tolerance, equal_nan=True)
+        if FOURIER.fullmatch(op):
+            is_finite = np.isfinite(expected)
+            differs &= ~(abs(actual - expected) <= 1e-6 * abs(expected[is_finite]).max(initial=0))
+            differs &= is_finite.all() | np.isfinite(actual)
         if tensor.is_complex() or REARRANGED.fullmatch(op):
             differs &= np.isfinite(actual) | np.isfinite(expected)
     return (

@@ -98,6 +98,16 @@ def test_bags_distances_and_complex_numbers():
     check_module(by_batch(md.from_torch(function, *args), mesh_of(x=2)), function, *args)
 
 
+def test_fourier_transforms():
+    def function(x):
+        half = torch.fft.rfftn(x, norm="ortho")
+        whole = torch.fft.ifft(torch.fft.fft2(x), 12, 1, "forward")
+        return torch.fft.irfftn(half, (4, 6, 7)), torch.fft.hfft(half), whole, torch.fft.ihfft(x).imag
+
+    x = normal(4, 6, 12)
+    check_module(by_batch(md.from_torch(function, x), mesh_of(x=2)), function, x)
+
+
 def test_indexing_by_constants():
     patterns = [
         [0, 1, 2, 3],

@@ -14,7 +14,7 @@ from meshdsl.tensor.elements import read
 from meshdsl.tensor.ir import Value
 from meshdsl.tensor.ops import fft, linalg
 from meshdsl.tensor.ops.contraction import ConvLayout, contract, convolve, einsum_labels
-from meshdsl.tensor.ops.creation import cast
+from meshdsl.tensor.ops.creation import cast, zeros
 from meshdsl.tensor.ops.movement import broadcast, dynamic_pad, reverse
 from meshdsl.tensor.ops.scalars import literal, to_index
 
@@ -90,16 +90,11 @@ def _convolution(
 
 def _fft(converter: Converter, op: HloOp, x: Value) -> Value:
     form, lengths = op["fft_type"], op["fft_length"]
-    *others, last = range(len(x.shape) - len(lengths), len(x.shape))
-    if inverse := form.startswith("I"):
-        for dim in others:
-            x = fft.fft(x, dim, inverse)
-        x = fft.irfft(x, last, lengths[-1]) if form == "IRFFT" else fft.fft(x, last, inverse)
-        return fft.scaled(x, 1 / math.prod(lengths))
-    x = fft.rfft(x, last) if form == "RFFT" else fft.fft(x, last)
-    for dim in others:
-        x = fft.fft(x, dim)
-    return x
+    if not op.result.size or not x.size:
+        return zeros(op.result.shape, op.result.dtype)
+    dims, inverse = range(len(x.shape) - len(lengths), len(x.shape)), form.startswith("I")
+    scale = 1 / math.prod(lengths) if inverse else 1
+    return fft.fftn(x, dims, inverse, scale, lengths[-1] if "R" in form else None)
 
 
 def _triangular_solve(converter: Converter, op: HloOp, a: Value, b: Value) -> Value:

@@ -1,12 +1,13 @@
 """Transpose a matrix in memory, in square blocks that are shuffled in registers."""
 
 from mlir import ir
-from mlir.dialects import arith, vector
+from mlir.dialects import arith
 
 from meshdsl.lowering.utils import vectors
 from meshdsl.mlir.calls import call_shared
 from meshdsl.mlir.control import each_branch, for_loop
 from meshdsl.mlir.indices import Index, index, is_less, minimum, minus, plus, times
+from meshdsl.mlir.shuffles import transposed
 
 Matrix = tuple[ir.Value, Index]
 """A flat memref, and the stride between its rows."""
@@ -35,7 +36,7 @@ def _build(source: Matrix, target: Matrix, rows: Index, columns: Index, *, adds:
                 mask = _mask(element, width, row, height) if is_ragged else None
                 at = plus(times(plus(top, row), source[1]), left)
                 square.append(vectors.load(source[0], at, mask, element))
-            for column, value in enumerate(_transposed(square)):
+            for column, value in enumerate(transposed(square)):
                 mask = _mask(element, height, column, width) if is_ragged else None
                 at = plus(times(plus(left, column), target[1]), top)
                 total = arith.addf(vectors.load(target[0], at, mask), value) if adds else value
@@ -45,13 +46,3 @@ def _build(source: Matrix, target: Matrix, rows: Index, columns: Index, *, adds:
 def _mask(element: ir.Type, length: Index, number: int, count: Index) -> ir.Value:
     """A mask of `length` lanes for vector `number` of `count`. Past the last vector, no lane is set."""
     return vectors.prefix_mask(element, minimum(length, times(minus(count, number), vectors.lanes(element))))
-
-
-def _transposed(rows: list[ir.Value]) -> list[ir.Value]:
-    """Transposes a square of vectors. Each round interleaves its upper half with its lower half."""
-    count, half = len(rows), len(rows) // 2
-    order = [lane + side * count for lane in range(count) for side in (0, 1)]
-    for _ in range(half.bit_length()):
-        pairs = zip(rows[:half], rows[half:], strict=True)
-        rows = [vector.shuffle(*pair, part) for pair in pairs for part in (order[:count], order[count:])]
-    return rows

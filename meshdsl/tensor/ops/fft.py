@@ -1,74 +1,156 @@
-"""Discrete Fourier transforms along one dimension, by Cooley-Tukey: products with small DFT matrices."""
+"""Discrete Fourier transforms. Most are one routine, and the other lengths are reduced to such."""
 
 import math
+from collections.abc import Sequence
+from itertools import count
 
 import numpy as np
 
-from meshdsl.errors import Error
-from meshdsl.scalar.expressions import binary, compare, constant, select
-from meshdsl.tensor.builder import contract, generate, stored
+from meshdsl.graph.routines.fft import FourierTransform, is_smooth
+from meshdsl.scalar.expressions import Scalar, binary, compare, constant, select
+from meshdsl.support.fourier import roots_of_unity
+from meshdsl.tensor.builder import generate, stored
 from meshdsl.tensor.dtypes import DType, real_type
-from meshdsl.tensor.elements import read, variables
-from meshdsl.tensor.ir import ConstantOp, Value, current_builder
-from meshdsl.tensor.ops.creation import cast, element
-from meshdsl.tensor.ops.movement import extract_slice, is_inline, reshape, view
+from meshdsl.tensor.elements import read, variable, variables
+from meshdsl.tensor.ir import ConstantOp, EmptyOp, Shape, Value
+from meshdsl.tensor.ops.casts import converted
+from meshdsl.tensor.ops.creation import cast, element, read_as
+from meshdsl.tensor.ops.movement import padded_copy, reshape, view
+from meshdsl.tensor.ops.policy import XLA
+from meshdsl.tensor.ops.routines import along, apply_routine
 from meshdsl.tensor.ops.scalars import call, literal, parts
 
-_LONGEST_DIRECT = 32
-_LARGEST_PRIME = 4096
+_WIDE = np.dtype(np.complex128)
+_LEAST_FOLDED = 4096
+_LEAST_SIDE = 8
 
 
-def fft(source: Value, dim: int, inverse: bool = False) -> Value:
-    """Of complex numbers. Neither direction is normalised."""
-    shape, length, dtype = source.shape, source.shape[dim], source.dtype
-    first = next(each for each in range(math.isqrt(length), 0, -1) if length % each == 0)
-    at, period = variables(len(shape) + 1), length if inverse else -length
-    if length <= _LONGEST_DIRECT or first == 1:
-        if length > _LARGEST_PRIME:
-            message = f"an FFT can't be compiled for the prime factor {length}. Pad to another length."
-            raise Error(message, current_builder().location)
-        root = read(_roots(length, length, period, dtype), [at[dim], at[-1]])
-        term = read(stored(source) if is_inline(source) else source, [*at[:dim], at[-1], *at[dim + 1 : -1]])
-        return contract([*shape, length], len(shape), [term, root], dtype)
-    second, before, (major, minor), after = length // first, at[:dim], at[dim : dim + 2], at[dim + 2 :]
-    folded = [*shape[:dim], first, second, *shape[dim + 1 :]]
-    halfway = fft(view(source, folded, [*before, major * second + minor, *after]), dim, inverse)
-    twiddle = read(_roots(first, second, period, dtype), [minor, major])
-    swapped = generate(
-        [*shape[:dim], second, first, *shape[dim + 1 :]],
-        dtype,
-        call("complex.mul", read(halfway, [*before, minor, major, *after]), twiddle),
-    )
-    return reshape(fft(swapped, dim, inverse), shape)
+def fft(source: Value, dim: int, inverse: bool = False, scale: float = 1) -> Value:
+    """Of complex numbers. In either direction, only `scale` normalises it."""
+    length = source.shape[dim]
+    if rows := _folding(source, dim, length):
+        return _four_step(source, dim, rows, inverse, scale)
+    if not is_smooth(length):
+        return _bluestein(source, dim, inverse, scale)
+    return _apply(FourierTransform(dim, length, inverse, False, scale), source, length, source.dtype)
 
 
-def _roots(rows: int, columns: int, period: int, dtype: DType) -> Value:
-    """exp(2πi × row × column / period)"""
-    turns = np.outer(np.arange(rows), np.arange(columns)) % abs(period) / period
-    return ConstantOp((rows, columns), dtype, np.exp(2j * np.pi * turns).astype(dtype))
-
-
-def rfft(source: Value, dim: int) -> Value:
+def rfft(source: Value, dim: int, scale: float = 1) -> Value:
     """The frequencies from 0 up, of real numbers."""
-    spectrum = fft(cast(source, np.promote_types(source.dtype, np.complex64)), dim)
-    shape = [extent // 2 + 1 if each == dim else extent for each, extent in enumerate(source.shape)]
-    return extract_slice(spectrum, shape, [0] * len(shape))
+    length, dtype = source.shape[dim], np.promote_types(source.dtype, np.complex64)
+    if _goes_in_pairs(source, dim, length):
+        return _apply(FourierTransform(dim, length, False, True, scale), source, length // 2 + 1, dtype)
+    spectrum = element(fft(cast(source, dtype), dim, scale=scale))
+    return generate(_resized(source, dim, length // 2 + 1), dtype, _hermitian(spectrum, dim, length))
 
 
-def irfft(half: Value, dim: int, length: int) -> Value:
-    """`length` times the real numbers whose `rfft` this is."""
-    shape, at = [*half.shape[:dim], length, *half.shape[dim + 1 :]], variables(len(half.shape))
-    value = read(
-        half, [*at[:dim], binary("arith.minsi", at[dim], constant(length) - at[dim]), *at[dim + 1 :]]
+def irfft(half: Value, dim: int, length: int, scale: float = 1) -> Value:
+    """`scale × length` times the real numbers whose `rfft` this is."""
+    if _goes_in_pairs(half, dim, length):
+        return _apply(FourierTransform(dim, length, True, True, scale), half, length, real_type(half.dtype))
+    at = list(variables(len(half.shape)))
+    at[dim] = binary("arith.minsi", at[dim], constant(length) - at[dim])
+    spectrum = generate(_resized(half, dim, length), half.dtype, _hermitian(read(half, at), dim, length))
+    return cast(fft(spectrum, dim, True, scale), real_type(half.dtype))
+
+
+def fftn(
+    source: Value, dims: Sequence[int], inverse: bool, scale: float, real_length: int | None = None
+) -> Value:
+    """Along several dimensions. With `real_length`, the signal is real, and the last one is halved.
+
+    The inverse takes them in the opposite order, so it begins where the forward transform leaves its result.
+    """
+    *others, last = dims
+    if inverse:
+        for dim in others:
+            source = fft(source, dim, True)
+        return (
+            fft(source, last, True, scale) if real_length is None else irfft(source, last, real_length, scale)
+        )
+    source = fft(source, last, False, scale) if real_length is None else rfft(source, last, scale)
+    for dim in reversed(others):
+        source = fft(source, dim)
+    return source
+
+
+def _apply(routine: FourierTransform, source: Value, extent: int, dtype: DType) -> Value:
+    loops = "nk" if routine.real else "nn"
+    signature = "->".join(along(len(source.shape), {routine.dim: loop}) for loop in loops)
+    result = EmptyOp(_resized(source, routine.dim, extent), dtype)
+    return apply_routine(routine, signature, [source], [result], whole=loops)[0]
+
+
+def _resized(source: Value, dim: int, *extents: int) -> Shape:
+    return (*source.shape[:dim], *extents, *source.shape[dim + 1 :])
+
+
+def _goes_in_pairs(source: Value, dim: int, length: int) -> bool:
+    return length % 2 == 0 and is_smooth(length) and not _folding(source, dim, length)
+
+
+def _hermitian(number: Scalar, dim: int, length: int) -> Scalar:
+    """A real signal's spectrum: real at frequency 0 and at half the length, and conjugated beyond."""
+    (real, imag), frequency = parts(number), variable(dim)
+    imag = select(compare("sgt", frequency * 2, length), call("arith.negf", imag), imag)
+    for twice in (0, length):
+        imag = select(compare("eq", frequency * 2, twice), literal(0, imag.type), imag)
+    return call("complex.create", real, imag, type=number.type)
+
+
+def _folding(source: Value, dim: int, length: int) -> int:
+    """Into how many rows to fold each line, or 0. A few long lines would leave ranks and lanes idle."""
+    lines = source.size // source.shape[dim]
+    if length < max(_LEAST_FOLDED, 256 * lines):
+        return 0
+    return next((each for each in range(math.isqrt(length), _LEAST_SIDE - 1, -1) if length % each == 0), 0)
+
+
+def _four_step(source: Value, dim: int, rows: int, inverse: bool, scale: float) -> Value:
+    """With each line as a matrix: transform its columns, twiddle, transpose, and transform them again."""
+    length, at = source.shape[dim], variables(len(source.shape) + 1)
+    columns, before, (major, minor), after = length // rows, at[:dim], at[dim : dim + 2], at[dim + 2 :]
+    matrix = view(source, _resized(source, dim, rows, columns), [*before, major * columns + minor, *after])
+    halfway = read(fft(matrix, dim, inverse), [*before, minor, major, *after])
+    twiddled = call("complex.mul", halfway, _root(major * minor, length, inverse, source.dtype))
+    transposed = generate(_resized(source, dim, columns, rows), source.dtype, twiddled)
+    return reshape(fft(transposed, dim, inverse, scale), source.shape)
+
+
+def _bluestein(source: Value, dim: int, inverse: bool, scale: float) -> Value:
+    """As a convolution with a chirp, by transforms of a longer length that has only small factors."""
+    length, dtype, at = source.shape[dim], source.dtype, variable(0)
+    padded = _fast_length(2 * length - 1)
+    chirp = stored(generate([length], _WIDE, _root(at * at % (2 * length), 2 * length, inverse, _WIDE)))
+    distance = binary("arith.minsi", at, constant(padded) - at)
+    tap = call("complex.conj", _root(distance * distance % (2 * length), 2 * length, inverse, _WIDE))
+    taps = generate([padded], _WIDE, select(compare("slt", distance, length), tap, literal(0, _WIDE)))
+
+    def times(value: Value, factors: Value) -> Value:
+        product = call("complex.mul", element(value), read_as(factors, [variable(dim)], dtype))
+        return generate(_resized(value, dim, factors.shape[0]), dtype, product)
+
+    padding = [(0, (padded - length) * (each == dim)) for each in range(len(source.shape))]
+    signal = padded_copy(times(source, chirp), padding, [[literal(0, dtype)] * 2] * len(padding))
+    if _folding(signal, dim, padded):
+        response = fft(taps, 0, scale=scale / padded)
+    else:  # It is one line among many, so each rank can afford its own copy, and nothing is sent.
+        response = _apply(FourierTransform(0, padded, False, False, scale / padded), taps, padded, _WIDE)
+    spectrum = times(fft(signal, dim), response)
+    return times(fft(spectrum, dim, True), chirp)
+
+
+def _fast_length(least: int) -> int:
+    """The next that is a power of two times a small odd number."""
+    return min(next(odd << twos for twos in count() if odd << twos >= least) for odd in (1, 3, 5, 9, 15))
+
+
+def _root(power: Scalar, order: int, inverse: bool, dtype: DType) -> Scalar:
+    """exp(∓2πi × power / order), for a power below the order. It is a product from two short tables."""
+    base = 1 << (order.bit_length() + 1) // 2
+    tables = (
+        ConstantOp(powers.shape, _WIDE, roots_of_unity(-powers if inverse else powers, order))
+        for powers in (np.arange(0, order, base), np.arange(base))
     )
-    mirrored = select(compare("sle", at[dim] * 2, length), value, call("complex.conj", value))
-    return cast(fft(generate(shape, half.dtype, mirrored), dim, inverse=True), real_type(half.dtype))
-
-
-def scaled(source: Value, factor: float) -> Value:
-    """For normalising a transform."""
-    number, by = element(source), literal(factor, real_type(source.dtype))
-    if source.dtype.kind != "c":
-        return generate(source.shape, source.dtype, call("arith.mulf", number, by))
-    both = (call("arith.mulf", each, by) for each in parts(number))
-    return generate(source.shape, source.dtype, call("complex.create", *both, type=number.type))
+    high, low = (read(table, [at]) for table, at in zip(tables, (power // base, power % base), strict=True))
+    return converted(call("complex.mul", high, low), _WIDE, dtype, XLA)

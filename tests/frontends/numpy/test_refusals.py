@@ -23,7 +23,6 @@ REFUSED = [
     ("np.sort fails: sort kind", lambda v: np.sort(v, kind="bubble")),
     ("np.fft.fft fails: Invalid norm", lambda v: np.fft.fft(v, norm="half")),
     ("np.fft.irfft fails: Invalid number", lambda v: np.fft.irfft(v[:1])),
-    ("prime factor 4099", lambda v: np.fft.fft(v, 4099)),
     ("np.linalg.cholesky fails: it takes square", lambda v: np.linalg.cholesky(v[None])),
     ("size depends on data", lambda v: v.nonzero()),
     ("np.gcd of int64 can't", lambda v: np.gcd(v.astype(int), 2)),

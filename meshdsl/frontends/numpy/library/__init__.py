@@ -15,6 +15,7 @@ from meshdsl.frontends.numpy.library import (  # noqa: F401
     quantiles,
     reductions,
     refusals,
+    scipy_dct,
     scipy_filters,
     scipy_linalg,
     selections,

@@ -1,6 +1,7 @@
-"""`np.fft`. A transform over several axes is one along each."""
+"""`np.fft` and `scipy.fft`. A transform over several axes is one along each."""
 
 import operator
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -9,55 +10,110 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from meshdsl.frontends.numpy import layouts
 from meshdsl.frontends.numpy.arrays import Traced, cast, lift, wrap_value
-from meshdsl.frontends.numpy.dispatch import IMPLEMENTATIONS, implements, implements_scipy
+from meshdsl.frontends.numpy.dispatch import implements, implements_scipy
 from meshdsl.frontends.numpy.library.joining import slice_along
 from meshdsl.frontends.numpy.library.shapes import normalize_axes
 from meshdsl.frontends.numpy.recording import retrace_with
 from meshdsl.tensor.dtypes import real_type
 from meshdsl.tensor.ops import fft
 
+_TO_REAL, _FROM_REAL = ("irfft", "hfft"), ("rfft", "ihfft")
+
 
 def _transform(name: str, a: Traced, n: int | None = None, axis: int = -1, norm: Any = None) -> Any:
     retrace_with(a.origins())
     dim, inverse = normalize_axis_index(axis, a.ndim), name.startswith("i")
-    default = 2 * (a.shape[dim] - 1) if name == "irfft" else a.shape[dim]
+    default = 2 * (a.shape[dim] - 1) if name in _TO_REAL else a.shape[dim]
     n = default if n is None else operator.index(n)
     # NumPy checks the arguments, and chooses the type.
     dtype = getattr(np.fft, name)(np.zeros(1, a.dtype), min(n, 1), norm=norm).dtype
-    source = _resized(
-        cast(a, np.promote_types(dtype, np.complex64)), dim, n // 2 + 1 if name == "irfft" else n
-    )
-    if name == "irfft":
-        result = fft.irfft(source.value(), dim, n)
+    count = np.array(n, np.result_type(real_type(a.dtype), 1.0))
+    divisor = np.sqrt(count) if norm == "ortho" else count if inverse != (norm == "forward") else 1.0
+    scale, working = float(np.reciprocal(divisor)), np.promote_types(dtype, np.complex64)
+    if name in _TO_REAL:
+        half = resized(cast(np.conj(a) if name == "hfft" else a, working), dim, n // 2 + 1)
+        result = fft.irfft(half.value(), dim, n, scale)
+    elif name in _FROM_REAL:
+        result = fft.rfft(resized(cast(a, real_type(working)), dim, n).value(), dim, scale)
     else:
-        result = fft.rfft(source.value(), dim) if name == "rfft" else fft.fft(source.value(), dim, inverse)
-    if norm == "ortho" or inverse != (norm == "forward"):
-        count = np.array(n, np.result_type(real_type(a.dtype), 1.0))
-        result = fft.scaled(result, float(np.reciprocal(np.sqrt(count) if norm == "ortho" else count)))
-    strides = layouts.like(result.shape, [(a.shape, a.element_strides)])
-    return wrap_value(cast(wrap_value(result), dtype).value(), strides=strides)
+        result = fft.fft(resized(cast(a, working), dim, n).value(), dim, inverse, scale)
+    array = cast(np.conj(wrap_value(result)) if name == "ihfft" else wrap_value(result), dtype)
+    return wrap_value(array.value(), strides=layouts.like(result.shape, [(a.shape, a.element_strides)]))
 
 
-def _resized(array: Any, dim: int, length: int) -> Any:
+def resized(array: Any, dim: int, length: int) -> Any:
     """Cropped, or padded with zeros."""
-    widths = [(0, max(length - size, 0) * (each == dim)) for each, size in enumerate(array.shape)]
-    return np.pad(slice_along(array, dim, 0, length), widths)
+    if length <= array.shape[dim]:
+        return slice_along(array, dim, 0, length)
+    return np.pad(array, [(0, (length - size) * (each == dim)) for each, size in enumerate(array.shape)])
+
+
+def _lengths_and_axes(a: Traced, s: Any, axes: Any) -> list[tuple[Any, int]]:
+    axes = range(-(a.ndim if s is None else len(s)), 0) if axes is None else axes
+    lengths = [None] * len(axes) if s is None else s
+    if len(lengths) != len(axes):
+        raise ValueError("s and axes have different lengths")
+    dims = [normalize_axis_index(axis, a.ndim) for axis in axes]
+    return [(a.shape[dim] if n == -1 else n, dim) for n, dim in zip(lengths, dims, strict=True)]
 
 
 def _transform_axes(name: str, a: Traced, s: Any = None, axes: Any = None, norm: Any = None) -> Any:
-    axes = range(-(a.ndim if s is None else len(s)), 0) if axes is None else axes
-    lengths = [-1] * len(axes) if s is None else s
-    steps = [(a.shape[axis] if n == -1 else n, axis) for n, axis in zip(lengths, axes, strict=True)]
-    if name == "irfft":
-        *others, (last, dim) = steps
-        for n, axis in others:
-            a = _transform("ifft", a, n, axis, norm)
-        return _transform(name, a, 2 * (last - 1) if s is None else last, dim, norm)
-    if name == "rfft":
-        a, name = _transform(name, a, *steps.pop(), norm), "fft"
-    for n, axis in reversed(steps):
-        a = _transform(name, a, n, axis, norm)
+    steps = _lengths_and_axes(a, s, axes)
+    plain = "ifft" if name.startswith("i") else "fft"
+    calls = [(plain, a.shape[dim] if n is None else n, dim) for n, dim in steps]
+    if name != plain:
+        calls[-1] = (name, *steps[-1])
+    # As in `fft.fftn`, an inverse retraces the forward transform's steps. NumPy's order matters for repeats.
+    retraces = name == "ifft" and len({dim for _, dim in steps}) == len(steps)
+    for each, n, dim in calls if retraces or name in _TO_REAL else reversed(calls):
+        a = _transform(each, a, n, dim, norm)
     return a
+
+
+def as_scipy_takes(x: Any, s: Any = None, axes: Any = None) -> tuple[Any, list[tuple[Any, int]]]:
+    """The array in the type that SciPy computes in, and the length, if given, and index of each axis."""
+    x = lift(x)
+    steps = _lengths_and_axes(
+        x, *(each if each is None else np.atleast_1d(each).tolist() for each in (s, axes))
+    )
+    if len({dim for _, dim in steps}) < len(steps):
+        raise ValueError("all axes must be unique")
+    return cast(x, np.promote_types(np.result_type(x.dtype, 1.0), np.float32)), steps
+
+
+def _scipy_transform(
+    name: str,
+    x: Any,
+    n: Any = None,
+    axis: int = -1,
+    norm: Any = None,
+    overwrite_x: bool = False,
+    workers: Any = None,
+) -> Any:
+    return _transform(name, as_scipy_takes(x)[0], n, axis, norm)
+
+
+def _scipy_transform_axes(
+    name: str,
+    x: Any,
+    s: Any = None,
+    axes: Any = None,
+    norm: Any = None,
+    overwrite_x: bool = False,
+    workers: Any = None,
+) -> Any:
+    array, steps = as_scipy_takes(x, s, axes)
+    if not steps and name not in ("fft", "ifft"):
+        raise ValueError("at least 1 axis must be transformed")
+    return (
+        _transform_axes(name, array, [n for n, _ in steps], [dim for _, dim in steps], norm) if steps else x
+    )
+
+
+def _on_two_axes(transform: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda x, s=None, axes=(-2, -1), norm=None, overwrite_x=False, workers=None: transform(
+        x, s, axes, norm
+    )
 
 
 def _shift(sign: int, x: Traced, axes: Any = None) -> Any:
@@ -68,22 +124,17 @@ def _shift(sign: int, x: Traced, axes: Any = None) -> Any:
 
 def _register(name: str) -> None:
     implements(getattr(np.fft, name))(partial(_transform, name))
-    implements(getattr(np.fft, f"{name}n"))(partial(_transform_axes, name))
-    implements(getattr(np.fft, f"{name}2"))(
-        lambda a, s=None, axes=(-2, -1), norm=None: _transform_axes(name, a, s, axes, norm)
-    )
-    for each in (name, f"{name}n", f"{name}2"):
-        implements_scipy(f"fft.{each}")(partial(_as_scipy_does, IMPLEMENTATIONS[getattr(np.fft, each)]))
+    implements_scipy(f"fft.{name}")(partial(_scipy_transform, name))
+    implements_scipy(f"fft.{name}n")(partial(_scipy_transform_axes, name))
+    implements_scipy(f"fft.{name}2")(_on_two_axes(partial(_scipy_transform_axes, name)))
+    if hasattr(np.fft, f"{name}n"):
+        implements(getattr(np.fft, f"{name}n"))(partial(_transform_axes, name))
+        implements(getattr(np.fft, f"{name}2"))(
+            lambda a, s=None, axes=(-2, -1), norm=None: _transform_axes(name, a, s, axes, norm)
+        )
 
 
-def _as_scipy_does(
-    transform: Any, x: Any, *args: Any, overwrite_x: bool = False, workers: Any = None, **options: Any
-) -> Any:
-    """It computes on integers in double precision."""
-    return transform(cast(x, np.result_type(lift(x).dtype, 1.0)), *args, **options)
-
-
-for _name in ("fft", "ifft", "rfft", "irfft"):
+for _name in ("fft", "ifft", *_TO_REAL, *_FROM_REAL):
     _register(_name)
-implements(np.fft.fftshift)(partial(_shift, 1))
-implements(np.fft.ifftshift)(partial(_shift, -1))
+for _name, _sign in (("fftshift", 1), ("ifftshift", -1)):
+    implements(getattr(np.fft, _name))(implements_scipy(f"fft.{_name}")(partial(_shift, _sign)))

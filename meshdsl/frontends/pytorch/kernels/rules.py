@@ -10,16 +10,30 @@ from torch.fx.node import map_arg
 
 from meshdsl.frontends.mlir.export import splice
 from meshdsl.frontends.mlir.locations import origin
-from meshdsl.frontends.pytorch.kernels import gather_scatter, pointwise, pooling, products, reductions
+from meshdsl.frontends.pytorch.kernels import fft, gather_scatter, pointwise, pooling, products, reductions
 from meshdsl.frontends.pytorch.kernels.operands import AtenRule, Expected, dtype_of
 from meshdsl.tensor.ir import FunctionArgument, FunctionResult, TensorBuilder, TensorFunction, Value, building
 from meshdsl.tensor.passes import optimize
 
 aten = torch.ops.aten
 
-_RULES = pointwise.RULES | reductions.RULES | pooling.RULES | gather_scatter.RULES | products.RULES
+_RULES = (
+    pointwise.RULES | reductions.RULES | pooling.RULES | gather_scatter.RULES | products.RULES | fft.RULES
+)
 """By the name of an op, or of one of its overloads."""
-_ON_COMPLEX = ("_to_copy", "copy", "full", "full_like", "scalar_tensor", "where", "add", "sub", "mul", "sum")
+_ON_COMPLEX = (
+    "_to_copy",
+    "copy",
+    "full",
+    "full_like",
+    "scalar_tensor",
+    "where",
+    "add",
+    "sub",
+    "mul",
+    "sum",
+    *fft.RULES,
+)
 """Beside the gathers and scatters, these rules take complex numbers."""
 
 
