@@ -232,7 +232,7 @@ class Plan(PlanFigures):
         """Copy arrays to the ranks, where they stay for any number of runs.
 
         Args:
-            *args: As for `run`.
+            *args: As for `run`, or paths: of a `.npy` file, or of an array in Zarr, HDF5 or netCDF.
 
         Returns:
             The arguments, with a distributed array for each array.

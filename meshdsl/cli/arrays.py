@@ -1,7 +1,7 @@
 """Arrays on the command line: reading, generating, comparing and saving them."""
 
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +9,9 @@ import numpy as np
 
 from meshdsl.errors import Error, Location
 from meshdsl.graph.signature import Formal
+from meshdsl.runtime.stores.base import StorePath, failing_as
+from meshdsl.runtime.stores.formats import format_of, reading, store_path
+from meshdsl.runtime.stores.saving import save_whole
 from meshdsl.support import outputs
 from meshdsl.support.element_types import Array
 
@@ -16,15 +19,18 @@ _MOST_INDICES = 100
 
 
 def read_inputs(files: Sequence[str], formals: Sequence[Formal]) -> list[Array]:
-    """An `.npz` file's arrays are found by the arguments' names, or else as `in0` or `arr_0` and so on."""
+    """In an `.npz` file or a group, arrays have the arguments' names, or ones such as `in0` or `arr_0`."""
     arrays: list[Array] = []
     for file in files:
+        if path := store_path(file):
+            arrays += _stored(path, formals)
+            continue
         try:
             if isinstance(loaded := np.load(file), np.ndarray):
                 arrays.append(loaded)
                 continue
             with loaded:
-                arrays += [_entry(loaded, formal, at, file) for at, formal in enumerate(formals)]
+                arrays += [np.asarray(loaded[key]) for key in _keys(list(loaded), formals, file)]
         except Error:
             raise
         except Exception as error:  # NumPy passes on whatever zipfile, zlib or Python's tokenizer raises.
@@ -41,14 +47,24 @@ def read_inputs(files: Sequence[str], formals: Sequence[Formal]) -> list[Array]:
     return arrays
 
 
-def _entry(archive: Any, formal: Formal, position: int, file: str) -> Array:
-    for key in (formal.name, f"in{position}", f"arr_{position}"):
-        if key in archive:
-            return np.asarray(archive[key])
-    raise Error(
-        f'there is no array "{formal.name}" among {", ".join(archive)}. Save one under that name.',
-        Location(file),
-    )
+def _stored(path: StorePath, formals: Sequence[Formal]) -> list[Array]:
+    with failing_as("read", path):
+        names = format_of(path).names(path)
+    arrays = []
+    for key in [""] if names is None else _keys(names, formals, str(path)):
+        with reading(path.file / path.name / key) as stored:
+            arrays.append(stored.whole())
+    return arrays
+
+
+def _keys(names: Sequence[str], formals: Sequence[Formal], file: str) -> Iterator[str]:
+    for at, formal in enumerate(formals):
+        if not (keys := [each for each in (formal.name, f"in{at}", f"arr_{at}") if each in names]):
+            raise Error(
+                f'there is no array "{formal.name}" among {", ".join(names)}. Save one under that name.',
+                Location(file),
+            )
+        yield keys[0]
 
 
 def random_inputs(formals: Sequence[Formal], seed: int) -> list[Array]:
@@ -96,6 +112,10 @@ def compare(name: str, actual: Array, expected: Array, reference: str) -> float:
 
 
 def save(file: str, arrays: dict[str, Array]) -> None:
+    if path := store_path(file):
+        for name, array in arrays.items():
+            save_whole(path._replace(name=f"{path.name}/{name}".lstrip("/")), array)
+        return
     if Path(file).suffix.lower() == ".npy" and len(arrays) != 1:
         raise Error(
             f"a .npy file holds one array, but the program gives {len(arrays)}. Name an .npz file.",

@@ -47,7 +47,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="extend",
         type=user_path,
         metavar="FILE",
-        help="one .npy file for each argument, or one .npz file",
+        help="an array for each argument (x.npy, x.zarr, run.h5/x, run.nc/x), or one .npz file or group",
     )
     parser.add_argument(
         "--print-ir",

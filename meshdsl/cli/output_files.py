@@ -6,7 +6,8 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from meshdsl.errors import Error, Location
-from meshdsl.support import outputs
+from meshdsl.runtime.stores.formats import store_path
+from meshdsl.support import inputs, outputs
 from meshdsl.support.files import write_error
 
 STANDARD_OUTPUT = "-"
@@ -21,7 +22,9 @@ def chosen_targets(options: argparse.Namespace, *flags: str) -> dict[str, str]:
         if (place := os.path.realpath(target)) in taken:
             where = Location("standard output" if target == STANDARD_OUTPUT else target)
             raise Error(f"this is taken by --{taken[place]}. Give --{flag} another file.", where)
-        if target != STANDARD_OUTPUT:
+        if stored := flag == "output" and store_path(target):
+            check_writable(str(stored.file / "zarr.json" if stored.file.is_dir() else stored.file))
+        elif target != STANDARD_OUTPUT:
             check_writable(target)
         taken[place] = flag
     return targets
@@ -38,5 +41,8 @@ def check_writable(file: str) -> None:
 def check_targets(targets: Mapping[str, str]) -> None:
     """Call this after the plan is loaded, when the command's input files are known."""
     for flag, target in targets.items():
-        if target != STANDARD_OUTPUT:
+        if stored := flag == "output" and store_path(target):
+            if stored.file.exists() and inputs.was_read(stored.file):
+                raise Error("this is an input. Give the output another path.", Location(target))
+        elif target != STANDARD_OUTPUT:
             outputs.check(target, OUTPUTS[flag])

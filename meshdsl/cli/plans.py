@@ -33,7 +33,7 @@ def register(commands: Any) -> None:
         "--output",
         type=user_path,
         metavar="FILE",
-        help="save the results and the changed memrefs, as .npz or .npy",
+        help="save the results and the changed memrefs, as .npz, .npy, .zarr, .h5 or .nc",
     )
     reports.add_run_arguments(run)
     reports.add_explain_arguments(command("explain", reports.explain, "show a plan without running it"))

@@ -1,5 +1,6 @@
 """Check the caller's arguments against a job's buffers, before any rank is involved."""
 
+import math
 from collections.abc import Collection, Sequence
 from itertools import product
 
@@ -10,6 +11,8 @@ from meshdsl.frontends.pytrees import as_leaves
 from meshdsl.graph.signature import retracing_advice
 from meshdsl.runtime.array_base import ArrayOnRanks
 from meshdsl.runtime.job import Job, JobBuffer
+from meshdsl.runtime.stores.base import StoredArray
+from meshdsl.runtime.stores.formats import format_of_array, reading
 from meshdsl.support.element_types import Array, as_numpy, custom_semantics
 from meshdsl.support.sparse import is_sparse, sparse_parts
 
@@ -108,6 +111,17 @@ def as_array(buffer: JobBuffer, value: object, shape: tuple[int, ...]) -> Array:
     return array
 
 
+def check_stored(buffer: JobBuffer, stored: StoredArray) -> None:
+    """Without reading it, unless the program is specialised for its value."""
+    strides = [math.prod(stored.shape[dim + 1 :]) * stored.dtype.itemsize for dim in range(len(stored.shape))]
+    if buffer.data is not None and stored.shape == buffer.shape:
+        as_whole(buffer, stored.whole())
+    elif stored.dtype.kind not in "biufc":
+        raise Error(f"this holds {stored.dtype}, which is no type of number. Give another array.")
+    else:
+        as_whole(buffer, np.lib.stride_tricks.as_strided(np.zeros(1, stored.dtype), stored.shape, strides))
+
+
 def parameter_array(buffer: JobBuffer) -> Array:
     return as_array(buffer, np.asarray(buffer.data).reshape(buffer.shape), buffer.shape)
 
@@ -153,6 +167,9 @@ def _is_signless(buffer: JobBuffer) -> bool:
 
 
 def _convert(buffer: JobBuffer, value: object) -> Array:
+    if not isinstance(value, np.ndarray) and format_of_array(value):  # NumPy would drop netCDF's mask.
+        with reading(value) as stored:
+            return stored.whole()
     if problem := custom_semantics(value):
         raise Error(f'"{buffer.name}" was given {problem}.', buffer.location)
     try:

@@ -7,18 +7,19 @@ from os import PathLike
 import numpy as np
 
 from meshdsl.errors import Error
-from meshdsl.runtime.arguments import as_array
+from meshdsl.runtime.arguments import as_array, check_stored
 from meshdsl.runtime.array_base import ArrayOnRanks
 from meshdsl.runtime.job import JobBuffer
 from meshdsl.runtime.mpi.collective_watchdog import count_collective_call
 from meshdsl.runtime.mpi.plan_check import Checksum, box_checksum, check_same_arguments
-from meshdsl.runtime.mpi.world import Communicator
+from meshdsl.runtime.mpi.world import Communicator, byte_messages
 from meshdsl.runtime.npy import save_boxes
 from meshdsl.runtime.storage import ShardBuffer
+from meshdsl.runtime.stores.formats import reading, store_path
+from meshdsl.runtime.stores.saving import save_by_box
 from meshdsl.sharding.boxes import Box
 from meshdsl.support.element_types import Array
 
-_LARGEST_MESSAGE = 2**30
 _CHUNK_BYTES = 2**21
 
 _NEW, _OLD = 1, 2
@@ -97,10 +98,11 @@ class DistributedArray(ArrayOnRanks):
         return whole
 
     def save(self, path: str | PathLike[str]) -> None:
-        """Write a `.npy` file, each rank its own box. All ranks must call this together.
+        """Write the array, each rank its own box. All ranks must call this together.
 
         Args:
-            path: A file in a folder that all ranks share.
+            path: A `.npy` file, or an array in Zarr, HDF5 or netCDF, such as `"run.h5/y"`. All ranks must
+                share its folder.
 
         Example:
             >>> exe = md.plan(program, topology.mesh(data=1)).compile()
@@ -108,10 +110,13 @@ class DistributedArray(ArrayOnRanks):
             >>> np.load("y.npy").shape
             (8, 6)
         """
-        writes = self.comm.rank in first_owners(self.buffer)
+        boxes = {rank: self.buffer.owned[rank] if self.shape else () for rank in first_owners(self.buffer)}
         count_collective_call(self.comm)
         check_agreement([self], self.comm)
-        save_boxes(path, self.comm, self.shape, self.local, self.box if writes else None)
+        if stored := store_path(path):
+            save_by_box(stored, self.comm, self.shape, self.local, boxes)
+        else:
+            save_boxes(path, self.comm, self.shape, self.local, boxes.get(self.comm.rank))
 
     def __repr__(self) -> str:
         return f"DistributedArray(shape={self.shape}, dtype={self.dtype}, box={self.box})"
@@ -130,6 +135,14 @@ def fill_from(array: DistributedArray, function: Callable[[Box], object]) -> Non
                 given.resize((len(local) - rows, *local.shape[1:]))
                 local = local[:-rows]
     local[...] = as_array(array.buffer, given, local.shape)
+
+
+def fill_from_store(array: DistributedArray, source: object) -> None:
+    """Read the owned box of an array in Zarr, HDF5 or netCDF."""
+    with reading(source) as stored:
+        check_stored(array.buffer, stored)
+        if array.local.size:
+            stored.read_into(array.local.view(stored.dtype.newbyteorder("=")), array.box)
 
 
 def check_agreement(arrays: Sequence[DistributedArray], comm: Communicator) -> None:
@@ -152,12 +165,6 @@ def check_agreement(arrays: Sequence[DistributedArray], comm: Communicator) -> N
 def invalidate(array: DistributedArray) -> None:
     """Make every later use of a donated array an error."""
     array._storage = None
-
-
-def byte_messages(array: Array) -> list[Array]:
-    """Views of a contiguous array's bytes, each short enough for MPI to count."""
-    data = array.reshape(-1).view(np.uint8)
-    return [data[start : start + _LARGEST_MESSAGE] for start in range(0, data.size, _LARGEST_MESSAGE)]
 
 
 def owned_view(buffer: JobBuffer, rank: int, storage: Array) -> Array:

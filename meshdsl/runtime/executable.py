@@ -18,7 +18,14 @@ from meshdsl.runtime.arguments import (
     parameter_array,
     type_name,
 )
-from meshdsl.runtime.array import DistributedArray, box_view, check_agreement, fill_from, invalidate
+from meshdsl.runtime.array import (
+    DistributedArray,
+    box_view,
+    check_agreement,
+    fill_from,
+    fill_from_store,
+    invalidate,
+)
 from meshdsl.runtime.binding import BoundCode
 from meshdsl.runtime.donation import Donated, donations
 from meshdsl.runtime.job import Job, JobBuffer
@@ -31,6 +38,7 @@ from meshdsl.runtime.npy import mapped
 from meshdsl.runtime.output import OutputHandler
 from meshdsl.runtime.output_writing import ReadyOutput
 from meshdsl.runtime.storage import ResultPool, ShardBuffer
+from meshdsl.runtime.stores.formats import is_stored
 from meshdsl.runtime.threads import thread_count
 from meshdsl.support.element_types import Array
 from meshdsl.support.weights import copy_in_chunks
@@ -112,8 +120,8 @@ class Executable:
         """Distribute the arguments: each rank copies its own box of each.
 
         Args:
-            *args: For each argument, the whole array, the path of a `.npy` file, or a function that takes
-                a box (a tuple of ranges) and returns its contents.
+            *args: For each argument, the whole array, the path of a `.npy` file, an array in Zarr, HDF5 or
+                netCDF or its path, or a function that takes a box (a tuple of ranges) and gives its contents.
 
         Returns:
             A distributed array for each argument.
@@ -236,14 +244,14 @@ class Executable:
             return self._fitted(buffer, value)
         array = DistributedArray(buffer, self.comm, ShardBuffer(buffer, self.comm.rank))
         local, checksummed = array.local, checksummed and not buffer.is_overwritten
-        if isinstance(value, str | PathLike):
-            value = mapped(value, buffer)
-        if not callable(value):
-            whole = as_whole(buffer, value)
+        if is_stored(value):
+            fill_from_store(array, value)
+        elif not callable(value):
+            whole = as_whole(buffer, mapped(value, buffer) if isinstance(value, str | PathLike) else value)
             array.checksum = whole_checksum(whole) if checksummed else None
             copy_in_chunks(local, box_view(whole, array.box))
             return array
-        if local.size:
+        elif local.size:
             fill_from(array, value)
         array.checksum = box_checksum(buffer, self.comm.rank, local) if checksummed else None
         return array

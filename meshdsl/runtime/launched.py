@@ -8,11 +8,11 @@ import numpy as np
 
 from meshdsl.errors import Error
 from meshdsl.runtime.arguments import Argument, check_arguments
-from meshdsl.runtime.array import DistributedArray, box_view
+from meshdsl.runtime.array import DistributedArray, box_view, fill_from_store
 from meshdsl.runtime.executable import Executable, check_size, has_old_libraries
 from meshdsl.runtime.job import Job, JobBuffer
 from meshdsl.runtime.mpi.collective_watchdog import count_collective_call
-from meshdsl.runtime.mpi.plan_check import whole_checksum
+from meshdsl.runtime.mpi.plan_check import box_checksum, whole_checksum
 from meshdsl.runtime.mpi.world import on_all_ranks, time_limit, world
 from meshdsl.runtime.profiling import CallTiming, time_calls
 from meshdsl.runtime.resharding import call_resharding
@@ -53,6 +53,14 @@ def place_on_launched_ranks(buffer: JobBuffer, whole: Array) -> DistributedArray
     array = DistributedArray(buffer, comm, ShardBuffer(buffer, comm.rank))
     array.checksum = None if buffer.is_overwritten else whole_checksum(whole)
     copy_in_chunks(array.local, box_view(whole, array.box))
+    return array
+
+
+def read_on_launched_ranks(buffer: JobBuffer, source: object) -> DistributedArray:
+    check_size(len(buffer.owned), comm := world())
+    array = DistributedArray(buffer, comm, ShardBuffer(buffer, comm.rank))
+    fill_from_store(array, source)
+    array.checksum = None if buffer.is_overwritten else box_checksum(buffer, comm.rank, array.local)
     return array
 
 

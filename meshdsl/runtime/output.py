@@ -9,9 +9,9 @@ from typing import NoReturn
 import numpy as np
 
 from meshdsl.errors import Error
-from meshdsl.runtime.array import box_view, byte_messages, first_owners, owned_view
+from meshdsl.runtime.array import box_view, first_owners, owned_view
 from meshdsl.runtime.job import JobBuffer, JobOutput
-from meshdsl.runtime.mpi.world import Communicator
+from meshdsl.runtime.mpi.world import Communicator, byte_messages
 from meshdsl.runtime.npy import save_boxes
 from meshdsl.runtime.output_writing import ReadyOutput, file_name, naming_failures, write_output
 from meshdsl.support.element_types import Array

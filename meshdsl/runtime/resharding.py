@@ -4,10 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from meshdsl.runtime.array import DistributedArray, byte_messages, check_agreement, first_owners
+from meshdsl.runtime.array import DistributedArray, check_agreement, first_owners
 from meshdsl.runtime.executable import Executable
 from meshdsl.runtime.job import JobBuffer
 from meshdsl.runtime.mpi.collective_watchdog import count_collective_call
+from meshdsl.runtime.mpi.world import byte_messages
 from meshdsl.runtime.storage import ShardBuffer
 from meshdsl.sharding.boxes import Box
 from meshdsl.support.element_types import Array

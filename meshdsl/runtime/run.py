@@ -2,20 +2,30 @@
 
 from collections.abc import Sequence
 from numbers import Integral
+from os import PathLike
 from typing import Any
 
 import numpy as np
 
 from meshdsl.errors import Error, caller
-from meshdsl.runtime.arguments import Argument, argument_buffers, as_whole, check_arguments, flat_arguments
+from meshdsl.runtime.arguments import (
+    Argument,
+    argument_buffers,
+    as_whole,
+    check_arguments,
+    check_stored,
+    flat_arguments,
+)
 from meshdsl.runtime.array_base import ArrayOnRanks
 from meshdsl.runtime.executable import as_returned
-from meshdsl.runtime.job import Job
-from meshdsl.runtime.launched import on_launched_ranks, place_on_launched_ranks
-from meshdsl.runtime.local.resident import ResidentArray, place_resident
+from meshdsl.runtime.job import Job, JobBuffer
+from meshdsl.runtime.launched import on_launched_ranks, place_on_launched_ranks, read_on_launched_ranks
+from meshdsl.runtime.local.resident import ResidentArray, place_resident, read_resident
 from meshdsl.runtime.local.running import on_local_ranks
 from meshdsl.runtime.mpi.detect import under_launcher
+from meshdsl.runtime.npy import mapped
 from meshdsl.runtime.profiling import CallTiming
+from meshdsl.runtime.stores.formats import is_stored, reading, store_path
 from meshdsl.support.deadline import check_time_limit, deadline_in
 from meshdsl.support.progress import activity
 
@@ -39,13 +49,24 @@ def results_of(job: Job, args: Sequence[object], *, timeout: float | None = None
 def place(job: Job, args: Sequence[object]) -> tuple[object, ...]:
     """The arguments, with copies on the ranks for the whole arrays among them. Scalars stay as they are."""
     args = flat_arguments(job, args)
+    return tuple(map(_placed, argument_buffers(job, len(args)), args))
+
+
+def _placed(buffer: JobBuffer, value: object) -> object:
+    if isinstance(value, ArrayOnRanks):
+        return value
+    if buffer.shape and under_launcher() and is_stored(value):
+        return read_on_launched_ranks(buffer, value)
+    if path := store_path(value):
+        with reading(value) as stored:
+            check_stored(buffer, stored)
+            if not buffer.shape:
+                return stored.whole()
+        return read_resident(buffer, str(path))
+    if isinstance(value, str | PathLike):
+        value = mapped(value, buffer)
     placing = place_on_launched_ranks if under_launcher() else place_resident
-    return tuple(
-        placing(buffer, as_whole(buffer, value))
-        if buffer.shape and not isinstance(value, ArrayOnRanks)
-        else value
-        for buffer, value in zip(argument_buffers(job, len(args)), args, strict=True)
-    )
+    return placing(buffer, as_whole(buffer, value)) if buffer.shape else value
 
 
 def timed(

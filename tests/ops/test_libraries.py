@@ -2,13 +2,14 @@
 
 import shutil
 import subprocess
+import sys
 
 import numpy as np
 import pytest
 
 import meshdsl as md
 from tests.frontends.numpy.checking import check_traced
-from tests.harness import TIME_LIMIT, fast_links, kinds
+from tests.harness import ROOT, TIME_LIMIT, fast_links, kinds
 from tests.ops.building import build
 from tests.runtime.launching import launch
 from tests.test_docs import blocks, run_examples
@@ -114,6 +115,44 @@ def test_a_rebuilt_library_serves_the_next_call(tmp_path):
             call(x)
     shutil.copy(second, first)
     assert (function(x) == 20 * x).all()
+
+
+@pytest.mark.slow
+def test_a_library_that_is_overwritten_in_place_is_not_called(tmp_path):
+    first, second = (build(tmp_path / f"lib{factor}.so", factor=factor) for factor in (2, 3))
+    script = f"""if True:
+        import os, shutil, meshdsl as md
+        scale = md.op("scale", "i->i", dtype=float, library="{first}")
+        scale([1.0])
+        shutil.copyfile("{second}", "{first}")
+        try:
+            scale([1.0])
+        except md.Error as error:
+            print(error, flush=True)
+        os._exit(0)"""
+    printed = subprocess.check_output([sys.executable, "-c", script], cwd=ROOT, text=True, timeout=TIME_LIMIT)
+    assert "was overwritten while it was loaded" in printed
+
+
+@pytest.mark.slow
+def test_ops_in_loops_over_rows_and_in_branches(library, tmp_path):
+    scale = md.op("scale", "i->i", dtype=float, library=library)
+
+    def function(x):
+        for row in range(1, len(x)):
+            x[row] += scale(x[row - 1])
+        for row in range(3):
+            x[row, row:] = scale(x[row, row:])
+        y = x[0]
+        while y.sum() < 1000:
+            y = scale(y) if y[1] > 10 else scale(scale(y))
+        return y
+
+    plan = check_traced(
+        function, np.arange(35.0).reshape(7, 5), directives=[MESH.shard("x", None, "x")], mesh=MESH
+    )
+    plan.save(tmp_path / "plan.json")
+    assert md.Plan.load(tmp_path / "plan.json") == plan
 
 
 def test_a_function_can_fail(library):

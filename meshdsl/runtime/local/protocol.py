@@ -9,6 +9,7 @@ from multiprocessing.connection import Connection
 from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
+    from meshdsl.errors import Error
     from meshdsl.lowering.native import NativeCode, Variant
     from meshdsl.runtime.job import Job, JobBuffer
     from meshdsl.runtime.profiling import CallTiming
@@ -45,18 +46,35 @@ class GatherArray(NamedTuple):
     key: int
 
 
+class ReadArray(NamedTuple):
+    """Keep an array of a store, of which each rank reads its box."""
+
+    key: int
+    buffer: JobBuffer
+    path: str
+
+
+class SaveArray(NamedTuple):
+    """Write an array into a store."""
+
+    key: int
+    path: str
+
+
 class ReleaseKeys(NamedTuple):
     """Free these jobs and arrays. It has no memory file, and gets no reply."""
 
     keys: tuple[int, ...]
 
 
-Request = LoadJob | RunJob | PlaceArray | GatherArray
+Request = LoadJob | RunJob | PlaceArray | GatherArray | ReadArray | SaveArray
 
 
 class Reply(NamedTuple):
     failure: str | None = None
     timing: CallTiming | None = None
+    refusal: Error | None = None
+    """All ranks gave up the request. Unlike a failure, it leaves them and their arrays alive."""
 
 
 def send_request(channel: Connection, request: Request, descriptor: int) -> None:

@@ -12,7 +12,8 @@ from meshdsl.runtime.array_base import ArrayOnRanks
 from meshdsl.runtime.job import JobBuffer
 from meshdsl.runtime.local.memory_files import check_room, shared_arrays
 from meshdsl.runtime.local.pool import Lease, RankPool, local_ranks
-from meshdsl.runtime.local.protocol import GatherArray, PlaceArray
+from meshdsl.runtime.local.protocol import GatherArray, PlaceArray, ReadArray, SaveArray
+from meshdsl.runtime.stores.formats import store_path
 from meshdsl.support import outputs
 from meshdsl.support.element_types import Array
 from meshdsl.support.files import user_path
@@ -40,7 +41,15 @@ class ResidentArray(ArrayOnRanks):
         return np.array(whole)
 
     def save(self, path: str | PathLike[str]) -> None:
-        """Write a `.npy` file."""
+        """Write a `.npy` file, or an array in Zarr, HDF5 or netCDF."""
+        if stored := store_path(path):
+            check_alive([self])
+            with memory_file() as file, local_ranks(self.lease.pool.ranks) as pool:
+                check_alive([self])
+                reply = pool.run(SaveArray(self.lease.key, str(stored)), file.fileno())
+            if reply.refusal:
+                raise reply.refusal
+            return
         whole = self.gather()
         with outputs.writing(user_path(path), outputs.ARRAY) as stream:
             np.save(stream, whole)
@@ -55,6 +64,16 @@ def place_resident(buffer: JobBuffer, array: Array) -> ResidentArray:
         copy_in_chunks(shared_arrays([buffer], file.fileno())[0], array)
         resident = ResidentArray(buffer, pool)
         pool.run(PlaceArray(resident.lease.key, buffer), file.fileno())
+    return resident
+
+
+def read_resident(buffer: JobBuffer, path: str) -> ResidentArray:
+    check_room([buffer := bare(buffer)])
+    with memory_file() as file, local_ranks(len(buffer.owned)) as pool:
+        resident = ResidentArray(buffer, pool)
+        reply = pool.run(ReadArray(resident.lease.key, buffer, path), file.fileno())
+    if reply.refusal:
+        raise reply.refusal
     return resident
 
 

@@ -12,7 +12,7 @@ from typing import NoReturn
 
 from meshdsl.errors import Error
 from meshdsl.lowering.native import PROFILED
-from meshdsl.runtime.array import DistributedArray, box_view, first_owners
+from meshdsl.runtime.array import DistributedArray, box_view, fill_from_store, first_owners
 from meshdsl.runtime.executable import Executable, free_spare_memory
 from meshdsl.runtime.loader import linker
 from meshdsl.runtime.local.crashes import record_crash
@@ -21,15 +21,17 @@ from meshdsl.runtime.local.protocol import (
     GatherArray,
     LoadJob,
     PlaceArray,
+    ReadArray,
     ReleaseKeys,
     Reply,
     Request,
     RunJob,
+    SaveArray,
     receive_request,
 )
 from meshdsl.runtime.mpi.abort import unlink_shared_memory
 from meshdsl.runtime.mpi.init_guard import stop_guarding
-from meshdsl.runtime.mpi.world import world
+from meshdsl.runtime.mpi.world import on_all_ranks, world
 from meshdsl.runtime.profiling import CallTiming, time_calls
 from meshdsl.runtime.resharding import call_resharding
 from meshdsl.runtime.storage import ShardBuffer
@@ -58,12 +60,12 @@ class Worker:
                 self._release(received.keys)
                 continue
             try:
-                timing = self._serve(*received)
+                reply = self._serve(*received)
             except MemoryError as error:
                 self._fail(f"out of memory. {error}".strip())
             except Exception as error:
                 self._fail(str(error) if isinstance(error, Error) else f"{type(error).__name__}: {error}")
-            self._channel.send(Reply(timing=timing))
+            self._channel.send(reply)
             os.close(received[1])
         self._release(list(self._jobs))
 
@@ -96,10 +98,15 @@ class Worker:
             if key in self._jobs:
                 self._jobs.pop(key)[0].close()
 
-    def _serve(self, request: Request, descriptor: int) -> CallTiming | None:
+    def _serve(self, request: Request, descriptor: int) -> Reply:
         match request:
             case RunJob():
-                return self._run(request, descriptor)
+                return Reply(timing=self._run(request, descriptor))
+            case ReadArray() | SaveArray():
+                try:
+                    self._use_store(request)
+                except Error as error:
+                    return Reply(refusal=error)
             case LoadJob(key, job, compiled, regions):
                 wholes = with_regions(shared_arrays(job.with_role("parameter"), descriptor), regions)
                 executable = Executable(
@@ -117,7 +124,16 @@ class Worker:
                 copy_in_chunks(array.local, box_view(shared_arrays([buffer], descriptor)[0], array.box))
             case GatherArray(key):
                 _write(self._arrays[key], *shared_arrays([self._arrays[key].buffer], descriptor))
-        return None
+        return Reply()
+
+    def _use_store(self, request: ReadArray | SaveArray) -> None:
+        """It raises an `Error` on all ranks or on none."""
+        if isinstance(request, SaveArray):
+            self._arrays[request.key].save(request.path)
+            return
+        array = DistributedArray(request.buffer, world(), ShardBuffer(request.buffer, world().rank))
+        on_all_ranks(world(), lambda: fill_from_store(array, request.path))
+        self._arrays[request.key] = array
 
     def _run(self, request: RunJob, descriptor: int) -> CallTiming | None:
         executable, is_profiled = self._jobs[request.key]

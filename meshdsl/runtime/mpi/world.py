@@ -16,9 +16,13 @@ from meshdsl.runtime.mpi.failure_hooks import end_job_on_failure
 if TYPE_CHECKING:
     from mpi4py import MPI
 
+    from meshdsl.support.element_types import Array
+
 Communicator: TypeAlias = "MPI.Intracomm"
 """For annotations alone, because importing `mpi4py.MPI` initialises MPI."""
 T = TypeVar("T")
+
+_LARGEST_MESSAGE = 2**30
 
 
 @cache
@@ -86,6 +90,12 @@ def on_all_ranks(comm: Communicator, step: Callable[[], T]) -> T:
         if other:
             raise Error(f"On rank {rank}: {other.message}", other.location)
     return outcome[0]
+
+
+def byte_messages(array: "Array") -> list["Array"]:
+    """Views of a contiguous array's bytes, each short enough for MPI to count."""
+    data = array.reshape(-1).view("u1")
+    return [data[start : start + _LARGEST_MESSAGE] for start in range(0, data.size, _LARGEST_MESSAGE)]
 
 
 @contextmanager
