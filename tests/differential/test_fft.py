@@ -23,11 +23,10 @@ def sent(plan):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("dtype", ["complex128", "complex64"])
-def test_every_kind_of_length_is_as_accurate_as_pocketfft(dtype):
+def test_every_kind_of_length_is_as_accurate_as_pocketfft():
     """Each radix, Bluestein's algorithm, and folded lines. The error may be half as large again."""
 
-    def transforms(z):
+    def transforms(z, single):
         rows, columns, line = z[:19], z.T[:, :37], z.ravel()
         return [
             *(scipy.fft.fft(rows, n) for n in (1, 2, 105, 127, 131, 512)),
@@ -38,11 +37,15 @@ def test_every_kind_of_length_is_as_accurate_as_pocketfft(dtype):
             scipy.fft.irfft(rows, 210),
             scipy.fft.ifft(line, 4480),
             scipy.fft.fft(line, 2053),
+            scipy.fft.rfft(single.real, 286),
+            scipy.fft.irfft(single, 32, 0),
+            scipy.fft.fft(single, 131),
         ]
 
-    z = noise(40, 300).astype(dtype)
-    results = md.plan(md.trace(transforms, z), fast_links(3).mesh(x=3)).run(z, timeout=TIME_LIMIT)
-    for ours, theirs, exact in zip(results, transforms(z), transforms(z.astype(np.clongdouble)), strict=True):
+    args = noise(40, 300), noise(20, 150).astype(np.complex64)
+    results = md.plan(md.trace(transforms, *args), fast_links(3).mesh(x=3)).run(*args, timeout=TIME_LIMIT)
+    extended = transforms(*(each.astype(np.clongdouble) for each in args))
+    for ours, theirs, exact in zip(results, transforms(*args), extended, strict=True):
         assert_as_accurate(ours, (exact + 1.5 * (theirs - exact)).astype(theirs.dtype), exact, ours.shape)
 
 
@@ -63,6 +66,18 @@ def test_shards_may_be_uneven_or_empty_and_nan_stays_in_its_line(tmp_path):
     for ours, theirs in zip(loaded.run(x, z, timeout=TIME_LIMIT), transforms(x, z), strict=True):
         np.testing.assert_array_equal(np.isnan(ours), np.isnan(theirs))
         np.testing.assert_allclose(ours, theirs, rtol=1e-12, atol=1e-12)
+
+
+@pytest.mark.slow
+def test_an_input_with_other_readers_survives():
+    def transforms(z):
+        doubled = 2 * z
+        spectrum, total = np.fft.fft(doubled), np.zeros_like(z)
+        for _ in range(20):
+            total += np.fft.ifft(spectrum, axis=0) + np.fft.fft(total, norm="forward")
+        return doubled, spectrum, total, np.fft.ifft(spectrum), np.fft.fft(z[:])
+
+    check_traced(transforms, noise(6, 6))
 
 
 @pytest.mark.slow

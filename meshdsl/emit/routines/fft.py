@@ -24,7 +24,12 @@ _LEAST_THREADED = 2**13
 
 @build_routine.register
 def _build(routine: FourierTransform, frame: RoutineFrame) -> None:
-    (source,), (target,), functions, length = frame.inputs, frame.outputs, frame.functions, routine.points
+    (source,), (target,), functions, length = (
+        frame.inputs or frame.outputs,
+        frame.outputs,
+        frame.functions,
+        routine.points,
+    )
     element = (source if routine.inverse else target).type.element_type.element_type
 
     def call(name: str, arguments: Sequence[ir.Value], body: Callable[..., None]) -> None:
@@ -58,7 +63,7 @@ def _build(routine: FourierTransform, frame: RoutineFrame) -> None:
                 ),
             )
         call("store", [block, positions, scale, *Lines.of(target, routine.dim, first, starts)], _store)
-    if math.prod(frame.call.loops[dim.loop].extent for dim in frame.call.inputs[0]) >= _LEAST_THREADED:
+    if math.prod(frame.call.loops[dim.loop].extent for dim in frame.call.outputs[0]) >= _LEAST_THREADED:
         mark(first.owner.owner, PARALLEL)
     for each in (memory, starts):
         mark(each.owner, SCRATCH)

@@ -22,6 +22,8 @@ def is_smooth(length: int) -> bool:
 
 @dataclass(frozen=True)
 class FourierTransform(Routine):
+    """Without an input, it transforms its output in place."""
+
     dim: int
     length: int
     inverse: bool
@@ -49,7 +51,8 @@ class FourierTransform(Routine):
         return (self.points + 1) * _POINT_BYTES
 
     def check(self, operands: Sequence[WindowType]) -> None:
-        signal, spectrum = reversed(operands) if self.inverse else operands
+        source, target = operands if len(operands) > 1 else [*operands] * 2
+        signal, spectrum = (target, source) if self.inverse else (source, target)
         if not 0 <= self.dim < len(signal.shape) or signal.shape[self.dim] != self.length:
             raise ValueError("its operands have another length")
         shape = (*signal.shape[: self.dim], self.points + self.real, *signal.shape[self.dim + 1 :])

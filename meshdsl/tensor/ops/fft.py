@@ -12,7 +12,7 @@ from meshdsl.support.fourier import roots_of_unity
 from meshdsl.tensor.builder import generate, stored
 from meshdsl.tensor.dtypes import DType, real_type
 from meshdsl.tensor.elements import read, variable, variables
-from meshdsl.tensor.ir import ConstantOp, EmptyOp, Shape, Value
+from meshdsl.tensor.ir import ConstantOp, EmptyOp, FunctionArgument, IterArg, Shape, Value
 from meshdsl.tensor.ops.casts import converted
 from meshdsl.tensor.ops.creation import cast, element, read_as
 from meshdsl.tensor.ops.movement import padded_copy, reshape, view
@@ -75,6 +75,11 @@ def fftn(
 
 
 def _apply(routine: FourierTransform, source: Value, extent: int, dtype: DType) -> Value:
+    if not routine.real and not isinstance(source, FunctionArgument | IterArg):
+        # Most temporaries have no other reader. Overwriting one saves mapping new pages.
+        return apply_routine(routine, "->" + along(len(source.shape), {routine.dim: "n"}), [], [source], "n")[
+            0
+        ]
     loops = "nk" if routine.real else "nn"
     signature = "->".join(along(len(source.shape), {routine.dim: loop}) for loop in loops)
     result = EmptyOp(_resized(source, routine.dim, extent), dtype)

@@ -37,6 +37,7 @@ def apply_routine(
     operands = [*inputs, *outputs]
     shapes = [tuple(map(operator.index, each.shape)) for each in operands]
     ins, outs = parse_signature(signature)
+    ins = ins if inputs else []  # One that works in place may have outputs only.
     terms = [expanded(term, len(shape)) for term, shape in zip(ins + outs, shapes, strict=True)]
     extents, wholes = loop_extents(terms, shapes), loop_names(whole)
     names = list(dict.fromkeys(each.loop for term in terms[len(ins) :] + terms for each in term))
