@@ -13,7 +13,7 @@ from meshdsl.emit.kernels.linalg_ops import LinalgEmitter
 from meshdsl.emit.kernels.nests import NestEmitter
 from meshdsl.emit.kernels.opaque import OpaqueEmitter
 from meshdsl.emit.kernels.pieces import PieceEmitter
-from meshdsl.emit.kernels.routines import RoutineEmitter
+from meshdsl.emit.kernels.routines import RoutineEmitter, merge_layers
 from meshdsl.emit.kernels.statements import write_check
 from meshdsl.emit.layouts import LayoutCasts, allocate, global_type, local_type, sized_view
 from meshdsl.emit.output import write_output
@@ -42,6 +42,7 @@ from meshdsl.spmd.steps import (
     OutputStep,
     ReadScalarStep,
     RelabelStep,
+    RoutineMergeStep,
     StackStep,
 )
 from meshdsl.support.progress import with_progress
@@ -182,6 +183,10 @@ class PayloadBuilder:
     @emit.register
     def _merge_arg_reduction(self, step: ArgReductionMergeStep, scope: Scope) -> None:
         self.emit_local("select", step, lambda values: split_reductions.merge_selection(step, values))
+
+    @emit.register
+    def _merge(self, step: RoutineMergeStep, scope: Scope) -> None:
+        self.emit_local("merge", step, lambda values: merge_layers(step, values, self._functions))
 
     @emit.register
     def _exchange(self, step: CommunicationStep, scope: Scope) -> None:

@@ -7,7 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from meshdsl.graph.analysis.reductions import ARG_REDUCTION, addition, identity, is_idempotent_init
+from meshdsl.graph.analysis.reductions import (
+    ARG_REDUCTION,
+    ROUTINE_MERGE,
+    addition,
+    identity,
+    is_idempotent_init,
+)
 from meshdsl.graph.kernels import AccessMap, Kernel, KernelOutput, Operand, Subscript, Tensor
 from meshdsl.sharding.boxes import Boxes
 from meshdsl.sharding.cuts import Cut
@@ -231,7 +237,7 @@ class KernelSplit:
 
     def needs_identity_init(self, output: KernelOutput) -> bool:
         """Whether all ranks but the first must start from the identity, so the initial value counts once."""
-        if not output.combiner or output.combiner == ARG_REDUCTION:
+        if not output.combiner or output.combiner in (ARG_REDUCTION, ROUTINE_MERGE):
             return False
         if not self.reduced_axes(output) or output in self.partial_operands:
             return False

@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import cached_property
 
 from meshdsl.graph.analysis.index_arrays import constants
-from meshdsl.graph.analysis.reductions import ARG_REDUCTION, addition
+from meshdsl.graph.analysis.reductions import ARG_REDUCTION, ROUTINE_MERGE, addition
 from meshdsl.graph.ir import Alias, Argument, Control, Graph, Node, OutputNode, Read
 from meshdsl.graph.kernels import Kernel, KernelOutput, Operand, Tensor
 from meshdsl.graph.statements import Check
@@ -18,6 +18,7 @@ from meshdsl.spmd.decisions import Decisions, TensorUse
 from meshdsl.spmd.indexed_exchanges import fetch_rows, reduce_rows
 from meshdsl.spmd.ir import Allocation, Cause, SpmdArgument, SpmdProgram, SpmdRegion, SpmdValue
 from meshdsl.spmd.kernel_partition import KernelSplit, ReadSet
+from meshdsl.spmd.merge_tree import merge_in_tree
 from meshdsl.spmd.phases.expansion import phases
 from meshdsl.spmd.residency import ResidencyTracker
 from meshdsl.spmd.steps import (
@@ -202,6 +203,8 @@ class _Partitioner:
         residency.release(sources.values())
         if results[0].partial and kernel.outputs[0].combiner == ARG_REDUCTION:
             results = merge_arg_reduction(split, results, residency)
+        elif results[0].partial and kernel.outputs[0].combiner == ROUTINE_MERGE:
+            results = merge_in_tree(split, results, residency)
         why = replace(cause, reason=f'"{kernel.name}" splits a reduction')
         for position, (output, value) in enumerate(zip(kernel.outputs, results, strict=True), len(operands)):
             if position in split.row_layouts:

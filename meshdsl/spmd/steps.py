@@ -7,7 +7,7 @@ import numpy as np
 from meshdsl.errors import Location
 from meshdsl.graph.ir import Control, OutputNode
 from meshdsl.graph.kernels import Kernel, RoutineBody
-from meshdsl.graph.routines.routine import WindowType
+from meshdsl.graph.routines.routine import Routine, WindowType
 from meshdsl.graph.statements import Check
 from meshdsl.scalar.expressions import Scalar, Symbol
 from meshdsl.sharding.boxes import Boxes
@@ -129,6 +129,33 @@ class ArgReductionMergeStep(SpmdStep):
     kernel: Kernel
     kind = "merge_arg_reduction"
     reuses_buffers = True
+
+
+@dataclass(frozen=True, eq=False)
+class RoutineMergeStep(SpmdStep):
+    """A routine merges the layers of some ranks' partial results, its last operand, into its outputs."""
+
+    kernel: Kernel
+    own_layers: Integers
+    kind = "merge"
+    reuses_buffers = True
+
+    @property
+    def routine(self) -> Routine:
+        assert isinstance(self.kernel.body, RoutineBody)
+        return self.kernel.body.call.routine
+
+    def compute_seconds(self, network: Network) -> Floats:
+        return self.operations() / network.compute(self.results[0].tensor.element)
+
+    def operations(self) -> Floats:
+        windows = [
+            [WindowType(tuple(x), each.tensor.element) for x in each.valid[0].sizes.tolist()]
+            for each in self.operands
+        ]
+        return np.array(
+            [self.routine.merge_operations(x[-1], x[:-1]) for x in zip(*windows, strict=True)], float
+        )
 
 
 @dataclass(frozen=True, eq=False)

@@ -114,7 +114,7 @@ def test_batch_norm_in_training_uses_the_whole_batch_and_keeps_its_averages():
         (lambda x: x + torch.randn(8), "random numbers"),
         (lambda x: x @ x, "can't be exported"),
         (lambda x: torch.from_numpy(np.tanh(x.numpy())), "can't be exported"),
-        (lambda x: torch.linalg.svdvals(x), "svd.* can't be compiled"),
+        (lambda x: torch.linalg.eigvals(x[:2, :2]).abs(), "eig.* can't be compiled"),
         (lambda x: None, "returns no tensor"),
     ],
 )

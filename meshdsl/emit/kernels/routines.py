@@ -10,8 +10,8 @@ from mlir import ir
 from mlir.dialects import bufferization, memref
 
 from meshdsl.emit.kernels.ranges import loop_range
-from meshdsl.emit.rank_tables import columns
-from meshdsl.emit.routines.building import RoutineFrame, build_routine
+from meshdsl.emit.rank_tables import columns, per_rank
+from meshdsl.emit.routines.building import RoutineFrame, build_merge, build_routine
 from meshdsl.emit.scopes import Slot
 from meshdsl.emit.symbols import EmittedFunction, ModuleBuilder
 from meshdsl.graph.kernels import RoutineBody
@@ -23,7 +23,7 @@ from meshdsl.mlir.indices import Index, index, is_less, minimum, minus, plus, ti
 from meshdsl.mlir.memrefs import allocate, metadata, reinterpret
 from meshdsl.mlir.scalars import Scope
 from meshdsl.spmd.ir import SpmdValue
-from meshdsl.spmd.steps import KernelStep
+from meshdsl.spmd.steps import KernelStep, RoutineMergeStep
 
 _MOST_TILES = 64
 _LEAST_TILE_OPERATIONS = 2**20
@@ -125,6 +125,24 @@ class RoutineEmitter:
         function.definition.attributes["arg_attrs"] = ir.ArrayAttr.get(list(map(ir.DictAttr.get, distinct)))
         shared[(key, location) if frame.is_located else key] = function
         return function
+
+
+def merge_layers(
+    step: RoutineMergeStep, tensors: Sequence[ir.Value], functions: ModuleBuilder
+) -> list[ir.Value]:
+    """A call of the routine's merge on all that this rank holds of its outputs and of the layers."""
+    types = [each.type for each in tensors]
+    with functions.define(f"{step.kernel.name}.merge.windows", types, inline=False) as function:
+        *outputs, layers = (
+            _LocalBuffer(tensor, local).window(
+                columns(local.valid[0].low, "begin"), columns(local.valid[0].sizes, "size")
+            )
+            for tensor, local in zip(function.arguments, step.operands, strict=True)
+        )
+        build_merge(step.routine, layers, index(per_rank(step.own_layers, "layer")), *outputs)
+        function.results = function.arguments
+    function.mark_accesses(["read-write"] * len(outputs) + ["read"])
+    return list(function.call(tensors).results)
 
 
 class _LocalBuffer:

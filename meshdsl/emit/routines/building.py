@@ -45,3 +45,13 @@ class RoutineFrame:
 def build_routine(routine: Routine, frame: RoutineFrame) -> None:
     """Builds the function's body at the insertion point. Each kind of routine registers its builder here."""
     raise NotImplementedError(f"{type(routine).__name__} has no builder")
+
+
+@singledispatch
+def build_merge(routine: Routine, layers: ir.Value, own: ir.Value, *outputs: ir.Value) -> None:
+    """Replaces a routine's first output by the merge of `layers`, and may update its other outputs.
+
+    The layers are the first outputs of some ranks, of which this rank's has the index `own`. That of a rank
+    without iterations is zeros. A result may be merged again.
+    """
+    raise NotImplementedError(f"{type(routine).__name__} has no merge")

@@ -16,6 +16,7 @@ from torch.utils import _pytree as pytree
 from meshdsl.errors import Error, Location, caller
 from meshdsl.frontends.caches import is_cache
 from meshdsl.frontends.python_state.places import global_generators
+from meshdsl.frontends.pytorch import linalg
 from meshdsl.frontends.pytorch.deep_snapshot import DeepSnapshot
 from meshdsl.frontends.pytorch.modes import ModeLog
 from meshdsl.graph.signature import Spec
@@ -145,6 +146,8 @@ class ExportGuard(TorchFunctionMode):  # type: ignore[misc]
         kwargs = kwargs or {}
         if function == torch.Tensor.data.__get__:
             return args[0].detach()
+        if function is torch.linalg.lstsq:
+            return linalg.lstsq(*args, **kwargs)
         written = args[0] if args and _IN_PLACE.fullmatch(function.__name__) else kwargs.get("out")
         if function in _NOT_EXPORTED or any(
             isinstance(each, torch.Tensor) and not is_fake(each) for each in pytree.tree_leaves(written)

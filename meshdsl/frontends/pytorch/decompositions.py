@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch._decomp import get_decompositions
 
-from meshdsl.frontends.pytorch import backward_ops, determinants, experts, losses, resampling
+from meshdsl.frontends.pytorch import backward_ops, experts, linalg, losses, resampling
 
 aten = torch.ops.aten
 
@@ -53,7 +53,7 @@ def _table() -> dict[object, Callable[..., object]]:
         **resampling.DECOMPOSITIONS,
         **backward_ops.DECOMPOSITIONS,
         **losses.DECOMPOSITIONS,
-        **determinants.DECOMPOSITIONS,
+        **linalg.DECOMPOSITIONS,
         aten.take.default: lambda x, index: aten.index(x.flatten(), [index]),
         aten.one_hot.default: _one_hot,
         aten.index_put.default: _masked_index_put,

@@ -23,6 +23,7 @@ from meshdsl.frontends.pytorch.assumptions import assumptions
 from meshdsl.frontends.pytorch.calls import PREFIX, FlatCall, is_storable
 from meshdsl.frontends.pytorch.decompositions import decompositions, is_mask
 from meshdsl.frontends.pytorch.inventory import Inventory
+from meshdsl.frontends.pytorch.linalg import fold_checks
 from meshdsl.frontends.pytorch.live_state import LiveState
 from meshdsl.frontends.pytorch.repeatability import CalledTwice, check_repeatable
 
@@ -103,6 +104,7 @@ def export(call: FlatCall, has_own_weights: bool) -> ExportedModel:
     if not results and not updated:
         raise without_results(call)
     graph.output_node().args = ((*results, *(finals[arguments[at].name] for at in updated)),)
+    fold_checks(graph)
     drop_unused(graph)
     for node in [node for node, spec in inputs.items() if spec.kind is InputKind.TOKEN]:
         graph.erase_node(node)  # It only ordered checks and prints, which have gone.

@@ -9,6 +9,7 @@ from torch._subclasses.fake_tensor import is_fake
 from torch.overrides import TorchFunctionMode
 
 from meshdsl.errors import Error
+from meshdsl.frontends.pytorch import linalg
 
 _FACTORS = {"add": "alpha", "sub": "alpha", "addcmul": "value", "addcdiv": "value"}
 """The keywords that take only numbers. Each scales the second operand."""
@@ -34,6 +35,8 @@ class NumbersAsTensors(TorchFunctionMode):  # type: ignore[misc]
             raise Error("this takes a tensor's contents out of PyTorch. Use .item(), or return the tensor.")
         if name in ("embedding", "embedding_bag") and kwargs.get("sparse"):
             raise Error("this has a sparse gradient, which a program can't hold. Use sparse=False.")
+        if function is torch.linalg.lstsq:
+            return linalg.lstsq(*args, **kwargs)
         if name == "item":
             x = args[0].detach().reshape(())
             return x.double() if x.is_floating_point() else x.clone()

@@ -20,6 +20,7 @@ from torch.fx.experimental.proxy_tensor import get_proxy_mode, make_fx
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
+from meshdsl.frontends.pytorch import linalg
 from meshdsl.frontends.pytorch.calls import PREFIX
 from meshdsl.frontends.pytorch.exporting import is_users_file
 from meshdsl.frontends.pytorch.naming import names_of
@@ -81,6 +82,9 @@ class Tape(TorchDispatchMode):  # type: ignore[misc]
     def __torch_dispatch__(self, op: Any, types: object, args: Any = (), kwargs: Any = None) -> Any:
         if op.namespace in ("prim", "profiler"):
             return op(*args, **kwargs or {})
+        if op is linalg.CHECK:  # It has no result, so the op that gave its `info` takes it over.
+            entry = next(x for x in reversed(self.entries) if any(y is args[0] for y in _tensors(x.results)))
+            entry.arguments[1]["check_errors"] = True
         if op is aten.lift_fresh.default and not isinstance(args[0], FakeTensor):
             self.literals[args[0]] = fake = self.fake_like(args[0])
             op, args = aten.clone.default, (fake,)
@@ -162,6 +166,8 @@ class Tape(TorchDispatchMode):  # type: ignore[misc]
         """A decomposition may lay its result out otherwise than its op, and later views must work."""
         if entry.op in _RESHAPES and not self.is_written(entry.results):
             return aten.reshape(*args)
+        if linalg.factorises_transpose(entry.op, entry.arguments[0]):
+            args = (args[0].mT,)
         results = entry.op(*args, **kwargs)
         if entry.op.is_view or entry.op._schema.is_mutable:
             return results

@@ -90,7 +90,7 @@ class Converter:
     def _results(self, op: HloOp) -> Sequence[Value]:
         try:
             if op.name not in self.handlers:
-                raise Error(_unsupported(op))
+                raise Error(unsupported(op))
             for value in op.results:
                 check_type(value, f"the result of {_full_name(op)}")
             if not any(value.size for value in op.results):
@@ -119,7 +119,7 @@ def _full_name(op: HloOp) -> str:
     return op.name if "." in op.name else f"stablehlo.{op.name}"
 
 
-def _unsupported(op: HloOp) -> str:
+def unsupported(op: HloOp) -> str:
     if op.name == "custom_call":
         return (
             f'stablehlo.custom_call "{op["call_target_name"]}" runs code from outside the program, which '

@@ -11,6 +11,7 @@ from meshdsl.frontends.stablehlo import (
     control,
     elementwise,
     indexing,
+    lapack,
     linalg,
     movement,
     reductions,
@@ -34,7 +35,7 @@ from meshdsl.tensor.ir import (
 from meshdsl.tensor.passes import optimize
 
 _OP = re.compile(r"\b(stable|c|v)hlo\.\w+")
-_MODULES = (batch_norm, control, elementwise, indexing, linalg, movement, reductions)
+_MODULES = (batch_norm, control, elementwise, indexing, lapack, linalg, movement, reductions)
 _HANDLERS = {name: handler for module in _MODULES for name, handler in module.HANDLERS.items()}
 
 

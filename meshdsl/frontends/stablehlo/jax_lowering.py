@@ -25,7 +25,7 @@ from meshdsl.support.imports import require
 from meshdsl.tensor.ir import TensorFunction
 
 _PLATFORM = "meshdsl"
-"""JAX lowers for a platform that it doesn't know with its portable rules, and so calls no LAPACK."""
+"""JAX lowers for a platform that it doesn't know with its portable rules."""
 
 
 def from_function(function: Callable[..., Any], args: Sequence[Any]) -> TensorFunction:
@@ -65,12 +65,19 @@ def _lowered(jax: Any, function: Callable[..., Any], args: Sequence[Any], where:
             # A program takes all its arguments, whether it uses them or not.
             traced = jax.jit(anew, keep_unused=True, static_argnums=static).trace(*given)
         refuse_references(jax, traced, where)
-        with suppress(NotImplementedError):
-            return traced.lower(lowering_platforms=(_PLATFORM,))
-        # What has no portable rule becomes a custom call here, which is refused with its line.
+        if not _uses(traced.jaxpr.jaxpr, "lu"):  # Its portable rule is a long loop.
+            with suppress(NotImplementedError):
+                return traced.lower(lowering_platforms=(_PLATFORM,))
+        # What has no portable rule becomes a custom call here. Any but LAPACK's is refused with its line.
         return traced.lower(lowering_platforms=("cpu",))
     except (TypeError, ValueError, IndexError, NotImplementedError) as error:
         raise Error(f"JAX can't lower this function. {error}", _last_line(error) or caller()) from error
+
+
+def _uses(jaxpr: Any, primitive: str) -> bool:
+    return any(each.primitive.name == primitive for each in jaxpr.eqns) or any(
+        _uses(inner, primitive) for inner in require("jax.extend.core", "jax").subjaxprs(jaxpr)
+    )
 
 
 def _last_line(error: BaseException) -> Location | None:

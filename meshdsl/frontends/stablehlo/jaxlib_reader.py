@@ -121,6 +121,8 @@ class JaxlibReader:
             frames,
             isinstance(source.location, ir.NameLoc) and "transpose(" in source.location.name_str,
         )
+        if "mhlo.backend_config" in attributes:
+            op.attributes["backend_config"] = str(attributes["mhlo.backend_config"])
         if op.name == "get_tuple_element":
             before = members(source.operands[0].type)[: op["index"]]
             op.operands = op.operands[len(tensor_types(before)) :][: len(op.results)]

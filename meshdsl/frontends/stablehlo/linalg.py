@@ -1,4 +1,4 @@
-"""Matrix products, convolutions, FFTs, Cholesky factors and triangular solves."""
+"""Matrix products, convolutions and FFTs."""
 
 import math
 from collections.abc import Hashable
@@ -12,7 +12,7 @@ from meshdsl.scalar.expressions import constant
 from meshdsl.tensor.dtypes import DType, bits, kind, widened
 from meshdsl.tensor.elements import read
 from meshdsl.tensor.ir import Value
-from meshdsl.tensor.ops import fft, linalg
+from meshdsl.tensor.ops import fft
 from meshdsl.tensor.ops.contraction import ConvLayout, contract, convolve, einsum_labels
 from meshdsl.tensor.ops.creation import cast, zeros
 from meshdsl.tensor.ops.movement import broadcast, dynamic_pad, reverse
@@ -97,23 +97,9 @@ def _fft(converter: Converter, op: HloOp, x: Value) -> Value:
     return fft.fftn(x, dims, inverse, scale, lengths[-1] if "R" in form else None)
 
 
-def _triangular_solve(converter: Converter, op: HloOp, a: Value, b: Value) -> Value:
-    return linalg.triangular_solve(
-        a,
-        b,
-        left=bool(op["left_side"]),
-        lower=bool(op["lower"]),
-        transposed=op["transpose_a"] != "NO_TRANSPOSE",
-        conjugated=op["transpose_a"] == "ADJOINT",
-        unit_diagonal=bool(op["unit_diagonal"]),
-    )
-
-
 HANDLERS: dict[str, Handler] = {
     **dict.fromkeys(("convolution", "dynamic_conv"), _convolution),
     "dot_general": _dot,
     "einsum": _einsum,
     "fft": _fft,
-    "cholesky": lambda _, op, a: linalg.cholesky(a, not op.attributes.get("lower"), "nan"),
-    "triangular_solve": _triangular_solve,
 }

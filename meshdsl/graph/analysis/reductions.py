@@ -10,6 +10,8 @@ from meshdsl.support.element_types import DTYPES
 
 ARG_REDUCTION = "selection"
 """The combiner of a kernel such as argmax, whose own body merges the partial results, in order."""
+ROUTINE_MERGE = "merge"
+"""The combiner of a routine that merges the ranks' partial results itself."""
 
 # Adding 0.0 would turn -0.0 into 0.0, and only NaN leaves every operand of maxnumf as it is.
 _FLOAT_IDENTITIES = {

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from meshdsl.graph.analysis.reductions import addition
+from meshdsl.graph.analysis.reductions import ROUTINE_MERGE, addition
 from meshdsl.graph.kernels import (
     AccessMap,
     Kernel,
@@ -51,6 +51,7 @@ def _loop(statement: Invoke, at: int) -> Loop:
 def _output(statement: Invoke, at: int, start: Tensor) -> KernelOutput:
     call, buffer = statement.call, statement.outputs[at]
     access = _access_map(dims := call.outputs[at])
+    combiner = ROUTINE_MERGE if call.routine.merges else addition(buffer.element)
     return KernelOutput(
         start,
         () if start.undefined else (access,),
@@ -58,5 +59,5 @@ def _output(statement: Invoke, at: int, start: Tensor) -> KernelOutput:
         access,
         owners={loop: dim for dim, (loop, _) in enumerate(dims) if not call.loops[loop].is_whole},
         overwrites=True,
-        combiner=addition(buffer.element) if call.summed_loops(at) else None,
+        combiner=combiner if call.summed_loops(at) else None,
     )

@@ -39,10 +39,16 @@ class Routine:
     """Threads share a parallel loop in multiples of this many iterations. With None, one thread runs it."""
     needs_dense: ClassVar[bool] = False
     """Its windows must be contiguous. One that isn't is copied."""
+    merges: ClassVar[bool] = False
+    """Its first output is no sum over the loops that it lacks: `build_merge` combines the ranks' results."""
 
     def operations(self, operands: Sequence[WindowType]) -> float:
         """How many operations at the processor's full rate take as long as a call on whole operands."""
         return sum(each.size for each in operands)
+
+    def merge_operations(self, layers: WindowType, outputs: Sequence[WindowType]) -> float:
+        """Likewise for one rank's merge."""
+        return layers.size
 
     def scratch_bytes(self, windows: Sequence[WindowType]) -> int:
         """What a call on these windows allocates."""

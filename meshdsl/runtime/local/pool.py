@@ -21,6 +21,7 @@ from meshdsl.runtime.local.protocol import ReleaseKeys, Reply, Request, send_req
 from meshdsl.runtime.mpi.detect import under_launcher
 from meshdsl.support.child_errors import describe_signal
 from meshdsl.support.deadline import overrun, seconds_left
+from meshdsl.support.linalg_errors import failure_error
 from meshdsl.support.process_group import memory_file, python_module
 from meshdsl.support.progress import activity, check_deadline
 
@@ -162,7 +163,7 @@ class RankPool:
             guess = f"Rank {rank} died: it crashed, was killed or ran out of memory.\n{_excerpt(output)}"
             raise Error(_death_by_signal(output, rank) or guess.strip()) from None
         if isinstance(reply, Reply) and reply.failure is not None:
-            raise Error(f"Rank {rank} failed: {reply.failure}")
+            raise failure_error(f"Rank {rank} failed: {reply.failure}")
         return reply
 
 

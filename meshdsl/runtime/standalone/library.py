@@ -20,6 +20,8 @@ from meshdsl.support.process_group import memory_file, path_in_child
 
 _ALIGNMENT = 64
 _SECTION = ".data.meshdsl"
+_OPENBLAS = re.compile(rb"scipy_(cblas_\w+|[sdcz][a-z0-9]+_)\0")
+"""The routines of BLAS and LAPACK, with the prefix that only the wheel gives them."""
 
 
 def write_library(job: Job, folder: Path, name: str | None, function: str) -> list[Path]:
@@ -71,7 +73,7 @@ def _linkable(code: NativeCode, name: str, constants: bytearray) -> bytes:
         code.object_file,
         {symbol: f"{name}_{symbol}" for symbol in EXPORTED} | _imported(code),
     )
-    blas = sorted(set(re.findall(rb"scipy_(cblas_\w+)", object_file)))
+    blas = sorted(set(_OPENBLAS.findall(object_file)))
     renamed |= {f"scipy_{routine.decode()}": routine.decode() for routine in blas}
     options = [
         *(f"--redefine-sym={old}={new}" for old, new in renamed.items()),
@@ -103,6 +105,6 @@ def _libraries(code: NativeCode) -> list[str]:
         *(Path(each).name for each in code.libraries),
         "-lm",
         "-lpthread",
-        *["-lopenblas"] * (b"scipy_cblas" in object_file),
+        *["-lopenblas"] * bool(_OPENBLAS.search(object_file)),
     ]
     return flags + [toolchain_library("mlir_c_runner_utils").name] * bool(HELPERS.search(object_file))

@@ -15,7 +15,7 @@ OUTSIDE, GENERATOR, MESH = np.zeros(4), np.random.default_rng(0), mesh_of(x=2)
 REFUSED = [
     ("np.unique can't be traced", lambda v: np.unique(v)),
     ("np.linalg.eig can't", lambda v: np.linalg.eig(np.diag(v))),
-    ("Use np.linalg.svdvals", lambda v: np.linalg.svd(np.diag(v))),
+    ("np.linalg.svd fails: it takes matrices", lambda v: np.linalg.svd(v)),
     ("np.linalg.solve fails: right-hand sides", lambda v: np.linalg.solve(np.diag(v), v[1:])),
     ("np.quantile fails: Quantiles must be", lambda v: np.quantile(v, 2)),
     ("Use np.sort or np.argsort", lambda v: v.argpartition(1)),

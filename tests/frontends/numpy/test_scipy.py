@@ -7,6 +7,7 @@ from scipy.linalg import lapack, solve_banded
 
 import meshdsl as md
 from tests.frontends.numpy.checking import check_traced
+from tests.harness import TIME_LIMIT
 
 RANDOM = np.random.default_rng(0)
 A, B = RANDOM.normal(size=(5, 5)), RANDOM.normal(size=(5, 4))
@@ -19,6 +20,7 @@ def test_solvers():
         return (
             factors,
             scipy.linalg.lu_solve(factors, b[:, 0]),
+            scipy.linalg.lu_solve(factors, b, trans=1),
             scipy.linalg.solve_triangular(a * 1j, b, "C", lower=True, unit_diagonal=True),
             scipy.linalg.cho_solve(scipy.linalg.cho_factor(a @ a.T, check_finite=False), b),
             solve_banded((2, 1), a[:4], b),
@@ -26,6 +28,26 @@ def test_solvers():
         )
 
     check_traced(function, A, B)
+
+
+@pytest.mark.slow
+def test_factorisations():
+    def function(a, b):
+        return (
+            [scipy.linalg.qr(b, mode=mode) for mode in ("full", "economic", "r")],
+            scipy.linalg.svd(b.T.astype(np.float32), full_matrices=False),
+            [scipy.linalg.eigh(a), scipy.linalg.eigh(a + 1j * a.T, lower=False), scipy.linalg.eigvalsh(a)],
+            [scipy.linalg.lstsq(b, a[0]), scipy.linalg.pinv(b, atol=1.0), scipy.linalg.lu_factor(b)],
+        )
+
+    check_traced(function, A, B)
+
+
+def test_a_pivot_out_of_range_stops_the_run():
+    pivots = np.arange(5)
+    plan = check_traced(lambda a, pivots: scipy.linalg.lu_solve((a, pivots), B), A, pivots)
+    with pytest.raises(md.Error, match="a pivot is no row"):
+        plan.run(A, pivots + 2**32, timeout=TIME_LIMIT)
 
 
 @pytest.mark.slow

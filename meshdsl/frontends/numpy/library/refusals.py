@@ -11,10 +11,6 @@ _REASONS: dict[tuple[Function, ...], str] = {
     (np.partition, np.argpartition): (
         "the order that it leaves is NumPy's own. Use np.sort or np.argsort, whose order is a partition too"
     ),
-    (np.linalg.eigh,): (
-        "the signs of its vectors would not be NumPy's. Use np.linalg.eigvalsh, or compute them outside and "
-        "pass them in"
-    ),
     (np.unique, np.unique_values, np.unique_counts, np.unique_inverse, np.unique_all): (
         "its size depends on data. Count small integers with np.bincount(x, minlength=n), or sort, and mask "
         "the first of each run with s[1:] != s[:-1]"

@@ -1,16 +1,19 @@
-"""The solvers of `scipy.linalg`. They compute in double precision, and overwrite no operand."""
+"""The solvers and factorisations of `scipy.linalg`. They overwrite no operand."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from meshdsl.frontends.numpy.arrays import cast, lift, wrap_value
 from meshdsl.frontends.numpy.dispatch import implements_scipy, unsupported
-from meshdsl.frontends.numpy.library import linalg
+from meshdsl.frontends.numpy.library import linalg, spectra
 from meshdsl.frontends.numpy.library.creation import flat_iota, from_diagonal
 from meshdsl.frontends.numpy.library.elementwise import require
-from meshdsl.tensor.dtypes import DType
-from meshdsl.tensor.ops import elimination
+from meshdsl.support.linalg_errors import SINGULAR
+from meshdsl.tensor.dtypes import DType, real_type
+from meshdsl.tensor.ops import banded
+from meshdsl.tensor.ops import linalg as ops
 
 
 def _operands(check_finite: bool, *given: Any) -> tuple[list[Any], DType]:
@@ -20,6 +23,17 @@ def _operands(check_finite: bool, *given: Any) -> tuple[list[Any], DType]:
     for each in arrays if check_finite else ():
         require(np.isfinite(each).all(), "an operand of scipy.linalg is not finite")
     return linalg.in_double(*arrays)
+
+
+def _require_regular(pivots: Any) -> None:
+    require((pivots != 0).all(), SINGULAR)
+
+
+def _is_transposed(trans: Any) -> tuple[bool, bool]:
+    """Whether to transpose, and whether to conjugate."""
+    if trans not in (0, 1, 2, "N", "T", "C"):
+        raise ValueError('trans must be 0, 1, 2, "N", "T" or "C"')
+    return trans not in (0, "N"), trans in (2, "C")
 
 
 @implements_scipy("linalg.solve")
@@ -80,13 +94,12 @@ def solve_triangular(
 ) -> Any:
     (a, b), dtype = _operands(check_finite, a, b)
     linalg.check_matrices(a)
-    if trans not in (0, 1, 2, "N", "T", "C"):
-        raise ValueError('trans must be 0, 1, 2, "N", "T" or "C"')
-    if trans not in (0, "N"):
-        a, lower = a.T.conj() if trans in (2, "C") else a.T, not lower
     if not unit_diagonal:
-        linalg.require_regular(a.diagonal())
-    return cast(linalg.substitute(a, b, bool(lower), bool(unit_diagonal)), dtype)
+        _require_regular(a.diagonal())
+    transpose, conjugate = _is_transposed(trans)
+    form: dict[str, Any] = {"lower": bool(lower), "unit_diagonal": bool(unit_diagonal)}
+    solver = partial(ops.triangular_solve, a.value(), transpose=transpose, conjugate=conjugate, **form)
+    return cast(linalg.solve_with(solver, a, b), dtype)
 
 
 @implements_scipy("linalg.cholesky")
@@ -107,23 +120,115 @@ def cho_factor(a: Any, lower: bool = False, overwrite_a: bool = False, check_fin
 def cho_solve(c_and_lower: Any, b: Any, overwrite_b: bool = False, check_finite: bool = True) -> Any:
     (factor, b), dtype = _operands(check_finite, c_and_lower[0], b)
     linalg.check_matrices(factor)
-    left = factor if c_and_lower[1] else factor.T.conj()
-    return cast(linalg.substitute(left.T.conj(), linalg.substitute(left, b, lower=True), lower=False), dtype)
+    solver = partial(ops.cholesky_solve, factor.value(), lower=bool(c_and_lower[1]))
+    return cast(linalg.solve_with(solver, factor, b), dtype)
 
 
 @implements_scipy("linalg.lu_factor")
 def lu_factor(a: Any, overwrite_a: bool = False, check_finite: bool = True) -> Any:
     (a,), dtype = _operands(check_finite, a)
-    factors, pivots = linalg.lu(a)
-    return cast(factors, dtype), cast(pivots, np.int32)
+    linalg.check_matrices(a, square=False)
+    factors, pivots, _ = map(wrap_value, ops.lu(a.value()))
+    return cast(factors, dtype), np.subtract(pivots, 1)
 
 
 @implements_scipy("linalg.lu_solve")
-def lu_solve(lu_and_piv: Any, b: Any, *, overwrite_b: bool = False, check_finite: bool = True) -> Any:
+def lu_solve(
+    lu_and_piv: Any, b: Any, trans: int = 0, overwrite_b: bool = False, check_finite: bool = True
+) -> Any:
     (factors, b), dtype = _operands(False, lu_and_piv[0], b)
     linalg.check_matrices(factors)
     _operands(check_finite, b)
-    return cast(linalg.lu_solve(factors, cast(lu_and_piv[1], int), b), dtype)
+    pivots, (transpose, conjugate) = cast(lu_and_piv[1], int), _is_transposed(trans)
+    if pivots.shape != factors.shape[:1]:
+        raise ValueError(f"pivots of shape {pivots.shape} don't fit a matrix of shape {factors.shape}")
+    swaps = ops.checked_pivots((pivots + 1).value())
+    solver = partial(ops.lu_solve, factors.value(), swaps, transpose=transpose, conjugate=conjugate)
+    return cast(linalg.solve_with(solver, factors, b), dtype)
+
+
+def _matrix(a: Any, check_finite: bool, square: bool = False) -> Any:
+    """In the precision that SciPy computes in, as the signs of vectors may depend on it."""
+    _, dtype = _operands(check_finite, a)
+    linalg.check_matrices(matrix := cast(a, dtype), square)
+    return matrix
+
+
+@implements_scipy("linalg.qr")
+def qr(a: Any, overwrite_a: bool = False, *, mode: str = "full", check_finite: bool = True) -> Any:
+    a = _matrix(a, check_finite)
+    modes = {"full": "complete", "economic": "reduced", "r": "r"}
+    if mode not in modes:
+        unsupported(f"scipy.linalg.qr in the mode {mode!r}", a)
+    *q, r = map(wrap_value, ops.qr(a.value(), modes[mode]))
+    return (*q, r) if q else (np.pad(r, ((0, len(a) - len(r)), (0, 0))),)
+
+
+@implements_scipy("linalg.svd")
+def svd(
+    a: Any,
+    full_matrices: bool = True,
+    compute_uv: bool = True,
+    overwrite_a: bool = False,
+    check_finite: bool = True,
+) -> Any:
+    a = _matrix(a, check_finite)
+    values, *vectors = spectra.converged(ops.svd(a.value(), bool(compute_uv), bool(full_matrices)), a.dtype)
+    return (vectors[0], values, vectors[1]) if vectors else values
+
+
+@implements_scipy("linalg.svdvals")
+def svdvals(a: Any, overwrite_a: bool = False, check_finite: bool = True) -> Any:
+    return svd(a, compute_uv=False, check_finite=check_finite)
+
+
+@implements_scipy("linalg.eigh")
+def eigh(
+    a: Any,
+    *,
+    lower: bool = True,
+    eigvals_only: bool = False,
+    overwrite_a: bool = False,
+    check_finite: bool = True,
+    driver: str | None = None,
+) -> Any:
+    a = _matrix(a, check_finite, square=True)
+    if driver not in (None, "evr", "evd"):
+        unsupported(f"scipy.linalg.eigh with the driver {driver!r}", a)
+    results = ops.eigh(a.value(), bool(lower), not eigvals_only, by_mrrr=driver != "evd")
+    values, *vectors = spectra.converged(results, a.dtype)
+    return (values, *vectors) if vectors else values
+
+
+implements_scipy("linalg.eigvalsh")(partial(eigh, eigvals_only=True))
+
+
+@implements_scipy("linalg.pinv")
+def pinv(a: Any, *, atol: Any = None, rtol: Any = None, check_finite: bool = True) -> Any:
+    (a,), dtype = _operands(check_finite, a)
+    rtol = max(a.shape) * np.finfo(dtype).eps if rtol is None else rtol
+    return cast(spectra.pseudo_inverse(a, rtol, 0 if atol is None else atol), dtype)
+
+
+@implements_scipy("linalg.lstsq")
+def lstsq(
+    a: Any,
+    b: Any,
+    cond: Any = None,
+    overwrite_a: bool = False,
+    overwrite_b: bool = False,
+    check_finite: bool = True,
+) -> Any:
+    (a, b), dtype = _operands(check_finite, a, b)
+    solution, residuals, counts, values = spectra.least_squares(
+        a, b, np.finfo(dtype).eps if cond is None else cond
+    )
+    residuals = (
+        spectra.full_rank_only(cast(residuals, real_type(dtype)), counts)
+        if len(a) > a.shape[1]
+        else np.empty(0, dtype)
+    )
+    return cast(solution, dtype), residuals, counts.sum().item(), cast(values, real_type(dtype))
 
 
 def _solve_bands(bands: Any, b: Any, below: int) -> tuple[Any, Any]:
@@ -134,8 +239,8 @@ def _solve_bands(bands: Any, b: Any, below: int) -> tuple[Any, Any]:
     first = len(bands) - 1 - below
     room = np.pad(np.where((rows >= first) & (rows < first + len(b)), bands, 0), ((below, 0), (0, 0)))
     sides = b.reshape(len(b), -1)
-    factor, solution = map(wrap_value, elimination.banded_solve(lift(room).value(), sides.value(), below))
-    linalg.require_regular(factor[len(bands) - 1])
+    factor, solution = map(wrap_value, banded.banded_solve(lift(room).value(), sides.value(), below))
+    _require_regular(factor[len(bands) - 1])
     return factor, solution.reshape(b.shape)
 
 

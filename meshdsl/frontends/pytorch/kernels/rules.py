@@ -10,7 +10,15 @@ from torch.fx.node import map_arg
 
 from meshdsl.frontends.mlir.export import splice
 from meshdsl.frontends.mlir.locations import origin
-from meshdsl.frontends.pytorch.kernels import fft, gather_scatter, pointwise, pooling, products, reductions
+from meshdsl.frontends.pytorch.kernels import (
+    fft,
+    gather_scatter,
+    linalg,
+    pointwise,
+    pooling,
+    products,
+    reductions,
+)
 from meshdsl.frontends.pytorch.kernels.operands import AtenRule, Expected, dtype_of
 from meshdsl.tensor.ir import FunctionArgument, FunctionResult, TensorBuilder, TensorFunction, Value, building
 from meshdsl.tensor.passes import optimize
@@ -18,7 +26,13 @@ from meshdsl.tensor.passes import optimize
 aten = torch.ops.aten
 
 _RULES = (
-    pointwise.RULES | reductions.RULES | pooling.RULES | gather_scatter.RULES | products.RULES | fft.RULES
+    pointwise.RULES
+    | reductions.RULES
+    | pooling.RULES
+    | gather_scatter.RULES
+    | products.RULES
+    | fft.RULES
+    | linalg.RULES
 )
 """By the name of an op, or of one of its overloads."""
 _ON_COMPLEX = (
@@ -33,6 +47,7 @@ _ON_COMPLEX = (
     "mul",
     "sum",
     *fft.RULES,
+    *linalg.RULES,
 )
 """Beside the gathers and scatters, these rules take complex numbers."""
 

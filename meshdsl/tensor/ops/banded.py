@@ -1,4 +1,4 @@
-"""Gaussian elimination with partial pivoting, of dense and of banded matrices. Batches can be split."""
+"""Gaussian elimination of banded matrices, as a loop nest. LAPACK would make several calls for each row."""
 
 from collections.abc import Callable
 
@@ -6,7 +6,6 @@ from meshdsl.scalar.expressions import Scalar, binary
 from meshdsl.tensor.dtypes import INT, real_type
 from meshdsl.tensor.imperative import Index, StatementBuilder
 from meshdsl.tensor.ir import Value
-from meshdsl.tensor.ops.creation import iota
 from meshdsl.tensor.ops.number import Number, where
 from meshdsl.tensor.ops.number_arrays import accumulator, for_each_matrix, index_number
 from meshdsl.tensor.ops.scalars import clamped, to_index
@@ -33,37 +32,6 @@ def _pivot_row(
 def _multiplier(entry: Number, pivot: Number) -> Number:
     """Under a pivot of zero there are only zeros."""
     return where(pivot.eq(0), entry, entry / pivot)
-
-
-def lu(matrices: Value) -> tuple[Value, Value]:
-    """As LAPACK's `getrf`: L and U in one square matrix, and the row that was swapped with each."""
-    size = matrices.shape[-1]
-    unswapped = iota(matrices.shape[:-1], len(matrices.shape) - 2)
-    if not matrices.size:
-        return matrices, unswapped
-    with for_each_matrix(matrices, unswapped) as (nest, (a, pivots)), nest.loop(0, size) as k:
-        row = _pivot_row(nest, lambda i: a[i, k], k, size, size)
-        pivots[k] = index_number(row)
-        with nest.loop(0, size) as j:
-            a.swap((k, j), (row, j))
-        with nest.loop(k + 1, size) as i:
-            a[i, k] = factor = _multiplier(a[i, k], a[k, k])
-            with nest.loop(k + 1, size) as j:
-                a[i, j] -= factor * a[k, j]
-    factors, swaps = nest.results
-    return factors, swaps
-
-
-def swap_rows(matrices: Value, pivots: Value) -> Value:
-    """Applies the swaps of `lu`, as LAPACK's `laswp` does."""
-    if not matrices.size:
-        return matrices
-    rows, columns = matrices.shape[-2:]
-    with for_each_matrix(matrices, pivots) as (nest, (b, swaps)), nest.loop(0, rows) as k:
-        row = clamped(to_index(swaps[k].scalar), rows - 1)
-        with nest.loop(0, columns) as j:
-            b.swap((k, j), (row, j))
-    return nest.results[0]
 
 
 def banded_solve(bands: Value, sides: Value, below: int) -> tuple[Value, Value]:
