@@ -23,6 +23,7 @@ BENCHMARKS = {
     "fft": lambda: launch(2, "benchmarks.fft"),
     "polybench": lambda: launch(2, "benchmarks.polybench.beside_c"),
     "polybench-python": lambda: launch(2, "benchmarks.polybench.beside_mlir"),
+    "sort": lambda: launch(2, "benchmarks.sort"),
     "memory": lambda: launch(4, "benchmarks.memory"),
     "all-reduce": lambda: launch(2, "benchmarks.all_reduce"),
     "threads": lambda: launch(1, "benchmarks.threads"),

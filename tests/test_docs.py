@@ -42,6 +42,7 @@ def run_examples(page):
         "docs/own-collectives.md",
         "docs/control-flow.md",
         "docs/indexing.md",
+        "docs/sorting.md",
         "docs/lowering.md",
         "docs/overlap.md",
         "docs/reports.md",

@@ -68,6 +68,18 @@ class Exchange(Plottable):
         return "collectives", self, self.alternatives
 
 
+class DirectExchange(Exchange):
+    """One round with one message for each pair, which is all that sizes found at run time allow."""
+
+    alternatives = ()
+
+    @classmethod
+    def of(cls, network: Network, spec: CommSpec) -> "DirectExchange":
+        problem = CommProblem(network, spec)
+        rounds = CollectiveRounds(ALGORITHMS["direct"].build(problem), network, spec.itemsize, segments=False)
+        return cls(problem.kind, "direct", rounds, price(network, rounds), network, problem)
+
+
 def choose(network: Network, spec: CommSpec, algorithm: str | Algorithm | None = None) -> Exchange:
     """The fastest candidate, or the given algorithm. A user's is refused unless it solves the spec."""
     if not isinstance(algorithm, Algorithm):

@@ -8,18 +8,19 @@ from mlir.dialects import bufferization, scf, shard, tensor
 
 from meshdsl.emit.communication import indexed
 from meshdsl.emit.communication.functions import exchange, finish
+from meshdsl.emit.communication.runs import exchange_runs
 from meshdsl.emit.kernels import split_reductions
 from meshdsl.emit.kernels.linalg_ops import LinalgEmitter
 from meshdsl.emit.kernels.nests import NestEmitter
 from meshdsl.emit.kernels.opaque import OpaqueEmitter
 from meshdsl.emit.kernels.pieces import PieceEmitter
-from meshdsl.emit.kernels.routines import RoutineEmitter, merge_layers
+from meshdsl.emit.kernels.routines import RoutineEmitter, call_routine, merge_layers
 from meshdsl.emit.kernels.statements import write_check
 from meshdsl.emit.layouts import LayoutCasts, allocate, global_type, local_type, sized_view
 from meshdsl.emit.output import write_output
 from meshdsl.emit.parts import group_into_parts
 from meshdsl.emit.rank_tables import per_rank
-from meshdsl.emit.scopes import Scopes, Slot, identity
+from meshdsl.emit.scopes import Scopes, Slot
 from meshdsl.emit.sealed_tables import seal_tables
 from meshdsl.emit.symbols import ModuleBuilder
 from meshdsl.graph.kernels import LinalgBody, NestBody, RoutineBody
@@ -29,7 +30,7 @@ from meshdsl.mlir.indices import index
 from meshdsl.mlir.scalars import Scope
 from meshdsl.planner.script_export import ScriptOutline
 from meshdsl.sharding.grid import Grid
-from meshdsl.spmd.communication_steps import CommunicationStep, WaitStep
+from meshdsl.spmd.communication_steps import CommunicationStep, RunsExchangeStep, WaitStep
 from meshdsl.spmd.indexed_steps import InspectStep, RowExchangeStep
 from meshdsl.spmd.ir import SpmdProgram, SpmdStep, SpmdValue
 from meshdsl.spmd.steps import (
@@ -43,6 +44,7 @@ from meshdsl.spmd.steps import (
     ReadScalarStep,
     RelabelStep,
     RoutineMergeStep,
+    RoutineStep,
     StackStep,
 )
 from meshdsl.support.progress import with_progress
@@ -150,6 +152,10 @@ class PayloadBuilder:
         return op, list(map(self._layouts.to_global, results, step.results))
 
     @emit.register
+    def _routine(self, step: RoutineStep, scope: Scope) -> None:
+        self.emit_local(step.routine.name, step, lambda values: call_routine(self._functions, step, values))
+
+    @emit.register
     def _assert(self, step: AssertStep, scope: Scope) -> None:
         write_check(step.check, scope)
 
@@ -206,6 +212,10 @@ class PayloadBuilder:
         )
 
     @emit.register
+    def _exchange_runs(self, step: RunsExchangeStep, scope: Scope) -> None:
+        self.emit_local(step.kind, step, lambda values: exchange_runs(self._functions, step, values))
+
+    @emit.register
     def _wait(self, step: WaitStep, scope: Scope) -> None:
         name = f"{step.results[0].tensor.name}.finish.local"
         self.emit_local("finish", step, lambda values: finish(self._functions, name, step, values))
@@ -216,18 +226,19 @@ class PayloadBuilder:
         """Writes a cast that stands for the step, and the helper that computes it on local operands."""
         sources, results = step.operands, step.results
         name, values = results[0].tensor.name, [self._values[local] for local in sources or results]
+        types = [self._values[local].type for local in step.tied or sources or results]
 
         def stand_in() -> Sequence[ir.Value]:
             with named(name):
-                mark(op := identity(values), "meshdsl.step")
+                mark(op := create("builtin.unrealized_conversion_cast", values, types), "meshdsl.step")
             return list(op.results)
 
-        self._define(results, self._in_scope(step, [value.type for value in values], stand_in))
+        self._define(results, self._in_scope(step, types, stand_in))
         with self._functions.helper("step", f"{name}.{verb}", [value.type for value in values]) as function:
             computed = compute(list(map(self._layouts.to_local, function.arguments, sources)))
             function.results = [
-                self._layouts.to_global(value, local, argument.type)
-                for value, local, argument in zip(computed, results, function.arguments, strict=True)
+                self._layouts.to_global(value, local, type)
+                for value, local, type in zip(computed, results, types, strict=True)
             ]
 
     def _in_scope(

@@ -24,6 +24,7 @@ from meshdsl.lowering.scalars import floats
 from meshdsl.lowering.scalars.approximations import approximate
 from meshdsl.lowering.scalars.booleans import widen_booleans
 from meshdsl.lowering.scalars.complex_functions import lower_complex_functions
+from meshdsl.lowering.scalars.compression import expand_compression
 from meshdsl.lowering.scalars.expansions import expand_math, scalarise_vector_math
 from meshdsl.lowering.scalars.libm import call_libm
 from meshdsl.lowering.scalars.powers import expand_powers
@@ -40,6 +41,7 @@ _AFTER_THE_SCRIPT: dict[str, Pass] = {
     "lower-rank": mpi.lower_rank,
     "scalarise-vector-math": scalarise_vector_math,
     "expand-math": expand_math,
+    "expand-compression": expand_compression,
     "lower-complex-functions": lower_complex_functions,
     "expand-powers": expand_powers,
     "approximate-math": approximate,

@@ -1,4 +1,4 @@
-"""Builders for `scf.for` and `scf.if`."""
+"""Builders for `scf.for`, `scf.while` and `scf.if`."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -43,6 +43,20 @@ def for_with_results(
     loop = scf.ForOp(index(first), index(end), index(step), list(inits))
     with ir.InsertionPoint(loop.body):
         scf.YieldOp(list(build(loop.induction_variable, list(loop.inner_iter_args))))
+    return list(loop.results)
+
+
+def while_loop(
+    inits: Sequence[Index], test: Callable[..., ir.Value], step: Callable[..., Sequence[Index]]
+) -> list[ir.Value]:
+    """An `scf.while`. Both functions take the carried values, and `step` gives the next ones."""
+    firsts = list(map(index, inits))
+    types = [each.type for each in firsts]
+    loop = scf.WhileOp(types, firsts)
+    with ir.InsertionPoint(before := loop.before.blocks.append(*types)):
+        scf.condition(test(*before.arguments), list(before.arguments))
+    with ir.InsertionPoint(after := loop.after.blocks.append(*types)):
+        scf.YieldOp(list(map(index, step(*after.arguments))))
     return list(loop.results)
 
 

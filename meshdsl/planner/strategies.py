@@ -10,7 +10,7 @@ from meshdsl.planner.resharding_cost import OperandLayout, ReshardingCosts, Valu
 from meshdsl.spmd.analysis import roofline
 from meshdsl.spmd.kernel_partition import KernelSplit
 from meshdsl.spmd.machine import Machine
-from meshdsl.spmd.phases.expansion import phases
+from meshdsl.spmd.phases.expansion import phases, stepwise
 from meshdsl.support.element_types import Floats
 
 
@@ -56,7 +56,7 @@ class StrategyTables:
                 seconds += costs.fetching.item() + costs.reducing.item()
             if phase is not split:
                 made |= {each.result: _result_layout(phase, each) for each in phase.kernel.outputs}
-        return seconds
+        return seconds + expansion.seconds(self._machine) if (expansion := stepwise(split)) else seconds
 
 
 def _result_layout(split: KernelSplit, output: KernelOutput) -> ValueLayout:

@@ -25,7 +25,7 @@ def merge_arg_reduction(
         sharding = partial.sharding
         assert sharding
         layers.append(
-            _gather_layers(
+            gather_layers(
                 partial, sharding, descending, residency, Cause(f'"{kernel.name}" splits a selection')
             )
         )
@@ -34,7 +34,7 @@ def merge_arg_reduction(
     return tuple(results)
 
 
-def _gather_layers(
+def gather_layers(
     partial: SpmdValue, sharding: Sharding, descending: bool, residency: ResidencyTracker, cause: Cause
 ) -> SpmdValue:
     """All-gathers the partial results, as the layers of a tensor with one more dimension."""

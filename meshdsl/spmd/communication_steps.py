@@ -1,9 +1,9 @@
 """The kinds of step that communicate. Each has one emitter, registered in `emit/payload.py`."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import chain, islice
-from typing import Self
+from typing import ClassVar, Self
 
 import numpy as np
 
@@ -13,7 +13,8 @@ from meshdsl.collectives.custom.binding import relayed_elements
 from meshdsl.collectives.spec import Group
 from meshdsl.schedule.directives import FixExchange
 from meshdsl.sharding.boxes import Box, Boxes
-from meshdsl.spmd.ir import SpmdStep, SpmdValues
+from meshdsl.sharding.cuts import Cut
+from meshdsl.spmd.ir import SpmdStep, SpmdValue, SpmdValues
 from meshdsl.spmd.resharding import Delivery
 from meshdsl.support.element_types import Integers
 from meshdsl.topology.network import Network
@@ -62,6 +63,9 @@ class ExchangeStep(CommunicationStep):
     """With its kind, this names it in a schedule."""
     fixed: FixExchange | None = None
 
+    has_computed_tables: ClassVar[bool] = False
+    """Its messages are found at run time. They go directly and at once, and its delivery is an estimate."""
+
     @property
     def parts(self) -> tuple[Self]:
         return (self,)
@@ -87,6 +91,33 @@ class ExchangeStep(CommunicationStep):
             received = [np.bincount(each.targets, each.sizes, len(elements)) for each in rounds]
             elements += np.max(received, axis=0, initial=0).astype(np.int64)
         return elements * self.result.tensor.itemsize
+
+
+@dataclass(frozen=True, eq=False)
+class RunsExchangeStep(ExchangeStep):
+    """An all-to-all of one run of each row for each rank of a group, like `MPI_Alltoallv`.
+
+    It takes the rows, the lengths of the runs to send and to receive, and the destination. That gets them in
+    the order of their senders, and then of their rows. A rank's own runs aren't copied, and leave a gap.
+    """
+
+    along: Cut = field(kw_only=True)
+    """The cut that gives the groups, and the order of their ranks."""
+    has_computed_tables = True
+    estimated = True
+
+    @property
+    def source(self) -> SpmdValue:
+        return self.operands[0]
+
+    @property
+    def tied(self) -> SpmdValues:
+        return self.operands[-1:]
+
+    def scratch_bytes(self) -> Integers:
+        """The runs of several rows are packed."""
+        boxes = self.source.storage.boxes
+        return boxes.volumes * (boxes.volumes > boxes.sizes[:, -1]) * self.source.tensor.itemsize
 
 
 @dataclass(frozen=True, eq=False)

@@ -101,6 +101,12 @@ class KernelSplit:
     def _allowed(self) -> Mask:
         return _among(self.ranks, self.grid.size)
 
+    @cached_property
+    def coupled_cut(self) -> Cut | None:
+        """That of its coupled loop, if several ranks share one."""
+        cuts = (cut for cut, loop in zip(self.cuts, self.kernel.loops, strict=True) if loop.kind == "coupled")
+        return next((cut for cut in cuts if cut and cut.points), None)
+
     def reach(self, access: AccessMap, shape: tuple[int, ...], clipped: bool = True) -> Boxes:
         """The elements that each rank's iterations touch through one access."""
         return _reach(self.pieces, self.ranks, access, shape, clipped)

@@ -19,7 +19,7 @@ from meshdsl.spmd.indexed_exchanges import fetch_rows, reduce_rows
 from meshdsl.spmd.ir import Allocation, Cause, SpmdArgument, SpmdProgram, SpmdRegion, SpmdValue
 from meshdsl.spmd.kernel_partition import KernelSplit, ReadSet
 from meshdsl.spmd.merge_tree import merge_in_tree
-from meshdsl.spmd.phases.expansion import phases
+from meshdsl.spmd.phases.expansion import phases, stepwise
 from meshdsl.spmd.residency import ResidencyTracker
 from meshdsl.spmd.steps import (
     AssertStep,
@@ -199,7 +199,11 @@ class _Partitioner:
             operands = fetch_rows(split, operands, residency, self._constants, cause)
 
         results = tuple(_result(split, *pair) for pair in zip(kernel.outputs, targets, strict=True))
-        residency.steps.append(KernelStep((*operands, *targets), results, split))
+        step = KernelStep((*operands, *targets), results, split)
+        if expansion := stepwise(split):
+            results = expansion.expand(step, residency)
+        else:
+            residency.steps.append(step)
         residency.release(sources.values())
         if results[0].partial and kernel.outputs[0].combiner == ARG_REDUCTION:
             results = merge_arg_reduction(split, results, residency)
@@ -208,8 +212,8 @@ class _Partitioner:
         why = replace(cause, reason=f'"{kernel.name}" splits a reduction')
         for position, (output, value) in enumerate(zip(kernel.outputs, results, strict=True), len(operands)):
             if position in split.row_layouts:
-                residency.steps.append(step := reduce_rows(split, position, value, why))
-                value = step.result
+                residency.steps.append(reduction := reduce_rows(split, position, value, why))
+                value = reduction.result
             elif value.partial and output.result not in self._partial_sums:
                 combiner, wanted = (
                     output.combiner or addition(output.result.element),

@@ -1,5 +1,6 @@
 """The kinds of step that send nothing. Each has one emitter, registered in `emit/payload.py`."""
 
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,7 +16,7 @@ from meshdsl.spmd.analysis import roofline
 from meshdsl.spmd.ir import SpmdStep, SpmdValues
 from meshdsl.spmd.kernel_partition import KernelSplit, ReadSet
 from meshdsl.spmd.printer import show_cut, show_sizes
-from meshdsl.support.element_types import Floats, Integers, Mask
+from meshdsl.support.element_types import Array, Floats, Integers, Mask
 from meshdsl.topology.network import Network
 
 
@@ -100,6 +101,41 @@ class KernelStep(SpmdStep):
             for at, (window, local) in enumerate(zip(windows, self.operands, strict=True))
             if (window.sizes != local.storage.boxes.sizes)[~window.empty, 1:].any()
         }
+
+
+@dataclass(frozen=True, eq=False)
+class RoutineStep(SpmdStep):
+    """Part of an expansion: every rank calls a routine. The last operands are the results' destinations."""
+
+    routine: Routine
+    windows: tuple[Boxes, ...]
+    """Of each operand. They may be empty."""
+    numbers: Mapping[str, Integers]
+    """What else differs between ranks. The routine finds them among its `starts`."""
+    kind = "routine"
+
+    @property
+    def attributes(self) -> list[str]:
+        return [self.routine.title]
+
+    @property
+    def tied(self) -> SpmdValues:
+        return self.operands[-len(self.results) :]
+
+    def compute_seconds(self, network: Network) -> Floats:
+        return self.operations() / network.compute(self.results[-1].tensor.element)
+
+    def operations(self) -> Floats:
+        return self._by_rank(self.routine.operations).astype(np.float64)
+
+    def scratch_bytes(self) -> Integers:
+        return self._by_rank(self.routine.scratch_bytes)
+
+    def _by_rank(self, measure: Callable[[list[WindowType]], float]) -> Array:
+        elements = [each.tensor.element for each in self.operands]
+        shapes = list(zip(*(map(tuple, each.sizes.tolist()) for each in self.windows), strict=True))
+        measured = {each: measure(list(map(WindowType, each, elements))) for each in set(shapes)}
+        return np.array([measured[each] for each in shapes])
 
 
 @dataclass(frozen=True, eq=False)

@@ -30,6 +30,7 @@ from meshdsl.tensor.nest_formation import form_nests
 from meshdsl.tensor.printer import show_tensor_function
 from meshdsl.tensor.reassociation import reassociation
 from meshdsl.tensor.sizes import capacities, is_dynamic, length_of
+from meshdsl.tensor.sort_narrowing import narrow_sorts
 from meshdsl.tensor.traversal import (
     expressions,
     forwarded,
@@ -174,6 +175,7 @@ TENSOR_STAGE = Stage("tensor", show_tensor_function, verify_tensor_function)
 PASSES = {
     "eliminate-dead-code": eliminate_dead_code,
     "forward-invariants": forward_invariants,
+    "narrow-sorts": narrow_sorts,
     "fuse": fuse,
     "assign-in-place": assign_in_place,
     "split-reshapes": split_reshapes,

@@ -35,7 +35,7 @@ ENTRIES_IN_A_LAUNCH = 14
 REFUSED_TAGS = {torch.Tag.nondeterministic_seeded, torch.Tag.dynamic_output_shape}
 UNDEFINED = re.compile(r"(new_)?empty.*|resize(_as)?_")
 """These give uninitialised memory."""
-TIES_IN_ANY_ORDER = ("topk", "kthvalue")
+TIES_IN_ANY_ORDER = ("topk", "kthvalue", "median", "nanmedian")
 REARRANGED = re.compile(r"(var|std)_mean|.*(batch|group|instance|layer)_norm.*|_softmax_backward_data")
 """PyTorch's kernels rearrange the formula, so that an infinity may come out as NaN."""
 FOURIER = re.compile(r"fft\.\w*fft[2n]?")

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import meshdsl as md
+from tests.differential.test_sorting import assert_identical, awkward_keys, split_along_the_order
 from tests.harness import ROOT, TIME_LIMIT, assert_same, check_plan, kinds, mesh_of, sizes
 from tests.test_docs import blocks
 
@@ -255,6 +256,33 @@ def test_the_rows_of_a_sort_stay_on_their_ranks():
     plan = md.plan(md.from_jax(lambda x: jnp.sort(x), X), mesh, mesh.shard("x", "x", None))
     assert sizes(plan, "result") == [4, 4, 4]
     assert not plan.communication
+
+
+def test_top_k_sends_only_candidates():
+    x, mesh = np.zeros((4, 65536), np.float32), mesh_of(x=4)
+    plan = md.plan(md.from_jax(lambda x: jax.lax.top_k(x, 5), x), mesh, mesh.shard("x", None, "x"))
+    assert plan.cost.bytes_sent == 12 * 4 * 5 * (4 + 4)
+
+
+@pytest.mark.slow
+def test_sorts_by_keys_are_split_along_their_own_dimension():
+    def function(x, n):
+        pairs = jax.lax.sort((n, x, n > 0), num_keys=2)
+        return (
+            jnp.sort(x),
+            jnp.argsort(x.astype(jnp.bfloat16)),
+            jnp.argsort(x, descending=True),
+            *pairs,
+            *jax.lax.top_k(x, 7),
+            *jax.lax.top_k(x, 99),
+        )
+
+    x, mesh = awkward_keys(300, np.float32), mesh_of(x=3)
+    x[abs(x) < 1e-30] *= 0  # XLA takes subnormal numbers for 0.
+    program = md.from_jax(function, x, n := awkward_keys(300, np.uint8))
+    directives = split_along_the_order(program, mesh, "x")
+    assert len(directives) == 6
+    assert_identical(md.plan(program, mesh, *directives), [x, n], map(np.asarray, function(x, n)))
 
 
 def test_the_rounds_of_a_key_split_are_one_kernel():

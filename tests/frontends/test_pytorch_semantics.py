@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import meshdsl as md
+from tests.differential.test_sorting import split_along_the_order
 from tests.frontends.torch_models import by_batch, check_module, functional, normal, torch
 from tests.harness import TIME_LIMIT, mesh_of
 
@@ -31,6 +32,17 @@ def test_nan_passes_through_whatever_compares():
     x = normal(6, 6)
     x[[1, 4, 4, 5], [2, 2, 3, 0]], x[0, 1], x[2] = math.nan, math.inf, -math.inf
     check(function, x, normal(6, 6).T.contiguous())
+
+
+def test_sorts_and_medians_are_split_along_their_own_dimension():
+    def function(x, distinct):
+        medians = [x.median(1), x[:2].nanmedian(1, keepdim=True), x.median(), x[2].nanmedian()]
+        return x.sort(stable=True, descending=True), medians, distinct.topk(3, 0), distinct.kthvalue(9, 0)
+
+    x, mesh = normal(3, 70).round(), mesh_of(x=3)
+    x[1, ::3], x[2] = math.nan, math.nan
+    program = md.from_torch(function, x, distinct := normal(100, 2))
+    check_module(md.plan(program, mesh, *split_along_the_order(program, mesh, "x")), function, x, distinct)
 
 
 def test_integers_never_pass_through_floats():

@@ -9,6 +9,7 @@ from meshdsl.tensor.builder import assign, branch, for_loop, generate, reduce, s
 from meshdsl.tensor.elements import read, variables
 from meshdsl.tensor.ir import AssertOp, ReshapeOp
 from meshdsl.tensor.ops.scalars import arithmetic, checked, compare_floats, literal
+from meshdsl.tensor.ops.sort import ascending, sort
 from meshdsl.tensor.passes import PASSES, optimize
 from meshdsl.tensor.printer import show_tensor_function
 from meshdsl.tensor.sizes import size_of
@@ -26,6 +27,12 @@ def eliminate_dead_code(x):
 
 def forward_invariants(x):
     return for_loop(constant(3), [x, x], lambda _, state: [elementwise("add", *state), state[1]], "i")
+
+
+def narrow_sorts(x):
+    keys = generate((64,), F32, read(x, [D0 % 8]))
+    (ordered,) = sort([keys], 0, ascending(F32))
+    return [generate((3,), F32, read(named("ordered", ordered), [D0 + 61]))]
 
 
 def fuse(x):

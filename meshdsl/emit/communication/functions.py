@@ -40,7 +40,7 @@ def exchange(
         name, [each.type for each in operands], [each.tensor.name for each in locals], inline=False
     ) as function:
         _interpret_tables(
-            functions, name, list(map(_flattened, function.arguments, locals)), moves, step.exchange
+            functions, name, list(map(flattened, function.arguments, locals)), moves, step.exchange
         )
         function.results = function.arguments[-len(moves) :]
     # The function writes through buffers, which bufferization can't see for itself.
@@ -130,7 +130,7 @@ def _reduction(operation: str) -> ir.Attribute:
     return next(operations(module.body.operations[0])).attributes["op"]
 
 
-def _flattened(tensor: ir.Value, local: SpmdValue) -> ir.Value:
+def flattened(tensor: ir.Value, local: SpmdValue) -> ir.Value:
     element = tensor.type.element_type
     buffer = bufferization.to_buffer(ir.MemRefType.get(tensor.type.shape, element), tensor, read_only=True)
     whole = slice_arguments([0], [index(per_rank(local.storage.boxes.volumes, "volume"))], [1])

@@ -15,7 +15,7 @@ from meshdsl.emit.routines.building import RoutineFrame, build_merge, build_rout
 from meshdsl.emit.scopes import Slot
 from meshdsl.emit.symbols import EmittedFunction, ModuleBuilder
 from meshdsl.graph.kernels import RoutineBody
-from meshdsl.graph.routines.routine import Routine, RoutineDim
+from meshdsl.graph.routines.routine import Routine, RoutineCall, RoutineDim
 from meshdsl.mlir.attributes import PARALLEL
 from meshdsl.mlir.build import copy_into, mark
 from meshdsl.mlir.control import for_loop, if_then
@@ -23,7 +23,7 @@ from meshdsl.mlir.indices import Index, index, is_less, minimum, minus, plus, ti
 from meshdsl.mlir.memrefs import allocate, metadata, reinterpret
 from meshdsl.mlir.scalars import Scope
 from meshdsl.spmd.ir import SpmdValue
-from meshdsl.spmd.steps import KernelStep, RoutineMergeStep
+from meshdsl.spmd.steps import KernelStep, RoutineMergeStep, RoutineStep
 
 _MOST_TILES = 64
 _LEAST_TILE_OPERATIONS = 2**20
@@ -145,6 +145,27 @@ def merge_layers(
     return list(function.call(tensors).results)
 
 
+def call_routine(functions: ModuleBuilder, step: RoutineStep, tensors: Sequence[ir.Value]) -> list[ir.Value]:
+    """Emits the step's function and a call to it. Returns the local values that it defines."""
+    routine, first_output = step.routine, len(tensors) - len(step.results)
+    _import_builder(routine)
+    with functions.define(
+        f"{step.name}.{routine.name}.windows", [x.type for x in tensors], inline=False
+    ) as function:
+        windows = [
+            _LocalBuffer(tensor, local).window(columns(boxes.low, "begin"), columns(boxes.sizes, "size"))
+            for tensor, local, boxes in zip(function.arguments, step.operands, step.windows, strict=True)
+        ]
+        numbers = {name: index(per_rank(each, name)) for name, each in step.numbers.items()}
+        call, sides = RoutineCall(routine, (), (), ()), (windows[:first_output], windows[first_output:])
+        build_routine(routine, RoutineFrame(call, *sides, numbers, functions, step.location))
+        function.results = function.arguments[first_output:]
+    function.mark_accesses(
+        ["read"] * first_output + ["read-write" if x.valid else "write" for x in step.tied]
+    )
+    return list(function.call(tensors).results)
+
+
 class _LocalBuffer:
     """The memory behind a local tensor, with the place in the whole tensor of its first element."""
 
@@ -169,4 +190,4 @@ def _allocate_like(window: ir.Value) -> ir.Value:
 
 def _import_builder(routine: Routine) -> None:
     if build_routine.dispatch(type(routine)) is build_routine.dispatch(object):
-        import_module(type(routine).__module__.replace(".graph.", ".emit."))
+        import_module(f"meshdsl.emit.routines.{type(routine).__module__.rpartition('.')[2]}")

@@ -214,5 +214,8 @@ class ArrayMethods(ArrayOperators):
     def sort(self: Any, axis: int = -1, *args: Any, **kwargs: Any) -> None:
         self[...] = np.sort(self, operator.index(axis), *args, **kwargs)
 
+    def partition(self: Any, kth: Any, axis: int = -1, *args: Any, **kwargs: Any) -> None:
+        self[...] = np.partition(self, kth, operator.index(axis), *args, **kwargs)
+
     def view(self, dtype: Any = None) -> Any:
         return record("view", IMPLEMENTATIONS[np.ndarray.view], self, dtype)

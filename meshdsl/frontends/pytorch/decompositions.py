@@ -45,8 +45,8 @@ def _table() -> dict[object, Callable[..., object]]:
         aten.std.correction: lambda *args, **kwargs: _std_mean(*args, **kwargs)[0],
         aten.argmax.default: partial(_flat_arg_extremum, torch.argmax),
         aten.argmin.default: partial(_flat_arg_extremum, torch.argmin),
-        aten.topk.default: _topk,
-        aten.kthvalue.default: _kthvalue,
+        aten.median.default: partial(_flat_median, torch.median),
+        aten.nanmedian.default: partial(_flat_median, torch.nanmedian),
         aten.cat.default: _cat,
         aten.addbmm.default: _addbmm,
         aten.bilinear.default: _bilinear,
@@ -199,13 +199,8 @@ def _flat_arg_extremum(
     return search(x.flatten(), 0).reshape([1] * x.dim() * keep) if dim is None else NotImplemented
 
 
-def _topk(x: Tensor, k: int, dim: int = -1, largest: bool = True, ordered: bool = True) -> tuple[Tensor, ...]:
-    return tuple(each.narrow(dim, 0, k) if x.dim() else each for each in x.sort(dim, largest))
-
-
-def _kthvalue(x: Tensor, k: int, dim: int = -1, keep: bool = False) -> tuple[Tensor, ...]:
-    parts = [each.narrow(dim, k - 1, 1) if x.dim() else each for each in x.sort(dim)]
-    return tuple(each if keep else each.squeeze(dim) for each in parts)
+def _flat_median(median: Callable[..., tuple[Tensor, Tensor]], x: Tensor) -> Tensor:
+    return median(x.flatten(), 0)[0] if x.numel() else NotImplemented
 
 
 def _cat(parts: Sequence[Tensor], dim: int = 0) -> Tensor:

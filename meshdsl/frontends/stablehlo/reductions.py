@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from meshdsl.frontends.stablehlo.comparators import sort_keys
 from meshdsl.frontends.stablehlo.converter import Converter, Handler
 from meshdsl.frontends.stablehlo.elementwise import dense_array
 from meshdsl.frontends.stablehlo.hlo import HloBlock, HloOp, HloValue
@@ -15,6 +16,7 @@ from meshdsl.tensor.dtypes import kind
 from meshdsl.tensor.ir import Value
 from meshdsl.tensor.ops import windows
 from meshdsl.tensor.ops.creation import cast, element, read_as
+from meshdsl.tensor.ops.merge_sort import merge_sort
 from meshdsl.tensor.ops.movement import transpose
 from meshdsl.tensor.ops.reduction import Reducer, Scalars, reduce, reduce_as_tree
 from meshdsl.tensor.ops.scalars import literal
@@ -161,7 +163,8 @@ def _sort(converter: Converter, op: HloOp, *inputs: Value) -> list[Value]:
         pairs = zip(first, second, strict=True)
         return converter.apply(op.regions[0], *(each for pair in pairs for each in pair))[0]
 
-    return sort(inputs, op.attributes.get("dimension", -1) % len(op.result.shape), precedes)
+    dim, keys = op.attributes.get("dimension", -1) % len(op.result.shape), sort_keys(op.regions[0])
+    return sort(inputs, dim, keys) if keys else merge_sort(inputs, dim, precedes)
 
 
 HANDLERS: dict[str, Handler] = {

@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Sequence
 
-from meshdsl.graph.analysis.reductions import ROUTINE_MERGE, addition
+from meshdsl.graph.analysis.reductions import ARG_REDUCTION, ROUTINE_MERGE, addition
 from meshdsl.graph.kernels import (
     AccessMap,
     Kernel,
     KernelOutput,
+    Kind,
     Loop,
     Operand,
     RoutineBody,
@@ -44,14 +45,18 @@ def _loop(statement: Invoke, at: int) -> Loop:
     if is_whole:
         reason = f"{call.routine.title} needs all of it at once"
         return Loop(name, range(extent), "sequential", statement.location, reason)
-    is_summed = any(at in call.summed_loops(output) for output in range(len(call.outputs)))
-    return Loop(name, range(extent), "reduction" if is_summed else "parallel", statement.location)
+    is_kept = all(at in dict(dims) for dims in call.outputs)
+    kind: Kind = "coupled" if name == call.routine.coupled else "parallel" if is_kept else "reduction"
+    return Loop(name, range(extent), kind, statement.location)
 
 
 def _output(statement: Invoke, at: int, start: Tensor) -> KernelOutput:
     call, buffer = statement.call, statement.outputs[at]
     access = _access_map(dims := call.outputs[at])
     combiner = ROUTINE_MERGE if call.routine.merges else addition(buffer.element)
+    lacked = {loop.name for number, loop in enumerate(call.loops) if number not in dict(dims)}
+    # The planner prices the merging of what the ranks have found as it does an argmax's.
+    selection = ARG_REDUCTION if call.routine.coupled in lacked else None
     return KernelOutput(
         start,
         () if start.undefined else (access,),
@@ -59,5 +64,5 @@ def _output(statement: Invoke, at: int, start: Tensor) -> KernelOutput:
         access,
         owners={loop: dim for dim, (loop, _) in enumerate(dims) if not call.loops[loop].is_whole},
         overwrites=True,
-        combiner=combiner if call.summed_loops(at) else None,
+        combiner=combiner if call.summed_loops(at) else selection,
     )

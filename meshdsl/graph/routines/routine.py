@@ -41,6 +41,8 @@ class Routine:
     """Its windows must be contiguous. One that isn't is copied."""
     merges: ClassVar[bool] = False
     """Its first output is no sum over the loops that it lacks: `build_merge` combines the ranks' results."""
+    coupled: ClassVar[str] = ""
+    """A loop whose iterations depend on each other. If it is split, `spmd/phases/` gives the steps."""
 
     def operations(self, operands: Sequence[WindowType]) -> float:
         """How many operations at the processor's full rate take as long as a call on whole operands."""
@@ -79,7 +81,7 @@ class RoutineDim(NamedTuple):
 
 @dataclass(frozen=True)
 class RoutineCall:
-    """A routine with its loops. An output is summed over each loop that it lacks, unless that is whole."""
+    """A routine with its loops. An output is summed over each loop that it lacks, unless whole or coupled."""
 
     routine: Routine
     loops: tuple[RoutineLoop, ...]
@@ -88,7 +90,8 @@ class RoutineCall:
 
     def summed_loops(self, output: int) -> set[int]:
         own = {each.loop for each in self.outputs[output]}
-        return {at for at, loop in enumerate(self.loops) if not loop.is_whole and at not in own}
+        apart = (at for at, x in enumerate(self.loops) if not x.is_whole and x.name != self.routine.coupled)
+        return set(apart) - own
 
     def window_shapes(self, extents: Sequence[int]) -> list[tuple[int, ...]]:
         """Of each operand, for so many iterations of each loop."""

@@ -10,7 +10,7 @@ from meshdsl.collectives.custom.algorithm import Algorithm, name_of
 from meshdsl.collectives.custom.fixed_rounds import RecordedRounds, fingerprint
 from meshdsl.collectives.custom.recording import AlgorithmSnapshot
 from meshdsl.collectives.problem import CommProblem
-from meshdsl.collectives.selection import Exchange, by_user, choose
+from meshdsl.collectives.selection import DirectExchange, Exchange, by_user, choose
 from meshdsl.collectives.spec import CommSpec
 from meshdsl.errors import Error
 from meshdsl.graph.ir import ProgramInfo
@@ -65,10 +65,29 @@ class CollectiveSelector:
     def _with_algorithm(self, step: ExchangeStep) -> SpmdStep:
         tensor, delivery = step.source.tensor, step.delivery
         fixed = step.fixed if step.fixed and len(step.fixed.tensors) == 1 else None
+        if step.has_computed_tables:
+            return replace(step, exchange=self._direct(tensor, delivery.spec, fixed))
         exchange = self.choose(
             tensor, delivery.spec, step.is_halo, delivery.combiner, step.row_width, fixed=fixed
         )
         return replace(step, exchange=exchange)
+
+    def _direct(self, tensor: Tensor, spec: CommSpec, fixed: FixExchange | None) -> Exchange:
+        """For sizes that are only estimates. A `force` that names no tensor is about the other exchanges."""
+        exchange = DirectExchange.of(self._network, spec)
+        self._seen[f'{exchange.kind} of "{tensor.name}"'] = None
+        forces = [x for x, buffers in self._buffers.items() if tensor.buffer in buffers]
+        if fixed and fixed.algorithm:
+            forces.append(Force(fixed.algorithm, location=fixed.location))
+        for force in (each for each in forces if each.kind in (None, exchange.kind)):
+            self._unused.pop(force, None)
+            if force.algorithm != exchange.algorithm:
+                self._faults[exchange] = Error(
+                    f'the sizes in the {exchange.kind} of "{tensor.name}" depend on data, so '
+                    f'"{name_of(force.algorithm)}" can\'t do it. Choose "{exchange.algorithm}".',
+                    force.location,
+                )
+        return exchange
 
     def choose(
         self,

@@ -147,6 +147,8 @@ def _leading_exchanges(steps: list[SpmdStep]) -> list[CommunicationStep]:
     for step in steps:
         if not isinstance(step, CommunicationStep) or not step.exchange or step.exchange.algorithm == LIBRARY:
             break
+        if step.parts[0].has_computed_tables:
+            break
         if any(_depends(step, each) or set(step.reads) & set(each.reads) for each in found):
             break
         found.append(step)

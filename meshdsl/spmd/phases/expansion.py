@@ -9,17 +9,35 @@ from collections.abc import Callable
 from typing import Any
 
 from meshdsl.graph.kernels import NestBody, RoutineBody
+from meshdsl.graph.routines.sort import OrderStatistics, Sort, TopK
 from meshdsl.spmd.kernel_partition import KernelSplit
 from meshdsl.spmd.phases.scans import scan_phases
+from meshdsl.spmd.phases.sort import SortExpansion, StatisticsExpansion, TopKExpansion
+from meshdsl.spmd.phases.stepwise import StepwiseExpansion
 
 EXPANSIONS: dict[type[Any], Callable[[KernelSplit], list[KernelSplit]]] = {
     NestBody: scan_phases,
 }
 """By the type of the kernel's routine, or else of its body."""
 
+STEPWISE: dict[type[Any], Callable[[Any, KernelSplit], StepwiseExpansion]] = {
+    Sort: SortExpansion,
+    TopK: TopKExpansion,
+    OrderStatistics: StatisticsExpansion,
+}
+"""These routines are their own only phase, and replace its step."""
+
 
 def phases(split: KernelSplit) -> list[KernelSplit]:
-    body, loops = split.kernel.body, zip(split.kernel.loops, split.cuts, strict=True)
-    if not any(loop.kind == "coupled" and cut and cut.points for loop, cut in loops):
-        return [split]
-    return EXPANSIONS[type(body.call.routine if isinstance(body, RoutineBody) else body)](split)
+    kind = type(_subject(split))
+    return EXPANSIONS[kind](split) if split.coupled_cut and kind not in STEPWISE else [split]
+
+
+def stepwise(split: KernelSplit) -> StepwiseExpansion | None:
+    expansion = STEPWISE.get(type(subject := _subject(split)))
+    return expansion(subject, split) if expansion and split.coupled_cut else None
+
+
+def _subject(split: KernelSplit) -> object:
+    body = split.kernel.body
+    return body.call.routine if isinstance(body, RoutineBody) else body

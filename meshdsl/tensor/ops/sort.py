@@ -1,76 +1,123 @@
-"""A stable merge sort of each row. The rows can be split among ranks."""
+"""Stable sorts by keys, and the parts of them that take less work. Any dimension can be split."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
-from meshdsl.graph.statements import Buffer
-from meshdsl.scalar.expressions import Scalar, binary, compare, constant, select
-from meshdsl.tensor.dtypes import BOOL, DType, kind, real_type
-from meshdsl.tensor.elements import read
-from meshdsl.tensor.imperative import StatementBuilder, imperative
-from meshdsl.tensor.ir import EmptyOp, Value
-from meshdsl.tensor.ops.scalars import call, compare_as, compare_floats, every, negated, parts
+import numpy as np
 
-Comparator = Callable[[Sequence[Scalar], Sequence[Scalar]], Scalar]
-"""It takes two entries, each an element of every input, and says whether the first must come earlier."""
+from meshdsl.graph.routines.sort import Ordering, OrderStatistics, Sort, SortKey, TopK
+from meshdsl.scalar.expressions import Scalar
+from meshdsl.tensor.builder import generate
+from meshdsl.tensor.dtypes import BOOL, INT, DType, kind
+from meshdsl.tensor.elements import evaluated, reads_arrays, variables
+from meshdsl.tensor.ir import EmptyOp, GenerateOp, Value
+from meshdsl.tensor.ops.creation import cast, element, iota
+from meshdsl.tensor.ops.movement import transpose
+from meshdsl.tensor.ops.number import Number, complex_number
+from meshdsl.tensor.ops.policy import XLA
+from meshdsl.tensor.ops.routines import apply_routine
+from meshdsl.tensor.ops.scalars import to_index
 
-
-def ascending(dtype: DType) -> Comparator:
-    """By the first input, with NaN last. Complex numbers go by which parts are NaN, and then by the parts."""
-    return lambda first, second: _less(dtype, first[0], second[0])
-
-
-def _less(dtype: DType, a: Scalar, b: Scalar) -> Scalar:
-    if kind(dtype) == "f":
-        return every([compare_floats("ult", a, b), compare_floats("ord", a, a)])
-    if kind(dtype) != "c":
-        return compare_as("lt", dtype, a, b)
-    pairs = list(zip(parts(a), parts(b), strict=True))
-    keys = [(BOOL, compare_floats("uno", x, x), compare_floats("uno", y, y)) for x, y in pairs]
-    keys += [(real_type(dtype), x, y) for x, y in pairs]
-    result = _less(*keys.pop())
-    for part, x, y in reversed(keys):
-        result = call("arith.ori", _less(part, x, y), every([negated(_less(part, y, x)), result]))
-    return result
+_BYTE, _WORD = np.dtype(np.int8), np.dtype(np.int32)
+_SIGNED = SortKey("signed")
 
 
-def sort(inputs: Sequence[Value], dim: int, precedes: Comparator) -> list[Value]:
-    """Permutes all inputs alike along `dim`. With an `iota` among them, it is an argsort."""
-    shape, length = inputs[0].shape, inputs[0].shape[dim]
-    if not inputs[0].size:
+def ascending(*dtypes: DType) -> list[SortKey]:
+    """The keys for inputs of these types. NaN is last, and complex numbers go as in NumPy."""
+    kinds = {"f": SortKey("float"), "c": SortKey("float"), "u": SortKey("unsigned")}
+    return [kinds.get(kind(each), _SIGNED) for each in dtypes]
+
+
+def reversed_keys(keys: Sequence[SortKey]) -> list[SortKey]:
+    return [each._replace(descending=not each.descending) for each in keys]
+
+
+def sort(
+    inputs: Sequence[Value], dim: int, keys: Sequence[SortKey], places: Value | None = None
+) -> list[Value]:
+    """Permutes all inputs alike along `dim`. The first are the keys. With an `iota`, it is an argsort.
+
+    Given `places`, which are shaped like the results, it gives only the entries that it would put there.
+    """
+    if not places and (not inputs[0].size or inputs[0].shape[dim] == 1):
         return list(inputs)
-    with (
-        imperative([EmptyOp(shape, each.dtype) for each in inputs]) as nest,
-        nest.loops(shape[:dim] + shape[dim + 1 :]) as others,
-    ):
-        # Each pass merges from one half of a row's scratch into the other.
-        rows = [nest.allocate((2, length), each.element) for each in inputs]
-        with nest.loop(0, length) as index:
-            for row, source in zip(rows, inputs, strict=True):
-                nest.store(row, (0, index), read(source, [*others[:dim], index, *others[dim:]]))
-        passes = (length - 1).bit_length()
-        _merge(nest, rows, passes, precedes)
-        with nest.loop(0, length) as index:
-            for row, result in zip(rows, nest.buffers, strict=True):
-                nest.store(result, [*others[:dim], index, *others[dim:]], nest.load(row, (passes % 2, index)))
-    return list(nest.results)
+    order = [*(each for each in range(len(inputs[0].shape)) if each != dim), dim]
+    rows = [transpose(each, order) for each in inputs]
+    results = _sort_rows(rows, keys, places and transpose(places, order))
+    return [transpose(each, list(map(order.index, range(len(order))))) for each in results]
 
 
-def _merge(nest: StatementBuilder, rows: list[Buffer], passes: int, precedes: Comparator) -> None:
-    length = rows[0].shape[1]
-    cursor = nest.allocate((), "index")
-    nest.store(cursor, (), constant(0))
-    with nest.loop(0, passes) as turn, nest.loop(0, length) as place:
-        width = call("arith.shli", constant(1), turn)
-        start = call("arith.andi", place, constant(0) - width * 2)
-        middle, end = (binary("arith.minsi", start + width * runs, length) for runs in (1, 2))
-        left = select(compare("eq", place, start), start, nest.load(cursor, ()))
-        right = middle + place - left
-        lefts, rights = (
-            [nest.load(row, (turn % 2, binary("arith.minsi", each, length - 1))) for row in rows]
-            for each in (left, right)
-        )
-        overtakes = every([compare("slt", right, end), precedes(rights, lefts)])
-        from_right = call("arith.ori", compare("sge", left, middle), overtakes)
-        for row, one, other in zip(rows, lefts, rights, strict=True):
-            nest.store(row, ((turn + 1) % 2, place), select(from_right, other, one))
-        nest.store(cursor, (), select(from_right, left, left + 1))
+def _sort_rows(rows: Sequence[Value], keys: Sequence[SortKey], places: Value | None) -> list[Value]:
+    """The routines take columns of integers and real floats."""
+    # What follows from an entry's first place needn't travel with it.
+    formulas = {at: found for at in range(len(keys), len(rows)) if (found := _formula(rows[at]))}
+    parts = {at: _columns(row, at < len(keys)) for at, row in enumerate(rows) if at not in formulas}
+    columns = [each for own in parts.values() for each in own]
+    column_keys = [
+        key._replace(kind="signed") if kind(each.dtype) == "i" else key
+        for at, key in enumerate(keys)
+        for each in parts[at]
+    ]
+    first_places = len(column_keys)
+    if len(columns) > 1 or formulas:
+        columns.insert(first_places, _first_places(rows[0].shape))
+        column_keys.append(_SIGNED)
+    if places:
+        done = order_statistics(columns, column_keys, places)
+    else:
+        done = _apply(Sort(tuple(column_keys)), columns, rows[0].shape)
+
+    origins = done.pop(first_places) if len(done) > 1 else done[0]
+    results = {at: _joined([done.pop(0) for _ in own], rows[at].dtype) for at, own in parts.items()}
+    for at, formula in formulas.items():
+        indices = [*variables(len(origins.shape) - 1), to_index(element(origins), origins.dtype)]
+        results[at] = generate(origins.shape, rows[at].dtype, evaluated(formula, indices), moves=True)
+    return [results[at] for at in range(len(rows))]
+
+
+def order_statistics(columns: Sequence[Value], keys: Sequence[SortKey], places: Value) -> list[Value]:
+    """What the routine `Sort` would put at these places of each row."""
+    return _apply(OrderStatistics(tuple(keys)), columns, places.shape, places)
+
+
+def top_k(columns: Sequence[Value], keys: Sequence[SortKey], k: int, from_end: bool) -> list[Value]:
+    """What the routine `Sort` would put first in each row, or else last and backwards."""
+    count = len(columns)
+    if count == 1 and keys[0].kind == "float":
+        columns, keys = [*columns, _first_places(columns[0].shape)], [*keys, _SIGNED]
+    routine = TopK(tuple(reversed_keys(keys) if from_end else keys))
+    return _apply(routine, columns, (*columns[0].shape[:-1], k))[:count]
+
+
+def _apply(routine: Ordering, columns: Sequence[Value], shape: Sequence[int], *places: Value) -> list[Value]:
+    outputs = [EmptyOp(tuple(shape), each.dtype) for each in columns]
+    signature = routine.signature(len(columns))
+    return apply_routine(routine, signature, [*columns, *places], outputs, whole="k")
+
+
+def _first_places(shape: Sequence[int]) -> Value:
+    places = cast(iota(shape, len(shape) - 1), _WORD if shape[-1] < 2**31 else INT)
+    places.label = "places"
+    return places
+
+
+def _formula(value: Value) -> Scalar | None:
+    """Its element, if that follows from its indices."""
+    is_plain = isinstance(value, GenerateOp) and value.inline and not reads_arrays(value.expression)
+    return element(value) if is_plain else None
+
+
+def _columns(value: Value, is_key: bool) -> list[Value]:
+    """A complex key goes first by which of its parts are NaN."""
+    if kind(value.dtype) != "c":
+        return [cast(value, _BYTE) if value.dtype == BOOL else value]
+    number = Number(element(value), value.dtype, XLA)
+    nans = number.real.is_nan().to(_BYTE) * 2 + number.imag.is_nan().to(_BYTE)
+    return [generate(value.shape, x.dtype, x.scalar) for x in [*[nans] * is_key, number.real, number.imag]]
+
+
+def _joined(columns: Sequence[Value], dtype: DType) -> Value:
+    if columns[-1].dtype == dtype:
+        return columns[-1]
+    numbers = [Number(element(each), each.dtype, XLA) for each in columns[-2:]]
+    number = complex_number(*numbers) if kind(dtype) == "c" else numbers[0].to(dtype)
+    return generate(columns[0].shape, dtype, number.scalar, moves=True)

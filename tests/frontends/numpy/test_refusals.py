@@ -18,7 +18,7 @@ REFUSED = [
     ("np.linalg.svd fails: it takes matrices", lambda v: np.linalg.svd(v)),
     ("np.linalg.solve fails: right-hand sides", lambda v: np.linalg.solve(np.diag(v), v[1:])),
     ("np.quantile fails: Quantiles must be", lambda v: np.quantile(v, 2)),
-    ("Use np.sort or np.argsort", lambda v: v.argpartition(1)),
+    ("kth is out of bounds", lambda v: v.argpartition(99)),
     ("ndarray.tobytes can't", lambda v: v.tobytes()),
     ("np.sort fails: sort kind", lambda v: np.sort(v, kind="bubble")),
     ("np.fft.fft fails: Invalid norm", lambda v: np.fft.fft(v, norm="half")),

@@ -1,4 +1,4 @@
-"""Medians, quantiles and percentiles, from a sort."""
+"""Medians, quantiles and percentiles, from order statistics."""
 
 import math
 from functools import partial
@@ -6,16 +6,20 @@ from typing import Any
 
 import numpy as np
 
-from meshdsl.frontends.numpy.arrays import cast, is_python_number, lift
+from meshdsl.frontends.numpy.arrays import cast, is_python_number, lift, wrap_value
 from meshdsl.frontends.numpy.dispatch import Function, implements, is_traced, origins_of, unsupported
 from meshdsl.frontends.numpy.library.elementwise import require
 from meshdsl.frontends.numpy.library.shapes import normalize_axes
 from meshdsl.frontends.numpy.recording import retrace_with
 from meshdsl.tensor.dtypes import FLOAT, INT, widened
+from meshdsl.tensor.ops.sort import ascending, sort
+
+_FEW_RANKS, _SMALL_SHARE = 16, 2**-10
+"""A search for each of more ranks than these, and than this share of a row, would cost more than a sort."""
 
 
 class _Samples:
-    """The elements along some axes, sorted along the last. Those that are left out come at the end."""
+    """The elements along some axes, as rows. Those that are left out have the highest ranks."""
 
     def __init__(self, a: Any, axis: Any, keepdims: bool, skips_nan: bool) -> None:
         retrace_with(origins_of(a))
@@ -25,21 +29,25 @@ class _Samples:
         self.length = math.prod(a.shape[dim] for dim in axes)
         if not self.length or a.dtype.kind == "c":
             unsupported("an order statistic of complex numbers or of none", a)
-        rows = np.moveaxis(a, axes, range(-len(axes), 0)).reshape(*others, self.length)
-        self._sorted = np.sort(rows)
+        self._rows = np.moveaxis(a, axes, range(-len(axes), 0)).reshape(*others, self.length)
         self._shape = [1 if dim in axes else size for dim, size in enumerate(a.shape)] if keepdims else others
         self.count: Any = self.length
         self._has_nan = None
         if a.dtype.kind == "f" and skips_nan:
-            self.count = np.maximum((rows == rows).sum(-1, keepdims=True), 1)
+            self.count = np.maximum((self._rows == self._rows).sum(-1, keepdims=True), 1)
         elif a.dtype.kind == "f":
-            self._has_nan = np.isnan(self._sorted[..., -1:])
+            self._has_nan = np.isnan(self._rows).any(-1, keepdims=True)
 
-    def at(self, ranks: Any) -> Any:
-        """The elements of these ranks, which lie along the last axis."""
-        if np.ndim(ranks) < 2:
-            return self._sorted[..., np.atleast_1d(ranks)]
-        return np.take_along_axis(self._sorted, ranks, -1)
+    def at(self, *ranks: Any) -> list[Any]:
+        """For each argument, the elements of those ranks. Both lie along the last axis."""
+        rows, wanted = self._rows, np.concatenate([np.atleast_1d(each) for each in ranks], -1)
+        if (count := wanted.shape[-1]) > max(_FEW_RANKS, self.length * _SMALL_SHARE) or not count:
+            ordered = np.sort(rows)
+            found: Any = ordered[..., wanted] if wanted.ndim < 2 else np.take_along_axis(ordered, wanted, -1)
+        else:
+            places = lift(np.broadcast_to(lift(wanted), (*rows.shape[:-1], count))).value()
+            found = wrap_value(sort([rows.value()], rows.ndim - 1, ascending(rows.dtype), places)[0])
+        return np.split(found, len(ranks), -1)
 
     def result(self, figures: Any, shape: tuple[int, ...], dtype: Any) -> Any:
         """From the figures along the last axis, which come first in it and have this shape."""
@@ -52,7 +60,7 @@ def _median(
     skips_nan: bool, a: Any, axis: Any = None, *, overwrite_input: bool = False, keepdims: bool = False
 ) -> Any:
     samples, dtype = _Samples(a, axis, keepdims, skips_nan), np.median(np.ones(1, lift(a).dtype)).dtype
-    low, high = (cast(samples.at((samples.count - less) // 2), widened(dtype)) for less in (1, 0))
+    low, high = (cast(x, widened(dtype)) for x in samples.at((samples.count - 1) // 2, samples.count // 2))
     return samples.result(np.where(samples.count % 2 == 1, low, (low + high) / 2), (), dtype)
 
 
@@ -83,11 +91,12 @@ def _quantile(
     else:
         unsupported(f"np.{plain.__name__} by the method {method!r}, at places that depend on data,", a, q)
     ranks = np.floor(positions).astype(INT)
-    figures = samples.at(ranks)
     if positions.dtype.kind == "f":
-        above, weight = samples.at(np.minimum(ranks + 1, samples.count - 1)), positions - ranks
-        step = above - figures
-        figures = np.where(weight < 0.5, figures + step * weight, above - step * (1 - weight))
+        below, above = samples.at(ranks, np.minimum(ranks + 1, samples.count - 1))
+        step, weight = above - below, positions - ranks
+        figures = np.where(weight < 0.5, below + step * weight, above - step * (1 - weight))
+    else:
+        (figures,) = samples.at(ranks)
     return samples.result(figures, lift(q).shape, dtype)
 
 

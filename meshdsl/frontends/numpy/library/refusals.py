@@ -8,9 +8,6 @@ from meshdsl.frontends.numpy.dispatch import Function, implements, origins_of
 from meshdsl.frontends.numpy.recording import refuse
 
 _REASONS: dict[tuple[Function, ...], str] = {
-    (np.partition, np.argpartition): (
-        "the order that it leaves is NumPy's own. Use np.sort or np.argsort, whose order is a partition too"
-    ),
     (np.unique, np.unique_values, np.unique_counts, np.unique_inverse, np.unique_all): (
         "its size depends on data. Count small integers with np.bincount(x, minlength=n), or sort, and mask "
         "the first of each run with s[1:] != s[:-1]"

@@ -1,4 +1,4 @@
-"""ATen's reductions, scans and sorts. A NaN is both the largest and the least, and sorts last."""
+"""ATen's reductions and scans. A NaN is both the largest and the least."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -21,7 +21,6 @@ from meshdsl.tensor.ops.policy import TORCH
 from meshdsl.tensor.ops.reduction import Reducer, Scalars, arg_extremum, reduce
 from meshdsl.tensor.ops.scalars import identity, literal
 from meshdsl.tensor.ops.scan import scan
-from meshdsl.tensor.ops.sort import ascending, sort
 
 Dims = int | Sequence[int] | None
 
@@ -64,7 +63,7 @@ def _any_or_all(name: str, result: Expected, x: Value, dim: Dims = None, *option
     return result.converted(_totals(name, result._replace(dtype=BOOL), x, dim))
 
 
-def _along(rule: Callable[..., Sequence[Value]], *leading: str) -> AtenRule:
+def along(rule: Callable[..., Sequence[Value]], *leading: str) -> AtenRule:
     """The rule is given a dimension that isn't negative, and a vector of one element for a 0-d tensor."""
 
     def normalized(result: Expected, x: Value, dim: int, *options: Any) -> Sequence[Value]:
@@ -105,11 +104,6 @@ def _cumulative_extremum(name: str, result: Expected, x: Value, dim: int) -> Seq
     return scan([x, iota(x.shape, dim)], combining, dim, [x.dtype, INT])
 
 
-def _sort(result: Expected, x: Value, dim: int, descending: bool) -> Sequence[Value]:
-    precedes, inputs = ascending(x.dtype), [x, iota(x.shape, dim)] if result.needs_indices else [x]
-    return sort(inputs, dim, (lambda first, second: precedes(second, first)) if descending else precedes)
-
-
 _EXTREMA = {"max": "maximum", "min": "minimum"}
 RULES: dict[str, AtenRule] = {
     "sum.dim_IntList": partial(_reduce, "add"),
@@ -121,12 +115,10 @@ RULES: dict[str, AtenRule] = {
     "all": partial(_any_or_all, "minimum"),
     **{f"a{short}": partial(_reduce, name) for short, name in _EXTREMA.items()},
     **{f"{short}.default": partial(_reduce, name) for short, name in _EXTREMA.items()},
-    **{f"{short}.dim": _along(_extremum, name) for short, name in _EXTREMA.items()},
-    **{f"arg{short}": _along(_arg_extremum, name) for short, name in _EXTREMA.items()},
-    **{f"cum{short}": _along(_cumulative_extremum, name) for short, name in _EXTREMA.items()},
-    "cumsum": _along(_cumulative, "add"),
-    "cumprod": _along(_cumulative, "multiply"),
-    "logcumsumexp": _along(_cumulative, "logaddexp"),
-    "sort.default": _along(_sort),
-    "sort.stable": lambda result, x, stable, *rest: _along(_sort)(result, x, *rest),
+    **{f"{short}.dim": along(_extremum, name) for short, name in _EXTREMA.items()},
+    **{f"arg{short}": along(_arg_extremum, name) for short, name in _EXTREMA.items()},
+    **{f"cum{short}": along(_cumulative_extremum, name) for short, name in _EXTREMA.items()},
+    "cumsum": along(_cumulative, "add"),
+    "cumprod": along(_cumulative, "multiply"),
+    "logcumsumexp": along(_cumulative, "logaddexp"),
 }

@@ -18,6 +18,7 @@ from meshdsl.frontends.pytorch.kernels import (
     pooling,
     products,
     reductions,
+    sorting,
 )
 from meshdsl.frontends.pytorch.kernels.operands import AtenRule, Expected, dtype_of
 from meshdsl.tensor.ir import FunctionArgument, FunctionResult, TensorBuilder, TensorFunction, Value, building
@@ -33,6 +34,7 @@ _RULES = (
     | products.RULES
     | fft.RULES
     | linalg.RULES
+    | sorting.RULES
 )
 """By the name of an op, or of one of its overloads."""
 _ON_COMPLEX = (
