@@ -123,7 +123,7 @@ def test_cosine_and_sine_transforms():
         ("np.fft.rfft", lambda x: np.fft.rfft(x * 1j)),
         ("no type 5", lambda x: scipy.fft.dct(x, 5)),
         ("at least 2 points", lambda x: scipy.fft.dct(x, 1, 1)),
-        ("number of data points", lambda x: scipy.fft.dst(x, n=0)),
+        ("number of data points", lambda x: scipy.fft.dst(x, n=-1)),
         ("Invalid norm", lambda x: scipy.fft.dst(x, norm="half")),
     ],
 )

@@ -62,6 +62,8 @@ def _transform_axes(name: str, a: Traced, s: Any = None, axes: Any = None, norm:
     plain = "ifft" if name.startswith("i") else "fft"
     calls = [(plain, a.shape[dim] if n is None else n, dim) for n, dim in steps]
     if name != plain:
+        if not steps:
+            raise ValueError("at least 1 axis must be transformed")
         calls[-1] = (name, *steps[-1])
     # As in `fft.fftn`, an inverse retraces the forward transform's steps. NumPy's order matters for repeats.
     retraces = name == "ifft" and len({dim for _, dim in steps}) == len(steps)
@@ -103,10 +105,8 @@ def _scipy_transform_axes(
     workers: Any = None,
 ) -> Any:
     array, steps = as_scipy_takes(x, s, axes)
-    if not steps and name not in ("fft", "ifft"):
-        raise ValueError("at least 1 axis must be transformed")
-    return (
-        _transform_axes(name, array, [n for n, _ in steps], [dim for _, dim in steps], norm) if steps else x
+    return _transform_axes(
+        name, array if steps else lift(x), [n for n, _ in steps], [dim for _, dim in steps], norm
     )
 
 

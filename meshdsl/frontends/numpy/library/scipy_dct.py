@@ -70,16 +70,26 @@ def _transform_axes(
     orthogonalize = norm == "ortho" if orthogonalize is None else orthogonalize
     sides = [x.real, x.imag] if x.dtype.kind == "c" else [x]
     for n, dim in steps if name.startswith("i") else reversed(steps):
-        if (length := x.shape[dim] if n is None else n) < 1:
-            raise ValueError(f"invalid number of data points ({length}) specified")
+        if (length := x.shape[dim] if n is None else operator.index(n)) < 1:
+            raise ValueError("the number of data points must be at least 1")
         sides = [_along(name, resized(each, dim, length), type, dim, norm, orthogonalize) for each in sides]
     return sides[0] + 1j * sides[1] if x.dtype.kind == "c" else sides[0].copy()
 
 
 def _transform(
-    name: str, x: Any, type: int = 2, n: Any = None, axis: int = -1, *rest: Any, **options: Any
+    name: str,
+    x: Any,
+    type: int = 2,
+    n: int | None = None,
+    axis: int = -1,
+    norm: Any = None,
+    overwrite_x: bool = False,
+    workers: Any = None,
+    orthogonalize: bool | None = None,
 ) -> Any:
-    return _transform_axes(name, x, type, n, axis, *rest, **options)
+    # Only in `s` does -1 stand for the array's own length.
+    length = None if n is None else max(operator.index(n), 0)
+    return _transform_axes(name, x, type, length, operator.index(axis), norm, orthogonalize=orthogonalize)
 
 
 for _name in ("dct", "idct", "dst", "idst"):
