@@ -21,6 +21,7 @@ BENCHMARKS = {
     "wave": lambda: launch(2, "benchmarks.stencils", "wave"),
     "traced": lambda: launch(2, "benchmarks.traced"),
     "fft": lambda: launch(2, "benchmarks.fft"),
+    "sparse-cg": lambda: launch(2, "benchmarks.sparse_cg"),
     "polybench": lambda: launch(2, "benchmarks.polybench.beside_c"),
     "polybench-python": lambda: launch(2, "benchmarks.polybench.beside_mlir"),
     "sort": lambda: launch(2, "benchmarks.sort"),

@@ -20,6 +20,7 @@ from meshdsl.runtime.run import Returned, timed
 from meshdsl.runtime.run import run as run_job
 from meshdsl.support.deadline import deadline_in
 from meshdsl.support.element_types import Array, as_numpy
+from meshdsl.support.sparse import is_sparse
 
 
 def run(options: argparse.Namespace) -> None:
@@ -93,13 +94,13 @@ def _on_one_rank(distributed: Plan, state: Sequence[Array], *args: Any) -> Retur
 
 
 def _copies(inputs: Sequence[Any]) -> list[Any]:
-    return [each.copy() if isinstance(each, np.ndarray) else each for each in map(as_numpy, inputs)]
+    return [x.copy() if isinstance(x, np.ndarray) or is_sparse(x) else x for x in map(as_numpy, inputs)]
 
 
 def _outputs(plan: Plan, given: Sequence[Any], returned: Any) -> dict[str, Array]:
     results = returned if isinstance(returned, tuple) else () if returned is None else (returned,)
     changed = {
-        buffer.name: array
+        buffer.name: array.data if is_sparse(array) else array
         for buffer, array in zip(plan.job.buffers, given, strict=False)
         if buffer.role == "mutable"
     }

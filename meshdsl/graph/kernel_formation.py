@@ -283,7 +283,8 @@ def _outermost_loops(body: Body) -> Iterator[For]:
 
 def _unowned_dims(nest: NestAnalysis) -> list[int]:
     """The dimensions of the one written buffer that no loop owns, and that run-time values index."""
-    if len(nest.patterns) != 1:
+    # Splitting a guard in a ragged loop would have every rank go through all entries of a sparse matrix.
+    if len(nest.patterns) != 1 or nest.ragged.loops:
         return []
     ((buffer, pattern),) = nest.patterns.items()
     owned = {dim for dim, _ in pattern.slabs.values()}
