@@ -43,6 +43,7 @@ def run_examples(page):
         "docs/control-flow.md",
         "docs/indexing.md",
         "docs/sorting.md",
+        "docs/sparse.md",
         "docs/lowering.md",
         "docs/overlap.md",
         "docs/reports.md",

@@ -12,6 +12,7 @@ from meshdsl.frontends.numpy.arrays import Traced
 from meshdsl.frontends.numpy.dispatch import record
 from meshdsl.frontends.numpy.recording import refuse
 from meshdsl.frontends.numpy.sharding import annotated
+from meshdsl.frontends.numpy.sparse.scipy_patching import is_sparse_class
 from meshdsl.frontends.numpy.tracer import traced_function
 from meshdsl.schedule.directives import AUTO, Shard
 from meshdsl.support.imports import require
@@ -110,6 +111,10 @@ def _leaves(tree: object) -> list[object]:
 
 
 def shard_traced(array: Traced, directive: Shard) -> Any:
+    if is_sparse_class(array.__class__):
+        refuse(
+            'a sparse matrix is sharded by name. Give md.plan a directive, as in mesh.shard("A", "x", None).'
+        )
     if directive.at is not None:
         refuse("at= is for a named tensor. Shard the array just before its use instead.")
     if len(directive.dims) != array.ndim:

@@ -10,6 +10,7 @@ import numpy as np
 from meshdsl.errors import Error, Location, suggest
 from meshdsl.scalar.evaluation import integer_range, is_integer, wrapped
 from meshdsl.support.element_types import DTYPES, Array, custom_semantics
+from meshdsl.support.sparse import is_sparse, sparse_parts
 
 if TYPE_CHECKING:
     from meshdsl.graph.statements import Buffer
@@ -90,7 +91,7 @@ def retracing_advice(dtype: object) -> str:
 
 def with_samples(formals: Sequence[Formal], examples: Iterable[Any]) -> tuple[Formal, ...]:
     """Each array of integers gets the next of the examples that has its shape, unless that is a `Spec`."""
-    arrays, sampled = [each for each in examples if hasattr(each, "shape")], []
+    arrays, sampled = [each for each in examples if hasattr(each, "shape") and not is_sparse(each)], []
     for formal in formals:
         at = next((at for at, each in enumerate(arrays) if tuple(each.shape) == formal.shape), None)
         example = None if at is None else arrays.pop(at)
@@ -120,6 +121,8 @@ def specialized(
 def _specialized(formal: Formal, arg: Any, kept: bool) -> Formal:
     if problem := custom_semantics(arg):
         raise Error(f'"{formal.name}" was given {problem}.', formal.location)
+    if formal.preconditions.pattern and is_sparse(arg):
+        arg = sparse_parts(arg, formal.name, formal.location).values
     given = arg if isinstance(arg, Spec) else np.asarray(arg)
     fits = len(given.shape) == len(formal.shape) and all(
         declared in (None, extent) for declared, extent in zip(formal.shape, given.shape, strict=True)

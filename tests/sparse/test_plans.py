@@ -5,7 +5,7 @@ import pytest
 import scipy.sparse as sp
 
 import meshdsl as md
-from tests.harness import fast_links, kinds, sizes
+from tests.harness import fast_links, kinds, mesh_of, sizes
 from tests.script.plans import read_back
 from tests.sparse.matrices import awkward, check_sparse, skewed, whole_numbers
 
@@ -90,6 +90,7 @@ def test_index_arrays_as_arguments_steer_the_cut_and_may_change():
         plan.run(A.indptr, A.indices + 1, A.data, x)
 
 
+@pytest.mark.slow
 def test_loops_by_hand_over_a_constant_pattern():
     A = awkward(shape=(101, 11))
     indptr, indices = A.indptr, A.indices
@@ -129,6 +130,7 @@ def test_a_bad_constant_index_is_still_checked():
         plan.run(A.data, np.ones(11))
 
 
+@pytest.mark.slow
 def test_reduceat_and_repeat_follow_the_rows():
     A = awkward(shape=(101, 11))
     counts, starts = np.diff(A.indptr), A.indptr[:-1][A.indptr[:-1] < A.nnz]
@@ -149,3 +151,15 @@ def test_reduceat_and_repeat_follow_the_rows():
     data = np.where(np.arange(A.nnz) == 9, np.nan, A.data)
     check_sparse(function, data, whole_numbers(2, 101, dtype=np.int8))
     assert set(kinds(check_sparse(local, data, whole_numbers(101)))) <= {"halo"}
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+def test_a_27_point_product_sends_only_the_faces(transposed):
+    line = sp.diags_array([1.0, 2.0, 3.0], offsets=[-1, 0, 1], shape=(24, 24))
+    A = sp.kron(sp.kron(line, line, format="csr"), line, format="csr")
+    mesh = mesh_of(x=3)
+    directives = mesh.shard("x", "x"), mesh.shard("y", "x")
+    plan = check_sparse(
+        product, A.T if transposed else A, whole_numbers(24**3), mesh=mesh, directives=directives
+    )
+    assert plan.cost.bytes_sent <= 1.25 * 4 * 24**2 * 8

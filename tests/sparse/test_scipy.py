@@ -69,6 +69,7 @@ def test_other_formats_and_types():
     check_sparse(function, matrices, abs(whole_numbers(11, dtype=np.float32)))
 
 
+@slow
 def test_matrices_with_hardly_any_entries():
     one = sp.csr_array(([2.0], ([1], [2])), shape=(2, 3))
     matrices = [sp.csr_array((2, 3)), sp.coo_array((0, 3)), sp.csc_array((2, 3)), one, one[[1]]]
@@ -89,6 +90,7 @@ def test_closed_over_and_built_inside():
     assert "__matmul__" not in vars(sp.csr_array)
 
 
+@slow
 def test_built_of_traced_values():
     A, B = awkward(), awkward(sp.coo_array)
 
@@ -157,6 +159,7 @@ def test_a_malformed_matrix_is_refused(matrix, problem):
         (lambda A, x: A @ x[1:], r"no product with the shape \(10,\)"),
         (lambda A, x: x * sp.csr_matrix(A).sum(axis=0), r"np\.matrix"),
         (lambda A, x: sp.csr_array(np.outer(x, x)) @ x, "pattern of this sparse matrix depends on data"),
+        (lambda A, x: fast_links(2).mesh(x=2).shard(A, "x", None) @ x, "sharded by name"),
         (lambda A, x: np.dot(A, x), "sparse matrix"),
     ],
 )

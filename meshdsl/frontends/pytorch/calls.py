@@ -196,8 +196,14 @@ def is_storable(dtype: object) -> bool:
 def _example(name: str, array: Any) -> torch.Tensor:
     """A tensor of its own, since the export takes two arguments that share memory for one."""
     dtype = str(array.dtype).removeprefix("torch.")
-    if not is_storable(dtype) or getattr(array, "is_sparse", False):
-        raise Error(f'"{name}" is sparse, or of a type that NumPy lacks ({dtype}). Convert it.', caller())
+    if getattr(array, "layout", torch.strided) != torch.strided:
+        raise Error(
+            f'"{name}" is sparse, which PyTorch programs can\'t take. Pass its to_dense(), '
+            "or use md.trace with a matrix of scipy.sparse.",
+            caller(),
+        )
+    if not is_storable(dtype):
+        raise Error(f'"{name}" is of a type that NumPy lacks ({dtype}). Convert it.', caller())
     return torch.empty(tuple(array.shape), dtype=getattr(torch, dtype), device="cpu")
 
 

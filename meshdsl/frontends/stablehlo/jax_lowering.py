@@ -22,6 +22,7 @@ from meshdsl.frontends.stablehlo.parsing import parse
 from meshdsl.graph.signature import Spec
 from meshdsl.support.element_types import Array
 from meshdsl.support.imports import require
+from meshdsl.support.sparse import is_sparse
 from meshdsl.tensor.ir import TensorFunction
 
 _PLATFORM = "meshdsl"
@@ -50,6 +51,8 @@ def from_function(function: Callable[..., Any], args: Sequence[Any]) -> TensorFu
 
 def _lowered(jax: Any, function: Callable[..., Any], args: Sequence[Any], where: Location) -> Any:
     def abstract(leaf: Any) -> Any:
+        if is_sparse(leaf):
+            raise Error("JAX takes no matrix of SciPy's. Use md.trace, or BCOO.from_scipy_sparse.", caller())
         return jax.ShapeDtypeStruct(leaf.shape, leaf.dtype) if isinstance(leaf, Spec) else leaf
 
     # JAX caches a function's trace with the arrays that it closed over then, so it gets a new function.

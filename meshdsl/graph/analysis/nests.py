@@ -89,6 +89,8 @@ def as_nest_kernel(nest: NestAnalysis, tensor_of: Callable[[Buffer], Tensor]) ->
 
 
 def _has_recurrence(nest: NestAnalysis) -> bool:
+    if nest.ragged.loops and all(each.combiner for each in nest.patterns.values()):
+        return False  # The entries of a sparse row seldom add to the same element.
     loops = [each for each in for_loops(nest.body) if stores([each]) and not each.values]
     innermost = [loop for loop in loops if not any(each in loops for each in walk(loop.body))]
     return any(LoopDependences(loop, nest.dependences).is_recurrence() for loop in innermost)

@@ -91,7 +91,7 @@ class TracedSparse(TracedBase):
 
     def __getattr__(self, name: str) -> Any:
         if not name.startswith("__") and hasattr(self._miniature(), name):
-            self._unsupported(f".{name}")
+            self._unsupported("this function of SciPy" if name.startswith("_") else f".{name}")
         raise AttributeError(f"a sparse matrix has no attribute {name!r}")
 
     def _unsupported(self, what: str) -> NoReturn:
@@ -225,8 +225,9 @@ class TracedSparse(TracedBase):
         return self.entries.pruned() if self.format == "dia" else self.entries
 
     @_recorded
-    def toarray(self) -> Any:
-        return self.entries.dense()
+    def toarray(self, order: Any = None) -> Any:
+        is_by_columns = self._miniature().toarray(order).flags.f_contiguous
+        return self.entries.transposed().dense().T if is_by_columns else self.entries.dense()
 
     @_recorded
     def todense(self) -> Any:
@@ -249,7 +250,7 @@ class TracedSparse(TracedBase):
         like = self._like(lambda a: a.sum(axis, dtype))
         if not like.ndim:
             return self.entries.canonical().values.sum(dtype=dtype)
-        is_of_rows = operator.index(axis or 0) % 2
+        is_of_rows = np.ravel(axis or 0)[0] % 2
         entries = self.entries if is_of_rows else self.entries.transposed()
         totals = cast(entries.row_sums(self._miniature().sum().dtype), like.dtype)
         return totals if like.ndim == 1 else _as_dense(like, totals[:, None] if is_of_rows else totals[None])
