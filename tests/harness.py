@@ -23,6 +23,14 @@ def fast_links(ranks):
     return md.Topology.parse(f"nodes: [{{{node}, local: {{bandwidth: 1000 GB/s, latency: 1 ns}}}}]")
 
 
+def narrow_links(**axes):
+    """Work is worth sharing, and bytes cost more than messages."""
+    ranks = math.prod(axes.values())
+    node = f"name: host, ranks: {ranks}, compute: {ranks} MFLOP/s, memory: 64 GiB"
+    links = "local: {bandwidth: 2 MB/s, latency: 1 ns}"
+    return md.Topology.parse(f"nodes: [{{{node}, {links}}}]").mesh(**axes)
+
+
 def arguments(program, seed=0):
     """Small whole numbers, so that sums are exact in any order."""
     generator = np.random.default_rng(seed)

@@ -29,7 +29,7 @@ from meshdsl.planner.script_export import outline_script
 from meshdsl.report.figures.highlighting import Mlir
 from meshdsl.report.profile import Profile
 from meshdsl.runtime.job import Job, Threads
-from meshdsl.runtime.job_buffers import job_buffers, job_outputs
+from meshdsl.runtime.job_buffers import index_arguments, job_buffers, job_outputs
 from meshdsl.runtime.run import Returned, place, profile
 from meshdsl.runtime.stateful import StatefulExecutable, callers_arguments, callers_part
 from meshdsl.schedule.codegen_options import SHARING_STEPS, CodegenOptions, codegen_options
@@ -291,6 +291,7 @@ class Plan(PlanFigures):
             self.mesh.hosts,
             self._origins,
             outputs=job_outputs(self._data.spmd),
+            index_arguments=index_arguments(self._data.spmd),
         )
 
     @cached_property

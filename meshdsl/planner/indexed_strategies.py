@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
+from functools import cached_property
 from itertools import islice, product
 
 import numpy as np
 
-from meshdsl.graph.analysis.index_arrays import constants
+from meshdsl.graph.analysis.index_arrays import fixed_at_placement, fixed_origins
 from meshdsl.graph.analysis.inspectors import inspectors
 from meshdsl.graph.analysis.reductions import ARG_REDUCTION
 from meshdsl.graph.ir import Graph
@@ -31,8 +32,15 @@ _MOST_PRICED_EXACTLY = 256
 
 class IndexedStrategies:
     def __init__(self, graph: Graph, machine: Machine, expected: Mapping[Tensor, Expect]) -> None:
-        self._machine, self._constants = machine, constants(graph)
-        self._estimator = TrafficEstimator(graph, expected)
+        self._graph, self._machine, self._expected = graph, machine, expected
+
+    @cached_property
+    def _fixed(self) -> dict[Tensor, frozenset[int]]:
+        return fixed_at_placement(self._graph)
+
+    @cached_property
+    def _estimator(self) -> TrafficEstimator:
+        return TrafficEstimator(self._graph, self._expected)
 
     def variants(
         self, split: KernelSplit, offered: Callable[[Tensor, int], Iterable[Cut]]
@@ -58,7 +66,7 @@ class IndexedStrategies:
 
     def _estimated(self, split: KernelSplit, operand: IndexedOperand) -> RowLayout:
         layout = split.row_layout(operand)
-        inspector = InspectStep((), (), split, layout, once=False).inspector
+        inspector = InspectStep((), (), split, layout).inspector
         return replace(layout, operand=replace(operand, traffic=self._estimator.estimate(inspector, layout)))
 
     def seconds(self, split: KernelSplit, runs: float, made: Callable[[Tensor], float]) -> float:
@@ -66,10 +74,12 @@ class IndexedStrategies:
         total, kernel = 0.0, split.kernel
         for position, layout in split.row_layouts.items():
             inspector, operand = inspectors(kernel)[position].kernel, kernel.operands[position]
-            once = not inspector.symbols and all(each.tensor in self._constants for each in inspector.inputs)
+            inspection = InspectStep(
+                (), (), split, layout, fixed_origins(inspector, inspector.inputs, self._fixed)
+            )
             inspections = runs if inspector.symbols else max(made(each.tensor) for each in inspector.inputs)
             exchanges = runs if isinstance(operand, KernelOutput) else max(inspections, made(operand.tensor))
-            total += min(inspections, runs) * self._step_seconds(InspectStep((), (), split, layout, once))
+            total += min(inspections, runs) * self._step_seconds(inspection)
             total += min(exchanges, runs) * self._step_seconds(RowExchangeStep((), (), split, layout))
         return total
 

@@ -38,7 +38,7 @@ class DistributedArray(ArrayOnRanks):
         ((range(0, 8), range(0, 6)), (8, 6))
     """
 
-    __slots__ = ("_storage", "checksum", "comm")
+    __slots__ = ("_storage", "checksum", "comm", "version")
     _WAYS_TO_CONTENTS = (
         "Call its gather() on all ranks for the whole array, or use .local for this rank's box."
     )
@@ -49,10 +49,13 @@ class DistributedArray(ArrayOnRanks):
         self._storage: ShardBuffer | None = storage
         self.checksum: Checksum | None = None
         """Of what it was placed from, until the ranks have compared theirs."""
+        self.version = object()
+        """It is replaced whenever the contents may change, as when a view is handed out."""
 
     @property
     def storage(self) -> Array:
         """The owned box and its halo."""
+        self.version = object()
         return self.memory.array
 
     @property

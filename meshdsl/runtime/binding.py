@@ -1,9 +1,11 @@
 """Native code, loaded into this process and bound to a communicator."""
 
 import ctypes
+import operator
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache
+from itertools import compress, count
 from typing import NoReturn
 
 import numpy as np
@@ -35,13 +37,25 @@ class BoundCode:
         known = [int(MPI.IN_PLACE) if name == "IN_PLACE" else getattr(MPI, name).handle for name in HANDLES]
         self._handles = (ctypes.c_uint64 * (len(known) + code.groups + code.blocks))(*known)
         self._groups = slice(len(known), len(known) + code.groups)
-        weakref.finalize(self, _free_blocks, self._handles, self._groups.stop).atexit = False
+        weakref.finalize(
+            self, _free_blocks, self._handles, range(self._groups.stop, len(self._handles))
+        ).atexit = False
+        self._versions: Sequence[object] = ()
         _Bind(self._loaded.address(BIND))(comm.handle, self._handles, comm.rank, self._handler)
         team = ThreadTeam(self._loaded, threads if code.threaded else 1)
         self._stop_threads = weakref.finalize(self, team.stop)
         self._stop_threads.atexit = False
         self.exchanges = code.records
         """How many it records, if it is profiled."""
+
+    def forget_changed(self, versions: Sequence[object], comm: Communicator) -> None:
+        """Frees each kept block whose version has changed on some rank, so that it is made anew."""
+        from mpi4py import MPI
+
+        changed = bytearray(map(operator.ne, versions, self._versions or [None] * len(versions)))
+        comm.Allreduce(MPI.IN_PLACE, changed, MPI.BOR)
+        self._versions = versions
+        _free_blocks(self._handles, compress(count(self._groups.stop), changed))
 
     def output_to(self, handler: Callable[[int, int], None]) -> None:
         """Code that prints or saves needs this before its first call."""
@@ -66,9 +80,10 @@ class BoundCode:
             MPI.Comm.fromhandle(handle).Free()
 
 
-def _free_blocks(handles: "ctypes.Array[ctypes.c_uint64]", first: int) -> None:
-    for address in filter(None, handles[first:]):
-        ctypes.CDLL(None).free(ctypes.c_void_p(address))
+def _free_blocks(handles: "ctypes.Array[ctypes.c_uint64]", slots: Iterable[int]) -> None:
+    for slot in slots:
+        ctypes.CDLL(None).free(ctypes.c_void_p(handles[slot]))
+        handles[slot] = 0
 
 
 @cache

@@ -108,6 +108,7 @@ class Executable:
         self._parameters = list(map(self._place, buffers, parameters or map(parameter_array, buffers)))
         self._parameter_descriptors = b"".join(each.memory.descriptor for each in self._parameters)
         self._arguments = job.with_role("input", "mutable")
+        self._mutable = [at for at, each in enumerate(self._arguments) if each.role == "mutable"]
         self._results = {
             at: (each, ResultPool(each, self.comm.rank))
             for at, each in enumerate(job.buffers)
@@ -195,7 +196,12 @@ class Executable:
             memory = inherited.get(position) or pool.take()
             results.append(DistributedArray(buffer, self.comm, memory))
             table += memory.descriptor
+        if any(self.job.index_arguments):
+            versions = [object() if each.memory.has_views() else each.version for each in arguments]
+            code.forget_changed([[versions[at] for at in x] for x in self.job.index_arguments], self._private)
         code.call(table)
+        for at in self._mutable:
+            arguments[at].version = object()
         if any(map(operator.is_not, arguments, placed)):
             for buffer, array, argument in zip(self._arguments, placed, arguments, strict=True):
                 if buffer.role == "mutable" and argument is not array:

@@ -75,6 +75,8 @@ class Job:
     """They are private copies, which nothing changes. Others, such as a module's weights, may be updated."""
     outputs: tuple[JobOutput, ...] = ()
     """By the numbers that the SPMD program gives them."""
+    index_arguments: tuple[tuple[int, ...], ...] = ()
+    """For each kept block: the positions of the arguments that its lists of rows are made from."""
 
     def with_role(self, *roles: Role) -> list[JobBuffer]:
         return [buffer for buffer in self.buffers if buffer.role in roles]

@@ -7,6 +7,7 @@ from meshdsl.graph.ir import Graph
 from meshdsl.graph.signature import Formal, Preconditions
 from meshdsl.graph.transforms.dead_code import overwritten_arguments
 from meshdsl.runtime.job import JobBuffer, JobOutput, Role
+from meshdsl.spmd.indexed_steps import InspectStep
 from meshdsl.spmd.ir import SpmdProgram, SpmdValue
 from meshdsl.spmd.steps import OutputStep
 from meshdsl.support.element_types import Array
@@ -35,6 +36,10 @@ def job_outputs(program: SpmdProgram) -> tuple[JobOutput, ...]:
         )
         outputs.append(JobOutput(step.node.action, step.location, tuple(buffers)))
     return tuple(outputs)
+
+
+def index_arguments(program: SpmdProgram) -> tuple[tuple[int, ...], ...]:
+    return tuple(tuple(sorted(step.arguments or ())) for step, _ in program.find(InspectStep))
 
 
 def _buffer(value: SpmdValue, role: Role, data: Array | None = None) -> JobBuffer:

@@ -31,6 +31,7 @@ def stored_job(key: str, constants: Sequence[Array]) -> Job | None:
         buffers=tuple(_decoded(each, constants) for each in fields["buffers"]),
         threads=Threads(tuple(counts), is_explicit),
         hosts=tuple(fields["hosts"]),
+        index_arguments=tuple(map(tuple, fields["index_arguments"])),
         origins=fields["origins"].copy,
         outputs=tuple(_decoded_output(*each) for each in fields["outputs"]),
     )

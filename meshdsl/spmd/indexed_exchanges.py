@@ -1,7 +1,8 @@
 """Add the steps of a kernel's indexed exchanges, each as far outside the loops as its operands allow."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Mapping, Sequence
 
+from meshdsl.graph.analysis.index_arrays import fixed_origins
 from meshdsl.graph.analysis.inspectors import inspectors
 from meshdsl.graph.kernels import Tensor
 from meshdsl.spmd.indexed_steps import InspectStep, RowExchangeStep
@@ -14,7 +15,7 @@ def fetch_rows(
     split: KernelSplit,
     inputs: Sequence[SpmdValue],
     residency: ResidencyTracker,
-    constants: Collection[Tensor],
+    fixed: Mapping[Tensor, frozenset[int]],
     cause: Cause,
 ) -> list[SpmdValue]:
     """Inspects every indexed operand. Gives the kernel's inputs, with a window for each that is indexed."""
@@ -22,11 +23,10 @@ def fetch_rows(
     depths = [residency.depth(each.tensor) for each in inputs]
     for position, layout in split.row_layouts.items():
         inspector = inspectors(split.kernel)[position]
-        is_fixed = not inspector.kernel.symbols
-        depth = max(depths[at] for at in inspector.inputs) if is_fixed else len(blocks) - 1
-        indices = tuple(values[at] for at in inspector.inputs)
-        once = is_fixed and all(each.tensor in constants for each in indices)
-        blocks[depth].append(InspectStep(indices, (), split, layout, once, cause=cause))
+        kernel, indices = inspector.kernel, tuple(values[at] for at in inspector.inputs)
+        depth = len(blocks) - 1 if kernel.symbols else max(depths[at] for at in inspector.inputs)
+        arguments = fixed_origins(kernel, kernel.inputs, fixed)
+        blocks[depth].append(InspectStep(indices, (), split, layout, arguments, cause=cause))
         if position < len(inputs):
             room = Allocation(layout.window, layout.touched)
             source, values[position] = (

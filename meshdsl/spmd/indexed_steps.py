@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from meshdsl.collectives.selection import choose
+from meshdsl.collectives.selection import DirectExchange
 from meshdsl.collectives.spec import CommSpec
 from meshdsl.errors import Location
 from meshdsl.graph.analysis.inspectors import inspectors, operand_name
@@ -36,8 +36,8 @@ class IndexedStep(SpmdStep):
         raise NotImplementedError
 
     def priced(self, network: Network) -> Self:
-        """Tables that are computed at run time can only send directly."""
-        return replace(self, exchange=choose(network, spec, "direct")) if (spec := self.spec).pieces else self
+        """It has an exchange even if nothing is expected to travel, since other indices may differ."""
+        return replace(self, exchange=DirectExchange.of(network, self.spec))
 
     @property
     def operand(self) -> Operand:
@@ -65,9 +65,14 @@ class IndexedStep(SpmdStep):
 class InspectStep(IndexedStep):
     """Each rank marks the rows that its iterations will use, and tells their owners."""
 
-    once: bool
-    """The index arrays are constants, so the first call's lists serve all later ones. It is not priced."""
+    arguments: frozenset[int] | None = None
+    """If its lists serve all calls until an argument is placed anew: the positions of those that count."""
     kind = "inspect"
+
+    @property
+    def once(self) -> bool:
+        """Then it is a part of placing the arguments, which is not priced."""
+        return self.arguments is not None
 
     @cached_property
     def inspector(self) -> KernelSplit:
@@ -80,7 +85,10 @@ class InspectStep(IndexedStep):
 
     @property
     def spec(self) -> CommSpec:
-        return CommSpec((), 1) if self.once else self.layout.requests_spec
+        return self.layout.requests_spec
+
+    def priced(self, network: Network) -> Self:
+        return self if self.once else super().priced(network)
 
     @property
     def read_sets(self) -> list[ReadSet]:

@@ -5,7 +5,7 @@ from contextlib import nullcontext
 from dataclasses import replace
 from functools import cached_property
 
-from meshdsl.graph.analysis.index_arrays import constants
+from meshdsl.graph.analysis.index_arrays import fixed_at_placement
 from meshdsl.graph.analysis.reductions import ARG_REDUCTION, ROUTINE_MERGE, addition
 from meshdsl.graph.ir import Alias, Argument, Control, Graph, Node, OutputNode, Read
 from meshdsl.graph.kernels import Kernel, KernelOutput, Operand, Tensor
@@ -52,8 +52,8 @@ class _Partitioner:
         self._shardings: dict[Tensor, Sharding] = {}
 
     @cached_property
-    def _constants(self) -> set[Tensor]:
-        return constants(self._graph)
+    def _fixed(self) -> dict[Tensor, frozenset[int]]:
+        return fixed_at_placement(self._graph)
 
     def run(self) -> SpmdProgram:
         graph = self._graph
@@ -196,7 +196,7 @@ class _Partitioner:
             for each in kernel.inputs
         ]
         if split.indexed:
-            operands = fetch_rows(split, operands, residency, self._constants, cause)
+            operands = fetch_rows(split, operands, residency, self._fixed, cause)
 
         results = tuple(_result(split, *pair) for pair in zip(kernel.outputs, targets, strict=True))
         step = KernelStep((*operands, *targets), results, split)

@@ -6,17 +6,9 @@ import numpy as np
 import pytest
 
 import meshdsl as md
-from tests.harness import TIME_LIMIT, check_plan, kinds
+from tests.harness import TIME_LIMIT, assert_same, check_plan, kinds, narrow_links
 
 RANDOM = np.random.default_rng(0)
-
-
-def narrow_links(**axes):
-    """Work is worth sharing, and bytes cost more than messages."""
-    ranks = int(np.prod(list(axes.values())))
-    node = f"name: host, ranks: {ranks}, compute: {ranks} MFLOP/s, memory: 64 GiB"
-    links = "local: {bandwidth: 2 MB/s, latency: 1 ns}"
-    return md.Topology.parse(f"nodes: [{{{node}, {links}}}]").mesh(**axes)
 
 
 def by_rows(program, mesh, *others, axes="x"):
@@ -87,10 +79,32 @@ def test_a_mesh_is_inspected_once_for_all_steps():
     neighbours = neighbours_in_a_cube(12)
     x = RANDOM.random(len(neighbours))
     plan = check_plan(by_rows(md.trace(smooth, x, neighbours), narrow_links(x=3)), smooth, [x, neighbours])
-    assert [(each.kind, each.count) for each in plan.communication] == [("inspect", 1), ("fetch_rows", 5)]
+    assert [(each.kind, each.count) for each in plan.communication] == [("fetch_rows", 5)]
     least = 5 * 8 * foreign_rows(neighbours, 3)
-    assert least < plan.cost.bytes_sent <= sum(measured_bytes(plan, x, neighbours).values()) < 1.01 * least
+    assert sum(measured_bytes(plan, x, neighbours).values()) == plan.cost.bytes_sent == least
     check_plan(plan, smooth, [x, RANDOM.permutation(neighbours)])
+    for each in (neighbours, RANDOM.permutation(neighbours)):
+        placed = plan.place(x, each)
+        for _ in range(2):
+            assert_same(plan.run(*placed, timeout=TIME_LIMIT).gather(), smooth(x, each))
+
+
+def test_indices_that_a_loop_changes_are_inspected_in_each_of_its_steps():
+    def drifting(x, neighbours):
+        for _ in range(3):
+            neighbours = (neighbours + 7) % len(x)
+            x = smooth(x, neighbours)
+        return x
+
+    neighbours = neighbours_in_a_cube(12)
+    args = [RANDOM.random(len(neighbours)), neighbours]
+    mesh = narrow_links(x=3)
+    plan = check_plan(
+        by_rows(md.trace(drifting, *args), mesh, mesh.expect("neighbours", 300)), drifting, args
+    )
+    assert [(each.kind, each.count) for each in plan.communication] == [("inspect", 3), ("fetch_rows", 15)]
+    measured = measured_bytes(plan, *args)
+    assert 0 < measured["inspect"] < measured["fetch_rows"] / 100
 
 
 def test_a_constant_mesh_is_inspected_by_the_first_call_alone():
@@ -150,7 +164,7 @@ def test_a_bad_index_stops_the_inspection_unless_its_branch_is_skipped():
     columns = neighbours_in_a_cube(6).ravel()
     args = [27 * np.arange(217), columns, RANDOM.random(columns.size), RANDOM.random(216)]
     plan = by_rows(md.trace(guarded, *args), narrow_links(x=3))
-    assert "inspect" in kinds(plan)
+    assert "fetch_rows" in kinds(plan)
     check_plan(plan, guarded, [args[0], columns + 10**6, *args[2:]])
     for starts, indices in ((args[0] * 2**50, columns), (args[0], columns - 10**6)):
         with pytest.raises(md.Error, match="out of bounds"):

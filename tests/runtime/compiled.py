@@ -13,7 +13,7 @@ import pytest
 import meshdsl as md
 from meshdsl.runtime.mpi.world import world
 from meshdsl.runtime.quotas import own_cores
-from tests.harness import ROOT, mesh_of
+from tests.harness import ROOT, mesh_of, narrow_links
 from tests.lowering.stencils import programs
 from tests.polybench.definitions import DEFINITIONS
 
@@ -153,6 +153,40 @@ def results_are_passed_in_again():
         np.testing.assert_allclose(sweep(steps, bare).gather(), swept(GRID, 3))
         np.testing.assert_allclose(sweep(steps, bare, donate=bare).gather(), swept(GRID, 3))
         np.testing.assert_array_equal(start.gather(), GRID)
+
+
+def an_index_array_is_inspected_again_once_it_may_have_changed():
+    mesh, x, p = narrow_links(x=3), np.arange(300.0), np.arange(300)
+
+    def turn(p):
+        p += 110
+        p %= 300
+
+    plans = [
+        md.plan(program, mesh, *(mesh.shard(each, "x") for each in (*program.args, *program.results)))
+        for program in (md.trace(lambda x, p: x[p], x, p), md.trace(turn, p.copy()))
+    ]
+    assert [each.kind for each in plans[0].communication] == ["fetch_rows"]
+    with plans[0].compile() as take, plans[1].compile() as turning:
+        table, indices = take.place(x, p)
+
+        def check():
+            for _ in range(2):
+                taken = take(table, indices).gather()
+            np.testing.assert_array_equal(taken, p)
+
+        check()
+        if world().rank == 1:
+            indices.local[:] = 7
+        p[100:200] = 7
+        check()
+        turning(indices)
+        turn(p)
+        check()
+        view = indices.local
+        check()
+        view[:], p[:] = 299, 299
+        check()
 
 
 def a_result_takes_the_memory_of_a_donation():

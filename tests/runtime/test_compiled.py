@@ -14,6 +14,7 @@ SCENARIOS = {
         "a_distributed_array_is_no_operand_of_numpy",
         "pinned_arrays_live_on_one_rank",
         "results_are_passed_in_again",
+        "an_index_array_is_inspected_again_once_it_may_have_changed",
         "a_result_is_recycled_only_when_nothing_refers_to_it",
         "a_profile_is_the_same_on_every_rank",
     ],

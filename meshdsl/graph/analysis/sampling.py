@@ -8,7 +8,7 @@ import numpy as np
 from meshdsl.graph.analysis.index_arrays import definitions
 from meshdsl.graph.analysis.inspectors import nest_of
 from meshdsl.graph.analysis.work import Values, evaluate
-from meshdsl.graph.ir import Alias, Graph
+from meshdsl.graph.ir import Graph, Join
 from meshdsl.graph.kernels import Kernel, LinalgBody, NestBody, Tensor
 from meshdsl.graph.statements import Body, Buffer, For, If, Load, Store, While, all_operands, perfect_nest
 from meshdsl.scalar.evaluation import is_integer
@@ -51,11 +51,11 @@ class Samples:
         return np.flatnonzero(marks[first : last + 1]) + first
 
     def _sample(self, tensor: Tensor) -> Array | None:
-        """A tensor's own, or what an elementwise kernel makes of those of its inputs."""
+        """Its own, that of a loop's initial value, or what an elementwise kernel makes of its inputs'."""
         if tensor.sample is not None:
             return tensor.sample.reshape(tensor.shape)
-        if isinstance(node := self._definitions.get(tensor), Alias):
-            return self.of(node.source)
+        if isinstance(node := self._definitions.get(tensor), Join):
+            return self.of(node.sources[0])
         if not node or not is_integer(tensor.element) or not (body := _as_nest(node)):
             return None
         result = np.zeros(tensor.shape, DTYPES[tensor.element])

@@ -70,6 +70,11 @@ class Interface:
             known=len(HANDLES),
             groups=self.code.groups,
             blocks=self.code.blocks,
+            forgetting=_lines(
+                f"{self.name}_forget(kernel, {block});"
+                for block, each in enumerate(self.job.index_arguments)
+                if each
+            ),
             enumerators=_lines(f"{name} = {at}, /* {kind} */" for name, at, kind in self._enumerators()),
             parameters="".join(f",\n    {each}" for each in pointers),
             pointers=", ".join(pointers) or "void",
