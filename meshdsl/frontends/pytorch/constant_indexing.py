@@ -10,11 +10,13 @@ import torch
 from torch.fx import Node
 
 from meshdsl.frontends.pytorch.exporting import ExportedModel
-from meshdsl.frontends.pytorch.fx_nodes import insert_call, replace_node, shape_of
+from meshdsl.frontends.pytorch.fx_nodes import PROGRESSION, insert_call, replace_node, shape_of
+from meshdsl.tensor.ops.progressions import as_progression
 
 aten = torch.ops.aten
 
 _INDEXING = (aten.index.Tensor, aten._unsafe_index.Tensor)
+_INDEX_TYPES = (torch.int32, torch.int64)
 _MAX_SLICES = 4
 
 
@@ -41,6 +43,14 @@ def index_by_slices(model: ExportedModel) -> None:
             if shape_of(value) != shape_of(node):
                 value = insert_call(node, aten.reshape.default, value, shape_of(node))
             replace_node(node, value)
+
+
+def mark_progressions(model: ExportedModel) -> None:
+    """Gives each constant that the call makes by counting, as `arange` does, its formula for the gathers."""
+    for node, lifted in model.lifted.items():
+        tensor = lifted.tensor
+        if lifted.is_constant and not (lifted.path or tensor.is_meta) and tensor.dtype in _INDEX_TYPES:
+            node.meta[PROGRESSION] = as_progression(tensor.numpy())
 
 
 def _slicings(node: Node, constants: Mapping[Node, torch.Tensor]) -> dict[int, _Slicing] | None:

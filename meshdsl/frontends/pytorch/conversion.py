@@ -10,7 +10,7 @@ from meshdsl.frontends.pytorch.assembly import assemble
 from meshdsl.frontends.pytorch.assumptions import unchanged
 from meshdsl.frontends.pytorch.calls import CallOutcome, FlatCall
 from meshdsl.frontends.pytorch.checkpoints import Weights, parameter_arrays
-from meshdsl.frontends.pytorch.constant_indexing import index_by_slices
+from meshdsl.frontends.pytorch.constant_indexing import index_by_slices, mark_progressions
 from meshdsl.frontends.pytorch.exporting import ExportedModel, export
 from meshdsl.frontends.pytorch.naming import name_values
 from meshdsl.frontends.pytorch.postprocessing import postprocessed
@@ -51,6 +51,7 @@ def _simplify(model: ExportedModel) -> None:
     fold_constants(model)
     eliminate_common_subexpressions(model)
     index_by_slices(model)
+    mark_progressions(model)
     for node, before in users.items():
         if (lifted := model.lifted[node]).path and not before <= node.users.keys():
             model.state.checks.append(unchanged(lifted.path, lifted.tensor))

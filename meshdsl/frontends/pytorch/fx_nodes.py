@@ -7,6 +7,9 @@ from torch.fx.node import map_arg
 
 from meshdsl.frontends.pytorch.naming import names_of
 
+PROGRESSION = "meshdsl.progression"
+"""In the `meta` of a constant that only counts: the expression for its elements."""
+
 
 def insert_call(like: Node, target: Any, *args: object, **kwargs: object) -> Node:
     """A new node, which goes before `like` and is on its line."""

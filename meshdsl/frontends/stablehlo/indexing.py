@@ -7,10 +7,11 @@ from meshdsl.frontends.stablehlo.converter import Converter, Handler
 from meshdsl.frontends.stablehlo.hlo import HloOp
 from meshdsl.scalar.expressions import Scalar, constant
 from meshdsl.tensor.builder import scatter
-from meshdsl.tensor.elements import read, variable, variables
-from meshdsl.tensor.ir import Shape, Value
+from meshdsl.tensor.elements import evaluated, read, variable, variables
+from meshdsl.tensor.ir import GenerateOp, Shape, Value
 from meshdsl.tensor.ops.creation import cast, read_as
 from meshdsl.tensor.ops.movement import update_slice, view
+from meshdsl.tensor.ops.progressions import without_progressions
 from meshdsl.tensor.ops.scalars import clamped, every, in_bounds, to_index
 
 _GATHER_FIELDS = ("offset_dims", "collapsed_slice_dims", "operand_batching_dims",
@@ -52,9 +53,15 @@ class _DimensionNumbers:
         batch, found = self._batch(at), {}
         for component, dim in enumerate(self.indexed):
             vector = [constant(component)] * (self.vector_dim < len(self.indices.shape))
-            index = read(self.indices, [*batch[: self.vector_dim], *vector, *batch[self.vector_dim :]])
-            found[dim] = to_index(index, self.indices.dtype)
+            index = self._index([*batch[: self.vector_dim], *vector, *batch[self.vector_dim :]])
+            found[dim] = without_progressions(to_index(index, self.indices.dtype))
         return found
+
+    def _index(self, at: Sequence[Scalar]) -> Scalar:
+        """JAX joins the index arrays of `a[i, j]`. Each subscript takes just its own."""
+        if isinstance(self.indices, GenerateOp) and len(self.indexed) > 1 and not self.indices.name:
+            return evaluated(self.indices.expression, at)
+        return read(self.indices, at)
 
     def last_start(self, dim: int) -> int:
         return self.table[dim] - self.sizes[dim]

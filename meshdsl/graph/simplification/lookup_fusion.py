@@ -78,6 +78,12 @@ class _Fuser:
         for at, statement in enumerate(block):
             for buffer in written([statement]):
                 self._writers[buffer].append(at)
+        self._index_arrays = {
+            each.buffer
+            for nest in self._nests.values()
+            for each in _in_subscripts(nest)
+            if isinstance(each, Load)
+        }
         self._changed: dict[int, Body] = {}
 
     def fused(self) -> Body:
@@ -103,18 +109,19 @@ class _Fuser:
     def _cheap_subscripts(self, at: int) -> Iterator[tuple[Load, int]]:
         in_subscripts = _in_subscripts(self._nests[at])
         for load, source in self._producers(at, at):
-            body = self._nests[source].body
-            is_cheap = len(loads(body)) <= 1 and arithmetic_in(all_operands(body)) <= _MOST_INDEX_OPS
-            if load in in_subscripts and (
-                self._is_formula(source, at) or (is_cheap and self._is_sole_use(at, load))
-            ):
+            if load not in in_subscripts and load.buffer not in self._index_arrays:
+                continue
+            producer = self._nests[source]
+            may_repeat = not _has_checks(producer.body) and load.buffer not in self._needed
+            may_move = may_repeat or self._is_sole_use(at, load)
+            if self._is_formula(source, at) or (may_move and _is_cheap(producer)):
                 yield load, source
 
     def _is_formula(self, at: int, user: int, depth: int = 4) -> bool:
         """Whether a nest computes its elements from their subscripts alone, in a few steps."""
         body, sources = self._nests[at].body, dict(self._producers(at, user))
         return (
-            not any(isinstance(each, Check) for each in body)
+            not _has_checks(body)
             and arithmetic_in(all_operands(body)) <= _MOST_INDEX_OPS
             and all(
                 depth and x in sources and self._is_formula(sources[x], user, depth - 1) for x in loads(body)
@@ -132,7 +139,8 @@ class _Fuser:
         takes_all = scatter is not None and scatter.is_direct(is_summed=True)
         while len(loads(self._nests[at].body)) < _MOST_LOADS:
             for load, source in self._operands(at, at, is_reduction):
-                if takes_all or self._leads_to_lookup(source, at, is_reduction):
+                is_mask = _is_cheap(self._nests[source]) and _lookups(self._nests[at])
+                if takes_all or is_mask or self._leads_to_lookup(source, at, is_reduction):
                     self._fuse(at, load, source)
                     break
             else:
@@ -147,12 +155,15 @@ class _Fuser:
         return False
 
     def _operands(self, at: int, user: int, is_summed: bool) -> Iterator[tuple[Load, int]]:
-        """The producers of which this nest alone reads each element, once, and not as a subscript."""
+        """The producers of which this nest alone reads each element, and not as a subscript.
+
+        Only a cheap one may be computed more than once.
+        """
         nest = self._nests[at]
         for load, source in self._producers(at, user):
             if (
                 self._is_sole_use(at, load)
-                and nest.iterations == load.buffer.size
+                and (nest.iterations == load.buffer.size or _is_cheap(self._nests[source]))
                 and load not in _in_subscripts(nest)
                 and _is_direct(self._nests[source], is_summed)
             ):
@@ -166,7 +177,9 @@ class _Fuser:
     def _producers(self, at: int, user: int) -> Iterator[tuple[Load, int]]:
         """The nest's loads of elements that could instead be computed in the nest at `user`."""
         for load in self._nests[at].body:
-            if not isinstance(load, Load) or is_padded(load) or is_indirect(load):
+            if not isinstance(load, Load) or is_padded(load):
+                continue
+            if not all(index.leaves <= self._nests[at].extents.keys() for index in load.indices):
                 continue
             source = self._last_writer(load.buffer, before=user + 1)
             if source >= at or not (nest := self._nests.get(source)):
@@ -202,6 +215,20 @@ class _Fuser:
         rest = rewrite(nest.body[place + 1 :], {load: computed.value})
         self._nests[at] = nest = nest._replace(body=(*nest.body[:place], *ahead, *rest))
         self._changed[at] = nest.statements(stores(nest.body)[0].location)
+
+
+def _is_cheap(nest: PerfectNest) -> bool:
+    """Whether it makes an integer of at most one element, in a few steps."""
+    is_integer = stores(nest.body)[0].buffer.element[0] == "i"
+    return (
+        is_integer
+        and len(loads(nest.body)) <= 1
+        and arithmetic_in(all_operands(nest.body)) <= _MOST_INDEX_OPS
+    )
+
+
+def _has_checks(body: Body) -> bool:
+    return any(isinstance(each, Check) for each in body)
 
 
 def _lookups(nest: PerfectNest) -> list[Lookup]:

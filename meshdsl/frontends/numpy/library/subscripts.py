@@ -21,6 +21,7 @@ from meshdsl.tensor.facts import at_least, at_most, known_range, proves
 from meshdsl.tensor.ir import GenerateOp, Shape
 from meshdsl.tensor.ops.casts import converted
 from meshdsl.tensor.ops.policy import NUMPY
+from meshdsl.tensor.ops.progressions import as_progression, without_progressions
 from meshdsl.tensor.ops.scalars import checked_index, from_index, to_index
 from meshdsl.tensor.sizes import capacities, capacity_of, is_dynamic, length_of, placed, size_of
 
@@ -148,13 +149,16 @@ def normalize_indices(index: Any, extent: int) -> Any:
     if not isinstance(index, Traced) and not is_dynamic(extent):
         if index.size and not -extent <= index.min() <= index.max() < extent:
             raise IndexError(f"an index is out of bounds for a dimension of {extent}")
-        return lift(np.where(index < 0, index.astype(INT) + extent, index.astype(INT)))
+        wrapped = np.where(index < 0, index.astype(INT) + extent, index.astype(INT))
+        formula = as_progression(wrapped) if wrapped.size > 1 else None
+        return wrap_value(GenerateOp(wrapped.shape, INT, formula, inline=True)) if formula else lift(wrapped)
     index, length = lift(index), length_of(extent)
     if index.size and not extent:
         raise IndexError("an index is out of bounds for a dimension of 0")
     if not index.shape and DATA not in index.origins():
         retrace_with(arguments_in(index.origins()))
     given = simplified(to_index(converted(index.element(variables(index.ndim)), index.dtype, INT, NUMPY)))
+    given = without_progressions(given)
     is_data, places = (
         reads_arrays(given),
         [Symbol("index", "at", range(size)) for size in capacities(index.shape)],
@@ -166,8 +170,8 @@ def normalize_indices(index: Any, extent: int) -> Any:
 
     is_inside = is_surely("sge", given + length, 0) and is_surely("slt", given, length)
     if not is_surely("sge", given, 0):
-        wrapped = simplified(given + length)
-        given = wrapped if is_surely("slt", given, 0) else select(compare("slt", given, 0), wrapped, given)
+        moved = simplified(given + length)
+        given = moved if is_surely("slt", given, 0) else select(compare("slt", given, 0), moved, given)
     if not is_inside:
         of = "a slice" if is_dynamic(extent) else f"a dimension of {extent}"
         given = checked_index(given, simplified(length - 1), f"an index is out of bounds for {of}")

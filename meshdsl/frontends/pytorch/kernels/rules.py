@@ -10,6 +10,7 @@ from torch.fx.node import map_arg
 
 from meshdsl.frontends.mlir.export import splice
 from meshdsl.frontends.mlir.locations import origin
+from meshdsl.frontends.pytorch.fx_nodes import PROGRESSION
 from meshdsl.frontends.pytorch.kernels import (
     fft,
     gather_scatter,
@@ -21,6 +22,7 @@ from meshdsl.frontends.pytorch.kernels import (
     sorting,
 )
 from meshdsl.frontends.pytorch.kernels.operands import AtenRule, Expected, dtype_of
+from meshdsl.tensor.builder import generate
 from meshdsl.tensor.ir import FunctionArgument, FunctionResult, TensorBuilder, TensorFunction, Value, building
 from meshdsl.tensor.passes import optimize
 
@@ -93,7 +95,12 @@ def expand(call: ir.Operation, node: Node, rule: AtenRule) -> None:
             for each in node.all_input_nodes
         }
         expected = Expected(tuple(first.shape), dtype_of(first.dtype), _is_used(node, 1))
-        made = rule(expected, *map_arg(_arguments(node), arguments.get))
+        formulas = {
+            each: generate(value.shape, value.dtype, formula)
+            for each, value in arguments.items()
+            if (formula := each.meta.get(PROGRESSION)) and rule in gather_scatter.RULES.values()
+        }
+        made = rule(expected, *map_arg(_arguments(node), {**arguments, **formulas}.get))
     outputs = [FunctionResult(each, each.dtype) for each in ([made] if isinstance(made, Value) else made)]
     function = TensorFunction(str(node.target), where, list(arguments.values()), builder.blocks[0], outputs)
     with ir.InsertionPoint(call):
