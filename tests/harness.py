@@ -85,3 +85,14 @@ def busiest_share(plan):
     """The largest part of the sequential program's work that one rank does."""
     alone = md.plan(plan.program.without_shardings(), mesh_of(x=1))
     return max(plan.cost.flops) / alone.cost.flops[0]
+
+
+def assert_rows_stay_local(program, growth=1.1):
+    """With arguments and results split by rows, nothing is sent, and a rank holds little but its shards."""
+    mesh, tensors = mesh_of(x=4), (*program.args, *program.results)
+    plan = md.plan(program, mesh, *(mesh.shard(x, "x", *[None] * (len(x.shape) - 1)) for x in tensors))
+    assert plan.cost.bytes_sent == 0
+    assert (
+        max(plan.cost.memory)
+        <= growth * sum(np.prod(x.shape) * DTYPES[x.element].itemsize for x in tensors) / 4
+    )

@@ -260,7 +260,7 @@ class Program(Plottable):
     @property
     def _key(self) -> tuple[object, ...]:
         sizes = tuple((each.shape, each.value) for each in self.formals)
-        return self.source.text, self.name, sizes, self.with_shardings, self.source.hoists_every_gather
+        return self.source.text, self.name, sizes, self.with_shardings, self.source.legacy_indexing
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Program) or self._key != other._key:

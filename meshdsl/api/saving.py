@@ -76,7 +76,7 @@ class SavedPlan(msgspec.Struct, kw_only=True, omit_defaults=True):
     with_shardings: bool
     simplified: bool = False
     """A key of format version 1, which is always true."""
-    direct_lookups: bool = False
+    exact_indexing: bool = False
     arguments: list[tuple[list[int], bool | int | None]]
     program: list[str] | None = None
     program_file: str = ""
@@ -99,7 +99,7 @@ def save(path: str | os.PathLike[str], program: Program, mesh: Mesh, directives:
         entry=program.name,
         with_shardings=program.with_shardings,
         simplified=True,
-        direct_lookups=not program.source.hoists_every_gather,
+        exact_indexing=not program.source.legacy_indexing,
         arguments=[(cast("list[int]", list(each.shape)), each.value) for each in program.formals],
         state=list(program.state),
     )
@@ -251,7 +251,7 @@ def _load_program(saved: SavedPlan, where: Location) -> Program:
     if missing := [name for name in saved.state if name not in parameters]:
         raise ValueError(f'its weights have no "{missing[0]}"')
     state = ProgramState({name: parameters.pop(name) for name in saved.state})
-    source = replace(source, parameters=parameters, state=state, hoists_every_gather=not saved.direct_lookups)
+    source = replace(source, parameters=parameters, state=state, legacy_indexing=not saved.exact_indexing)
     program = Program(source, with_shardings=saved.with_shardings)
     given = zip(program.formals, saved.arguments, strict=True)
     return program.specialize(

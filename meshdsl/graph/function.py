@@ -32,7 +32,7 @@ class Function:
     """A user's script may have tiled its nests, which are then no longer perfect."""
     is_converted: bool = True
     """A front end made it from a framework's program, so its nests are not the user's own."""
-    hoists_every_gather: bool = False
+    legacy_indexing: bool = False
     """For a plan that was saved with the kernels of meshdsl 0.1.0."""
 
     def observable_buffers(self) -> set[Buffer]:

@@ -17,6 +17,7 @@ from meshdsl.graph.kernels import Kernel, Tensor
 from meshdsl.graph.printer import show_kernel, show_statements
 from meshdsl.graph.simplification.perfect_nests import PerfectNest
 from meshdsl.graph.statements import (
+    Access,
     Body,
     Buffer,
     For,
@@ -39,6 +40,7 @@ from meshdsl.graph.transforms.check_peeling import (
     clip_loops,
     skipped_checks,
 )
+from meshdsl.graph.transforms.diagonals import extract_diagonal, guard_diagonal
 from meshdsl.graph.transforms.fission import fission
 from meshdsl.graph.transforms.gather_hoisting import gather_in_place, hoist_gathers
 from meshdsl.graph.transforms.guard_loops import guard_constant_subscripts, guard_dims
@@ -74,7 +76,7 @@ class _Candidate:
 
     statement: For | Store
     tensor_of: Callable[[Buffer], Tensor]
-    hoists_every_gather: bool
+    legacy_indexing: bool
 
     @cached_property
     def guarded(self) -> Body:
@@ -95,16 +97,16 @@ class _Candidate:
     @cached_property
     def with_lookups(self) -> PerfectNest | None:
         """The checked nest, if it is a perfect one with indirect accesses."""
-        if self.hoists_every_gather or not any(map(is_indirect, accesses([self.statement]))):
+        if self.legacy_indexing or not any(map(is_indirect, accesses([self.statement]))):
             return None
         return PerfectNest.of(self.checked[0], with_branches=True) if len(self.checked) == 1 else None
 
 
 def form_kernel(
-    statement: For | Store, tensor_of: Callable[[Buffer], Tensor], hoists_every_gather: bool
+    statement: For | Store, tensor_of: Callable[[Buffer], Tensor], legacy_indexing: bool
 ) -> Formed:
     """Applies the first of `RULES` that matches. `tensor_of` gives a buffer's current contents."""
-    nest = _Candidate(statement, tensor_of, hoists_every_gather)
+    nest = _Candidate(statement, tensor_of, legacy_indexing)
     has_elements = any(each.size for each in written([statement]))
     rules = RULES if has_elements else {"drop-empty-nest": _only_checks}
     for name, rule in rules.items():
@@ -134,6 +136,21 @@ def _form_linalg(nest: _Candidate, body: Body) -> Kernel | None:
         scan = replace(_form_nest(nest), name=kernel.name)
         return scan if any(loop.kind == "coupled" for loop in scan.loops) else kernel
     return kernel
+
+
+def _on_diagonals(rewrite: Callable[[For], Body | None]) -> Callable[[_Candidate], Body | None]:
+    def rule(nest: _Candidate) -> Body | None:
+        if nest.legacy_indexing or not any(map(_repeats_loop, accesses([nest.statement]))):
+            return None
+        (loop,) = linearize_subscripts((nest.statement,))
+        return rewrite(loop) if isinstance(loop, For) else None
+
+    return rule
+
+
+def _repeats_loop(access: Access) -> bool:
+    leaves = [index.leaves for index in access.indices if index.leaves]
+    return len(set(leaves)) < len(leaves)
 
 
 def _fission(loop: For) -> Body | None:
@@ -192,7 +209,7 @@ def _gather_in_place(nest: _Candidate) -> Body | None:
 
 def _hoist_gathers(nest: _Candidate) -> Body | None:
     # A gather checks the subscripts that are loaded.
-    return hoist_gathers(insert_inner_checks(nest.linearized, of_loaded=False), nest.hoists_every_gather)
+    return hoist_gathers(insert_inner_checks(nest.linearized, of_loaded=False), nest.legacy_indexing)
 
 
 def _form_nest(nest: _Candidate) -> Kernel:
@@ -209,6 +226,8 @@ def _form_nest(nest: _Candidate) -> Kernel:
 RULES: dict[str, Callable[[_Candidate], Formed | None]] = {
     "track-argmax-value": _on_loops(track_argmax_value),
     "if-convert": _if_convert,
+    "extract-diagonal": _on_diagonals(extract_diagonal),
+    "guard-diagonal": _on_diagonals(guard_diagonal),
     "form-linalg-kernel": lambda nest: _form_linalg(nest, nest.guarded),
     "forward-accumulator": _on_loops(forward_accumulator),
     "fission": _on_loops(_fission),

@@ -47,6 +47,21 @@ class Tensor:
         return f"Tensor({self.name})"
 
 
+@dataclass(frozen=True)
+class Subscript:
+    """The indices `(sum of coefficient * loop + offset) / divisor`, for offsets from `low` to `high`."""
+
+    terms: tuple[tuple[int, int], ...]
+    """Each loop's position in the kernel, with its coefficient."""
+    low: int
+    high: int
+    divisor: int = 1
+    periodic: bool = False
+    """Indices outside the tensor wrap around."""
+    ragged: tuple[int, Segments] | None = None
+    """A loop's position, and the only indices that each iteration touches. There are no terms then."""
+
+
 @dataclass(frozen=True, eq=False)
 class Loop:
     name: str
@@ -62,25 +77,12 @@ class Loop:
     """A guard loop runs for one value at a time, so splitting it distributes data but saves no time."""
     work_points: tuple[int, ...] = ()
     """If the profile isn't evenly spaced, it has the work from each of these iterations up to the next."""
+    follows: Subscript | None = None
+    """The value of a guard loop that is all of another loop's body, as along a diagonal."""
 
     @property
     def splittable(self) -> bool:
         return self.kind != "sequential"
-
-
-@dataclass(frozen=True)
-class Subscript:
-    """The indices `(sum of coefficient * loop + offset) / divisor`, for offsets from `low` to `high`."""
-
-    terms: tuple[tuple[int, int], ...]
-    """Each loop's position in the kernel, with its coefficient."""
-    low: int
-    high: int
-    divisor: int = 1
-    periodic: bool = False
-    """Indices outside the tensor wrap around."""
-    ragged: tuple[int, Segments] | None = None
-    """A loop's position, and the only indices that each iteration touches. There are no terms then."""
 
 
 AccessMap = tuple[Subscript, ...]
@@ -176,6 +178,8 @@ class Kernel:
     """Loops that only part of the body is in. They are never split."""
     slowdown: float = 1.0
     """How many times longer than at the processor's full rate its operations take."""
+    fetches_boxes: bool = False
+    """It is sent the elements between its strides too, as a plan that meshdsl 0.1.0 saved expects."""
 
     @property
     def operands(self) -> tuple[Operand, ...]:

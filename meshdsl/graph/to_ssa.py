@@ -63,7 +63,7 @@ class _Splat(NamedTuple):
 def to_ssa(function: Function) -> Graph:
     named = [each.buffer for each in function.names if each.name in function.kept and each.buffer]
     builder = _SsaBuilder(
-        [*named, *(annotation.buffer for annotation in function.annotations)], function.hoists_every_gather
+        [*named, *(annotation.buffer for annotation in function.annotations)], function.legacy_indexing
     )
     given = [
         builder.define(Tensor(buffer, sample=formal.sample))
@@ -100,8 +100,8 @@ def to_ssa(function: Function) -> Graph:
 
 
 class _SsaBuilder:
-    def __init__(self, annotated: Collection[Buffer], hoists_every_gather: bool) -> None:
-        self.annotated, self.hoists_every_gather = set(annotated), hoists_every_gather
+    def __init__(self, annotated: Collection[Buffer], legacy_indexing: bool) -> None:
+        self.annotated, self.legacy_indexing = set(annotated), legacy_indexing
         self.nodes: list[Node] = []
         self.contents: dict[Buffer, Tensor | _Splat] = {}
         self.versions: dict[Buffer, list[Tensor]] = defaultdict(list)
@@ -218,7 +218,7 @@ class _SsaBuilder:
             (resolved,) = rewrite([resolved], {}, lambda old, new: splats.get(old, new))
         assert isinstance(resolved, For | Store)
         self._check(resolved)
-        match form_kernel(resolved, self.tensor, self.hoists_every_gather):
+        match form_kernel(resolved, self.tensor, self.legacy_indexing):
             case Kernel() as kernel:
                 self._add(kernel)
             case SequentialLoop(loop, reason):
@@ -247,7 +247,7 @@ class _SsaBuilder:
                 body.values[0], output.result.buffer, kernel.location, loops
             )
             return
-        self.nodes.append(kernel)
+        self.nodes.append(replace(kernel, fetches_boxes=True) if self.legacy_indexing else kernel)
         for output in kernel.outputs:
             self.define(output.result)
 

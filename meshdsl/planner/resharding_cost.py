@@ -13,8 +13,11 @@ from meshdsl.sharding.boxes import Boxes, uncovered
 from meshdsl.sharding.grid import Axes
 from meshdsl.sharding.sharding import Sharding
 from meshdsl.spmd import resharding
+from meshdsl.spmd.lattices import Lattice
 from meshdsl.spmd.machine import Machine
 from meshdsl.support.element_types import Array, Floats, Integers
+
+_NEXT_TO_NOTHING = 1e-30
 
 
 class ValueLayout(NamedTuple):
@@ -28,6 +31,12 @@ class OperandLayout(NamedTuple):
     """Set if the parts are just what this sharding owns, so that a reduction may end in it."""
     partial: Axes = ()
     """The axes along which it takes partial sums."""
+    lattice: Lattice | None = None
+    """Set if it reads only these elements of the parts."""
+
+    @property
+    def density(self) -> float:
+        return self.lattice.density(self.parts[0].sizes.max(axis=0).tolist()) if self.lattice else 1.0
 
     @classmethod
     def of(cls, sharding: Sharding) -> "OperandLayout":
@@ -71,7 +80,7 @@ class ReshardingCosts:
                 resharding.reducing(self._values[row].sharding, partial, sharding.owned, "", self._itemsize)
             )
         lacking = uncovered(operand.parts, [sharding.owned])
-        deliveries.append(resharding.fetching(sharding, lacking, self._itemsize))
+        deliveries.append(resharding.fetching(sharding, lacking, self._itemsize, operand.lattice))
         specs = [each.spec for each in deliveries if each and each.spec.pieces]
         self.least[row, column] = sum(choose(self._machine.network, spec).seconds for spec in specs)
 
@@ -81,6 +90,8 @@ class ReshardingCosts:
             return
         shortfalls = _Shortfalls(self._operands, shape, machine.grid.size)
         scarcity, intake = map(_once_if_equal, (machine.scarcity, machine.intake))
+        density = np.array([operand.density for operand in self._operands])
+        is_dense = np.array([not operand.lattice for operand in self._operands])
         for row, (sharding, _) in enumerate(self._values):
             lacks = shortfalls.of(sharding.owned)
             lacking = lacks.sum(axis=0, dtype=lacks.dtype) if len(lacks) > 1 else lacks[0]
@@ -92,8 +103,11 @@ class ReshardingCosts:
             total = lacking.sum(axis=1, dtype=float) * itemsize
             busiest = np.maximum(most, total / max(1, (~sharding.owned.empty).sum()))
             channel = machine.channel(machine.axes if sharding.ranks else tuple(sorted(sharding.axes)))
-            self.fetching[row] = (most > 0) * channel.latency + busiest * channel.seconds_per_byte
-            self.least[row] = (most > 0) * machine.least_latency + surely
+            self.fetching[row] = (most > 0) * channel.latency + density * busiest * channel.seconds_per_byte
+            # What a rank lacks may have no point of a lattice, so that bound only asks for the exact price.
+            self.least[row] = (most > 0) * np.where(
+                is_dense, machine.least_latency + surely, _NEXT_TO_NOTHING
+            )
 
     def _estimate_reducing(self, row: int, value: ValueLayout) -> None:
         """Recursive halving for a reduce-scatter. For an all-reduce, recursive doubling or Rabenseifner."""

@@ -75,15 +75,17 @@ def _operand_layout(split: KernelSplit, operands: list[Operand]) -> OperandLayou
     partial = split.partial if operands[0] in split.partial_operands else ()
     if len(operands) == 1 and (sharding := split.wanted_sharding(operands[0])):
         return OperandLayout((sharding.owned,), sharding, partial)
-    return OperandLayout(
-        tuple(dict.fromkeys(part for each in operands for part in split.need(each).parts)), None, partial
-    )
+    needs = list(map(split.need, operands))
+    parts = tuple(dict.fromkeys(part for need in needs for part in need.parts))
+    return OperandLayout(parts, None, partial, needs[-1].lattice)
 
 
 def _signature(kernel: Kernel) -> Hashable:
     """All that the strategy table depends on."""
     tensors = [each.tensor for each in kernel.operands]
-    loops = tuple((loop.span, loop.work_profile, loop.work_points, loop.guard) for loop in kernel.loops)
+    loops = tuple(
+        (loop.span, loop.work_profile, loop.work_points, loop.guard, loop.follows) for loop in kernel.loops
+    )
     operands = tuple(
         (tensors.index(tensor), tensor.shape, tensor.element, tensor.undefined, tensor.fill, operand.reads)
         for operand, tensor in zip(kernel.operands, tensors, strict=True)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain, islice
+from math import prod
 from typing import ClassVar, Self
 
 import numpy as np
@@ -15,6 +16,7 @@ from meshdsl.schedule.directives import FixExchange
 from meshdsl.sharding.boxes import Box, Boxes
 from meshdsl.sharding.cuts import Cut
 from meshdsl.spmd.ir import SpmdStep, SpmdValue, SpmdValues
+from meshdsl.spmd.lattices import Lattice
 from meshdsl.spmd.resharding import Delivery
 from meshdsl.support.element_types import Integers
 from meshdsl.topology.network import Network
@@ -79,9 +81,13 @@ class ExchangeStep(CommunicationStep):
     def scratch_bytes(self) -> Integers:
         """What each rank packs, or receives before it combines it."""
         source, target, delivery = self.source.storage.boxes, self.result.storage.boxes, self.delivery
-        elements = _packed([piece.holders for piece in delivery.spec.pieces], delivery.boxes, source)
+        holders = [piece.holders for piece in delivery.spec.pieces]
+        elements = _packed(holders, delivery.boxes, source, delivery.lattice)
         elements += _packed(
-            [each.ranks for each in delivery.arrivals], [each.box for each in delivery.arrivals], target
+            [each.ranks for each in delivery.arrivals],
+            [each.box for each in delivery.arrivals],
+            target,
+            delivery.lattice,
         )
         if self.exchange and self.exchange.fixed_rounds:
             elements += relayed_elements(self.exchange.fixed_rounds, delivery.spec, len(elements))
@@ -172,11 +178,16 @@ def hideable_seconds(exchanges: Sequence[SpmdStep], network: Network) -> float:
     return float(sum(each.seconds - 2 * each.nbytes / network.memory_bandwidth.sum() for each in priced))
 
 
-def _packed(groups: Sequence[Group], boxes: Sequence[Box], stored: Boxes) -> Integers:
+def _packed(
+    groups: Sequence[Group], boxes: Sequence[Box], stored: Boxes, lattice: Lattice | None
+) -> Integers:
     """For each rank, the volume of its boxes that are not contiguous in its storage."""
     if not boxes:
         return np.zeros(len(stored), np.int64)
     ranks = np.fromiter(chain.from_iterable(groups), np.int64)
+    if lattice:
+        volumes = np.repeat([prod(lattice.counts(box)) for box in boxes], list(map(len, groups)))
+        return np.bincount(ranks, volumes, len(stored)).astype(np.int64)
     extents = np.fromiter(map(len, chain.from_iterable(boxes)), np.int64).reshape(len(boxes), -1)
     sizes = np.repeat(extents, list(map(len, groups)), axis=0)
     inner = np.cumsum(sizes > 1, axis=1) > (sizes > 1)

@@ -20,6 +20,7 @@ from meshdsl.sharding.boxes import Boxes
 from meshdsl.sharding.grid import Axes
 from meshdsl.sharding.sharding import Sharding
 from meshdsl.spmd.kernel_partition import ReadSet
+from meshdsl.spmd.lattices import Lattice
 from meshdsl.support.element_types import Floats, Integers
 from meshdsl.topology.network import Network
 
@@ -71,6 +72,16 @@ class SpmdValue:
     """None for a copy that was fetched for a kernel, which no rank owns."""
     partial: Axes = ()
     """The mesh axes along which the ranks hold partial sums."""
+    partly_valid: tuple[tuple[Lattice, Boxes], ...] = ()
+    """Further boxes, in which only the points of a lattice are up to date."""
+
+    def valid_on(self, lattice: Lattice | None) -> tuple[Boxes, ...]:
+        return *self.valid, *(boxes for own, boxes in self.partly_valid if own == lattice)
+
+    def with_valid(self, parts: Sequence[Boxes], lattice: Lattice | None) -> "SpmdValue":
+        if lattice:
+            return replace(self, partly_valid=(*self.partly_valid, *((lattice, each) for each in parts)))
+        return replace(self, valid=(*self.valid, *parts))
 
 
 SpmdValues = tuple[SpmdValue, ...]

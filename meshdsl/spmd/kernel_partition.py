@@ -21,6 +21,7 @@ from meshdsl.sharding.distribution import cut_boxes
 from meshdsl.sharding.grid import Axes, Grid
 from meshdsl.sharding.sharding import Sharding
 from meshdsl.spmd.indexed_operands import IndexedOperand, RowLayout
+from meshdsl.spmd.lattices import Lattice, lattice_of
 from meshdsl.spmd.loop_dim_map import LoopDimMap
 from meshdsl.spmd.partial_sums import linear_operands
 from meshdsl.spmd.stencil_accesses import joined
@@ -37,6 +38,8 @@ class ReadSet(NamedTuple):
     reshards: bool = False
     separate: bool = False
     """What is fetched for it gets a separate buffer, which can be freed at once."""
+    lattice: Lattice | None = None
+    """Set if it uses only these elements of the parts."""
 
     @classmethod
     def of(cls, boxes: Boxes) -> "ReadSet":
@@ -91,7 +94,10 @@ class KernelSplit:
         if self.computed:
             return self.computed
         spans = tuple(loop.span for loop in self.kernel.loops)
-        return cut_boxes(self.grid.geometry, spans, self.cuts, self.ranks)
+        pieces = cut_boxes(self.grid.geometry, spans, self.cuts, self.ranks)
+        for at, loop in enumerate(() if self.kernel.fetches_boxes else self.kernel.loops):
+            pieces = _within_guard(pieces, at, loop.follows) if loop.follows and self.cuts[at] else pieces
+        return pieces
 
     @cached_property
     def active(self) -> Mask:
@@ -125,7 +131,9 @@ class KernelSplit:
             earlier = needs.get(operand.tensor, ReadSet((), need.window))
             window = earlier.window.hull(need.window)
             parts = (window,) if self.computed and need.parts else earlier.parts + need.parts
-            needs[operand.tensor] = need if layout else ReadSet(parts, window)
+            needs[operand.tensor] = (
+                need if layout else ReadSet(parts, window, lattice=self.lattice(operand.tensor))
+            )
         return needs
 
     @cached_property
@@ -144,6 +152,14 @@ class KernelSplit:
         cuts = self._result_cuts(output)
         return Sharding(
             self.grid, output.result.shape, (*cuts[: indexed.dim], indexed.cut, *cuts[indexed.dim + 1 :])
+        )
+
+    def lattice(self, tensor: Tensor) -> Lattice | None:
+        """Of an input that is read only in strides or along diagonals."""
+        if self.kernel.fetches_boxes:
+            return None
+        return lattice_of(
+            tuple(x for each in self.kernel.inputs if each.tensor is tensor for x in each.reads)
         )
 
     def wanted_sharding(self, operand: Operand) -> Sharding | None:
@@ -182,7 +198,8 @@ class KernelSplit:
                 parts = [self.result(operand).owned, *parts]
         for part in parts:
             window = window.hull(part)
-        return ReadSet(() if operand.tensor.undefined else tuple(parts), window)
+        lattice = None if isinstance(operand, KernelOutput) else self.lattice(operand.tensor)
+        return ReadSet(() if operand.tensor.undefined else tuple(parts), window, lattice=lattice)
 
     def written(self, output: KernelOutput) -> Boxes:
         """What any rank writes. Along a periodic dimension, that includes every image of it."""
@@ -292,6 +309,16 @@ def _reach(
         if pieces.has_empty or ranks is not None
         else reached
     )
+
+
+def _within_guard(pieces: Boxes, guard: int, value: Subscript) -> Boxes:
+    """Without the iterations whose guard lies in another rank's piece, so that they need no operands."""
+    ((loop, scale),) = value.terms
+    near, far = (pieces.low[:, guard], pieces.high[:, guard] - 1)[:: 1 if scale > 0 else -1]
+    low, high = pieces.low.copy(), pieces.high.copy()
+    low[:, loop] = np.clip(-((value.low - near) // scale), low[:, loop], high[:, loop])
+    high[:, loop] = np.minimum((far - value.low) // scale + 1, high[:, loop])
+    return Boxes(low, high)
 
 
 def _with_images(boxes: Boxes, access: AccessMap) -> Boxes:

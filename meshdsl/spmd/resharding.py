@@ -17,6 +17,7 @@ from meshdsl.collectives.spec import CommSpec, Piece
 from meshdsl.sharding.boxes import Box, Boxes
 from meshdsl.sharding.grid import Axes
 from meshdsl.sharding.sharding import Sharding
+from meshdsl.spmd.lattices import Lattice
 from meshdsl.support.element_types import Mask
 
 
@@ -39,10 +40,14 @@ class Delivery:
     copies: tuple[BoxPlacement, ...] = ()
     """What ranks take from their own shards."""
     combiner: str | None = None
+    lattice: Lattice | None = None
+    """Set if all these boxes are points of it, as `Lattice.within` gives them."""
 
 
-def fetching(sharding: Sharding, lacking: Sequence[Boxes], itemsize: int) -> Delivery:
-    """Brings each rank the boxes that it lacks, from the ranks that own them."""
+def fetching(
+    sharding: Sharding, lacking: Sequence[Boxes], itemsize: int, lattice: Lattice | None = None
+) -> Delivery:
+    """Brings each rank the boxes that it lacks, or a lattice's points in them, from their owners."""
     shards = _ranks_by_box(sharding.owned)
     holders = list(shards.values())
     low = np.array([[span.start for span in box] for box in shards]).reshape(len(shards), len(sharding.shape))
@@ -55,6 +60,11 @@ def fetching(sharding: Sharding, lacking: Sequence[Boxes], itemsize: int) -> Del
     def meeting(dim: int, span: range) -> Mask:
         return np.asarray(np.maximum(low[:, dim], span.start) < np.minimum(high[:, dim], span.stop))
 
+    def cells(box: Box, shards: list[int]) -> Iterator[tuple[int, Box]]:
+        for shard in shards:
+            cell = tuple(map(common, box, boxes[shard]))
+            yield from ((shard, each) for each in (lattice.within(cell) if lattice else [cell]))
+
     wanters: dict[tuple[Box, int], tuple[int, ...]] = {}
     arrivals, copies = [], []
     for part in lacking:
@@ -64,8 +74,8 @@ def fetching(sharding: Sharding, lacking: Sequence[Boxes], itemsize: int) -> Del
                 owners[shard_of.get(rank)].append(rank)
             for box, shift in _unwrapped(wanted, sharding.shape):
                 met = reduce(np.logical_and, map(meeting, count(), box), np.ones(len(boxes), bool))
-                for shard in np.flatnonzero(met).tolist():
-                    cell, others = tuple(map(common, box, boxes[shard])), ranks
+                for shard, cell in cells(box, np.flatnonzero(met).tolist()):
+                    others = ranks
                     place = tuple(map(_shifted, cell, shift)) if any(shift) else cell
                     if own := owners.get(shard):
                         copies.append(BoxPlacement(tuple(own), cell, place))
@@ -75,9 +85,16 @@ def fetching(sharding: Sharding, lacking: Sequence[Boxes], itemsize: int) -> Del
                         earlier = wanters.setdefault((cell, shard), others)
                         if earlier is not others:
                             wanters[cell, shard] = tuple(sorted({*earlier, *others}))
-    pieces = tuple(Piece(_volume(cell), holders[shard], ranks) for (cell, shard), ranks in wanters.items())
+    pieces = tuple(
+        Piece(prod(lattice.counts(cell)) if lattice else _volume(cell), holders[shard], ranks)
+        for (cell, shard), ranks in wanters.items()
+    )
     return Delivery(
-        CommSpec(pieces, itemsize), tuple(cell for cell, _ in wanters), tuple(arrivals), tuple(copies)
+        CommSpec(pieces, itemsize),
+        tuple(cell for cell, _ in wanters),
+        tuple(arrivals),
+        tuple(copies),
+        lattice=lattice,
     )
 
 

@@ -15,6 +15,7 @@ from meshdsl.spmd import resharding
 from meshdsl.spmd.communication_steps import ExchangeStep
 from meshdsl.spmd.ir import Allocation, Cause, SpmdStep, SpmdValue
 from meshdsl.spmd.kernel_partition import ReadSet
+from meshdsl.spmd.lattices import Lattice
 from meshdsl.spmd.steps import AllocateStep, RelabelStep
 from meshdsl.support.element_types import Mask
 
@@ -91,7 +92,9 @@ class ResidencyTracker:
             return self.allocate(tensor, Allocation(need.window))
         owner = self._owners[tensor]
         for value in (owner, *self._copies[tensor]):
-            if value.storage.boxes.covers(need.window) and not uncovered(need.parts, value.valid):
+            if value.storage.boxes.covers(need.window) and not uncovered(
+                need.parts, value.valid_on(need.lattice)
+            ):
                 return value
         if need.separate or not self._extends(owner, need.window):
             steps = self.steps if self._low_memory else self._scopes[tensor]
@@ -103,10 +106,12 @@ class ResidencyTracker:
         needs = [need, *(each for each in others if self._is_halo(owner, each))]
         for each in needs:
             owner.storage.include(each.window)
-        if lacking := uncovered([part for each in needs for part in each.parts], owner.valid):
-            result = SpmdValue(tensor, owner.storage, (*owner.valid, *lacking), owner.sharding)
+        lacks = [each for each in needs if uncovered(each.parts, owner.valid_on(each.lattice))]
+        lattice = lacks[0].lattice if len({each.lattice for each in lacks}) == 1 else None
+        if lacking := uncovered([part for each in lacks for part in each.parts], owner.valid_on(lattice)):
+            result = owner.with_valid(lacking, lattice)
             self._scopes[tensor].append(
-                self._exchange(owner, result, lacking, cause, in_place=True, is_halo=is_halo)
+                self._exchange(owner, result, lacking, cause, in_place=True, is_halo=is_halo, lattice=lattice)
             )
             self._owners[tensor] = result
         return self._owners[tensor]
@@ -114,8 +119,8 @@ class ResidencyTracker:
     def copy(self, owner: SpmdValue, need: ReadSet, cause: Cause, steps: list[SpmdStep]) -> SpmdValue:
         """The needed elements in a buffer of their own."""
         parts = uncovered(need.parts, ())
-        result = SpmdValue(owner.tensor, Allocation(need.window), tuple(parts))
-        steps.append(self._exchange(owner, result, parts, cause, in_place=False))
+        result = SpmdValue(owner.tensor, Allocation(need.window), ()).with_valid(parts, need.lattice)
+        steps.append(self._exchange(owner, result, parts, cause, in_place=False, lattice=need.lattice))
         return result
 
     def copy_locally(self, value: SpmdValue, need: ReadSet, cause: Cause) -> SpmdValue:
@@ -193,9 +198,10 @@ class ResidencyTracker:
         cause: Cause,
         in_place: bool,
         is_halo: bool = False,
+        lattice: Lattice | None = None,
     ) -> ExchangeStep:
         assert source.sharding
-        delivery = self._fetching(source.sharding, tuple(lacking), source.tensor.itemsize)
+        delivery = self._fetching(source.sharding, tuple(lacking), source.tensor.itemsize, lattice)
         return ExchangeStep((source,), (result,), in_place, delivery, is_halo, cause=cause)
 
 

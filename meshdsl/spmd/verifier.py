@@ -21,7 +21,7 @@ def _verify_region(region: SpmdRegion, outer: set[SpmdValue]) -> None:
         for value, read in zip(step.operands, step.read_sets, strict=False):
             if not value.storage.boxes.covers(read.window):
                 raise InvalidIR(f'"{step.name}" reaches outside the storage of "{value.tensor.name}"')
-            if in_order and uncovered(read.parts, value.valid):
+            if in_order and uncovered(read.parts, value.valid_on(read.lattice)):
                 raise InvalidIR(f'"{step.name}" reads elements of "{value.tensor.name}" that are not valid')
         if not unawaited.issuperset(step.awaited):
             raise InvalidIR(f'{step.kind} of "{step.name}" awaits a step that is not in flight')

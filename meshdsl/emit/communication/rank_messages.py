@@ -14,6 +14,7 @@ from meshdsl.collectives.rounds import Transfer
 from meshdsl.collectives.spec import Piece
 from meshdsl.sharding.boxes import Box
 from meshdsl.spmd.communication_steps import ExchangeStep
+from meshdsl.spmd.lattices import Lattice
 
 BufferIndex = int
 """A buffer: the position of one of the exchange's tensors, or one of these."""
@@ -37,13 +38,18 @@ class FlatRegion(NamedTuple):
         return cls(buffer, offset, tuple(counts), strides)
 
     @classmethod
-    def of(cls, buffer: BufferIndex, box: Box, stored: Box) -> "FlatRegion":
+    def of(cls, buffer: BufferIndex, box: Box, stored: Box, lattice: Lattice | None) -> "FlatRegion":
         strides = cls.dense(buffer, 0, list(map(len, stored))).strides
         offset = sum(
             (span.start - whole.start) * stride
             for span, whole, stride in zip(box, stored, strides, strict=True)
         )
-        return cls(buffer, offset, tuple(map(len, box)), strides)
+        if not lattice:
+            return cls(buffer, offset, tuple(map(len, box)), strides)
+        moves = [(dim, step) for direction in lattice.directions for dim, step in direction]
+        offset += sum((box[dim][-1] - box[dim][0]) * strides[dim] for dim, step in moves if step < 0)
+        jumps = (sum(step * strides[dim] for dim, step in direction) for direction in lattice.directions)
+        return cls(buffer, offset, lattice.counts(box), tuple(jumps))
 
     @property
     def size(self) -> int:
@@ -63,10 +69,14 @@ class MoveBuffers(NamedTuple):
     target: BufferIndex
 
     def in_source(self, rank: int, box: Box) -> FlatRegion:
-        return FlatRegion.of(self.source, box, self.move.source.storage.boxes[rank])
+        return FlatRegion.of(
+            self.source, box, self.move.source.storage.boxes[rank], self.move.delivery.lattice
+        )
 
     def in_target(self, rank: int, box: Box) -> FlatRegion:
-        return FlatRegion.of(self.target, box, self.move.result.storage.boxes[rank])
+        return FlatRegion.of(
+            self.target, box, self.move.result.storage.boxes[rank], self.move.delivery.lattice
+        )
 
 
 _Copy = tuple[bool, FlatRegion, FlatRegion]
@@ -165,7 +175,9 @@ class RankMessages:
         wanted = held if held and self._rank in piece.receivers else self.destinations[part, box]
         location = next((region for region in chain(held, wanted) if region.is_contiguous), None)
         if location is None:
-            location = FlatRegion.dense(SCRATCH, self.scratch, list(map(len, box)))
+            lattice = part.move.delivery.lattice
+            counts = lattice.counts(box) if lattice else list(map(len, box))
+            location = FlatRegion.dense(SCRATCH, self.scratch, counts)
             self.scratch += location.size
             self.prologue += [(False, location, region) for region in held]
         self._epilogue += [(False, region, location) for region in wanted if region is not location]

@@ -49,7 +49,7 @@ def import_program(
             )
         except Irregular as irregular:
             return as_opaque_program(module, formals, with_shardings, irregular)
-    return to_graph(replace(function, hoists_every_gather=source.hoists_every_gather))
+    return to_graph(replace(function, legacy_indexing=source.legacy_indexing))
 
 
 def _read_function(

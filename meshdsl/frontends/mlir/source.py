@@ -46,7 +46,7 @@ class Source:
     parameters: Mapping[str, Array] = field(default_factory=dict, compare=False, repr=False)
     """The contents of `dense_resource` constants that the text leaves out, by their keys."""
     state: ProgramState = field(default_factory=lambda: ProgramState({}), compare=False, repr=False)
-    hoists_every_gather: bool = False
+    legacy_indexing: bool = False
     """It is the program of a plan that was saved with the kernels of meshdsl 0.1.0."""
 
 

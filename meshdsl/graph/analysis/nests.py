@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from itertools import pairwise
 
 from meshdsl.graph.analysis import work
 from meshdsl.graph.analysis.dependence_queries import LoopDependences
@@ -10,7 +11,17 @@ from meshdsl.graph.analysis.loop_kinds import NestAnalysis
 from meshdsl.graph.analysis.ragged_loops import RaggedLoops
 from meshdsl.graph.analysis.subscripts import bound_subscript, width
 from meshdsl.graph.index_tables import IndexTable
-from meshdsl.graph.kernels import AccessMap, Kernel, KernelOutput, Kind, Loop, NestBody, Operand, Tensor
+from meshdsl.graph.kernels import (
+    AccessMap,
+    Kernel,
+    KernelOutput,
+    Kind,
+    Loop,
+    NestBody,
+    Operand,
+    Subscript,
+    Tensor,
+)
 from meshdsl.graph.statements import (
     Access,
     Buffer,
@@ -23,6 +34,7 @@ from meshdsl.graph.statements import (
     walk,
     written,
 )
+from meshdsl.scalar.linear import linear
 
 _MAX_NEIGHBOUR = 16
 """A load that is farther than this from the stores to its buffer reads from a window of its own."""
@@ -157,12 +169,23 @@ def _loop(nest: NestAnalysis, at: int, ragged: work.RaggedTrips) -> Loop:
     if at == nest.scan_loop:
         kind = "coupled"
     plain = Loop(loop.variable.name, span, kind, loop.location, reason, guard=loop.values is not None)
-    if reason or loop.values:
+    if reason:
         return plain
+    if loop.values:
+        return replace(plain, follows=_followed(nest, at))
     if any(outer is loop.variable for outer, _ in ragged.values()):
         profile, points = work.ragged_profile(nest.body, loop.variable, span, ragged)
         return replace(plain, work_profile=profile, work_points=points)
     return replace(plain, work_profile=work.work_profile(nest.body, loop.variable, span))
+
+
+def _followed(nest: NestAnalysis, at: int) -> Subscript | None:
+    terms, offset = linear(nest.band[at].lower)
+    for position, outer in enumerate(nest.band[:at]):
+        is_all = all(loop.body == (inner,) for loop, inner in pairwise(nest.band[position : at + 1]))
+        if is_all and terms.keys() == {outer.variable} and outer.variable in nest.splittable:
+            return Subscript(((position, terms[outer.variable]),), offset, offset)
+    return None
 
 
 def _inner_loop(loop: For, nest: NestAnalysis) -> Loop:

@@ -46,7 +46,7 @@ _MOST_LOADS = 32
 
 def fuse_lookups(function: Function) -> Function:
     """Only in a framework's program: the loops that users write stay theirs to name."""
-    is_ours = function.is_converted and not (function.is_transformed or function.hoists_every_gather)
+    is_ours = function.is_converted and not (function.is_transformed or function.legacy_indexing)
     if not is_ours or not any(map(is_indirect, accesses(function.body))):
         return function
     used = transitive_leaves(all_operands(each for each in walk(function.body) if not isinstance(each, Load)))

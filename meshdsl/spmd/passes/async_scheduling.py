@@ -96,9 +96,9 @@ class AsyncWindow:
             target = self._buffers.pop(part.source) if part.in_place else _BufferState(result, [])
             target.current, target.names, self._buffers[part.result] = result, [part.result], target
             everything = part.delivery.combiner or not part.in_place
-            target.late_writes += (
-                [result.storage.boxes] if everything else uncovered(result.valid, part.source.valid)
-            )
+            lattice = part.delivery.lattice
+            fetched = uncovered(result.valid_on(lattice), part.source.valid_on(lattice))
+            target.late_writes += [result.storage.boxes] if everything else fetched
             self._in_flight |= dict.fromkeys([source, target])
             results.append(result)
         return step.with_values(step.operands, tuple(results))

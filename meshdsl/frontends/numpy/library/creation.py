@@ -246,8 +246,8 @@ implements(np.triu_indices_from)(lambda arr, k=0: np.triu_indices_from(shape_onl
 def fill_diagonal(a: Traced, val: Any) -> None:
     if a.ndim != 2 or lift(val).size not in (1, min(a.shape)):
         unsupported("np.fill_diagonal, but for a matrix and a scalar or a whole diagonal,", a, val)
-    square = a[: min(a.shape), : min(a.shape)]
-    np.copyto(square, val, "unsafe", from_diagonal(len(square), None) == 0)
+    places = arange(min(a.shape))
+    a[places, places] = lift(val).ravel() if lift(val).shape else val
 
 
 @implements(np.meshgrid)

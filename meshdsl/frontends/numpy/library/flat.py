@@ -14,6 +14,7 @@ from meshdsl.frontends.numpy.library.shapes import as_shape
 from meshdsl.frontends.numpy.library.subscripts import normalize_indices
 from meshdsl.frontends.numpy.operators import ArrayOperators
 from meshdsl.frontends.numpy.recording import Origins
+from meshdsl.tensor.sizes import is_dynamic
 
 
 @implements(np.flatiter)
@@ -46,6 +47,8 @@ class FlatView(ArrayOperators):
         return function(*_flattened(args), **{name: _flattened(each) for name, each in kwargs.items()})
 
     def __getitem__(self, key: Any) -> Any:
+        if line := self._line(key):
+            return record("indexing", lambda: self.base[line])
         if isinstance(key, slice) or key is Ellipsis or _is_mask(key):
             return record("indexing", lambda: self.as_array()[key])
         return record("indexing", lambda: np.atleast_1d(self.base)[self._subscripts(key)])
@@ -58,12 +61,31 @@ class FlatView(ArrayOperators):
         if isinstance(key, slice) and key == slice(None):
             array[...] = _cycled(value, array.shape)
             return
+        if line := self._line(key):
+            array[line] = _cycled(value, line[0].shape)
+            return
         if isinstance(key, slice):
             key = arange(*key.indices(len(self)))
         elif _is_mask(key):
             array[np.reshape(key, array.shape)] = value
             return
         array[self._subscripts(key)] = _cycled(value, lift(key).shape)
+
+    def _line(self, key: Any) -> tuple[Any, ...]:
+        """The subscripts of a slice that goes straight through the array, as a diagonal does."""
+        shape = self.base.shape
+        if (
+            not isinstance(key, slice)
+            or is_traced([key.start, key.stop, key.step])
+            or any(map(is_dynamic, shape))
+        ):
+            return ()
+        if len(shape) < 2 or len(places := range(*key.indices(len(self)))) < 2:
+            return ()
+        first, second, last = (np.array(np.unravel_index(places[at], shape)) for at in (0, 1, -1))
+        if (first + (len(places) - 1) * (second - first) != last).any():
+            return ()
+        return tuple(arange(len(places)) * int(b - a) + int(a) for a, b in zip(first, second, strict=True))
 
     def _subscripts(self, key: Any) -> Any:
         places = lift(key) if is_traced(key) else np.asarray(key)

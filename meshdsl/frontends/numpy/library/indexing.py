@@ -21,7 +21,8 @@ from meshdsl.frontends.numpy.library.subscripts import (
 )
 from meshdsl.frontends.numpy.library.ufuncs import op_of
 from meshdsl.scalar.expressions import Scalar, binary
-from meshdsl.tensor.builder import scatter
+from meshdsl.scalar.linear import linear
+from meshdsl.tensor.builder import assign, scatter
 from meshdsl.tensor.elements import evaluated, variable, variables
 from meshdsl.tensor.ir import Indices, Shape
 from meshdsl.tensor.ops.casts import converted
@@ -39,6 +40,15 @@ class _Addresses:
     subscripts: Indices
     strides: Shape | None
     """Set if they are a view."""
+
+    @property
+    def are_distinct(self) -> bool:
+        """Whether they are linear, and each loop has a subscript to itself, as along a diagonal."""
+        loops, forms = (
+            set(variables(len(self.shape))),
+            [linear(each).terms.keys() for each in self.subscripts],
+        )
+        return all(each <= loops for each in forms) and all({loop} in forms for loop in loops)
 
     def view_of(self, array: Traced) -> Traced:
         assert self.strides is not None
@@ -137,7 +147,11 @@ def setitem(array: Traced, key: Any, value: Any) -> None:
         copyto(addresses.view_of(array), value, "unsafe")
     else:
         element = fitted(value, addresses.shape, array.dtype).element(variables(len(addresses.shape)))
-        _scatter(array, addresses, lambda _: element, guard)
+        if guard is None and addresses.are_distinct:
+            start, indices = array.storage.get(), array.located(addresses.subscripts)
+            array.storage.set(assign(start, addresses.shape, indices, element))
+        else:
+            _scatter(array, addresses, lambda _: element, guard)
 
 
 @implements(np.ufunc.at)
