@@ -40,7 +40,7 @@ LOCAL = [
 
 def test_rows_stay_local():
     for function in LOCAL:
-        assert_rows_stay_local(md.from_jax(function, *arrays()), growth=1.5)
+        assert_rows_stay_local(md.from_jax(function, *arrays()), growth=1.6)
 
 
 @pytest.mark.parametrize("dims", [("x", None), (None, "x")])

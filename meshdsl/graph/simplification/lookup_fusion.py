@@ -37,11 +37,14 @@ from meshdsl.graph.statements import (
     with_bodies,
     written,
 )
-from meshdsl.scalar.expressions import Scalar, constant
+from meshdsl.scalar.expressions import Apply, Scalar, constant, post_order
 
 _MOST_INDEX_OPS = 32
 """A subscript that takes no more is computed wherever it is used."""
 _MOST_LOADS = 32
+_INSTRUCTIONS = {
+    f"math.{name}" for name in ("absf", "absi", "sqrt", "rsqrt", "fma", "floor", "ceil", "copysign")
+}
 
 
 def fuse_lookups(function: Function) -> Function:
@@ -133,7 +136,7 @@ class _Fuser:
         (store,) = stores(nest.body)
         so_far = [load for load in loads(nest.body) if load.buffer is store.buffer]
         is_reduction = len(so_far) == 1 and combiner_of(store.value, so_far[0]) is not None
-        if (not is_reduction and (so_far or is_indirect(store))) or not _is_direct(nest, is_reduction):
+        if (not is_reduction and (so_far or is_indirect(store))) or not _may_join(nest, is_reduction):
             return
         scatter = Lookup.of(store, nest.extents)
         takes_all = scatter is not None and scatter.is_direct(is_summed=True)
@@ -165,7 +168,7 @@ class _Fuser:
                 self._is_sole_use(at, load)
                 and (nest.iterations == load.buffer.size or _is_cheap(self._nests[source]))
                 and load not in _in_subscripts(nest)
-                and _is_direct(self._nests[source], is_summed)
+                and _may_join(self._nests[source], is_summed)
             ):
                 yield load, source
 
@@ -235,8 +238,11 @@ def _lookups(nest: PerfectNest) -> list[Lookup]:
     return [lookup for load in loads(nest.body) if (lookup := Lookup.of(load, nest.extents))]
 
 
-def _is_direct(nest: PerfectNest, is_summed: bool) -> bool:
-    """A look-up that stays with its table needs a kernel of its own."""
+def _may_join(nest: PerfectNest, is_summed: bool) -> bool:
+    """A look-up that stays with its table needs its own kernel. So does `exp`, to be vectorised."""
+    if not any(map(is_indirect, accesses(nest.body))):
+        names = (each.name for each in post_order(all_operands(nest.body)) if isinstance(each, Apply))
+        return not any(name.startswith("math.") and name not in _INSTRUCTIONS for name in names)
     return all(each.is_direct(is_summed) for each in _lookups(nest))
 
 
