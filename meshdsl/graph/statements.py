@@ -1,6 +1,7 @@
 """Statements on buffers: the imperative IR that all programs are analysed in, and that nest kernels keep."""
 
 import math
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, TypeAlias
@@ -220,6 +221,13 @@ def walk(body: Iterable[Statement]) -> Iterator[Statement]:
 
 def for_loops(body: Iterable[Statement]) -> list[For]:
     return [statement for statement in walk(body) if isinstance(statement, For)]
+
+
+def loops_with_own_variables(body: Iterable[Statement]) -> list[For]:
+    """Without those that a transformation has copied, whose variable then has several ranges."""
+    loops = for_loops(body)
+    counts = Counter(each.variable for each in loops)
+    return [each for each in loops if counts[each.variable] == 1]
 
 
 def has_output(body: Iterable[Statement]) -> bool:

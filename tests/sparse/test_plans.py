@@ -163,3 +163,17 @@ def test_a_27_point_product_sends_only_the_faces(transposed):
         product, A.T if transposed else A, whole_numbers(24**3), mesh=mesh, directives=directives
     )
     assert plan.cost.bytes_sent <= 1.25 * 4 * 24**2 * 8
+
+
+@pytest.mark.parametrize("kind", [sp.csr_array, sp.coo_array])
+def test_a_directive_is_about_the_matrix_and_not_those_derived_from_it(kind):
+    def function(A, x):
+        y = A @ x
+        A = A + sp.eye_array(13, 11)
+        return y + A.tocsc() @ x
+
+    A = awkward(kind)
+    plan = md.plan(
+        md.trace(function, A, np.ones(11)), MESH, MESH.shard("A", "x", None, sizes={0: [0, 13, 0]})
+    )
+    assert sizes(plan, "A.indices") == [0, A.nnz, 0]

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from meshdsl.graph.statements import For, Load, Statement, walk
+from meshdsl.graph.statements import For, Load, Statement, loops_with_own_variables
 from meshdsl.scalar import evaluation
 from meshdsl.scalar.expressions import Apply, Scalar, Symbol, as_integer, constant, post_order
 
@@ -10,7 +10,7 @@ from meshdsl.scalar.expressions import Apply, Scalar, Symbol, as_integer, consta
 class Intervals:
     def __init__(self, body: Iterable[Statement]) -> None:
         self._known: dict[Scalar, range | None] = {}
-        for loop in (each for each in walk(body) if isinstance(each, For)):
+        for loop in loops_with_own_variables(body):
             self.enter(loop)
 
     def enter(self, loop: For) -> None:

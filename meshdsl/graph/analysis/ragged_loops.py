@@ -5,7 +5,7 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from meshdsl.graph.index_tables import IndexTable, Segments, TableEntry
-from meshdsl.graph.statements import Body, Buffer, For, Load, for_loops
+from meshdsl.graph.statements import Body, Buffer, For, Load, loops_with_own_variables
 from meshdsl.scalar.expressions import Scalar, Variable, as_integer, is_op
 from meshdsl.scalar.linear import linear
 
@@ -28,7 +28,7 @@ class RaggedLoops:
         self._table_of = table_of
         self.loops: dict[For, RaggedRange] = {}
         """The loops that run as often as a segment is long."""
-        for loop in for_loops(body):
+        for loop in loops_with_own_variables(body):
             if loop.values is None and (found := self._range(loop)):
                 self.loops[loop] = found
 

@@ -33,7 +33,7 @@ def constant_array(array: Array, name: str) -> Traced:
 @dataclass(frozen=True, eq=False)
 class Entries:
     name: str
-    """That of the matrix whose pattern it has, or has been derived from."""
+    """The constants of its pattern are named after it."""
     pattern: CompressedPattern
     values: Any
     present: Any = None
@@ -42,6 +42,10 @@ class Entries:
     @property
     def shape(self) -> tuple[int, int]:
         return self.pattern.shape
+
+    @property
+    def _derived_name(self) -> str:
+        return f"{self.name.removesuffix('.derived')}.derived"
 
     def transposed(self) -> "Entries":
         return replace(self, pattern=self.pattern.transposed())
@@ -139,10 +143,10 @@ class Entries:
 
     def reordered(self, pattern: CompressedPattern, order: Order) -> "Entries":
         if order is None:
-            return replace(self, pattern=pattern)
+            return replace(self, name=self._derived_name, pattern=pattern)
         places = constant_array(order, f"{self.name}.order")
         return Entries(
-            self.name, pattern, self.values[places], _unless_none(self.present, lambda x: x[places])
+            self._derived_name, pattern, self.values[places], _unless_none(self.present, lambda x: x[places])
         )
 
     def along(self, major: int) -> "Entries":
@@ -163,16 +167,18 @@ class Entries:
             return np.add.reduceat(array, firsts, dtype=array.dtype)
 
         pattern = self.pattern.with_keys(keys[firsts])
-        return Entries(self.name, pattern, summed(entries.values), _unless_none(entries.present, summed))
+        return Entries(
+            self._derived_name, pattern, summed(entries.values), _unless_none(entries.present, summed)
+        )
 
     def combined(self, other: "Entries", ufunc: np.ufunc) -> "Entries":
         """An elementwise op on the places at which either has an entry."""
         ours, theirs = self.canonical(), other.along(self.pattern.major).canonical()
         if ours.pattern.equals(theirs.pattern):
-            return Entries(self.name, ours.pattern, ufunc(ours.values, theirs.values))
+            return Entries(self._derived_name, ours.pattern, ufunc(ours.values, theirs.values))
         keys = np.union1d(ours.pattern.keys, theirs.pattern.keys)
         values = ufunc(ours._values_at(keys), theirs._values_at(keys))
-        return Entries(self.name, ours.pattern.with_keys(keys), values)
+        return Entries(self._derived_name, ours.pattern.with_keys(keys), values)
 
     def _values_at(self, keys: Array) -> Any:
         """At some sorted places, among which are all its own."""

@@ -51,7 +51,7 @@ class TracedSparse(TracedBase):
         values = parts.values
         values = lift(values) if is_traced(values) else constant_array(values, f"{name}.data")
         pattern, order = CompressedPattern.of(parts.pattern)
-        entries = Entries(name, pattern, values).reordered(pattern, order)
+        entries = replace(Entries(name, pattern, values).reordered(pattern, order), name=name)
         return cls(parts.kind, entries, order, parts.kind.__name__.startswith(parts.pattern.format))
 
     @property  # type: ignore[misc]
