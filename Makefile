@@ -1,7 +1,7 @@
 # Every target sets up its own virtualenv first, so Python and make are all that a machine needs.
 
 PYTHON ?= python3
-FRAMEWORK_TESTS = $(wildcard tests/frontends/test_jax*.py tests/frontends/test_pytorch*.py) tests/frontends/test_parameters.py tests/frontends/test_framework_sums.py tests/notations tests/test_docstrings.py
+FRAMEWORK_TESTS = $(wildcard tests/frontends/test_jax*.py tests/frontends/test_pytorch*.py) tests/frontends/test_parameters.py tests/frontends/test_framework_sums.py tests/frontends/test_framework_sparse.py tests/notations tests/test_docstrings.py
 # In the order of the folders. By default, the long files that hold few tests would all wait until the end.
 PARALLEL = --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
