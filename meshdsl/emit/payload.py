@@ -6,8 +6,9 @@ from functools import singledispatchmethod
 from mlir import ir
 from mlir.dialects import bufferization, scf, shard, tensor
 
-from meshdsl.emit.communication import indexed
 from meshdsl.emit.communication.functions import exchange, finish
+from meshdsl.emit.communication.inspection import inspect
+from meshdsl.emit.communication.row_exchanges import exchange_rows, init_rows
 from meshdsl.emit.communication.runs import exchange_runs
 from meshdsl.emit.kernels import split_reductions
 from meshdsl.emit.kernels.linalg_ops import LinalgEmitter
@@ -31,7 +32,7 @@ from meshdsl.mlir.scalars import Scope
 from meshdsl.planner.script_export import ScriptOutline
 from meshdsl.sharding.grid import Grid
 from meshdsl.spmd.communication_steps import CommunicationStep, RunsExchangeStep, WaitStep
-from meshdsl.spmd.indexed_steps import InspectStep, RowExchangeStep
+from meshdsl.spmd.indexed_steps import InitRowsStep, InspectStep, RowExchangeStep
 from meshdsl.spmd.ir import SpmdProgram, SpmdStep, SpmdValue
 from meshdsl.spmd.steps import (
     AllocateStep,
@@ -203,13 +204,15 @@ class PayloadBuilder:
 
     @emit.register
     def _inspect(self, step: InspectStep, scope: Scope) -> None:
-        indexed.inspect(self._functions, step, self._leave(step.operands), scope)
+        inspect(self._functions, step, self._leave(step.operands), scope)
+
+    @emit.register
+    def _init_rows(self, step: InitRowsStep, scope: Scope) -> None:
+        self.emit_local(step.kind, step, lambda values: [init_rows(self._functions, step, *values)])
 
     @emit.register
     def _exchange_rows(self, step: RowExchangeStep, scope: Scope) -> None:
-        self.emit_local(
-            step.kind, step, lambda values: [indexed.exchange_rows(self._functions, step, *values)]
-        )
+        self.emit_local(step.kind, step, lambda values: [exchange_rows(self._functions, step, *values)])
 
     @emit.register
     def _exchange_runs(self, step: RunsExchangeStep, scope: Scope) -> None:

@@ -128,9 +128,8 @@ def indexing_obstacle(split: KernelSplit, indexed: IndexedOperand) -> str:
         operand.combiner not in (None, ARG_REDUCTION)
         and not operand.lastprivate
         and axes == set(split.reduced_axes(operand))
-        and not split.needs_identity_init(operand)
     ):
-        return "it is no reduction along just those axes that begins from zero"
+        return "it is no reduction along just those axes"
     return ""
 
 

@@ -68,10 +68,8 @@ def _result_layout(split: KernelSplit, output: KernelOutput) -> ValueLayout:
 def _operand_layout(split: KernelSplit, operands: list[Operand]) -> OperandLayout:
     if operands[0].tensor.undefined:
         return OperandLayout(())
-    if split.indexed and operands[0] in (
-        split.kernel.inputs[at] for at in split.row_layouts if at < len(split.kernel.inputs)
-    ):
-        return OperandLayout(split.input_needs[operands[0].tensor].parts)
+    if own_rows := split.own_rows.get(operands[0]):
+        return OperandLayout(own_rows.parts)
     partial = split.partial if operands[0] in split.partial_operands else ()
     if len(operands) == 1 and (sharding := split.wanted_sharding(operands[0])):
         return OperandLayout((sharding.owned,), sharding, partial)

@@ -32,12 +32,17 @@ class IndexedStep(SpmdStep):
     is_barrier = True  # The lists are no values.
 
     @property
-    def spec(self) -> CommSpec:
-        raise NotImplementedError
+    def spec(self) -> CommSpec | None:
+        """None if the plan has no exchange for it."""
+        return None
 
     def priced(self, network: Network) -> Self:
         """It has an exchange even if nothing is expected to travel, since other indices may differ."""
-        return replace(self, exchange=DirectExchange.of(network, self.spec))
+        return replace(self, exchange=DirectExchange.of(network, spec)) if (spec := self.spec) else self
+
+    @property
+    def combiner(self) -> str | None:
+        return self.operand.combiner if isinstance(self.operand, KernelOutput) else None
 
     @property
     def operand(self) -> Operand:
@@ -84,11 +89,8 @@ class InspectStep(IndexedStep):
         return super().attributes + ["once"] * self.once
 
     @property
-    def spec(self) -> CommSpec:
-        return self.layout.requests_spec
-
-    def priced(self, network: Network) -> Self:
-        return self if self.once else super().priced(network)
+    def spec(self) -> CommSpec | None:
+        return None if self.once else self.layout.requests_spec
 
     @property
     def read_sets(self) -> list[ReadSet]:
@@ -107,12 +109,18 @@ class InspectStep(IndexedStep):
         return np.full(self.layout.grid.size, self.layout.extent)
 
 
-class RowExchangeStep(IndexedStep):
-    """Brings an input's rows from their owners into a window, or adds an output's from there to theirs."""
+class InitRowsStep(IndexedStep):
+    """Makes an output's window: the rank's own rows, and the identity in the others that it will add to."""
+
+    kind = "init_rows"
 
     @property
-    def combiner(self) -> str | None:
-        return self.operand.combiner if isinstance(self.operand, KernelOutput) else None
+    def read_sets(self) -> list[ReadSet]:
+        return [ReadSet.of(self.layout.held)]
+
+
+class RowExchangeStep(IndexedStep):
+    """Brings an input's rows from their owners into a window, or adds an output's from there to theirs."""
 
     @property
     def kind(self) -> str:

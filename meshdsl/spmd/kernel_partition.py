@@ -125,21 +125,24 @@ class KernelSplit:
     def input_needs(self) -> dict[Tensor, ReadSet]:
         """The read sets by tensor. A temporal block reaches its halo's corners, so it reads one box."""
         needs: dict[Tensor, ReadSet] = {}
-        for position, operand in enumerate(self.kernel.inputs):
-            layout = self.row_layouts.get(position)
-            need = ReadSet.of(layout.held) if layout else self.needs[operand]
+        for operand in self.kernel.inputs:
+            need = self.own_rows.get(operand) or self.needs[operand]
             earlier = needs.get(operand.tensor, ReadSet((), need.window))
             window = earlier.window.hull(need.window)
             parts = (window,) if self.computed and need.parts else earlier.parts + need.parts
-            needs[operand.tensor] = (
-                need if layout else ReadSet(parts, window, lattice=self.lattice(operand.tensor))
-            )
+            joint = ReadSet(parts, window, lattice=self.lattice(operand.tensor))
+            needs[operand.tensor] = self.own_rows.get(operand) or joint
         return needs
 
     @cached_property
     def row_layouts(self) -> dict[int, RowLayout]:
         """By the positions of the indexed operands."""
         return {each.position: self.row_layout(each) for each in self.indexed}
+
+    @cached_property
+    def own_rows(self) -> dict[Operand, ReadSet]:
+        """What ranks must hold of each indexed operand, in place of its read set."""
+        return {self.kernel.operands[at]: ReadSet.of(each.held) for at, each in self.row_layouts.items()}
 
     def row_layout(self, indexed: IndexedOperand) -> RowLayout:
         operand = self.kernel.operands[indexed.position]

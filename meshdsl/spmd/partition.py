@@ -15,7 +15,7 @@ from meshdsl.sharding.grid import Grid
 from meshdsl.sharding.sharding import Sharding
 from meshdsl.spmd.argmax import merge_arg_reduction
 from meshdsl.spmd.decisions import Decisions, TensorUse
-from meshdsl.spmd.indexed_exchanges import fetch_rows, reduce_rows
+from meshdsl.spmd.indexed_exchanges import open_windows, reduce_rows
 from meshdsl.spmd.ir import Allocation, Cause, SpmdArgument, SpmdProgram, SpmdRegion, SpmdValue
 from meshdsl.spmd.kernel_partition import KernelSplit, ReadSet
 from meshdsl.spmd.merge_tree import merge_in_tree
@@ -196,7 +196,8 @@ class _Partitioner:
             for each in kernel.inputs
         ]
         if split.indexed:
-            operands = fetch_rows(split, operands, residency, self._fixed, cause)
+            windows = open_windows(split, [*operands, *targets], residency, self._fixed, cause)
+            operands, targets = windows[: len(operands)], windows[len(operands) :]
 
         results = tuple(_result(split, *pair) for pair in zip(kernel.outputs, targets, strict=True))
         step = KernelStep((*operands, *targets), results, split)
@@ -237,6 +238,8 @@ class _Partitioner:
         self, split: KernelSplit, output: KernelOutput, tensor: Tensor, cause: Cause
     ) -> SpmdValue:
         """The destination operand, which the kernel writes into."""
+        if own_rows := split.own_rows.get(output):
+            return self._residency.fetch(tensor, own_rows, cause)
         need = split.needs[output]
         if not output.keeps_contents and not (
             tensor.buffer is output.result.buffer and self._residency.has_room(tensor, need.window)

@@ -45,9 +45,7 @@ def _read_as(split: KernelSplit, operand: Operand) -> Sharding | None:
         if (cut := split.cuts[dim_map.loop])
     }
     window = split.needs[operand].window
-    if operand in split.kernel.inputs and (
-        layout := split.row_layouts.get(split.kernel.inputs.index(operand))
-    ):
+    if layout := split.row_layouts.get(split.kernel.operands.index(operand)):
         cuts[layout.operand.dim], window = layout.operand.cut, layout.held
     sharding = Sharding(split.grid, shape, tuple(map(cuts.get, range(len(shape)))), split.ranks)
     distinct = len(set(sharding.axes)) == len(sharding.axes)

@@ -21,7 +21,7 @@ def look_up_columns(table, values, i, j):
 
 
 def look_up_twice(table, values, i, j):
-    return table[j[i]]
+    return table[j[i]], table[i[::3], ::2]
 
 
 def store(table, values, i, j):

@@ -129,6 +129,18 @@ def test_a_sum_at_indices_sends_only_the_rows_that_it_touched():
     check_plan(plan, assemble, [values, RANDOM.permutation(neighbours)])
 
 
+def test_sums_into_an_existing_array_need_no_gathered_indices():
+    def diffuse(x, edges):
+        for _ in range(3):
+            flux = (x[edges[:, 0]] - x[edges[:, 1]]) / 8
+            np.subtract.at(x, edges[:, 0], flux)
+            np.add.at(x, edges[:, 1], flux)
+
+    args = [RANDOM.random(3000), np.arange(2997)[:, None] + [0, 3]]
+    plan = check_plan(by_rows(md.trace(diffuse, *args), narrow_links(x=3)), diffuse, args)
+    assert plan.cost.bytes_sent < 500
+
+
 def test_a_csr_product_by_hand_fetches_its_entries_and_then_its_vector():
     columns = neighbours_in_a_cube(9)
     args = [27 * np.arange(730), columns.ravel(), RANDOM.random(columns.size), RANDOM.random(729)]

@@ -46,7 +46,8 @@ def traffic(split: KernelSplit) -> Floats:
         read[operand.tensor] += operand.reads
     written = [(each.result, [each.writes]) for each in split.kernel.outputs]
     touched = [(tensor, accesses) for tensor, accesses in (*read.items(), *written) if accesses]
-    held = {split.kernel.operands[at].tensor: each.held.volumes for at, each in split.row_layouts.items()}
+    held = {operand.tensor: own.window.volumes for operand, own in split.own_rows.items()}
+    held |= {each.result: held[each.tensor] for each in split.kernel.outputs if each in split.own_rows}
     nbytes = sum(
         (held[tensor] if tensor in held else _volumes(split, accesses, tensor.shape)) * tensor.itemsize
         for tensor, accesses in touched
