@@ -35,6 +35,7 @@ def run_examples(page):
         "docs/notations.md",
         "docs/tracing.md",
         "docs/fft.md",
+        "docs/scans.md",
         "docs/linear-algebra.md",
         "docs/planner.md",
         "docs/exploring.md",

@@ -180,16 +180,18 @@ class Program(Plottable):
 
     @property
     def results(self) -> tuple[TensorHandle, ...]:
-        """A handle for each result, like those of `args`."""
+        """A handle for each result, like those of `args`. A length that is data is None."""
         shapes = [each.shape for each in self.form.results]
         if all(formal.static for formal in self.formals):
             shapes = [
                 shape and each.shape
                 for shape, each in zip(shapes, self.description().graph.results, strict=True)
             ]
+        for at, dim in self.form.masks:
+            shapes[at] = (*shapes[at][:dim], None, *shapes[at][dim + 1 :])
         return tuple(
             TensorHandle(each.name, shapes[at], each.element, at, is_result=True)
-            for at, each in enumerate(self.form.results)
+            for at, each in enumerate(self.form.results[: len(shapes) - len(self.form.masks)])
         )
 
     @property
@@ -243,7 +245,8 @@ class Program(Plottable):
 
     def _described(self, kept: frozenset[str]) -> ProgramInfo:
         with activity("analysing"), reporting_resource_limits(self.file):
-            return self.form.to_graph(self.all_formals, self.with_shardings, kept)
+            info = self.form.to_graph(self.all_formals, self.with_shardings, kept)
+        return replace(info, graph=replace(info.graph, masks=self.form.masks))
 
     def _picture(self) -> tuple[object, ...]:
         return "programs", self.description().graph

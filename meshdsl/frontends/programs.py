@@ -7,13 +7,13 @@ from typing import Protocol
 from meshdsl.frontends.mlir.export import exported_source
 from meshdsl.frontends.mlir.importer import import_program
 from meshdsl.frontends.mlir.locations import UNORDERED_SUMS
-from meshdsl.frontends.mlir.signature import formal_arguments, formal_results
+from meshdsl.frontends.mlir.signature import formal_arguments, formal_results, read_masks
 from meshdsl.frontends.mlir.source import Source, SourceModule
 from meshdsl.frontends.state import ProgramState
 from meshdsl.graph.ir import ProgramInfo
 from meshdsl.graph.limits import reporting_resource_limits
 from meshdsl.graph.pipeline import FUNCTION_STAGE, to_graph
-from meshdsl.graph.signature import Formal
+from meshdsl.graph.signature import Formal, ResultMask
 from meshdsl.mlir.context import mlir_context
 from meshdsl.tensor.bufferization import bufferize
 from meshdsl.tensor.ir import FunctionArgument, TensorFunction, boundary_type
@@ -24,6 +24,7 @@ class ProgramForm(Protocol):
     file: str
     arguments: tuple[Formal, ...]
     results: tuple[Formal, ...]
+    masks: tuple[ResultMask, ...]
     has_unordered_sums: bool
     """Whether its sums promise an accuracy and no order, as a framework's do."""
     state: ProgramState
@@ -45,6 +46,7 @@ class MlirProgram:
             module = SourceModule(source)
             self.name: str = module.entry.attributes["sym_name"].value
             self.arguments, self.results = formal_arguments(module), formal_results(module)
+            self.masks = read_masks(module, self.results)
 
     def to_graph(self, formals: Sequence[Formal], with_shardings: bool, kept: frozenset[str]) -> ProgramInfo:
         return import_program(self.source, formals, with_shardings, kept)
@@ -55,7 +57,7 @@ class TensorProgram:
 
     def __init__(self, function: TensorFunction) -> None:
         self._function, self.name, self.file = function, function.name, function.location.file
-        self.arguments = tuple(map(self._formal, function.arguments))
+        self.arguments, self.masks = tuple(map(self._formal, function.arguments)), function.masks
         self.results = tuple(
             Formal(f"result{at}", "tensor", each.value.shape, boundary_type(each.dtype), function.location)
             for at, each in enumerate(function.outputs)

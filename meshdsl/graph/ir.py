@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple, TypeAlias
 from meshdsl.errors import Error, Location
 from meshdsl.graph.actions import OutputAction
 from meshdsl.graph.kernels import Kernel, Loop, Tensor
+from meshdsl.graph.signature import ResultMask
 from meshdsl.graph.statements import Buffer, Check
 from meshdsl.scalar.expressions import Scalar, Symbol
 from meshdsl.support.element_types import Array
@@ -146,6 +147,7 @@ class Graph:
     """The SSA values of each memref or tensor of the source."""
     last_contents: dict[Buffer, Tensor] = field(default_factory=dict)
     """Until dead code is eliminated: what each buffer holds at the end, which may be another's value."""
+    masks: tuple[ResultMask, ...] = ()
 
 
 class NamedValue(NamedTuple):

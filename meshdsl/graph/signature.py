@@ -37,6 +37,16 @@ class Preconditions(NamedTuple):
     """The signature of a sparse matrix's pattern, if the argument is the values of that matrix."""
 
 
+class ResultMask(NamedTuple):
+    """A result whose length is data. The caller gets only its entries along `dim` that a mask selects.
+
+    The masks are a function's last results, in the order of these.
+    """
+
+    result: int
+    dim: int
+
+
 @dataclass(frozen=True)
 class Formal:
     """An argument or a result, as the function declares it."""

@@ -27,6 +27,7 @@ from meshdsl.runtime.array import (
     invalidate,
 )
 from meshdsl.runtime.binding import BoundCode
+from meshdsl.runtime.compaction import compacted
 from meshdsl.runtime.donation import Donated, donations
 from meshdsl.runtime.job import Job, JobBuffer
 from meshdsl.runtime.libraries import library_function, library_stamps
@@ -112,7 +113,7 @@ class Executable:
         self._results = {
             at: (each, ResultPool(each, self.comm.rank))
             for at, each in enumerate(job.buffers)
-            if each.role == "result"
+            if each.role in ("result", "mask")
         }
         self._compatible = {each: {each} for each in self._arguments}
         """For each argument, the buffers whose arrays are known to serve as they are."""
@@ -208,6 +209,9 @@ class Executable:
                     array.local[...] = argument.local
         for given, _ in donated:
             invalidate(placed[given])
+        while results and (selects := results[-1].buffer.selects):
+            mask = results.pop()
+            results[selects.result] = compacted(results[selects.result], mask, selects.dim, self._private)
         return results
 
     def _code(self, variant: Variant) -> BoundCode:

@@ -8,11 +8,11 @@ import numpy as np
 
 from meshdsl.errors import Location
 from meshdsl.graph.actions import OutputAction
-from meshdsl.graph.signature import Preconditions
+from meshdsl.graph.signature import Preconditions, ResultMask
 from meshdsl.sharding.boxes import Boxes
 from meshdsl.support.element_types import DTYPES, Array
 
-Role = Literal["input", "mutable", "parameter", "result", "output"]
+Role = Literal["input", "mutable", "parameter", "result", "mask", "output"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +35,8 @@ class JobBuffer:
     preconditions: Preconditions = Preconditions()  # noqa: RUF009
     is_overwritten: bool = False
     """Nothing depends on what the argument holds at first."""
+    selects: ResultMask | None = None
+    """What a mask is for."""
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -62,7 +64,7 @@ class Job:
     """The SPMD program, or a way to get it. Only a process that compiles needs it."""
     entry: str
     buffers: tuple[JobBuffer, ...]
-    """The caller's arguments in order, then the parameters, then the results."""
+    """The caller's arguments in order, then the parameters, the results and their masks."""
     ranks: int
     script: str | None = None
     """The lowering script, unless it is the usual one."""

@@ -24,7 +24,12 @@ def job_buffers(program: SpmdProgram, formals: Sequence[Formal], graph: Graph) -
         for each, formal, argument in zip(program.arguments, formals, graph.arguments, strict=True)
     ]
     parameters = [_buffer(each.given, "parameter", each.argument.data) for each in program.parameters]
-    return *arguments, *parameters, *(_buffer(each, "result") for each in program.results)
+    results, count = (
+        [_buffer(each, "result") for each in program.results],
+        len(graph.results) - len(graph.masks),
+    )
+    masks = (replace(x, role="mask", selects=y) for x, y in zip(results[count:], graph.masks, strict=True))
+    return *arguments, *parameters, *results[:count], *masks
 
 
 def job_outputs(program: SpmdProgram) -> tuple[JobOutput, ...]:

@@ -13,7 +13,7 @@ import numpy as np
 
 from meshdsl.errors import Location
 from meshdsl.graph.actions import OutputAction
-from meshdsl.graph.signature import Preconditions
+from meshdsl.graph.signature import Preconditions, ResultMask
 from meshdsl.mlir.cache import lookup, store
 from meshdsl.runtime.job import Job, JobBuffer, JobOutput, Threads
 from meshdsl.runtime.mpi.detect import under_launcher
@@ -90,6 +90,7 @@ def _decoded(fields: dict[str, Any], constants: Sequence[Array]) -> JobBuffer:
         stored=Boxes(*fields["stored"]),
         location=Location(**fields["location"]),
         data=data,
+        selects=fields["selects"] and ResultMask(*fields["selects"]),
         preconditions=Preconditions(dtype, strides and tuple(strides), *others),
     )
     return JobBuffer(**fields)

@@ -75,7 +75,7 @@ def _allocate(buffer: JobBuffer, sizes: Sequence[int]) -> Array:
     dtype = buffer.dtype
     nbytes = math.prod(sizes) * dtype.itemsize
     stagger = next(_STAGGERS) if nbytes >= _LEAST_STAGGERED else 0
-    memory = (np.empty if buffer.role == "result" else np.zeros)(
+    memory = (np.empty if buffer.role in ("result", "mask") else np.zeros)(
         stagger + nbytes + _ALIGNMENT, dtype=np.uint8
     )
     start = stagger + -memory.ctypes.data % _ALIGNMENT

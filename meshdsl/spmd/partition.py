@@ -70,9 +70,12 @@ class _Partitioner:
             return SpmdArgument(argument, value, final)
 
         arguments, parameters = list(map(port, graph.arguments)), list(map(port, graph.parameters))
-        results = []
+        results, masks = [], dict(zip(graph.results[::-1], graph.masks[::-1], strict=False))
         for tensor in graph.results:
             sharding = self._shardings.setdefault(tensor, Sharding.replicated(self._grid, tensor.shape))
+            if mask := masks.get(tensor):  # Each rank selects from its own box.
+                rows = self._shardings[graph.results[mask.result]]
+                sharding = Sharding(self._grid, tensor.shape, (rows.cuts[mask.dim],), rows.ranks)
             value = self._residency.deliver(tensor, sharding, Allocation(sharding.owned), Cause("returned"))
             results.append(value)
         return SpmdProgram(graph.name, arguments, parameters, self._residency.steps, results, self._shardings)

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from meshdsl.errors import Location
 from meshdsl.graph.actions import OutputAction
 from meshdsl.graph.routines.routine import RoutineCall
-from meshdsl.graph.signature import Preconditions
+from meshdsl.graph.signature import Preconditions, ResultMask
 from meshdsl.graph.statements import Body, Buffer
 from meshdsl.scalar.expressions import Scalar, Symbol
 from meshdsl.support.element_types import Array
@@ -320,6 +320,7 @@ class TensorFunction:
     arguments: Sequence[FunctionArgument]
     body: TensorBlock
     outputs: Sequence[FunctionResult]
+    masks: tuple[ResultMask, ...] = ()
 
     @property
     def live_out(self) -> list[Value]:

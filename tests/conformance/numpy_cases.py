@@ -188,8 +188,8 @@ _CALLS = {
 }
 _OTHERS = """
     np.sort(s); np.argsort(s, stable=True); np.unique_all(w); np.unique_counts(w); np.unique_inverse(w)
-    np.unique_values(w); np.nonzero(w)[0].sum(); np.fft.fft(w); np.linalg.inv(b[:4]); np.linalg.det(b[:4])
-    np.median(w)
+    np.sort(np.unique_values(w)); np.nonzero(w)[0].sum(); np.fft.fft(w); np.linalg.inv(b[:4])
+    np.linalg.det(b[:4]); np.median(w)
 """
 
 

@@ -81,3 +81,16 @@ def test_totals_are_as_accurate_as_jaxs(dtypes, exact):
         (lambda z: z @ z, np.full(300_001, 0.1, real) * (1 + 3j), lambda z: (z * z).sum()),
     ]
     assert_as_accurate(cases, exact)
+
+
+def test_split_scans_and_searches_send_little_and_equal_jaxs():
+    def function(x):
+        keys = (x * 1e4).astype(int)
+        scans = jnp.cumsum(x), lax.cummax(x, reverse=True), lax.cumsum(jnp.round(x), reverse=True)
+        return *scans, jnp.isin(keys, jnp.arange(500) * 7), jnp.isin(keys * 1.0, x[:99].round(), invert=True)
+
+    x, mesh = uniform(-1, 1, 8191, np.float32), mesh_of(x=2)
+    plan = md.plan(md.from_jax(function, x), mesh, mesh.shard("x", "x"))
+    assert plan.cost.bytes_sent < x.nbytes / 20 and sum(plan.cost.flops) < 500 * x.size
+    for ours, theirs in zip(plan.run(x, timeout=TIME_LIMIT), function(x), strict=True):
+        np.testing.assert_array_equal(ours, theirs)

@@ -143,3 +143,18 @@ def test_tens_of_millions_of_terms_are_summed_as_accurately_as_pytorch_does():
     running, *others = function(x)
     assert np.array_equal(results[0], running)
     np.testing.assert_allclose(list(map(float, results[1:])), list(map(float, others)), rtol=3e-7)
+
+
+def test_searches_and_split_scans():
+    def function(x, table, keys):
+        rows, order = x.view(4, 50), x.view(4, 50).argsort(stable=True)
+        return (
+            [torch.searchsorted(table, x), torch.bucketize(x, table, right=True, out_int32=True)],
+            [torch.searchsorted(rows, rows + 1, side="right", sorter=order), torch.searchsorted(table, 0.5)],
+            [torch.isin(keys, keys[:70] * 2), torch.isin(x, table, invert=True), torch.isin(3, keys)],
+            [torch.bucketize(keys, keys.sort().values), keys.cumsum(0), keys.cummax(0), x.logcumsumexp(0)],
+        )
+
+    x = normal(200).round(decimals=1)
+    x[[150, 170]] = math.nan
+    check(function, x, x[100:].sort().values, (x * 30).nan_to_num().long())

@@ -17,7 +17,7 @@ def share_without_directives(text):
 
 
 def test_a_carried_dependence_is_named_and_its_split_refused():
-    mesh, text = mesh_of(x=3), on_arrays("A", [12], sweep("A", "A", [12], [(-1,)]))
+    mesh, text = mesh_of(x=3), on_arrays("A", [12], sweep("A", "A", [12], [(-2,)]))
     reason = 'it carries a dependence on "A": line 4 reads what line 6 wrote'
     assert f'<program>:2: "i": {reason}' in check(text, mesh, mesh.shard("A", "x")).explain()
     with pytest.raises(md.Error, match=reason):

@@ -1,4 +1,4 @@
-"""What each of three launched ranks runs, on hand-written SPMD programs. The argument names the scenario."""
+"""What each of three launched ranks runs. The argument names the scenario."""
 
 import copy
 import sys
@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import meshdsl as md
 from meshdsl.errors import Error
 from meshdsl.runtime.executable import Executable
 from meshdsl.runtime.mpi.world import world
@@ -23,6 +24,16 @@ def every_rank_gets_the_results():
     _, seconds = timed(increment(), [u, 2], 3)
     assert (u == 3).all()
     assert world().allgather(seconds) == [seconds] * 3
+
+
+def selections_stay_where_they_are():
+    x, mesh = np.array([3, 0, 5, 0, 0, 0, 1, 2, 0]), md.Topology.uniform(3).mesh(x=3)
+    plan = md.plan(md.trace(lambda x: x[x > 0], x), mesh, mesh.shard("x", "x"))
+    np.testing.assert_array_equal(plan.run(x), [3, 5, 1, 2])
+    with plan.compile() as executable:
+        kept = executable(*executable.place(x))
+    assert kept.local.tolist() == [[3, 5], [], [1, 2]][world().rank]
+    np.testing.assert_array_equal(kept.gather(), [3, 5, 1, 2])
 
 
 def mistakes_are_raised_on_every_rank():
@@ -81,6 +92,7 @@ def success():
     every_rank_gets_the_results()
     mistakes_are_raised_on_every_rank()
     arrays_stay_distributed()
+    selections_stay_where_they_are()
     a_communicator_of_the_callers()
     if sys.platform == "linux":
         memory_stays_flat()

@@ -9,7 +9,7 @@ from mlir.dialects import bufferization, cf, func, linalg, memref, scf, tensor
 
 from meshdsl.errors import Location
 from meshdsl.frontends.mlir.locations import EXPORTED, FUSED, escaped, mark_converted, mlir_location
-from meshdsl.frontends.mlir.signature import write_preconditions
+from meshdsl.frontends.mlir.signature import write_masks, write_preconditions
 from meshdsl.frontends.mlir.source import Source
 from meshdsl.graph import statements
 from meshdsl.mlir.attributes import OUTPUT, ROUTINE
@@ -82,6 +82,7 @@ def exported_source(function: TensorFunction) -> Source:
         for key, sides in (("arg_attrs", arguments), ("res_attrs", function.outputs)):
             op.attributes[key] = ir.ArrayAttr.get([ir.DictAttr.get(_attributes(x.shardings)) for x in sides])
         write_preconditions(op, [each.preconditions for each in arguments])
+        write_masks(op, function.masks)
         # Only the generic form has locations, and so names, for the variables of loops.
         text = module.operation.get_asm(
             enable_debug_info=True, print_generic_op_form=True, use_local_scope=True

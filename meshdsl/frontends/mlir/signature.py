@@ -10,13 +10,13 @@ from mlir import ir
 
 from meshdsl.errors import Error, Location
 from meshdsl.frontends.mlir.source import SourceModule
-from meshdsl.graph.signature import Formal, Preconditions
+from meshdsl.graph.signature import Formal, Preconditions, ResultMask
 from meshdsl.scalar.evaluation import integer_range, is_integer
 from meshdsl.support.element_types import DTYPES
 
 _DTYPE, _STRIDES, _VALUE = "meshdsl.dtype", "meshdsl.strides", "meshdsl.value"
 _PATTERN = "meshdsl.pattern"
-_DESTINATIONS = "meshdsl.destinations"
+_DESTINATIONS, _MASKS = "meshdsl.destinations", "meshdsl.masks"
 
 
 def formal(name: str, type: ir.Type, location: Location) -> Formal:
@@ -77,6 +77,30 @@ def _destinations(function: ir.Operation) -> dict[int, str]:
 def write_destinations(function: ir.Operation, destinations: Sequence[str]) -> None:
     """One for each result."""
     function.attributes[_DESTINATIONS] = ir.ArrayAttr.get(list(map(ir.StringAttr.get, destinations)))
+
+
+def read_masks(module: SourceModule, results: Sequence[Formal]) -> tuple[ResultMask, ...]:
+    if _MASKS not in module.entry.attributes:
+        return ()
+    attribute = module.entry.attributes[_MASKS]
+    numbers = list(attribute) if isinstance(attribute, ir.DenseI64ArrayAttr) else []
+    masks = tuple(map(ResultMask, numbers[::2], numbers[1::2]))
+    count = len(results) - len(masks)
+    fit = (
+        at in range(count) and dim in range(len(results[at].shape)) and results[at].static
+        and (mask.element, mask.shape) == ("i1", (results[at].shape[dim],))
+        for (at, dim), mask in zip(masks, results[count:], strict=False)
+    )  # fmt: skip
+    if not masks or len(dict(masks)) * 2 != len(numbers) or not all(fit):
+        raise Error(
+            f"{_MASKS} doesn't fit the results. Trace the function again.", module.location(module.entry)
+        )
+    return masks
+
+
+def write_masks(function: ir.Operation, masks: Sequence[ResultMask]) -> None:
+    if masks:
+        function.attributes[_MASKS] = ir.DenseI64ArrayAttr.get([number for each in masks for number in each])
 
 
 def write_preconditions(function: ir.Operation, preconditions: Sequence[Preconditions]) -> None:

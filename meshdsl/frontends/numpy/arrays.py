@@ -113,6 +113,9 @@ class Traced(ArrayMethods):
     def origins(self) -> Origins:
         return self.storage.parent.origins() if isinstance(self.storage, Lens) else self.storage.origins
 
+    def length(self) -> Any:
+        return self.shape[0] if self.ndim else len(self)
+
     def try_to_fix_shape(self) -> None:
         for size in vars(self).get("dynamic_shape", ()):
             if is_dynamic(size):

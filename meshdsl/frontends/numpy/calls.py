@@ -12,6 +12,7 @@ from meshdsl.frontends.numpy.arrays import PYTHON_NUMBERS, Traced, check_dtype, 
 from meshdsl.frontends.numpy.conventions import CallingConvention
 from meshdsl.frontends.numpy.dispatch import origins_of
 from meshdsl.frontends.numpy.layouts import row_major
+from meshdsl.frontends.numpy.library.masks import as_result
 from meshdsl.frontends.numpy.output import capturing_output
 from meshdsl.frontends.numpy.python.runtime import callee, deeper_stack
 from meshdsl.frontends.numpy.recording import (
@@ -29,7 +30,7 @@ from meshdsl.frontends.numpy.state.varying_output import reconcile_outputs
 from meshdsl.frontends.python_state.closure_scan import Reach
 from meshdsl.frontends.python_state.places import UNBOUND
 from meshdsl.frontends.python_state.snapshot import Change, Snapshot
-from meshdsl.graph.signature import Preconditions, Spec
+from meshdsl.graph.signature import Preconditions, ResultMask, Spec
 from meshdsl.scalar.evaluation import wrapped
 from meshdsl.scalar.expressions import Symbol
 from meshdsl.support.sparse import SparseParts, is_sparse, sparse_parts
@@ -69,6 +70,7 @@ class TracedInput:
 class TracedCall:
     inputs: list[TracedInput]
     results: list[Value]
+    masks: tuple[ResultMask, ...]
     ops: list[Op]
 
     @property
@@ -117,13 +119,21 @@ def _call(
             returned = callee(function)(*given, **keywords)
         outputs = arguments.results(returned, where)
     with recording_call("result", where):
-        results = [with_static_shape(leaf).value() for leaf in outputs]
+        results, masks = _results(outputs)
         for each in inputs:
             if isinstance(each.given, Traced):
                 each.given.value()  # The caller reads it.
     while current().final_checks:
         current().final_checks.pop()()
-    return TracedCall(inputs, results, steps[start:])
+    return TracedCall(inputs, results, masks, steps[start:])
+
+
+def _results(outputs: Sequence[Any]) -> tuple[list[Value], tuple[ResultMask, ...]]:
+    """A selection leaves the program whole, and its mask comes after all results."""
+    selections = {at: found for at, each in enumerate(outputs) if (found := as_result(each)) is not None}
+    arrays = [selections[at].values if at in selections else each for at, each in enumerate(outputs)]
+    values = [with_static_shape(x).value() for x in (*arrays, *(each.mask for each in selections.values()))]
+    return values, tuple(ResultMask(at, each.place) for at, each in selections.items())
 
 
 def _repeat(first: TracedCall, call: Callable[[], TracedCall], between: Snapshot, where: Location) -> None:

@@ -6,6 +6,7 @@ from typing import Any, Protocol
 
 from meshdsl.errors import Error, Location
 from meshdsl.frontends.numpy import trees
+from meshdsl.frontends.numpy.dispatch import TracedBase
 from meshdsl.frontends.numpy.state.side_effects import changes_value
 from meshdsl.frontends.python_state.closure_scan import Reach
 from meshdsl.frontends.python_state.places import UNBOUND
@@ -62,4 +63,5 @@ class PlainTrees:
                     "container.",
                     where,
                 )
-        return [leaf for _, leaf in trees.leaves(returned)]
+        leaves = [leaf for _, leaf in trees.leaves(returned)]
+        return [part for x in leaves for part in (x.parts() if isinstance(x, TracedBase) else [x])]

@@ -33,6 +33,17 @@ class TracedBase:
     def as_array(self) -> Any:
         return self
 
+    def as_selection(self) -> Any:
+        """What `np.array` makes of it, if its length is data."""
+
+    def parts(self) -> Sequence[Any]:
+        """The results of a program that stand for it."""
+        return [self]
+
+    def length(self) -> Any:
+        """What `len` gives, which may be a traced integer."""
+        return len(self)  # type: ignore[arg-type]
+
     def try_to_fix_shape(self) -> None:
         """Starts the trace over, if that can make its shape static."""
 

@@ -10,9 +10,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from meshdsl.errors import Error, Location
+from meshdsl.frontends.numpy import trees
 from meshdsl.frontends.numpy.arrays import Lens, Traced
 from meshdsl.frontends.numpy.conventions import Passed
 from meshdsl.frontends.numpy.dispatch import TracedBase
+from meshdsl.frontends.numpy.python.grown_lists import GrownList
 from meshdsl.frontends.numpy.recording import Origins, current, retrace_with
 from meshdsl.frontends.numpy.state.side_effects import changes_value
 from meshdsl.frontends.python_state.closure_scan import Reach
@@ -46,9 +48,31 @@ class _Source(NamedTuple):
     row: int | None = None
     """Set for an item of a list that a loop has filled, which is one row of the result."""
 
-    def pick(self, results: Sequence[Any]) -> Any:
+    @property
+    def stacks(self) -> Sequence[int]:
+        """The results of which it takes rows."""
+        return () if self.row is None else (self.position,)
+
+    def pick(self, arguments: Flattened, results: Sequence[Any]) -> Any:
+        if not self.kind:
+            return arguments.leaves[self.position]
         result = results[self.position]
-        return result if self.row is None else result[self.row, ...]
+        return _FROM_RESULT[self.kind](result if self.row is None else result[self.row, ...])
+
+
+@dataclass(frozen=True, eq=False)
+class _ListSource:
+    """A list whose length is data. Each leaf of an item is a row of one result."""
+
+    stacks: range
+    template: Any
+    kinds: Sequence[str]
+
+    def pick(self, arguments: Flattened, results: Sequence[Any]) -> Any:
+        pairs = list(zip(self.stacks, self.kinds, strict=True))
+        rows = range(len(results[self.stacks[0]]))
+        items = ([_FROM_RESULT[kind](results[at][row, ...]) for at, kind in pairs] for row in rows)
+        return [trees.rebuilt(self.template, leaves) for leaves in items]
 
 
 @dataclass
@@ -56,7 +80,7 @@ class OutcomeTemplate:
     """How to build the returned value, and the new contents of the arguments' containers, after a run."""
 
     structure: list[Token]
-    sources: list[_Source]
+    sources: list[_Source | _ListSource]
     """For each leaf."""
     changed: dict[int, Branch]
     """By the container's number."""
@@ -64,17 +88,12 @@ class OutcomeTemplate:
     """The positions in the structure of the constants that each call makes anew."""
 
     def apply(self, arguments: Flattened, results: Sequence[Any]) -> Any:
-        stacks = {each.position for each in self.sources if each.row is not None}
+        stacks = {at for each in self.sources for at in each.stacks}
         results = [
             each.gather() if at in stacks and not isinstance(each, np.ndarray) else each
             for at, each in enumerate(results)
         ]
-        values = {
-            each: _FROM_RESULT[each.kind](each.pick(results))
-            if each.kind
-            else arguments.leaves[each.position]
-            for each in self.sources
-        }
+        values = {each: each.pick(arguments, results) for each in self.sources}
         structure = [
             Static(copy.deepcopy(each.value)) if at in self.fresh and isinstance(each, Static) else each
             for at, each in enumerate(self.structure)
@@ -143,7 +162,9 @@ class PythonObjects:
         }
         roots = [("result", returned), *(("kept", children) for _, children in changed.values())]
         tree = Flattened(roots, _is_array, self._package, self._arguments.containers)
-        sources = {_identity(x): _Source(at) for at, x in enumerate(self._given) if isinstance(x, TracedBase)}
+        sources: dict[object, Any] = {
+            _identity(x): _Source(at) for at, x in enumerate(self._given) if isinstance(x, TracedBase)
+        }
         outputs: list[Any] = []
         for leaf in tree.leaves:
             if isinstance(leaf, Traced) and leaf.row_of:
@@ -152,6 +173,10 @@ class PythonObjects:
                     sources[_identity(stack)] = _Source(len(outputs), "array")
                     outputs.append(stack)
                 sources[_identity(leaf)] = _Source(sources[_identity(stack)].position, leaf.kind, row)
+            elif type(leaf) is GrownList and id(leaf) not in sources:
+                stacks = range(len(outputs), len(outputs) + len(leaf.kinds))
+                sources[id(leaf)] = _ListSource(stacks, leaf.template, leaf.kinds)
+                outputs += leaf.parts()
             elif _identity(leaf) not in sources:
                 sources[_identity(leaf)] = _Source(
                     len(outputs), leaf.kind if isinstance(leaf, Traced) else "array"

@@ -38,6 +38,9 @@ class CapturingBlock(TensorBlock):
     index: Symbol | None = None
     conditions: tuple[Scalar, ...] = ()
     """The test of a branch, or the bounds of an index."""
+    most_trips: int | None = None
+    """Of a loop, if that is known."""
+    ends_on_data: bool = False
     histories: Any = None
     """The lists that a Python loop appends to."""
     invalidated: dict["AliasCell", Conflict | None] = field(default_factory=dict)

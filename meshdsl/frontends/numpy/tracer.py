@@ -9,7 +9,7 @@ import numpy as np
 from meshdsl.errors import Error, Location
 from meshdsl.frontends.numpy import trees
 from meshdsl.frontends.numpy.arrays import PYTHON_NUMBERS
-from meshdsl.frontends.numpy.calls import TracedInput, recorded_call
+from meshdsl.frontends.numpy.calls import TracedCall, TracedInput, recorded_call
 from meshdsl.frontends.numpy.conventions import CallingConvention, PlainTrees
 from meshdsl.frontends.numpy.frames import following_line, here
 from meshdsl.frontends.numpy.recording import Origins, Retrace, Trace, recording
@@ -18,7 +18,7 @@ from meshdsl.graph.signature import Spec
 from meshdsl.support.element_types import custom_semantics
 from meshdsl.support.progress import activity
 from meshdsl.support.sparse import is_sparse
-from meshdsl.tensor.ir import FunctionResult, TensorFunction, Value
+from meshdsl.tensor.ir import FunctionResult, TensorFunction
 from meshdsl.tensor.passes import optimize
 from meshdsl.tensor.traversal import has_output
 
@@ -61,7 +61,7 @@ def trace_call(
             )
     name = code.co_name.strip("<>") if code else "function"
     with activity("optimising"):
-        return _function(name, where, trace, call.inputs, call.results), call.inputs
+        return _function(name, where, trace, call), call.inputs
 
 
 def _names(function: Callable[..., Any], args: Sequence[Any]) -> list[str]:
@@ -90,10 +90,9 @@ def _check_argument(name: str, arg: Any) -> None:
             )
 
 
-def _function(
-    name: str, where: Location, trace: Trace, inputs: list[TracedInput], results: list[Value]
-) -> TensorFunction:
-    for each in inputs:
+def _function(name: str, where: Location, trace: Trace, call: TracedCall) -> TensorFunction:
+    for each in call.inputs:
         each.argument.final, each.argument.preconditions = each.final, each.preconditions(trace.fixed_layouts)
-    outputs = [FunctionResult(each, each.dtype) for each in results]
-    return optimize(TensorFunction(name, where, [each.argument for each in inputs], trace.blocks[0], outputs))
+    arguments = [each.argument for each in call.inputs]
+    outputs = [FunctionResult(each, each.dtype) for each in call.results]
+    return optimize(TensorFunction(name, where, arguments, trace.blocks[0], outputs, call.masks))

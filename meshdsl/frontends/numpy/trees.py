@@ -11,7 +11,7 @@ def leaves(tree: Any, name: str = "") -> list[tuple[str, Any]]:
     """Each with its path, as in `weights.0.bias`. `None` has none."""
     if _is_dictionary(tree):
         keys: Iterable[Any] = tree
-    elif isinstance(tree, tuple | list):
+    elif issubclass(type(tree), tuple | list):
         keys = getattr(tree, "_fields", range(len(tree)))
     else:
         return [] if tree is None else [(name, tree)]
@@ -34,7 +34,7 @@ def mapped_over(function: Callable[[Any], Any], tree: Any) -> Any:
     if _is_dictionary(tree):
         entries = {key: mapped_over(function, child) for key, child in tree.items()}
         return defaultdict(tree.default_factory, entries) if isinstance(tree, defaultdict) else entries
-    if isinstance(tree, tuple | list):
+    if issubclass(type(tree), tuple | list):
         children = [mapped_over(function, child) for child in tree]
         return type(tree)(*children) if hasattr(tree, "_fields") else type(tree)(children)
     return None if tree is None else function(tree)

@@ -14,7 +14,7 @@ from meshdsl.frontends.pytorch import backward_ops, experts, linalg, losses, res
 aten = torch.ops.aten
 
 _SUM, _MEAN = 0, 1
-_NOT_DECOMPOSED = ("index_add", "index_copy", "index_fill", "logaddexp")
+_NOT_DECOMPOSED = ("index_add", "index_copy", "index_fill", "isin.", "logaddexp")
 """Prefixes of the names of ops that have a rule, or that torch-mlir knows only whole."""
 _NON_CORE = (
     "addmm addmv _adaptive_avg_pool2d _euclidean_dist _log_softmax logsumexp diag dist "

@@ -11,16 +11,20 @@ from meshdsl.frontends.stablehlo.converter import Converter, Handler
 from meshdsl.frontends.stablehlo.elementwise import dense_array
 from meshdsl.frontends.stablehlo.hlo import HloBlock, HloOp, HloValue
 from meshdsl.frontends.stablehlo.scalar_rules import POINTWISE
-from meshdsl.scalar.expressions import Scalar
+from meshdsl.scalar.expressions import Scalar, is_op
+from meshdsl.support.element_types import DTYPES
+from meshdsl.tensor.builder import generate
 from meshdsl.tensor.dtypes import kind
-from meshdsl.tensor.ir import Value
+from meshdsl.tensor.elements import evaluated, read, variables
+from meshdsl.tensor.ir import GenerateOp, Value
 from meshdsl.tensor.ops import windows
 from meshdsl.tensor.ops.creation import cast, element, read_as
 from meshdsl.tensor.ops.merge_sort import merge_sort
 from meshdsl.tensor.ops.movement import transpose
 from meshdsl.tensor.ops.reduction import Reducer, Scalars, reduce, reduce_as_tree
-from meshdsl.tensor.ops.scalars import literal
+from meshdsl.tensor.ops.scalars import compare_as, literal, negated
 from meshdsl.tensor.ops.scan import scan, scan_in_blocks
+from meshdsl.tensor.ops.search import MOST_COMPARISONS, is_in
 from meshdsl.tensor.ops.sort import sort
 from meshdsl.tensor.ops.windows import WindowDim
 
@@ -98,7 +102,26 @@ def _reduce_last(
 def _reduce(converter: Converter, op: HloOp, *operands: Value) -> list[Value]:
     inputs, starts = operands[: len(op.results)], operands[len(op.results) :]
     order = sorted(range(len(inputs[0].shape)), key=op["dimensions"].__contains__)
+    if len(inputs) == 1 and list(op["dimensions"]) == [1] and (found := _membership(op.regions[0], *inputs)):
+        inputs = (found,)
     return _reduce_last(converter, op, [transpose(each, order) for each in inputs], starts)
+
+
+def _membership(region: HloBlock, pairs: Value) -> Value | None:
+    """`jnp.isin` compares all pairs. This gives the one column that its reduction comes to."""
+    if not (isinstance(pairs, GenerateOp) and len(pairs.shape) == 2 and len(region.ops) == 1):
+        return None
+    if not is_op(test := pairs.expression, "arith.cmpi", "arith.cmpf") or pairs.shape[1] <= MOST_COMPARISONS:
+        return None
+    (row, column), (left, right), (op,) = variables(2), test.operands, region.ops
+    dtype, relation = DTYPES[left.type], {"or": "eq", "and": "ne"}.get(op.name)
+    if not relation or set(op.operands) != set(region.arguments) or region.returned != op.results:
+        return None
+    if test is not compare_as(relation, dtype, left, right) or column in left.leaves or row in right.leaves:
+        return None
+    entries = generate(pairs.shape[1:], dtype, evaluated(right, [row, row]))
+    found = read(is_in(generate(pairs.shape[:1], dtype, left), entries), [row])
+    return generate((pairs.shape[0], 1), pairs.dtype, found if relation == "eq" else negated(found))
 
 
 def window_of(op: HloOp, sizes: Sequence[int], dilations: str, input_dilations: str) -> list[WindowDim]:
@@ -143,7 +166,7 @@ def _scan(
     # One block rounds as in XLA. Its order from the back is no recurrence, so a wider type makes up for it.
     wider = _TO_DOUBLE if reverse else _TO_SINGLE if op.result.shape[dim] > _SCAN_BLOCK else {}
     reducer, dtypes = _reducer(converter, op.regions[0], starts, wider), [each.dtype for each in op.results]
-    if _rounds(op.regions[0]):
+    if _rounds(op.regions[0]) and not (reverse and list(reducer.dtypes) != dtypes):
         return scan_in_blocks(inputs, reducer, dim, dtypes, reverse, _SCAN_BLOCK)
     return scan(inputs, reducer, dim, dtypes, reverse)
 

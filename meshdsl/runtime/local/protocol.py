@@ -75,6 +75,8 @@ class Reply(NamedTuple):
     timing: CallTiming | None = None
     refusal: Error | None = None
     """All ranks gave up the request. Unlike a failure, it leaves them and their arrays alive."""
+    results: tuple[JobBuffer, ...] = ()
+    """Their shapes and boxes, if data decides some."""
 
 
 def send_request(channel: Connection, request: Request, descriptor: int) -> None:

@@ -10,6 +10,7 @@ import numpy as np
 from meshdsl.lowering.compiler import compile_spmd
 from meshdsl.lowering.native import PLAIN, NativeCode, Variant
 from meshdsl.runtime.arguments import Argument, parameter_array
+from meshdsl.runtime.array import box_view
 from meshdsl.runtime.job import Job
 from meshdsl.runtime.libraries import Stamp, library_stamps
 from meshdsl.runtime.local.memory_files import check_room, shared_arrays
@@ -67,9 +68,13 @@ def on_local_ranks(
             if isinstance(array, np.ndarray):
                 copy_in_chunks(whole, array)
         keys = [each.lease.key if isinstance(each, ResidentArray) else None for each in (*args, *kept)]
-        timing = pool.run(RunJob(key, tuple(keys), repeats), file.fileno()).timing
+        reply = pool.run(RunJob(key, tuple(keys), repeats), file.fileno())
     if profiled:
-        return [], timing
+        return [], reply.timing
+    for at, buffer in enumerate(reply.results):
+        wholes[len(args) + at] = box_view(wholes[len(args) + at], tuple(map(range, buffer.shape)))
+        if (resident := kept[at]) is not None:
+            resident.buffer = buffer
     written: list[Argument] = [
         array if isinstance(array, ResidentArray) else whole
         for buffer, array, whole in zip(arguments, args, wholes, strict=False)
@@ -77,7 +82,7 @@ def on_local_ranks(
     ]
     # A result is copied, or it would keep the whole memory file alive.
     results = zip(kept, wholes[len(args) :], strict=True)
-    return written + [np.array(whole) if array is None else array for array, whole in results], timing
+    return written + [np.array(whole) if array is None else array for array, whole in results], reply.timing
 
 
 def _load(

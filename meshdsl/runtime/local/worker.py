@@ -32,7 +32,7 @@ from meshdsl.runtime.local.protocol import (
 from meshdsl.runtime.mpi.abort import unlink_shared_memory
 from meshdsl.runtime.mpi.init_guard import stop_guarding
 from meshdsl.runtime.mpi.world import on_all_ranks, world
-from meshdsl.runtime.profiling import CallTiming, time_calls
+from meshdsl.runtime.profiling import time_calls
 from meshdsl.runtime.resharding import call_resharding
 from meshdsl.runtime.storage import ShardBuffer
 from meshdsl.support.element_types import Array
@@ -101,7 +101,7 @@ class Worker:
     def _serve(self, request: Request, descriptor: int) -> Reply:
         match request:
             case RunJob():
-                return Reply(timing=self._run(request, descriptor))
+                return self._run(request, descriptor)
             case ReadArray() | SaveArray():
                 try:
                     self._use_store(request)
@@ -135,7 +135,7 @@ class Worker:
         on_all_ranks(world(), lambda: fill_from_store(array, request.path))
         self._arrays[request.key] = array
 
-    def _run(self, request: RunJob, descriptor: int) -> CallTiming | None:
+    def _run(self, request: RunJob, descriptor: int) -> Reply:
         executable, is_profiled = self._jobs[request.key]
         buffers = executable.job.with_role("input", "mutable", "result")
         slots = list(zip(buffers, request.arrays, shared_arrays(buffers, descriptor), strict=True))
@@ -144,7 +144,7 @@ class Worker:
         if request.repeats:
             timing = time_calls(executable, args, request.repeats, profiled=is_profiled)
         if is_profiled:
-            return timing
+            return Reply(timing=timing)
         written = call_resharding(executable, args)
         if any(each.role == "mutable" and key is None for each, key, _ in slots):
             world().Barrier()  # Every replica has read its mutable arguments before one overwrites them.
@@ -153,7 +153,10 @@ class Worker:
                 _write(array, whole)
             else:
                 self._arrays.setdefault(key, array)
-        return timing
+        results = (
+            written[len(executable.job.with_role("mutable")) :] if executable.job.with_role("mask") else []
+        )
+        return Reply(timing=timing, results=tuple(each.buffer for each in results))
 
 
 def _write(array: DistributedArray, whole: Array) -> None:

@@ -27,7 +27,7 @@ _TYPES = {
     "complex<f32>": ("float _Complex", "complex(c_float_complex)"),
     "complex<f64>": ("double _Complex", "complex(c_double_complex)"),
 }
-_SUFFIXES = {"input": "in", "mutable": "inout", "result": "out"}
+_SUFFIXES = {"input": "in", "mutable": "inout", "result": "out", "mask": "mask"}
 """They also keep a name from being a keyword."""
 _LONGEST_NAME = 20
 """Fortran allows 63 characters, prefix and suffix included."""

@@ -13,7 +13,6 @@ from tests.harness import TIME_LIMIT, mesh_of
 
 OUTSIDE, GENERATOR, MESH = np.zeros(4), np.random.default_rng(0), mesh_of(x=2)
 REFUSED = [
-    ("np.unique can't be traced", lambda v: np.unique(v)),
     ("np.linalg.eig can't", lambda v: np.linalg.eig(np.diag(v))),
     ("np.linalg.svd fails: it takes matrices", lambda v: np.linalg.svd(v)),
     ("np.linalg.solve fails: right-hand sides", lambda v: np.linalg.solve(np.diag(v), v[1:])),
@@ -24,7 +23,7 @@ REFUSED = [
     ("np.fft.fft fails: Invalid norm", lambda v: np.fft.fft(v, norm="half")),
     ("np.fft.irfft fails: Invalid number", lambda v: np.fft.irfft(v[:1])),
     ("np.linalg.cholesky fails: it takes square", lambda v: np.linalg.cholesky(v[None])),
-    ("size depends on data", lambda v: v.nonzero()),
+    ("size depends on data", lambda v: np.roll(v.nonzero()[0], 1)),
     ("np.gcd of int64 can't", lambda v: np.gcd(v.astype(int), 2)),
     ("np.pad with end_values=", lambda v: np.pad(v, 1, "linear_ramp", end_values=2)),
     ("is no single number", lambda v: v if v > 0 else -v),
@@ -40,11 +39,11 @@ REFUSED = [
     ("Pass it as an argument", lambda v: md.loop(2, lambda i, u: u.__iadd__(v), OUTSIDE)),
     ("assigning to ndarray.shape", lambda v: setattr(v, "shape", (2, 2))),
     ("elements overlap", lambda v: np.broadcast_to(v, (2, 4)).fill(0)),
-    ("size depends on data", lambda v: v[v > 0]),
+    ("size depends on data", lambda v: np.reshape(v[v > 0], (2, -1))),
     ("a different mask", lambda v: (v[v > 0] + v[v < 0]).sum()),
     ("minlength=", lambda v: np.bincount(v.argmax(keepdims=True))),
     ("needs a fixed shape", lambda v: md.loop(3, lambda i, total: total + np.sort(v[:i]).sum(), 0.0)),
-    ("needs a fixed shape", lambda v: v[: v.argmax()]),
+    ("needs a fixed shape", lambda v: np.outer(v[: v.argmax()], v[: v.argmax()])),
     ('"u" enters the loop as float64[4]', lambda v: md.loop(3, lambda i, u: u[1:], v)),
     ("Return a state like the first", lambda v: md.loop(3, lambda i, u: (u, u), v)),
     ("has no state", lambda v: md.loop(3, lambda i: v + 1)),

@@ -172,7 +172,7 @@ def test_seeded_generators_and_timing_are_no_state():
 @pytest.mark.parametrize(
     ("words", "attempt"),
     [
-        ("np.unique can't", np.unique),
+        ("np.gcd of int64 can't", lambda v: np.gcd(v.astype(int), 2)),
         ("branches on data", lambda v: sorted(v)),
         ("as a Python number", lambda v: {v[0]: 1}),
         ("is_integer can't", lambda v: v[0].is_integer()),

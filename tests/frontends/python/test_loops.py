@@ -195,7 +195,7 @@ def logged(v):
     sizes = []
     while v.max() > 1:
         v = v / 2
-        sizes.append(v.max())
+        sizes.append(v.max() + len(sizes))
     return sizes
 
 
@@ -248,7 +248,7 @@ def caught(v):
 @pytest.mark.parametrize(
     ("function", "line", "words"),
     [
-        (logged, 2, 'appends to "sizes", and data may decide how often. .* store a history in an array'),
+        (logged, 2, 'uses the list "sizes", which grows. .* store a history in an array'),
         (either, 1, "copy it on both sides"),
         (queued, 3, "may keep state"),
         (optional, 1, r"float64\[8\] on one side of this branch on data, and None"),

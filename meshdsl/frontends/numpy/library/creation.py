@@ -9,7 +9,14 @@ import numpy as np
 
 from meshdsl.frontends.numpy import layouts
 from meshdsl.frontends.numpy.arrays import Traced, cast, common_type, generated, lift, wrap_value
-from meshdsl.frontends.numpy.dispatch import Function, implements, is_traced, origins_of, unsupported
+from meshdsl.frontends.numpy.dispatch import (
+    Function,
+    TracedBase,
+    implements,
+    is_traced,
+    origins_of,
+    unsupported,
+)
 from meshdsl.frontends.numpy.library.elementwise import fitted, require, strides_for
 from meshdsl.frontends.numpy.library.shapes import checked_shape, shape_only
 from meshdsl.frontends.numpy.library.subscripts import as_size
@@ -111,6 +118,9 @@ def array(
         plain = np.array(object, dtype, copy=copy, order=order, ndmin=ndmin, subok=subok)
         shares = isinstance(object, np.ndarray) and np.may_share_memory(plain, object)
         return plain if shares or plain.dtype.kind not in "biufc" else _new(lift(plain), order)
+    selection = object.as_selection() if isinstance(object, TracedBase) else None
+    if selection is not None and selection.ndim >= ndmin:
+        return selection.astype(dtype or selection.dtype, copy=bool(copy))
     source = lift(object)
     result = cast(source, source.dtype if dtype is None else dtype)
     in_order = order in ("K", "A", None) or layouts.reshaped(

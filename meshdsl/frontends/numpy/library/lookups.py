@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from meshdsl.frontends.numpy.arrays import Traced, cast, common_type, lift
+from meshdsl.frontends.numpy.arrays import Traced, cast, common_type, lift, wrap_value
 from meshdsl.frontends.numpy.dispatch import implements, is_traced, origins_of
 from meshdsl.frontends.numpy.layouts import row_major
 from meshdsl.frontends.numpy.library.creation import arange, full, meshgrid
@@ -17,9 +17,9 @@ from meshdsl.frontends.numpy.library.shapes import as_shape
 from meshdsl.frontends.numpy.library.ufuncs import op_of
 from meshdsl.frontends.numpy.recording import refuse
 from meshdsl.tensor.dtypes import FLOAT, INT, widened
+from meshdsl.tensor.ops import search
 
-_MOST_COMPARISONS = 64
-"""In a table up to this long, comparing with every entry is quicker than bisecting."""
+_SIDES = {"left": search.before_equals, "right": search.after_equals}
 
 
 @implements(np.take)
@@ -92,24 +92,11 @@ def bincount(x: Any, weights: Any = None, minlength: int = 0) -> Any:
 
 @implements(np.searchsorted)
 def searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> Any:
-    """By bisection, one look-up a round. NaN sorts last."""
     table, wanted = lift(a) if sorter is None else lift(a)[sorter], lift(v)
-    if table.ndim != 1 or side not in ("left", "right"):
+    if table.ndim != 1 or side not in _SIDES:
         raise ValueError('it takes a vector, and side="left" or "right"')
     table, wanted = (cast(each, np.promote_types(table.dtype, wanted.dtype)) for each in (table, wanted))
-
-    def precedes(entry: Any) -> Any:
-        if side == "right":
-            return (entry <= wanted) | (wanted != wanted)
-        return (entry < wanted) | ((wanted != wanted) & (entry == entry))
-
-    if len(table) <= _MOST_COMPARISONS:
-        return precedes(table[(..., *[None] * wanted.ndim)]).sum(0)
-    count = full(wanted.shape, 0)
-    for bit in reversed(range(len(table).bit_length())):
-        more = np.minimum(count + (1 << bit), len(table))
-        count = np.where(precedes(table[more - 1]), more, count)
-    return count
+    return wrap_value(search.search_sorted(table.value(), wanted.value(), _SIDES[side]))
 
 
 @implements(np.digitize)
@@ -119,7 +106,8 @@ def digitize(x: Any, bins: Any, right: bool = False) -> Any:
     rises = required(
         rises, rises | ~(edges[:-1] < edges[1:]).any(), "the bins of np.digitize must increase or decrease"
     )
-    return np.where(rises, searchsorted(edges, x, side), len(edges) - searchsorted(edges[::-1], x, side))
+    places = searchsorted(np.where(rises, edges, edges[::-1]), x, side)
+    return np.where(rises, places, len(edges) - places)
 
 
 @implements(np.unravel_index)
@@ -190,11 +178,6 @@ def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period
         )
     first, last = (cast(fp[at] if end is None else end, FLOAT) for at, end in ((0, left), (-1, right)))
     return np.select([x < xp[0], x > xp[-1], x == xp[-1]], [first, last, fp[-1]], between)
-
-
-@implements(np.isin)
-def isin(element: Any, test_elements: Any, assume_unique: bool = False, invert: bool = False) -> Any:
-    return (lift(element)[..., None] == lift(test_elements).ravel()).any(-1) ^ bool(invert)
 
 
 @implements(np.compress)

@@ -2,22 +2,32 @@
 
 import inspect
 import math
+import operator
 from collections.abc import Callable
 from typing import Any, NoReturn
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
 
-from meshdsl.frontends.numpy.arrays import Traced, generated, is_python_number, lift, mapped
-from meshdsl.frontends.numpy.dispatch import IMPLEMENTATIONS, Function, implements, origins_of, record
+from meshdsl.frontends.numpy.arrays import Traced, as_number, generated, is_python_number, lift, mapped
+from meshdsl.frontends.numpy.dispatch import (
+    IMPLEMENTATIONS,
+    Function,
+    implements,
+    is_traced,
+    origins_of,
+    record,
+)
 from meshdsl.frontends.numpy.library.elementwise import require
 from meshdsl.frontends.numpy.library.reductions import identity_of
 from meshdsl.frontends.numpy.library.shapes import normalize_axes
 from meshdsl.frontends.numpy.operators import ArrayOperators
 from meshdsl.frontends.numpy.recording import CLOSURES, Origins, refuse, retrace_with
-from meshdsl.tensor.dtypes import INT
+from meshdsl.tensor.dtypes import BOOL, INT
 from meshdsl.tensor.elements import variables
 from meshdsl.tensor.ir import Shape
-from meshdsl.tensor.ops.scalars import checked, from_index
+from meshdsl.tensor.ops.scalars import checked, from_index, literal
+from meshdsl.tensor.sizes import capacities, is_dynamic
 
 _ELEMENTWISE: tuple[Function, ...] = (np.where, np.clip, np.round, np.isclose, np.angle, np.sinc)
 _REDUCTIONS = (np.sum, np.prod, np.mean, np.var, np.std, np.any, np.all, np.nansum, np.nanmean, np.nanstd)
@@ -34,16 +44,16 @@ def on_selections(*functions: Function) -> Callable[[Function], Function]:
 
 
 class Selection(ArrayOperators):
-    """It can be computed with, reduced over its length, and assigned under the same mask."""
+    """It can be computed with, reduced over its length, assigned under the same mask, and returned."""
 
-    def __init__(self, values: Traced, mask: Traced, place: int) -> None:
+    def __init__(self, values: Any, mask: Any, place: int) -> None:
         self.values, self.mask, self.place = values, mask, place
         self._after = values.ndim - place - mask.ndim
         self.dtype, self.ndim = values.dtype, place + 1 + self._after
         self.where = mask[(..., *[None] * self._after)]
 
     def origins(self) -> Origins:
-        return self.values.origins() | self.mask.origins()
+        return origins_of((self.values, self.mask))
 
     def as_array(self) -> NoReturn:
         self.refuse("this use")
@@ -53,7 +63,10 @@ class Selection(ArrayOperators):
         retrace_with(CLOSURES)  # It may index a closed-over array.
         self.as_array()
 
-    T = property(as_array)
+    def as_selection(self) -> "Selection":
+        return self
+
+    T = property(lambda self: self.transpose())
     size = property(lambda self: math.prod(self.shape))
 
     @property
@@ -63,26 +76,80 @@ class Selection(ArrayOperators):
         extents = self.values.shape
         return (*extents[: self.place], self.mask.sum().item(), *extents[self.place + self.mask.ndim :])
 
+    def length(self) -> Any:
+        return self.shape[0]
+
+    def transpose(self, *axes: Any) -> "Selection":
+        given = axes[0] if len(axes) == 1 else axes or None
+        order = range(self.ndim)[::-1] if given is None else normalize_axis_tuple(given, self.ndim)
+        dims = [[dim] for dim in range(self.values.ndim)]
+        dims[self.place : self.place + self.mask.ndim] = [[*range(self.place, self.place + self.mask.ndim)]]
+        values = self.values.transpose([dim for each in order for dim in dims[each]])
+        return Selection(values, self.mask, order.index(self.place))
+
+    def ravel(self) -> "Selection":
+        """It may be a copy."""
+        if self.values.ndim == 1:
+            return self
+        values = self.values.ravel().copy()
+        values.read_only = "a flattened selection by a mask. Update a copy"
+        return Selection(values, np.broadcast_to(self.where, self.values.shape).ravel(), 0)
+
+    def along_one_dimension(self) -> "Selection":
+        """The same selection, by a mask that is a vector."""
+        if self.mask.ndim == 1:
+            return self
+        before, after = self.values.shape[: self.place], self.values.shape[self.place + self.mask.ndim :]
+        return Selection(self.values.reshape(*before, self.mask.size, *after), self.mask.ravel(), self.place)
+
     def copy(self) -> "Selection":
-        return self._with(self.values.copy())
+        return self.with_values(self.values.copy())
 
     def __len__(self) -> int:
         self.refuse("the length")
 
     def __getitem__(self, key: Any) -> Any:
-        if isinstance(key, int | np.integer) and not isinstance(key, bool) and not self.place:
-            return record("indexing", self._row, key)
-        return record("indexing", lambda: self._part(self._inner(key)))
+        if self.place or isinstance(key, tuple | bool) or key is None or key is ...:
+            return record("indexing", lambda: self._part(self._inner(key)))
+        return record("indexing", self._rows, key)
 
-    def _row(self, at: Any) -> Any:
+    def _rows(self, key: Any) -> Any:
+        if isinstance(key, slice) and key == slice(None):
+            return self._part(self._inner(key))
         retrace_with(self.mask.origins())
+        if isinstance(key, Selection):
+            if (key.dtype, key.ndim) != (BOOL, 1) or not key.has_mask_of(self):
+                self.refuse("indexing", key)
+            return Selection(self.values.copy(), self.mask & key.values, 0)
+        rows = self._slice(key) if isinstance(key, slice) else self._at(lift(key))
+        if isinstance(key, slice) or not lift(key).ndim:
+            held = rows.values if isinstance(rows, Selection) else rows
+            held.read_only = "a part of a selection by a mask. Update a copy"
+        return rows
+
+    def _slice(self, key: slice) -> "Selection":
+        flat = self.along_one_dimension()
+        if key == slice(None, None, -1):
+            return Selection(flat.values[::-1].copy(), flat.mask[::-1], 0)
+        if is_traced(key.step) or operator.index(step := 1 if key.step is None else key.step) < 1:
+            self.refuse("a slice with this step", key)
+        ranks, count = np.cumsum(flat.mask) - 1, flat.mask.sum()
+        start, stop = (
+            usual if end is None else np.maximum(np.where(end < 0, count + end, end), 0)
+            for end, usual in ((key.start, 0), (key.stop, count))
+        )
+        is_kept = (start <= ranks) & (ranks < stop) & ((ranks - start) % step == 0)
+        return Selection(flat.values.copy(), flat.mask & is_kept, 0)
+
+    def _at(self, places: Any) -> Any:
+        if places.dtype.kind not in "iu":
+            self.refuse("indexing", places)
         chosen: Any = self.mask.ravel()
-        rank = np.where(at < 0, at + chosen.sum(), at)
-        is_it = chosen & (chosen.cumsum() == rank + 1)
-        require(is_it.any(), "an index is out of bounds for a selection by a mask")
-        row = self.values[np.unravel_index(is_it.argmax(), self.mask.shape)]
-        row.read_only = "a row of a selection by a mask. Update a copy"
-        return row
+        places, totals = places.astype(INT), chosen.cumsum()
+        ranks = np.where(places < 0, places + (count := chosen.sum()), places)
+        require(((ranks >= 0) & (ranks < count)).all(), "an index is out of bounds for a selection by a mask")
+        found = np.searchsorted(totals, ranks, "right") if places.ndim else (totals <= ranks).sum()
+        return self.values[np.unravel_index(np.minimum(found, chosen.size - 1), self.mask.shape)].copy()
 
     def __setitem__(self, key: Any, value: Any) -> None:
         def assign() -> None:
@@ -108,8 +175,8 @@ class Selection(ArrayOperators):
         retrace_with(self.mask.origins())
         refuse(
             f"{what} of a selection by a mask can't be traced, as its size depends on data. "
-            "Use np.where(mask, a, b), and mask.sum() for its size, or return the whole array and the mask, "
-            "and select outside.",
+            "Use np.where(mask, a, b), and mask.sum() for its size, or return the selection and go on "
+            "outside.",
             origins_of((self, operands)),
         )
 
@@ -120,33 +187,34 @@ class Selection(ArrayOperators):
             if math.prod(extents[: max(len(extents) - self._after, 0)]) != 1:
                 self.refuse("an array in place of each element", operand)
             return operand
-        if operand._key() != self._key():
+        if not operand.has_mask_of(self) or operand._after != self._after:
             self.refuse("a different mask in place of that", operand)
         return operand.values
 
-    def _key(self) -> tuple[Any, ...]:
-        return self.mask.shape, self.mask.element(variables(self.mask.ndim)), self._after
+    def has_mask_of(self, other: "Selection") -> bool:
+        at = variables(self.mask.ndim)
+        return self.mask.shape == other.mask.shape and self.mask.element(at) is other.mask.element(at)
 
     def __array_ufunc__(
         self, ufunc: np.ufunc, method: str, *inputs: Any, out: Any = None, **kwargs: Any
     ) -> Any:
         if method == "at":
             return record(f"np.{ufunc.__name__}.at", IMPLEMENTATIONS[np.ufunc.at], ufunc, *inputs)
-        if ufunc is np.matmul and not out:
+        if ufunc in _OTHER_FUNCTIONS and not out:
             return self.__array_function__(ufunc, (), inputs, kwargs)
         if method != "__call__" or ufunc.signature or ufunc.nout > 1 or (out and out[0] is not self):
             self.refuse(f"np.{ufunc.__name__}", inputs)
         options = kwargs | ({"out": self.values} if out else {})
         values = record(f"np.{ufunc.__name__}", lambda: ufunc(*map(self.aligned, inputs), **options))
-        return self if out else self._with(values)
+        return self if out else self.with_values(values)
 
-    def _with(self, values: Traced) -> "Selection":
+    def with_values(self, values: Any) -> "Selection":
         return record("indexing", Selection, values, self.mask, values.ndim - self.mask.ndim - self._after)  # type: ignore[no-any-return]
 
     def __array_function__(self, function: Function, types: Any, args: Any, kwargs: Any) -> Any:
         name = f"np.{function.__name__}"
         if function in _ELEMENTWISE and not kwargs and (function is not np.where or len(args) == 3):
-            return self._with(
+            return self.with_values(
                 record(
                     name, lambda: function(*(each if each is None else self.aligned(each) for each in args))
                 )
@@ -177,8 +245,8 @@ class Selection(ArrayOperators):
         message = f"np.{function.__name__} of an empty selection"
         return mapped(self.dtype, lambda x, some: checked(x, some, message), extremum, self.mask.any())
 
-    def astype(self, dtype: Any) -> Any:
-        return self._with(self.values.astype(dtype))
+    def astype(self, dtype: Any, copy: bool = True) -> Any:
+        return self.with_values(self.values.astype(dtype, copy=copy))
 
 
 class Positions(Selection):
@@ -187,6 +255,10 @@ class Positions(Selection):
     def __init__(self, mask: Traced, dim: int) -> None:
         super().__init__(generated(mask.shape, INT, lambda at: from_index(at[dim])), mask, 0)
         self.dim = dim
+
+    def along_one_dimension(self) -> Selection:
+        """Its values read the mask, so that the planner shards the two alike."""
+        return Selection(np.where(self.mask, self.values, 0), self.mask, 0).along_one_dimension()
 
     def update(self, ufunc: np.ufunc, other: Any) -> NoReturn:
         self.refuse("an update of the positions")
@@ -203,6 +275,28 @@ def nonzero(a: Any) -> tuple[Positions, ...]:
 
 
 implements(np.flatnonzero)(lambda a: nonzero(lift(a).ravel())[0])
+
+
+@implements(np.argwhere)
+def argwhere(a: Any) -> Selection:
+    positions = nonzero(a)
+    mask = positions[0].mask
+    return Selection(np.stack([np.where(mask, each.values, 0) for each in positions], -1), mask, 0)
+
+
+def as_result(thing: Any) -> Selection | None:
+    """If the length of what a function returns is data: as a selection by a mask that is a vector."""
+    if isinstance(thing, Selection):
+        retrace_with(thing.mask.origins())
+        return thing.along_one_dimension()
+    dims = [dim for dim, size in enumerate(thing.shape) if is_dynamic(size)] if type(thing) is Traced else []
+    if len(dims) != 1:
+        return None
+    thing.try_to_fix_shape()
+    (dim,), shape = dims, capacities(thing.shape)
+    padded = generated(shape, thing.dtype, lambda _: literal(0, thing.dtype))
+    padded[(*[slice(None)] * dim, slice(length := as_number(thing.shape[dim])))] = thing
+    return Selection(padded, generated(shape[dim : dim + 1], INT, lambda at: from_index(*at)) < length, dim)
 
 
 def with_masks(key: Any, shape: Shape) -> tuple[Any, ...]:

@@ -1,17 +1,21 @@
 """Functions of a selection by a mask. They compute on all elements, with the others made harmless."""
 
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
 
-from meshdsl.frontends.numpy.arrays import cast, lift
-from meshdsl.frontends.numpy.dispatch import Function, is_traced
-from meshdsl.frontends.numpy.library.creation import flat_iota
+from meshdsl.frontends.numpy.arrays import Traced, cast, lift
+from meshdsl.frontends.numpy.dispatch import Function, implements, is_traced, unsupported
+from meshdsl.frontends.numpy.library.creation import flat_iota, full
 from meshdsl.frontends.numpy.library.elementwise import require
+from meshdsl.frontends.numpy.library.joining import slice_along
 from meshdsl.frontends.numpy.library.masks import Selection, on_selections
 from meshdsl.frontends.numpy.library.reductions import identity_of
 from meshdsl.tensor.dtypes import FLOAT, INT
+
+_SELECTED = 3
 
 
 def _flat(selection: Any, *others: Any) -> list[Any]:
@@ -44,14 +48,128 @@ def norm(x: Any, *, axis: Any = None) -> Any:
     return np.sqrt((abs(x * 1.0) ** 2).sum(axis))
 
 
-@on_selections(np.dot, np.matmul)
-def product(a: Any, b: Any) -> Any:
-    if not isinstance(b, Selection) and (a.place, a.ndim) == (0, 2) and lift(b).ndim in (1, 2):
-        return Selection(a.values @ b, a.mask, 0)
-    if not isinstance(a, Selection) or not isinstance(b, Selection) or (a.ndim, b.ndim) != (1, 1):
-        (a if isinstance(a, Selection) else b).refuse("this product", a, b)
-    chosen, left, right = _flat(a, b)
-    return _zeroed(chosen, left) @ _zeroed(chosen, right)
+def _product(function: Function, *args: Any, **options: Any) -> Any:
+    """Zeros stand for what is left out. NumPy's own result on small arrays shows where the length goes."""
+    first, *others = selections = [each for each in args if isinstance(each, Selection)]
+    if "out" in options or not all(each.has_mask_of(first) for each in others):
+        first.refuse("a product with out=, or with another mask than that", args)
+    operands = [each if isinstance(each, str | int | tuple | Selection) else lift(each) for each in args]
+    try:
+        shape = np.shape(function(*map(_probe, operands), **options))
+    except ValueError:
+        shape = (_SELECTED,) * 2
+    if shape.count(_SELECTED) > 1 or any(size in range(_SELECTED * 2, 2**62, _SELECTED) for size in shape):
+        first.refuse("this product", args)
+    zeroed = {id(x): x.with_values(_zeroed(x.where, x.values)).along_one_dimension() for x in selections}
+    result = function(*(zeroed[id(x)].values if id(x) in zeroed else x for x in operands), **options)
+    if _SELECTED not in shape:
+        return result
+    place = shape.index(_SELECTED)
+    return Selection(
+        result.reshape(*result.shape[:place], *first.mask.shape, *result.shape[place + 1 :]),
+        first.mask,
+        place,
+    )
+
+
+def _probe(operand: Any) -> Any:
+    """Zeros with sizes of 1 where it has them, `_SELECTED` for the length that is data, and otherwise 2."""
+    if not isinstance(operand, Selection | Traced):
+        return operand
+    shape = [
+        2 - (size == 1) for size in (operand.values if isinstance(operand, Selection) else operand).shape
+    ]
+    if isinstance(operand, Selection):
+        shape[operand.place : operand.place + operand.mask.ndim] = [_SELECTED]
+    return np.zeros(shape, operand.dtype)
+
+
+for _function in (np.dot, np.matmul, np.inner, np.tensordot, np.einsum, np.vecdot, np.vdot, np.outer):
+    on_selections(_function)(partial(_product, _function))
+
+
+@on_selections(np.concatenate)
+def concatenate(arrays: Any, axis: int = 0) -> Any:
+    parts = [each if isinstance(each, Selection) else lift(each) for each in arrays]
+    first = next(each for each in parts if isinstance(each, Selection))
+    if (dim := normalize_axis_index(axis, first.ndim)) != first.place:
+        values = [
+            first.aligned(each) if isinstance(each, Selection) else first.refuse("joining") for each in parts
+        ]
+        return first.with_values(np.concatenate(values, dim if dim < first.place else dim - first.ndim))
+    if any(isinstance(each, Selection) and each.place != dim for each in parts):
+        first.refuse("joining across the length", parts)
+    flat = [
+        x.along_one_dimension() if isinstance(x, Selection) else Selection(x, full(x.shape[dim], True), dim)
+        for x in parts
+    ]
+    return Selection(
+        np.concatenate([x.values for x in flat], dim), np.concatenate([x.mask for x in flat]), dim
+    )
+
+
+@on_selections(np.stack)
+def stack(arrays: Any, axis: int = 0) -> Any:
+    first = next(each for each in arrays if isinstance(each, Selection))
+    if not all(isinstance(each, Selection) and each.ndim == first.ndim for each in arrays):
+        first.refuse("stacking other arrays with that", arrays)
+    dim = normalize_axis_index(axis, first.ndim + 1)
+    values = np.stack(list(map(first.aligned, arrays)), dim if dim <= first.place else dim - first.ndim - 1)
+    return Selection(values, first.mask, first.place + (dim <= first.place))
+
+
+@on_selections(np.sort)
+def sort(a: Any, axis: int | None = -1, kind: Any = None, *, stable: Any = None) -> Any:
+    """What is left out becomes the value that sorts last."""
+    flat = a.ravel() if axis is None else a.along_one_dimension()
+    if (dim := normalize_axis_index(axis or 0, flat.ndim)) != flat.place:
+        return a.with_values(np.sort(a.values, dim if dim < a.place else dim - a.ndim, kind, stable=stable))
+    last = {"f": np.nan, "c": complex(np.nan, np.nan)}.get(a.dtype.kind) or identity_of(np.minimum, a.dtype)
+    values = np.sort(np.where(flat.where, flat.values, a.dtype.type(last)), dim, kind, stable=stable)
+    return Selection(values, flat_iota(flat.mask.shape) < flat.mask.sum(), dim)
+
+
+@on_selections(np.searchsorted)
+def searchsorted(a: Any, v: Any, side: Any = "left") -> Any:
+    if isinstance(v, Selection):
+        return v.with_values(np.searchsorted(a, v.values, side))
+    return np.minimum(np.searchsorted(sort(a).values, v, side), a.mask.sum())
+
+
+@on_selections(np.digitize)
+def digitize(x: Any, bins: Any, right: bool = False) -> Any:
+    edges = lift(bins)
+    return x.with_values(np.digitize(x.values, edges, right))
+
+
+def _scan(function: Function, neutral: float, a: Any, axis: int | None = None, dtype: Any = None) -> Any:
+    flat = a.ravel() if axis is None else a.along_one_dimension()
+    values = np.where(flat.where, flat.values, a.dtype.type(neutral))
+    return flat.with_values(function(values, axis or 0, dtype))
+
+
+@on_selections(np.diff)
+def diff(a: Any, *, axis: int = -1) -> Any:
+    flat = a.along_one_dimension()
+    if (dim := normalize_axis_index(axis, a.ndim)) != a.place:
+        return flat.with_values(np.diff(flat.values, axis=dim))
+    latest = np.maximum.accumulate(np.where(flat.mask, flat_iota(flat.mask.shape), -1))[:-1]
+    later, earlier = slice_along(flat.values, dim, 1, None), np.take(flat.values, np.maximum(latest, 0), dim)
+    return Selection(
+        later != earlier if a.dtype == bool else later - earlier, flat.mask[1:] & (latest >= 0), dim
+    )
+
+
+@implements(np.trim_zeros)
+def trim_zeros(filt: Any, trim: Any = "fb") -> Any:
+    np.trim_zeros(np.zeros(1), trim)  # NumPy checks it.
+    if (vector := lift(filt)).ndim != 1:
+        unsupported("np.trim_zeros of anything but a vector", vector)
+    seen = {
+        "f": np.logical_or.accumulate(vector != 0),
+        "b": np.logical_or.accumulate(vector[::-1] != 0)[::-1],
+    }
+    return vector[reduce(np.logical_and, (seen[end] for end in trim.lower()))]
 
 
 def _arg_extremum(ufunc: np.ufunc, a: Any) -> Any:
@@ -93,6 +211,13 @@ def histogram(a: Any, bins: Any = 10, range: Any = None, density: Any = None, we
     return np.histogram(values, bins, range, density, terms)
 
 
+on_selections(np.transpose)(lambda a, axes=None: a.transpose(axes))
+on_selections(np.ravel)(lambda a: a.ravel())
+on_selections(np.copy)(lambda a: a.copy())
+on_selections(np.append)(lambda arr, values: concatenate([np.ravel(arr), np.ravel(values)]))
+on_selections(np.column_stack)(lambda tup: stack(tup, 1) if tup[0].ndim == 1 else concatenate(tup, 1))
+on_selections(np.cumsum)(partial(_scan, np.cumsum, -0.0))
+on_selections(np.cumprod)(partial(_scan, np.cumprod, 1))
 on_selections(np.count_nonzero)(lambda a, axis=None: (a != 0).sum(axis))
 on_selections(np.ptp)(lambda a, axis=None: a.max(axis) - a.min(axis))
 on_selections(np.size)(lambda a: a.size)

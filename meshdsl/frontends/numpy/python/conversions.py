@@ -10,9 +10,8 @@ import numpy as np
 
 from meshdsl.frontends.numpy import integers
 from meshdsl.frontends.numpy.arrays import Traced, cast, common_type, lift, wrap_value
-from meshdsl.frontends.numpy.dispatch import Function, is_traced, record
+from meshdsl.frontends.numpy.dispatch import Function, TracedBase, is_traced, record
 from meshdsl.frontends.numpy.library.elementwise import applied, complex_of, where
-from meshdsl.frontends.numpy.library.masks import Positions, Selection
 from meshdsl.frontends.numpy.python.numbers import as_python, either, truth
 from meshdsl.tensor.dtypes import FLOAT, INT, DType
 from meshdsl.tensor.ops.elementwise import formula_of
@@ -176,9 +175,7 @@ BUILTINS: dict[int, Function] = dict(
         *((id(each), partial(_quantifier, each)) for each in (any, all)),
         (
             id(len),
-            lambda sized: (
-                sized.shape[0] if type(sized) in (Traced, Selection, Positions) and sized.ndim else len(sized)
-            ),
+            lambda sized: sized.length() if isinstance(sized, TracedBase) else len(sized),
         ),
         (
             id(sum),

@@ -14,9 +14,9 @@ from meshdsl.frontends.python_state.snapshot import Snapshot
 
 def containers_in(tree: Any) -> Iterator[Any]:
     """Its lists and dictionaries."""
-    if isinstance(tree, list | dict):
+    if issubclass(type(tree), list | dict):
         yield tree
-    if isinstance(tree, list | dict | tuple):
+    if issubclass(type(tree), list | dict | tuple):
         for child in tree.values() if isinstance(tree, dict) else tree:
             yield from containers_in(child)
 

@@ -86,6 +86,7 @@ class KeptLoop(RegionTracer):
         self._values = integers.index_range(lower, upper)
         self._is_open = upper is None or going is not True
         """Whether a test can end it."""
+        self._ends_on_data = DATA in origins_of(going)
         self._runs_once = going is True and (
             not self._upper or proves(compare("slt", self._lower, self._upper))
         )
@@ -144,6 +145,7 @@ class KeptLoop(RegionTracer):
             self._source.body(*([self._steps.item(index)] if self._steps else []))
             going = self._source.going()
             self._is_open |= going is not True
+            self._ends_on_data |= DATA in origins_of(going)
             self._histories.leave_body()
             with self._recording():
                 is_settled = state.settle() and self._is_open == was_open and self._histories.is_complete
@@ -172,6 +174,9 @@ class KeptLoop(RegionTracer):
         block.conditions += (compare("slt", position, self._upper),) if self._upper else ()
         block.facts += block.conditions
         block.index, block.histories = self._index if position is self._index else None, self._histories
+        span = self._upper and self._index.values
+        block.most_trips = span.stop - span.start if span else None
+        block.ends_on_data = self._ends_on_data
         self._trace.origins = self._origins
         index = wrap_value(generate((), INT, from_index(position)), "python")
         index.value_range = self._values

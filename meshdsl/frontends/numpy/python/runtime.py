@@ -15,6 +15,7 @@ from meshdsl.frontends.numpy.python import loops
 from meshdsl.frontends.numpy.python.branches import Side, branch
 from meshdsl.frontends.numpy.python.calls import stand_in, unroll_enclosing_loops
 from meshdsl.frontends.numpy.python.copies import is_identical as is_identical
+from meshdsl.frontends.numpy.python.histories import last_item
 from meshdsl.frontends.numpy.python.iterations import (
     HEADER_CALLS,
     number_table,
@@ -143,6 +144,8 @@ class _PlainTable:
 
     def __getitem__(self, key: Any) -> Any:
         container, origins = self._container, origins_of(key)
+        if type(container) is list and type(key) is int and key == -1:
+            return last_item(container)
         if not (DATA in origins or sites_in(origins)):
             return container[key]
         if DATA not in origins and sites_in(origins) == sites_in(origins, SHORT):

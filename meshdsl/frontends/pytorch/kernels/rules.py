@@ -19,6 +19,7 @@ from meshdsl.frontends.pytorch.kernels import (
     pooling,
     products,
     reductions,
+    searches,
     sorting,
 )
 from meshdsl.frontends.pytorch.kernels.operands import AtenRule, Expected, dtype_of
@@ -36,6 +37,7 @@ _RULES = (
     | products.RULES
     | fft.RULES
     | linalg.RULES
+    | searches.RULES
     | sorting.RULES
 )
 """By the name of an op, or of one of its overloads."""
