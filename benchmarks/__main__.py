@@ -25,6 +25,7 @@ BENCHMARKS = {
     "polybench": lambda: launch(2, "benchmarks.polybench.beside_c"),
     "polybench-python": lambda: launch(2, "benchmarks.polybench.beside_mlir"),
     "sort": lambda: launch(2, "benchmarks.sort"),
+    "linalg": lambda: launch(2, "benchmarks.linalg"),
     "memory": lambda: launch(4, "benchmarks.memory"),
     "all-reduce": lambda: launch(2, "benchmarks.all_reduce"),
     "threads": lambda: launch(1, "benchmarks.threads"),
