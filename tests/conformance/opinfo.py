@@ -36,6 +36,9 @@ REFUSED_TAGS = {torch.Tag.nondeterministic_seeded, torch.Tag.dynamic_output_shap
 UNDEFINED = re.compile(r"(new_)?empty.*|resize(_as)?_")
 """These give uninitialised memory."""
 TIES_IN_ANY_ORDER = ("topk", "kthvalue", "median", "nanmedian")
+SIGNS_LEFT_OPEN = ("svd", "linalg.eigh")
+ELIMINATIONS = re.compile(r"(linalg\.)?(lu|lu_factor|lu_factor_ex|slogdet|cholesky_ex|cholesky_inverse)")
+"""Each library spreads a NaN over other elements of these."""
 REARRANGED = re.compile(r"(var|std)_mean|.*(batch|group|instance|layer)_norm.*|_softmax_backward_data")
 """PyTorch's kernels rearrange the formula, so that an infinity may come out as NaN."""
 FOURIER = re.compile(r"fft\.\w*fft[2n]?")
@@ -69,6 +72,11 @@ class Sample:
         if self.is_gradient:
             weights = torch.arange(found[0].numel()).cos().view(found[0].shape)
             found = torch.autograd.grad((found[0] * weights).sum(), variables, materialize_grads=True)
+        elif self.info.name in SIGNS_LEFT_OPEN:
+            count = min(found, key=torch.Tensor.dim).shape[
+                -1
+            ]  # Any further vectors are a basis of a null space.
+            found = [each[..., :count].abs() if each.dim() == found[-1].dim() else each for each in found]
         return found[:1] if self.info.name in TIES_IN_ANY_ORDER else found
 
     def eager(self, tensors):
@@ -86,7 +94,7 @@ class Sample:
 
     def extreme(self, generator):
         """Integers other than the op's first operand, or a ufunc's second, may be indices or sizes."""
-        if self.is_gradient:
+        if self.is_gradient or ELIMINATIONS.fullmatch(self.info.name):
             return self.tensors
         operands = 2 if isinstance(self.info, BinaryUfuncInfo) else 1
         # Whether an infinite weight meets the zeros of padding depends on which kernel PyTorch chooses.

@@ -1,5 +1,7 @@
 """Tall matrices that are split by rows give NumPy's factors, signs included, and only triangles travel."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -87,3 +89,9 @@ def test_the_traffic_does_not_grow_with_the_rows(ranks):
 
     triangle = 8 * 32 * 33 / 2
     assert nbytes(2**20) == nbytes(2**24) < ranks * (min(ranks, 16) + 4) * triangle
+
+
+def test_an_edited_call_never_reaches_lapack():
+    text = md.trace(qr, md.spec((ROWS, COLUMNS), float)).source.text
+    with pytest.raises(md.Error, match="operands of tsqr don't fit"):
+        md.Program.parse(re.sub(r"(columns\S+ )4", r"\g<1>5", text))

@@ -9,7 +9,7 @@ from meshdsl.tensor.elements import variables
 from meshdsl.tensor.ir import Value, current_builder
 from meshdsl.tensor.ops import linalg
 from meshdsl.tensor.ops.creation import zeros
-from meshdsl.tensor.ops.movement import reshape
+from meshdsl.tensor.ops.movement import broadcast, reshape
 from meshdsl.tensor.ops.number import Number, where
 from meshdsl.tensor.ops.policy import TORCH
 
@@ -56,6 +56,15 @@ def _lu_solve(result: Expected, factors: Value, pivots: Value, b: Value, left: b
     )
 
 
+def _triangular_solve(
+    result: Expected, b: Value, a: Value, upper: bool, flips: bool, unit: bool
+) -> list[Value]:
+    """The old function, which also gives the matrices."""
+    solution = linalg.triangular_solve(a, b, lower=not upper, transpose=flips, unit_diagonal=unit)
+    shape = (*result.shape[:-2], *a.shape[-2:])
+    return [solution, broadcast(a, shape, range(len(shape) - len(a.shape), len(shape)))]
+
+
 def _det(result: Expected, a: Value) -> list[Value]:
     factors, pivots, _ = linalg.lu(a)
     return [linalg.det(factors, pivots), factors, pivots]
@@ -63,7 +72,11 @@ def _det(result: Expected, a: Value) -> list[Value]:
 
 def _slogdet(result: Expected, a: Value) -> list[Value]:
     factors, pivots, _ = linalg.lu(a)
-    return [*linalg.slogdet(factors, pivots), factors, pivots]
+    sign, logarithm = linalg.slogdet(factors, pivots)
+    if sign.dtype.kind != "c":  # To PyTorch, the sign of NaN is 0.
+        at = variables(len(sign.shape))
+        sign = result.of(where(element(logarithm, at).is_nan(), 0, element(sign, at)))
+    return [sign, logarithm, factors, pivots]
 
 
 def _qr(result: Expected, a: Value, mode: str) -> list[Value]:
@@ -85,6 +98,8 @@ def _eigh(result: Expected, a: Value, triangle: str, has_vectors: bool) -> list[
 
 RULES: dict[str, AtenRule] = {
     "linalg_cholesky_ex": _cholesky,
+    "cholesky": lambda result, a, upper: _cholesky(result, a, upper, checks=True)[0],
+    "triangular_solve": _triangular_solve,
     "cholesky_solve": lambda _, b, factor, upper: linalg.cholesky_solve(factor, b, not upper),
     "cholesky_inverse": lambda _, x, upper: linalg.cholesky_solve(x, linalg.identity_like(x), not upper),
     "linalg_lu_factor_ex": _lu,
