@@ -15,14 +15,14 @@ from meshdsl.graph.kernels import (
     Tensor,
     full_map,
 )
-from meshdsl.graph.routines.routine import RoutineDim
+from meshdsl.graph.routines.routine import RoutineCall, RoutineDim
 from meshdsl.graph.statements import Buffer, Invoke
 
 
 def as_routine_kernel(statement: Invoke, tensor_of: Callable[[Buffer], Tensor]) -> Kernel:
     call = statement.call
     inputs = tuple(
-        Operand(tensor_of(buffer), (_access_map(dims),))
+        Operand(tensor_of(buffer), (_access_map(call, dims),))
         for buffer, dims in zip(statement.inputs, call.inputs, strict=True)
     )
     return Kernel(
@@ -36,8 +36,14 @@ def as_routine_kernel(statement: Invoke, tensor_of: Callable[[Buffer], Tensor]) 
     )
 
 
-def _access_map(dims: Sequence[RoutineDim]) -> AccessMap:
-    return tuple(Subscript(((loop, 1),), 0, halo) for loop, halo in dims) or full_map((1,))
+def _access_map(call: RoutineCall, dims: Sequence[RoutineDim]) -> AccessMap:
+    """A whole loop that indexes two dimensions, as in `nn`, stands for all of both, and for no diagonal."""
+    return tuple(
+        Subscript((), 0, call.loops[loop].extent + halo - 1)
+        if loop in dict(dims[:at])
+        else Subscript(((loop, 1),), 0, halo)
+        for at, (loop, halo) in enumerate(dims)
+    ) or full_map((1,))
 
 
 def _loop(statement: Invoke, at: int) -> Loop:
@@ -52,7 +58,7 @@ def _loop(statement: Invoke, at: int) -> Loop:
 
 def _output(statement: Invoke, at: int, start: Tensor) -> KernelOutput:
     call, buffer = statement.call, statement.outputs[at]
-    access = _access_map(dims := call.outputs[at])
+    access = _access_map(call, dims := call.outputs[at])
     combiner = ROUTINE_MERGE if call.routine.merges else addition(buffer.element)
     lacked = {loop.name for number, loop in enumerate(call.loops) if number not in dict(dims)}
     # The planner prices the merging of what the ranks have found as it does an argmax's.

@@ -103,6 +103,11 @@ def test_right_hand_sides_are_split():
     assert not plan.communication
 
 
+def test_a_square_matrix_is_gathered_whole():
+    mesh = mesh_of(x=2)
+    check_traced(lambda a: np.linalg.eigvalsh(a), REAL[0], mesh=mesh, directives=[mesh.shard("a", "x", None)])
+
+
 def test_a_matrix_beyond_lapacks_integers_is_refused():
     with pytest.raises(md.Error, match=r"test_linalg.py:\d+: a matrix of 20000 by 20000 is too large"):
         md.trace(lambda a: np.linalg.eigh(a), md.spec((20_000, 20_000), float))
