@@ -115,8 +115,10 @@ def indexing_obstacle(split: KernelSplit, indexed: IndexedOperand) -> str:
         x for cut in split.cuts if cut for x in cut.axes
     }:
         return "no loop is split along those axes"
+    owners = operand.owners if isinstance(operand, KernelOutput) else {}
     if (
         window.empty.all()
+        or any(split.cuts[loop] for loop, dim in owners.items() if dim == indexed.dim)
         or (window.sizes[~window.empty, indexed.dim] < operand.tensor.shape[indexed.dim]).any()
     ):
         return "the kernel's split already cuts that dimension"

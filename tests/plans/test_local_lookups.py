@@ -131,3 +131,14 @@ def test_an_index_is_checked_where_its_element_is_not_used():
     plan = md.plan(md.trace(lambda x, keys: x[keys][:5] * 2, x, keys), mesh_of(x=2))
     with pytest.raises(md.Error, match="out of bounds"):
         plan.run(x, keys, timeout=TIME_LIMIT)
+
+
+@pytest.mark.slow
+def test_a_few_elements_of_a_matrix_in_blocks_go_to_one_shard():
+    def function(a, v, i):
+        v[:4] = a[i[2, :4], i[:4, 0]]
+
+    random, mesh = np.random.default_rng(4), mesh_of(x=2, y=2)
+    args = random.random((9, 9)), random.random(9), random.integers(-9, 9, (9, 9))
+    shards = mesh.shard("a", "x", None), mesh.shard("v", "x"), mesh.shard("i", "y", "x")
+    check_traced(function, *args, mesh=mesh, directives=shards)
