@@ -8,7 +8,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from meshdsl.frontends.numpy.arrays import Traced, cast, common_type, lift, wrap_value
-from meshdsl.frontends.numpy.dispatch import implements, is_traced, origins_of
+from meshdsl.frontends.numpy.dispatch import implements, is_traced, origins_of, unsupported
 from meshdsl.frontends.numpy.layouts import row_major
 from meshdsl.frontends.numpy.library.creation import arange, full, meshgrid
 from meshdsl.frontends.numpy.library.elementwise import complex_of, require, required
@@ -96,6 +96,8 @@ def searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> Any:
     if table.ndim != 1 or side not in _SIDES:
         raise ValueError('it takes a vector, and side="left" or "right"')
     table, wanted = (cast(each, np.promote_types(table.dtype, wanted.dtype)) for each in (table, wanted))
+    if table.dtype.kind == "c":
+        unsupported("a search among complex numbers", table, wanted)
     return wrap_value(search.search_sorted(table.value(), wanted.value(), _SIDES[side]))
 
 
