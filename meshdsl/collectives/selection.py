@@ -71,13 +71,15 @@ class Exchange(Plottable):
 class DirectExchange(Exchange):
     """One round with one message for each pair, which is all that sizes found at run time allow."""
 
+    KIND = "all_to_all"
+    """Even between two ranks, where the estimates would look like an all-gather."""
     alternatives = ()
 
     @classmethod
     def of(cls, network: Network, spec: CommSpec) -> "DirectExchange":
         problem = CommProblem(network, spec)
         rounds = CollectiveRounds(ALGORITHMS["direct"].build(problem), network, spec.itemsize, segments=False)
-        return cls(problem.kind, "direct", rounds, price(network, rounds), network, problem)
+        return cls(cls.KIND, "direct", rounds, price(network, rounds), network, problem)
 
 
 def choose(network: Network, spec: CommSpec, algorithm: str | Algorithm | None = None) -> Exchange:

@@ -71,6 +71,18 @@ def reinterpret(base: ir.Value, offset: Index, sizes: Sequence[Index], strides: 
     return memref.reinterpret_cast(type, base, *slice_arguments([offset], sizes, strides))
 
 
+def load_index(buffer: ir.Value, *indices: Index) -> ir.Value:
+    """An element of a buffer of integers of any width, as an index."""
+    value = memref.load(buffer, list(map(index, indices)))
+    return value if isinstance(value.type, ir.IndexType) else arith.index_cast(ir.IndexType.get(), value)
+
+
+def store_index(value: Index, buffer: ir.Value, *indices: Index) -> None:
+    element = buffer.type.element_type
+    stored = index(value) if isinstance(element, ir.IndexType) else arith.index_cast(element, index(value))
+    memref.store(stored, buffer, list(map(index, indices)))
+
+
 def offsets_of(view: ir.Operation) -> list[Index]:
     """The offsets of a `memref.subview`."""
     dynamic = iter(view.opview.offsets)

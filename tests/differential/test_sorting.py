@@ -176,6 +176,14 @@ def test_keys_go_directly_whatever_the_other_exchanges_use():
     assert algorithms == ["ring", "ring", "direct"]
 
 
+@pytest.mark.parametrize("edit", [("signed", "float"), ("22n", "22m"), ("22sort", "22order_statistics")])
+def test_a_damaged_sort_is_refused(edit):
+    text = md.trace(lambda x: np.sort(x), md.spec((3, 5), "int32")).source.text
+    assert edit[0] in text
+    with pytest.raises(md.Error, match="this call is damaged"):
+        md.plan(md.Program.parse(text.replace(f"{edit[0]}\\22", f"{edit[1]}\\22")), mesh_of(x=2))
+
+
 def check_two_sorts():
     x, n, mesh = awkward_keys(5000, np.float64), awkward_keys(900, np.int16), mesh_of(x=2)
     plan = md.plan(md.trace(lambda x, n: (np.sort(x), np.argsort(n)), x, n), mesh, mesh.split("n", "x"))

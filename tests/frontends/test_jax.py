@@ -265,6 +265,17 @@ def test_top_k_sends_only_candidates():
 
 
 @pytest.mark.slow
+def test_quantiles_send_no_keys():
+    def function(x):
+        return jnp.median(x[:, 1]), jnp.percentile(x, jnp.array([10.0, 90.0]), axis=0)
+
+    x, mesh = np.random.default_rng(0).standard_normal((2**17, 2), np.float32), mesh_of(x=3)
+    plan = md.plan(md.from_jax(function, x), mesh, mesh.shard("x", "x", None))
+    assert plan.cost.bytes_sent < x.nbytes / 20
+    check_plan(plan, function, [x])
+
+
+@pytest.mark.slow
 def test_sorts_by_keys_are_split_along_their_own_dimension():
     def function(x, n):
         pairs = jax.lax.sort((n, x, n > 0), num_keys=2)

@@ -2,21 +2,32 @@
 
 from collections.abc import Callable
 
+import numpy as np
 from mlir import ir
-from mlir.dialects import memref, shard
+from mlir.dialects import bufferization, memref, shard
 
 from meshdsl.emit.communication.interpreter import define_post
+from meshdsl.emit.rank_tables import per_rank, table
 from meshdsl.emit.symbols import ModuleBuilder
 from meshdsl.mlir.attributes import GRID
 from meshdsl.mlir.control import Counter, for_loop, if_then
 from meshdsl.mlir.indices import DYNAMIC, Index, index, is_nonzero, minimum, minus, plus, quotient
-from meshdsl.mlir.memrefs import allocate, element_bytes
+from meshdsl.mlir.memrefs import allocate, element_bytes, subview
+from meshdsl.support.element_types import Integers
 
 Extents = Callable[[Index], Index]
 """For each position in a group, and for the one after the last: where its part of a buffer begins."""
 
 _LONGEST_MESSAGE = 2**30
 """In bytes. MPI counts them in 32 bits."""
+
+
+def own_group(groups: Integers) -> ir.Value:
+    """A buffer with the row that has this rank."""
+    first = per_rank(np.argsort(groups, axis=None) // groups.shape[1] * groups.shape[1], "group")
+    type = ir.MemRefType.get([groups.size], ir.IndexType.get())
+    ranks = bufferization.to_buffer(type, table(groups.ravel(), "groups"), read_only=True)
+    return subview(ranks, [first], [groups.shape[1]])
 
 
 def all_to_all(

@@ -8,7 +8,7 @@ from itertools import product
 
 import numpy as np
 from mlir import ir
-from mlir.dialects import arith, memref
+from mlir.dialects import arith
 
 from meshdsl.emit.communication.all_to_all import all_to_all
 from meshdsl.emit.communication.row_lists import (
@@ -25,8 +25,8 @@ from meshdsl.emit.symbols import ModuleBuilder
 from meshdsl.graph.analysis.inspectors import nest_of
 from meshdsl.mlir.build import empty, fill, integer
 from meshdsl.mlir.control import Counter, for_loop, if_else, if_then
-from meshdsl.mlir.indices import Index, index, is_equal, is_less, is_nonzero, minus, plus, select, times
-from meshdsl.mlir.memrefs import allocate
+from meshdsl.mlir.indices import is_equal, is_less, is_nonzero, minus, plus, select, times
+from meshdsl.mlir.memrefs import allocate, load_index, store_index
 from meshdsl.mlir.scalars import Scope
 from meshdsl.sharding.boxes import Boxes
 from meshdsl.spmd.indexed_operands import RowLayout
@@ -68,9 +68,9 @@ def _list_rows(functions: ModuleBuilder, layout: RowLayout, marks: ir.Value) -> 
     @contextmanager
     def marked_rows(peer: ir.Value) -> Iterator[tuple[ir.Value, ir.Value]]:
         """Yields each with the number of marked rows just before it."""
-        first, end, run = _get(bounds, peer), _get(bounds, plus(peer, 1)), Counter()
+        first, end, run = load_index(bounds, peer), load_index(bounds, plus(peer, 1)), Counter()
         with for_loop(first, select(is_equal(peer, own), first, end), name="row") as row:
-            marked, unmarked = if_else(is_nonzero(_get(marks, row)))
+            marked, unmarked = if_else(is_nonzero(load_index(marks, row)))
             with marked:
                 yield row, run.add(1)
             with unmarked:
@@ -83,26 +83,26 @@ def _list_rows(functions: ModuleBuilder, layout: RowLayout, marks: ir.Value) -> 
             words.add(select(is_less(run, 2), 1, 0))
             rows.add(1)
         for buffer, (at, counter) in product(sizes, enumerate((words, rows))):
-            _put(buffer, plus(times(peer, 2), at), counter.get())
+            store_index(counter.get(), buffer, plus(times(peer, 2), at))
     all_to_all(functions, group, sizes[USED], partial(times, 2), sizes[SERVED], partial(times, 2))
 
-    extents = [partial(_get, _prefix_sums(each, 0)) for each in sizes]
+    extents = [partial(load_index, _prefix_sums(each, 0)) for each in sizes]
     requests = [allocate([each(peers)], word) for each in extents]
     written = Counter()
     with for_loop(0, peers, name="peer") as peer, marked_rows(peer) as (row, run):
         written.add(select(is_less(run, 2), 1, 0))
-        _put(requests[USED], minus(written.get(), 1), select(is_nonzero(run), minus(0, run), row))
+        store_index(select(is_nonzero(run), minus(0, run), row), requests[USED], minus(written.get(), 1))
     all_to_all(functions, group, requests[USED], extents[USED], requests[SERVED], extents[SERVED])
 
     first, end = 2 * peers + 1, Counter()
     row_starts = [_prefix_sums(each, 1) for each in sizes]
-    lists = RowLists.of(functions, layout, plus(first, *(_get(each, peers) for each in row_starts)))
+    lists = RowLists.of(functions, layout, plus(first, *(load_index(each, peers) for each in row_starts)))
     end.set(first)
     for side in (USED, SERVED):
         with for_loop(0, peers + 1, name="peer") as peer:
-            lists[plus(side * peers, peer)] = plus(end.get(), _get(row_starts[side], peer))
+            lists[plus(side * peers, peer)] = plus(end.get(), load_index(row_starts[side], peer))
         with for_loop(0, extents[side](peers), name="word") as at:
-            value = _get(requests[side], at)
+            value = load_index(requests[side], at)
             extends, begins = if_else(is_less(value, 0))
             with extends, for_loop(value, 0):
                 place = end.add(1)
@@ -115,18 +115,9 @@ def _prefix_sums(pairs: ir.Value, which: int) -> ir.Value:
     """Of the first or the second number in each pair. They begin with 0, and end with the total."""
     count = pairs.type.shape[0] // 2
     sums = allocate([count + 1], ir.IndexType.get())
-    _put(sums, 0, 0)
+    store_index(0, sums, 0)
     with for_loop(0, count) as at:
-        _put(sums, plus(at, 1), plus(_get(sums, at), _get(pairs, plus(times(at, 2), which))))
+        store_index(
+            plus(load_index(sums, at), load_index(pairs, plus(times(at, 2), which))), sums, plus(at, 1)
+        )
     return sums
-
-
-def _get(buffer: ir.Value, at: Index) -> ir.Value:
-    value = memref.load(buffer, [index(at)])
-    return value if isinstance(value.type, ir.IndexType) else arith.index_cast(ir.IndexType.get(), value)
-
-
-def _put(buffer: ir.Value, at: Index, number: Index) -> None:
-    element = buffer.type.element_type
-    value = index(number) if isinstance(element, ir.IndexType) else arith.index_cast(element, index(number))
-    memref.store(value, buffer, [index(at)])

@@ -7,18 +7,15 @@ group the rows that this rank uses of theirs, and then those that they use of th
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-import numpy as np
 from mlir import ir
 from mlir.dialects import bufferization
 
-from meshdsl.emit.communication.all_to_all import Extents
-from meshdsl.emit.rank_tables import per_rank, table
+from meshdsl.emit.communication.all_to_all import Extents, own_group
 from meshdsl.emit.symbols import EmittedFunction, ModuleBuilder
 from meshdsl.mlir.attributes import EXCHANGE, KEEP_BLOCK, KEPT_BLOCK
 from meshdsl.mlir.calls import call_external
 from meshdsl.mlir.control import for_loop
 from meshdsl.mlir.indices import Index, index, minus, plus, times
-from meshdsl.mlir.memrefs import subview
 from meshdsl.spmd.indexed_operands import RowLayout
 from meshdsl.spmd.indexed_steps import IndexedStep
 
@@ -78,6 +75,4 @@ def buffer_of(tensor: ir.Value) -> ir.Value:
 
 def group_of(layout: RowLayout) -> ir.Value:
     """A buffer with the ranks of this rank's group, by their positions."""
-    groups = layout.grid.groups(layout.operand.cut.axes)
-    first = per_rank(np.argsort(groups, axis=None) // groups.shape[1] * groups.shape[1], "group")
-    return subview(buffer_of(table(groups.ravel(), "groups")), [first], [groups.shape[1]])
+    return own_group(layout.grid.groups(layout.operand.cut.axes))

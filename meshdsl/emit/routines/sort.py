@@ -12,13 +12,13 @@ from meshdsl.emit.routines.building import RoutineFrame, build_routine
 from meshdsl.emit.sorting.entries import EntryFormat, Row, either, number
 from meshdsl.emit.sorting.merging import merge_runs
 from meshdsl.emit.sorting.quicksort import Quicksort
-from meshdsl.emit.sorting.rows import as_one_row, load_index, new_row, row_at, store_index
+from meshdsl.emit.sorting.rows import as_one_row, new_row, row_at
 from meshdsl.emit.sorting.search import SearchState
 from meshdsl.emit.sorting.top_k import CandidateBuffer
 from meshdsl.graph.routines.sort import OrderStatistics, Sort, SortKey, TopK
 from meshdsl.mlir.control import for_loop, for_with_results, if_else, loop_nest
 from meshdsl.mlir.indices import Index, index, is_equal, maximum, minimum, minus, plus, select
-from meshdsl.mlir.memrefs import allocate, sizes_of
+from meshdsl.mlir.memrefs import allocate, load_index, sizes_of, store_index
 from meshdsl.spmd.phases.sort import (
     ChooseDigit,
     CountBelow,

@@ -16,9 +16,9 @@ from meshdsl.emit.sorting.entries import (
     shuffled,
 )
 from meshdsl.emit.sorting.networks import sorted_bitonic
-from meshdsl.emit.sorting.rows import load_index
 from meshdsl.mlir.control import for_loop, for_with_results
 from meshdsl.mlir.indices import Index, index, is_nonzero, minimum, minus, plus, remainder, times
+from meshdsl.mlir.memrefs import load_index
 
 
 class SortedRun(NamedTuple):

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 from mlir import ir
-from mlir.dialects import arith, memref
 
 from meshdsl.emit.sorting.entries import Row
 from meshdsl.mlir.indices import Index, index, plus, times
@@ -26,14 +25,3 @@ def as_one_row(windows: Sequence[ir.Value]) -> Row:
 
 def new_row(like: Sequence[ir.Value], length: Index) -> Row:
     return row_at([allocate([length], each.type.element_type) for each in like], [])
-
-
-def load_index(buffer: ir.Value, *indices: Index) -> ir.Value:
-    value = memref.load(buffer, list(map(index, indices)))
-    return value if isinstance(value.type, ir.IndexType) else arith.index_cast(ir.IndexType.get(), value)
-
-
-def store_index(value: Index, buffer: ir.Value, *indices: Index) -> None:
-    element = buffer.type.element_type
-    stored = index(value) if isinstance(element, ir.IndexType) else arith.index_cast(element, index(value))
-    memref.store(stored, buffer, list(map(index, indices)))

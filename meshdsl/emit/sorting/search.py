@@ -7,10 +7,9 @@ from mlir import ir
 from mlir.dialects import arith
 
 from meshdsl.emit.sorting.entries import Entry, EntryFormat, Row, either, lexically_less
-from meshdsl.emit.sorting.rows import load_index, store_index
 from meshdsl.mlir.control import for_with_results
 from meshdsl.mlir.indices import Index, index, is_equal, is_less, minus, plus, select
-from meshdsl.mlir.memrefs import sizes_of
+from meshdsl.mlir.memrefs import load_index, sizes_of, store_index
 from meshdsl.spmd.phases.sort import Search
 
 _PLACE, _BELOW, _BITS_FOUND, _FIRST_PART = range(4)

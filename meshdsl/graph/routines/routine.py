@@ -42,7 +42,7 @@ class Routine:
     merges: ClassVar[bool] = False
     """Its first output is no sum over the loops that it lacks: `build_merge` combines the ranks' results."""
     coupled: ClassVar[str] = ""
-    """A loop whose iterations depend on each other. If it is split, `spmd/phases/` gives the steps."""
+    """The loop along its rows, if their elements depend on each other. `spmd/phases/` splits it."""
 
     def operations(self, operands: Sequence[WindowType]) -> float:
         """How many operations at the processor's full rate take as long as a call on whole operands."""
@@ -112,7 +112,16 @@ class RoutineCall:
                 raise ValueError("a loop that indexes two dimensions of an operand must be whole")
         if self.window_shapes([each.extent for each in self.loops]) != [each.shape for each in operands]:
             raise ValueError("its operands have other shapes")
+        if self.routine.coupled and not self._has_coupled_rows():
+            raise ValueError(f'its operands must be the same rows, along "{self.routine.coupled}" or whole')
         self.routine.check(operands)
+
+    def _has_coupled_rows(self) -> bool:
+        operands = self.inputs + self.outputs
+        if not all(operands) or len({dims[:-1] for dims in operands}) > 1:
+            return False
+        first, *others = (self.loops[dims[-1].loop] for dims in operands)
+        return first.name == self.routine.coupled and all(x == first or x.is_whole for x in others)
 
     def __str__(self) -> str:
         def shown(dim: RoutineDim) -> str:

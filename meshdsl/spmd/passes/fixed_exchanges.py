@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
-from meshdsl.collectives.selection import choose
+from meshdsl.collectives.selection import DirectExchange, choose
 from meshdsl.errors import Error
 from meshdsl.schedule.directives import BLOCKING, Directive, FixExchange
 from meshdsl.schedule.numbering import labelled
@@ -27,7 +27,9 @@ class FixedExchanges:
         """Each exchange, with its label and its directive. `u/1` is the second of its kind for `u`."""
         by_kind = defaultdict(list)
         for step, _ in spmd.find(ExchangeStep):
-            if (spec := step.delivery.spec).pieces:
+            if step.has_computed_tables:
+                by_kind[DirectExchange.KIND].append(step)
+            elif (spec := step.delivery.spec).pieces:
                 by_kind["halo" if step.is_halo else choose(network, spec).kind].append(step)
         bound: dict[SpmdStep, ExchangeStep] = {}
         for kind, steps in by_kind.items():

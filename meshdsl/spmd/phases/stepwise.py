@@ -83,11 +83,10 @@ def repeat(
     residency: ResidencyTracker, times: int, start: SpmdValue, body: Callable[[SpmdValue], SpmdValue]
 ) -> SpmdValue:
     """A loop, whose body adds steps that update one value in place."""
-    outer, region = residency.steps, SpmdRegion([replace(start)])
-    residency.steps = region.steps
-    region.yields = [body(*region.parameters)]
-    residency.steps = outer
+    region = SpmdRegion([replace(start)])
+    with residency.inside(region.steps, is_branch=False):
+        region.yields = [body(*region.parameters)]
     bounds = constant(0), constant(times)
     control = Control("for", bounds, [], (), [], times, False, Symbol("index", "round"))
-    outer.append(loop := ControlStep((start,), (replace(start),), control, regions=(region,)))
+    residency.steps.append(loop := ControlStep((start,), (replace(start),), control, regions=(region,)))
     return loop.result
