@@ -111,8 +111,7 @@ def test_a_copy_between_subviews():
     memref.copy %from, %to : {source} to {target}"""
     mesh = mesh_of(x=2)
     plan = check(on_arrays("AB", [8, 6], body), mesh, *split_on(mesh, "AB", "x", None))
-    # What travels is a box, so the rows between the strides come too.
-    assert sent(plan) == {(0, 1): 4 * 3 * 8}
+    assert sent(plan) == {(0, 1): 2 * 3 * 8}  # Rows 0 and 2, and not the row between them
 
 
 def test_a_write_through_a_flattened_memref():

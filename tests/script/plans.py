@@ -100,6 +100,12 @@ def histogram():
     return md.plan(md.trace(lambda x: np.histogram(x, 4), md.spec((20,), "float64")), fast_links(2).mesh(x=2))
 
 
+def permutation():
+    mesh = mesh_of(x=2)
+    program = md.trace(lambda a, p: a[p], md.spec((4096, 64), "float32"), md.spec((4096,), "int32"))
+    return md.plan(program, mesh, mesh.shard("a", "x", None), mesh.shard("p", "x"))
+
+
 PLANS = {
     **{
         each.__name__: each
@@ -117,6 +123,7 @@ PLANS = {
             two_time_loops,
             convolution,
             histogram,
+            permutation,
             programs.product_in_little_memory,
             programs.until_settled,
         )
