@@ -3,8 +3,10 @@
 import numpy as np
 import pytest
 import scipy.sparse as sp
+import scipy.sparse.linalg
 
 import meshdsl as md
+from tests.frontends.numpy.checking import check_traced
 from tests.harness import fast_links
 from tests.sparse.matrices import awkward, check_sparse, check_sparse_expressions, whole_numbers
 
@@ -56,6 +58,54 @@ def test_a_zero_that_scipy_drops_makes_no_nan():
     given = operands(sp.csr_array, special=True)
     d = np.where(np.arange(13) == 3, np.inf, whole_numbers(13))
     check_sparse(function, given["A"], awkward(sp.coo_array, seed=1), given["x"], d)
+
+
+@slow
+def test_parts_stacks_and_products_of_matrices():
+    def function(A, B, x):
+        return (
+            A[::-2, np.arange(11) % 3 > 0][[3, 3, 0]].toarray(),
+            A[[4]] @ x + A[4:5, 2:3].toarray(),
+            sp.triu(B, 1, "csr") @ x,
+            sp.bmat([[A - A, None], [sp.eye(11), B.T]]) @ np.r_[x, np.ones(13)],
+            (B.T @ A).toarray(),
+            (np.max(B), scipy.sparse.linalg.norm(B), scipy.sparse.linalg.norm(B, np.inf)),
+        )
+
+    given = operands(sp.csr_array, special=True)
+    check_sparse(function, given["A"], awkward(sp.coo_array, seed=1), given["x"])
+
+
+def test_duplicate_coordinates_are_summed_before_they_meet_an_infinity():
+    A, B = sp.coo_array(([2.0, -1.0], ([0, 0], [1, 1])), shape=(2, 2)), sp.csr_array([[0, 1], [np.inf, 0]])
+    check_sparse(lambda A, B: ((A @ B).toarray(), A.multiply(B.toarray().T).toarray()), A, B)
+
+
+def test_a_product_with_too_many_terms_is_refused():
+    column = sp.csr_array(np.ones((20_000, 1)))
+    with pytest.raises(md.Error, match=r"400,000,000 terms.*as in A @ \(B @ x\)"):
+        md.trace(lambda A, x: (A @ A.T) @ x, column, np.ones(20_000))
+
+
+@slow
+def test_the_matrix_classes_normalise_by_their_sums():
+    def function(A, x):
+        degrees = abs(A).sum(axis=1) + 1
+        bands = sp.spdiags([x, 2 * x], [-1, 2], 11, 11), sp.dia_matrix((x + 1, 1), shape=(11, 11))
+        return A.multiply(1 / degrees) * x, np.sqrt(2 * degrees).A1, degrees.max(), [D * x for D in bands]
+
+    check_sparse(function, awkward(sp.csr_matrix), whole_numbers(11))
+
+
+def test_an_update_that_a_matrix_of_diagonals_would_see_is_refused():
+    def function(x, is_copy):
+        D = sp.spdiags(x.copy() if is_copy else x, 0, 11, 11)
+        x += 1
+        return D @ x
+
+    with pytest.raises(md.Error, match="Build it from a copy"):
+        md.trace(lambda x: function(x, False), np.ones(11))
+    check_traced(lambda x: function(x, True), whole_numbers(11))
 
 
 @slow
@@ -152,9 +202,14 @@ def test_a_malformed_matrix_is_refused(matrix, problem):
     ("function", "message"),
     [
         (lambda A, x: 2 * A, r"can't be returned.*\.toarray\(\)"),
-        (lambda A, x: (A.T @ A) @ x, r"as in A @ \(B @ x\)"),
-        (lambda A, x: A[0] @ x, "can't be traced for a sparse matrix"),
-        (lambda A, x: A.max() * x, r"\.max can't be traced"),
+        (lambda A, x: A[0] @ x, r"as in A\[\[i\]\]"),
+        (lambda A, x: A[x.astype(int)] @ x, "pattern of this part of a sparse matrix depends on data"),
+        (lambda A, x: A.tocoo()[1:] @ x, r"Call \.tocsr\(\)"),
+        (lambda A, x: A[13:, [11]] @ x, "out of range"),
+        (lambda A, x: A.max(axis=0) * x, "max or min with axis="),
+        (lambda A, x: A.reshape(11, 13), r"\.reshape can't be traced"),
+        (lambda A, x: sp.vstack([A, x[None]]) @ x, "dense array for a sparse matrix"),
+        (lambda A, x: scipy.sparse.linalg.cg(A.T @ A, x), "Write an iteration with A @ x"),
         (lambda A, x: (A + A).data, "stored otherwise"),
         (lambda A, x: A @ x[1:], r"no product with the shape \(10,\)"),
         (lambda A, x: x * sp.csr_matrix(A).sum(axis=0), r"np\.matrix"),

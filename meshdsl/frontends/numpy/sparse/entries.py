@@ -12,6 +12,7 @@ from meshdsl.frontends.numpy.recording import current
 from meshdsl.frontends.numpy.sparse.patterns import CompressedPattern, Order
 from meshdsl.scalar.expressions import Scalar, as_index, compare, select
 from meshdsl.support.element_types import Array
+from meshdsl.support.sparse import narrowed
 from meshdsl.support.weights import have_equal_bits
 from meshdsl.tensor.dtypes import DType
 from meshdsl.tensor.elements import read
@@ -51,8 +52,7 @@ class Entries:
         return replace(self, pattern=self.pattern.transposed())
 
     def mapped(self, function: Callable[[Any], Any]) -> "Entries":
-        values = function(self.values)
-        return replace(self, values=values if self.present is None else _or_zero(self.present, values))
+        return replace(self, values=_masked(self.present, function(self.values)))
 
     def pruned(self) -> "Entries":
         return replace(self, present=self.values != 0)
@@ -141,6 +141,13 @@ class Entries:
             return scaled
         return replace(scaled, values=_or_zero(self.picked_from(diagonal.present[:, None]), scaled.values))
 
+    def times(self, right: "Entries") -> "Entries":
+        """The product of two that are compressed by rows."""
+        pattern, *orders = self.pattern.times(right.pattern)
+        ours, theirs = (x.reordered(pattern, order) for x, order in zip((self, right), orders, strict=True))
+        terms = ours.mapped(lambda values: values * theirs.values).values
+        return Entries(self._derived_name, pattern, _masked(theirs.present, terms)).canonical()
+
     def reordered(self, pattern: CompressedPattern, order: Order) -> "Entries":
         if order is None:
             return replace(self, name=self._derived_name, pattern=pattern)
@@ -198,8 +205,22 @@ class Entries:
         return lambda segment, entry: [segment, as_index(read(indices, [entry]))][::step]
 
 
+def picked(sources: Sequence[Entries], pattern: CompressedPattern, places: Array) -> Entries:
+    """Those at some places among the entries of all sources."""
+    joined = sources[0]
+    if len(sources) > 1:
+        masks = [np.ones(x.pattern.size, bool) if x.present is None else x.present for x in sources]
+        present = None if all(each.present is None for each in sources) else np.concatenate(masks)
+        joined = replace(joined, values=np.concatenate([each.values for each in sources]), present=present)
+    return joined.reordered(pattern, narrowed(places, 2 * len(joined.values)))
+
+
 def _or_zero(condition: Any, values: Any) -> Any:
     return np.where(condition, values, values.dtype.type(0))
+
+
+def _masked(present: Any, values: Any) -> Any:
+    return values if present is None else _or_zero(present, values)
 
 
 def _unless_none(array: Any, function: Callable[[Any], Any]) -> Any:

@@ -16,13 +16,15 @@ from meshdsl.frontends.numpy.arrays import PLAIN_ARRAY, Traced, cast, is_python_
 from meshdsl.frontends.numpy.dispatch import Function, TracedBase, is_traced, origins_of, record
 from meshdsl.frontends.numpy.frames import here, variable_where
 from meshdsl.frontends.numpy.recording import Origins, current, refuse
-from meshdsl.frontends.numpy.sparse.entries import Entries, constant_array
-from meshdsl.frontends.numpy.sparse.np_matrix import TracedNpMatrix
+from meshdsl.frontends.numpy.sparse.entries import Entries, constant_array, picked
+from meshdsl.frontends.numpy.sparse.np_matrix import TracedNpMatrix, as_elements
 from meshdsl.frontends.numpy.sparse.patterns import CompressedPattern, Order
 from meshdsl.support.element_types import Array
 from meshdsl.support.sparse import SparseParts, is_sparse, sparse_parts
 
 _REFLECTED = {np.matmul: "__rmatmul__", np.multiply: "__rmul__", np.add: "__radd__", np.subtract: "__rsub__"}
+_MOST_TERMS = 2**27
+"""Of a product of two sparse matrices. The program has two indices for each."""
 
 
 def _recorded(method: Function) -> Any:
@@ -200,7 +202,6 @@ class TracedSparse(TracedBase):
         entries = self._as_operand()
         if format != "coo":
             entries = entries.along(int(format == "csc"))
-            entries = entries.canonical() if self.format == "coo" else entries
         is_verbatim = self._is_verbatim and entries.present is None
         kind = type(self._miniature().asformat(format))
         return TracedSparse(
@@ -221,7 +222,9 @@ class TracedSparse(TracedBase):
         return self.asformat("coo", copy)
 
     def _as_operand(self) -> Entries:
-        """SciPy's conversion from diagonals drops their zeros."""
+        """SciPy's conversions sum the duplicates among coordinates, and drop the zeros of diagonals."""
+        if self.format == "coo":
+            return self.entries.canonical()
         return self.entries.pruned() if self.format == "dia" else self.entries
 
     @_recorded
@@ -233,7 +236,33 @@ class TracedSparse(TracedBase):
     def todense(self) -> Any:
         return _as_dense(self._miniature().todense(), self.toarray())
 
+    @_recorded
+    def __getitem__(self, key: Any) -> "TracedSparse":
+        if self.format not in ("csr", "csc"):
+            self._refuse(f"indexing a {self._kind.__name__} can't be traced. Call .tocsr() first")
+        if is_traced(key):
+            refuse(
+                "the pattern of this part of a sparse matrix depends on data. Close over the indices.",
+                origins_of(key),
+            )
+        return rearranged(lambda matrix: matrix[key], self)
+
     # Reductions.
+
+    @_recorded
+    def max(self, axis: None = None, out: None = None) -> Any:
+        return self._extreme(np.maximum, axis, out)
+
+    @_recorded
+    def min(self, axis: None = None, out: None = None) -> Any:
+        return self._extreme(np.minimum, axis, out)
+
+    def _extreme(self, ufunc: np.ufunc, axis: None, out: None) -> Any:
+        if axis is not None or out is not None:
+            self._unsupported("max or min with axis= or out=")
+        values = self.entries.canonical().values
+        is_full = len(values) == self.shape[0] * self.shape[1]
+        return ufunc.reduce(values) if is_full else ufunc.reduce(values, initial=self.dtype.type(0))
 
     @_recorded
     def diagonal(self, k: int = 0) -> Any:
@@ -292,7 +321,7 @@ class TracedSparse(TracedBase):
 
     @_recorded
     def multiply(self, other: Any) -> "TracedSparse":
-        other = _operand(other)
+        other = _operand(as_elements(other))
         like = self._like(lambda a, b: a.multiply(b), other)
         if type(other) is TracedSparse:
             if like.format == "dia":
@@ -307,7 +336,7 @@ class TracedSparse(TracedBase):
 
     @_recorded
     def __truediv__(self, other: Any) -> Any:
-        if type(other := _operand(other)) is TracedSparse:
+        if type(other := _operand(as_elements(other))) is TracedSparse:
             self._unsupported("dividing by another")
         if other.ndim:
             return self.multiply(np.divide(1, other))
@@ -392,10 +421,13 @@ class TracedSparse(TracedBase):
         elif right.pattern.is_diagonal:
             entries = left.transposed().with_rows_scaled(right).transposed().canonical()
         else:
-            self._refuse(
-                "a product of two sparse matrices can be traced only if one is diagonal. "
-                "Apply them in turn, as in A @ (B @ x), or multiply them outside"
-            )
+            left, right = left.along(0), right.along(0)
+            if (terms := left.pattern.terms_with(right.pattern).sum()) > _MOST_TERMS:
+                self._refuse(
+                    f"this product of two sparse matrices has {terms:,} terms, which are too many to trace. "
+                    "Apply them in turn, as in A @ (B @ x), or multiply them outside"
+                )
+            entries = left.times(right)
         return self._derived(like, entries if like.format == "dia" else entries.pruned())
 
     @_recorded
@@ -404,7 +436,7 @@ class TracedSparse(TracedBase):
         return other @ self if type(other) is TracedSparse else (self.T @ other.T).T
 
 
-for _name in ("getitem", "setitem", "iter", "len", "bool", "eq", "ne", "lt", "le", "gt", "ge", "rtruediv"):
+for _name in ("setitem", "iter", "len", "bool", "eq", "ne", "lt", "le", "gt", "ge", "rtruediv"):
     setattr(TracedSparse, f"__{_name}__", lambda self, *_, name=_name: self._unsupported(f"__{name}__"))
 
 
@@ -418,6 +450,30 @@ def traced_sparse(matrix: Any) -> TracedSparse:
     traced = TracedSparse.of(parts, name)
     traced.entries.values.read_only = PLAIN_ARRAY
     return traced
+
+
+def rearranged(function: Function, *matrices: TracedSparse) -> TracedSparse:
+    """For a function of SciPy that only moves entries. It gets their numbers, which show where each goes."""
+    import scipy.sparse
+
+    operands = [each if each.format in ("csr", "csc") else each.tocoo() for each in matrices]
+    sizes = [each.entries.pattern.size for each in operands]
+    # From `count` on, so that the sum of two numbers would be no entry's.
+    count, numbered = sum(sizes), []
+    for each, numbers in zip(operands, np.split(np.arange(count, 2 * count), np.cumsum(sizes)), strict=False):
+        pattern = each.entries.pattern
+        compressed = scipy.sparse.csc_array if pattern.major else scipy.sparse.csr_array
+        arrays = numbers, pattern.indices, pattern.indptr
+        numbered.append(each.__class__(compressed(arrays, shape=pattern.shape, copy=True)))
+    if not is_sparse(result := function(*numbered)) or result.ndim != 2:
+        refuse(
+            "only a matrix can be taken from a traced sparse matrix. Keep both dimensions, as in "
+            "A[[i]] or A[i : i + 1, j : j + 1].toarray()."
+        )
+    parts = sparse_parts(result, "", here())
+    pattern, order = CompressedPattern.of(parts.pattern)
+    places = (parts.values if order is None else parts.values[order]) - count
+    return TracedSparse(parts.kind, picked([each.entries for each in operands], pattern, places))
 
 
 def _operand(thing: Any) -> Any:

@@ -77,6 +77,20 @@ class CompressedPattern:
         majors, minors = np.divmod(keys, max(self.shape[1 - self.major], 1))
         return self._of_coordinates(self.shape, self.major, majors, minors)[0]
 
+    def terms_with(self, right: "CompressedPattern") -> Array:
+        """For each entry, how many of `right` it is multiplied by in a product. Both are by rows."""
+        return np.asarray(np.diff(right.indptr)[self.indices], np.int64)
+
+    def times(self, right: "CompressedPattern") -> tuple["CompressedPattern", Array, Array]:
+        """A sorted pattern with an entry for each term of the product, and the positions of its factors."""
+        counts = self.terms_with(right)
+        ours = np.repeat(np.arange(self.size), counts)
+        theirs = np.arange(len(ours)) + (right.indptr[self.indices + 1] - counts.cumsum())[ours]
+        keys = self.majors[ours] * np.int64(right.shape[1]) + right.indices[theirs]
+        order = np.argsort(keys, kind="stable")
+        pattern = replace(self, shape=(self.shape[0], right.shape[1])).with_keys(keys[order])
+        return pattern, narrowed(ours[order], self.size), narrowed(theirs[order], right.size)
+
     def equals(self, other: "CompressedPattern") -> bool:
         return (
             (self.shape, self.major) == (other.shape, other.major)
