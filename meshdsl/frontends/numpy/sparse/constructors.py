@@ -100,7 +100,7 @@ def _spdiags(data: Any, diags: Any, m: Any = None, n: Any = None, format: Any = 
     return _laid_out(scipy.sparse.spdiags(_numbers(values), diags, m, n), values.flatten()).asformat(format)
 
 
-def _numbers(values: Traced) -> Array:
+def _numbers(values: Traced | Array) -> Array:
     return np.arange(1.0, values.size + 1).reshape(values.shape)
 
 
