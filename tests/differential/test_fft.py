@@ -174,5 +174,6 @@ def test_transforms_of_one_length_share_their_code():
 
 @pytest.mark.slow
 def test_threads_share_the_lines():
-    mesh = mesh_of(x=1)
-    check_traced(lambda z: np.fft.fft2(z), noise(150, 150), mesh=mesh, directives=[mesh.threads(3)])
+    mesh, z = mesh_of(x=1), noise(300, 300)
+    plan = check_traced(lambda z: np.fft.fft2(z), z, mesh=mesh, directives=[mesh.threads(3)])
+    assert len({plan.run(z).tobytes() for _ in range(30)}) == 1  # A race shows only now and then.

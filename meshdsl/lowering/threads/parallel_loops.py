@@ -11,6 +11,7 @@ from meshdsl.mlir.build import integer, mark
 from meshdsl.mlir.calls import call_external
 from meshdsl.mlir.control import execute_region
 from meshdsl.mlir.indices import index
+from meshdsl.mlir.memrefs import is_memref
 from meshdsl.mlir.rewrite import substitute
 from meshdsl.mlir.traversal import ancestors, body, callee, marked, nested, producer, terminator
 
@@ -51,12 +52,31 @@ def parallelise_nests(module: ir.Operation) -> None:
     """Privatises the scratch buffers of each nest's parallel loop."""
     allow_threads(module)
     for loop in _parallel_loops(module):
-        for buffer in captured_values(loop):
-            if (allocation := producer(buffer)) and SCRATCH in allocation.attributes:
-                own = allocation.clone(ip=ir.InsertionPoint.at_block_begin(body(loop)))
-                substitute(loop, {buffer: own.result})
-                if own.name == "memref.alloc":
-                    memref.DeallocOp(own.result, ip=ir.InsertionPoint(terminator(body(loop))))
+        _privatise_scratch(loop)
+
+
+def _privatise_scratch(loop: ir.Operation) -> None:
+    """With its views, which an earlier pass may have hoisted out of the loop."""
+    start, own = ir.InsertionPoint.at_block_begin(body(loop)), dict[ir.Value, ir.Value]()
+
+    def privatise(buffer: ir.Value) -> ir.Value:
+        if buffer not in own:
+            op = producer(buffer)
+            assert op
+            sources = [privatise(each) if is_scratch(each) else each for each in op.operands]
+            clone = op.clone(ip=start)
+            for at, source in enumerate(sources):
+                clone.operands[at] = source
+            own.update(zip(op.results, clone.results, strict=True))
+            if clone.name == "memref.alloc":
+                memref.DeallocOp(clone.result, ip=ir.InsertionPoint(terminator(body(loop))))
+        return own[buffer]
+
+    def is_scratch(value: ir.Value) -> bool:
+        allocation = producer(root(value, ["memref"])) if is_memref(value) else None
+        return allocation is not None and SCRATCH in allocation.attributes
+
+    substitute(loop, {each: privatise(each) for each in filter(is_scratch, captured_values(loop))})
 
 
 def outline_parallel_loops(module: ir.Operation) -> bool:
