@@ -30,6 +30,7 @@ from meshdsl.support.element_types import DTYPES, Array, custom_semantics
 from meshdsl.support.files import user_path
 from meshdsl.tensor.dtypes import DType, element_type
 from meshdsl.tensor.ir import EmptyOp, Shape
+from meshdsl.tensor.ops.creation import zeros
 from meshdsl.tensor.ops.routines import (
     BATCH,
     Term,
@@ -154,6 +155,10 @@ class _Loops:
                 raise refusal(f'an operand has "{repeated[0]}" twice. Put that loop in whole=')
         return cls(inputs, outputs, wholes, {name: int(size) for name, size in sizes.items()})
 
+    def summed(self, output: Term) -> set[str]:
+        """The loops that it lacks, whole or not."""
+        return set(self.names) - set(_loops_in([output]))
+
     def bind(self, shapes: Sequence[Shape]) -> tuple[dict[str, int], list[Shape]]:
         """The size of each loop, with `...` as one, and the shapes of the outputs."""
         terms = [expanded(term, len(shape)) for term, shape in zip(self.inputs, shapes, strict=True)]
@@ -188,8 +193,13 @@ class UserOp:
     def __repr__(self) -> str:
         return f"<md.op {self._routine.label} {self._routine.signature!r}>"
 
-    def __call__(self, *args: Any) -> Any:
+    def __call__(self, *args: Any, **keywords: Any) -> Any:
         name, wanted = self._routine.label, len(self._loops.inputs)
+        if keywords:
+            raise Error(
+                f"{name} takes no {next(iter(keywords))}=. Pass the inputs in order, and use the result.",
+                caller(),
+            )
         if len(args) != wanted:
             raise Error(
                 f'{name} takes an array for each input of "{self._routine.signature}", which is {wanted}, '
@@ -222,7 +232,10 @@ class UserOp:
             scratch=math.ceil(_amount("scratch", self._scratch, extents)),
         )
         current().origins |= {DATA}  # Tracing never runs it.
-        outputs = list(map(EmptyOp, shapes, dtypes[len(values) :]))
+        outputs = [
+            zeros(shape, dtype) if self._loops.summed(term) else EmptyOp(shape, dtype)
+            for term, shape, dtype in zip(self._loops.outputs, shapes, dtypes[len(values) :], strict=True)
+        ]
         whole = "".join(sorted(self._loops.whole))
         return _returned(
             list(map(wrap_value, apply_routine(routine, routine.signature, values, outputs, whole)))
@@ -269,7 +282,7 @@ class UserOp:
                     f'input {at + 1} is {given}, which {dtype} can\'t hold without .astype("{dtype}")'
                 )
         for term, dtype in zip(loops.outputs, dtypes[len(examples) :], strict=True):
-            if dtype.kind == "b" and set(loops.names) - loops.whole - set(_loops_in([term])):
+            if dtype.kind == "b" and loops.summed(term) - loops.whole:
                 raise TypeError("booleans can't be summed, so their output needs every loop that isn't whole")
         return dtypes
 
@@ -287,11 +300,14 @@ def _returned(results: Sequence[Array | Traced]) -> Any:
 
 def _parameters(function: Callable[..., float]) -> list[str]:
     """Those that need a value."""
-    return [name for name, x in inspect.signature(function).parameters.items() if x.default is x.empty]
+    try:
+        return [name for name, x in inspect.signature(function).parameters.items() if x.default is x.empty]
+    except ValueError:
+        raise Error(f"{function!r} doesn't name its parameters. Call it in a lambda.", caller()) from None
 
 
 def _check_amount(what: str, amount: Amount, loops: Sequence[str]) -> None:
-    if not inspect.isfunction(amount):
+    if not callable(amount):
         _amount(what, amount, {})
     elif odd := [each for each in _parameters(amount) if each not in loops]:
         raise Error(f'{what}= takes "{odd[0]}", which is no loop. {suggest(odd[0], loops)}', caller())
@@ -299,7 +315,7 @@ def _check_amount(what: str, amount: Amount, loops: Sequence[str]) -> None:
 
 def _amount(what: str, amount: Amount, extents: Mapping[str, int]) -> float:
     value: object = amount
-    if inspect.isfunction(amount):
+    if callable(amount):
         value = (
             amount(**{name: extents[name] for name in _parameters(amount)}) if all(extents.values()) else 0
         )

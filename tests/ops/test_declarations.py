@@ -1,5 +1,7 @@
 """What `md.op` is declared with, what that costs, and what it refuses."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
@@ -91,6 +93,13 @@ def test_a_damaged_call_is_refused(edit):
 def test_a_bad_declaration_is_refused(signature, options, message):
     with pytest.raises(md.Error, match=message):
         md.op("f", signature, **options)
+
+
+def test_a_cost_may_be_any_function_and_inputs_have_no_names():
+    f = md.op("f", "bn->bn", cost=partial(lambda factor, n: factor * n, 1000))
+    assert plan_of(f).cost.seconds == plan_of(md.op("f", "bn->bn", cost=32_000)).cost.seconds
+    with pytest.raises(md.Error, match="takes no out="):
+        f(np.ones((2, 2)), out=np.ones((2, 2)))
 
 
 def test_a_missing_symbol_is_refused(library):

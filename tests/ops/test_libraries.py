@@ -64,6 +64,17 @@ def assert_equal(actual, expected):
         np.testing.assert_array_equal(ours, theirs, strict=True)
 
 
+def test_a_sum_over_a_whole_loop_begins_as_0(library):
+    product = md.op("product", "ik,kj->ij", whole="k", dtype=float, library=library)
+
+    def power(x):
+        for _ in range(20):
+            x = product(x, np.eye(4)[::-1]) + 1
+        return x
+
+    check_traced(power, np.arange(28.0).reshape(7, 4))
+
+
 def test_ops_run_on_plain_arrays(everything):
     function, args, expected = everything
     assert_equal(function(*args), expected)

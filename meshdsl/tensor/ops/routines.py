@@ -6,9 +6,9 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from meshdsl.graph.routines.routine import Routine, RoutineCall, RoutineDim, RoutineLoop, WindowType
-from meshdsl.tensor.builder import generate, results_like
+from meshdsl.tensor.builder import results_like
 from meshdsl.tensor.ir import EmptyOp, RoutineOp, Value
-from meshdsl.tensor.ops.scalars import literal
+from meshdsl.tensor.ops.creation import zeros
 
 _LOOP = r"[A-Za-z][0-9]*"
 _DIM = re.compile(rf"(\.\.\.|{_LOOP})|\(({_LOOP})\+([0-9]{{1,18}})\)")
@@ -46,7 +46,7 @@ def apply_routine(
     call = RoutineCall(routine, loops, dims[: len(ins)], dims[len(ins) :])
     call.check([WindowType(shape or (1,), x.element) for shape, x in zip(shapes, operands, strict=True)])
     starts = [
-        _zeros_like(each) if isinstance(each, EmptyOp) and call.summed_loops(at) else each
+        zeros(each.shape, each.dtype) if isinstance(each, EmptyOp) and call.summed_loops(at) else each
         for at, each in enumerate(outputs)
     ]
     if not any(each.size for each in outputs) or any(not x.extent and not x.is_whole for x in loops):
@@ -97,7 +97,3 @@ def loop_extents(terms: Sequence[Term], shapes: Sequence[Sequence[int]]) -> dict
             if extents.setdefault(loop, size - halo) != size - halo:
                 raise ValueError(f'"{loop}" is {extents[loop]} in one place and {size - halo} in another')
     return extents
-
-
-def _zeros_like(value: Value) -> Value:
-    return generate(value.shape, value.dtype, literal(0, value.dtype))
