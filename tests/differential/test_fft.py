@@ -5,6 +5,7 @@ import math
 import numpy as np
 import pytest
 import scipy.fft
+from scipy import fftpack, signal
 
 import meshdsl as md
 from tests.accuracy import assert_as_accurate
@@ -113,6 +114,29 @@ def test_cosine_and_sine_transforms():
     check_traced(transforms, RANDOM.normal(size=(4, 6)), noise(6, 6))
 
 
+@pytest.mark.slow
+def test_fftpack_convolutions_and_analytic_signals():
+    def transforms(x, z):
+        spectrum = scipy.fft.fft(x.T)
+        spectrum.reshape(-1)[0] = 0  # It is a view only of a row-major result.
+        return [
+            spectrum,
+            fftpack.ifft2(fftpack.fft(x), (3, 4)),
+            fftpack.irfft(2 * fftpack.rfft(x, axis=0), 3, 0),
+            fftpack.irfft(fftpack.rfft(x, 3), 4),
+            fftpack.idct(x, n=3),
+            fftpack.idstn(x, 3, 3, 0, "ortho"),
+            signal.fftconvolve(x, x[:2, :3], "same"),
+            signal.fftconvolve(z[:1], x, "valid", 1),
+            signal.oaconvolve(x[0, :2].astype(int), [1, 2]),
+            signal.hilbert(x, axis=0),
+            signal.hilbert(x, 3),
+            np.fft.fftshift(x, (1, 1)),
+        ]
+
+    check_traced(transforms, RANDOM.normal(size=(4, 6)), noise(2, 3))
+
+
 @pytest.mark.parametrize(
     ("message", "function"),
     [
@@ -121,6 +145,10 @@ def test_cosine_and_sine_transforms():
         ("at least 1 axis", lambda x: scipy.fft.rfftn(x, axes=())),
         ("out of bounds", lambda x: np.fft.fft2(x[0])),
         ("np.fft.rfft", lambda x: np.fft.rfft(x * 1j)),
+        ("over the limit", lambda x: np.fft.fft(x, 2**62)),
+        ("at least as large", lambda x: signal.fftconvolve(x, x.T, "valid")),
+        ("of one rank", lambda x: signal.fftconvolve(x, x[0])),
+        ("must be real", lambda x: fftpack.irfft(x * 1j)),
         ("no type 5", lambda x: scipy.fft.dct(x, 5)),
         ("at least 2 points", lambda x: scipy.fft.dct(x, 1, 1)),
         ("number of data points", lambda x: scipy.fft.dst(x, n=-1)),

@@ -77,9 +77,8 @@ def fftn(
 def _apply(routine: FourierTransform, source: Value, extent: int, dtype: DType) -> Value:
     if not routine.real and not isinstance(source, FunctionArgument | IterArg):
         # Most temporaries have no other reader. Overwriting one saves mapping new pages.
-        return apply_routine(routine, "->" + along(len(source.shape), {routine.dim: "n"}), [], [source], "n")[
-            0
-        ]
+        signature = "->" + along(len(source.shape), {routine.dim: "n"})
+        return apply_routine(routine, signature, [], [source], whole="n")[0]
     loops = "nk" if routine.real else "nn"
     signature = "->".join(along(len(source.shape), {routine.dim: loop}) for loop in loops)
     result = EmptyOp(_resized(source, routine.dim, extent), dtype)
@@ -125,7 +124,7 @@ def _four_step(source: Value, dim: int, rows: int, inverse: bool, scale: float) 
 def _bluestein(source: Value, dim: int, inverse: bool, scale: float) -> Value:
     """As a convolution with a chirp, by transforms of a longer length that has only small factors."""
     length, dtype, at = source.shape[dim], source.dtype, variable(0)
-    padded = _fast_length(2 * length - 1)
+    padded = fast_length(2 * length - 1)
     chirp = stored(generate([length], _WIDE, _root(at * at % (2 * length), 2 * length, inverse, _WIDE)))
     distance = binary("arith.minsi", at, constant(padded) - at)
     tap = call("complex.conj", _root(distance * distance % (2 * length), 2 * length, inverse, _WIDE))
@@ -145,7 +144,7 @@ def _bluestein(source: Value, dim: int, inverse: bool, scale: float) -> Value:
     return times(fft(spectrum, dim, True), chirp)
 
 
-def _fast_length(least: int) -> int:
+def fast_length(least: int) -> int:
     """The next that is a power of two times a small odd number."""
     return min(next(odd << twos for twos in count() if odd << twos >= least) for odd in (1, 3, 5, 9, 15))
 

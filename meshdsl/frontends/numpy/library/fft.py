@@ -6,14 +6,14 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from meshdsl.frontends.numpy import layouts
 from meshdsl.frontends.numpy.arrays import Traced, cast, lift, wrap_value
 from meshdsl.frontends.numpy.dispatch import implements, implements_scipy
 from meshdsl.frontends.numpy.library.joining import slice_along
-from meshdsl.frontends.numpy.library.shapes import normalize_axes
 from meshdsl.frontends.numpy.recording import retrace_with
+from meshdsl.support import limits
 from meshdsl.tensor.dtypes import real_type
 from meshdsl.tensor.ops import fft
 
@@ -43,6 +43,8 @@ def _transform(name: str, a: Traced, n: int | None = None, axis: int = -1, norm:
 
 def resized(array: Any, dim: int, length: int) -> Any:
     """Cropped, or padded with zeros."""
+    if length > limits.ELEMENTS:
+        raise ValueError(f"a length of {length} is over the limit of {limits.ELEMENTS:.3g} elements")
     if length <= array.shape[dim]:
         return slice_along(array, dim, 0, length)
     return np.pad(array, [(0, (length - size) * (each == dim)) for each, size in enumerate(array.shape)])
@@ -83,7 +85,7 @@ def as_scipy_takes(x: Any, s: Any = None, axes: Any = None) -> tuple[Any, list[t
     return cast(x, np.promote_types(np.result_type(x.dtype, 1.0), np.float32)), steps
 
 
-def _scipy_transform(
+def scipy_transform(
     name: str,
     x: Any,
     n: Any = None,
@@ -92,10 +94,10 @@ def _scipy_transform(
     overwrite_x: bool = False,
     workers: Any = None,
 ) -> Any:
-    return _transform(name, as_scipy_takes(x)[0], n, axis, norm)
+    return _transform(name, as_scipy_takes(x)[0], n, axis, norm).copy()  # SciPy's results are row-major.
 
 
-def _scipy_transform_axes(
+def scipy_transform_axes(
     name: str,
     x: Any,
     s: Any = None,
@@ -105,9 +107,8 @@ def _scipy_transform_axes(
     workers: Any = None,
 ) -> Any:
     array, steps = as_scipy_takes(x, s, axes)
-    return _transform_axes(
-        name, array if steps else lift(x), [n for n, _ in steps], [dim for _, dim in steps], norm
-    )
+    result = _transform_axes(name, array, [n for n, _ in steps], [dim for _, dim in steps], norm)
+    return result.copy() if steps else lift(x)
 
 
 def _on_two_axes(transform: Callable[..., Any]) -> Callable[..., Any]:
@@ -118,15 +119,15 @@ def _on_two_axes(transform: Callable[..., Any]) -> Callable[..., Any]:
 
 def _shift(sign: int, x: Traced, axes: Any = None) -> Any:
     retrace_with(x.origins())
-    dims = normalize_axes(axes, x.ndim)
+    dims = range(x.ndim) if axes is None else normalize_axis_tuple(axes, x.ndim, allow_duplicate=True)
     return np.roll(x, [sign * (x.shape[dim] // 2) for dim in dims], dims)
 
 
 def _register(name: str) -> None:
     implements(getattr(np.fft, name))(partial(_transform, name))
-    implements_scipy(f"fft.{name}")(partial(_scipy_transform, name))
-    implements_scipy(f"fft.{name}n")(partial(_scipy_transform_axes, name))
-    implements_scipy(f"fft.{name}2")(_on_two_axes(partial(_scipy_transform_axes, name)))
+    implements_scipy(f"fft.{name}")(partial(scipy_transform, name))
+    implements_scipy(f"fft.{name}n")(partial(scipy_transform_axes, name))
+    implements_scipy(f"fft.{name}2")(_on_two_axes(partial(scipy_transform_axes, name)))
     if hasattr(np.fft, f"{name}n"):
         implements(getattr(np.fft, f"{name}n"))(partial(_transform_axes, name))
         implements(getattr(np.fft, f"{name}2"))(

@@ -50,7 +50,7 @@ def _along(name: str, x: Any, type: int, dim: int, norm: Any, orthogonalize: boo
     return times(slice_along(spectrum, dim, b // 2, b // 2 + length), scales * phases).real
 
 
-def _transform_axes(
+def transform_axes(
     name: str,
     x: Any,
     type: int = 2,
@@ -76,7 +76,7 @@ def _transform_axes(
     return sides[0] + 1j * sides[1] if x.dtype.kind == "c" else sides[0].copy()
 
 
-def _transform(
+def transform(
     name: str,
     x: Any,
     type: int = 2,
@@ -89,9 +89,9 @@ def _transform(
 ) -> Any:
     # Only in `s` does -1 stand for the array's own length.
     length = None if n is None else max(operator.index(n), 0)
-    return _transform_axes(name, x, type, length, operator.index(axis), norm, orthogonalize=orthogonalize)
+    return transform_axes(name, x, type, length, operator.index(axis), norm, orthogonalize=orthogonalize)
 
 
 for _name in ("dct", "idct", "dst", "idst"):
-    implements_scipy(f"fft.{_name}")(partial(_transform, _name))
-    implements_scipy(f"fft.{_name}n")(partial(_transform_axes, _name))
+    implements_scipy(f"fft.{_name}")(partial(transform, _name))
+    implements_scipy(f"fft.{_name}n")(partial(transform_axes, _name))
