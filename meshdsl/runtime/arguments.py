@@ -80,9 +80,8 @@ def _checked(buffer: JobBuffer, value: object) -> Argument:
 
 def as_whole(buffer: JobBuffer, value: object) -> Array:
     """All of an argument, which must also be laid out as the program assumes."""
-    array, strides = as_array(buffer, value, buffer.shape), buffer.preconditions.strides
-    if strides is not None and array.size:
-        _check_strides(buffer, array, strides)
+    array = as_array(buffer, value, buffer.shape)
+    _check_strides(buffer, array.strides)
     return array
 
 
@@ -113,13 +112,14 @@ def as_array(buffer: JobBuffer, value: object, shape: tuple[int, ...]) -> Array:
 
 def check_stored(buffer: JobBuffer, stored: StoredArray) -> None:
     """Without reading it, unless the program is specialised for its value."""
-    strides = [math.prod(stored.shape[dim + 1 :]) * stored.dtype.itemsize for dim in range(len(stored.shape))]
     if buffer.data is not None and stored.shape == buffer.shape:
         as_whole(buffer, stored.whole())
     elif stored.dtype.kind not in "biufc":
         raise Error(f"this holds {stored.dtype}, which is no type of number. Give another array.")
     else:
-        as_whole(buffer, np.lib.stride_tricks.as_strided(np.zeros(1, stored.dtype), stored.shape, strides))
+        shape, itemsize = stored.shape, stored.dtype.itemsize
+        as_array(buffer, np.broadcast_to(np.zeros((), stored.dtype), shape), buffer.shape)
+        _check_strides(buffer, tuple(math.prod(shape[dim + 1 :]) * itemsize for dim in range(len(shape))))
 
 
 def parameter_array(buffer: JobBuffer) -> Array:
@@ -218,11 +218,13 @@ def _check_specialised(buffer: JobBuffer, array: Array, fixed: Array) -> None:
         )
 
 
-def _check_strides(buffer: JobBuffer, array: Array, strides: tuple[int, ...]) -> None:
-    wanted = tuple(step * array.itemsize for step in strides)
-    if any(size > 1 and a != b for size, a, b in zip(array.shape, array.strides, wanted, strict=True)):
+def _check_strides(buffer: JobBuffer, strides: tuple[int, ...]) -> None:
+    if buffer.preconditions.strides is None or not all(buffer.shape):
+        return
+    wanted = tuple(step * buffer.dtype.itemsize for step in buffer.preconditions.strides)
+    if any(size > 1 and a != b for size, a, b in zip(buffer.shape, strides, wanted, strict=True)):
         raise Error(
-            f'"{buffer.name}" has the strides {array.strides}, but the function was traced for {wanted}. '
+            f'"{buffer.name}" has the strides {strides}, but the function was traced for {wanted}. '
             "They decide whether it updates a view or a copy. Trace it with an example that is laid out "
             "like this array, or pass np.ascontiguousarray() of both.",
             buffer.location,
