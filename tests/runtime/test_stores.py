@@ -1,5 +1,6 @@
 """Arrays in Zarr, HDF5 and netCDF, against what their own libraries read and write."""
 
+import os
 import sys
 
 import numpy as np
@@ -113,6 +114,11 @@ def test_a_new_member_of_a_consolidated_group_is_seen(version):
     save("run.zarr/more/b", -X)
     group = zarr.open_consolidated("run.zarr")
     assert (group["more/b"][...] == -group["a"][...]).all() and group.attrs["title"] == "a run"
+    new = group["more/b"].metadata  # As xarray needs it.
+    if version == 2:
+        assert (new.attributes["_ARRAY_DIMENSIONS"], new.fill_value) == (["b_0", "b_1"], None)
+    else:
+        assert new.dimension_names == ("b_0", "b_1")
 
 
 def test_an_hdf5_dataset_keeps_its_neighbours_attributes_and_filters(tmp_path):
@@ -164,6 +170,64 @@ def test_netcdf_is_unpacked_and_masked_and_takes_only_what_it_can_hold(format, t
         assert placed(file["counts"], X.astype("i4")).gather()[-1, 0] == netCDF4.default_fillvals["i4"]
 
 
+@pytest.mark.parametrize("format", ["NETCDF3_CLASSIC", "NETCDF3_64BIT_OFFSET", "NETCDF3_64BIT_DATA"])
+@pytest.mark.parametrize(("length", "types"), [(11, "bd"), (None, "bd"), (None, "h")])
+def test_a_netcdf_3_file_that_lacks_a_byte_is_refused(format, length, types, tmp_path):
+    with netCDF4.Dataset("run.nc", "w", format=format) as file:
+        file.title, dims = "a run", (file.createDimension("time", length), file.createDimension("place", 7))
+        for name in types:
+            file.createVariable(name, name, dims, fill_value=99)[:11] = X
+    assert (load(f"run.nc/{name}") == X).all()
+    # A lone variable's records have no padding, but for the last.
+    os.truncate("run.nc", (tmp_path / "run.nc").stat().st_size - (3 if types == "h" else 1))
+    for use in (load, lambda path: save(path, X.astype(name))):
+        with pytest.raises(md.Error, match="shorter than its header says"):
+            use(f"run.nc/{name}")
+    with netCDF4.Dataset("run.nc") as file, pytest.raises(md.Error, match="shorter than its header says"):
+        load(file[name])
+
+
+@pytest.mark.parametrize("format", ["NETCDF4", "NETCDF3_CLASSIC"])
+def test_a_netcdf_template_is_filled(format):
+    with netCDF4.Dataset("run.nc", "w", format=format) as file:
+        file.createVariable("u", "f8", (file.createDimension("time"), file.createDimension("v_0", 7)))
+    with pytest.raises(md.Error, match=r"holds float64\[0, 7\]"):
+        save("run.nc/u", X.T)
+    for name in ("u", "v", "marée haute", "mare\u0301e basse"):
+        save(f"run.nc/{name}", X)
+        assert (load(f"run.nc/{name}") == X).all()
+
+
+@pytest.mark.parametrize(
+    ("options", "length"),
+    [
+        ({"shards": (12, 8)}, 0),
+        ({"compressors": {"name": "blosc", "configuration": {"clevel": 0}}}, 200),
+        ({"compressors": {"id": "blosc", "clevel": 0}, "zarr_format": 2}, 200),
+    ],
+)
+def test_a_truncated_chunk_is_refused(options, length):
+    array = zarr.open_group("run.zarr", zarr_format=options.get("zarr_format", 3)).create_array(
+        "x", data=X, chunks=(6, 4), **{key: options[key] for key in options.keys() - {"zarr_format"}}
+    )
+    assert (load("run.zarr/x") == X).all()
+    os.truncate(f"run.zarr/x/{array.metadata.encode_chunk_key((0, 0))}", length)
+    for source in ("run.zarr/x", array):
+        with pytest.raises(md.Error, match='0" is truncated'):
+            load(source)
+
+
+def test_the_raw_files_of_an_external_array_must_hold_it(tmp_path):
+    parts = [("a.raw", 8, 80), ("b.raw", 0, h5py.h5f.UNLIMITED)]
+    with h5py.File("run.h5", "w") as file:
+        file.create_dataset("x", data=X, external=parts)
+    assert (load("run.h5/x") == X).all()
+    for name in ("b.raw", "a.raw"):
+        os.truncate(name, (tmp_path / name).stat().st_size - 1)
+        with pytest.raises(md.Error, match=f'{name}" ends before'):
+            load("run.h5/x")
+
+
 @pytest.mark.parametrize("suffix", SUFFIXES)
 def test_what_is_refused_changes_nothing(suffix, tmp_path):
     save(f"run{suffix}/group/x", X)
@@ -176,7 +240,7 @@ def test_what_is_refused_changes_nothing(suffix, tmp_path):
         ("run{}", X, "no array here"),
         ("run{}/group/x/y", X, "can't write|no Zarr group"),
         ("run{}/y", X.astype(md.spec((), "bfloat16").dtype), "can't write|no type for bfloat16"),
-        ("text{}/x", X, "can't write|no Zarr group"),
+        ("text{}/x", X, "can't write this array|no Zarr group"),
         ("absent/run{}/x", X, "can't write"),
     ]:
         with pytest.raises(md.Error, match=message):
@@ -195,9 +259,12 @@ def test_what_is_refused_changes_nothing(suffix, tmp_path):
 
 def test_a_folder_with_other_files_is_not_replaced(tmp_path):
     save("x.zarr", X)
-    (tmp_path / "x.zarr/notes.txt").write_text("mine")
-    with pytest.raises(md.Error, match=r'"notes.txt" is no part'):
-        save("x.zarr", X)
+    for name in ("c/0/notes.txt", "plan.txt"):
+        (tmp_path / "x.zarr" / name).write_text("mine")
+        with pytest.raises(md.Error, match=f'{name[-8:]}" is no part'):
+            save("x.zarr", X)
+    with pytest.raises(md.Error, match="name of Zarr's metadata"):
+        save("new.zarr/zarr.json", X)
     (tmp_path / "x.zarr/zarr.json").unlink()
     with pytest.raises(md.Error, match="no Zarr array, and would be lost"):
         save("x.zarr", X)

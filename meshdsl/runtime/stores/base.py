@@ -3,7 +3,7 @@
 import itertools
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from importlib import import_module
 from pathlib import Path
@@ -119,8 +119,8 @@ class StoreFormat(ABC):
     def as_array(self, path: StorePath, found: Any, names: Sequence[str]) -> StoredArray:
         """`names` has the members of the root."""
         if not self.is_array(found):
-            listed = f"Add the name of one to the path: the file has {', '.join(names[:12]) or 'nothing'}"
-            raise path.error(f"there is no array here. {listed}.")
+            example = f": the file has {', '.join(names[:12])}" if names else f', as in "{path.file.name}/u"'
+            raise path.error(f"there is no array here. Add the name of one to the path{example}.")
         return self.wrap(found)
 
 
@@ -133,8 +133,17 @@ def failing_as(verb: str, where: object) -> Iterator[None]:
         raise Error(error.message, error.location or Location(str(where))) from None
     except Exception as error:
         cause = (getattr(error, "strerror", None) or str(error) or type(error).__name__).rstrip(".")
-        advice = "Check the path and the file" if verb == "read" else "Check the path, and the array's type"
+        advice = (
+            "Check the path and the file"
+            if verb == "read"
+            else "Check the path, the file and the array's type"
+        )
         raise Error(f"can't {verb} this array: {cause}. {advice}.", Location(str(where))) from None
+
+
+def dimension_names(array: str, taken: Container[str] = ()) -> Iterator[str]:
+    """For a new array `u`: `u_0`, `u_1` and so on."""
+    return (name for dim in itertools.count() if (name := f"{array}_{dim}") not in taken)
 
 
 def slices(box: Box, within: Box | None = None) -> tuple[Any, ...]:

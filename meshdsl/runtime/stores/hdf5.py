@@ -1,9 +1,12 @@
 """HDF5, through h5py. Its wheels have no MPI, so ranks write in turn."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
+from meshdsl.errors import Error
 from meshdsl.runtime.stores.base import ArrayLayout, StoredArray, StoreFormat, StorePath
 from meshdsl.runtime.stores.single_files import changed_copy
 
@@ -15,6 +18,8 @@ class Hdf5Format(StoreFormat):
     has_parallel_writes = False
 
     def wrap(self, array: Any) -> StoredArray:
+        if array.external:
+            _check_raw_files(array)
         return StoredArray(array, array.chunks)
 
     @contextmanager
@@ -49,3 +54,12 @@ class Hdf5Format(StoreFormat):
             is_linked |= found is not None and found.file != file
         if is_linked or (self.is_array(found) and (found.is_virtual or found.external)):
             raise path.error("this keeps its elements in other files. Save to those, or under another name.")
+
+
+def _check_raw_files(array: Any) -> None:
+    """Those of an external array. The library reads zeros beyond their ends."""
+    folder, left = os.fsdecode(array.id.get_access_plist().get_efile_prefix()), array.nbytes
+    for name, offset, size in array.external:
+        if left > 0 and Path(folder, name).stat().st_size < offset + min(size, left):
+            raise Error(f'"{name}" ends before this array does. Copy or write it again.')
+        left -= size

@@ -1,15 +1,26 @@
 """netCDF, through netCDF4. Packed numbers are unpacked, and missing ones are NaN."""
 
+import unicodedata
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from meshdsl.errors import Error
-from meshdsl.runtime.stores.base import ArrayLayout, StoredArray, StoreFormat, StorePath, slices
+from meshdsl.runtime.stores.base import (
+    ArrayLayout,
+    Shape,
+    StoredArray,
+    StoreFormat,
+    StorePath,
+    dimension_names,
+    slices,
+)
+from meshdsl.runtime.stores.netcdf3 import check_length
 from meshdsl.runtime.stores.single_files import changed_copy
 from meshdsl.sharding.boxes import Box
 from meshdsl.support.element_types import Array
@@ -65,6 +76,8 @@ class NetcdfFormat(StoreFormat):
     has_parallel_writes = False
 
     def wrap(self, array: Any) -> StoredArray:
+        if (file := Path(array.group().filepath())).is_file():  # The user may have opened it.
+            check_length(file)
         return _Variable(array)
 
     @contextmanager
@@ -84,16 +97,28 @@ class NetcdfFormat(StoreFormat):
                 if (found := _find(file, path.name)) is None:
                     _create(file, path.name, layout)
                 else:
+                    self._fill_out(found, layout.shape)
                     self.as_array(path, found, _members(file)).check_replaceable(path, layout)
             yield copy
 
-    def _dataset(self, path: StorePath, mode: str) -> Any:
-        return self.library.Dataset(str(path.file), mode, auto_complex=True)
+    @contextmanager
+    def _dataset(self, path: StorePath, mode: str) -> Iterator[Any]:
+        with self.library.Dataset(str(path.file), mode, auto_complex=True) as file:
+            check_length(path.file)
+            yield file
+
+    def _fill_out(self, found: Any, shape: Shape) -> None:
+        """An unlimited dimension that is still empty takes the array's length."""
+        if not (self.is_array(found) and found.ndim == len(shape) and all(shape) and 0 in found.shape):
+            return
+        if all(old in (0, new) for old, new in zip(found.shape, shape, strict=True)):
+            found[tuple(size - 1 for size in shape)] = np.ma.masked
 
 
 def _find(file: Any, name: str) -> Any:
+    """The library stores names with their accents composed, but doesn't look them up so."""
     with suppress(IndexError, KeyError):
-        return file[name] if name else file
+        return file[unicodedata.normalize("NFC", name)] if name else file
     return None
 
 
@@ -103,7 +128,7 @@ def _members(group: Any) -> list[str]:
 
 def _create(file: Any, path: str, layout: ArrayLayout) -> None:
     """With dimensions of its own, and no fill value, so that no element counts as missing."""
-    parent, _, name = path.rpartition("/")
+    parent, _, name = unicodedata.normalize("NFC", path).rpartition("/")
     group = file.createGroup(parent) if parent else file
-    dims = [group.createDimension(f"{name}_{dim}", size) for dim, size in enumerate(layout.shape)]
+    dims = list(map(group.createDimension, dimension_names(name, group.dimensions), layout.shape))
     group.createVariable(name, layout.dtype, dims, fill_value=False)

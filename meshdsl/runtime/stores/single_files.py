@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from meshdsl.runtime.stores.base import StorePath
+from meshdsl.runtime.stores.base import StorePath, failing_as
 from meshdsl.support.files import atomic_write
 
 
@@ -28,8 +28,9 @@ def changed_copy(path: StorePath) -> Iterator[StorePath]:
                     ) from None
         with atomic_write(path.file) as stream:
             if before:
-                shutil.copyfile(path.file, stream.name)
-            yield StorePath(Path(stream.name), path.name)
+                shutil.copy(path.file, stream.name)
+            with failing_as("write", path):  # The libraries' own failures are `OSError`s too.
+                yield StorePath(Path(stream.name), path.name)
             if _version(path.file) != before:
                 raise path.error("something else has written this file meanwhile. Save again.")
 

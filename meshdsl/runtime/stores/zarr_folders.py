@@ -6,13 +6,35 @@ import shutil
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import islice, product
 from pathlib import Path
 from typing import Any
 
-from meshdsl.runtime.stores.base import ArrayLayout, StoredArray, StoreFormat, StorePath
+from meshdsl.errors import Error
+from meshdsl.runtime.stores.base import ArrayLayout, StoredArray, StoreFormat, StorePath, dimension_names
+from meshdsl.sharding.boxes import Box
+from meshdsl.support.element_types import Array
 
 _METADATA = ("zarr.json", ".zarray", ".zattrs")
 _CHUNK = re.compile(r"c|(c\.)?\d+(\.\d+)*")
+
+
+class _ZarrArray(StoredArray):
+    def read(self, box: Box) -> Array:
+        if all(box) and (root := getattr(self.array.store, "root", None)):
+            spans = (range(x.start // n, -(-x.stop // n)) for x, n in zip(box, self.chunks, strict=True))
+            for key in map(self.array.metadata.encode_chunk_key, product(*spans)):
+                if (file := Path(root, self.array.path, key)).is_file() and self._is_truncated(file):
+                    raise Error(f'the chunk "{key}" is truncated. Copy or write the array again.')
+        return super().read(box)
+
+    def _is_truncated(self, chunk: Path) -> bool:
+        """What the library misses: it takes an empty shard as unwritten, and Blosc reads beyond the end."""
+        codecs = () if self.array.shards else self.array.compressors
+        if codecs and type(codecs[-1]).__name__.startswith("Blosc"):
+            with chunk.open("rb") as stream:
+                return chunk.stat().st_size < max(int.from_bytes(stream.read(16)[12:], "little"), 16)
+        return not chunk.stat().st_size
 
 
 class ZarrFormat(StoreFormat):
@@ -22,7 +44,7 @@ class ZarrFormat(StoreFormat):
     has_parallel_writes = True
 
     def wrap(self, array: Any) -> StoredArray:
-        return StoredArray(array, array.shards or array.chunks)
+        return _ZarrArray(array, array.shards or array.chunks)
 
     @contextmanager
     def open(self, path: StorePath, writable: bool = False) -> Iterator[StoredArray]:
@@ -47,13 +69,24 @@ class ZarrFormat(StoreFormat):
             if _has_contents(target):
                 self._copy_metadata(path, target, draft, layout)
             else:
-                shape, dtype, chunks = layout
-                self.library.create_array(draft, shape=shape, dtype=dtype, chunks=chunks, zarr_format=version)
+                self._create(draft, Path(path.name).name or path.file.stem, layout, version)
             yield StorePath(draft, "")
             _flush(draft)
             self._publish(path, draft, target, version)
         finally:
             shutil.rmtree(draft, ignore_errors=True)
+
+    def _create(self, folder: Path, name: str, layout: ArrayLayout, version: int) -> None:
+        """xarray opens no group with a member that lacks dimensions, and masks version 2's fill value."""
+        shape, dtype, chunks = layout
+        dims = list(islice(dimension_names(name), len(shape)))
+        options: dict[int, dict[str, Any]] = {
+            2: {"attributes": {"_ARRAY_DIMENSIONS": dims}, "fill_value": None},
+            3: {"dimension_names": dims},
+        }
+        self.library.create_array(
+            folder, shape=shape, dtype=dtype, chunks=chunks, zarr_format=version, **options[version]
+        )
 
     def _node(self, folder: Path, mode: str = "r") -> Any:
         if not any((folder / name).is_file() for name in ("zarr.json", ".zarray", ".zgroup")):
@@ -69,6 +102,8 @@ class ZarrFormat(StoreFormat):
 
     def _check_groups(self, path: StorePath) -> int:
         """All folders around the array must be groups, or be new. Gives their version of the format."""
+        if reserved := {*_METADATA, ".zgroup", ".zmetadata"}.intersection(Path(path.name).parts):
+            raise path.error(f'"{reserved.pop()}" is the name of Zarr\'s metadata. Choose another.')
         version = 3
         for folder in filter(_has_contents, _groups(path)):
             if not isinstance(group := self._node(folder), self.library.Group):
@@ -81,8 +116,8 @@ class ZarrFormat(StoreFormat):
             raise path.error("this is no Zarr array, and would be lost. Choose another path, or delete it.")
         self._array(path, found).check_replaceable(path, layout)
         shutil.copymode(target, draft)
-        for each in target.iterdir():
-            if each.name in _METADATA:
+        for each in target.rglob("*"):
+            if each.name in _METADATA and each.parent == target:
                 shutil.copy(each, draft)
             elif not _CHUNK.fullmatch(each.name):
                 raise path.error(f'"{each.name}" is no part of this array, and would be lost. Move it away.')
