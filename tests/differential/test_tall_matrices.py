@@ -74,6 +74,25 @@ def test_awkward_matrices_in_a_tree_of_merges(monkeypatch, tmp_path):
 
 
 @pytest.mark.slow
+def test_fits_leave_out_the_rows_that_a_mask_does():
+    def fits(a, b):
+        valid = ~np.isnan(b)
+        return np.linalg.lstsq(a[valid], b[valid]), np.polyfit(a[valid, 0], b[valid], 2)
+
+    mesh, a, b = mesh_of(x=3), normal(ROWS, COLUMNS), normal(ROWS)
+    a[3], b[::3], b[28:] = np.inf, np.nan, np.nan
+    plan = check_traced(fits, a, b, mesh=mesh, directives=[mesh.shard("a", "x", None), mesh.shard("b", "x")])
+    b[7:] = np.nan
+    with pytest.raises(md.Error, match="so few rows has no residuals"):
+        plan.run(a, b, timeout=TIME_LIMIT)
+
+
+@pytest.mark.slow
+def test_a_fit_of_subnormal_numbers_does_not_overflow():
+    check_traced(lambda a, b: np.linalg.lstsq(a, b)[0], 1e-309 * normal(ROWS, 2), 1e-309 * normal(ROWS))
+
+
+@pytest.mark.slow
 def test_a_batch_and_its_rows_are_split_at_once():
     mesh, a = mesh_of(x=2, y=2), normal(3, 9001, COLUMNS)
     plan = check_traced(qr, a, mesh=mesh, directives=[mesh.shard("a", "x", "y", None)])

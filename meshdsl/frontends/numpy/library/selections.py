@@ -9,7 +9,7 @@ from numpy.lib.array_utils import normalize_axis_index
 from meshdsl.frontends.numpy.arrays import Traced, cast, lift
 from meshdsl.frontends.numpy.dispatch import Function, implements, is_traced, unsupported
 from meshdsl.frontends.numpy.library.creation import flat_iota, full
-from meshdsl.frontends.numpy.library.elementwise import require
+from meshdsl.frontends.numpy.library.elementwise import require, required
 from meshdsl.frontends.numpy.library.joining import slice_along
 from meshdsl.frontends.numpy.library.masks import Selection, on_selections
 from meshdsl.frontends.numpy.library.reductions import identity_of
@@ -86,6 +86,34 @@ def _probe(operand: Any) -> Any:
 
 for _function in (np.dot, np.matmul, np.inner, np.tensordot, np.einsum, np.vecdot, np.vdot, np.outer):
     on_selections(_function)(partial(_product, _function))
+
+
+def _equations(first: Any, *others: Any) -> list[Any]:
+    """Which rows of a fit are selected, and its operands with zeros in the other rows."""
+    operands = [each for each in (first, *others) if each is not None]
+    if not all(isinstance(x, Selection) and not x.place and x.has_mask_of(first) for x in operands):
+        raise ValueError("its operands must be rows that one mask selects")
+    rows = [None if each is None else each.along_one_dimension() for each in (first, *others)]
+    return [first.mask.ravel(), *(None if x is None else _zeroed(x.where, x.values) for x in rows)]
+
+
+@on_selections(np.linalg.lstsq)
+def lstsq(a: Any, b: Any, rcond: Any = None) -> Any:
+    chosen, a, b = _equations(a, b)
+    count, columns = chosen.sum(), a.shape[-1]
+    rcond = np.finfo(FLOAT).eps * np.maximum(count, columns) if rcond is None else rcond
+    solution, residuals, rank, values = np.linalg.lstsq(a, b, rcond)
+    residuals = required(residuals, count > columns, "a fit with so few rows has no residuals")
+    values = required(values, count >= len(values), "a fit with so few rows has fewer singular values")
+    return solution, residuals, rank, values
+
+
+@on_selections(np.polyfit)
+def polyfit(x: Any, y: Any, deg: int, rcond: Any = None, *, w: Any = None) -> Any:
+    chosen, x, y, w = _equations(x, y, w)
+    require(chosen.any(), "an empty selection has no fit")
+    rcond = chosen.sum() * np.finfo((x + 0.0).dtype).eps if rcond is None else rcond
+    return np.polyfit(x, y, deg, rcond, w=chosen if w is None else w)
 
 
 @on_selections(np.concatenate)

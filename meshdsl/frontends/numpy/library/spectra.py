@@ -31,7 +31,7 @@ def converged(results: Sequence[Value], dtype: DType) -> list[Any]:
 def _eigh(a: Any, triangle: str, vectors: bool) -> list[Any]:
     (a,), dtype = in_double(a)
     check_matrices(a)
-    if triangle.upper() not in ("L", "U"):
+    if triangle not in ("L", "U", "l", "u"):
         raise ValueError('UPLO must be "L" or "U"')
     return converged(linalg.eigh(a.value(), triangle.upper() == "L", vectors), dtype)
 
@@ -68,15 +68,15 @@ def svdvals(x: Any) -> Any:
     return svd(x, compute_uv=False)
 
 
-def _inverted(values: Any, cutoff: Any, least: Any = 0) -> tuple[Any, Any]:
-    """The reciprocals of the singular values that count, with zeros for the others, and which count."""
-    counts = values > lift(cutoff)[..., None] * values.max(-1, keepdims=True, initial=0) + least
-    return np.where(counts, 1 / values, 0), counts
+def _counting(values: Any, cutoff: Any, least: Any = 0) -> Any:
+    """Which singular values count, and are not taken for 0."""
+    return values > lift(cutoff)[..., None] * values.max(-1, keepdims=True, initial=0) + least
 
 
 def pseudo_inverse(a: Any, cutoff: Any, least: Any = 0, hermitian: bool = False) -> Any:
     u, values, vh = svd(a, full_matrices=False, hermitian=hermitian)
-    return _adjoint(u @ (_inverted(values, cutoff, least)[0][..., None] * vh))
+    inverses = np.where(_counting(values, cutoff, least), 1 / values, 0)
+    return _adjoint(u @ (inverses[..., None] * vh))
 
 
 @implements(np.linalg.pinv)
@@ -88,6 +88,8 @@ def pinv(a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any = 1e-1
 
 @implements(np.linalg.matrix_rank)
 def matrix_rank(A: Any, tol: Any = None, hermitian: bool = False, *, rtol: Any = None) -> Any:
+    if tol is not None and rtol is not None:
+        raise ValueError("it takes tol or rtol, but not both")
     if A.ndim < 2:
         return cast((A != 0).any(), int)
     values = svd(A, compute_uv=False, hermitian=hermitian)
@@ -121,10 +123,9 @@ def least_squares(a: Any, b: Any, cutoff: Any) -> tuple[Any, Any, Any, Any]:
         short: Any = wrap_value(linalg.Condensed(lift(np.column_stack([a, b])).value(), vectors=False).short)
         a, b = short[:, :-1], short[:, -1:] if b.ndim == 2 else short[:, -1]
     u, values, vh = svd(a, full_matrices=False)
-    inverses, counts = _inverted(
-        values, np.where((cutoff > 0) & (cutoff < 1), cutoff, np.finfo(FLOAT).eps / 2)
-    )
-    solution = (_adjoint(vh) * inverses) @ (_adjoint(u) @ b)
+    counts = _counting(values, np.where((cutoff > 0) & (cutoff < 1), cutoff, np.finfo(FLOAT).eps / 2))
+    # It divides, as the reciprocal of a tiny singular value may overflow.
+    solution = _adjoint(vh) @ np.where(counts, (_adjoint(u) @ b).T / values, 0).T
     return solution, (abs(b - a @ solution) ** 2).sum(0), counts, values
 
 
