@@ -84,8 +84,12 @@ def record(name: str, function: Function, /, *args: Any, **kwargs: Any) -> Any:
         return result
 
 
+def name_of(function: Function) -> str:
+    return f"{getattr(function, '__module__', 'numpy')}.{function.__name__}".replace("numpy", "np", 1)
+
+
 def dispatch(function: Function, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-    name = f"{function.__module__}.{function.__name__}".replace("numpy", "np", 1)
+    name = name_of(function)
     if (implementation := IMPLEMENTATIONS.get(function)) is None:
         unsupported(name, args, kwargs)
     return call_implementation(name, function, implementation, args, kwargs)

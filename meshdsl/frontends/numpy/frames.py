@@ -6,6 +6,7 @@ import threading
 import traceback
 from bisect import bisect_right
 from collections.abc import Callable, Iterator
+from itertools import filterfalse
 from pathlib import Path
 from types import FrameType
 from typing import Any
@@ -32,8 +33,12 @@ def user_frames() -> Iterator[FrameType]:
 
 def here() -> Location | None:
     """What SciPy does with a traced array is reported at the call of SciPy."""
-    frame = next((x for x in user_frames() if not x.f_globals.get("__name__", "").startswith("scipy.")), None)
+    frame = next(filterfalse(is_scipys, user_frames()), None)
     return frame and Location(frame.f_code.co_filename, frame.f_lineno)
+
+
+def is_scipys(frame: FrameType) -> bool:
+    return str(frame.f_globals.get("__name__")).startswith("scipy.")
 
 
 def is_debugging() -> bool:

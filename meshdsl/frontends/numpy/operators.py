@@ -17,6 +17,7 @@ from meshdsl.frontends.numpy.dispatch import (
     record,
     unsupported,
 )
+from meshdsl.frontends.numpy.frames import is_scipys, user_frames
 from meshdsl.frontends.numpy.recording import CLOSURES, refuse, retrace_with
 from meshdsl.graph.actions import TextStep
 
@@ -95,6 +96,8 @@ class ArrayOperators(TracedBase):
         # A closed-over array that is indexed by a traced one asks for this too.
         retrace_with(self.origins())
         retrace_with(CLOSURES)
+        if is_scipys(next(user_frames())):
+            unsupported("this function of SciPy")
         refuse(
             "this needs a traced array as a plain one or as a Python number, but it has no value while "
             "tracing. Keep it in NumPy's functions, convert it with .astype(), and put np.array() around a "

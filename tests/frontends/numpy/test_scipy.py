@@ -23,6 +23,8 @@ def test_solvers():
             scipy.linalg.lu_solve(factors, b, trans=1),
             scipy.linalg.solve_triangular(a * 1j, b, "C", lower=True, unit_diagonal=True),
             scipy.linalg.cho_solve(scipy.linalg.cho_factor(a @ a.T, check_finite=False), b),
+            scipy.linalg.solve(a + 1j * a.T, b, assume_a="sym"),
+            scipy.linalg.solve(a + 1j * a.T, b, lower=True, assume_a="her"),
             solve_banded((2, 1), a[:4], b),
             lapack.dgtsv(a[0, 1:], a[1], a[2, 1:], b[:, 0]),
         )
@@ -41,6 +43,12 @@ def test_factorisations():
         )
 
     check_traced(function, A, B)
+
+
+@pytest.mark.parametrize("name", ["expm", "schur"])
+def test_a_function_that_cannot_be_traced_is_said_to_be_scipys(name):
+    with pytest.raises(md.Error, match=r"test_scipy.py:\d+: this function of SciPy can't be traced"):
+        md.trace(lambda a: getattr(scipy.linalg, name)(a), A)
 
 
 def test_a_pivot_out_of_range_stops_the_run():

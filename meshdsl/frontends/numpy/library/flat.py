@@ -47,11 +47,14 @@ class FlatView(ArrayOperators):
         return function(*_flattened(args), **{name: _flattened(each) for name, each in kwargs.items()})
 
     def __getitem__(self, key: Any) -> Any:
+        return record("indexing", self._read, key)
+
+    def _read(self, key: Any) -> Any:
         if line := self._line(key):
-            return record("indexing", lambda: self.base[line])
+            return self.base[line]
         if isinstance(key, slice) or key is Ellipsis or _is_mask(key):
-            return record("indexing", lambda: self.as_array()[key])
-        return record("indexing", lambda: np.atleast_1d(self.base)[self._subscripts(key)])
+            return self.as_array()[key]
+        return np.atleast_1d(self.base)[self._subscripts(key)]
 
     def __setitem__(self, key: Any, value: Any) -> None:
         record("assignment", self._assign, slice(None) if key is Ellipsis else key, value)

@@ -15,6 +15,7 @@ from meshdsl.frontends.numpy.dispatch import (
     Function,
     implements,
     is_traced,
+    name_of,
     origins_of,
     record,
 )
@@ -212,7 +213,7 @@ class Selection(ArrayOperators):
         return record("indexing", Selection, values, self.mask, values.ndim - self.mask.ndim - self._after)  # type: ignore[no-any-return]
 
     def __array_function__(self, function: Function, types: Any, args: Any, kwargs: Any) -> Any:
-        name = f"np.{function.__name__}"
+        name = name_of(function)
         if function in _ELEMENTWISE and not kwargs and (function is not np.where or len(args) == 3):
             return self.with_values(
                 record(

@@ -36,6 +36,13 @@ def _is_transposed(trans: Any) -> tuple[bool, bool]:
     return trans not in (0, "N"), trans in (2, "C")
 
 
+def _mirrored(a: Any, lower: bool, conjugate: bool) -> Any:
+    """The symmetric or Hermitian matrix for which one triangle stands."""
+    offsets = from_diagonal(len(a))
+    whole = np.where(offsets < 0 if lower else offsets > 0, a, a.T.conj() if conjugate else a.T)
+    return np.where(offsets == 0, a.real, whole) if conjugate else whole
+
+
 @implements_scipy("linalg.solve")
 def solve(
     a: Any,
@@ -47,9 +54,12 @@ def solve(
     assume_a: str | None = None,
 ) -> Any:
     (a, b), dtype = _operands(check_finite, a, b)
+    linalg.check_matrices(a)
     if assume_a in ("pos", "positive definite"):
         return cast(cho_solve((linalg.cholesky(a, upper=not lower), lower), b, check_finite=False), dtype)
-    if assume_a not in (None, "gen", "general"):
+    if assume_a in ("sym", "symmetric", "her", "hermitian"):
+        a = _mirrored(a, lower, conjugate=assume_a.startswith("her"))
+    elif assume_a not in (None, "gen", "general"):
         unsupported(f"scipy.linalg.solve with assume_a={assume_a!r}", a, b)
     return cast(linalg.solve(a, b), dtype)
 
