@@ -3,7 +3,7 @@
 from collections import Counter
 from dataclasses import replace
 
-from meshdsl.graph.analysis.inspectors import operand_name
+from meshdsl.graph.analysis.inspectors import operand_label
 from meshdsl.graph.ir import GridSplit
 from meshdsl.graph.kernels import Tensor
 from meshdsl.planner.plan_data import PlanData
@@ -110,4 +110,4 @@ def _indexing(split: KernelSplit, indexed: IndexedOperand) -> IndexedRows:
     """The examples stay out of a saved plan, so it holds the counts that came of them."""
     traffic, cut = indexed.traffic, indexed.cut
     table = traffic.table if traffic and traffic.is_from_examples else None
-    return IndexedRows(operand_name(split.kernel, indexed.position), cut.axes, cut.points, table)
+    return IndexedRows(operand_label(split.kernel, indexed.position), cut.axes, cut.points, table)

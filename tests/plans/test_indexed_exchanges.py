@@ -141,6 +141,19 @@ def test_sums_into_an_existing_array_need_no_gathered_indices():
     assert plan.cost.bytes_sent < 500
 
 
+def test_operands_of_one_name_are_told_apart(tmp_path):
+    def function(a, b, p):
+        return (a.sum(1)[p] * b.sum(1)[p]).sum(1)
+
+    p = neighbours_in_a_cube(9)
+    args = [*RANDOM.random((2, len(p), 40)), p]
+    plan = by_rows(md.trace(function, *args), narrow_links(x=3))
+    assert [(each.kind, each.tensor) for each in plan.communication] == [("fetch_rows", "sum")] * 2
+    plan.save(tmp_path / "plan.json")
+    assert '"sum/1"' in (tmp_path / "plan.json").read_text()
+    assert check_plan(md.Plan.load(tmp_path / "plan.json"), function, args) == plan
+
+
 def test_a_csr_product_by_hand_fetches_its_entries_and_then_its_vector():
     columns = neighbours_in_a_cube(9)
     args = [27 * np.arange(730), columns.ravel(), RANDOM.random(columns.size), RANDOM.random(729)]

@@ -73,12 +73,11 @@ def inspectors(kernel: Kernel) -> dict[int, Inspector]:
     if not isinstance(body := kernel.body, NestBody):
         return {}
     if kernel not in _KNOWN:
-        names = [operand_name(kernel, at) for at in range(len(kernel.operands))]
         tensors = [each.tensor for each in kernel.operands]
         _KNOWN[kernel] = {
             at: inspector
             for at, tensor in enumerate(tensors)
-            if not tensor.undefined and tensors.count(tensor) == names.count(names[at]) == 1
+            if not tensor.undefined and tensors.count(tensor) == 1
             if (inspector := _inspector(kernel, body, at))
         }
     return _KNOWN[kernel]
@@ -87,6 +86,13 @@ def inspectors(kernel: Kernel) -> dict[int, Inspector]:
 def operand_name(kernel: Kernel, position: int) -> str:
     operand = kernel.operands[position]
     return (operand.result if isinstance(operand, KernelOutput) else operand.tensor).name
+
+
+def operand_label(kernel: Kernel, position: int) -> str:
+    """How a directive names an operand that has an inspector. Later namesakes are numbered, as in `x/1`."""
+    name = operand_name(kernel, position)
+    earlier = sum(at < position and operand_name(kernel, at) == name for at in inspectors(kernel))
+    return f"{name}/{earlier}" if earlier else name
 
 
 def _inspector(kernel: Kernel, body: NestBody, position: int) -> Inspector | None:

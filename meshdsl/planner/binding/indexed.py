@@ -6,7 +6,7 @@ import numpy as np
 
 from meshdsl.errors import Error, Location
 from meshdsl.graph.analysis.index_arrays import index_arrays
-from meshdsl.graph.analysis.inspectors import inspectors, operand_name
+from meshdsl.graph.analysis.inspectors import inspectors, operand_label
 from meshdsl.graph.ir import Graph
 from meshdsl.planner.constraints import Constraints
 from meshdsl.planner.indexed_strategies import indexing_obstacle
@@ -40,7 +40,7 @@ def with_indexed(split: KernelSplit, directive: Distribute, shares: Shares) -> K
     for each in operands:
         is_repeated = sum(other.position == each.position for other in operands) > 1
         if obstacle := "it is given twice" if is_repeated else indexing_obstacle(split, each):
-            name = operand_name(kernel, each.position)
+            name = operand_label(kernel, each.position)
             raise Error(
                 f'"{kernel.name}" can\'t take "{name}" by rows, as {obstacle}. Leave it whole.', where
             )
@@ -52,7 +52,7 @@ def _operand(
 ) -> IndexedOperand:
     kernel, grid = split.kernel, split.grid
     check_axes(given.axes, grid, where)
-    positions = {operand_name(kernel, at): at for at in inspectors(kernel)}
+    positions = {operand_label(kernel, at): at for at in inspectors(kernel)}
     if (position := positions.get(given.operand)) is None:
         remedy = f"Name one of {', '.join(positions)}." if positions else "It has none, so remove this."
         raise Error(f'"{given.operand}" is no operand of "{kernel.name}" that data indexes. {remedy}', where)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from itertools import pairwise
 
 from meshdsl.errors import Error
-from meshdsl.graph.analysis.inspectors import inspectors, operand_name
+from meshdsl.graph.analysis.inspectors import inspectors, operand_label
 from meshdsl.graph.ir import ProgramInfo
 from meshdsl.graph.kernels import Kernel
 from meshdsl.schedule.directives import (
@@ -193,7 +193,7 @@ class _Meaning:
                 raise arguments.misfit(statement, at, "an ascending cut, or []")
             if stated.axes:
                 yield IndexedRows(
-                    operand_name(kernel, at), stated.axes, stated.cut.points if stated.cut else None
+                    operand_label(kernel, at), stated.axes, stated.cut.points if stated.cut else None
                 )
 
 
