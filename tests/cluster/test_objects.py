@@ -5,12 +5,14 @@ import shutil
 import subprocess
 from pathlib import Path
 
+import numpy as np
 import pytest
+import scipy.sparse as sp
 
 import meshdsl as md
 from meshdsl.cli import main
 from tests.cluster.test_site_mpi import MPICH, OPEN_MPI
-from tests.harness import ROOT, TIME_LIMIT, mesh_of
+from tests.harness import ROOT, TIME_LIMIT, kinds, mesh_of, narrow_links
 
 pytestmark = pytest.mark.slow
 
@@ -74,6 +76,25 @@ def test_a_fortran_caller(objects):
     sources = ["layer_module.f90", HERE / "caller.f90", "layer.o", "layer_fortran.o"]
     run(objects, "mpif90.openmpi", "-std=f2018", *sources, "-lm", "-lpthread", "-o", "fortran")
     assert run(objects, *OPEN_MPI, "./fortran").count("right") == 2
+
+
+@pytest.mark.skipif(not shutil.which("mpicc.openmpi"), reason="needs mpicc.openmpi")
+def test_indexed_exchanges_from_c(tmp_path):
+    """One pattern is a constant. The other is an argument, which the caller changes between runs."""
+    A = sp.diags_array([1.0, 2.0], offsets=[-7, 1], shape=(300, 300)).tocsr()
+
+    def shift(x, p):
+        return (A.T @ (A @ x))[p]
+
+    mesh, program = narrow_links(x=3), md.trace(shift, np.ones(300), np.arange(1, 301) % 300)
+    plan = md.plan(program, mesh, *(mesh.shard(each, "x") for each in ("x", "p", program.results[0])))
+    assert sorted(kinds(plan)) == ["fetch_rows", "fetch_rows", "reduce_rows"]
+    plan.emit_object(tmp_path)
+    run(tmp_path, "mpicc.openmpi", "-I.", HERE / "indexed_caller.c", "shift.o", "-lm", "-lpthread")
+    run(tmp_path, *OPEN_MPI[:-1], "3", "./a.out")
+    actual = np.hstack([np.fromfile(tmp_path / f"{rank}.out").reshape(3, -1) for rank in range(3)])
+    rows = np.arange(300)
+    np.testing.assert_array_equal(actual, [shift(rows**2.0, (rows * step + 1) % 300) for step in (1, 7, 0)])
 
 
 def test_the_command_names_its_files_after_the_function(tmp_path, capsys):
