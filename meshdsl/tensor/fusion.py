@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from meshdsl.scalar.expressions import Scalar
 from meshdsl.tensor.elements import as_read, evaluated, reads, reads_arrays, rewritten, tensors_in
 from meshdsl.tensor.ir import (
+    ForOp,
     GenerateOp,
     IfOp,
     ImperativeOp,
@@ -20,6 +21,7 @@ from meshdsl.tensor.ir import (
     UpdateOp,
     Value,
 )
+from meshdsl.tensor.nest_formation import is_nest
 from meshdsl.tensor.sizes import capacities
 from meshdsl.tensor.traversal import expressions, lengths, map_expressions, operands, regions, root
 
@@ -52,10 +54,12 @@ class _Fuser:
         self._in_memory = set(live_out)
         self._uses: dict[Value, set[tuple[_Group, Indices]]] = defaultdict(set)
 
-    def visit(self, block: TensorBlock) -> Iterable[Value]:
+    def visit(self, block: TensorBlock, in_nest: bool = False) -> Iterable[Value]:
         """Goes backwards, so that all uses of a value are known when it is reached. Gives what it updates."""
         updated_at: dict[Value, int] = {}
         for position, op in reversed(list(enumerate(block.ops))):
+            if isinstance(op, GenerateOp) and in_nest and lengths(op):
+                op.fusible = True  # It can't be a kernel, and no inspector sees through scratch memory.
             if isinstance(op, GenerateOp) and (use := self._only_use(op, updated_at)):
                 self._join(op, *use)
             elif isinstance(op, GenerateOp | UpdateOp):
@@ -64,7 +68,7 @@ class _Fuser:
                 self._in_memory |= tensors_in(expressions(op))
             self._in_memory.update(operands(op), tensors_in(lengths(op)))
             for region in regions(op):
-                updated = self.visit(region)
+                updated = self.visit(region, in_nest or (isinstance(op, ForOp) and is_nest(op)))
                 updated_at.update(dict.fromkeys(updated if isinstance(op, IfOp) else (), position))
             if isinstance(op, UpdateOp | ImperativeOp | RoutineOp):
                 updated_at.update(dict.fromkeys(map(root, op.starts), position))

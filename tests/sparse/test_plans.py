@@ -5,7 +5,8 @@ import pytest
 import scipy.sparse as sp
 
 import meshdsl as md
-from tests.harness import fast_links, kinds, mesh_of, sizes
+from tests.frontends.numpy.checking import check_traced
+from tests.harness import TIME_LIMIT, fast_links, kinds, mesh_of, narrow_links, sizes
 from tests.script.plans import read_back
 from tests.sparse.matrices import awkward, check_sparse, skewed, whole_numbers
 
@@ -109,6 +110,67 @@ def test_loops_by_hand_over_a_constant_pattern():
     assert [loop.kind for loop in plan.program.loops("i")] == ["parallel"] * 3
 
 
+def ring(rows):
+    """Each row has its two neighbours."""
+    return sp.diags_array(
+        [1.0, 2.0, 3.0, 4.0], offsets=[1 - rows, -1, 1, rows - 1], shape=(rows, rows)
+    ).tocsr()
+
+
+def by_slices(indptr, indices, data, x):
+    y = np.zeros(len(x))
+    for i in range(len(y)):
+        start, stop = indptr[i : i + 2]
+        y[i] = np.dot(data[start:stop], x[indices[start:stop]])
+    return y
+
+
+def test_slices_by_hand_fetch_only_what_they_lack():
+    A, x, mesh = ring(300), whole_numbers(300), narrow_links(x=3)
+    directives = [mesh.shard("x", "x")]
+    constant = check_sparse(
+        lambda A, x: by_slices(A.indptr, A.indices, A.data, x), A, x, mesh=mesh, directives=directives
+    )
+    unsigned = md.trace(by_slices, A.indptr.astype(np.uint32), A.indices.astype(np.uint32), A.data, x)
+    for plan in (constant, md.plan(unsigned, mesh, *directives)):
+        assert [(x.kind, x.nbytes) for x in plan.communication if x.tensor == "x"] == [("fetch_rows", 6 * 8)]
+
+
+@pytest.mark.slow
+def test_a_ragged_look_up_reads_its_array_before_it_is_updated():
+    indptr = 3 * np.arange(101) - np.arange(101) % 2
+
+    def function(p, q, a):
+        for i in range(100):
+            row = slice(indptr[i], indptr[i + 1])
+            a[row] = a[p[row]]
+            a[p[row]] += a[row]
+            p[p[row]] = q[row]
+            q[row] = q[q[row]]
+
+    near = np.arange(300) ^ 1
+    check_traced(function, near, near[::-1].copy(), np.arange(300.0))
+
+
+@pytest.mark.slow
+def test_a_bad_index_in_a_slice_stops_the_run():
+    A, x = ring(300), np.ones(300)
+    plan = md.plan(md.trace(by_slices, A.indptr, A.indices, A.data, x), MESH)
+    with pytest.raises(md.Error, match="out of bounds"):
+        plan.run(A.indptr, A.indices + 1, A.data, x)
+
+
+def test_a_product_of_a_product_sends_only_rows(tmp_path):
+    """Its operand and its result have the same name."""
+    A, x, mesh = ring(300), whole_numbers(300), narrow_links(x=3)
+    program = md.trace(lambda A, x: A.T @ (A @ (A @ x)), A, x)
+    plan = md.plan(program, mesh, mesh.shard("x", "x"), mesh.shard(program.results[0], "x"))
+    assert plan.cost.bytes_sent == 3 * 6 * 8
+    plan.save(tmp_path / "plan.json")
+    assert md.Plan.load(tmp_path / "plan.json") == plan == read_back(plan, plan.transform_ir)
+    np.testing.assert_array_equal(plan.run(A, x), A.T @ (A @ (A @ x)))
+
+
 def test_overlapping_segments_are_written_in_order():
     starts, stops = np.arange(100), np.arange(100) + 3
 
@@ -159,10 +221,11 @@ def test_a_27_point_product_sends_only_the_faces(transposed):
     A = sp.kron(sp.kron(line, line, format="csr"), line, format="csr")
     mesh = mesh_of(x=3)
     directives = mesh.shard("x", "x"), mesh.shard("y", "x")
-    plan = check_sparse(
-        product, A.T if transposed else A, whole_numbers(24**3), mesh=mesh, directives=directives
-    )
-    assert plan.cost.bytes_sent <= 1.25 * 4 * 24**2 * 8
+    args = A.T if transposed else A, whole_numbers(24**3)
+    plan = check_sparse(product, *args, mesh=mesh, directives=directives)
+    measured = sum(x.measured_bytes or 0 for x in plan.profile(*args, repeats=2, timeout=TIME_LIMIT).steps)
+    faces = 4 * 24**2 * 8
+    assert faces <= measured == plan.cost.bytes_sent <= 1.25 * faces
 
 
 @pytest.mark.parametrize("kind", [sp.csr_array, sp.coo_array])

@@ -148,6 +148,8 @@ def evaluate(scalar: Scalar, values: Values) -> Any:
             name = evaluation.UNSIGNED_AS_SIGNED.get(part.name, part.name)
             if name == "arith.cmpi":
                 known[part] = evaluation.compare_integers(part.predicate, *operands)
+            elif name == "builtin.unrealized_conversion_cast":  # From or to an unsigned type.
+                (known[part],) = operands
             elif name in evaluation.SIGNED:
                 with np.errstate(all="ignore"):
                     known[part] = evaluation.SIGNED[name](*operands)

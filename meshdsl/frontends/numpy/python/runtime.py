@@ -146,7 +146,8 @@ class _PlainTable:
         container, origins = self._container, origins_of(key)
         if type(container) is list and type(key) is int and key == -1:
             return last_item(container)
-        if not (DATA in origins or sites_in(origins)):
+        # A view such as `edges[i]` has the origins of its table, which are none for a constant.
+        if not (DATA in origins or sites_in(origins) or (is_traced(key) and not origins)):
             return container[key]
         if DATA not in origins and sites_in(origins) == sites_in(origins, SHORT):
             retrace_with(sites_in(origins))
