@@ -46,6 +46,14 @@ def test_a_batch():
     check(function, A, B)
 
 
+def test_covariances_and_a_filled_diagonal():
+    def function(a):
+        others = torch.corrcoef(a).fill_diagonal_(0)
+        return others, torch.cov(a.T), a[0].cov(correction=0), a.long().cov(), a.T.clone().fill_diagonal_(2)
+
+    check(function, 3 * B[0])
+
+
 def test_complex_matrices():
     def function(a, b):
         return linalg.solve(a, b), linalg.det(a), linalg.qr(b), linalg.svdvals(b), linalg.eigvalsh(a)

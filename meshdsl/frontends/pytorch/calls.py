@@ -146,15 +146,13 @@ class ExportGuard(TorchFunctionMode):  # type: ignore[misc]
         kwargs = kwargs or {}
         if function == torch.Tensor.data.__get__:
             return args[0].detach()
-        if function is torch.linalg.lstsq:
-            return linalg.lstsq(*args, **kwargs)
         written = args[0] if args and _IN_PLACE.fullmatch(function.__name__) else kwargs.get("out")
         if function in _NOT_EXPORTED or any(
             isinstance(each, torch.Tensor) and not is_fake(each) for each in pytree.tree_leaves(written)
         ):
             self._call.outcome.needs_recording = True
             raise RuntimeError(f"{function.__name__} can't be exported")
-        return function(*args, **kwargs)
+        return linalg.REPLACEMENTS.get(function, function)(*args, **kwargs)
 
 
 def _arrays(name: str, leaf: object) -> list[tuple[str, Any]]:

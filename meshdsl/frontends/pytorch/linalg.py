@@ -50,8 +50,7 @@ def _pinv(
     return (u @ (_inverted(values, 0 if atol is None else atol, rtol)[..., None] * vh)).mH
 
 
-def lstsq(input: Tensor, b: Tensor, rcond: float | None = None, *, driver: str | None = None) -> Any:
-    """It takes the place of PyTorch's function, whose op can't be exported."""
+def _lstsq(input: Tensor, b: Tensor, rcond: float | None = None, *, driver: str | None = None) -> Any:
     if driver not in (None, "gelsy"):
         raise Error(f'torch.linalg.lstsq can\'t be compiled with the driver "{driver}". Leave out driver=.')
     is_vector = b.dim() == 1 or b.shape == input.shape[:-1]
@@ -64,6 +63,30 @@ def lstsq(input: Tensor, b: Tensor, rcond: float | None = None, *, driver: str |
     )
 
 
+def _cov(input: Tensor, *, correction: int = 1, **weights: Tensor | None) -> Tensor:
+    if input.dim() > 2 or input.dtype == torch.bool or any(each is not None for each in weights.values()):
+        return torch.cov(input, correction=correction, **weights)
+    rows = torch.atleast_2d(input)
+    centred = rows - rows.sum(1, keepdim=True) / rows.size(1)
+    return (centred @ centred.mH / max(rows.size(1) - correction, 0)).squeeze()
+
+
+def _corrcoef(input: Tensor) -> Tensor:
+    if input.is_complex():
+        return torch.corrcoef(input)
+    if not (covariance := _cov(input)).dim():
+        return covariance / covariance
+    deviations = covariance.diagonal().sqrt()
+    return (covariance / deviations[:, None] / deviations).clamp(-1, 1)
+
+
+def _fill_diagonal(x: Tensor, fill_value: float, wrap: bool = False) -> Tensor:
+    if x.dim() != 2 or wrap:
+        return x.fill_diagonal_(fill_value, wrap)
+    x.diagonal().fill_(fill_value)
+    return x
+
+
 def _logdet(a: Tensor) -> Tensor:
     sign, logarithm = torch.linalg.slogdet(a)
     return sign.log() + logarithm if a.is_complex() else torch.where(sign < 0, torch.nan, logarithm)
@@ -73,3 +96,11 @@ DECOMPOSITIONS: dict[object, Callable[..., object]] = {
     aten.linalg_pinv.atol_rtol_tensor: _pinv,
     aten.logdet.default: _logdet,
 }
+
+REPLACEMENTS: dict[object, Callable[..., object]] = {
+    torch.linalg.lstsq: _lstsq,
+    **dict.fromkeys([torch.cov, Tensor.cov], _cov),
+    **dict.fromkeys([torch.corrcoef, Tensor.corrcoef], _corrcoef),
+    Tensor.fill_diagonal_: _fill_diagonal,
+}
+"""For functions that would read a tensor's contents or its strides as they are exported."""

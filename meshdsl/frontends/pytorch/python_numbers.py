@@ -35,8 +35,6 @@ class NumbersAsTensors(TorchFunctionMode):  # type: ignore[misc]
             raise Error("this takes a tensor's contents out of PyTorch. Use .item(), or return the tensor.")
         if name in ("embedding", "embedding_bag") and kwargs.get("sparse"):
             raise Error("this has a sparse gradient, which a program can't hold. Use sparse=False.")
-        if function is torch.linalg.lstsq:
-            return linalg.lstsq(*args, **kwargs)
         if name == "item":
             x = args[0].detach().reshape(())
             return x.double() if x.is_floating_point() else x.clone()
@@ -46,7 +44,7 @@ class NumbersAsTensors(TorchFunctionMode):  # type: ignore[misc]
             return self._one_by_one(name.removeprefix("_foreach_"), args, kwargs)
         if isinstance(kwargs.get(keyword := _FACTORS.get(name.rstrip("_"), "")), Tensor) and args[1:]:
             return _scaled(function, kwargs.pop(keyword), *args, **kwargs)
-        return function(*args, **kwargs)
+        return linalg.REPLACEMENTS.get(function, function)(*args, **kwargs)
 
     def _assign(self, x: Tensor, new: Tensor) -> None:
         if (x.shape, x.dtype) != (new.shape, new.dtype):
