@@ -102,7 +102,14 @@ def test_fourier_transforms():
     def function(x):
         half = torch.fft.rfftn(x, norm="ortho")
         whole = torch.fft.ifft(torch.fft.fft2(x), 12, 1, "forward")
-        return torch.fft.irfftn(half, (4, 6, 7)), torch.fft.hfft(half), whole, torch.fft.ihfft(x).imag
+        by_tables = torch.fft.fft(x[0, 0], 131), torch.fft.rfft(x[0, 0], 4096)  # Bluestein, and four steps.
+        return (
+            *by_tables,
+            torch.fft.irfftn(half, (4, 6, 7)),
+            torch.fft.hfft(half),
+            whole,
+            torch.fft.ihfft(x).imag,
+        )
 
     x = normal(4, 6, 12)
     check_module(by_batch(md.from_torch(function, x), mesh_of(x=2)), function, x)

@@ -92,7 +92,7 @@ def exported_source(function: TensorFunction) -> Source:
 
 def splice(function: TensorFunction, operands: Sequence[ir.Value]) -> list[ir.Value]:
     """Writes the body at the current insertion point, on these signless arguments, and gives its results."""
-    exporter = _Exporter()
+    exporter = _Splicer()
     for each, operand in zip(function.arguments, operands, strict=True):
         exporter.known[each.symbol or each.ref] = operand
     exporter.block(function.body)
@@ -247,10 +247,7 @@ class _Exporter:
                     tensor.yield_(*self.scalars([op.expression]))
                 return made.result
             case ConstantOp():
-                key = f"constant{len(self.parameters)}"
-                self.parameters[key] = op.signless_data
-                contents = ir.Attribute.parse(f"dense_resource<{key}> : {type}")
-                return create("arith.constant", (), [type], value=contents).result
+                return create("arith.constant", (), [type], value=self._contents(op, type)).result
             case AnnotateOp():
                 shardings = _attributes(op.shardings)
                 return create("tensor.cast", self.tensors([op.source]), [type], regions=0, **shardings).result
@@ -267,6 +264,11 @@ class _Exporter:
                     tensor.yield_(filler)
                 return made.result
         return create("tensor.empty", (), [type]).result
+
+    def _contents(self, op: ConstantOp, type: ir.Type) -> ir.Attribute:
+        key = f"constant{len(self.parameters)}"
+        self.parameters[key] = op.signless_data
+        return ir.Attribute.parse(f"dense_resource<{key}> : {type}")
 
     @contextmanager
     def _loop(
@@ -401,3 +403,9 @@ class _Exporter:
                 with self.region(loop, 1):
                     self._statements(body)
                     scf.yield_([])
+
+
+class _Splicer(_Exporter):
+    def _contents(self, op: ConstantOp, type: ir.Type) -> ir.Attribute:
+        """They stand in the module, whose parameters are another front end's."""
+        return ir.DenseElementsAttr.get(op.signless_data.copy(), type=type)
