@@ -35,7 +35,10 @@ OUTPUT_TO = "meshdsl_output_to"
 FORM_TEAM, HELP, DISMISS_TEAM = "meshdsl_form_team", "meshdsl_help", "meshdsl_dismiss_team"
 """In threaded code: `void (int64 threads)`, `void (int64 thread)` on each but thread 0, and `void ()`."""
 
-EXPORTED = (BIND, MAIN, RECORD_IN, OUTPUT_TO, FORM_TEAM, HELP, DISMISS_TEAM)
+KEEP_SPARES_IN, FREE_SPARES = "meshdsl_keep_spares_in", "meshdsl_free_spares"
+"""`void (void **table, int64 slots)` lets the code keep large freed buffers there. `void ()` frees them."""
+
+EXPORTED = (BIND, MAIN, RECORD_IN, OUTPUT_TO, FORM_TEAM, HELP, DISMISS_TEAM, KEEP_SPARES_IN, FREE_SPARES)
 
 RECORD = [("runs", "i8"), ("nbytes", "i8"), ("waiting", "f8"), ("seconds", "f8")]
 """The NumPy dtype of a `Record`: one exchange's totals."""

@@ -120,6 +120,7 @@ def _finish(
     run_pass("widen-booleans", widen_booleans, module)
     parts = {
         "support": True,
+        "allocator": True,
         "probes": variant.profiled,
         "output": WRITE_OUTPUT in ir.SymbolTable(module),
         "kept_blocks": blocks,

@@ -10,7 +10,18 @@ from typing import NoReturn
 
 import numpy as np
 
-from meshdsl.lowering.native import BIND, HANDLES, MAIN, OUTPUT_TO, RECORD, RECORD_IN, STAMP, NativeCode
+from meshdsl.lowering.native import (
+    BIND,
+    FREE_SPARES,
+    HANDLES,
+    KEEP_SPARES_IN,
+    MAIN,
+    OUTPUT_TO,
+    RECORD,
+    RECORD_IN,
+    STAMP,
+    NativeCode,
+)
 from meshdsl.runtime.loader import LoadedObject
 from meshdsl.runtime.mpi.world import Communicator
 from meshdsl.runtime.threads import ThreadTeam
@@ -21,6 +32,10 @@ _Bind = ctypes.CFUNCTYPE(None, ctypes.c_uint64, ctypes.c_void_p, ctypes.c_int64,
 _OutputTo = ctypes.CFUNCTYPE(None, _Handler)
 _TakesTable = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 _RecordIn = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64)
+_KeepSparesIn = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)
+
+_SPARES = (ctypes.c_void_p * 16)()
+"""Large temporaries that were freed. All programs share them, so they take no more than one's peak."""
 
 
 class BoundCode:
@@ -42,6 +57,8 @@ class BoundCode:
         ).atexit = False
         self._versions: Sequence[object] = ()
         _Bind(self._loaded.address(BIND))(comm.handle, self._handles, comm.rank, self._handler)
+        _KeepSparesIn(self._loaded.address(KEEP_SPARES_IN))(_SPARES, len(_SPARES))
+        weakref.finalize(self, _free_spares, self._loaded).atexit = False
         team = ThreadTeam(self._loaded, threads if code.threaded else 1)
         self._stop_threads = weakref.finalize(self, team.stop)
         self._stop_threads.atexit = False
@@ -72,12 +89,20 @@ class BoundCode:
             _RecordIn(self._loaded.address(RECORD_IN))(records.ctypes.data, stamps.ctypes.data, runs)
         return self._recording
 
+    def free_spares(self) -> None:
+        _free_spares(self._loaded)
+
     def close(self) -> None:
         from mpi4py import MPI
 
+        self.free_spares()
         self._stop_threads()
         for handle in filter(None, self._handles[self._groups]):
             MPI.Comm.fromhandle(handle).Free()
+
+
+def _free_spares(code: LoadedObject) -> None:
+    ctypes.CFUNCTYPE(None)(code.address(FREE_SPARES))()
 
 
 def _free_blocks(handles: "ctypes.Array[ctypes.c_uint64]", slots: Iterable[int]) -> None:

@@ -308,6 +308,7 @@ def has_old_libraries(executable: Executable) -> bool:
 def free_spare_memory(executable: Executable) -> None:
     for _, pool in executable._results.values():
         pool.clear()
+    executable._plain.free_spares()
 
 
 def muted(executable: Executable) -> AbstractContextManager[None]:

@@ -1,6 +1,7 @@
 """What each of three launched ranks does with `plan.compile`. The arguments name the scenarios."""
 
 import re
+import resource
 import sys
 import tempfile
 import threading
@@ -256,6 +257,28 @@ def five_thousand_all_reduces_leave_memory_flat():
             y = exe(*exe.place(5000, x, x[0]))
             assert resident("VmHWM") - before < 2**22  # One leaked row a step would be 80 MB.
         np.testing.assert_array_equal(y.gather(), expected)
+
+
+def large_temporaries_are_reused_and_never_pile_up():
+    def compiled(rows):
+        function = lambda x: np.fft.fft(np.broadcast_to(x[..., None], (3, rows, 8))).real.max(axis=(1, 2))  # noqa: E731
+        exe = md.plan(md.trace(function, np.ones((3, 1))), MESH, MESH.shard("x", "x", None)).compile()
+        return exe, lambda value: exe(*exe.place(np.full((3, 1), value))).local.item()
+
+    def faults():
+        return resource.getrusage(resource.RUSAGE_THREAD).ru_minflt
+
+    (first, run_first), (second, run_second), nbytes = compiled(2**18), compiled(2**18 + 1), 2**25
+    before = resident("VmRSS")
+    assert run_first(1.0) == run_first(1.0) == 8
+    counted = faults()
+    assert [run_first(value) for value in (0.5, 0.25, 0.125)] == [4, 2, 1]
+    assert faults() - counted < 3 * 16  # Fresh memory has that many huge pages.
+    assert run_second(3.0) == 24
+    assert 0.5 * nbytes < resident("VmRSS") - before < 1.5 * nbytes
+    second.close()
+    assert resident("VmRSS") - before < 0.5 * nbytes
+    first.close()
 
 
 def a_message_of_over_two_gigabytes_arrives_whole():

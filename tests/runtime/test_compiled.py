@@ -23,7 +23,10 @@ SCENARIOS = {
         "helpers_sleep_between_calls_and_end_with_their_code",
         "threads_are_capped_by_the_cores_at_hand",
     ],
-    "many messages": ["five_thousand_all_reduces_leave_memory_flat"],
+    "memory": [
+        "five_thousand_all_reduces_leave_memory_flat",
+        "large_temporaries_are_reused_and_never_pile_up",
+    ],
     "a huge message": ["a_message_of_over_two_gigabytes_arrives_whole"],
 }
 
@@ -31,7 +34,7 @@ SCENARIOS = {
 @pytest.mark.slow
 @pytest.mark.parametrize("group", SCENARIOS)
 def test_on_three_ranks(group):
-    if group == "many messages" and sys.platform != "linux":
+    if group == "memory" and sys.platform != "linux":
         pytest.skip("the peak memory is read from /proc")
     done = launch(3, "tests.runtime.compiled", *SCENARIOS[group])
     assert (done.returncode, done.stdout.split()) == (0, SCENARIOS[group]), done.stderr

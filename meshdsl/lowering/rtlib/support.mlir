@@ -12,10 +12,7 @@ llvm.func @MPI_Irecv(!llvm.ptr, i32, i64, i32, i32, i64, !llvm.ptr) -> i32
 llvm.func @MPI_Wait(!llvm.ptr, !llvm.ptr) -> i32
 llvm.func @MPI_Comm_split(i64, i32, i32, !llvm.ptr) -> i32
 llvm.func @MPI_Allreduce(i64, i64, i32, i64, i64, i64) -> i32
-llvm.func @malloc(i64) -> !llvm.ptr
-llvm.func @madvise(!llvm.ptr, i64, i32) -> i32
 llvm.func @sched_yield() -> i32
-llvm.func @free(!llvm.ptr)
 
 llvm.func @meshdsl_bind(%communicator: i64, %handles: !llvm.ptr, %rank: i64, %handler: i64) {
   %communicator_slot = llvm.mlir.addressof @meshdsl_the_communicator : !llvm.ptr
@@ -120,48 +117,4 @@ func.func private @meshdsl_allreduce(%start: index, %count: i32, %in_place: i64,
   %code = llvm.call @MPI_Allreduce(%in_place, %data, %count, %type, %op, %group)
       : (i64, i64, i32, i64, i64, i64) -> i32
   return
-}
-
-// `memref.alloc` and `memref.dealloc` become calls of these two. They align by hand, keeping the block's
-// start just before the buffer, because glibc's `aligned_alloc` is slow and fragments the heap.
-
-llvm.func @_mlir_memref_to_llvm_aligned_alloc(%alignment: i64, %bytes: i64) -> (!llvm.ptr {llvm.noalias})
-    attributes {no_inline} {
-  %word = arith.constant 8 : i64
-  %extra = arith.addi %alignment, %word : i64
-  %total = arith.addi %bytes, %extra : i64
-  %block = llvm.call @malloc(%total) : (i64) -> !llvm.ptr
-  %null = llvm.mlir.zero : !llvm.ptr
-  %failed = llvm.icmp "eq" %block, %null : !llvm.ptr
-  scf.if %failed {
-    %out_of_memory = arith.constant -1 : i64
-    func.call @meshdsl_fail(%out_of_memory, %bytes) : (i64, i64) -> ()
-  }
-  %start = llvm.ptrtoint %block : !llvm.ptr to i64
-  // Ask Linux for huge pages from 4 MiB up, as NumPy does. Small ones take longer to map than to fill.
-  %large = arith.constant 0x400000 : i64
-  %is_large = arith.cmpi uge, %bytes, %large : i64
-  scf.if %is_large {
-    %page_mask = arith.constant -4096 : i64
-    %page_start = arith.andi %start, %page_mask : i64
-    %page = llvm.inttoptr %page_start : i64 to !llvm.ptr
-    %huge_pages = arith.constant 14 : i32
-    %code = llvm.call @madvise(%page, %total, %huge_pages) : (!llvm.ptr, i64, i32) -> i32
-  }
-  %latest = arith.addi %start, %extra : i64
-  %excess = arith.remui %latest, %alignment : i64
-  %skipped = arith.subi %extra, %excess : i64
-  %buffer = llvm.getelementptr %block[%skipped] : (!llvm.ptr, i64) -> !llvm.ptr, i8
-  %header = llvm.getelementptr %buffer[-1] : (!llvm.ptr) -> !llvm.ptr, !llvm.ptr
-  llvm.store %block, %header : !llvm.ptr, !llvm.ptr
-  llvm.return %buffer : !llvm.ptr
-}
-
-// If LLVM looked inside, it would see another pointer freed, and move reads of the buffer past the call.
-// Unless the load is volatile, LLVM hoists it into the callers, with the same effect.
-llvm.func @_mlir_memref_to_llvm_free(%buffer: !llvm.ptr) attributes {no_inline, optimize_none} {
-  %header = llvm.getelementptr %buffer[-1] : (!llvm.ptr) -> !llvm.ptr, !llvm.ptr
-  %block = llvm.load volatile %header : !llvm.ptr -> !llvm.ptr
-  llvm.call @free(%block) : (!llvm.ptr) -> ()
-  llvm.return
 }

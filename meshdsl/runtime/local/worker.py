@@ -85,7 +85,7 @@ class Worker:
             self._requests.get()
 
     def _next_request(self) -> tuple[Request, int] | ReleaseKeys | None:
-        """The memory of results is kept for the next run only while runs follow each other closely."""
+        """Spare memory is kept for the next run only while runs follow each other closely."""
         with suppress(Empty):
             return self._requests.get(timeout=_IDLE_SECONDS)
         for executable, _ in self._jobs.values():
