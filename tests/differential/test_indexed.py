@@ -8,7 +8,7 @@ import pytest
 import meshdsl as md
 from tests.harness import check_plan, kinds, narrow_links
 
-SEEDS = range(*map(int, os.environ.get("MESHDSL_SEEDS", "0:10").split(":")))
+SEEDS = range(*map(int, os.environ.get("MESHDSL_SEEDS", "0:11").split(":")))
 ROWS, WIDTH, COUNT = 23, 5, 31
 
 
@@ -67,6 +67,18 @@ def by_hand(table, values, i, j):
                 values[k, c] += table[i[k], c] - table[j[k], 0]
 
 
+def edges_by_hand(table, values, i, j):
+    out = np.ones_like(table)
+    for k in range(COUNT):
+        for c in range(WIDTH):
+            flux = values[k, c] * table[i[k], c]
+            out[i[k], c] += flux
+            if j[k] != 1:
+                out[j[k], c] -= flux
+            out[k % ROWS, c] += 1
+    return out
+
+
 FUNCTIONS = [
     look_up,
     look_up_columns,
@@ -78,6 +90,7 @@ FUNCTIONS = [
     iterate,
     chase,
     by_hand,
+    edges_by_hand,
 ]
 MESHES = [{"x": 2}, {"x": 3}, {"x": 5}, {"x": 2, "y": 2}, {"x": 3, "y": 2}]
 

@@ -141,6 +141,31 @@ def test_sums_into_an_existing_array_need_no_gathered_indices():
     assert plan.cost.bytes_sent < 500
 
 
+def test_a_loop_over_edges_sends_only_the_rows_that_either_end_touches():
+    def divergence(x, edges):
+        out = np.zeros_like(x)
+        for e in range(len(edges)):
+            i, j = edges[e]
+            out[i] += x[i] - x[j]
+            out[j] -= x[i] - x[j]
+        return out
+
+    x, edges = RANDOM.random(300), (np.arange(300)[:, None] + [-1, 3]) % 300
+    plan = check_plan(by_rows(md.trace(divergence, x, edges), narrow_links(x=3)), divergence, [x, edges])
+    assert plan.cost.bytes_sent == 2 * 8 * foreign_rows(edges, 3)
+    check_plan(plan, divergence, [x, RANDOM.integers(-300, 300, edges.shape)])
+
+
+def test_a_permutation_as_a_sum_sends_no_indices():
+    def function(a, p):
+        out = np.zeros_like(a)
+        np.add.at(out, p, a)
+        return out
+
+    a, p = RANDOM.random(402), RANDOM.permutation(402)
+    assert by_rows(md.trace(function, a, p), narrow_links(x=3)).cost.bytes_sent == 8 * foreign_rows(p, 3)
+
+
 def test_operands_of_one_name_are_told_apart(tmp_path):
     def function(a, b, p):
         return (a.sum(1)[p] * b.sum(1)[p]).sum(1)

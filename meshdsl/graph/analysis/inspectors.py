@@ -102,10 +102,7 @@ def _inspector(kernel: Kernel, body: NestBody, position: int) -> Inspector | Non
         return None
     dim = _indirect_dim(own, statements)
     marks = Buffer.of_shape(f"{buffer.name}.marks", (buffer.shape[dim],), "i8", buffer.location)
-    is_output = position >= len(kernel.inputs)
-    if is_output and len({each.indices[dim] for each in own}) > 1:
-        return None
-    marking = _marking(statements, buffer, dim, marks, is_output)
+    marking = _marking(statements, buffer, dim, marks, is_output=position >= len(kernel.inputs))
     needed = transitive_leaves(all_operands(_sliced(marking, marks, set())))
     sliced = _sliced(marking, marks, needed)
     read = {each.buffer for each in loads(sliced)}
