@@ -81,6 +81,18 @@ def test_duplicate_coordinates_are_summed_before_they_meet_an_infinity():
     check_sparse(lambda A, B: ((A @ B).toarray(), A.multiply(B.toarray().T).toarray()), A, B)
 
 
+@slow
+def test_the_advice_about_duplicates_and_solvers():
+    factors = scipy.sparse.linalg.splu(2 * sp.eye(11, format="csc"))
+
+    def function(A, x):
+        A = A.tocoo().tocsr()
+        A.sum_duplicates()
+        return A.data, np.linalg.solve(A.toarray() + 50 * np.eye(11), x + factors.solve(np.arange(11.0)))
+
+    check_sparse(function, awkward(shape=(11, 11)), whole_numbers(11))
+
+
 def test_a_product_with_too_many_terms_is_refused():
     column = sp.csr_array(np.ones((20_000, 1)))
     with pytest.raises(md.Error, match=r"400,000,000 terms.*as in A @ \(B @ x\)"):
@@ -210,6 +222,8 @@ def test_a_malformed_matrix_is_refused(matrix, problem):
         (lambda A, x: A.reshape(11, 13), r"\.reshape can't be traced"),
         (lambda A, x: sp.vstack([A, x[None]]) @ x, "dense array for a sparse matrix"),
         (lambda A, x: scipy.sparse.linalg.cg(A.T @ A, x), "Write an iteration with A @ x"),
+        (lambda A, x: scipy.sparse.linalg.splu(sp.eye(11, format="csc")).solve(x), r"A\.toarray\(\)"),
+        (lambda A, x: A.sum_duplicates(), r"A = A\.tocoo\(\)\.tocsr\(\)"),
         (lambda A, x: (A + A).data, "stored otherwise"),
         (lambda A, x: A @ x[1:], r"no product with the shape \(10,\)"),
         (lambda A, x: x * sp.csr_matrix(A).sum(axis=0), r"np\.matrix"),

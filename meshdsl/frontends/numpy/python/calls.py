@@ -24,6 +24,7 @@ from meshdsl.frontends.numpy.python.loops import warn_of_unrolling
 from meshdsl.frontends.numpy.recording import active, current, refuse, retrace_with
 from meshdsl.frontends.numpy.sites import LoopSite
 from meshdsl.frontends.numpy.sparse.constructors import constructing
+from meshdsl.frontends.numpy.sparse.functions import solving
 from meshdsl.frontends.numpy.sparse.scipy_patching import is_sparse_class
 from meshdsl.frontends.python_code import instructions
 from meshdsl.frontends.python_source.conversion import converted
@@ -62,6 +63,8 @@ def stand_in(function: Any, runtime: ModuleType) -> Any:
         return _exit
     if is_sparse_class(function):
         return constructing(function)
+    if kind is BuiltinMethodType and type(function.__self__).__name__ == "SuperLU":
+        return solving(function)
     if function is np.apply_along_axis:
         return partial(apply_along_axis, inner)
     if kind is BuiltinMethodType and type(function.__self__) is np.ufunc:

@@ -5,7 +5,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from meshdsl.frontends.numpy.dispatch import implements_scipy, is_traced, origins_of, unsupported
+from meshdsl.frontends.numpy.dispatch import Function, implements_scipy, is_traced, origins_of, unsupported
 from meshdsl.frontends.numpy.recording import refuse
 from meshdsl.frontends.numpy.sparse.matrices import TracedSparse, rearranged, traced_sparse
 from meshdsl.support.sparse import is_sparse
@@ -66,9 +66,16 @@ def _norm(x: Any, ord: Any = None, axis: Any = None) -> Any:
 
 def _solver(name: str, *args: Any, **kwargs: Any) -> NoReturn:
     refuse(
-        f"scipy.sparse.linalg.{name} can't be traced. Write an iteration with A @ x, as "
-        "schedules/sparse_cg.py does, or compute it outside and pass the result in.",
+        f"scipy.sparse.linalg.{name} can't be traced. Write an iteration with A @ x, as in docs/sparse.md, "
+        "or for a small matrix call np.linalg on A.toarray().",
         origins_of((args, kwargs)),
+    )
+
+
+def solving(method: Function) -> Function:
+    """For the `solve` of what `splu` gives, which is written in C and takes only plain arrays."""
+    return lambda *args, **kwargs: (
+        _solver("SuperLU.solve", *args, **kwargs) if is_traced((args, kwargs)) else method(*args, **kwargs)
     )
 
 

@@ -172,6 +172,16 @@ class TracedSparse(TracedBase):
     def _in_stored_order(self, array: Any) -> Any:
         return array if self._order is None else array[np.argsort(self._order)]
 
+    def sum_duplicates(self) -> None:
+        """Code often calls it to be safe. A pattern can't change in place."""
+        if self.format not in ("csr", "csc") or (np.diff(self.entries.pattern.keys) <= 0).any():
+            self._refuse(
+                "only a CSR or CSC matrix that is sorted and has no duplicates can be tidied in place. "
+                "Call .sum_duplicates() before tracing, or write A = A.tocoo().tocsr()"
+            )
+
+    sort_indices = sum_duplicates
+
     # Conversions.
 
     @_recorded
