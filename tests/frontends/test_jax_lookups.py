@@ -64,3 +64,15 @@ def test_a_segment_sum_stores_nothing_for_each_entry():
     program = md.from_jax(product, *args)
     assert [each.outputs[0].result.shape for each in kernels(program.description().graph)] == [(16, 20)] * 2
     check_plan(md.plan(program, mesh, mesh.shard("values", "x")), jax.jit(product), args)
+
+
+def test_stores_to_diagonals_leave_the_blocks_where_they_are():
+    def function(a):
+        rows = jnp.arange(len(a))
+        a = a.at[rows, rows].add(1.0).at[rows[1:], rows[:-1]].set(2.0)
+        return a.at[rows, rows[::-1]].mul(3.0)
+
+    mesh, a = mesh_of(x=2, y=2), np.random.default_rng(0).random((65, 65), np.float32)
+    plan = md.plan(md.from_jax(function, a), mesh, mesh.shard("a", "x", "y", sizes={0: [20, 45]}))
+    assert plan.cost.bytes_sent == 0
+    check_plan(plan, jax.jit(function), [a])

@@ -10,12 +10,14 @@ from meshdsl.graph.statements import (
     Buffer,
     Declare,
     For,
+    If,
     Load,
     Store,
     is_padded,
     loads,
     rewrite,
     stores,
+    walk,
     written,
 )
 from meshdsl.graph.transforms.guard_loops import guard_subscript
@@ -28,11 +30,12 @@ def guard_diagonal(loop: For) -> Body | None:
 
     `for i: s += A[i, i]` becomes `for i: for g in [i, i + 1): s += A[i, g]`.
     """
-    nest = PerfectNest.of(loop)
-    if not nest or not (store := nest.store):
+    nest = PerfectNest.of(loop, with_branches=True)  # JAX stores only if the subscripts are in range.
+    effects = [each for each in walk(nest.body) if not isinstance(each, Load | If)] if nest else []
+    if not nest or len(effects) != 1 or not isinstance(store := effects[0], Store):
         return None
     nest = nest.without_unused_loads()
-    access = store if _repeated_dims(store, nest) else _reduced(nest, store)
+    access = store if _repeated_dims(store, nest) else nest.store and _reduced(nest, store)
     if not access:
         return None
     body = nest.statements(loop.location)
