@@ -93,6 +93,15 @@ def test_the_advice_about_duplicates_and_solvers():
     check_sparse(function, awkward(shape=(11, 11)), whole_numbers(11))
 
 
+@pytest.mark.parametrize("derive", [abs, lambda A: A.astype(int), lambda A: A.multiply(np.ones(3))])
+def test_the_data_of_coordinates_that_scipy_would_sort_is_refused(derive):
+    by_rows = sp.coo_array(np.arange(9.0).reshape(3, 3))
+    md.trace(lambda A: derive(A).data, by_rows)
+    for function, A in ((lambda A: derive(A).data, by_rows.T), (lambda A: derive(A.T).data, by_rows)):
+        with pytest.raises(md.Error, match="stored otherwise"):
+            md.trace(function, A)
+
+
 def test_a_product_with_too_many_terms_is_refused():
     column = sp.csr_array(np.ones((20_000, 1)))
     with pytest.raises(md.Error, match=r"400,000,000 terms.*as in A @ \(B @ x\)"):

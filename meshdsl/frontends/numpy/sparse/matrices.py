@@ -122,6 +122,13 @@ class TracedSparse(TracedBase):
         )
         return TracedSparse(type(like), entries, self._order, self._is_verbatim and is_same)
 
+    def _derived_from_sums(self, like: Any, entries: Entries) -> "TracedSparse":
+        """Where SciPy sums duplicates first, which may sort coordinates by their rows."""
+        derived = self._derived(like, entries)
+        if self.format == "coo" and (self._order is not None or self.entries.pattern.major):
+            derived._is_verbatim = False
+        return derived
+
     # How it is stored.
 
     def _stored(self, name: str, *formats: str) -> CompressedPattern:
@@ -201,7 +208,7 @@ class TracedSparse(TracedBase):
         like = self._like(lambda a: a.astype(dtype, casting))
         if like.dtype == self.dtype:
             return self.copy() if copy else self
-        return self._derived(like, self.entries.mapped(lambda values: cast(values, dtype)).canonical())
+        return self._derived_from_sums(like, self.entries.mapped(lambda x: cast(x, dtype)).canonical())
 
     @_recorded
     def asformat(self, format: str | None, copy: bool = False) -> "TracedSparse":
@@ -304,7 +311,7 @@ class TracedSparse(TracedBase):
     # Elementwise ops.
 
     def _of_sums(self, function: Function, on_values: Function) -> "TracedSparse":
-        return self._derived(self._like(function), self.entries.canonical().mapped(on_values))
+        return self._derived_from_sums(self._like(function), self.entries.canonical().mapped(on_values))
 
     @_recorded
     def __abs__(self) -> "TracedSparse":
@@ -342,7 +349,9 @@ class TracedSparse(TracedBase):
         if np.broadcast_shapes(other.shape, self.shape) != self.shape:
             self._unsupported("broadcasting to a larger shape")
         entries = self.entries if like.format == "dia" else self._as_operand()
-        return self._derived(like, entries.mapped(lambda values: values * entries.picked_from(other)))
+        return self._derived_from_sums(
+            like, entries.mapped(lambda values: values * entries.picked_from(other))
+        )
 
     @_recorded
     def __truediv__(self, other: Any) -> Any:
