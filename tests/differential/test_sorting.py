@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import meshdsl as md
+from meshdsl.frontends.numpy.library import quantiles
 from meshdsl.graph.ir import kernels as all_kernels
 from meshdsl.schedule.numbering import labelled
 from tests.frontends.numpy.checking import check_traced
@@ -145,6 +146,24 @@ def test_quantiles_of_split_rows():
     args = x, holes, np.array([0.0, 37.0, 100.0])
     directives = split_along_the_order(md.trace(function, *args), mesh, "x", points=lambda n: {n: [1, 1, 30]})
     check_traced(function, *args, mesh=mesh, directives=directives)
+
+
+@pytest.mark.parametrize("method", quantiles.POSITIONS)
+def test_each_method_puts_its_levels_where_numpy_does(method):
+    levels = np.arange(121) / 120
+    for count in 1, 2, 5, 6, 30:
+        positions = np.clip(quantiles.POSITIONS[method](count, levels), 0, count - 1)
+        np.testing.assert_allclose(
+            positions, np.quantile(np.arange(count), levels, method=method), atol=1e-13
+        )
+
+
+def test_a_quantile_is_planned_without_an_array_of_its_length():
+    program, mesh = md.trace(lambda x: np.quantile(x, 0.9), md.spec((2**32,), "float32")), mesh_of(x=4)
+    assert (
+        program.results[0].shape == ()
+        and md.plan(program, mesh, mesh.shard("x", "x")).cost.bytes_sent < 2**15
+    )
 
 
 @pytest.mark.parametrize(

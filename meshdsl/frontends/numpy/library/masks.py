@@ -30,8 +30,10 @@ from meshdsl.tensor.ir import Shape
 from meshdsl.tensor.ops.scalars import checked, from_index, literal
 from meshdsl.tensor.sizes import capacities, is_dynamic
 
-_ELEMENTWISE: tuple[Function, ...] = (np.where, np.clip, np.round, np.isclose, np.angle, np.sinc)
-_REDUCTIONS = (np.sum, np.prod, np.mean, np.var, np.std, np.any, np.all, np.nansum, np.nanmean, np.nanstd)
+_ELEMENTWISE: tuple[Function, ...] = (np.where, np.clip, np.round, np.isclose, np.angle, np.sinc, np.real,
+                                      np.imag, np.nan_to_num)  # fmt: skip
+_REDUCTIONS = (np.sum, np.prod, np.mean, np.var, np.std, np.any, np.all, np.nansum, np.nanprod, np.nanmean,
+               np.nanvar, np.nanstd)  # fmt: skip
 _EXTREMA = {np.max: np.maximum, np.amax: np.maximum, np.min: np.minimum, np.amin: np.minimum}
 _OTHER_FUNCTIONS: dict[Function, Function] = {}
 
@@ -42,6 +44,10 @@ def on_selections(*functions: Function) -> Callable[[Function], Function]:
         return implementation
 
     return register
+
+
+def on_arrays_and_selections(function: Function) -> Callable[[Function], Function]:
+    return lambda implementation: implements(function)(on_selections(function)(implementation))
 
 
 class Selection(ArrayOperators):
@@ -69,6 +75,8 @@ class Selection(ArrayOperators):
 
     T = property(lambda self: self.transpose())
     size = property(lambda self: math.prod(self.shape))
+    real = property(np.real)
+    imag = property(np.imag)
 
     @property
     def shape(self) -> tuple[Any, ...]:
@@ -89,12 +97,17 @@ class Selection(ArrayOperators):
         return Selection(values, self.mask, order.index(self.place))
 
     def ravel(self) -> "Selection":
-        """It may be a copy."""
         if self.values.ndim == 1:
             return self
-        values = self.values.ravel().copy()
+        values = self.values.flatten() if self.place else self.values.ravel()  # A view where NumPy's is.
         values.read_only = "a flattened selection by a mask. Update a copy"
         return Selection(values, np.broadcast_to(self.where, self.values.shape).ravel(), 0)
+
+    def flatten(self) -> "Selection":
+        return self.ravel().copy()
+
+    def reshape(self, *shape: Any) -> Any:
+        return np.reshape(self, shape[0] if len(shape) == 1 else shape)
 
     def along_one_dimension(self) -> "Selection":
         """The same selection, by a mask that is a vector."""
@@ -109,7 +122,14 @@ class Selection(ArrayOperators):
     def __len__(self) -> int:
         self.refuse("the length")
 
+    def __iter__(self) -> NoReturn:
+        self.refuse("a loop over the elements")
+
     def __getitem__(self, key: Any) -> Any:
+        if not self.place and isinstance(key, tuple) and key and all(type(x) in (int, slice) for x in key):
+            first, *rest = key
+            if first != slice(None):
+                return self[first][(*[slice(None)] * isinstance(first, slice), *rest)]
         if self.place or isinstance(key, tuple | bool) or key is None or key is ...:
             return record("indexing", lambda: self._part(self._inner(key)))
         return record("indexing", self._rows, key)
@@ -118,8 +138,10 @@ class Selection(ArrayOperators):
         if isinstance(key, slice) and key == slice(None):
             return self._part(self._inner(key))
         retrace_with(self.mask.origins())
+        if isinstance(key, Selection) and key.dtype != BOOL:
+            return Selection(self._at(key.values, key.where), key.mask, key.place)
         if isinstance(key, Selection):
-            if (key.dtype, key.ndim) != (BOOL, 1) or not key.has_mask_of(self):
+            if key.ndim != 1 or not key.has_mask_of(self):
                 self.refuse("indexing", key)
             return Selection(self.values.copy(), self.mask & key.values, 0)
         rows = self._slice(key) if isinstance(key, slice) else self._at(lift(key))
@@ -131,7 +153,7 @@ class Selection(ArrayOperators):
     def _slice(self, key: slice) -> "Selection":
         flat = self.along_one_dimension()
         if key == slice(None, None, -1):
-            return Selection(flat.values[::-1].copy(), flat.mask[::-1], 0)
+            return Selection(flat.values[::-1], flat.mask[::-1], 0)
         if is_traced(key.step) or operator.index(step := 1 if key.step is None else key.step) < 1:
             self.refuse("a slice with this step", key)
         ranks, count = np.cumsum(flat.mask) - 1, flat.mask.sum()
@@ -140,22 +162,30 @@ class Selection(ArrayOperators):
             for end, usual in ((key.start, 0), (key.stop, count))
         )
         is_kept = (start <= ranks) & (ranks < stop) & ((ranks - start) % step == 0)
-        return Selection(flat.values.copy(), flat.mask & is_kept, 0)
+        return Selection(flat.values[...], flat.mask & is_kept, 0)
 
-    def _at(self, places: Any) -> Any:
+    def _at(self, places: Any, is_wanted: Any = True) -> Any:
         if places.dtype.kind not in "iu":
             self.refuse("indexing", places)
         chosen: Any = self.mask.ravel()
         places, totals = places.astype(INT), chosen.cumsum()
         ranks = np.where(places < 0, places + (count := chosen.sum()), places)
-        require(((ranks >= 0) & (ranks < count)).all(), "an index is out of bounds for a selection by a mask")
+        is_inside = ((ranks >= 0) & (ranks < count)).all(where=is_wanted)
+        require(is_inside, "an index is out of bounds for a selection by a mask")
         found = np.searchsorted(totals, ranks, "right") if places.ndim else (totals <= ranks).sum()
-        return self.values[np.unravel_index(np.minimum(found, chosen.size - 1), self.mask.shape)].copy()
+        return self.values[np.unravel_index(np.minimum(found, chosen.size - 1), self.mask.shape)]
 
     def __setitem__(self, key: Any, value: Any) -> None:
         def assign() -> None:
-            inner = self._inner(key)
-            self.values[inner] = self._part(inner).aligned(value)
+            if (
+                isinstance(key, Selection)
+                and (key.dtype, key.ndim) == (BOOL, self.ndim)
+                and not np.ndim(value)
+            ):
+                np.copyto(self.values, value, "unsafe", self.aligned(key))
+            else:
+                inner = self._inner(key)
+                self.values[inner] = self._part(inner).aligned(value)
 
         record("assignment", assign)
 
@@ -204,8 +234,11 @@ class Selection(ArrayOperators):
         if ufunc in _OTHER_FUNCTIONS and not out:
             return self.__array_function__(ufunc, (), inputs, kwargs)
         if method != "__call__" or ufunc.signature or ufunc.nout > 1 or (out and out[0] is not self):
-            self.refuse(f"np.{ufunc.__name__}", inputs)
+            self.refuse(f"np.{ufunc.__name__}.{method}".removesuffix(".__call__"), inputs)
         options = kwargs | ({"out": self.values} if out else {})
+        if ufunc is np.power and isinstance(power := inputs[1], Selection) and power.dtype.kind == "i":
+            # A negative power stops the run, even if it is left out.
+            inputs = inputs[0], power.with_values(np.where(power.where, power.values, 0))
         values = record(f"np.{ufunc.__name__}", lambda: ufunc(*map(self.aligned, inputs), **options))
         return self if out else self.with_values(values)
 
@@ -214,12 +247,10 @@ class Selection(ArrayOperators):
 
     def __array_function__(self, function: Function, types: Any, args: Any, kwargs: Any) -> Any:
         name = name_of(function)
-        if function in _ELEMENTWISE and not kwargs and (function is not np.where or len(args) == 3):
-            return self.with_values(
-                record(
-                    name, lambda: function(*(each if each is None else self.aligned(each) for each in args))
-                )
-            )
+        if function is np.where and len(args) == 1:
+            function = np.nonzero
+        if function in _ELEMENTWISE and kwargs.get("out") is None:
+            return self.with_values(record(name, self._mapped, function, args, kwargs))
         if implementation := _OTHER_FUNCTIONS.get(function):
             try:
                 inspect.signature(implementation).bind(*args, **kwargs)
@@ -231,15 +262,37 @@ class Selection(ArrayOperators):
             self.refuse(name, args)
         return record(name, self._reduced, function, *args[1:], **kwargs)
 
-    def _reduced(self, function: Function, axis: Any = None, **options: Any) -> Any:
+    def _mapped(self, function: Function, args: Any, options: Any) -> Any:
+        def aligned(operand: Any) -> Any:
+            return operand if operand is None else self.aligned(operand)
+
+        return function(*map(aligned, args), **{name: aligned(each) for name, each in options.items()})
+
+    def own_axes(self, axis: Any) -> tuple[int, ...]:
+        """The dimensions of all the elements that stand for these."""
         axes, place, width = normalize_axes(axis, self.ndim), self.place, self.mask.ndim
-        own = [dim if dim < place else dim + width - 1 for dim in axes if dim != place]
-        if place not in axes and not options.get("keepdims"):
-            values = function(self.values, axis=tuple(own), **options)
-            return Selection(values, self.mask, place - sum(dim < place for dim in axes))
-        if place not in axes or (options.get("keepdims") and width != 1):
+        others = (dim if dim < place else dim + width - 1 for dim in axes if dim != place)
+        return (*others, *(range(place, place + width) if place in axes else ()))
+
+    def keeps_length(self, axis: Any) -> bool:
+        """Whether a reduction along these dimensions gives a selection."""
+        return self.place not in normalize_axes(axis, self.ndim)
+
+    def with_reduced(self, values: Any, axis: Any, keepdims: bool) -> "Selection":
+        """Of the results of such a reduction, which may have put new dimensions first."""
+        gone = 0 if keepdims else sum(dim > self.place for dim in normalize_axes(axis, self.ndim))
+        return Selection(values, self.mask, values.ndim - self.mask.ndim - self._after + gone)
+
+    def _reduced(self, function: Function, axis: Any = None, *, where: Any = True, **options: Any) -> Any:
+        options["axis"], keepdims = self.own_axes(axis), options.get("keepdims", False)
+        if self.keeps_length(axis):
+            values = function(self.values, where=self.aligned(where), **options)
+            return self.with_reduced(values, axis, keepdims)
+        if keepdims and self.mask.ndim != 1:
             self.refuse("keepdims=")
-        options |= {"axis": (*own, *range(place, place + width)), "where": self.where}
+        if where is not True and function in _EXTREMA and "initial" not in options:
+            raise ValueError("where= needs initial=")
+        options["where"] = self.where if where is True else self.where & self.aligned(where)
         if function not in _EXTREMA or "initial" in options:
             return function(self.values, **options)
         extremum = function(self.values, initial=identity_of(_EXTREMA[function], self.dtype), **options)

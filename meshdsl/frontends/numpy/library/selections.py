@@ -1,19 +1,23 @@
 """Functions of a selection by a mask. They compute on all elements, with the others made harmless."""
 
+import math
 from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from meshdsl.frontends.numpy.arrays import Traced, cast, lift
-from meshdsl.frontends.numpy.dispatch import Function, implements, is_traced, unsupported
+from meshdsl.frontends.numpy.arrays import Traced, cast, lift, wrap_value
+from meshdsl.frontends.numpy.dispatch import Function, implements, unsupported
 from meshdsl.frontends.numpy.library.creation import flat_iota, full
 from meshdsl.frontends.numpy.library.elementwise import require, required
 from meshdsl.frontends.numpy.library.joining import slice_along
 from meshdsl.frontends.numpy.library.masks import Selection, on_selections
 from meshdsl.frontends.numpy.library.reductions import identity_of
+from meshdsl.frontends.numpy.library.shapes import normalize_axes
+from meshdsl.frontends.numpy.library.statistics import correlations
 from meshdsl.tensor.dtypes import FLOAT, INT
+from meshdsl.tensor.ops import sort as ops
 
 _SELECTED = 3
 
@@ -32,20 +36,49 @@ def _flat(selection: Any, *others: Any) -> list[Any]:
 
 
 @on_selections(np.average)
-def average(a: Any, *, weights: Any = None) -> Any:
+def average(a: Any, axis: int | None = None, weights: Any = None) -> Any:
     if weights is None:
-        return a.mean()
-    chosen, values, weights = _flat(a, weights)
-    return np.average(_zeroed(chosen, values), weights=_zeroed(chosen, weights))
+        return a.mean(axis)
+    if axis is None:
+        chosen, values, weights = _flat(a, weights)
+        return np.average(_zeroed(chosen, values), weights=_zeroed(chosen, weights))
+    if not isinstance(a, Selection) or not isinstance(weights, Selection) or not weights.has_mask_of(a):
+        unsupported("np.average of a selection along an axis, with weights that aren't selected alike,", a)
+    if a.keeps_length(axis) or weights.ndim not in (1, a.ndim):
+        a.refuse("np.average with these weights,")
+    return np.average(_padded(a), axis, _padded(weights))
 
 
 def _zeroed(chosen: Any, values: Any) -> Any:
     return np.where(chosen, values, values.dtype.type(0))
 
 
+def _padded(selection: Selection) -> Any:
+    """With zeros for what is left out, along one dimension."""
+    flat = selection.along_one_dimension()
+    return _zeroed(flat.where, flat.values)
+
+
 @on_selections(np.linalg.norm)
-def norm(x: Any, *, axis: Any = None) -> Any:
-    return np.sqrt((abs(x * 1.0) ** 2).sum(axis))
+def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
+    if x.keeps_length(axis):
+        return x.with_reduced(np.linalg.norm(x.values, ord, x.own_axes(axis), keepdims), axis, keepdims)
+    if ord not in (None, "fro", "nuc") and ord < 0:
+        x.refuse("a norm of negative order")
+    return np.linalg.norm(_padded(x), ord, axis, keepdims)
+
+
+@on_selections(np.cov)
+def cov(m: Any, y: Any = None, rowvar: bool = True, bias: bool = False, ddof: int | None = None) -> Any:
+    """What is left out has been observed no times."""
+    tables = [each for each in (m, y) if each is not None]
+    first = next(each for each in tables if isinstance(each, Selection))
+    for each in tables:
+        if not isinstance(each, Selection) or not each.has_mask_of(first):
+            first.refuse("np.cov with another mask than that", tables)
+        if each.place != (each.ndim == 2 and bool(rowvar)):
+            first.refuse("np.cov with variables that are the elements", tables)
+    return np.cov(_padded(m), y if y is None else _padded(y), rowvar, bias, ddof, first.mask.ravel())
 
 
 def _product(function: Function, *args: Any, **options: Any) -> Any:
@@ -60,8 +93,8 @@ def _product(function: Function, *args: Any, **options: Any) -> Any:
         shape = (_SELECTED,) * 2
     if shape.count(_SELECTED) > 1 or any(size in range(_SELECTED * 2, 2**62, _SELECTED) for size in shape):
         first.refuse("this product", args)
-    zeroed = {id(x): x.with_values(_zeroed(x.where, x.values)).along_one_dimension() for x in selections}
-    result = function(*(zeroed[id(x)].values if id(x) in zeroed else x for x in operands), **options)
+    padded = {id(each): _padded(each) for each in selections}
+    result = function(*(padded.get(id(each), each) for each in operands), **options)
     if _SELECTED not in shape:
         return result
     place = shape.index(_SELECTED)
@@ -146,15 +179,58 @@ def stack(arrays: Any, axis: int = 0) -> Any:
     return Selection(values, first.mask, first.place + (dim <= first.place))
 
 
-@on_selections(np.sort)
-def sort(a: Any, axis: int | None = -1, kind: Any = None, *, stable: Any = None) -> Any:
-    """What is left out becomes the value that sorts last."""
+@on_selections(np.vstack)
+def vstack(tup: Any) -> Any:
+    if all(np.ndim(each) == 1 for each in tup):
+        return stack(tup)
+    return concatenate([each if isinstance(each, Selection) else np.atleast_2d(each) for each in tup])
+
+
+@on_selections(np.reshape)
+def reshape(a: Any, shape: Any) -> Any:
+    first, *rest = np.atleast_1d(shape).tolist()
+    if first != -1:
+        a.refuse("a shape that doesn't begin with -1 in place of that")
+    if a.place or math.prod(rest) != math.prod(a.values.shape[a.mask.ndim :]):
+        if math.prod(rest) != 1:
+            a.refuse("this shape in place of that")
+        a = a.ravel()
+    return Selection(a.values.reshape(*a.mask.shape, *rest), a.mask, 0)
+
+
+def sorting_last(selection: Selection) -> Any:
+    """All the elements, with the value that sorts last for those that are left out."""
+    dtype = selection.dtype
+    last = {"f": np.nan, "c": complex(np.nan, np.nan)}.get(dtype.kind) or identity_of(np.minimum, dtype)
+    return np.where(selection.where, selection.values, dtype.type(last))
+
+
+def _sorted(
+    function: Function, a: Any, axis: int | None = -1, kind: Any = None, *, stable: Any = None
+) -> Any:
     flat = a.ravel() if axis is None else a.along_one_dimension()
     if (dim := normalize_axis_index(axis or 0, flat.ndim)) != flat.place:
-        return a.with_values(np.sort(a.values, dim if dim < a.place else dim - a.ndim, kind, stable=stable))
-    last = {"f": np.nan, "c": complex(np.nan, np.nan)}.get(a.dtype.kind) or identity_of(np.minimum, a.dtype)
-    values = np.sort(np.where(flat.where, flat.values, a.dtype.type(last)), dim, kind, stable=stable)
+        return a.with_values(function(a.values, *a.own_axes(dim), kind, stable=stable))
+    np.sort(np.zeros(0), kind=kind, stable=stable)  # NumPy checks them.
+    if function is np.sort:
+        values: Any = np.sort(sorting_last(flat), dim)
+    else:
+        columns: Any = np.broadcast_arrays(~flat.where, flat.values, np.cumsum(flat.where, 0) - 1)
+        keys = ops.ascending(flat.mask.dtype, flat.dtype)
+        values = wrap_value(ops.sort([each.value() for each in columns], dim, keys)[-1])
     return Selection(values, flat_iota(flat.mask.shape) < flat.mask.sum(), dim)
+
+
+sort = on_selections(np.sort)(partial(_sorted, np.sort))
+on_selections(np.argsort)(partial(_sorted, np.argsort))
+
+
+@on_selections(np.nonzero)
+def nonzero(a: Any) -> tuple[Selection]:
+    if a.ndim != 1:
+        a.refuse("np.nonzero, with several dimensions,")
+    flat = a.along_one_dimension()
+    return (Selection(np.cumsum(flat.mask) - 1, flat.mask & flat.values.astype(bool), 0),)
 
 
 @on_selections(np.searchsorted)
@@ -164,10 +240,10 @@ def searchsorted(a: Any, v: Any, side: Any = "left") -> Any:
     return np.minimum(np.searchsorted(sort(a).values, v, side), a.mask.sum())
 
 
-@on_selections(np.digitize)
-def digitize(x: Any, bins: Any, right: bool = False) -> Any:
-    edges = lift(bins)
-    return x.with_values(np.digitize(x.values, edges, right))
+def _looked_up(function: Function, x: Any, *tables: Any, **options: Any) -> Any:
+    if any(isinstance(each, Selection) for each in (*tables, *options.values())):
+        unsupported(f"np.{function.__name__} in a table that is a selection by a mask", x, tables)
+    return x.with_values(function(x.values, *tables, **options))
 
 
 def _scan(function: Function, neutral: float, a: Any, axis: int | None = None, dtype: Any = None) -> Any:
@@ -177,7 +253,11 @@ def _scan(function: Function, neutral: float, a: Any, axis: int | None = None, d
 
 
 @on_selections(np.diff)
-def diff(a: Any, *, axis: int = -1) -> Any:
+def diff(a: Any, n: int = 1, axis: int = -1) -> Any:
+    if n < 0:
+        raise ValueError("the order can't be negative")
+    if n != 1:
+        return diff(diff(a, 1, axis), n - 1, axis) if n else a
     flat = a.along_one_dimension()
     if (dim := normalize_axis_index(axis, a.ndim)) != a.place:
         return flat.with_values(np.diff(flat.values, axis=dim))
@@ -200,22 +280,28 @@ def trim_zeros(filt: Any, trim: Any = "fb") -> Any:
     return vector[reduce(np.logical_and, (seen[end] for end in trim.lower()))]
 
 
-def _arg_extremum(ufunc: np.ufunc, a: Any) -> Any:
-    chosen, values = _flat(a)
+def _arg_extremum(
+    function: Function, ufunc: np.ufunc, a: Any, axis: int | None = None, *, keepdims: bool = False
+) -> Any:
+    if a.keeps_length(axis):
+        return a.with_reduced(function(a.values, *a.own_axes(axis), keepdims=keepdims), axis, keepdims)
+    flat = a.ravel() if axis is None else a.along_one_dimension()
+    chosen, values, dim = flat.where, flat.values, flat.place
     require(chosen.any(), "an empty selection has no extremum")
-    best = ufunc.reduce(values, where=chosen, initial=identity_of(ufunc, values.dtype))
-    first = np.argmax(chosen & ((values == best) | (values != values)))
-    return (chosen & (flat_iota(chosen.shape) < first)).sum()
+    best = ufunc.reduce(values, dim, where=chosen, initial=identity_of(ufunc, a.dtype), keepdims=True)
+    first = np.argmax(chosen & ((values == best) | (values != values)), dim, keepdims=True)
+    place = (chosen & (flat_iota(chosen.shape) < first)).sum(dim)
+    return np.expand_dims(place, normalize_axes(axis, a.ndim)) if keepdims else place
 
 
-def _order_statistic(plain: Function, without_nan: Function, a: Any, *q: Any) -> Any:
-    chosen, values = _flat(a)
-    if q:
-        require(chosen.any(), "an empty selection has no quantiles")
-    figures = without_nan(np.where(chosen, values, np.nan), *q)
-    if values.dtype.kind == "f":
-        return np.where((chosen & (values != values)).any(), np.nan, figures)[()]
-    return figures if is_traced(q) else cast(figures, plain(np.ones(1, values.dtype), *q).dtype)
+def _without_nan(
+    function: Function, ufunc: np.ufunc, a: Any, axis: Any = None, *, keepdims: bool = False
+) -> Any:
+    """An extremum."""
+    if a.dtype.kind not in "fc":
+        return function(a, axis, keepdims=keepdims)
+    found = function(np.where(a == a, a, identity_of(ufunc, a.dtype)), axis, keepdims=keepdims)
+    return np.where((a == a).any(axis, keepdims=keepdims), found, np.nan)
 
 
 @on_selections(np.bincount)
@@ -250,8 +336,14 @@ on_selections(np.count_nonzero)(lambda a, axis=None: (a != 0).sum(axis))
 on_selections(np.ptp)(lambda a, axis=None: a.max(axis) - a.min(axis))
 on_selections(np.size)(lambda a: a.size)
 on_selections(np.allclose)(lambda a, b, rtol=1e-5, atol=1e-8: np.isclose(a, b, rtol, atol).all())
-on_selections(np.argmax)(partial(_arg_extremum, np.maximum))
-on_selections(np.argmin)(partial(_arg_extremum, np.minimum))
-on_selections(np.median)(lambda a: _order_statistic(np.median, np.nanmedian, a))
-on_selections(np.quantile)(lambda a, q: _order_statistic(np.quantile, np.nanquantile, a, q))
-on_selections(np.percentile)(lambda a, q: _order_statistic(np.percentile, np.nanpercentile, a, q))
+on_selections(np.shape)(lambda a: a.shape)
+on_selections(np.ndim)(lambda a: a.ndim)
+on_selections(np.hstack)(lambda tup: concatenate(tup, int(np.ndim(tup[0]) > 1)))
+on_selections(np.flatnonzero)(lambda a: nonzero(a.ravel())[0])
+on_selections(np.corrcoef)(lambda x, y=None, rowvar=True: correlations(cov(x, y, rowvar)))
+on_selections(np.digitize)(partial(_looked_up, np.digitize))
+on_selections(np.interp)(partial(_looked_up, np.interp))
+on_selections(np.argmax)(partial(_arg_extremum, np.argmax, np.maximum))
+on_selections(np.argmin)(partial(_arg_extremum, np.argmin, np.minimum))
+on_selections(np.nanmax)(partial(_without_nan, np.max, np.maximum))
+on_selections(np.nanmin)(partial(_without_nan, np.min, np.minimum))

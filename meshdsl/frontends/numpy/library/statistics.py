@@ -138,7 +138,11 @@ def cov(
 
 @implements(np.corrcoef)
 def corrcoef(x: Any, y: Any = None, rowvar: bool = True) -> Any:
-    table = cov(x, y, rowvar)
+    return correlations(cov(x, y, rowvar))
+
+
+def correlations(table: Any) -> Any:
+    """From a table of covariances."""
     if not table.shape:
         return table / table
     spread = np.sqrt(np.diagonal(table).real)
