@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import logging
+import operator
 import re
 import traceback
 import warnings
@@ -248,7 +249,8 @@ def _check_op(model: ExportedModel, node: Node) -> None:
     elif isinstance(node.target, torch._ops.HigherOrderOperator):
         problem = f"torch's {node.target.name()} can't be compiled. Use torch.where, or a Python loop."
     elif isinstance(value, torch.Tensor) and not all(isinstance(size, int) for size in value.shape):
-        problem = f"the shape that {node.target} gives depends on data. Keep the shape, and use torch.where."
+        op = node.all_input_nodes[0].target if node.target is operator.getitem else node.target
+        problem = f"the shape that {op} gives depends on data. Keep the shape, and use torch.where."
     elif node.target in _INDEXING and any(x and is_mask(x.meta["val"]) for x in node.args[1]):
         problem = "this indexes by a mask and by another tensor at once. Use torch.where."
     elif isinstance(value, torch.Tensor) and node.users and not is_storable(value.dtype):

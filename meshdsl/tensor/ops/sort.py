@@ -32,21 +32,28 @@ def reversed_keys(keys: Sequence[SortKey]) -> list[SortKey]:
 
 
 def sort(
-    inputs: Sequence[Value], dim: int, keys: Sequence[SortKey], places: Value | None = None
+    inputs: Sequence[Value],
+    dim: int,
+    keys: Sequence[SortKey],
+    places: Value | None = None,
+    is_whole: bool = False,
 ) -> list[Value]:
     """Permutes all inputs alike along `dim`. The first are the keys. With an `iota`, it is an argsort.
 
     Given `places`, which are shaped like the results, it gives only the entries that it would put there.
+    With `is_whole`, `dim` is never split.
     """
     if not places and (not inputs[0].size or inputs[0].shape[dim] == 1):
         return list(inputs)
     order = [*(each for each in range(len(inputs[0].shape)) if each != dim), dim]
     rows = [transpose(each, order) for each in inputs]
-    results = _sort_rows(rows, keys, places and transpose(places, order))
+    results = _sort_rows(rows, keys, places and transpose(places, order), is_whole)
     return [transpose(each, list(map(order.index, range(len(order))))) for each in results]
 
 
-def _sort_rows(rows: Sequence[Value], keys: Sequence[SortKey], places: Value | None) -> list[Value]:
+def _sort_rows(
+    rows: Sequence[Value], keys: Sequence[SortKey], places: Value | None, is_whole: bool
+) -> list[Value]:
     """The routines take columns of integers and real floats."""
     # What follows from an entry's first place needn't travel with it.
     formulas = {at: found for at in range(len(keys), len(rows)) if (found := _formula(rows[at]))}
@@ -64,7 +71,7 @@ def _sort_rows(rows: Sequence[Value], keys: Sequence[SortKey], places: Value | N
     if places:
         done = order_statistics(columns, column_keys, places)
     else:
-        done = _apply(Sort(tuple(column_keys)), columns, rows[0].shape)
+        done = _apply(Sort(tuple(column_keys)), columns, rows[0].shape, whole="n" * is_whole)
 
     origins = done.pop(first_places) if len(done) > 1 else done[0]
     results = {at: _joined([done.pop(0) for _ in own], rows[at].dtype) for at, own in parts.items()}
@@ -88,10 +95,12 @@ def top_k(columns: Sequence[Value], keys: Sequence[SortKey], k: int, from_end: b
     return _apply(routine, columns, (*columns[0].shape[:-1], k))[:count]
 
 
-def _apply(routine: Ordering, columns: Sequence[Value], shape: Sequence[int], *places: Value) -> list[Value]:
+def _apply(
+    routine: Ordering, columns: Sequence[Value], shape: Sequence[int], *places: Value, whole: str = "k"
+) -> list[Value]:
     outputs = [EmptyOp(tuple(shape), each.dtype) for each in columns]
     signature = routine.signature(len(columns))
-    return apply_routine(routine, signature, [*columns, *places], outputs, whole="k")
+    return apply_routine(routine, signature, [*columns, *places], outputs, whole=whole)
 
 
 def _first_places(shape: Sequence[int]) -> Value:

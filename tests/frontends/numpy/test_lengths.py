@@ -41,8 +41,40 @@ def test_selections_can_be_returned():
         np.column_stack([a[m, 0], a[m, 2]]); np.stack([a[m], -a[m]]); a[a > 0][a[a > 0] < 3]; a[: m.sum()]
         np.trim_zeros(a[:, 0] * m); np.array(a[m], int); np.append(a[m], 7); np.diff(a[m], axis=0)
         np.diff(np.concatenate((np.where(m)[0], [len(m)]))); a[np.where(m)[0][:-1]]; np.diff(a[m])
+        2 ** a.astype(int)[a >= 0]; np.isin(a, a[:0][a[:0] > 0])
     """
     check_all(selections, a=A, m=M)
+
+
+@pytest.mark.slow
+def test_statistics_along_either_dimension_of_a_selection():
+    statistics = """
+        np.median(a[m], axis=0); np.quantile(a[m], [0.2, 1], 1, keepdims=True); np.median(k[k > 99])
+        np.quantile(k[k > 0] + 2**62, 0.3, method="lower"); np.nanmedian(v[k > 0]); np.nanmax(v[k > 0])
+        np.quantile(k + 2**62, k[0] // 40 + (k[0] < 0))
+        a[m].argmax(0); a[m].argmin(1); a[m].sum(1, keepdims=True); a[m].sum(where=a[m] > 0)
+        np.linalg.norm(a[m], 1, 0); np.corrcoef(a[m].T); np.average(a[m], 0, a[m, 0])
+    """
+    check_all(statistics, a=A, m=M, k=K, v=V)
+
+
+def by_frequency(k):
+    values, counts = np.unique(k, return_counts=True)
+    return values[np.argsort(counts, stable=True)[::-1]], np.where(counts > 2)[0], np.diff(values, 2)
+
+
+def updated_under_its_views(a):
+    chosen = a[a[:, 0] > 0]
+    views = chosen[1:], chosen[::-1], chosen[1], chosen.reshape(-1)
+    copies = chosen[1, 2], chosen[[0]], chosen.flatten()
+    chosen *= 2
+    chosen[chosen < 0] = 9
+    return views, copies, np.vstack([a[0], chosen.clip(0, 3)])
+
+
+@pytest.mark.slow
+def test_selections_index_each_other_and_have_views():
+    check_traced(lambda a, k: (by_frequency(k), updated_under_its_views(a)), A, K[:40] // 4)
 
 
 @pytest.mark.slow
@@ -63,6 +95,7 @@ def test_searches_in_long_tables():
         np.isin(v, v[:70]); np.isin(a, k, invert=True); np.isin(v + 1j, v[::2] + 1j); np.isin(k[0], k[1:])
         np.isin(k.astype("u8"), k); np.isin(k, k[k > 99]); np.isin(k[k > 0], v); np.isin(k, [])
         np.searchsorted(np.sort(v), v); np.searchsorted(np.sort(v), v, "right"); np.digitize(v, -np.sort(k))
+        np.searchsorted(np.sort(k), 0.5); np.isin(np.tile(k, 4), v[:70])
     """
     check_all(searches, a=A, k=K, v=V)
 
@@ -71,6 +104,21 @@ def test_isin_takes_a_logarithmic_number_of_comparisons():
     specs, mesh = [md.spec((size,), "int32") for size in (10**6, 10**5)], mesh_of(x=4)
     plan = md.plan(md.trace(lambda a, b: np.isin(a, b), *specs), mesh, mesh.shard("a", "x"))
     assert sum(plan.cost.flops) < 20 * 17 * 10**6
+
+
+def test_a_short_table_is_sent_once():
+    specs, mesh = [md.spec((size,), "int32") for size in (10**4, 10**3)], mesh_of(x=4)
+    program = md.trace(lambda a, b: np.isin(a, b), *specs)
+    assert md.plan(program, mesh, mesh.shard("a", "x"), mesh.shard("b", "x")).cost.bytes_sent == 3 * 4000
+
+
+def test_the_inverse_of_unique_is_not_gathered():
+    program, mesh = md.trace(lambda a: np.unique_inverse(a), md.spec((2**22,), "float32")), mesh_of(x=8)
+    assert md.plan(program, mesh, mesh.shard("a", "x")).cost.bytes_sent < 20 * 2**22
+
+
+def test_the_search_for_one_number_in_a_long_table_is_traced():
+    assert md.trace(lambda a: np.searchsorted(a, 0.5), md.spec((2**30,), "float32")).results[0].shape == ()
 
 
 def select(a, m):
@@ -174,6 +222,8 @@ def with_two_names(x):
         ("this product", lambda x: np.outer(x[x > 0], x[x > 0])),
         ("this product", lambda x: x[x > 0] @ x),
         ("another mask", lambda x: x[x > 0] @ x[x < 0]),
+        ("a loop over the elements", lambda x: sum(x[x > 0])),
+        ("a loop over the elements", lambda x: max(x[x > 0])),
         ("Update a copy", lambda x: x[x > 0][1:].__iadd__(1)),
     ],
 )

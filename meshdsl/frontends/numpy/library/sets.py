@@ -1,15 +1,14 @@
 """`unique`, `isin` and the functions on sets. They sort, and then select the first of each run of equals."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from meshdsl.frontends.numpy.arrays import cast, lift, wrap_value
-from meshdsl.frontends.numpy.dispatch import Function, implements, origins_of, unsupported
-from meshdsl.frontends.numpy.library.creation import arange, empty, full
-from meshdsl.frontends.numpy.library.masks import Selection, on_selections
+from meshdsl.frontends.numpy.dispatch import Function, origins_of, unsupported
+from meshdsl.frontends.numpy.library.creation import arange, full
+from meshdsl.frontends.numpy.library.masks import Selection, on_arrays_and_selections
 from meshdsl.frontends.numpy.library.selections import concatenate, sort
 from meshdsl.frontends.numpy.recording import retrace_with
 from meshdsl.tensor.dtypes import INT
@@ -21,16 +20,11 @@ _MOST_COLUMNS = 32
 """Of the rows that `unique` compares. Each is a key of the sort."""
 
 
-def _on_sets(function: Function) -> Callable[[Function], Function]:
-    """Its operands may be selections too."""
-    return lambda implementation: implements(function)(on_selections(function)(implementation))
-
-
 def _vector(array: Any) -> Any:
     return array.ravel() if isinstance(array, Selection) else lift(array).ravel()
 
 
-@_on_sets(np.unique)
+@on_arrays_and_selections(np.unique)
 def unique(
     ar: Any,
     return_index: bool = False,
@@ -60,8 +54,7 @@ def unique(
     results: list[Any] = [Selection(np.moveaxis(entries, 0, dim), firsts, dim)]
     results += [Selection(order, firsts, 0)] if return_index else []
     if return_inverse:
-        inverse = empty(len(entries), INT)
-        inverse[order] = np.cumsum(firsts) - 1
+        inverse = _unsorted(np.cumsum(firsts) - 1, order)
         results.append(inverse.reshape(lift(ar).shape) if axis is None else inverse)
     if return_counts:
         places = arange(len(entries))
@@ -74,6 +67,13 @@ def _sorted(vector: Any, with_order: bool) -> tuple[Any, Any]:
     inputs = [vector.value(), *[iota(vector.shape, 0)] * with_order]
     entries, *order = map(wrap_value, ops.sort(inputs, 0, ops.ascending(vector.dtype)))
     return entries, order[0] if order else None
+
+
+def _unsorted(numbers: Any, order: Any) -> Any:
+    """Puts numbers below their count back where the entries were. A sort sends each once, on any mesh."""
+    dtype = np.dtype(np.int32) if len(order) < 2**31 else INT
+    columns = [cast(each, dtype).value() for each in (order, numbers)]
+    return cast(wrap_value(ops.sort(columns, 0, ops.ascending(dtype))[1]), INT)
 
 
 def _sorted_rows(array: Any) -> tuple[Any, Any]:
@@ -94,16 +94,16 @@ def _starts_of_runs(entries: Any, equal_nan: bool) -> Any:
 def _unique_as(function: Function, **options: bool) -> None:
     """One of the array API's, which give named tuples."""
     kind = type(function(np.zeros(1)))
-    _on_sets(function)(lambda x: kind(*unique(x, **options, equal_nan=False)))
+    on_arrays_and_selections(function)(lambda x: kind(*unique(x, **options, equal_nan=False)))
 
 
 _unique_as(np.unique_all, return_index=True, return_inverse=True, return_counts=True)
 _unique_as(np.unique_counts, return_counts=True)
 _unique_as(np.unique_inverse, return_inverse=True)
-_on_sets(np.unique_values)(lambda x: unique(x, equal_nan=False))
+on_arrays_and_selections(np.unique_values)(lambda x: unique(x, equal_nan=False))
 
 
-@_on_sets(np.isin)
+@on_arrays_and_selections(np.isin)
 def isin(
     element: Any, test_elements: Any, assume_unique: bool = False, invert: bool = False, *, kind: Any = None
 ) -> Any:
@@ -111,6 +111,8 @@ def isin(
         return element.with_values(isin(element.values, test_elements, invert=invert, kind=kind))
     wanted, entries, is_possible = lift(element), _vector(test_elements), True
     np.isin(np.zeros(1, wanted.dtype), np.zeros(1, entries.dtype), kind=kind)  # NumPy checks it.
+    if isinstance(entries, Selection) and not entries.mask.size:
+        entries = entries.values
     if isinstance(entries, Selection):  # One that is selected takes the place of the others.
         values, chosen = entries.values, entries.mask
         entries, is_possible = np.where(chosen, values, values[chosen.argmax()]), chosen.any()
@@ -131,7 +133,7 @@ def _common(*arrays: Any) -> list[Any]:
     return [each.astype(np.result_type(*(each.dtype for each in vectors))) for each in vectors]
 
 
-@_on_sets(np.intersect1d)
+@on_arrays_and_selections(np.intersect1d)
 def intersect1d(ar1: Any, ar2: Any, assume_unique: bool = False, return_indices: bool = False) -> Any:
     first, second = _common(ar1, ar2)
     if not return_indices:
@@ -142,17 +144,17 @@ def intersect1d(ar1: Any, ar2: Any, assume_unique: bool = False, return_indices:
     return tuple(each[is_shared] for each in (values, places, others))
 
 
-@_on_sets(np.setdiff1d)
+@on_arrays_and_selections(np.setdiff1d)
 def setdiff1d(ar1: Any, ar2: Any, assume_unique: bool = False) -> Any:
     return (values := _set_of(ar1, assume_unique))[isin(values, ar2, invert=True)]
 
 
-@_on_sets(np.setxor1d)
+@on_arrays_and_selections(np.setxor1d)
 def setxor1d(ar1: Any, ar2: Any, assume_unique: bool = False) -> Any:
     both = _common(ar1, ar2)
     return sort(concatenate([setdiff1d(*pair, assume_unique) for pair in (both, both[::-1])]))
 
 
-@_on_sets(np.union1d)
+@on_arrays_and_selections(np.union1d)
 def union1d(ar1: Any, ar2: Any) -> Any:
     return unique(np.concatenate(_common(ar1, ar2)))
