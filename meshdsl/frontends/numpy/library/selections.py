@@ -126,8 +126,7 @@ def _equations(first: Any, *others: Any) -> list[Any]:
     operands = [each for each in (first, *others) if each is not None]
     if not all(isinstance(x, Selection) and not x.place and x.has_mask_of(first) for x in operands):
         raise ValueError("its operands must be rows that one mask selects")
-    rows = [None if each is None else each.along_one_dimension() for each in (first, *others)]
-    return [first.mask.ravel(), *(None if x is None else _zeroed(x.where, x.values) for x in rows)]
+    return [first.mask.ravel(), *(None if each is None else _padded(each) for each in (first, *others))]
 
 
 @on_selections(np.linalg.lstsq)
