@@ -110,7 +110,7 @@ def test_batch_norm_in_training_uses_the_whole_batch_and_keeps_its_averages():
     [
         (lambda x: x if x.sum() > 0 else -x, "branches on a tensor's contents"),
         (lambda x: x[x > 0], "depends on data"),
-        (torch.unique, "aten._unique.* depends on data"),
+        (lambda x: x.unique(), "aten._unique.* depends on data"),
         (lambda x: x * x.max().item(), "Python number"),
         (lambda x: x + torch.randn(8), "random numbers"),
         (lambda x: x @ x, "can't be exported"),
