@@ -27,7 +27,7 @@ def test_selections_work_in_products():
     products = """
         a[m].T @ a[m]; a[m].T @ a[m, 1]; a[m, 0] @ a[m]; np.einsum("ni,nj->ij", a[m], a[m]); b[:4] @ a[m].T
         np.tensordot(a[m], a[m], (0, 0)); a[m].dot(b[0]); np.vecdot(a[m], a[m]); b[b > 0] @ b[b > 0]
-        np.outer(b[0], b[b > 0])
+        np.outer(b[0], b[b > 0]); np.einsum("n,j->j", b[m, 0], a[:, 1])
     """
     check_all(products, a=spoilt, b=A, m=M)
 

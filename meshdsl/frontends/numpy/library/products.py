@@ -88,20 +88,16 @@ def _conjugate(array: Any) -> Any:
 def einsum(
     *operands: Any, dtype: Any = None, optimize: Any = None, casting: str = "safe", order: str = "K"
 ) -> Any:
-    subscripts, *given = operands if isinstance(operands[0], str) else _with_subscripts(operands)
+    subscripts, *given = operands if isinstance(operands[0], str) else with_subscripts(operands)
     arrays = list(map(lift, given))
     (_, *path), _ = np.einsum_path(
         subscripts, *(shape_only(each.shape) for each in arrays), optimize=("greedy", 2**62)
     )
-    inputs, arrow, output = subscripts.replace(" ", "").partition("->")
+    inputs, output = einsum_sides(subscripts)
     factors: list[Factor] = [
         (each, einsum_labels(text, each.ndim)) for each, text in zip(arrays, inputs.split(","), strict=True)
     ]
     counts = Counter(label for _, labels in factors for label in labels)
-    if not arrow:
-        output = "..." + "".join(
-            sorted(label for label, n in counts.items() if isinstance(label, str) and n == 1)
-        )
     hidden = sum(isinstance(label, int) for label in counts)
     if hidden and "..." not in output:
         raise ValueError("the output lacks the ellipsis of the operands")
@@ -118,7 +114,14 @@ def einsum(
     return cast(contract(factors, wanted, widened(common)), common)
 
 
-def _with_subscripts(operands: Sequence[Any]) -> list[Any]:
+def einsum_sides(subscripts: str) -> tuple[str, str]:
+    """The subscripts of the inputs, and those of the output, which may be implicit."""
+    inputs, arrow, output = subscripts.replace(" ", "").partition("->")
+    single = sorted(letter for letter in inputs if letter.isalpha() and inputs.count(letter) == 1)
+    return inputs, output if arrow else "..." + "".join(single)
+
+
+def with_subscripts(operands: Sequence[Any]) -> list[Any]:
     """Turns einsum's sublist form into the form with a string."""
     letters = string.ascii_uppercase + string.ascii_lowercase
 

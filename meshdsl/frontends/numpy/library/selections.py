@@ -13,11 +13,13 @@ from meshdsl.frontends.numpy.library.creation import flat_iota, full
 from meshdsl.frontends.numpy.library.elementwise import require, required
 from meshdsl.frontends.numpy.library.joining import slice_along
 from meshdsl.frontends.numpy.library.masks import Selection, on_selections
+from meshdsl.frontends.numpy.library.products import einsum_sides, with_subscripts
 from meshdsl.frontends.numpy.library.reductions import identity_of
 from meshdsl.frontends.numpy.library.shapes import normalize_axes
 from meshdsl.frontends.numpy.library.statistics import correlations
 from meshdsl.tensor.dtypes import FLOAT, INT
 from meshdsl.tensor.ops import sort as ops
+from meshdsl.tensor.ops.contraction import einsum_labels
 
 _SELECTED = 3
 
@@ -117,8 +119,22 @@ def _probe(operand: Any) -> Any:
     return np.zeros(shape, operand.dtype)
 
 
-for _function in (np.dot, np.matmul, np.inner, np.tensordot, np.einsum, np.vecdot, np.vdot, np.outer):
+for _function in (np.dot, np.matmul, np.inner, np.tensordot, np.vecdot, np.vdot, np.outer):
     on_selections(_function)(partial(_product, _function))
+
+
+@on_selections(np.einsum)
+def einsum(*operands: Any, **options: Any) -> Any:
+    """A zero times another operand's infinity would be NaN, so then the selected terms are summed last."""
+    subscripts, *given = operands if isinstance(operands[0], str) else with_subscripts(operands)
+    inputs, output = einsum_sides(subscripts)
+    result = _product(np.einsum, subscripts, *given, **options)
+    plain = [lift(each) for each in given if not isinstance(each, Selection)]
+    if isinstance(result, Selection) or not any(each.dtype.kind in "fc" for each in plain):
+        return result
+    text, first = next(x for x in zip(inputs.split(","), given, strict=True) if isinstance(x[1], Selection))
+    length = einsum_labels(text, first.ndim)[first.place]
+    return _product(np.einsum, f"{inputs}->{length}{output}", *given, **options).sum(0)
 
 
 def _equations(first: Any, *others: Any) -> list[Any]:
