@@ -79,6 +79,6 @@ def test_only_calls_on_data_are_traced_and_scipy_is_put_back():
     md.trace(lambda a: a + scipy.linalg.solve(A, A, assume_a="gen"), A)
     with pytest.raises(md.Error, match=r"test_scipy.py:\d+: scipy.linalg.solve with transposed= can't"):
         md.trace(lambda a: scipy.linalg.solve(a, a, transposed=True), A)
-    with pytest.raises(md.Error, match=r"test_scipy.py:\d+: this needs"):
+    with pytest.raises(md.Error, match=r"test_scipy.py:\d+: this function of SciPy can't be traced"):
         md.trace(lambda a: scipy.linalg.expm(a), A)
     assert solve_banded is scipy.linalg.solve_banded and type(scipy) is type(np)
