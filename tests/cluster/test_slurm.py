@@ -120,8 +120,10 @@ def test_a_host_file_places_the_ranks(slurm, mpich, launcher, order, command):
     ],
     ids=["ends", "raises", "exits", "is killed", "ends under mpiexec"],
 )
-def test_a_rank_that_ends_early_ends_the_job(slurm, launcher, scenario, message):
-    done = slurm.run(f"{launcher} {EARLY} {scenario}")
+def test_a_rank_that_ends_early_ends_the_job(launcher, scenario, message):
+    # After an abort, Slurm now and then drains a node, which would keep later jobs waiting.
+    with two_nodes() as slurm:
+        done = slurm.run(f"{launcher} {EARLY} {scenario}")
     assert done.returncode not in (0, 124), done.stdout
     assert "forcing job termination" not in done.stdout, "the time limit ended it"
     assert re.search(message, " ".join(done.stdout.split())), done.stdout
