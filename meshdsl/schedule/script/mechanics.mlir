@@ -48,7 +48,7 @@
 $splits
     transform.include @check_tables failures(propagate) (%module) : (!op) -> ()
     transform.include @check_all_met failures(propagate) (%module) : (!op) -> ()
-    transform.include @localise_pieces failures(propagate) (%module) : (!op) -> ()
+$localise
     transform.include @insert_steps failures(propagate) (%module) : (!op) -> ()
     transform.include @simplify failures(propagate) (%module) : (!op) -> ()
     transform.yield

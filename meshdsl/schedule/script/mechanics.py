@@ -16,6 +16,7 @@ ALIASES = """\
 PARTITION = "partition"
 """The sequence that ends the main one."""
 
+_LOCALISE = "localise_pieces"
 _WITH_CUTS = re.compile(r"(\w+)_([1-9]\d?)d")
 _SPLIT = re.compile(r"keep_range_of_d(\d\d?)")
 
@@ -37,16 +38,18 @@ def mechanics(sequences: Iterable[str], loops: Collection[int]) -> str:
     """The definitions of those of the sequences that are verbs, and of all that partitions a payload."""
     for_a_verb, *general = _templates()
     texts = [_verb(for_a_verb, each) for each in dict.fromkeys(sequences) if verb_of(each)]
-    splits = "".join(
-        f"    transform.include @keep_range_of_d{loop} failures(propagate) (%module) : (!op) -> ()\n"
-        for loop in loops
-    )
+    splits = "".join(_include(f"keep_range_of_d{loop}") for loop in loops)
+    localise = _include(_LOCALISE) if loops else ""
     for each in general:
         if "loop" in each.get_identifiers():
             texts += [each.substitute(loop=loop) for loop in loops]
-        else:
-            texts.append(each.template.replace("$splits\n", splits))
+        elif loops or f"named_sequence @{_LOCALISE}(" not in each.template:
+            texts.append(each.template.replace("$splits\n", splits).replace("$localise\n", localise))
     return "\n".join(texts)
+
+
+def _include(sequence: str) -> str:
+    return f"    transform.include @{sequence} failures(propagate) (%module) : (!op) -> ()\n"
 
 
 def _verb(template: Template, sequence: str) -> str:
