@@ -86,7 +86,7 @@ class Candidates:
 
     def _indexed_splits(self, kernel: Kernel) -> list[KernelSplit]:
         """They move rows to the iterations, so they needn't keep a look-up with its table."""
-        if not inspectors(kernel):
+        if not inspectors(kernel) or (self._constraints.keeps_lookups and any(x.guard for x in kernel.loops)):
             return []
         annotated = [self._annotated.cuts[kernel, at] for at in range(len(kernel.loops))]
         bases = self._extended(kernel, _combinations(self._bound_cuts(kernel), annotated))

@@ -39,6 +39,8 @@ class Constraints:
     """The directive behind each of `kernels`."""
     expected: dict[Tensor, Expect] = field(default_factory=dict)
     """By index array."""
+    keeps_lookups: bool = False
+    """A directive forces the algorithm of look-ups that stay with their table, so they must."""
 
     def free(self, tensor: Tensor) -> None:
         """Leaves a tensor's sharding to the planner, whatever the directives say of it."""

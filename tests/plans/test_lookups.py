@@ -27,6 +27,7 @@ def test_only_the_requested_rows_are_sent(keys, element, dtype, result):
         mesh.shard("table", "x", None),
         mesh.shard("keys", None, None),
         mesh.shard("rows", result, None),
+        *([mesh.force("requested_rows")] if result else []),  # Or each rank would fetch its own rows.
     ]
     plan = check(text, mesh, *directives, args=args, reference=lambda table, keys: table[keys[:, 0]])
     assert plan.run(*args, timeout=TIME_LIMIT).tobytes() == values[keys].tobytes()

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from meshdsl.collectives.algorithms.sparse import REQUESTED_ROWS
 from meshdsl.graph.ir import ProgramInfo
 from meshdsl.planner.binding.indexed import bind_expectation
 from meshdsl.planner.binding.loops import bind_kernel, bind_loops, bind_partials
@@ -9,7 +10,7 @@ from meshdsl.planner.binding.sparse_matrices import on_entries
 from meshdsl.planner.binding.tensors import bind_annotations, bind_tensors, bind_tie
 from meshdsl.planner.constraints import Constraints
 from meshdsl.planner.load_balance import Shares
-from meshdsl.schedule.directives import Directive, Distribute, Expect, Pin, Shard, SplitLoops, Tie
+from meshdsl.schedule.directives import Directive, Distribute, Expect, Force, Pin, Shard, SplitLoops, Tie
 from meshdsl.schedule.numbering import Numbering
 
 
@@ -25,6 +26,8 @@ def constrain(description: ProgramInfo, shares: Shares, directives: Sequence[Dir
                 bind_tensors(each, names, shares, constraints)
         elif isinstance(directive, Expect):
             bind_expectation(directive, names, description.graph, constraints)
+        elif isinstance(directive, Force) and directive.algorithm == REQUESTED_ROWS:
+            constraints.keeps_lookups = True
     for directive in directives:
         if isinstance(directive, Distribute):
             bind_kernel(directive, names, shares, constraints)
