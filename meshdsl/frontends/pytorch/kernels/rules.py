@@ -97,10 +97,12 @@ def expand(call: ir.Operation, node: Node, rule: AtenRule) -> None:
             for each in node.all_input_nodes
         }
         expected = Expected(tuple(first.shape), dtype_of(first.dtype), _is_used(node, 1))
+        # A formula for the table itself would have no bounds to check.
+        indices = list(arguments.items())[1:] if rule in gather_scatter.RULES.values() else []
         formulas = {
             each: generate(value.shape, value.dtype, formula)
-            for each, value in arguments.items()
-            if (formula := each.meta.get(PROGRESSION)) and rule in gather_scatter.RULES.values()
+            for each, value in indices
+            if (formula := each.meta.get(PROGRESSION))
         }
         made = rule(expected, *map_arg(_arguments(node), {**arguments, **formulas}.get))
     outputs = [FunctionResult(each, each.dtype) for each in ([made] if isinstance(made, Value) else made)]
