@@ -93,7 +93,8 @@ class Converter:
                 raise Error(unsupported(op))
             for value in op.results:
                 check_type(value, f"the result of {_full_name(op)}")
-            if not any(value.size for value in op.results):
+            is_only_an_effect = op.name == "custom_call" and not op.results
+            if not is_only_an_effect and not any(value.size for value in op.results):
                 return [zeros(value.shape, value.dtype) for value in op.results]
             results = self.handlers[op.name](self, op, *(self.values[each] for each in op.operands))
         except Error as error:
