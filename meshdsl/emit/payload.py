@@ -199,7 +199,10 @@ class PayloadBuilder:
     def _exchange(self, step: CommunicationStep, scope: Scope) -> None:
         name = f"{step.results[0].tensor.name}.{step.kind}.local"
         self.emit_local(
-            step.kind, step, lambda values: exchange(self._functions, name, step, values, self._read_only)
+            step.kind,
+            step,
+            lambda values: exchange(self._functions, name, step, values, self._read_only),
+            list(map(scope, step.scalars)),
         )
 
     @emit.register
@@ -224,11 +227,18 @@ class PayloadBuilder:
         self.emit_local("finish", step, lambda values: finish(self._functions, name, step, values))
 
     def emit_local(
-        self, verb: str, step: SpmdStep, compute: Callable[[list[ir.Value]], list[ir.Value]]
+        self,
+        verb: str,
+        step: SpmdStep,
+        compute: Callable[[list[ir.Value]], list[ir.Value]],
+        scalars: Sequence[ir.Value] = (),
     ) -> None:
-        """Writes a cast that stands for the step, and the helper that computes it on local operands."""
+        """Writes a cast that stands for the step, and the helper that computes it on local values."""
         sources, results = step.operands, step.results
-        name, values = results[0].tensor.name, [self._values[local] for local in sources or results]
+        name, values = (
+            results[0].tensor.name,
+            [*(self._values[local] for local in sources or results), *scalars],
+        )
         types = [self._values[local].type for local in step.tied or sources or results]
 
         def stand_in() -> Sequence[ir.Value]:
@@ -238,7 +248,8 @@ class PayloadBuilder:
 
         self._define(results, self._in_scope(step, types, stand_in))
         with self._functions.helper("step", f"{name}.{verb}", [value.type for value in values]) as function:
-            computed = compute(list(map(self._layouts.to_local, function.arguments, sources)))
+            tensors = map(self._layouts.to_local, function.arguments, sources)
+            computed = compute([*tensors, *function.arguments[len(values) - len(scalars) :]])
             function.results = [
                 self._layouts.to_global(value, local, type)
                 for value, local, type in zip(computed, results, types, strict=True)

@@ -51,6 +51,12 @@ def per_rank(values: Integers, name: str) -> Index:
     return known[contents]
 
 
+def per_root(values: Integers, root: ir.Value, name: str) -> ir.Value:
+    """This rank's entry in the row of a broadcast's root."""
+    with named(name):
+        return tensor.extract(table(values, f"{name}s"), [root, shard.process_linear_index(GRID)])
+
+
 def columns(values: Integers, name: str) -> list[Index]:
     """This rank's row of a table."""
     return [per_rank(column, name) for column in values.T]

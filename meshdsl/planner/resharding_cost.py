@@ -15,6 +15,7 @@ from meshdsl.sharding.sharding import Sharding
 from meshdsl.spmd import resharding
 from meshdsl.spmd.lattices import Lattice
 from meshdsl.spmd.machine import Machine
+from meshdsl.spmd.moving_broadcast import Broadcasts
 from meshdsl.support.element_types import Array, Floats, Integers
 
 _NEXT_TO_NOTHING = 1e-30
@@ -23,6 +24,8 @@ _NEXT_TO_NOTHING = 1e-30
 class ValueLayout(NamedTuple):
     sharding: Sharding
     partial: Axes = ()
+    has_root: bool = False
+    """One rank has all the terms of the partial sums, so a broadcast completes them."""
 
 
 class OperandLayout(NamedTuple):
@@ -73,11 +76,14 @@ class ReshardingCosts:
 
     def price_exactly(self, row: int, column: int) -> None:
         self.inexact[row, column] = False
-        (sharding, partial), operand, deliveries = self._values[row], self._operands[column], []
+        (sharding, partial, has_root), operand, deliveries = self._values[row], self._operands[column], []
         if partial:
             sharding = operand.sharding if operand.sharding and self._ends_in(row, operand) else sharding
+            held = self._values[row].sharding
             deliveries.append(
-                resharding.reducing(self._values[row].sharding, partial, sharding.owned, "", self._itemsize)
+                Broadcasts(held, partial, sharding.owned, self._itemsize).first()
+                if has_root
+                else resharding.reducing(held, partial, sharding.owned, "", self._itemsize)
             )
         lacking = uncovered(operand.parts, [sharding.owned])
         deliveries.append(resharding.fetching(sharding, lacking, self._itemsize, operand.lattice))
@@ -92,7 +98,7 @@ class ReshardingCosts:
         scarcity, intake = map(_once_if_equal, (machine.scarcity, machine.intake))
         density = np.array([operand.density for operand in self._operands])
         is_dense = np.array([not operand.lattice for operand in self._operands])
-        for row, (sharding, _) in enumerate(self._values):
+        for row, (sharding, *_) in enumerate(self._values):
             lacks = shortfalls.of(sharding.owned)
             lacking = lacks.sum(axis=0, dtype=lacks.dtype) if len(lacks) > 1 else lacks[0]
             if not (most := lacking.max(axis=1) * itemsize).any():
@@ -119,11 +125,12 @@ class ReshardingCosts:
         for column, operand in enumerate(self._operands):
             phases = 1 if self._ends_in(row, operand) else 2
             self.reducing[row, column] = halving if phases == 1 else all_reduce
-            self.least[row, column] += machine.least_latency + phases * others / machine.intake.max()
+            received = (0 if value.has_root else phases) * others
+            self.least[row, column] += machine.least_latency + received / machine.intake.max()
 
     def _ends_in(self, row: int, operand: OperandLayout) -> bool:
         """Whether the reduction can leave each rank just the piece that it wants."""
-        (sharding, partial), wanted = self._values[row], operand.sharding
+        (sharding, partial, _), wanted = self._values[row], operand.sharding
         if wanted is None or not (wanted.ranks or set(partial) & set(wanted.axes)):
             return False
         return sharding.owned.covers(wanted.owned)

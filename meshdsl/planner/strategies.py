@@ -10,6 +10,7 @@ from meshdsl.planner.resharding_cost import OperandLayout, ReshardingCosts, Valu
 from meshdsl.spmd.analysis import roofline
 from meshdsl.spmd.kernel_partition import KernelSplit
 from meshdsl.spmd.machine import Machine
+from meshdsl.spmd.moving_broadcast import sole_contributor
 from meshdsl.spmd.phases.expansion import phases, stepwise
 from meshdsl.support.element_types import Floats
 
@@ -62,7 +63,9 @@ class StrategyTables:
 def _result_layout(split: KernelSplit, output: KernelOutput) -> ValueLayout:
     if (position := split.kernel.operands.index(output)) in split.row_layouts:
         return ValueLayout(split.row_sharding(position))
-    return ValueLayout(split.result(output), split.reduced_axes(output))
+    return ValueLayout(
+        split.result(output), split.reduced_axes(output), bool(sole_contributor(split, output))
+    )
 
 
 def _operand_layout(split: KernelSplit, operands: list[Operand]) -> OperandLayout:
@@ -92,5 +95,5 @@ def _signature(kernel: Kernel) -> Hashable:
         (each.writes, tuple(each.owners.items()), each.overwrites, each.combiner, frozenset(each.lastprivate))
         for each in kernel.outputs
     )
-    in_phases = kernel.body if any(loop.kind == "coupled" for loop in kernel.loops) else None
-    return loops, operands, outputs, kernel.operations, kernel.slowdown, in_phases
+    body_counts = any(loop.kind == "coupled" or (loop.guard and kernel.symbols) for loop in kernel.loops)
+    return loops, operands, outputs, kernel.operations, kernel.slowdown, kernel.body if body_counts else None

@@ -73,9 +73,14 @@ class ExchangeStep(CommunicationStep):
         return (self,)
 
     @property
+    def known_kind(self) -> str | None:
+        """Its kind, if its spec doesn't tell that."""
+        return "halo" if self.is_halo else None
+
+    @property
     def kind(self) -> str:
-        if self.is_halo:
-            return "halo"
+        if self.known_kind:
+            return self.known_kind
         return self.exchange.kind if self.exchange else "exchange" if self.delivery.spec.pieces else "copy"
 
     def scratch_bytes(self) -> Integers:

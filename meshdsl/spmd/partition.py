@@ -19,6 +19,7 @@ from meshdsl.spmd.indexed_exchanges import open_windows, reduce_rows
 from meshdsl.spmd.ir import Allocation, Cause, SpmdArgument, SpmdProgram, SpmdRegion, SpmdValue
 from meshdsl.spmd.kernel_partition import KernelSplit, ReadSet
 from meshdsl.spmd.merge_tree import merge_in_tree
+from meshdsl.spmd.moving_broadcast import sole_contributor
 from meshdsl.spmd.phases.expansion import phases, stepwise
 from meshdsl.spmd.residency import ResidencyTracker
 from meshdsl.spmd.steps import (
@@ -224,7 +225,9 @@ class _Partitioner:
                     self._wanted.get(output.result),
                 )
                 assert combiner
-                value = residency.reduce(value, combiner, wanted, why, split.looks_up_rows)
+                root = sole_contributor(split, output)
+                reason = replace(cause, reason="read at a run-time index") if root else why
+                value = residency.reduce(value, combiner, wanted, reason, split.looks_up_rows, root)
             (self._define if output.result in finals else residency.define)(value)
 
     def _as_used(self, kernel: Kernel, tensor: Tensor) -> Tensor:

@@ -16,6 +16,7 @@ from meshdsl.spmd.communication_steps import ExchangeStep
 from meshdsl.spmd.ir import Allocation, Cause, SpmdStep, SpmdValue
 from meshdsl.spmd.kernel_partition import ReadSet
 from meshdsl.spmd.lattices import Lattice
+from meshdsl.spmd.moving_broadcast import MovingBroadcastStep, Root
 from meshdsl.spmd.steps import AllocateStep, RelabelStep
 from meshdsl.support.element_types import Mask
 
@@ -162,9 +163,18 @@ class ResidencyTracker:
         return result
 
     def reduce(
-        self, partial: SpmdValue, combiner: str, wanted: Sharding | None, cause: Cause, by_rows: bool
+        self,
+        partial: SpmdValue,
+        combiner: str,
+        wanted: Sharding | None,
+        cause: Cause,
+        by_rows: bool,
+        root: Root | None = None,
     ) -> SpmdValue:
-        """Reduce-scatters into the wanted sharding if that is possible, and otherwise all-reduces."""
+        """Reduce-scatters into the wanted sharding if that is possible, and otherwise all-reduces.
+
+        If a root has all of the terms, it only sends them.
+        """
         assert partial.sharding
         for sharding in (wanted or partial.sharding, partial.sharding):
             if delivery := resharding.reducing(
@@ -172,6 +182,9 @@ class ResidencyTracker:
             ):
                 break
         assert delivery
+        if root:
+            self.steps.append(broadcast := MovingBroadcastStep.of(partial, root, sharding, cause))
+            return broadcast.result
         result = SpmdValue(partial.tensor, partial.storage, (sharding.owned,), sharding)
         width = math.gcd(*(len(box[-1]) for box in delivery.boxes)) if by_rows else 0
         self.steps.append(ExchangeStep((partial,), (result,), True, delivery, row_width=width, cause=cause))

@@ -106,6 +106,14 @@ def permutation():
     return md.plan(program, mesh, mesh.shard("a", "x", None), mesh.shard("p", "x"))
 
 
+def moving_root():
+    def scale_by_rows(a):
+        return md.loop(6, lambda k, a: a * a[k], a)
+
+    mesh = mesh_of(x=3)
+    return md.plan(md.trace(scale_by_rows, md.spec((6, 50), float)), mesh, mesh.shard("a", "x", None))
+
+
 PLANS = {
     **{
         each.__name__: each
@@ -124,6 +132,7 @@ PLANS = {
             convolution,
             histogram,
             permutation,
+            moving_root,
             programs.product_in_little_memory,
             programs.until_settled,
         )

@@ -9,7 +9,7 @@ from meshdsl.collectives.selection import Exchange
 from meshdsl.emit.communication.interpreter import define_interpreter, slice_of, world
 from meshdsl.emit.communication.tables import row_width, tabulate
 from meshdsl.emit.layouts import allocate
-from meshdsl.emit.rank_tables import columns, per_rank, table
+from meshdsl.emit.rank_tables import columns, per_rank, per_root, table
 from meshdsl.emit.symbols import ModuleBuilder
 from meshdsl.mlir.attributes import EXCHANGE, FINISHES
 from meshdsl.mlir.build import create
@@ -31,24 +31,24 @@ def exchange(
     """Emit an exchange's function and a call to it. Returns the local values that it defines.
 
     For a `borrowed` argument, bufferization is told that nothing is written. That holds for its halo, which
-    is no part of the caller's array, and it saves a copy of the whole argument.
+    is no part of the caller's array, and it saves a copy of the whole argument. A root that moves follows the
+    sources.
     """
     moves = step.parts
+    sources, roots = sources[: len(moves)], sources[len(moves) :]
     targets = [move.result for move in moves if not move.in_place]
     operands, locals = [*sources, *map(allocate, targets)], [*(move.source for move in moves), *targets]
-    with functions.define(
-        name, [each.type for each in operands], [each.tensor.name for each in locals], inline=False
-    ) as function:
-        _interpret_tables(
-            functions, name, list(map(flattened, function.arguments, locals)), moves, step.exchange
-        )
-        function.results = function.arguments[-len(moves) :]
+    names = [*(each.tensor.name for each in locals), *("root" for _ in roots)]
+    with functions.define(name, [each.type for each in (*operands, *roots)], names, inline=False) as function:
+        tensors, root = function.arguments[: len(operands)], function.arguments[len(operands) :]
+        _interpret_tables(functions, name, list(map(flattened, tensors, locals)), moves, step.exchange, *root)
+        function.results = tensors[-len(moves) :]
     # The function writes through buffers, which bufferization can't see for itself.
     accesses = ["read-write" if move.in_place and move.source not in borrowed else "read" for move in moves]
-    function.mark_accesses(accesses + ["write"] * len(targets))
+    function.mark_accesses(accesses + ["write"] * len(targets) + ["none"] * len(roots))
     if step.exchange:
         function.definition.attributes[EXCHANGE] = ir.Attribute.parse(str(next(functions.exchanges)))
-    return list(function.call(operands).results)
+    return list(function.call([*operands, *roots]).results)
 
 
 def finish(functions: ModuleBuilder, name: str, step: WaitStep, values: Sequence[ir.Value]) -> list[ir.Value]:
@@ -68,6 +68,7 @@ def _interpret_tables(
     tensors: list[ir.Value],
     moves: Sequence[ExchangeStep],
     exchange: Exchange | None,
+    root: ir.Value | None = None,
 ) -> None:
     tables, combiner = tabulate(moves, exchange), moves[0].delivery.combiner
     scratch = tensors[0]
@@ -77,7 +78,10 @@ def _interpret_tables(
         )
     rows = [_rows(getattr(tables, key), f"{name}.{key}") for key in ("copies", "messages", "stages")]
     first, end = (
-        index(per_rank(each, "stage")) for each in (tables.first_stages[:-1], tables.first_stages[1:])
+        per_root(each.reshape(-1, len(tables.scratch)), root, "stage")
+        if root
+        else index(per_rank(each, "stage"))
+        for each in (tables.first_stages[:-1], tables.first_stages[1:])
     )
     arguments, width = [*tensors, scratch, *rows], row_width(exchange)
     key = (*(str(each.type) for each in arguments), combiner, bool(exchange), width)

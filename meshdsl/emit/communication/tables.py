@@ -12,6 +12,7 @@ from meshdsl.collectives.algorithms.sparse import SparseExchange
 from meshdsl.collectives.selection import Exchange
 from meshdsl.emit.communication.rank_messages import FlatRegion, MoveBuffers, RankMessages
 from meshdsl.spmd.communication_steps import ExchangeStep
+from meshdsl.spmd.moving_broadcast import MovingBroadcastStep
 from meshdsl.support.element_types import Integers
 
 
@@ -26,7 +27,7 @@ class MessageTables(NamedTuple):
     stages: Integers
     """How many copies and messages lie before each stage. A stage makes its copies, and then its messages."""
     first_stages: Integers
-    """For each rank, and after the last."""
+    """For each rank, and after the last. Where the root moves, all ranks come again for each root."""
     scratch: Integers
     """How many elements each rank needs."""
     collective: Integers | None
@@ -35,6 +36,16 @@ class MessageTables(NamedTuple):
 
 def tabulate(moves: Sequence[ExchangeStep], exchange: Exchange | None) -> MessageTables:
     """The buffers are the moves' sources, and then the target of a move that is alone and not in place."""
+    if isinstance(move := moves[0], MovingBroadcastStep):
+        ranks = [rank for step, own in move.by_root() for rank in _rank_messages([step], own)]
+        tables = _flattened(ranks, None)
+        return tables._replace(scratch=tables.scratch.reshape(-1, len(move.source.storage.boxes)).max(axis=0))
+    ranks = _rank_messages(moves, exchange)
+    by_library = exchange and exchange.algorithm == LIBRARY
+    return _flattened(ranks, np.array([rank.add_collective() for rank in ranks]) if by_library else None)
+
+
+def _rank_messages(moves: Sequence[ExchangeStep], exchange: Exchange | None) -> list[RankMessages]:
     parts = [MoveBuffers(move, at, at if move.in_place else at + 1) for at, move in enumerate(moves)]
     pieces = [
         (part, *each)
@@ -52,10 +63,10 @@ def tabulate(moves: Sequence[ExchangeStep], exchange: Exchange | None) -> Messag
                 ranks[each].destinations[part, box].append(part.in_target(each, place))
     if exchange:
         _add_rounds(ranks, exchange)
+    return ranks
 
-    by_library = exchange and exchange.algorithm == LIBRARY
-    collective = np.array([rank.add_collective() for rank in ranks]) if by_library else None
 
+def _flattened(ranks: Sequence[RankMessages], collective: Integers | None) -> MessageTables:
     copies: list[list[int]] = []
     messages: list[list[int]] = []
     stages, first_stages = [(0, 0)], [0]

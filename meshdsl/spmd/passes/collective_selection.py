@@ -21,6 +21,7 @@ from meshdsl.schedule.numbering import Numbering
 from meshdsl.spmd.communication_steps import CommunicationStep, ExchangeStep
 from meshdsl.spmd.indexed_steps import IndexedStep
 from meshdsl.spmd.ir import SpmdProgram, SpmdStep
+from meshdsl.spmd.moving_broadcast import MovingBroadcastStep
 from meshdsl.spmd.passes.fixed_exchanges import FixedExchanges
 from meshdsl.support.element_types import Integers
 from meshdsl.support.progress import with_progress
@@ -68,8 +69,14 @@ class CollectiveSelector:
         if step.has_computed_tables:
             return replace(step, exchange=self._direct(tensor, delivery.spec, fixed))
         exchange = self.choose(
-            tensor, delivery.spec, step.is_halo, delivery.combiner, step.row_width, fixed=fixed
+            tensor, delivery.spec, step.known_kind, delivery.combiner, step.row_width, fixed=fixed
         )
+        if exchange and exchange.fixed_rounds and isinstance(step, MovingBroadcastStep):
+            self._faults[exchange] = Error(
+                f'the root of the broadcast of "{tensor.name}" moves, and "{exchange.algorithm}" has '
+                "rounds for one root. Leave it to a built-in algorithm, by narrowing yours with tensor=.",
+                step.cause.needed_at,
+            )
         return replace(step, exchange=exchange)
 
     def _direct(self, tensor: Tensor, spec: CommSpec, fixed: FixExchange | None) -> Exchange:
@@ -93,7 +100,7 @@ class CollectiveSelector:
         self,
         tensor: Tensor,
         spec: CommSpec,
-        is_halo: bool = False,
+        kind: str | None = None,
         combiner: str | None = None,
         row_width: int = 0,
         shared_with: Sequence[Tensor] = (),
@@ -106,7 +113,7 @@ class CollectiveSelector:
         if not spec.pieces:
             return None
         cheapest = choose(self._network, spec)
-        kind = "halo" if is_halo else cheapest.kind
+        kind = kind or cheapest.kind
         self._seen[f'{kind} of "{tensor.name}"'] = None
         buffers = {each.buffer for each in (tensor, *shared_with)}
         forces = [

@@ -101,7 +101,7 @@ def _combine(parts: list[ExchangeStep], selector: CollectiveSelector) -> Combine
     spec = CommSpec(pieces, first.delivery.spec.itemsize, first.delivery.spec.reduces)
     others = [part.result.tensor for part in parts[1:]]
     exchange = selector.choose(
-        first.result.tensor, spec, first.is_halo, shared_with=others, fixed=first.fixed
+        first.result.tensor, spec, first.known_kind, shared_with=others, fixed=first.fixed
     )
     separately = sum(part.exchange.seconds for part in parts if part.exchange)
     if not exchange or (exchange.seconds >= separately and not first.fixed):

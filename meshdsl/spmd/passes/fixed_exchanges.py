@@ -30,7 +30,7 @@ class FixedExchanges:
             if step.has_computed_tables:
                 by_kind[DirectExchange.KIND].append(step)
             elif (spec := step.delivery.spec).pieces:
-                by_kind["halo" if step.is_halo else choose(network, spec).kind].append(step)
+                by_kind[step.known_kind or choose(network, spec).kind].append(step)
         bound: dict[SpmdStep, ExchangeStep] = {}
         for kind, steps in by_kind.items():
             for step, label in labelled(steps).items():

@@ -147,7 +147,7 @@ def _leading_exchanges(steps: list[SpmdStep]) -> list[CommunicationStep]:
     for step in steps:
         if not isinstance(step, CommunicationStep) or not step.exchange or step.exchange.algorithm == LIBRARY:
             break
-        if step.parts[0].has_computed_tables:
+        if step.is_barrier or step.parts[0].has_computed_tables:
             break
         if any(_depends(step, each) or set(step.reads) & set(each.reads) for each in found):
             break
@@ -160,7 +160,7 @@ def _independent_first(exchanges: list[CommunicationStep], steps: list[SpmdStep]
     waiting: list[SpmdStep] = []
     free: list[SpmdStep] = []
     for count, step in enumerate(steps[:_LOOKAHEAD], 1):
-        if not isinstance(step, MovableStep | CommunicationStep):
+        if step.is_barrier or not isinstance(step, MovableStep | CommunicationStep):
             break
         waits = isinstance(step, CommunicationStep) or any(_depends(step, x) for x in (*exchanges, *waiting))
         (waiting if waits else free).append(step)
