@@ -46,6 +46,7 @@ from meshdsl.graph.transforms.gather_hoisting import gather_in_place, hoist_gath
 from meshdsl.graph.transforms.guard_loops import guard_constant_subscripts, guard_dims
 from meshdsl.graph.transforms.if_conversion import if_convert
 from meshdsl.graph.transforms.invariant_loads import hoist_invariant_loads
+from meshdsl.graph.transforms.pivots import snapshot_pivot
 from meshdsl.graph.transforms.strip_mining import strip_mine
 from meshdsl.graph.transforms.torch_argmax import track_argmax_value
 from meshdsl.graph.verifier import verify_kernel, verify_statements
@@ -187,7 +188,7 @@ def _strip_mine(nest: _Candidate) -> Body | None:
 
 def _keep_sequential(nest: _Candidate) -> SequentialLoop | None:
     loop, analysis = nest.statement, nest.analysis
-    if not isinstance(loop, For) or _distributes(analysis) or not _holds_kernels(loop):
+    if not isinstance(loop, For) or _distributes(analysis) or not _holds_kernels(loop, nest.legacy_indexing):
         return None
     reason = analysis.sequential_reasons[[each.variable for each in analysis.band].index(loop.variable)]
     return SequentialLoop(loop, reason or "its iterations all work on the same elements")
@@ -234,6 +235,7 @@ RULES: dict[str, Callable[[_Candidate], Formed | None]] = {
     "linearize-subscripts": lambda nest: _form_linalg(nest, nest.linearized),
     "drop-empty-nest": _drop_empty_nest,
     "strip-mine": _strip_mine,
+    "snapshot-pivot": lambda nest: None if nest.legacy_indexing else _on_loops(snapshot_pivot)(nest),
     "keep-sequential-loop": _keep_sequential,
     "peel-checks": _peel_checks,
     "expand-accumulator": lambda nest: expand_accumulator(nest.linearized, nest.analysis.private_buffers()),
@@ -272,7 +274,7 @@ def _distributes(nest: NestAnalysis) -> bool:
     )
 
 
-def _holds_kernels(loop: For) -> bool:
+def _holds_kernels(loop: For, legacy_indexing: bool) -> bool:
     """Whether some inner loop is worth splitting, once this one is control flow."""
     indices = [index for access in accesses([loop]) for index in access.indices]
     along_array = any(loop.variable in index.leaves for index in indices)
@@ -286,7 +288,7 @@ def _holds_kernels(loop: For) -> bool:
             # A reduction of changing length, as in a triangular solve, is too little to send messages for.
             if any(nest.is_parallel(at) or static_span(nest.band[at]) for at in nest.splittable.values()):
                 return True
-        if _holds_kernels(inner):
+        if (not legacy_indexing and snapshot_pivot(inner)) or _holds_kernels(inner, legacy_indexing):
             return True
     return False
 

@@ -6,7 +6,7 @@ from tests.harness import busiest_share, check_plan, fast_links, mesh_of
 from tests.polybench.definitions import DEFINITIONS
 from tests.polybench.kernels import KERNELS, source
 
-SEQUENTIAL = {"cholesky", "floyd-warshall", "lu", "ludcmp", "nussinov", "seidel-2d", "trisolv"}
+SEQUENTIAL = {"cholesky", "lu", "ludcmp", "nussinov", "seidel-2d", "trisolv"}
 
 
 def prepared(name, n):
