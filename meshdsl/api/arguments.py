@@ -99,6 +99,32 @@ def indexed_rows(entries: object) -> tuple[IndexedRows, ...]:
         raise Error('indexed= takes operands with their axes, as in [("x", "data")].', caller()) from None
 
 
+def tile_sizes(tile: Any) -> tuple[int, ...]:
+    sizes = () if tile is None else tuple(tile) if isinstance(tile, list | tuple) else (tile,)
+    if not all(is_integer(each) and 0 < each < 2**31 for each in sizes):
+        raise Error(f"tile= is {tile!r}. Give a whole number from 1 up, or a list of them.", caller())
+    return tuple(map(int, sizes))
+
+
+def batch_dimension(batch: Any) -> tuple[TensorKey, int] | None:
+    match batch:
+        case None:
+            return None
+        case [key, dim] if is_integer(dim) and dim >= 0:
+            return tensor_key(key), int(dim)
+        case list() | tuple():
+            raise Error(f'batch= is {batch!r}. Give an argument and its dimension, as in ("x", 1).', caller())
+    return tensor_key(batch), 0
+
+
+def stage_starts(starts: Any) -> tuple[int | str, ...] | None:
+    if starts is None:
+        return None
+    if not isinstance(starts, list | tuple) or not all(isinstance(x, str) or is_integer(x) for x in starts):
+        raise Error(f'starts= is {starts!r}. List iterations or weights, as in [4, 8] or ["w2"].', caller())
+    return tuple(each if isinstance(each, str) else int(each) for each in starts)
+
+
 def tensor_key(key: object) -> TensorKey:
     if not isinstance(key, TensorKey):
         raise Error(

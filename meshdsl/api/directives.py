@@ -21,6 +21,7 @@ from meshdsl.schedule.directives import (
     EXCHANGE_KINDS,
     MOST_STEPS,
     MOST_THREADS,
+    ORDERS,
     TIMINGS,
     Auto,
     Deepen,
@@ -34,6 +35,7 @@ from meshdsl.schedule.directives import (
     LowerWith,
     Overlap,
     Pin,
+    Pipeline,
     SaveMemory,
     Shard,
     SplitLoops,
@@ -351,6 +353,59 @@ class DirectiveMaker(Grid):
         if not (arguments.is_integer(steps) and 1 <= steps <= MOST_STEPS):
             raise Error(f"a pass can't make {steps!r} steps. Give a number from 1 to {MOST_STEPS}.", caller())
         return Deepen(loop, int(steps), caller())
+
+    def pipeline(
+        self,
+        loop: LoopKey | None = None,
+        axis: AxisNames | None = None,
+        *,
+        tile: int | Sequence[int] | None = None,
+        batch: TensorKey | tuple[TensorKey, int] | None = None,
+        microbatches: int | None = None,
+        order: str | None = None,
+        starts: Sequence[int | str] | None = None,
+    ) -> Pipeline:
+        """Cut a sequential loop, or a network's layers, into stages through which pieces of the work flow.
+
+        Args:
+            loop: Its name or handle. For a network it may be left out, as in `mesh.pipeline("pp")`.
+            axis: An axis, or a tuple of axes, with one stage at each position.
+            tile: For a loop nest, the size of the tiles that flow. The other keywords are for a network.
+            batch: The argument whose first dimension is cut into microbatches, or it and another dimension.
+            microbatches: How many.
+            order: "1f1b", "gpipe" or "interleaved".
+            starts: Where each stage but the first begins: an iteration's number, or the name of a weight.
+
+        Example:
+            >>> directive = mesh.pipeline("data", microbatches=8, order="1f1b")
+        """
+        if axis is None and isinstance(loop, str | tuple | list):
+            loop, axis = None, loop
+        if axis is None or not (axes := arguments.axis_names(axis)):
+            raise Error('pipeline() needs an axis, as in mesh.pipeline("pp").', caller())
+        check_axes(axes, self, caller())
+        if not isinstance(loop, LoopKey | None):
+            raise Error(
+                f"{type(loop).__name__} is no loop. Give a name, or a handle from program.loops().", caller()
+            )
+        if tile is not None and any(each is not None for each in (batch, microbatches, order, starts)):
+            raise Error(
+                "tile= is for a loop nest, and the other keywords are for a network. Leave out either.",
+                caller(),
+            )
+        arguments.check_at_least("microbatches", microbatches, 1)
+        if order is not None:
+            arguments.check_name("order", order, ORDERS)
+        return Pipeline(
+            loop,
+            axes,
+            arguments.tile_sizes(tile),
+            arguments.batch_dimension(batch),
+            microbatches and int(microbatches),
+            order,
+            arguments.stage_starts(starts),
+            caller(),
+        )
 
     def overlap(self, wanted: bool = True) -> Overlap:
         """Overlap communication with computation. Without this directive, that is done where it pays.

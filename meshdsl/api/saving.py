@@ -51,6 +51,7 @@ _METHODS = (
     "exchange",
     "save_memory",
     "deepen",
+    "pipeline",
     "overlap",
     "tile",
     "threads",

@@ -44,6 +44,8 @@ MOST_THREADS = 1024
 EXCHANGE_KINDS = (*KINDS, "reshard", "halo")
 TIMINGS = BLOCKING, OVERLAPPED, OVERLAPPED_FULLY = "blocking", "overlapped", "overlapped_fully"
 """An exchange runs alone, beside as many kernels as hide it, or beside all that can."""
+ORDERS = GPIPE, ONE_F_ONE_B, INTERLEAVED = "gpipe", "1f1b", "interleaved"
+"""In which a pipeline's stages take the forward and backward passes of their microbatches."""
 
 
 @dataclass(frozen=True)
@@ -162,6 +164,23 @@ class Deepen:
 
 
 @dataclass(frozen=True)
+class Pipeline:
+    """Cuts a sequential loop, or a list of layers, along an axis. The planner decides what isn't given."""
+
+    loop: LoopKey | None
+    axes: Axes
+    tile: tuple[int, ...] = ()
+    """For a loop nest: the sizes of the tiles that flow. The fields after it are for a network."""
+    batch: tuple[TensorKey, int] | None = None
+    """An argument, and the dimension of it that is cut into microbatches."""
+    microbatches: int | None = None
+    order: str | None = None
+    starts: tuple[int | str, ...] | None = None
+    """Where each stage but the first begins: at an iteration, or at the first use of a weight."""
+    location: Location | None = field(default=None, compare=False)
+
+
+@dataclass(frozen=True)
 class Overlap:
     wanted: bool
     location: Location | None = field(default=None, compare=False)
@@ -204,13 +223,22 @@ PassDirective = Force | FixExchange | Deepen | Overlap | SaveMemory
 """These steer the passes that follow the choice of shardings and splits."""
 
 Directive = (
-    Shard | Pin | Tie | SplitLoops | Distribute | Expect | PassDirective | CodegenDirective | FromTransform
+    Shard
+    | Pin
+    | Tie
+    | SplitLoops
+    | Distribute
+    | Pipeline
+    | Expect
+    | PassDirective
+    | CodegenDirective
+    | FromTransform
 )
 
 
 def named_axes(directives: Sequence[Directive]) -> list[str]:
     groups = [dim for each in directives if isinstance(each, Shard) for dim in each.dims if dim is not AUTO]
-    groups += [each.axes for each in directives if isinstance(each, SplitLoops)]
+    groups += [each.axes for each in directives if isinstance(each, SplitLoops | Pipeline)]
     groups += [axes for each in directives if isinstance(each, Distribute) for axes in each.loops]
     groups += [x.axes for each in directives if isinstance(each, FromTransform) for x in each.statements]
     return list(dict.fromkeys(axis for axes in groups for axis in axes))

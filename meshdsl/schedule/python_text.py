@@ -19,6 +19,7 @@ from meshdsl.schedule.directives import (
     LowerWith,
     Overlap,
     Pin,
+    Pipeline,
     SaveMemory,
     Shard,
     SplitLoops,
@@ -69,8 +70,16 @@ def as_call(directive: Directive) -> MeshCall:
         case FromTransform():
             raise ValueError("A plan holds a script's directives, and not the script.")
         case Deepen(loop, steps):
-            line = "" if isinstance(loop, str) else f":{loop.location.line}"
-            return "deepen", [_key(loop) + line, steps], {}
+            return "deepen", [_loop_key(loop), steps], {}
+        case Pipeline(loop, axes, tile_sizes, batch, microbatches, order, starts):
+            keywords = _given(
+                tile=tile_sizes,
+                batch=batch and [_key(batch[0]), batch[1]],
+                microbatches=microbatches,
+                order=order,
+                starts=starts,
+            )
+            return "pipeline", [loop and _loop_key(loop), *_entries([axes])], keywords
         case Tile(kernel, tile_sizes):
             return "tile", [_key(kernel), *(size or None for size in tile_sizes)], {}
         case UseThreads(count):
@@ -94,6 +103,10 @@ def _key(key: TensorKey | KernelKey | LoopKey) -> str:
     if isinstance(key, KernelHandle):
         return f"{key.name}:{key.location.line}"
     return key if isinstance(key, str) else key.name
+
+
+def _loop_key(loop: LoopKey) -> str:
+    return loop if isinstance(loop, str) else f"{loop.name}:{loop.location.line}"
 
 
 def _entries(dims: Iterable[Axes | Auto]) -> list[object]:
