@@ -65,7 +65,7 @@ class BranchAndBound:
         best = min((guess.options for guess in guesses), key=self._total)
         best, bound = self._branch_and_bound(best)
         plan = self._result(best)
-        return Optimum(best, plan, plan.seconds - max(0.0, self._total(best) - bound))
+        return Optimum(best, plan, plan.timing.lockstep_seconds - max(0.0, self._total(best) - bound))
 
     def rivals(self, best: Sequence[int]) -> list[CandidatePlan]:
         """The best plans that split the longest kernel in other ways, as far as the effort allows."""
@@ -133,7 +133,7 @@ class BranchAndBound:
         bias = sum(
             variable.bias[option] for variable, option in zip(self._costs.variables, options, strict=True)
         )
-        return self._result(options).seconds + float(bias)
+        return self._result(options).timing.lockstep_seconds + float(bias)
 
     def _price_exactly(self, options: Sequence[int], budget: float) -> bool:
         """Replaces the bounds on a choice's exchanges by exact prices. False if all were exact already."""

@@ -1,23 +1,19 @@
-"""Lay the predicted times of a plan's steps out on a clock, with the first iterations of each loop."""
+"""Record the simulation of a plan as a timeline, with the first iterations of each loop."""
 
-from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
-from meshdsl.collectives.algorithms.mpi_allreduce import LIBRARY
-from meshdsl.collectives.selection import Exchange
-from meshdsl.collectives.simulation.pricing import finish_times
-from meshdsl.report.timeline import COUNTED, Activity, Span, Timeline
+from meshdsl.report.timeline import Span, Timeline
+from meshdsl.spmd.analysis.clocks import MOST_ITERATIONS_SHOWN, Activity, Clocks, Timed
 from meshdsl.spmd.analysis.time import Communication, Timing
 from meshdsl.spmd.ir import SpmdStep, walk
 from meshdsl.spmd.steps import ControlStep
-from meshdsl.support.element_types import Floats
+from meshdsl.support.element_types import Floats, Integers
 
-_ITERATIONS_SHOWN = 3
 _MOST_CELLS = 2_000_000
 """Steps times ranks. Beyond this, loops show fewer iterations."""
-_ROUNDING = 1e-9
+_ROUNDING = 1 + 1e-10
 
 
 class Visit(NamedTuple):
@@ -27,96 +23,91 @@ class Visit(NamedTuple):
     steps: range
 
 
+class _Row(NamedTuple):
+    span: Span
+    starts: Floats
+    stops: Floats
+    awaited: Integers | None
+
+
 class Forecast:
     def __init__(self, timing: Timing) -> None:
         self.spmd, self.network = spmd, network = timing.spmd, timing.network
-        self.now = 0.0
         self.visits: list[Visit] = []
-        self._timing = timing
-        self._numbers = {step: number for number, step in enumerate(timing.exchanges)}
-        self._finish_times = cache(self._find_finish_times)
-        counts = range(2, _ITERATIONS_SHOWN + 1)
+        counts = range(2, MOST_ITERATIONS_SHOWN + 1)
         affordable = (shown for shown in counts if _visits(spmd.steps, shown) * network.size <= _MOST_CELLS)
-        self._iterations = max(affordable, default=1)
-        self._rows: list[tuple[Span, Floats, Floats]] = []
-        self._totals = np.zeros((len(COUNTED), network.size))
-        self._in_flight = 0.0
-        self._add(spmd.steps, 1)
+        self.iterations = max(affordable, default=1)
+        steps = [step for step, _, _ in walk(spmd.steps)]
+        self._steps: dict[Timed, tuple[int, SpmdStep]] = {step: (at, step) for at, step in enumerate(steps)}
+        self._exchanges = timing.exchanges
+        self._numbers = {step: number for number, step in enumerate(timing.exchanges)}
+        self._rows: list[_Row] = []
+        self._clocks = Clocks(network, recorder=self)
+        self._clocks.run(spmd.steps)
+        self.seconds = self._clocks.seconds
+        end = np.full(network.size, self.seconds)
+        if self._rows and self._rows[-1].span.activity == "summary":  # It stands for waits too.
+            self._rows[-1] = self._rows[-1]._replace(stops=end)
+        else:
+            self._add(Span("waiting", "after the call", {}), self._clocks.times, end)
 
     def timeline(self) -> Timeline:
         shape = len(self._rows), self.network.size
         return Timeline(
             self.spmd.name,
             measured=False,
-            seconds=self.now,
+            seconds=self.seconds,
             hosts=self.network.nodes,
-            spans=tuple(span for span, _, _ in self._rows),
-            starts=np.array([starts for _, starts, _ in self._rows]).reshape(shape),
-            stops=np.array([stops for _, _, stops in self._rows]).reshape(shape),
-            totals=dict(zip(COUNTED, self._totals, strict=True)),
+            spans=tuple(row.span for row in self._rows),
+            starts=np.array([row.starts for row in self._rows]).reshape(shape),
+            stops=np.array([row.stops for row in self._rows]).reshape(shape),
+            totals=self._clocks.totals,
+            critical_path=self._critical_path(),
         )
 
-    def _add(self, steps: list[SpmdStep], iterations: float) -> None:
-        """Lays out one of the `iterations` of the loops around the steps, with its share of their time."""
-        for step in steps:
-            time = self._timing.steps[step]
-            self.visits.append(Visit(self.now, range(time.position, time.position + 1)))
-            if time.compute_seconds.any():
-                span = Span("compute", step.name, {"source": str(step.location)})
-                self._in_step(span, time.runs / iterations * time.compute_seconds)
-            if exchange := self._timing.exchanges.get(step):
-                self._exchange(self._numbers[step], exchange, exchange.count / iterations)
-            if step.awaited:
-                self._wait(step, time.runs / iterations * time.hidden_seconds)
-            if isinstance(step, ControlStep):
-                self._control(step, time.position, iterations)
+    def visit(self, step: Timed, seconds: float) -> None:
+        position, _ = self._steps[step]
+        self.visits.append(Visit(seconds, range(position, position + 1)))
 
-    def _exchange(self, number: int, exchange: Communication, share: float) -> None:
-        durations = share * exchange.seconds * self._finish_times(exchange.exchange)
-        if exchange.overlapped:
-            self._record(exchange_span("overlapped", number, exchange), self.now + self._in_flight, durations)
-            self._in_flight += share * exchange.seconds
+    def record(self, step: Timed, activity: Activity, starts: Floats, stops: Floats) -> None:
+        _, step = self._steps[step]
+        if activity == "compute":
+            span = Span(activity, step.name, {"source": str(step.location)})
+        elif step in self._exchanges:
+            span = exchange_span(activity, self._numbers[step], self._exchanges[step])
         else:
-            self._in_step(exchange_span("communication", number, exchange), durations)
+            span = Span(activity, self._name(step), {})
+        self._add(span, starts, stops)
 
-    def _wait(self, step: SpmdStep, hidden: float) -> None:
-        names = [name_of(self._timing.exchanges[each]) for each in step.awaited]
-        span = Span("communication", f"rest of {', '.join(dict.fromkeys(names))}", {})
-        self._in_step(span, np.array([max(self._in_flight - hidden, 0.0)]))
-        self._in_flight = 0.0
+    def record_wait(self, step: Timed, starts: Floats, stops: Floats, awaited: Integers) -> None:
+        self._add(Span("waiting", f"before {self._name(self._steps[step][1])}", {}), starts, stops, awaited)
 
-    def _control(self, loop: ControlStep, position: int, iterations: float) -> None:
-        body, repeats = _body(loop), loop.control.repeats
-        if repeats <= 1:
-            self._add(body, iterations)
-            return
-        start, before = self.now, self._totals.copy()
-        for _ in range(shown := min(int(repeats), self._iterations)):
-            self._add(body, iterations * repeats)
-        if (rest := repeats - shown) and (seconds := (self.now - start) * rest / shown):
-            self.visits.append(Visit(self.now, range(position, position + len(list(walk([loop]))))))
-            self._record(_summary(loop, rest), self.now, np.full(self.network.size, seconds))
-            self._totals += (self._totals - before) * rest / shown
-            self.now += seconds
+    def summarise(self, step: Timed, count: float, starts: Floats, stops: Floats) -> None:
+        position, step = self._steps[step]
+        self.visits.append(Visit(float(starts.max()), range(position, position + len(list(walk([step]))))))
+        self._add(_summary(step, count), starts, stops)
 
-    def _in_step(self, span: Span, durations: Floats) -> None:
-        """Ranks that end early wait for the last."""
-        durations, longest = np.broadcast_to(durations, self.network.size), float(durations.max())
-        durations = np.where(durations < longest * (1 - _ROUNDING), durations, longest)
-        self._record(span, self.now, durations)
-        self._record(Span("waiting", f"after {span.name}", {}), self.now + durations, longest - durations)
-        self.now += longest
+    def _add(self, span: Span, starts: Floats, stops: Floats, awaited: Integers | None = None) -> None:
+        if (stops > starts * (_ROUNDING if span.activity == "waiting" else 1)).any():
+            self._rows.append(_Row(span, starts, stops, awaited))
 
-    def _record(self, span: Span, start: float | Floats, durations: Floats) -> None:
-        if durations.any():
-            self._rows.append((span, np.broadcast_to(start, durations.shape), start + durations))
-            if span.activity in COUNTED:
-                self._totals[COUNTED.index(span.activity)] += durations
+    def _name(self, step: SpmdStep) -> str:
+        if step.awaited:
+            return f"rest of {', '.join(dict.fromkeys(map(self._name, step.awaited)))}"
+        return name_of(self._exchanges[step]) if step in self._exchanges else f"messages of {step.name}"
 
-    def _find_finish_times(self, exchange: Exchange) -> Floats:
-        """As fractions of the latest. The library's rounds are unknown, so all ranks take as long."""
-        times = finish_times(self.network, exchange.rounds)
-        return times / times.max() if exchange.algorithm != LIBRARY and times.any() else np.ones(len(times))
+    def _critical_path(self) -> tuple[tuple[int, int], ...]:
+        """Backwards from the rank that ends last, and from each wait to the rank that was awaited."""
+        path, rank, until = [], int(self._clocks.times.argmax()), self.seconds
+        for at, (span, starts, stops, awaited) in reversed(list(enumerate(self._rows))):
+            if not starts[rank] < stops[rank] <= until * _ROUNDING:
+                continue
+            if awaited is not None:
+                rank = int(awaited[rank])
+            elif span.activity not in ("waiting", "overlapped"):
+                path.append((at, rank))
+                until = starts[rank]
+        return tuple(reversed(path))
 
 
 def name_of(exchange: Communication) -> str:
@@ -128,18 +119,16 @@ def exchange_span(activity: Activity, number: int, exchange: Communication) -> S
     return Span(activity, name_of(exchange), {"exchange": number, **details})
 
 
-def _summary(loop: ControlStep, runs: float) -> Span:
-    control = loop.control
+def _summary(step: SpmdStep, runs: float) -> Span:
+    if not isinstance(step, ControlStep):
+        return Span("summary", f"the rest of {step.name}", {})
+    control = step.control
     iterations = round(runs * control.depth, 1)
     count = f"{'about ' * control.estimated}{iterations:.12g} more iteration{'s' * (iterations != 1)}"
     name = f"{count} of {control.loop.name}" if control.loop else count
     return Span("summary", name, {"iterations": iterations, "estimated": control.estimated})
 
 
-def _body(loop: SpmdStep) -> list[SpmdStep]:
-    return [step for region in loop.regions for step in region.steps]
-
-
 def _visits(steps: list[SpmdStep], shown: int) -> int:
-    inner = (min(max(int(step.repeats), 1), shown) * _visits(_body(step), shown) for step in steps)
+    inner = (min(max(int(step.repeats), 1), shown) * _visits(step.body, shown) for step in steps)
     return len(steps) + sum(inner)

@@ -13,7 +13,8 @@ from meshdsl.report.memory import MemoryUse
 from meshdsl.report.profile import Profile
 from meshdsl.report.tables import TextTable
 from meshdsl.report.text import seconds, size
-from meshdsl.report.timeline import Activity, Timeline
+from meshdsl.report.timeline import Timeline
+from meshdsl.spmd.analysis.clocks import Activity
 from meshdsl.support.terminal import printable
 from meshdsl.topology.units import BANDWIDTH
 

@@ -35,10 +35,10 @@ class MemoryUse(Plottable):
         by_step, allocations = memory_by_step(forecast.spmd, forecast.network.size)
         visited = (by_step[steps.start + 1 : steps.stop + 1].max(axis=0) for _, steps in forecast.visits)
         nbytes = np.array([by_step[0], *visited, by_step[-1]])
-        times = np.array([0.0, *(visit.start for visit in forecast.visits), forecast.now])
+        times = np.array([0.0, *(visit.start for visit in forecast.visits), forecast.seconds])
         changes = np.append(True, (nbytes[1:] != nbytes[:-1]).any(axis=1))
         peak = PeakMemory(by_step.max(axis=0), by_step.argmax(axis=0), allocations)
-        return cls(forecast.now, times[changes], nbytes[changes], forecast.network.memory, peak)
+        return cls(forecast.seconds, times[changes], nbytes[changes], forecast.network.memory, peak)
 
     def at_peak(self, rank: int) -> list[tuple[str, int]]:
         """The tensors that a rank holds at its peak, with their bytes, largest first."""

@@ -5,21 +5,18 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from os import PathLike
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from meshdsl.report.text import counted, seconds
+from meshdsl.spmd.analysis.clocks import Activity
 from meshdsl.support import outputs
 from meshdsl.support.display import Plottable
 from meshdsl.support.element_types import Floats
 from meshdsl.support.terminal import printable
 
-Activity = Literal["compute", "communication", "waiting", "overlapped", "summary"]
-"""Only an overlapped exchange runs at the same time as other spans. A summary replaces many spans."""
-
-COUNTED: tuple[Activity, ...] = ("compute", "communication", "waiting", "overlapped")
 _MOST_EVENTS = 500_000
 """In a trace: about 65 MB. Above it, the trace has an even sample of the ranks."""
 
@@ -51,6 +48,8 @@ class Timeline(Plottable):
     """Equal to the start, where a rank has no part in a span."""
     totals: Mapping[Activity, Floats]
     """Each rank's seconds by activity, including the time inside summaries."""
+    critical_path: tuple[tuple[int, int], ...] = ()
+    """The spans that the end waits for, in order: each one's position, and its rank. Only predicted."""
 
     @property
     def ranks(self) -> int:
@@ -63,9 +62,14 @@ class Timeline(Plottable):
         return np.array([span.activity for span in self.spans], dtype=np.str_)
 
     @property
+    def bubble_fraction(self) -> float:
+        """The part of all ranks' time in which they wait."""
+        return float(self.totals["waiting"].mean()) / self.seconds if self.seconds else 0.0
+
+    @property
     def detailed_seconds(self) -> float:
-        """When the first summary starts."""
-        return float(self.starts[self.activities == "summary"].min(initial=self.seconds))
+        """When all ranks have reached the first summary."""
+        return float(self.starts[self.activities == "summary"].max(axis=1).min(initial=self.seconds))
 
     def _picture(self) -> tuple[object, ...]:
         return "timelines", self

@@ -15,6 +15,7 @@ from meshdsl.collectives.spec import Group
 from meshdsl.schedule.directives import FixExchange
 from meshdsl.sharding.boxes import Box, Boxes
 from meshdsl.sharding.cuts import Cut
+from meshdsl.spmd.analysis.clocks import Clocks
 from meshdsl.spmd.ir import SpmdStep, SpmdValue, SpmdValues
 from meshdsl.spmd.lattices import Lattice
 from meshdsl.spmd.resharding import Delivery
@@ -167,8 +168,8 @@ class WaitStep(SpmdStep):
     def awaited(self) -> tuple[SpmdStep, ...]:
         return self.exchanges
 
-    def hidden_seconds(self, network: Network) -> float:
-        return hidden_seconds(self.exchanges, self.beside, network)
+    def advance(self, clocks: Clocks) -> None:
+        clocks.wait(_contention_seconds(self.exchanges, clocks.network), HANDOVER_SECONDS)
 
 
 def hidden_seconds(exchanges: Sequence[SpmdStep], beside: Sequence[SpmdStep], network: Network) -> float:
@@ -178,9 +179,14 @@ def hidden_seconds(exchanges: Sequence[SpmdStep], beside: Sequence[SpmdStep], ne
 
 
 def hideable_seconds(exchanges: Sequence[SpmdStep], network: Network) -> float:
-    """Their time, less the memory bandwidth that their bytes take from the kernels."""
-    priced = [repriced(each.exchange, network) for each in exchanges if each.exchange]
-    return float(sum(each.seconds - 2 * each.nbytes / network.memory_bandwidth.sum() for each in priced))
+    seconds = sum(repriced(each.exchange, network).seconds for each in exchanges if each.exchange)
+    return seconds - _contention_seconds(exchanges, network)
+
+
+def _contention_seconds(exchanges: Sequence[SpmdStep], network: Network) -> float:
+    """The memory bandwidth that their bytes take from the kernels."""
+    nbytes = sum(each.exchange.nbytes for each in exchanges if each.exchange)
+    return float(2 * nbytes / network.memory_bandwidth.sum())
 
 
 def _packed(

@@ -7,6 +7,7 @@ and `communication_steps.py`.
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
+from functools import cached_property
 from typing import ClassVar, Self, TypeVar
 
 import numpy as np
@@ -19,6 +20,7 @@ from meshdsl.scalar.expressions import Scalar, Symbol
 from meshdsl.sharding.boxes import Boxes
 from meshdsl.sharding.grid import Axes
 from meshdsl.sharding.sharding import Sharding
+from meshdsl.spmd.analysis.clocks import Clocks
 from meshdsl.spmd.kernel_partition import ReadSet
 from meshdsl.spmd.lattices import Lattice
 from meshdsl.support.element_types import Floats, Integers
@@ -197,6 +199,11 @@ class SpmdStep:
         return replace(self, operands=operands, results=results)
 
     @property
+    def body(self) -> list["SpmdStep"]:
+        """The steps of all its regions."""
+        return [step for region in self.regions for step in region.steps]
+
+    @property
     def repeats(self) -> float:
         """How often each region runs for one run of the step."""
         return 1
@@ -210,9 +217,20 @@ class SpmdStep:
         """Each rank's time for one run."""
         return _FREE
 
-    def hidden_seconds(self, network: Network) -> float:
-        """The time that is saved because the awaited steps ran beside others."""
-        return 0.0
+    def advance(self, clocks: Clocks) -> None:
+        """Moves each rank's clock through one run."""
+        if clocks.network not in self._seconds_on:
+            self._seconds_on[clocks.network] = self.compute_seconds(clocks.network)
+        clocks.compute(self._seconds_on[clocks.network])
+        if self.exchange:
+            clocks.exchange(self.exchange)
+        if self.regions:
+            clocks.repeat(lambda: clocks.run(self.body), self.repeats)
+
+    @cached_property
+    def _seconds_on(self) -> dict[Network, Floats]:
+        """A step is timed in several iterations, and in each plan that a pass makes of its own."""
+        return {}
 
     def operations(self) -> Floats:
         """Each rank's scalar operations in one run."""

@@ -15,7 +15,7 @@ from meshdsl.collectives.rounds import Round, RoundLoad
 from meshdsl.collectives.segmentation import CollectiveRounds
 from meshdsl.collectives.simulation import link_sharing
 from meshdsl.collectives.simulation.link_sharing import RoundPaths, find_paths
-from meshdsl.support.element_types import Floats, Integers
+from meshdsl.support.element_types import Floats, Integers, Mask
 from meshdsl.topology.network import Network
 
 _LONGEST_PRICED_IN_FULL = 128
@@ -27,9 +27,13 @@ def price(network: Network, rounds: Sequence[Round], limit: float = math.inf) ->
     return float(finish_times(network, rounds, limit).max())
 
 
-def finish_times(network: Network, rounds: Sequence[Round], limit: float = math.inf) -> Floats:
-    """When each rank has done its part."""
-    clocks = _Clocks(network)
+def finish_times(
+    network: Network, rounds: Sequence[Round], limit: float = math.inf, starts: Floats | None = None
+) -> Floats:
+    """When each rank has done its part, if it begins at its start."""
+    clocks = RoundClocks(network)
+    if starts is not None:
+        clocks.ranks = starts.copy()
     if not isinstance(rounds, CollectiveRounds):
         for each in rounds:
             clocks.run(each.load())
@@ -40,12 +44,12 @@ def finish_times(network: Network, rounds: Sequence[Round], limit: float = math.
         for whole in phase.rounds[: 2 * _WARM_UP_ROUNDS if extrapolate else None]:
             for load in rounds.segmented(whole).loads():
                 clocks.run(load)
-            times.append(clocks.latest)
-            if times[-1] > limit:
+            times.append(clocks.ranks)
+            if clocks.ranks.max() > limit:
                 return clocks.ranks
-        if extrapolate:
-            pace = (times[-1] - times[-1 - _WARM_UP_ROUNDS]) / _WARM_UP_ROUNDS
-            clocks.skip(pace * (len(phase.rounds) - len(times)))
+        if extrapolate and (busy := times[-1] > times[-1 - _WARM_UP_ROUNDS]).any():
+            pace = (times[-1][busy].max() - times[-1 - _WARM_UP_ROUNDS][busy].max()) / _WARM_UP_ROUNDS
+            clocks.skip(busy, pace * (len(phase.rounds) - len(times)))
     return clocks.ranks
 
 
@@ -61,7 +65,9 @@ def carried_bytes(network: Network, rounds: CollectiveRounds) -> Floats:
     return carried * rounds.itemsize
 
 
-class _Clocks:
+class RoundClocks:
+    """When each rank and each channel is free, as one round follows another."""
+
     def __init__(self, network: Network) -> None:
         self.network = network
         self.ranks = np.zeros(network.size)
@@ -70,12 +76,8 @@ class _Clocks:
         self.busy = np.zeros(len(network.capacity))
         """Each channel's total busy time."""
 
-    @property
-    def latest(self) -> float:
-        return float(self.ranks.max())
-
-    def skip(self, seconds: float) -> None:
-        self.ranks += seconds
+    def skip(self, ranks: Mask, seconds: float) -> None:
+        self.ranks = self.ranks + seconds * ranks
         self.free += seconds
 
     def run(self, load: RoundLoad) -> None:

@@ -23,7 +23,8 @@ from meshdsl.report.figures.style import (
     legend,
 )
 from meshdsl.report.figures.time_axis import set_time_axis, summaries
-from meshdsl.report.timeline import Activity, Timeline
+from meshdsl.report.timeline import Timeline
+from meshdsl.spmd.analysis.clocks import Activity
 from meshdsl.support.element_types import Floats, Integers
 
 SUMMARY = "#f1f3f5"

@@ -1,20 +1,19 @@
-"""The predicted time of an SPMD program. One walk serves the planner, `plan.cost` and the timeline."""
+"""The predicted time of an SPMD program. One simulation serves the planner, `plan.cost` and the timeline."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 
 from meshdsl.collectives.algorithms.mpi_allreduce import repriced
 from meshdsl.collectives.rounds import Round
 from meshdsl.collectives.selection import Exchange
+from meshdsl.spmd.analysis.clocks import Clocks
 from meshdsl.spmd.analysis.peak_memory import peak_memory
 from meshdsl.spmd.ir import SpmdProgram, SpmdStep, walk
 from meshdsl.support.display import Plottable
-from meshdsl.support.element_types import Floats
 from meshdsl.topology.network import Network
 
 
@@ -82,66 +81,80 @@ class Cost:
     """The predicted cost of one call, on arguments that are already placed."""
 
     seconds: float
+    """Until the last rank ends: the computing and the communication, less their overlap."""
     compute_seconds: float
+    """Along the critical path, which is the chain of steps that the call's end waits for."""
     communication_seconds: float
+    """Along the critical path."""
     bytes_sent: int
     flops: tuple[float, ...]
     """For each rank. Integer operations count too."""
     memory: tuple[int, ...]
     """Each rank's peak, in bytes."""
     overlap_seconds: float = 0.0
-    """What is saved by computing and communicating at once."""
-
-
-class StepTime(NamedTuple):
-    position: int
-    """In the order of `walk`."""
-    runs: float
-    """How often it runs in one call. A branch runs a fraction of a time."""
-    compute_seconds: Floats
-    """For each rank, in one run."""
-    hidden_seconds: float
-    """What overlap saves in one run."""
+    """What the critical path saves by computing and communicating at once."""
+    waiting_seconds: float = 0.0
+    """The mean over the ranks of the time that they wait for others, in exchanges and at the end."""
 
 
 class Timing:
-    """Each step starts when the one before has ended on all ranks, unless it is asynchronous."""
-
     def __init__(self, spmd: SpmdProgram, network: Network) -> None:
         self.spmd, self.network = spmd, network
-        self.steps: dict[SpmdStep, StepTime] = {}
-        self.exchanges: dict[SpmdStep, Communication] = {}
-        asynchronous = spmd.asynchronous
-        for position, (step, runs, estimated) in enumerate(walk(spmd.steps)):
-            self.steps[step] = StepTime(
-                position, runs, step.compute_seconds(network), step.hidden_seconds(network)
+
+    @cached_property
+    def exchanges(self) -> dict[SpmdStep, Communication]:
+        asynchronous = self.spmd.asynchronous
+        return {
+            step: Communication(
+                tensor=step.name,
+                kind=step.kind,
+                cause=str(step.cause),
+                count=math.ceil(round(runs, 6)),
+                estimated=estimated or step.estimated,
+                exchange=step.exchange,
+                network=self.network,
+                overlapped=step in asynchronous,
             )
-            if step.exchange:
-                self.exchanges[step] = Communication(
-                    tensor=step.name,
-                    kind=step.kind,
-                    cause=str(step.cause),
-                    count=math.ceil(round(runs, 6)),
-                    estimated=estimated or step.estimated,
-                    exchange=step.exchange,
-                    network=network,
-                    overlapped=step in asynchronous,
-                )
-        times = self.steps.values()
-        self.compute_seconds = float(sum(each.runs * float(each.compute_seconds.max()) for each in times))
-        self.communication_seconds = float(sum(each.count * each.seconds for each in self.exchanges.values()))
-        self.overlap_seconds = float(sum(each.runs * each.hidden_seconds for each in times))
-        self.seconds = self.compute_seconds + self.communication_seconds - self.overlap_seconds
+            for step, runs, estimated in walk(self.spmd.steps)
+            if step.exchange
+        }
+
+    @cached_property
+    def clocks(self) -> Clocks:
+        """At the end of a call."""
+        clocks = Clocks(self.network)
+        clocks.run(self.spmd.steps)
+        return clocks
+
+    @property
+    def seconds(self) -> float:
+        return self.clocks.seconds
+
+    @property
+    def compute_seconds(self) -> float:
+        return self.clocks.critical_path[0]
+
+    @cached_property
+    def lockstep_seconds(self) -> float:
+        """With a barrier after each step. The time is then a sum, which the planner's solver needs."""
+        seconds = 0.0
+        for step, runs, _ in walk(self.spmd.steps):
+            if not step.regions:
+                step.advance(alone := Clocks(self.network, runs))
+                seconds += alone.seconds
+        return seconds
 
     def cost(self) -> Cost:
         ranks = self.network.size
-        flops = sum((time.runs * step.operations() for step, time in self.steps.items()), np.zeros(ranks))
+        flops = sum((runs * step.operations() for step, runs, _ in walk(self.spmd.steps)), np.zeros(ranks))
+        computing, communicating, overlap = self.clocks.critical_path
         return Cost(
             self.seconds,
-            self.compute_seconds,
-            self.communication_seconds,
+            computing,
+            communicating,
             sum(each.count * each.nbytes for each in self.exchanges.values()),
             tuple(flops.round(6).tolist()),
             tuple(peak_memory(self.spmd, ranks).nbytes.tolist()),
-            self.overlap_seconds,
+            overlap,
+            float(self.clocks.totals["waiting"].mean()),
         )
