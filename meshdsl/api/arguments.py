@@ -12,10 +12,12 @@ from meshdsl.errors import Error, caller, suggest
 from meshdsl.schedule.directives import AUTO, Auto, Directive, IndexedRows
 from meshdsl.schedule.handles import KernelKey, TensorKey
 from meshdsl.sharding.grid import Axes
+from meshdsl.sharding.submesh import Submesh
 from meshdsl.support.element_types import Array
 
 AxisNames = str | Sequence[str]
 Sizes = Mapping[int, Sequence[int]]
+Coordinates = Mapping[str, int]
 
 
 def check_name(what: str, name: object, known: Collection[str]) -> None:
@@ -53,6 +55,17 @@ def axis_names(names: object) -> Axes:
     if not all(isinstance(axis, str) for axis in axes):
         raise Error(f"{names!r} names no axis. Give an axis's name, or a tuple of names.", caller())
     return axes
+
+
+def submesh(coordinates: object) -> Submesh:
+    pairs = list(coordinates.items()) if isinstance(coordinates, Mapping) else []
+    if not pairs or not all(isinstance(axis, str) and is_integer(at) for axis, at in pairs):
+        raise Error(
+            f"{coordinates!r} is no part of the mesh. "
+            'Give the position along one axis or more, as in {"stage": 0}.',
+            caller(),
+        )
+    return tuple((axis, int(at)) for axis, at in pairs)
 
 
 def positions(chosen: Iterable[int], entries: Sequence[Axes | Auto]) -> tuple[int, ...]:

@@ -5,17 +5,17 @@ They import MLIR and the collectives only if they need them, since a call that t
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 
 from meshdsl.api import arguments
-from meshdsl.api.arguments import AxisNames, Sizes
+from meshdsl.api.arguments import AxisNames, Coordinates, Sizes
 from meshdsl.errors import Error, caller
 from meshdsl.frontends.numpy.dispatch import TracedBase
-from meshdsl.schedule.axes import check_axes, check_rank
+from meshdsl.schedule.axes import check_axes, named_ranks
 from meshdsl.schedule.directives import (
     AUTO,
     EXCHANGE_KINDS,
@@ -46,6 +46,7 @@ from meshdsl.schedule.directives import (
 from meshdsl.schedule.handles import KernelKey, LoopKey, TensorKey
 from meshdsl.sharding.grid import Grid
 from meshdsl.sharding.sharding import Imported, UnboundSharding
+from meshdsl.sharding.submesh import Submesh
 from meshdsl.support.element_types import Array
 
 if TYPE_CHECKING:
@@ -74,6 +75,7 @@ class DirectiveMaker(Grid):
         sizes: Sizes | None = None,
         at: KernelKey | None = None,
         reverse: Sequence[int] = (),
+        rank: Coordinates | None = None,
     ) -> Shard: ...
     @overload
     def shard(
@@ -86,6 +88,7 @@ class DirectiveMaker(Grid):
         sizes: Sizes | None = None,
         at: KernelKey | None = None,
         reverse: Sequence[int] = (),
+        rank: Coordinates | None = None,
     ) -> Shard | Pin | Array:
         """Shard a tensor. On an array inside a traced function, it shards and returns that array.
 
@@ -96,6 +99,7 @@ class DirectiveMaker(Grid):
             sizes: Shard sizes by dimension, such as `{0: [2, 3, 7]}`.
             at: Bind only this kernel's use of the tensor.
             reverse: The dimensions whose shards go to the ranks in reverse order.
+            rank: Keep it on the ranks at this position, such as `{"stage": 1}`.
 
         Example:
             >>> print(md.plan(program, mesh, mesh.shard("w", None, "data")).sharding("w"))
@@ -104,12 +108,20 @@ class DirectiveMaker(Grid):
         if len(dims) == 1 and isinstance(dims[0], Imported):
             if sizes is not None or reverse:
                 raise Error("a sharding has its own cuts. Leave out sizes= and reverse=.", caller())
+            if rank is not None:
+                raise Error("a sharding has its own ranks. Leave out rank=.", caller())
             return self._shard_like(tensor, dims[0], at)
         entries = tuple(
             dim if dim is AUTO else () if dim is None else arguments.axis_names(dim) for dim in dims
         )
-        check_axes([axis for entry in entries if entry is not AUTO for axis in entry], self, caller())
+        check_axes(axes := [axis for entry in entries if entry is not AUTO for axis in entry], self, caller())
+        named_ranks(submesh := () if rank is None else arguments.submesh(rank), axes, self, caller())
         is_traced = isinstance(tensor, TracedBase)
+        if submesh and is_traced:
+            raise Error(
+                "only a named tensor can be on a part of the mesh. Pass mesh.shard(name, …) to md.plan.",
+                caller(),
+            )
         if isinstance(tensor, np.ndarray | np.generic) and not is_traced:
             return tensor
         kernel = None if at is None else arguments.kernel_key(at)
@@ -120,6 +132,7 @@ class DirectiveMaker(Grid):
             kernel,
             arguments.positions(reverse, entries),
             caller(),
+            rank=submesh,
         )
         return (
             import_module("meshdsl.api.tracing").shard_traced(tensor, directive) if is_traced else directive
@@ -136,29 +149,32 @@ class DirectiveMaker(Grid):
         directive = directive_for(sharding, "", self, kernel, caller())
         if isinstance(directive, Shard):
             sizes = dict(directive.sizes)
+            keywords: dict[str, Any] = {"reverse": directive.reverse, "rank": dict(directive.rank) or None}
             array: Array = tensor
-            return self.shard(array, *directive.dims, sizes=sizes, at=at, reverse=directive.reverse)
+            return self.shard(array, *directive.dims, sizes=sizes, at=at, **keywords)
         if isinstance(tensor, TracedBase) or not isinstance(tensor, np.ndarray):
             raise Error(
                 "only a named tensor can be on one rank. Pass mesh.pin(name, rank) to md.plan.", caller()
             )
         return tensor
 
-    def pin(self, tensor: TensorKey, rank: int) -> Pin:
-        """Keep the whole of a tensor on one rank.
+    def pin(self, tensor: TensorKey, rank: int | Coordinates) -> Pin:
+        """Keep the whole of a tensor on one rank, or on each rank of a part of the mesh.
 
         Args:
             tensor: Its name or handle.
-            rank: Its only owner.
+            rank: Its only owner, or its owners' position, such as `{"stage": 1}`.
 
         Example:
             >>> md.plan(program, mesh, mesh.pin("y", 1)).sharding("y").ranks
             (1,)
         """
-        if not arguments.is_integer(rank):
+        if not (arguments.is_integer(rank) or isinstance(rank, Mapping)):
             raise Error(f"{rank!r} is no rank. Give a whole number from 0 to {self.size - 1}.", caller())
-        check_rank(rank, self, caller())
-        return Pin(arguments.tensor_key(tensor), int(rank), caller())
+        named_ranks(
+            owner := arguments.submesh(rank) if isinstance(rank, Mapping) else int(rank), (), self, caller()
+        )
+        return Pin(arguments.tensor_key(tensor), owner, caller())
 
     def tie(self, result: TensorKey, argument: TensorKey) -> Tie:
         """Give a result the sharding of an argument, so that it can be passed in again.
@@ -196,7 +212,7 @@ class DirectiveMaker(Grid):
         *loops: AxisNames | None,
         points: Sizes | None = None,
         reverse: Sequence[int] = (),
-        rank: int | None = None,
+        rank: int | Coordinates | None = None,
         partial: AxisNames = (),
         panels: bool | None = None,
         indexed: Sequence[Sequence[Any]] = (),
@@ -208,7 +224,7 @@ class DirectiveMaker(Grid):
             *loops: For each loop an axis, a tuple of axes or `None`.
             points: By loop, the iterations at which new pieces begin, such as `{0: [4, 9]}`.
             reverse: The loops whose pieces go to the ranks in reverse order.
-            rank: Run the kernel on this rank alone.
+            rank: Run the kernel on this rank alone, or on those at a position, such as `{"stage": 1}`.
             partial: The axes along which it takes and gives partial sums.
             panels: Whether a product fetches its operands one panel at a time, as SUMMA does.
             indexed: The operands that data indexes and that stay cut, so that only the rows which are used
@@ -220,8 +236,17 @@ class DirectiveMaker(Grid):
         """
         entries = tuple(() if loop is None else arguments.axis_names(loop) for loop in loops)
         check_axes([axis for axes in entries for axis in axes], self, caller())
-        if rank is not None and (not arguments.is_integer(rank) or any(entries)):
-            raise Error("rank= takes a whole number, and leaves every loop whole.", caller())
+        owner: int | Submesh | None = None
+        if isinstance(rank, Mapping):
+            named_ranks(owner := arguments.submesh(rank), sum(entries, ()), self, caller())
+        elif rank is not None:
+            if not arguments.is_integer(rank) or any(entries):
+                raise Error(
+                    "rank= takes a whole number, and leaves every loop whole. "
+                    'To split loops on a part of the mesh, give its position, as in {"stage": 0}.',
+                    caller(),
+                )
+            owner = int(rank)
         if not isinstance(panels, bool | None):
             raise Error(f"panels= takes True or False, not {panels!r}.", caller())
         cuts = arguments.numbers_by_position("points", points, entries)
@@ -230,7 +255,7 @@ class DirectiveMaker(Grid):
             entries,
             cuts,
             arguments.positions(reverse, entries),
-            rank,
+            owner,
             arguments.axis_names(partial),
             panels,
             caller(),

@@ -69,7 +69,7 @@ class SavedPlan(msgspec.Struct, kw_only=True, omit_defaults=True):
     axes: dict[str, int]
     slots: list[int]
     directives: list[
-        tuple[str, list[Any], dict[str, dict[int, list[int]] | list[Any] | str | bool | int | None]]
+        tuple[str, list[Any], dict[str, dict[str, list[int] | int] | list[Any] | str | bool | int | None]]
     ]
     topology: list[str]
     file: str
@@ -231,7 +231,12 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 def _directive(mesh: Mesh, method: str, arguments: list[Any], keywords: dict[str, Any]) -> Directive:
     if method not in _METHODS:
         raise ValueError(f"{method!r} is no directive")
-    directive: Directive = getattr(mesh, method)(*map(_decoded, arguments), **keywords)
+    numbered = {  # JSON's keys are text, and only those of a position in the mesh are names.
+        name: {int(at): each for at, each in value.items()}
+        for name, value in keywords.items()
+        if isinstance(value, dict) and name != "rank"
+    }
+    directive: Directive = getattr(mesh, method)(*map(_decoded, arguments), **keywords | numbered)
     return directive
 
 

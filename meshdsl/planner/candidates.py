@@ -25,6 +25,7 @@ from meshdsl.schedule.directives import AUTO
 from meshdsl.sharding.cuts import Cut
 from meshdsl.sharding.grid import Axes
 from meshdsl.sharding.sharding import Sharding
+from meshdsl.sharding.submesh import free_axes
 from meshdsl.spmd.analysis import roofline
 from meshdsl.spmd.kernel_partition import KernelSplit
 from meshdsl.spmd.loop_dim_map import loop_dim_maps, ragged_dims
@@ -93,8 +94,8 @@ class Candidates:
         splits = (KernelSplit(self._machine.grid, kernel, cuts) for cuts in bases)
         return [variant for split in splits for variant in self.indexed.variants(split, self._offered)]
 
-    def _offered(self, tensor: Tensor, dim: int) -> Iterable[Cut]:
-        return dict.fromkeys([*self._annotated.cuts[tensor, dim], *self._even.cuts[tensor, dim]])
+    def _offered(self, vertex: Vertex, at: int) -> Iterable[Cut]:
+        return dict.fromkeys([*self._annotated.cuts[vertex, at], *self._even.cuts[vertex, at]])
 
     def _dense_splits(self, kernel: Kernel) -> list[tuple[KernelSplit, bool]]:
         grid, splits = self._machine.grid, self._reduced_splits(kernel)
@@ -126,8 +127,16 @@ class Candidates:
         kept = self._extended(kernel, following)
         others = [] if max(guards) else self._extended(kernel, _combinations(start, annotated))
         generates = not kernel.inputs and not any(output.keeps_contents for output in kernel.outputs)
-        pins = [] if any(start) else self._pins_at(kernel)
-        pinned = [(KernelSplit(grid, kernel, start, ranks), False) for ranks in pins]
+        on_parts = (
+            KernelSplit(grid, kernel, cuts, ranks)
+            for ranks in self._pins_at(kernel)
+            for cuts in self._cuts_among(ranks, kernel, start)
+        )
+        pinned = [
+            (split, len(split.ranks or ()) > 1 and split.cuts not in kept and not generates)
+            for split in on_parts
+            if not split.needs_whole_mesh
+        ]
         return pinned + [
             (KernelSplit(grid, kernel, cuts), cuts not in kept and not generates)
             for cuts in kept | dict.fromkeys(others)
@@ -141,10 +150,16 @@ class Candidates:
                 annotated[dim] + self._even.cuts[tensor, dim] if required.cuts[dim] is AUTO else []
                 for dim in dims
             ]
+            if required.ranks:
+                free = _along(free_axes(grid, required.ranks), free)
             options = dict.fromkeys(_combinations(required.sharding(grid, tensor).cuts, free))
             return [Sharding(grid, tensor.shape, cuts, required.ranks) for cuts in options]
         whole = (None,) * len(dims)
-        pinned = [Sharding(grid, tensor.shape, whole, ranks) for ranks in self._pins_at(tensor)]
+        pinned = [
+            Sharding(grid, tensor.shape, cuts, ranks)
+            for ranks in self._pins_at(tensor)
+            for cuts in self._cuts_among(ranks, tensor, whole)
+        ]
         return pinned + [
             Sharding(grid, tensor.shape, cuts)
             for cuts in self._extended(tensor, _combinations(whole, annotated))
@@ -162,6 +177,14 @@ class Candidates:
             )
             options |= dict.fromkeys(ways[: max(1, _MOST_CANDIDATES - len(options))])
         return options
+
+    def _cuts_among(self, ranks: tuple[int, ...], vertex: Vertex, start: Cuts) -> list[Cuts]:
+        """The ways for a part of the mesh to share a tensor or a kernel."""
+        axes = free_axes(self._machine.grid, ranks)
+        if not all(set(cut.axes) <= set(axes) for cut in start if cut):
+            return []
+        offers = _along(axes, [self._offered(vertex, at) for at in range(len(start))])
+        return list(islice(_combinations(start, offers), _MOST_CANDIDATES))
 
     def _pins_at(self, vertex: Vertex) -> list[tuple[int, ...]]:
         return [ranks for ranks, reached in self._pins.items() if vertex in reached]
@@ -253,6 +276,10 @@ def _imbalance(loop: Loop, cut: Cut, weights: Floats) -> float:
     points, done = roofline.cumulative_work(loop)
     starts, stops = cut.pieces(loop.span.start, loop.span.stop)
     return float(((np.interp(stops, points, done) - np.interp(starts, points, done)) / weights).max())
+
+
+def _along(axes: Axes, offers: Sequence[Iterable[Cut]]) -> list[list[Cut]]:
+    return [[cut for cut in offered if set(cut.axes) <= set(axes)] for offered in offers]
 
 
 def _fits(cuts: Cuts, at: int, cut: Cut) -> bool:

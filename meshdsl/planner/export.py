@@ -7,6 +7,7 @@ from meshdsl.graph.analysis.inspectors import operand_label
 from meshdsl.graph.ir import GridSplit
 from meshdsl.graph.kernels import Tensor
 from meshdsl.planner.plan_data import PlanData
+from meshdsl.schedule.axes import stated_rank
 from meshdsl.schedule.directives import (
     CodegenDirective,
     Directive,
@@ -71,11 +72,10 @@ def placed_tensors(plan: PlanData, numbering: Numbering) -> dict[str, Tensor]:
 
 
 def _placing(key: str, tensor: Tensor, sharding: Sharding, equal_shares: bool) -> list[Directive]:
-    if sharding.ranks:
-        # Any other restriction to some ranks follows from the split of the kernel that made the tensor.
-        return [Pin(key, sharding.ranks[0])] if sharding.is_pinned else []
-    if tensor.buffer.dimensionless and sharding.axes:
-        return []  # So does the cut of a guard loop.
+    if isinstance(rank := stated_rank(sharding.grid, sharding.ranks, bool(sharding.axes)), int):
+        return [Pin(key, rank)]
+    if (sharding.ranks and not rank) or (tensor.buffer.dimensionless and sharding.axes):
+        return []  # Such ranks, and the cut of a guard loop, follow from the kernel that made the tensor.
     cuts = dict(enumerate(() if tensor.buffer.dimensionless else sharding.cuts))
     sizes = []
     for dim, cut in cuts.items():
@@ -84,7 +84,13 @@ def _placing(key: str, tensor: Tensor, sharding: Sharding, equal_shares: bool) -
             sizes.append((dim, tuple((stops - starts).tolist())))
     reverse = tuple(dim for dim, cut in cuts.items() if cut and cut.descending)
     return [
-        Shard(key, tuple(cut.axes if cut else () for cut in cuts.values()), tuple(sizes), reverse=reverse)
+        Shard(
+            key,
+            tuple(cut.axes if cut else () for cut in cuts.values()),
+            tuple(sizes),
+            reverse=reverse,
+            rank=rank or (),
+        )
     ]
 
 
@@ -100,7 +106,7 @@ def _distributing(key: str, split: KernelSplit, equal_shares: bool) -> Distribut
         tuple(cut.axes if cut else () for cut in split.cuts),
         tuple((at, cut.points) for at, cut in cuts.items() if at not in usual),
         tuple(at for at, cut in cuts.items() if cut.descending),
-        split.ranks[0] if split.ranks else None,
+        stated_rank(split.grid, split.ranks, bool(cuts)),
         split.partial,
         indexed=tuple(_indexing(split, each) for each in split.indexed),
     )

@@ -11,7 +11,7 @@ from meshdsl.graph.ir import Control, walk
 from meshdsl.graph.kernels import Kernel, KernelOutput, LinalgBody, NestBody, RoutineBody, Tensor
 from meshdsl.planner.export import placed_tensors
 from meshdsl.planner.plan_data import PlanData
-from meshdsl.schedule.axes import show_axes
+from meshdsl.schedule.axes import show_axes, stated_rank
 from meshdsl.schedule.directives import BLOCKING, OVERLAPPED, OVERLAPPED_FULLY
 from meshdsl.schedule.numbering import Numbering
 from meshdsl.schedule.script.statements import (
@@ -32,6 +32,7 @@ from meshdsl.schedule.script.statements import (
 )
 from meshdsl.sharding.grid import Grid
 from meshdsl.sharding.sharding import Sharding
+from meshdsl.sharding.submesh import Submesh
 from meshdsl.spmd.communication_steps import CommunicationStep, WaitStep
 from meshdsl.spmd.decisions import TensorUse
 from meshdsl.spmd.ir import SpmdStep, SpmdValue
@@ -70,9 +71,8 @@ def _kernels(plan: PlanData, names: Numbering) -> dict[SpmdStep, Paragraph]:
     paragraphs = {}
     for kernel, split in plan.decisions.splits.items():
         cuts = tuple(_loop_cut(split, at, plan.spmd.shardings) for at in range(len(kernel.loops)))
-        calls: Calls = (
-            {"pin": split.ranks[:1]} if split.ranks else {"distribute" if cuts else "replicate": cuts}
-        )
+        rank = stated_rank(split.grid, split.ranks, any(split.cuts))
+        calls = _on(rank, {"distribute" if cuts else "replicate": cuts})
         if split.partial:
             calls["take_partial_sums"] = (axes_value(split.partial),)
         if split.indexed:
@@ -214,11 +214,18 @@ def _uses(plan: PlanData, names: Numbering) -> Iterator[tuple[SpmdValue, Paragra
 
 
 def _placing(tensor: Tensor, sharding: Sharding) -> Calls:
-    if sharding.ranks:
-        return {"pin": sharding.ranks} if sharding.is_pinned else {}
+    rank = stated_rank(sharding.grid, sharding.ranks, bool(sharding.axes))
+    if (sharding.ranks and rank is None) or (tensor.buffer.dimensionless and sharding.axes):
+        return {}
     if tensor.buffer.dimensionless:
-        return {} if sharding.axes else {"replicate": ()}
-    return {"shard": tuple(map(cut_value, sharding.cuts, map(range, tensor.shape)))}
+        return _on(rank, {"replicate": ()})
+    return _on(rank, {"shard": tuple(map(cut_value, sharding.cuts, map(range, tensor.shape)))})
+
+
+def _on(rank: int | Submesh | None, placing: Calls) -> Calls:
+    if isinstance(rank, int):
+        return {"pin": (rank,)}
+    return {**placing, "on_submesh": (rank,)} if rank else placing
 
 
 def _type(tensor: Tensor) -> str:

@@ -9,7 +9,9 @@ from meshdsl.planner.candidate_plan import CandidatePlan
 from meshdsl.report.facts import Facts, KernelFacts, OutputFacts, TemporalBlock, TensorFacts, WholeLoop
 from meshdsl.report.tables import TextTable
 from meshdsl.report.text import axis_sizes, counted, seconds, size
+from meshdsl.sharding.grid import Grid
 from meshdsl.sharding.sharding import Sharding
+from meshdsl.sharding.submesh import show_ranks
 from meshdsl.spmd.analysis.time import Communication, Cost
 from meshdsl.support.terminal import printable, wrapped
 
@@ -59,7 +61,7 @@ def sections(facts: Facts) -> dict[str, Section]:
         ),
         "Kernels": TextTable(
             ("name", "line", "loops", "time"),
-            list(map(_kernel_row, facts.kernels)),
+            [_kernel_row(each, facts.grid) for each in facts.kernels],
             [each.seconds for each in facts.kernels],
         ),
         "Loops that run whole": [f"{_at(each)}: {each.reason}" for each in facts.whole_loops],
@@ -128,17 +130,18 @@ def _uneven_pieces(tensor: TensorFacts) -> str:
     )
 
 
-def _kernel_row(kernel: KernelFacts) -> tuple[str, ...]:
+def _kernel_row(kernel: KernelFacts, grid: Grid) -> tuple[str, ...]:
     loops = ", ".join(
         f"{loop.name}@{'×'.join(loop.axes)}" + f" ({loop.kind})" * (loop.kind != "parallel")
         if loop.axes
         else loop.name
         for loop in kernel.loops
     )
+    where = show_ranks(grid, kernel.ranks) if kernel.ranks else "every rank"
     if not any(loop.axes for loop in kernel.loops):
-        loops += (
-            ": " * bool(loops) + f"whole, on {f'rank {kernel.ranks[0]}' if kernel.ranks else 'every rank'}"
-        )
+        loops += ": " * bool(loops) + f"whole, on {where}"
+    elif kernel.ranks:
+        loops += f": on {where}"
     return kernel.name, str(kernel.line), loops, seconds(kernel.seconds)
 
 

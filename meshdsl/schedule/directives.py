@@ -11,6 +11,7 @@ from meshdsl.collectives.standard import KINDS
 from meshdsl.errors import Location
 from meshdsl.schedule.handles import KernelKey, LoopKey, TensorKey
 from meshdsl.sharding.grid import Axes
+from meshdsl.sharding.submesh import Submesh
 
 if TYPE_CHECKING:
     from meshdsl.collectives.custom.algorithm import Algorithm
@@ -61,12 +62,14 @@ class Shard:
     location: Location | None = field(default=None, compare=False)
     pattern: ShardingSpec | None = None
     """An imported sharding that awaits the tensor's shape. `dims` then only say which axes it uses."""
+    rank: Submesh = ()
+    """The part of the mesh that holds it. Empty for the whole."""
 
 
 @dataclass(frozen=True)
 class Pin:
     tensor: TensorKey
-    rank: int
+    rank: int | Submesh
     location: Location | None = field(default=None, compare=False)
 
 
@@ -114,7 +117,7 @@ class Distribute:
     points: tuple[tuple[int, tuple[int, ...]], ...] = ()
     """Loops that are cut by hand, each with the iterations at which a new piece begins."""
     reverse: tuple[int, ...] = ()
-    rank: int | None = None
+    rank: int | Submesh | None = None
     partial: Axes = ()
     panels: bool | None = None
     """Whether it adds up its sum in panels, as SUMMA does. None leaves that to the planner."""

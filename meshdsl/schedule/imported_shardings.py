@@ -18,6 +18,7 @@ from meshdsl.sharding.notations import hlo, shardy
 from meshdsl.sharding.notations.regridding import format_shape, regrid, row_major
 from meshdsl.sharding.notations.spec import UnshardedSpec
 from meshdsl.sharding.sharding import Imported
+from meshdsl.sharding.submesh import submesh_of
 
 
 def directive_for(
@@ -32,7 +33,7 @@ def directive_for(
 def _directive(
     sharding: Distribution, tensor: TensorKey, at: KernelKey | None, where: Location | None
 ) -> Shard | Pin:
-    if sharding.ranks and sharding.grid.size > 1:
+    if sharding.ranks and sharding.is_pinned and sharding.grid.size > 1:
         if at is not None:
             raise Error("a tensor on one rank is there for all of its uses. Leave out at=.", where)
         return Pin(tensor, sharding.ranks[0], where)
@@ -47,6 +48,7 @@ def _directive(
         at,
         tuple(dim for dim, cut in cuts.items() if cut.descending),
         where,
+        rank=submesh_of(sharding.grid, sharding.ranks) if sharding.ranks else (),
     )
 
 

@@ -29,6 +29,7 @@ from meshdsl.schedule.directives import (
 )
 from meshdsl.schedule.handles import KernelHandle, KernelKey, LoopKey, TensorKey
 from meshdsl.sharding.grid import Axes
+from meshdsl.sharding.submesh import Submesh
 from meshdsl.support.terminal import printable
 
 MeshCall = tuple[str, list[object], dict[str, object]]
@@ -46,10 +47,12 @@ class Directives(tuple[Directive, ...]):
 def as_call(directive: Directive) -> MeshCall:
     match directive:
         case Shard(tensor, dims, sizes, at, reverse):
-            keywords = _given(sizes=dict(sizes), at=at and _key(at), reverse=reverse)
+            keywords = _given(
+                sizes=dict(sizes), at=at and _key(at), reverse=reverse, rank=dict(directive.rank)
+            )
             return "shard", [_key(tensor), *_entries(dims)], keywords
         case Pin(tensor, rank):
-            return "pin", [_key(tensor), rank], {}
+            return "pin", [_key(tensor), _rank(rank)], {}
         case Tie(result, argument):
             return "tie", [_key(result), _key(argument)], {}
         case SplitLoops(loops, axes):
@@ -57,7 +60,9 @@ def as_call(directive: Directive) -> MeshCall:
         case Distribute(kernel, loops, points, reverse, rank, partial, panels):
             indexed = list(map(_indexed_entry, directive.indexed))
             keywords = _given(points=dict(points), reverse=reverse, partial=partial, indexed=indexed)
-            keywords |= {key: each for key, each in (("rank", rank), ("panels", panels)) if each is not None}
+            keywords |= {
+                key: each for key, each in (("rank", _rank(rank)), ("panels", panels)) if each is not None
+            }
             return "distribute", [_key(kernel), *_entries(loops)], keywords
         case Expect(tensor, rows, neighbours):
             return "expect", [_key(tensor), rows], _given(neighbours=neighbours)
@@ -99,6 +104,10 @@ def _indexed_entry(indexed: IndexedRows) -> list[object]:
     return [indexed.operand, *_entries([indexed.axes]), *given]
 
 
+def _rank(rank: int | Submesh | None) -> object:
+    return dict(rank) if isinstance(rank, tuple) else rank
+
+
 def _key(key: TensorKey | KernelKey | LoopKey) -> str:
     if isinstance(key, KernelHandle):
         return f"{key.name}:{key.location.line}"
@@ -127,5 +136,5 @@ def _literal(value: object) -> str:
     if isinstance(value, tuple | list):
         return f"[{', '.join(map(_literal, value))}]"
     if isinstance(value, dict):
-        return "{" + ", ".join(f"{key}: {_literal(each)}" for key, each in value.items()) + "}"
+        return "{" + ", ".join(f"{_literal(key)}: {_literal(each)}" for key, each in value.items()) + "}"
     return printable(json.dumps(value, ensure_ascii=False)) if isinstance(value, str) else repr(value)

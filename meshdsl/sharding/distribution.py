@@ -9,6 +9,7 @@ import numpy as np
 from meshdsl.sharding.boxes import Box, Boxes
 from meshdsl.sharding.cuts import Cut
 from meshdsl.sharding.grid import Axes, Grid
+from meshdsl.sharding.submesh import show_ranks
 
 
 @dataclass(frozen=True)
@@ -62,10 +63,7 @@ class Distribution:
             f"{extent}@{'×'.join(cut.axes)}" if cut else str(extent)
             for extent, cut in zip(self.shape, self.cuts, strict=True)
         )
-        if self.ranks is None:
-            return f"[{dims}]"
-        where = f"rank {self.ranks[0]}" if len(self.ranks) == 1 else f"{len(self.ranks)} ranks"
-        return f"[{dims}] on {where}"
+        return f"[{dims}]" if self.ranks is None else f"[{dims}] on {show_ranks(self.grid, self.ranks)}"
 
     def __repr__(self) -> str:
         return f"Sharding({self})"

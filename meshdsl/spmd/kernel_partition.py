@@ -113,6 +113,12 @@ class KernelSplit:
         cuts = (cut for cut, loop in zip(self.cuts, self.kernel.loops, strict=True) if loop.kind == "coupled")
         return next((cut for cut in cuts if cut and cut.points), None)
 
+    @property
+    def needs_whole_mesh(self) -> bool:
+        """Whether its ranks pass each other tensors of its own, which lie on all of the mesh."""
+        merged = (each for each in self.kernel.outputs if each.combiner in (ARG_REDUCTION, ROUTINE_MERGE))
+        return bool(self.coupled_cut) or any(map(self.reduced_axes, merged))
+
     def reach(self, access: AccessMap, shape: tuple[int, ...], clipped: bool = True) -> Boxes:
         """The elements that each rank's iterations touch through one access."""
         return _reach(self.pieces, self.ranks, access, shape, clipped)

@@ -199,7 +199,11 @@ class ResidencyTracker:
     def _is_halo(self, owner: SpmdValue, need: ReadSet) -> bool:
         """Whether the read set is the shards and a border around them, rather than another sharding."""
         assert owner.sharding
-        if need.reshards or owner.sharding.ranks or not self._extends(owner, need.window):
+        if need.reshards or not self._extends(owner, need.window):
+            return False
+        if (ranks := owner.sharding.ranks) and not (
+            owner.sharding.axes and np.delete(need.window.empty, ranks).all()
+        ):
             return False
         return len(need.parts) > 1 or not _gathers(owner.sharding.owned, need.window, owner.tensor.shape)
 

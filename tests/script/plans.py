@@ -114,6 +114,13 @@ def moving_root():
     return md.plan(md.trace(scale_by_rows, md.spec((6, 50), float)), mesh, mesh.shard("a", "x", None))
 
 
+def on_submeshes():
+    mesh = mesh_of(part=2, x=2)
+    first, second = {"part": 0}, {"part": 1}
+    placed = [mesh.shard("w1", None, "x", rank=first), mesh.pin("w2", second)]
+    return md.plan(mlp(), mesh, *placed, mesh.distribute("y", None, None, "x", rank=second))
+
+
 PLANS = {
     **{
         each.__name__: each
@@ -133,6 +140,7 @@ PLANS = {
             histogram,
             permutation,
             moving_root,
+            on_submeshes,
             programs.product_in_little_memory,
             programs.until_settled,
         )

@@ -8,7 +8,7 @@ from meshdsl.graph.kernels import Loop
 from meshdsl.planner.binding.indexed import with_indexed
 from meshdsl.planner.constraints import Constraints
 from meshdsl.planner.load_balance import Shares
-from meshdsl.schedule.axes import check_axes, check_rank, show_axes
+from meshdsl.schedule.axes import check_axes, named_ranks, show_axes
 from meshdsl.schedule.directives import Distribute, SplitLoops
 from meshdsl.schedule.handles import find_loops
 from meshdsl.schedule.numbering import Numbering
@@ -55,9 +55,8 @@ def bind_partials(description: ProgramInfo, grid: Grid, constraints: Constraints
 
 def bind_kernel(directive: Distribute, names: Numbering, shares: Shares, constraints: Constraints) -> None:
     where, grid, points = directive.location, shares.grid, dict(directive.points)
-    check_axes([axis for axes in directive.loops for axis in axes], grid, where)
-    if directive.rank is not None:
-        check_rank(directive.rank, grid, where)
+    check_axes(used := [axis for axes in directive.loops for axis in axes], grid, where)
+    ranks = named_ranks(directive.rank, [*used, *directive.partial], grid, where)
     for kernel in names.find_kernels(directive.kernel, where):
         if len(directive.loops) != len(kernel.loops):
             loops = ", ".join(loop.name for loop in kernel.loops)
@@ -74,7 +73,13 @@ def bind_kernel(directive: Distribute, names: Numbering, shares: Shares, constra
                     f'the loop "{loop.name}" needs {grid.extent(axes) - 1} points, in ascending order.', where
                 )
             cuts.append(Cut(axes, own, at in directive.reverse) if axes else None)
-        split = KernelSplit(grid, kernel, tuple(cuts), None if directive.rank is None else (directive.rank,))
+        split = KernelSplit(grid, kernel, tuple(cuts), ranks)
+        if ranks and split.needs_whole_mesh:
+            raise Error(
+                f'on a part of the mesh, "{kernel.name}" can split only parallel loops and plain reductions. '
+                "Leave its other loops whole, or leave out rank=.",
+                where,
+            )
         if directive.partial and directive.partial not in partial_options(kernel, split.cuts, grid):
             raise Error(
                 f'"{kernel.name}" can\'t work on partial sums along '

@@ -7,7 +7,7 @@ from meshdsl.graph.ir import Graph, ProgramInfo
 from meshdsl.graph.kernels import Tensor
 from meshdsl.planner.constraints import Constraints, ShardingConstraint
 from meshdsl.planner.load_balance import Shares
-from meshdsl.schedule.axes import check_axes, check_rank, show_axes
+from meshdsl.schedule.axes import check_axes, named_ranks, show_axes
 from meshdsl.schedule.directives import AUTO, Auto, Pin, Shard, Tie
 from meshdsl.schedule.handles import label
 from meshdsl.schedule.imported_shardings import fitted, from_annotation
@@ -71,10 +71,8 @@ def _requirement(directive: Shard | Pin, tensor: Tensor, shares: Shares) -> Shar
     grid, name, where = shares.grid, label(directive.tensor), directive.location
     directive = fitted(directive, tensor, grid)
     if isinstance(directive, Pin):
-        check_rank(directive.rank, grid, where)
-        return ShardingConstraint(
-            (None,) * len(tensor.shape), (directive.rank,) if grid.size > 1 else None, where
-        )
+        ranks = named_ranks(directive.rank, (), grid, where)
+        return ShardingConstraint((None,) * len(tensor.shape), ranks if grid.size > 1 else None, where)
     count = 0 if tensor.buffer.dimensionless else len(tensor.shape)
     if len(directive.dims) != count:
         dims = [*directive.dims, *[()] * (count - len(directive.dims))]
@@ -86,7 +84,7 @@ def _requirement(directive: Shard | Pin, tensor: Tensor, shares: Shares) -> Shar
             f"{len(directive.dims)}. Write one entry for each, as in mesh.shard({example}).",
             where,
         )
-    check_axes([axis for dim in directive.dims if dim is not AUTO for axis in dim], grid, where)
+    check_axes(used := [axis for dim in directive.dims if dim is not AUTO for axis in dim], grid, where)
     cuts: list[Cut | Auto | None] = []
     for dim, (axes, extent) in enumerate(zip(directive.dims or [()], tensor.shape, strict=True)):
         if axes is AUTO or not axes:
@@ -102,7 +100,7 @@ def _requirement(directive: Shard | Pin, tensor: Tensor, shares: Shares) -> Shar
         else:
             descending = dim in directive.reverse
             cuts.append(replace(Cut.of_sizes(axes, sizes[:: -1 if descending else 1]), descending=descending))
-    return ShardingConstraint(tuple(cuts), None, where)
+    return ShardingConstraint(tuple(cuts), named_ranks(directive.rank, used, grid, where), where)
 
 
 def _merged(earlier: ShardingConstraint | None, later: ShardingConstraint, name: str) -> ShardingConstraint:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from meshdsl.collectives.algorithms.registry import ALGORITHM_NAMES
 from meshdsl.collectives.custom.fixed_rounds import FixedRounds
 from meshdsl.errors import Error, suggest
-from meshdsl.schedule.axes import check_axes
+from meshdsl.schedule.axes import check_axes, named_ranks
 from meshdsl.schedule.script.statements import (
     NamedTable,
     Statement,
@@ -17,6 +17,7 @@ from meshdsl.schedule.script.statements import (
 )
 from meshdsl.sharding.cuts import Cut
 from meshdsl.sharding.grid import Axes, Grid
+from meshdsl.sharding.submesh import Submesh
 
 _PLACES = {"shard": "dimension", "distribute": "loop", "index_rows": "operand"}
 """What each verb takes a cut for."""
@@ -61,18 +62,30 @@ def algorithm(statement: Statement) -> str | FixedRounds | None:
 
 
 def stated_mesh(statement: Statement) -> dict[str, int] | None:
-    if (value := statement.arguments[0]) is None:
+    if statement.arguments[0] is None:
         return None
-    sizes = {}
+    return _by_axis(statement, 'a mesh. List each axis once with its size, as in [["x", 2], ["y", 3]]')
+
+
+def submesh(statement: Statement | None, cut_axes: Sequence[str], grid: Grid) -> Submesh:
+    if statement is None:
+        return ()
+    found = tuple(
+        _by_axis(statement, 'a position. List axes with their coordinates, as in [["x", 0]]').items()
+    )
+    named_ranks(found, cut_axes, grid, statement.argument_locations[0])
+    return found
+
+
+def _by_axis(statement: Statement, wanted: str) -> dict[str, int]:
+    value, numbers = statement.arguments[0], {}
     for pair in value if isinstance(value, tuple) and value else [None]:
         match pair:
-            case (str(axis), int(size)) if axis not in sizes:
-                sizes[axis] = size
+            case (str(axis), int(number)) if axis not in numbers:
+                numbers[axis] = number
             case _:
-                raise misfit(
-                    statement, 0, 'a mesh. List each axis once with its size, as in [["x", 2], ["y", 3]]'
-                )
-    return sizes
+                raise misfit(statement, 0, wanted)
+    return numbers
 
 
 def axes(statement: Statement, at: int, value: Value, grid: Grid) -> Axes:

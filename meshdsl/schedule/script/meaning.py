@@ -42,12 +42,13 @@ from meshdsl.schedule.script.statements import (
 from meshdsl.sharding.grid import Grid
 
 _PLACING = ("shard", "distribute", "replicate", "pin")
+_CONFINING = ("pin", "on_submesh")
 _SUMMING = {"sum_in_panels": True, "sum_at_once": False}
 _VERBS_BY_SUBJECT = {
     PROGRAM: ("on_mesh", "save_memory"),
-    TENSOR: ("shard", "replicate", "pin"),
-    USE: ("shard", "replicate"),
-    KERNEL: ("distribute", "replicate", "pin", "take_partial_sums", "index_rows", *_SUMMING),
+    TENSOR: ("shard", "replicate", "pin", "on_submesh"),
+    USE: ("shard", "replicate", "on_submesh"),
+    KERNEL: ("distribute", "replicate", "pin", "on_submesh", "take_partial_sums", "index_rows", *_SUMMING),
     LOOP: ("deepen",),
     **dict.fromkeys(EXCHANGE_KINDS, ("exchange",)),
 }
@@ -94,7 +95,9 @@ class _Meaning:
                 remedy = f"Use @{', @'.join(verbs)}." if verbs else "Match something in it."
                 raise Error(f"@{verb} doesn't apply to a {subject.kind}. {remedy}", statement.location)
             for earlier in by_subject[subject]:
-                if any({earlier.verb, verb} <= set(group) for group in ([verb], _PLACING, _SUMMING)):
+                if any(
+                    {earlier.verb, verb} <= set(group) for group in ([verb], _PLACING, _CONFINING, _SUMMING)
+                ):
                     raise Error(
                         f"this is already decided at {earlier.location}. Remove one of the two.",
                         statement.location,
@@ -103,11 +106,12 @@ class _Meaning:
         for subject, statements in by_subject.items():
             if subject.kind == KERNEL:
                 yield self._kernel({each.verb: each for each in statements})
+            elif subject.kind in (TENSOR, USE):
+                yield self._tensor({each.verb: each for each in statements})
             elif subject.kind == PROGRAM:
                 yield from self._program(statements)
             else:
-                methods = {TENSOR: self._tensor, USE: self._tensor, LOOP: _loop}
-                yield methods.get(subject.kind, _exchange)(statements[0])
+                yield (_loop if subject.kind == LOOP else _exchange)(statements[0])
 
     def _program(self, statements: list[Statement]) -> Iterator[Directive]:
         own = tuple(self._grid.axes.items())
@@ -125,7 +129,8 @@ class _Meaning:
                     statement.argument_locations[0],
                 )
 
-    def _tensor(self, statement: Statement) -> Shard | Pin:
+    def _tensor(self, statements: dict[str, Statement]) -> Shard | Pin:
+        statement = _placing(statements, "this tensor's cuts are not stated. Add its @shard.")
         name, *at = arguments.names(statement, 2 if statement.subject.kind == USE else 1)
         tensors = self._names.find_tensors(name, statement.subject_location)
         if statement.verb == "pin":
@@ -146,14 +151,11 @@ class _Meaning:
             at[0] if at else None,
             tuple(dim for dim, cut in given.items() if cut.descending),
             statement.location,
+            rank=arguments.submesh(statements.get("on_submesh"), statement.axes, self._grid),
         )
 
     def _kernel(self, statements: dict[str, Statement]) -> Distribute:
-        if not (statement := next((statements[each] for each in _PLACING if each in statements), None)):
-            raise Error(
-                "this kernel's loops are not stated. Add its @distribute.",
-                next(iter(statements.values())).location,
-            )
+        statement = _placing(statements, "this kernel's loops are not stated. Add its @distribute.")
         (name,) = arguments.names(statement, 1)
         if name in self._folded and f"{name}/0" not in self._names.kernels:
             raise Error(
@@ -173,12 +175,13 @@ class _Meaning:
             )
         given = {at: each.cut for at, each in enumerate(cuts) if each and each.cut}
         partial = statements.get("take_partial_sums")
+        submesh = arguments.submesh(statements.get("on_submesh"), statement.axes, self._grid)
         return Distribute(
             name,
             tuple(each.axes for each in cuts if each),
             tuple((at, cut.points) for at, cut in given.items()),
             tuple(at for at, cut in given.items() if cut.descending),
-            arguments.integer(statement, "rank") if statement.verb == "pin" else None,
+            arguments.integer(statement, "rank") if statement.verb == "pin" else submesh or None,
             arguments.axes(partial, 0, partial.arguments[0], self._grid) if partial else (),
             next((panels for verb, panels in _SUMMING.items() if verb in statements), None),
             statement.location,
@@ -195,6 +198,12 @@ class _Meaning:
                 yield IndexedRows(
                     operand_label(kernel, at), stated.axes, stated.cut.points if stated.cut else None
                 )
+
+
+def _placing(statements: dict[str, Statement], complaint: str) -> Statement:
+    if not (statement := next((statements[each] for each in _PLACING if each in statements), None)):
+        raise Error(complaint, next(iter(statements.values())).location)
+    return statement
 
 
 def _loop(statement: Statement) -> Deepen:

@@ -43,6 +43,7 @@ VERBS: dict[str, tuple[str, ...] | None] = {
     "distribute": None,
     "replicate": (),
     "pin": ("rank",),
+    "on_submesh": ("position",),
     "take_partial_sums": ("axes",),
     "index_rows": None,
     "sum_in_panels": (),

@@ -29,7 +29,8 @@ def try_regrid(sharding: Distribution, grid: Grid) -> Distribution | None:
     """The same cuts on another grid: along the axes of the same names, or else with the same owners."""
     source = sharding.grid
     if sharding.ranks:
-        fits = max(sharding.ranks) < grid.size and not sharding.axes
+        is_alike = source.axes == grid.axes and (source.ranks == grid.ranks).all()
+        fits = max(sharding.ranks) < grid.size if sharding.is_pinned else is_alike
         return replace(sharding, grid=grid) if fits else None
     has_axes = all(grid.axes.get(axis) == source.axes[axis] for axis in sharding.axes)
     if not sharding.axes or (has_axes and not isinstance(source, DeviceGrid)):
@@ -51,8 +52,10 @@ def regrid(sharding: Distribution, grid: Grid, can_place: bool = True) -> Distri
     """`try_regrid`, or an error. `can_place` says whether the remedy may be to place ranks by hand."""
     if same := try_regrid(sharding, grid):
         return same
-    if sharding.ranks:
+    if sharding.ranks and sharding.is_pinned:
         raise Error(f"the mesh has no rank {max(sharding.ranks)}. Use a larger mesh.", caller())
+    if sharding.ranks:
+        raise Error(f"{sharding} lies on a part of another mesh. Shard the tensor with rank=.", caller())
     source, suitable = sharding.grid, _row_major_grid_for(sharding)
     if suitable and (is_row_major(grid) or suitable.size != grid.size):
         remedy = f"Use a mesh of shape {format_shape(suitable)}."
@@ -91,7 +94,7 @@ def check_on_all_ranks(sharding: Distribution, notation: str) -> None:
     if sharding.ranks and len(sharding.ranks) < sharding.grid.size:
         raise Error(
             f"{notation} can't express {sharding}, as it gives every rank a part. "
-            "Use mesh.shard in place of mesh.pin.",
+            "Use mesh.shard in place of mesh.pin, and without rank=.",
             caller(),
         )
 
