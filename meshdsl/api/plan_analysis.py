@@ -13,7 +13,7 @@ from meshdsl.planner.driver import next_best
 from meshdsl.planner.export import complete_directives
 from meshdsl.planner.plan_data import PlanData
 from meshdsl.planner.provenance import origin
-from meshdsl.report.explanation import explain, explain_tensor, under_first
+from meshdsl.report.explanation import explain, explain_tensor, under_first, waits_much
 from meshdsl.report.facts import Facts, as_declared
 from meshdsl.report.forecast import Forecast
 from meshdsl.report.json_report import document
@@ -64,12 +64,15 @@ class PlanAnalysis:
 
     @property
     def gap(self) -> float:
-        """The most that another candidate plan could save, as a fraction of the time. It is 1 after `on`."""
+        """The most that another plan could save, as a fraction of the time. It is 1 after `on`.
+
+        For a plan that runs in lockstep, that may be only among the candidates that do. `explain` says so.
+        """
         return self._data.gap if self.mesh is self._planned_on else 1.0
 
     @property
     def optimal(self) -> bool:
-        """Whether no candidate plan is faster."""
+        """Whether `gap` is 0."""
         return self.gap == 0
 
     @cached_property
@@ -116,7 +119,8 @@ class PlanAnalysis:
         arguments.check_at_least("width", width, NARROWEST)
         arguments.check_at_least("rows", rows, 1)
         if tensor is None:
-            return explain(self._facts, width or math.inf, rows)
+            timeline = self.timeline if waits_much(self.cost) else None
+            return explain(self._facts, timeline, width or math.inf, rows)
         found = self._find(tensor)
         reason = origin(found, self._data)
         if self.mesh is self._planned_on:
@@ -148,5 +152,7 @@ class PlanAnalysis:
 
     @cached_property
     def _facts(self) -> Facts:
-        network = self.mesh.machine.network
-        return Facts(self._data.spmd, self.mesh, network, self.communication, self.cost, self.gap)
+        network, in_lockstep = self.mesh.machine.network, self._data.in_lockstep and self.gap < 1
+        return Facts(
+            self._data.spmd, self.mesh, network, self.communication, self.cost, self.gap, in_lockstep
+        )

@@ -1,12 +1,13 @@
 """Find the fastest assignment of the cost network, and a lower bound on the time of any.
 
 Estimates give the first plans. For a small program, branch and bound then prices every rival in full.
+All of that is with ranks in lockstep, since only then is a plan's time a sum.
 """
 
 import heapq
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from itertools import count
+from itertools import combinations, count
 from typing import NamedTuple
 
 import numpy as np
@@ -35,7 +36,7 @@ class Optimum(NamedTuple):
     options: list[int]
     plan: CandidatePlan
     bound: float
-    """No choice of options takes fewer seconds."""
+    """In lockstep, no choice of options takes fewer seconds."""
 
 
 class BranchAndBound:
@@ -64,8 +65,21 @@ class BranchAndBound:
             )
         best = min((guess.options for guess in guesses), key=self._total)
         best, bound = self._branch_and_bound(best)
-        plan = self._result(best)
-        return Optimum(best, plan, plan.timing.lockstep_seconds - max(0.0, self._total(best) - bound))
+        bound = self._result(best).timing.lockstep_seconds - max(0.0, self._total(best) - bound)
+        if (rival := self._side_by_side()) and self._result(rival).seconds < self._result(best).seconds:
+            best = rival
+        return Optimum(best, self._result(best), bound)
+
+    def _side_by_side(self) -> list[int] | None:
+        """The best options if a kernel on a part of the mesh leaves the other ranks to other work."""
+        parts = {ranks for options in self._costs.parts.values() for ranks in options if ranks}
+        if not any(set(one).isdisjoint(other) for one, other in combinations(parts, 2)):
+            return None
+        unary, size = list(self._unary), len(self._scarcity)
+        for at, options in self._costs.parts.items():
+            seconds, bias = self._costs.variables[at]
+            unary[at] = seconds * [len(ranks) / size if ranks else 1 for ranks in options] + bias
+        return self._solve(partial(self._estimate, shared=False), self._allowed, unary).options
 
     def rivals(self, best: Sequence[int]) -> list[CandidatePlan]:
         """The best plans that split the longest kernel in other ways, as far as the effort allows."""

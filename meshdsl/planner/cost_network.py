@@ -87,6 +87,8 @@ class CostNetwork:
         self.uses: list[UseEdge] = []
         self.producers: dict[Tensor, LayoutVariable] = {}
         self.layout_variables: list[LayoutVariable] = []
+        self.parts: dict[int, list[tuple[int, ...] | None]] = {}
+        """For each kernel's variable, the only ranks that run it under each option."""
         self.position = 0
         """How many of the graph's nodes have been added."""
         self._machine, self._constraints = machine, constraints
@@ -245,6 +247,7 @@ class CostNetwork:
             runs * strategies.seconds + indexing, [runs * departure * departs for _, departs in options]
         )
         self._splits[kernel] = variable, splits
+        self.parts[variable] = [split.ranks for split in splits]
         tensors = dict.fromkeys(each.tensor for each in kernel.operands)
         for tensor, operand_layouts in zip(tensors, strategies.operand_layouts, strict=True):
             if (required := self._constraints.uses.get((kernel, tensor))) and not tensor.undefined:

@@ -7,6 +7,7 @@ from meshdsl.graph.ir import ProgramInfo
 from meshdsl.graph.kernels import Tensor
 from meshdsl.planner.candidate_plan import CandidatePlan
 from meshdsl.planner.memory_search import PlanSearch
+from meshdsl.planner.optimality import optimality_gap
 from meshdsl.planner.pipeline import report_passes
 from meshdsl.planner.plan_data import PlanData
 from meshdsl.schedule.directives import Directive
@@ -18,7 +19,6 @@ def find_plan(description: ProgramInfo, machine: Machine, directives: Sequence[D
     with activity("planning"):
         found = PlanSearch(description, machine, directives).search()
     report_passes(plan := found.plan)
-    gap = max(0.0, 1 - found.bound / plan.seconds) if plan.seconds else 0.0
     return PlanData(
         description,
         tuple(directives),
@@ -27,7 +27,7 @@ def find_plan(description: ProgramInfo, machine: Machine, directives: Sequence[D
         plan.solution,
         plan.in_panels,
         plan.spmd,
-        gap,
+        *optimality_gap(plan, found.bound),
         found.equal_shares,
         found.unlimited_shardings,
     )

@@ -17,6 +17,7 @@ from meshdsl.planner.binding.resolution import constrain
 from meshdsl.planner.branch_and_bound import BranchAndBound
 from meshdsl.planner.candidate_plan import CandidatePlan
 from meshdsl.planner.cost_network import CostNetwork
+from meshdsl.planner.independent_chains import chains_on_ranks
 from meshdsl.planner.load_balance import NO_SHARE, Shares, capped, program_speeds, without_the_slowest
 from meshdsl.planner.memory_errors import out_of_memory
 from meshdsl.planner.pipeline import optimised
@@ -39,7 +40,7 @@ _CLEAR_GAIN = 0.995
 class SearchResult:
     plan: CandidatePlan
     bound: float
-    """No plan among the candidates is faster, whatever memory it takes."""
+    """In lockstep, no plan among the candidates is faster, whatever memory it takes."""
     equal_shares: bool
     unlimited_shardings: dict[Tensor, Sharding] | None = None
 
@@ -62,6 +63,10 @@ class PlanSearch:
                 rival = next(self._by_rising_multiplier(weights))
                 faster = rival.plan.fits and rival.plan.seconds < best.plan.seconds
                 best = replace(rival if faster else best, bound=min(best.bound, rival.bound))
+        if placed := chains_on_ranks(best.plan):
+            rival = next(replace(self, directives=[*self.directives, *placed])._by_rising_multiplier(speeds))
+            if rival.plan.fits and rival.plan.seconds < _CLEAR_GAIN * best.plan.seconds:
+                best = replace(rival, bound=best.bound)
         if not self.avoided:  # Another sharding needs other exchanges than the directives name.
             best.plan.refuse_unmet()
         return best
@@ -99,7 +104,6 @@ class PlanSearch:
         search = BranchAndBound(costs, machine, build, costs.avoiding(*self.avoided) if self.avoided else {})
         options, fastest, bound = search.fastest()
         best = _best_optimised(fastest, lambda: search.rivals(options))
-        bound *= best.seconds / fastest.seconds if best.hides_latency and fastest.seconds else 1
         result = partial(SearchResult, bound=bound, equal_shares=bool((weights == weights[0]).all()))
         yield result(best)
 

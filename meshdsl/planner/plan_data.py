@@ -25,6 +25,8 @@ class PlanData:
     spmd: SpmdProgram
     gap: float
     """The optimality gap, on the machine that it was planned for."""
+    in_lockstep: bool
+    """The gap holds only among the candidates whose ranks take each kernel and exchange together."""
     equal_shares: bool
     """All ranks had the same weight in load balancing."""
     unlimited_shardings: dict[Tensor, Sharding] | None

@@ -2,6 +2,9 @@
 
 import json
 import math
+from collections import defaultdict
+
+import numpy as np
 
 from meshdsl.errors import Location
 from meshdsl.graph.kernels import Tensor
@@ -9,6 +12,7 @@ from meshdsl.planner.candidate_plan import CandidatePlan
 from meshdsl.report.facts import Facts, KernelFacts, OutputFacts, TemporalBlock, TensorFacts, WholeLoop
 from meshdsl.report.tables import TextTable
 from meshdsl.report.text import axis_sizes, counted, seconds, size
+from meshdsl.report.timeline import MUCH_WAITING, Timeline
 from meshdsl.sharding.grid import Grid
 from meshdsl.sharding.sharding import Sharding
 from meshdsl.sharding.submesh import show_ranks
@@ -19,7 +23,9 @@ Section = TextTable | list[str]
 """A table, or a list of sentences."""
 
 _FILES = "Files that a run writes"
+_WAITING = "Waiting"
 _MOST_PIECES_LISTED = 8
+_MOST_SPANS_LISTED = 4
 _EXCHANGE_HEADINGS = (
     "tensor",
     "kind",
@@ -33,13 +39,15 @@ _EXCHANGE_HEADINGS = (
 )
 
 
-def explain(facts: Facts, width: float = math.inf, rows: int | None = None) -> str:
+def explain(facts: Facts, timeline: Timeline | None, width: float = math.inf, rows: int | None = None) -> str:
+    """With a timeline, it also says where ranks wait."""
     parts = [wrapped(printable(title(facts)), width)]
-    for heading, section in {**sections(facts), "Predicted": prediction(facts)}.items():
+    waiting = {_WAITING: _waiting(timeline)} if timeline else {}
+    for heading, section in {**sections(facts), **waiting, "Predicted": prediction(facts)}.items():
         if isinstance(section, TextTable):
             parts.append([heading, section.shortened(rows).text(width) or "  none"])
         else:
-            hidden = 0 if heading in ("Predicted", _FILES) else len(section) - len(section[:rows])
+            hidden = 0 if heading in ("Predicted", _WAITING, _FILES) else len(section) - len(section[:rows])
             sentences = [*section[: len(section) - hidden], *[f"… and {hidden} more"] * bool(hidden)]
             parts.append([heading, *(x for each in sentences for x in wrapped(printable(each), width, 2))])
     return "\n\n".join(map("\n".join, parts))
@@ -99,8 +107,34 @@ def optimality(facts: Facts) -> str:
     if facts.gap == 1:
         return "not known to be the best plan for this topology"
     claim = f"no other plan is faster by more than {facts.gap:.2%}" if facts.gap else "proven optimal"
-    is_rewritten = bool(facts.cost.overlap_seconds or facts.temporal_blocks)
-    return claim + ", before temporal blocking and overlap" * is_rewritten
+    return claim + ", among the plans that run in lockstep" * facts.in_lockstep
+
+
+def waits_much(cost: Cost) -> bool:
+    return cost.waiting_seconds > MUCH_WAITING * cost.seconds
+
+
+def _waiting(timeline: Timeline) -> list[str]:
+    waits, idlest = timeline.totals["waiting"], int(timeline.totals["waiting"].argmax())
+    durations = timeline.stops - timeline.starts
+    bubbles: dict[str, float] = defaultdict(float)
+    for at in np.flatnonzero(timeline.activities == "waiting").tolist():
+        bubbles[timeline.spans[at].name] += durations[at].mean()
+    path: dict[tuple[str, int], float] = defaultdict(float)
+    for at, rank in timeline.critical_path:
+        path[timeline.spans[at].name, rank] += durations[at, rank]
+    longest = set(sorted(path, key=path.__getitem__)[-_MOST_SPANS_LISTED:])
+    links = [
+        f"{name} on rank {rank} ({seconds(time)})"
+        for (name, rank), time in path.items()
+        if (name, rank) in longest
+    ]
+    return [
+        f"ranks wait for {timeline.bubble_fraction:.0%} of their time, "
+        f"rank {idlest} for {seconds(waits[idlest])}",
+        *([f"the longest wait is {max(bubbles, key=bubbles.__getitem__)}"] if bubbles else []),
+        f"the critical path{' is longest in' if len(path) > len(links) else ' is'} {', '.join(links)}",
+    ]
 
 
 def explain_tensor(

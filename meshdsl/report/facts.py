@@ -122,8 +122,10 @@ class Facts:
         exchanges: Sequence[Communication],
         cost: Cost,
         gap: float,
+        in_lockstep: bool,
     ) -> None:
-        self.name, self.grid, self.exchanges, self.cost, self.gap = program.name, grid, exchanges, cost, gap
+        self.name, self.grid, self.exchanges, self.cost = program.name, grid, exchanges, cost
+        self.gap, self.in_lockstep = gap, in_lockstep
         steps = [step for step, _, _ in walk(program.steps)]
         tensors = (TensorFacts.of(*pair) for pair in program.shardings.items() if not pair[0].fill)
         whole_loops = (WholeLoop(*_place(loop), loop.reason) for loop in _sequential_loops(steps))

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 from xml.etree.ElementTree import Element, tostring
 
-from meshdsl.report.explanation import Section, optimality, sections, title
+from meshdsl.report.explanation import Section, optimality, sections, title, waits_much
 from meshdsl.report.facts import Facts
 from meshdsl.report.links import LinkLoads
 from meshdsl.report.memory import MemoryUse
@@ -91,6 +91,7 @@ def _headline(facts: Facts) -> Element:
         "computing": seconds(cost.compute_seconds),
         "communicating": seconds(cost.communication_seconds),
         **({"both at once": seconds(cost.overlap_seconds)} if cost.overlap_seconds else {}),
+        **({"a rank's waiting": seconds(cost.waiting_seconds)} if waits_much(cost) else {}),
         "sent": size(cost.bytes_sent),
         "memory a rank": size(max(cost.memory)),
     }

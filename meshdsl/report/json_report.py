@@ -24,6 +24,7 @@ def document(facts: Facts, links: LinkLoads) -> dict[str, Any]:
         "cost": facts.cost,
         "optimal": not facts.gap,
         "gap": facts.gap,
+        "gap_among": "lockstep" if facts.in_lockstep else "all",
         "tensors": facts.tensors,
         "kernels": facts.kernels,
         "whole_loops": facts.whole_loops,

@@ -17,6 +17,8 @@ from meshdsl.support.display import Plottable
 from meshdsl.support.element_types import Floats
 from meshdsl.support.terminal import printable
 
+MUCH_WAITING = 0.1
+"""Above this part of the ranks' time, reports point out the critical path."""
 _MOST_EVENTS = 500_000
 """In a trace: about 65 MB. Above it, the trace has an even sample of the ranks."""
 

@@ -8,8 +8,10 @@ from meshdsl.collectives.rounds import RoundLoad
 from meshdsl.collectives.selection import choose
 from meshdsl.collectives.spec import CommSpec, Piece
 from meshdsl.spmd.analysis.clocks import Clocks
-from tests.harness import mesh_of
-from tests.reports.plans import example
+from tests.frontends.numpy.checking import check_traced
+from tests.harness import fast_links, mesh_of
+from tests.plans.test_overlap import slow_links
+from tests.reports.plans import assert_consistent, example, stencil
 
 
 def clocks_at(*times):
@@ -115,3 +117,60 @@ def test_independent_products_run_side_by_side():
     assert apart.cost.seconds == apart.cost.compute_seconds == pytest.approx(together.cost.seconds / 2)
     assert apart.cost.waiting_seconds == 0
     assert together.cost.waiting_seconds == pytest.approx(apart.cost.seconds)
+    assert (apart.gap, apart.explain().splitlines()[-1]) == (0, "  proven optimal")
+    assert together.explain().endswith("proven optimal, among the plans that run in lockstep")
+
+
+def relay():
+    """Each product waits for the one before, on another rank."""
+
+    def chain(a, w):
+        h = a @ w
+        g = h @ w
+        return g
+
+    mesh, program = mesh_of(x=3), md.trace(chain, *[md.spec((256, 256), "float32")] * 2)
+    return md.plan(
+        program, mesh, *(mesh.distribute(x, None, None, None, rank=at) for at, x in enumerate("hg"))
+    )
+
+
+def test_the_critical_path_passes_from_rank_to_rank():
+    plan = relay()
+    timeline = plan.timeline
+    assert_consistent(timeline)
+    path = [(timeline.spans[at].name, rank) for at, rank in timeline.critical_path]
+    assert [each for each in path if each[0] in "hg"] == [("h", 0), ("g", 1)]
+    spans, ranks = np.array(timeline.critical_path).T
+    np.testing.assert_allclose(
+        [*timeline.starts[spans, ranks], timeline.seconds], [0, *timeline.stops[spans, ranks]]
+    )
+    assert timeline.bubble_fraction == pytest.approx(2 / 3, rel=0.05)
+    assert "ranks wait for 66% of their time, rank 2 for" in plan.explain()
+    assert "h on rank 0 (" in plan.explain()
+    assert "Waiting" not in example("perceptron").explain()
+
+
+def test_the_gap_of_a_plan_that_hides_latency_holds_for_all_plans():
+    plans = [stencil(slow_links(2), 12, depth) for depth in (1, 2, 4)]
+    assert all(plan.to_dict()["gap_among"] == "all" and not plan.optimal for plan in plans)
+    assert max(plan.cost.seconds * (1 - plan.gap) for plan in plans) <= min(x.cost.seconds for x in plans)
+
+
+def test_the_planner_gives_independent_recurrences_a_rank_each():
+    def iterate(x):
+        for i in range(1, len(x)):
+            x[i] = np.sin(x[i - 1] + x[i])
+        return x
+
+    def both(a, b):
+        return iterate(a * 2) + iterate(b * 3)
+
+    mesh, args = fast_links(3).mesh(x=3), np.random.default_rng(0).random((2, 10**5))
+    plan = check_traced(both, *args, mesh=mesh)
+    alone = md.plan(plan.program, fast_links(1).mesh(x=1))
+    assert plan.cost.seconds < 0.55 * alone.cost.seconds
+    assert "whole, on rank 0" in plan.explain() and "whole, on rank 1" in plan.explain()
+    assert md.plan(plan.program, mesh, mesh.from_transform(plan.transform_ir)) == plan
+    in_turn = md.plan(md.trace(lambda a: iterate(iterate(a * 2) * 3), args[0]), mesh)
+    assert "whole, on rank" not in in_turn.explain()

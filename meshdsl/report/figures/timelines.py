@@ -4,8 +4,10 @@ import math
 import textwrap
 
 import numpy as np
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
 from meshdsl.report.figures.labels import FittedLabel, short
@@ -23,7 +25,7 @@ from meshdsl.report.figures.style import (
     legend,
 )
 from meshdsl.report.figures.time_axis import set_time_axis, summaries
-from meshdsl.report.timeline import Timeline
+from meshdsl.report.timeline import MUCH_WAITING, Timeline
 from meshdsl.spmd.analysis.clocks import Activity
 from meshdsl.support.element_types import Floats, Integers
 
@@ -52,7 +54,7 @@ def draw(timeline: Timeline, ax: Axes | None = None) -> Figure:
         activities, lanes = timeline.activities[spans], timeline.ranks <= _MOST_LANES
         overlapped = activities == "overlapped"
         top = _make_room(near, far, overlapped, timeline.ranks)
-        key = []
+        key: list[tuple[Artist, str]] = []
         for activity, (words, colour) in _LOOKS.items():
             if (chosen := activities == activity).any():
                 bars = rectangles(near[chosen], far[chosen], facecolors=colour, gid=activity)
@@ -64,6 +66,8 @@ def draw(timeline: Timeline, ax: Axes | None = None) -> Figure:
         if lanes and wide.any():
             ax.vlines(far[wide, 0], near[wide, 1], far[wide, 1], "white", linewidth=0.6)
         _name_spans(ax, timeline, spans, near, far)
+        if timeline.critical_path and timeline.bubble_fraction > MUCH_WAITING:
+            key.append((_draw_critical_path(ax, timeline), "critical path"))
         for start, stop, name in (squeezed := summaries(timeline)):
             ax.axvspan(start, stop, facecolor=SUMMARY, gid="summary")
             wordings = (textwrap.fill(short(name, 60), width) for width in (16, 10))
@@ -111,6 +115,14 @@ def _name_spans(ax: Axes, timeline: Timeline, spans: Integers, near: Floats, far
         wordings = short(name, 48), short(name.rsplit(" of ", 1)[0])
         ink = "white" if activity == "compute" else INK
         FittedLabel(ax, near[at], far[at] - near[at], *wordings, color=ink, gid="span")
+
+
+def _draw_critical_path(ax: Axes, timeline: Timeline) -> Line2D:
+    """Along the upper edges of its bars, clear of their names."""
+    spans, ranks = np.array(timeline.critical_path).T
+    times = np.c_[timeline.starts[spans, ranks], timeline.stops[spans, ranks]].ravel()
+    (line,) = ax.plot(times, ranks.repeat(2) - 0.42, color=INK, linewidth=1.2, gid="critical path")
+    return line
 
 
 def _make_room(near: Floats, far: Floats, overlapped: np.ndarray, ranks: int) -> float:
