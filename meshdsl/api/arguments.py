@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from meshdsl.errors import Error, caller, suggest
 from meshdsl.schedule.directives import AUTO, Auto, Directive, IndexedRows
 from meshdsl.schedule.handles import KernelKey, TensorKey
+from meshdsl.sharding.cyclic import LARGEST_BLOCK
 from meshdsl.sharding.grid import Axes
 from meshdsl.sharding.submesh import Submesh
 from meshdsl.support.element_types import Array
@@ -18,6 +19,7 @@ from meshdsl.support.element_types import Array
 AxisNames = str | Sequence[str]
 Sizes = Mapping[int, Sequence[int]]
 Coordinates = Mapping[str, int]
+Blocks = Mapping[int, int]
 
 
 def check_name(what: str, name: object, known: Collection[str]) -> None:
@@ -94,6 +96,32 @@ def numbers_by_position(
             raise Error(f"{numbers!r} are no {keyword}. List whole numbers from 0 up.", caller())
         found.append((int(at), tuple(map(int, listed))))
     return tuple(sorted(found))
+
+
+def block_sizes(
+    given: Blocks | None, entries: Sequence[Axes | Auto], ordinary: Collection[int]
+) -> tuple[tuple[int, int], ...]:
+    """Normalise `cyclic=`. `ordinary` has the positions that other keywords cut by hand, or reverse."""
+    if given is None:
+        return ()
+    if not isinstance(given, Mapping):
+        raise Error("cyclic= gives the size of the blocks by position, as in cyclic={0: 64}.", caller())
+    for at, block in given.items():
+        if not is_integer(at) or at not in range(len(entries)) or entries[at] in (AUTO, ()):
+            raise Error(
+                f"cyclic= deals dimension {at!r}, which has no axis. Give it one, or deal another.", caller()
+            )
+        if not (is_integer(block) and 1 <= block <= LARGEST_BLOCK):
+            raise Error(
+                f"cyclic= can't deal blocks of {block!r}. Give a whole number from 1 to {LARGEST_BLOCK}.",
+                caller(),
+            )
+        if at in ordinary:
+            raise Error(
+                f"cyclic= deals dimension {at} in turn, so it can't be cut by hand or reversed. Keep one.",
+                caller(),
+            )
+    return tuple(sorted((int(at), int(block)) for at, block in given.items()))
 
 
 def indexed_rows(entries: object) -> tuple[IndexedRows, ...]:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, overload
 import numpy as np
 
 from meshdsl.api import arguments
-from meshdsl.api.arguments import AxisNames, Coordinates, Sizes
+from meshdsl.api.arguments import AxisNames, Blocks, Coordinates, Sizes
 from meshdsl.errors import Error, caller
 from meshdsl.frontends.numpy.dispatch import TracedBase
 from meshdsl.schedule.axes import check_axes, named_ranks
@@ -66,6 +66,7 @@ class DirectiveMaker(Grid):
         sizes: Sizes | None = None,
         at: KernelKey | None = None,
         reverse: Sequence[int] = (),
+        cyclic: Blocks | None = None,
     ) -> Array: ...
     @overload
     def shard(
@@ -76,6 +77,7 @@ class DirectiveMaker(Grid):
         at: KernelKey | None = None,
         reverse: Sequence[int] = (),
         rank: Coordinates | None = None,
+        cyclic: Blocks | None = None,
     ) -> Shard: ...
     @overload
     def shard(
@@ -89,6 +91,7 @@ class DirectiveMaker(Grid):
         at: KernelKey | None = None,
         reverse: Sequence[int] = (),
         rank: Coordinates | None = None,
+        cyclic: Blocks | None = None,
     ) -> Shard | Pin | Array:
         """Shard a tensor. On an array inside a traced function, it shards and returns that array.
 
@@ -100,14 +103,15 @@ class DirectiveMaker(Grid):
             at: Bind only this kernel's use of the tensor.
             reverse: The dimensions whose shards go to the ranks in reverse order.
             rank: Keep it on the ranks at this position, such as `{"stage": 1}`.
+            cyclic: By dimension, the size of the blocks that are dealt round robin, such as `{0: 64}`.
 
         Example:
             >>> print(md.plan(program, mesh, mesh.shard("w", None, "data")).sharding("w"))
             [4, 6@data]
         """
         if len(dims) == 1 and isinstance(dims[0], Imported):
-            if sizes is not None or reverse:
-                raise Error("a sharding has its own cuts. Leave out sizes= and reverse=.", caller())
+            if sizes is not None or reverse or cyclic is not None:
+                raise Error("a sharding has its own cuts. Leave out sizes=, reverse= and cyclic=.", caller())
             if rank is not None:
                 raise Error("a sharding has its own ranks. Leave out rank=.", caller())
             return self._shard_like(tensor, dims[0], at)
@@ -125,14 +129,19 @@ class DirectiveMaker(Grid):
         if isinstance(tensor, np.ndarray | np.generic) and not is_traced:
             return tensor
         kernel = None if at is None else arguments.kernel_key(at)
+        cuts, backwards = (
+            arguments.numbers_by_position("sizes", sizes, entries),
+            arguments.positions(reverse, entries),
+        )
         directive = Shard(
             "" if is_traced else arguments.tensor_key(tensor),
             entries,
-            arguments.numbers_by_position("sizes", sizes, entries),
+            cuts,
             kernel,
-            arguments.positions(reverse, entries),
+            backwards,
             caller(),
             rank=submesh,
+            cyclic=arguments.block_sizes(cyclic, entries, [*dict(cuts), *backwards]),
         )
         return (
             import_module("meshdsl.api.tracing").shard_traced(tensor, directive) if is_traced else directive
@@ -151,7 +160,7 @@ class DirectiveMaker(Grid):
             sizes = dict(directive.sizes)
             keywords: dict[str, Any] = {"reverse": directive.reverse, "rank": dict(directive.rank) or None}
             array: Array = tensor
-            return self.shard(array, *directive.dims, sizes=sizes, at=at, **keywords)
+            return self.shard(array, *directive.dims, sizes=sizes, at=at, cyclic=dict(directive.cyclic), **keywords)
         if isinstance(tensor, TracedBase) or not isinstance(tensor, np.ndarray):
             raise Error(
                 "only a named tensor can be on one rank. Pass mesh.pin(name, rank) to md.plan.", caller()
@@ -216,6 +225,7 @@ class DirectiveMaker(Grid):
         partial: AxisNames = (),
         panels: bool | None = None,
         indexed: Sequence[Sequence[Any]] = (),
+        cyclic: Blocks | None = None,
     ) -> Distribute:
         """Fix the whole partitioning of one kernel.
 
@@ -229,6 +239,7 @@ class DirectiveMaker(Grid):
             panels: Whether a product fetches its operands one panel at a time, as SUMMA does.
             indexed: The operands that data indexes and that stay cut, so that only the rows which are used
                 travel. Each is its name and its axes, as in `[("x", "data")]`, and may go on with its points.
+            cyclic: By loop, the size of the blocks of iterations that are dealt round robin.
 
         Example:
             >>> print(md.plan(program, mesh, mesh.distribute("y", "data", None, None)).sharding("y"))
@@ -250,16 +261,18 @@ class DirectiveMaker(Grid):
         if not isinstance(panels, bool | None):
             raise Error(f"panels= takes True or False, not {panels!r}.", caller())
         cuts = arguments.numbers_by_position("points", points, entries)
+        backwards = arguments.positions(reverse, entries)
         return Distribute(
             arguments.kernel_key(kernel),
             entries,
             cuts,
-            arguments.positions(reverse, entries),
+            backwards,
             owner,
             arguments.axis_names(partial),
             panels,
             caller(),
             arguments.indexed_rows(indexed),
+            cyclic=arguments.block_sizes(cyclic, entries, [*dict(cuts), *backwards]),
         )
 
     def expect(self, indices: TensorKey, rows: int, *, neighbours: int | None = None) -> Expect:

@@ -124,4 +124,6 @@ def shard_traced(array: Traced, directive: Shard) -> Any:
         )
     dims = [None if entry is AUTO else list(entry) for entry in directive.dims]
     sharding = {"dims": dims, "sizes": dict(directive.sizes), "reverse": directive.reverse}
+    if directive.cyclic:
+        sharding["cyclic"] = dict(directive.cyclic)
     return record("mesh.shard", annotated, array, json.dumps(sharding))

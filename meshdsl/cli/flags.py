@@ -30,7 +30,9 @@ class Flag:
 
 def _shard(mesh: Mesh, text: str) -> Directive:
     tensor, dims = _pair(text, "--shard", "x=data,None")
-    return mesh.shard(tensor, *map(_dim, dims.split(",") if dims else []))
+    words = [word.partition(":") for word in (dims.split(",") if dims else [])]
+    blocks = {at: _number(block.strip(), "--shard") for at, (_, colon, block) in enumerate(words) if colon}
+    return mesh.shard(tensor, *(_dim(word) for word, _, _ in words), cyclic=blocks)
 
 
 def _pin(mesh: Mesh, text: str) -> Directive:
@@ -65,7 +67,7 @@ FLAGS = (
         _shard,
         action="append",
         metavar="TENSOR=DIM,...",
-        help="for each dimension: an axis, axes joined by +, None or AUTO",
+        help="for each dimension: an axis, axes joined by +, None or AUTO; x:64 deals blocks of 64",
     ),
     Flag("--pin", _pin, action="append", metavar="TENSOR=RANK"),
     Flag("--split", _split, action="append", metavar="LOOP=AXIS"),

@@ -8,6 +8,7 @@ import numpy as np
 
 from meshdsl.errors import Error
 from meshdsl.graph.analysis.inspectors import inspectors
+from meshdsl.graph.analysis.work import moving_work
 from meshdsl.graph.ir import Graph, kernels, walk
 from meshdsl.graph.kernels import Kernel, Loop, Tensor
 from meshdsl.planner.constraints import Constraints
@@ -27,6 +28,7 @@ from meshdsl.sharding.grid import Axes
 from meshdsl.sharding.sharding import Sharding
 from meshdsl.sharding.submesh import free_axes
 from meshdsl.spmd.analysis import roofline
+from meshdsl.spmd.cyclic_loops import cyclic_obstacle
 from meshdsl.spmd.kernel_partition import KernelSplit
 from meshdsl.spmd.loop_dim_map import loop_dim_maps, ragged_dims
 from meshdsl.spmd.machine import Machine
@@ -40,6 +42,8 @@ _AFFORDABLE_CUTS = 2**17
 """Over all kernels and ranks, along one set of axes."""
 _TOLERATED_IMBALANCE = 1.1
 _NEGLIGIBLE_SECONDS = 1e-6
+_CYCLES, _LARGEST_BLOCK = 32, 64
+"""With so many blocks a position, the busiest has about 5% more than its share of a shrinking square."""
 
 
 class Candidates:
@@ -61,6 +65,7 @@ class Candidates:
         self._propagate_annotations()
         if _is_worth_sharing(graph, machine):
             self._propagate_even_cuts(graph, adjacency)
+            self._propagate_cyclic_cuts(graph)
         pins: dict[tuple[int, ...], list[Vertex]] = {}
         for tensor, required in constraints.tensors.items():
             if required.ranks:
@@ -83,7 +88,18 @@ class Candidates:
                     self._constraints.distributions[kernel].location,
                 )
             return [(self.indexed.completed(split), False)]
-        return self._dense_splits(kernel) + [(split, False) for split in self._indexed_splits(kernel)]
+        dense = {self._with_phases_undealt(split): departs for split, departs in self._dense_splits(kernel)}
+        return [*dense.items(), *((split, False) for split in self._indexed_splits(kernel))]
+
+    def _with_phases_undealt(self, split: KernelSplit) -> KernelSplit:
+        """The phases of a coupled loop take only ordinary cuts of the other loops."""
+        if not (split.coupled_cut and split.order):
+            return split
+        pairs = zip(split.cuts, split.kernel.loops, strict=True)
+        cuts = (
+            self._shares.balanced_cut(cut.axes, loop) if cut and cut.block else cut for cut, loop in pairs
+        )
+        return replace(split, cuts=tuple(cuts))
 
     def _indexed_splits(self, kernel: Kernel) -> list[KernelSplit]:
         """They move rows to the iterations, so they needn't keep a look-up with its table."""
@@ -203,7 +219,7 @@ class Candidates:
         for operand in kernel.operands:
             if required := self._constraints.uses.get((kernel, operand.tensor)):
                 for dim_map in loop_dim_maps(kernel, operand):
-                    if isinstance(cut := required.cuts[dim_map.dim], Cut):
+                    if isinstance(cut := required.cuts[dim_map.dim], Cut) and dim_map.carries(kernel, cut):
                         yield (kernel, dim_map.loop), dim_map.to_loop(cut)
 
     def _propagate_annotations(self) -> None:
@@ -243,6 +259,25 @@ class Candidates:
                     for at, loop in enumerate(kernel.loops):
                         if loop.splittable and len(loop.span) > 1 and not loop.guard:
                             self._propagate_if_better((kernel, at), loop, axes, shares)
+
+    def _propagate_cyclic_cuts(self, graph: Graph) -> None:
+        """Only for work that moves with a loop around it, and that takes longer than a message."""
+        machine, latency = self._machine, self._machine.channel(self._machine.axes).latency
+        moving = [
+            (kernel, at)
+            for kernel in kernels(graph)
+            for at, loop in enumerate(kernel.loops)
+            if loop.work_profile
+            and roofline.seconds(KernelSplit.unsplit(kernel), machine.network) > latency
+            and moving_work(kernel, at)
+            and not cyclic_obstacle(kernel, at)
+        ]
+        for axes in machine.axis_sets if moving else ():
+            positions = machine.grid.extent(axes)
+            longest = max(len(kernel.loops[at].span) for kernel, at in moving)
+            block = 2 ** (min(max(longest // (_CYCLES * positions), 1), _LARGEST_BLOCK).bit_length() - 1)
+            for site in moving:
+                self._even.propagate(site, Cut.cyclic(axes, positions, block))
 
     def _propagate_if_better(self, site: CutSite, loop: Loop, axes: Axes, shares: Shares) -> None:
         """Offers the cut that balances this loop, unless the cuts of its tensors nearly do."""

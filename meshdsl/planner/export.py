@@ -79,7 +79,7 @@ def _placing(key: str, tensor: Tensor, sharding: Sharding, equal_shares: bool) -
     cuts = dict(enumerate(() if tensor.buffer.dimensionless else sharding.cuts))
     sizes = []
     for dim, cut in cuts.items():
-        if cut and not (equal_shares and cut.is_even(range(tensor.shape[dim]))):
+        if cut and not cut.block and not (equal_shares and cut.is_even(range(tensor.shape[dim]))):
             starts, stops = cut.pieces(0, tensor.shape[dim])
             sizes.append((dim, tuple((stops - starts).tolist())))
     reverse = tuple(dim for dim, cut in cuts.items() if cut and cut.descending)
@@ -90,6 +90,7 @@ def _placing(key: str, tensor: Tensor, sharding: Sharding, equal_shares: bool) -
             tuple(sizes),
             reverse=reverse,
             rank=rank or (),
+            cyclic=tuple(sharding.cyclic.items()),
         )
     ]
 
@@ -99,7 +100,7 @@ def _distributing(key: str, split: KernelSplit, equal_shares: bool) -> Distribut
     usual = [
         at
         for at, cut in cuts.items()
-        if equal_shares and not loops[at].work_profile and cut.is_even(loops[at].span)
+        if cut.block or (equal_shares and not loops[at].work_profile and cut.is_even(loops[at].span))
     ]
     return Distribute(
         key,
@@ -109,6 +110,7 @@ def _distributing(key: str, split: KernelSplit, equal_shares: bool) -> Distribut
         stated_rank(split.grid, split.ranks, bool(cuts)),
         split.partial,
         indexed=tuple(_indexing(split, each) for each in split.indexed),
+        cyclic=tuple((at, cut.block) for at, cut in cuts.items() if cut.block),
     )
 
 

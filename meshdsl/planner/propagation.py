@@ -122,6 +122,9 @@ class CutPropagation:
             visited.add(site)
             self.cuts[site].append(cut)
             for dim_map, (vertex, at), priority in self._edges.get(site, ()):
+                kernel = vertex if isinstance(vertex, Kernel) else site[0]
+                if cut.block and isinstance(kernel, Kernel) and not dim_map.carries(kernel, cut):
+                    continue
                 if (vertex, at) not in visited:
                     moved = (
                         dim_map.to_loop(cut)
@@ -137,7 +140,8 @@ class CutPropagation:
         required = self._required.get(vertex) if isinstance(vertex, Tensor) else None
         if required and required.cuts[at] not in (AUTO, cut):
             return False
-        return always or sum(each.axes == cut.axes for each in self.cuts[site]) < self._most_cuts
+        alike = (each.axes == cut.axes and bool(each.block) == bool(cut.block) for each in self.cuts[site])
+        return always or sum(alike) < self._most_cuts
 
 
 def breadth_first(

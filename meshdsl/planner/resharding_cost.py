@@ -1,15 +1,16 @@
 """The cost of resharding from a value's layout to an operand's: estimated, bounded below, and exact."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import reduce
-from itertools import zip_longest
+from itertools import repeat, zip_longest
 from typing import NamedTuple
 
 import numpy as np
 
 from meshdsl.collectives.selection import choose
 from meshdsl.sharding.boxes import Boxes, uncovered
+from meshdsl.sharding.cyclic import Dealing, shared_count
 from meshdsl.sharding.grid import Axes
 from meshdsl.sharding.sharding import Sharding
 from meshdsl.spmd import resharding
@@ -19,6 +20,9 @@ from meshdsl.spmd.moving_broadcast import Broadcasts
 from meshdsl.support.element_types import Array, Floats, Integers
 
 _NEXT_TO_NOTHING = 1e-30
+
+_Span = tuple[bytes, Dealing | None]
+"""One dimension of some boxes."""
 
 
 class ValueLayout(NamedTuple):
@@ -109,7 +113,9 @@ class ReshardingCosts:
             total = lacking.sum(axis=1, dtype=float) * itemsize
             busiest = np.maximum(most, total / max(1, (~sharding.owned.empty).sum()))
             channel = machine.channel(machine.axes if sharding.ranks else tuple(sorted(sharding.axes)))
-            self.fetching[row] = (most > 0) * channel.latency + density * busiest * channel.seconds_per_byte
+            self.fetching[row] = (most > 0) * channel.latency + (
+                1 if sharding.cyclic else density
+            ) * busiest * channel.seconds_per_byte
             # What a rank lacks may have no point of a lattice, so that bound only asks for the exact price.
             self.least[row] = (most > 0) * np.where(
                 is_dense, machine.least_latency + surely, _NEXT_TO_NOTHING
@@ -144,16 +150,17 @@ class _Shortfalls:
         layers = list(zip_longest(*(operand.parts for operand in operands), fillvalue=nothing))
         # With many ranks the time goes into moving these numbers, so they are narrow where that is exact.
         self._dtype = np.int32 if len(layers) * math.prod(shape) < 2**31 else np.float64
-        self._spans: list[tuple[Integers, Integers, Integers]] = []
+        self._spans: list[tuple[Integers, Integers, Integers, list[Dealing | None]]] = []
         """For each dimension, the different spans that parts have, and which each part has. They are few."""
         for dim in range(len(shape)):
-            known: dict[bytes, int] = {}
+            known: dict[_Span, int] = {}
             which = np.array(
                 [[known.setdefault(_span(x, dim), len(known)) for x in layer] for layer in layers]
             )
-            low, high = np.frombuffer(b"".join(known), np.int64).reshape(-1, 2, ranks).swapaxes(0, 1)
-            self._spans.append((low, high, which))
-        self._lengths: dict[tuple[int, bytes], Array] = {}
+            ends = np.frombuffer(b"".join(ends for ends, _ in known), np.int64)
+            low, high = ends.reshape(-1, 2, ranks).swapaxes(0, 1)
+            self._spans.append((low, high, which, [dealing for _, dealing in known]))
+        self._lengths: dict[tuple[int, _Span], Array] = {}
         self._wanted = self._in_common(Boxes.whole(shape, ranks))
 
     def of(self, owned: Boxes) -> Array:
@@ -165,14 +172,23 @@ class _Shortfalls:
 
     def _common_lengths(self, owned: Boxes, dim: int) -> Array:
         if (key := (dim, _span(owned, dim))) not in self._lengths:
-            low, high, which = self._spans[dim]
+            (low, high, which, dealings), own = self._spans[dim], owned.dealings[dim]
             common = np.minimum(high, owned.high[:, dim]) - np.maximum(low, owned.low[:, dim])
+            for row in (row for row, dealing in enumerate(dealings) if dealing != own):
+                ours, theirs = _ranges(owned.low[:, dim], owned.high[:, dim]), _ranges(low[row], high[row])
+                common[row] = list(map(shared_count, ours, repeat(own), theirs, repeat(dealings[row])))
             self._lengths[key] = np.maximum(common, 0).astype(self._dtype)[which]
         return self._lengths[key]
 
 
-def _span(boxes: Boxes, dim: int) -> bytes:
-    return boxes.low[:, dim].tobytes() + boxes.high[:, dim].tobytes()
+def _span(boxes: Boxes, dim: int) -> _Span:
+    return boxes.low[:, dim].tobytes() + boxes.high[:, dim].tobytes(), boxes.order[
+        dim
+    ] if boxes.order else None
+
+
+def _ranges(low: Integers, high: Integers) -> Iterator[range]:
+    return map(range, low.tolist(), high.tolist())
 
 
 def _once_if_equal(weights: Floats) -> Floats:

@@ -38,10 +38,9 @@ class StrategyTables:
         )
         if key not in self._known:
             tensors = dict.fromkeys(each.tensor for each in kernel.operands)
-            groups = [[each for each in kernel.operands if each.tensor is tensor] for tensor in tensors]
             self._known[key] = StrategyTable(
                 np.array(list(map(self._seconds, splits))),
-                [[_operand_layout(split, operands) for split in splits] for operands in groups],
+                [[_tensor_layout(split.separated, tensor) for split in splits] for tensor in tensors],
                 [[_result_layout(split, each) for split in splits] for each in kernel.outputs],
             )
         return self._known[key]
@@ -55,7 +54,7 @@ class StrategyTables:
                 layouts = [made[operand.tensor]], [_operand_layout(phase, [operand])]
                 costs = ReshardingCosts(self._machine, *layouts, operand.tensor.itemsize)
                 seconds += costs.fetching.item() + costs.reducing.item()
-            if phase is not split:
+            if split.coupled_cut and phase is not split:
                 made |= {each.result: _result_layout(phase, each) for each in phase.kernel.outputs}
         return seconds + expansion.seconds(self._machine) if (expansion := stepwise(split)) else seconds
 
@@ -66,6 +65,10 @@ def _result_layout(split: KernelSplit, output: KernelOutput) -> ValueLayout:
     return ValueLayout(
         split.result(output), split.reduced_axes(output), bool(sole_contributor(split, output))
     )
+
+
+def _tensor_layout(split: KernelSplit, tensor: Tensor) -> OperandLayout:
+    return _operand_layout(split, [each for each in split.kernel.operands if each.tensor is tensor])
 
 
 def _operand_layout(split: KernelSplit, operands: list[Operand]) -> OperandLayout:

@@ -166,7 +166,9 @@ def _uneven_pieces(tensor: TensorFacts) -> str:
 
 def _kernel_row(kernel: KernelFacts, grid: Grid) -> tuple[str, ...]:
     loops = ", ".join(
-        f"{loop.name}@{'×'.join(loop.axes)}" + f" ({loop.kind})" * (loop.kind != "parallel")
+        f"{loop.name}@{'×'.join(loop.axes)}"
+        + f":cyclic({loop.block})" * bool(loop.block)
+        + f" ({loop.kind})" * (loop.kind != "parallel")
         if loop.axes
         else loop.name
         for loop in kernel.loops

@@ -60,6 +60,8 @@ class LoopFacts:
     name: str
     kind: str
     axes: Axes
+    block: int = 0
+    """If it is cyclic, how many iterations are dealt at a time."""
 
 
 @dataclass(frozen=True)
@@ -76,7 +78,7 @@ class KernelFacts:
     def of(cls, split: KernelSplit) -> Self:
         kernel = split.kernel
         loops = tuple(
-            LoopFacts(loop.name, loop.kind, cut.axes if cut else ())
+            LoopFacts(loop.name, loop.kind, cut.axes if cut else (), cut.block if cut else 0)
             for loop, cut in zip(kernel.loops, split.cuts, strict=True)
         )
         return cls(kernel.name, kernel.location.file, kernel.location.line, loops, split.ranks)

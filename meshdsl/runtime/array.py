@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from itertools import product
 from os import PathLike
 
 import numpy as np
@@ -14,10 +15,11 @@ from meshdsl.runtime.mpi.collective_watchdog import count_collective_call
 from meshdsl.runtime.mpi.plan_check import Checksum, box_checksum, check_same_arguments
 from meshdsl.runtime.mpi.world import Communicator, byte_messages
 from meshdsl.runtime.npy import save_boxes
+from meshdsl.runtime.shards import Shard, first_owners, undealt
 from meshdsl.runtime.storage import ShardBuffer
 from meshdsl.runtime.stores.formats import reading, store_path
 from meshdsl.runtime.stores.saving import save_by_box
-from meshdsl.sharding.boxes import Box
+from meshdsl.sharding.boxes import Box, Indices
 from meshdsl.support.element_types import Array
 
 _CHUNK_BYTES = 2**21
@@ -69,9 +71,9 @@ class DistributedArray(ArrayOnRanks):
         return self._storage
 
     @property
-    def box(self) -> Box:
-        """The part of the whole array that this rank owns."""
-        return self.buffer.owned[self.comm.rank] if self.shape else ()
+    def box(self) -> Indices:
+        """The part of the whole array that this rank owns. A cyclic dimension has a sequence of indices."""
+        return self.buffer.owned.indices(self.comm.rank) if self.shape else ()
 
     @property
     def local(self) -> Array:
@@ -89,15 +91,16 @@ class DistributedArray(ArrayOnRanks):
         whole, local = np.empty(self.shape, self.dtype), self.local
         count_collective_call(self.comm)
         check_agreement([self], self.comm)
-        for owner in first_owners(self.buffer):
-            window = box_view(whole, self.buffer.owned[owner])
-            piece = window if window.flags.c_contiguous else np.empty_like(window)
+        for owner in first_owners(owned := self.buffer.owned):
+            window = None if owned.order else box_view(whole, owned[owner])
+            is_dense = window is not None and window.flags.c_contiguous
+            piece = window if window is not None and is_dense else np.empty(owned.sizes[owner], self.dtype)
             if owner == self.comm.rank:
                 piece[...] = local
             for message in byte_messages(piece):
                 self.comm.Bcast(message, root=owner)
-            if piece is not window:
-                window[...] = piece
+            if not is_dense:
+                Shard.whole(whole).copy_from(Shard.of(piece, owned, owner))
         return whole
 
     def save(self, path: str | PathLike[str]) -> None:
@@ -113,21 +116,36 @@ class DistributedArray(ArrayOnRanks):
             >>> np.load("y.npy").shape
             (8, 6)
         """
-        boxes = {rank: self.buffer.owned[rank] if self.shape else () for rank in first_owners(self.buffer)}
         count_collective_call(self.comm)
         check_agreement([self], self.comm)
+        owned, local = undealt(self.comm, self.shape, self.buffer.owned, self.local)
+        boxes = {rank: owned[rank] if self.shape else () for rank in first_owners(owned)}
         if stored := store_path(path):
-            save_by_box(stored, self.comm, self.shape, self.local, boxes)
+            save_by_box(stored, self.comm, self.shape, local, boxes)
         else:
-            save_boxes(path, self.comm, self.shape, self.local, boxes.get(self.comm.rank))
+            save_boxes(path, self.comm, self.shape, local, boxes.get(self.comm.rank))
 
     def __repr__(self) -> str:
         return f"DistributedArray(shape={self.shape}, dtype={self.dtype}, box={self.box})"
 
 
+def own_shard(array: DistributedArray) -> Shard:
+    return Shard.of(array.local, array.buffer.owned, array.comm.rank)
+
+
 def fill_from(array: DistributedArray, function: Callable[[Box], object]) -> None:
-    """Copy what the function gives for the owned box. A fresh array is freed as it is copied."""
-    local, given = array.local, function(array.box)
+    """Copy what the function gives for the owned box, or for each block of a cyclic array."""
+    shard, spans = own_shard(array), ([x] if isinstance(x, range) else x.blocks for x in array.box)
+    for box in product(*spans):
+        if shard.order:
+            shard.copy_from(Shard(as_array(array.buffer, function(box), tuple(map(len, box))), box))
+        else:
+            _fill_box(array, function, box)
+
+
+def _fill_box(array: DistributedArray, function: Callable[[Box], object], box: Box) -> None:
+    """A fresh array is freed as it is copied."""
+    local, given = array.local, function(box)
     as_array(array.buffer, given, local.shape)
     if isinstance(given, np.ndarray) and given.flags.c_contiguous and local.nbytes > _CHUNK_BYTES:
         rows = max(_CHUNK_BYTES * len(local) // local.nbytes, 1)
@@ -144,8 +162,12 @@ def fill_from_store(array: DistributedArray, source: object) -> None:
     """Read the owned box of an array in Zarr, HDF5 or netCDF."""
     with reading(source) as stored:
         check_stored(array.buffer, stored)
-        if array.local.size:
-            stored.read_into(array.local.view(stored.dtype.newbyteorder("=")), array.box)
+        if not array.local.size:
+            return
+        local, owned = array.local.view(stored.dtype.newbyteorder("=")), array.buffer.owned
+        shard = Shard.of(local, owned, array.comm.rank)
+        for block in stored.blocks(tuple(x if isinstance(x, range) else x.hull for x in array.box)):
+            shard.copy_from(Shard.at(stored.read(block), block or (range(1),)))
 
 
 def check_agreement(arrays: Sequence[DistributedArray], comm: Communicator) -> None:
@@ -183,12 +205,3 @@ def owned_view(buffer: JobBuffer, rank: int, storage: Array) -> Array:
 def box_view(whole: Array, box: Box) -> Array:
     """A view of one box of a whole array. That of a scalar is the scalar."""
     return whole[tuple(slice(span.start, span.stop) for span in box)] if whole.ndim else whole
-
-
-def first_owners(buffer: JobBuffer) -> list[int]:
-    """One rank for each distinct box that isn't empty."""
-    owners: dict[Box, int] = {}
-    for rank, box in enumerate(buffer.owned):
-        if all(box):
-            owners.setdefault(box, rank)
-    return list(owners.values())

@@ -6,6 +6,7 @@ import numpy as np
 
 from meshdsl.runtime.array import DistributedArray
 from meshdsl.runtime.mpi.world import Communicator
+from meshdsl.runtime.shards import undealt
 from meshdsl.runtime.storage import ShardBuffer
 from meshdsl.sharding.boxes import Boxes
 
@@ -17,6 +18,7 @@ def compacted(
     array: DistributedArray, mask: DistributedArray, dim: int, comm: Communicator
 ) -> DistributedArray:
     """The mask is cut as that dimension is. The ranks exchange only their counts, and must all call this."""
+    array, mask = _undealt(array, comm), _undealt(mask, comm)
     counts = np.empty(comm.size, np.int64)
     comm.Allgather(np.array([np.count_nonzero(mask.local)], np.int64), counts)
     pieces, owned = mask.buffer.owned, array.buffer.owned
@@ -36,4 +38,14 @@ def compacted(
         rows = start + np.flatnonzero(mask.local[start : start + _CHUNK])
         target[done : done + len(rows)] = source[rows]
         done += len(rows)
+    return result
+
+
+def _undealt(array: DistributedArray, comm: Communicator) -> DistributedArray:
+    """The rows that are selected from cyclic blocks would follow no pattern."""
+    if not array.buffer.owned.order:
+        return array
+    boxes, local = undealt(comm, array.shape, array.buffer.owned, array.local)
+    buffer = replace(array.buffer, owned=boxes, stored=boxes)
+    (result := DistributedArray(buffer, array.comm, ShardBuffer(buffer, comm.rank))).storage[...] = local
     return result

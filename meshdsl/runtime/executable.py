@@ -12,6 +12,7 @@ from meshdsl.errors import Error, caller
 from meshdsl.lowering.native import PLAIN, NativeCode, Variant
 from meshdsl.runtime.arguments import (
     argument_buffers,
+    as_array,
     as_whole,
     check_disjoint,
     flat_arguments,
@@ -20,11 +21,11 @@ from meshdsl.runtime.arguments import (
 )
 from meshdsl.runtime.array import (
     DistributedArray,
-    box_view,
     check_agreement,
     fill_from,
     fill_from_store,
     invalidate,
+    own_shard,
 )
 from meshdsl.runtime.binding import BoundCode
 from meshdsl.runtime.compaction import compacted
@@ -38,11 +39,11 @@ from meshdsl.runtime.mpi.world import Communicator, on_all_ranks, world
 from meshdsl.runtime.npy import mapped
 from meshdsl.runtime.output import OutputHandler
 from meshdsl.runtime.output_writing import ReadyOutput
+from meshdsl.runtime.shards import Shard
 from meshdsl.runtime.storage import ResultPool, ShardBuffer
 from meshdsl.runtime.stores.formats import is_stored
 from meshdsl.runtime.threads import thread_count
 from meshdsl.support.element_types import Array
-from meshdsl.support.weights import copy_in_chunks
 
 T = TypeVar("T")
 
@@ -259,7 +260,7 @@ class Executable:
         elif not callable(value):
             whole = as_whole(buffer, mapped(value, buffer) if isinstance(value, str | PathLike) else value)
             array.checksum = whole_checksum(whole) if checksummed else None
-            copy_in_chunks(local, box_view(whole, array.box))
+            own_shard(array).copy_from(Shard.whole(whole))
             return array
         elif local.size:
             fill_from(array, value)
@@ -284,7 +285,10 @@ class Executable:
             self._compatible[buffer] = {buffer, array.buffer}
             return array
         else:
-            return self._place(buffer, lambda box: array.local)
+            copy = DistributedArray(buffer, self.comm, ShardBuffer(buffer, self.comm.rank))
+            if array.local.size:
+                copy.local[...] = as_array(buffer, array.local, copy.local.shape)
+            return copy
         raise Error(f'"{buffer.name}" {problem}.', buffer.location)
 
 

@@ -5,7 +5,7 @@ An entry is JSON. It names each parameter by its position among the caller's con
 
 import json
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import astuple, replace
 from functools import cache
 from typing import Any
 
@@ -18,6 +18,7 @@ from meshdsl.mlir.cache import lookup, store
 from meshdsl.runtime.job import Job, JobBuffer, JobOutput, Threads
 from meshdsl.runtime.mpi.detect import under_launcher
 from meshdsl.sharding.boxes import Boxes
+from meshdsl.sharding.cyclic import Dealing
 from meshdsl.support.element_types import Array
 from meshdsl.support.fingerprints import text_digest
 
@@ -73,8 +74,8 @@ def _encoded(buffer: JobBuffer, positions: dict[tuple[object, ...], int]) -> dic
     if buffer.data is not None:
         data = positions[_memory(buffer.data)] if buffer.role == "parameter" else buffer.data.tolist()
     return vars(buffer) | {
-        "owned": [buffer.owned.low.tolist(), buffer.owned.high.tolist()],
-        "stored": [buffer.stored.low.tolist(), buffer.stored.high.tolist()],
+        "owned": _encoded_boxes(buffer.owned),
+        "stored": _encoded_boxes(buffer.stored),
         "location": vars(buffer.location),
         "data": data,
     }
@@ -86,14 +87,22 @@ def _decoded(fields: dict[str, Any], constants: Sequence[Array]) -> JobBuffer:
         data = constants[data] if fields["role"] == "parameter" else np.array(data)
     fields.update(
         shape=tuple(fields["shape"]),
-        owned=Boxes(*fields["owned"]),
-        stored=Boxes(*fields["stored"]),
+        owned=_decoded_boxes(*fields["owned"]),
+        stored=_decoded_boxes(*fields["stored"]),
         location=Location(**fields["location"]),
         data=data,
         selects=fields["selects"] and ResultMask(*fields["selects"]),
         preconditions=Preconditions(dtype, strides and tuple(strides), *others),
     )
     return JobBuffer(**fields)
+
+
+def _encoded_boxes(boxes: Boxes) -> list[object]:
+    return [boxes.low.tolist(), boxes.high.tolist(), *(each and astuple(each) for each in boxes.order)]
+
+
+def _decoded_boxes(low: list[Any], high: list[Any], *order: list[Any] | None) -> Boxes:
+    return Boxes(low, high, tuple(Dealing(tuple(x[0]), *x[1:]) if x else None for x in order))
 
 
 def _encoded_output(output: JobOutput) -> list[object]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from meshdsl.errors import Error
 from meshdsl.runtime.arguments import Argument, check_arguments
-from meshdsl.runtime.array import DistributedArray, box_view, fill_from_store
+from meshdsl.runtime.array import DistributedArray, fill_from_store, own_shard
 from meshdsl.runtime.executable import Executable, check_size, has_old_libraries
 from meshdsl.runtime.job import Job, JobBuffer
 from meshdsl.runtime.mpi.collective_watchdog import count_collective_call
@@ -16,9 +16,9 @@ from meshdsl.runtime.mpi.plan_check import box_checksum, whole_checksum
 from meshdsl.runtime.mpi.world import on_all_ranks, time_limit, world
 from meshdsl.runtime.profiling import CallTiming, time_calls
 from meshdsl.runtime.resharding import call_resharding
+from meshdsl.runtime.shards import Shard
 from meshdsl.runtime.storage import ShardBuffer
 from meshdsl.support.element_types import Array
-from meshdsl.support.weights import copy_in_chunks
 
 MOST_OPEN = 16
 """Closing an executable is collective, so it can't be left to the garbage collector."""
@@ -52,7 +52,7 @@ def place_on_launched_ranks(buffer: JobBuffer, whole: Array) -> DistributedArray
     check_size(len(buffer.owned), comm := world())
     array = DistributedArray(buffer, comm, ShardBuffer(buffer, comm.rank))
     array.checksum = None if buffer.is_overwritten else whole_checksum(whole)
-    copy_in_chunks(array.local, box_view(whole, array.box))
+    own_shard(array).copy_from(Shard.whole(whole))
     return array
 
 

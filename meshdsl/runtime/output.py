@@ -9,11 +9,12 @@ from typing import NoReturn
 import numpy as np
 
 from meshdsl.errors import Error
-from meshdsl.runtime.array import box_view, first_owners, owned_view
+from meshdsl.runtime.array import owned_view
 from meshdsl.runtime.job import JobBuffer, JobOutput
 from meshdsl.runtime.mpi.world import Communicator, byte_messages
 from meshdsl.runtime.npy import save_boxes
 from meshdsl.runtime.output_writing import ReadyOutput, file_name, naming_failures, write_output
+from meshdsl.runtime.shards import Shard, first_owners, undealt
 from meshdsl.support.element_types import Array
 
 MOST_BYTES_GATHERED = 2**28
@@ -31,7 +32,7 @@ class OutputHandler:
         forward: Callable[[ReadyOutput], None] | None,
     ) -> None:
         self._outputs, self._comm, self._on_failure, self._forward = outputs, comm, on_failure, forward
-        self._owners = {each: first_owners(each) for output in outputs for each in output.buffers}
+        self._owners = {each: first_owners(each.owned) for output in outputs for each in output.buffers}
         self._is_muted = False
 
     @contextmanager
@@ -79,9 +80,10 @@ class OutputHandler:
         (buffer, *others), rank = output.buffers, self._comm.rank
         values = [parts[0], *map(self._gathered, others, parts[1:])]
         path = None if rank else file_name(ReadyOutput(output.action, output.location, values))
-        box = buffer.owned[rank] if rank in self._owners[buffer] else None
+        owned, part = undealt(self._comm, buffer.shape, buffer.owned, parts[0])
+        box = owned[rank] if rank in self._owners[buffer] else None
         with suppress(Error) if rank else nullcontext():  # All get the error, and one reports it.
-            save_boxes(self._comm.bcast(path), self._comm, buffer.shape, parts[0], box)
+            save_boxes(self._comm.bcast(path), self._comm, buffer.shape, part, box)
 
     def _gathered(self, buffer: JobBuffer, part: Array) -> Array:
         """The whole array, on the first rank. The others get their own part back."""
@@ -94,9 +96,8 @@ class OutputHandler:
             return part
         whole = np.empty(buffer.shape, buffer.dtype)
         for owner in owners:
-            window = box_view(whole, buffer.owned[owner])
-            piece = np.empty_like(window) if owner else part
+            piece = np.empty(buffer.owned.sizes[owner], buffer.dtype) if owner else part
             for message in byte_messages(piece) if owner else ():
                 self._comm.Recv(message, owner)
-            window[...] = piece
+            Shard.whole(whole).copy_from(Shard.of(piece, buffer.owned, owner))
         return whole

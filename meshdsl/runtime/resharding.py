@@ -2,16 +2,12 @@
 
 from collections.abc import Sequence
 
-import numpy as np
-
-from meshdsl.runtime.array import DistributedArray, check_agreement, first_owners
+from meshdsl.runtime.array import DistributedArray, check_agreement, own_shard
 from meshdsl.runtime.executable import Executable
 from meshdsl.runtime.job import JobBuffer
 from meshdsl.runtime.mpi.collective_watchdog import count_collective_call
-from meshdsl.runtime.mpi.world import byte_messages
+from meshdsl.runtime.shards import redistribute
 from meshdsl.runtime.storage import ShardBuffer
-from meshdsl.sharding.boxes import Box
-from meshdsl.support.element_types import Array
 
 
 def place_resharding(executable: Executable, args: Sequence[object]) -> tuple[DistributedArray, ...]:
@@ -40,38 +36,10 @@ def _resharded(buffer: JobBuffer, given: object) -> object:
 
 
 def _copy(source: DistributedArray, target: DistributedArray) -> None:
-    """A rank gets what it doesn't own already from the first rank that does."""
-    have, want, rank = source.buffer.owned, target.buffer.owned, source.comm.rank
-    if common := _overlap(have[rank], want[rank]):
-        _window(target, common)[...] = _window(source, common)
+    have, want = source.buffer.owned, target.buffer.owned
     if have.covers(want):
+        own_shard(target).copy_from(own_shard(source))
         return
     count_collective_call(source.comm)
     check_agreement([source], source.comm)
-    comm, senders = source.comm.Dup(), first_owners(source.buffer)
-    requests, arriving = [], []
-    for peer in senders:
-        if have[peer] != have[rank] and (box := _overlap(have[peer], want[rank])):
-            arriving.append((box, piece := np.empty([len(span) for span in box], target.dtype)))
-            requests += [comm.Irecv(each, peer) for each in byte_messages(piece)]
-    for peer in range(comm.size) if rank in senders else ():
-        if have[peer] != have[rank] and (box := _overlap(have[rank], want[peer])):
-            requests += [comm.Isend(each, peer) for each in byte_messages(_window(source, box).copy())]
-    for request in requests:
-        request.Wait()
-    comm.Free()
-    for box, piece in arriving:
-        _window(target, box)[...] = piece
-
-
-def _overlap(one: Box, other: Box) -> Box | None:
-    box = tuple(range(max(a.start, b.start), min(a.stop, b.stop)) for a, b in zip(one, other, strict=True))
-    return box if all(box) else None
-
-
-def _window(array: DistributedArray, box: Box) -> Array:
-    """A view of a part of this rank's box."""
-    spans = zip(box, array.buffer.stored[array.comm.rank], strict=True)
-    return array.storage[
-        tuple(slice(span.start - held.start, span.stop - held.start) for span, held in spans)
-    ]
+    redistribute(source.comm, have, source.local, want, target.local)

@@ -64,6 +64,8 @@ class Shard:
     """An imported sharding that awaits the tensor's shape. `dims` then only say which axes it uses."""
     rank: Submesh = ()
     """The part of the mesh that holds it. Empty for the whole."""
+    cyclic: tuple[tuple[int, int], ...] = ()
+    """Dimensions that are dealt round robin, each with the size of its blocks."""
 
 
 @dataclass(frozen=True)
@@ -123,6 +125,8 @@ class Distribute:
     """Whether it adds up its sum in panels, as SUMMA does. None leaves that to the planner."""
     location: Location | None = field(default=None, compare=False)
     indexed: tuple[IndexedRows, ...] = ()
+    cyclic: tuple[tuple[int, int], ...] = ()
+    """Loops that are dealt round robin, each with the size of its blocks."""
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from meshdsl.graph.kernels import Tensor
 from meshdsl.schedule.axes import check_axes
 from meshdsl.schedule.directives import AUTO, Pin, Shard
 from meshdsl.schedule.handles import KernelKey, TensorKey
+from meshdsl.sharding.cyclic import LARGEST_BLOCK
 from meshdsl.sharding.distribution import Distribution
 from meshdsl.sharding.grid import Grid
 from meshdsl.sharding.notations import hlo, shardy
@@ -38,7 +39,7 @@ def _directive(
             raise Error("a tensor on one rank is there for all of its uses. Leave out at=.", where)
         return Pin(tensor, sharding.ranks[0], where)
     cuts = {dim: cut for dim, cut in enumerate(sharding.cuts) if cut}
-    pieces = {dim: cut.pieces(0, sharding.shape[dim]) for dim, cut in cuts.items()}
+    pieces = {dim: cut.pieces(0, sharding.shape[dim]) for dim, cut in cuts.items() if not cut.block}
     return Shard(
         tensor,
         tuple(
@@ -49,6 +50,7 @@ def _directive(
         tuple(dim for dim, cut in cuts.items() if cut.descending),
         where,
         rank=submesh_of(sharding.grid, sharding.ranks) if sharding.ranks else (),
+        cyclic=tuple(sharding.cyclic.items()),
     )
 
 
@@ -103,21 +105,27 @@ class _JsonSharding(msgspec.Struct):
     dims: list[tuple[str, ...] | None]
     sizes: dict[int, tuple[Annotated[int, msgspec.Meta(ge=0)], ...]] = msgspec.field(default_factory=dict)
     reverse: tuple[int, ...] = ()
+    cyclic: dict[int, Annotated[int, msgspec.Meta(ge=1, le=LARGEST_BLOCK)]] = msgspec.field(
+        default_factory=dict
+    )
 
 
 def _from_json(text: str, tensor: Tensor, grid: Grid) -> Shard:
     try:
         written = msgspec.json.decode(text, type=_JsonSharding)
-        if not {at for at, dim in enumerate(written.dims) if dim}.issuperset(
-            [*written.sizes, *written.reverse]
-        ):
+        split, ordinary = (
+            {at for at, dim in enumerate(written.dims) if dim},
+            {*written.sizes, *written.reverse},
+        )
+        if not split >= {*ordinary, *written.cyclic} or not ordinary.isdisjoint(written.cyclic):
             raise ValueError
     except (msgspec.DecodeError, ValueError, RecursionError):
         example = '{"dims": [["x"], [], null], "sizes": {"0": [2, 3]}, "reverse": [0]}'
         raise Error(f"this meshdsl.shard attribute is no sharding. Write JSON such as {example}.") from None
     check_axes([axis for dim in written.dims if dim for axis in dim], grid, None)
     dims = tuple(AUTO if dim is None else dim for dim in written.dims)
-    return Shard(tensor.name, dims, tuple(sorted(written.sizes.items())), reverse=written.reverse)
+    sizes, cyclic = tuple(sorted(written.sizes.items())), tuple(sorted(written.cyclic.items()))
+    return Shard(tensor.name, dims, sizes, reverse=written.reverse, cyclic=cyclic)
 
 
 def _from_shard_dialect(split: GridSplit, tensor: Tensor, grid: Grid) -> Shard:

@@ -6,6 +6,7 @@ from functools import cached_property, lru_cache
 
 import numpy as np
 
+from meshdsl.sharding.cyclic import Dealing
 from meshdsl.sharding.grid import Axes
 from meshdsl.support.element_types import Floats, Integers
 
@@ -22,13 +23,26 @@ class Cut:
     """In ascending order, and one fewer than the pieces."""
     descending: bool = False
     """The first position along the axes has the last piece."""
+    block: int = 0
+    """If not 0, blocks of this size are dealt to the positions round robin, and the points are all 0."""
+
+    @classmethod
+    def cyclic(cls, axes: Axes, positions: int, block: int) -> "Cut":
+        """A single position has all blocks in order, which is an ordinary cut."""
+        return cls(axes, (0,) * (positions - 1), block=block * (positions > 1))
+
+    @property
+    def dealing(self) -> Dealing | None:
+        return Dealing(self.axes, len(self.points) + 1, self.block) if self.block else None
 
     @classmethod
     def of_sizes(cls, axes: Axes, sizes: Sequence[int] | Integers, begin: int = 0) -> "Cut":
         return cls(axes, tuple((begin + np.cumsum(sizes[:-1], dtype=np.int64)).tolist()))
 
     def pieces(self, begin: int, end: int) -> tuple[Integers, Integers]:
-        """The start and the stop of each position's piece of `range(begin, end)`."""
+        """The start and the stop of each position's piece of `range(begin, end)`, dealt if it is cyclic."""
+        if dealing := self.dealing:
+            return dealing.pieces(begin, end, np.arange(dealing.positions))
         bounds = np.minimum(np.maximum([begin, *self.points, end], begin), end)
         order = slice(None, None, -1 if self.descending else 1)
         return bounds[:-1][order], bounds[1:][order]
@@ -37,6 +51,9 @@ class Cut:
         """Whether it shares the span as `numpy.array_split` does."""
         sizes = apportion(len(span), np.ones(len(self.points) + 1))
         return self == Cut.of_sizes(self.axes, sizes, span.start)
+
+    def __str__(self) -> str:
+        return f"@{'×'.join(self.axes)}" + f":cyclic({self.block})" * bool(self.block)
 
     def clipped(self, extent: int) -> "Cut":
         if not self.points or (self.points[0] >= 0 and self.points[-1] <= extent):
@@ -47,11 +64,12 @@ class Cut:
         """The cut whose points are at `(scale * point + offset) / divisor`, rounded up."""
         if scale == divisor and offset == 0:
             return self
+        assert not self.block
         return _mapped(self, scale, offset, divisor)
 
     @cached_property
     def _hash(self) -> int:
-        return hash((self.axes, self.points, self.descending))
+        return hash((self.axes, self.points, self.descending, self.block))
 
     def __hash__(self) -> int:
         return self._hash

@@ -6,8 +6,9 @@ from typing import Self
 
 import numpy as np
 
-from meshdsl.sharding.boxes import Box, Boxes
+from meshdsl.sharding.boxes import Box, Boxes, Indices
 from meshdsl.sharding.cuts import Cut
+from meshdsl.sharding.cyclic import Order, order_of
 from meshdsl.sharding.grid import Axes, Grid
 from meshdsl.sharding.submesh import show_ranks
 
@@ -48,21 +49,23 @@ class Distribution:
         """Whether one rank alone has the whole tensor."""
         return self.ranks is not None and len(self.ranks) == 1 and not self.axes
 
+    @property
+    def cyclic(self) -> dict[int, int]:
+        """The size of the blocks in each dimension that is dealt round robin."""
+        return {dim: cut.block for dim, cut in enumerate(self.cuts) if cut and cut.block}
+
     @cached_property
     def owned(self) -> Boxes:
-        """`boxes`, as arrays."""
+        """`boxes`, as arrays. A cyclic dimension has dealt coordinates."""
         return cut_boxes(self.grid.geometry, tuple(map(range, self.shape)), self.cuts, self.ranks)
 
     @property
-    def boxes(self) -> tuple[Box, ...]:
-        """The box that each rank owns, as one range for each dimension."""
-        return tuple(self.owned)
+    def boxes(self) -> tuple[Indices, ...]:
+        """The box that each rank owns: a range for each dimension, or a cyclic one's sequence of indices."""
+        return tuple(map(self.owned.indices, range(self.grid.size)))
 
     def __str__(self) -> str:
-        dims = ", ".join(
-            f"{extent}@{'×'.join(cut.axes)}" if cut else str(extent)
-            for extent, cut in zip(self.shape, self.cuts, strict=True)
-        )
+        dims = ", ".join(f"{extent}{cut or ''}" for extent, cut in zip(self.shape, self.cuts, strict=True))
         return f"[{dims}]" if self.ranks is None else f"[{dims}] on {show_ranks(self.grid, self.ranks)}"
 
     def __repr__(self) -> str:
@@ -81,5 +84,18 @@ def cut_boxes(grid: Grid, whole: Box, cuts: tuple[Cut | None, ...], ranks: tuple
             low[:, dim], high[:, dim] = starts[positions], stops[positions]
         else:
             low[:, dim], high[:, dim] = span.start, span.stop
-    boxes = Boxes(low, high)
+    boxes = Boxes(low, high, order_of([cut.dealing if cut else None for cut in cuts]))
     return boxes if ranks is None else boxes.only(np.isin(np.arange(grid.size), ranks))
+
+
+def dealt(grid: Grid, boxes: Boxes, order: Order) -> Boxes:
+    """What each rank is dealt of its box, which is in the natural order."""
+    if not order:
+        return boxes
+    low, high = boxes.low.copy(), boxes.high.copy()
+    for dim, dealing in enumerate(order):
+        if dealing:
+            low[:, dim], high[:, dim] = dealing.pieces(
+                low[:, dim], high[:, dim], grid.positions(dealing.axes)
+            )
+    return Boxes(low, high, order)

@@ -142,6 +142,12 @@ class Sharding(Distribution, _Exportable, Plottable):
         return _imported(dtensor.parse(placements), mesh, shape)
 
     def _distribution(self) -> Distribution:
+        if self.cyclic:
+            raise Error(
+                f"{self} is cyclic, and the other notations give each rank consecutive indices. "
+                "Shard the tensor with mesh.shard and without cyclic=.",
+                caller(),
+            )
         return self
 
     def _picture(self) -> tuple[object, ...]:

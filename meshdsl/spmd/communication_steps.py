@@ -17,7 +17,6 @@ from meshdsl.sharding.boxes import Box, Boxes
 from meshdsl.sharding.cuts import Cut
 from meshdsl.spmd.analysis.clocks import Clocks
 from meshdsl.spmd.ir import SpmdStep, SpmdValue, SpmdValues
-from meshdsl.spmd.lattices import Lattice
 from meshdsl.spmd.resharding import Delivery
 from meshdsl.support.element_types import Integers
 from meshdsl.topology.network import Network
@@ -88,12 +87,12 @@ class ExchangeStep(CommunicationStep):
         """What each rank packs, or receives before it combines it."""
         source, target, delivery = self.source.storage.boxes, self.result.storage.boxes, self.delivery
         holders = [piece.holders for piece in delivery.spec.pieces]
-        elements = _packed(holders, delivery.boxes, source, delivery.lattice)
+        elements = _packed(holders, delivery.boxes, source, delivery)
         elements += _packed(
             [each.ranks for each in delivery.arrivals],
             [each.box for each in delivery.arrivals],
             target,
-            delivery.lattice,
+            delivery,
         )
         if self.exchange and self.exchange.fixed_rounds:
             elements += relayed_elements(self.exchange.fixed_rounds, delivery.spec, len(elements))
@@ -189,15 +188,13 @@ def _contention_seconds(exchanges: Sequence[SpmdStep], network: Network) -> floa
     return float(2 * nbytes / network.memory_bandwidth.sum())
 
 
-def _packed(
-    groups: Sequence[Group], boxes: Sequence[Box], stored: Boxes, lattice: Lattice | None
-) -> Integers:
+def _packed(groups: Sequence[Group], boxes: Sequence[Box], stored: Boxes, delivery: Delivery) -> Integers:
     """For each rank, the volume of its boxes that are not contiguous in its storage."""
     if not boxes:
         return np.zeros(len(stored), np.int64)
     ranks = np.fromiter(chain.from_iterable(groups), np.int64)
-    if lattice:
-        volumes = np.repeat([prod(lattice.counts(box)) for box in boxes], list(map(len, groups)))
+    if delivery.lattice or delivery.in_runs:
+        volumes = np.repeat([prod(delivery.counts(box)) for box in boxes], list(map(len, groups)))
         return np.bincount(ranks, volumes, len(stored)).astype(np.int64)
     extents = np.fromiter(map(len, chain.from_iterable(boxes)), np.int64).reshape(len(boxes), -1)
     sizes = np.repeat(extents, list(map(len, groups)), axis=0)

@@ -17,9 +17,17 @@ from meshdsl.graph.analysis.reductions import (
 from meshdsl.graph.kernels import AccessMap, Kernel, KernelOutput, Operand, Subscript, Tensor
 from meshdsl.sharding.boxes import Boxes
 from meshdsl.sharding.cuts import Cut
-from meshdsl.sharding.distribution import cut_boxes
+from meshdsl.sharding.cyclic import Order, order_of
+from meshdsl.sharding.distribution import cut_boxes, dealt
 from meshdsl.sharding.grid import Axes, Grid
 from meshdsl.sharding.sharding import Sharding
+from meshdsl.spmd.cyclic_loops import (
+    Followed,
+    followed,
+    followed_by_operand,
+    loop_shift,
+    with_inputs_separated,
+)
 from meshdsl.spmd.indexed_operands import IndexedOperand, RowLayout
 from meshdsl.spmd.lattices import Lattice, lattice_of
 from meshdsl.spmd.loop_dim_map import LoopDimMap
@@ -80,9 +88,10 @@ class KernelSplit:
         return KernelSplit(self.grid, kernel, tuple(cuts), copy_of=self.original, phase_of=self)
 
     def stated_cut(self, at: int) -> Cut | None:
-        """A loop's cut, if the script states it. A phase has loops and cuts of its own too."""
+        """A loop's cut, if the script states its boundaries. A phase has loops and cuts of its own too."""
         stated = (self.phase_of or self).cuts
-        return stated[at] if at < len(stated) and stated[at] == self.cuts[at] else None
+        cut = self.cuts[at]
+        return cut if cut and not cut.block and at < len(stated) and stated[at] == cut else None
 
     @classmethod
     def unsplit(cls, kernel: Kernel) -> "KernelSplit":
@@ -90,11 +99,40 @@ class KernelSplit:
         return cls(Grid({}, np.zeros(1, np.int64)), kernel, (None,) * len(kernel.loops))
 
     @cached_property
+    def order(self) -> Order:
+        """How its cyclic loops are dealt."""
+        dealings = (cut.dealing if cut else None for cut in self.cuts)
+        return order_of([x and x.shifted(loop_shift(self.kernel, at)) for at, x in enumerate(dealings)])
+
+    def operand_order(self, operand: Operand) -> Order:
+        """The order in which ranks must hold an operand."""
+        return self.order and self._following(followed_by_operand(self.kernel)[operand])
+
+    def access_order(self, access: AccessMap) -> Order:
+        return self.order and self._following(followed([access]))
+
+    def _following(self, dims: Followed) -> Order:
+        return order_of([x.shifted(-dim[1]) if dim and (x := self.order[dim[0]]) else None for dim in dims])
+
+    @cached_property
+    def separated(self) -> "KernelSplit":
+        """With an operand for each order in which a nest reads a tensor, which it would else need whole."""
+        kernel = with_inputs_separated(self.kernel, self.access_order) if self.order else self.kernel
+        return self if kernel is self.kernel else replace(self.for_copy(kernel), phase_of=self)
+
+    @cached_property
     def pieces(self) -> Boxes:
+        """Each rank's iterations."""
+        return dealt(self.grid, self.undealt_pieces, self.order)
+
+    @cached_property
+    def undealt_pieces(self) -> Boxes:
+        """In the natural order, with the cyclic loops left whole."""
         if self.computed:
             return self.computed
         spans = tuple(loop.span for loop in self.kernel.loops)
-        pieces = cut_boxes(self.grid.geometry, spans, self.cuts, self.ranks)
+        cuts = tuple(None if cut and cut.block else cut for cut in self.cuts) if self.order else self.cuts
+        pieces = cut_boxes(self.grid.geometry, spans, cuts, self.ranks)
         for at, loop in enumerate(() if self.kernel.fetches_boxes else self.kernel.loops):
             pieces = _within_guard(pieces, at, loop.follows) if loop.follows and self.cuts[at] else pieces
         return pieces
@@ -121,23 +159,27 @@ class KernelSplit:
 
     def reach(self, access: AccessMap, shape: tuple[int, ...], clipped: bool = True) -> Boxes:
         """The elements that each rank's iterations touch through one access."""
-        return _reach(self.pieces, self.ranks, access, shape, clipped)
+        return self._reach_in(self.access_order(access), access, shape, clipped)
+
+    def _reach_in(self, order: Order, access: AccessMap, shape: tuple[int, ...], clipped: bool) -> Boxes:
+        reached = _reach(self.undealt_pieces, self.ranks, access, shape, clipped)
+        return dealt(self.grid, reached, order).only(self.active) if self.order else reached
 
     @cached_property
     def needs(self) -> dict[Operand, ReadSet]:
         return {operand: self.need(operand) for operand in self.kernel.operands}
 
     @cached_property
-    def input_needs(self) -> dict[Tensor, ReadSet]:
-        """The read sets by tensor. A temporal block reaches its halo's corners, so it reads one box."""
-        needs: dict[Tensor, ReadSet] = {}
+    def input_needs(self) -> dict[tuple[Tensor, Order], ReadSet]:
+        """By tensor and order. A temporal block reaches its halo's corners, so it reads one box."""
+        needs: dict[tuple[Tensor, Order], ReadSet] = {}
         for operand in self.kernel.inputs:
             need = self.own_rows.get(operand) or self.needs[operand]
-            earlier = needs.get(operand.tensor, ReadSet((), need.window))
+            earlier = needs.get(key := (operand.tensor, need.window.order), ReadSet((), need.window))
             window = earlier.window.hull(need.window)
             parts = (window,) if self.computed and need.parts else earlier.parts + need.parts
             joint = ReadSet(parts, window, lattice=self.lattice(operand.tensor))
-            needs[operand.tensor] = self.own_rows.get(operand) or joint
+            needs[key] = self.own_rows.get(operand) or joint
         return needs
 
     @cached_property
@@ -165,7 +207,7 @@ class KernelSplit:
 
     def lattice(self, tensor: Tensor) -> Lattice | None:
         """Of an input that is read only in strides or along diagonals."""
-        if self.kernel.fetches_boxes:
+        if self.kernel.fetches_boxes or self.order:
             return None
         return lattice_of(
             tuple(x for each in self.kernel.inputs if each.tensor is tensor for x in each.reads)
@@ -181,7 +223,10 @@ class KernelSplit:
         ):
             return None
         loops = self.plain_loops(access, shape)
-        return Sharding(self.grid, shape, tuple(self.cuts[loop] for loop in loops)) if loops else None
+        if not loops:
+            return None
+        sharding = Sharding(self.grid, shape, tuple(self.cuts[loop] for loop in loops))
+        return None if self.order and sharding.owned.order != self.operand_order(operand) else sharding
 
     @property
     def partial_operands(self) -> tuple[Operand, ...]:
@@ -194,9 +239,9 @@ class KernelSplit:
         return linear_operands(self.kernel)
 
     def need(self, operand: Operand) -> ReadSet:
-        shape = operand.tensor.shape
-        parts = [self.reach(access, shape) for access in joined(operand.reads)]
-        window = _nothing(len(shape), self.grid.size)
+        shape, order = operand.tensor.shape, self.operand_order(operand)
+        parts = [self._reach_in(order, access, shape, True) for access in joined(operand.reads)]
+        window = _nothing(len(shape), self.grid.size, order)
         if isinstance(operand, KernelOutput):
             window = Sharding(self.grid, shape, self._result_cuts(operand), self.ranks).owned
             if self.computed:
@@ -284,8 +329,8 @@ class KernelSplit:
 
 
 @lru_cache(maxsize=16)
-def _nothing(dims: int, ranks: int) -> Boxes:
-    return Boxes.whole((0,) * dims, ranks)
+def _nothing(dims: int, ranks: int, order: Order) -> Boxes:
+    return Boxes(np.zeros((ranks, dims), np.int64), 0, order)
 
 
 def _among(ranks: tuple[int, ...] | None, size: int) -> Mask:

@@ -11,6 +11,7 @@ from meshdsl.graph.index_tables import Segments
 from meshdsl.graph.ir import Graph, walk
 from meshdsl.graph.kernels import Kernel, KernelOutput, NestBody, Operand, Subscript, Tensor
 from meshdsl.sharding.cuts import Cut
+from meshdsl.spmd.cyclic_loops import cyclic_obstacle, loop_shift
 
 
 class LoopDimMap(NamedTuple):
@@ -48,12 +49,23 @@ class LoopDimMap(NamedTuple):
             offset = subscript.low // scale * scale
         return cls(loop, dim, scale, offset, subscript.divisor, -(-ends // 2) + (scale < 0))
 
+    def carries(self, kernel: Kernel, cut: Cut) -> bool:
+        """Whether a cut of the dimension is one of the loop, and the reverse. Only a cyclic one may not be."""
+        if not cut.block:
+            return True
+        is_plain = (self.scale, self.divisor, self.offset) == (1, 1, loop_shift(kernel, self.loop))
+        return is_plain and not self.segments and not cyclic_obstacle(kernel, self.loop)
+
     def to_tensor(self, cut: Cut) -> Cut:
+        if cut.block:
+            return cut
         if self.segments:
             return replace(cut, points=tuple(map(self._segment_boundary, cut.points)))
         return cut.mapped(self.scale, self.offset, self.divisor)
 
     def to_loop(self, cut: Cut) -> Cut:
+        if cut.block:
+            return cut
         if self.segments:
             firsts = (bisect_left(self.span, each, key=self._segment_boundary) for each in cut.points)
             return replace(cut, points=tuple(self.span.start + each for each in firsts))

@@ -44,7 +44,7 @@ class _Partitioner:
         self._graph, self._grid, self._decisions = graph, grid, decisions
         needs: dict[Tensor, list[ReadSet]] = defaultdict(list)
         for kernel, split in decisions.splits.items():
-            for tensor, need in split.input_needs.items():
+            for (tensor, _), need in split.input_needs.items():
                 if (kernel, tensor) not in decisions.uses and kernel not in decisions.panels:
                     needs[tensor].append(need)
         self._residency = ResidencyTracker(needs, decisions.low_memory)
@@ -185,18 +185,21 @@ class _Partitioner:
         sources = {each.tensor: used.get(each.tensor, each.tensor) for each in kernel.operands}
         separate = kernel in self._decisions.panels
         needs = {
-            sources[tensor]: need._replace(separate=separate) for tensor, need in split.input_needs.items()
+            (sources[tensor], order): need._replace(separate=separate)
+            for (tensor, order), need in split.input_needs.items()
         }
         # An in-place exchange supersedes the earlier value, so fetch the inputs again after the last one.
-        for tensor, need in needs.items():
+        for (tensor, _), need in needs.items():
             if not tensor.undefined:
                 residency.fetch(tensor, need, cause)
         targets = [
             self._destination(split, output, sources[output.tensor], cause) for output in kernel.outputs
         ]
-        inputs = {tensor: residency.fetch(tensor, need, cause) for tensor, need in needs.items()}
+        inputs = {key: residency.fetch(key[0], need, cause) for key, need in needs.items()}
         operands = [
-            self._unaliased(split, each, inputs[sources[each.tensor]], targets, cause)
+            self._unaliased(
+                split, each, inputs[sources[each.tensor], split.operand_order(each)], targets, cause
+            )
             for each in kernel.inputs
         ]
         if split.indexed:
@@ -274,7 +277,7 @@ class _Partitioner:
 def _result(split: KernelSplit, output: KernelOutput, target: SpmdValue) -> SpmdValue:
     sharding, partial, shape = split.result(output), split.reduced_axes(output), output.result.shape
     valid = [split.reach(output.writes, shape)] if split.computed else []
-    if not partial and not output.overwrites:
+    if not partial and not output.overwrites and not sharding.owned.order:
         # A halo stays valid wherever no rank wrote.
         halos = (boxes for boxes in target.valid if not sharding.owned.covers(boxes))
         valid += [part for boxes in halos for part in split.unwritten(output, boxes)]

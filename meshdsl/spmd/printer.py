@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from meshdsl.scalar.printer import Names, show_scalar
 from meshdsl.sharding.boxes import Boxes
 from meshdsl.sharding.cuts import Cut
+from meshdsl.sharding.cyclic import Dealing
 from meshdsl.spmd.ir import SpmdProgram, SpmdRegion, SpmdStep, SpmdValue
 from meshdsl.support.terminal import printable
 
@@ -23,11 +24,11 @@ def show(program: SpmdProgram, causes: bool = True) -> str:
 
 
 def show_cut(cut: Cut | None, span: range) -> str:
-    if cut is None:
-        return ""
+    if cut is None or cut.block:
+        return str(cut or "")
     bounds = [span.start, *(min(max(point, span.start), span.stop) for point in cut.points), span.stop]
     uneven = "" if cut.is_even(span) else f"{{{', '.join(map(str, bounds[:: -1 if cut.descending else 1]))}}}"
-    return f"@{'×'.join(cut.axes)}{uneven}"
+    return f"{cut}{uneven}"
 
 
 def show_sizes(boxes: Boxes) -> str:
@@ -41,11 +42,19 @@ def _type(value: SpmdValue) -> str:
     words = [f"{value.tensor.element}[{', '.join(dims)}]"]
     if sharding and sharding.ranks:
         words.append(f"ranks{list(sharding.ranks)}")
+    if stored.order and not sharding:
+        words.append(f"dealt({', '.join(map(_dealing, stored.order))})")
     if value.partial:
         words.append(f"partial({', '.join(value.partial)})")
     if not (sharding.owned.covers(stored) if sharding else (stored.sizes == shape).all()):
         words.append(f"stores({show_sizes(stored)})")
     return " ".join(words)
+
+
+def _dealing(dealing: Dealing | None) -> str:
+    if not dealing:
+        return "_"
+    return f"{'×'.join(dealing.axes)}:cyclic({dealing.block})" + f"{dealing.shift:+}" * bool(dealing.shift)
 
 
 class _Printer:

@@ -15,6 +15,7 @@ import numpy as np
 
 from meshdsl.collectives.spec import CommSpec, Piece
 from meshdsl.sharding.boxes import Box, Boxes
+from meshdsl.sharding.cyclic import Order, shared_runs
 from meshdsl.sharding.grid import Axes
 from meshdsl.sharding.sharding import Sharding
 from meshdsl.spmd.lattices import Lattice
@@ -22,7 +23,7 @@ from meshdsl.support.element_types import Mask
 
 
 class BoxPlacement(NamedTuple):
-    """Some ranks put a box of the tensor at `place`, which differs from the box only in a periodic halo."""
+    """Some ranks put a box of the tensor at `place`, which differs in a periodic halo or another order."""
 
     ranks: tuple[int, ...]
     box: Box
@@ -42,6 +43,12 @@ class Delivery:
     combiner: str | None = None
     lattice: Lattice | None = None
     """Set if all these boxes are points of it, as `Lattice.within` gives them."""
+    in_runs: bool = False
+    """It leads from one order to another, so all these boxes are `Runs`."""
+
+    def counts(self, box: Box) -> tuple[int, ...]:
+        """The shape in which one of its boxes is packed."""
+        return self.lattice.counts(box) if self.lattice else tuple(map(len, box))
 
 
 def fetching(
@@ -49,6 +56,8 @@ def fetching(
 ) -> Delivery:
     """Brings each rank the boxes that it lacks, or a lattice's points in them, from their owners."""
     shards = _ranks_by_box(sharding.owned)
+    in_runs = any(part.order != sharding.owned.order for part in lacking)
+    lattice = None if in_runs else lattice
     holders = list(shards.values())
     low = np.array([[span.start for span in box] for box in shards]).reshape(len(shards), len(sharding.shape))
     high = np.array([[span.stop for span in box] for box in shards]).reshape(low.shape)
@@ -60,10 +69,16 @@ def fetching(
     def meeting(dim: int, span: range) -> Mask:
         return np.asarray(np.maximum(low[:, dim], span.start) < np.minimum(high[:, dim], span.stop))
 
-    def cells(box: Box, shards: list[int]) -> Iterator[tuple[int, Box]]:
-        for shard in shards:
+    def cells(box: Box, order: Order) -> Iterator[tuple[int, Box, Box]]:
+        """Each with its shard, and in the coordinates of that and of the box."""
+        if in_runs:
+            for shard, own in enumerate(boxes):
+                yield from ((shard, *pair) for pair in shared_runs(own, sharding.owned.order, box, order))
+            return
+        met = reduce(np.logical_and, map(meeting, count(), box), np.ones(len(boxes), bool))
+        for shard in np.flatnonzero(met).tolist():
             cell = tuple(map(common, box, boxes[shard]))
-            yield from ((shard, each) for each in (lattice.within(cell) if lattice else [cell]))
+            yield from ((shard, each, each) for each in (lattice.within(cell) if lattice else [cell]))
 
     wanters: dict[tuple[Box, int], tuple[int, ...]] = {}
     arrivals, copies = [], []
@@ -72,11 +87,11 @@ def fetching(
             owners = defaultdict(list)
             for rank in ranks:
                 owners[shard_of.get(rank)].append(rank)
-            for box, shift in _unwrapped(wanted, sharding.shape):
-                met = reduce(np.logical_and, map(meeting, count(), box), np.ones(len(boxes), bool))
-                for shard, cell in cells(box, np.flatnonzero(met).tolist()):
+            for box, shift in _unwrapped(wanted, sharding.shape, part.dealings):
+                moves = [each for by in shift for each in (by, 0)] if in_runs else shift
+                for shard, cell, unmoved in cells(box, part.order):
                     others = ranks
-                    place = tuple(map(_shifted, cell, shift)) if any(shift) else cell
+                    place = tuple(map(_shifted, unmoved, moves)) if any(shift) else unmoved
                     if own := owners.get(shard):
                         copies.append(BoxPlacement(tuple(own), cell, place))
                         others = tuple(rank for rank in ranks if shard_of.get(rank) != shard)
@@ -95,6 +110,7 @@ def fetching(
         tuple(arrivals),
         tuple(copies),
         lattice=lattice,
+        in_runs=in_runs,
     )
 
 
@@ -131,17 +147,19 @@ def _ranks_by_box(boxes: Boxes, ranks: Sequence[int] | None = None) -> dict[Box,
     return {box: tuple(group) for box, group in grouped.items()}
 
 
-def _unwrapped(box: Box, shape: tuple[int, ...]) -> Iterator[tuple[Box, tuple[int, ...]]]:
+def _unwrapped(box: Box, shape: tuple[int, ...], dealings: Order) -> Iterator[tuple[Box, tuple[int, ...]]]:
     """The parts of a periodic box, each wrapped into the tensor, with the shift that moves it back."""
     turns = [
-        range(span[0] // extent * extent, span.stop, extent) for span, extent in zip(box, shape, strict=True)
+        [(span, 0)] if dealing else _turns(span, extent)
+        for span, extent, dealing in zip(box, shape, dealings, strict=True)
     ]
-    for shift in product(*turns):
-        spans = zip(box, shift, shape, strict=True)
-        yield (
-            tuple(range(max(span.start - by, 0), min(span.stop - by, extent)) for span, by, extent in spans),
-            shift,
-        )
+    for parts in product(*turns):
+        yield tuple(span for span, _ in parts), tuple(by for _, by in parts)
+
+
+def _turns(span: range, extent: int) -> list[tuple[range, int]]:
+    shifts = range(span[0] // extent * extent, span.stop, extent)
+    return [(range(max(span.start - by, 0), min(span.stop - by, extent)), by) for by in shifts]
 
 
 def _common(one: range, other: range) -> range:
@@ -149,7 +167,7 @@ def _common(one: range, other: range) -> range:
 
 
 def _shifted(span: range, by: int) -> range:
-    return range(span.start + by, span.stop + by)
+    return range(span.start + by, span.stop + by, span.step)
 
 
 def _volume(box: Box) -> int:

@@ -192,6 +192,8 @@ class ResidencyTracker:
 
     def _extends(self, owner: SpmdValue, window: Boxes) -> bool:
         assert owner.sharding
+        if owner.storage.boxes.order != window.order:
+            return False
         return owner.storage.boxes.covers(window) or _is_near(
             owner.sharding.owned, window, owner.tensor.shape
         )

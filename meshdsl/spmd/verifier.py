@@ -19,10 +19,15 @@ def _verify_region(region: SpmdRegion, outer: set[SpmdValue]) -> None:
     for step in region.steps:
         _use(step.operands, visible, step.kind)
         for value, read in zip(step.operands, step.read_sets, strict=False):
+            if value.storage.boxes.order != read.window.order:
+                raise InvalidIR(f'"{step.name}" takes "{value.tensor.name}" in another order than it has')
             if not value.storage.boxes.covers(read.window):
                 raise InvalidIR(f'"{step.name}" reaches outside the storage of "{value.tensor.name}"')
             if in_order and uncovered(read.parts, value.valid_on(read.lattice)):
                 raise InvalidIR(f'"{step.name}" reads elements of "{value.tensor.name}" that are not valid')
+        for tied, result in zip(step.tied, step.results, strict=False):
+            if tied.storage.boxes.order != result.storage.boxes.order:
+                raise InvalidIR(f'{step.kind} changes the order of "{result.tensor.name}" in place')
         if not unawaited.issuperset(step.awaited):
             raise InvalidIR(f'{step.kind} of "{step.name}" awaits a step that is not in flight')
         unawaited.difference_update(step.awaited)
@@ -42,6 +47,8 @@ def _define(values: Iterable[SpmdValue], visible: set[SpmdValue]) -> None:
     for value in values:
         if value in visible:
             raise InvalidIR(f'"{value.tensor.name}" is defined twice')
+        if value.sharding and value.sharding.owned.order != value.storage.boxes.order:
+            raise InvalidIR(f'"{value.tensor.name}" is stored in another order than its sharding has')
         if not all(map(value.storage.boxes.covers, value.valid)):
             raise InvalidIR(f'"{value.tensor.name}" has valid elements outside its storage')
         visible.add(value)

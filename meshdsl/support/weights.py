@@ -202,7 +202,9 @@ def _mapping(array: Array) -> mmap.mmap | None:
 
 
 def _owner(array: Array) -> Array:
-    return _owner(array.base) if isinstance(array.base, np.ndarray) else array
+    """`as_strided` puts an object of its own between a view and its base."""
+    base = array.base if isinstance(array.base, np.ndarray) else getattr(array.base, "base", None)
+    return _owner(base) if isinstance(base, np.ndarray) else array
 
 
 def _stamp(status: os.stat_result) -> FileStamp:

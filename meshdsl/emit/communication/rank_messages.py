@@ -14,7 +14,7 @@ from meshdsl.collectives.rounds import Transfer
 from meshdsl.collectives.spec import Piece
 from meshdsl.sharding.boxes import Box
 from meshdsl.spmd.communication_steps import ExchangeStep
-from meshdsl.spmd.lattices import Lattice
+from meshdsl.spmd.resharding import Delivery
 
 BufferIndex = int
 """A buffer: the position of one of the exchange's tensors, or one of these."""
@@ -38,12 +38,16 @@ class FlatRegion(NamedTuple):
         return cls(buffer, offset, tuple(counts), strides)
 
     @classmethod
-    def of(cls, buffer: BufferIndex, box: Box, stored: Box, lattice: Lattice | None) -> "FlatRegion":
-        strides = cls.dense(buffer, 0, list(map(len, stored))).strides
+    def of(cls, buffer: BufferIndex, box: Box, stored: Box, delivery: Delivery) -> "FlatRegion":
+        strides, lattice = cls.dense(buffer, 0, list(map(len, stored))).strides, delivery.lattice
+        corners = box[::2] if delivery.in_runs else box
         offset = sum(
             (span.start - whole.start) * stride
-            for span, whole, stride in zip(box, stored, strides, strict=True)
+            for span, whole, stride in zip(corners, stored, strides, strict=True)
         )
+        if delivery.in_runs:
+            steps = tuple(span.step * strides[at // 2] for at, span in enumerate(box))
+            return cls(buffer, offset, tuple(map(len, box)), steps)
         if not lattice:
             return cls(buffer, offset, tuple(map(len, box)), strides)
         moves = [(dim, step) for direction in lattice.directions for dim, step in direction]
@@ -69,14 +73,10 @@ class MoveBuffers(NamedTuple):
     target: BufferIndex
 
     def in_source(self, rank: int, box: Box) -> FlatRegion:
-        return FlatRegion.of(
-            self.source, box, self.move.source.storage.boxes[rank], self.move.delivery.lattice
-        )
+        return FlatRegion.of(self.source, box, self.move.source.storage.boxes[rank], self.move.delivery)
 
     def in_target(self, rank: int, box: Box) -> FlatRegion:
-        return FlatRegion.of(
-            self.target, box, self.move.result.storage.boxes[rank], self.move.delivery.lattice
-        )
+        return FlatRegion.of(self.target, box, self.move.result.storage.boxes[rank], self.move.delivery)
 
 
 _Copy = tuple[bool, FlatRegion, FlatRegion]
@@ -175,9 +175,7 @@ class RankMessages:
         wanted = held if held and self._rank in piece.receivers else self.destinations[part, box]
         location = next((region for region in chain(held, wanted) if region.is_contiguous), None)
         if location is None:
-            lattice = part.move.delivery.lattice
-            counts = lattice.counts(box) if lattice else list(map(len, box))
-            location = FlatRegion.dense(SCRATCH, self.scratch, counts)
+            location = FlatRegion.dense(SCRATCH, self.scratch, part.move.delivery.counts(box))
             self.scratch += location.size
             self.prologue += [(False, location, region) for region in held]
         self._epilogue += [(False, region, location) for region in wanted if region is not location]

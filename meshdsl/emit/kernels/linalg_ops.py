@@ -9,12 +9,13 @@ from mlir.dialects import arith, linalg
 
 from meshdsl.emit.kernels.ranges import LoopRange, loop_range
 from meshdsl.emit.kernels.windows import Window
+from meshdsl.emit.rank_tables import per_rank
 from meshdsl.emit.scopes import Slot
 from meshdsl.graph.kernels import AccessMap, Kernel, KernelOutput, LinalgBody
 from meshdsl.mlir.build import create, fill, generic, inside
 from meshdsl.mlir.indices import index
 from meshdsl.mlir.scalars import Scope, parse_attributes
-from meshdsl.scalar.expressions import post_order
+from meshdsl.scalar.expressions import Scalar, Symbol, post_order
 from meshdsl.sharding.boxes import Boxes
 from meshdsl.spmd.kernel_partition import KernelSplit
 from meshdsl.spmd.steps import KernelStep
@@ -29,8 +30,10 @@ class LinalgEmitter:
         self._first_output = len(self._kernel.inputs)
         # Ghost zones that wrap around reach beyond the kernel's own loops, and a split stays within its op.
         spans, split = KernelSplit.unsplit(self._kernel).pieces, step.split
-        low = np.vstack([spans.low, split.pieces.low[split.active]]).min(axis=0, keepdims=True)
-        high = np.vstack([spans.high, split.pieces.high[split.active]]).max(axis=0, keepdims=True)
+        self._pieces = split.pieces.end_to_end(spans[0])
+        """The op takes a cyclic loop's iterations position by position, so that each rank has one range."""
+        low = np.vstack([spans.low, self._pieces.low[split.active]]).min(axis=0, keepdims=True)
+        high = np.vstack([spans.high, self._pieces.high[split.active]]).max(axis=0, keepdims=True)
         self._domain = Boxes(low, high)
 
     def ranges(self, slots: Sequence[Slot]) -> dict[int, LoopRange]:
@@ -39,7 +42,7 @@ class LinalgEmitter:
         Where a rank is idle every loop is empty, so that no window is larger than what the rank holds.
         """
         split = self._step.split
-        begins = (split.pieces.low - self._domain.low) * split.active[:, None]
+        begins = (self._pieces.low - self._domain.low) * split.active[:, None]
         sizes = split.pieces.sizes * split.active[:, None]
         return {
             at: loop_range(split, at, slots, begins[:, at], begins[:, at] + sizes[:, at])
@@ -88,6 +91,10 @@ class LinalgEmitter:
     def _linalg(self, operands: list[ir.Value], scope: Scope) -> ir.Operation:
         kernel, body = self._kernel, self._body
         inputs, outputs = operands[: self._first_output], operands[self._first_output :]
+        used, scope = set(post_order(body.values)), Scope(outer=scope)
+        indices = {
+            at: self._index(at, scope) for at, variable in enumerate(body.variables) if variable in used
+        }
         if body.named:
             attributes = parse_attributes(body.named.attributes)
             result = create(body.named.name, operands, [each.type for each in outputs], 1, **attributes)
@@ -102,14 +109,24 @@ class LinalgEmitter:
             inner = Scope(
                 {load: value for load, value in zip(body.arguments, arguments, strict=True) if load}, scope
             )
-            used = set(post_order(body.values))
-            for at, (variable, start) in enumerate(
-                zip(body.variables, self._domain.low[0].tolist(), strict=True)
-            ):
-                if variable in used:
-                    inner.values[variable] = arith.addi(linalg.IndexOp(at).result, index(start))
+            for at, natural in indices.items():
+                counted = arith.addi(linalg.IndexOp(at).result, index(int(self._domain.low[0, at])))
+                inner.values[body.variables[at]] = Scope({body.variables[at]: counted}, scope)(natural)
             linalg.YieldOp(list(map(inner, body.values)))
         return result
+
+    def _index(self, at: int, scope: Scope) -> Scalar:
+        """A loop's index, from the one that the op counts. What differs between ranks goes into the scope."""
+        split, counted = self._step.split, self._body.variables[at]
+        if not (dealing := split.pieces.dealings[at]):
+            return counted
+        positions = split.grid.positions(dealing.axes)
+        origins = self._pieces.low[:, at] - split.pieces.low[:, at] + dealing.origin(positions)
+        position, origin = Symbol("index", "position"), Symbol("index", "origin")
+        for symbol, values in (position, positions), (origin, origins):
+            scope.values[symbol] = index(per_rank(values, symbol.name))
+        natural: Scalar = dealing.natural(counted - origin, position)
+        return natural
 
 
 def _indexing_map(access: AccessMap, kernel: Kernel) -> ir.AffineMap:

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 from mlir import ir
 
+from meshdsl.emit.kernels.dealt_loops import DealtLoop, in_local_indices
 from meshdsl.emit.kernels.loop_opt.driver import optimize_loops
 from meshdsl.emit.kernels.loop_opt.thread_loops import MIN_ACCESSES, threaded_loops
 from meshdsl.emit.kernels.ranges import loop_range
@@ -22,7 +23,10 @@ from meshdsl.mlir.build import as_type, cast, mark, tensor_type
 from meshdsl.mlir.indices import DYNAMIC, Index
 from meshdsl.mlir.scalars import Scope
 from meshdsl.scalar.expressions import Scalar, Symbol, Variable, as_scalar, binary, compare
+from meshdsl.sharding.boxes import Boxes
+from meshdsl.spmd.cyclic_loops import followed_by_operand
 from meshdsl.spmd.steps import KernelStep
+from meshdsl.support.element_types import Integers
 
 _LONG_SUM = 16
 
@@ -43,13 +47,14 @@ class NestEmitter:
             stored = local.storage.boxes
             origins[buffer] = [
                 self._parameter(f"{buffer.name}.origin{dim}", per_rank(low, "origin"))
-                for dim, low in enumerate(stored.low.T)
+                for dim, low in enumerate(_local_origins(stored).T)
             ]
             # The nest may hold constant indices that only other ranks reach, and that a static shard lacks.
             shape = np.array(common_shape(stored.sizes))
             shape[shape < buffer.shape] = DYNAMIC
             windows.append(cast(tensor, tensor_type(shape.tolist(), buffer.element)))
-        body = optimize_loops(self._restricted())
+        body = self._restricted()
+        body = optimize_loops(self._dealt(body, origins, scope) if self._step.split.order else body)
         function = self._function(body, origins, [window.type for window in windows])
         call = function.call([*self._parameters.values(), *windows, *map(scope, self._kernel.symbols)])
         return call, list(call.results)
@@ -73,9 +78,34 @@ class NestEmitter:
         )
         return (If(is_active, body, (), self._kernel.location),)
 
+    def _dealt(self, body: Body, origins: dict[Buffer, list[Scalar]], scope: Scope) -> Body:
+        """The origins of the dealt dimensions move into their subscripts, which so stay within bounds."""
+        split, variables, loops = self._step.split, self._body.variables, {}
+        for variable, loop, dealing in zip(variables, self._kernel.loops, split.order, strict=True):
+            if dealing:
+                positions, span = split.grid.positions(dealing.axes), loop.span
+                position = self._parameter(f"{loop.name}.position", per_rank(positions, "position"))
+                first, end = (dealing.local_bound(each, positions) for each in (span.start, span.stop))
+                loops[variable] = DealtLoop(dealing, position, range(int(first.min()), int(end.max())))
+        subscripts: dict[Buffer, list[Scalar | None]] = {}
+        for operand, buffer in zip(self._kernel.operands, self._body.buffers, strict=True):
+            subscripts[buffer] = [None] * len(buffer.shape)
+            for dim, follows in enumerate(followed_by_operand(self._kernel)[operand]):
+                if follows and split.order[follows[0]]:
+                    subscripts[buffer][dim] = variables[follows[0]] - origins[buffer][dim]
+                    origins[buffer][dim] = as_scalar(0)
+
+        def hoisted(name: str, bound: Scalar) -> Scalar:
+            """The analyses of the nest then needn't take its divisions apart."""
+            if not bound.leaves or not all(isinstance(leaf, Symbol) for leaf in bound.leaves):
+                return bound
+            return self._parameter(name, Scope({**self._parameters}, scope)(bound))
+
+        return in_local_indices(body, loops, subscripts, hoisted)
+
     def _bounds(self, at: int) -> tuple[Scalar, Scalar]:
         split, loop = self._step.split, self._kernel.loops[at]
-        low, high = split.pieces.low[:, at], split.pieces.high[:, at]
+        low, high = split.undealt_pieces.low[:, at], split.undealt_pieces.high[:, at]
         lower: Index = loop.span.start
         upper: Index = loop.span.stop
         if (low != lower).any() or (high != upper).any():
@@ -106,6 +136,15 @@ class NestEmitter:
             StatementWriter(body, origins, shared).write(body, scope, tensors)
             function.results = [tensors[buffer] for buffer in buffers[len(self._kernel.inputs) :]]
         return function
+
+
+def _local_origins(stored: Boxes) -> Integers:
+    """Where each rank's buffer begins, in local indices along a dealt dimension."""
+    low = stored.low.copy()
+    for dim, dealing in enumerate(stored.order):
+        if dealing:
+            low[:, dim] -= dealing.origin(dealing.position_at(low[:, dim]))
+    return low
 
 
 def _has_long_sums(kernel: Kernel) -> bool:

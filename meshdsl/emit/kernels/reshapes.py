@@ -17,6 +17,8 @@ def only_reshapes(run: KernelStep, body: NestBody) -> bool:
     split, copy = run.split, _load_and_store(run, body)
     if copy is None or [each.buffer for each in copy] != list(body.buffers) or not split.active.all():
         return False
+    if split.order:
+        return False
     spans = np.array([(loop.span.start, loop.span.stop) for loop in split.kernel.loops]).reshape(-1, 2)
     is_cut = [loop.splittable for loop in split.kernel.loops]
     pieces = Boxes(

@@ -4,11 +4,13 @@ It follows a fixed set of sample points down the nest, which is exact where the 
 """
 
 from collections.abc import Iterable, Mapping
-from typing import Any
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from meshdsl.graph.statements import Body, For, If, Store, While
+from meshdsl.graph.kernels import Kernel, NestBody
+from meshdsl.graph.statements import Body, For, If, Store, While, band
 from meshdsl.scalar import evaluation
 from meshdsl.scalar.expressions import Apply, Scalar, Symbol, Variable, as_integer, post_order
 from meshdsl.support.element_types import Floats, Integers
@@ -22,6 +24,7 @@ _COUNTED = 10_000
 _SAMPLES = 256
 _PROFILE_POINTS = 64
 _RAGGED_POINTS = 2048
+_STEPS, _POINTS_IN_A_STEP = 32, 8
 _GENERATORS = (1, 99, 27, 69, 47, 113)
 """Multiples of these, modulo the samples, form a lattice that fills a cube evenly."""
 
@@ -71,6 +74,45 @@ def work_profile(body: Body, variable: Variable, span: range) -> tuple[float, ..
     points = np.linspace(span[0], span[-1], min(len(span), _PROFILE_POINTS)).round()[:, None]
     work = (_work(body, {}, {variable: points}, 0, {}) + np.zeros((len(points), _SAMPLES))).mean(axis=1)
     return () if np.allclose(work, work[0]) else tuple(work.tolist())
+
+
+class MovingWork(NamedTuple):
+    """How a loop's work is spread in each of some iterations of the loops around its kernel."""
+
+    points: Floats
+    """A row for each of those steps, from the loop's lower bound to its upper."""
+    work: Floats
+    """Between each two points."""
+
+
+@lru_cache(maxsize=1024)
+def moving_work(kernel: Kernel, at: int) -> MovingWork | None:
+    """None unless the loop's range moves with a loop around the kernel, as in an elimination."""
+    loop, body = kernel.loops[at], kernel.body
+    if not isinstance(body, NestBody) or not loop.work_profile or loop.work_points:
+        return None
+    # Unevenly spaced, so that the steps don't all meet the blocks of a cyclic cut at the same place.
+    progress = ((np.arange(_STEPS) + np.arange(_STEPS) * 0.618034 % 1) / _STEPS)[:, None, None]
+    steps: Values = {
+        x: x.values.start + np.floor(progress * len(x.values)) for x in kernel.symbols if x.values
+    }
+    values = dict(steps)
+    for depth, each in enumerate(band(body.statements) if steps else ()):
+        lower, count = _bounds(each, values, depth)
+        if each.variable is body.variables[at]:
+            break
+        values[each.variable] = lower + np.floor(_fractions(depth) * count)
+    else:
+        return None
+    everywhere = np.zeros((_STEPS, 1, _SAMPLES))
+    low, high = (everywhere + lower).min(axis=2), (everywhere + lower + count).max(axis=2)
+    low, high = (np.clip(x, loop.span.start, loop.span.stop) for x in (low, high))
+    if not (np.ptp(low) or np.ptp(high)):
+        return None
+    points = low + (high - low) * np.linspace(0, 1, _POINTS_IN_A_STEP + 1)
+    middles = np.floor((points[:, 1:] + points[:, :-1]) / 2)[..., None]
+    work = _work(body.statements, steps, {body.variables[at]: middles}, 0, {}) + everywhere
+    return MovingWork(points, work.mean(axis=2) * np.diff(points))
 
 
 def trips(loop: For) -> float:

@@ -14,6 +14,7 @@ from meshdsl.schedule.handles import find_loops
 from meshdsl.schedule.numbering import Numbering
 from meshdsl.sharding.cuts import Cut
 from meshdsl.sharding.grid import Grid
+from meshdsl.spmd.cyclic_loops import cyclic_obstacle
 from meshdsl.spmd.kernel_partition import KernelSplit
 from meshdsl.spmd.partial_sums import partial_options
 
@@ -67,6 +68,15 @@ def bind_kernel(directive: Distribute, names: Numbering, shares: Shares, constra
         for at, (loop, axes) in enumerate(zip(kernel.loops, directive.loops, strict=True)):
             if axes and not loop.splittable:
                 raise _unsplittable(loop, where)
+            if block := dict(directive.cyclic).get(at):
+                if obstacle := cyclic_obstacle(kernel, at):
+                    raise Error(
+                        f'the loop "{loop.name}" of "{kernel.name}" can\'t be cyclic, as {obstacle}. '
+                        "Give it an ordinary cut.",
+                        where,
+                    )
+                cuts.append(Cut.cyclic(axes, grid.extent(axes), block))
+                continue
             own = points.get(at, shares.balanced_cut(axes, loop).points if axes else ())
             if len(own) != grid.extent(axes) - 1 or list(own) != sorted(own):
                 raise Error(
@@ -78,6 +88,12 @@ def bind_kernel(directive: Distribute, names: Numbering, shares: Shares, constra
             raise Error(
                 f'on a part of the mesh, "{kernel.name}" can split only parallel loops and plain reductions. '
                 "Leave its other loops whole, or leave out rank=.",
+                where,
+            )
+        if split.coupled_cut and split.order:
+            raise Error(
+                f'"{kernel.name}" splits a loop whose iterations depend on each other, so no other can be '
+                "cyclic. Give them ordinary cuts.",
                 where,
             )
         if directive.partial and directive.partial not in partial_options(kernel, split.cuts, grid):

@@ -22,7 +22,8 @@ def on_entries(directive: Shard | Pin, graph: Graph, shares: Shares) -> list[Sha
         return [replace(directive, tensor=values)]
     major = int("csc" in pattern)
     lines = ("rows", "columns")[major]
-    if len(directive.dims) != 2 or directive.dims[1 - major] not in ((), AUTO) or directive.reverse:
+    is_reordered = directive.reverse or directive.cyclic
+    if len(directive.dims) != 2 or directive.dims[1 - major] not in ((), AUTO) or is_reordered:
         named = next(
             (each for each in directive.dims if each and each is not AUTO), tuple(shares.grid.axes)[:1]
         )

@@ -89,6 +89,8 @@ def _requirement(directive: Shard | Pin, tensor: Tensor, shares: Shares) -> Shar
     for dim, (axes, extent) in enumerate(zip(directive.dims or [()], tensor.shape, strict=True)):
         if axes is AUTO or not axes:
             cuts.append(AUTO if axes is AUTO else None)
+        elif block := dict(directive.cyclic).get(dim):
+            cuts.append(Cut.cyclic(axes, grid.extent(axes), block))
         elif (sizes := dict(directive.sizes).get(dim)) is None:
             cuts.append(replace(shares.even_cut(axes, extent), descending=dim in directive.reverse))
         elif len(sizes) != grid.extent(axes) or sum(sizes) != extent:

@@ -50,7 +50,8 @@ def tiles(program: SpmdProgram, tensors: Sequence[Tensor]) -> Figure:
 
 
 def tiled(program: SpmdProgram, tensor: Tensor) -> TiledTensor:
-    stored = None if tensor.buffer.dimensionless else _with_halo(program, tensor)
+    is_plain = tensor.buffer.dimensionless or program.shardings[tensor].cyclic
+    stored = None if is_plain else _with_halo(program, tensor)
     return TiledTensor(as_declared(tensor, program.shardings[tensor]), tensor.name, tensor.element, stored)
 
 

@@ -1,7 +1,7 @@
 """Which ranks own each tile of a tensor, and the halo that they store around it."""
 
 from collections.abc import Iterator, Sequence
-from itertools import product
+from itertools import islice, product
 from typing import NamedTuple
 
 import numpy as np
@@ -30,6 +30,7 @@ from meshdsl.sharding.sharding import Sharding
 from meshdsl.support.element_types import Integers
 
 _MOST_HATCHED = 64
+_MOST_CYCLES = 4
 _RAMP = LinearSegmentedColormap.from_list("ranks", [tint(PALETTE[at], 0.65) for at in (6, 0, 2, 1, 5)])
 
 
@@ -45,7 +46,7 @@ def draw(subject: TiledTensor | Sharding, ax: Axes | None = None) -> Figure:
     tensor = TiledTensor(subject) if isinstance(subject, Sharding) else subject
     width, height = _inches(tensor)
     with canvas(ax, width, height) as (figure, ax):
-        owned, owners = tensor.sharding.owned, _owners(tensor.sharding.owned)
+        tiles, owners = _tiles(tensor.sharding)
         title = f"{short(tensor.name)}: " * bool(tensor.name) + short(
             f"{tensor.element}{tensor.sharding}", 64
         )
@@ -54,8 +55,10 @@ def draw(subject: TiledTensor | Sharding, ax: Axes | None = None) -> Figure:
             ax.set_axis_off()
             return figure
         panels, firsts = _panels(tensor.sharding), [ranks[0] for ranks in owners]
-        near, far = panels.cells(owned.low[firsts])
-        colours = _colours(ax, firsts, len(owned))
+        near, far = panels.cells(tiles.low)
+        distinct = list(dict.fromkeys(firsts))
+        colour_of = dict(zip(distinct, _colours(ax, distinct, len(tensor.sharding.owned)), strict=True))
+        colours = [colour_of[rank] for rank in firsts]
         borders = {"edgecolors": "white", "linewidths": panels.line_width}
         if tensor.stored:
             pale = [tint(colour, 0.4) for colour in colours]
@@ -69,8 +72,8 @@ def draw(subject: TiledTensor | Sharding, ax: Axes | None = None) -> Figure:
             borders["linewidths"] = 0
         ax.add_collection(rectangles(near, far, facecolors=colours, gid="tiles", **borders))
         if len(owners) <= MOST_LABELLED:
-            for ranks, corner, room in zip(owners, near, far - near, strict=True):
-                FittedLabel(ax, corner, room, *_wordings(ranks, owned.sizes[ranks[0]]), gid="owners")
+            for ranks, corner, room, sizes in zip(owners, near, far - near, tiles.sizes, strict=True):
+                FittedLabel(ax, corner, room, *_wordings(ranks, sizes), gid="owners")
         panels.frame(ax, list(_captions(panels)))
         for label, dim in ((ax.set_xlabel, panels.across), (ax.set_ylabel, panels.down)):
             if dim is not None:
@@ -116,11 +119,28 @@ def _owners(owned: Boxes) -> list[list[int]]:
     return list(tiles.values())
 
 
+def _tiles(sharding: Sharding) -> tuple[Boxes, list[list[int]]]:
+    """The boxes that are drawn, and the ranks of each. A cyclic dimension shows its first cycles."""
+    owned, groups = sharding.owned, _owners(sharding.owned)
+    if not (owned.order and groups):
+        firsts = [ranks[0] for ranks in groups]
+        return Boxes(owned.low[firsts], owned.high[firsts]), groups
+    tiles = [
+        (box, ranks)
+        for ranks in groups
+        for box in product(
+            *(
+                [x] if isinstance(x, range) else islice(x.blocks, _MOST_CYCLES)
+                for x in owned.indices(ranks[0])
+            )
+        )
+    ]
+    return Boxes.of([box for box, _ in tiles]), [ranks for _, ranks in tiles]
+
+
 def _panels(sharding: Sharding) -> Panels:
-    owned = sharding.owned
-    return Panels(
-        [np.unique(ends) for ends in np.vstack([owned.low[~owned.empty], owned.high[~owned.empty]]).T]
-    )
+    tiles, _ = _tiles(sharding)
+    return Panels([np.unique(ends) for ends in np.vstack([tiles.low, tiles.high]).T])
 
 
 def _wordings(ranks: list[int], sizes: Integers) -> tuple[str, ...]:
@@ -174,6 +194,9 @@ def _notes(tensor: TiledTensor) -> Iterator[str]:
         yield "Every rank has all of it." if copies == len(owned) else f"Each tile is on {copies} ranks."
     if len(idle := np.flatnonzero(owned.empty).tolist()):
         yield f"Nothing is on {ranks_named(idle)}."
+    for dim, dealing in enumerate(owned.order):
+        if dealing and tensor.sharding.shape[dim] > (shown := _MOST_CYCLES * dealing.cycle):
+            yield f"Dimension {dim} is drawn up to {shown}, and goes on likewise."
     if sliced := _panels(tensor.sharding).sliced:
         yield f"A panel for each piece of dimension{'s' * (len(sliced) > 1)} {', '.join(map(str, sliced))}."
     sizes = owned.sizes[~owned.empty]

@@ -13,6 +13,7 @@ from meshdsl.runtime.arguments import parameter_array
 from meshdsl.runtime.array import box_view
 from meshdsl.runtime.job import Job, JobBuffer
 from meshdsl.runtime.loader import HELPERS
+from meshdsl.runtime.shards import Shard
 from meshdsl.runtime.standalone.interfaces import Interface, identifier
 from meshdsl.sharding.boxes import Box
 from meshdsl.support import outputs
@@ -32,6 +33,12 @@ def write_library(job: Job, folder: Path, name: str | None, function: str) -> li
         raise Error(
             "an object file has no Python to print or save with. Remove this, and return the values instead.",
             job.outputs[0].location,
+        )
+    for buffer in (each for each in job.buffers if each.owned.order and each.data is None):
+        raise Error(
+            f'"{buffer.name}" is cyclic, but an object file takes a box of consecutive indices from each '
+            f'rank. Give the plan a mesh.shard("{buffer.name}", ...) without cyclic=.',
+            caller(),
         )
     name = name or identifier(function)
     code = compile_spmd(job.spmd_ir, job.entry, PLAIN, job.script)
@@ -59,11 +66,11 @@ def _constants(job: Job) -> tuple[bytearray, dict[JobBuffer, list[int]]]:
 
 
 def _stored(buffer: JobBuffer, owned: Box, stored: Box) -> bytes:
-    whole = np.atleast_1d(parameter_array(buffer))
+    whole = parameter_array(buffer)
     array = np.zeros([len(span) for span in stored], whole.dtype)
     if all(owned):
         inside = (range(x.start - y.start, x.stop - y.start) for x, y in zip(owned, stored, strict=True))
-        box_view(array, tuple(inside))[...] = box_view(whole, owned)
+        Shard(box_view(array, tuple(inside)), owned, buffer.owned.order).copy_from(Shard.whole(whole))
     return array.tobytes()
 
 

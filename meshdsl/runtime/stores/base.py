@@ -68,12 +68,10 @@ class StoredArray:
         steps = grown(self.chunks, self.shape, _BLOCK_BYTES // self.dtype.itemsize)
         return itertools.product(*map(_pieces, box, steps))
 
-    def read_into(self, target: Array, box: Box) -> None:
-        for block in self.blocks(box):
-            target[slices(block, box)] = self.read(block)
-
     def whole(self) -> Array:
-        self.read_into(array := np.empty(self.shape, self.dtype), tuple(map(range, self.shape)))
+        array = np.empty(self.shape, self.dtype)
+        for block in self.blocks(tuple(map(range, self.shape))):
+            array[slices(block)] = self.read(block)
         return array
 
     def check_replaceable(self, path: StorePath, layout: ArrayLayout) -> None:

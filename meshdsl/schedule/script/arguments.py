@@ -16,6 +16,7 @@ from meshdsl.schedule.script.statements import (
     strings,
 )
 from meshdsl.sharding.cuts import Cut
+from meshdsl.sharding.cyclic import LARGEST_BLOCK
 from meshdsl.sharding.grid import Axes, Grid
 from meshdsl.sharding.submesh import Submesh
 
@@ -27,6 +28,8 @@ class StatedCut(NamedTuple):
     axes: Axes
     cut: Cut | None = None
     """If the script gives its boundaries."""
+    block: int = 0
+    """If it is cyclic."""
 
 
 def names(statement: Statement, count: int) -> tuple[str, ...]:
@@ -110,6 +113,10 @@ def cuts(statement: Statement, spans: list[list[range]], grid: Grid) -> list[Sta
 def _cut(statement: Statement, at: int, spans: list[range], grid: Grid) -> StatedCut | None:
     if (value := statement.arguments[at]) is None:
         return None
+    if isinstance(value, tuple) and len(value) > 1 and isinstance(block := value[-1], int):
+        if not 1 <= block <= LARGEST_BLOCK:
+            raise misfit(statement, at, f"a cyclic cut. Give its blocks a size from 1 to {LARGEST_BLOCK}")
+        return StatedCut(axes(statement, at, value[:-1], grid), block=block)
     if not isinstance(value, NamedTable):
         return StatedCut(axes(statement, at, value, grid))
     along, numbers = axes(statement, at, value.name, grid), [x for x in value.numbers if isinstance(x, int)]

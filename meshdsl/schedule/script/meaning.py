@@ -152,6 +152,7 @@ class _Meaning:
             tuple(dim for dim, cut in given.items() if cut.descending),
             statement.location,
             rank=arguments.submesh(statements.get("on_submesh"), statement.axes, self._grid),
+            cyclic=_blocks(cuts),
         )
 
     def _kernel(self, statements: dict[str, Statement]) -> Distribute:
@@ -186,13 +187,14 @@ class _Meaning:
             next((panels for verb, panels in _SUMMING.items() if verb in statements), None),
             statement.location,
             tuple(self._indexed(statements["index_rows"], kernel)) if "index_rows" in statements else (),
+            cyclic=_blocks(cuts),
         )
 
     def _indexed(self, statement: Statement, kernel: Kernel) -> Iterator[IndexedRows]:
         dims = {at: each.dim for at, each in inspectors(kernel).items()}
         spans = [[range(each.tensor.shape[dims.get(at, 0)])] for at, each in enumerate(kernel.operands)]
         for at, stated in enumerate(arguments.cuts(statement, spans, self._grid)):
-            if not stated or (stated.cut and stated.cut.descending):
+            if not stated or stated.block or (stated.cut and stated.cut.descending):
                 raise arguments.misfit(statement, at, "an ascending cut, or []")
             if stated.axes:
                 yield IndexedRows(
@@ -204,6 +206,10 @@ def _placing(statements: dict[str, Statement], complaint: str) -> Statement:
     if not (statement := next((statements[each] for each in _PLACING if each in statements), None)):
         raise Error(complaint, next(iter(statements.values())).location)
     return statement
+
+
+def _blocks(cuts: Sequence[arguments.StatedCut | None]) -> tuple[tuple[int, int], ...]:
+    return tuple((at, each.block) for at, each in enumerate(cuts) if each and each.block)
 
 
 def _loop(statement: Statement) -> Deepen:

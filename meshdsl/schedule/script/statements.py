@@ -135,6 +135,9 @@ def indexed_dims(kernel: Kernel, loop: int) -> list[tuple[Tensor, int]]:
 
 
 def cut_value(cut: Cut | None, span: range) -> Value:
+    """A cyclic cut is its axes, followed by the size of its blocks."""
+    if cut and cut.block:
+        return *cut.axes, cut.block
     return NamedTable(boundaries(cut, span), axes_value(cut.axes)) if cut else WHOLE
 
 

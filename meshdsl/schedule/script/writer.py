@@ -18,6 +18,7 @@ from meshdsl.schedule.script.statements import (
     Subject,
     Value,
     attribute_text,
+    strings,
 )
 from meshdsl.support.terminal import printable
 
@@ -56,9 +57,7 @@ class _MainSequence:
         if cuts := [cut for each in statements if VERBS[each.verb] is None for cut in each.arguments]:
             self.lines += ["", "// The cuts: the boundaries of the pieces, and the axes that they go along"]
         for cut in dict.fromkeys(cuts):
-            self._cuts[cut] = self._constant(
-                _words(cut.name) if isinstance(cut, NamedTable) else "whole", cut
-            )
+            self._cuts[cut] = self._constant(_cut_name(cut), cut)
         if any(paragraphs.values()):
             self.lines += ["", "// A match walks all of its scope, so a long program comes in parts."]
         scopes = [self._scope(paragraphs[each]) for each in others]
@@ -107,6 +106,12 @@ class _MainSequence:
         name = identifier(name)
         self._taken.add(name := unique_name(name if name[0].isalpha() else f"v{name}", self._taken))
         return f"%{name}"
+
+
+def _cut_name(cut: Value) -> str:
+    if isinstance(cut, NamedTable):
+        return _words(cut.name)
+    return _words((*strings(cut), "cyclic")) if cut else "whole"
 
 
 def _words(name: Value) -> str:

@@ -113,7 +113,9 @@ def _along_axes(cut: Cut, pieces: Integers, grid: Grid) -> Cut | None:
         if grid.axes[axis] > 1
     }
     axes = tuple(sorted(filter(strides.get, strides), key=lambda axis: -abs(strides[axis])))
-    guess = Cut(axes, cut.points, descending=bool(placed.flat[0]))
+    guess = Cut(axes, cut.points, bool(placed.flat[0]), cut.block)
+    if guess.block and guess.descending:
+        return None
     return guess if (_piece_numbers(guess, grid) == pieces).all() else None
 
 

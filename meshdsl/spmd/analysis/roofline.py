@@ -1,13 +1,15 @@
 """The roofline model of a split kernel: each rank's operations, memory traffic and time."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from functools import reduce
 
 import numpy as np
 
+from meshdsl.graph.analysis.work import moving_work
 from meshdsl.graph.kernels import AccessMap, Loop, Tensor
 from meshdsl.sharding.boxes import Boxes
+from meshdsl.sharding.cyclic import Order
 from meshdsl.spmd.kernel_partition import KernelSplit
 from meshdsl.spmd.stencil_accesses import joined
 from meshdsl.support.element_types import Floats, Integers
@@ -30,12 +32,13 @@ def seconds_by_rank(split: KernelSplit, network: Network) -> Floats:
     """Each rank is bound by its compute rate or by its memory bandwidth."""
     if np.isinf(network.memory_bandwidth).all():
         return computing_seconds(split, network)
-    return np.maximum(computing_seconds(split, network), traffic(split) / network.memory_bandwidth)
+    moving = traffic(split) / network.memory_bandwidth * _imbalance_in_steps(split, network)
+    return np.maximum(computing_seconds(split, network), moving)
 
 
 def computing_seconds(split: KernelSplit, network: Network) -> Floats:
     element = split.kernel.outputs[-1].result.element
-    work = split.kernel.operations * split.kernel.slowdown
+    work = split.kernel.operations * split.kernel.slowdown * _imbalance_in_steps(split, network)
     return work * _share(split, guards=False) / network.compute(element)
 
 
@@ -60,19 +63,54 @@ def traffic(split: KernelSplit) -> Floats:
 def _volumes(split: KernelSplit, accesses: Sequence[AccessMap], shape: tuple[int, ...]) -> Integers:
     if len(accesses) == 1 and (loops := split.plain_loops(accesses[0], shape)):
         return np.asarray(split.pieces.sizes[:, loops].prod(axis=1) * split.active)
-    return reduce(Boxes.hull, (split.reach(access, shape) for access in joined(tuple(accesses)))).volumes
+    hulls: dict[Order, Boxes] = {}
+    for boxes in (split.reach(access, shape) for access in joined(tuple(accesses))):
+        hulls[boxes.order] = hulls[boxes.order].hull(boxes) if boxes.order in hulls else boxes
+    return reduce(np.add, (each.volumes for each in hulls.values()))
 
 
-def _share(split: KernelSplit, guards: bool) -> Floats:
+def _share(split: KernelSplit, guards: bool, without: Container[int] = ()) -> Floats:
     share = split.active.astype(np.float64)
     for at, (loop, cut) in enumerate(zip(split.kernel.loops, split.cuts, strict=True)):
+        if at in without:
+            continue
         if (cut or split.computed) and not loop.work_profile and (guards or not loop.guard):
             share *= split.pieces.sizes[:, at] / len(loop.span)
         elif (cut or split.computed) and loop.work_profile:
             points, done = cumulative_work(loop)
+            if cut and cut.block:
+                share *= np.diff(done) @ _fractions(split, at, points)
+                continue
             low, high = split.pieces.low[:, at], split.pieces.high[:, at]
             share *= np.interp(high, points, done) - np.interp(low, points, done)
     return share
+
+
+def _fractions(split: KernelSplit, loop: int, points: Floats) -> Floats:
+    """Each rank's part of the iterations between each two points of a loop. The ranks are the last axis."""
+    ends, pieces = points[..., None], split.undealt_pieces
+    below = np.clip(ends, pieces.low[:, loop], pieces.high[:, loop])
+    if dealing := split.pieces.dealings[loop]:
+        below = dealing.local_bound(below, split.grid.positions(dealing.axes))
+    return np.asarray(np.diff(below, axis=-2) / np.maximum(np.diff(ends, axis=-2), 1e-9))
+
+
+def _imbalance_in_steps(split: KernelSplit, network: Network) -> float:
+    """How much longer it takes than on its busiest rank, because the busiest is another in each step.
+
+    Where the work moves with a loop around the kernel, the ranks wait for each other in every iteration.
+    """
+    moving = [(at, x) for at, cut in enumerate(split.cuts) if cut and (x := moving_work(split.kernel, at))]
+    if not moving:
+        return 1.0
+    shares = _share(split, guards=False, without=[at for at, _ in moving])
+    seconds = moving[0][1].work.sum(axis=1)[:, None] * shares
+    for at, (points, work) in moving:
+        weights = work / np.maximum(work.sum(axis=1, keepdims=True), 1e-30)
+        seconds = seconds * np.einsum("sp,spr->sr", weights, _fractions(split, at, points))
+    seconds = seconds / network.compute(split.kernel.outputs[-1].result.element)
+    busiest = seconds.mean(axis=0).max()
+    return float(seconds.max(axis=1).mean() / busiest) if busiest else 1.0
 
 
 def cumulative_work(loop: Loop) -> tuple[Floats, Floats]:

@@ -62,7 +62,7 @@ class AsyncWindow:
             case RelabelStep((source,), (result,)):
                 self._buffers[result] = self._buffer(source)
                 self._buffers[result].names.append(result)
-            case KernelStep() if self._updates_in_place(step):
+            case KernelStep() if not step.split.order and self._updates_in_place(step):
                 self._split_interior(step)
             case _:
                 return False

@@ -53,6 +53,8 @@ def best_depth(loop: ControlStep, runs: float, machine: Machine) -> int:
     splits = [step.split for step in steps if isinstance(step, KernelStep)]
     halos = [step for step in steps if isinstance(step, ExchangeStep) and step.exchange]
     sweeps = _stencils(splits)
+    if any(x.order for x in splits) or any(x.storage.boxes.order for x in loop.regions[0].parameters):
+        return 1
     if is_periodic(split.kernel for split in splits):
         splits = [replace(split, kernel=marked_periodic(split.kernel)) for split in splits]
     if not sweeps or not all(halo.is_halo for halo in halos) or any(split.indexed for split in splits):

@@ -76,7 +76,7 @@ def _widened(split: KernelSplit, live: LiveElements) -> KernelSplit:
                 live, output.tensor, (rest for part in parts for rest in split.unwritten(output, part))
             )
     split = replace(split, computed=computed) if _may_widen(split) else split
-    for tensor, need in split.input_needs.items():
+    for (tensor, _), need in split.input_needs.items():
         _mark_live(live, tensor, need.parts)
     for output in split.kernel.outputs:
         _mark_live(live, output.tensor, split.needs[output].parts)

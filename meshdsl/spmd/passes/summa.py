@@ -61,6 +61,7 @@ def _bounds(
         if [dim_map.loop] == sums[:1]
         and operand.tensor in shardings
         and (cut := shardings[operand.tensor].cuts[dim_map.dim])
+        and not cut.block
     }
     fetched = sum(split.needs[operand].window.volumes.max() * operand.tensor.itemsize for operand in cuts)
     if not cuts or not (always or (len(cuts) > 1 and fetched >= _LEAST_BYTES)):

@@ -154,6 +154,8 @@ def _definitions(node: Kernel | Read) -> list[object]:
 
 
 def _widen(kernels: list[Kernel], yields: Mapping[Tensor, Tensor], decisions: Decisions) -> None:
+    if any(decisions.splits[x].order for x in kernels) or any(decisions.homes[x].cyclic for x in yields):
+        return  # A cyclic shard has no border to widen, so the steps are only unrolled.
     live = LiveElements()
     splits = in_cache(widened([decisions.splits[kernel] for kernel in kernels], live))
     decisions.splits.update(zip(kernels, splits, strict=True))

@@ -30,7 +30,7 @@ STEPWISE: dict[type[Any], Callable[[Any, KernelSplit], StepwiseExpansion]] = {
 
 def phases(split: KernelSplit) -> list[KernelSplit]:
     kind = type(_subject(split))
-    return EXPANSIONS[kind](split) if split.coupled_cut and kind not in STEPWISE else [split]
+    return EXPANSIONS[kind](split) if split.coupled_cut and kind not in STEPWISE else [split.separated]
 
 
 def stepwise(split: KernelSplit) -> StepwiseExpansion | None:
