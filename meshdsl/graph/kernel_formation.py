@@ -46,6 +46,7 @@ from meshdsl.graph.transforms.gather_hoisting import gather_in_place, hoist_gath
 from meshdsl.graph.transforms.guard_loops import guard_constant_subscripts, guard_dims
 from meshdsl.graph.transforms.if_conversion import if_convert
 from meshdsl.graph.transforms.invariant_loads import hoist_invariant_loads
+from meshdsl.graph.transforms.panels import hoist_panels
 from meshdsl.graph.transforms.pivots import snapshot_pivot
 from meshdsl.graph.transforms.strip_mining import strip_mine
 from meshdsl.graph.transforms.torch_argmax import track_argmax_value
@@ -213,6 +214,10 @@ def _hoist_gathers(nest: _Candidate) -> Body | None:
     return hoist_gathers(insert_inner_checks(nest.linearized, of_loaded=False), nest.legacy_indexing)
 
 
+def _hoist_panels(nest: _Candidate) -> Body | None:
+    return None if nest.legacy_indexing else hoist_panels(nest.checked)
+
+
 def _form_nest(nest: _Candidate) -> Kernel:
     dims = _unowned_dims(nest.analysis)
     body = nest.checked
@@ -241,6 +246,7 @@ RULES: dict[str, Callable[[_Candidate], Formed | None]] = {
     "expand-accumulator": lambda nest: expand_accumulator(nest.linearized, nest.analysis.private_buffers()),
     "gather-in-place": _gather_in_place,
     "hoist-gathers": _hoist_gathers,
+    "hoist-panels": _hoist_panels,
     "form-nest-kernel": _form_nest,
 }
 """In the order in which they are tried. Saved plans name kernels, so a new rule must keep today's."""

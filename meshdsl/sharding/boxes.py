@@ -35,7 +35,8 @@ class Boxes:
 
     @classmethod
     def of(cls, boxes: Sequence[Box]) -> Self:
-        return cls(*([[getattr(span, end) for span in box] for box in boxes] for end in ("start", "stop")))
+        low, high = ([[getattr(span, end) for span in box] for box in boxes] for end in ("start", "stop"))
+        return cls(low, high)
 
     @cached_property
     def sizes(self) -> Integers:

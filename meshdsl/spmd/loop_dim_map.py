@@ -50,7 +50,7 @@ class LoopDimMap(NamedTuple):
         return cls(loop, dim, scale, offset, subscript.divisor, -(-ends // 2) + (scale < 0))
 
     def carries(self, kernel: Kernel, cut: Cut) -> bool:
-        """Whether a cut of the dimension is one of the loop, and the reverse. Only a cyclic one may not be."""
+        """Whether a cut passes between the dimension and the loop. Only a cyclic one may not."""
         if not cut.block:
             return True
         is_plain = (self.scale, self.divisor, self.offset) == (1, 1, loop_shift(kernel, self.loop))

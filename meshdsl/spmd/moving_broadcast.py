@@ -116,7 +116,10 @@ def sole_contributor(split: KernelSplit, output: KernelOutput) -> Root | None:
 
 
 def owner(index: Scalar, cut: Cut) -> Scalar:
-    """The position whose piece has the index. Beyond the ends, that of the nearest piece."""
+    """The position whose piece has the index. Beyond the ends, that of some piece."""
+    if dealing := cut.dealing:
+        position: Scalar = dealing.owner(index)
+        return position
     points, counts = np.unique(cut.points, return_counts=True)
     piece = constant(0)
     for point, passed in zip(points.tolist(), counts.cumsum().tolist(), strict=True):

@@ -121,6 +121,11 @@ def on_submeshes():
     return md.plan(mlp(), mesh, *placed, mesh.distribute("y", None, None, "x", rank=second))
 
 
+def cyclic():
+    mesh = mesh_of(x=2, y=2)
+    return md.plan(mlp(), mesh, mesh.shard("x", "x", None, cyclic={0: 2}), mesh.shard("y", ("x", "y"), None))
+
+
 PLANS = {
     **{
         each.__name__: each
@@ -139,6 +144,7 @@ PLANS = {
             convolution,
             histogram,
             permutation,
+            cyclic,
             moving_root,
             on_submeshes,
             programs.product_in_little_memory,

@@ -99,7 +99,7 @@ class NestEmitter:
             """The analyses of the nest then needn't take its divisions apart."""
             if not bound.leaves or not all(isinstance(leaf, Symbol) for leaf in bound.leaves):
                 return bound
-            return self._parameter(name, Scope({**self._parameters}, scope)(bound))
+            return self._parameter(name, Scope(dict(self._parameters.items()), scope)(bound))
 
         return in_local_indices(body, loops, subscripts, hoisted)
 

@@ -116,7 +116,7 @@ def hoist_gathers(body: Body, every: bool) -> Body | None:
                 and (as_integer(index) is None or not spans)
                 and (every or not spans or not index.leaves <= spans.keys())
             ]
-            gathers[key] = buffer, _gather(old, buffer, spans, full, guarded, sides, body)
+            gathers[key] = buffer, gather(old, buffer, spans, full, guarded, sides, body)
         indices = (
             *(variable - span.start for variable, span in spans.items()),
             *(new.indices[dim] for dim in full),
@@ -186,7 +186,7 @@ def _is_fixed_guard(loop: For, needed: set[Scalar], varying: set[Scalar]) -> boo
     return loop.values is not None and loop.variable not in needed and varying.isdisjoint(loop.lower.leaves)
 
 
-def _gather(
+def gather(
     load: Load,
     buffer: Buffer,
     spans: dict[Variable, range],
