@@ -11,11 +11,11 @@ from meshdsl.errors import Error
 from meshdsl.runtime.arguments import as_array, check_stored
 from meshdsl.runtime.array_base import ArrayOnRanks
 from meshdsl.runtime.job import JobBuffer
+from meshdsl.runtime.local_parts import LocalPart, first_owners, undealt
 from meshdsl.runtime.mpi.collective_watchdog import count_collective_call
 from meshdsl.runtime.mpi.plan_check import Checksum, box_checksum, check_same_arguments
 from meshdsl.runtime.mpi.world import Communicator, byte_messages
 from meshdsl.runtime.npy import save_boxes
-from meshdsl.runtime.shards import Shard, first_owners, undealt
 from meshdsl.runtime.storage import ShardBuffer
 from meshdsl.runtime.stores.formats import reading, store_path
 from meshdsl.runtime.stores.saving import save_by_box
@@ -100,7 +100,7 @@ class DistributedArray(ArrayOnRanks):
             for message in byte_messages(piece):
                 self.comm.Bcast(message, root=owner)
             if not is_dense:
-                Shard.whole(whole).copy_from(Shard.of(piece, owned, owner))
+                LocalPart.whole(whole).copy_from(LocalPart.of(piece, owned, owner))
         return whole
 
     def save(self, path: str | PathLike[str]) -> None:
@@ -129,16 +129,16 @@ class DistributedArray(ArrayOnRanks):
         return f"DistributedArray(shape={self.shape}, dtype={self.dtype}, box={self.box})"
 
 
-def own_shard(array: DistributedArray) -> Shard:
-    return Shard.of(array.local, array.buffer.owned, array.comm.rank)
+def own_part(array: DistributedArray) -> LocalPart:
+    return LocalPart.of(array.local, array.buffer.owned, array.comm.rank)
 
 
 def fill_from(array: DistributedArray, function: Callable[[Box], object]) -> None:
     """Copy what the function gives for the owned box, or for each block of a cyclic array."""
-    shard, spans = own_shard(array), ([x] if isinstance(x, range) else x.blocks for x in array.box)
+    part, spans = own_part(array), ([x] if isinstance(x, range) else x.blocks for x in array.box)
     for box in product(*spans):
-        if shard.order:
-            shard.copy_from(Shard(as_array(array.buffer, function(box), tuple(map(len, box))), box))
+        if part.order:
+            part.copy_from(LocalPart(as_array(array.buffer, function(box), tuple(map(len, box))), box))
         else:
             _fill_box(array, function, box)
 
@@ -165,9 +165,9 @@ def fill_from_store(array: DistributedArray, source: object) -> None:
         if not array.local.size:
             return
         local, owned = array.local.view(stored.dtype.newbyteorder("=")), array.buffer.owned
-        shard = Shard.of(local, owned, array.comm.rank)
+        part = LocalPart.of(local, owned, array.comm.rank)
         for block in stored.blocks(tuple(x if isinstance(x, range) else x.hull for x in array.box)):
-            shard.copy_from(Shard.at(stored.read(block), block or (range(1),)))
+            part.copy_from(LocalPart.at(stored.read(block), block or (range(1),)))
 
 
 def check_agreement(arrays: Sequence[DistributedArray], comm: Communicator) -> None:

@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from meshdsl.runtime.array import DistributedArray
+from meshdsl.runtime.local_parts import undealt
 from meshdsl.runtime.mpi.world import Communicator
-from meshdsl.runtime.shards import undealt
 from meshdsl.runtime.storage import ShardBuffer
 from meshdsl.sharding.boxes import Boxes
 

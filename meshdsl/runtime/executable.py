@@ -25,13 +25,14 @@ from meshdsl.runtime.array import (
     fill_from,
     fill_from_store,
     invalidate,
-    own_shard,
+    own_part,
 )
 from meshdsl.runtime.binding import BoundCode
 from meshdsl.runtime.compaction import compacted
 from meshdsl.runtime.donation import Donated, donations
 from meshdsl.runtime.job import Job, JobBuffer
 from meshdsl.runtime.libraries import library_function, library_stamps
+from meshdsl.runtime.local_parts import LocalPart
 from meshdsl.runtime.mpi.abort import abort
 from meshdsl.runtime.mpi.collective_watchdog import CallCounter, count_collective_call
 from meshdsl.runtime.mpi.plan_check import box_checksum, check_hosts, check_same_plan, whole_checksum
@@ -39,7 +40,6 @@ from meshdsl.runtime.mpi.world import Communicator, on_all_ranks, world
 from meshdsl.runtime.npy import mapped
 from meshdsl.runtime.output import OutputHandler
 from meshdsl.runtime.output_writing import ReadyOutput
-from meshdsl.runtime.shards import Shard
 from meshdsl.runtime.storage import ResultPool, ShardBuffer
 from meshdsl.runtime.stores.formats import is_stored
 from meshdsl.runtime.threads import thread_count
@@ -260,7 +260,7 @@ class Executable:
         elif not callable(value):
             whole = as_whole(buffer, mapped(value, buffer) if isinstance(value, str | PathLike) else value)
             array.checksum = whole_checksum(whole) if checksummed else None
-            own_shard(array).copy_from(Shard.whole(whole))
+            own_part(array).copy_from(LocalPart.whole(whole))
             return array
         elif local.size:
             fill_from(array, value)

@@ -8,15 +8,15 @@ import numpy as np
 
 from meshdsl.errors import Error
 from meshdsl.runtime.arguments import Argument, check_arguments
-from meshdsl.runtime.array import DistributedArray, fill_from_store, own_shard
+from meshdsl.runtime.array import DistributedArray, fill_from_store, own_part
 from meshdsl.runtime.executable import Executable, check_size, has_old_libraries
 from meshdsl.runtime.job import Job, JobBuffer
+from meshdsl.runtime.local_parts import LocalPart
 from meshdsl.runtime.mpi.collective_watchdog import count_collective_call
 from meshdsl.runtime.mpi.plan_check import box_checksum, whole_checksum
 from meshdsl.runtime.mpi.world import on_all_ranks, time_limit, world
 from meshdsl.runtime.profiling import CallTiming, time_calls
 from meshdsl.runtime.resharding import call_resharding
-from meshdsl.runtime.shards import Shard
 from meshdsl.runtime.storage import ShardBuffer
 from meshdsl.support.element_types import Array
 
@@ -52,7 +52,7 @@ def place_on_launched_ranks(buffer: JobBuffer, whole: Array) -> DistributedArray
     check_size(len(buffer.owned), comm := world())
     array = DistributedArray(buffer, comm, ShardBuffer(buffer, comm.rank))
     array.checksum = None if buffer.is_overwritten else whole_checksum(whole)
-    own_shard(array).copy_from(Shard.whole(whole))
+    own_part(array).copy_from(LocalPart.whole(whole))
     return array
 
 

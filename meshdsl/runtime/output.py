@@ -11,10 +11,10 @@ import numpy as np
 from meshdsl.errors import Error
 from meshdsl.runtime.array import owned_view
 from meshdsl.runtime.job import JobBuffer, JobOutput
+from meshdsl.runtime.local_parts import LocalPart, first_owners, undealt
 from meshdsl.runtime.mpi.world import Communicator, byte_messages
 from meshdsl.runtime.npy import save_boxes
 from meshdsl.runtime.output_writing import ReadyOutput, file_name, naming_failures, write_output
-from meshdsl.runtime.shards import Shard, first_owners, undealt
 from meshdsl.support.element_types import Array
 
 MOST_BYTES_GATHERED = 2**28
@@ -99,5 +99,5 @@ class OutputHandler:
             piece = np.empty(buffer.owned.sizes[owner], buffer.dtype) if owner else part
             for message in byte_messages(piece) if owner else ():
                 self._comm.Recv(message, owner)
-            Shard.whole(whole).copy_from(Shard.of(piece, buffer.owned, owner))
+            LocalPart.whole(whole).copy_from(LocalPart.of(piece, buffer.owned, owner))
         return whole

@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from meshdsl.runtime.array import DistributedArray, check_agreement, own_shard
+from meshdsl.runtime.array import DistributedArray, check_agreement, own_part
 from meshdsl.runtime.executable import Executable
 from meshdsl.runtime.job import JobBuffer
+from meshdsl.runtime.local_parts import redistribute
 from meshdsl.runtime.mpi.collective_watchdog import count_collective_call
-from meshdsl.runtime.shards import redistribute
 from meshdsl.runtime.storage import ShardBuffer
 
 
@@ -38,7 +38,7 @@ def _resharded(buffer: JobBuffer, given: object) -> object:
 def _copy(source: DistributedArray, target: DistributedArray) -> None:
     have, want = source.buffer.owned, target.buffer.owned
     if have.covers(want):
-        own_shard(target).copy_from(own_shard(source))
+        own_part(target).copy_from(own_part(source))
         return
     count_collective_call(source.comm)
     check_agreement([source], source.comm)

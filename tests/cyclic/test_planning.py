@@ -137,7 +137,7 @@ def test_the_tables_of_a_conversion_do_not_grow_with_the_blocks():
         (lambda: md.trace(programs.lu, LARGE), 2.3),
         (lambda: md.trace(programs.pivoted_lu, LARGE, md.spec((1200,), "int64")), 1.6),
         (lambda: md.trace(programs.cholesky, LARGE), 2.7),
-        (lambda: md.trace(programs.blocked_lu, LARGE, 64), 1.5),
+        (lambda: md.trace(programs.blocked_lu, LARGE, 64), 1.4),
         (lambda: md.Program.parse(programs.lower_cholesky(1200)), 2),
     ],
 )

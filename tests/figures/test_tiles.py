@@ -129,3 +129,11 @@ def test_bad_requests_are_refused():
         plan.plot_tiles("x", "w1", ax=Figure().add_subplot())
     with pytest.raises(md.Error, match="one matplotlib Axes, not ndarray"):
         plan.plot_links(ax=Figure().subplots(2))
+
+
+def test_a_cyclic_dimension_shows_its_first_cycles():
+    cuts = Cut.cyclic(("x",), 2, 3), Cut.cyclic(("y",), 2, 2)
+    figure = md.Sharding(mesh_of(x=2, y=2), (1000, 7), cuts).plot()
+    (tiles,) = tagged(figure, "tiles")
+    assert len(tiles.get_paths()) == 8 * 4 and len(set(map(tuple, tiles.get_facecolors()))) == 4
+    assert "Dimension 0 is drawn up to 24" in notes(figure)

@@ -12,7 +12,7 @@ from typing import NoReturn
 
 from meshdsl.errors import Error
 from meshdsl.lowering.native import PROFILED
-from meshdsl.runtime.array import DistributedArray, fill_from_store, own_shard
+from meshdsl.runtime.array import DistributedArray, fill_from_store, own_part
 from meshdsl.runtime.executable import Executable, free_spare_memory
 from meshdsl.runtime.loader import linker
 from meshdsl.runtime.local.crashes import record_crash
@@ -29,12 +29,12 @@ from meshdsl.runtime.local.protocol import (
     SaveArray,
     receive_request,
 )
+from meshdsl.runtime.local_parts import LocalPart, first_owners
 from meshdsl.runtime.mpi.abort import unlink_shared_memory
 from meshdsl.runtime.mpi.init_guard import stop_guarding
 from meshdsl.runtime.mpi.world import on_all_ranks, world
 from meshdsl.runtime.profiling import time_calls
 from meshdsl.runtime.resharding import call_resharding
-from meshdsl.runtime.shards import Shard, first_owners
 from meshdsl.runtime.storage import ShardBuffer
 from meshdsl.support.element_types import Array
 
@@ -121,7 +121,7 @@ class Worker:
                 array = self._arrays[key] = DistributedArray(
                     buffer, world(), ShardBuffer(buffer, world().rank)
                 )
-                own_shard(array).copy_from(Shard.whole(*shared_arrays([buffer], descriptor)))
+                own_part(array).copy_from(LocalPart.whole(*shared_arrays([buffer], descriptor)))
             case GatherArray(key):
                 _write(self._arrays[key], *shared_arrays([self._arrays[key].buffer], descriptor))
         return Reply()
@@ -161,7 +161,7 @@ class Worker:
 
 def _write(array: DistributedArray, whole: Array) -> None:
     if world().rank in first_owners(array.buffer.owned):
-        Shard.whole(whole).copy_from(own_shard(array))
+        LocalPart.whole(whole).copy_from(own_part(array))
 
 
 if __name__ == "__main__":

@@ -13,7 +13,7 @@ from meshdsl.runtime.arguments import parameter_array
 from meshdsl.runtime.array import box_view
 from meshdsl.runtime.job import Job, JobBuffer
 from meshdsl.runtime.loader import HELPERS
-from meshdsl.runtime.shards import Shard
+from meshdsl.runtime.local_parts import LocalPart
 from meshdsl.runtime.standalone.interfaces import Interface, identifier
 from meshdsl.sharding.boxes import Box
 from meshdsl.support import outputs
@@ -70,7 +70,7 @@ def _stored(buffer: JobBuffer, owned: Box, stored: Box) -> bytes:
     array = np.zeros([len(span) for span in stored], whole.dtype)
     if all(owned):
         inside = (range(x.start - y.start, x.stop - y.start) for x, y in zip(owned, stored, strict=True))
-        Shard(box_view(array, tuple(inside)), owned, buffer.owned.order).copy_from(Shard.whole(whole))
+        LocalPart(box_view(array, tuple(inside)), owned, buffer.owned.order).copy_from(LocalPart.whole(whole))
     return array.tobytes()
 
 

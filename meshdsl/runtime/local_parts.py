@@ -13,7 +13,7 @@ from meshdsl.support.element_types import Array
 from meshdsl.support.weights import copy_in_chunks
 
 
-class Shard(NamedTuple):
+class LocalPart(NamedTuple):
     """A box of an array, with its elements."""
 
     array: Array
@@ -21,16 +21,16 @@ class Shard(NamedTuple):
     order: Order = ()
 
     @classmethod
-    def whole(cls, array: Array) -> "Shard":
+    def whole(cls, array: Array) -> "LocalPart":
         return cls.at(array, tuple(map(range, array.shape or (1,))))
 
     @classmethod
-    def at(cls, array: Array, box: Box, order: Order = ()) -> "Shard":
+    def at(cls, array: Array, box: Box, order: Order = ()) -> "LocalPart":
         """A scalar has a box as if its shape were `(1,)`."""
         return cls(array if array.ndim else array.reshape(1), box, order)
 
     @classmethod
-    def of(cls, local: Array, owned: Boxes, rank: int) -> "Shard":
+    def of(cls, local: Array, owned: Boxes, rank: int) -> "LocalPart":
         return cls.at(local, owned[rank], owned.order)
 
     def view(self, runs: Runs) -> Array:
@@ -43,7 +43,7 @@ class Shard(NamedTuple):
         strides = [span.step * corner.strides[at // 2] for at, span in dims]
         return as_strided(corner, [len(span) for _, span in dims], strides)
 
-    def copy_from(self, source: "Shard") -> None:
+    def copy_from(self, source: "LocalPart") -> None:
         """The elements that both have."""
         for ours, theirs in shared_runs(self.box, self.order, source.box, source.order):
             copy_in_chunks(self.view(ours), source.view(theirs))
@@ -52,7 +52,7 @@ class Shard(NamedTuple):
 def redistribute(comm: Communicator, have: Boxes, source: Array, want: Boxes, target: Array) -> None:
     """A rank gets what it lacks from the first rank that owns it. All ranks call this together."""
     comm, rank, senders = comm.Dup(), comm.rank, first_owners(have)
-    held, wanted = Shard.of(source, have, rank), Shard.of(target, want, rank)
+    held, wanted = LocalPart.of(source, have, rank), LocalPart.of(target, want, rank)
 
     def moved(sender: int, receiver: int) -> Iterator[tuple[Runs, Runs]]:
         if sender in senders and have[sender] != have[receiver]:
