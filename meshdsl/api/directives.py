@@ -160,7 +160,9 @@ class DirectiveMaker(Grid):
             sizes = dict(directive.sizes)
             keywords: dict[str, Any] = {"reverse": directive.reverse, "rank": dict(directive.rank) or None}
             array: Array = tensor
-            return self.shard(array, *directive.dims, sizes=sizes, at=at, cyclic=dict(directive.cyclic), **keywords)
+            return self.shard(
+                array, *directive.dims, sizes=sizes, at=at, cyclic=dict(directive.cyclic), **keywords
+            )
         if isinstance(tensor, TracedBase) or not isinstance(tensor, np.ndarray):
             raise Error(
                 "only a named tensor can be on one rank. Pass mesh.pin(name, rank) to md.plan.", caller()

@@ -48,7 +48,11 @@ def as_call(directive: Directive) -> MeshCall:
     match directive:
         case Shard(tensor, dims, sizes, at, reverse):
             keywords = _given(
-                sizes=dict(sizes), at=at and _key(at), reverse=reverse, rank=dict(directive.rank), cyclic=dict(directive.cyclic)
+                sizes=dict(sizes),
+                at=at and _key(at),
+                reverse=reverse,
+                rank=dict(directive.rank),
+                cyclic=dict(directive.cyclic),
             )
             return "shard", [_key(tensor), *_entries(dims)], keywords
         case Pin(tensor, rank):
@@ -59,7 +63,13 @@ def as_call(directive: Directive) -> MeshCall:
             return "split", [list(map(_key, loops)), *_entries([axes])], {}
         case Distribute(kernel, loops, points, reverse, rank, partial, panels):
             indexed = list(map(_indexed_entry, directive.indexed))
-            keywords = _given(points=dict(points), reverse=reverse, partial=partial, indexed=indexed, cyclic=dict(directive.cyclic))
+            keywords = _given(
+                points=dict(points),
+                reverse=reverse,
+                partial=partial,
+                indexed=indexed,
+                cyclic=dict(directive.cyclic),
+            )
             keywords |= {
                 key: each for key, each in (("rank", _rank(rank)), ("panels", panels)) if each is not None
             }
