@@ -8,39 +8,60 @@ import numpy as np
 from meshdsl.emit.communication.rank_messages import SCRATCH
 
 
-def simulate(tables, buffers):
-    """`buffers` has each rank's flat arrays, and they change in place. Combining adds."""
-    places = [
-        {**dict(enumerate(own)), SCRATCH: np.zeros(size, np.uint64)}
-        for own, size in zip(buffers, tables.scratch, strict=True)
-    ]
-    stages = [deque(range(*tables.first_stages[rank : rank + 2])) for rank in range(len(buffers))]
-    posted, waiting, ready = defaultdict(deque), [0] * len(buffers), deque(range(len(buffers)))
+def run_ranks(ranks, deliver):
+    """Each rank is an iterator over its rounds, which list whether it sends, the peer, and the message.
+
+    It posts a round and waits for all of it. Messages between two ranks meet in the order of their posting.
+    """
+    posted, waiting, ready = defaultdict(deque), [0] * len(ranks), deque(range(len(ranks)))
     while ready:
-        if not stages[rank := ready.popleft()]:
+        if (messages := next(ranks[rank := ready.popleft()], None)) is None:
             continue
-        (copy, message), (copy_end, message_end) = tables.stages[
-            (stage := stages[rank].popleft()) : stage + 2
-        ]
-        for row in tables.copies[copy:copy_end].tolist():
-            _copy(places[rank], *row)
-        messages = tables.messages[message:message_end].tolist()
-        _check_apart(messages)
         waiting[rank] = len(messages)
         ready += [rank] * (not messages)
-        for sends, peer, place, offset, count, _ in messages:
-            run = places[rank][place][offset : offset + count]
-            assert len(run) == count > 0, "a message leaves its buffer"
+        for sends, peer, message in messages:
             if not posted[peer, rank, not sends]:
-                posted[rank, peer, bool(sends)].append(run)
+                posted[rank, peer, bool(sends)].append(message)
                 continue
             other = posted[peer, rank, not sends].popleft()
-            assert len(other) == count, "a send and its receive differ in size"
-            np.copyto(*((other, run) if sends else (run, other)))
+            deliver(*((message, other) if sends else (other, message)))
             for end in (rank, peer):
                 waiting[end] -= 1
                 ready += [end] * (not waiting[end])
     assert not any(waiting), f"deadlock: ranks {np.flatnonzero(waiting)} wait for a send or a receive"
+
+
+def stages_of(tables, row):
+    """The copies and the messages of each stage of a rank. Where the root moves, a row is of a root too."""
+    for stage in range(*tables.first_stages[row : row + 2]):
+        (copy, message), (copy_end, message_end) = tables.stages[stage : stage + 2]
+        _check_apart(messages := tables.messages[message:message_end].tolist())
+        yield tables.copies[copy:copy_end].tolist(), messages
+
+
+def simulate(tables, buffers):
+    """`buffers` has each rank's flat arrays, and they change in place. Combining adds."""
+
+    def rounds(rank):
+        places = {**dict(enumerate(buffers[rank])), SCRATCH: np.zeros(tables.scratch[rank], np.uint64)}
+        for copies, messages in stages_of(tables, rank):
+            for row in copies:
+                _copy(places, *row)
+            yield [
+                (sends, peer, _run(places[place], at, count)) for sends, peer, place, at, count, _ in messages
+            ]
+
+    def deliver(sent, received):
+        assert len(sent) == len(received), "a send and its receive differ in size"
+        np.copyto(received, sent)
+
+    run_ranks(list(map(rounds, range(len(buffers)))), deliver)
+
+
+def _run(buffer, offset, count):
+    run = buffer[offset : offset + count]
+    assert len(run) == count > 0, "a message leaves its buffer"
+    return run
 
 
 def _check_apart(messages):
