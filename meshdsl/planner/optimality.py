@@ -1,14 +1,20 @@
 """How far a plan, as it finally runs, can be from the fastest, and among which plans that is known."""
 
+from dataclasses import replace
+
 from meshdsl.graph.ir import Graph, walk
-from meshdsl.graph.kernels import Kernel, RoutineBody
+from meshdsl.graph.kernels import AccessMap, Kernel, LinalgBody, RoutineBody
 from meshdsl.planner.candidate_plan import CandidatePlan
 from meshdsl.planner.load_balance import program_speeds
 from meshdsl.spmd.analysis import roofline
 from meshdsl.spmd.kernel_partition import KernelSplit
 from meshdsl.spmd.machine import Machine
+from meshdsl.support.element_types import Floats
+from meshdsl.topology.network import Network
 
 _TOLERANCE = 1e-6
+_IN_STEP = 1.01
+"""A plan that barriers would slow by less than this counts as one in lockstep."""
 
 
 def optimality_gap(plan: CandidatePlan, lockstep_bound: float) -> tuple[float, bool]:
@@ -21,25 +27,40 @@ def optimality_gap(plan: CandidatePlan, lockstep_bound: float) -> tuple[float, b
         return 1 - bound / plan.seconds if bound < plan.seconds * (1 - _TOLERANCE) else 0.0
 
     among_all = gap(work_bound(plan.description.graph, plan.machine))
-    in_lockstep = max(lockstep_bound, plan.timing.lockstep_seconds) <= plan.seconds * (1 + _TOLERANCE)
+    in_lockstep = max(lockstep_bound, plan.timing.lockstep_seconds) <= plan.seconds * _IN_STEP
     if in_lockstep and not plan.hides_latency and gap(lockstep_bound) < among_all:
         return gap(lockstep_bound), True
     return among_all, False
 
 
 def work_bound(graph: Graph, machine: Machine) -> float:
-    """Seconds that no plan can beat: the arithmetic shared perfectly, or one kernel that can't be split.
+    """Seconds that no plan can beat: the work shared perfectly, or one kernel that can't be split.
 
     A call takes at least any weighted mean of the ranks' computing, wherever each kernel runs.
     """
     weights, shared, longest = program_speeds(graph, machine), 0.0, 0.0
     for kernel, runs in walk(graph.nodes):
         if isinstance(kernel, Kernel) and not _has_other_work_when_split(kernel):
-            seconds = runs * roofline.computing_seconds(KernelSplit.unsplit(kernel), machine.network)
+            seconds = runs * _least_seconds(kernel, runs, machine.network)
             shared += float((weights * seconds).min())
             if not any(loop.splittable for loop in kernel.loops):
                 longest = max(longest, float(seconds.min()))
     return max(shared, longest)
+
+
+def _least_seconds(kernel: Kernel, runs: float, network: Network) -> Floats:
+    """Memory traffic counts only if no split can lessen it. In a loop it may all come from the cache."""
+    split = replace(KernelSplit.unsplit(kernel), cached=runs != 1)
+    accesses = [*(x for each in kernel.operands for x in each.reads), *(x.writes for x in kernel.outputs)]
+    is_dense = isinstance(kernel.body, LinalgBody) and all(map(_is_dense, accesses))
+    return (roofline.seconds_by_rank if is_dense else roofline.computing_seconds)(split, network)
+
+
+def _is_dense(access: AccessMap) -> bool:
+    """Each subscript is a loop of its own, with an offset."""
+    loops = [each.terms[0][0] if each.terms else -1 for each in access]
+    is_shifted = (x.terms == ((at, 1),) and x.divisor == 1 for x, at in zip(access, loops, strict=True))
+    return len(set(loops)) == len(loops) and all(is_shifted)
 
 
 def _has_other_work_when_split(kernel: Kernel) -> bool:

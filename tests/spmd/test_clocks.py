@@ -10,7 +10,7 @@ from meshdsl.collectives.spec import CommSpec, Piece
 from meshdsl.spmd.analysis.clocks import Clocks
 from tests.frontends.numpy.checking import check_traced
 from tests.harness import fast_links, mesh_of
-from tests.plans.test_overlap import slow_links
+from tests.plans.test_optimality import racks
 from tests.reports.plans import assert_consistent, example, stencil
 
 
@@ -151,10 +151,12 @@ def test_the_critical_path_passes_from_rank_to_rank():
     assert "Waiting" not in example("perceptron").explain()
 
 
-def test_the_gap_of_a_plan_that_hides_latency_holds_for_all_plans():
-    plans = [stencil(slow_links(2), 12, depth) for depth in (1, 2, 4)]
-    assert all(plan.to_dict()["gap_among"] == "all" and not plan.optimal for plan in plans)
-    assert max(plan.cost.seconds * (1 - plan.gap) for plan in plans) <= min(x.cost.seconds for x in plans)
+@pytest.mark.parametrize("figures", [{}, {"memory_bandwidth": "1 GB/s"}])
+def test_the_gap_of_a_plan_that_hides_latency_holds_for_all_plans(figures):
+    mesh = racks(1, 2, bandwidth="100 MB/s", **figures).mesh(x=2)
+    plans = [stencil(mesh, 12, depth) for depth in (1, 2, 4)]
+    assert all(plan.to_dict()["gap_among"] == "all" and not plan.optimal for plan in plans[1:])
+    assert max(plan.cost.seconds * (1 - plan.gap) for plan in plans[1:]) <= min(x.cost.seconds for x in plans)
 
 
 def test_the_planner_gives_independent_recurrences_a_rank_each():
