@@ -14,6 +14,7 @@ from tests.figures.drawn import (
     words,
 )
 from tests.harness import ROOT, mesh_of
+from tests.spmd.test_clocks import relay
 
 
 def seconds_by_rank(figure, activity, ranks):
@@ -38,6 +39,13 @@ def test_each_ranks_bars_add_up_to_its_time(ranks):
         )
     assert {"h", "y"} <= set(words(figure, "span"))
     assert figure.axes[0].get_xlim() == pytest.approx((0, plan.cost.seconds))
+
+
+def test_the_critical_path_is_drawn_where_ranks_wait_much():
+    plan = relay()
+    (line,) = rendered(plan.plot_timeline()).findobj(lambda each: each.get_gid() == "critical path")
+    times, ranks = line.get_data()
+    assert (times[0], round(ranks[0]), times[-1], round(ranks[-1])) == (0, 0, plan.cost.seconds, 1)
 
 
 @pytest.mark.slow
