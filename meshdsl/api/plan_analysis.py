@@ -19,6 +19,7 @@ from meshdsl.report.forecast import Forecast
 from meshdsl.report.json_report import document
 from meshdsl.report.links import LinkLoads
 from meshdsl.report.memory import MemoryUse
+from meshdsl.report.pipelines import PipelineFacts
 from meshdsl.report.timeline import Timeline
 from meshdsl.schedule.handles import TensorKey, label
 from meshdsl.schedule.numbering import Numbering
@@ -153,6 +154,14 @@ class PlanAnalysis:
     @cached_property
     def _facts(self) -> Facts:
         network, in_lockstep = self.mesh.machine.network, self._data.in_lockstep and self.gap < 1
+        pipeline = PipelineFacts.of(self._data.stages.staging) if self._data.stages else None
         return Facts(
-            self._data.spmd, self.mesh, network, self.communication, self.cost, self.gap, in_lockstep
+            self._data.spmd,
+            self.mesh,
+            network,
+            self.communication,
+            self.cost,
+            self.gap,
+            in_lockstep,
+            pipeline,
         )

@@ -18,6 +18,8 @@ from meshdsl.spmd.ir import SpmdProgram
 from meshdsl.spmd.machine import Machine
 from meshdsl.spmd.partition import partition
 from meshdsl.spmd.passes.collective_selection import CollectiveSelector
+from meshdsl.spmd.stages.network import LayeredNetwork
+from meshdsl.spmd.stages.staging import Stages
 from meshdsl.spmd.steps import ControlStep
 
 
@@ -41,6 +43,10 @@ class CandidatePlan:
     """That graph and those decisions, as the passes so far have rewritten them."""
     spmd: SpmdProgram
     history: list[PassRecord]
+    network: LayeredNetwork | None = None
+    """Set if it is to be cut into stages."""
+    stages: Stages | None = None
+    """Set once it is."""
 
     @classmethod
     def of(

@@ -10,6 +10,7 @@ from meshdsl.planner.memory_search import PlanSearch
 from meshdsl.planner.optimality import optimality_gap
 from meshdsl.planner.pipeline import report_passes
 from meshdsl.planner.plan_data import PlanData
+from meshdsl.planner.stage_search import search_with_stages
 from meshdsl.schedule.directives import Directive
 from meshdsl.spmd.machine import Machine
 from meshdsl.support.progress import activity
@@ -17,7 +18,7 @@ from meshdsl.support.progress import activity
 
 def find_plan(description: ProgramInfo, machine: Machine, directives: Sequence[Directive]) -> PlanData:
     with activity("planning"):
-        found = PlanSearch(description, machine, directives).search()
+        found = search_with_stages(PlanSearch(description, machine, directives))
     report_passes(plan := found.plan)
     return PlanData(
         description,
@@ -30,14 +31,18 @@ def find_plan(description: ProgramInfo, machine: Machine, directives: Sequence[D
         *optimality_gap(plan, found.bound),
         found.equal_shares,
         found.unlimited_shardings,
+        plan.stages,
     )
 
 
 def next_best(plan: PlanData, machine: Machine, tensor: Tensor) -> CandidatePlan | None:
     """The best plan that shards a tensor otherwise, without the directives on that tensor."""
-    avoided = tensor, plan.spmd.shardings[tensor]
+    avoided = tensor, plan.stated_shardings[tensor]
+    directives = plan.directives
+    if plan.stages and (pipeline := plan.stages.staging.network.directive) not in directives:
+        directives += (pipeline,)  # The planner chose it.
     try:
         with activity("planning"):
-            return PlanSearch(plan.description, machine, plan.directives, avoided).search().plan
+            return search_with_stages(PlanSearch(plan.description, machine, directives, avoided)).plan
     except Error:
         return None

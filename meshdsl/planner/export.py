@@ -29,12 +29,12 @@ from meshdsl.spmd.kernel_partition import KernelSplit
 
 def complete_directives(plan: PlanData, grid: Grid, equal_ranks: bool) -> Directives:
     """Even cuts are left unstated if the ranks are equal, since the planner then makes them anyway."""
-    description, shardings = plan.description, plan.spmd.shardings
+    description, shardings = plan.description, plan.stated_shardings
     numbering, equal_shares = Numbering(description), plan.equal_shares and equal_ranks
     # Any other sharding of the source may leave dimensions open.
     in_file = {each.buffer for each in description.annotations if isinstance(each.sharding, GridSplit)}
 
-    directives: list[Directive] = []
+    directives: list[Directive] = [plan.stages.staging.directive] if plan.stages else []
     for key, tensor in placed_tensors(plan, numbering).items():
         if tensor.buffer not in in_file:
             directives += _placing(key, tensor, shardings[tensor], equal_shares)

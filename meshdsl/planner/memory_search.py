@@ -25,6 +25,7 @@ from meshdsl.schedule.directives import Directive, SaveMemory, named_axes
 from meshdsl.sharding.sharding import Sharding
 from meshdsl.spmd.machine import Machine
 from meshdsl.spmd.passes.temporal_blocking import has_unsplit_stencil
+from meshdsl.spmd.stages.network import LayeredNetwork
 from meshdsl.support.element_types import Floats
 
 _MULTIPLIERS = 4.0 ** np.arange(-4, 13)
@@ -52,6 +53,8 @@ class PlanSearch:
     directives: Sequence[Directive]
     avoided: tuple[Tensor, Sharding] | None = None
     """A sharding that one tensor must not have."""
+    network: LayeredNetwork | None = None
+    """Set if each plan is to be cut into stages, along axes that the machine then lacks."""
 
     def search(self) -> SearchResult:
         speeds = program_speeds(self.description.graph, self.machine)
@@ -63,7 +66,7 @@ class PlanSearch:
                 rival = next(self._by_rising_multiplier(weights))
                 faster = rival.plan.fits and rival.plan.seconds < best.plan.seconds
                 best = replace(rival if faster else best, bound=min(best.bound, rival.bound))
-        if placed := chains_on_ranks(best.plan):
+        if not self.network and (placed := chains_on_ranks(best.plan)):
             rival = next(replace(self, directives=[*self.directives, *placed])._by_rising_multiplier(speeds))
             if rival.plan.fits and rival.plan.seconds < _CLEAR_GAIN * best.plan.seconds:
                 best = replace(rival, bound=best.bound)
@@ -99,7 +102,8 @@ class PlanSearch:
 
         def build(options: Sequence[int], low_memory: bool = saves_memory) -> CandidatePlan:
             decisions = replace(costs.decisions(options), low_memory=low_memory)
-            return CandidatePlan.of(description, machine, self.directives, constraints, decisions)
+            plan = CandidatePlan.of(description, machine, self.directives, constraints, decisions)
+            return replace(plan, network=self.network)
 
         search = BranchAndBound(costs, machine, build, costs.avoiding(*self.avoided) if self.avoided else {})
         options, fastest, bound = search.fastest()
@@ -150,7 +154,9 @@ def _best_optimised(fastest: CandidatePlan, rivals: Callable[[], list[CandidateP
     """Temporal blocking and overlap gain more for some plans than for others, which the solver can't see."""
     best = optimised(fastest)
     may_overlap = len(set(best.machine.network.nodes)) > 1 and best.seconds > _LEAST_SECONDS_FOR_RIVALS
-    if not (best.hides_latency or may_overlap or has_unsplit_stencil(fastest.spmd, best.machine)):
+    if best.stages or not (
+        best.hides_latency or may_overlap or has_unsplit_stencil(fastest.spmd, best.machine)
+    ):
         return best
     computing = best.timing.compute_seconds
     speed_up = fastest.timing.compute_seconds / computing if computing else 1

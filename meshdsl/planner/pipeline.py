@@ -6,6 +6,7 @@ from dataclasses import replace
 from time import perf_counter
 
 from meshdsl.planner.candidate_plan import CandidatePlan, PassRecord
+from meshdsl.planner.stages import in_stages
 from meshdsl.schedule.directives import BLOCKING, FixExchange
 from meshdsl.spmd.passes import combine_collectives, overlap, summa, temporal_blocking
 from meshdsl.spmd.printer import show
@@ -17,6 +18,10 @@ SPMD = Stage("spmd", show, verify)
 
 _SUMMA_SLOWDOWN = 1.03
 """SUMMA saves memory, and may cost this much time. Overlap must gain as much to hold two panels at once."""
+
+
+def _cut_into_stages(plan: CandidatePlan) -> CandidatePlan:
+    return in_stages(plan, plan.network) if plan.network else plan
 
 
 def _block_in_time(plan: CandidatePlan) -> CandidatePlan:
@@ -35,6 +40,8 @@ def _block_in_time(plan: CandidatePlan) -> CandidatePlan:
 
 
 def _use_summa(plan: CandidatePlan) -> CandidatePlan:
+    if plan.stages:
+        return plan
     forced = {kernel: each.panels for kernel, each in plan.constraints.distributions.items()}
     if not (rewritten := summa.split_into_panels(plan.graph, plan.decisions, plan.spmd.shardings, forced)):
         return plan
@@ -46,6 +53,8 @@ def _use_summa(plan: CandidatePlan) -> CandidatePlan:
 
 
 def _combine_collectives(plan: CandidatePlan) -> CandidatePlan:
+    if plan.stages:
+        plan = replace(plan, spmd=combine_collectives.with_joint_handovers(plan.spmd, plan.selector))
     rival = replace(plan, spmd=combine_collectives.combined(plan.spmd, plan.selector))
     is_better = rival.seconds < plan.seconds and rival.memory_fraction <= max(1, plan.memory_fraction)
     is_forced = any(isinstance(each, FixExchange) and len(each.tensors) > 1 for each in plan.directives)
@@ -53,15 +62,17 @@ def _combine_collectives(plan: CandidatePlan) -> CandidatePlan:
 
 
 def _overlap(plan: CandidatePlan) -> CandidatePlan:
-    if (forced := overlap.forced_overlap(plan.directives)) is False:
+    forced = overlap.forced_overlap(plan.directives)
+    is_fixed = any(isinstance(x, FixExchange) and x.timing not in (None, BLOCKING) for x in plan.directives)
+    if forced is False or (plan.stages and not (forced or is_fixed)):  # It would undo a pipeline's order.
         return plan
     rival = replace(plan, spmd=overlap.overlapped(plan.spmd, plan.machine.network, always=bool(forced)))
     least_gain = _SUMMA_SLOWDOWN if plan.decisions.panels else 1
-    is_fixed = any(isinstance(x, FixExchange) and x.timing not in (None, BLOCKING) for x in plan.directives)
     return rival if forced or is_fixed or (least_gain * rival.seconds < plan.seconds and rival.fits) else plan
 
 
 PASSES: dict[str, Callable[[CandidatePlan], CandidatePlan]] = {
+    "pipeline-stages": _cut_into_stages,
     "temporal-blocking": _block_in_time,
     "summa": _use_summa,
     "combine-collectives": _combine_collectives,

@@ -9,6 +9,7 @@ from meshdsl.schedule.directives import Directive
 from meshdsl.sharding.sharding import Sharding
 from meshdsl.spmd.decisions import Decisions
 from meshdsl.spmd.ir import SpmdProgram
+from meshdsl.spmd.stages.staging import Stages
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,3 +32,10 @@ class PlanData:
     """All ranks had the same weight in load balancing."""
     unlimited_shardings: dict[Tensor, Sharding] | None
     """If the fastest plan didn't fit in memory, its shardings."""
+    stages: Stages | None
+    """Its pipeline, if it cuts a network into stages."""
+
+    @property
+    def stated_shardings(self) -> dict[Tensor, Sharding]:
+        """As a schedule states them, which leaves a pipeline's axis to the pipeline."""
+        return self.stages.shardings if self.stages else self.spmd.shardings

@@ -8,6 +8,9 @@ from meshdsl.planner.propagation import PropagationGraph, Vertex, breadth_first,
 
 def origin(tensor: Tensor, plan: PlanData) -> str:
     constraints, sharding = plan.constraints, plan.spmd.shardings[tensor]
+    if plan.stages and sharding != plan.stages.shardings[tensor]:
+        where = plan.stages.staging.directive.location
+        return f"the stages of the pipeline {f'at {where}' if where else 'that the planner chose'}"
     if required := constraints.tensors.get(tensor):
         return f"the directive at {required.location}"
     if argument := constraints.ties.get(tensor):

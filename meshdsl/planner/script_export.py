@@ -12,8 +12,10 @@ from meshdsl.graph.kernels import Kernel, KernelOutput, LinalgBody, NestBody, Ro
 from meshdsl.planner.export import placed_tensors
 from meshdsl.planner.plan_data import PlanData
 from meshdsl.schedule.axes import show_axes, stated_rank
-from meshdsl.schedule.directives import BLOCKING, OVERLAPPED, OVERLAPPED_FULLY
+from meshdsl.schedule.directives import BLOCKING, OVERLAPPED, OVERLAPPED_FULLY, Pipeline
+from meshdsl.schedule.handles import label
 from meshdsl.schedule.numbering import Numbering
+from meshdsl.schedule.python_text import loop_key
 from meshdsl.schedule.script.statements import (
     KERNEL,
     LOOP,
@@ -59,6 +61,8 @@ def outline_script(plan: PlanData, grid: Grid) -> ScriptOutline:
     calls: Calls = {"on_mesh": (tuple(grid.axes.items()),)}
     if plan.decisions.low_memory:
         calls["save_memory"] = ()
+    if plan.stages:
+        calls["pipeline_stages"] = _stages(plan.stages.staging.directive)
     program = Paragraph.of(Subject(PROGRAM, entry_name(plan.spmd.name)), "The program and its mesh", calls)
     steps = {**_kernels(plan, names), **_time_loops(plan, names), **_exchanges(plan)}
     values = defaultdict(list)
@@ -67,10 +71,19 @@ def outline_script(plan: PlanData, grid: Grid) -> ScriptOutline:
     return ScriptOutline(program, steps, dict(values))
 
 
+def _stages(pipeline: Pipeline) -> tuple[Value, ...]:
+    assert pipeline.batch
+    loop, batch = (
+        loop_key(pipeline.loop) if pipeline.loop else None,
+        (label(pipeline.batch[0]), pipeline.batch[1]),
+    )
+    return axes_value(pipeline.axes), loop, batch, pipeline.microbatches, pipeline.order, pipeline.starts
+
+
 def _kernels(plan: PlanData, names: Numbering) -> dict[SpmdStep, Paragraph]:
     paragraphs = {}
     for kernel, split in plan.decisions.splits.items():
-        cuts = tuple(_loop_cut(split, at, plan.spmd.shardings) for at in range(len(kernel.loops)))
+        cuts = tuple(_loop_cut(split, at, plan.stated_shardings) for at in range(len(kernel.loops)))
         rank = stated_rank(split.grid, split.ranks, any(split.cuts))
         calls = _on(rank, {"distribute" if cuts else "replicate": cuts})
         if split.partial:
@@ -79,7 +92,7 @@ def _kernels(plan: PlanData, names: Numbering) -> dict[SpmdStep, Paragraph]:
             calls["index_rows"] = tuple(_row_cut(split, at) for at in range(len(kernel.operands)))
         if kernel in plan.in_panels:
             calls["sum_in_panels"] = ()
-        elif summa.is_candidate(kernel, plan.decisions, plan.spmd.shardings):
+        elif summa.is_candidate(kernel, plan.decisions, plan.stated_shardings):
             calls["sum_at_once"] = ()
         results = (_result(split, each) for each in kernel.outputs)
         comment = f"{_line(kernel.location)}: {_describe(kernel)} gives {' and '.join(results)}"
@@ -124,7 +137,8 @@ def _time_loops(plan: PlanData, names: Numbering) -> dict[SpmdStep, Paragraph]:
     paragraphs: dict[SpmdStep, Paragraph] = {}
     for node, _ in walk(plan.description.graph.nodes):
         if isinstance(node, Control) and (loop := node.loop) and can_be_blocked(node):
-            copies = [step for step in steps if step.control.loop is loop]
+            if not (copies := [step for step in steps if step.control.loop is loop]):
+                continue  # A pipeline has unrolled it.
             depth = max(step.control.depth for step in copies)
             comment = f"{_line(loop.location)}: a time loop, and how many of its steps share a halo exchange"
             paragraph = Paragraph.of(Subject(LOOP, names.loop_labels[loop]), comment, {"deepen": (depth,)})
@@ -168,8 +182,8 @@ def _tensors(plan: PlanData, names: Numbering) -> Iterator[tuple[SpmdValue, Para
         key: x for x in reversed(values) if not x.partial for key in ((x.tensor, x.sharding), x.tensor.buffer)
     }
     for key, tensor in _stated_tensors(plan, names).items():
-        sharding = spmd.shardings[tensor]
-        if calls := _placing(tensor, sharding):
+        sharding = plan.stated_shardings[tensor]
+        if (calls := _placing(tensor, sharding)) and tensor.buffer in first:  # A pipeline takes stacks apart.
             comment = f"{_line(tensor.buffer.location)}: {roles.get(tensor, 'a value')}, {_type(tensor)}"
             value = first.get((tensor, sharding)) or first[tensor.buffer]
             yield value, Paragraph.of(Subject(TENSOR, key), comment, calls)
@@ -180,7 +194,7 @@ def _stated_tensors(plan: PlanData, names: Numbering) -> dict[str, Tensor]:
 
     A name that no statement has may be fused away.
     """
-    decisions, shardings, graph = plan.decisions, plan.spmd.shardings, plan.description.graph
+    decisions, shardings, graph = plan.decisions, plan.stated_shardings, plan.description.graph
     implied = {
         output.result
         for kernel, split in decisions.splits.items()
@@ -189,7 +203,7 @@ def _stated_tensors(plan: PlanData, names: Numbering) -> dict[str, Tensor]:
     }
     for node, _ in walk(graph.nodes):
         for join in node.joins if isinstance(node, Control) else ():
-            implied.update(each for each in join.targets[1:] if shardings[each] == decisions.homes[each])
+            implied.update(each for each in join.targets[1:] if shardings[each] == decisions.homes.get(each))
     placed = placed_tensors(plan, names)
     stated = {tensor for tensor in placed.values() if tensor not in implied or tensor in graph.results}
     named = {tensor.buffer for tensor in stated}

@@ -42,7 +42,7 @@ MOST_STEPS = 64
 MOST_THREADS = 1024
 """For one rank."""
 
-EXCHANGE_KINDS = (*KINDS, "reshard", "halo")
+EXCHANGE_KINDS = (*KINDS, "reshard", "halo", "handover")
 TIMINGS = BLOCKING, OVERLAPPED, OVERLAPPED_FULLY = "blocking", "overlapped", "overlapped_fully"
 """An exchange runs alone, beside as many kernels as hide it, or beside all that can."""
 ORDERS = GPIPE, ONE_F_ONE_B, INTERLEAVED = "gpipe", "1f1b", "interleaved"

@@ -85,7 +85,7 @@ def as_call(directive: Directive) -> MeshCall:
         case FromTransform():
             raise ValueError("A plan holds a script's directives, and not the script.")
         case Deepen(loop, steps):
-            return "deepen", [_loop_key(loop), steps], {}
+            return "deepen", [loop_key(loop), steps], {}
         case Pipeline(loop, axes, tile_sizes, batch, microbatches, order, starts):
             keywords = _given(
                 tile=tile_sizes,
@@ -94,7 +94,7 @@ def as_call(directive: Directive) -> MeshCall:
                 order=order,
                 starts=starts,
             )
-            return "pipeline", [loop and _loop_key(loop), *_entries([axes])], keywords
+            return "pipeline", [loop and loop_key(loop), *_entries([axes])], keywords
         case Tile(kernel, tile_sizes):
             return "tile", [_key(kernel), *(size or None for size in tile_sizes)], {}
         case UseThreads(count):
@@ -124,7 +124,7 @@ def _key(key: TensorKey | KernelKey | LoopKey) -> str:
     return key if isinstance(key, str) else key.name
 
 
-def _loop_key(loop: LoopKey) -> str:
+def loop_key(loop: LoopKey) -> str:
     return loop if isinstance(loop, str) else f"{loop.name}:{loop.location.line}"
 
 

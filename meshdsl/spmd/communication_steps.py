@@ -104,6 +104,12 @@ class ExchangeStep(CommunicationStep):
         return elements * self.result.tensor.itemsize
 
 
+class HandoverStep(ExchangeStep):
+    """One stage of a pipeline passes a microbatch's activation, or its gradient, on to another."""
+
+    known_kind = "handover"
+
+
 @dataclass(frozen=True, eq=False)
 class RunsExchangeStep(ExchangeStep):
     """An all-to-all of one run of each row for each rank of a group, like `MPI_Alltoallv`.

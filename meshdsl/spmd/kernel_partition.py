@@ -76,6 +76,8 @@ class KernelSplit:
     """The split of a kernel with a coupled loop, if this is one of its phases."""
     indexed: tuple[IndexedOperand, ...] = ()
     """In the order of the operands."""
+    stated: tuple[Cut | None, ...] | None = None
+    """The cuts that the script states for the original, if a pipeline has given this copy others."""
 
     @property
     def original(self) -> Kernel:
@@ -89,7 +91,7 @@ class KernelSplit:
 
     def stated_cut(self, at: int) -> Cut | None:
         """A loop's cut, if the script states its boundaries. A phase has loops and cuts of its own too."""
-        stated = (self.phase_of or self).cuts
+        stated = (self.phase_of or self).cuts if self.stated is None else self.stated
         cut = self.cuts[at]
         return cut if cut and not cut.block and at < len(stated) and stated[at] == cut else None
 

@@ -1,5 +1,6 @@
 """A mesh on its network, with alpha-beta estimates of what moving data costs."""
 
+from copy import copy
 from functools import cache
 from itertools import combinations
 from typing import NamedTuple
@@ -44,6 +45,13 @@ class Machine:
         )
         rates = [network.memory_bandwidth, *map(network.compute, DTYPES)]
         self.is_uniform = all((rate == rate[0]).all() for rate in rates)
+
+    def without(self, axes: Axes) -> "Machine":
+        """The same ranks, for a planner that is to cut nothing along these axes."""
+        other = copy(self)
+        other.axes = tuple(axis for axis in self.axes if axis not in axes)
+        other.axis_sets = [each for each in self.axis_sets if set(each).isdisjoint(axes)]
+        return other
 
     def _channel(self, axes: Axes) -> Channel:
         groups = self.grid.groups(axes)

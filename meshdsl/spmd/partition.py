@@ -172,6 +172,8 @@ class _Partitioner:
         cause = Cause(f'needed by "{kernel.name}"', needed_at=kernel.location)
         for tensor, need in self._decisions.prefetches.get(kernel, {}).items():
             residency.fetch(tensor, need, replace(cause, reason="needed by a temporal block"))
+        for tensor, boxes in self._decisions.handovers.get(kernel, ()):
+            residency.hand_over(tensor, boxes, Cause("needed by another stage"))
         used = {each.tensor: self._as_used(kernel, each.tensor) for each in kernel.operands}
         results = [each.result for each in kernel.outputs]
         for phase in phases(split):

@@ -12,6 +12,7 @@ from meshdsl.scalar.printer import Names, show_scalar
 from meshdsl.sharding.boxes import Boxes
 from meshdsl.sharding.cuts import Cut
 from meshdsl.sharding.cyclic import Dealing
+from meshdsl.sharding.sliced_cuts import SlicedCut
 from meshdsl.spmd.ir import SpmdProgram, SpmdRegion, SpmdStep, SpmdValue
 from meshdsl.support.terminal import printable
 
@@ -26,6 +27,8 @@ def show(program: SpmdProgram, causes: bool = True) -> str:
 def show_cut(cut: Cut | None, span: range) -> str:
     if cut is None or cut.block:
         return str(cut or "")
+    if isinstance(cut, SlicedCut):
+        return f"{cut}{{{', '.join(f'{each.start}:{each.stop}' for each in cut.slices)}}}"
     bounds = [span.start, *(min(max(point, span.start), span.stop) for point in cut.points), span.stop]
     uneven = "" if cut.is_even(span) else f"{{{', '.join(map(str, bounds[:: -1 if cut.descending else 1]))}}}"
     return f"{cut}{uneven}"

@@ -12,7 +12,7 @@ from meshdsl.graph.kernels import Tensor
 from meshdsl.sharding.boxes import Boxes, uncovered
 from meshdsl.sharding.sharding import Sharding
 from meshdsl.spmd import resharding
-from meshdsl.spmd.communication_steps import ExchangeStep
+from meshdsl.spmd.communication_steps import ExchangeStep, HandoverStep
 from meshdsl.spmd.ir import Allocation, Cause, SpmdStep, SpmdValue
 from meshdsl.spmd.kernel_partition import ReadSet
 from meshdsl.spmd.lattices import Lattice
@@ -116,6 +116,18 @@ class ResidencyTracker:
             )
             self._owners[tensor] = result
         return self._owners[tensor]
+
+    def hand_over(self, tensor: Tensor, boxes: Boxes, cause: Cause) -> None:
+        """Ranks that own none of it take it in place, so that it can share its messages with others."""
+        owner = self._owners[tensor]
+        assert owner.sharding
+        if not (boxes.empty | owner.sharding.owned.empty).all():
+            self.fetch(tensor, ReadSet.of(boxes), cause)
+        elif lacking := uncovered([boxes], owner.valid):
+            owner.storage.include(boxes)
+            result = self._owners[tensor] = owner.with_valid(lacking, None)
+            delivery = self._fetching(owner.sharding, tuple(lacking), tensor.itemsize, None)
+            self.steps.append(HandoverStep((owner,), (result,), True, delivery, cause=cause))
 
     def copy(self, owner: SpmdValue, need: ReadSet, cause: Cause, steps: list[SpmdStep]) -> SpmdValue:
         """The needed elements in a buffer of their own."""

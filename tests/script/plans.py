@@ -10,6 +10,7 @@ from tests.harness import TIME_LIMIT, fast_links, mesh_of
 from tests.plans.generated import Writer
 from tests.plans.programs import ADD, mlp, product
 from tests.spmd import programs
+from tests.stages import networks
 
 
 def perceptron():
@@ -126,6 +127,12 @@ def cyclic():
     return md.plan(mlp(), mesh, mesh.shard("x", "x", None, cyclic={0: 2}), mesh.shard("y", ("x", "y"), None))
 
 
+def stages():
+    mesh = fast_links(4).mesh(pp=2, data=2)
+    program = networks.traced(networks.two_layer_gradients, networks.random((2, 4, 4), (6, 4)))
+    return md.plan(program, mesh, mesh.pipeline("pp", microbatches=2), mesh.shard("x", "data", None))
+
+
 PLANS = {
     **{
         each.__name__: each
@@ -144,6 +151,7 @@ PLANS = {
             convolution,
             histogram,
             permutation,
+            stages,
             cyclic,
             moving_root,
             on_submeshes,

@@ -7,6 +7,7 @@ from meshdsl.collectives.algorithms.registry import ALGORITHM_NAMES
 from meshdsl.collectives.custom.fixed_rounds import FixedRounds
 from meshdsl.errors import Error, suggest
 from meshdsl.schedule.axes import check_axes, named_ranks
+from meshdsl.schedule.directives import ORDERS, Pipeline
 from meshdsl.schedule.script.statements import (
     NamedTable,
     Statement,
@@ -96,6 +97,30 @@ def axes(statement: Statement, at: int, value: Value, grid: Grid) -> Axes:
         raise misfit(statement, at, "an axis or a list of axes")
     check_axes(given, grid, statement.argument_locations[at])
     return given
+
+
+def stages(statement: Statement, grid: Grid) -> Pipeline:
+    along, loop, batch, count, _, starts = statement.arguments
+    if not (own := axes(statement, 0, along, grid)):
+        raise misfit(statement, 0, "an axis or a list of axes")
+    if not isinstance(loop, str | None):
+        raise misfit(statement, 1, "a loop's name, or unit")
+    rows: tuple[str, int] | None
+    match batch:
+        case (str(name), int(dim)) if dim >= 0:
+            rows = name, dim
+        case None:
+            rows = None
+        case _:
+            raise misfit(statement, 2, 'an argument and its dimension, such as ["x", 0], or unit')
+    if not isinstance(count, int | None) or (count is not None and count < 1):
+        raise misfit(statement, 3, "a number of microbatches from 1 up, or unit")
+    layers = tuple(x for x in starts if isinstance(x, int | str)) if isinstance(starts, tuple) else None
+    if layers != starts:
+        raise misfit(statement, 5, "a list of iterations or weights, or unit")
+    return Pipeline(
+        loop, own, (), rows, count, one_of(statement, 4, "order", ORDERS), layers, statement.location
+    )
 
 
 def cuts(statement: Statement, spans: list[list[range]], grid: Grid) -> list[StatedCut | None]:

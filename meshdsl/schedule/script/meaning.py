@@ -45,7 +45,7 @@ _PLACING = ("shard", "distribute", "replicate", "pin")
 _CONFINING = ("pin", "on_submesh")
 _SUMMING = {"sum_in_panels": True, "sum_at_once": False}
 _VERBS_BY_SUBJECT = {
-    PROGRAM: ("on_mesh", "save_memory"),
+    PROGRAM: ("on_mesh", "save_memory", "pipeline_stages"),
     TENSOR: ("shard", "replicate", "pin", "on_submesh"),
     USE: ("shard", "replicate", "on_submesh"),
     KERNEL: ("distribute", "replicate", "pin", "on_submesh", "take_partial_sums", "index_rows", *_SUMMING),
@@ -123,6 +123,8 @@ class _Meaning:
                 )
             if statement.verb == "save_memory":
                 yield SaveMemory(statement.location)
+            elif statement.verb == "pipeline_stages":
+                yield arguments.stages(statement, self._grid)
             elif (axes := arguments.stated_mesh(statement)) and tuple(axes.items()) != own:
                 raise Error(
                     f"the plan's mesh is {attribute_text(own)}. Write that here, or plan on this one.",

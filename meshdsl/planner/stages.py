@@ -1,0 +1,140 @@
+"""Turn a candidate plan for a mesh's other axes into a pipeline, and refuse the directives that clash."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from meshdsl.errors import Error, Location
+from meshdsl.graph.ir import ProgramInfo
+from meshdsl.graph.kernels import Tensor
+from meshdsl.planner.candidate_plan import CandidatePlan
+from meshdsl.schedule.axes import show_axes
+from meshdsl.schedule.directives import AUTO, Deepen, Directive, Pipeline
+from meshdsl.schedule.numbering import Numbering
+from meshdsl.sharding.sharding import Sharding
+from meshdsl.spmd.decisions import Decisions
+from meshdsl.spmd.ir import SpmdProgram
+from meshdsl.spmd.partition import partition
+from meshdsl.spmd.stages.conformance import conformed
+from meshdsl.spmd.stages.microbatching import microbatched
+from meshdsl.spmd.stages.network import LayeredNetwork
+from meshdsl.spmd.stages.staging import Stages, Staging, staged
+
+
+def stage_directive(description: ProgramInfo, directives: Sequence[Directive]) -> Pipeline | None:
+    """The pipeline of a network, if any. That of a loop nest is a wavefront."""
+    names = Numbering(description)
+    found = dict.fromkeys(
+        each
+        for each in directives
+        if isinstance(each, Pipeline)
+        and not each.tile
+        and (not each.loop or set(names.find_loops(each.loop, each.location)) <= set(names.loop_labels))
+    )
+    first, *others = found or [None]
+    for other in others:
+        assert first and other
+        raise Error(
+            f"the layers are already cut into stages at {first.location}. Remove one.", other.location
+        )
+    return first
+
+
+def in_stages(plan: CandidatePlan, network: LayeredNetwork) -> CandidatePlan:
+    _refuse_clashes(plan, network)
+    staging, grid = staged(network, plan.solution, plan.machine), plan.machine.grid
+    solution, within = conformed(plan.solution, staging), plan.spmd.shardings
+    if solution != plan.solution:
+        _refuse_changes(plan, solution)
+        within = partition(plan.description.graph, grid, solution).shardings
+    graph, decisions = microbatched(staging, solution, within)
+    spmd = plan.selector.select(partition(graph, grid, decisions))
+    _refuse_broken_ties(plan, spmd, network.directive.location)
+    gone = {target for loop in network.flat.unrolled for join in loop.joins for target in join.targets}
+    return replace(
+        plan,
+        solution=replace(solution, homes={x: home for x, home in solution.homes.items() if x not in gone}),
+        graph=graph,
+        decisions=decisions,
+        spmd=replace(spmd, shardings=_shardings(staging, spmd, within)),
+        stages=Stages(staging, within),
+    )
+
+
+def _shardings(staging: Staging, spmd: SpmdProgram, within: dict[Tensor, Sharding]) -> dict[Tensor, Sharding]:
+    """For the program's own tensors. Each is shown with all its microbatches, in its first iteration."""
+    flow, placement = staging.network.flow, staging.placement
+    stages = {each.result: staging.stage_of(kernel) for kernel in flow.loops for each in kernel.outputs}
+    found = {}
+    for original, copy in reversed(staging.network.flat.copies):
+        if copy in spmd.shardings:
+            found[original] = spmd.shardings[copy]
+        elif copy in stages:
+            found[original] = replace(within[original], ranks=placement.ranks({stages[copy]}))
+    found |= spmd.shardings
+    return {each: found[each] for each in within if each in found}
+
+
+def _refuse_clashes(plan: CandidatePlan, network: LayeredNetwork) -> None:
+    constraints, pipeline = plan.constraints, network.directive
+
+    def clash(what: str, where: Location | None) -> Error:
+        return Error(
+            f"{what} can't be met beside the pipeline at {pipeline.location}. Remove one of them.", where
+        )
+
+    def check(name: str, axes: Sequence[str], has_ranks: bool, where: Location | None) -> None:
+        if has_ranks or not set(axes).isdisjoint(pipeline.axes):
+            raise Error(
+                f'the pipeline at {pipeline.location} places "{name}" along {show_axes(pipeline.axes)}. '
+                "Leave that to it, and give it starts= to move a stage's beginning.",
+                where,
+            )
+
+    for tensor, bound in constraints.tensors.items():
+        check(tensor.name, bound.sharding(plan.machine.grid, tensor).axes, bool(bound.ranks), bound.location)
+    for kernel, loops in constraints.loops.items():
+        for each in loops.values():
+            check(kernel.name, each.axes, False, each.location)
+    for kernel, given in constraints.distributions.items():
+        check(kernel.name, [x for axes in given.loops for x in axes], given.rank is not None, given.location)
+        if given.panels:
+            raise clash("a sum in panels", given.location)
+    for bound in constraints.uses.values():
+        raise clash("a sharding with at=", bound.location)
+    unrolled, names = {each.loop for each in network.flat.unrolled}, Numbering(plan.description)
+    for deepen in (each for each in plan.directives if isinstance(each, Deepen) and each.steps > 1):
+        if not unrolled.isdisjoint(names.find_loops(deepen.loop, deepen.location)):
+            raise clash("temporal blocking", deepen.location)
+
+
+def _refuse_changes(plan: CandidatePlan, solution: Decisions) -> None:
+    def changed(name: str, where: Location | None) -> Error:
+        return Error(
+            f'"{name}" can\'t be cut like this in a pipeline, whose kernels all cut the batch alike. They '
+            "leave whole a stack's layers, a scan and an argmax, keep partial sums in a stage, and use no "
+            "cyclic cuts or indexed exchanges. Remove this, and the planner will choose.",
+            where,
+        )
+
+    constraints = plan.constraints
+    for kernel, given in constraints.distributions.items():
+        if solution.splits[kernel] != plan.solution.splits[kernel]:
+            raise changed(kernel.name, given.location)
+    for kernel, loops in constraints.loops.items():
+        for at, each in loops.items():
+            if solution.splits[kernel].cuts[at] != plan.solution.splits[kernel].cuts[at]:
+                raise changed(kernel.name, each.location)
+    for tensor, bound in constraints.tensors.items():
+        cuts = solution.required[tensor].cuts if tensor in solution.required else bound.cuts
+        if any(wanted not in (AUTO, cut) for wanted, cut in zip(bound.cuts, cuts, strict=True)):
+            raise changed(tensor.name, bound.location)
+
+
+def _refuse_broken_ties(plan: CandidatePlan, spmd: SpmdProgram, where: Location | None) -> None:
+    for result, argument in plan.constraints.ties.items():
+        if spmd.shardings[result] != spmd.shardings[argument]:
+            raise Error(
+                f'"{result.name}" is made on another stage than "{argument.name}" is used on. '
+                "Remove their tie.",
+                where,
+            )

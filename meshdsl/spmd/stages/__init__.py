@@ -1,0 +1,1 @@
+"""Pipeline parallelism: cut a network's layers into stages, and its batch into microbatches."""

@@ -1,0 +1,108 @@
+"""Fit the cuts along a mesh's other axes to a pipeline.
+
+All flowing kernels must cut the batch alike, so that a microbatch is the same rows in each. The loop over a
+stack's layers is left to the pipeline's own axis.
+"""
+
+from collections.abc import Container, Mapping, Sequence
+from dataclasses import replace
+
+from meshdsl.graph.kernels import Kernel, Tensor
+from meshdsl.sharding.cuts import Cut
+from meshdsl.spmd.decisions import Decisions
+from meshdsl.spmd.kernel_partition import KernelSplit
+from meshdsl.spmd.stages.batch import is_plain_loop
+from meshdsl.spmd.stages.nodes import Origin
+from meshdsl.spmd.stages.staging import Staging
+
+Cuts = tuple[Cut | None, ...]
+
+
+def with_cuts(cuts: Sequence[Cut | None], wanted: Mapping[int, Cut | None]) -> Cuts:
+    """The other cuts give up the axes that the wanted ones take."""
+    taken = {axis for cut in wanted.values() if cut for axis in cut.axes}
+    kept = (cut if cut and taken.isdisjoint(cut.axes) else None for cut in cuts)
+    return tuple(wanted.get(at, cut) for at, cut in enumerate(kept))
+
+
+def scaled(batch: Cut | None, extent: int, rows: int) -> Cut | None:
+    """The batch's cut, for a loop or a dimension in which each row takes several indices."""
+    return batch and batch.mapped(extent // rows, 0, 1)
+
+
+def inherited_cuts(origin: Origin, decisions: Decisions) -> Cuts:
+    cuts = decisions.splits[origin.kernel].cuts
+    return tuple(None if at is None else cuts[at] for at in origin.loops)
+
+
+def conformed(decisions: Decisions, staging: Staging) -> Decisions:
+    flat, flow, placement = staging.network.flat, staging.network.flow, staging.placement
+    loops = {x: _whole_loops(decisions.splits[x], guards) for x, guards in flat.constant_guards.items()}
+    dims: dict[Tensor, dict[int, Cut | None]] = {}
+    for kernel in (each for each in flat.graph.nodes if isinstance(each, Kernel)):
+        wanted: dict[int, Cut | None] = dict.fromkeys(
+            () if kernel in flow.loops else placement.of_kernel(kernel)[1]
+        )
+        if (at := flow.loops.get(kernel)) is not None:
+            wanted[at] = scaled(staging.batch, len(kernel.loops[at].span), flow.rows)
+            for output in () if flow.sums(kernel) else kernel.outputs:
+                dim = output.owners[at]
+                dims[output.result] = {dim: scaled(staging.batch, output.result.shape[dim], flow.rows)}
+        original, positions = flat.origins[kernel]
+        loops[original] |= {own: cut for at, cut in wanted.items() if (own := positions[at]) is not None}
+
+    new = decisions.copy()
+    for kernel, wanted in loops.items():
+        split = decisions.splits[kernel]
+        new.splits[kernel] = KernelSplit(
+            split.grid, kernel, with_cuts(split.cuts, wanted), partial=split.partial
+        )
+    _keep_valid_partial_sums(new, decisions, staging)
+    given = (each.tensor for each in (*flat.graph.arguments, *flat.graph.parameters))
+    for tensor, copy in (*flat.copies, *((each, each) for each in given)):
+        wanted = {0: None} if placement.of(copy).layers else {}
+        wanted = wanted if tensor in flat.graph.results else dims.get(copy, wanted)
+        for table in (each for each in (new.homes, new.required) if tensor in each):
+            dealt = dict.fromkeys(table[tensor].cyclic if copy in dims and wanted else ())
+            table[tensor] = replace(table[tensor], cuts=with_cuts(table[tensor].cuts, dealt | wanted))
+    return new
+
+
+def _whole_loops(split: KernelSplit, guards: Container[int]) -> dict[int, Cut | None]:
+    """Those that pick out a layer, and those whose cuts would take steps or layouts of their own."""
+    return {
+        at: None
+        for at, cut in enumerate(split.cuts)
+        if at in guards or not is_plain_loop(split.kernel, at) or (cut and cut.block)
+    }
+
+
+def _keep_valid_partial_sums(new: Decisions, old: Decisions, staging: Staging) -> None:
+    """They may pass only between the kernels of one task, whose cuts are still those that were planned."""
+    flat, flow = staging.network.flat, staging.network.flow
+    tasks = {
+        kernel: (number, staging.positions[kernel])
+        for number, wave in enumerate(staging.network.waves)
+        for kernel in wave.flowing
+        if not flow.sums(kernel) and flat.origins[kernel] == Origin.of(flat.origins[kernel].kernel)
+    }
+    makers = {output.result: kernel for kernel in tasks for output in kernel.outputs}
+    copies: dict[Kernel, list[Kernel]] = {}
+    for kernel in (each for each in flat.graph.nodes if isinstance(each, Kernel)):
+        copies.setdefault(flat.origins[kernel].kernel, []).append(kernel)
+
+    def gives_sums(maker: Kernel | None, user: Kernel, split: KernelSplit) -> bool:
+        if not maker or tasks[maker] != tasks.get(user):
+            return False
+        theirs = new.splits[flat.origins[maker].kernel]
+        is_unchanged = all(each.cuts == old.splits[each.kernel].cuts for each in (split, theirs))
+        return is_unchanged and set(theirs.reduced_axes(theirs.kernel.outputs[0])) == set(split.partial)
+
+    for original, split in new.splits.items():
+        positions = [original.operands.index(each) for each in split.partial_operands]
+        uses = [
+            (x, x.operands[at].tensor) for x in copies.get(original, ()) if x in tasks for at in positions
+        ]
+        is_whole = len(uses) < len(positions) * max(len(copies.get(original, ())), 1)
+        if is_whole or not all(gives_sums(makers.get(tensor), user, split) for user, tensor in uses):
+            new.splits[original] = replace(split, partial=())

@@ -1,0 +1,47 @@
+"""Pipelined networks on real ranks, against NumPy."""
+
+import numpy as np
+import pytest
+
+import meshdsl as md
+from tests.harness import check_plan, fast_links, kinds, mesh_of
+from tests.stages import networks
+from tests.stages.networks import random, traced
+
+pytestmark = pytest.mark.slow
+
+
+def check(function, arguments, mesh, *directives):
+    return check_plan(md.plan(traced(function, arguments), mesh, *directives), function, arguments, 1e-10)
+
+
+def test_interleaved_stacked_layers_in_uneven_microbatches():
+    mesh = mesh_of(pp=2)
+    pipeline = mesh.pipeline("pp", microbatches=3, order="interleaved")
+    check(networks.stacked, networks.stacked_arguments(layers=5, rows=7), mesh, pipeline)
+
+
+def test_interleaved_stages_own_their_layers_and_gradients():
+    mesh = fast_links(2).mesh(pp=2)
+    pipeline = mesh.pipeline("pp", microbatches=2, starts=[1, 2, 3])
+    plan = check(networks.stacked_gradient, networks.stacked_arguments(), mesh, pipeline)
+    assert plan.sharding("ws").cyclic == {0: 1}
+    assert set(kinds(plan)) == {"handover"}
+
+
+def test_a_training_step_with_data_parallelism_and_an_empty_microbatch():
+    mesh = fast_links(4).mesh(pp=2, data=2)
+    rows = mesh.shard("x", "data", None)
+    check(networks.step, networks.step_arguments(rows=3), mesh, mesh.pipeline("pp", microbatches=2), rows)
+
+
+def test_what_mixes_rows_sees_the_whole_batch():
+    """Batch norm, a running total down the batch, a skip over a stage, and each row's own number."""
+
+    def network(x, w0, w1, w2):
+        first = np.tanh(networks.normalised(x, w0, w1))
+        y = (first + x) @ w2 + np.arange(len(x))[:, None]
+        return y, np.cumsum(y, axis=0), first.max(0), first.argmax(0)
+
+    mesh = mesh_of(pp=3)
+    check(network, random((5, 8), *[(8, 8)] * 3), mesh, mesh.pipeline("pp", microbatches=2, order="gpipe"))
