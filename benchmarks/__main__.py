@@ -4,7 +4,7 @@ import argparse
 import os
 import sys
 
-from benchmarks import overlap, slow_links, slow_rank
+from benchmarks import overlap, pipeline, slow_links, slow_rank
 from benchmarks.first_result import beside_numba
 from benchmarks.ranks import launch, succeeds
 
@@ -35,6 +35,7 @@ BENCHMARKS = {
     "code-size": lambda: succeeds([sys.executable, "-m", "benchmarks.turnaround", "code-size"], os.environ),
     "overlap": overlap.main,
     "slow-links": slow_links.main,
+    "pipeline": pipeline.main,
     "slow-rank": slow_rank.main,
     "planner-scale": lambda: succeeds([sys.executable, "-m", "benchmarks.planner.scale"], os.environ),
     "script-scale": lambda: succeeds([sys.executable, "-m", "benchmarks.planner.script"], os.environ),

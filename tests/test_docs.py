@@ -47,6 +47,7 @@ def run_examples(page):
         "docs/sparse.md",
         "docs/lowering.md",
         "docs/overlap.md",
+        "docs/pipelines.md",
         "docs/reports.md",
         "docs/notebooks.md",
     ],

@@ -121,7 +121,7 @@ class ResidencyTracker:
         """Ranks that own none of it take it in place, so that it can share its messages with others."""
         owner = self._owners[tensor]
         assert owner.sharding
-        if not (boxes.empty | owner.sharding.owned.empty).all():
+        if owner.sharding.cyclic or not (boxes.empty | owner.sharding.owned.empty).all():
             self.fetch(tensor, ReadSet.of(boxes), cause)
         elif lacking := uncovered([boxes], owner.valid):
             owner.storage.include(boxes)

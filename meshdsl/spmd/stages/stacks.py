@@ -3,7 +3,7 @@
 A scan reads a slice of its weights in each iteration, and stacks the activations that its gradient needs.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from meshdsl.graph.analysis.reductions import identity
@@ -28,8 +28,10 @@ class Stacks:
     """Follows the kernels in order, and knows where each slice of a stack is to be found."""
 
     def __init__(self) -> None:
-        self._layers: dict[Tensor, Mapping[int, Tensor]] = {}
-        """For a version of a stack, the slices that were written into it."""
+        self._updates: dict[Tensor, tuple[Tensor, int]] = {}
+        """For a version of a stack, the one before it and the only slice in which they differ."""
+        self._layers: dict[Tensor, Tensor] = {}
+        """For some of those, that slice as a tensor."""
         self._views: dict[Tensor, tuple[Tensor, int]] = {}
         """For a copy of a slice, its stack and its index."""
 
@@ -38,8 +40,10 @@ class Stacks:
         inputs, body = list(kernel.inputs), kernel.body
         for at, operand in enumerate(inputs):
             is_plain = isinstance(body, LinalgBody) and not _is_padded(body.arguments[at])
-            index = layer_index(kernel, operand) if operand.tensor in self._layers else None
-            layer = None if index is None else self._layers[operand.tensor].get(index)
+            index, version = layer_index(kernel, operand), operand.tensor
+            while index is not None and version in self._updates and self._updates[version][1] != index:
+                version = self._updates[version][0]
+            layer = None if index is None else self._layers.get(version)
             if layer and (isinstance(body, NestBody) or (is_plain and not operand.reads[0][0].terms)):
                 inputs[at] = replace(operand, tensor=layer, reads=tuple(each[1:] for each in operand.reads))
                 body = _without_first_dim(body, at) if isinstance(body, NestBody) else body
@@ -47,6 +51,11 @@ class Stacks:
                 stack, index = self._views[operand.tensor]
                 reads = tuple((Subscript((), index, index), *each) for each in operand.reads)
                 inputs[at] = replace(operand, tensor=stack, reads=reads)
+            else:
+                inputs[at] = replace(operand, tensor=version)
+        for output in kernel.outputs:
+            if (index := layer_index(kernel, output)) is not None:
+                self._updates[output.result] = output.tensor, index
         return replace(kernel, inputs=tuple(inputs), body=body)
 
     def note_read(self, kernel: Kernel) -> Tensor | None:
@@ -100,7 +109,7 @@ class Stacks:
                 lastprivate=frozenset(loop for loop, dim in output.owners.items() if not dim),
             )
             maker = replace(kernel, outputs=(own,), body=_without_first_dim(body, len(kernel.inputs)))
-        self._layers[output.result] = {**self._layers.get(output.tensor, {}), index: layer}
+        self._layers[output.result] = layer
         return maker
 
 
