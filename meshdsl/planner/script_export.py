@@ -212,6 +212,8 @@ def _stated_tensors(plan: PlanData, names: Numbering) -> dict[str, Tensor]:
 
 
 def _uses(plan: PlanData, names: Numbering) -> Iterator[tuple[SpmdValue, Paragraph]]:
+    if not plan.decisions.uses:
+        return
     taken: dict[TensorUse, SpmdValue] = {}
     for step, _ in plan.spmd.find(KernelStep):
         whole, original = (step.split.phase_of or step.split).kernel, step.split.original

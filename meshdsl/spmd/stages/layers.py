@@ -137,7 +137,11 @@ class _LayerFinder:
         for kernel, layer in self._positions.items():
             for each in self._held(kernel):
                 homes[each].add(layer)
-        wanted = {x: [homes[each] for each in self._held(x) if each in homes] for x in kernels}
+        held: dict[Kernel, set[Hashable]] = {}
+        for kernel in (each for each in self._flow.loops if each not in self._positions):
+            preparations = (x for x in self._sources(kernel) if x in held and x not in self._flow.activations)
+            held[kernel] = homes.keys() & {*self._held(kernel), *(x for y in preparations for x in held[y])}
+        wanted = {kernel: [homes[each] for each in held[kernel]] for kernel in kernels}
         lowest: dict[Kernel, int] = {}
         for kernel in reversed(kernels):
             lowest[kernel] = max([0, *map(min, wanted[kernel]), *(lowest[x] for x in self._users[kernel])])
