@@ -12,7 +12,7 @@ from meshdsl.sharding.cuts import Cut
 from meshdsl.spmd.decisions import Decisions
 from meshdsl.spmd.kernel_partition import KernelSplit
 from meshdsl.spmd.stages.batch import is_plain_loop
-from meshdsl.spmd.stages.nodes import Origin
+from meshdsl.spmd.stages.nodes import KernelOrigin
 from meshdsl.spmd.stages.staging import Staging
 
 Cuts = tuple[Cut | None, ...]
@@ -30,7 +30,7 @@ def scaled(batch: Cut | None, extent: int, rows: int) -> Cut | None:
     return batch and batch.mapped(extent // rows, 0, 1)
 
 
-def inherited_cuts(origin: Origin, decisions: Decisions) -> Cuts:
+def inherited_cuts(origin: KernelOrigin, decisions: Decisions) -> Cuts:
     cuts = decisions.splits[origin.kernel].cuts
     return tuple(None if at is None else cuts[at] for at in origin.loops)
 
@@ -84,7 +84,7 @@ def _keep_valid_partial_sums(new: Decisions, old: Decisions, staging: Staging) -
         kernel: (number, staging.positions[kernel])
         for number, wave in enumerate(staging.network.waves)
         for kernel in wave.flowing
-        if not flow.sums(kernel) and flat.origins[kernel] == Origin.of(flat.origins[kernel].kernel)
+        if not flow.sums(kernel) and flat.origins[kernel] == KernelOrigin.of(flat.origins[kernel].kernel)
     }
     makers = {output.result: kernel for kernel in tasks for output in kernel.outputs}
     copies: dict[Kernel, list[Kernel]] = {}

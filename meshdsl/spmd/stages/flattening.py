@@ -9,7 +9,7 @@ from meshdsl.graph.kernels import Kernel, KernelOutput, Loop, Tensor
 from meshdsl.graph.statements import Check
 from meshdsl.scalar.expressions import as_integer, constant, substitute
 from meshdsl.spmd.passes.unrolling import UnrolledIteration
-from meshdsl.spmd.stages.nodes import Dependence, Origin, elementwise, made, used
+from meshdsl.spmd.stages.nodes import Dependence, KernelOrigin, elementwise, made, used
 from meshdsl.spmd.stages.stacks import Stacks, with_constant_guards
 
 MOST_UNROLLED = 20_000
@@ -27,7 +27,7 @@ class Iteration(NamedTuple):
 class FlatProgram:
     graph: Graph
     """It has the program's arguments and results, and copies of all other tensors."""
-    origins: dict[Kernel, Origin] = field(default_factory=dict)
+    origins: dict[Kernel, KernelOrigin] = field(default_factory=dict)
     iterations: dict[Kernel, Iteration] = field(default_factory=dict)
     copies: list[tuple[Tensor, Tensor]] = field(default_factory=list)
     """The program's tensors, each with one that stands for it."""
@@ -110,10 +110,10 @@ class _Flattener:
             self._bind(results, [same])
             return
         if narrowed and (maker := self._stacks.note_write(kernel)):
-            self._append(maker, Origin.of(original), iteration)
+            self._append(maker, KernelOrigin.of(original), iteration)
         self._bind(results, [each.result for each in kernel.outputs])
         outputs = tuple(map(self._with_own_destination, kernel.outputs))
-        self._append(replace(kernel, outputs=outputs), Origin.of(original), iteration)
+        self._append(replace(kernel, outputs=outputs), KernelOrigin.of(original), iteration)
 
     def _with_own_destination(self, output: KernelOutput) -> KernelOutput:
         """What it would only overwrite may be on another stage, or be gone."""
@@ -132,7 +132,7 @@ class _Flattener:
         else:
             self._nodes.append(Alias(source, copy))
 
-    def _append(self, kernel: Kernel, origin: Origin, iteration: Iteration | None) -> None:
+    def _append(self, kernel: Kernel, origin: KernelOrigin, iteration: Iteration | None) -> None:
         self._nodes.append(kernel)
         self._flat.origins[kernel] = origin
         self._makers |= {each.result: (kernel, each) for each in kernel.outputs}

@@ -17,7 +17,7 @@ from meshdsl.sharding.sliced_cuts import SlicedCut
 from meshdsl.spmd.decisions import Decisions
 from meshdsl.spmd.kernel_partition import KernelSplit
 from meshdsl.spmd.stages.conformance import inherited_cuts, scaled, with_cuts
-from meshdsl.spmd.stages.nodes import Origin, elementwise, read_operands, used
+from meshdsl.spmd.stages.nodes import KernelOrigin, elementwise, read_operands, used
 from meshdsl.spmd.stages.staging import Staging
 from meshdsl.spmd.stages.timetable import Task, Timetable
 
@@ -72,7 +72,7 @@ class _Microbatcher:
         return kernel
 
     def _decide(
-        self, kernel: Kernel, origin: Origin, cuts: Sequence[Cut | None], ranks: tuple[int, ...] | None
+        self, kernel: Kernel, origin: KernelOrigin, cuts: Sequence[Cut | None], ranks: tuple[int, ...] | None
     ) -> KernelSplit:
         stated = self._old.splits[origin.kernel]
         self._new.splits[kernel] = KernelSplit(

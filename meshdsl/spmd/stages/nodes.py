@@ -20,7 +20,7 @@ from meshdsl.scalar.expressions import Scalar
 Dependence = Tensor | Scalar
 
 
-class Origin(NamedTuple):
+class KernelOrigin(NamedTuple):
     """The program's kernel that another was made from, and whose cuts it takes."""
 
     kernel: Kernel
@@ -28,14 +28,16 @@ class Origin(NamedTuple):
     """For each of the other's loops, the one that it stands for."""
 
     @classmethod
-    def of(cls, kernel: Kernel) -> "Origin":
+    def of(cls, kernel: Kernel) -> "KernelOrigin":
         return cls(kernel, tuple(range(len(kernel.loops))))
 
-    def over(self, output: KernelOutput) -> "Origin":
+    def over(self, output: KernelOutput) -> "KernelOrigin":
         """For an elementwise kernel with the shape of this output."""
         plain = {dim: at for at, dim in output.owners.items() if output.writes[dim] == along(at)}
         dims = range(len(output.writes))
-        return Origin(self.kernel, tuple(self.loops[plain[dim]] if dim in plain else None for dim in dims))
+        return KernelOrigin(
+            self.kernel, tuple(self.loops[plain[dim]] if dim in plain else None for dim in dims)
+        )
 
 
 def used(node: Node) -> Iterator[Dependence]:

@@ -21,7 +21,7 @@ from meshdsl.spmd.stages.nodes import layer_index, read_operands
 Ranks = tuple[int, ...] | None
 
 
-class Place(NamedTuple):
+class StagePlace(NamedTuple):
     """On some ranks, or for a stack of layers, cut along its first dimension. By default it is everywhere."""
 
     ranks: Ranks = None
@@ -85,11 +85,11 @@ class Placement:
         chosen = np.isin(self._grid.positions(self._axes), list(stages))
         return None if chosen.all() or not stages else tuple(np.flatnonzero(chosen).tolist())
 
-    def of(self, tensor: Tensor) -> Place:
+    def of(self, tensor: Tensor) -> StagePlace:
         family, stages = self._families[tensor], self._stages(tensor)
         if len(stages) < 2 or family in self._users or tensor.shape[0] != self._extents.get(family):
-            return Place(self.ranks(stages))
-        return Place(layers=self._layer_cut(self._layer_users[family], tensor.shape[0]))
+            return StagePlace(self.ranks(stages))
+        return StagePlace(layers=self._layer_cut(self._layer_users[family], tensor.shape[0]))
 
     def _layer_cut(self, users: Mapping[int, int], extent: int) -> Cut:
         """Stages that take turns at unequal runs can't each own their layers, and fetch those they lack."""
