@@ -26,6 +26,7 @@ BENCHMARKS = {
     "polybench-python": lambda: launch(2, "benchmarks.polybench.beside_mlir"),
     "sort": lambda: launch(2, "benchmarks.sort"),
     "linalg": lambda: launch(2, "benchmarks.linalg"),
+    "solvers": lambda: launch(2, "benchmarks.solvers"),
     "memory": lambda: launch(4, "benchmarks.memory"),
     "all-reduce": lambda: launch(2, "benchmarks.all_reduce"),
     "threads": lambda: launch(1, "benchmarks.threads"),

@@ -26,11 +26,15 @@ class Turns(NamedTuple):
         return f"{times}: {self.ratio:.2f}× (quartiles {low:.2f}–{high:.2f} of {len(self.first)} turns)"
 
 
-def in_turns(first, second, turns):
-    """Both are called equally often, and take turns at going first. The first turn only warms them up."""
+def in_turns(first, second, turns, reset=lambda: None):
+    """Both are called equally often, and take turns at going first. The first turn only warms them up.
+
+    `reset` runs before each call, and isn't timed.
+    """
     times = np.zeros((turns + 1, 2))
     for turn in range(turns + 1):
         for side in (turn % 2, 1 - turn % 2):
+            reset()
             world().Barrier()
             began = time.perf_counter()
             (first, second)[side]()
@@ -38,6 +42,6 @@ def in_turns(first, second, turns):
     return Turns(*np.max(world().allgather(times[1:]), axis=0).T)
 
 
-def compare(name, ours, peer_name, peer, *, turns, bar):
-    measured = in_turns(ours, peer, turns)
+def compare(name, ours, peer_name, peer, *, turns, bar, reset=lambda: None):
+    measured = in_turns(ours, peer, turns, reset)
     return judge(name, f"{measured.describe('meshdsl', peer_name)}, bar {bar}×", measured.ratio <= bar)

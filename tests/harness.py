@@ -69,6 +69,12 @@ def check(text, mesh, *directives, args=None, reference=None, tolerance=1e-5):
     return check_plan(plan, reference, arguments(program) if args is None else args, tolerance)
 
 
+def with_coupled_loops_split(program, mesh):
+    loops = [loop for kernel in program.kernels for loop in kernel.loops if loop.kind == "coupled"]
+    assert loops
+    return md.plan(program, mesh, *(mesh.split(loop, "x") for loop in loops))
+
+
 def transfers(plan):
     return [transfer for step in plan.communication for round in step.rounds for transfer in round]
 

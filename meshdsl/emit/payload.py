@@ -1,7 +1,7 @@
 """The payload: the program in global types, with a scope for each subject of the script, and its helpers."""
 
 from collections.abc import Callable, Sequence
-from functools import singledispatchmethod
+from functools import partial, singledispatchmethod
 
 from mlir import ir
 from mlir.dialects import bufferization, scf, shard, tensor
@@ -154,7 +154,8 @@ class PayloadBuilder:
 
     @emit.register
     def _routine(self, step: RoutineStep, scope: Scope) -> None:
-        self.emit_local(step.routine.name, step, lambda values: call_routine(self._functions, step, values))
+        scalars = list(map(scope, step.scalars))
+        self.emit_local(step.routine.name, step, partial(call_routine, self._functions, step), scalars)
 
     @emit.register
     def _assert(self, step: AssertStep, scope: Scope) -> None:

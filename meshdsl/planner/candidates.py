@@ -28,11 +28,12 @@ from meshdsl.sharding.grid import Axes
 from meshdsl.sharding.sharding import Sharding
 from meshdsl.sharding.submesh import free_axes
 from meshdsl.spmd.analysis import roofline
-from meshdsl.spmd.cyclic_loops import cyclic_obstacle
+from meshdsl.spmd.cyclic_loops import cyclic_obstacle, panel_loop
 from meshdsl.spmd.kernel_partition import KernelSplit
 from meshdsl.spmd.loop_dim_map import loop_dim_maps, ragged_dims
 from meshdsl.spmd.machine import Machine
 from meshdsl.spmd.partial_sums import has_inexact_factor, partial_options, possible_partial_sums
+from meshdsl.spmd.phases.panels import panel_width
 from meshdsl.support.element_types import Floats
 
 Cuts = tuple[Cut | None, ...]
@@ -66,6 +67,7 @@ class Candidates:
         if _is_worth_sharing(graph, machine):
             self._propagate_even_cuts(graph, adjacency)
             self._propagate_cyclic_cuts(graph)
+            self._propagate_panel_cuts(graph)
         pins: dict[tuple[int, ...], list[Vertex]] = {}
         for tensor, required in constraints.tensors.items():
             if required.ranks:
@@ -93,7 +95,7 @@ class Candidates:
 
     def _with_phases_undealt(self, split: KernelSplit) -> KernelSplit:
         """The phases of a coupled loop take only ordinary cuts of the other loops."""
-        if not (split.coupled_cut and split.order):
+        if not split.deals_phases:
             return split
         pairs = zip(split.cuts, split.kernel.loops, strict=True)
         cuts = (
@@ -237,9 +239,14 @@ class Candidates:
         for kernel, directives in self._constraints.loops.items():
             for at, directive in directives.items():
                 if not any(cut.axes == directive.axes for cut in self._annotated.cuts[kernel, at]):
-                    self._annotated.propagate(
-                        (kernel, at), self._shares.balanced_cut(directive.axes, kernel.loops[at])
-                    )
+                    self._annotated.propagate((kernel, at), self._own_cut(kernel, at, directive.axes))
+
+    def _own_cut(self, kernel: Kernel, at: int, axes: Axes) -> Cut:
+        """The one that balances a loop's work."""
+        loop, positions = kernel.loops[at], self._machine.grid.extent(axes)
+        if at == panel_loop(kernel):
+            return Cut.cyclic(axes, positions, panel_width(len(loop.span), positions))
+        return self._shares.balanced_cut(axes, loop)
 
     def _propagate_even_cuts(self, graph: Graph, adjacency: PropagationGraph) -> None:
         arguments = [argument.tensor for argument in graph.arguments]
@@ -278,6 +285,12 @@ class Candidates:
             block = 2 ** (min(max(longest // (_CYCLES * positions), 1), _LARGEST_BLOCK).bit_length() - 1)
             for site in moving:
                 self._even.propagate(site, Cut.cyclic(axes, positions, block))
+
+    def _propagate_panel_cuts(self, graph: Graph) -> None:
+        for kernel in kernels(graph):
+            if (at := panel_loop(kernel)) is not None:
+                for axes in self._machine.axis_sets:
+                    self._even.propagate((kernel, at), self._own_cut(kernel, at, axes))
 
     def _propagate_if_better(self, site: CutSite, loop: Loop, axes: Axes, shares: Shares) -> None:
         """Offers the cut that balances this loop, unless the cuts of its tensors nearly do."""

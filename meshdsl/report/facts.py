@@ -13,7 +13,7 @@ from meshdsl.spmd.analysis import roofline
 from meshdsl.spmd.analysis.time import Communication, Cost
 from meshdsl.spmd.ir import SpmdProgram, SpmdStep, walk
 from meshdsl.spmd.kernel_partition import KernelSplit
-from meshdsl.spmd.steps import ControlStep, KernelStep, OutputStep
+from meshdsl.spmd.steps import ControlStep, KernelStep, OutputStep, RoutineStep
 from meshdsl.topology.network import Network
 
 
@@ -146,6 +146,9 @@ def _kernels(program: SpmdProgram, network: Network) -> list[KernelFacts]:
     for step, count in program.find(KernelStep):
         if not step.results[0].tensor.fill:
             times[KernelFacts.of(step.split)] += count * roofline.seconds(step.split, network)
+    for part, count in program.find(RoutineStep):
+        if part.part_of:
+            times[KernelFacts.of(part.part_of)] += count * float(part.compute_seconds(network).max())
     return [replace(kernel, seconds=seconds) for kernel, seconds in times.items()]
 
 

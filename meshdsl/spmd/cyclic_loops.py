@@ -6,7 +6,17 @@ from dataclasses import replace
 from functools import lru_cache
 
 from meshdsl.graph.analysis.reductions import ARG_REDUCTION
-from meshdsl.graph.kernels import AccessMap, Kernel, KernelOutput, LinalgBody, NestBody, Operand, Subscript
+from meshdsl.graph.kernels import (
+    AccessMap,
+    Kernel,
+    KernelOutput,
+    LinalgBody,
+    NestBody,
+    Operand,
+    RoutineBody,
+    Subscript,
+)
+from meshdsl.graph.routines.linalg import PanelledRoutine
 from meshdsl.graph.statements import Access, Buffer, is_padded, loads, rewrite
 
 Followed = tuple[tuple[int, int] | None, ...]
@@ -50,8 +60,17 @@ def loop_shift(kernel: Kernel, loop: int) -> int:
     return next((offset for at, offset in dims if at == loop), 0)
 
 
+def panel_loop(kernel: Kernel) -> int | None:
+    """The loop over the columns of a factorisation or a solve, if ranks can share them."""
+    if isinstance(kernel.body, RoutineBody) and isinstance(kernel.body.call.routine, PanelledRoutine):
+        return next((at for at, loop in enumerate(kernel.loops) if loop.kind == "coupled"), None)
+    return None
+
+
 def cyclic_obstacle(kernel: Kernel, loop: int) -> str:
     """Why a loop can't be dealt cyclically, if it can't."""
+    if panel_loop(kernel) is not None and kernel.loops[loop].splittable:
+        return ""
     if not isinstance(kernel.body, LinalgBody | NestBody):
         return "a routine takes consecutive indices"
     if kernel.loops[loop].kind not in ("parallel", "reduction"):

@@ -26,6 +26,7 @@ from meshdsl.spmd.cyclic_loops import (
     followed,
     followed_by_operand,
     loop_shift,
+    panel_loop,
     with_inputs_separated,
 )
 from meshdsl.spmd.indexed_operands import IndexedOperand, RowLayout
@@ -152,6 +153,11 @@ class KernelSplit:
         """That of its coupled loop, if several ranks share one."""
         cuts = (cut for cut, loop in zip(self.cuts, self.kernel.loops, strict=True) if loop.kind == "coupled")
         return next((cut for cut in cuts if cut and cut.points), None)
+
+    @property
+    def deals_phases(self) -> bool:
+        """Whether it splits a scan or a sort beside a cyclic loop, which their phases can't take."""
+        return bool(self.coupled_cut and self.order) and panel_loop(self.kernel) is None
 
     @property
     def needs_whole_mesh(self) -> bool:

@@ -68,11 +68,13 @@ class MovingBroadcastStep(ExchangeStep):
 
     @classmethod
     def of(
-        cls, value: SpmdValue, root: Root, wanted: Sharding, cause: Cause, live: Boxes | None = None
+        cls, value: SpmdValue, root: Root, wanted: Sharding, cause: Cause, live: Sharding | None = None
     ) -> "MovingBroadcastStep":
-        """In place. With `live`, only those boxes are sent, and the rest of the result is undefined."""
+        """In place. With `live`, only a corner of that shape is sent, and the rest is undefined."""
         assert value.sharding
-        broadcasts = Broadcasts(value.sharding, root.axes, live or wanted.owned, value.tensor.itemsize)
+        broadcasts = Broadcasts(
+            live or value.sharding, root.axes, (live or wanted).owned, value.tensor.itemsize
+        )
         result = SpmdValue(value.tensor, value.storage, (wanted.owned,), wanted)
         return cls(
             (value,),

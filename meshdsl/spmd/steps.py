@@ -1,7 +1,7 @@
 """The kinds of step that send nothing. Each has one emitter, registered in `emit/payload.py`."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -110,9 +110,15 @@ class RoutineStep(SpmdStep):
     routine: Routine
     windows: tuple[Boxes, ...]
     """Of each operand. They may be empty."""
-    numbers: Mapping[str, Integers]
-    """What else differs between ranks. The routine finds them among its `starts`."""
+    numbers: Mapping[str, Integers | Scalar]
+    """What else differs between ranks, or between iterations. The routine finds them among its `starts`."""
+    part_of: KernelSplit | None = field(default=None, kw_only=True)
+    """The kernel whose time it counts as, in reports."""
     kind = "routine"
+
+    @property
+    def scalars(self) -> tuple[Scalar, ...]:
+        return tuple(each for each in self.numbers.values() if isinstance(each, Scalar))
 
     @property
     def attributes(self) -> list[str]:

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import meshdsl as md
-from tests.harness import TIME_LIMIT, as_tuple, assert_same, mesh_of
+from tests.harness import TIME_LIMIT, as_tuple, assert_same, check_plan, mesh_of, with_coupled_loops_split
 
 jax = pytest.importorskip("jax")
 linalg, RANDOM, MESH = jax.numpy.linalg, np.random.default_rng(0), mesh_of(x=3)
@@ -47,6 +47,14 @@ def test_a_tall_matrix_stays_on_its_ranks():
 
     a = normal(30_001, 4)
     assert check(function, a, normal(30_001)).cost.bytes_sent < a.nbytes / 50
+
+
+def test_one_large_matrix_is_shared():
+    def function(a, b):
+        return linalg.solve(a, b), linalg.cholesky(a), linalg.cholesky(-a)
+
+    a, b = normal(260, 260) / 40 + 2 * np.eye(260, dtype=np.float32), normal(260)
+    check_plan(with_coupled_loops_split(md.from_jax(function, a, b), MESH), function, [a, b], 1e-4)
 
 
 def test_failures_give_nan_as_in_jax():

@@ -4,7 +4,7 @@ import pytest
 
 import meshdsl as md
 from tests.frontends.torch_models import by_batch, check_module, normal, torch
-from tests.harness import TIME_LIMIT, mesh_of
+from tests.harness import TIME_LIMIT, mesh_of, with_coupled_loops_split
 
 linalg = torch.linalg
 A, B = normal(4, 5, 5) + 4 * torch.eye(5), normal(4, 5, 3)
@@ -59,6 +59,15 @@ def test_complex_matrices():
         return linalg.solve(a, b), linalg.det(a), linalg.qr(b), linalg.svdvals(b), linalg.eigvalsh(a)
 
     check(function, torch.complex(A, A.mT), torch.complex(B, B.flip(1)))
+
+
+def test_one_large_matrix_is_shared():
+    def function(a, b):
+        return linalg.solve(a, b), linalg.cholesky_ex(a - 4 * torch.diag(torch.arange(260) >= 150)).info
+
+    a, b = normal(260, 260) / 40 + 2 * torch.eye(260), normal(260, 2)
+    plan = with_coupled_loops_split(md.from_torch(function, a, b), mesh_of(x=3))
+    assert check_module(plan, function, a, b).explain().count("(coupled)") == 3
 
 
 def test_a_tall_matrix_stays_on_its_ranks():

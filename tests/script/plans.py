@@ -133,6 +133,12 @@ def stages():
     return md.plan(program, mesh, mesh.pipeline("pp", microbatches=2), mesh.shard("x", "data", None))
 
 
+def factorisation():
+    mesh = mesh_of(x=2)
+    program = md.trace(lambda a: np.linalg.cholesky(a), md.spec((256, 256), float))
+    return md.plan(program, mesh, mesh.shard("a", None, "x"), mesh.split("j", "x"))
+
+
 PLANS = {
     **{
         each.__name__: each
@@ -154,6 +160,7 @@ PLANS = {
             stages,
             cyclic,
             moving_root,
+            factorisation,
             on_submeshes,
             programs.product_in_little_memory,
             programs.until_settled,

@@ -22,6 +22,7 @@ from meshdsl.mlir.control import for_loop, if_then
 from meshdsl.mlir.indices import Index, index, is_less, minimum, minus, plus, times
 from meshdsl.mlir.memrefs import allocate, metadata, reinterpret
 from meshdsl.mlir.scalars import Scope
+from meshdsl.scalar.expressions import Scalar
 from meshdsl.spmd.ir import SpmdValue
 from meshdsl.spmd.steps import KernelStep, RoutineMergeStep, RoutineStep
 
@@ -145,25 +146,31 @@ def merge_layers(
     return list(function.call(tensors).results)
 
 
-def call_routine(functions: ModuleBuilder, step: RoutineStep, tensors: Sequence[ir.Value]) -> list[ir.Value]:
-    """Emits the step's function and a call to it. Returns the local values that it defines."""
-    routine, first_output = step.routine, len(tensors) - len(step.results)
+def call_routine(functions: ModuleBuilder, step: RoutineStep, values: Sequence[ir.Value]) -> list[ir.Value]:
+    """Emits the step's function and a call on its operands and scalars. Returns its local results."""
+    routine, first_output = step.routine, len(step.operands) - len(step.results)
     _import_builder(routine)
     with functions.define(
-        f"{step.name}.{routine.name}.windows", [x.type for x in tensors], inline=False
+        f"{step.name}.{routine.name}.windows", [x.type for x in values], inline=False
     ) as function:
+        tensors, scalars = (
+            function.arguments[: len(step.operands)],
+            iter(function.arguments[len(step.operands) :]),
+        )
         windows = [
             _LocalBuffer(tensor, local).window(columns(boxes.low, "begin"), columns(boxes.sizes, "size"))
-            for tensor, local, boxes in zip(function.arguments, step.operands, step.windows, strict=True)
+            for tensor, local, boxes in zip(tensors, step.operands, step.windows, strict=True)
         ]
-        numbers = {name: index(per_rank(each, name)) for name, each in step.numbers.items()}
+        numbers = {
+            name: next(scalars) if isinstance(each, Scalar) else index(per_rank(each, name))
+            for name, each in step.numbers.items()
+        }
         call, sides = RoutineCall(routine, (), (), ()), (windows[:first_output], windows[first_output:])
         build_routine(routine, RoutineFrame(call, *sides, numbers, functions, step.location))
-        function.results = function.arguments[first_output:]
-    function.mark_accesses(
-        ["read"] * first_output + ["read-write" if x.valid else "write" for x in step.tied]
-    )
-    return list(function.call(tensors).results)
+        function.results = tensors[first_output:]
+    writes = ["read-write" if each.valid else "write" for each in step.tied]
+    function.mark_accesses(["read"] * first_output + writes + ["none"] * len(step.scalars))
+    return list(function.call(values).results)
 
 
 class _LocalBuffer:

@@ -31,8 +31,10 @@ class Lapack:
     def __init__(self, element: ir.Type) -> None:
         self.element, self.is_complex = element, isinstance(element, ir.ComplexType)
         self.real = element.element_type if self.is_complex else element
-        self.one, self.info = allocate([1], element), allocate([1], integer(32))
+        self.one, self.minus_one = allocate([1], element), allocate([1], element)
+        self.info = allocate([1], integer(32))
         memref.store(number(1, element), self.one, [index(0)])
+        memref.store(number(-1, element), self.minus_one, [index(0)])
         self._cells = allocate([_MOST_ARGUMENTS], integer(32))
 
     def call(self, name: str, *arguments: FortranArgument) -> None:
@@ -136,10 +138,10 @@ def block(matrix: ir.Value, first_row: Index, rows: Index, columns: Index) -> ir
     return reinterpret(base, plus(offset, times(first_row, strides[0])), [rows, columns], strides)
 
 
-def assign(target: ir.Value, entry: Callable[..., ir.Value]) -> None:
+def assign(target: ir.Value, entry: Callable[..., ir.Value], tile_rows: int = _TILE_ROWS) -> None:
     """Sets each entry of a vector or a matrix to a function of its subscripts."""
     rows, *columns = sizes_of(target)
-    with tile_loop(rows, _TILE_ROWS) as (first, count), loop_nest([*columns, count]) as (*at, step):
+    with tile_loop(rows, tile_rows) as (first, count), loop_nest([*columns, count]) as (*at, step):
         row = index(plus(first, step))
         memref.store(entry(row, *at), target, [row, *at])
 

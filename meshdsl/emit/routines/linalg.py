@@ -78,17 +78,17 @@ def _lu_solve(routine: LUSolve, frame: RoutineFrame) -> None:
     with for_each_problem(frame) as (factors, pivots, b, x):
         copy(b, x)
         if not routine.transposed:
-            _swap_rows(x, pivots, backwards=False)
-        for lower in (False, True) if routine.transposed else (True, False):
-            _substitute(lapack, TriangularSolve(lower, routine.transposed, unit_diagonal=lower), factors, x)
+            swap_rows(x, pivots, backwards=False)
+        for form in routine.substitutions:
+            _substitute(lapack, form, factors, x)
         if routine.transposed:
-            _swap_rows(x, pivots, backwards=True)
+            swap_rows(x, pivots, backwards=True)
 
 
-def _swap_rows(x: ir.Value, pivots: ir.Value, backwards: bool) -> None:
-    rows, columns = sizes_of(x)
-    with for_loop(0, rows) as step:
-        row = index(minus(plus(rows, -1), step)) if backwards else step
+def swap_rows(x: ir.Value, pivots: ir.Value, backwards: bool) -> None:
+    (rows, columns), (count,) = sizes_of(x), sizes_of(pivots)
+    with for_loop(0, count) as step:
+        row = index(minus(plus(count, -1), step)) if backwards else step
         pivot = arith.index_cast(ir.IndexType.get(), memref.load(pivots, [row]))
         other = index(plus(maximum(minimum(pivot, rows), 1), -1))
         with for_loop(0, columns) as column:

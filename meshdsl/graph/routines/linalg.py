@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
-from meshdsl.graph.routines.routine import Routine, WindowType
+from meshdsl.graph.routines.routine import Routine, RoutineCall, WindowType
 
 _REAL_TYPES = {"f32": "f32", "f64": "f64", "complex<f32>": "f32", "complex<f64>": "f64"}
 _OPERATIONS_PER_CALL = 4000
@@ -75,10 +75,29 @@ def dims_of(term: str) -> str:
 
 
 @dataclass(frozen=True)
-class LU(MatrixRoutine):
+class PanelledRoutine(MatrixRoutine):
+    """Ranks can share the columns of one square matrix, and work through it in panels."""
+
+    shared_signature: ClassVar[str]
+    """That of such a call. Only the rows `i` are whole."""
+    coupled = "j"
+
+    def check_subscripts(self, call: RoutineCall) -> None:
+        extents = {each.name: each.extent for each in call.loops}
+        if self.coupled in extents and not (
+            (call.signature, call.whole) == (self.shared_signature, "i")
+            and len(extents) == len(call.loops)
+            and extents["i"] == extents["j"]
+        ):
+            raise ValueError(f'it must be "{self.shared_signature}" on a square matrix, with "i" whole')
+
+
+@dataclass(frozen=True)
+class LU(PanelledRoutine):
     """From A to both factors in one matrix, the pivots counted from 1, and `info`."""
 
     name = "getrf"
+    shared_signature = "ij->ij,i,"
 
     @property
     def terms(self) -> list[str]:
@@ -89,11 +108,12 @@ class LU(MatrixRoutine):
 
 
 @dataclass(frozen=True)
-class Cholesky(MatrixRoutine):
+class Cholesky(PanelledRoutine):
     """From one triangle of A to the factor and `info`."""
 
     lower: bool
     name = "potrf"
+    shared_signature = "ij->ij,"
 
     @property
     def terms(self) -> list[str]:
@@ -104,13 +124,14 @@ class Cholesky(MatrixRoutine):
 
 
 @dataclass(frozen=True)
-class TriangularSolve(MatrixRoutine):
+class TriangularSolve(PanelledRoutine):
     """From one triangle of A, and B, to X."""
 
     lower: bool
     transposed: bool
     unit_diagonal: bool
     name = "trsm"
+    shared_signature = "ij,jr->jr"
     grain = 64
     copies = 0
 
@@ -123,17 +144,24 @@ class TriangularSolve(MatrixRoutine):
 
 
 @dataclass(frozen=True)
-class LUSolve(MatrixRoutine):
+class LUSolve(PanelledRoutine):
     """From the factors and pivots of `LU`, and B, to X."""
 
     transposed: bool
     name = "getrs"
+    shared_signature = "ij,i,jr->jr"
     grain = 64
     copies = 0
 
     @property
     def terms(self) -> list[str]:
         return ["nn", "n:int", "nr", "nr"]
+
+    @property
+    def substitutions(self) -> list[TriangularSolve]:
+        """With L and with U, in their order."""
+        order = (False, True) if self.transposed else (True, False)
+        return [TriangularSolve(lower, self.transposed, unit_diagonal=lower) for lower in order]
 
     def work(self, sizes: Sizes) -> float:
         return 3 * sizes["n"] ** 2 * sizes["r"]

@@ -42,7 +42,7 @@ class Routine:
     merges: ClassVar[bool] = False
     """Its first output is no sum over the loops that it lacks: `build_merge` combines the ranks' results."""
     coupled: ClassVar[str] = ""
-    """The loop along its rows, if their elements depend on each other. `spmd/phases/` splits it."""
+    """A loop whose iterations depend on each other. `spmd/phases/` splits it."""
 
     def operations(self, operands: Sequence[WindowType]) -> float:
         """How many operations at the processor's full rate take as long as a call on whole operands."""
@@ -58,6 +58,9 @@ class Routine:
 
     def check(self, operands: Sequence[WindowType]) -> None:
         """Raises a `ValueError` if its function isn't safe on these, as in a file that has been edited."""
+
+    def check_subscripts(self, call: "RoutineCall") -> None:
+        """Likewise, if the steps that split its coupled loop expect other subscripts."""
 
     @property
     def title(self) -> str:
@@ -112,25 +115,24 @@ class RoutineCall:
                 raise ValueError("a loop that indexes two dimensions of an operand must be whole")
         if self.window_shapes([each.extent for each in self.loops]) != [each.shape for each in operands]:
             raise ValueError("its operands have other shapes")
-        if self.routine.coupled and not self._has_coupled_rows():
-            raise ValueError(f'its operands must be the same rows, along "{self.routine.coupled}" or whole')
+        self.routine.check_subscripts(self)
         self.routine.check(operands)
 
-    def _has_coupled_rows(self) -> bool:
-        operands = self.inputs + self.outputs
-        if not all(operands) or len({dims[:-1] for dims in operands}) > 1:
-            return False
-        first, *others = (self.loops[dims[-1].loop] for dims in operands)
-        return first.name == self.routine.coupled and all(x == first or x.is_whole for x in others)
-
-    def __str__(self) -> str:
+    @property
+    def signature(self) -> str:
         def shown(dim: RoutineDim) -> str:
             name = self.loops[dim.loop].name
             return f"({name}+{dim.halo})" if dim.halo else name
 
         sides = (",".join("".join(map(shown, x)) for x in side) for side in (self.inputs, self.outputs))
-        whole = "".join(each.name for each in self.loops if each.is_whole)
-        return f'{self.routine.title} "{"->".join(sides)}"' + f" whole({whole})" * bool(whole)
+        return "->".join(sides)
+
+    @property
+    def whole(self) -> str:
+        return "".join(each.name for each in self.loops if each.is_whole)
+
+    def __str__(self) -> str:
+        return f'{self.routine.title} "{self.signature}"' + f" whole({self.whole})" * bool(self.whole)
 
     def to_json(self) -> str:
         import msgspec  # Ranks read no JSON, and start sooner without it.

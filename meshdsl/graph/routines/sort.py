@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from meshdsl.graph.routines.routine import Routine, WindowType
+from meshdsl.graph.routines.routine import Routine, RoutineCall, WindowType
 from meshdsl.support.element_types import DTYPES
 
 _INTEGERS, _FLOATS = ("i8", "i16", "i32", "i64"), ("f16", "bf16", "f32", "f64")
@@ -28,6 +28,14 @@ class Ordering(Routine):
 
     def signature(self, columns: int) -> str:
         return f"{','.join(['...n'] * columns)}->{','.join(['...k'] * columns)}"
+
+    def check_subscripts(self, call: RoutineCall) -> None:
+        operands = call.inputs + call.outputs
+        if all(operands) and len({dims[:-1] for dims in operands}) == 1:
+            first, *others = (call.loops[dims[-1].loop] for dims in operands)
+            if first.name == self.coupled and all(x == first or x.is_whole for x in others):
+                return
+        raise ValueError(f'its operands must be the same rows, along "{self.coupled}" or whole')
 
     def check(self, operands: Sequence[WindowType]) -> None:
         columns, results = halves(operands)

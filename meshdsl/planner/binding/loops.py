@@ -90,7 +90,7 @@ def bind_kernel(directive: Distribute, names: Numbering, shares: Shares, constra
                 "Leave its other loops whole, or leave out rank=.",
                 where,
             )
-        if split.coupled_cut and split.order:
+        if split.deals_phases:
             raise Error(
                 f'"{kernel.name}" splits a loop whose iterations depend on each other, so no other can be '
                 "cyclic. Give them ordinary cuts.",

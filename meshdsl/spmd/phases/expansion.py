@@ -9,9 +9,11 @@ from collections.abc import Callable
 from typing import Any
 
 from meshdsl.graph.kernels import NestBody, RoutineBody
+from meshdsl.graph.routines.linalg import LU, Cholesky, LUSolve, TriangularSolve
 from meshdsl.graph.routines.sort import OrderStatistics, Sort, TopK
 from meshdsl.spmd.kernel_partition import KernelSplit
 from meshdsl.spmd.phases.scans import scan_phases
+from meshdsl.spmd.phases.solvers import CholeskyExpansion, LUExpansion, LUSolveExpansion, TriangularExpansion
 from meshdsl.spmd.phases.sort import SortExpansion, StatisticsExpansion, TopKExpansion
 from meshdsl.spmd.phases.stepwise import StepwiseExpansion
 
@@ -24,6 +26,10 @@ STEPWISE: dict[type[Any], Callable[[Any, KernelSplit], StepwiseExpansion]] = {
     Sort: SortExpansion,
     TopK: TopKExpansion,
     OrderStatistics: StatisticsExpansion,
+    LU: LUExpansion,
+    Cholesky: CholeskyExpansion,
+    TriangularSolve: TriangularExpansion,
+    LUSolve: LUSolveExpansion,
 }
 """These routines are their own only phase, and replace its step."""
 

@@ -192,17 +192,17 @@ class _Searching(StepwiseExpansion):
             residency, StartSearch(*self._search, fixed), given, [state], {"length": self.bounds[-1:]}
         )
 
-        def find_digit(state: SpmdValue) -> SpmdValue:
+        def find_digit(_: object, state: SpmdValues) -> SpmdValues:
             digits = self._by_row(self._places, 2**self._digit_bits - 1)
             counts = self.allocate(residency, "counts", self._count_element, digits)
             own = replace(counts, valid=(digits.owned,), partial=self.cut.axes)
             call_locally(
-                residency, CountBelow(*self._search), [*pieces, state], [counts], self._numbers, [own]
+                residency, CountBelow(*self._search), [*pieces, *state], [counts], self._numbers, [own]
             )
             counts = self._sum(residency, own, "searches the order")
-            return call_locally(residency, ChooseDigit(*self._search), [counts], [state], {})[0]
+            return call_locally(residency, ChooseDigit(*self._search), [counts], state, {})
 
-        return repeat(residency, self._rounds, state, find_digit)
+        return repeat(residency, range(self._rounds), (state,), find_digit)[0]
 
     def _sum(self, residency: ResidencyTracker, partial: SpmdValue, why: str) -> SpmdValue:
         combiner = addition(partial.tensor.element)

@@ -80,13 +80,18 @@ def _window(value: SpmdValue) -> Boxes:
 
 
 def repeat(
-    residency: ResidencyTracker, times: int, start: SpmdValue, body: Callable[[SpmdValue], SpmdValue]
-) -> SpmdValue:
-    """A loop, whose body adds steps that update one value in place."""
-    region = SpmdRegion([replace(start)])
+    residency: ResidencyTracker,
+    rounds: range,
+    starts: SpmdValues,
+    body: Callable[[Symbol, SpmdValues], SpmdValues],
+) -> SpmdValues:
+    """A loop, whose body gets the number of the round and adds steps that update some values in place."""
+    region, number = SpmdRegion(list(map(replace, starts))), Symbol("index", "round")
     with residency.inside(region.steps, is_branch=False):
-        region.yields = [body(*region.parameters)]
-    bounds = constant(0), constant(times)
-    control = Control("for", bounds, [], (), [], times, False, Symbol("index", "round"))
-    residency.steps.append(loop := ControlStep((start,), (replace(start),), control, regions=(region,)))
-    return loop.result
+        region.yields = list(body(number, tuple(region.parameters)))
+    bounds = constant(rounds.start), constant(rounds.stop)
+    control = Control("for", bounds, [], (), [], len(rounds), False, number)
+    residency.steps.append(
+        loop := ControlStep(starts, tuple(map(replace, starts)), control, regions=(region,))
+    )
+    return loop.results

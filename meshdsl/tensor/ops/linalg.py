@@ -1,7 +1,8 @@
 """Dense factorisations and solvers, through LAPACK.
 
 Matrices are the last two dimensions, and have a type that LAPACK knows. Batches and right-hand sides can be
-split, and so can the rows of a tall matrix. An `info` is LAPACK's status for each matrix: 0 on success.
+split, and so can the rows of a tall matrix and the columns of a large square one. An `info` is LAPACK's
+status for each matrix: 0 on success.
 """
 
 import math
@@ -12,7 +13,7 @@ import numpy as np
 
 from meshdsl.errors import Error
 from meshdsl.graph.routines import linalg as routines
-from meshdsl.graph.routines.linalg import MatrixRoutine, dims_of
+from meshdsl.graph.routines.linalg import MatrixRoutine, PanelledRoutine, dims_of
 from meshdsl.graph.routines.routine import WindowType
 from meshdsl.graph.routines.tsqr import TallQR
 from meshdsl.scalar.expressions import Scalar, binary, compare, select
@@ -34,6 +35,8 @@ from meshdsl.tensor.ops.scalars import call, from_index, literal, negated
 _LEAST_TALLNESS = 4
 """Rows for each column, from which splitting the rows sends less than gathering them."""
 _LEAST_TALL_ROWS = 32
+_LEAST_SHARED_ORDER = 256
+"""A smaller matrix is factorised in less time than ranks would take to pass its panels around."""
 _MOST_ITERATED_ENTRIES = 2**31 // 8
 """LAPACK counts the workspace of `gesdd` and `syevd`, up to 7 times the matrix, in 32 bits."""
 
@@ -55,6 +58,9 @@ def _applied(routine: MatrixRoutine, *inputs: Value, split: str = "", **sizes: i
     if not all(each.size for each in inputs):
         return [_identities(batch + x.shape, DTYPES[x.element], len(x.shape) == 2) for x in types]
     outputs = [EmptyOp(batch + each.shape, DTYPES[each.element]) for each in types]
+    is_large_square = not batch and shapes[0][0] == shapes[0][1] >= _LEAST_SHARED_ORDER
+    if isinstance(routine, PanelledRoutine) and is_large_square:
+        return apply_routine(routine, routine.shared_signature, operands, outputs, whole="i")
     signature = f"{','.join(subscripts)}->{','.join('...' + term for term in terms[len(inputs) :])}"
     return apply_routine(routine, signature, operands, outputs, "".join({*sizes, "u"} - {*split}))
 
