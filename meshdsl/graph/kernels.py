@@ -1,8 +1,11 @@
 """Kernels: an iteration domain, a kind for each loop, an access map for each operand, and a body."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Literal
+from functools import wraps
+from typing import Literal, TypeVar
+from weakref import WeakKeyDictionary
 
 from meshdsl.errors import Location
 from meshdsl.graph.index_tables import Segments
@@ -10,6 +13,8 @@ from meshdsl.graph.routines.routine import RoutineCall
 from meshdsl.graph.statements import Body, Buffer, Load, NamedOp, all_operands
 from meshdsl.scalar.expressions import Scalar, Symbol, Variable, post_order
 from meshdsl.support.element_types import DTYPES, Array
+
+Found = TypeVar("Found")
 
 Kind = Literal["parallel", "reduction", "coupled", "sequential"]
 """Iterations of a coupled loop, such as a scan's, depend on each other. Split, its kernel runs in phases."""
@@ -198,3 +203,16 @@ class Kernel:
         elif isinstance(self.body, NestBody):
             scalars = all_operands(self.body.statements)
         return [scalar for scalar in post_order(scalars) if isinstance(scalar, Symbol)]
+
+
+def per_kernel(analysis: Callable[[Kernel], Found]) -> Callable[[Kernel], Found]:
+    """Caches an analysis without keeping the kernel alive, whose tensors may hold weights."""
+    known: WeakKeyDictionary[Kernel, Found] = WeakKeyDictionary()
+
+    @wraps(analysis)
+    def cached(kernel: Kernel) -> Found:
+        if kernel not in known:
+            known[kernel] = analysis(kernel)
+        return known[kernel]
+
+    return cached

@@ -90,8 +90,8 @@ class Candidates:
                     self._constraints.distributions[kernel].location,
                 )
             return [(self.indexed.completed(split), False)]
-        dense = {self._with_phases_undealt(split): departs for split, departs in self._dense_splits(kernel)}
-        return [*dense.items(), *((split, False) for split in self._indexed_splits(kernel))]
+        dense = [(self._with_phases_undealt(split), departs) for split, departs in self._dense_splits(kernel)]
+        return dense + [(split, False) for split in self._indexed_splits(kernel)]
 
     def _with_phases_undealt(self, split: KernelSplit) -> KernelSplit:
         """The phases of a coupled loop take only ordinary cuts of the other loops."""
@@ -276,7 +276,7 @@ class Candidates:
             for at, loop in enumerate(kernel.loops)
             if loop.work_profile
             and roofline.seconds(KernelSplit.unsplit(kernel), machine.network) > latency
-            and moving_work(kernel, at)
+            and at in moving_work(kernel)
             and not cyclic_obstacle(kernel, at)
         ]
         for axes in machine.axis_sets if moving else ():

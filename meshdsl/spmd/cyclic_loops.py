@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
-from functools import lru_cache
 
 from meshdsl.graph.analysis.reductions import ARG_REDUCTION
 from meshdsl.graph.kernels import (
@@ -15,6 +14,7 @@ from meshdsl.graph.kernels import (
     Operand,
     RoutineBody,
     Subscript,
+    per_kernel,
 )
 from meshdsl.graph.routines.linalg import PanelledRoutine
 from meshdsl.graph.statements import Access, Buffer, is_padded, loads, rewrite
@@ -35,7 +35,7 @@ def _plain(subscript: Subscript) -> tuple[int, int] | None:
     return None
 
 
-@lru_cache(maxsize=1024)
+@per_kernel
 def followed_by_operand(kernel: Kernel) -> dict[Operand, Followed]:
     """A scalar follows no loop, and nor does an operand that is read beyond its ends."""
     found = {}

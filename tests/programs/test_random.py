@@ -28,13 +28,17 @@ def random_sharding(rng, mesh, tensor, shape, at=None):
     for axis in rng.sample(list(mesh.axes), len(mesh.axes)):
         if dims and rng.random() < 0.85:
             rng.choice(dims).append(axis)
-    sizes = {}
+    sizes, cyclic = {}, {}
     for dim, axes in enumerate(dims):
-        if axes and rng.random() < 0.35:
+        if not axes:
+            continue
+        if (draw := rng.random()) > 0.7:
+            cyclic[dim] = 1 + int(10 * (draw - 0.7))
+        elif draw < 0.35:
             count = math.prod(mesh.axes[axis] for axis in axes)
             points = sorted(rng.randint(0, shape[dim]) for _ in range(count - 1))
             sizes[dim] = [b - a for a, b in zip([0, *points], [*points, shape[dim]], strict=True)]
-    return mesh.shard(tensor, *(tuple(axes) or None for axes in dims), sizes=sizes, at=at)
+    return mesh.shard(tensor, *(tuple(axes) or None for axes in dims), sizes=sizes, at=at, cyclic=cyclic)
 
 
 def random_directives(rng, mesh, program, text):

@@ -22,7 +22,7 @@ from meshdsl.mlir.attributes import LONG_SUMS, NEST, RESHAPE
 from meshdsl.mlir.build import as_type, cast, mark, tensor_type
 from meshdsl.mlir.indices import DYNAMIC, Index
 from meshdsl.mlir.scalars import Scope
-from meshdsl.scalar.expressions import Scalar, Symbol, Variable, as_scalar, binary, compare
+from meshdsl.scalar.expressions import Scalar, Symbol, Variable, as_scalar, binary, compare, is_speculatable
 from meshdsl.sharding.boxes import Boxes
 from meshdsl.spmd.cyclic_loops import followed_by_operand
 from meshdsl.spmd.steps import KernelStep
@@ -97,7 +97,8 @@ class NestEmitter:
 
         def hoisted(name: str, bound: Scalar) -> Scalar:
             """The analyses of the nest then needn't take its divisions apart."""
-            if not bound.leaves or not all(isinstance(leaf, Symbol) for leaf in bound.leaves):
+            is_invariant = all(isinstance(leaf, Symbol) for leaf in bound.leaves)
+            if not (bound.leaves and is_invariant and is_speculatable(bound)):
                 return bound
             return self._parameter(name, Scope(dict(self._parameters.items()), scope)(bound))
 

@@ -4,12 +4,11 @@ It follows a fixed set of sample points down the nest, which is exact where the 
 """
 
 from collections.abc import Iterable, Mapping
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from meshdsl.graph.kernels import Kernel, NestBody
+from meshdsl.graph.kernels import Kernel, NestBody, per_kernel
 from meshdsl.graph.statements import Body, For, If, Store, While, band
 from meshdsl.scalar import evaluation
 from meshdsl.scalar.expressions import Apply, Scalar, Symbol, Variable, as_integer, post_order
@@ -85,9 +84,13 @@ class MovingWork(NamedTuple):
     """Between each two points."""
 
 
-@lru_cache(maxsize=1024)
-def moving_work(kernel: Kernel, at: int) -> MovingWork | None:
-    """None unless the loop's range moves with a loop around the kernel, as in an elimination."""
+@per_kernel
+def moving_work(kernel: Kernel) -> dict[int, MovingWork]:
+    """By the positions of the loops whose range moves with a loop around the kernel, as in an elimination."""
+    return {at: work for at in range(len(kernel.loops)) if (work := _moving_work(kernel, at))}
+
+
+def _moving_work(kernel: Kernel, at: int) -> MovingWork | None:
     loop, body = kernel.loops[at], kernel.body
     if not isinstance(body, NestBody) or not loop.work_profile or loop.work_points:
         return None
