@@ -7,12 +7,14 @@ import numpy as np
 import pytest
 
 import meshdsl as md
+from meshdsl.cli import main
+from meshdsl.runtime.job_cache import stored_job, storing_job
 from meshdsl.spmd.ir import Allocation
 from meshdsl.spmd.steps import KernelStep
 from meshdsl.spmd.verifier import verify
 from meshdsl.support.passes import InvalidIR
 from tests.cyclic import programs
-from tests.harness import fast_links, kinds, mesh_of
+from tests.harness import ROOT, fast_links, kinds, mesh_of
 
 LARGE = md.spec((1200, 1200), "float64")
 
@@ -166,3 +168,15 @@ def test_work_that_stays_in_place_is_not_dealt():
 
     plan = md.plan(md.trace(triangle, LARGE, md.spec((1200,), "float64")), mesh_of(x=4))
     assert plan.sharding("A").axes and not plan.sharding("A").cyclic
+
+
+def test_the_command_takes_a_block_size(capsys):
+    assert main(["explain", str(ROOT / "schedules/add.mlir"), "--shard", "A=x:4"]) == 0
+    assert "@x:cyclic(4)]" in capsys.readouterr().out
+
+
+def test_a_cached_job_keeps_its_order():
+    mesh = mesh_of(x=2)
+    job = md.plan(doubling(), mesh, mesh.shard("x", None, "x", cyclic={1: 2})).job
+    assert storing_job("cyclic", [], job).spmd_ir
+    assert [each.owned for each in stored_job("cyclic", []).buffers] == [each.owned for each in job.buffers]
