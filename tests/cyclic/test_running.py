@@ -39,6 +39,7 @@ def test_kernels_of_every_kind(axes, dims, cyclic):
     check_traced(of_every_kind, numbers(13, 7), numbers(13), mesh=mesh, directives=shards)
 
 
+@pytest.mark.slow
 def test_pivoted_lu_is_dealt_by_the_planner():
     matrix = np.random.default_rng(0).standard_normal((23, 23))
     plan = check_traced(programs.pivoted_lu, matrix, np.zeros(23, np.int64))
