@@ -45,6 +45,7 @@ def run_examples(page):
         "docs/indexing.md",
         "docs/sorting.md",
         "docs/sparse.md",
+        "docs/cyclic.md",
         "docs/lowering.md",
         "docs/overlap.md",
         "docs/pipelines.md",

@@ -15,6 +15,7 @@ from meshdsl.spmd.verifier import verify
 from meshdsl.support.passes import InvalidIR
 from tests.cyclic import programs
 from tests.harness import ROOT, fast_links, kinds, mesh_of
+from tests.script.plans import edited, read_back
 
 LARGE = md.spec((1200, 1200), "float64")
 
@@ -52,6 +53,16 @@ def test_it_is_printed_saved_and_pickled(tmp_path):
     for again in scope["plan"], md.Plan.load(tmp_path / "plan.json"), pickle.loads(pickle.dumps(plan)):
         assert again.sharding("y").cyclic == {0: 1, 1: 2} and again.cost == plan.cost
     assert plan != md.plan(doubling(), mesh, mesh.shard("x", "y", "x", cyclic={0: 2, 1: 2}))
+
+
+def test_the_block_size_is_edited_in_the_script():
+    mesh = mesh_of(x=2)
+    plan = md.plan(doubling(), mesh, mesh.shard("x", "x", None, cyclic={0: 2}))
+    assert read_back(plan, edited(plan.transform_ir, '["x", 2] ->', '["x", 3] ->')).sharding("y").cyclic == {
+        0: 3
+    }
+    with pytest.raises(md.Error, match="a size from 1 to"):
+        read_back(plan, edited(plan.transform_ir, '["x", 2] ->', '["x", 0] ->'))
 
 
 def test_it_annotates_a_traced_array():

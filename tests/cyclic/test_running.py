@@ -7,6 +7,7 @@ import meshdsl as md
 from tests.cyclic import programs
 from tests.frontends.numpy.checking import check_traced
 from tests.harness import TIME_LIMIT, check, fast_links
+from tests.programs.test_tuning import has_product
 from tests.runtime.launching import launch
 
 
@@ -66,14 +67,14 @@ def test_a_triangular_update_in_mlir():
 
 
 @pytest.mark.slow
-def test_a_blocked_update_is_a_product_of_local_operands():
+def test_a_blocked_update_reaches_the_microkernel():
     def factor(A):
         programs.blocked_lu(A, 8)
 
     mesh = fast_links(3).mesh(x=3)
     shard = mesh.shard("A", None, "x", cyclic={1: 4})
     plan = check_traced(factor, programs.positive_definite(43), mesh=mesh, directives=[shard])
-    assert '["parallel", "parallel", "reduction"]' in plan.spmd_ir
+    assert has_product(plan, "factor")
     assert max(each.nbytes for each in plan.communication) < 43 * 43 * 8
 
 
