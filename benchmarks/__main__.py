@@ -24,6 +24,7 @@ BENCHMARKS = {
     "sparse-cg": lambda: launch(2, "benchmarks.sparse_cg"),
     "polybench": lambda: launch(2, "benchmarks.polybench.beside_c"),
     "polybench-python": lambda: launch(2, "benchmarks.polybench.beside_mlir"),
+    "wavefronts": lambda: launch(2, "benchmarks.polybench.pipelines"),
     "sort": lambda: launch(2, "benchmarks.sort"),
     "linalg": lambda: launch(2, "benchmarks.linalg"),
     "solvers": lambda: launch(2, "benchmarks.solvers"),

@@ -36,6 +36,7 @@ def run_examples(page):
         "docs/tracing.md",
         "docs/fft.md",
         "docs/scans.md",
+        "docs/wavefronts.md",
         "docs/linear-algebra.md",
         "docs/planner.md",
         "docs/exploring.md",

@@ -4,7 +4,6 @@ import time
 
 import numpy as np
 
-from meshdsl.runtime.array import box_view
 from meshdsl.runtime.mpi.world import world
 
 SECONDS_OF_TURNS, FEWEST_TURNS, MOST_TURNS = 1.0, 5, 51
@@ -18,11 +17,11 @@ class PlacedCall:
     def seconds(self):
         """Of one call on the original arguments, on the slowest rank."""
         for array, original in self.originals:
-            array.local[...] = box_view(original, array.box)
-        world().Barrier()
+            array.local[...] = original[np.ix_(*array.box)]
+        self.exe.comm.Barrier()
         began = time.perf_counter()
         self.exe(*self.placed)
-        return max(world().allgather(time.perf_counter() - began))
+        return max(self.exe.comm.allgather(time.perf_counter() - began))
 
     def arrays(self):
         return (array.gather() for array, _ in self.originals)

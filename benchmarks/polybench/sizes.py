@@ -26,7 +26,7 @@ SIZES = {
     "trmm": (1000, 1200),
 }
 
-# The kernels that aren't distributed, at sizes that take some tens of milliseconds.
+# The kernels with carried dependences, at sizes that take some tens of milliseconds.
 SEQUENTIAL_SIZES = {
     "cholesky": 600,
     "floyd-warshall": 400,
@@ -35,5 +35,14 @@ SEQUENTIAL_SIZES = {
     "nussinov": 550,
     "seidel-2d": (10, 600),
     "trisolv": 5000,
+}
+PIPELINED_SIZES = {
+    "cholesky": 2000,
+    "floyd-warshall": 1200,
+    "lu": 2000,
+    "ludcmp": 2000,
+    "nussinov": 1200,
+    "seidel-2d": (10, 1200),
+    "trisolv": 4000,
 }
 ALL_SIZES = SIZES | SEQUENTIAL_SIZES

@@ -228,6 +228,7 @@ class DirectiveMaker(Grid):
         panels: bool | None = None,
         indexed: Sequence[Sequence[Any]] = (),
         cyclic: Blocks | None = None,
+        tile: int | None = None,
     ) -> Distribute:
         """Fix the whole partitioning of one kernel.
 
@@ -242,6 +243,7 @@ class DirectiveMaker(Grid):
             indexed: The operands that data indexes and that stay cut, so that only the rows which are used
                 travel. Each is its name and its axes, as in `[("x", "data")]`, and may go on with its points.
             cyclic: By loop, the size of the blocks of iterations that are dealt round robin.
+            tile: For a wavefront, how many columns a rank computes between two rounds of messages.
 
         Example:
             >>> print(md.plan(program, mesh, mesh.distribute("y", "data", None, None)).sharding("y"))
@@ -262,6 +264,7 @@ class DirectiveMaker(Grid):
             owner = int(rank)
         if not isinstance(panels, bool | None):
             raise Error(f"panels= takes True or False, not {panels!r}.", caller())
+        arguments.check_at_least("tile", tile, 1)
         cuts = arguments.numbers_by_position("points", points, entries)
         backwards = arguments.positions(reverse, entries)
         return Distribute(
@@ -274,6 +277,7 @@ class DirectiveMaker(Grid):
             panels,
             caller(),
             arguments.indexed_rows(indexed),
+            tile=int(tile or 0),
             cyclic=arguments.block_sizes(cyclic, entries, [*dict(cuts), *backwards]),
         )
 
@@ -410,7 +414,7 @@ class DirectiveMaker(Grid):
         Args:
             loop: Its name or handle. For a network it may be left out, as in `mesh.pipeline("pp")`.
             axis: An axis, or a tuple of axes, with one stage at each position.
-            tile: For a loop nest, the size of the tiles that flow. The other keywords are for a network.
+            tile: For a loop nest, a tile's columns, or its rows and columns. The rest are for a network.
             batch: The argument whose first dimension is cut into microbatches, or it and another dimension.
             microbatches: How many.
             order: "1f1b", "gpipe" or "interleaved".

@@ -17,6 +17,7 @@ from meshdsl.emit.kernels.opaque import OpaqueEmitter
 from meshdsl.emit.kernels.pieces import PieceEmitter
 from meshdsl.emit.kernels.routines import RoutineEmitter, call_routine, merge_layers
 from meshdsl.emit.kernels.statements import write_check
+from meshdsl.emit.kernels.wavefronts import WavefrontEmitter
 from meshdsl.emit.layouts import LayoutCasts, allocate, global_type, local_type, sized_view
 from meshdsl.emit.output import write_output
 from meshdsl.emit.parts import group_into_parts
@@ -48,6 +49,7 @@ from meshdsl.spmd.steps import (
     RoutineStep,
     StackStep,
 )
+from meshdsl.spmd.wavefronts.steps import WavefrontStep
 from meshdsl.support.progress import with_progress
 
 
@@ -128,6 +130,15 @@ class PayloadBuilder:
         types = list(map(global_type, step.results))
         with named(step.name), self.scopes.scope(self._outline.steps[step], types) as own:
             own.subject, own.results = self._emit_kernel(step, own.cuts, Scope(outer=scope))
+        self._define(step.results, own.op.results)
+
+    @emit.register
+    def _wavefront(self, step: WavefrontStep, scope: Scope) -> None:
+        types = list(map(global_type, step.results))
+        with named(step.name), self.scopes.scope(self._outline.steps[step], types) as own:
+            emitter = WavefrontEmitter(step, self._functions)
+            own.subject, results = emitter.emit(self._leave(step.operands), Scope(outer=scope))
+            own.results = list(map(self._layouts.to_global, results, step.results))
         self._define(step.results, own.op.results)
 
     def _emit_kernel(

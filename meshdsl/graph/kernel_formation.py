@@ -12,6 +12,7 @@ from meshdsl.graph.analysis.nests import as_nest_kernel
 from meshdsl.graph.analysis.scans import as_scan
 from meshdsl.graph.analysis.structured import as_linalg_kernel
 from meshdsl.graph.analysis.subscripts import bound_subscript, linearize_subscripts
+from meshdsl.graph.analysis.wavefronts import find_wavefront
 from meshdsl.graph.analysis.work import operations
 from meshdsl.graph.kernels import Kernel, Tensor
 from meshdsl.graph.printer import show_kernel, show_statements
@@ -26,6 +27,7 @@ from meshdsl.graph.statements import (
     band,
     bodies,
     declared,
+    for_loops,
     loads,
     rewrite,
     static_span,
@@ -49,8 +51,10 @@ from meshdsl.graph.transforms.invariant_loads import hoist_invariant_loads
 from meshdsl.graph.transforms.panels import hoist_panels
 from meshdsl.graph.transforms.pivots import snapshot_pivot
 from meshdsl.graph.transforms.strip_mining import strip_mine
+from meshdsl.graph.transforms.temporaries import ScalarHomes, without_temporaries
 from meshdsl.graph.transforms.torch_argmax import track_argmax_value
 from meshdsl.graph.verifier import verify_kernel, verify_statements
+from meshdsl.graph.wavefronts import Wavefront
 from meshdsl.scalar.expressions import Variable
 from meshdsl.scalar.ranges import induction_symbol
 from meshdsl.support.passes import Stage
@@ -79,6 +83,7 @@ class _Candidate:
     statement: For | Store
     tensor_of: Callable[[Buffer], Tensor]
     legacy_indexing: bool
+    homes: ScalarHomes
 
     @cached_property
     def guarded(self) -> Body:
@@ -97,6 +102,10 @@ class _Candidate:
         return NestAnalysis(self.linearized)
 
     @cached_property
+    def wavefront(self) -> Wavefront | None:
+        return None if self.legacy_indexing else find_wavefront(self.analysis)
+
+    @cached_property
     def with_lookups(self) -> PerfectNest | None:
         """The checked nest, if it is a perfect one with indirect accesses."""
         if self.legacy_indexing or not any(map(is_indirect, accesses([self.statement]))):
@@ -105,10 +114,10 @@ class _Candidate:
 
 
 def form_kernel(
-    statement: For | Store, tensor_of: Callable[[Buffer], Tensor], legacy_indexing: bool
+    statement: For | Store, tensor_of: Callable[[Buffer], Tensor], legacy_indexing: bool, homes: ScalarHomes
 ) -> Formed:
     """Applies the first of `RULES` that matches. `tensor_of` gives a buffer's current contents."""
-    nest = _Candidate(statement, tensor_of, legacy_indexing)
+    nest = _Candidate(statement, tensor_of, legacy_indexing, homes)
     has_elements = any(each.size for each in written([statement]))
     rules = RULES if has_elements else {"drop-empty-nest": _only_checks}
     for name, rule in rules.items():
@@ -187,9 +196,25 @@ def _strip_mine(nest: _Candidate) -> Body | None:
     return None
 
 
+def _remove_temporaries(nest: _Candidate) -> Body | None:
+    """Only where that leaves a wavefront."""
+    loop = nest.statement
+    if nest.legacy_indexing or not isinstance(loop, For) or not for_loops(loop.body):
+        return None
+    if not any(nest.analysis.sequential_reasons):
+        return None
+    plain = without_temporaries(loop, nest.homes)
+    return (plain,) if plain is not loop and replace(nest, statement=plain).wavefront else None
+
+
 def _keep_sequential(nest: _Candidate) -> SequentialLoop | None:
     loop, analysis = nest.statement, nest.analysis
-    if not isinstance(loop, For) or _distributes(analysis) or not _holds_kernels(loop, nest.legacy_indexing):
+    if not isinstance(loop, For) or _distributes(analysis):
+        return None
+    if _holds_kernels(loop, nest.legacy_indexing):
+        if nest.wavefront and nest.wavefront.has_recurrent_rows:
+            return None
+    elif nest.legacy_indexing or nest.wavefront or not _holds_wavefront(loop, nest):
         return None
     reason = analysis.sequential_reasons[[each.variable for each in analysis.band].index(loop.variable)]
     return SequentialLoop(loop, reason or "its iterations all work on the same elements")
@@ -226,7 +251,11 @@ def _form_nest(nest: _Candidate) -> Kernel:
     is_unchanged = not dims and body == nest.linearized
     analysis = nest.analysis if is_unchanged else NestAnalysis(guard_dims(body, dims))
     analysis.couple_scan()
-    return as_nest_kernel(analysis, nest.tensor_of)
+    if nest.legacy_indexing or analysis.coupled_loop is not None:
+        return as_nest_kernel(analysis, nest.tensor_of)
+    if wavefront := nest.wavefront if is_unchanged else find_wavefront(analysis):
+        analysis.couple(wavefront.row)
+    return as_nest_kernel(analysis, nest.tensor_of, wavefront)
 
 
 RULES: dict[str, Callable[[_Candidate], Formed | None]] = {
@@ -241,6 +270,7 @@ RULES: dict[str, Callable[[_Candidate], Formed | None]] = {
     "drop-empty-nest": _drop_empty_nest,
     "strip-mine": _strip_mine,
     "snapshot-pivot": lambda nest: None if nest.legacy_indexing else _on_loops(snapshot_pivot)(nest),
+    "remove-temporaries": _remove_temporaries,
     "keep-sequential-loop": _keep_sequential,
     "peel-checks": _peel_checks,
     "expand-accumulator": lambda nest: expand_accumulator(nest.linearized, nest.analysis.private_buffers()),
@@ -284,9 +314,7 @@ def _holds_kernels(loop: For, legacy_indexing: bool) -> bool:
     """Whether some inner loop is worth splitting, once this one is control flow."""
     indices = [index for access in accesses([loop]) for index in access.indices]
     along_array = any(loop.variable in index.leaves for index in indices)
-    for inner in _outermost_loops(
-        rewrite(loop.body, {loop.variable: induction_symbol(loop.variable.name, loop.lower, loop.upper)})
-    ):
+    for inner in _loops_inside(loop):
         if along_array and static_span(inner) is not None and operations((inner,)) < _MIN_INNER_WORK:
             continue
         for piece in filter(written, fission(inner) if stores([inner]) else []):
@@ -297,6 +325,25 @@ def _holds_kernels(loop: For, legacy_indexing: bool) -> bool:
         if (not legacy_indexing and snapshot_pivot(inner)) or _holds_kernels(inner, legacy_indexing):
             return True
     return False
+
+
+def _holds_wavefront(loop: For, around: _Candidate) -> bool:
+    """Whether some inner nest is one, once this loop is control flow."""
+    nests = [each for each in _loops_inside(loop) if for_loops(each.body) and _has_fixed_stores(each)]
+    pieces = (piece for each in nests for (piece,) in fission(each) if isinstance(piece, For))
+    candidates = (replace(around, statement=without_temporaries(each, around.homes)) for each in pieces)
+    return any(each.wavefront for each in candidates) or any(_holds_wavefront(x, around) for x in nests)
+
+
+def _has_fixed_stores(loop: For) -> bool:
+    leaves = (leaf for store in stores([loop]) for index in store.indices for leaf in index.leaves)
+    return bool(written([loop])) and all(isinstance(leaf, Variable) for leaf in leaves)
+
+
+def _loops_inside(loop: For) -> Iterator[For]:
+    """As they are once it is control flow."""
+    counter = induction_symbol(loop.variable.name, loop.lower, loop.upper)
+    return _outermost_loops(rewrite(loop.body, {loop.variable: counter}))
 
 
 def _outermost_loops(body: Body) -> Iterator[For]:

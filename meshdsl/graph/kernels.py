@@ -11,13 +11,14 @@ from meshdsl.errors import Location
 from meshdsl.graph.index_tables import Segments
 from meshdsl.graph.routines.routine import RoutineCall
 from meshdsl.graph.statements import Body, Buffer, Load, NamedOp, all_operands
+from meshdsl.graph.wavefronts import Wavefront
 from meshdsl.scalar.expressions import Scalar, Symbol, Variable, post_order
 from meshdsl.support.element_types import DTYPES, Array
 
 Found = TypeVar("Found")
 
 Kind = Literal["parallel", "reduction", "coupled", "sequential"]
-"""Iterations of a coupled loop, such as a scan's, depend on each other. Split, its kernel runs in phases."""
+"""Iterations of a coupled loop, as in a scan or a wavefront, depend on each other. It can still be split."""
 
 
 @dataclass(eq=False)
@@ -75,7 +76,7 @@ class Loop:
     kind: Kind
     location: Location
     reason: str = ""
-    """Why a sequential loop can't be split."""
+    """Why a sequential loop can't be split, or a wavefront's rows only as a pipeline."""
     work_profile: tuple[float, ...] = ()
     """The relative work of evenly spaced iterations, if that varies."""
     guard: bool = False
@@ -185,6 +186,8 @@ class Kernel:
     """How many times longer than at the processor's full rate its operations take."""
     fetches_boxes: bool = False
     """It is sent the elements between its strides too, as a plan that meshdsl 0.1.0 saved expects."""
+    wavefront: Wavefront | None = field(default=None, repr=False)
+    """Set for a nest that can run in tiles. Its row loop is coupled."""
 
     @property
     def operands(self) -> tuple[Operand, ...]:

@@ -10,7 +10,7 @@ from meshdsl.errors import Error, Location
 from meshdsl.graph.actions import OutputAction
 from meshdsl.graph.index_tables import IndexTable
 from meshdsl.graph.routines.routine import RoutineCall, WindowType
-from meshdsl.scalar.expressions import Attributes, Scalar, Variable, as_integer, constant, substitute
+from meshdsl.scalar.expressions import Attributes, Scalar, Variable, as_integer, binary, constant, substitute
 from meshdsl.support import limits
 
 if TYPE_CHECKING:
@@ -307,6 +307,13 @@ def is_padded(access: Access) -> bool:
 def static_span(loop: For) -> range | None:
     lower, upper = as_integer(loop.lower), as_integer(loop.upper)
     return None if lower is None or upper is None else range(lower, upper)
+
+
+def clamped(loop: For, lower: Scalar, upper: Scalar) -> For:
+    """Without its iterations outside these bounds."""
+    return replace(
+        loop, lower=binary("arith.maxsi", loop.lower, lower), upper=binary("arith.minsi", loop.upper, upper)
+    )
 
 
 def band(body: Body) -> list[For]:

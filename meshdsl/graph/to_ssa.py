@@ -45,6 +45,7 @@ from meshdsl.graph.statements import (
     written,
 )
 from meshdsl.graph.transforms.bounds_checks import hoisted_checks, insert_checks_of
+from meshdsl.graph.transforms.temporaries import ScalarHomes
 from meshdsl.scalar.expressions import Scalar, Symbol, Variable, as_integer, binary, compare, substitute
 from meshdsl.scalar.ranges import induction_symbol
 from meshdsl.support.progress import with_progress
@@ -62,9 +63,7 @@ class _Splat(NamedTuple):
 
 def to_ssa(function: Function) -> Graph:
     named = [each.buffer for each in function.names if each.name in function.kept and each.buffer]
-    builder = _SsaBuilder(
-        [*named, *(annotation.buffer for annotation in function.annotations)], function.legacy_indexing
-    )
+    builder = _SsaBuilder(function, [*named, *(annotation.buffer for annotation in function.annotations)])
     given = [
         builder.define(Tensor(buffer, sample=formal.sample))
         for buffer, formal in zip(function.arguments, function.formals, strict=True)
@@ -100,8 +99,9 @@ def to_ssa(function: Function) -> Graph:
 
 
 class _SsaBuilder:
-    def __init__(self, annotated: Collection[Buffer], legacy_indexing: bool) -> None:
-        self.annotated, self.legacy_indexing = set(annotated), legacy_indexing
+    def __init__(self, function: Function, annotated: Collection[Buffer]) -> None:
+        self.annotated, self.legacy_indexing = set(annotated), function.legacy_indexing
+        self.homes = ScalarHomes(function)
         self.nodes: list[Node] = []
         self.contents: dict[Buffer, Tensor | _Splat] = {}
         self.versions: dict[Buffer, list[Tensor]] = defaultdict(list)
@@ -218,7 +218,7 @@ class _SsaBuilder:
             (resolved,) = rewrite([resolved], {}, lambda old, new: splats.get(old, new))
         assert isinstance(resolved, For | Store)
         self._check(resolved)
-        match form_kernel(resolved, self.tensor, self.legacy_indexing):
+        match form_kernel(resolved, self.tensor, self.legacy_indexing, self.homes):
             case Kernel() as kernel:
                 self._add(kernel)
             case SequentialLoop(loop, reason):

@@ -22,6 +22,7 @@ from meshdsl.planner.propagation import (
     Vertex,
     breadth_first,
 )
+from meshdsl.planner.wavefront_strategies import dealt_rows, is_offered, is_worth_a_pipeline, tiled
 from meshdsl.schedule.directives import AUTO
 from meshdsl.sharding.cuts import Cut
 from meshdsl.sharding.grid import Axes
@@ -34,6 +35,7 @@ from meshdsl.spmd.loop_dim_map import loop_dim_maps, ragged_dims
 from meshdsl.spmd.machine import Machine
 from meshdsl.spmd.partial_sums import has_inexact_factor, partial_options, possible_partial_sums
 from meshdsl.spmd.phases.panels import panel_width
+from meshdsl.spmd.wavefronts.split import WavefrontSplit
 from meshdsl.support.element_types import Floats
 
 Cuts = tuple[Cut | None, ...]
@@ -68,6 +70,7 @@ class Candidates:
             self._propagate_even_cuts(graph, adjacency)
             self._propagate_cyclic_cuts(graph)
             self._propagate_panel_cuts(graph)
+            self._propagate_dealt_rows(graph)
         pins: dict[tuple[int, ...], list[Vertex]] = {}
         for tensor, required in constraints.tensors.items():
             if required.ranks:
@@ -89,13 +92,31 @@ class Candidates:
                     "Leave out partial= or @take_partial_sums.",
                     self._constraints.distributions[kernel].location,
                 )
-            return [(self.indexed.completed(split), False)]
+            return [(tiled(self._as_pipeline(self.indexed.completed(split)), self._machine), False)]
         dense = [(self._with_phases_undealt(split), departs) for split, departs in self._dense_splits(kernel)]
+        if kernel.wavefront:
+            dense = self._pipelines(dense, self._annotated.cuts[kernel, kernel.wavefront.row])
         return dense + [(split, False) for split in self._indexed_splits(kernel)]
+
+    def _as_pipeline(self, split: KernelSplit) -> KernelSplit:
+        return WavefrontSplit.of(split, self._constraints.tiles.get(split.kernel, (0,))[0])
+
+    def _pipelines(
+        self, splits: Sequence[tuple[KernelSplit, bool]], annotated: Sequence[Cut]
+    ) -> list[tuple[KernelSplit, bool]]:
+        options = {self._as_pipeline(split): departs for split, departs in splits}
+        asked_for = {cut.axes for cut in annotated}
+        return [
+            (tiled(split, self._machine), departs)
+            for split, departs in options.items()
+            if is_offered(split, asked_for, self._machine)
+        ]
 
     def _with_phases_undealt(self, split: KernelSplit) -> KernelSplit:
         """The phases of a coupled loop take only ordinary cuts of the other loops."""
         if not split.deals_phases:
+            return split
+        if isinstance(pipeline := WavefrontSplit.of(split), WavefrontSplit) and not pipeline.obstacle:
             return split
         pairs = zip(split.cuts, split.kernel.loops, strict=True)
         cuts = (
@@ -246,7 +267,7 @@ class Candidates:
         loop, positions = kernel.loops[at], self._machine.grid.extent(axes)
         if at == panel_loop(kernel):
             return Cut.cyclic(axes, positions, panel_width(len(loop.span), positions))
-        return self._shares.balanced_cut(axes, loop)
+        return dealt_rows(kernel, at, axes, self._machine) or self._shares.balanced_cut(axes, loop)
 
     def _propagate_even_cuts(self, graph: Graph, adjacency: PropagationGraph) -> None:
         arguments = [argument.tensor for argument in graph.arguments]
@@ -291,6 +312,14 @@ class Candidates:
             if (at := panel_loop(kernel)) is not None:
                 for axes in self._machine.axis_sets:
                     self._even.propagate((kernel, at), self._own_cut(kernel, at, axes))
+
+    def _propagate_dealt_rows(self, graph: Graph) -> None:
+        for kernel in kernels(graph):
+            if (wavefront := kernel.wavefront) and is_worth_a_pipeline(kernel, self._machine):
+                for axes in self._machine.axis_sets:
+                    cut = dealt_rows(kernel, wavefront.row, axes, self._machine)
+                    if cut and cut not in self._even.cuts[kernel, wavefront.row]:
+                        self._even.propagate((kernel, wavefront.row), cut)
 
     def _propagate_if_better(self, site: CutSite, loop: Loop, axes: Axes, shares: Shares) -> None:
         """Offers the cut that balances this loop, unless the cuts of its tensors nearly do."""

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from meshdsl.errors import Location
+from meshdsl.errors import Error, Location
 from meshdsl.graph.kernels import Kernel, Tensor
 from meshdsl.schedule.directives import AUTO, Auto, Distribute, Expect, SplitLoops
 from meshdsl.sharding.cuts import Cut
@@ -37,10 +37,24 @@ class Constraints:
     kernels: dict[Kernel, KernelSplit] = field(default_factory=dict)
     distributions: dict[Kernel, Distribute] = field(default_factory=dict)
     """The directive behind each of `kernels`."""
+    tiles: dict[Kernel, tuple[int, Location | None]] = field(default_factory=dict)
+    """Of wavefronts, with where each is given."""
     expected: dict[Tensor, Expect] = field(default_factory=dict)
     """By index array."""
     keeps_lookups: bool = False
     """A directive forces the algorithm of look-ups that stay with their table, so they must."""
+
+    def bind_tile(self, kernel: Kernel, tile: int, where: Location | None) -> None:
+        if not kernel.wavefront:
+            raise Error(
+                f'"{kernel.name}" is no wavefront, so it has no tiles that flow. Leave them out.', where
+            )
+        if (least := kernel.wavefront.narrowest_tile) > tile:
+            raise Error(
+                f'"{kernel.name}" would take too many rounds. Give its tiles {least} columns or more.', where
+            )
+        if (earlier := self.tiles.setdefault(kernel, (tile, where)))[0] != tile:
+            raise Error(f'"{kernel.name}" is given another tile at {earlier[1]}. Remove one of them.', where)
 
     def free(self, tensor: Tensor) -> None:
         """Leaves a tensor's sharding to the planner, whatever the directives say of it."""

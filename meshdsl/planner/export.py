@@ -25,6 +25,7 @@ from meshdsl.sharding.grid import Grid
 from meshdsl.sharding.sharding import Sharding
 from meshdsl.spmd.indexed_operands import IndexedOperand
 from meshdsl.spmd.kernel_partition import KernelSplit
+from meshdsl.spmd.wavefronts.split import WavefrontSplit
 
 
 def complete_directives(plan: PlanData, grid: Grid, equal_ranks: bool) -> Directives:
@@ -109,6 +110,7 @@ def _distributing(key: str, split: KernelSplit, equal_shares: bool) -> Distribut
         tuple(at for at, cut in cuts.items() if cut.descending),
         stated_rank(split.grid, split.ranks, bool(cuts)),
         split.partial,
+        tile=split.tile if isinstance(split, WavefrontSplit) else 0,
         indexed=tuple(_indexing(split, each) for each in split.indexed),
         cyclic=tuple((at, cut.block) for at, cut in cuts.items() if cut.block),
     )

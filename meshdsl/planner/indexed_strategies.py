@@ -104,6 +104,8 @@ class IndexedStrategies:
 
 def indexing_obstacle(split: KernelSplit, indexed: IndexedOperand) -> str:
     """Why an operand that has an inspector can't be indexed so, if it can't."""
+    if split.kernel.wavefront and split.coupled_cut:
+        return "it runs as a pipeline"
     if split.order or indexed.cut.block:
         return "its rows or one of its loops are cyclic"
     operand, axes = split.kernel.operands[indexed.position], set(indexed.cut.axes)

@@ -43,6 +43,8 @@ from meshdsl.spmd.kernel_partition import KernelSplit
 from meshdsl.spmd.passes import summa
 from meshdsl.spmd.passes.temporal_blocking import can_be_blocked
 from meshdsl.spmd.steps import ControlStep, KernelStep
+from meshdsl.spmd.wavefronts.split import WavefrontSplit
+from meshdsl.spmd.wavefronts.steps import WavefrontStep
 
 Calls = dict[str, tuple[Value, ...]]
 """Verbs, with their arguments."""
@@ -90,6 +92,8 @@ def _kernels(plan: PlanData, names: Numbering) -> dict[SpmdStep, Paragraph]:
             calls["take_partial_sums"] = (axes_value(split.partial),)
         if split.indexed:
             calls["index_rows"] = tuple(_row_cut(split, at) for at in range(len(kernel.operands)))
+        if isinstance(split, WavefrontSplit):
+            calls["pipeline_tiles"] = (split.tile,)
         if kernel in plan.in_panels:
             calls["sum_in_panels"] = ()
         elif summa.is_candidate(kernel, plan.decisions, plan.stated_shardings):
@@ -99,7 +103,13 @@ def _kernels(plan: PlanData, names: Numbering) -> dict[SpmdStep, Paragraph]:
         if indexed := [f'"{operand_name(kernel, each.position)}"' for each in split.indexed]:
             comment += f", and sends only the rows that it uses of {' and '.join(indexed)}"
         paragraphs[kernel] = Paragraph.of(Subject(KERNEL, names.labels[kernel]), comment, calls)
-    return {step: paragraphs[step.split.original] for step, _ in plan.spmd.find(KernelStep)}
+    return {step: paragraphs[step.split.original] for step in _kernel_steps(plan)}
+
+
+def _kernel_steps(plan: PlanData) -> list[KernelStep | WavefrontStep]:
+    return [
+        step for step, _, _ in walk_steps(plan.spmd.steps) if isinstance(step, KernelStep | WavefrontStep)
+    ]
 
 
 def _loop_cut(split: KernelSplit, at: int, shardings: Mapping[Tensor, Sharding]) -> Value:
@@ -215,7 +225,7 @@ def _uses(plan: PlanData, names: Numbering) -> Iterator[tuple[SpmdValue, Paragra
     if not plan.decisions.uses:
         return
     taken: dict[TensorUse, SpmdValue] = {}
-    for step, _ in plan.spmd.find(KernelStep):
+    for step in _kernel_steps(plan):
         whole, original = (step.split.phase_of or step.split).kernel, step.split.original
         originals = {x.tensor: y.tensor for x, y in zip(whole.operands, original.operands, strict=True)}
         for operand, value in zip(step.split.kernel.operands, step.operands, strict=True):

@@ -9,7 +9,15 @@ import numpy as np
 from meshdsl.errors import Location
 from meshdsl.graph.kernels import Tensor
 from meshdsl.planner.candidate_plan import CandidatePlan
-from meshdsl.report.facts import Facts, KernelFacts, OutputFacts, TemporalBlock, TensorFacts, WholeLoop
+from meshdsl.report.facts import (
+    Facts,
+    KernelFacts,
+    OutputFacts,
+    TemporalBlock,
+    TensorFacts,
+    WavefrontFacts,
+    WholeLoop,
+)
 from meshdsl.report.tables import TextTable
 from meshdsl.report.text import axis_sizes, counted, seconds, size
 from meshdsl.report.timeline import MUCH_WAITING, Timeline
@@ -77,6 +85,7 @@ def sections(facts: Facts) -> dict[str, Section]:
         "Temporal blocking": [
             f"{_at(each)} makes {each.steps} steps a pass" for each in facts.temporal_blocks
         ],
+        "Wavefronts": list(map(_wavefront, facts.wavefronts)),
         _FILES: [_output(each) for each in facts.outputs if each.writes_file],
         "Printed text": [_output(each) for each in facts.outputs if not each.writes_file],
     }
@@ -182,7 +191,12 @@ def _kernel_row(kernel: KernelFacts, grid: Grid) -> tuple[str, ...]:
     return kernel.name, str(kernel.line), loops, seconds(kernel.seconds)
 
 
-def _at(loop: WholeLoop | TemporalBlock) -> str:
+def _wavefront(each: WavefrontFacts) -> str:
+    tiles = f"tiles of {counted(each.columns, 'column')}" + f", skewed by {each.skew}" * bool(each.skew)
+    return f"{_at(each)} runs as a pipeline of {counted(each.rounds, 'round')}, in {tiles}"
+
+
+def _at(loop: WholeLoop | TemporalBlock | WavefrontFacts) -> str:
     return f'{Location(loop.file, loop.line)}: "{loop.name}"'
 
 

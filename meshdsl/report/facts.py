@@ -9,11 +9,11 @@ from meshdsl.graph.kernels import Loop, Tensor
 from meshdsl.report.pipelines import PipelineFacts
 from meshdsl.sharding.grid import Axes, Grid
 from meshdsl.sharding.sharding import Sharding
-from meshdsl.spmd.analysis import roofline
 from meshdsl.spmd.analysis.time import Communication, Cost
 from meshdsl.spmd.ir import SpmdProgram, SpmdStep, walk
 from meshdsl.spmd.kernel_partition import KernelSplit
 from meshdsl.spmd.steps import ControlStep, KernelStep, OutputStep, RoutineStep
+from meshdsl.spmd.wavefronts.steps import WavefrontStep
 from meshdsl.topology.network import Network
 
 
@@ -102,6 +102,24 @@ class TemporalBlock:
 
 
 @dataclass(frozen=True)
+class WavefrontFacts:
+    name: str
+    file: str
+    line: int
+    """Of its row loop."""
+    columns: int
+    """How many a rank computes between two rounds."""
+    skew: int
+    rounds: int
+
+    @classmethod
+    def of(cls, step: WavefrontStep) -> Self:
+        split = step.split
+        loop = split.kernel.loops[split.wavefront.row]
+        return cls(*_place(loop), split.tile, split.wavefront.skew, step.pipelines.round_count)
+
+
+@dataclass(frozen=True)
 class OutputFacts:
     destination: str
     text: str
@@ -137,15 +155,18 @@ class Facts:
         self.kernels = _kernels(program, network)
         self.whole_loops = list(dict.fromkeys(whole_loops))
         self.temporal_blocks = list(dict.fromkeys(_temporal_blocks(steps)))
+        self.wavefronts = list(
+            dict.fromkeys(WavefrontFacts.of(x) for x in steps if isinstance(x, WavefrontStep))
+        )
         self.outputs = list(dict.fromkeys(OutputFacts.of(x) for x in steps if isinstance(x, OutputStep)))
 
 
 def _kernels(program: SpmdProgram, network: Network) -> list[KernelFacts]:
     """Temporal blocking and overlap make copies of a kernel, which count as one."""
     times: dict[KernelFacts, float] = defaultdict(float)
-    for step, count in program.find(KernelStep):
-        if not step.results[0].tensor.fill:
-            times[KernelFacts.of(step.split)] += count * roofline.seconds(step.split, network)
+    for step, count, _ in walk(program.steps):
+        if isinstance(step, KernelStep | WavefrontStep) and not step.results[0].tensor.fill:
+            times[KernelFacts.of(step.split)] += count * float(step.compute_seconds(network).max())
     for part, count in program.find(RoutineStep):
         if part.part_of:
             times[KernelFacts.of(part.part_of)] += count * float(part.compute_seconds(network).max())
@@ -155,7 +176,7 @@ def _kernels(program: SpmdProgram, network: Network) -> list[KernelFacts]:
 def _sequential_loops(steps: Sequence[SpmdStep]) -> Iterator[Loop]:
     for step in steps:
         if isinstance(step, KernelStep):
-            yield from (loop for loop in step.split.kernel.loops if not loop.splittable)
+            yield from (loop for loop in step.split.kernel.loops if not loop.splittable or loop.reason)
         elif isinstance(step, ControlStep) and step.control.loop:
             yield step.control.loop
 

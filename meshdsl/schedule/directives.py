@@ -127,6 +127,8 @@ class Distribute:
     indexed: tuple[IndexedRows, ...] = ()
     cyclic: tuple[tuple[int, int], ...] = ()
     """Loops that are dealt round robin, each with the size of its blocks."""
+    tile: int = 0
+    """For a wavefront: how many columns a rank computes between two rounds. 0 leaves that to the planner."""
 
 
 @dataclass(frozen=True)
@@ -177,7 +179,7 @@ class Pipeline:
     loop: LoopKey | None
     axes: Axes
     tile: tuple[int, ...] = ()
-    """For a loop nest: the sizes of the tiles that flow. The fields after it are for a network."""
+    """For a loop nest: a tile's columns, or its rows and those. The fields after it are for a network."""
     batch: tuple[TensorKey, int] | None = None
     """An argument, and the dimension of it that is cut into microbatches."""
     microbatches: int | None = None

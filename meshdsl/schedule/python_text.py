@@ -68,6 +68,7 @@ def as_call(directive: Directive) -> MeshCall:
                 reverse=reverse,
                 partial=partial,
                 indexed=indexed,
+                tile=directive.tile,
                 cyclic=dict(directive.cyclic),
             )
             keywords |= {

@@ -73,6 +73,9 @@ def cyclic_obstacle(kernel: Kernel, loop: int) -> str:
         return ""
     if not isinstance(kernel.body, LinalgBody | NestBody):
         return "a routine takes consecutive indices"
+    if kernel.wavefront and kernel.wavefront.row == loop:
+        rows = {each.writes[each.owners[loop]] for each in kernel.outputs if loop in each.owners}
+        return "" if len(rows) == 1 else "an iteration writes other rows of one output than of another"
     if kernel.loops[loop].kind not in ("parallel", "reduction"):
         return "its iterations depend on each other"
     dims = followed_by_operand(kernel)

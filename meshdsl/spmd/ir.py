@@ -227,6 +227,11 @@ class SpmdStep:
         if self.regions:
             clocks.repeat(lambda: clocks.run(self.body), self.repeats)
 
+    def seconds_alone(self, network: Network, runs: float) -> float:
+        """The time of so many runs, each of which all ranks start together."""
+        self.advance(clocks := Clocks(network, runs))
+        return clocks.seconds
+
     @cached_property
     def _seconds_on(self) -> dict[Network, Floats]:
         """A step is timed in several iterations, and in each plan that a pass makes of its own."""

@@ -53,6 +53,10 @@ class LoopDimMap(NamedTuple):
         """Whether a cut passes between the dimension and the loop. Only a cyclic one may not."""
         if not cut.block:
             return True
+        if kernel.wavefront and kernel.wavefront.row == self.loop:
+            output = next(each for each in kernel.outputs if self.loop in each.owners)
+            rows = self.through(kernel, output.writes[output.owners[self.loop]], self.loop, self.dim)
+            return self[:5] == rows[:5] and not cyclic_obstacle(kernel, self.loop)
         is_plain = (self.scale, self.divisor, self.offset) == (1, 1, loop_shift(kernel, self.loop))
         return is_plain and not self.segments and not cyclic_obstacle(kernel, self.loop)
 

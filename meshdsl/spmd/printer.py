@@ -6,8 +6,9 @@
 `stores(6x8)` is the largest buffer of any rank, where that is more than a shard or less than the tensor.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
+from meshdsl.graph.kernels import Loop
 from meshdsl.scalar.printer import Names, show_scalar
 from meshdsl.sharding.boxes import Boxes
 from meshdsl.sharding.cuts import Cut
@@ -32,6 +33,10 @@ def show_cut(cut: Cut | None, span: range) -> str:
     bounds = [span.start, *(min(max(point, span.start), span.stop) for point in cut.points), span.stop]
     uneven = "" if cut.is_even(span) else f"{{{', '.join(map(str, bounds[:: -1 if cut.descending else 1]))}}}"
     return f"{cut}{uneven}"
+
+
+def show_loops(loops: Sequence[Loop], cuts: Sequence[Cut | None]) -> str:
+    return f"loops({', '.join(x.name + show_cut(cut, x.span) for x, cut in zip(loops, cuts, strict=True))})"
 
 
 def show_sizes(boxes: Boxes) -> str:

@@ -15,7 +15,7 @@ from meshdsl.sharding.boxes import Boxes
 from meshdsl.spmd.analysis import roofline
 from meshdsl.spmd.ir import SpmdStep, SpmdValues
 from meshdsl.spmd.kernel_partition import KernelSplit, ReadSet
-from meshdsl.spmd.printer import show_cut, show_sizes
+from meshdsl.spmd.printer import show_loops, show_sizes
 from meshdsl.support.element_types import Array, Floats, Integers, Mask
 from meshdsl.topology.network import Network
 
@@ -44,10 +44,9 @@ class KernelStep(SpmdStep):
     @property
     def attributes(self) -> list[str]:
         split = self.split
-        loops = zip(split.kernel.loops, split.cuts, strict=True)
         return [
             f'"{self.name}"',
-            f"loops({', '.join(loop.name + show_cut(cut, loop.span) for loop, cut in loops)})",
+            show_loops(split.kernel.loops, split.cuts),
             *([f"ranks{list(split.ranks)}"] if split.ranks else []),
             *([f"iterations({show_sizes(split.computed)})"] if split.computed else []),
         ]

@@ -12,6 +12,7 @@ import meshdsl as md
 from tests.collectives.whole_plans import check_rounds, check_whole_plan, rounds_by_rank
 from tests.harness import fast_links
 from tests.plans.test_pivots import rank_one_updates
+from tests.polybench.kernels import KERNELS, source
 
 
 def in_two_axes(ranks):
@@ -35,7 +36,15 @@ def overlapped_halos_and_sums(ranks):
     return md.plan(md.trace(relax, md.spec((50,), float)), mesh, mesh.shard("u", "x"), mesh.overlap())
 
 
-PROGRAMS = [moving_roots, overlapped_halos_and_sums]
+def wavefronts(ranks):
+    """With one piece or several a rank, and with more ranks than rows or tiles."""
+    name, tile = [("seidel-2d", 7), ("cholesky", (1, 9)), ("nussinov", 50), ("seidel-2d", (2, 5))][ranks % 4]
+    program = md.Program.parse(source(name)).specialize(*KERNELS[name](24, np.random.default_rng(0)))
+    mesh = fast_links(ranks).mesh(x=ranks)
+    return md.plan(program, mesh, mesh.pipeline("i", "x", tile=tile))
+
+
+PROGRAMS = [moving_roots, overlapped_halos_and_sums, wavefronts]
 
 
 @pytest.mark.slow

@@ -5,12 +5,13 @@ from functools import cache, singledispatch
 from itertools import count
 from typing import NamedTuple
 
-from meshdsl.emit.communication.tables import tabulate
+from meshdsl.emit.communication.tables import tabulate, tabulate_by_round
 from meshdsl.scalar.expressions import as_integer, constant, substitute
 from meshdsl.spmd.communication_steps import CommunicationStep, RunsExchangeStep
 from meshdsl.spmd.indexed_steps import IndexedStep
 from meshdsl.spmd.moving_broadcast import MovingBroadcastStep
 from meshdsl.spmd.steps import ControlStep
+from meshdsl.spmd.wavefronts.steps import WavefrontStep
 from tests.collectives.simulator import run_ranks, stages_of
 
 
@@ -93,6 +94,18 @@ def _(step: IndexedStep | RunsExchangeStep, size):
         ranks[source].append((True, target, nbytes))
         ranks[target].append((False, source, nbytes))
     return [[[own] for own in ranks]]
+
+
+@_rounds_by_root.register
+def _(step: WavefrontStep, size):
+    tables, stages = tabulate_by_round(list(step.moves.values()), step.exchange)
+    (turns,), ranks = (
+        _from_tables(tables, step.exchange.spec.itemsize, len(stages)),
+        [[] for _ in range(size)],
+    )
+    for (rank, _), rounds in sorted(zip(stages, turns, strict=True)):
+        ranks[rank] += rounds
+    return [ranks]
 
 
 def _from_tables(tables, itemsize, size):

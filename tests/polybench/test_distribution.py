@@ -6,8 +6,6 @@ from tests.harness import busiest_share, check_plan, fast_links, mesh_of
 from tests.polybench.definitions import DEFINITIONS
 from tests.polybench.kernels import KERNELS, source
 
-SEQUENTIAL = {"cholesky", "lu", "ludcmp", "nussinov", "seidel-2d", "trisolv"}
-
 
 def prepared(name, n):
     args = KERNELS[name](n, np.random.default_rng(0))
@@ -32,16 +30,10 @@ def test_is_right_with_every_array_in_blocks(name):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", sorted(KERNELS.keys() - SEQUENTIAL))
+@pytest.mark.parametrize("name", KERNELS)
 def test_no_rank_does_more_than_half_the_work(name):
     program, _ = prepared(name, 30)
     assert busiest_share(md.plan(program, fast_links(3).mesh(x=3))) <= 0.5
-
-
-@pytest.mark.parametrize("name", sorted(SEQUENTIAL))
-def test_the_rest_name_their_dependence(name):
-    program, _ = prepared(name, 9)
-    assert "it carries a dependence on" in md.plan(program, fast_links(3).mesh(x=3)).explain()
 
 
 @pytest.mark.slow

@@ -9,6 +9,7 @@ from meshdsl.mlir.tools import toolchain_file
 from tests.harness import TIME_LIMIT, fast_links, mesh_of
 from tests.plans.generated import Writer
 from tests.plans.programs import ADD, mlp, product
+from tests.programs.texts import on_arrays, sweep
 from tests.spmd import programs
 from tests.stages import networks
 
@@ -139,6 +140,14 @@ def factorisation():
     return md.plan(program, mesh, mesh.shard("a", None, "x"), mesh.split("j", "x"))
 
 
+def wavefront():
+    mesh = mesh_of(x=3)
+    program = md.Program.parse(
+        on_arrays("A", [12, 14], sweep("A", "A", [12, 14], [(-1, 1), (0, -1), (1, 0)]))
+    )
+    return md.plan(program, mesh, mesh.pipeline("i", "x", tile=5))
+
+
 PLANS = {
     **{
         each.__name__: each
@@ -161,6 +170,7 @@ PLANS = {
             cyclic,
             moving_root,
             factorisation,
+            wavefront,
             on_submeshes,
             programs.product_in_little_memory,
             programs.until_settled,

@@ -7,10 +7,10 @@ from mlir.dialects import arith, bufferization, memref
 
 from meshdsl.collectives.selection import Exchange
 from meshdsl.emit.communication.interpreter import define_interpreter, slice_of, world
-from meshdsl.emit.communication.tables import row_width, tabulate
+from meshdsl.emit.communication.tables import MessageTables, row_width, tabulate
 from meshdsl.emit.layouts import allocate
 from meshdsl.emit.rank_tables import columns, per_rank, per_root, table
-from meshdsl.emit.symbols import ModuleBuilder
+from meshdsl.emit.symbols import EmittedFunction, ModuleBuilder
 from meshdsl.mlir.attributes import EXCHANGE, FINISHES
 from meshdsl.mlir.build import create
 from meshdsl.mlir.indices import DYNAMIC, index, slice_arguments
@@ -51,6 +51,25 @@ def exchange(
     return list(function.call([*operands, *roots]).results)
 
 
+def define_rounds(
+    functions: ModuleBuilder,
+    name: str,
+    moves: Sequence[ExchangeStep],
+    exchange: Exchange,
+    types: Sequence[ir.Type],
+    tables: MessageTables,
+) -> EmittedFunction:
+    """A function that takes the tensors, a first stage and an end, and runs those stages in place."""
+    names = [*(move.source.tensor.name for move in moves), "first", "end"]
+    with functions.define(name, [*types, *[ir.IndexType.get()] * 2], names, inline=False) as function:
+        *tensors, first, end = function.arguments
+        buffers = [flattened(each, move.source) for each, move in zip(tensors, moves, strict=True)]
+        _run_stages(functions, name, buffers, moves, exchange, tables, first, end)
+        function.results = tensors
+    function.mark_accesses(["read-write"] * len(moves) + ["none"] * 2)
+    return function
+
+
 def finish(functions: ModuleBuilder, name: str, step: WaitStep, values: Sequence[ir.Value]) -> list[ir.Value]:
     """Emit a call to an identity function. Lowering makes it the wait for the asynchronous exchanges."""
     with functions.define(
@@ -70,19 +89,32 @@ def _interpret_tables(
     exchange: Exchange | None,
     root: ir.Value | None = None,
 ) -> None:
-    tables, combiner = tabulate(moves, exchange), moves[0].delivery.combiner
-    scratch = tensors[0]
-    if tables.scratch.any():
-        scratch = memref.alloc(
-            tensors[0].type, [index(per_rank(tables.scratch, "scratch_size"))], [], alignment=64
-        )
-    rows = [_rows(getattr(tables, key), f"{name}.{key}") for key in ("copies", "messages", "stages")]
+    tables = tabulate(moves, exchange)
     first, end = (
         per_root(each.reshape(-1, len(tables.scratch)), root, "stage")
         if root
         else index(per_rank(each, "stage"))
         for each in (tables.first_stages[:-1], tables.first_stages[1:])
     )
+    _run_stages(functions, name, tensors, moves, exchange, tables, first, end)
+
+
+def _run_stages(
+    functions: ModuleBuilder,
+    name: str,
+    tensors: list[ir.Value],
+    moves: Sequence[ExchangeStep],
+    exchange: Exchange | None,
+    tables: MessageTables,
+    first: ir.Value,
+    end: ir.Value,
+) -> None:
+    scratch, combiner = tensors[0], moves[0].delivery.combiner
+    if tables.scratch.any():
+        scratch = memref.alloc(
+            tensors[0].type, [index(per_rank(tables.scratch, "scratch_size"))], [], alignment=64
+        )
+    rows = [_rows(getattr(tables, key), f"{name}.{key}") for key in ("copies", "messages", "stages")]
     arguments, width = [*tensors, scratch, *rows], row_width(exchange)
     key = (*(str(each.type) for each in arguments), combiner, bool(exchange), width)
     if key not in functions.shared:

@@ -1,16 +1,20 @@
 """Compile rounds to the tables that each rank interprets: copy, post messages, wait, and again."""
 
+from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Sequence
-from itertools import accumulate, chain
+from itertools import accumulate, chain, pairwise
 from typing import NamedTuple
 
 import numpy as np
 
 from meshdsl.collectives.algorithms.mpi_allreduce import LIBRARY
 from meshdsl.collectives.algorithms.sparse import SparseExchange
+from meshdsl.collectives.rounds import Transfer
 from meshdsl.collectives.selection import Exchange
+from meshdsl.collectives.spec import Piece
 from meshdsl.emit.communication.rank_messages import FlatRegion, MoveBuffers, RankMessages
+from meshdsl.sharding.boxes import Box
 from meshdsl.spmd.communication_steps import ExchangeStep
 from meshdsl.spmd.moving_broadcast import MovingBroadcastStep
 from meshdsl.support.element_types import Integers
@@ -45,14 +49,46 @@ def tabulate(moves: Sequence[ExchangeStep], exchange: Exchange | None) -> Messag
     return _flattened(ranks, np.array([rank.add_collective() for rank in ranks]) if by_library else None)
 
 
-def _rank_messages(moves: Sequence[ExchangeStep], exchange: Exchange | None) -> list[RankMessages]:
+def tabulate_by_round(
+    moves: Sequence[ExchangeStep], exchange: Exchange
+) -> tuple[MessageTables, dict[tuple[int, int], tuple[int, int]]]:
+    """For in-place rounds with computing between them, so that each packs and unpacks its own pieces.
+
+    It also gives the first stage and the end of each rank's part in each round.
+    """
+    _, pieces, starts = _pieces(moves)
+    turns: dict[tuple[int, int], RankMessages] = {}
+    for number, transfers in enumerate(exchange.rounds):
+        for rank, own in _by_rank(transfers).items():
+            turn = turns[rank, number] = RankMessages(rank, pieces, starts)
+            for span in (span for each in own if each.target == rank for span in each.spans):
+                for part, _, box in pieces[
+                    bisect_right(starts, span.start) - 1 : bisect_left(starts, span.stop)
+                ]:
+                    turn.destinations[part, box] = [part.in_target(rank, box)]
+            turn.add_round(own, exchange.spec.itemsize, 0)
+    tables, scratch = _flattened(list(turns.values()), None), np.zeros(exchange.network.size, np.int64)
+    np.maximum.at(scratch, [rank for rank, _ in turns], tables.scratch)
+    return tables._replace(scratch=scratch), dict(
+        zip(turns, pairwise(tables.first_stages.tolist()), strict=True)
+    )
+
+
+def _pieces(
+    moves: Sequence[ExchangeStep],
+) -> tuple[list[MoveBuffers], list[tuple[MoveBuffers, Piece, Box]], list[int]]:
+    """The moves' buffers, their pieces, and where in the spec each of those starts."""
     parts = [MoveBuffers(move, at, at if move.in_place else at + 1) for at, move in enumerate(moves)]
     pieces = [
         (part, *each)
         for part in parts
         for each in zip(part.move.delivery.spec.pieces, part.move.delivery.boxes, strict=True)
     ]
-    starts = [0, *accumulate(piece.size for _, piece, _ in pieces)]
+    return parts, pieces, [0, *accumulate(piece.size for _, piece, _ in pieces)]
+
+
+def _rank_messages(moves: Sequence[ExchangeStep], exchange: Exchange | None) -> list[RankMessages]:
+    parts, pieces, starts = _pieces(moves)
     ranks = [RankMessages(rank, pieces, starts) for rank in range(len(moves[0].source.storage.boxes))]
     for part in parts:
         for group, box, place in part.move.delivery.copies:
@@ -102,12 +138,16 @@ def row_width(exchange: Exchange | None) -> int:
 def _add_rounds(ranks: Sequence[RankMessages], exchange: Exchange) -> None:
     rounds = [exchange.uncompressed()] if isinstance(exchange, SparseExchange) else exchange.rounds
     for transfers in rounds:
-        involved = defaultdict(list)
-        for transfer in transfers:
-            involved[transfer.source].append(transfer)
-            involved[transfer.target].append(transfer)
-        for each, own in involved.items():
+        for each, own in _by_rank(transfers).items():
             ranks[each].add_round(own, exchange.spec.itemsize, row_width(exchange))
+
+
+def _by_rank(transfers: Sequence[Transfer]) -> dict[int, list[Transfer]]:
+    involved = defaultdict(list)
+    for transfer in transfers:
+        involved[transfer.source].append(transfer)
+        involved[transfer.target].append(transfer)
+    return involved
 
 
 def _copy_row(combines: bool, to: FlatRegion, source: FlatRegion) -> list[int]:

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 from mlir import ir
@@ -10,6 +9,7 @@ from mlir import ir
 from meshdsl.emit.kernels.dealt_loops import DealtLoop, in_local_indices
 from meshdsl.emit.kernels.loop_opt.driver import optimize_loops
 from meshdsl.emit.kernels.loop_opt.thread_loops import MIN_ACCESSES, threaded_loops
+from meshdsl.emit.kernels.loop_opt.wavefront_tiles import TileBounds, optimised_tile
 from meshdsl.emit.kernels.ranges import loop_range
 from meshdsl.emit.kernels.reshapes import only_reshapes
 from meshdsl.emit.kernels.statements import StatementWriter
@@ -17,15 +17,17 @@ from meshdsl.emit.rank_tables import common_shape, per_rank
 from meshdsl.emit.scopes import Slot
 from meshdsl.emit.symbols import EmittedFunction, ModuleBuilder
 from meshdsl.graph.kernels import Kernel, NestBody
-from meshdsl.graph.statements import Body, Buffer, For, If, bodies, with_bodies
+from meshdsl.graph.statements import Body, Buffer, For, If, bodies, clamped, with_bodies
 from meshdsl.mlir.attributes import LONG_SUMS, NEST, RESHAPE
 from meshdsl.mlir.build import as_type, cast, mark, tensor_type
 from meshdsl.mlir.indices import DYNAMIC, Index
 from meshdsl.mlir.scalars import Scope
-from meshdsl.scalar.expressions import Scalar, Symbol, Variable, as_scalar, binary, compare, is_speculatable
+from meshdsl.scalar.expressions import Scalar, Symbol, Variable, as_scalar, compare, is_speculatable
 from meshdsl.sharding.boxes import Boxes
 from meshdsl.spmd.cyclic_loops import followed_by_operand
+from meshdsl.spmd.kernel_partition import KernelSplit
 from meshdsl.spmd.steps import KernelStep
+from meshdsl.spmd.wavefronts.steps import WavefrontStep
 from meshdsl.support.element_types import Integers
 
 _LONG_SUM = 16
@@ -33,12 +35,17 @@ _LONG_SUM = 16
 
 class NestEmitter:
     def __init__(
-        self, step: KernelStep, body: NestBody, slots: Sequence[Slot], functions: ModuleBuilder
+        self,
+        step: KernelStep | WavefrontStep,
+        body: NestBody,
+        slots: Sequence[Slot],
+        functions: ModuleBuilder,
     ) -> None:
         self._step, self._body, self._kernel = step, body, step.split.kernel
         self._slots, self._functions = slots, functions
         self._parameters: dict[Symbol, ir.Value] = {}
         """The numbers that differ between ranks."""
+        self._tile = _whole_tile(step.split)
 
     def emit(self, tensors: Sequence[ir.Value], scope: Scope) -> tuple[ir.Operation, list[ir.Value]]:
         """The call on local tensors, and its results."""
@@ -54,7 +61,11 @@ class NestEmitter:
             shape[shape < buffer.shape] = DYNAMIC
             windows.append(cast(tensor, tensor_type(shape.tolist(), buffer.element)))
         body = self._restricted()
-        body = optimize_loops(self._dealt(body, origins, scope) if self._step.split.order else body)
+        body = self._dealt(body, origins, scope) if self._step.split.order else body
+        wavefront = self._kernel.wavefront
+        body = (
+            optimised_tile(body, wavefront, self._tile) if wavefront and self._tile else optimize_loops(body)
+        )
         function = self._function(body, origins, [window.type for window in windows])
         call = function.call([*self._parameters.values(), *windows, *map(scope, self._kernel.symbols)])
         return call, list(call.results)
@@ -127,16 +138,25 @@ class NestEmitter:
             mark(function.definition, NEST)
             if _has_long_sums(self._kernel):
                 mark(function.definition, LONG_SUMS)
-            if only_reshapes(self._step, self._body):
+            if isinstance(self._step, KernelStep) and only_reshapes(self._step, self._body):
                 mark(function.definition, RESHAPE)
             values = iter(function.arguments)
             scope = Scope({parameter: next(values) for parameter in parameters})
             tensors = {buffer: next(values) for buffer in buffers}
             scope.values.update(zip(symbols, values, strict=True))
-            shared = threaded_loops(body) if self._kernel.operations >= MIN_ACCESSES / 4 else ()
+            is_long = self._kernel.operations >= MIN_ACCESSES / 4 and not self._tile
+            shared = threaded_loops(body) if is_long else ()
             StatementWriter(body, origins, shared).write(body, scope, tensors)
             function.results = [tensors[buffer] for buffer in buffers[len(self._kernel.inputs) :]]
         return function
+
+
+def _whole_tile(split: KernelSplit) -> TileBounds | None:
+    """For a wavefront that is best run in blocks, even with all its rows on one rank."""
+    if not (wavefront := split.kernel.wavefront) or not wavefront.is_cache_blocked or split.order:
+        return None
+    rows, fronts = split.kernel.loops[wavefront.row].span, wavefront.fronts
+    return TileBounds(*map(as_scalar, (rows.start, rows.stop, fronts.start, fronts.stop)))
 
 
 def _local_origins(stored: Boxes) -> Integers:
@@ -160,9 +180,6 @@ def _within(body: Body, limits: dict[Variable, tuple[Scalar, Scalar]]) -> Body:
     for statement in body:
         statement = with_bodies(statement, [_within(inner, limits) for inner in bodies(statement)])
         if isinstance(statement, For) and statement.variable in limits:
-            lower, upper = limits[statement.variable]
-            lower = binary("arith.maxsi", statement.lower, lower)
-            upper = binary("arith.minsi", statement.upper, upper)
-            statement = replace(statement, lower=lower, upper=upper)
+            statement = clamped(statement, *limits[statement.variable])
         result.append(statement)
     return tuple(result)

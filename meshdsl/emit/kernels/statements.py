@@ -65,7 +65,7 @@ class StatementWriter:
                 case UnrolledFor():
                     for lane in static_span(statement) or ():
                         self.write(statement.body, Scope({statement.variable: index(lane)}, scope), tensors)
-                case ContractionBox() if contraction := ContractionNest.of(statement):
+                case ContractionBox() if contraction := ContractionNest.of(statement, is_disjoint=True):
                     result = write_contraction(contraction, scope, tensors, self._indices)
                     tensors[contraction.store.buffer] = result
                 case For() | If() | While():

@@ -51,7 +51,9 @@ class NestAnalysis:
         self.spans = [self._span(loop.variable) for loop in self.band]
         self.sequential_reasons = [self._classify(at) for at in range(len(self.band))]
         """Why each loop can't be split, or an empty string."""
-        self.scan_loop: int | None = None
+        self.coupled_loop: int | None = None
+        self.coupling = ""
+        """Why that loop would else be sequential."""
 
     @property
     def splittable(self) -> dict[Variable, int]:
@@ -64,12 +66,17 @@ class NestAnalysis:
             return
         if not all(self.is_parallel(at) for at in self.splittable.values()):
             return
-        self.scan_loop, self.sequential_reasons[along] = along, ""
+        self.couple(along)
+        for pattern in (each for each in self.patterns.values() if along not in each.slabs):
+            pattern.lastprivate.add(along)
+
+    def couple(self, loop: int) -> None:
+        """Lets a loop that carries a dependence be split."""
+        self.coupled_loop, self.coupling = loop, self.sequential_reasons[loop]
+        self.sequential_reasons[loop] = ""
         for buffer, pattern in self.patterns.items():
-            if slab := self._slab(buffer, along):
-                pattern.slabs[along] = slab
-            else:
-                pattern.lastprivate.add(along)
+            if slab := self.slab(buffer, loop):
+                pattern.slabs[loop] = slab
 
     def is_parallel(self, loop: int) -> bool:
         patterns = self.patterns.values()
@@ -120,7 +127,7 @@ class NestAnalysis:
         slabs, private = {}, []
         for buffer, pattern in self.patterns.items():
             flow = self._flow_dependence(buffer, variable)
-            if slab := self._ragged_slab(buffer, loop) or (not flow and self._slab(buffer, loop)):
+            if slab := self._ragged_slab(buffer, loop) or (not flow and self.slab(buffer, loop)):
                 slabs[buffer] = slab
             elif self._is_private(buffer, loop):
                 private.append(buffer)
@@ -150,7 +157,8 @@ class NestAnalysis:
                     )
         return ""
 
-    def _slab(self, buffer: Buffer, loop: int) -> tuple[int, Subscript] | None:
+    def slab(self, buffer: Buffer, loop: int) -> tuple[int, Subscript] | None:
+        """The dimension in which the loop's iterations write disjoint slabs, and one iteration's."""
         taken = [dim for dim, _ in self.patterns[buffer].slabs.values()]
         alone = {self.band[loop].variable: loop}
         for dim in (dim for dim in range(len(buffer.shape)) if dim not in taken):

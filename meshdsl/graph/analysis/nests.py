@@ -34,15 +34,20 @@ from meshdsl.graph.statements import (
     walk,
     written,
 )
+from meshdsl.graph.wavefronts import Wavefront
 from meshdsl.scalar.linear import linear
 
 _MAX_NEIGHBOUR = 16
 """A load that is farther than this from the stores to its buffer reads from a window of its own."""
 _RECURRENCE_SLOWDOWN = 8.0
 """Of an inner loop with a recurrence, which can't be vectorised."""
+_TILED_PRODUCT_SLOWDOWN = 2.0
+"""Of a wavefront's products, which are small, and leave the terms within a tile to plain loops."""
 
 
-def as_nest_kernel(nest: NestAnalysis, tensor_of: Callable[[Buffer], Tensor]) -> Kernel:
+def as_nest_kernel(
+    nest: NestAnalysis, tensor_of: Callable[[Buffer], Tensor], wavefront: Wavefront | None = None
+) -> Kernel:
     dependences, local = nest.dependences, declared(nest.body)
     writes = {buffer: _writes(nest, buffer) for buffer in nest.patterns}
     band_variables = tuple(loop.variable for loop in nest.band)
@@ -86,18 +91,29 @@ def as_nest_kernel(nest: NestAnalysis, tensor_of: Callable[[Buffer], Tensor]) ->
     ]
 
     ragged = _ragged_trips(nest, inputs)
+    loops = [_loop(nest, at, ragged) for at in range(len(nest.band))]
+    if wavefront:
+        loops[wavefront.row] = replace(loops[wavefront.row], reason=nest.coupling)
     statements = rewrite(nest.body, {}, lambda old, new: replace(new, buffer=redirected.get(old, old.buffer)))
     return Kernel(
         outputs[-1].result.name.partition("#")[0],
         (nest.band or stores(nest.body))[0].location,
-        tuple(_loop(nest, at, ragged) for at in range(len(nest.band))),
+        tuple(loops),
         tuple(inputs.values()),
         tuple(outputs),
         work.operations(nest.body, work.mean_trips(ragged)),
         NestBody(band_variables, (*inputs, *writes), statements),
         tuple(_inner_loop(each, nest) for each in for_loops(nest.body) if each not in nest.band),
-        _RECURRENCE_SLOWDOWN if _has_recurrence(nest) else 1.0,
+        _slowdown(nest, wavefront),
+        wavefront=wavefront,
     )
+
+
+def _slowdown(nest: NestAnalysis, wavefront: Wavefront | None) -> float:
+    if wavefront and wavefront.has_products:
+        return _TILED_PRODUCT_SLOWDOWN
+    is_scalar = wavefront and len(nest.splittable) == 1
+    return _RECURRENCE_SLOWDOWN if is_scalar or _has_recurrence(nest) else 1.0
 
 
 def _has_recurrence(nest: NestAnalysis) -> bool:
@@ -166,7 +182,7 @@ def _ragged_trips(nest: NestAnalysis, inputs: Mapping[Buffer, Operand]) -> work.
 def _loop(nest: NestAnalysis, at: int, ragged: work.RaggedTrips) -> Loop:
     loop, span, reason = nest.band[at], nest.spans[at] or range(1), nest.sequential_reasons[at]
     kind: Kind = "sequential" if reason else "parallel" if nest.is_parallel(at) else "reduction"
-    if at == nest.scan_loop:
+    if at == nest.coupled_loop:
         kind = "coupled"
     plain = Loop(loop.variable.name, span, kind, loop.location, reason, guard=loop.values is not None)
     if reason:

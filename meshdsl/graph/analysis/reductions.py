@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from meshdsl.graph.statements import Load, Store
 from meshdsl.scalar.evaluation import integer_range
 from meshdsl.scalar.expressions import Apply, Scalar, apply, constant, is_op
 from meshdsl.support.element_types import DTYPES
@@ -96,3 +97,17 @@ def combiner_of(value: Scalar, accumulator: Scalar) -> str | None:
             return None
         pending += [part.operands[at] for at in uses]
     return found.pop() if len(found) == 1 else None
+
+
+def adds_product(store: Store) -> bool:
+    """Whether it adds or subtracts a product of two elements, which may be scaled."""
+    value = store.value
+    if not is_op(value, "arith.addf", "arith.subf"):
+        return False
+    return any(sum(isinstance(each, Load) for each in _factors(term)) == 2 for term in value.operands)
+
+
+def _factors(term: Scalar) -> list[Scalar]:
+    if is_op(term, "arith.mulf"):
+        return [factor for operand in term.operands for factor in _factors(operand)]
+    return [term]

@@ -43,6 +43,11 @@ def operations(body: Body, trips: Trips | None = None) -> float:
     return float(np.mean(_work(body, {}, {}, 0, trips or {})))
 
 
+def operations_at(body: Body, values: Values) -> Floats:
+    """The work at some values of the loops around the body or in it, each of which is a column."""
+    return np.asarray((_work(body, values, values, 0, {}) + 0 * sum(values.values())).mean(axis=1))
+
+
 def mean_trips(ragged: RaggedTrips) -> Trips:
     return {loop: float(counts.mean()) for loop, (_, counts) in ragged.items()}
 

@@ -9,6 +9,7 @@ from dataclasses import replace
 from itertools import pairwise
 
 from meshdsl.graph.analysis.ragged_loops import RaggedLoops
+from meshdsl.graph.analysis.reductions import adds_product
 from meshdsl.graph.statements import (
     Body,
     Buffer,
@@ -36,7 +37,7 @@ from meshdsl.graph.statements import (
     walk,
     with_innermost,
 )
-from meshdsl.scalar.expressions import Scalar, Variable, constant, is_op, substitute
+from meshdsl.scalar.expressions import Scalar, Variable, constant, substitute
 from meshdsl.scalar.linear import linear, same_indices
 from meshdsl.scalar.ranges import induction_symbol
 
@@ -51,7 +52,7 @@ def forward_accumulator(nest: For) -> Body | None:
         # A ragged sum is no dense product, and is better off in a register.
         inner = stores(each for each in loop.body if isinstance(each, For) and each not in ragged)
         for scratch in (each.buffer for each in loop.body if isinstance(each, Declare)):
-            is_accumulator = any(store.buffer is scratch and _adds_product(store) for store in inner)
+            is_accumulator = any(store.buffer is scratch and adds_product(store) for store in inner)
             if is_accumulator and (body := _forwarded(scratch, loop.body)):
                 return replaced((nest,), {loop: (replace(loop, body=body),)})
     return None
@@ -130,7 +131,7 @@ def expand_accumulator(body: Body, private: Collection[Buffer]) -> Body | None:
         return None
     innermost = loops[-1].body
     inner = stores(each for each in innermost if isinstance(each, For))
-    products = [store.buffer for store in inner if _adds_product(store)]
+    products = [store.buffer for store in inner if adds_product(store)]
     if len(products) != 1 or products[0].is_tile or products[0] not in {*private, *declared(innermost)}:
         return None
     scratch, location = products[0], loops[0].location
@@ -169,17 +170,3 @@ def _spans(loops: list[For]) -> dict[Variable, range] | None:
             return None
         spans[loop.variable] = known.values
     return spans
-
-
-def _adds_product(store: Store) -> bool:
-    """Whether it adds or subtracts a product of two elements, which may be scaled."""
-    value = store.value
-    if not is_op(value, "arith.addf", "arith.subf"):
-        return False
-    return any(sum(isinstance(each, Load) for each in _factors(term)) == 2 for term in value.operands)
-
-
-def _factors(term: Scalar) -> list[Scalar]:
-    if is_op(term, "arith.mulf"):
-        return [factor for operand in term.operands for factor in _factors(operand)]
-    return [term]

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from meshdsl.errors import Error, Location
 from meshdsl.graph.ir import GridSplit, ProgramInfo, kernels
-from meshdsl.graph.kernels import Loop
+from meshdsl.graph.kernels import Kernel, Loop
 from meshdsl.planner.binding.indexed import with_indexed
 from meshdsl.planner.constraints import Constraints
 from meshdsl.planner.load_balance import Shares
@@ -17,6 +17,7 @@ from meshdsl.sharding.grid import Grid
 from meshdsl.spmd.cyclic_loops import cyclic_obstacle
 from meshdsl.spmd.kernel_partition import KernelSplit
 from meshdsl.spmd.partial_sums import partial_options
+from meshdsl.spmd.wavefronts.split import WavefrontSplit
 
 
 def bind_loops(directive: SplitLoops, description: ProgramInfo, grid: Grid, constraints: Constraints) -> None:
@@ -25,20 +26,20 @@ def bind_loops(directive: SplitLoops, description: ProgramInfo, grid: Grid, cons
     for kernel, loop in (found for key in directive.loops for found in find_loops(description, key, where)):
         if kernel is None or not loop.splittable:
             raise _unsplittable(loop, where)
-        bound, position = constraints.loops.setdefault(kernel, {}), kernel.loops.index(loop)
-        for other, earlier in bound.items():
-            if (
-                earlier.axes != directive.axes
-                if other == position
-                else set(earlier.axes) & set(directive.axes)
-            ):
-                raise Error(
-                    f'splitting "{loop.name}" over {show_axes(directive.axes)} clashes with splitting '
-                    f'"{kernel.loops[other].name}" over {show_axes(earlier.axes)} at {earlier.location}. '
-                    "Give each loop of a kernel axes of its own.",
-                    where,
-                )
-        bound[position] = directive
+        bind_loop(directive, kernel, kernel.loops.index(loop), constraints)
+
+
+def bind_loop(directive: SplitLoops, kernel: Kernel, position: int, constraints: Constraints) -> None:
+    bound, loop, where = constraints.loops.setdefault(kernel, {}), kernel.loops[position], directive.location
+    for other, earlier in bound.items():
+        if earlier.axes != directive.axes if other == position else set(earlier.axes) & set(directive.axes):
+            raise Error(
+                f'splitting "{loop.name}" over {show_axes(directive.axes)} clashes with splitting '
+                f'"{kernel.loops[other].name}" over {show_axes(earlier.axes)} at {earlier.location}. '
+                "Give each loop of a kernel axes of its own.",
+                where,
+            )
+    bound[position] = directive
 
 
 def bind_partials(description: ProgramInfo, grid: Grid, constraints: Constraints) -> None:
@@ -90,12 +91,21 @@ def bind_kernel(directive: Distribute, names: Numbering, shares: Shares, constra
                 "Leave its other loops whole, or leave out rank=.",
                 where,
             )
-        if split.deals_phases:
+        if isinstance(pipelined := WavefrontSplit.of(split), WavefrontSplit):
+            if pipelined.obstacle:
+                raise Error(f'"{kernel.name}" can\'t run as a pipeline, as {pipelined.obstacle}.', where)
+        elif split.deals_phases:
             raise Error(
                 f'"{kernel.name}" splits a loop whose iterations depend on each other, so no other can be '
                 "cyclic. Give them ordinary cuts.",
                 where,
             )
+        if directive.tile:
+            constraints.bind_tile(kernel, directive.tile, where)
+            if kernel.wavefront and not directive.loops[kernel.wavefront.row]:
+                raise Error(
+                    f'the rows of "{kernel.name}" are not cut. Cut them, or leave out the tile.', where
+                )
         if directive.partial and directive.partial not in partial_options(kernel, split.cuts, grid):
             raise Error(
                 f'"{kernel.name}" can\'t work on partial sums along '

@@ -8,9 +8,20 @@ from meshdsl.planner.binding.indexed import bind_expectation
 from meshdsl.planner.binding.loops import bind_kernel, bind_loops, bind_partials
 from meshdsl.planner.binding.sparse_matrices import on_entries
 from meshdsl.planner.binding.tensors import bind_annotations, bind_tensors, bind_tie
+from meshdsl.planner.binding.wavefronts import bind_pipeline
 from meshdsl.planner.constraints import Constraints
 from meshdsl.planner.load_balance import Shares
-from meshdsl.schedule.directives import Directive, Distribute, Expect, Force, Pin, Shard, SplitLoops, Tie
+from meshdsl.schedule.directives import (
+    Directive,
+    Distribute,
+    Expect,
+    Force,
+    Pin,
+    Pipeline,
+    Shard,
+    SplitLoops,
+    Tie,
+)
 from meshdsl.schedule.numbering import Numbering
 
 
@@ -28,6 +39,8 @@ def constrain(description: ProgramInfo, shares: Shares, directives: Sequence[Dir
             bind_expectation(directive, names, description.graph, constraints)
         elif isinstance(directive, Force) and directive.algorithm == REQUESTED_ROWS:
             constraints.keeps_lookups = True
+    for pipeline in (each for each in directives if isinstance(each, Pipeline)):
+        bind_pipeline(pipeline, description, names, shares, constraints)
     for directive in directives:
         if isinstance(directive, Distribute):
             bind_kernel(directive, names, shares, constraints)

@@ -48,7 +48,16 @@ _VERBS_BY_SUBJECT = {
     PROGRAM: ("on_mesh", "save_memory", "pipeline_stages"),
     TENSOR: ("shard", "replicate", "pin", "on_submesh"),
     USE: ("shard", "replicate", "on_submesh"),
-    KERNEL: ("distribute", "replicate", "pin", "on_submesh", "take_partial_sums", "index_rows", *_SUMMING),
+    KERNEL: (
+        "distribute",
+        "replicate",
+        "pin",
+        "on_submesh",
+        "take_partial_sums",
+        "index_rows",
+        "pipeline_tiles",
+        *_SUMMING,
+    ),
     LOOP: ("deepen",),
     **dict.fromkeys(EXCHANGE_KINDS, ("exchange",)),
 }
@@ -190,6 +199,7 @@ class _Meaning:
             statement.location,
             tuple(self._indexed(statements["index_rows"], kernel)) if "index_rows" in statements else (),
             cyclic=_blocks(cuts),
+            tile=_tile(statements["pipeline_tiles"]) if "pipeline_tiles" in statements else 0,
         )
 
     def _indexed(self, statement: Statement, kernel: Kernel) -> Iterator[IndexedRows]:
@@ -212,6 +222,12 @@ def _placing(statements: dict[str, Statement], complaint: str) -> Statement:
 
 def _blocks(cuts: Sequence[arguments.StatedCut | None]) -> tuple[tuple[int, int], ...]:
     return tuple((at, each.block) for at, each in enumerate(cuts) if each and each.block)
+
+
+def _tile(statement: Statement) -> int:
+    if (columns := arguments.integer(statement, "number of columns")) < 1:
+        raise arguments.misfit(statement, 0, "a number of columns from 1 up")
+    return columns
 
 
 def _loop(statement: Statement) -> Deepen:

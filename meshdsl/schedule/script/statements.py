@@ -47,6 +47,7 @@ VERBS: dict[str, tuple[str, ...] | None] = {
     "on_submesh": ("position",),
     "take_partial_sums": ("axes",),
     "index_rows": None,
+    "pipeline_tiles": ("columns",),
     "sum_in_panels": (),
     "sum_at_once": (),
     "exchange": ("algorithm", "timing"),

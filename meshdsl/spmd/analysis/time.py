@@ -137,12 +137,8 @@ class Timing:
     @cached_property
     def lockstep_seconds(self) -> float:
         """With a barrier after each step. The time is then a sum, which the planner's solver needs."""
-        seconds = 0.0
-        for step, runs, _ in walk(self.spmd.steps):
-            if not step.regions:
-                step.advance(alone := Clocks(self.network, runs))
-                seconds += alone.seconds
-        return seconds
+        steps = ((step, runs) for step, runs, _ in walk(self.spmd.steps) if not step.regions)
+        return sum((step.seconds_alone(self.network, runs) for step, runs in steps), 0.0)
 
     def cost(self) -> Cost:
         ranks = self.network.size

@@ -23,6 +23,7 @@ from meshdsl.spmd.indexed_steps import IndexedStep
 from meshdsl.spmd.ir import SpmdProgram, SpmdStep
 from meshdsl.spmd.moving_broadcast import MovingBroadcastStep
 from meshdsl.spmd.passes.fixed_exchanges import FixedExchanges
+from meshdsl.spmd.wavefronts.steps import WavefrontStep
 from meshdsl.support.element_types import Integers
 from meshdsl.support.progress import with_progress
 from meshdsl.topology.network import Network
@@ -61,6 +62,7 @@ class CollectiveSelector:
         bound = list(self._fixed.bind(spmd, self._network).items())
         chosen = {old: self._with_algorithm(new) for old, new in with_progress(bound, "pricing exchange")}
         chosen |= {step: step.priced(self._network) for step, _ in spmd.find(IndexedStep)}
+        chosen |= {step: step.priced(self._network) for step, _ in spmd.find(WavefrontStep)}
         return spmd.rewritten(lambda region: [chosen.get(step, step) for step in region.steps])
 
     def _with_algorithm(self, step: ExchangeStep) -> SpmdStep:

@@ -16,6 +16,8 @@ from meshdsl.spmd.phases.scans import scan_phases
 from meshdsl.spmd.phases.solvers import CholeskyExpansion, LUExpansion, LUSolveExpansion, TriangularExpansion
 from meshdsl.spmd.phases.sort import SortExpansion, StatisticsExpansion, TopKExpansion
 from meshdsl.spmd.phases.stepwise import StepwiseExpansion
+from meshdsl.spmd.wavefronts.expansion import WavefrontExpansion
+from meshdsl.spmd.wavefronts.split import WavefrontSplit
 
 EXPANSIONS: dict[type[Any], Callable[[KernelSplit], list[KernelSplit]]] = {
     NestBody: scan_phases,
@@ -36,10 +38,13 @@ STEPWISE: dict[type[Any], Callable[[Any, KernelSplit], StepwiseExpansion]] = {
 
 def phases(split: KernelSplit) -> list[KernelSplit]:
     kind = type(_subject(split))
-    return EXPANSIONS[kind](split) if split.coupled_cut and kind not in STEPWISE else [split.separated]
+    is_phased = split.coupled_cut and kind not in STEPWISE and not split.kernel.wavefront
+    return EXPANSIONS[kind](split) if is_phased else [split.separated]
 
 
 def stepwise(split: KernelSplit) -> StepwiseExpansion | None:
+    if isinstance(split, WavefrontSplit):
+        return WavefrontExpansion(split)
     expansion = STEPWISE.get(type(subject := _subject(split)))
     return expansion(subject, split) if expansion and split.coupled_cut else None
 

@@ -30,7 +30,8 @@ class ContractionNest:
     store: Store
 
     @classmethod
-    def of(cls, loop: For) -> "ContractionNest | None":
+    def of(cls, loop: For, is_disjoint: bool = False) -> "ContractionNest | None":
+        """`is_disjoint` says that any other reads of the output are of elements that it doesn't write."""
         *statements, store = walk([loop])
         loops = [each for each in statements if isinstance(each, For)]
         loads = [each for each in statements if isinstance(each, Load)]
@@ -38,6 +39,8 @@ class ContractionNest:
             return None
         is_perfect = all(store in walk([each]) and each.values is None for each in loops)
         totals = [load for load in loads if load.buffer is store.buffer]
+        if is_disjoint:
+            totals = [load for load in totals if same_indices(load.indices, store.indices)]
         if not is_perfect or len(totals) != 1:
             return None
         found = cls(loops, [load for load in loads if load is not totals[0]], totals[0], store)

@@ -1,0 +1,98 @@
+"""The steps that stand for a split wavefront, and their time.
+
+Where its rows are dealt cyclically, tiles would find their neighbours' rows out of place. So each rank copies
+its own into a workspace with the whole output's shape, and back at the end.
+"""
+
+from collections import defaultdict
+from dataclasses import replace
+from functools import lru_cache
+
+import numpy as np
+
+from meshdsl.collectives.selection import choose
+from meshdsl.collectives.spec import CommSpec
+from meshdsl.graph.kernels import KernelOutput
+from meshdsl.sharding.boxes import Box, Boxes
+from meshdsl.sharding.cyclic import shared_runs
+from meshdsl.spmd import resharding
+from meshdsl.spmd.analysis import roofline
+from meshdsl.spmd.communication_steps import ExchangeStep
+from meshdsl.spmd.ir import Allocation, SpmdValue, SpmdValues
+from meshdsl.spmd.machine import Machine
+from meshdsl.spmd.phases.stepwise import StepwiseExpansion
+from meshdsl.spmd.resharding import BoxPlacement, Delivery
+from meshdsl.spmd.residency import ResidencyTracker
+from meshdsl.spmd.steps import KernelStep
+from meshdsl.spmd.wavefronts.pipelines import pipelines_of
+from meshdsl.spmd.wavefronts.split import WavefrontSplit, initial_elements
+from meshdsl.spmd.wavefronts.steps import WavefrontStep, pipeline_seconds
+
+
+class WavefrontExpansion(StepwiseExpansion):
+    split: WavefrontSplit
+
+    def seconds(self, machine: Machine) -> float:
+        split, network = self.split, machine.network
+        specs = (_filling(split, each).spec for each in split.kernel.outputs if split.needs_workspace(each))
+        filling = sum(choose(network, spec).seconds for spec in specs if spec.pieces)
+        return pipeline_seconds(pipelines_of(split), network) + filling - roofline.seconds(split, network)
+
+    def expand(self, step: KernelStep, residency: ResidencyTracker) -> SpmdValues:
+        split, outputs = self.split, self.split.kernel.outputs
+        targets, results = list(step.tied), list(step.results)
+        moved = [at for at, each in enumerate(outputs) if split.needs_workspace(each)]
+        for at in moved:
+            whole = Boxes.whole(outputs[at].result.shape, split.grid.size)
+            workspace = SpmdValue(targets[at].tensor, Allocation(whole), ())
+            cause, delivery = self.cause("reads the rows beside its own"), _filling(split, outputs[at])
+            residency.steps.append(ExchangeStep((targets[at],), (workspace,), False, delivery, cause=cause))
+            targets[at], results[at] = workspace, replace(workspace, tensor=outputs[at].result)
+        operands = (*step.operands[: -len(outputs)], *targets)
+        residency.steps.append(
+            WavefrontStep(operands, tuple(results), split, cause=self.cause("passes on its tiles"))
+        )
+        for at in moved:
+            sharding = split.result(outputs[at])
+            result = SpmdValue(outputs[at].result, Allocation(sharding.owned), (sharding.owned,), sharding)
+            copies = tuple(BoxPlacement(x.ranks, x.place, x.box) for x in _filling(split, outputs[at]).copies)
+            back = Delivery(CommSpec((), result.tensor.itemsize), (), copies=copies, in_runs=True)
+            residency.steps.append(ExchangeStep((results[at],), (result,), False, back))
+            results[at] = result
+        return tuple(results)
+
+
+@lru_cache(maxsize=64)
+def _filling(split: WavefrontSplit, output: KernelOutput) -> Delivery:
+    """Brings a workspace the rank's own rows, and the initial values that it reads of the others."""
+    sharding, whole = split.result(output), tuple(map(range, output.result.shape))
+    copies = tuple(
+        BoxPlacement((rank,), *runs)
+        for rank in np.flatnonzero(~sharding.owned.empty).tolist()
+        for runs in shared_runs(sharding.owned[rank], sharding.owned.order, whole, ())
+    )
+    fetched = resharding.fetching(sharding, _initial_boxes(split, output), output.result.itemsize)
+    return replace(fetched, copies=copies, in_runs=True)
+
+
+def _initial_boxes(split: WavefrontSplit, output: KernelOutput) -> list[Boxes]:
+    """Of each block of rows, what the nearest blocks of the other positions may read."""
+    dim, scale, offset = split.row_subscript(output)
+    ends = sorted(scale * (index - offset) for index in (0, output.result.shape[dim] - 1))
+    starts, stops, owners = split.blocks_in(range(ends[0], ends[1] + 1))
+    by_position: dict[int, dict[Box, None]] = defaultdict(dict)
+    for read in split.initial_reads(output):
+        is_behind, depth = read.distances.start > 0, max(abs(read.distances[0]), abs(read.distances[-1]))
+        for apart in range(1, min(len(split.cut.points), -(-depth // split.cut.block), len(starts) - 1) + 1):
+            earlier, later = slice(-apart), slice(apart, None)
+            if is_behind:
+                first, last = np.maximum(starts[earlier], starts[later] - depth), stops[earlier] - 1
+            else:
+                first, last = starts[later], np.minimum(stops[later], stops[earlier] + depth) - 1
+            boxes = initial_elements(read, first, last)
+            for at in np.flatnonzero(~boxes.empty).tolist():
+                by_position[int(owners[later if is_behind else earlier][at])][boxes[at]] = None
+    lists = [list(by_position[each]) for each in split.grid.positions(split.cut.axes).tolist()]
+    nothing = (range(0),) * len(output.result.shape)
+    count = max(map(len, lists))
+    return [Boxes.of([each[at] if at < len(each) else nothing for each in lists]) for at in range(count)]

@@ -1,0 +1,119 @@
+"""Relaxation, line solves, alignment and factorisations run as pipelines, and give the sequential results."""
+
+import numpy as np
+import pytest
+
+import meshdsl as md
+from meshdsl.lowering.stages import bufferize, lower_to_loops
+from tests.harness import check_plan, fast_links, kinds, mesh_of, narrow_links
+from tests.polybench.kernels import KERNELS, source
+from tests.sequential import run_sequential
+from tests.wavefronts import programs
+
+RANDOM = np.random.default_rng(0)
+
+
+def polybench(name, sizes):
+    args = KERNELS[name](sizes, np.random.default_rng(0))
+    return md.Program.parse(source(name)).specialize(*args), args
+
+
+def check(function, args, mesh, *directives):
+    return check_plan(md.plan(md.trace(function, *args), mesh, *directives), function, args, 1e-12)
+
+
+def pipelines(plan):
+    return [each.tensor for each in plan.communication if each.kind == "wavefront"]
+
+
+@pytest.mark.slow
+def test_sweeps_in_a_time_loop():
+    def sweeps(u, f, v, omega, w, z):
+        programs.gauss_seidel(u, f)
+        programs.symmetric_sor_3d(v, omega)
+        return programs.until_the_sum_is_small(w), programs.until_the_largest_is_small(z)
+
+    u, f, w, z = RANDOM.uniform(-1, 1, (4, 14, 19))
+    plan = check(
+        sweeps, [u, f, RANDOM.uniform(size=(11, 8, 5)), np.float64(1.3), w, z], fast_links(3).mesh(x=3)
+    )
+    assert len(pipelines(plan)) == 5
+    assert all(plan.sharding(name).axes for name in "uvwz")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("solve", [programs.thomas_by_lines, programs.thomas_by_rows])
+def test_line_solves_along_the_split_dimension(solve):
+    a, b, c, d = RANDOM.uniform(size=(4, 23, 40))
+    mesh = narrow_links(x=2, y=2)
+    plan = check(solve, [a, b + 2, c, d], mesh, *(mesh.shard(name, "x", "y") for name in "abcd"))
+    assert set(kinds(plan)) <= {"wavefront", "halo"}
+    assert len(pipelines(plan)) >= 2
+
+
+@pytest.mark.parametrize("solve", [programs.thomas_by_lines, programs.thomas_by_rows])
+def test_lines_that_nothing_splits_are_shared_out_whole(solve):
+    assert not md.plan(
+        md.trace(solve, *[md.spec((64, 64), float)] * 4), fast_links(4).mesh(x=4)
+    ).communication
+
+
+@pytest.mark.slow
+def test_alignment_tables():
+    def align(s, t, scores, x, y):
+        return (
+            programs.needleman_wunsch(s, t, scores),
+            programs.smith_waterman(s, t),
+            programs.edit_distance(s, t),
+            programs.banded_time_warping(x, y),
+        )
+
+    s, t, scores = (
+        RANDOM.integers(0, 4, 23),
+        RANDOM.integers(0, 4, 29),
+        RANDOM.integers(-3, 4, (4, 4), np.int32),
+    )
+    plan = check(
+        align, [s, t, scores, RANDOM.normal(size=60), RANDOM.normal(size=57)], fast_links(3).mesh(x=3)
+    )
+    assert len(pipelines(plan)) == 4
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "ranks"), [("ludcmp", 1), ("cholesky", 3), ("lu", 2)])
+def test_exact_floats_keep_the_sequential_bits(name, ranks):
+    (program, args), mesh = polybench(name, 110), fast_links(ranks).mesh(x=ranks)
+    plan = md.plan(program, mesh, mesh.exact_floats())
+    check_plan(plan, lambda *given: run_sequential(source(name), *given), args, tolerance=0)
+    assert bool(pipelines(plan)) == (ranks > 1)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "ranks"), [("ludcmp", 2), ("cholesky", 1)])
+def test_updates_reach_the_micro_kernel(name, ranks):
+    program, _ = polybench(name, 200)
+    plan = md.plan(program, fast_links(ranks).mesh(x=ranks))
+    assert "meshdsl_multiply" in lower_to_loops(bufferize(plan.spmd_ir, plan.job.entry)).text
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["lu", "ludcmp", "cholesky", "nussinov", "seidel-2d"])
+def test_four_ranks_are_predicted_three_times_as_fast(name):
+    program, _ = polybench(name, 1200)
+    assert md.plan(program, mesh_of(x=1)).cost.seconds >= 3 * md.plan(program, mesh_of(x=4)).cost.seconds
+
+
+def test_sweeps_overlap():
+    """Only the first sweep waits for the whole pipeline to fill."""
+    program, mesh = md.trace(programs.gauss_seidel, *[md.spec((66, 66), float)] * 2), fast_links(8).mesh(x=8)
+    plan = md.plan(program, mesh, mesh.pipeline("i", "x", tile=8))
+    tile = md.plan(program, fast_links(1).mesh(x=1)).cost.seconds / 3 / 64
+    assert plan.cost.seconds == pytest.approx((8 + 7 + 2 * (8 + 1)) * tile, rel=0.15)
+
+
+@pytest.mark.slow
+def test_more_ranks_than_rows_or_tiles():
+    mesh = mesh_of(x=7)
+    check(
+        programs.gauss_seidel, list(RANDOM.uniform(size=(2, 6, 7))), mesh, mesh.pipeline("i", "x", tile=100)
+    )
