@@ -6,7 +6,6 @@ its own into a workspace with the whole output's shape, and back at the end.
 
 from collections import defaultdict
 from dataclasses import replace
-from functools import lru_cache
 
 import numpy as np
 
@@ -24,8 +23,7 @@ from meshdsl.spmd.phases.stepwise import StepwiseExpansion
 from meshdsl.spmd.resharding import BoxPlacement, Delivery
 from meshdsl.spmd.residency import ResidencyTracker
 from meshdsl.spmd.steps import KernelStep
-from meshdsl.spmd.wavefronts.pipelines import pipelines_of
-from meshdsl.spmd.wavefronts.split import WavefrontSplit, initial_elements
+from meshdsl.spmd.wavefronts.split import WavefrontSplit, initial_elements, per_split
 from meshdsl.spmd.wavefronts.steps import WavefrontStep, pipeline_seconds
 
 
@@ -36,7 +34,7 @@ class WavefrontExpansion(StepwiseExpansion):
         split, network = self.split, machine.network
         specs = (_filling(split, each).spec for each in split.kernel.outputs if split.needs_workspace(each))
         filling = sum(choose(network, spec).seconds for spec in specs if spec.pieces)
-        return pipeline_seconds(pipelines_of(split), network) + filling - roofline.seconds(split, network)
+        return pipeline_seconds(split, network) + filling - roofline.seconds(split, network)
 
     def expand(self, step: KernelStep, residency: ResidencyTracker) -> SpmdValues:
         split, outputs = self.split, self.split.kernel.outputs
@@ -62,7 +60,7 @@ class WavefrontExpansion(StepwiseExpansion):
         return tuple(results)
 
 
-@lru_cache(maxsize=64)
+@per_split
 def _filling(split: WavefrontSplit, output: KernelOutput) -> Delivery:
     """Brings a workspace the rank's own rows, and the initial values that it reads of the others."""
     sharding, whole = split.result(output), tuple(map(range, output.result.shape))
@@ -89,7 +87,7 @@ def _initial_boxes(split: WavefrontSplit, output: KernelOutput) -> list[Boxes]:
                 first, last = np.maximum(starts[earlier], starts[later] - depth), stops[earlier] - 1
             else:
                 first, last = starts[later], np.minimum(stops[later], stops[earlier] + depth) - 1
-            boxes = initial_elements(read, first, last)
+            boxes = initial_elements(read, first, last) & Boxes.whole(output.result.shape, len(first))
             for at in np.flatnonzero(~boxes.empty).tolist():
                 by_position[int(owners[later if is_behind else earlier][at])][boxes[at]] = None
     lists = [list(by_position[each]) for each in split.grid.positions(split.cut.axes).tolist()]

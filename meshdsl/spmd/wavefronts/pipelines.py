@@ -7,7 +7,7 @@ is over before it first changes.
 
 from collections import defaultdict
 from collections.abc import Iterator
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +16,7 @@ from meshdsl.graph.wavefronts import Outflow
 from meshdsl.sharding.boxes import Boxes
 from meshdsl.spmd.analysis import roofline
 from meshdsl.spmd.wavefronts.list_scheduling import Tiles, schedule
-from meshdsl.spmd.wavefronts.split import WavefrontSplit
+from meshdsl.spmd.wavefronts.split import WavefrontSplit, per_split
 from meshdsl.support.element_types import Floats, Integers
 from meshdsl.topology.network import Network
 
@@ -167,4 +167,4 @@ class Pipelines:
         )
 
 
-pipelines_of = lru_cache(maxsize=64)(Pipelines)
+pipelines_of = per_split(Pipelines)

@@ -1,9 +1,9 @@
 """The split of a wavefront whose row loop is cut: who has which rows, and what they need at the start."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, Concatenate, NamedTuple, ParamSpec, TypeVar
 
 import numpy as np
 
@@ -18,6 +18,9 @@ from meshdsl.support.element_types import Integers, Mask
 
 _MOST_BLOCKS = 4096
 """Each may add a round, and so a row to the tables."""
+
+Arguments = ParamSpec("Arguments")
+Found = TypeVar("Found")
 
 
 class RowBlocks(NamedTuple):
@@ -55,7 +58,9 @@ class WavefrontSplit(KernelSplit):
     @cached_property
     def uncut_rows(self) -> KernelSplit:
         """The split in which each rank runs all that its pipeline does."""
-        return KernelSplit(self.grid, self.kernel, tuple(None if x is self.cut else x for x in self.cuts))
+        return KernelSplit(
+            self.grid, self.kernel, tuple(None if x is self.cut else x for x in self.cuts), self.ranks
+        )
 
     @cached_property
     def active(self) -> Mask:
@@ -123,6 +128,11 @@ class WavefrontSplit(KernelSplit):
         """Whether its rows are dealt, and yet must lie at their own indices, beside those of other ranks."""
         return bool(self.cut.block and self.wavefront.row in output.owners and not self.operand_order(output))
 
+    @cached_property
+    def memo(self) -> dict[object, Any]:
+        """What `per_split` has worked out. A global cache would keep the kernel's weights alive."""
+        return {}
+
     def with_tile(self, tile: int) -> "WavefrontSplit":
         return replace(self, tile=tile)
 
@@ -137,6 +147,20 @@ class WavefrontSplit(KernelSplit):
                 f"it would take too many rounds. Give its blocks {-(-len(rows) // _MOST_BLOCKS)} rows or more"
             )
         return ""
+
+
+def per_split(
+    analysis: Callable[Concatenate[WavefrontSplit, Arguments], Found],
+) -> Callable[Concatenate[WavefrontSplit, Arguments], Found]:
+    """Caches an analysis in the split, by its other positional arguments."""
+
+    def cached(split: WavefrontSplit, /, *args: Arguments.args, **keywords: Arguments.kwargs) -> Found:
+        if (key := (analysis, args)) not in split.memo:
+            split.memo[key] = analysis(split, *args, **keywords)
+        found: Found = split.memo[key]
+        return found
+
+    return cached
 
 
 def initial_elements(read: InitialRead, first: Integers, last: Integers) -> Boxes:

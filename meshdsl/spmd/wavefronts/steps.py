@@ -1,7 +1,7 @@
 """The step of a split wavefront, and its exchange."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
+from functools import cached_property
 from itertools import groupby
 from typing import NamedTuple, Self
 
@@ -23,7 +23,7 @@ from meshdsl.spmd.ir import SpmdStep, SpmdValues
 from meshdsl.spmd.printer import show_loops
 from meshdsl.spmd.resharding import BoxPlacement, Delivery
 from meshdsl.spmd.wavefronts.pipelines import Pipelines, pipelines_of
-from meshdsl.spmd.wavefronts.split import WavefrontSplit
+from meshdsl.spmd.wavefronts.split import WavefrontSplit, per_split
 from meshdsl.support.element_types import Floats, Integers
 from meshdsl.topology.network import Network
 
@@ -46,11 +46,11 @@ class WavefrontExchange(Exchange):
         return [load for whole in wholes for load in self.rounds.segmented(whole).loads()]
 
 
-@lru_cache(maxsize=64)
-def deliveries_of(pipelines: Pipelines) -> TileDeliveries:
+@per_split
+def deliveries_of(split: WavefrontSplit) -> TileDeliveries:
     """A box that a tile sends to several ranks is one piece, which is packed once."""
-    messages, outputs = pipelines.messages, pipelines.split.kernel.outputs
-    itemsize = outputs[pipelines.split.wavefront.outflows[0].output].result.itemsize
+    messages, outputs = pipelines_of(split).messages, split.kernel.outputs
+    itemsize = outputs[split.wavefront.outflows[0].output].result.itemsize
     receivers: dict[tuple[int, int, int, int, Box], list[int]] = {}
     numbers = (
         each.tolist() for each in (messages.outputs, messages.rounds, messages.sources, messages.sizes)
@@ -72,26 +72,26 @@ def deliveries_of(pipelines: Pipelines) -> TileDeliveries:
     return TileDeliveries(by_output, spec, FixedRounds("tiles", rows))
 
 
-@lru_cache(maxsize=64)
-def exchange_of(pipelines: Pipelines, network: Network) -> WavefrontExchange | None:
+@per_split
+def exchange_of(split: WavefrontSplit, network: Network) -> WavefrontExchange | None:
     """None if no rank needs what another computes."""
-    _, spec, fixed = deliveries_of(pipelines)
+    _, spec, fixed = deliveries_of(split)
     if not spec.pieces:
         return None
     rounds, problem = CollectiveRounds(phases_of(fixed), network, spec.itemsize), CommProblem(network, spec)
     return WavefrontExchange(WavefrontStep.kind, fixed.name, rounds, price(network, rounds), network, problem)
 
 
-@lru_cache(maxsize=64)
-def pipeline_seconds(pipelines: Pipelines, network: Network) -> float:
+@per_split
+def pipeline_seconds(split: WavefrontSplit, network: Network) -> float:
     """If all ranks start together. The planner asks this for many candidates."""
-    _run_on(clocks := Clocks(network), pipelines, exchange_of(pipelines, network))
+    _run_on(clocks := Clocks(network), split, exchange_of(split, network))
     return clocks.seconds
 
 
-def _run_on(clocks: Clocks, pipelines: Pipelines, exchange: Exchange | None) -> None:
+def _run_on(clocks: Clocks, split: WavefrontSplit, exchange: Exchange | None) -> None:
     loads = exchange.loads if isinstance(exchange, WavefrontExchange) else []
-    clocks.rounds(loads, pipelines.computing_seconds(clocks.network))
+    clocks.rounds(loads, pipelines_of(split).computing_seconds(clocks.network))
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,11 +110,11 @@ class WavefrontStep(SpmdStep):
         """What it delivers of each output that it sends, by the position among the outputs."""
         return {
             at: ExchangeStep(self.tied[at : at + 1], self.results[at : at + 1], True, delivery)
-            for at, delivery in deliveries_of(self.pipelines).by_output.items()
+            for at, delivery in deliveries_of(self.split).by_output.items()
         }
 
     def priced(self, network: Network) -> Self:
-        return replace(self, exchange=exchange_of(self.pipelines, network))
+        return replace(self, exchange=exchange_of(self.split, network))
 
     @property
     def attributes(self) -> list[str]:
@@ -142,10 +142,10 @@ class WavefrontStep(SpmdStep):
         return np.asarray(self.pipelines.computing_seconds(network).sum(axis=0))
 
     def advance(self, clocks: Clocks) -> None:
-        _run_on(clocks, self.pipelines, self.exchange)
+        _run_on(clocks, self.split, self.exchange)
 
     def seconds_alone(self, network: Network, runs: float) -> float:
-        return runs * pipeline_seconds(self.pipelines, network)
+        return runs * pipeline_seconds(self.split, network)
 
     def operations(self) -> Floats:
         return self.pipelines.operations
@@ -156,4 +156,4 @@ class WavefrontStep(SpmdStep):
         elements = np.zeros((self.pipelines.round_count + 1, self.split.grid.size), np.int64)
         for ranks in messages.sources, messages.targets:
             np.add.at(elements, (messages.rounds, ranks), messages.sizes)
-        return np.asarray(elements.max(axis=0) * deliveries_of(self.pipelines).spec.itemsize)
+        return np.asarray(elements.max(axis=0) * deliveries_of(self.split).spec.itemsize)

@@ -1,7 +1,6 @@
 """Choose a wavefront's tile. Narrow ones fill the pipeline sooner, and wide ones send fewer messages."""
 
 import math
-from functools import lru_cache
 
 import numpy as np
 
@@ -22,7 +21,6 @@ _CYCLES_OF_A_SKEW, _CYCLES_OF_A_TRIANGLE, _MOST_BLOCKS = 6, 12, 256
 _REGISTER_ROWS = 12
 
 
-@lru_cache(maxsize=256)
 def with_best_tile(split: WavefrontSplit, machine: Machine) -> WavefrontSplit:
     wavefront, blocks = split.wavefront, split.blocks
     starts, stops = front_ranges(wavefront, blocks, wavefront.columns)
