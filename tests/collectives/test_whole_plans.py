@@ -1,6 +1,6 @@
 """Whole plans on 1 to 70 simulated ranks that buffer nothing.
 
-By default each count takes its turn with one program. MESHDSL_EVERY_ALGORITHM=1 gives it all of them.
+By default a sample of the counts take turns with the programs. MESHDSL_EVERY_ALGORITHM=1 runs all with all.
 """
 
 import os
@@ -13,6 +13,7 @@ from tests.collectives.whole_plans import check_rounds, check_whole_plan, rounds
 from tests.harness import fast_links
 from tests.plans.test_pivots import rank_one_updates
 from tests.polybench.kernels import KERNELS, source
+from tests.stages import networks
 
 
 def in_two_axes(ranks):
@@ -22,7 +23,35 @@ def in_two_axes(ranks):
 
 def moving_roots(ranks):
     mesh = in_two_axes(ranks)
-    return md.plan(md.trace(rank_one_updates, md.spec((13, 13), float)), mesh, mesh.shard("a", "x", "y"))
+    blocks = mesh.shard("a", "x", "y", cyclic={0: 2, 1: 3} if ranks % 3 == 0 else None)
+    return md.plan(md.trace(rank_one_updates, md.spec((13, 13), float)), mesh, blocks)
+
+
+def factorisations(ranks):
+    """It has eight panels. Each root has tables for all ranks, so a large mesh gets a second axis."""
+    roots = max((each for each in range(2, 14) if ranks % each == 0), default=ranks)
+    mesh, matrix = fast_links(ranks).mesh(x=roots, y=ranks // roots), md.spec((256, 256), float)
+    program = (
+        md.trace(np.linalg.solve, matrix, matrix) if ranks < 16 else md.trace(np.linalg.cholesky, matrix)
+    )
+    return md.plan(program, mesh, mesh.shard("a", None, "x", cyclic={1: 32}), mesh.split("j", "x"))
+
+
+def stages(ranks):
+    """A training step in two stages with data parallelism, or a stage a rank and fewer microbatches."""
+    order = ["1f1b", "gpipe", "interleaved"][ranks % 3]
+    if ranks % 2 == 0:
+        mesh = fast_links(ranks).mesh(pp=2, data=ranks // 2)
+        program, rows = (
+            networks.traced(networks.step, networks.step_arguments(2 * ranks)),
+            [mesh.shard("x", "data", None)],
+        )
+    else:
+        mesh, rows = fast_links(ranks).mesh(pp=ranks), []
+        program = networks.traced(
+            networks.stacked, networks.stacked_arguments(ranks * (1 + (ranks % 3 == 2)))
+        )
+    return md.plan(program, mesh, mesh.pipeline("pp", microbatches=3, order=order), *rows)
 
 
 def overlapped_halos_and_sums(ranks):
@@ -44,13 +73,14 @@ def wavefronts(ranks):
     return md.plan(program, mesh, mesh.pipeline("i", "x", tile=tile))
 
 
-PROGRAMS = [moving_roots, overlapped_halos_and_sums, wavefronts]
+EVERY = bool(os.environ.get("MESHDSL_EVERY_ALGORITHM"))
+PROGRAMS = [factorisations, moving_roots, stages, overlapped_halos_and_sums, wavefronts]
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("ranks", range(1, 71))
+@pytest.mark.parametrize("ranks", range(1, 71) if EVERY else [*range(1, 22), *range(22, 71, 3)])
 def test_no_plan_deadlocks_and_every_send_meets_its_receive(ranks):
-    for make in PROGRAMS if os.environ.get("MESHDSL_EVERY_ALGORITHM") else [PROGRAMS[ranks % len(PROGRAMS)]]:
+    for make in PROGRAMS if EVERY else [PROGRAMS[ranks % len(PROGRAMS)]]:
         assert bool(check_whole_plan(make(ranks))) == (ranks > 1)
 
 
