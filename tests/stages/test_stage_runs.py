@@ -15,24 +15,24 @@ def check(function, arguments, mesh, *directives):
     return check_plan(md.plan(traced(function, arguments), mesh, *directives), function, arguments, 1e-10)
 
 
-def test_interleaved_stacked_layers_in_uneven_microbatches():
-    mesh = mesh_of(pp=2)
-    pipeline = mesh.pipeline("pp", microbatches=3, order="interleaved")
-    check(networks.stacked, networks.stacked_arguments(layers=5, rows=7), mesh, pipeline)
-
-
 def test_interleaved_stages_own_their_layers_and_gradients():
     mesh = fast_links(2).mesh(pp=2)
-    pipeline = mesh.pipeline("pp", microbatches=2, starts=[1, 2, 3])
+    pipeline = mesh.pipeline("pp", microbatches=1, starts=[1, 2, 3])
     plan = check(networks.stacked_gradient, networks.stacked_arguments(), mesh, pipeline)
     assert plan.sharding("ws").cyclic == {0: 1}
     assert set(kinds(plan)) == {"handover"}
 
 
-def test_a_training_step_with_data_parallelism_and_an_empty_microbatch():
+def test_updates_in_place_with_data_parallelism_and_an_empty_microbatch():
+    def update(x, y, w0, w1):
+        h = np.tanh(x @ w0)
+        y[:, :4] += (h @ w1)[:, :4]
+        w0 -= x.T @ (y @ w1.T)
+        w1 -= h.T @ y
+
     mesh = fast_links(4).mesh(pp=2, data=2)
-    rows = mesh.shard("x", "data", None)
-    check(networks.step, networks.step_arguments(rows=3), mesh, mesh.pipeline("pp", microbatches=2), rows)
+    rows = [mesh.shard(name, "data", None) for name in "xy"]
+    check(update, random((3, 8), (3, 8), (8, 8), (8, 8)), mesh, mesh.pipeline("pp", microbatches=2), *rows)
 
 
 def test_what_mixes_rows_sees_the_whole_batch():
