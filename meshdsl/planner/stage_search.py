@@ -19,7 +19,7 @@ _LEAST_GAIN = 1.1
 """A pipeline takes longer to compile, so it must be clearly faster."""
 _LEAST_SECONDS = 1e-3
 _LEAST_PRODUCTS_A_STAGE = 2
-_MOST_COPIES = 4000
+_MOST_COPIES = 2000
 """Of kernels, in a pipeline that nobody asked for."""
 
 

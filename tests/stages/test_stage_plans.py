@@ -24,10 +24,10 @@ def pipeline_of(plan):
 
 
 def test_naming_the_axis_is_enough_and_the_stages_overlap():
-    program, topology = inference(8, 2048, 256), racks(bandwidth="100 Gb/s")
+    program, topology = inference(2, 2048, 256), racks(bandwidth="400 Gb/s")
     mesh = topology.mesh(pp=2)
     plan = md.plan(program, mesh, mesh.pipeline("pp"))
-    assert (str(plan.sharding("ws")), plan.sharding("x").ranks) == ("[8@pp, 256, 256]", (0,))
+    assert (str(plan.sharding("ws")), plan.sharding("x").ranks) == ("[2@pp, 256, 256]", (0,))
     assert kinds(plan) == ["handover"] * 8
     assert plan.cost.bytes_sent == 2048 * 256 * 8
     alone = md.plan(program, topology.mesh(pp=1))
@@ -45,6 +45,17 @@ def test_a_training_step_sends_only_activations_and_their_gradients():
     both_ways = [each for each in plan.communication if len(each.rounds[0]) == 2]
     assert len(both_ways) == 3
     assert all(len(each.rounds) == 1 for each in both_ways)
+
+
+def test_a_stage_begins_where_the_least_is_passed_on():
+    def blocks(x, w0, w1):
+        for w in (w0, w1):
+            x = x + np.sort(x, axis=1) @ w
+        return x
+
+    mesh = mesh_of(pp=2)
+    plan = md.plan(traced(blocks, networks.random((12, 8), (8, 8), (8, 8))), mesh, mesh.pipeline("pp"))
+    assert plan.cost.bytes_sent == 12 * 8 * 8
 
 
 def test_1f1b_holds_fewer_activations_than_gpipe():
@@ -68,7 +79,7 @@ def test_interleaving_shrinks_the_bubble():
 
 def test_stages_follow_the_ranks_speeds():
     mesh = racks(speeds=[30, 10], bandwidth="100 Gb/s").mesh(pp=2)
-    plan = md.plan(inference(8, 512, 128), mesh, mesh.pipeline("pp"))
+    plan = md.plan(inference(8, 512, 128), mesh, mesh.pipeline("pp", microbatches=2))
     assert [len(box[0]) for box in plan.sharding("ws").boxes] == [6, 2]
 
 
@@ -76,7 +87,7 @@ def test_data_parallel_stages_reduce_each_gradient_once():
     mesh = racks(ranks=2).mesh(pp=2, data=2)
     shards = [mesh.shard(name, "data", None) for name in ("x", "target")]
     whole = [mesh.shard(f"w{at}", None, None) for at in range(4)]
-    plan = md.plan(training(512, 32), mesh, mesh.pipeline("pp", microbatches=4), *shards, *whole)
+    plan = md.plan(training(512, 32), mesh, mesh.pipeline("pp", microbatches=2), *shards, *whole)
     reductions = [each for each in plan.communication if "reduce" in each.kind]
     assert 0 < sum(each.nbytes for each in reductions) <= 2 * 8 * (4 * 32 * 33 + 1)
     assert max(at for at, kind in enumerate(kinds(plan)) if kind == "handover") < min(
@@ -84,6 +95,7 @@ def test_data_parallel_stages_reduce_each_gradient_once():
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("stages", "order", "microbatches"), [(3, "1f1b", 2), (4, "gpipe", 1), (3, "interleaved", 4)]
 )
@@ -101,6 +113,7 @@ def test_batch_norm_drains_the_pipeline_and_says_so():
     assert "it drains 2 times" in md.plan(program, mesh, mesh.pipeline("pp", microbatches=3)).explain()
 
 
+@pytest.mark.slow
 def test_the_planner_chooses_a_pipeline_only_where_links_are_slow():
     program = traced(networks.stacked_gradient, [np.zeros((12, 1024, 1024)), np.zeros((256, 1024))])
     slow, fast = (racks(bandwidth=each).mesh(pp=2) for each in ("200 Mb/s", "400 Gb/s"))

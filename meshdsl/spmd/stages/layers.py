@@ -43,8 +43,10 @@ def part_at(position: int, count: int) -> int:
 
 
 class _Start(NamedTuple):
+    """The places at which a layer may begin, among the kernels that make activations."""
+
     first: int
-    """Among the kernels that make activations."""
+    last: int
     names: list[LayerName]
 
 
@@ -59,6 +61,9 @@ class _LayerFinder:
     ) -> None:
         self._flat, self._flow, self._families, self._loops = flat, flow, families, loops
         self._chain = [each for each in flow.loops if each in flow.activations]
+        gradients = (at for at, each in enumerate(self._chain) if self._is_weight_gradient(each))
+        self._early = self._chain[: next(gradients, None)]
+        """The forward pass is among these."""
         self._makers = {output.result: kernel for kernel in flow.loops for output in kernel.outputs}
         self._users: dict[Kernel, list[Kernel]] = defaultdict(list)
         for kernel in flow.loops:
@@ -69,7 +74,7 @@ class _LayerFinder:
     def run(self) -> Layers:
         starts, end = self._forward_pass()
         if starts:
-            firsts = [each.first for each in starts[1:]]
+            firsts = self._narrowest(starts[1:])
             self._positions = {x: bisect_right(firsts, at) for at, x in enumerate(self._chain[:end])}
             self._place_preparations()
             self._place_backward_pass(self._chain[end:], len(starts))
@@ -89,20 +94,18 @@ class _LayerFinder:
                 spans[iterations[kernel]].append(at)
         named = next((each.loop for each in spans if each.loop in self._loops), None)
         starts, seen, end, count = list[_Start](), set[Weight](), 0, 0
-        for at, kernel in enumerate(chain):
-            if self._is_weight_gradient(kernel):
-                break
+        for at, kernel in enumerate(self._early):
             new, iteration = [x for x in self._flow.weights[kernel] if x not in seen], iterations.get(kernel)
             seen.update(new)
             if at < end or not (new or (iteration and iteration.loop is named)):
                 continue
             if iteration and (not self._loops or iteration.loop in self._loops):
-                starts.append(_Start(spans[iteration][0], [count]))
+                starts.append(_Start(spans[iteration][0], spans[iteration][0], [count]))
                 count += 1
             elif not self._loops:
                 new.sort(key=lambda each: -each.tensor.buffer.size)
                 names = [labels[x] + ("" if layer is None else f"[{layer}]") for x, layer in new]
-                starts.append(_Start(self._narrowest(end, at), [*names]))
+                starts.append(_Start(end, at, [*names]))
             end = (spans[iteration][-1] if iteration else at) + 1
         return starts, end
 
@@ -112,17 +115,15 @@ class _LayerFinder:
             return False
         return len({x.tensor for x in kernel.inputs if flow.dim_of(kernel, x) is not None}) > 1
 
-    def _narrowest(self, first: int, last: int) -> int:
-        """The latest of these places in the chain before which the fewest bytes must be passed on."""
-        places, nbytes = (
-            {x: at for at, x in enumerate(self._chain[first : last + 1])},
-            np.zeros(last - first + 1),
-        )
-        for maker in {each for kernel in places for each in self._sources(kernel)} & self._flow.activations:
-            final = max(places.get(each, -1) for each in self._users[maker])
-            size = sum(each.result.buffer.size * each.result.itemsize for each in maker.outputs)
-            nbytes[places.get(maker, -1) + 1 : final + 1] += size
-        return last - int(nbytes[::-1].argmin())
+    def _narrowest(self, starts: list[_Start]) -> list[int]:
+        """For each, the latest place before which the fewest bytes of the forward pass must be passed on."""
+        places, nbytes = {kernel: at for at, kernel in enumerate(self._early)}, np.zeros(len(self._early))
+        for kernel, at in places.items():
+            final = max((places.get(each, at) for each in self._users[kernel]), default=at)
+            nbytes[at + 1 : final + 1] += sum(
+                x.result.buffer.size * x.result.itemsize for x in kernel.outputs
+            )
+        return [last - int(nbytes[first : last + 1][::-1].argmin()) for first, last, _ in starts]
 
     def _place_preparations(self) -> None:
         """A fill, a mask or the like is made where it is first needed."""
