@@ -97,10 +97,10 @@ def test_data_parallel_stages_reduce_each_gradient_once():
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("stages", "order", "microbatches"), [(3, "1f1b", 2), (4, "gpipe", 1), (3, "interleaved", 4)]
+    ("stages", "order", "microbatches"), [(35, "1f1b", 2), (1, "gpipe", 2), (3, "interleaved", 4)]
 )
 def test_no_order_deadlocks_on_ranks_that_buffer_nothing(stages, order, microbatches):
-    program = traced(networks.stacked_gradient, networks.stacked_arguments(layers=6, rows=8))
+    program = traced(networks.stacked_gradient, networks.stacked_arguments(layers=max(stages, 6), rows=8))
     mesh = fast_links(2 * stages).mesh(pp=stages, data=2)
     pipeline = mesh.pipeline("pp", microbatches=microbatches, order=order)
     plan = md.plan(program, mesh, pipeline, mesh.shard("x", "data", None))

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import meshdsl as md
-from tests.harness import check_plan, fast_links, kinds, mesh_of
+from tests.harness import check_plan, fast_links, kinds, mesh_of, narrow_links
 from tests.stages import networks
 from tests.stages.networks import random, traced
 
@@ -33,6 +33,17 @@ def test_updates_in_place_with_data_parallelism_and_an_empty_microbatch():
     mesh = fast_links(4).mesh(pp=2, data=2)
     rows = [mesh.shard(name, "data", None) for name in "xy"]
     check(update, random((3, 8), (3, 8), (8, 8), (8, 8)), mesh, mesh.pipeline("pp", microbatches=2), *rows)
+
+
+def test_partial_sums_stay_unreduced_within_a_stage():
+    def network(x, w0, w1, w2):
+        both = np.negative(x @ w0) + np.sin(x) @ w1
+        return np.tanh(both @ w2)
+
+    mesh, arguments = narrow_links(pp=2, model=2), random((4, 64), (64, 4), (64, 4), (4, 4))
+    shards = [mesh.shard("x", None, "model"), *(mesh.shard(w, "model", None) for w in ("w0", "w1"))]
+    plan = check(network, arguments, mesh, mesh.pipeline("pp", microbatches=2, starts=["w2"]), *shards)
+    assert sum("reduce" in kind for kind in kinds(plan)) == 2
 
 
 def test_what_mixes_rows_sees_the_whole_batch():

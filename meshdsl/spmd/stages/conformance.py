@@ -77,6 +77,11 @@ def _whole_loops(split: KernelSplit, guards: Container[int]) -> dict[int, Cut | 
     }
 
 
+def _is_copy(kernel: Kernel, origin: KernelOrigin) -> bool:
+    """Rather than a kernel that a rewrite has added beside one."""
+    return origin == KernelOrigin.of(origin.kernel) and len(kernel.operands) == len(origin.kernel.operands)
+
+
 def _keep_valid_partial_sums(new: Decisions, old: Decisions, staging: Staging) -> None:
     """They may pass only between the kernels of one task, whose cuts are still those that were planned."""
     flat, flow = staging.network.flat, staging.network.flow
@@ -84,7 +89,7 @@ def _keep_valid_partial_sums(new: Decisions, old: Decisions, staging: Staging) -
         kernel: (number, staging.positions[kernel])
         for number, wave in enumerate(staging.network.waves)
         for kernel in wave.flowing
-        if not flow.sums(kernel) and flat.origins[kernel] == KernelOrigin.of(flat.origins[kernel].kernel)
+        if not flow.sums(kernel) and _is_copy(kernel, flat.origins[kernel])
     }
     makers = {output.result: kernel for kernel in tasks for output in kernel.outputs}
     copies: dict[Kernel, list[Kernel]] = {}

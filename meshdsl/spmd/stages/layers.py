@@ -4,6 +4,7 @@ The forward pass is cut where it takes up a new weight. A backward kernel goes w
 weights that it reads.
 """
 
+import itertools
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterator
@@ -93,15 +94,14 @@ class _LayerFinder:
             if kernel in iterations:
                 spans[iterations[kernel]].append(at)
         named = next((each.loop for each in spans if each.loop in self._loops), None)
-        starts, seen, end, count = list[_Start](), set[Weight](), 0, 0
+        starts, seen, end, numbers = list[_Start](), set[Weight](), 0, itertools.count()
         for at, kernel in enumerate(self._early):
             new, iteration = [x for x in self._flow.weights[kernel] if x not in seen], iterations.get(kernel)
             seen.update(new)
             if at < end or not (new or (iteration and iteration.loop is named)):
                 continue
             if iteration and (not self._loops or iteration.loop in self._loops):
-                starts.append(_Start(spans[iteration][0], spans[iteration][0], [count]))
-                count += 1
+                starts.append(_Start(spans[iteration][0], spans[iteration][0], [next(numbers)]))
             elif not self._loops:
                 new.sort(key=lambda each: -each.tensor.buffer.size)
                 names = [labels[x] + ("" if layer is None else f"[{layer}]") for x, layer in new]
@@ -120,9 +120,8 @@ class _LayerFinder:
         places, nbytes = {kernel: at for at, kernel in enumerate(self._early)}, np.zeros(len(self._early))
         for kernel, at in places.items():
             final = max((places.get(each, at) for each in self._users[kernel]), default=at)
-            nbytes[at + 1 : final + 1] += sum(
-                x.result.buffer.size * x.result.itemsize for x in kernel.outputs
-            )
+            size = sum(each.result.buffer.size * each.result.itemsize for each in kernel.outputs)
+            nbytes[at + 1 : final + 1] += size
         return [last - int(nbytes[first : last + 1][::-1].argmin()) for first, last, _ in starts]
 
     def _place_preparations(self) -> None:
@@ -163,10 +162,7 @@ class _LayerFinder:
         """What should be on a kernel's stage, by family and layer."""
         found = [(each.tensor, layer_index(kernel, each)) for each in read_operands(kernel)]
         found = [(x, None if x in self._makers else layer) for x, layer in found]
-        for tensor, layer in (
-            *found,
-            *((x.result, None) for x in kernel.outputs),
-            *self._flow.weights[kernel],
-        ):
+        found += [(each.result, None) for each in kernel.outputs]
+        for tensor, layer in (*found, *self._flow.weights[kernel]):
             if tensor.buffer.size > 1:
                 yield self._families[tensor], layer
