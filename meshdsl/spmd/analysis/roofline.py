@@ -101,7 +101,7 @@ def _imbalance_in_steps(split: KernelSplit, network: Network) -> float:
     Where the work moves with a loop around the kernel, the ranks wait for each other in every iteration.
     """
     cut = [at for at, loop in enumerate(split.kernel.loops) if loop.work_profile and split.cuts[at]]
-    moving = [(at, work) for at in cut if (work := moving_work(split.kernel).get(at))]
+    moving = [(at, each) for at in cut if (each := moving_work(split.kernel).get(at))]
     if not moving:
         return 1.0
     shares = _share(split, guards=False, without=[at for at, _ in moving])
