@@ -100,6 +100,9 @@ def random_program(rng):
 
 
 def random_cut(kernel, label, mesh, rng):
+    """Other kernels run whole, since a split sum would change their bits."""
+    if not any(each.kind == "coupled" for each in kernel.loops):
+        return mesh.distribute(label, *[None] * len(kernel.loops))
     loops = [{"coupled": "x", "parallel": rng.choice(["y", None])}.get(each.kind) for each in kernel.loops]
     row, tile = loops.index("x"), rng.choice([1, 2, 5, 9, 40])
     if "y" not in loops and rng.random() < 0.5:
@@ -119,7 +122,6 @@ def test_random_nests(seed):
         random_cut(kernel, f"{name}/{number}", mesh, rng)
         for name in dict.fromkeys(each.name for each in program.kernels)
         for number, kernel in enumerate(each for each in program.kernels if each.name == name)
-        if any(loop.kind == "coupled" for loop in kernel.loops)
     ]
     plan = md.plan(program, mesh, mesh.exact_floats(), *cuts)
     args = [
@@ -127,4 +129,4 @@ def test_random_nests(seed):
         for at, each in enumerate(program.args)
     ]
     check_plan(plan, lambda *given: run_sequential(text, *given), args, tolerance=0)
-    assert cuts
+    assert any(each.tile for each in cuts)

@@ -51,25 +51,6 @@ def exchange(
     return list(function.call([*operands, *roots]).results)
 
 
-def define_rounds(
-    functions: ModuleBuilder,
-    name: str,
-    moves: Sequence[ExchangeStep],
-    exchange: Exchange,
-    types: Sequence[ir.Type],
-    tables: MessageTables,
-) -> EmittedFunction:
-    """A function that takes the tensors, a first stage and an end, and runs those stages in place."""
-    names = [*(move.source.tensor.name for move in moves), "first", "end"]
-    with functions.define(name, [*types, *[ir.IndexType.get()] * 2], names, inline=False) as function:
-        *tensors, first, end = function.arguments
-        buffers = [flattened(each, move.source) for each, move in zip(tensors, moves, strict=True)]
-        _run_stages(functions, name, buffers, moves, exchange, tables, first, end)
-        function.results = tensors
-    function.mark_accesses(["read-write"] * len(moves) + ["none"] * 2)
-    return function
-
-
 def finish(functions: ModuleBuilder, name: str, step: WaitStep, values: Sequence[ir.Value]) -> list[ir.Value]:
     """Emit a call to an identity function. Lowering makes it the wait for the asynchronous exchanges."""
     with functions.define(
@@ -90,26 +71,35 @@ def _interpret_tables(
     root: ir.Value | None = None,
 ) -> None:
     tables = tabulate(moves, exchange)
+    interpreter, arguments = bind_interpreter(
+        functions, name, tensors, tables, moves[0].delivery.combiner, exchange
+    )
     first, end = (
         per_root(each.reshape(-1, len(tables.scratch)), root, "stage")
         if root
         else index(per_rank(each, "stage"))
         for each in (tables.first_stages[:-1], tables.first_stages[1:])
     )
-    _run_stages(functions, name, tensors, moves, exchange, tables, first, end)
+    if tables.collective is not None:
+        packed = arith.addi(first, index(1))
+        interpreter.call([*arguments, first, packed])
+        _all_reduce(
+            functions, f"{name}.by_library", arguments[: len(tensors) + 1], tables.collective, moves[0]
+        )
+        first = packed
+    interpreter.call([*arguments, first, end])
 
 
-def _run_stages(
+def bind_interpreter(
     functions: ModuleBuilder,
     name: str,
-    tensors: list[ir.Value],
-    moves: Sequence[ExchangeStep],
-    exchange: Exchange | None,
+    tensors: Sequence[ir.Value],
     tables: MessageTables,
-    first: ir.Value,
-    end: ir.Value,
-) -> None:
-    scratch, combiner = tensors[0], moves[0].delivery.combiner
+    combiner: str | None,
+    exchange: Exchange | None,
+) -> tuple[EmittedFunction, list[ir.Value]]:
+    """The interpreter for these flat buffers, and its arguments but the first stage and the end."""
+    scratch = tensors[0]
     if tables.scratch.any():
         scratch = memref.alloc(
             tensors[0].type, [index(per_rank(tables.scratch, "scratch_size"))], [], alignment=64
@@ -118,15 +108,9 @@ def _run_stages(
     arguments, width = [*tensors, scratch, *rows], row_width(exchange)
     key = (*(str(each.type) for each in arguments), combiner, bool(exchange), width)
     if key not in functions.shared:
-        functions.shared[key] = define_interpreter(
-            functions, [each.type for each in (*arguments, first, end)], combiner, bool(exchange), width
-        )
-    if tables.collective is not None:
-        packed = arith.addi(first, index(1))
-        functions.shared[key].call([*arguments, first, packed])
-        _all_reduce(functions, f"{name}.by_library", [*tensors, scratch], tables.collective, moves[0])
-        first = packed
-    functions.shared[key].call([*arguments, first, end])
+        types = [*(each.type for each in arguments), *[ir.IndexType.get()] * 2]
+        functions.shared[key] = define_interpreter(functions, types, combiner, bool(exchange), width)
+    return functions.shared[key], arguments
 
 
 def _rows(values: Integers, name: str) -> ir.Value:
@@ -166,8 +150,13 @@ def _reduction(operation: str) -> ir.Attribute:
     return next(operations(module.body.operations[0])).attributes["op"]
 
 
+def buffer_of(tensor: ir.Value) -> ir.Value:
+    """Bufferization doesn't see what is written through it, so the function must mark its accesses."""
+    type = ir.MemRefType.get(tensor.type.shape, tensor.type.element_type)
+    return bufferization.to_buffer(type, tensor, read_only=True)
+
+
 def flattened(tensor: ir.Value, local: SpmdValue) -> ir.Value:
-    element = tensor.type.element_type
-    buffer = bufferization.to_buffer(ir.MemRefType.get(tensor.type.shape, element), tensor, read_only=True)
+    element, buffer = tensor.type.element_type, buffer_of(tensor)
     whole = slice_arguments([0], [index(per_rank(local.storage.boxes.volumes, "volume"))], [1])
     return memref.reinterpret_cast(ir.MemRefType.get([DYNAMIC], element), buffer, *whole)

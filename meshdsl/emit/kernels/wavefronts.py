@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 import numpy as np
 from mlir import ir
-from mlir.dialects import tensor
+from mlir.dialects import bufferization, tensor
 
-from meshdsl.emit.communication.functions import define_rounds
+from meshdsl.emit.communication.functions import bind_interpreter, buffer_of, flattened
 from meshdsl.emit.communication.tables import tabulate_by_round
 from meshdsl.emit.kernels.loop_opt.wavefront_tiles import TileBounds
 from meshdsl.emit.kernels.nests import NestEmitter
@@ -16,8 +16,8 @@ from meshdsl.emit.symbols import ModuleBuilder
 from meshdsl.graph.kernels import NestBody
 from meshdsl.graph.statements import Body, Buffer
 from meshdsl.mlir.attributes import EXCHANGE
-from meshdsl.mlir.build import cast, copy_into, named
-from meshdsl.mlir.control import for_with_results
+from meshdsl.mlir.build import cast
+from meshdsl.mlir.control import for_loop
 from meshdsl.mlir.indices import index
 from meshdsl.mlir.scalars import Scope
 from meshdsl.scalar.expressions import Scalar
@@ -40,12 +40,11 @@ class WavefrontEmitter:
         types = [each.type for each in operands]
         with self._functions.define(f"{step.name}.wavefront", types, names, inline=False) as function:
             inner = Scope(dict(zip(symbols, function.arguments[len(tensors) :], strict=True)))
-            given = function.arguments[: len(tensors)]
-            results = self._loop(given, inner)
-            # The copies vanish, and tell bufferization that the results are the arguments.
-            function.results = [
-                copy_into(*x).result for x in zip(results, given[-len(results) :], strict=True)
-            ]
+            self._loop(function.arguments[: len(tensors)], inner)
+            function.results = function.arguments[len(self._kernel.inputs) : len(tensors)]
+        function.mark_accesses(
+            ["read"] * len(self._kernel.inputs) + ["read-write"] * len(step.results) + ["none"] * len(symbols)
+        )
         if step.exchange:
             function.definition.attributes[EXCHANGE] = ir.Attribute.parse(
                 str(next(self._functions.exchanges))
@@ -53,34 +52,32 @@ class WavefrontEmitter:
         call = function.call(operands)
         return call, list(call.results)
 
-    def _loop(self, tensors: Sequence[ir.Value], scope: Scope) -> list[ir.Value]:
+    def _loop(self, tensors: Sequence[ir.Value], scope: Scope) -> None:
+        """Messages arrive in the outputs' buffers, so each tile takes its tensors from those anew."""
         step, moves = self._step, self._step.moves
         inputs, outputs = tensors[: -len(step.results)], tensors[-len(step.results) :]
-        stages: dict[tuple[int, int], tuple[int, int]] = {}
+        buffers, stages = list(map(buffer_of, outputs)), dict[tuple[int, int], tuple[int, int]]()
         if step.exchange:
             tables, stages = tabulate_by_round(list(moves.values()), step.exchange)
-            types = [outputs[at].type for at in moves]
-            run_stages = define_rounds(
-                self._functions, f"{step.name}.rounds", list(moves.values()), step.exchange, types, tables
+            flat = [flattened(outputs[at], move.source) for at, move in moves.items()]
+            interpreter, arguments = bind_interpreter(
+                self._functions, step.name, flat, tables, None, step.exchange
             )
         rows, firsts = self._schedule(stages)
         schedule = table(rows, "tiles")
-
-        def turn(number: ir.Value, carried: list[ir.Value]) -> list[ir.Value]:
-            values = []
-            for column, name in enumerate(_COLUMNS):
-                with named(name):
-                    values.append(tensor.extract(schedule, [number, index(column)]))
-            emitter = _TileEmitter(step, self._functions, values[:-2])
-            _, computed = emitter.emit([*inputs, *carried], Scope(outer=scope))
-            results = [cast(new, old.type) for new, old in zip(computed, carried, strict=True)]
+        with for_loop(per_rank(firsts[:-1], "tile"), per_rank(firsts[1:], "tile"), name="tile") as number:
+            *tile, first, end = (tensor.extract(schedule, [number, index(at)]) for at in range(len(_COLUMNS)))
+            contents = [
+                bufferization.to_tensor(each.type, buffer, restrict=True, writable=True)
+                for each, buffer in zip(outputs, buffers, strict=True)
+            ]
+            _, results = _TileEmitter(step, self._functions, tile).emit(
+                [*inputs, *contents], Scope(outer=scope)
+            )
+            for result, each, buffer in zip(results, outputs, buffers, strict=True):
+                bufferization.materialize_in_destination(None, cast(result, each.type), buffer, writable=True)
             if step.exchange:
-                call = run_stages.call([*(results[at] for at in moves), *values[-2:]])
-                for at, result in zip(moves, call.results, strict=True):
-                    results[at] = result
-            return results
-
-        return for_with_results(per_rank(firsts[:-1], "tile"), per_rank(firsts[1:], "tile"), outputs, turn)
+                interpreter.call([*arguments, first, end])
 
     def _schedule(self, stages: dict[tuple[int, int], tuple[int, int]]) -> tuple[Integers, Integers]:
         """The table, and where each rank's rows begin. A round that follows no tile gets an empty one."""

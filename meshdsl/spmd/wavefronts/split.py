@@ -91,7 +91,10 @@ class WavefrontSplit(KernelSplit):
         return next(each for each in self.kernel.outputs if self.wavefront.row in each.owners)
 
     def _following(self, dims: Followed) -> Order:
-        return super()._following(dims) if self.row_subscript(self._first_owned)[1] > 0 else ()
+        """One dimension at most, so that a diagonal is read from its rows."""
+        row, is_forwards = self.wavefront.row, self.row_subscript(self._first_owned)[1] > 0
+        first = next((at for at, each in enumerate(dims) if each and each[0] == row and is_forwards), None)
+        return super()._following(tuple(each if at == first else None for at, each in enumerate(dims)))
 
     def need(self, operand: Operand) -> ReadSet:
         """Of an output, what other rows have yet to compute is only given room."""

@@ -13,7 +13,7 @@ from meshdsl.graph.statements import Body, For, If, Statement, band, clamped, re
 from meshdsl.graph.wavefronts import InnerProduct, RowSegment, Wavefront, row_segments
 from meshdsl.scalar.expressions import Scalar, Symbol, Variable, binary, compare, constant
 
-_BLOCK_ROWS, _BLOCK_COLUMNS = 48, 48
+_BLOCK_ROWS, _BLOCK_COLUMNS = 96, 32
 
 
 class TileBounds(NamedTuple):
