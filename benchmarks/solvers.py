@@ -17,7 +17,8 @@ from benchmarks.comparison import compare
 from benchmarks.ranks import finish, join
 from meshdsl.runtime.loader import blas
 
-SIZE, BLOCKS, TURNS, BAR = 4096, (32, 64, 128, 256), 9, 1.1
+SIZE, TURNS, BAR = 4096, 7, 1.1
+LU_BLOCKS, CHOLESKY_BLOCKS = (32, 64, 128), (64, 128, 256)
 
 
 class Peer:
@@ -52,10 +53,10 @@ class Peer:
         return max(self.comm.allgather(time.perf_counter() - began))
 
 
-def fastest(comm, library, a, b, calls):
+def fastest(comm, library, a, b, blocks, calls):
     """The peer, and which of the calls suits it."""
     times = {}
-    for layout in product([(1, comm.size), (comm.size, 1)], BLOCKS):
+    for layout in product([(1, comm.size), (comm.size, 1)], blocks):
         peer = Peer(comm, library, a, b, *layout)
         times |= {(layout, call): peer.seconds(call) for call in calls}
     layout, call = min(times, key=times.get)
@@ -73,7 +74,7 @@ def beside(peer, call, title, function, *arguments):
 
 
 def solving(comm, library, a, b):
-    peer, call = fastest(comm, library, a, b, [Peer.solve])
+    peer, call = fastest(comm, library, a, b, LU_BLOCKS, [Peer.solve])
     met, x = beside(peer, call, f"solve, {SIZE}^2 f64", lambda a, b: np.linalg.solve(a, b), a, b)
     if x is not None:
         np.testing.assert_allclose(a @ x, b, rtol=0, atol=1e-8)
@@ -82,7 +83,9 @@ def solving(comm, library, a, b):
 
 
 def factorising(comm, library, a, b):
-    peer, call = fastest(comm, library, a, b, [partial(Peer.cholesky, lower=each) for each in (0, 1)])
+    peer, call = fastest(
+        comm, library, a, b, CHOLESKY_BLOCKS, [partial(Peer.cholesky, lower=each) for each in (0, 1)]
+    )
     for upper in (False, True):
         title = f"cholesky, {'upper' if upper else 'lower'}"
         met, factor = beside(peer, call, title, lambda a, upper=upper: np.linalg.cholesky(a, upper=upper), a)

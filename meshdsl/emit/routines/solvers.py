@@ -3,7 +3,7 @@
 Windows are in row-major order, in which Fortran sees their transposes.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from mlir import ir
@@ -11,7 +11,7 @@ from mlir.dialects import arith, memref
 from mlir.dialects import complex as complex_ops
 
 from meshdsl.emit.routines.building import RoutineFrame, build_routine
-from meshdsl.emit.routines.lapack import Lapack, assign, by_columns, by_rows, copy_triangle, number
+from meshdsl.emit.routines.lapack import Lapack, assign, by_columns, by_rows, copy, copy_triangle, number
 from meshdsl.emit.routines.linalg import swap_rows
 from meshdsl.emit.routines.panels import LocalPanels, Panel, Slice
 from meshdsl.graph.routines.linalg import TriangularSolve
@@ -38,9 +38,10 @@ from meshdsl.spmd.phases.solvers import (
     header_length,
 )
 
-_SUBSTITUTED_ROWS = 32
-_TURNED_ROWS = 8
-"""So many rows stay in the first cache together, even where their stride is a large power of two."""
+_SOLVED_ROWS, _SOLVED_SIDES = 16, 256
+"""`trsm` is far slower than `gemm`, so it gets few rows at a time, of as many sides as stay in the cache."""
+_STORED_ROWS = 8
+"""So many rows of the matrix stay in the first cache together, even if their stride is a power of two."""
 _UPPER_FACTOR = TriangularSolve(lower=False, transposed=True, unit_diagonal=False)
 
 
@@ -104,22 +105,23 @@ class _Round:
             lapack.call("gemm", "N", form, columns, rows, sizes_of(b)[0], *factors, by_rows(c))
 
     def substitute(self, a: ir.Value, x: ir.Value, form: TriangularSolve, conjugate: bool = False) -> None:
-        """Solves with the triangle at the start of `a`. In blocks, as `trsm` is far slower than `gemm`."""
+        """Solves with the triangle at the start of `a`."""
         letter = "C" if conjugate else "T" if form.transposed else "N"
         letters = "R", "U" if form.lower else "L", letter, "U" if form.unit_diagonal else "N"
-        with tile_loop(self.width, _SUBSTITUTED_ROWS) as (done, count):
+        with (
+            tile_loop(metadata(x).sizes[1], _SOLVED_SIDES) as tile,
+            tile_loop(self.width, _SOLVED_ROWS) as (done, count),
+        ):
+            sides = Slice(*tile)
             if form.lower != form.transposed:
                 known, rows = Slice(0, done), Slice(done, count)
             else:
                 known = Slice(minus(self.width, done), done)
                 rows = Slice(minus(known.start, count), count)
-            beside, own = (
-                _block(a, known, rows) if form.transposed else _block(a, rows, known),
-                _block(x, rows),
-            )
-            self.subtract_product(own, beside, _block(x, known), letter)
+            beside = _block(a, known, rows) if form.transposed else _block(a, rows, known)
+            self.subtract_product(own := _block(x, rows, sides), beside, _block(x, known, sides), letter)
             triangle = by_rows(_block(a, rows, rows))
-            self.lapack.call("trsm", *letters, sizes_of(x)[1], count, self.lapack.one, triangle, by_rows(own))
+            self.lapack.call("trsm", *letters, sides.size, count, self.lapack.one, triangle, by_rows(own))
 
 
 def _block(matrix: ir.Value, rows: Slice, columns: Slice | None = None) -> ir.Value:
@@ -132,14 +134,9 @@ def _transposed(matrix: ir.Value) -> ir.Value:
     return reinterpret(base, offset, sizes[::-1], strides[::-1])
 
 
-def _turn(source: ir.Value, target: ir.Value, conjugate: bool = False) -> None:
-    """Copies between a row-major and a column-major matrix."""
-
-    def entry(*at: ir.Value) -> ir.Value:
-        value = memref.load(source, at)
-        return complex_ops.conj(value) if conjugate and isinstance(value.type, ir.ComplexType) else value
-
-    assign(target, entry, _TURNED_ROWS)
+def _entries(matrix: ir.Value, conjugate: bool = False) -> Callable[..., ir.Value]:
+    is_conjugated = conjugate and isinstance(matrix.type.element_type, ir.ComplexType)
+    return lambda *at: complex_ops.conj(memref.load(matrix, at)) if is_conjugated else memref.load(matrix, at)
 
 
 def _column(vector: ir.Value) -> ir.Value:
@@ -157,7 +154,7 @@ def _factorise_lu(routine: FactoriseLU, frame: RoutineFrame) -> None:
     (matrix,), this = frame.inputs, _Round(routine, frame, *frame.outputs)
     rows, pivots = this.rows_from(this.diagonal.start), allocate([routine.panels.widest], integer(32))
     with if_then(this.is_own):
-        _turn(_block(matrix, rows, this.local), panel := _transposed(this.packed(this.width, rows.size)))
+        copy(_block(matrix, rows, this.local), panel := _transposed(this.packed(this.width, rows.size)))
         this.lapack.call("getrf", rows.size, this.width, by_columns(panel), pivots, this.lapack.info)
         this.send_info()
         with for_loop(0, this.width) as at:
@@ -176,7 +173,7 @@ def _update_lu(routine: UpdateLU, frame: RoutineFrame) -> None:
     swap_rows(_block(matrix, rows), swaps, backwards=False)
     columns, top = this.packed(this.width, rows.size), Slice(0, this.width)
     with if_then(this.is_own):
-        _turn(_transposed(columns), _block(matrix, rows, this.local))
+        assign(_block(matrix, rows, this.local), _entries(_transposed(columns)), _STORED_ROWS)
     u = _block(matrix, this.diagonal, after)
     this.substitute(columns, u, TriangularSolve(lower=False, transposed=True, unit_diagonal=True))
     multipliers = _block(columns, top, Slice(this.width, this.below.size))
@@ -190,7 +187,7 @@ def _factorise_lower(routine: FactoriseLower, frame: RoutineFrame) -> None:
     rows = this.rows_from(this.diagonal.start)
     with if_then(this.is_own):
         adjoint = this.packed(this.width, rows.size)
-        _turn(_block(matrix, rows, this.local), _transposed(adjoint), conjugate=True)
+        assign(_transposed(adjoint), _entries(_block(matrix, rows, this.local), conjugate=True))
         this.lapack.call("potrf", "L", this.width, by_rows(adjoint), this.lapack.info)
         this.send_info()
         rest = _block(adjoint, Slice(0, this.width), Slice(this.width, this.below.size))
@@ -205,7 +202,7 @@ def _update_lower(routine: UpdateLower, frame: RoutineFrame) -> None:
     adjoint = this.packed(this.width, rows.size)
     with if_then(this.is_own):
         _clear(_block(matrix, this.above, this.local))
-        _turn(_transposed(adjoint), _block(matrix, rows, this.local), conjugate=True)
+        assign(_block(matrix, rows, this.local), _entries(_transposed(adjoint), conjugate=True), _STORED_ROWS)
         copy_triangle(square := _block(matrix, this.diagonal, this.local), square, lower=True)
 
     # The rank's triangle is a staircase. Each stair is one product, with the columns that reach up to it.

@@ -104,7 +104,8 @@ class LU(PanelledRoutine):
         return ["mn", "mn", "k:int", ":int"]
 
     def work(self, sizes: Sizes) -> float:
-        return sizes["m"] * sizes["n"] * (sizes["k"] + 64)
+        """Beyond the first steps, products do nearly all of it, at a better rate."""
+        return sizes["m"] * sizes["n"] * (sizes["k"] + 64 - max(sizes["k"] - 256, 0) / 6)
 
 
 @dataclass(frozen=True)

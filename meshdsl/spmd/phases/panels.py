@@ -260,7 +260,7 @@ class PanelExpansion(StepwiseExpansion):
         return routine.work(self._sizes) * (4 if "complex" in self._matrix.element else 1)
 
 
-COPY_OPERATIONS = 50
+COPY_OPERATIONS = 80
 """So many operations take as long as moving an element in memory."""
 
 

@@ -32,6 +32,8 @@ from meshdsl.support.element_types import Floats
 
 _LINE = 16
 """So many elements fill whole cache lines."""
+_RESULT_OPERATIONS = 20
+"""For each element that a product updates. Most of its way from memory is hidden, unlike a factor's."""
 
 
 def header_length(panels: ColumnPanels) -> int:
@@ -41,12 +43,14 @@ def header_length(panels: ColumnPanels) -> int:
 
 def _product(rows: ArrayLike, columns: ArrayLike, depth: ArrayLike) -> Floats:
     m, n, k = (np.asarray(each, float) for each in (rows, columns, depth))
-    return np.asarray(2 * m * n * k + COPY_OPERATIONS / 2 * (m * n + m * k + n * k) * (m * n * k > 0))
+    return np.asarray(
+        2 * m * n * k + (_RESULT_OPERATIONS * m * n + COPY_OPERATIONS * (m + n) * k) * (m * n * k > 0)
+    )
 
 
 def _substitution(size: ArrayLike, sides: ArrayLike) -> Floats:
-    """Half of a product's operations, at less than half its rate."""
-    return _product(size, sides, size)
+    """Half of a product's operations, at half its rate."""
+    return np.asarray(2.0 * np.square(size) * sides)
 
 
 class FactoriseLU(PanelRoutine):
