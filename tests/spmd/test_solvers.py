@@ -114,7 +114,8 @@ def test_lu_has_lapacks_pivots_and_finds_a_singular_matrix():
 @pytest.mark.slow
 def test_cholesky_reads_one_triangle_on_more_ranks_than_blocks():
     def function(a, b):
-        return np.linalg.cholesky(a), np.linalg.cholesky(b, upper=True)
+        lower, upper = np.linalg.cholesky(a), np.linalg.cholesky(b, upper=True)
+        return lower, upper, scipy.linalg.solve_triangular(upper, a[-1], trans=1, check_finite=False)
 
     a, is_lower = definite(complex), np.tri(SIZE, dtype=bool)
     triangles = np.where(is_lower, a, np.nan), np.where(is_lower.T, a, np.nan)
@@ -130,7 +131,7 @@ def test_solves_of_each_form_with_uneven_and_empty_shards():
     def function(factors, pivots, b):
         return [scipy.linalg.lu_solve((factors, pivots), b, trans, check_finite=False) for trans in (0, 2)]
 
-    args = *scipy.linalg.lu_factor(needing_pivots(complex)), normal(SIZE, 3, dtype=complex)
+    args = *scipy.linalg.lu_factor(needing_pivots(complex)), normal(SIZE, 300, dtype=complex)
     check_shared(function, *args, mesh=mesh_of(x=3), points=[70, 70], reverse=True)
 
 

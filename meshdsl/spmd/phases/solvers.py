@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from meshdsl.graph.routines.linalg import LU, Cholesky, LUSolve, TriangularSolve
 from meshdsl.graph.routines.routine import WindowType
@@ -28,7 +27,7 @@ from meshdsl.spmd.phases.panels import (
 from meshdsl.spmd.phases.stepwise import call_locally
 from meshdsl.spmd.residency import ResidencyTracker
 from meshdsl.spmd.steps import KernelStep
-from meshdsl.support.element_types import Floats
+from meshdsl.support.element_types import Floats, Integers
 
 _LINE = 16
 """So many elements fill whole cache lines."""
@@ -41,24 +40,28 @@ def header_length(panels: ColumnPanels) -> int:
     return (panels.widest // _LINE + 1) * _LINE
 
 
-def _product(rows: ArrayLike, columns: ArrayLike, depth: ArrayLike) -> Floats:
+def _product(rows: Integers | Floats, columns: Integers, depth: Integers) -> Floats:
     m, n, k = (np.asarray(each, float) for each in (rows, columns, depth))
     return np.asarray(
         2 * m * n * k + (_RESULT_OPERATIONS * m * n + COPY_OPERATIONS * (m + n) * k) * (m * n * k > 0)
     )
 
 
-def _substitution(size: ArrayLike, sides: ArrayLike) -> Floats:
+def _substitution(size: Integers, sides: Integers) -> Floats:
     """Half of a product's operations, at half its rate."""
     return np.asarray(2.0 * np.square(size) * sides)
 
 
-class FactoriseLU(PanelRoutine):
-    name = "factorise_lu"
+class _FactoriseColumns(PanelRoutine):
+    """From the diagonal down."""
 
     def work(self, sizes: PanelSizes) -> Floats:
         height = sizes.width + sizes.below
         return sizes.is_own * (_substitution(sizes.width, height) + COPY_OPERATIONS * height * sizes.width)
+
+
+class FactoriseLU(_FactoriseColumns):
+    name = "factorise_lu"
 
 
 class UpdateLU(PanelRoutine):
@@ -72,12 +75,8 @@ class UpdateLU(PanelRoutine):
         return COPY_OPERATIONS * moved + solved + _product(sizes.below, sizes.after, sizes.width)
 
 
-class FactoriseLower(PanelRoutine):
+class FactoriseLower(_FactoriseColumns):
     name = "factorise_lower"
-
-    def work(self, sizes: PanelSizes) -> Floats:
-        height = sizes.width + sizes.below
-        return sizes.is_own * (_substitution(sizes.width, height) + COPY_OPERATIONS * height * sizes.width)
 
 
 class UpdateLower(PanelRoutine):
