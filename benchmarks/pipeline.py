@@ -15,7 +15,7 @@ from meshdsl.report.text import seconds
 from tests import racks
 
 SIZES = {"batch": 2048, "width": 256, "hidden": 2048, "blocks": 4}
-MICROBATCHES, TURNS = 8, 7
+MICROBATCHES, TURNS = 8, 5
 
 
 def main():

@@ -8,9 +8,10 @@ from meshdsl.graph.ir import ProgramInfo
 from meshdsl.graph.kernels import Tensor
 from meshdsl.planner.candidate_plan import CandidatePlan
 from meshdsl.schedule.axes import show_axes
-from meshdsl.schedule.directives import AUTO, Deepen, Directive, Pipeline
+from meshdsl.schedule.directives import AUTO, BLOCKING, Deepen, Directive, FixExchange, Overlap, Pipeline
 from meshdsl.schedule.numbering import Numbering
 from meshdsl.sharding.sharding import Sharding
+from meshdsl.spmd.communication_steps import HandoverStep
 from meshdsl.spmd.decisions import Decisions
 from meshdsl.spmd.ir import SpmdProgram
 from meshdsl.spmd.partition import partition
@@ -41,7 +42,10 @@ def stage_directive(description: ProgramInfo, directives: Sequence[Directive]) -
 
 def in_stages(plan: CandidatePlan, network: LayeredNetwork) -> CandidatePlan:
     _refuse_clashes(plan, network)
-    staging, grid = staged(network, plan.solution, plan.machine), plan.machine.grid
+    staging, grid = (
+        staged(network, plan.solution, plan.machine, _overlaps(plan.directives)),
+        plan.machine.grid,
+    )
     solution, within = conformed(plan.solution, staging), plan.spmd.shardings
     if solution != plan.solution:
         _refuse_changes(plan, solution)
@@ -58,6 +62,13 @@ def in_stages(plan: CandidatePlan, network: LayeredNetwork) -> CandidatePlan:
         spmd=replace(spmd, shardings=_shardings(staging, spmd, within)),
         stages=Stages(staging, within),
     )
+
+
+def _overlaps(directives: Sequence[Directive]) -> bool:
+    timings = {
+        x.timing for x in directives if isinstance(x, FixExchange) and x.kind == HandoverStep.known_kind
+    }
+    return Overlap(True) in directives or bool(timings - {None, BLOCKING})
 
 
 def _shardings(staging: Staging, spmd: SpmdProgram, within: dict[Tensor, Sharding]) -> dict[Tensor, Sharding]:

@@ -77,6 +77,15 @@ def test_interleaving_shrinks_the_bubble():
     assert interleaved / plain == pytest.approx(2.5 / 3, rel=0.02)
 
 
+def test_overlap_hides_the_handovers():
+    program, mesh = inference(2, 512, 512), racks(bandwidth="1 Gb/s").mesh(pp=2)
+    pipeline = mesh.pipeline("pp", microbatches=4)
+    blocking, hidden = md.plan(program, mesh, pipeline), md.plan(program, mesh, pipeline, mesh.overlap())
+    assert all(each.overlapped for each in hidden.communication)
+    assert blocking.cost.seconds - hidden.cost.seconds > 2.5 * blocking.communication[0].seconds
+    assert read_back(hidden, hidden.transform_ir) == hidden
+
+
 def test_stages_follow_the_ranks_speeds():
     mesh = racks(speeds=[30, 10], bandwidth="100 Gb/s").mesh(pp=2)
     plan = md.plan(inference(8, 512, 128), mesh, mesh.pipeline("pp", microbatches=2))

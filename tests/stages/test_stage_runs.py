@@ -23,7 +23,7 @@ def test_interleaved_stages_own_their_layers_and_gradients():
     assert set(kinds(plan)) == {"handover"}
 
 
-def test_updates_in_place_with_data_parallelism_and_an_empty_microbatch():
+def test_updates_in_place_with_data_parallelism_overlap_and_an_empty_microbatch():
     def update(x, y, w0, w1):
         h = np.tanh(x @ w0)
         y[:, :4] += (h @ w1)[:, :4]
@@ -31,8 +31,8 @@ def test_updates_in_place_with_data_parallelism_and_an_empty_microbatch():
         w1 -= h.T @ y
 
     mesh = fast_links(4).mesh(pp=2, data=2)
-    rows = [mesh.shard(name, "data", None) for name in "xy"]
-    check(update, random((3, 8), (3, 8), (8, 8), (8, 8)), mesh, mesh.pipeline("pp", microbatches=2), *rows)
+    others = [mesh.overlap(), *(mesh.shard(name, "data", None) for name in "xy")]
+    check(update, random((3, 8), (3, 8), (8, 8), (8, 8)), mesh, mesh.pipeline("pp", microbatches=2), *others)
 
 
 def test_partial_sums_stay_unreduced_within_a_stage():

@@ -19,7 +19,7 @@ from meshdsl.spmd.kernel_partition import KernelSplit
 from meshdsl.spmd.stages.conformance import inherited_cuts, scaled, with_cuts
 from meshdsl.spmd.stages.nodes import KernelOrigin, elementwise, read_operands, used
 from meshdsl.spmd.stages.staging import Staging
-from meshdsl.spmd.stages.timetable import Task, Timetable
+from meshdsl.spmd.stages.timetable import LaggingTimetable, Task, Timetable
 
 
 def microbatched(
@@ -84,7 +84,7 @@ class _Microbatcher:
         staging, by_position = self._staging, defaultdict(list)
         for kernel in flowing:
             by_position[staging.positions[kernel]].append(kernel)
-        table = Timetable(
+        table = (LaggingTimetable if staging.overlaps else Timetable)(
             list(by_position), staging.chunks, staging.stages, staging.microbatches, staging.order
         )
         starting: dict[int, list[Kernel]] = defaultdict(list)

@@ -36,6 +36,8 @@ class Staging:
     order: str
     batch: Cut | None
     """How the other axes cut the batch."""
+    overlaps: bool
+    """Its handovers are to run beside kernels."""
 
     @property
     def stages(self) -> int:
@@ -88,7 +90,7 @@ class Stages(NamedTuple):
     """Along the mesh's other axes."""
 
 
-def staged(network: LayeredNetwork, decisions: Decisions, machine: Machine) -> Staging:
+def staged(network: LayeredNetwork, decisions: Decisions, machine: Machine, overlaps: bool) -> Staging:
     """`decisions` are about the mesh's other axes."""
     directive, stages = network.directive, machine.grid.extent(network.directive.axes)
     order, chunks = _order_and_chunks(directive, stages)
@@ -104,7 +106,7 @@ def staged(network: LayeredNetwork, decisions: Decisions, machine: Machine) -> S
             directive.location,
         )
     microbatches = directive.microbatches or costs.best_microbatches(rows, chunks)
-    return Staging(network, machine.grid, starts, microbatches, order, batch)
+    return Staging(network, machine.grid, starts, microbatches, order, batch, overlaps and microbatches > 1)
 
 
 def _order_and_chunks(directive: Pipeline, stages: int) -> tuple[str, int]:

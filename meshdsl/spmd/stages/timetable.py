@@ -54,3 +54,24 @@ class Timetable:
         """An exchange blocks both stages, so it goes at the last time at which both are between tasks."""
         times = range(user.start, ready - 1, -1)
         return next((x for x in times if self._busy.isdisjoint([(sender, x), (user.stage, x)])), user.start)
+
+
+class LaggingTimetable:
+    """For handovers that overlap. All stages go by the same ticks, and what one makes travels for a tick."""
+
+    def __init__(
+        self, positions: Sequence[int], chunks: int, stages: int, microbatches: int, order: str
+    ) -> None:
+        def task(position: int, microbatch: int) -> Task:
+            is_backward, (group, member) = position >= chunks, divmod(microbatch, 2 * stages)
+            tick = 2 * (group * chunks + position - is_backward) + member
+            tick += microbatches * (is_backward and order == GPIPE)
+            stage = part_at(position, chunks) % stages
+            return Task(position, microbatch, stage, 2 * tick + is_backward, 2 * tick + 2)
+
+        tasks = (task(position, each) for position in positions for each in range(microbatches))
+        self.tasks = sorted(tasks, key=lambda each: each.start)
+
+    def meeting(self, sender: int, ready: int, user: Task) -> int:
+        """As early as it can be, so that the next tick's kernels hide it."""
+        return ready
