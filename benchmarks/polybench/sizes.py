@@ -37,10 +37,10 @@ SEQUENTIAL_SIZES = {
     "trisolv": 5000,
 }
 PIPELINED_SIZES = {
-    "cholesky": 2000,
+    "cholesky": 4000,
     "floyd-warshall": 1200,
-    "lu": 2000,
-    "ludcmp": 2000,
+    "lu": 3000,
+    "ludcmp": 3000,
     "nussinov": 1200,
     "seidel-2d": (10, 1200),
     "trisolv": 4000,

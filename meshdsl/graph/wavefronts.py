@@ -18,6 +18,7 @@ from meshdsl.scalar.expressions import Scalar
 from meshdsl.support.element_types import Integers
 
 SLOPES = (-1, 0, 1)
+CACHE_BLOCK_ROWS, CACHE_BLOCK_COLUMNS = 96, 32
 _MOST_TILES_ACROSS = 2048
 """Each may add a round, and so a row to the tables."""
 

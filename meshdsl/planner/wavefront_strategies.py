@@ -28,8 +28,8 @@ def dealt_rows(kernel: Kernel, loop: int, axes: Axes, machine: Machine) -> Cut |
     """The cyclic cut of a wavefront's rows, where that is better than one piece a rank."""
     if not kernel.wavefront or kernel.wavefront.row != loop or cyclic_obstacle(kernel, loop):
         return None
-    block = cyclic_block(kernel, positions := machine.grid.extent(axes))
-    return Cut.cyclic(axes, positions, block) if block else None
+    block = cyclic_block(kernel, axes, machine)
+    return Cut.cyclic(axes, machine.grid.extent(axes), block) if block else None
 
 
 def is_offered(split: KernelSplit, asked_for: Container[Axes], machine: Machine) -> bool:

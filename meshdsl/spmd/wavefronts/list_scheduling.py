@@ -9,13 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from meshdsl.graph.wavefronts import Wavefront
+from meshdsl.graph.wavefronts import CACHE_BLOCK_COLUMNS, Wavefront
 from meshdsl.spmd.wavefronts.split import RowBlocks
 from meshdsl.support.element_types import Floats, Integers
 
-_GRAINS_A_TILE = 8
-_PRODUCT_GRAIN = 16
-"""The micro-kernel is fastest on multiples of this many columns."""
+_GRAINS_A_TILE, _FEWEST_GRAINS = 8, 4
 _MOST_SAMPLED_ROWS, _MOST_SAMPLES = 16, 2**18
 
 
@@ -80,9 +78,10 @@ def _grain(wavefront: Wavefront, tile: int) -> int:
     if wavefront.is_uniform:
         return min(tile, len(wavefront.fronts))
     grain = max(min(tile, len(wavefront.fronts)) // _GRAINS_A_TILE, wavefront.narrowest_tile)
-    if wavefront.has_products and tile >= 2 * _PRODUCT_GRAIN:
-        return -(-grain // _PRODUCT_GRAIN) * _PRODUCT_GRAIN
-    return grain
+    # The micro-kernel is fastest on whole blocks, and next on halves.
+    sizes = (CACHE_BLOCK_COLUMNS, CACHE_BLOCK_COLUMNS // 2) if wavefront.has_products else ()
+    size = next((each for each in sizes if tile >= _FEWEST_GRAINS * each), 1)
+    return -(-grain // size) * size
 
 
 def _nearest(values: Floats, target: float, first: int, last: int) -> int:

@@ -5,7 +5,10 @@ import math
 import numpy as np
 
 from meshdsl.graph.kernels import Kernel
+from meshdsl.graph.wavefronts import CACHE_BLOCK_ROWS
+from meshdsl.sharding.grid import Axes
 from meshdsl.spmd.analysis import roofline
+from meshdsl.spmd.kernel_partition import KernelSplit
 from meshdsl.spmd.machine import Machine
 from meshdsl.spmd.wavefronts.list_scheduling import front_ranges
 from meshdsl.spmd.wavefronts.pipelines import Pipelines, pipelines_of
@@ -51,13 +54,18 @@ def _estimate(pipelines: Pipelines, machine: Machine) -> float:
     return float(computing + sending + pipelines.round_count * channel.latency)
 
 
-def cyclic_block(kernel: Kernel, positions: int) -> int:
+def cyclic_block(kernel: Kernel, axes: Axes, machine: Machine) -> int:
     """The size of the blocks in which its rows are best dealt. 0 if one piece a rank does as well."""
-    wavefront = kernel.wavefront
+    wavefront, positions = kernel.wavefront, machine.grid.extent(axes)
     assert wavefront
     loop = kernel.loops[wavefront.row]
     if not (wavefront.skew or loop.work_profile):
         return 0
     cycles = min(_CYCLES_OF_A_TRIANGLE if loop.work_profile else _CYCLES_OF_A_SKEW, _MOST_BLOCKS // positions)
+    if latency := machine.channel(axes).latency:  # Each block takes a round.
+        seconds = roofline.seconds(KernelSplit.unsplit(kernel), machine.network)
+        cycles = min(cycles, round(math.sqrt(seconds / latency) / positions))
     block = -(-len(loop.span) // (positions * max(cycles, 2)))
+    if wavefront.is_cache_blocked and block > CACHE_BLOCK_ROWS:  # A taller one would be no faster.
+        return min(block, CACHE_BLOCK_ROWS * -(-len(loop.span) // (CACHE_BLOCK_ROWS * _MOST_BLOCKS)))
     return block - block % _REGISTER_ROWS if loop.work_profile and block > _REGISTER_ROWS else block

@@ -10,10 +10,15 @@ from typing import NamedTuple
 from meshdsl.emit.kernels.loop_opt.contractions import ContractionNest, cover_with_boxes
 from meshdsl.emit.kernels.loop_opt.driver import optimize_loops
 from meshdsl.graph.statements import Body, For, If, Statement, band, clamped, replaced, rewrite
-from meshdsl.graph.wavefronts import InnerProduct, RowSegment, Wavefront, row_segments
+from meshdsl.graph.wavefronts import (
+    CACHE_BLOCK_COLUMNS,
+    CACHE_BLOCK_ROWS,
+    InnerProduct,
+    RowSegment,
+    Wavefront,
+    row_segments,
+)
 from meshdsl.scalar.expressions import Scalar, Symbol, Variable, binary, compare, constant
-
-_BLOCK_ROWS, _BLOCK_COLUMNS = 96, 32
 
 
 class TileBounds(NamedTuple):
@@ -31,10 +36,10 @@ def optimised_tile(body: Body, wavefront: Wavefront, tile: TileBounds) -> Body:
     row = band(body)[0]
     block = *_products(row, wavefront, symbols), *optimize_loops(_restricted((row,), wavefront, symbols))
     down, across = Variable("index", "row_block"), Variable("index", "column_block")
-    bounds = (*_block(down, *tile[:2], _BLOCK_ROWS), *_block(across, *tile[2:], _BLOCK_COLUMNS))
+    bounds = (*_block(down, *tile[:2], CACHE_BLOCK_ROWS), *_block(across, *tile[2:], CACHE_BLOCK_COLUMNS))
     block = rewrite(block, dict(zip(symbols, bounds, strict=True)))
-    columns = For(across, constant(0), _count(*tile[2:], _BLOCK_COLUMNS), block, row.location)
-    rows = For(down, constant(0), _count(*tile[:2], _BLOCK_ROWS), (columns,), row.location)
+    columns = For(across, constant(0), _count(*tile[2:], CACHE_BLOCK_COLUMNS), block, row.location)
+    rows = For(down, constant(0), _count(*tile[:2], CACHE_BLOCK_ROWS), (columns,), row.location)
     return replaced(body, {row: (rows,)})
 
 
