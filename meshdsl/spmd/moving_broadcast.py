@@ -11,6 +11,7 @@ from meshdsl.collectives.spec import CommSpec, Piece
 from meshdsl.graph.kernels import KernelOutput, NestBody
 from meshdsl.graph.statements import loops_with_own_variables
 from meshdsl.scalar.expressions import Scalar, Symbol, compare, constant, select
+from meshdsl.scalar.ranges import value_range
 from meshdsl.sharding.boxes import Boxes
 from meshdsl.sharding.cuts import Cut
 from meshdsl.sharding.grid import Axes
@@ -54,7 +55,11 @@ class Broadcasts(NamedTuple):
     def first(self) -> Delivery:
         """The first that sends anything. It stands for all in prices and reports."""
         sending = (each for each in self.deliveries() if each.spec.pieces)
-        return next(sending, Delivery(CommSpec((), self.itemsize), ()))
+        return next(sending, self.nothing)
+
+    @property
+    def nothing(self) -> Delivery:
+        return Delivery(CommSpec((), self.itemsize), ())
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,12 +96,16 @@ class MovingBroadcastStep(ExchangeStep):
         return (self.root,)
 
     def by_root(self) -> Iterator[tuple[ExchangeStep, Exchange | None]]:
-        chosen = self.exchange
-        for delivery in self.broadcasts.deliveries():
-            exchange = None
-            if chosen and delivery.spec.pieces:
-                exchange = choose(chosen.network, delivery.spec, chosen.algorithm)
-            yield replace(self, delivery=delivery), exchange
+        """A position that is never the root has no rounds."""
+        chosen, possible = self.exchange, value_range(self.root)
+        for position, delivery in enumerate(self.broadcasts.deliveries()):
+            if chosen and delivery.spec.pieces and (possible is None or position in possible):
+                yield (
+                    replace(self, delivery=delivery),
+                    choose(chosen.network, delivery.spec, chosen.algorithm),
+                )
+            else:
+                yield replace(self, delivery=self.broadcasts.nothing), None
 
 
 def sole_contributor(split: KernelSplit, output: KernelOutput) -> Root | None:

@@ -86,7 +86,7 @@ def repeat(
     body: Callable[[Symbol, SpmdValues], SpmdValues],
 ) -> SpmdValues:
     """A loop, whose body gets the number of the round and adds steps that update some values in place."""
-    region, number = SpmdRegion(list(map(replace, starts))), Symbol("index", "round")
+    region, number = SpmdRegion(list(map(replace, starts))), Symbol("index", "round", rounds)
     with residency.inside(region.steps, is_branch=False):
         region.yields = list(body(number, tuple(region.parameters)))
     bounds = constant(rounds.start), constant(rounds.stop)
