@@ -124,3 +124,14 @@ def banded_time_warping(x, y):
             distance = abs(x[i - 1] - y[j - 1])
             cost[i, j] = distance + min(cost[i - 1, j], cost[i, j - 1], cost[i - 1, j - 1])
     return cost
+
+
+def loops_of_unknown_length(a, b, c):
+    for i in range(1, a.shape[0]):
+        for j in range(1, a.shape[1]):
+            a[i, j] = 0.5 * a[i - 1, j] + b[i - 1, j] + b[i, j - 1] + c[i - 1, j]
+            b[i, j] = 3 * a[i, j]
+            while abs(b[i, j]) > 1:
+                b[i, j] *= 0.5
+            for _ in range(int(2 * abs(a[i, j])) % 3):
+                c[i, j] = 0.5 * c[i, j] + 0.1

@@ -117,3 +117,8 @@ def test_more_ranks_than_rows_or_tiles():
     check(
         programs.gauss_seidel, list(RANDOM.uniform(size=(2, 6, 7))), mesh, mesh.pipeline("i", "x", tile=100)
     )
+
+
+def test_an_element_that_a_loop_of_unknown_length_ends_is_passed_on():
+    args = list(RANDOM.uniform(-1, 1, (3, 12, 13)))
+    assert pipelines(check(programs.loops_of_unknown_length, args, fast_links(2).mesh(x=2)))

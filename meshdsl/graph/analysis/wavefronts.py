@@ -197,8 +197,10 @@ class _CellAnalysis:
             flows = [across[write, read] for read in dependences.reads(buffer)]
             if all(each.is_empty() for each in flows):
                 continue
-            overwritten = [dependences.between(write, other).domain() for other in dependences.writes(buffer)]
-            last = self._space.difference(write.domain, _union(overwritten))
+            last = write.domain
+            # In a loop of unknown length, every store may be overwritten, and yet one is the last.
+            for other in (each for each in dependences.writes(buffer) if each.exact):
+                last = self._space.difference(last, dependences.between(write, other).domain())
             if (cells := _for_any_symbols(self._cell(write).intersect_domain(last)).range()).is_empty():
                 continue
             loop = self._segments[self._segment_of[write.access]].loop
