@@ -84,3 +84,16 @@ def test_a_pivot_that_changes_within_its_own_iteration_is_read_as_written():
                     b[i, j] = (b[i, j] + b[k, j]) % 1009
 
     check_traced(eliminate, *RANDOM.integers(1000, size=(2, 6, 6)), mesh=fast_links(3).mesh(x=3))
+
+
+def test_a_nest_on_one_matrix_of_a_stack_copies_nothing_of_the_others():
+    def closures(d):
+        for t in range(1, len(d)):
+            d[t] += d[t - 1]
+            for k in range(8):
+                for i in range(8):
+                    for j in range(8):
+                        d[t, i, j] = min(d[t, i, j], d[t, i, k] + d[t, k, j])
+
+    short, long = (md.plan(md.trace(closures, md.spec((n, 8, 8), float)), mesh_of(x=1)) for n in (200, 2000))
+    assert long.cost.seconds < 11 * short.cost.seconds

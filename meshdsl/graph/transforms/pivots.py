@@ -10,6 +10,7 @@ from typing import TypeVar
 
 from meshdsl.graph.analysis.dependence_queries import LoopDependences
 from meshdsl.graph.analysis.dependences import Dependences
+from meshdsl.graph.analysis.work import operations
 from meshdsl.graph.statements import (
     Access,
     Body,
@@ -53,6 +54,8 @@ def snapshot_pivot(nest: For) -> Body | None:
     if any(isinstance(each, Check) for each in walk(replaced((nest,), {loop: ()}))):
         return None  # It would run again, on the buffers as they were.
     dims, reads = pivot
+    if 2 * sum(_slab(*each).size for each in dims.items()) > operations((nest,)):
+        return None  # It works on so little of its buffers that the two copies would take longer.
     same_iteration = dependences.pairs(equal=(loop.variable,))
     for read in reads:
         flows = (dependences.between(x, dependences.sites[read]) for x in dependences.writes(read.buffer))
