@@ -16,6 +16,7 @@ from benchmarks import c_peers, programs
 from benchmarks.comparison import compare
 from benchmarks.ranks import finish, join
 from meshdsl.runtime.loader import blas
+from meshdsl.spmd.phases.panels import panel_width
 
 SIZE, TURNS, BAR = 4096, 7, 1.1
 LU_BLOCKS, CHOLESKY_BLOCKS = (32, 64, 128), (64, 128, 256)
@@ -65,7 +66,9 @@ def fastest(comm, library, a, b, blocks, calls):
 
 def beside(peer, call, title, function, *arguments):
     """Whether the bar is met, and the result on the first rank."""
-    with md.plan(md.trace(function, *arguments), programs.line_of(peer.comm.size)).compile() as exe:
+    mesh = programs.line_of(peer.comm.size)
+    dealt = mesh.shard("a", None, *mesh.axes, cyclic={1: panel_width(SIZE, peer.comm.size)})
+    with md.plan(md.trace(function, *arguments), mesh, dealt).compile() as exe:
         placed = exe.place(*arguments)
         ours, theirs = partial(exe, *placed), partial(call, peer)
         met = compare(title, ours, peer.name, theirs, turns=TURNS, bar=BAR, reset=peer.reset)

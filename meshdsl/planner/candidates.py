@@ -65,7 +65,11 @@ class Candidates:
         self._partial_sums = possible_partial_sums(
             graph, {*constraints.tensors, *(tensor for _, tensor in constraints.uses)}
         )
+        self._boundary = {*(each.tensor for each in graph.arguments), *graph.results}
         self._propagate_annotations()
+        self._stated = {cut for cuts in self._annotated.cuts.values() for cut in cuts if cut.block}
+        """The cyclic cuts that directives give."""
+        self._propagate_split_loops()
         if _is_worth_sharing(graph, machine):
             self._propagate_even_cuts(graph, adjacency)
             self._propagate_cyclic_cuts(graph)
@@ -157,9 +161,10 @@ class Candidates:
         annotated = [self._annotated.cuts[kernel, at] for at in range(len(kernel.loops))]
         start = self._bound_cuts(kernel)
         following = _maximal(start, annotated)
-        # A look-up stays with its table, even if moving a small table would be quicker.
+        # A look-up stays with its table, even if moving a small table would be quicker. A cyclic cut
+        # doesn't count: in a symmetric update it reaches the guard from the matrix's other dimension.
         guards = [
-            sum(bool(cut) and loop.guard for cut, loop in zip(base, kernel.loops, strict=True))
+            sum(not cut.block for cut, loop in zip(base, kernel.loops, strict=True) if cut and loop.guard)
             for base in following
         ]
         following = [base for base, count in zip(following, guards, strict=True) if count == max(guards)]
@@ -182,6 +187,19 @@ class Candidates:
         ]
 
     def shardings(self, tensor: Tensor) -> list[Sharding]:
+        return list(dict.fromkeys(self.for_caller(tensor, each) for each in self._shardings(tensor)))
+
+    def for_caller(self, tensor: Tensor, sharding: Sharding) -> Sharding:
+        """Callers expect boxes, so an argument or a result is cyclic only as a directive says."""
+        if tensor not in self._boundary or not sharding.cyclic:
+            return sharding
+        cuts = (
+            self._shares.even_cut(cut.axes, extent) if cut and cut.block and cut not in self._stated else cut
+            for cut, extent in zip(sharding.cuts, tensor.shape, strict=True)
+        )
+        return replace(sharding, cuts=tuple(cuts))
+
+    def _shardings(self, tensor: Tensor) -> list[Sharding]:
         grid, dims = self._machine.grid, range(len(tensor.shape))
         annotated = [self._annotated.cuts[tensor, dim] for dim in dims]
         if required := self._constraints.tensors.get(tensor):
@@ -257,6 +275,8 @@ class Candidates:
             for at, cut in enumerate(split.cuts):
                 if cut:
                     self._annotated.propagate((kernel, at), cut)
+
+    def _propagate_split_loops(self) -> None:
         for kernel, directives in self._constraints.loops.items():
             for at, directive in directives.items():
                 if not any(cut.axes == directive.axes for cut in self._annotated.cuts[kernel, at]):

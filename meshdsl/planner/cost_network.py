@@ -103,6 +103,7 @@ class CostNetwork:
         self._resharding_costs = cache(partial(ReshardingCosts, machine))
         self._splits: dict[Kernel, tuple[int, list[KernelSplit]]] = {}
         self._homes: dict[Tensor, LayoutVariable] = {}
+        self._results, self._bound = set(graph.results), [*self.required, *constraints.ties]
 
         given = [argument.tensor for argument in (*graph.arguments, *graph.parameters)]
         for tensor in given:
@@ -127,11 +128,7 @@ class CostNetwork:
         return Decisions(
             {kernel: splits[options[variable]] for kernel, (variable, splits) in self._splits.items()},
             {tensor: sharding(producer) for tensor, producer in self._homes.items()},
-            {
-                tensor: sharding(self.producers[tensor])
-                for tensor in (*self.required, *self._constraints.ties)
-                if tensor in self.producers
-            },
+            {tensor: sharding(self.producers[tensor]) for tensor in self._bound if tensor in self.producers},
             {use: required.sharding(grid, use[1]) for use, required in self._constraints.uses.items()},
             self._locations,
         )
@@ -172,8 +169,23 @@ class CostNetwork:
         if tensor in self.required or tensor in self._constraints.ties:
             argument = self._constraints.ties.get(tensor)
             home = replace(self._homes[argument]) if argument else self._home(tensor, producer.runs)
-            self._deliver(tensor, home)
-            self.producers[tensor] = home
+        elif tensor in self._results and (boxes := self._home_in_boxes(tensor, producer)):
+            self._bound.append(tensor)
+            home = boxes
+        else:
+            return
+        self._deliver(tensor, home)
+        self.producers[tensor] = home
+
+    def _home_in_boxes(self, result: Tensor, producer: LayoutVariable) -> LayoutVariable | None:
+        """A new variable, if the result may be made in a cyclic layout that its caller can't take."""
+        made = [each.sharding for each in producer.layouts]
+        if (returned := [self._candidates.for_caller(result, each) for each in made]) == made:
+            return None
+        # The largest come first, so that a result which is made in boxes keeps them.
+        options = sorted(dict.fromkeys(returned), key=lambda each: -each.owned.volumes.sum(dtype=float))
+        variable = self._add(free := np.zeros(len(options)), free)
+        return self._layout_variable(variable, list(map(ValueLayout, options)), result, producer.runs)
 
     def _deliver(self, tensor: Tensor, home: LayoutVariable) -> None:
         self._use(tensor, home.variable, [OperandLayout.of(each.sharding) for each in home.layouts])

@@ -155,10 +155,31 @@ def test_the_tables_of_a_conversion_do_not_grow_with_the_blocks():
     ],
 )
 def test_the_planner_deals_shrinking_work(program, least):
-    plan = md.plan(program(), mesh_of(x=4))
-    assert list(plan.sharding("A").cyclic.values()) == [8]
-    assert speed_up(plan) > least
+    plan = md.plan(program(), mesh := mesh_of(x=4))
+    dealt = (mesh.shard("A", *dims, cyclic={dims.index("x"): 8}) for dims in [("x", None), (None, "x")])
+    in_place = min((md.plan(plan.program, mesh, each) for each in dealt), key=lambda x: x.cost.seconds)
+    assert "@x:cyclic(8)" in plan.explain() and not plan.sharding("A").cyclic
+    assert speed_up(in_place) > least and plan.cost.seconds < 1.1 * in_place.cost.seconds
     assert max(plan.cost.flops) < 1.15 * min(plan.cost.flops)
+
+
+def test_arguments_and_results_are_in_boxes_unless_a_directive_deals_them(tmp_path):
+    def factors(B, flag):
+        A = 2 * B
+        programs.lu(A)
+        return A, A + 1 if flag > 0 else A - 1
+
+    mesh, program = fast_links(3).mesh(x=3), md.trace(factors, md.spec((40, 40), float), np.ones(()))
+    boundary = program.args[0], *program.results
+    for directives in [], [mesh.shard("B", md.AUTO, md.AUTO)]:
+        plan = md.plan(program, mesh, *directives)
+        assert "cyclic" in plan.explain()
+        assert all(isinstance(x, range) for each in boundary for x in plan.sharding(each).boxes[0])
+    assert read_back(plan, plan.transform_ir) == plan
+    plan.save(tmp_path / "plan.json")
+    assert md.Plan.load(tmp_path / "plan.json") == plan
+    dealt = md.plan(program, mesh, mesh.shard("B", "x", None, cyclic={0: 2}))
+    assert all(dealt.sharding(each).cyclic == {0: 2} for each in boundary)
 
 
 def test_each_step_costs_its_busiest_rank():
@@ -178,7 +199,7 @@ def test_work_that_stays_in_place_is_not_dealt():
             A[i, :i] *= x[:i]
 
     plan = md.plan(md.trace(triangle, LARGE, md.spec((1200,), "float64")), mesh_of(x=4))
-    assert plan.sharding("A").axes and not plan.sharding("A").cyclic
+    assert plan.sharding("A").axes and "cyclic" not in plan.explain()
 
 
 def test_the_command_takes_a_block_size(capsys):

@@ -59,12 +59,13 @@ def cholesky(a):
 )
 def test_the_planner_deals_a_large_matrix_and_gathers_nothing(function, args):
     program, mesh = md.trace(function, *args), mesh_of(x=4)
-    plan = md.plan(program, mesh)
-    assert plan.sharding("a").cyclic == {1: 64}
-    assert "all_gather" not in kinds(plan)
-    assert max(plan.cost.memory) < 2.1 * 8 * 4096**2 / 4  # Its share of the matrix and of the factors
-    assert plan.cost.seconds < md.plan(program, mesh_of(x=1)).cost.seconds / 2.5
-    assert "j@x:cyclic(64) (coupled)" in plan.explain()
+    free, dealt = md.plan(program, mesh), md.plan(program, mesh, mesh.shard("a", None, "x", cyclic={1: 64}))
+    assert not any(free.sharding(each).cyclic for each in (*program.args, *program.results))
+    assert max(dealt.cost.memory) < 2.1 * 8 * 4096**2 / 4  # Its share of the matrix and of the factors
+    for plan in free, dealt:
+        assert "all_gather" not in kinds(plan)
+        assert plan.cost.seconds < md.plan(program, mesh_of(x=1)).cost.seconds / 2.5
+        assert "j@x:cyclic(64) (coupled)" in plan.explain()
 
 
 def test_a_matrix_in_rows_is_dealt_anew(tmp_path):
@@ -81,7 +82,9 @@ def test_slow_links_leave_it_whole_unless_its_columns_are_split():
     mesh = md.Topology.parse(f"nodes: [{{{node}, local: {{bandwidth: 1 MB/s, latency: 1 ms}}}}]").mesh(x=2)
     program = md.trace(cholesky, md.spec((512, 512), float))
     assert not md.plan(program, mesh).communication
-    assert md.plan(program, mesh, mesh.split("j", "x")).sharding("a").cyclic == {1: 32}
+    plan = md.plan(program, mesh, mesh.split("j", "x"))
+    assert "j@x:cyclic(32) (coupled)" in plan.explain()
+    assert not plan.sharding("a").cyclic and not plan.sharding(program.results[0]).cyclic
 
 
 @pytest.mark.parametrize("shape", [(255, 255), (1, 512, 512)])
