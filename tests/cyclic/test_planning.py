@@ -163,6 +163,7 @@ def test_the_planner_deals_shrinking_work(program, least):
     assert max(plan.cost.flops) < 1.15 * min(plan.cost.flops)
 
 
+@pytest.mark.slow
 def test_arguments_and_results_are_in_boxes_unless_a_directive_deals_them(tmp_path):
     def factors(B, flag):
         A = 2 * B

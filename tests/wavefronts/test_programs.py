@@ -99,8 +99,16 @@ def test_updates_reach_the_micro_kernel(name, ranks):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["lu", "ludcmp", "cholesky", "nussinov", "seidel-2d"])
 def test_four_ranks_are_predicted_three_times_as_fast(name):
-    program, _ = polybench(name, 1200)
+    program, _ = polybench(name, (10, 1200) if name == "seidel-2d" else 1200)
     assert md.plan(program, mesh_of(x=1)).cost.seconds >= 3 * md.plan(program, mesh_of(x=4)).cost.seconds
+
+
+@pytest.mark.slow
+def test_three_sweeps_gain_as_much_if_the_grid_is_given_dealt():
+    """They are too few to pay for dealing it and trading it back."""
+    (program, _), mesh = polybench("seidel-2d", 1200), mesh_of(x=4)
+    plan = md.plan(program, mesh, mesh.shard("A", "x", None, cyclic={0: 50}))
+    assert md.plan(program, mesh_of(x=1)).cost.seconds >= 3 * plan.cost.seconds
 
 
 def test_sweeps_overlap():
