@@ -224,6 +224,7 @@ class _SsaBuilder:
             case SequentialLoop(loop, reason):
                 self._for(loop, reason)
             case simpler:
+                self.homes.note_rewrite(simpler)
                 self.run(simpler)
 
     def _check(self, statement: For | Store) -> None:

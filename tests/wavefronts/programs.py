@@ -135,3 +135,32 @@ def loops_of_unknown_length(a, b, c):
                 b[i, j] *= 0.5
             for _ in range(int(2 * abs(a[i, j])) % 3):
                 c[i, j] = 0.5 * c[i, j] + 0.1
+
+
+LAST_TEMPORARY_IS_KEPT = """
+func.func @f(%A: memref<12x12xf64>, %S: memref<f64>) {
+  %w = memref.alloca() : memref<f64>
+  %half = arith.constant 0.5 : f64
+  affine.store %half, %w[] : memref<f64>
+  affine.for %i = 1 to 12 {
+    affine.for %j = 1 to 12 {
+      %up = affine.load %A[%i - 1, %j] : memref<12x12xf64>
+      affine.store %up, %w[] : memref<f64>
+      affine.for %k = 0 to 2 {
+        %left = affine.load %A[%i, %j - 1] : memref<12x12xf64>
+        %old = affine.load %w[] : memref<f64>
+        %sum = arith.addf %old, %left : f64
+        %new = arith.mulf %sum, %half : f64
+        affine.store %new, %w[] : memref<f64>
+      }
+      %value = affine.load %w[] : memref<f64>
+      affine.store %value, %A[%i, %j] : memref<12x12xf64>
+      affine.if affine_set<(i, j) : (i + j == 22)>(%i, %j) {
+        %last = affine.load %w[] : memref<f64>
+        affine.store %last, %S[] : memref<f64>
+      }
+    }
+  }
+  return
+}
+"""

@@ -130,3 +130,11 @@ def test_more_ranks_than_rows_or_tiles():
 def test_an_element_that_a_loop_of_unknown_length_ends_is_passed_on():
     args = list(RANDOM.uniform(-1, 1, (3, 12, 13)))
     assert pipelines(check(programs.loops_of_unknown_length, args, fast_links(2).mesh(x=2)))
+
+
+def test_a_temporary_that_the_last_cell_copies_out_keeps_its_value():
+    text = programs.LAST_TEMPORARY_IS_KEPT
+    plan = md.plan(md.Program.parse(text), fast_links(2).mesh(x=2))
+    check_plan(
+        plan, lambda *given: run_sequential(text, *given), [RANDOM.uniform(size=(12, 12)), np.zeros(())]
+    )

@@ -36,6 +36,7 @@ from meshdsl.graph.statements import (
     touches,
     transitive_leaves,
     walk,
+    written,
 )
 from meshdsl.scalar.expressions import Variable, constant
 from meshdsl.scalar.linear import linear, same_indices
@@ -45,10 +46,15 @@ class ScalarHomes:
     """A scalar's homes are loops whose iterations each set it first, and outside which nothing reads it."""
 
     def __init__(self, function: Function) -> None:
-        self._function = function
+        self._function, self._exposed = function, set[Buffer]()
 
     def of(self, scalar: Buffer) -> frozenset[Variable]:
-        return (scalar not in self._escaping and _homes(self._function.body, scalar)) or frozenset()
+        is_private = scalar not in self._exposed and scalar not in self._escaping
+        return (is_private and _homes(self._function.body, scalar)) or frozenset()
+
+    def note_rewrite(self, body: Body) -> None:
+        """Fission may move a read that only the last iteration makes into a loop of its own."""
+        self._exposed.update(each for each in written(body) if each.size == 1 and _homes(body, each) is None)
 
     @cached_property
     def _escaping(self) -> set[Buffer]:
