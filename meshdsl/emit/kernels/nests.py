@@ -155,6 +155,8 @@ def _whole_tile(split: KernelSplit) -> TileBounds | None:
     """For a wavefront that is best run in blocks, even with all its rows on one rank."""
     if not (wavefront := split.kernel.wavefront) or not wavefront.is_cache_blocked or split.order:
         return None
+    if not wavefront.has_products and any(loop.kind == "parallel" for loop in split.kernel.loops):
+        return None  # Threads can share that loop, but not a block.
     rows, fronts = split.kernel.loops[wavefront.row].span, wavefront.fronts
     return TileBounds(*map(as_scalar, (rows.start, rows.stop, fronts.start, fronts.stop)))
 
