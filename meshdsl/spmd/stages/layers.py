@@ -144,7 +144,8 @@ class _LayerFinder:
         wanted = {kernel: [homes[each] for each in held[kernel]] for kernel in kernels}
         lowest: dict[Kernel, int] = {}
         for kernel in reversed(kernels):
-            lowest[kernel] = max([0, *map(min, wanted[kernel]), *(lowest[x] for x in self._users[kernel])])
+            later = (lowest[x] for x in self._users[kernel] if x in lowest)  # A sum may feed a preparation.
+            lowest[kernel] = max([0, *map(min, wanted[kernel]), *later])
         layers: dict[Kernel, int] = {}
         for kernel in kernels:
             highest = min((layers[x] for x in self._sources(kernel) if x in layers), default=count - 1)
