@@ -45,8 +45,10 @@ class CandidatePlan:
     history: list[PassRecord]
     network: LayeredNetwork | None = None
     """Set if it is to be cut into stages."""
+    lags: bool = False
+    """Its stages are to lag, so that their handovers can overlap, though no directive asks for that."""
     stages: Stages | None = None
-    """Set once it is."""
+    """Set once it is cut."""
 
     @classmethod
     def of(
@@ -118,6 +120,14 @@ class CandidatePlan:
                     "whole on each rank, over an operand that is sharded along it. Leave out the panels.",
                     directive.location,
                 )
+
+    @property
+    def meets_directives(self) -> bool:
+        try:
+            self.refuse_unmet()
+        except Error:
+            return False
+        return True
 
     @property
     def hides_latency(self) -> bool:

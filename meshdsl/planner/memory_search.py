@@ -24,6 +24,7 @@ from meshdsl.planner.pipeline import optimised
 from meshdsl.schedule.directives import Directive, SaveMemory, named_axes
 from meshdsl.sharding.sharding import Sharding
 from meshdsl.spmd.machine import Machine
+from meshdsl.spmd.passes import overlap
 from meshdsl.spmd.passes.temporal_blocking import has_unsplit_stencil
 from meshdsl.spmd.stages.network import LayeredNetwork
 from meshdsl.support.element_types import Floats
@@ -68,7 +69,8 @@ class PlanSearch:
                 best = replace(rival if faster else best, bound=min(best.bound, rival.bound))
         if not self.network and (placed := chains_on_ranks(best.plan)):
             rival = next(replace(self, directives=[*self.directives, *placed])._by_rising_multiplier(speeds))
-            if rival.plan.fits and rival.plan.seconds < _CLEAR_GAIN * best.plan.seconds:
+            is_faster = rival.plan.seconds < _CLEAR_GAIN * best.plan.seconds
+            if is_faster and rival.plan.fits and rival.plan.meets_directives:
                 best = replace(rival, bound=best.bound)
         if not self.avoided:  # Another sharding needs other exchanges than the directives name.
             best.plan.refuse_unmet()
@@ -153,7 +155,7 @@ class PlanSearch:
 def _best_optimised(fastest: CandidatePlan, rivals: Callable[[], list[CandidatePlan]]) -> CandidatePlan:
     """Temporal blocking and overlap gain more for some plans than for others, which the solver can't see."""
     best = optimised(fastest)
-    may_overlap = len(set(best.machine.network.nodes)) > 1 and best.seconds > _LEAST_SECONDS_FOR_RIVALS
+    may_overlap = overlap.may_pay(best.machine.network) and best.seconds > _LEAST_SECONDS_FOR_RIVALS
     if best.stages or not (
         best.hides_latency or may_overlap or has_unsplit_stencil(fastest.spmd, best.machine)
     ):

@@ -6,8 +6,9 @@ from dataclasses import replace
 from time import perf_counter
 
 from meshdsl.planner.candidate_plan import CandidatePlan, PassRecord
-from meshdsl.planner.stages import in_stages
-from meshdsl.schedule.directives import BLOCKING, FixExchange
+from meshdsl.planner.stages import handovers_overlap, in_stages
+from meshdsl.schedule.directives import BLOCKING, OVERLAPPED_FULLY, FixExchange
+from meshdsl.spmd.communication_steps import HandoverStep
 from meshdsl.spmd.passes import combine_collectives, overlap, summa, temporal_blocking
 from meshdsl.spmd.printer import show
 from meshdsl.spmd.verifier import verify
@@ -18,6 +19,8 @@ SPMD = Stage("spmd", show, verify)
 
 _SUMMA_SLOWDOWN = 1.03
 """SUMMA saves memory, and may cost this much time. Overlap must gain as much to hold two panels at once."""
+_LEAST_GAIN_IN_FLIGHT = 1.03
+"""What it must gain to keep more tensors in flight, as stages that lag do."""
 
 
 def _cut_into_stages(plan: CandidatePlan) -> CandidatePlan:
@@ -64,11 +67,27 @@ def _combine_collectives(plan: CandidatePlan) -> CandidatePlan:
 def _overlap(plan: CandidatePlan) -> CandidatePlan:
     forced = overlap.forced_overlap(plan.directives)
     is_fixed = any(isinstance(x, FixExchange) and x.timing not in (None, BLOCKING) for x in plan.directives)
-    if forced is False or (plan.stages and not (forced or is_fixed)):  # It would undo a pipeline's order.
+    timings = [OVERLAPPED_FULLY] if forced else _usual_timings(plan)
+    if forced is False or (timings == [BLOCKING] and not is_fixed):
         return plan
-    rival = replace(plan, spmd=overlap.overlapped(plan.spmd, plan.machine.network, always=bool(forced)))
+    rival, *others = (
+        replace(plan, spmd=overlap.overlapped(plan.spmd, plan.machine.network, x)) for x in timings
+    )
+    for other in others:
+        rival = other if _LEAST_GAIN_IN_FLIGHT * other.seconds < rival.seconds and other.fits else rival
     least_gain = _SUMMA_SLOWDOWN if plan.decisions.panels else 1
     return rival if forced or is_fixed or (least_gain * rival.seconds < plan.seconds and rival.fits) else plan
+
+
+def _usual_timings(plan: CandidatePlan) -> list[str | None]:
+    """Those to try for the exchanges that no directive fixes."""
+    if plan.stages:  # Unless they lag, overlap would undo their order.
+        return [OVERLAPPED_FULLY if plan.stages.staging.overlaps else BLOCKING]
+    if not overlap.may_pay(plan.machine.network):
+        return [BLOCKING]
+    # A kernel on a part of the mesh hides only one end of an exchange, so it takes more of them.
+    has_parts = any(split.ranks for split in plan.decisions.splits.values())
+    return [None, OVERLAPPED_FULLY] if has_parts else [None]
 
 
 PASSES: dict[str, Callable[[CandidatePlan], CandidatePlan]] = {
@@ -82,6 +101,25 @@ PASSES: dict[str, Callable[[CandidatePlan], CandidatePlan]] = {
 
 
 def optimised(plan: CandidatePlan) -> CandidatePlan:
+    best = _after_passes(plan)
+    if not _may_gain_by_lagging(best):
+        return best
+    rival = _after_passes(replace(plan, lags=True))
+    # A script says that its stages lag only by the timings of its handovers.
+    is_stated = any(each.kind == HandoverStep.known_kind for each in rival.spmd.asynchronous)
+    is_faster = _LEAST_GAIN_IN_FLIGHT * rival.seconds < best.seconds
+    return rival if is_stated and is_faster and rival.fits and rival.meets_directives else best
+
+
+def _may_gain_by_lagging(plan: CandidatePlan) -> bool:
+    if not plan.stages or plan.stages.staging.microbatches == 1 or not plan.fits:
+        return False
+    if handovers_overlap(plan.directives) is not None or not overlap.may_pay(plan.machine.network):
+        return False
+    return _LEAST_GAIN_IN_FLIGHT * plan.timing.compute_seconds < plan.seconds
+
+
+def _after_passes(plan: CandidatePlan) -> CandidatePlan:
     history = list(plan.history)
     for name, run in PASSES.items():
         note_progress(name)

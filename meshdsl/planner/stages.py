@@ -8,13 +8,14 @@ from meshdsl.graph.ir import ProgramInfo
 from meshdsl.graph.kernels import Tensor
 from meshdsl.planner.candidate_plan import CandidatePlan
 from meshdsl.schedule.axes import show_axes
-from meshdsl.schedule.directives import AUTO, BLOCKING, Deepen, Directive, FixExchange, Overlap, Pipeline
+from meshdsl.schedule.directives import AUTO, BLOCKING, Deepen, Directive, FixExchange, Pipeline
 from meshdsl.schedule.numbering import Numbering
 from meshdsl.sharding.sharding import Sharding
 from meshdsl.spmd.communication_steps import HandoverStep
 from meshdsl.spmd.decisions import Decisions
 from meshdsl.spmd.ir import SpmdProgram
 from meshdsl.spmd.partition import partition
+from meshdsl.spmd.passes.overlap import forced_overlap
 from meshdsl.spmd.stages.conformance import conformed
 from meshdsl.spmd.stages.microbatching import microbatched
 from meshdsl.spmd.stages.network import LayeredNetwork
@@ -42,10 +43,8 @@ def stage_directive(description: ProgramInfo, directives: Sequence[Directive]) -
 
 def in_stages(plan: CandidatePlan, network: LayeredNetwork) -> CandidatePlan:
     _refuse_clashes(plan, network)
-    staging, grid = (
-        staged(network, plan.solution, plan.machine, _overlaps(plan.directives)),
-        plan.machine.grid,
-    )
+    overlaps, grid = plan.lags or bool(handovers_overlap(plan.directives)), plan.machine.grid
+    staging = staged(network, plan.solution, plan.machine, overlaps)
     solution, within = conformed(plan.solution, staging), plan.spmd.shardings
     if solution != plan.solution:
         _refuse_changes(plan, solution)
@@ -64,11 +63,11 @@ def in_stages(plan: CandidatePlan, network: LayeredNetwork) -> CandidatePlan:
     )
 
 
-def _overlaps(directives: Sequence[Directive]) -> bool:
-    timings = {
-        x.timing for x in directives if isinstance(x, FixExchange) and x.kind == HandoverStep.known_kind
-    }
-    return Overlap(True) in directives or bool(timings - {None, BLOCKING})
+def handovers_overlap(directives: Sequence[Directive]) -> bool | None:
+    """None leaves it to the cost model."""
+    fixed = [x for x in directives if isinstance(x, FixExchange) and x.kind == HandoverStep.known_kind]
+    timings = {each.timing for each in fixed if each.timing}
+    return timings != {BLOCKING} if timings else forced_overlap(directives)
 
 
 def _shardings(staging: Staging, spmd: SpmdProgram, within: dict[Tensor, Sharding]) -> dict[Tensor, Sharding]:

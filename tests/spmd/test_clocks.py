@@ -176,3 +176,5 @@ def test_the_planner_gives_independent_recurrences_a_rank_each():
     assert md.plan(plan.program, mesh, mesh.from_transform(plan.transform_ir)) == plan
     in_turn = md.plan(md.trace(lambda a: iterate(iterate(a * 2) * 3), args[0]), mesh)
     assert "whole, on rank" not in in_turn.explain()
+    gathered = md.plan(plan.program, mesh, mesh.exchange("all_gather", "multiply", algorithm="ring"))
+    assert gathered.communication[0].algorithm == "ring"  # A rank for each would need no such exchange.

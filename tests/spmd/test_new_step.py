@@ -7,6 +7,7 @@ import pytest
 
 import meshdsl as md
 from meshdsl.emit.payload import PayloadBuilder
+from meshdsl.schedule.directives import OVERLAPPED_FULLY
 from meshdsl.spmd.ir import SpmdStep
 from meshdsl.spmd.passes.overlap import overlapped
 from meshdsl.spmd.printer import show
@@ -43,7 +44,7 @@ def test_the_analyses_the_printer_and_the_emitter_take_a_new_step():
     spmd = plan._data.spmd
     step = ChecksumStep(tuple(spmd.results), (replace(spmd.results[0]),))
     spmd = replace(spmd, steps=[*spmd.steps, step], results=[step.result])
-    verify(spmd := overlapped(spmd, plan.mesh.machine.network, always=True))
+    verify(spmd := overlapped(spmd, plan.mesh.machine.network, OVERLAPPED_FULLY))
     longer = md.Plan(plan.program, plan.mesh, replace(plan._data, spmd=spmd), plan.mesh)
 
     assert "= checksum(inout %y_" in show(spmd)

@@ -77,13 +77,18 @@ def test_interleaving_shrinks_the_bubble():
     assert interleaved / plain == pytest.approx(2.5 / 3, rel=0.02)
 
 
-def test_overlap_hides_the_handovers():
+def test_the_planner_overlaps_handovers_where_that_hides_them():
     program, mesh = inference(2, 512, 512), racks(bandwidth="1 Gb/s").mesh(pp=2)
     pipeline = mesh.pipeline("pp", microbatches=4)
-    blocking, hidden = md.plan(program, mesh, pipeline), md.plan(program, mesh, pipeline, mesh.overlap())
+    blocking, hidden = md.plan(program, mesh, pipeline, mesh.overlap(False)), md.plan(program, mesh, pipeline)
     assert all(each.overlapped for each in hidden.communication)
     assert blocking.cost.seconds - hidden.cost.seconds > 2.5 * blocking.communication[0].seconds
-    assert read_back(hidden, hidden.transform_ir) == hidden
+    assert md.plan(program, mesh, pipeline, mesh.overlap()) == hidden
+    assert md.plan(program, mesh, *hidden.directives) == hidden
+    for plan in (blocking, hidden):
+        assert read_back(plan, plan.transform_ir) == plan
+    tight = racks(bandwidth="1 Gb/s", memory=f"{max(blocking.cost.memory)} B").mesh(pp=2)
+    assert md.plan(program, tight, pipeline).cost == blocking.cost
 
 
 def test_stages_follow_the_ranks_speeds():
@@ -106,11 +111,13 @@ def test_data_parallel_stages_reduce_each_gradient_once():
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("stages", "order", "microbatches"), [(35, "1f1b", 2), (1, "gpipe", 2), (3, "interleaved", 4)]
+    ("stages", "data", "order", "microbatches"),
+    [(14, 5, "1f1b", 2), (1, 2, "gpipe", 2), (3, 2, "interleaved", 4)],
 )
-def test_no_order_deadlocks_on_ranks_that_buffer_nothing(stages, order, microbatches):
-    program = traced(networks.stacked_gradient, networks.stacked_arguments(layers=max(stages, 6), rows=8))
-    mesh = fast_links(2 * stages).mesh(pp=stages, data=2)
+def test_no_order_deadlocks_on_ranks_that_buffer_nothing(stages, data, order, microbatches):
+    layers = stages if order == "1f1b" else 2 * stages
+    program = traced(networks.stacked_gradient, networks.stacked_arguments(layers, rows=8))
+    mesh = fast_links(stages * data).mesh(pp=stages, data=data)
     pipeline = mesh.pipeline("pp", microbatches=microbatches, order=order)
     plan = md.plan(program, mesh, pipeline, mesh.shard("x", "data", None))
     assert check_whole_plan(plan) == plan.cost.bytes_sent
@@ -122,9 +129,19 @@ def test_batch_norm_drains_the_pipeline_and_says_so():
     assert "it drains 2 times" in md.plan(program, mesh, mesh.pipeline("pp", microbatches=3)).explain()
 
 
+def test_a_sum_over_the_batch_may_feed_what_is_no_activation():
+    def network(x, w0, w1):
+        h = x @ w0 @ w1
+        return h * (x @ (x.T @ h))
+
+    mesh, program = mesh_of(pp=2), traced(network, networks.random((12, 8), (8, 8), (8, 8)))
+    plan = md.plan(program, mesh, mesh.pipeline("pp", batch="x", microbatches=2))
+    assert "it drains 1 time," in plan.explain()
+
+
 @pytest.mark.slow
 def test_the_planner_chooses_a_pipeline_only_where_links_are_slow():
-    program = traced(networks.stacked_gradient, [np.zeros((12, 1024, 1024)), np.zeros((256, 1024))])
+    program = traced(networks.stacked_gradient, [np.zeros((4, 1024, 1024)), np.zeros((256, 1024))])
     slow, fast = (racks(bandwidth=each).mesh(pp=2) for each in ("200 Mb/s", "400 Gb/s"))
     chosen, plain = md.plan(program, slow), md.plan(program, fast)
     assert (pipeline_of(chosen)["microbatches"], pipeline_of(plain)) == (8, None)

@@ -6,7 +6,7 @@ import pytest
 import meshdsl as md
 from tests.harness import check_plan, fast_links, kinds, mesh_of, narrow_links
 from tests.stages import networks
-from tests.stages.networks import random, traced
+from tests.stages.networks import racks, random, traced
 
 pytestmark = pytest.mark.slow
 
@@ -21,6 +21,19 @@ def test_interleaved_stages_own_their_layers_and_gradients():
     plan = check(networks.stacked_gradient, networks.stacked_arguments(), mesh, pipeline)
     assert plan.sharding("ws").cyclic == {0: 1}
     assert set(kinds(plan)) == {"handover"}
+
+
+def test_stages_that_are_pinned_by_hand_hide_both_ends_of_their_exchanges():
+    def network(w0, w1, *xs):
+        return tuple(np.tanh(x @ w0) @ w1 for x in xs)
+
+    arguments, topology = random((8, 8), (8, 8), *[(4, 8)] * 4), racks(bandwidth="7 Mb/s", speeds=[0.001] * 2)
+    program, mesh = traced(network, arguments), topology.mesh(pp=2)
+    products = [each for each in program.kernels if len(each.loops) == 3]
+    stages = [mesh.distribute(each, None, None, None, rank=at % 2) for at, each in enumerate(products)]
+    plan = check_plan(md.plan(program, mesh, *stages), network, arguments, 1e-10)
+    blocking = md.plan(program, mesh, *stages, mesh.overlap(False))
+    assert blocking.cost.seconds - plan.cost.seconds > 2 * blocking.communication[0].seconds
 
 
 def test_updates_in_place_with_data_parallelism_overlap_and_an_empty_microbatch():

@@ -74,13 +74,23 @@ class AsyncWindow:
         sources = tuple(buffer.current for buffer in self._in_flight)
         results = tuple(self._renamed(buffer, buffer.current) for buffer in self._in_flight)
         self._steps.append(WaitStep(sources, results, tuple(self._exchanges), tuple(self.beside), fully))
+        # What one part of the mesh has completed can then travel beside another's deferred kernels.
+        late = [*(x for step in self._deferred for x in step.operands), *self._allocations]
+        unfinished, buffers = set(map(self._buffers.get, late)), dict.fromkeys(self._buffers.values())
+        early = [
+            x for x in buffers if x not in unfinished and x.current.sharding and x.current.sharding.ranks
+        ]
+        self._restore_names(early)
         for step in self._deferred:
             self._add(step)
         self._steps += self._allocations.values()
-        for buffer in dict.fromkeys(self._buffers.values()):
+        self._restore_names([each for each in buffers if each not in early])
+        return self._steps
+
+    def _restore_names(self, buffers: list[_BufferState]) -> None:
+        for buffer in buffers:
             wanted = (x for x in buffer.names if x not in self._kept and self._outlives(x, self._last))
             self._steps += [RelabelStep((buffer.current,), (name,)) for name in wanted]
-        return self._steps
 
     def _buffer(self, value: SpmdValue) -> _BufferState:
         if value not in self._buffers:

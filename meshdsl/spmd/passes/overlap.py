@@ -43,9 +43,13 @@ def forced_overlap(directives: Sequence[Directive]) -> bool | None:
     return given[0].wanted if given else None
 
 
-def overlapped(spmd: SpmdProgram, network: Network, always: bool) -> SpmdProgram:
+def may_pay(network: Network) -> bool:
     """Within a node the processors themselves move the bytes, so there it is done only if asked for."""
-    usual = OVERLAPPED_FULLY if always else BLOCKING if len(set(network.nodes)) == 1 else None
+    return len(set(network.nodes)) > 1
+
+
+def overlapped(spmd: SpmdProgram, network: Network, usual: str | None) -> SpmdProgram:
+    """`usual` is the timing of the exchanges that no directive fixes. None leaves it to the cost model."""
     if all(_timing(step, usual) == BLOCKING for step, _ in spmd.find(CommunicationStep)):
         return spmd
     return spmd.rewritten(_Overlapper(network, usual, spmd.users()).rewrite)
@@ -59,7 +63,6 @@ def _timing(step: CommunicationStep, usual: str | None) -> str | None:
 class _Overlapper:
     network: Network
     usual: str | None
-    """The timing of the exchanges that no directive fixes. None leaves it to the cost model."""
     users: Users
 
     def rewrite(self, region: SpmdRegion) -> list[SpmdStep]:
