@@ -49,6 +49,8 @@ class ReadSet(NamedTuple):
     """What is fetched for it gets a separate buffer, which can be freed at once."""
     lattice: Lattice | None = None
     """Set if it uses only these elements of the parts."""
+    takes_replica: bool = False
+    """Though the parts are dealt, the whole tensor in its natural order serves as well."""
 
     @classmethod
     def of(cls, boxes: Boxes) -> "ReadSet":
@@ -186,7 +188,7 @@ class KernelSplit:
             earlier = needs.get(key := (operand.tensor, need.window.order), ReadSet((), need.window))
             window = earlier.window.hull(need.window)
             parts = (window,) if self.computed and need.parts else earlier.parts + need.parts
-            joint = ReadSet(parts, window, lattice=self.lattice(operand.tensor))
+            joint = need._replace(parts=parts, window=window)
             needs[key] = self.own_rows.get(operand) or joint
         return needs
 

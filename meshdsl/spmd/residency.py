@@ -92,6 +92,8 @@ class ResidencyTracker:
         if tensor.undefined:
             return self.allocate(tensor, Allocation(need.window))
         owner = self._owners[tensor]
+        if need.takes_replica and owner.sharding and not (owner.sharding.axes or owner.sharding.ranks):
+            return owner
         for value in (owner, *self._copies[tensor]):
             if value.storage.boxes.covers(need.window) and not uncovered(
                 need.parts, value.valid_on(need.lattice)

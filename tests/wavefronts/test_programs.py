@@ -96,6 +96,13 @@ def test_updates_reach_the_micro_kernel(name, ranks):
     assert "meshdsl_multiply" in lower_to_loops(bufferize(plan.spmd_ir, plan.job.entry)).text
 
 
+def test_dealt_rows_of_a_replica_are_read_in_place():
+    (program, args), mesh = polybench("trisolv", 150), fast_links(3).mesh(x=3)
+    plan = md.plan(program, mesh, mesh.shard("L", None, None), mesh.pipeline("i", "x", tile=(7, 20)))
+    check_plan(plan, lambda *given: run_sequential(source("trisolv"), *given), args, 1e-10)
+    assert pipelines(plan) and max(plan.cost.memory) < 1.1 * args[1].nbytes
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["lu", "ludcmp", "cholesky", "nussinov", "seidel-2d"])
 def test_four_ranks_are_predicted_three_times_as_fast(name):

@@ -98,7 +98,10 @@ class WavefrontSplit(KernelSplit):
 
     def need(self, operand: Operand) -> ReadSet:
         """Of an output, what other rows have yet to compute is only given room."""
-        if not isinstance(operand, KernelOutput) or self.wavefront.row not in operand.owners:
+        if not isinstance(operand, KernelOutput):
+            need, updated = super().need(operand), [each.tensor for each in self.kernel.outputs]
+            return need._replace(takes_replica=bool(need.window.order) and operand.tensor not in updated)
+        if self.wavefront.row not in operand.owners:
             return super().need(operand)
         owned = self.result(operand).owned
         if self.cut.block:  # The steps fetch the rest themselves.
