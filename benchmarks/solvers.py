@@ -65,7 +65,7 @@ def fastest(comm, library, a, b, blocks, calls):
 
 
 def beside(peer, call, title, function, *arguments):
-    """Whether the bar is met, and the result on the first rank."""
+    """Whether the bar is met, and the result."""
     mesh = programs.line_of(peer.comm.size)
     dealt = mesh.shard("a", None, *mesh.axes, cyclic={1: panel_width(SIZE, peer.comm.size)})
     with md.plan(md.trace(function, *arguments), mesh, dealt).compile() as exe:
@@ -79,7 +79,7 @@ def beside(peer, call, title, function, *arguments):
 def solving(comm, library, a, b):
     peer, call = fastest(comm, library, a, b, LU_BLOCKS, [Peer.solve])
     met, x = beside(peer, call, f"solve, {SIZE}^2 f64", lambda a, b: np.linalg.solve(a, b), a, b)
-    if x is not None:
+    if comm.rank == 0:  # Only the grid's first column has ScaLAPACK's solution.
         np.testing.assert_allclose(a @ x, b, rtol=0, atol=1e-8)
         np.testing.assert_allclose(peer.b, x[peer.rows], rtol=0, atol=1e-8 * abs(x).max())
     return met
@@ -92,7 +92,7 @@ def factorising(comm, library, a, b):
     for upper in (False, True):
         title = f"cholesky, {'upper' if upper else 'lower'}"
         met, factor = beside(peer, call, title, lambda a, upper=upper: np.linalg.cholesky(a, upper=upper), a)
-        if factor is not None:
+        if comm.rank == 0:
             lower = factor.T if upper else factor
             np.testing.assert_allclose(lower @ (lower.T @ b), a @ b, rtol=0, atol=1e-8)
             theirs, rows = np.ix_(peer.rows, peer.columns), peer.rows[:, None]
