@@ -71,7 +71,7 @@ def test_the_planner_deals_a_large_matrix_and_gathers_nothing(function, args):
 def test_a_matrix_in_rows_is_dealt_anew(tmp_path):
     mesh = mesh_of(x=2)
     plan = md.plan(md.trace(cholesky, LARGE), mesh, mesh.shard("a", "x", None))
-    assert "j@x:cyclic(128) (coupled)" in plan.explain()
+    assert "j@x:cyclic(96) (coupled)" in plan.explain()
     assert md.plan(plan.program, mesh, mesh.from_transform(plan.transform_ir)) == plan
     plan.save(tmp_path / "plan.json")
     assert md.Plan.load(tmp_path / "plan.json") == plan

@@ -196,5 +196,5 @@ def _allocate_like(window: ir.Value) -> ir.Value:
 
 
 def _import_builder(routine: Routine) -> None:
-    if build_routine.dispatch(type(routine)) is build_routine.dispatch(object):
+    if type(routine) not in build_routine.registry:
         import_module(f"meshdsl.emit.routines.{type(routine).__module__.rpartition('.')[2]}")

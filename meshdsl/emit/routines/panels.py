@@ -40,8 +40,8 @@ class Panel(NamedTuple):
 class LocalPanels:
     """One rank's view of the panels."""
 
-    def __init__(self, panels: ColumnPanels, frame: RoutineFrame) -> None:
-        self._count, self._position = len(panels), frame.starts["position"]
+    def __init__(self, panels: ColumnPanels, position: Index) -> None:
+        self._count, self._position = len(panels), position
         self._bounds, self._owners = table(np.array(panels.bounds), "bounds"), table(panels.owners, "owners")
 
     def find(self, number: ir.Value) -> Panel:

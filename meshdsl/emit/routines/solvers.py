@@ -6,10 +6,12 @@ Windows are in row-major order, in which Fortran sees their transposes.
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+import numpy as np
 from mlir import ir
 from mlir.dialects import arith, memref
 from mlir.dialects import complex as complex_ops
 
+from meshdsl.emit.rank_tables import per_rank
 from meshdsl.emit.routines.building import RoutineFrame, build_routine
 from meshdsl.emit.routines.lapack import Lapack, assign, by_columns, by_rows, copy, copy_triangle, number
 from meshdsl.emit.routines.linalg import swap_rows
@@ -21,6 +23,7 @@ from meshdsl.mlir.indices import Index, index, is_equal, is_less, is_nonzero, mi
 from meshdsl.mlir.memrefs import allocate, load_index, metadata, reinterpret, sizes_of, store_index, subview
 from meshdsl.spmd.phases.panels import PanelRoutine
 from meshdsl.spmd.phases.solvers import (
+    CopyTriangle,
     EliminateRows,
     FactoriseLower,
     FactoriseLU,
@@ -50,7 +53,7 @@ class _Round:
 
     def __init__(self, routine: PanelRoutine, frame: RoutineFrame, buffer: ir.Value) -> None:
         self._routine, self._number, self._buffer = routine, frame.starts["panel"], buffer
-        self._panels = LocalPanels(routine.panels, frame)
+        self._panels = LocalPanels(routine.panels, frame.starts["position"])
         self.diagonal, self.local, self.is_own = self._panels.find(self._number)
         self.width, self.lapack = self.diagonal.size, Lapack(buffer.type.element_type)
         self.above, self.below = Slice(0, self.diagonal.start), self.rows_from(self.diagonal.end)
@@ -181,6 +184,19 @@ def _update_lu(routine: UpdateLU, frame: RoutineFrame) -> None:
 
 
 @build_routine.register
+def _copy_triangle(routine: CopyTriangle, frame: RoutineFrame) -> None:
+    (source,), (target, _) = frame.inputs, frame.outputs
+    panels = LocalPanels(routine.panels, per_rank(np.array(routine.positions), "position"))
+    with for_loop(0, len(routine.panels)) as number:
+        rows, local, _ = panels.find(number)
+        edge = local.end if routine.lower else local.start
+        left, right = Slice(0, edge), Slice.between(edge, sizes_of(source)[1])
+        kept, other = (left, right) if routine.lower else (right, left)
+        copy_into(_block(source, rows, kept), _block(target, rows, kept))
+        _clear(_block(target, rows, other))
+
+
+@build_routine.register
 def _factorise_lower(routine: FactoriseLower, frame: RoutineFrame) -> None:
     """It packs the panel's adjoint, whose long rows suit BLAS."""
     (matrix,), this = frame.inputs, _Round(routine, frame, *frame.outputs)
@@ -201,7 +217,6 @@ def _update_lower(routine: UpdateLower, frame: RoutineFrame) -> None:
     rows, top = this.rows_from(this.diagonal.start), Slice(0, this.width)
     adjoint = this.packed(this.width, rows.size)
     with if_then(this.is_own):
-        _clear(_block(matrix, this.above, this.local))
         assign(_block(matrix, rows, this.local), _entries(_transposed(adjoint), conjugate=True), _STORED_ROWS)
         copy_triangle(square := _block(matrix, this.diagonal, this.local), square, lower=True)
 
@@ -243,7 +258,6 @@ def _update_upper(routine: UpdateUpper, frame: RoutineFrame) -> None:
     factor, u = _block(panel, this.diagonal), _block(matrix, this.diagonal, after)
     with if_then(this.is_own):
         copy_triangle(factor, _block(matrix, this.diagonal, this.local), lower=False)
-        _clear(_block(matrix, this.below, this.local))
     this.subtract_product(u, _block(panel, this.above), _block(matrix, this.above, after), "C")
     this.substitute(factor, u, _UPPER_FACTOR, conjugate=True)
     # Kept up to date, the diagonal blocks are factorised at once when their turn comes.
@@ -309,7 +323,10 @@ def _locate_rows(routine: LocateRows, frame: RoutineFrame) -> None:
     (pivots,), (rows,) = frame.inputs, frame.outputs
     with for_loop(0, routine.panels.size) as at:
         store_index(-1, rows, at)
-    with LocalPanels(routine.panels, frame).own() as panel, for_loop(0, panel.local.size) as at:
+    with (
+        LocalPanels(routine.panels, frame.starts["position"]).own() as panel,
+        for_loop(0, panel.local.size) as at,
+    ):
         store_index(plus(panel.local.start, at), rows, plus(panel.diagonal.start, at))
     swap_rows(_column(rows), pivots, routine.backwards)
 

@@ -31,15 +31,14 @@ from meshdsl.spmd.steps import KernelStep, RoutineStep
 from meshdsl.support.element_types import Floats, Integers, Mask
 from meshdsl.topology.network import Network
 
-_NARROWEST, _WIDEST, _CYCLES = 32, 256, 16
+_WIDTHS, _CYCLES = (32, 64, 96, 192), 16
 """Wide panels make fast products. Many for each rank keep the loads even, and each wait short."""
 _STAGES = 4
 """Messages have fixed sizes, so panels that shrink or grow are sent in so many loops, each with its own."""
 
 
 def panel_width(columns: int, positions: int) -> int:
-    widest = min(max(columns // (_CYCLES * positions), _NARROWEST), _WIDEST)
-    return 1 << (widest.bit_length() - 1)
+    return max((each for each in _WIDTHS if each * _CYCLES * positions <= columns), default=_WIDTHS[0])
 
 
 @dataclass(frozen=True)
@@ -161,6 +160,10 @@ class PanelExpansion(StepwiseExpansion):
 
     sweeps: Sequence[PanelSweep]
 
+    @property
+    def copy(self) -> "CopyOperand":
+        return CopyOperand()
+
     def __init__(self, split: KernelSplit, sides: tuple[int, Cut | None] = (1, None)) -> None:
         """With the number of right-hand sides, and their cut."""
         super().__init__(split)
@@ -244,7 +247,7 @@ class PanelExpansion(StepwiseExpansion):
     def _beginning(self) -> KernelSplit:
         kernel = self.split.kernel
         assert isinstance(kernel.body, RoutineBody)
-        body = RoutineBody(replace(kernel.body.call, routine=CopyOperand()))
+        body = RoutineBody(replace(kernel.body.call, routine=self.copy))
         operations = COPY_OPERATIONS * kernel.outputs[0].result.buffer.size
         return self.split.phase(replace(kernel, body=body, operations=operations), self.split.cuts)
 

@@ -75,6 +75,17 @@ class UpdateLU(PanelRoutine):
         return COPY_OPERATIONS * moved + solved + _product(sizes.below, sizes.after, sizes.width)
 
 
+@dataclass(frozen=True)
+class CopyTriangle(CopyOperand):
+    """With zeros beyond the diagonal blocks."""
+
+    panels: ColumnPanels
+    lower: bool
+    positions: tuple[int, ...]
+    """Each rank's."""
+    name = "copy_triangle"
+
+
 class FactoriseLower(_FactoriseColumns):
     name = "factorise_lower"
 
@@ -87,7 +98,7 @@ class UpdateLower(PanelRoutine):
     def work(self, sizes: PanelSizes) -> Floats:
         entries = sizes.sum_after((sizes.width + sizes.below) * sizes.width)
         updated = _product(entries / np.maximum(sizes.after, 1), sizes.after, sizes.width)
-        return np.asarray(updated + COPY_OPERATIONS * sizes.is_own * sizes.width * self.panels.size)
+        return np.asarray(updated + COPY_OPERATIONS * sizes.is_own * sizes.width * sizes.below)
 
     def scratch_bytes(self, windows: Sequence[WindowType]) -> int:
         return windows[1].nbytes * self.panels.widest // self.panels.size
@@ -109,7 +120,7 @@ class UpdateUpper(PanelRoutine):
     def work(self, sizes: PanelSizes) -> Floats:
         rows = _product(sizes.width, sizes.after, sizes.start) + _substitution(sizes.width, sizes.after)
         diagonal = _product(sizes.width, sizes.after, sizes.width)
-        return rows + diagonal + COPY_OPERATIONS * sizes.is_own * sizes.width * sizes.below
+        return rows + diagonal
 
 
 @dataclass(frozen=True)
@@ -186,6 +197,11 @@ class CholeskyExpansion(_Factorisation):
         super().__init__(split)
         factorise, update = (FactoriseLower, UpdateLower) if routine.lower else (FactoriseUpper, UpdateUpper)
         self.sweeps = [self._sweep(factorise, update, upper=not routine.lower)]
+        self._lower = routine.lower
+
+    @property
+    def copy(self) -> CopyOperand:
+        return CopyTriangle(self.panels, self._lower, tuple(self.positions.tolist()))
 
 
 class _Solving(PanelExpansion):
