@@ -328,10 +328,13 @@ class Candidates:
                 self._even.propagate(site, Cut.cyclic(axes, positions, block))
 
     def _propagate_panel_cuts(self, graph: Graph) -> None:
+        """An annotation's blocks are kept unless they are far too narrow, as dealing anew takes a copy."""
         for kernel in kernels(graph):
             if (at := panel_loop(kernel)) is not None:
                 for axes in self._machine.axis_sets:
-                    self._even.propagate((kernel, at), self._own_cut(kernel, at, axes))
+                    own, given = self._own_cut(kernel, at, axes), self._annotated.cuts[kernel, at]
+                    if not any(cut.axes == axes and 4 * cut.block >= own.block for cut in given):
+                        self._even.propagate((kernel, at), own)
 
     def _propagate_dealt_rows(self, graph: Graph) -> None:
         for kernel in kernels(graph):
