@@ -64,7 +64,7 @@ def test_an_algorithm_for_one_root_is_refused():
 @pytest.mark.slow
 @pytest.mark.parametrize("axes", [{"x": 3}, {"x": 2, "y": 2}])
 def test_negative_cycles_change_the_pivot_as_in_the_sequential_loops(axes):
-    mesh, path, hop = mesh_of(**axes), RANDOM.integers(-1, 9, (7, 7)), np.arange(49).reshape(7, 7)
+    mesh, path, hop = mesh_of(**axes), RANDOM.integers(-1, 9, (11, 11)), np.arange(121).reshape(11, 11)
     np.fill_diagonal(path, -1)
     directives = [mesh.shard(name, "x", "y" if "y" in axes else None) for name in ("path", "hop")]
     plan = check_traced(shortest_paths, path, hop, mesh=mesh, directives=directives)
