@@ -18,6 +18,7 @@ _TOKEN = re.compile(
     r'//.*|"[^"\n]* [^"\n]*"(?= at )|(?P<name>"[^"\n]+"|[%@][\w.]+|meshdsl\.\w+)|(?P<number>(?<![\w.])\d+)'
 )
 _TABLE = re.compile(r'dense<[\d\[\], -]+>(?= : tensor<[\dx]+xindex)|"planned" = [^}]*>(?=,)')
+_LOOP_HANDLE = re.compile(r"(%[\w.]+) = transform.structured.match attributes \{meshdsl.loop ")
 _LAST_CHECK = re.compile(r"meshdsl\.\w+\} in %spmd")
 """It looks for what a sound run doesn't leave, so it finds nothing under any other name either."""
 
@@ -25,7 +26,7 @@ _LAST_CHECK = re.compile(r"meshdsl\.\w+\} in %spmd")
 def mutant(text, spans, generator, fresh=False):
     """A number moves by one. A name becomes another of its kind from the same text, or a new one.
 
-    Nothing becomes `%module`, since a match in a wider scope means the same.
+    Nothing becomes `%module` or a loop, since a match in a wider scope means the same.
     """
     tokens = [
         x
@@ -37,9 +38,8 @@ def mutant(text, spans, generator, fresh=False):
     if token["number"]:
         new = str(abs(int(token[0]) + generator.choice([-1, 1])))
     else:
-        others = sorted(
-            {x[0] for x in tokens if x["name"] and x[0][0] == token[0][0]} - {token[0], "%module"}
-        )
+        wider = {"%module", *_LOOP_HANDLE.findall(text)}
+        others = sorted({x[0] for x in tokens if x["name"] and x[0][0] == token[0][0]} - {token[0], *wider})
         is_new = fresh or not others or generator.random() < 0.3
         new = re.sub(r"\w", r"\g<0>z", token[0], count=1) if is_new else generator.choice(others)
     line = text.count("\n", 0, token.start())
