@@ -74,7 +74,7 @@ class SegmentCells(NamedTuple):
 
 
 class Outflow(NamedTuple):
-    """A store whose values later rows read."""
+    """A store that leaves final values."""
 
     output: int
     cells: Octagon
@@ -82,7 +82,7 @@ class Outflow(NamedTuple):
     subscripts: tuple[tuple[int, int, int, int], ...]
     """Each is a multiple of the row, one of the column, and the least and the most that is added to those."""
     depth: int
-    """How many rows later they may be read."""
+    """How many rows later they may be read. It is 0 if no other row reads them."""
 
 
 class InitialRead(NamedTuple):
@@ -104,6 +104,7 @@ class Wavefront:
     fronts: range
     segments: tuple[SegmentCells, ...]
     outflows: tuple[Outflow, ...]
+    """Those that later rows read."""
     initial_reads: tuple[InitialRead, ...]
     lead: int
     """A cell depends on no other row that is later than its own front plus this."""
@@ -111,6 +112,8 @@ class Wavefront:
     """Whether a cell depends on earlier ones of its own row."""
     is_cache_blocked: bool
     """Cells go through whole rows or columns, so even one rank gains by small tiles."""
+    unread_outflows: tuple[Outflow, ...]
+    """The others, if it is cache blocked."""
 
     @property
     def has_products(self) -> bool:

@@ -96,7 +96,9 @@ class Candidates:
                     "Leave out partial= or @take_partial_sums.",
                     self._constraints.distributions[kernel].location,
                 )
-            return [(tiled(self._as_pipeline(self.indexed.completed(split)), self._machine), False)]
+            return [
+                (x, False) for x in tiled(self._as_pipeline(self.indexed.completed(split)), self._machine)
+            ]
         dense = [(self._with_phases_undealt(split), departs) for split, departs in self._dense_splits(kernel)]
         if kernel.wavefront:
             dense = self._pipelines(dense, self._annotated.cuts[kernel, kernel.wavefront.row])
@@ -111,9 +113,10 @@ class Candidates:
         options = {self._as_pipeline(split): departs for split, departs in splits}
         asked_for = {cut.axes for cut in annotated}
         return [
-            (tiled(split, self._machine), departs)
+            (variant, departs)
             for split, departs in options.items()
             if is_offered(split, asked_for, self._machine)
+            for variant in tiled(split, self._machine)
         ]
 
     def _with_phases_undealt(self, split: KernelSplit) -> KernelSplit:

@@ -1,7 +1,7 @@
 """The strategies of wavefronts: which cuts of their rows are offered, and with which tiles."""
 
 import math
-from collections.abc import Container
+from collections.abc import Container, Sequence
 
 from meshdsl.graph.kernels import Kernel
 from meshdsl.sharding.cuts import Cut
@@ -38,5 +38,8 @@ def is_offered(split: KernelSplit, asked_for: Container[Axes], machine: Machine)
     return split.cut.axes in asked_for or is_worth_a_pipeline(split.kernel, machine)
 
 
-def tiled(split: KernelSplit, machine: Machine) -> KernelSplit:
-    return with_best_tile(split, machine) if isinstance(split, WavefrontSplit) and not split.tile else split
+def tiled(split: KernelSplit, machine: Machine) -> Sequence[KernelSplit]:
+    """Its variants, with their tile. Which of them runs follows from the shardings around it."""
+    if not isinstance(split, WavefrontSplit):
+        return [split]
+    return (split if split.tile else with_best_tile(split, machine)).variants

@@ -1,12 +1,14 @@
 """Relaxation, line solves, alignment and factorisations run as pipelines, and give the sequential results."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
 import meshdsl as md
 from meshdsl.lowering.stages import bufferize, lower_to_loops
 from tests.harness import check_plan, fast_links, kinds, mesh_of, narrow_links
-from tests.polybench.kernels import KERNELS, source
+from tests.polybench.kernels import KERNELS, in_python, source
 from tests.sequential import run_sequential
 from tests.wavefronts import programs
 
@@ -94,6 +96,37 @@ def test_updates_reach_the_micro_kernel(name, ranks):
     program, _ = polybench(name, 200)
     plan = md.plan(program, fast_links(ranks).mesh(x=ranks))
     assert "meshdsl_multiply" in lower_to_loops(bufferize(plan.spmd_ir, plan.job.entry)).text
+
+
+def banded_lu(a):
+    for i in range(20, len(a)):
+        for j in range(i - 20, i):
+            for k in range(i - 20, j):
+                a[i, j] -= a[i, k] * a[k, j]
+            a[i, j] /= a[j, j]
+        for j in range(i, len(a)):
+            for k in range(i - 20, i):
+                a[i, j] -= a[i, k] * a[k, j]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "rows"), [("lu", 5), ("cholesky", 16), ("nussinov", 4), ("banded", 12)])
+def test_every_replica_ends_complete(name, rows):
+    """A replicated result comes from one rank, so each rank returns its own rows of the transpose."""
+    if name == "banded":
+        function, args = banded_lu, [RANDOM.random((70, 70)) + 70 * np.eye(70)]
+    else:
+        function, (_, *args) = partial(in_python(name), 41), KERNELS[name](41, RANDOM)
+
+    def transposed(arrays):
+        function(*arrays)
+        return arrays[-1].T * 1
+
+    program, mesh = md.trace(transposed, args), fast_links(4).mesh(x=4)
+    directives = mesh.shard(program.args[-1], None, None), mesh.shard(program.results[0], "x", None)
+    plan = md.plan(program, mesh, *directives, mesh.pipeline("i", "x", tile=(rows, 9)))
+    assert any("completes its replicas" in each.cause for each in plan.communication)
+    check_plan(plan, lambda *given: transposed(given), args, 1e-10)
 
 
 def test_dealt_rows_of_a_replica_are_read_in_place():

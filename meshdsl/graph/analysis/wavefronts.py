@@ -140,7 +140,7 @@ class _CellAnalysis:
                 if (skew := skew + 1) > _MOST_SKEW:
                     return None
         across = {pair: each & isl.Map("{ [u, j] -> [w, k] : u < w }") for pair, each in between.items()}
-        outflows = tuple(self._outflows(across))
+        outflows = tuple(self._outflows(across, are_read=True))
         buffers = list(self._nest.patterns)
         if len({buffers[each.output].element for each in outflows}) != 1:  # One exchange carries one type.
             return None
@@ -157,6 +157,7 @@ class _CellAnalysis:
             _values(_union(across.values()).wrap(), "[[u, j] -> [w, k]]", f"u - k - {skew}w")[-1],
             any(not (x & along_rows).is_empty() for pair, x in between.items() if _is_flow(pair)),
             is_blocked,
+            tuple(self._outflows(across, are_read=False)) if is_blocked else (),
         )
 
     def _domain(self, segment: RowSegment) -> isl.Set | None:
@@ -190,12 +191,12 @@ class _CellAnalysis:
         apart = isl.Map("{ [u, j] -> [u, k] : j != k }")
         return all((self._between_cells(*pair) & apart).is_empty() for pair in self._conflicts(scratch))
 
-    def _outflows(self, across: dict[SitePair, isl.Map]) -> Iterator[Outflow]:
+    def _outflows(self, across: dict[SitePair, isl.Map], are_read: bool) -> Iterator[Outflow]:
         dependences, buffers = self._dependences, list(self._nest.patterns)
         for write in (site for buffer in self._owned for site in dependences.writes(buffer)):
             buffer = write.access.buffer
             flows = [across[write, read] for read in dependences.reads(buffer)]
-            if all(each.is_empty() for each in flows):
+            if are_read == all(each.is_empty() for each in flows):
                 continue
             last = write.domain
             # In a loop of unknown length, every store may be overwritten, and yet one is the last.
@@ -206,7 +207,7 @@ class _CellAnalysis:
             loop = self._segments[self._segment_of[write.access]].loop
             loops = {self._row.variable: 0} | ({loop.variable: 1} if loop else {})
             subscripts = (self._linear_bound(write, dim, loops) for dim in range(len(buffer.shape)))
-            depth = _values(_union(flows).deltas(), "[u, j]", "u")[-1]
+            depth = _values(_union(flows).deltas(), "[u, j]", "u")[-1] if are_read else 0
             yield Outflow(
                 buffers.index(buffer), _octagon(cells, "[u, j]", "u", "j"), tuple(subscripts), depth
             )

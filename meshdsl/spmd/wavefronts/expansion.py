@@ -1,16 +1,19 @@
 """The steps that stand for a split wavefront, and their time.
 
 Where its rows are dealt cyclically, tiles would find their neighbours' rows out of place. So each rank copies
-its own into a workspace with the whole output's shape, and back at the end.
+its own into a workspace with the whole output's shape, and back at the end. Or else the workspace is a
+replica, which needs no copy and is completed at the end.
 """
 
 from collections import defaultdict
 from dataclasses import replace
+from itertools import product
+from math import prod
 
 import numpy as np
 
 from meshdsl.collectives.selection import choose
-from meshdsl.collectives.spec import CommSpec
+from meshdsl.collectives.spec import CommSpec, Piece
 from meshdsl.graph.kernels import KernelOutput
 from meshdsl.sharding.boxes import Box, Boxes
 from meshdsl.sharding.cyclic import shared_runs
@@ -23,6 +26,7 @@ from meshdsl.spmd.phases.stepwise import StepwiseExpansion
 from meshdsl.spmd.resharding import BoxPlacement, Delivery
 from meshdsl.spmd.residency import ResidencyTracker
 from meshdsl.spmd.steps import KernelStep
+from meshdsl.spmd.wavefronts.pipelines import pipelines_of
 from meshdsl.spmd.wavefronts.split import WavefrontSplit, initial_elements, per_split
 from meshdsl.spmd.wavefronts.steps import WavefrontStep, pipeline_seconds
 
@@ -32,7 +36,8 @@ class WavefrontExpansion(StepwiseExpansion):
 
     def seconds(self, machine: Machine) -> float:
         split, network = self.split, machine.network
-        specs = (_filling(split, each).spec for each in split.kernel.outputs if split.needs_workspace(each))
+        delivery = _completing if split.on_replicas else _filling
+        specs = (delivery(split, each).spec for each in split.kernel.outputs if split.needs_workspace(each))
         filling = sum(choose(network, spec).seconds for spec in specs if spec.pieces)
         return pipeline_seconds(split, network) + filling - roofline.seconds(split, network)
 
@@ -41,6 +46,9 @@ class WavefrontExpansion(StepwiseExpansion):
         targets, results = list(step.tied), list(step.results)
         moved = [at for at, each in enumerate(outputs) if split.needs_workspace(each)]
         for at in moved:
+            if split.on_replicas:
+                results[at] = replace(results[at], valid=())
+                continue
             whole = Boxes.whole(outputs[at].result.shape, split.grid.size)
             workspace = SpmdValue(targets[at].tensor, Allocation(whole), ())
             cause, delivery = self.cause("reads the rows beside its own"), _filling(split, outputs[at])
@@ -51,6 +59,13 @@ class WavefrontExpansion(StepwiseExpansion):
             WavefrontStep(operands, tuple(results), split, cause=self.cause("passes on its tiles"))
         )
         for at in moved:
+            if split.on_replicas:
+                cause, delivery = self.cause("completes its replicas"), _completing(split, outputs[at])
+                residency.steps.append(
+                    ExchangeStep((results[at],), (step.results[at],), True, delivery, cause=cause)
+                )
+                results[at] = step.results[at]
+                continue
             sharding = split.result(outputs[at])
             result = SpmdValue(outputs[at].result, Allocation(sharding.owned), (sharding.owned,), sharding)
             copies = tuple(BoxPlacement(x.ranks, x.place, x.box) for x in _filling(split, outputs[at]).copies)
@@ -71,6 +86,21 @@ def _filling(split: WavefrontSplit, output: KernelOutput) -> Delivery:
     )
     fetched = resharding.fetching(sharding, _initial_boxes(split, output), output.result.itemsize)
     return replace(fetched, copies=copies, in_runs=True)
+
+
+@per_split
+def _completing(split: WavefrontSplit, output: KernelOutput) -> Delivery:
+    """Brings each replica the final values that it lacks."""
+    lacking: dict[tuple[int, Box], list[int]] = defaultdict(list)
+    for owner, position, box in pipelines_of(split).unsent(split.kernel.outputs.index(output)):
+        lacking[owner, box].append(position)
+    pieces, arrivals = [], []
+    for group, ((owner, box), positions) in product(split.grid.groups(split.cut.axes), lacking.items()):
+        receivers = tuple(sorted(group[positions].tolist()))
+        pieces.append(Piece(prod(map(len, box)), (int(group[owner]),), receivers))
+        arrivals.append(BoxPlacement(receivers, box, box))
+    spec = CommSpec(tuple(pieces), output.result.itemsize)
+    return Delivery(spec, tuple(each.box for each in arrivals), tuple(arrivals))
 
 
 def _initial_boxes(split: WavefrontSplit, output: KernelOutput) -> list[Boxes]:

@@ -7,13 +7,13 @@ is over before it first changes.
 
 from collections import defaultdict
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import NamedTuple
 
 import numpy as np
 
 from meshdsl.graph.wavefronts import Outflow
-from meshdsl.sharding.boxes import Boxes
+from meshdsl.sharding.boxes import Box, Boxes
 from meshdsl.spmd.analysis import roofline
 from meshdsl.spmd.wavefronts.list_scheduling import Tiles, schedule
 from meshdsl.spmd.wavefronts.split import WavefrontSplit, per_split
@@ -140,6 +140,24 @@ class Pipelines:
             for other in others:
                 boxes = boxes.hull(other)
             yield later, boxes.only(exists)
+
+    def unsent(self, output: int) -> Iterator[tuple[int, int, Box]]:
+        """Of dealt rows: an owner, a position, and a box of final values that no tile sends there."""
+        wavefront, (starts, _, owners) = self.split.wavefront, self.split.blocks
+        count, numbers = self._groups.shape[1], np.arange(len(starts))
+        first, end = (np.full(len(starts), each) for each in (wavefront.fronts.start, wavefront.fronts.stop))
+        whole = Tiles(numbers, numbers, first, end, np.zeros(0))
+        stores = [each for each in (*wavefront.outflows, *wavefront.unread_outflows) if each.output == output]
+        written = [self._written(whole, wavefront.columns, each, starts) for each in stores]
+        for position in range(count if stores else 0):
+            own = np.flatnonzero(owners == position)
+            next_rows = np.append(starts[own], np.inf)[np.searchsorted(own, numbers)]
+            lacks = (
+                boxes.only((owners != position) & (next_rows - each.depth > starts))
+                for each, boxes in zip(stores, written, strict=True)
+            )
+            hull = reduce(Boxes.hull, lacks)
+            yield from ((int(owners[at]), position, hull[at]) for at in np.flatnonzero(~hull.empty).tolist())
 
     def _written(self, tiles: Tiles, columns: range, outflow: Outflow, first: Integers) -> Boxes:
         """What a store writes in each tile, from these rows on."""

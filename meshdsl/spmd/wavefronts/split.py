@@ -12,6 +12,7 @@ from meshdsl.graph.wavefronts import InitialRead, Wavefront
 from meshdsl.sharding.boxes import Boxes
 from meshdsl.sharding.cuts import Cut
 from meshdsl.sharding.cyclic import Order
+from meshdsl.sharding.sharding import Sharding
 from meshdsl.spmd.cyclic_loops import Followed
 from meshdsl.spmd.kernel_partition import KernelSplit, ReadSet
 from meshdsl.support.element_types import Integers, Mask
@@ -37,6 +38,8 @@ class WavefrontSplit(KernelSplit):
 
     tile: int = 0
     """How many columns of average work a rank computes between two rounds. 0 until it is chosen."""
+    on_replicas: bool = False
+    """Each rank works on its rows in a replica of the outputs, and gets the rest of them at the end."""
 
     @classmethod
     def of(cls, split: KernelSplit, tile: int = 0) -> KernelSplit:
@@ -95,6 +98,17 @@ class WavefrontSplit(KernelSplit):
         row, is_forwards = self.wavefront.row, self.row_subscript(self._first_owned)[1] > 0
         first = next((at for at, each in enumerate(dims) if each and each[0] == row and is_forwards), None)
         return super()._following(tuple(each if at == first else None for at, each in enumerate(dims)))
+
+    def result(self, output: KernelOutput) -> Sharding:
+        if self.on_replicas and self.needs_workspace(output):
+            return Sharding.replicated(self.grid, output.result.shape)
+        return super().result(output)
+
+    @property
+    def variants(self) -> list["WavefrontSplit"]:
+        """Where later rows read most of what is written, little more completes the replicas."""
+        is_dealt = self.wavefront.is_cache_blocked and any(map(self.needs_workspace, self.kernel.outputs))
+        return [self, replace(self, on_replicas=True)] if is_dealt and not self.partial else [self]
 
     def need(self, operand: Operand) -> ReadSet:
         """Of an output, what other rows have yet to compute is only given room."""
