@@ -9,7 +9,7 @@ from mlir import ir
 from mlir.dialects import func
 
 from meshdsl.emit.rank_tables import sharing_look_ups
-from meshdsl.mlir.attributes import GRID, WRITE_OUTPUT
+from meshdsl.mlir.attributes import EXCHANGE, GRID, WRITE_OUTPUT
 from meshdsl.mlir.build import inside, unique_name
 from meshdsl.mlir.rewrite import set_signature
 from meshdsl.mlir.traversal import nested, operations
@@ -20,7 +20,7 @@ class ModuleBuilder:
         self.module = module
         self._taken = {GRID, WRITE_OUTPUT}
         self._suffixes: dict[str, Iterator[int]] = defaultdict(lambda: count(2))
-        self.exchanges, self.outputs = count(), count()
+        self._exchanges, self.outputs = count(), count()
         self.shared: dict[object, EmittedFunction] = {}
         """Functions that many steps call, by what they are specialised to."""
         self.kept_blocks: dict[object, int] = {}
@@ -29,6 +29,10 @@ class ModuleBuilder:
     def unique(self, name: str) -> str:
         self._taken.add(name := unique_name(name, self._taken, self._suffixes[name]))
         return name
+
+    def number_exchange(self, function: "EmittedFunction") -> None:
+        """Marks it as the next of the plan's exchanges, by which profiles find it."""
+        function.definition.attributes[EXCHANGE] = ir.Attribute.parse(str(next(self._exchanges)))
 
     @contextmanager
     def define(

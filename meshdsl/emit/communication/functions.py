@@ -11,7 +11,7 @@ from meshdsl.emit.communication.tables import MessageTables, row_width, tabulate
 from meshdsl.emit.layouts import allocate
 from meshdsl.emit.rank_tables import columns, per_rank, per_root, table
 from meshdsl.emit.symbols import EmittedFunction, ModuleBuilder
-from meshdsl.mlir.attributes import EXCHANGE, FINISHES
+from meshdsl.mlir.attributes import FINISHES
 from meshdsl.mlir.build import create
 from meshdsl.mlir.indices import DYNAMIC, index, slice_arguments
 from meshdsl.mlir.traversal import operations
@@ -47,7 +47,7 @@ def exchange(
     accesses = ["read-write" if move.in_place and move.source not in borrowed else "read" for move in moves]
     function.mark_accesses(accesses + ["write"] * len(targets) + ["none"] * len(roots))
     if step.exchange:
-        function.definition.attributes[EXCHANGE] = ir.Attribute.parse(str(next(functions.exchanges)))
+        functions.number_exchange(function)
     return list(function.call([*operands, *roots]).results)
 
 

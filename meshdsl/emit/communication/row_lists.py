@@ -12,7 +12,7 @@ from mlir.dialects import bufferization
 
 from meshdsl.emit.communication.all_to_all import Extents, own_group
 from meshdsl.emit.symbols import EmittedFunction, ModuleBuilder
-from meshdsl.mlir.attributes import EXCHANGE, KEEP_BLOCK, KEPT_BLOCK
+from meshdsl.mlir.attributes import KEEP_BLOCK, KEPT_BLOCK
 from meshdsl.mlir.calls import call_external
 from meshdsl.mlir.control import for_loop
 from meshdsl.mlir.indices import Index, index, minus, plus, times
@@ -65,7 +65,7 @@ def exchange_function(
         yield function
     function.mark_accesses(accesses)
     if step.exchange:
-        function.definition.attributes[EXCHANGE] = ir.Attribute.parse(str(next(functions.exchanges)))
+        functions.number_exchange(function)
 
 
 def buffer_of(tensor: ir.Value) -> ir.Value:

@@ -11,7 +11,6 @@ from meshdsl.emit.communication.all_to_all import Extents, all_to_all, own_group
 from meshdsl.emit.communication.functions import flattened
 from meshdsl.emit.rank_tables import per_rank
 from meshdsl.emit.symbols import ModuleBuilder
-from meshdsl.mlir.attributes import EXCHANGE
 from meshdsl.mlir.control import Counter, for_loop
 from meshdsl.mlir.indices import Index, index, is_nonzero, plus, times
 from meshdsl.mlir.memrefs import allocate, load_index, store_index
@@ -46,7 +45,7 @@ def exchange_runs(
         all_to_all(functions, group, source, sent_extents, target, received_extents)
         function.results = function.arguments[-1:]
     function.mark_accesses(["read", "read", "read", "write"])
-    function.definition.attributes[EXCHANGE] = ir.Attribute.parse(str(next(functions.exchanges)))
+    functions.number_exchange(function)
     return list(function.call(tensors).results)
 
 

@@ -15,7 +15,6 @@ from meshdsl.emit.rank_tables import per_rank, table
 from meshdsl.emit.symbols import ModuleBuilder
 from meshdsl.graph.kernels import NestBody
 from meshdsl.graph.statements import Body, Buffer
-from meshdsl.mlir.attributes import EXCHANGE
 from meshdsl.mlir.build import cast
 from meshdsl.mlir.control import for_loop
 from meshdsl.mlir.indices import index
@@ -46,9 +45,7 @@ class WavefrontEmitter:
             ["read"] * len(self._kernel.inputs) + ["read-write"] * len(step.results) + ["none"] * len(symbols)
         )
         if step.exchange:
-            function.definition.attributes[EXCHANGE] = ir.Attribute.parse(
-                str(next(self._functions.exchanges))
-            )
+            self._functions.number_exchange(function)
         call = function.call(operands)
         return call, list(call.results)
 
