@@ -38,41 +38,43 @@ class WavefrontExpansion(StepwiseExpansion):
         split, network = self.split, machine.network
         delivery = _completing if split.on_replicas else _filling
         specs = (delivery(split, each).spec for each in split.kernel.outputs if split.needs_workspace(each))
-        filling = sum(choose(network, spec).seconds for spec in specs if spec.pieces)
-        return pipeline_seconds(split, network) + filling - roofline.seconds(split, network)
+        sending = sum(choose(network, spec).seconds for spec in specs if spec.pieces)
+        return pipeline_seconds(split, network) + sending - roofline.seconds(split, network)
 
     def expand(self, step: KernelStep, residency: ResidencyTracker) -> SpmdValues:
         split, outputs = self.split, self.split.kernel.outputs
         targets, results = list(step.tied), list(step.results)
         moved = [at for at, each in enumerate(outputs) if split.needs_workspace(each)]
         for at in moved:
-            if split.on_replicas:
-                results[at] = replace(results[at], valid=())
-                continue
-            whole = Boxes.whole(outputs[at].result.shape, split.grid.size)
-            workspace = SpmdValue(targets[at].tensor, Allocation(whole), ())
-            cause, delivery = self.cause("reads the rows beside its own"), _filling(split, outputs[at])
-            residency.steps.append(ExchangeStep((targets[at],), (workspace,), False, delivery, cause=cause))
-            targets[at], results[at] = workspace, replace(workspace, tensor=outputs[at].result)
+            if not split.on_replicas:
+                targets[at] = self._fill(residency, outputs[at], targets[at])
+            results[at] = SpmdValue(outputs[at].result, targets[at].storage, ())
         operands = (*step.operands[: -len(outputs)], *targets)
         residency.steps.append(
             WavefrontStep(operands, tuple(results), split, cause=self.cause("passes on its tiles"))
         )
         for at in moved:
-            if split.on_replicas:
-                cause, delivery = self.cause("completes its replicas"), _completing(split, outputs[at])
-                residency.steps.append(
-                    ExchangeStep((results[at],), (step.results[at],), True, delivery, cause=cause)
-                )
-                results[at] = step.results[at]
-                continue
-            sharding = split.result(outputs[at])
-            result = SpmdValue(outputs[at].result, Allocation(sharding.owned), (sharding.owned,), sharding)
-            copies = tuple(BoxPlacement(x.ranks, x.place, x.box) for x in _filling(split, outputs[at]).copies)
-            back = Delivery(CommSpec((), result.tensor.itemsize), (), copies=copies, in_runs=True)
-            residency.steps.append(ExchangeStep((results[at],), (result,), False, back))
-            results[at] = result
+            residency.steps.append(last := self._finish(outputs[at], results[at], step.results[at]))
+            results[at] = last.result
         return tuple(results)
+
+    def _fill(self, residency: ResidencyTracker, output: KernelOutput, dealt: SpmdValue) -> SpmdValue:
+        whole = Boxes.whole(output.result.shape, self.split.grid.size)
+        workspace = SpmdValue(dealt.tensor, Allocation(whole), ())
+        cause, delivery = self.cause("reads the rows beside its own"), _filling(self.split, output)
+        residency.steps.append(ExchangeStep((dealt,), (workspace,), False, delivery, cause=cause))
+        return workspace
+
+    def _finish(self, output: KernelOutput, workspace: SpmdValue, result: SpmdValue) -> ExchangeStep:
+        """Completes a replica in place, or copies a rank's own rows out."""
+        if self.split.on_replicas:
+            cause, delivery = self.cause("completes its replicas"), _completing(self.split, output)
+            return ExchangeStep((workspace,), (result,), True, delivery, cause=cause)
+        sharding = self.split.result(output)
+        dealt = SpmdValue(output.result, Allocation(sharding.owned), (sharding.owned,), sharding)
+        copies = tuple(BoxPlacement(x.ranks, x.place, x.box) for x in _filling(self.split, output).copies)
+        back = Delivery(CommSpec((), dealt.tensor.itemsize), (), copies=copies, in_runs=True)
+        return ExchangeStep((workspace,), (dealt,), False, back)
 
 
 @per_split
